@@ -1,0 +1,39 @@
+"""Settings, paths, credentials, trust, and the errors that people read."""
+
+from hames.config.credentials import Redactor, save_key, saved_keys, split_environment
+from hames.config.errors import HamesError, UsageError
+from hames.config.load import load_settings, override, project_settings, read_small
+from hames.config.parse import assignment, byte_size, check, duration, merge
+from hames.config.paths import Home, make_private, project_root, write_whole
+from hames.config.settings import Price, Provider, SandboxMode, Settings, Thinking
+from hames.config.trust import distrust, is_trusted, trust
+
+__all__ = [
+    "HamesError",
+    "Home",
+    "Price",
+    "Provider",
+    "Redactor",
+    "SandboxMode",
+    "Settings",
+    "Thinking",
+    "UsageError",
+    "assignment",
+    "byte_size",
+    "check",
+    "distrust",
+    "duration",
+    "is_trusted",
+    "load_settings",
+    "make_private",
+    "merge",
+    "override",
+    "project_root",
+    "project_settings",
+    "read_small",
+    "save_key",
+    "saved_keys",
+    "split_environment",
+    "trust",
+    "write_whole",
+]

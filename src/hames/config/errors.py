@@ -1,0 +1,13 @@
+"""Errors that a person or a model reads. Each says what happened, why, and what to do next."""
+
+
+class HamesError(Exception):
+    """Shown as its message alone, never as a traceback."""
+
+    exit_code = 1
+
+
+class UsageError(HamesError):
+    """A wrong flag, setting or argument."""
+
+    exit_code = 2

@@ -1,0 +1,90 @@
+"""Layer the settings: defaults, the user's file, the project's file, then flags."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hames.config.errors import UsageError
+from hames.config.parse import check, merge
+from hames.config.paths import Home, project_root
+from hames.config.settings import Settings
+from hames.config.trust import is_trusted
+from hames.wire.text import decode
+
+FILE_LIMIT = 1_000_000
+
+# A repository, or the agent itself, can write the project's file. Until the user trusts that
+# exact content it may only set these, or lower a limit.
+_HARMLESS = {"thinking", "tool_mode", "context_window", "compact_at", "output_limit"}
+_LIMITS = {"cell_timeout", "kernel_memory", "llm_concurrency"}
+
+
+def project_settings(cwd: Path) -> Path:
+    return project_root(cwd) / ".hames" / "config.toml"
+
+
+def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:
+    """The settings in force, and warnings about project settings that were left out."""
+    values = _table(home.settings, read_small(home.settings))
+    path, warnings = project_settings(cwd), []
+    if path != home.settings and (content := read_small(path)):
+        project = _table(path, content)
+        if not is_trusted(home, path, content):
+            user = msgspec.convert(values, Settings)
+            if left := [key for key, value in project.items() if not _narrows(key, value, user)]:
+                warnings.append(
+                    f"Ignoring {', '.join(left)} in {path}: you have not trusted this content. "
+                    "Read the file, then run `hames trust`."
+                )
+            project = {key: value for key, value in project.items() if key not in left}
+        values = override(values, project)
+    return msgspec.convert(override(values, check(flags, "settings")), Settings), warnings
+
+
+def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `over` on `values`. A server address does not follow a change of provider."""
+    merged = merge(values, over)
+    old, new = (str(layer.get("model") or "").partition("/")[0] for layer in (values, over))
+    if old and new and old != new and "base_url" not in over and merged.get("base_url"):
+        generic = new in ("openai-chat", "openai-responses", "anthropic-messages")
+        merged["base_url"] = merged["base_url"] if generic else None
+    return merged
+
+
+def read_small(path: Path) -> bytes:
+    """A configuration file's bytes; none if there is no such file."""
+    try:
+        if not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            content = file.read(FILE_LIMIT + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > FILE_LIMIT:
+        raise UsageError(f"{path} is over the limit of 1 MB for such a file. Shorten it.")
+    return content
+
+
+def _table(path: Path, content: bytes) -> dict[str, Any]:
+    if not content:
+        return {}
+    try:
+        return check(tomllib.loads(decode(content)), str(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Write key = "text", with straight quotes.'
+        ) from None
+
+
+def _narrows(key: str, value: Any, user: Settings) -> bool:
+    current = getattr(user, key)
+    if key in _HARMLESS or value == current:
+        return True
+    if key in _LIMITS or key.startswith("max_"):
+        return value is not None and (current is None or value <= current)
+    if key == "sandbox":
+        return current in ("off", "workspace") and value != "off"
+    return key == "network" and not value

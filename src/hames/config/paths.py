@@ -1,0 +1,66 @@
+"""Where hames keeps things, and how it writes a file whole."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    """hames's own folders. Kernels can read none of them, but for their own tree's files."""
+
+    config: Path
+    data: Path
+
+    @classmethod
+    def find(cls, env: Mapping[str, str]) -> "Home":
+        if chosen := env.get("HAMES_HOME"):
+            folder = Path(chosen).expanduser().resolve()
+            return cls(folder, folder)
+        user = Path(env.get("HOME") or Path.home())
+        if sys.platform == "darwin":
+            folder = (user / "Library/Application Support/hames").resolve()
+            return cls(folder, folder)
+        config = Path(env.get("XDG_CONFIG_HOME") or user / ".config", "hames")
+        data = Path(env.get("XDG_DATA_HOME") or user / ".local/share", "hames")
+        return cls(config.resolve(), data.resolve())
+
+    @property
+    def settings(self) -> Path:
+        return self.config / "config.toml"
+
+    @property
+    def sessions(self) -> Path:
+        return self.data / "sessions"
+
+    @property
+    def cache(self) -> Path:
+        """What the host can rebuild."""
+        return self.data / "cache"
+
+
+def make_private(folder: Path) -> Path:
+    """Create `folder`, and any missing parent, for the owner only."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace `path` with an owner-only file; a reader sees the old content or the new."""
+    draft = make_private(path.parent) / f".{path.name}.{os.urandom(4).hex()}"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def project_root(cwd: Path) -> Path:
+    """The repository that holds `cwd`, or `cwd` itself."""
+    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)

@@ -1,0 +1,122 @@
+"""Every setting, with its type, default and meaning. The settings reference is made from this."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+Protocol = Literal["openai-chat", "openai-responses", "anthropic-messages"]
+SandboxMode = Literal["workspace", "read-only", "strict", "off"]
+
+Count = Annotated[int, Meta(ge=1)]
+Natural = Annotated[int, Meta(ge=0)]
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+# These two are also read from text such as "30m" and "2GB".
+Seconds = Annotated[float, Meta(gt=0, le=1e9, title="duration")]
+Bytes = Annotated[int, Meta(ge=1, title="size")]
+
+
+def doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """US dollars per million tokens. Cache prices default to the input price."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Provider(Struct, frozen=True, forbid_unknown_fields=True):
+    """A server of one of the three protocols. One named like a preset changes that preset."""
+
+    base_url: str | None = None
+    protocol: Protocol | None = None
+    key_variable: str | None = None
+    default_model: str | None = None
+    context_window: Count | None = None
+    headers: dict[str, str] = {}
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # Models
+    model: Annotated[str | None, doc("PROVIDER/NAME. Unset: chosen by the keys at hand")] = None
+    base_url: Annotated[str | None, doc("The model's server; ends in /v1")] = None
+    fallback_model: Annotated[str | None, doc("Answers when the model keeps failing")] = None
+    side_model: Annotated[str | None, doc("For `llm`, summaries and other side calls")] = None
+    thinking: Annotated[Thinking | None, doc("Reasoning effort. Unset: the model's own")] = None
+    tool_mode: Annotated[Literal["native", "text"], doc("`text`: fenced blocks are cells")] = (
+        "native"
+    )
+    context_window: Annotated[Count | None, doc("Tokens. Unset: the model's, or 128,000")] = None
+    max_output_tokens: Annotated[Count | None, doc("Cap on one reply")] = None
+    providers: Annotated[dict[str, Provider], doc("Custom providers, by name")] = {}
+    prices: Annotated[dict[str, Price], doc("Prices by PROVIDER/NAME, over the catalog's")] = {}
+    retries: Annotated[Natural, doc("Further tries of a failed model call")] = 6
+    retry_delay: Annotated[Seconds, doc("First wait before a retry; it doubles")] = 0.5
+    max_retry_wait: Annotated[Seconds, doc("Longest Retry-After that is waited out")] = 600.0
+    first_token_timeout: Annotated[Seconds, doc("Wait for a reply's first token")] = 600.0
+    stall_timeout: Annotated[Seconds, doc("Silence in mid-reply that counts as a stall")] = 120.0
+    max_requests: Annotated[Count, doc("Calls in flight to one provider")] = 256
+
+    # Kernel
+    cell_timeout: Annotated[Seconds, doc("A cell is interrupted after this")] = 300.0
+    interrupt_grace: Annotated[Seconds, doc("Then its kernel is replaced after this")] = 3.0
+    output_limit: Annotated[Count, doc("Characters of a cell's output that the model sees")] = 16000
+    output_spool: Annotated[Bytes, doc("How much of a long output is kept on disk")] = 64_000_000
+    input_limit: Annotated[Bytes, doc("Largest piped input or @file")] = 4_000_000_000
+    snapshot_limit: Annotated[Bytes, doc("Largest variable that is saved")] = 2_000_000_000
+    job_reminder: Annotated[Seconds, doc("Wait for a job before asking about it; doubles")] = 300.0
+    tidy_above: Annotated[Bytes, doc("Kernel size at which stale variables go to disk")] = (
+        2_000_000_000
+    )
+    kernel_memory: Annotated[Bytes | None, doc("Memory cap of each kernel")] = None
+    kernel_command: Annotated[tuple[str, ...], doc("Prefix that starts a kernel elsewhere")] = ()
+    kernel_python: Annotated[str | None, doc("The Python with hames, under that prefix")] = None
+
+    # Context
+    compact_at: Annotated[float, Meta(ge=0.1, le=0.95), doc("Window share that compacts")] = 0.8
+    llm_concurrency: Annotated[Count, doc("`llm` calls in flight for one session")] = 16
+    corrections: Annotated[Natural, doc("Chances to mend an unusable reply or answer")] = 3
+
+    # Limits of the whole tree
+    max_turns: Annotated[Count | None, doc("Model turns")] = None
+    max_tokens: Annotated[Count | None, doc("Input and output tokens, cached ones too")] = None
+    max_fresh_tokens: Annotated[Count | None, doc("Tokens, without those read from cache")] = None
+    max_cost: Annotated[Dollars | None, doc("US dollars")] = None
+    max_time: Annotated[Seconds | None, doc("Time at work")] = None
+
+    # Sub-agents
+    max_depth: Annotated[Natural, doc("Levels of children below the root")] = 3
+    max_agents: Annotated[Count, doc("Children working at once; the rest queue")] = 32
+    max_children: Annotated[Count, doc("Children that one tree may hold")] = 5000
+    max_kernels: Annotated[Count, doc("Live kernels beyond which idle ones unload")] = 256
+    idle_unload: Annotated[Seconds, doc("An idle child is unloaded after this")] = 1800.0
+    min_free_memory: Annotated[Bytes, doc("Below this, idle children unload")] = 500_000_000
+    inbox_limit: Annotated[Count, doc("Unread messages at which senders wait")] = 100
+    answer_delay: Annotated[Seconds, doc("How long an answer waits for its siblings'")] = 10.0
+
+    # Sandbox
+    sandbox: Annotated[SandboxMode, doc("What cells may touch")] = "workspace"
+    network: Annotated[bool, doc("Whether cells may use the network")] = True
+    allow_ports: Annotated[tuple[Port, ...], doc("TCP ports open without the network")] = ()
+    allow_write: Annotated[tuple[str, ...], doc("More folders that cells may write")] = ()
+    allow_read: Annotated[tuple[str, ...], doc("Credential stores that cells may read")] = ()
+    deny_read: Annotated[tuple[str, ...], doc("More paths that cells may not read")] = ()
+    pass_env: Annotated[tuple[str, ...], doc("Secret-looking variables that cells may see")] = ()
+
+    # Autonomy
+    autonomous: Annotated[bool, doc("Go on until the gates pass or a limit is reached")] = False
+    gates: Annotated[tuple[str, ...], doc("Commands that must pass before work is done")] = ()
+    protect: Annotated[tuple[str, ...], doc("Globs put back before each gate run")] = ()
+    held_out: Annotated[str | None, doc("A folder that only gates can read")] = None
+    gate_timeout: Annotated[Seconds, doc("A gate fails after this")] = 600.0
+    gate_retries: Annotated[Natural | None, doc("Failed gate runs that may be retried")] = None
+    max_continuations: Annotated[Natural, doc("Times the host may continue the agent")] = 100
+    max_stalls: Annotated[Count, doc("Turns in a row without progress that end a run")] = 3
+    checkpoints: Annotated[bool, doc("Checkpoint the workspace before each user turn")] = True
+    checkpoint_files: Annotated[Count, doc("A workspace with more files is skipped")] = 100_000
+    checkpoint_file_size: Annotated[Bytes, doc("Larger files are left out")] = 20_000_000

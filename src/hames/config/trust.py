@@ -1,0 +1,31 @@
+"""Which project files the user has vouched for, by their exact content."""
+
+import hashlib
+from pathlib import Path
+
+from hames.config.paths import Home, write_whole
+
+
+def _mark(home: Home, path: Path) -> Path:
+    name = hashlib.sha256(bytes(path.absolute())).hexdigest()
+    return home.config / "trusted" / name
+
+
+def _seal(content: bytes) -> bytes:
+    return b"1 sha256 " + hashlib.sha256(content).hexdigest().encode()  # 1: the format's version
+
+
+def is_trusted(home: Home, path: Path, content: bytes) -> bool:
+    """Callers pass the bytes they will act on, so the file cannot change after the check."""
+    try:
+        return _mark(home, path).read_bytes() == _seal(content)
+    except OSError:
+        return False
+
+
+def trust(home: Home, path: Path, content: bytes) -> None:
+    write_whole(_mark(home, path), _seal(content))
+
+
+def distrust(home: Home, path: Path) -> None:
+    _mark(home, path).unlink(missing_ok=True)

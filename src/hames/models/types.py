@@ -1,0 +1,155 @@
+"""What goes to a model and comes back, in no provider's terms. Journals store these types."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from hames.config import HamesError, Thinking
+
+Purpose = Literal["turn", "compact", "refine", "llm", "tidy"]
+
+
+class Image(Struct, frozen=True):
+    media_type: str
+    data: str  # base64
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON as the model wrote it, which may be invalid
+
+
+class User(Struct, frozen=True, tag="user", omit_defaults=True):
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class Assistant(Struct, frozen=True, tag="assistant", omit_defaults=True):
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    # Signed or encrypted reasoning is valid only where it was made: `replay` holds the
+    # provider's own blocks, and goes back only to the endpoint named by `origin`.
+    origin: str = ""
+    replay: tuple[dict[str, Any], ...] = ()
+
+
+class ToolResult(Struct, frozen=True, tag="tool", omit_defaults=True):
+    call_id: str
+    text: str
+    images: tuple[Image, ...] = ()
+    is_error: bool = False
+
+
+Message = User | Assistant | ToolResult
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Usage(Struct, frozen=True):
+    """`input_tokens` includes cached ones. `cost` is in US dollars; None if a price is unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """Between compactions a session's `messages` only grow, and hold the same objects."""
+
+    session: str
+    purpose: Purpose
+    system: str = ""
+    messages: Sequence[Message]
+    tools: tuple[Tool, ...] = ()
+    thinking: Thinking | None = None
+    # Tokens left in the window. An adapter that must send an output cap keeps it below this.
+    room: int | None = None
+
+
+Stop = Literal["end", "length", "refusal"]
+
+
+class Reply(Struct, frozen=True):
+    """A complete reply. One cut by the output cap or the window has `stop="length"`."""
+
+    message: Assistant
+    usage: Usage
+    stop: Stop = "end"
+    model: str = ""  # PROVIDER/NAME of the model that answered, which may be the fallback
+
+
+Failure = Literal[
+    "transient",  # a broken connection, a cut stream, an overloaded server
+    "stalled",
+    "rate_limit",
+    "overflow",
+    "quota",
+    "auth",
+    "unknown_model",
+    "bad_request",
+]
+
+
+class ModelError(HamesError):
+    """A failed call. `window` is the context size, where an overflow error states it."""
+
+    def __init__(
+        self,
+        kind: Failure,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        window: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.window = window
+
+
+OnDelta = Callable[[Literal["text", "reasoning", "code"], str], None]
+
+
+class Model(Protocol):
+    async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
+        """Make one attempt. Return a complete reply or raise ModelError."""
+
+
+class Watcher(Protocol):
+    """The caller's view of one call, over all its attempts."""
+
+    def admit(self) -> None:
+        """Called right before each attempt is sent, after any queueing. Raises to refuse it."""
+
+    def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None: ...
+
+    def retrying(self, error: ModelError, wait: float) -> None:
+        """The attempt failed, and its deltas are void."""
+
+    def notice(self, text: str) -> None:
+        """Something that the user should know, such as a switch to the fallback model."""
+
+    def wasted(self, model: str, usage: Usage) -> None:
+        """Tokens that the provider reported for an attempt that failed or was cancelled."""
