@@ -1,16 +1,19 @@
 """What a sandboxed process may touch, and what the launcher needs to hold it to that."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from hames.config import SandboxMode
+from hames.sandbox.paths import within
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Everything may be read but `hidden`; nothing may be written but `writable`.
+    """Everything may be read but `hidden`; nothing may be written but `writable` and `temp`.
 
-    `readable` and `writable` paths inside a hidden one are exceptions to it.
+    `readable` and `writable` paths inside a hidden one are exceptions to it: the deepest rule wins.
+    All paths are absolute and free of links.
     """
 
     mode: SandboxMode
@@ -20,6 +23,30 @@ class Policy:
     hidden: tuple[Path, ...] = ()
     network: bool = True
     ports: tuple[int, ...] = ()
+    # Shared with other programs, so their sockets there stay out of reach.
+    temp: tuple[Path, ...] = ()
+    # The hidden paths that no setting opens: hames's own folders and the held-out checks.
+    sealed: tuple[Path, ...] = ()
+    # The writable folder that stands in for the user's tool caches.
+    cache: Path | None = None
+    # Paths from the settings that were left out, because a cell could have redirected them.
+    refused: tuple[Path, ...] = ()
+
+    def can_read(self, path: Path) -> bool:
+        return self._allows((*self.readable, *self.writable, Path("/")), path)
+
+    def can_write(self, path: Path) -> bool:
+        return self._allows((*self.writable, *self.temp), path)
+
+    def _allows(self, grants: Iterable[Path], path: Path) -> bool:
+        if self.mode == "off":
+            return True
+        granted = _depth(grants, path)
+        return granted > 0 and granted >= _depth(self.hidden, path)
+
+
+def _depth(folders: Iterable[Path], path: Path) -> int:
+    return max((len(str(folder)) for folder in folders if within(path, folder)), default=0)
 
 
 @dataclass(frozen=True)
@@ -28,6 +55,7 @@ class Confinement:
 
     The new process restricts itself with `ruleset`, a Landlock descriptor that the caller closes.
     With a `prefix` it is executed under that command instead of being forked warm.
+    Either way the caller gives it a session of its own, away from the user's terminal.
     """
 
     ruleset: int | None = None

@@ -1,0 +1,144 @@
+"""Recognise the sandbox's refusals in a cell's output, and tell the model what they mean.
+
+Programs report only "Permission denied". The sandbox is blamed when the line names a path that
+the policy does refuse.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from hames.sandbox import landlock
+from hames.sandbox.paths import resolve, within
+from hames.sandbox.policy import Policy
+
+_REFUSED = ("ermission denied", "peration not permitted", "ead-only file system", "EACCES")
+_MISSING = ("o such file or directory",)  # how a hidden path looks in strict mode
+_OFFLINE = (
+    *("etwork is unreachable", "name resolution", "ould not resolve host", "EAI_AGAIN"),
+    *("Name or service not known", "dns error", "ouldn't connect to server"),
+)
+_NETWORK_CALL = re.compile(r"connect|urlopen|socket|\bbind\b|\blisten\b|dial tcp|sendto", re.I)
+_SIGNAL_CALL = re.compile(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
+_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']|(/[^\s:'"`,)]+)""")
+_BEFORE_CAUSE = re.compile(r"(?:^|: )([^:'\"‘]+): (?:Permission denied|Read-only file|No such f)")
+_MOST_LINES = 20
+_LONGEST_LINE = 1000
+
+
+def explain_denial(policy: Policy, output: str) -> str | None:
+    """What was refused and what the user could allow, if the sandbox is the likely cause."""
+    if policy.mode == "off":
+        return None
+    if hidden := _hidden_path(policy, output):
+        if any(within(hidden, folder) for folder in policy.sealed):
+            return f"The sandbox keeps {hidden} from you on purpose. Do the task without it."
+        return (
+            f"The sandbox hides {hidden}, as it may hold secrets. If the task needs it, the user "
+            f"can restart with --set allow_read={shlex.quote(str(hidden))}, or take it out of "
+            "deny_read if it is listed there."
+        )
+    pathless = False
+    for line in _lines(output, _REFUSED):
+        paths = list(_paths(policy, line))
+        pathless |= not any(os.path.lexists(path) for path in paths)
+        for path in paths:
+            if explanation := _refused_write(policy, path):
+                return explanation
+    if not policy.network and (
+        any(_lines(output, _OFFLINE)) or (pathless and _NETWORK_CALL.search(output))
+    ):
+        ports = f", but for port {', '.join(map(str, policy.ports))}" if policy.ports else ""
+        return (
+            f"The sandbox has the network turned off{ports}. If the task needs it, the user can "
+            "restart without --no-network, or with --set allow_ports=PORT."
+        )
+    if pathless and "not permitted" in output and _SIGNAL_CALL.search(output):
+        return (
+            "The sandbox lets you signal only processes that this kernel started. "
+            "Ask the user to stop any other."
+        )
+    if "no new privileges" in output:
+        return "The sandbox rules out sudo. Ask the user to run that command."
+    return None
+
+
+def is_attempt(policy: Policy, output: str) -> bool:
+    """Whether a refusal in `output` concerns a hidden path, hames's own state included."""
+    return policy.mode != "off" and _hidden_path(policy, output) is not None
+
+
+def _hidden_path(policy: Policy, output: str) -> Path | None:
+    signs = _REFUSED + (_MISSING if policy.mode == "strict" else ())
+    for line in _lines(output, signs):
+        for path in _paths(policy, line):
+            missing = _MISSING[0] in line and not os.path.lexists(path)
+            if not policy.can_read(path) and not missing:
+                return path
+    return None
+
+
+def _refused_write(policy: Policy, path: Path) -> str | None:
+    if within(path, "/proc") or within(path, "/sys") or within(path, "/dev"):
+        return None
+    existing = next(place for place in (path, *path.parents) if os.path.exists(place))
+    if existing == Path("/") and len(path.parts) > 2:
+        return None  # part of a URL, most likely
+    if not os.access(existing, os.W_OK):
+        return None  # refused outside the sandbox too
+    if os.path.exists(path) and path.is_socket() and policy.mode != "strict":
+        if any(within(path, folder) for folder in policy.writable):
+            return None
+        return (
+            f"The sandbox refused a connection to the socket {path}. If the task needs it, the "
+            f"user can restart with --allow-write {shlex.quote(str(path))}."
+        )
+    if policy.can_write(path):
+        split = policy.mode != "strict" and landlock.abi() and not os.path.lexists(path)
+        if split and str(existing) in landlock.on_the_way(policy.hidden):
+            return (
+                f"The sandbox cannot let you create {path}, because {existing} also holds a hidden "
+                "path. Use an existing subfolder or $TMPDIR, or ask the user for --sandbox strict."
+            )
+        return None
+    if any(within(path, folder) for folder in policy.sealed) and not within(path, policy.workspace):
+        return f"{path} is hames's own, and read-only to you. Write in the workspace or $TMPDIR."
+    if not policy.can_write(policy.workspace):
+        return (
+            f"The sandbox refused to write {path}: this session is read-only. Use $TMPDIR for "
+            "scratch files; to change the workspace, it must be started without read-only."
+        )
+    folder = existing if existing.is_dir() else existing.parent
+    return (
+        f"The sandbox refused to write {path}: only the workspace and $TMPDIR are writable. If the "
+        f"task needs it, the user can restart with --allow-write {shlex.quote(str(folder))}."
+    )
+
+
+def _lines(output: str, signs: tuple[str, ...]) -> Iterator[str]:
+    """The last few lines with each sign. Ordinary output costs one substring search a sign."""
+    for sign in signs:
+        end = len(output)
+        for _ in range(_MOST_LINES):
+            if (at := output.rfind(sign, 0, end)) < 0:
+                break
+            floor = max(at - _LONGEST_LINE, 0)
+            end = max(output.rfind("\n", floor, at) + 1, floor)
+            yield output[end : at + _LONGEST_LINE].partition("\n")[0]
+
+
+def _paths(policy: Policy, line: str) -> Iterator[Path]:
+    """The paths that an error names, last first. The program that reports it is none of them."""
+    program, colon, message = line.partition(": ")
+    if not colon or " " in program.strip() or not os.path.isfile(program.strip()):
+        message = line
+    names = [match[match.lastindex or 0] for match in _PATH.finditer(message)]
+    names += [name for name in _BEFORE_CAUSE.findall(message) if " /" not in name]
+    for name in reversed(names):
+        if "//" in name or "\0" in name or len(name) > 1000:
+            continue
+        path = resolve(policy.workspace / name.removesuffix("."))
+        if path and all(len(os.fsencode(part)) < 256 for part in path.parts):
+            yield path

@@ -1,0 +1,154 @@
+"""Choose this machine's mechanism for a policy, and say what it does and does not enforce."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from hames.config import Settings, UsageError, make_private
+from hames.sandbox import landlock
+from hames.sandbox.paths import find_program, installation, within
+from hames.sandbox.policy import Confinement, Policy
+
+_INSTALL = "Install the system's bubblewrap package, or use --sandbox workspace."
+
+
+def confine(policy: Policy) -> Confinement:
+    """Empty when the mode is off, or is the default and the machine has no sandbox."""
+    if policy.mode == "off":
+        if not policy.network:
+            raise UsageError("--no-network needs a sandbox. Drop it, or drop --sandbox off.")
+        return Confinement()
+    if policy.cache:
+        make_private(policy.cache)
+    if policy.mode == "strict":
+        return _strict(policy)
+    if _has_seatbelt():
+        from hames.sandbox import seatbelt
+
+        return Confinement(prefix=seatbelt.prefix(policy))
+    if not policy.network and landlock.abi() < landlock.TCP:
+        raise UsageError(
+            "--no-network cannot be enforced here: it needs Landlock in Linux 6.7 or later. "
+            "Use --sandbox strict, or drop it."
+        )
+    if _has_landlock():
+        return Confinement(ruleset=landlock.ruleset(policy))
+    if policy.mode == "read-only":
+        raise UsageError(
+            "Read-only cannot be enforced here: it needs Landlock in Linux 5.19 or later. "
+            "Use --sandbox strict, or work on a copy."
+        )
+    return Confinement()
+
+
+def _strict(policy: Policy) -> Confinement:
+    from hames.sandbox import bubblewrap
+
+    program, problem = _bubblewrap([policy.workspace, *policy.writable])
+    if problem:
+        raise UsageError(f"--sandbox strict needs bubblewrap, but {problem}. {_INSTALL}")
+    if policy.ports and landlock.abi() < landlock.TCP:
+        raise UsageError("allow_ports needs Landlock in Linux 6.7 or later. Drop the setting.")
+    return Confinement(prefix=bubblewrap.prefix(program, policy))
+
+
+def _bubblewrap(distrusted: Iterable[Path] = ()) -> tuple[str, str | None]:
+    """The program, and what is wrong with it."""
+    from hames.sandbox import bubblewrap
+
+    if sys.platform != "linux":
+        return "", "it exists only on Linux"
+    if not (program := find_program("bwrap", distrusted)):
+        return "", "bwrap is not on PATH"
+    failure = bubblewrap.failure(program)
+    return program, failure and f"it cannot run here ({failure})"
+
+
+def _has_seatbelt() -> bool:
+    return sys.platform == "darwin" and os.path.exists("/usr/bin/sandbox-exec")
+
+
+def _has_landlock() -> bool:
+    """Its first version forbids moving a file between folders, which breaks ordinary work."""
+    return landlock.abi() >= landlock.RENAMES
+
+
+def available(settings: Settings) -> bool:
+    """Whether this machine has the mechanism for the chosen mode (the default one, if off)."""
+    if settings.sandbox == "strict":
+        return _bubblewrap([Path.cwd()])[1] is None
+    return _has_seatbelt() or _has_landlock()
+
+
+def caveats(policy: Policy) -> list[str]:
+    """What the user would not expect of this policy."""
+    if policy.mode == "off":
+        return []
+    notes = [
+        f"Not opening {path} to cells: it is hames's own, held out, or behind a link that a cell "
+        "could change. If it is a link, name its target instead."
+        for path in policy.refused
+    ]
+    notes += [
+        f"Cells cannot create {path}, which they may write. Create it before the run."
+        for path in policy.writable
+        if not os.path.lexists(path) and not any(within(path, top) for top in policy.sealed)
+    ]
+    if exposed := next((path for path in installation() if policy.can_write(path)), None):
+        notes.append(
+            f"hames runs from {exposed}, which cells can write: what they change there runs "
+            "outside the sandbox. Install hames elsewhere, for example with `uv tool install`."
+        )
+    if policy.mode == "strict" or not _has_landlock():
+        return notes
+    for folder in policy.writable:
+        inside = [path for path in policy.hidden if path != folder and within(path, folder)]
+        if inside:
+            example = next(filter(os.path.lexists, inside), inside[0])
+            notes.append(
+                f"{folder} contains the hidden path {example}, so cells cannot create, rename or "
+                "delete entries in the folders that lead to it. Work in a subfolder, move that "
+                "path out, or use --sandbox strict."
+            )
+    if not policy.network and landlock.abi() < landlock.UDP:
+        notes.append("This Linux blocks TCP but not UDP. --sandbox strict blocks both.")
+    return notes
+
+
+def report(settings: Settings) -> list[tuple[str, bool, str]]:
+    """For `hames doctor`: each guard, whether it holds here with these settings, and by what."""
+    if settings.sandbox == "off":
+        return [("Sandbox", False, "turned off: cells can do all that you can")]
+    problem = _bubblewrap([Path.cwd()])[1]
+    strict = settings.sandbox == "strict"
+    if strict and problem:
+        return [("Sandbox", False, f"strict mode needs bubblewrap, but {problem}")]
+    version = landlock.abi()
+
+    def row(what: str, since: int | None, linux: str, mounts: bool = True) -> tuple[str, bool, str]:
+        if _has_seatbelt():
+            return what, True, "sandbox-exec; this profile is untested"
+        if strict and mounts:
+            return what, True, "bubblewrap"
+        if since is None:
+            return what, False, "needs --sandbox strict" + (f", but {problem}" if problem else "")
+        if version >= since:
+            return what, True, f"Landlock ABI {version}"
+        found = f"this is ABI {version}" if version else "this machine has none"
+        return what, False, f"needs Landlock ABI {since} (Linux {linux}); {found}"
+
+    rows = [
+        row("Writes stay in the workspace", landlock.RENAMES, "5.19"),
+        row("Credentials and hames's state are unreadable", landlock.RENAMES, "5.19"),
+        row("Files elsewhere cannot be truncated", landlock.TRUNCATION, "6.2"),
+        row("Other processes cannot be signalled", landlock.SCOPES, "6.12"),
+        row("Abstract sockets are unreachable", landlock.SCOPES, "6.12", mounts=False),
+        row("Docker, ssh-agent and D-Bus sockets are unreachable", landlock.SOCKETS, "7.1"),
+        row("File modes and times elsewhere cannot be changed", None, ""),
+    ]
+    if not settings.network:
+        own_network = not settings.allow_ports
+        rows.append(row("TCP is blocked", landlock.TCP, "6.7", own_network))
+        rows.append(row("UDP is blocked", landlock.UDP, "7.2", own_network))
+    return rows

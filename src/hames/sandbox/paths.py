@@ -1,0 +1,57 @@
+"""Questions about paths, some of which a cell may have rearranged.
+
+These run at every kernel's start, so they work on strings: pathlib's own are ten times slower.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+_MOST_LINKS = 40
+
+
+def within(path: Path | str, folder: Path | str) -> bool:
+    """Whether `path` is `folder` or lies beneath it, by their names alone."""
+    return f"{path}/".startswith(f"{folder}".rstrip("/") + "/")
+
+
+def resolve(path: Path | str, distrusted: Sequence[Path] = ()) -> Path | None:
+    """`path` without links; None if it leads through a link in one of the `distrusted` folders."""
+    done, rest, links = "", os.path.abspath(path).split("/")[::-1], 0
+    while rest:
+        name = rest.pop()
+        if name in ("", ".", ".."):
+            done = done.rpartition("/")[0] if name == ".." else done
+            continue
+        try:
+            target = os.readlink(f"{done}/{name}")
+        except OSError:
+            done = f"{done}/{name}"
+            continue
+        links += 1
+        if links > _MOST_LINKS or any(within(done, folder) for folder in distrusted):
+            return None
+        done = "" if target.startswith("/") else done
+        rest += target.split("/")[::-1]
+    return Path(done or "/")
+
+
+@cache
+def installation() -> tuple[Path, ...]:
+    """The code that the host runs: hames itself, its packages, its Python."""
+    folders = (Path(__file__).parents[1], sys.prefix, sys.base_prefix)
+    return tuple(dict.fromkeys(Path(folder).resolve() for folder in folders))
+
+
+def find_program(name: str, distrusted: Iterable[Path]) -> str | None:
+    """A program for the host to run. PATH often starts with the workspace's own .venv/bin."""
+    avoided = [*distrusted]
+    for folder in (*os.get_exec_path(), "/usr/bin", "/usr/local/bin"):
+        if os.path.isabs(folder) and (found := shutil.which(name, path=folder)):
+            real = resolve(found, avoided)
+            if real and not any(within(real, place) for place in avoided):
+                return found
+    return None

@@ -1,0 +1,57 @@
+"""Find a folder's git repository without running git, and without trusting a `.git` file."""
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path  # the top of the working tree
+    git_dir: Path  # its HEAD and index
+    common_dir: Path  # objects, branches, hooks and config; differs in a linked worktree
+
+
+def find_repository(folder: Path) -> Repository | None:
+    """The repository around `folder`, which must be free of links.
+
+    A cell can write a `.git` file that points anywhere. It counts only if the folder that it
+    names points back, which a cell can arrange only where it may write already.
+    """
+    for root in (folder, *folder.parents):
+        try:
+            mode = os.lstat(f"{root}/.git").st_mode
+        except OSError:
+            continue
+        marker = root / ".git"
+        if stat.S_ISDIR(mode):
+            return Repository(root, marker, marker)
+        text = _read(marker)
+        if not text.startswith("gitdir: "):
+            return None
+        git_dir = _follow(root, text.removeprefix("gitdir: "))
+        if not os.path.isfile(git_dir / "HEAD"):
+            return None
+        # Not the `commondir` file: the cell can write that one.
+        common = git_dir.parent.parent
+        if git_dir.parent.name == "worktrees" and os.path.isfile(common / "HEAD"):
+            linked = _follow(git_dir, _read(git_dir / "gitdir")) == marker
+            return Repository(root, git_dir, common) if linked else None
+        back = re.search(r"^\s*worktree = (.+)$", _read(git_dir / "config"), re.M)  # a submodule
+        owned = back and _follow(git_dir, back[1]) == root
+        return Repository(root, git_dir, git_dir) if owned else None
+    return None
+
+
+def _follow(base: Path, pointer: str) -> Path:
+    return Path(os.path.realpath(base / pointer.rstrip("\r\n").replace("\0", "")))
+
+
+def _read(path: Path) -> str:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return os.fsdecode(file.read(1 << 16) or b"")
+    except OSError:
+        return ""

@@ -1,0 +1,50 @@
+"""macOS: a profile for sandbox-exec. It has not been run on a Mac."""
+
+from pathlib import Path
+
+from hames.sandbox.policy import Policy
+
+PROGRAM = "/usr/bin/sandbox-exec"
+
+# Of the rules that match, the last one wins.
+_BASE = """(version 1)
+(allow default)
+(deny file-write*)
+(allow file-write* (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|ttys[0-9]+|fd/[0-9]+)$"))
+(deny signal process-info*)
+(allow signal process-info* (target same-sandbox))
+(deny appleevent-send lsopen job-creation)
+(deny mach-lookup (global-name "com.apple.SecurityServer"))
+(deny network-outbound (remote unix-socket))"""
+_DNS = (
+    '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
+)
+
+
+def prefix(policy: Policy) -> tuple[str, ...]:
+    """Paths travel as parameters, so that no file name is read as part of the profile."""
+    rules: list[tuple[Path, str]] = [
+        *((path, "(deny file-read-data file-write* {})") for path in policy.hidden),
+        *((path, "(allow file-read-data {})") for path in policy.readable),
+        *((path, "(allow file-read-data file-write* {})") for path in policy.temp),
+        *((path, "(allow file-read-data file-write* {})") for path in policy.writable),
+        *((path, "(allow network-outbound (remote unix-socket {}))") for path in policy.writable),
+    ]
+    rules.sort(key=lambda rule: len(rule[0].parts))
+    lines = [
+        _BASE,
+        *(rule.format(f'(subpath (param "P{n}"))') for n, (_, rule) in enumerate(rules)),
+    ]
+    # A cell must not carry a hidden path away from its name.
+    ways = sorted({way for path in policy.hidden for way in path.parents if policy.can_write(way)})
+    lines += [f'(deny file-write-unlink (literal (param "W{n}")))' for n in range(len(ways))]
+    if policy.network:
+        lines.append(_DNS)
+    else:
+        lines += ["(deny network-outbound (remote ip))", "(deny network-inbound (local ip))"]
+        for port in policy.ports:
+            lines.append(f'(allow network-outbound (remote ip "*:{port}"))')
+            lines.append(f'(allow network-inbound (local ip "*:{port}"))')
+    values = [f"-DP{n}={path}" for n, (path, _) in enumerate(rules)]
+    values += [f"-DW{n}={path}" for n, path in enumerate(ways)]
+    return (PROGRAM, "-p", "\n".join(lines), *values, "--")

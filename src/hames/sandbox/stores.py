@@ -1,0 +1,56 @@
+"""Where people keep credentials."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+_IN_HOME = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf"),
+    *(".aws", ".azure", ".kube", ".docker", ".oci", ".vault-token", ".terraform.d", ".env"),
+    *(".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".kaggle"),
+    *(".claude", ".claude.json", ".codex", ".gemini", ".pi", ".prime", ".mozilla"),
+    *(".bash_history", ".zsh_history", ".python_history", ".cache/huggingface/token"),
+    *(".cache/huggingface/stored_tokens", "Library/Keychains", "Library/Cookies"),
+)
+_IN_CONFIG = (
+    *("gh", "glab-cli", "gcloud", "git/credentials", "op", "rclone", "sops", "github-copilot"),
+    *("google-chrome", "chromium", "BraveSoftware"),
+)
+_IN_DATA = ("keyrings", "opencode/auth.json", "uv/credentials")
+_NAMED_BY = (
+    *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG", "NETRC"),
+    *("GNUPGHOME", "DOCKER_CONFIG", "GH_CONFIG_DIR", "HF_TOKEN_PATH"),
+)
+# Tools need these, so they are hidden only when they set something that looks like a secret.
+_MIXED = (
+    *(".npmrc", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"),
+    ".config/fish/config.fish",
+)
+SECRET_LINE = re.compile(rb"(?:_key|apikey|token|secret|password|_auth)(?:\s*=|\s+[\"'\w-]{16})")
+
+
+def user_folder(env: Mapping[str, str]) -> str:
+    return os.path.realpath(env.get("HOME") or os.path.expanduser("~"))
+
+
+def credential_stores(env: Mapping[str, str]) -> Iterator[str]:
+    """Those that don't exist yet too: a login in mid-run must not become readable."""
+    user = user_folder(env)
+    config = env.get("XDG_CONFIG_HOME") or f"{user}/.config"
+    data = env.get("XDG_DATA_HOME") or f"{user}/.local/share"
+    for folder, names in ((user, _IN_HOME), (config, _IN_CONFIG), (data, _IN_DATA)):
+        yield from (f"{folder}/{name}" for name in names)
+    for variable in _NAMED_BY:
+        named = env.get(variable, "").split(os.pathsep)
+        yield from (path for path in named if os.path.isabs(path) and path != os.devnull)
+    for name in _MIXED:
+        if SECRET_LINE.search(read_start(f"{user}/{name}").lower()):
+            yield f"{user}/{name}"
+
+
+def read_start(path: str) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return file.read(1 << 16) or b""
+    except OSError:
+        return b""
