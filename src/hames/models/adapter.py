@@ -1,0 +1,228 @@
+"""What writing a request takes in any protocol, and what one endpoint has taught us about it."""
+
+import hashlib
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec.structs import replace
+
+from hames.models.endpoint import Endpoint
+from hames.models.quirks import Quirks, Sent, digest
+from hames.models.reader import Json, Reader
+from hames.models.types import Assistant, Call, Image, Message, Request, ToolResult, User
+
+_CACHED_SESSIONS = 512
+_CACHED_BYTES = 64_000_000
+NO_TEXT = "(empty)"
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # half a surrogate pair, as in a file name that is not UTF-8
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def filled(text: str) -> str:
+    """Most providers refuse text that is empty or only white space."""
+    return text if text and not text.isspace() else NO_TEXT
+
+
+def arguments_of(call: Call) -> str:
+    """The call's arguments as a JSON object: servers parse them again when they are replayed."""
+    try:
+        if isinstance(msgspec.json.decode(call.arguments), dict):
+            return call.arguments
+    except (ValueError, RecursionError):
+        pass
+    return encode({"invalid_json": call.arguments}).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+@dataclass
+class Transcript:
+    """A conversation up to its last assistant message, already encoded."""
+
+    generation: int
+    messages: list[Message] = field(default_factory=list)
+    encoded: bytearray = field(default_factory=bytearray)  # each item is followed by a comma
+    ids: dict[str, str] = field(default_factory=dict)  # a call's id -> the one last sent for it
+    taken: set[str] = field(default_factory=set)
+    sent: Sent = field(default_factory=Sent)
+
+
+@dataclass
+class Body:
+    data: bytes
+    sent: Sent
+    transcript: Transcript
+
+    @property
+    def tokens(self) -> int:
+        """An estimate, for servers that report no usage."""
+        return (len(self.data) - sum(len(image.data) - 6000 for image in self.sent.images)) // 4
+
+
+class Adapter(ABC):
+    """One endpoint's side of a protocol. The conversation is the last field of every body."""
+
+    path: ClassVar[str]
+    conversation: ClassVar[str] = "messages"
+    valid_id = re.compile(r"[!-~]{1,40}")
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.quirks = Quirks()
+        server = hashlib.sha256(endpoint.base_url.encode(errors="replace")).hexdigest()[:8]
+        self.origin = endpoint.name + ("" if endpoint.provider == "local" else f"@{server}")
+        self._transcripts: OrderedDict[str, Transcript] = OrderedDict()
+        self._cached = 0
+
+    @abstractmethod
+    def options(self, request: Request, cap: int | None, sent: Sent) -> Json:
+        """Every field but the conversation. `cap` is the user's limit on output tokens."""
+
+    @abstractmethod
+    def assistant(self, message: Assistant, sent: Sent) -> list[Json]:
+        """Its ids are valid, and its `replay` is empty unless this endpoint will take it."""
+
+    @abstractmethod
+    def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
+        """All that stands between two assistant messages."""
+
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+    def opening(self, request: Request, sent: Sent) -> list[Json]:
+        """What comes before the first message."""
+        return []
+
+    def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
+        """Ask for the conversation to be cached up to the last of `items`, if one must ask."""
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    def system_role(self, sent: Sent) -> str:
+        return "system" if self.quirks.use("the system role", sent) else "user"
+
+    def body(self, request: Request, cap: int | None) -> Body:
+        transcript, rest = self._transcript(request)
+        sent = transcript.sent.copy()
+        options = {"model": self.endpoint.model, "stream": True}
+        options |= self.options(request, cap, sent)
+        opening = b"".join(encode(item) + b"," for item in self.opening(request, sent))
+        last = self._between(rest, transcript, sent)
+        # Writing to a cache costs extra, and nothing follows a one-off question.
+        if last and (request.purpose == "turn" or transcript.messages):
+            self.mark_end(options, last, sent)
+        head = b'%b,"%b":[%b' % (encode(options)[:-1], self.conversation.encode(), opening)
+        if last:
+            data = b"".join((head, transcript.encoded, encode(last)[1:], b"}"))
+        else:
+            data = (head + transcript.encoded).removesuffix(b",") + b"]}"
+        return Body(data, sent, transcript)
+
+    def adopt(self, message: Assistant, body: Body) -> Assistant:
+        """A reply as it is kept: it names its origin, and no call repeats an earlier id."""
+        calls: dict[str, Call] = {}
+        for call in message.calls:
+            if not call.id or call.id in body.transcript.ids or call.id in calls:
+                call = replace(call, id=f"call_{os.urandom(12).hex()}")
+            calls[call.id] = call
+        origin = self.origin if message.replay else ""
+        return replace(message, calls=tuple(calls.values()), origin=origin)
+
+    def forget(self, session: str) -> None:
+        if transcript := self._transcripts.pop(session, None):
+            self._cached -= len(transcript.encoded)
+
+    def _transcript(self, request: Request) -> tuple[Transcript, list[Message]]:
+        """The transcript, extended to the request's last assistant message, and what follows."""
+        messages, keep = list(request.messages), request.purpose == "turn"
+        transcript = self._transcripts.get(request.session) if keep else None
+        if keep:
+            self.forget(request.session)
+        # Lists compare by identity first, so this check costs nanoseconds a message.
+        if (
+            transcript is None
+            or transcript.generation != self.quirks.generation
+            or transcript.messages != messages[: len(transcript.messages)]
+        ):
+            transcript = Transcript(self.quirks.generation)
+        rest: list[Message] = []
+        for message in messages[len(transcript.messages) :]:
+            if not isinstance(message, Assistant):
+                rest.append(message)
+                continue
+            # Roles must alternate, from the user's on.
+            items = self._between(rest or [User("")], transcript, transcript.sent)
+            items += self.assistant(self._replayable(message, transcript), transcript.sent)
+            transcript.encoded += encode(items)[1:-1] + b","
+            transcript.messages += [*rest, message]
+            rest = []
+        if keep:
+            self._transcripts[request.session] = transcript
+            self._cached += len(transcript.encoded)
+            while len(self._transcripts) > (
+                1 if self._cached > _CACHED_BYTES else _CACHED_SESSIONS
+            ):
+                self.forget(next(iter(self._transcripts)))
+        return transcript, rest
+
+    def _replayable(self, message: Assistant, transcript: Transcript) -> Assistant:
+        calls = []
+        for call in message.calls:
+            id = call.id
+            while id in transcript.taken or not self.valid_id.fullmatch(id):
+                id = hashlib.sha256(encode([id, len(transcript.taken)])).hexdigest()[:9]
+            transcript.taken.add(id)
+            transcript.ids[call.id] = id
+            name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
+            calls.append(Call(id, name, arguments_of(call)))
+        replay = message.replay if message.origin == self.origin else ()
+        if replay and not self.quirks.replays(digest(encode(replay)), transcript.sent):
+            replay = ()
+        return replace(message, calls=tuple(calls), replay=replay)
+
+    def _between(self, group: Sequence[Message], transcript: Transcript, sent: Sent) -> list[Json]:
+        results, texts, images = [], [], list[Image]()
+        for message in group:
+            assert not isinstance(message, Assistant)
+            shown = tuple(image for image in message.images if self.quirks.shows(image, sent))
+            text = message.text
+            if len(shown) < len(message.images):
+                text += "\n[An image is left out here: the model's server refused it.]"
+            if isinstance(message, ToolResult):
+                id = transcript.ids.get(message.call_id, message.call_id)
+                results.append(ToolResult(id, filled(text), shown, message.is_error))
+            else:
+                texts.append(text)
+                images += shown
+        text = filled("\n\n".join(filter(None, texts)))
+        return (
+            self.user(results, User(text, tuple(images)) if texts else None, sent) if group else []
+        )
+
+
+def with_text(message: Assistant, slots: Sequence[Json]) -> list[str]:
+    """The message's text, cut for the slots of its replay. The last slot takes what is left.
+
+    A replay holds only the places of text and calls, so the message stays their one source.
+    """
+    texts, start = [], 0
+    for slot in slots:
+        end = None if slot is slots[-1] else start + slot["length"]
+        texts.append(message.text[start:end])
+        start += slot["length"]
+    return texts

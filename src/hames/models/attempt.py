@@ -1,0 +1,142 @@
+"""One attempt at a reply over HTTP: send the request, read the stream, watch the clock."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, cast
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from hames import __version__
+from hames.config import Settings
+from hames.models.adapter import Adapter, Body
+from hames.models.connections import Connections
+from hames.models.failures import ServerError, explain
+from hames.models.reader import Reader
+from hames.models.types import ModelError, OnDelta, Reply, Request, Usage
+
+_ERROR_LIMIT = 64_000
+# How long a complete reply waits for its usage, and then for the end of its response.
+_USAGE_WAIT, _END_WAIT = 5.0, 0.25
+_BYTES_PER_TURN = 65_536  # a fast stream yields to the event loop after this much
+
+
+class Adjusted(ModelError):
+    """The server refused an optional part of the request. The next one will not hold it."""
+
+    def __init__(self, notice: str, error: ModelError) -> None:
+        super().__init__(error.kind, str(error))
+        self.notice = notice
+
+
+@dataclass
+class HttpModel:
+    adapter: Adapter
+    connections: Connections
+    settings: Settings
+    on_waste: Callable[[Usage], None]
+
+    async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
+        adapter, endpoint = self.adapter, self.adapter.endpoint
+        body, reader = adapter.body(request, self.settings.max_output_tokens), adapter.reader()
+        try:
+            await self._exchange(request, body, reader, on_delta)
+            reply = reader.reply()
+        except BaseException as error:
+            if reader.usage and reader.usage.tokens:
+                self.on_waste(reader.usage)
+            if not isinstance(error, ServerError):
+                raise
+            failure = explain(error, endpoint)
+            lesson = (
+                None if reader.progress else adapter.quirks.learn(error, body.sent, len(body.data))
+            )
+            if lesson is None:
+                raise failure from None
+            raise Adjusted(lesson and f"{endpoint.name} {lesson}.", failure) from None
+        message, usage = adapter.adopt(reply.message, body), reply.usage
+        if not usage.tokens:
+            written = len(message.text) + len(message.reasoning)
+            written += sum(len(call.arguments) for call in message.calls)
+            usage = replace(usage, input_tokens=body.tokens, output_tokens=written // 4 + 1)
+        return Reply(message, usage, reply.stop)
+
+    async def _exchange(
+        self, request: Request, body: Body, reader: Reader, on_delta: OnDelta
+    ) -> None:
+        base, question, query = self.adapter.endpoint.base_url.partition("?")
+        url = f"{base}{self.adapter.path}{question}{query}"
+        try:
+            async with (
+                asyncio.timeout(self.settings.first_token_timeout) as clock,
+                self.connections.post(url, self._headers(request), body.data) as response,
+            ):
+                packed = "content-encoding" in response.headers
+                source = response.aiter_bytes() if packed else aiter(cast(Any, response.stream))
+                async with aclosing(cast(Any, source)) as chunks:
+                    if not 200 <= response.status_code < 300:
+                        said = await _error_body(chunks)
+                        raise ServerError(said, response.status_code, response.headers)
+                    await self._read(chunks, reader, clock, on_delta)
+        except TimeoutError:
+            if reader.stop is None:
+                raise self._stalled(reader) from None
+        except ModelError:
+            if reader.stop is None:  # else the reply is whole, whatever came after it
+                raise
+
+    async def _read(
+        self, chunks: AsyncIterator[bytes], reader: Reader, clock: asyncio.Timeout, show: OnDelta
+    ) -> None:
+        now, state, unpaused = asyncio.get_running_loop().time, (0, False, False, False), 0
+        async for chunk in chunks:
+            for kind, text in reader.feed(chunk):
+                show(kind, text)
+            if state != (state := _state(reader)) and not clock.expired():
+                clock.reschedule(now() + self._patience(reader))
+            if (unpaused := unpaused + len(chunk)) > _BYTES_PER_TURN:
+                unpaused = 0
+                await asyncio.sleep(0)
+
+    def _patience(self, reader: Reader) -> float:
+        if reader.ended:
+            return _END_WAIT
+        if reader.stop:
+            return min(_USAGE_WAIT, self.settings.stall_timeout)
+        if reader.thinking or not reader.progress:
+            return self.settings.first_token_timeout
+        return self.settings.stall_timeout
+
+    def _stalled(self, reader: Reader) -> ModelError:
+        name, wait = self.adapter.endpoint.name, self._patience(reader)
+        if reader.thinking or not reader.progress:
+            problem, setting = f"sent no token in {wait:g} s", "first_token_timeout"
+        else:
+            problem, setting = f"stalled for {wait:g} s in mid-reply", "stall_timeout"
+        return ModelError("stalled", f"{name} {problem}. If it is only slow, raise {setting}.")
+
+    def _headers(self, request: Request) -> dict[str, str]:
+        return {
+            "content-type": "application/json",
+            "accept": "text/event-stream",
+            "user-agent": f"hames/{__version__}",
+            **self.adapter.headers(),
+            **{name.lower(): value for name, value in self.adapter.endpoint.headers},
+            "X-Hames-Session": quote(request.session, safe="/:@", errors="replace"),
+            "X-Hames-Purpose": request.purpose,
+        }
+
+
+def _state(reader: Reader) -> tuple[int, bool, bool, bool]:
+    """The clock starts again only when this changes."""
+    return reader.progress, reader.thinking, reader.stop is not None, reader.ended
+
+
+async def _error_body(chunks: AsyncIterator[bytes]) -> bytes:
+    said = b""
+    async for chunk in chunks:
+        if len(said := said + chunk) > _ERROR_LIMIT:
+            break
+    return said[:_ERROR_LIMIT]

@@ -1,0 +1,249 @@
+"""A call to a model from start to finish: queueing, retries, the fallback model and the price."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hames.config import Home, Price, Settings, UsageError, saved_keys
+from hames.models.adapter import Adapter
+from hames.models.anthropic_messages import MessagesAdapter
+from hames.models.attempt import Adjusted, HttpModel
+from hames.models.cache_watch import CacheWatch
+from hames.models.catalog import Catalog, Entry, cost
+from hames.models.connections import Connections, Unreachable
+from hames.models.endpoint import Endpoint, resolve
+from hames.models.limiter import Limiter
+from hames.models.local import LocalServer, check_local
+from hames.models.openai_chat import ChatAdapter
+from hames.models.openai_responses import ResponsesAdapter
+from hames.models.text_mode import TextHistories, TextMode
+from hames.models.types import Model, ModelError, Reply, Request, Usage, Watcher
+
+DEFAULT_WINDOW = 128_000
+ADAPTERS: dict[str, Callable[[Endpoint], Adapter]] = {
+    "openai-chat": ChatAdapter,
+    "openai-responses": ResponsesAdapter,
+    "anthropic-messages": MessagesAdapter,
+}
+_LONGEST_DELAY = 60.0
+_FALLBACK_SPELL = 300.0  # how long a model that failed is left alone
+_FIRST_CONTACT_RETRIES = 2  # a server that has never answered is more likely absent than busy
+_FITS_ANY_WINDOW = 6000  # tokens
+_LOCAL_REQUESTS = 2  # it answers one at a time, and the others' clocks would be running
+
+
+class Facts(Struct, frozen=True):
+    context_window: int = DEFAULT_WINDOW
+    priced: bool = False
+
+
+@dataclass
+class _Health:
+    answered: bool = False
+    resting_until: float = 0.0
+    cache: CacheWatch = field(default_factory=CacheWatch)
+
+
+class _GaveUp(Exception):
+    """Holds the model's last error, which keeps it apart from whatever a watcher raises."""
+
+    def __init__(self, error: ModelError) -> None:
+        self.error = error
+
+
+class Models:
+    """All that one tree of agents shares. `on_progress` gets a status line; "" clears it."""
+
+    def __init__(
+        self, home: Home, env: Mapping[str, str], on_progress: Callable[[str], None]
+    ) -> None:
+        self._home, self._env, self._on_progress = home, env, on_progress
+        self._connections = Connections(env)
+        self._catalog = Catalog(home, env)
+        self._histories = TextHistories()
+        self._adapters: dict[Endpoint, Adapter] = {}
+        self._health: dict[Endpoint, _Health] = {}
+        self._limiters: dict[tuple[str, str], Limiter] = {}
+        self._local: dict[str, LocalServer] = {}
+
+    def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
+        endpoint = resolve(settings, name, self._env, saved_keys(self._home))
+        if endpoint.provider == "local":
+            check_local(endpoint.model)
+        return endpoint
+
+    async def describe(
+        self, settings: Settings, endpoint: Endpoint, tokens: int | None = None
+    ) -> Facts:
+        """A model's first lookup on a machine takes a second. To spare a first request that wait,
+        pass its size as `tokens`: if nothing depends on the answer yet, defaults stand in.
+        """
+        window = (await self._served(endpoint)).context_window
+        own_price = _own_price(settings, endpoint)
+        if window and own_price:
+            return Facts(window, True)
+        entry = self._catalog.peek(endpoint)
+        if entry is None:
+            fits = tokens is not None and (window or tokens < _FITS_ANY_WINDOW)
+            can_go = fits and (own_price or settings.max_cost is None)
+            entry = Entry() if can_go else await self._catalog.entry(endpoint)
+        return Facts(window or entry.window or DEFAULT_WINDOW, bool(own_price or entry.periods))
+
+    async def call(
+        self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
+    ) -> Reply:
+        health = self._health.get(endpoint) or self._health.setdefault(endpoint, _Health())
+        failure = None
+        if not settings.fallback_model or time.monotonic() >= health.resting_until:
+            try:
+                return await self._persist(settings, endpoint, request, watcher)
+            except _GaveUp as gave_up:
+                failure = gave_up.error
+            if not settings.fallback_model or failure.kind in ("overflow", "bad_request"):
+                raise failure
+        try:
+            fallback = self.resolve(settings, settings.fallback_model)
+        except UsageError as error:
+            kind, cause = (failure.kind, f"{failure} ") if failure else ("bad_request", "")
+            raise ModelError(kind, f"{cause}The fallback model cannot be used: {error}") from None
+        if failure and fallback.name == endpoint.name:
+            raise failure
+        if failure:
+            watcher.retrying(failure, 0.0)
+            if time.monotonic() >= health.resting_until:
+                watcher.notice(f"{failure} Using the fallback model {fallback.name} for now.")
+            health.resting_until = time.monotonic() + _FALLBACK_SPELL
+        try:
+            return await self._persist(settings, fallback, request, watcher)
+        except _GaveUp as gave_up:
+            health.resting_until = 0.0
+            both = f"{failure} The fallback failed too: {gave_up.error}"
+            # Without `window`: it is the fallback's, and would be taken for the model's own.
+            raise ModelError(gave_up.error.kind, both if failure else str(gave_up.error)) from None
+
+    def forget(self, session: str) -> None:
+        """Free what is cached for a session that is unloaded."""
+        self._histories.forget(session)
+        for adapter in self._adapters.values():
+            adapter.forget(session)
+
+    async def aclose(self) -> None:
+        await self._catalog.aclose()
+        await self._connections.aclose()
+        for server in self._local.values():
+            await server.aclose()
+
+    async def _served(self, endpoint: Endpoint) -> Endpoint:
+        if endpoint.provider != "local":
+            return endpoint
+        if endpoint.model not in self._local:
+            self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
+        return await self._local[endpoint.model].endpoint()
+
+    async def _model(
+        self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
+    ) -> Model:
+        """The one place where an endpoint becomes a Model. Other kinds of provider plug in here."""
+        endpoint = await self._served(endpoint)
+        if endpoint not in self._adapters:
+            self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
+        model = HttpModel(self._adapters[endpoint], self._connections, settings, on_waste)
+        return TextMode(model, self._histories) if settings.tool_mode == "text" else model
+
+    def _limiter(self, settings: Settings, endpoint: Endpoint) -> Limiter:
+        server = endpoint.provider, endpoint.base_url
+        if server not in self._limiters:
+            most = _LOCAL_REQUESTS if endpoint.provider == "local" else settings.max_requests
+            self._limiters[server] = Limiter(min(most, settings.max_requests))
+        return self._limiters[server]
+
+    async def _persist(
+        self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
+    ) -> Reply:
+        """Try one model until it answers or is given up."""
+        limiter = self._limiter(settings, endpoint)
+        health = self._health.get(endpoint) or self._health.setdefault(endpoint, _Health())
+        own_price = _own_price(settings, endpoint)
+        if not own_price:
+            self._catalog.peek(endpoint)  # so that the lookup runs beside the request
+
+        def on_waste(usage: Usage) -> None:
+            watcher.wasted(endpoint.name, self._priced(usage, endpoint, own_price))
+
+        failures, successes = 0.0, limiter.successes
+        while True:
+            async with limiter:
+                try:
+                    model = await self._model(settings, endpoint, on_waste)
+                except ModelError as error:
+                    raise _GaveUp(error) from None
+                watcher.admit()
+                try:
+                    reply = await model.stream(request, watcher.delta)
+                except Adjusted as adjusted:
+                    if adjusted.notice:
+                        watcher.notice(adjusted.notice)
+                    continue
+                except ModelError as error:
+                    wait = _wait(settings, error, int(failures), health.answered)
+                    limited = error.kind == "rate_limit"
+                    # While others get through, a rate limit is a queue and hardly a failure.
+                    failures += 0.125 if limited and limiter.successes > successes else 1
+                    successes = limiter.successes
+                    if limited:
+                        limiter.back_off(wait)
+                    watcher.retrying(error, wait)
+                else:
+                    limiter.succeeded()
+                    break
+            if not limited:
+                await asyncio.sleep(wait)
+        health.answered = True
+        if warning := health.cache.check(endpoint, request, reply.usage):
+            watcher.notice(warning)
+        if not own_price and reply.usage.cost is None:
+            try:
+                await self._catalog.entry(endpoint)
+            except asyncio.CancelledError:
+                on_waste(reply.usage)
+                raise
+        usage = self._priced(reply.usage, endpoint, own_price)
+        return replace(reply, usage=usage, model=endpoint.name)
+
+    def _priced(self, usage: Usage, endpoint: Endpoint, price: Price | None) -> Usage:
+        if usage.cost is not None:
+            return usage
+        price = price or (self._catalog.peek(endpoint) or Entry()).price(usage.input_tokens)
+        return replace(usage, cost=cost(usage, price)) if price else usage
+
+
+def _own_price(settings: Settings, endpoint: Endpoint) -> Price | None:
+    return settings.prices.get(endpoint.name) or settings.prices.get(endpoint.model)
+
+
+def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) -> float:
+    """Seconds until the next try. Raises _GaveUp if there is none."""
+    if error.kind not in ("transient", "stalled", "rate_limit"):
+        raise _GaveUp(error)
+    absent = isinstance(error, Unreachable) and not answered
+    if absent and failures >= min(settings.retries, _FIRST_CONTACT_RETRIES):
+        raise _GaveUp(error)
+    if failures >= settings.retries:
+        end = f"Gave up (retries = {settings.retries}); try later, or set fallback_model."
+    elif (error.retry_after or 0) > settings.max_retry_wait:
+        end = (
+            f"It asks for a wait of {error.retry_after:.0f} s, and max_retry_wait is "
+            f"{settings.max_retry_wait:g} s. Try later, or raise that setting."
+        )
+    elif error.retry_after:
+        return error.retry_after
+    else:
+        # Most rate limits are per minute, so those waits must add up to more than one.
+        first = settings.retry_delay * (4 if error.kind == "rate_limit" else 1)
+        return min(first * 2.0 ** min(failures, 30), _LONGEST_DELAY) * random.uniform(0.75, 1.25)
+    raise _GaveUp(ModelError(error.kind, f"{error} {end}", retry_after=error.retry_after))

@@ -1,0 +1,198 @@
+"""From a model's name, the settings and the keys at hand to the server that is asked."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit, urlunsplit
+
+from msgspec import Struct
+
+from hames.config import Settings, UsageError
+from hames.config.settings import Protocol
+from hames.models.presets import GENERIC, PRESETS, Preset, providers
+from hames.wire.text import did_you_mean
+
+NO_MODEL = """No model is set and no API key was found. Any one of these gets you going:
+  hames login                 save a provider's key
+  export ANTHROPIC_API_KEY=…  or OPENAI_API_KEY, OPENROUTER_API_KEY, … (`hames models` lists them)
+  hames -m ollama/NAME        a model that Ollama serves
+  hames -m local              download a model and run it here (needs the `local` extra)
+  hames -m openai-chat/NAME --base-url http://HOST:PORT/v1   any compatible server
+  hames demo                  watch a recorded task; needs no model"""
+
+_FAMILIES = {
+    "claude": "anthropic",
+    "gpt-": "openai",
+    "o3": "openai",
+    "o4": "openai",
+    "deepseek": "deepseek",
+    "gemini": "gemini",
+    "grok": "xai",
+    "kimi": "moonshotai",
+    "glm": "zai",
+}
+
+
+class Endpoint(Struct, frozen=True):
+    provider: str
+    model: str
+    protocol: Protocol
+    base_url: str
+    key: str = ""
+    key_source: str = ""  # where the key came from, or could come from
+    headers: tuple[tuple[str, str], ...] = ()
+    context_window: int | None = None  # as the user stated it
+    catalog: str = ""  # the provider's name in the price catalog
+    # The preset's own server, whose extras are safe to use. Any other gets plain requests.
+    official: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+    def __repr__(self) -> str:
+        return f"<Endpoint {self.name} at {self.base_url}>"  # never the key
+
+
+def maker(model: str) -> str | None:
+    """The preset of the company whose models are named like this."""
+    name = model.rpartition("/")[2].lower()
+    return next((preset for start, preset in _FAMILIES.items() if name.startswith(start)), None)
+
+
+def find_key(
+    name: str, preset: Preset, env: Mapping[str, str], saved: Mapping[str, str]
+) -> tuple[str, str]:
+    """A provider's own key and where it is from; two empty strings if it has none."""
+    variable = preset.key_variable or ("HAMES_API_KEY" if name in GENERIC else "")
+    if key := env.get(variable, "").strip():
+        return key, variable
+    return (saved[name], f"`hames login {name}`") if saved.get(name) else ("", "")
+
+
+def default_model(
+    settings: Settings, env: Mapping[str, str], saved: Mapping[str, str]
+) -> str | None:
+    for name, preset in providers(settings).items():
+        if preset.default_model and find_key(name, preset, env, saved)[0]:
+            return f"{name}/{preset.default_model}"
+    return None
+
+
+def resolve(
+    settings: Settings, name: str | None, env: Mapping[str, str], saved: Mapping[str, str]
+) -> Endpoint:
+    main = settings.model or default_model(settings, env, saved) or ""
+    if not (name or settings.model) and settings.base_url:
+        raise UsageError(
+            "base_url is set but no model is. Add --model openai-chat/NAME "
+            "(or openai-responses/NAME, anthropic-messages/NAME), by the server's protocol."
+        )
+    if not (name or main):
+        raise UsageError(NO_MODEL)
+    known = providers(settings)
+    provider, model = _split(name or main, known)
+    if provider not in known:
+        raise UsageError(_unknown_provider(name or main, provider, known, settings))
+    preset = known[provider]
+    if not model:
+        raise UsageError(f"{provider} has no default model. Write {provider}/NAME.")
+    is_main = (provider, model) == _split(main, known)
+    window = (settings.context_window if is_main else None) or preset.context_window
+    if provider == "local":
+        return Endpoint(provider, model, preset.protocol, "", context_window=window)
+
+    shares = provider in GENERIC or provider == _split(main, known)[0]
+    chosen_url = settings.base_url if shares else None
+    url = _checked_url(chosen_url or _preset_url(provider, preset, env), provider)
+    key, source = find_key(provider, preset, env, saved)
+    if shares and (chosen_url or not key) and (given := env.get("HAMES_API_KEY", "").strip()):
+        key, source = given, "HAMES_API_KEY"
+    if not key and preset.key_variable and not chosen_url:
+        raise UsageError(
+            f"{provider}/{model} needs a key. Set {preset.key_variable}, "
+            f"or run `hames login {provider}`."
+        )
+    if key:
+        check_key(key, f"The key from {source}")
+    for header, value in preset.headers.items():
+        if not re.fullmatch(r"[\w-]+", header, re.ASCII) or re.search(r"[^ -~]", value):
+            raise UsageError(f"providers.{provider}.headers: {header!r} must be one line of ASCII.")
+    stock = PRESETS.get(provider, Preset())
+    return Endpoint(
+        provider,
+        model,
+        preset.protocol,
+        url,
+        key,
+        source or preset.key_variable or "HAMES_API_KEY",
+        tuple((header, value.strip()) for header, value in preset.headers.items()),
+        window,
+        (stock.catalog or provider) if stock.key_variable else "",
+        official=bool(stock.key_variable) and url == stock.base_url,
+    )
+
+
+def check_key(key: str, what: str) -> None:
+    if not re.fullmatch(r"[!-~]{1,8192}", key):
+        raise UsageError(
+            f"{what} holds a space, a line break or a character outside ASCII, "
+            "or is over 8,192 characters. Copy it again."
+        )
+
+
+def _split(name: str, known: Mapping[str, Preset]) -> tuple[str, str]:
+    provider, _, model = name.strip().partition("/")
+    provider = provider.lower()
+    return provider, model or known.get(provider, Preset()).default_model
+
+
+def _unknown_provider(
+    name: str, provider: str, known: Mapping[str, Preset], settings: Settings
+) -> str:
+    if name.lower().endswith(".gguf"):
+        hint = f" Did you mean 'local/{name}'?"
+    elif "/" not in name and (owner := maker(name)) and not settings.base_url:
+        hint = f" Did you mean '{owner}/{name}'?"
+    else:
+        hint = did_you_mean(provider, list(known))
+    if not hint and settings.base_url:
+        hint = f" Did you mean 'openai-chat/{name}'?"
+    return (
+        f"Unknown provider {provider!r}: a model is written PROVIDER/NAME.{hint} "
+        "`hames models` lists the providers."
+    )
+
+
+def _preset_url(provider: str, preset: Preset, env: Mapping[str, str]) -> str:
+    host = env.get("OLLAMA_HOST", "").strip().rstrip("/")
+    if provider != "ollama" or not host or preset.base_url != PRESETS["ollama"].base_url:
+        return preset.base_url
+    # Ollama's own rules: a bare host means port 11434, and the variable may be a bind address.
+    if "://" not in host:
+        address, slash, path = host.partition("/")
+        port = "" if re.search(r":\d+$", address) else ":11434"
+        host = f"http://{address}{port}{slash}{path}"
+    host = re.sub(r"://(0\.0\.0\.0|\[::\])?(?=:\d|/|$)", "://127.0.0.1", host)
+    return host.removesuffix("/v1") + "/v1"
+
+
+def _checked_url(url: str, provider: str) -> str:
+    example = "such as http://127.0.0.1:8080/v1"
+    if not url:
+        where = "--base-url" if provider in GENERIC else f"providers.{provider}.base_url"
+        raise UsageError(f"{provider} needs a server. Set {where} to its address, {example}.")
+    try:
+        parts = urlsplit(url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[\s\x00-\x1f]", url.strip()):
+        raise UsageError(f"The base URL {url!r} is not an http or https address, {example}.")
+    if parts.username is not None:
+        raise UsageError(
+            "The base URL holds a password, which would be written to journals. "
+            "Use HAMES_API_KEY, or an Authorization header in providers.NAME.headers."
+        )
+    # People paste the whole address of the call, or only the host.
+    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    return urlunsplit((parts.scheme, parts.netloc, path or "/v1", parts.query, ""))

@@ -1,0 +1,156 @@
+"""What a provider's error means, and what the user can do about it."""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from hames.models.endpoint import Endpoint
+from hames.models.types import Failure, ModelError
+from hames.wire.text import one_line
+
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|prompt (is )?too long|input is too long"
+    r"|too many (input |prompt )?tokens|maximum (prompt|model|input|sequence) length|max_model_len"
+    r"|input token count.*exceeds|exceeded? .{0,20}token limit|reduce the length|request_too_large"
+    r"|(input|prompt|message)s? (length|tokens).{0,40}(exceed|too long)|range of input length"
+    r"|prompt exceeds max|tokens to keep from the initial prompt|`inputs` tokens.*must be <="
+    r"|(request|payload|entity) too large|string_above_max_length"
+)
+_WINDOW = re.compile(
+    r"(?:maximum (?:context|prompt|model|input|sequence) length (?:is|of)(?: only)?"
+    r"|context (?:length|window|size|limit) (?:is |of )?(?:only )?\(?|n_ctx\W+|token limit:"
+    r"|tokens allowed \(|while limit is|configured limit of|must be <=|input length should be \[1,"
+    r"|context limit: \d+ \+ \d+ >|tokens >) ?(\d[\d,]{2,9})"
+    r"|(\d[\d,]{2,9}) maximum context length"
+)
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|(out of|more|enough) credits"
+    r"|exceeded your current quota|billing_(error|hard_limit|not_active)|payment required"
+    r"|(spend|spending|usage|monthly|daily)[_ ](limit|quota|cap)|per[- ]?day|quota[_ ]exhausted"
+)
+_BRIEF = re.compile(r"per[- _]?(minute|second)|retry in \d")
+_NO_MODEL = re.compile(
+    r"model_not_found|model_decommissioned|(unknown|invalid|no such) model|not a valid model"
+    r"|model.{0,120}(not found|not exist)|^model: "
+)
+_BAD_KEY = re.compile(r"(invalid|incorrect).{0,3}api.key|api.key.{0,12}(not valid|invalid)")
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "context_length_exceeded": 400,
+    "exceed_context_size_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "insufficient_quota": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+
+
+class ServerError(Exception):
+    """An error as a server stated it, in a body (with a status) or inside a stream (without)."""
+
+    def __init__(self, body: Any, status: int = 0, headers: Mapping[str, str] = {}) -> None:
+        if isinstance(body, bytes):
+            try:
+                body = msgspec.json.decode(body)
+            except (ValueError, RecursionError):
+                body = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace"))
+        body = body[0] if isinstance(body, list) and body else body
+        error = body.get("error") or body if isinstance(body, dict) else body
+        fields = error if isinstance(error, dict) else {"message": error}
+        metadata = fields.get("metadata")
+        upstream = metadata.get("raw") if isinstance(metadata, dict) else None  # OpenRouter
+        said = (fields.get("message") or fields.get("detail") or error, upstream)
+        self.message = one_line(": ".join(str(part) for part in said if part), 2000)
+        labels = [str(fields[key]) for key in ("code", "type", "param") if fields.get(key)]
+        window = [f"n_ctx: {fields['n_ctx']}"] if "n_ctx" in fields else []  # llama.cpp
+        self.text = " ".join([self.message, *labels, *window]).lower()  # for matching
+        self.status, self.headers = status or _implied_status(fields, labels), headers
+
+
+def _implied_status(fields: dict[str, Any], labels: list[str]) -> int:
+    for label in (str(fields.get("status_code")), *labels):
+        if re.fullmatch(r"[45][0-9][0-9]", label):
+            return int(label)
+    return next((_STATUS_OF_TYPE[label] for label in labels if label in _STATUS_OF_TYPE), 500)
+
+
+def kind_of(error: ServerError) -> Failure:
+    status, text = error.status, error.text
+    if status == 402 or (status < 500 and _QUOTA.search(text) and not _BRIEF.search(text)):
+        return "quota"
+    if status == 429:
+        # One request that is larger than a whole minute's allowance will never pass.
+        return "overflow" if "request too large" in text else "rate_limit"
+    if status in (401, 403, 407) or (status == 400 and _BAD_KEY.search(text)):
+        return "auth"
+    if status == 413 or (status <= 500 and _OVERFLOW.search(text)):
+        return "overflow"
+    if status < 500 and _NO_MODEL.search(text):
+        return "unknown_model"
+    # Groq reports a call that the model garbled as a 400; another sample may be fine.
+    if (status >= 500 and status != 501) or status in (408, 409, 425) or "tool_use_failed" in text:
+        return "transient"
+    return "bad_request"
+
+
+def explain(error: ServerError, endpoint: Endpoint) -> ModelError:
+    kind, status = kind_of(error), error.status
+    said = one_line(printable(error.message, endpoint), 600).rstrip(".") or "no message"
+    key = f"Check the key from {endpoint.key_source}." if endpoint.key else ""
+    cause, remedy = {
+        "transient": ("failed", ""),
+        "rate_limit": ("is rate-limited", ""),
+        "overflow": ("cannot take this much input", "Send less, or set --context-window."),
+        "quota": ("is out of quota", "Add credit or wait for the reset, or pick another model."),
+        "auth": (
+            "refused access",
+            key or f"Set {endpoint.key_source}, or run `hames login {endpoint.provider}`.",
+        ),
+        "unknown_model": ("is unknown to its server", "Check the name; see `hames models`."),
+        "bad_request": ("refused the request", ""),
+    }[kind]
+    if 300 <= status < 400:
+        target = one_line(printable(error.headers.get("location", "?"), endpoint), 200)
+        remedy = f"hames follows no redirect (to {target}); correct the base URL."
+    elif kind == "bad_request" and status in (404, 405, 501):
+        remedy = f"Check that {endpoint.base_url} speaks {endpoint.protocol} and ends in /v1."
+    elif kind == "bad_request" and re.search(r"support.{0,20}tool|tool.{0,40}(support|req)", said):
+        remedy = "If the model has no tool calls, use --tool-mode text."
+    stated = _WINDOW.search(error.text) if kind == "overflow" else None
+    return ModelError(
+        kind,
+        f"{endpoint.name} {cause} (HTTP {status}): {said}. {remedy}".strip(),
+        retry_after=_retry_after(error),
+        window=int((stated[1] or stated[2]).replace(",", "")) if stated else None,
+    )
+
+
+def printable(text: str, endpoint: Endpoint) -> str:
+    """A server's words, without the key that some echo and without terminal controls."""
+    if len(endpoint.key) >= 8:
+        text = text.replace(endpoint.key, "[redacted]")
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def _retry_after(error: ServerError) -> float | None:
+    for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value := error.headers.get(header, "").strip()):
+            return float(value) * unit
+    if value:
+        from email.utils import mktime_tz, parsedate_tz
+
+        try:
+            if date := parsedate_tz(value):
+                return max(0.0, mktime_tz(date) - time.time())
+        except (ValueError, OverflowError):
+            pass
+    asked = re.search(r"(?:try again|retry) in (?:(\d{1,6})m)?(\d{1,9}(?:\.\d+)?)(m?)s", error.text)
+    return int(asked[1] or 0) * 60 + float(asked[2]) / (1000 if asked[3] else 1) if asked else None

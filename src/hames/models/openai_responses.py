@@ -1,0 +1,211 @@
+"""OpenAI Responses, without state on the server: reasoning travels encrypted in each request."""
+
+import re
+
+from hames.models.adapter import Adapter, data_url, filled, with_text
+from hames.models.failures import ServerError
+from hames.models.quirks import Sent
+from hames.models.reader import Json, Kind, OpenCall, Reader, count, mended, string
+from hames.models.thinking import EFFORTS, openai_efforts
+from hames.models.types import Assistant, Call, Image, Request, ToolResult, Usage, User
+
+_DELTAS: dict[str, Kind] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.reasoning_text.delta": "reasoning",
+}
+
+
+class ResponsesAdapter(Adapter):
+    path = "/responses"
+    conversation = "input"
+    valid_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+    def options(self, request: Request, cap: int | None, sent: Sent) -> Json:
+        use, official = self.quirks.use, self.endpoint.official
+        offered = openai_efforts(self.endpoint.model)
+        options: Json = {}
+        if use("store", sent):
+            options["store"] = False
+        if offered != () and use("include", sent):
+            options["include"] = ["reasoning.encrypted_content"]
+        if official and use("prompt_cache_key", sent):
+            options["prompt_cache_key"] = request.session[:64]
+        reasoning = {}
+        offered = EFFORTS if offered is None else offered
+        if request.thinking and (effort := self.quirks.effort(request.thinking, offered, sent)):
+            reasoning["effort"] = effort
+        if official and offered and sent.effort != "none" and use("reasoning summaries", sent):
+            reasoning["summary"] = "auto"
+        if reasoning:
+            options["reasoning"] = reasoning
+        if cap:
+            wanted = max(16, min(cap, request.room or cap))  # 16 is the least that OpenAI takes
+            options["max_output_tokens"] = self.quirks.cap(wanted, sent)
+        if request.tools:
+            # Left unsaid, OpenAI makes the schema strict.
+            strict = {"strict": False} if use("strict", sent) else {}
+            options["tools"] = [
+                {
+                    "type": "function",
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                    **strict,
+                }
+                for tool in request.tools
+            ]
+        return options
+
+    def opening(self, request: Request, sent: Sent) -> list[Json]:
+        # Not `instructions`: from GPT-6.2 on they stand after the input, outside the cached prefix.
+        if not request.system.strip():
+            return []
+        return [{"role": self.system_role(sent), "content": request.system}]
+
+    def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
+        items: list[Json] = []
+        moved: tuple[Image, ...] = ()
+        for result in results:
+            inline = bool(result.images) and self.quirks.use("images in tool results", sent)
+            moved += () if inline else result.images
+            output = _content(result.text, result.images if inline else ())
+            items.append(
+                {"type": "function_call_output", "call_id": result.call_id, "output": output}
+            )
+        if moved:
+            content = _content("The images of the results above.", moved)
+            items.append({"role": "user", "content": content})
+        if user:
+            items.append({"role": "user", "content": _content(user.text, user.images)})
+        return items
+
+    def assistant(self, message: Assistant, sent: Sent) -> list[Json]:
+        slots = [slot for slot in message.replay if slot["type"] == "message"]
+        texts, calls = with_text(message, slots), list(message.calls)
+        items: list[Json] = []
+        if not slots and (message.text.strip() or not calls):
+            items.append(_message(filled(message.text), {}))
+        # Reasoning is valid only together with the item that followed it, named by its id.
+        waiting: list[Json] = []
+        for slot in message.replay:
+            if slot["type"] == "reasoning":
+                waiting.append(slot)
+                continue
+            if slot["type"] == "message":
+                items += [*waiting, _message(filled(texts.pop(0)), slot)]
+            elif calls:
+                items += [*waiting, _call(calls.pop(0), slot)]
+            waiting = []
+        return items + [_call(call, {}) for call in calls]
+
+    def reader(self) -> Reader:
+        return ResponsesReader()
+
+
+def _content(text: str, images: tuple[Image, ...]) -> str | list[Json]:
+    parts = [{"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images]
+    return [{"type": "input_text", "text": text}, *parts] if images else text
+
+
+def _message(text: str, slot: Json) -> Json:
+    item = {"type": "message", "role": "assistant", "content": text}
+    if "id" in slot:
+        part = {"type": "output_text", "text": text, "annotations": []}
+        return item | {"content": [part], "status": "completed"} | _pick(slot, "id", "phase")
+    return item | _pick(slot, "phase")
+
+
+def _call(call: Call, slot: Json) -> Json:
+    item = {"type": "function_call", "call_id": call.id, "name": call.name}
+    return item | {"arguments": call.arguments} | _pick(slot, "id")
+
+
+def _pick(item: Json, *keys: str) -> Json:
+    return {key: item[key] for key in keys if item.get(key)}
+
+
+class ResponsesReader(Reader):
+    """Deltas are only for show: the reply is made of the finished items."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[Json] = []
+        self._text: list[str] = []
+        self._call = OpenCall()
+
+    def whole(self, body: Json) -> None:
+        if "output" in body:
+            self.event({"type": f"response.{body['status']}", "response": body})
+
+    def event(self, event: Json) -> None:
+        match kind := event.get("type"):
+            case _ if kind in _DELTAS:
+                if text := string(event.get("delta")):
+                    self.emit(_DELTAS[kind], text)
+                    self._text += [text] if _DELTAS[kind] == "text" else []
+            case "response.function_call_arguments.delta":
+                if text := string(event.get("delta")):
+                    self.emit("code", self._call.add(text))
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                self.emit("reasoning", "\n\n")
+            case "response.output_item.added":
+                self.thinking = event["item"]["type"] == "reasoning"
+                self._call = OpenCall()
+            case "response.output_item.done":
+                self._items.append(event["item"])
+                self.progress += 1
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._finish(kind, event["response"])
+            case "response.cancelled":
+                raise ServerError("the response was cancelled")
+
+    def _finish(self, kind: str, response: Json) -> None:
+        if usage := response.get("usage"):
+            details, cost = usage.get("input_tokens_details") or {}, usage.get("cost")
+            self.usage = Usage(
+                count(usage.get("input_tokens")),
+                count(usage.get("output_tokens")),
+                count(details.get("cached_tokens")),
+                count(details.get("cache_write_tokens")),
+                float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
+            )
+        if kind == "response.failed":
+            raise ServerError(response.get("error") or "the response failed")
+        if len(response.get("output") or ()) >= len(self._items):
+            self._items = response.get("output") or []
+        parts = [part for item in self._items for part in item.get("content") or ()]
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
+            self.stop = "refusal"
+        else:
+            self.stop = "length" if reason or kind == "response.incomplete" else "end"
+        self.ended = True
+
+    def message(self) -> Assistant:
+        text, thoughts, calls, replay = "", list[str](), [], []
+        for item in self._items:
+            content = item.get("content") or []
+            if item["type"] == "reasoning":
+                summary = item.get("summary") or []
+                thoughts += [string(part.get("text")) for part in summary or content]
+                # With nothing stored on the server, an id alone refers to nothing.
+                if kept := _pick(item, "encrypted_content", "content"):
+                    replay.append(_pick(item, "type", "id") | {"summary": summary} | kept)
+            elif item["type"] == "message":
+                if said := "".join(string(p.get("text") or p.get("refusal")) for p in content):
+                    said = mended(f"\n\n{said}" if text else said)
+                    text += said
+                    replay.append(_pick(item, "type", "id", "phase") | {"length": len(said)})
+            elif item["type"] == "function_call":
+                call = OpenCall(string(item.get("call_id")), string(item["name"]))
+                call.pieces.append(string(item.get("arguments")))
+                calls.append(call.close())
+                replay.append(_pick(item, "type", "id"))
+        if not any(slot["type"] == "reasoning" for slot in replay):
+            # An id would call for the reasoning that came before it.
+            replay = [_pick(slot, "type", "phase", "length") for slot in replay]
+            replay = replay if any("phase" in slot for slot in replay) else []
+        text = text or mended("".join(self._text))
+        return Assistant(text, mended("\n\n".join(thoughts)), tuple(calls), replay=tuple(replay))

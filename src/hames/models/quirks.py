@@ -1,0 +1,161 @@
+"""Learn from a refusal which optional part of a request an endpoint cannot take.
+
+A part is dropped only if the refused request held it, and is then never sent again. So every
+retry that follows a lesson differs from the last, and there can be only so many.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+
+from hames.models.failures import ServerError, kind_of
+from hames.models.thinking import EFFORTS, nearest
+from hames.models.types import Image
+
+# Each optional part, and the words by which a server names it. The first match wins.
+_NAMED = {
+    "stream_options": r"stream_options|include_usage",
+    "store": r"\bstore\b",
+    "include": r"\binclude\b(?! (a|an|the)\b)|encrypted content is not supported",
+    "prompt_cache_key": r"prompt_cache_key",
+    "strict": r"\bstrict\b",
+    "eager_input_streaming": r"eager_input_streaming",
+    "top-level cache_control": r"cache_control",
+    "cache_control": r"cache_control|content.{0,40}(be a|valid|expected|type) string",
+    "reasoning summaries": r"reasoning\.summar|reasoning summar|\bdisplay\b",
+    "max_tokens": r"max_completion_tokens",
+    "max_completion_tokens": r"max_completion_tokens",
+    "the system role": r"\brole\b.*\bsystem\b|\bsystem\b.{0,3}(role|message|prompt)"
+    r"|developer instruction",
+    "calls without reasoning_content": r"reasoning_content.*(missing|passed back|required)"
+    r"|missing.*reasoning_content",
+    "calls without a thought signature": r"missing a thought.signature",
+    "past reasoning": r"reasoning_(content|details)|extra_content|\bphase\b"
+    r"|messages.{0,60}\breasoning\b",
+    "images in tool results": r"\boutput\b.{0,60}(string|image|text)|image.{0,60}tool",
+}
+_STALE = re.compile(
+    r"signature|bound to a different|encrypted.content|thinking.{0,40}cannot be modified"
+    r"|redacted_thinking.{0,10}block|without its required|item with id .{0,80} not found"
+)
+_IMAGE = re.compile(r"image|vision|multi-?modal")
+_BLIND = re.compile(
+    r"(not|n't|only|no endpoints found that) support|unsupported(?! image)|unknown variant"
+    r"|not a multi|mmproj|content.{0,40}(be a|valid|expected|type) string"
+)
+_TOO_BIG = re.compile(r"exceed|too (large|big)|larger|maximum")
+_EFFORT = re.compile(r"effort|reasoning|think|output_config")
+_CAP = re.compile(r"max_(output_|completion_|new_)?tokens")
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=12).digest()
+
+
+@dataclass
+class Sent:
+    """The optional parts that one request holds."""
+
+    parts: set[str] = field(default_factory=set)
+    images: list[Image] = field(default_factory=list)
+    replays: list[bytes] = field(default_factory=list)
+    effort: str | None = None
+    cap: int | None = None
+
+    def copy(self) -> "Sent":
+        return Sent(set(self.parts), list(self.images), list(self.replays))
+
+
+class Quirks:
+    def __init__(self) -> None:
+        self.generation = 0  # what was encoded before a lesson is out of date
+        self._refused: set[object] = set()  # names of parts, hashes of images, digests of replays
+        self._largest_cap: int | None = None
+
+    def use(self, part: str, sent: Sent) -> bool:
+        """Whether `part` may be sent. If so, the caller sends it."""
+        if part in self._refused:
+            return False
+        sent.parts.add(part)
+        return True
+
+    def shows(self, image: Image, sent: Sent) -> bool:
+        if hash(image.data) in self._refused or not self.use("images", sent):
+            return False
+        sent.images.append(image)
+        return True
+
+    def replays(self, replay: bytes, sent: Sent) -> bool:
+        if replay in self._refused or not self.use("past reasoning", sent):
+            return False
+        sent.replays.append(replay)
+        return True
+
+    def effort(self, wanted: str, offered: tuple[str, ...], sent: Sent) -> str | None:
+        left = [effort for effort in offered if f"effort {effort}" not in self._refused]
+        if left and self.use("a reasoning effort", sent):
+            sent.effort = nearest(wanted, left)
+        return sent.effort
+
+    def cap(self, wanted: int, sent: Sent) -> int:
+        sent.cap = max(1, min(wanted, self._largest_cap or wanted))
+        return sent.cap
+
+    def learn(self, error: ServerError, sent: Sent, size: int) -> str | None:
+        """None if no optional part is to blame. Else a notice, which is empty if it is old news."""
+        kind, text = kind_of(error), error.text
+        if error.status == 413 and 2 * sum(len(image.data) for image in sent.images) > size:
+            return self._drop_images(sent, by_size=True)
+        # llama.cpp answers 500 to an image that its model cannot see.
+        if kind != "bad_request" and not (error.status == 500 and "mmproj" in text):
+            return None
+        if sent.replays and _STALE.search(text) and not re.search("missing a|not support", text):
+            self._refuse(*sent.replays)
+            return "no longer accepts the reasoning of earlier turns; going on without it"
+        for part, words in _NAMED.items():
+            if part in sent.parts and re.search(words, text):
+                return self._drop(part)
+        if sent.images and _BLIND.search(text) and (_IMAGE.search(text) or "content" in text):
+            return self._drop("images")
+        if sent.images and _IMAGE.search(text):
+            return self._drop_images(sent, by_size=bool(_TOO_BIG.search(text)))
+        if sent.cap and _CAP.search(text):
+            numbers = [int(number) for number in re.findall(r"(?<![\w.-])\d{3,7}\b", text)]
+            if smaller := [number for number in numbers if 256 <= number < sent.cap]:
+                known, self._largest_cap = self._largest_cap, max(smaller)
+                return f"writes at most {max(smaller):,} tokens" * (known != max(smaller))
+        return self._lower_effort(text, sent) if _EFFORT.search(text) else None
+
+    def _lower_effort(self, text: str, sent: Sent) -> str | None:
+        if "thinking" in sent.parts and not (sent.effort and re.search("effort|output_c", text)):
+            return self._drop("thinking")
+        if not sent.effort:
+            return None
+        listed = re.split(r"\bsupported (?:levels|values)|one of|should be|expected", text)[1:]
+        offered = {e for e in EFFORTS if listed and re.search(rf"\b{e}\b", listed[-1])}
+        if offered and sent.effort not in offered:
+            refused = set(EFFORTS) - offered
+        elif sent.effort not in ("low", "medium", "high") and re.search(
+            rf"\b{sent.effort}\b", text
+        ):
+            refused = {sent.effort}
+        else:
+            return self._drop("a reasoning effort")
+        new = self._refuse(*(f"effort {effort}" for effort in refused))
+        return f"does not take the effort {sent.effort!r}; using the nearest that it does" * new
+
+    def _drop(self, part: str) -> str:
+        return f"does not take {part}; adjusting the request" * self._refuse(part)
+
+    def _drop_images(self, sent: Sent, by_size: bool) -> str:
+        """An error rarely says which image it means: suspect the largest, or else the newest."""
+        images = sorted(sent.images, key=lambda image: len(image.data)) if by_size else sent.images
+        suspects = images[-(1 + len(images) // 8) :]
+        new = self._refuse(*(hash(image.data) for image in suspects))
+        return "refused an image; leaving it out" * new
+
+    def _refuse(self, *parts: object) -> bool:
+        new = not self._refused.issuperset(parts)
+        self._refused.update(parts)
+        self.generation += new
+        return new

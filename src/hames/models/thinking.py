@@ -1,0 +1,69 @@
+"""How each family of models is told to think. A name newer than these gets the newest rules."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_BASIC = ("low", "medium", "high")
+BUDGETS = {"minimal": 1024, "low": 2048, "medium": 10_000, "high": 16_384}
+BUDGETS |= {"xhigh": 32_768, "max": 49_152}
+
+
+def nearest(wanted: str, offered: Sequence[str]) -> str:
+    """The lowest effort on offer that is at least `wanted`, or else the highest."""
+    floor = EFFORTS.index("none" if wanted == "off" else wanted)
+    return next((effort for effort in offered if EFFORTS.index(effort) >= floor), offered[-1])
+
+
+class Claude(NamedTuple):
+    adaptive: bool  # else thinking takes a budget of tokens
+    efforts: tuple[str, ...]
+    by_default: bool  # it thinks unless told otherwise
+    off: str | None  # the `thinking.type` that stops it, if one does
+    max_output: int
+    shares_window: bool  # input plus the output cap must fit the window
+
+
+def claude(model: str) -> Claude:
+    name = model.lower().replace(".", "-")
+    if "claude" not in name:  # some other model behind this protocol
+        return Claude(False, (), False, "disabled", 32_000, True)
+    numbers = re.search(r"claude-(?:[a-z]+-)?(\d)(?:-(\d\d?))?(?!\d)", name)
+    version = (int(numbers[1]), int(numbers[2] or 0)) if numbers else (9, 0)
+    if version < (4, 5):
+        cap = 32_000 if version >= (3, 7) else 8192 if version >= (3, 5) else 4096
+        return Claude(False, (), False, "disabled", cap, True)
+    if version == (4, 5):
+        return Claude(False, _BASIC if "opus" in name else (), False, "disabled", 64_000, False)
+    efforts = (*_BASIC, "xhigh", "max") if version >= (4, 7) else (*_BASIC, "max")
+    off: str | None = "disabled"
+    if "sonnet" in name and version >= (5, 5):
+        off = "between_tools"
+    elif not re.search("sonnet|haiku", name) and ("opus" not in name or version >= (5, 5)):
+        off = None
+    return Claude(True, efforts, version >= (5, 0), off, 128_000, False)
+
+
+def openai_efforts(model: str) -> tuple[str, ...] | None:
+    """The efforts that an OpenAI model takes: none if it cannot reason, None if it is not one."""
+    name = model.rpartition("/")[2].lower()
+    if re.match(r"o\d|gpt-oss", name):
+        return _BASIC
+    if not (numbers := re.match(r"(?:chat)?gpt-(\d+)(?:\.(\d+))?", name)):
+        return None
+    version = (int(numbers[1]), int(numbers[2] or 0))
+    if version < (5, 0) or name.startswith(("gpt-5-chat", "gpt-5-search", "gpt-35")):
+        return ()
+    if "-chat" in name:
+        return ("medium",)
+    if "-pro" in name:
+        return ("high",) if version == (5, 0) else ("medium", "high", "xhigh")
+    if version == (5, 0):
+        return ("minimal", *_BASIC)
+    if version == (5, 1):
+        return _BASIC if "codex" in name else ("none", *_BASIC)
+    if version < (5, 6):
+        return ("none", *_BASIC, "xhigh")
+    optional = version < (6, 0) or re.match(r"gpt-6(-sol|.*-luna|.*-terra)", name)
+    return (*(("none",) if optional else ()), *_BASIC, "xhigh", "max")
