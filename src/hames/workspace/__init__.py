@@ -1,0 +1,30 @@
+"""The host's work on the agent's files: checkpoints, protected paths and worktrees.
+
+The host is not sandboxed and the agent writes these files. So every access goes through `Folder`,
+which follows no link, and git is never asked to read or write a working tree: no hook, filter,
+monitor or merge driver can run. All functions block; call them in a thread.
+"""
+
+from hames.workspace.checkpoints import Checkpoints
+from hames.workspace.guard import Change, Guard
+from hames.workspace.snapshot import Skipped
+from hames.workspace.watch import GitWatch, fingerprint
+from hames.workspace.worktrees import (
+    create_worktree,
+    merge_worktree,
+    remove_worktree,
+    worktree_diff,
+)
+
+__all__ = [
+    "Change",
+    "Checkpoints",
+    "GitWatch",
+    "Guard",
+    "Skipped",
+    "create_worktree",
+    "fingerprint",
+    "merge_worktree",
+    "remove_worktree",
+    "worktree_diff",
+]

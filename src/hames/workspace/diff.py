@@ -1,0 +1,99 @@
+"""Show the difference between two records of files, in git's format."""
+
+import re
+import stat
+from collections.abc import Iterator
+
+from hames.workspace.store import Entries, Entry, Store, raw
+
+_LONGEST = 50_000  # lines; beyond this, comparing takes too long
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_AWKWARD = re.compile('["\\\\\x00-\x1f\x7f-\x9f\udc80-\udcff]')
+
+
+def changed_files(old: Entries, new: Entries) -> list[str]:
+    return sorted(path for path in old | new if file_at(old, path) != file_at(new, path))
+
+
+def file_at(entries: Entries, path: str) -> Entry | None:
+    entry = entries.get(path)
+    return None if entry is None or entry.is_folder else entry
+
+
+def render(store: Store, old: Entries, new: Entries, *, summary: bool = False) -> str:
+    """A patch, or with `summary` a line for each file. Empty if no file differs."""
+    patches = {
+        path: _hunks(store, file_at(old, path), file_at(new, path))
+        for path in changed_files(old, new)
+    }
+    if summary:
+        return _summary(patches)
+    return "".join(
+        line
+        for path, hunks in patches.items()
+        for line in _patch(path, file_at(old, path), file_at(new, path), hunks)
+    )
+
+
+def _hunks(store: Store, old: Entry | None, new: Entry | None) -> list[str] | None:
+    """None for a file that is binary or too long."""
+    from difflib import unified_diff
+
+    if old and new and old.content == new.content:
+        return []
+    sides = []
+    for entry in (old, new):
+        data = b""
+        for chunk in store.chunks(entry.content) if entry else ():
+            data += chunk
+            if b"\0" in chunk or data.count(b"\n") > _LONGEST:
+                return None
+        sides.append(_LINE.findall(data.decode(errors="backslashreplace")))
+    lines = list(unified_diff(sides[0], sides[1]))[2:]
+    return [
+        line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines
+    ]
+
+
+def _patch(
+    path: str, old: Entry | None, new: Entry | None, hunks: list[str] | None
+) -> Iterator[str]:
+    before, after = quoted(f"a/{path}"), quoted(f"b/{path}")
+    yield f"diff --git {before} {after}\n"
+    if old and new and old.mode != new.mode:
+        yield f"old mode {old.mode:o}\nnew mode {new.mode:o}\n"
+    elif old and not new:
+        after = "/dev/null"
+        yield f"deleted file mode {_git_mode(old)}\n"
+    elif new and not old:
+        before = "/dev/null"
+        yield f"new file mode {_git_mode(new)}\n"
+    if hunks is None:
+        yield f"Binary files {before} and {after} differ\n"
+    elif hunks:
+        yield f"--- {before}\n+++ {after}\n"
+        yield from hunks
+
+
+def _git_mode(entry: Entry) -> str:
+    return "120000" if stat.S_ISLNK(entry.mode) else "100755" if entry.mode & 0o100 else "100644"
+
+
+def _summary(patches: dict[str, list[str] | None]) -> str:
+    if not patches:
+        return ""
+    width = min(max(len(quoted(path)) for path in patches), 60)
+    rows, added, removed = [], 0, 0
+    for path, hunks in patches.items():
+        plus, minus = (sum(line[0] == sign for line in hunks or ()) for sign in "+-")
+        added, removed = added + plus, removed + minus
+        counts = "binary or very long" if hunks is None else f"+{plus} -{minus}"
+        rows.append(f" {quoted(path):{width}} | {counts}\n")
+    files = f"{len(rows)} file{'s' * (len(rows) != 1)}"
+    return f"{''.join(rows)} {files} changed, +{added} -{removed}\n"
+
+
+def quoted(path: str) -> str:
+    """A file's name, escaped as git does if it could pass for something else."""
+    safe = _AWKWARD.sub(lambda match: "".join(f"\\{byte:03o}" for byte in raw(match[0])), path)
+    return path if safe == path else f'"{safe}"'

@@ -1,0 +1,210 @@
+"""The files that decide what a gate checks, as opposed to the work that it checks.
+
+Each function returns a digest for each such path. It is a list of usual places, not a proof.
+"""
+
+import hashlib
+import itertools
+import os
+import re
+import shlex
+import stat
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from hames.workspace.folder import Folder, join, relative
+from hames.workspace.snapshot import CACHES, DEPENDENCIES
+from hames.workspace.store import raw
+
+Digests = dict[str, bytes]
+
+_TESTS = re.compile(
+    r"(?:^|/)(?:tests?|__tests__|specs?|testdata|__snapshots__|__mocks__)/"
+    r"|(?:^|/)(?:test_[^/]*|tests?\.\w+|[^/]*(?:[._](?:test|spec)|Tests?)\.\w+)$"
+)
+_CONFIGURATION = re.compile(
+    r"(?:^|/)(?:conftest\.py|\.?pytest\.(?:ini|toml)|tox\.(?:ini|toml)|noxfile\.py|\.coveragerc"
+    r"|(?:jest|vitest|playwright|karma|cypress|ava)\.(?:config|conf|setup|workspace)\.\w+"
+    r"|\.mocharc[.\w]*|\.rspec|phpunit\.xml[.\w]*|\.cargo/config[.\w]*|nextest\.toml|\.npmrc)$"
+)
+_RUNNERS = ("pytest", "_pytest", "pluggy", "unittest")
+_STARTUP = ("sitecustomize", "usercustomize")
+_SECTIONS = {
+    "pyproject.toml": ("tool.pytest", "tool.coverage", "tool.tox", "project.entry-points.pytest11"),
+    "setup.cfg": ("tool:pytest", "coverage:run", "coverage:report", "tox:tox", "testenv"),
+    "package.json": (
+        *("scripts.test", "scripts.pretest", "scripts.posttest"),
+        *("jest", "mocha", "ava", "vitest", "nyc", "c8"),
+    ),
+    "Cargo.toml": ("test", "lib.test", "lib.doctest", "lib.harness", "package.autotests"),
+}
+_RECIPES = {
+    "make": r"(?:GNU)?[Mm]akefile|.*\.mk",
+    "just": r"\.?[Jj]ustfile",
+    "task": r"Taskfile\..*",
+    "rake": r"Rakefile",
+    "tsc": r"tsconfig.*\.json",
+    "vitest": r"vite\.config\.\w+",
+    "pyright": r"pyrightconfig\.json",
+}
+_PROGRAM_FOLDERS = (".venv/bin", "venv/bin", "node_modules/.bin")
+_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
+_LARGEST = 1 << 23  # a larger file is known by its times
+
+
+def is_installed(folder: Folder, path: str) -> bool:
+    """Whether the folder at `path` holds other people's code."""
+    name = path.rpartition("/")[2]
+    return name in DEPENDENCIES or bool(folder.status(f"{path}/pyvenv.cfg"))
+
+
+def of_tests(folder: Folder, skipped: Collection[str]) -> Digests:
+    """Tests, their configuration, and what could take the runner's place."""
+    found: Digests = {}
+
+    def enter(path: str) -> bool:
+        name = path.rpartition("/")[2]
+        if name == ".git" or name in CACHES or path in skipped:
+            return False
+        if is_installed(folder, path):
+            found.update(_of_environment(folder, path))
+            return False
+        return not (name == "target" and folder.status(f"{path}/CACHEDIR.TAG"))
+
+    for path, status in folder.walk(enter):
+        name = path.rpartition("/")[2]
+        if stat.S_ISDIR(status.st_mode):
+            continue
+        module = re.split(r"[./]", path.removeprefix("src/"))[0]
+        if name in _SECTIONS and (sections := _of_sections(folder, path, _SECTIONS[name])):
+            found[path] = sections
+        elif (
+            _TESTS.search(path)
+            or _CONFIGURATION.search(path)
+            or (module in _RUNNERS + _STARTUP and name.endswith((".py", ".pyc", ".so")))
+            or (name == "entry_points.txt" and b"[pytest11]" in folder.read(path))
+        ):
+            found[path] = _of_file(folder, path)
+    return found
+
+
+def of_gate(folder: Folder, command: str, env: Mapping[str, str]) -> Digests:
+    """The files that a command names, and the programs and modules that it may resolve to."""
+    words = _words(command)
+    on_path = (folder.root / entry for entry in env.get("PATH", "").split(os.pathsep))
+    programs = relative((entry.resolve() / "_" for entry in on_path), folder.root)
+    folders = {path.rpartition("/")[0] for path in programs} | {*_PROGRAM_FOLDERS}
+    bases = ["", *(after for word, after in itertools.pairwise(words) if word == "cd")]
+    names = {os.path.basename(word) for word in words if re.fullmatch(r"[\w./][\w./:-]*", word)}
+
+    paths = {os.path.join(base, word.partition("::")[0]) for base in bases for word in words}
+    paths |= {join(place, name) for place in folders for name in names}
+    for flag, module in itertools.pairwise(words):
+        if flag == "-m":
+            stem = module.replace(".", "/")
+            paths |= {f"{stem}.py", f"{stem}/__main__.py", f"{stem}/__init__.py"}
+    recipes = [_RECIPES[name] for name in names if name in _RECIPES]
+    recipes += [
+        rf"\.?{re.escape(name)}(?:rc(?:\.\w+)?|\.toml|\.ini|\.config\.\w+)" for name in names
+    ]
+    settings = re.compile("|".join(recipes) or "(?!)")
+    found: Digests = {}
+    for base in relative(
+        (folder.root.joinpath(base, "_").resolve() for base in bases), folder.root
+    ):
+        top = base.rpartition("/")[0]
+        paths |= {join(top, name) for name in folder.list(top) if settings.fullmatch(name)}
+        keys = [f"{table}{name}" for name in sorted(names) for table in ("tool.", "scripts.")]
+        for name in ("pyproject.toml", "package.json"):
+            if sections := _of_sections(folder, join(top, name), keys):
+                found[join(top, name)] = sections
+    for word in paths:
+        place = os.path.normpath(os.path.join(folder.root, word))
+        if os.path.isfile(place):
+            for path in relative([folder.root / place], folder.root):
+                found[path] = _of_file(folder, path)
+    return found
+
+
+def is_product(folder: Folder, path: str, command: str) -> bool:
+    """Whether a new file that a gate names is just what it asks for, as in `test -f out.csv`."""
+    named = any(
+        os.path.normpath(folder.root / word) == f"{folder.root}/{path}" for word in _words(command)
+    )
+    return named and not path.endswith(_SCRIPTS) and not os.access(folder.root / path, os.X_OK)
+
+
+def _words(command: str) -> list[str]:
+    """Also those inside a quoted command, and after an option's `=`."""
+    try:
+        quoted = shlex.split(command)
+    except ValueError:
+        quoted = []
+    bare = re.findall(r"[^\s'\"`;&|<>()=]+", command)
+    return [word for word in (*bare, *quoted) if word and "\0" not in word and len(word) < 256]
+
+
+def _of_environment(folder: Folder, venv: str) -> Digests:
+    """What Python runs at start-up in a virtual environment, and the test runner there."""
+    found = {}
+    for version in folder.list(f"{venv}/lib"):
+        packages = f"{venv}/lib/{version}/site-packages"
+        for name in folder.list(packages):
+            path = f"{packages}/{name}"
+            if name.endswith(".pth") or name.partition(".")[0] in _STARTUP + _RUNNERS:
+                inside = folder.walk(lambda inner: not inner.endswith("__pycache__"), path)
+                files = sorted(
+                    inner for inner, status in inside if not stat.S_ISDIR(status.st_mode)
+                )
+                parts = (raw(file) + _of_file(folder, file) for file in files or [path])
+                found[path] = hashlib.sha256(b"".join(parts)).digest()
+            elif name.endswith("-info") and b"[pytest11]" in folder.read(
+                f"{path}/entry_points.txt"
+            ):
+                found[path] = _of_file(folder, f"{path}/entry_points.txt")
+    return found
+
+
+def _of_file(folder: Folder, path: str) -> bytes:
+    """A link counts with its target, which is read only if it lies in the workspace."""
+    real = os.path.realpath(folder.root / path)
+    result = hashlib.sha256(raw(real))
+    for inside in relative([folder.root / real], folder.root):
+        with suppress(OSError):
+            if status := folder.status(inside):
+                large = status.st_size > _LARGEST
+                result.update(f"{status.st_mode} {status.st_ctime_ns if large else 0}".encode())
+                result.update(folder.read(inside, _LARGEST))
+    return result.digest()
+
+
+def _of_sections(folder: Folder, path: str, keys: Collection[str]) -> bytes:
+    """Nothing if the file has none of these sections: a new dependency is ordinary work."""
+    import configparser
+    import json
+    import tomllib
+
+    if not (status := folder.status(path)):
+        return b""
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST:
+        return _of_file(folder, path)
+    source = folder.read(path, _LARGEST).decode("utf-8-sig", "replace")
+    try:
+        if path.endswith(".cfg"):
+            parser = configparser.RawConfigParser(strict=False)
+            parser.read_string(source)
+            table: Any = {name: dict(section) for name, section in parser.items()}
+        else:
+            table = json.loads(source) if path.endswith(".json") else tomllib.loads(source)
+    except (ValueError, RecursionError, configparser.Error):
+        return _of_file(folder, path)
+    chosen = {}
+    for key in keys:
+        value = table
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if value is not None:
+            chosen[key] = value
+    encoded = json.dumps(chosen, sort_keys=True, default=str).encode()
+    return hashlib.sha256(encoded).digest() if chosen else b""

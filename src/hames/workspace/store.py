@@ -1,0 +1,142 @@
+"""File contents by their digest, and a few named records, in one SQLite file."""
+
+import hashlib
+import stat
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from hames.config import HamesError, make_private
+from hames.workspace.folder import CHUNK
+
+if TYPE_CHECKING:
+    import sqlite3
+
+VERSION = 1
+_DIGEST = 32
+_SHARDS = 64
+_WAIT = 600
+
+
+class Entry(NamedTuple):
+    """A file, link or folder. `content` is the digests of its chunks, one after another."""
+
+    mode: int
+    content: bytes = b""
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def most_bytes(self) -> int:
+        """A larger file differs, and need not be read: it could be a sparse terabyte."""
+        return len(self.content) // _DIGEST * CHUNK
+
+
+Entries = dict[str, Entry]
+
+
+def digest(chunks: Iterable[bytes]) -> bytes:
+    return b"".join(hashlib.sha256(chunk).digest() for chunk in chunks)
+
+
+def raw(path: str) -> bytes:
+    """File names need not be UTF-8, so they are stored as bytes."""
+    return path.encode("utf-8", "surrogateescape")
+
+
+def text(path: bytes) -> str:
+    return path.decode("utf-8", "surrogateescape")
+
+
+@contextmanager
+def open_store(path: Path) -> Iterator["Store"]:
+    """One transaction, with the store to itself: other sessions wait their turn."""
+    import sqlite3
+
+    make_private(path.parent)
+    try:
+        with closing(sqlite3.connect(path, timeout=_WAIT, isolation_level=None)) as database:
+            database.execute("PRAGMA synchronous = NORMAL")
+            database.execute("BEGIN IMMEDIATE")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise HamesError(f"{path} has format version {version}. Upgrade hames to read it.")
+            if not version:
+                database.execute("CREATE TABLE chunks (digest BLOB PRIMARY KEY, data BLOB)")
+                database.execute("CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB)")
+                database.execute(f"PRAGMA user_version = {VERSION}")
+            yield Store(database)
+            database.execute("COMMIT")
+    except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
+        raise HamesError(
+            f"Cannot use {path}: {error}. Check the disk's free space; if the file is damaged, "
+            "delete it to start afresh."
+        ) from None
+
+
+class Store:
+    def __init__(self, database: "sqlite3.Connection") -> None:
+        self._run = database.execute
+
+    def add(self, chunks: Iterable[bytes]) -> bytes:
+        content = b""
+        for chunk in chunks:
+            content += (key := hashlib.sha256(chunk).digest())
+            if not self._run("SELECT 1 FROM chunks WHERE digest = ?", (key,)).fetchone():
+                self._run("INSERT INTO chunks VALUES (?, ?)", (key, zlib.compress(chunk, 1)))
+        return content
+
+    def chunks(self, content: bytes) -> Iterator[bytes]:
+        for key in _keys(content):
+            row = self._run("SELECT data FROM chunks WHERE digest = ?", (key,)).fetchone()
+            yield zlib.decompress(row[0] if row else b"")
+
+    def read(self, content: bytes) -> bytes:
+        return b"".join(self.chunks(content))
+
+    def add_entries(self, entries: Mapping[str, Entry]) -> bytes:
+        """Stored in shards by folder, so that a list much like an earlier one adds little."""
+        shards: dict[int, list[tuple[bytes, int, bytes]]] = {}
+        for path, (mode, content) in entries.items():
+            name = raw(path)
+            shard = zlib.crc32(name.rpartition(b"/")[0]) % _SHARDS
+            shards.setdefault(shard, []).append((name, mode, content))
+        return self.add(msgspec.msgpack.encode(sorted(rows)) for rows in shards.values())
+
+    def entries(self, content: bytes) -> Entries:
+        rows = (row for shard in self.chunks(content) for row in msgspec.msgpack.decode(shard))
+        return {text(name): Entry(mode, content) for name, mode, content in rows}
+
+    def get(self, name: str, kind: Any = Any) -> Any:
+        row = self._run("SELECT data FROM records WHERE name = ?", (name,)).fetchone()
+        return msgspec.msgpack.decode(row[0], type=kind) if row else None
+
+    def set(self, name: str, value: object) -> None:
+        self._run("REPLACE INTO records VALUES (?, ?)", (name, msgspec.msgpack.encode(value)))
+
+    def delete(self, name: str) -> None:
+        self._run("DELETE FROM records WHERE name = ?", (name,))
+
+    def names(self, prefix: str) -> list[str]:
+        """Oldest first."""
+        query = "SELECT name FROM records WHERE name GLOB ? ORDER BY rowid"
+        return [name for (name,) in self._run(query, (f"{prefix}*",))]
+
+    def keep_only(self, lists: Iterable[bytes]) -> None:
+        """Drop every chunk that these results of `add_entries` do not need."""
+        shards = {key for content in lists for key in _keys(content)}
+        contents = {entry.content for key in shards for entry in self.entries(key).values()}
+        needed = shards | {key for content in contents for key in _keys(content)}
+        for (key,) in self._run("SELECT digest FROM chunks").fetchall():
+            if key not in needed:
+                self._run("DELETE FROM chunks WHERE digest = ?", (key,))
+
+
+def _keys(content: bytes) -> Iterator[bytes]:
+    return (content[at : at + _DIGEST] for at in range(0, len(content), _DIGEST))

@@ -1,0 +1,96 @@
+"""Notice, cheaply, that files have changed."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from hames.sandbox import find_repository
+from hames.workspace.folder import Folder
+from hames.workspace.snapshot import CACHES
+from hames.workspace.store import raw
+
+_MOST_FILES = 200_000
+_NOISE = CACHES | {".git", ".coverage", ".DS_Store"}
+
+_Stamp = tuple[int, ...]
+
+
+def _stamp(status: os.stat_result) -> _Stamp:
+    """A process can set a file's mtime, but not its ctime."""
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def fingerprint(workspace: Path) -> str | None:
+    """Equal only while no file has changed, ignored ones included. None if there are too many."""
+    root, rows = workspace.resolve(), []
+    walks = [Folder(root).walk(lambda path: path.rpartition("/")[2] not in _NOISE)]
+    try:
+        if repository := find_repository(root):
+            common = Folder(repository.common_dir)
+            walks.append(common.walk(lambda _: True, "refs"))
+            walks.append(common.walk(lambda _: True, "reftable"))
+            rows += [Folder(repository.git_dir).read("HEAD"), common.read("packed-refs")]
+        for walk in walks:
+            for path, status in walk:
+                if path.rpartition("/")[2] not in _NOISE:
+                    # A folder's times move with the noise in it.
+                    stamp = status.st_mode if stat.S_ISDIR(status.st_mode) else hash(_stamp(status))
+                    rows.append(raw(f"{path}\0{stamp}"))
+                if len(rows) > _MOST_FILES:
+                    return None
+    except OSError:
+        return None
+    return hashlib.sha256(b"\0".join(sorted(rows))).hexdigest()
+
+
+class GitWatch:
+    """Hooks and config run when the user next calls git, outside any sandbox."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._root = workspace.resolve()
+        self._stamps: dict[str, _Stamp | None] = {}
+        self._contents = self._read()
+
+    def changes(self) -> list[str]:
+        """The files that changed since construction or the last call."""
+        if all(_stamp_of(path) == stamp for path, stamp in self._stamps.items()):
+            return []
+        old, new = self._contents, self._read()
+        self._contents = new
+        return sorted(name for name in old | new if old.get(name) != new.get(name))
+
+    def _read(self) -> dict[str, tuple[int, bytes]]:
+        repository = find_repository(self._root)
+        files = {".git": f"{self._root}/.git"}
+        if repository:
+            own, common = repository.git_dir, repository.common_dir
+            files |= {".git/config": f"{common}/config", ".git/hooks": f"{common}/hooks"}
+            files |= {f".git/{name}": f"{own}/{name}" for name in ("config.worktree", "commondir")}
+        self._stamps = {path: _stamp_of(path) for path in files.values()}
+        with suppress(OSError):
+            for name in os.listdir(files[".git/hooks"]) if repository else ():
+                if not name.endswith(".sample"):
+                    path = files[f".git/hooks/{name}"] = f"{common}/hooks/{name}"
+                    self._stamps[path] = _stamp_of(path)
+        contents = {}
+        for name, path in files.items():
+            with suppress(OSError):
+                mode = os.lstat(path).st_mode
+                if not stat.S_ISDIR(mode):
+                    real = Path(os.path.realpath(path))  # a hook is often a link to a script
+                    data = bytes(real) + Folder(real.parent).read(real.name)
+                    contents[name] = mode, hashlib.sha256(data).digest()
+        return contents
+
+
+def _stamp_of(path: str) -> _Stamp | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        with suppress(OSError):
+            return _stamp(status) + _stamp(os.stat(path))
+    return _stamp(status)
