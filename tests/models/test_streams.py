@@ -28,7 +28,7 @@ KINDS = {
 
 
 def sse(*events):
-    lines = (event if isinstance(event, str) else json.dumps(event) for event in events)
+    lines = (event if event == "[DONE]" else json.dumps(event) for event in events)
     return "".join(f"data: {line}\n\n" for line in lines).encode()
 
 

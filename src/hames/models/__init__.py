@@ -6,8 +6,10 @@ Importing this loads no HTTP library, no image library and no price catalog.
 """
 
 from hames.models.calls import Facts, Models
-from hames.models.endpoint import Endpoint
+from hames.models.catalog import known_models
+from hames.models.endpoint import NO_MODEL, Endpoint, check_key, default_model, find_key
 from hames.models.images import prepare_image
+from hames.models.presets import GENERIC, Preset, providers
 from hames.models.types import (
     Assistant,
     Call,
@@ -29,6 +31,8 @@ from hames.models.types import (
 )
 
 __all__ = [
+    "GENERIC",
+    "NO_MODEL",
     "Assistant",
     "Call",
     "Endpoint",
@@ -40,6 +44,7 @@ __all__ = [
     "ModelError",
     "Models",
     "OnDelta",
+    "Preset",
     "Purpose",
     "Reply",
     "Request",
@@ -49,5 +54,10 @@ __all__ = [
     "Usage",
     "User",
     "Watcher",
+    "check_key",
+    "default_model",
+    "find_key",
+    "known_models",
     "prepare_image",
+    "providers",
 ]

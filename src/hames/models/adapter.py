@@ -107,6 +107,7 @@ class Adapter(ABC):
         """What comes before the first message."""
         return []
 
+    @abstractmethod
     def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
         """Ask for the conversation to be cached up to the last of `items`, if one must ask."""
 

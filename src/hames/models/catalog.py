@@ -13,12 +13,14 @@ import msgspec
 from msgspec import Struct
 
 from hames.config import Home, Price, write_whole
+from hames.models import lookup
 from hames.models.endpoint import Endpoint, maker
+from hames.models.presets import Preset
 from hames.models.types import Usage
 
 _VERSION = 1  # of the files; it is part of their names, so another version never reads them
 _LOOKUP_TIMEOUT = 60.0
-PYTHON_VARIABLES = ("HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+_PYTHON_VARIABLES = ("HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
 class Entry(Struct, frozen=True):
@@ -46,10 +48,22 @@ def cost(usage: Usage, price: Price) -> float:
     return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
 
 
+def known_models(provider: str, preset: Preset) -> dict[str, Entry]:
+    """A provider's models by name. It loads the whole catalog, so it is not for hosts."""
+    found = {} if provider == "prime" else lookup.listing(preset.catalog or provider)
+    if provider == "fireworks":
+        found = {f"accounts/fireworks/models/{name}": entry for name, entry in found.items()}
+    if default := preset.default_model:
+        found = {name: entry for name, entry in found.items() if name.lower() != default.lower()}
+        found[default] = lookup.entry(preset.catalog or provider, default)
+    entries = msgspec.convert(found, dict[str, Entry])
+    return dict.fromkeys(entries, FREE) if provider == "local" else entries
+
+
 class Catalog:
     def __init__(self, home: Home, env: Mapping[str, str]) -> None:
         self._folder = home.cache / "prices"
-        self._env = {name: env[name] for name in PYTHON_VARIABLES if name in env}
+        self._env = {name: env[name] for name in _PYTHON_VARIABLES if name in env}
         self._entries: dict[str, Entry] = {}
         self._lookups: dict[str, asyncio.Task[None]] = {}
 
@@ -73,8 +87,8 @@ class Catalog:
         return self._entries.get(endpoint.name, Entry())
 
     async def aclose(self) -> None:
-        for lookup in self._lookups.values():
-            lookup.cancel()
+        for task in self._lookups.values():
+            task.cancel()
         await asyncio.gather(*self._lookups.values(), return_exceptions=True)
 
     def _path(self, endpoint: Endpoint) -> Path:
@@ -95,7 +109,7 @@ class Catalog:
         entry = Entry()
         with suppress(OSError, ValueError):
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", Path(__file__).with_name("lookup.py")),
+                *(sys.executable, "-P", lookup.__file__),
                 *(endpoint.catalog, endpoint.model),
                 cwd="/",
                 env=self._env,

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hames.config import UsageError
 from hames.models.types import Image
@@ -25,7 +25,7 @@ _READ = (*_TAKEN, "BMP", "TIFF", "ICO", "PPM", "AVIF")
 def prepare_image(data: bytes) -> tuple[Image, str]:
     """The image, converted and shrunk if need be, and a notice that says so."""
     from PIL import Image as Pillow
-    from PIL import ImageOps
+    from PIL import ImageOps, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -43,7 +43,7 @@ def prepare_image(data: bytes) -> tuple[Image, str]:
             new_kind, new, (new_width, new_height) = _fit(ImageOps.exif_transpose(picture), kind)
     except Pillow.DecompressionBombError:
         raise UsageError("The image is over the limit of 150 megapixels. Scale it down.") from None
-    except Pillow.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UsageError(
             f"This is not an image that hames reads ({', '.join(_READ)}). Convert it to PNG."
         ) from None
@@ -61,8 +61,8 @@ def _fit(picture: "Picture", source: str) -> tuple[str, bytes, tuple[int, int]]:
 
     if picture.mode.startswith(("I", "F")):  # converting would clip deep greys to white
         deep = picture.convert("F")
-        brightest = max(deep.getextrema()[1], 1e-9)  # type: ignore[type-var]
-        picture = deep.point(lambda value: value * (255 / brightest)).convert("L")  # type: ignore[operator]
+        brightest = max(cast(float, deep.getextrema()[1]), 1e-9)
+        picture = deep.point(lambda value: value * (255 / brightest)).convert("L")
     picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     kind, side = "JPEG" if source in ("JPEG", "MPO") else "PNG", LONGEST_SIDE
     while True:

@@ -41,13 +41,12 @@ def choose(files: list[str], wanted: str) -> list[str]:
 
 def fetch(name: str, report: Report) -> str:
     import huggingface_hub as hub
+    from huggingface_hub.constants import HF_HUB_CACHE
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     repository, _, wanted = name.partition(":")
     # A model that is already here needs no network.
-    for snapshot in Path(hub.constants.HF_HUB_CACHE).glob(
-        f"models--{repository.replace('/', '--')}/snapshots/*"
-    ):
+    for snapshot in Path(HF_HUB_CACHE).glob(f"models--{repository.replace('/', '--')}/snapshots/*"):
         here = [str(file.relative_to(snapshot)) for file in snapshot.rglob("*.gguf")]
         try:
             files = choose(here, wanted)

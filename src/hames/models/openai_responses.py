@@ -64,6 +64,9 @@ class ResponsesAdapter(Adapter):
             return []
         return [{"role": self.system_role(sent), "content": request.system}]
 
+    def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
+        """Caching needs no marker here."""
+
     def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
         items: list[Json] = []
         moved: tuple[Image, ...] = ()

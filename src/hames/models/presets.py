@@ -21,7 +21,7 @@ class Preset(Struct, frozen=True):
 
 
 # With several keys at hand, the first provider here supplies the default model.
-PRESETS = {
+PRESETS: dict[str, Preset] = {
     "anthropic": Preset(
         "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "claude-opus-5-5", "anthropic-messages"
     ),
@@ -57,7 +57,7 @@ PRESETS = {
     "cerebras": Preset("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "gpt-oss-120b"),
     "ollama": Preset("http://127.0.0.1:11434/v1"),
     "local": Preset(default_model=DEFAULT_LOCAL),
-    **{protocol: Preset(protocol=protocol) for protocol in GENERIC},
+    **{str(protocol): Preset(protocol=protocol) for protocol in GENERIC},
 }
 
 

@@ -1,7 +1,7 @@
 """Learn from a refusal which optional part of a request an endpoint cannot take.
 
-A part is dropped only if the refused request held it, and is then never sent again. So every
-retry that follows a lesson differs from the last, and there can be only so many.
+A part is dropped only if the refused request held it. So every retry that follows a lesson holds
+less than the last, and there can be only so many. If dropping did not help, the part comes back.
 """
 
 import hashlib
@@ -70,6 +70,7 @@ class Quirks:
     def __init__(self) -> None:
         self.generation = 0  # what was encoded before a lesson is out of date
         self._refused: set[object] = set()  # names of parts, hashes of images, digests of replays
+        self._suspects: dict[str, set[object]] = {}  # what was dropped for each error
         self._largest_cap: int | None = None
 
     def use(self, part: str, sent: Sent) -> bool:
@@ -103,6 +104,20 @@ class Quirks:
 
     def learn(self, error: ServerError, sent: Sent, size: int) -> str | None:
         """None if no optional part is to blame. Else a notice, which is empty if it is old news."""
+        before = set(self._refused)
+        lesson = self._diagnose(error, sent, size)
+        if (
+            lesson is None
+            and error.status != 413
+            and (innocent := self._suspects.pop(error.text, None))
+        ):
+            self._refused -= innocent  # the same words came back without them
+            self.generation += 1
+        elif lesson:
+            self._suspects.setdefault(error.text, set()).update(self._refused - before)
+        return lesson
+
+    def _diagnose(self, error: ServerError, sent: Sent, size: int) -> str | None:
         kind, text = kind_of(error), error.text
         if error.status == 413 and 2 * sum(len(image.data) for image in sent.images) > size:
             return self._drop_images(sent, by_size=True)
@@ -112,6 +127,11 @@ class Quirks:
         if sent.replays and _STALE.search(text) and not re.search("missing a|not support", text):
             self._refuse(*sent.replays)
             return "no longer accepts the reasoning of earlier turns; going on without it"
+        if sent.cap and _CAP.search(text) and "budget" not in text:
+            numbers = [int(number) for number in re.findall(r"(?<![\w.-])\d{3,7}\b", text)]
+            if smaller := [number for number in numbers if 256 <= number < sent.cap]:
+                known, self._largest_cap = self._largest_cap, max(smaller)
+                return f"writes at most {max(smaller):,} tokens" * (known != max(smaller))
         for part, words in _NAMED.items():
             if part in sent.parts and re.search(words, text):
                 return self._drop(part)
@@ -119,11 +139,6 @@ class Quirks:
             return self._drop("images")
         if sent.images and _IMAGE.search(text):
             return self._drop_images(sent, by_size=bool(_TOO_BIG.search(text)))
-        if sent.cap and _CAP.search(text):
-            numbers = [int(number) for number in re.findall(r"(?<![\w.-])\d{3,7}\b", text)]
-            if smaller := [number for number in numbers if 256 <= number < sent.cap]:
-                known, self._largest_cap = self._largest_cap, max(smaller)
-                return f"writes at most {max(smaller):,} tokens" * (known != max(smaller))
         return self._lower_effort(text, sent) if _EFFORT.search(text) else None
 
     def _lower_effort(self, text: str, sent: Sent) -> str | None:

@@ -94,8 +94,9 @@ class Reader(ABC):
         """The stream said [DONE]."""
         self.ended = True
 
+    @abstractmethod
     def whole(self, body: Json) -> None:
-        """Read a reply from a server that does not stream, if the protocol's reader can."""
+        """Read a reply from a server that does not stream."""
 
     def emit(self, kind: Kind, text: str) -> None:
         self.progress += 1

@@ -1,0 +1,203 @@
+"""`hames login`, `hames logout` and `hames models`. None of them uses the network."""
+
+import argparse
+import getpass
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hames.config import HamesError, Home, Settings, UsageError, load_settings, save_key, saved_keys
+from hames.models import (
+    GENERIC,
+    NO_MODEL,
+    check_key,
+    default_model,
+    find_key,
+    known_models,
+    providers,
+)
+from hames.wire.text import decode, did_you_mean
+
+_INPUT_LIMIT = 65_536
+
+
+def login(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="hames login",
+        description="Save a provider's API key in a file that only you can read. "
+        "The key is asked for on a terminal, and otherwise read from stdin.",
+    )
+    parser.add_argument("provider", nargs="?", metavar="PROVIDER")
+    given, extra = parser.parse_known_args(argv)
+    if extra:  # not echoed: it may be the key
+        raise UsageError("hames login takes only a provider. Type or pipe the key in.")
+    home, settings = _load()
+    known = {name: preset for name, preset in providers(settings).items() if name != "local"}
+    name = given.provider
+    if name is None and sys.stdin.isatty():
+        print(f"Providers: {', '.join(known)}")
+        name = _ask(input, "Provider: ")
+    if not (name := (name or "").strip().lower()):
+        raise UsageError(f"Name a provider, as in `hames login openai`: {', '.join(known)}.")
+    if name not in known:
+        raise UsageError(
+            f"That is not a provider with a key.{did_you_mean(name, list(known))} "
+            f"Choose from {', '.join(known)}."
+        )
+    variable = known[name].key_variable or ("HAMES_API_KEY" if name in GENERIC else "")
+    key = _read_key(name, variable)
+    _save(home, name, key)
+    print(f"Saved the key for {name}.")
+    if os.environ.get(variable, "").strip() not in ("", key):
+        print(f"{variable} is set to another key, which is used while it is set.")
+    if default := settings.model or default_model(settings, os.environ, saved_keys(home)):
+        print(f"The default model is {default}.")
+    return 0
+
+
+def logout(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="hames logout", description="Forget a saved API key.")
+    parser.add_argument("provider", nargs="?", metavar="PROVIDER", help="if several are saved")
+    parser.add_argument("--all", action="store_true", help="forget every saved key")
+    given = parser.parse_args(argv)
+    home, settings = _load()
+    saved = list(saved_keys(home))
+    names = [given.provider.strip().lower()] if given.provider else saved
+    if len(names) > 1 and not given.all:
+        raise UsageError(f"Keys are saved for {', '.join(saved)}. Name one, or pass --all.")
+    if given.provider and names[0] not in saved:
+        others = f"There are keys for {', '.join(saved)}." if saved else "There are none at all."
+        raise UsageError(f"No key is saved for {names[0]!r}. {others}")
+    for name in names:
+        _save(home, name, None)
+        print(f"Forgot the key for {name}.")
+        preset = providers(settings).get(name)
+        if preset and (variable := find_key(name, preset, os.environ, {})[1]):
+            print(f"{variable} is still set.")
+    if not names:
+        print("No key is saved.")
+    return 0
+
+
+def models(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="hames models",
+        description="List providers and models, with context windows and prices.",
+    )
+    parser.add_argument("search", nargs="*", metavar="SEARCH", help="words of a model's name")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    given = parser.parse_args(argv)
+    listing = _listing(*_load(), " ".join(given.search).lower().split())
+    if given.json:
+        print(json.dumps(listing))
+    elif given.search and not listing["models"]:
+        print("No known model matches. Any name that a provider serves works all the same.")
+    elif given.search:
+        _table(["MODEL", "WINDOW", "$/M IN", "$/M OUT"], [_row(m) for m in listing["models"]])
+    else:
+        _overview(listing)
+    return 0
+
+
+def _load() -> tuple[Home, Settings]:
+    home = Home.find(os.environ)
+    settings, warnings = load_settings(home, Path.cwd(), {})
+    for warning in warnings:
+        print(warning, file=sys.stderr)
+    return home, settings
+
+
+def _ask(ask: Any, prompt: str) -> str:
+    try:
+        return str(ask(prompt))
+    except EOFError:
+        return ""
+
+
+def _read_key(provider: str, variable: str) -> str:
+    if sys.stdin.isatty():
+        text = _ask(getpass.getpass, f"API key for {provider} (hidden): ")
+    else:
+        text = decode(sys.stdin.buffer.read(_INPUT_LIMIT))
+    # People paste the line of their .env file, or the key in quotes.
+    text = text.strip().removeprefix("export ").removeprefix(f"{variable}=").strip("\"'")
+    if not text:
+        raise UsageError(f"No key was given. Type it, or run `hames login {provider} < FILE`.")
+    check_key(text, "The key")
+    return text
+
+
+def _save(home: Home, provider: str, key: str | None) -> None:
+    try:
+        save_key(home, provider, key)
+    except OSError as error:
+        problem = f"Cannot write to {home.config}: {error.strerror}."
+        raise HamesError(f"{problem} Make it writable, or set HAMES_HOME.") from None
+
+
+def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]:
+    saved, rows, found = saved_keys(home), [], {}
+    for name, preset in providers(settings).items():
+        source = find_key(name, preset, os.environ, saved)[1]
+        rows.append(
+            {
+                "name": name,
+                "protocol": preset.protocol,
+                "base_url": preset.base_url or None,
+                "key_variable": preset.key_variable or None,
+                "has_key": bool(source),
+                "key_source": "login" if source.startswith("`") else source or None,
+                "default_model": preset.default_model or None,
+            }
+        )
+        for model, entry in known_models(name, preset).items():
+            found[f"{name}/{model}"] = preset.context_window or entry.window, entry.price()
+    for name, price in settings.prices.items():
+        found[name] = found.get(name, (None, None))[0], price
+    return {
+        "default": settings.model or default_model(settings, os.environ, saved),
+        "providers": rows,
+        "models": [
+            {"name": name, "context_window": window, "price": msgspec.to_builtins(price)}
+            for name, (window, price) in found.items()
+            if all(word in name.lower() for word in words)
+        ],
+    }
+
+
+def _overview(listing: dict[str, Any]) -> None:
+    by_name, rows = {model["name"]: model for model in listing["models"]}, []
+    for provider in listing["providers"]:
+        name, variable = provider["name"], provider["key_variable"]
+        key = f"no ({variable})" if variable else "not needed"
+        model = by_name.get(f"{name}/{provider['default_model']}")
+        rows.append(
+            [
+                name,
+                f"yes ({provider['key_source']})" if provider["has_key"] else key,
+                provider["default_model"] or "-",
+                *(_row(model)[1:] if model else "---"),
+            ]
+        )
+    _table(["PROVIDER", "KEY", "DEFAULT MODEL", "WINDOW", "$/M IN", "$/M OUT"], rows)
+    print(f"\n`hames models SEARCH` searches {len(by_name):,} known models.")
+    print(f"The default model is {listing['default']}." if listing["default"] else f"\n{NO_MODEL}")
+
+
+def _row(model: dict[str, Any]) -> list[str]:
+    window, price = model["context_window"], model["price"]
+    rates = [f"{price[rate]:g}" if price else "?" for rate in ("input", "output")]
+    return [model["name"], f"{window:,}" if window else "?", *rates]
+
+
+def _table(head: list[str], rows: list[list[str]]) -> None:
+    """The last three columns are numbers."""
+    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in [head, *rows]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = "<" * (len(head) - 3) + ">>>"
+    for row in rows:
+        print("  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)))

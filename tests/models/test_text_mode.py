@@ -1,0 +1,49 @@
+"""Fenced blocks as tool calls."""
+
+import json
+
+import pytest
+from support.server import CHAT, Server, cell, say
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        ("So:\n```python\na\n```\nand\n```py\nb\n```", ["a", "b"]),
+        ("```IPython\r\n%%bash\r\nls\r\n```\r\n", ["%%bash\nls"]),
+        ("````python\ns = '''\n```\n'''\n````", ["s = '''\n```\n'''"]),
+        ("1. Run\n   ```python\n   if a:\n       b\n   ```", ["if a:\n    b"]),
+        ("```bash\nls\n```\n```\nplain\n```\n```python\n\n```", []),
+        ("````markdown\n```python\nshown\n```\n````", []),
+        ("Use ```python blocks``` for code.", []),
+        ("```python\nunclosed", ["unclosed"]),
+        ("```python\na\n```\n```output\n42\n```\n```python\nrests_on_42\n```", ["a"]),
+    ],
+)
+def test_python_blocks_become_calls(client, text, codes):
+    with Server([text]) as server:
+        message = client.use(f"{CHAT}/m", server.url, tool_mode="text").call().message
+    assert [json.loads(call.arguments)["code"] for call in message.calls] == codes
+    assert message.text == text
+
+
+def test_calls_and_results_are_sent_as_text(client, protocol):
+    text = "```python\n6 * 7\n```\n<output>41</output>"
+    with Server([cell("native()"), text, "ok"]) as server:
+        client.use(f"{protocol}/m", server.url).turn("Go")
+        client.use(f"{protocol}/m", server.url, tool_mode="text").turn(result="42")
+        client.turn()
+    before, seen = server.requests[1:]
+    assert seen.tools == [] and seen.system.startswith("Be brief.\n\nTo use `ipython`")
+    assert [role for role, _ in seen.messages] == ["user", "assistant"] * 2 + ["user"]
+    assert [seen.messages[i][1] for i in (1, 3)] == ["```python\nnative()\n```", text]
+    assert "not real" in seen.last and seen.last.endswith("<output>\n42\n</output>")
+    assert seen.raw.startswith(before.raw[:-2])
+
+
+def test_nothing_runs_from_a_cut_reply_or_a_plain_question(client):
+    block = "```python\nx\n```"
+    with Server([say(block, stop="length"), block]) as server:
+        client.use(f"{CHAT}/m", server.url, tool_mode="text")
+        assert client.call().message.calls == client.call(tools=()).message.calls == ()
+    assert server.requests[1].system == "Be brief."
