@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from support.server import CHAT, MESSAGES, Server, cell, cut, drip, fail, raw, say, stall
 from support.server_client import Client
+from support.server_steps import events
 
 from hames.models import ModelError, User
 from hames.models.connections import proxy_for
@@ -143,6 +144,27 @@ def test_a_stall_is_retried(client, protocol, keepalive):
     with Server([stall(cell("print(1)", reasoning="Hm"), keepalive), "ok"]) as server:
         reply = client.use(f"{protocol}/m", server.url, stall_timeout=0.1).call()
     assert (reply.message.text, client.watcher.retries[0][0].kind) == ("ok", "stalled")
+
+
+def test_silence_right_after_a_call_opens_is_a_stall(client, protocol):
+    lines, middle = events(protocol, cell("1"), iter("ab"), "", None)
+    with Server([stall(raw(b"".join(lines[: middle - 1])))]) as server:
+        client.use(f"{protocol}/m", server.url, stall_timeout=0.05, retries=0)
+        assert "stall_timeout" in str(failure(client))
+
+
+def test_hundreds_of_calls_stream_at_once(client):
+    async def script(seen):
+        await until(lambda: server.peak == 200)
+        return drip(seen.last, 0.001)
+
+    async def swarm():
+        return await asyncio.gather(*(client.acall([User(text)]) for text in texts))
+
+    texts = [f"Question number {number}" for number in range(200)]
+    with Server(script) as server:
+        replies = client.use(f"{CHAT}/m", server.url).run(swarm())
+    assert [reply.message.text for reply in replies] == texts
 
 
 def test_a_slow_first_token_is_not_a_stall_but_has_its_own_limit(client):

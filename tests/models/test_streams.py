@@ -102,6 +102,12 @@ def test_an_unfinished_reply_has_no_calls_and_replays(client, protocol, stop):
     assert server.refusals == []
 
 
+def test_a_reply_that_used_the_whole_cap_was_cut_whatever_the_server_says(client):
+    with Server([cell("rm()", usage={"output_tokens": 50})]) as server:
+        reply = client.use(f"{RESPONSES}/m", server.url, max_output_tokens=50).call()
+    assert (reply.stop, reply.message.calls) == ("length", ())
+
+
 def test_usage_is_read_or_else_estimated(client, protocol):
     usage = dict(zip(COUNTS, (1000, 7, 600, 300), strict=True))
     with Server([say("a", usage=usage), say("b" * 400, usage=False)]) as server:

@@ -158,6 +158,7 @@ class MessagesReader(Reader):
             case "content_block_start":
                 block = self._blocks[event["index"]] = _Block(event["content_block"])
                 self.thinking = block.kind in _THOUGHTS
+                self.progress += block.kind == "tool_use"
                 self._delta(block, block.start | {"signature": ""})
             case "message_start":
                 self._count(event["message"].get("usage"))

@@ -14,13 +14,14 @@ from hames.config import Settings
 from hames.models.adapter import Adapter, Body
 from hames.models.connections import Connections
 from hames.models.failures import ServerError, explain
+from hames.models.pacer import Pacer
 from hames.models.reader import Reader
 from hames.models.types import ModelError, OnDelta, Reply, Request, Usage
 
 _ERROR_LIMIT = 64_000
 # How long a complete reply waits for its usage, and then for the end of its response.
 _USAGE_WAIT, _END_WAIT = 5.0, 0.25
-_BYTES_PER_TURN = 65_536  # a fast stream yields to the event loop after this much
+_SLACK = 1.02
 
 
 class Adjusted(ModelError):
@@ -35,6 +36,7 @@ class Adjusted(ModelError):
 class HttpModel:
     adapter: Adapter
     connections: Connections
+    pacer: Pacer
     settings: Settings
     on_waste: Callable[[Usage], None]
 
@@ -61,6 +63,9 @@ class HttpModel:
             written = len(message.text) + len(message.reasoning)
             written += sum(len(call.arguments) for call in message.calls)
             usage = replace(usage, input_tokens=body.tokens, output_tokens=written // 4 + 1)
+        elif reply.stop == "end" and usage.output_tokens == body.sent.cap:
+            # Over Responses, llama.cpp calls a reply that ran into the cap complete.
+            return Reply(replace(message, calls=()), usage, "length")
         return Reply(message, usage, reply.stop)
 
     async def _exchange(
@@ -90,15 +95,16 @@ class HttpModel:
     async def _read(
         self, chunks: AsyncIterator[bytes], reader: Reader, clock: asyncio.Timeout, show: OnDelta
     ) -> None:
-        now, state, unpaused = asyncio.get_running_loop().time, (0, False, False, False), 0
+        now, state = asyncio.get_running_loop().time, _state(reader)
         async for chunk in chunks:
             for kind, text in reader.feed(chunk):
                 show(kind, text)
             if state != (state := _state(reader)) and not clock.expired():
-                clock.reschedule(now() + self._patience(reader))
-            if (unpaused := unpaused + len(chunk)) > _BYTES_PER_TURN:
-                unpaused = 0
-                await asyncio.sleep(0)
+                # Moving a timer costs as much as reading an event, so it is given some slack.
+                wait, start = self._patience(reader), now()
+                if not start + wait <= (clock.when() or 0) <= start + wait * _SLACK:
+                    clock.reschedule(start + wait * _SLACK)
+            await self.pacer.pace()
 
     def _patience(self, reader: Reader) -> float:
         if reader.ended:

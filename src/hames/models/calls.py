@@ -21,6 +21,7 @@ from hames.models.limiter import Limiter
 from hames.models.local import LocalServer, check_local
 from hames.models.openai_chat import ChatAdapter
 from hames.models.openai_responses import ResponsesAdapter
+from hames.models.pacer import Pacer
 from hames.models.text_mode import TextHistories, TextMode
 from hames.models.types import Model, ModelError, Reply, Request, Usage, Watcher
 
@@ -64,6 +65,7 @@ class Models:
     ) -> None:
         self._home, self._env, self._on_progress = home, env, on_progress
         self._connections = Connections(env)
+        self._pacer = Pacer()
         self._catalog = Catalog(home, env)
         self._histories = TextHistories()
         self._adapters: dict[Endpoint, Adapter] = {}
@@ -152,7 +154,9 @@ class Models:
         endpoint = await self._served(endpoint)
         if endpoint not in self._adapters:
             self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
-        model = HttpModel(self._adapters[endpoint], self._connections, settings, on_waste)
+        model = HttpModel(
+            self._adapters[endpoint], self._connections, self._pacer, settings, on_waste
+        )
         return TextMode(model, self._histories) if settings.tool_mode == "text" else model
 
     def _limiter(self, settings: Settings, endpoint: Endpoint) -> Limiter:
@@ -177,6 +181,7 @@ class Models:
 
         failures, successes = 0.0, limiter.successes
         while True:
+            await self._pacer.pace()
             async with limiter:
                 try:
                     model = await self._model(settings, endpoint, on_waste)

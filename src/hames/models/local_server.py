@@ -66,8 +66,17 @@ def fetch(name: str, report: Report) -> str:
                 report(file=Path(file).name, done=int(self.n), total=int(self.total))
 
     paths = []
-    for file in choose(hub.list_repo_files(repository), wanted):
-        paths.append(hub.hf_hub_download(repository, file, tqdm_class=Bar))
+    try:
+        for file in choose(hub.list_repo_files(repository), wanted):
+            paths.append(hub.hf_hub_download(repository, file, tqdm_class=Bar))
+    except LookupError:
+        raise
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        raise OSError(
+            f"The download failed ({cause}). Check the name, the network and free disk space; "
+            "a gated or private model needs HF_TOKEN."
+        ) from None
     return str(paths[0])
 
 

@@ -155,6 +155,7 @@ class ResponsesReader(Reader):
                 self.emit("reasoning", "\n\n")
             case "response.output_item.added":
                 self.thinking = event["item"]["type"] == "reasoning"
+                self.progress += event["item"]["type"] == "function_call"
                 self._call = OpenCall()
             case "response.output_item.done":
                 self._items.append(event["item"])
