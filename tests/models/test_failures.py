@@ -8,7 +8,7 @@ import ssl
 import subprocess
 
 import pytest
-from support.server import CHAT, MESSAGES, Server, cell, cut, drip, fail, raw, say, stall
+from support.server import CHAT, MESSAGES, Server, cell, cut, drip, fail, hang_up, raw, say, stall
 from support.server_client import Client
 from support.server_steps import events
 
@@ -124,6 +124,13 @@ def test_only_the_complete_attempt_counts(client, protocol):
     assert (
         sum(usage.tokens for usage in [reply.usage, *client.watcher.waste]) == server.usage.tokens
     )
+
+
+def test_an_idle_connection_that_the_server_closed_is_no_failure(client):
+    with Server(["a", hang_up(), "b", hang_up(), hang_up()]) as server:
+        client.use(f"{CHAT}/m", server.url, retries=0)
+        assert [client.call().message.text for _ in "ab"] == ["a", "b"]
+        assert failure(client).kind == "transient"
 
 
 def test_waits_grow_and_retries_end(client):

@@ -35,6 +35,7 @@ from support.server_steps import (
     error_body,
     events,
     fail,
+    hang_up,
     raw,
     say,
     stall,
@@ -53,6 +54,7 @@ __all__ = [
     "cut",
     "drip",
     "fail",
+    "hang_up",
     "raw",
     "say",
     "stall",
@@ -171,7 +173,7 @@ class Server:
             step = await self._choose(seen)
             if step.delay:
                 await asyncio.sleep(step.delay)
-            return await self._send(reader, writer, step, seen)
+            return step.ending != "hang_up" and await self._send(reader, writer, step, seen)
         finally:
             self.active -= 1
 

@@ -21,7 +21,7 @@ class Step:
     code: str | None = None
     headers: dict = field(default_factory=dict)
     parts: tuple | None = None  # bytes to send as they are
-    ending: str = "whole"  # or cut, stall, keepalive
+    ending: str = "whole"  # or cut, stall, keepalive, hang_up
     interval: float = 0
 
 
@@ -56,6 +56,11 @@ def raw(data, status=200, split=(), *, headers=None):
 def cut(step):
     """The connection closes in the middle of the reply's last text or call."""
     return replace(as_step(step), ending="cut")
+
+
+def hang_up():
+    """The connection closes with no response at all."""
+    return Step(ending="hang_up")
 
 
 def stall(step, keepalive=False):

@@ -51,6 +51,8 @@ def cost(usage: Usage, price: Price) -> float:
 def known_models(provider: str, preset: Preset) -> dict[str, Entry]:
     """A provider's models by name. It loads the whole catalog, so it is not for hosts."""
     found = {} if provider == "prime" else lookup.listing(preset.catalog or provider)
+    if provider == "gemini":  # the catalog also lists what only Vertex serves
+        found = {name: entry for name, entry in found.items() if name.startswith("gem")}
     if provider == "fireworks":
         found = {f"accounts/fireworks/models/{name}": entry for name, entry in found.items()}
     if default := preset.default_model:

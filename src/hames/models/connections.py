@@ -39,7 +39,8 @@ class Connections:
         import httpx2
 
         idle = self._idle.setdefault(url, [])
-        transport = idle.pop() if idle else self._transport(url)
+        reused = bool(idle)
+        transport = idle.pop() if reused else self._transport(url)
         reusable = False
         try:
             request = httpx2.Request(
@@ -49,7 +50,13 @@ class Connections:
                 content=body,
                 extensions={"timeout": {"connect": _CONNECT_TIMEOUT}},
             )
-            response = await transport.handle_async_request(request)
+            try:
+                response = await transport.handle_async_request(request)
+            except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
+                if not reused:
+                    raise
+                # The server closed the idle connection as we wrote to it; llama.cpp often does.
+                response = await transport.handle_async_request(request)
             try:
                 yield response
                 reusable = len(idle) < _MOST_IDLE

@@ -123,6 +123,7 @@ class LocalServer:
         await self._kill()
         lines = b"".join(log).decode(errors="replace").splitlines()
         faults = [line for line in lines if "error" in line.lower()] or lines[-1:]
+        faults = [] if "download failed" in report.error else faults  # it names its own cause
         cause = " ".join([report.error or "llama.cpp stopped.", *faults[:1]])
         raise ModelError("unknown_model", f"Cannot run {endpoint.name}: {one_line(cause, 600)}")
 
