@@ -13,6 +13,7 @@ from pathlib import Path
 from hames.sandbox import landlock
 from hames.sandbox.paths import resolve, within
 from hames.sandbox.policy import Policy
+from hames.wire.text import encodable
 
 _REFUSED = ("ermission denied", "peration not permitted", "ead-only file system", "EACCES")
 _MISSING = ("o such file or directory",)  # how a hidden path looks in strict mode
@@ -22,8 +23,9 @@ _OFFLINE = (
 )
 _NETWORK_CALL = re.compile(r"connect|urlopen|socket|\bbind\b|\blisten\b|dial tcp|sendto", re.I)
 _SIGNAL_CALL = re.compile(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
-_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']|(/[^\s:'"`,)]+)""")
-_BEFORE_CAUSE = re.compile(r"(?:^|: )([^:'\"‘]+): (?:Permission denied|Read-only file|No such f)")
+_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']""")
+_BARE_PATH = re.compile(r"""(?<![\w.~/:])/[^\s:'"`,)]++(?!:\d)""")  # not file:line
+_BEFORE_CAUSE = re.compile(r"(?:^|: )([^:'\"‘]+): (?:Permission denied$|Read-only file|No such f)")
 _MOST_LINES = 20
 _LONGEST_LINE = 1000
 
@@ -43,6 +45,8 @@ def explain_denial(policy: Policy, output: str) -> str | None:
     pathless = False
     for line in _lines(output, _REFUSED):
         paths = list(_paths(policy, line))
+        if _NETWORK_CALL.search(line):  # "bash: connect: Permission denied" names no file
+            paths = [path for path in paths if os.path.lexists(path) or "." in path.name]
         pathless |= not any(os.path.lexists(path) for path in paths)
         for path in paths:
             if explanation := _refused_write(policy, path):
@@ -126,7 +130,7 @@ def _lines(output: str, signs: tuple[str, ...]) -> Iterator[str]:
                 break
             floor = max(at - _LONGEST_LINE, 0)
             end = max(output.rfind("\n", floor, at) + 1, floor)
-            yield output[end : at + _LONGEST_LINE].partition("\n")[0]
+            yield encodable(output[end : at + _LONGEST_LINE].partition("\n")[0].rstrip())
 
 
 def _paths(policy: Policy, line: str) -> Iterator[Path]:
@@ -135,6 +139,7 @@ def _paths(policy: Policy, line: str) -> Iterator[Path]:
     if not colon or " " in program.strip() or not os.path.isfile(program.strip()):
         message = line
     names = [match[match.lastindex or 0] for match in _PATH.finditer(message)]
+    names += _BARE_PATH.findall(_PATH.sub("", message))
     names += [name for name in _BEFORE_CAUSE.findall(message) if " /" not in name]
     for name in reversed(names):
         if "//" in name or "\0" in name or len(name) > 1000:

@@ -54,12 +54,12 @@ def _strict(policy: Policy) -> Confinement:
 
 
 def _bubblewrap(distrusted: Iterable[Path] = ()) -> tuple[str, str | None]:
-    """The program, and what is wrong with it."""
+    """The program, the system's own if there is one, and what is wrong with it."""
     from hames.sandbox import bubblewrap
 
     if sys.platform != "linux":
         return "", "it exists only on Linux"
-    if not (program := find_program("bwrap", distrusted)):
+    if not (program := find_program("bwrap", distrusted, first=["/usr/bin"])):
         return "", "bwrap is not on PATH"
     failure = bubblewrap.failure(program)
     return program, failure and f"it cannot run here ({failure})"
@@ -77,7 +77,7 @@ def _has_landlock() -> bool:
 def available(settings: Settings) -> bool:
     """Whether this machine has the mechanism for the chosen mode (the default one, if off)."""
     if settings.sandbox == "strict":
-        return _bubblewrap([Path.cwd()])[1] is None
+        return _bubblewrap()[1] is None
     return _has_seatbelt() or _has_landlock()
 
 
@@ -100,6 +100,14 @@ def caveats(policy: Policy) -> list[str]:
             f"hames runs from {exposed}, which cells can write: what they change there runs "
             "outside the sandbox. Install hames elsewhere, for example with `uv tool install`."
         )
+    notes += [
+        f"{path} is hidden but lies in the workspace: if it was ever committed, cells can read it "
+        "from git. Keep it outside the repository."
+        for path in policy.hidden
+        if within(path, policy.workspace)
+        and os.path.lexists(path)
+        and os.path.lexists(policy.workspace / ".git")
+    ][:1]
     if policy.mode == "strict" or not _has_landlock():
         return notes
     for folder in policy.writable:
@@ -120,7 +128,7 @@ def report(settings: Settings) -> list[tuple[str, bool, str]]:
     """For `hames doctor`: each guard, whether it holds here with these settings, and by what."""
     if settings.sandbox == "off":
         return [("Sandbox", False, "turned off: cells can do all that you can")]
-    problem = _bubblewrap([Path.cwd()])[1]
+    problem = _bubblewrap()[1]
     strict = settings.sandbox == "strict"
     if strict and problem:
         return [("Sandbox", False, f"strict mode needs bubblewrap, but {problem}")]

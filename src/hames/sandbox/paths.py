@@ -4,7 +4,6 @@ These run at every kernel's start, so they work on strings: pathlib's own are te
 """
 
 import os
-import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -46,11 +45,12 @@ def installation() -> tuple[Path, ...]:
     return tuple(dict.fromkeys(Path(folder).resolve() for folder in folders))
 
 
-def find_program(name: str, distrusted: Iterable[Path]) -> str | None:
+def find_program(name: str, distrusted: Iterable[Path], first: Sequence[str] = ()) -> str | None:
     """A program for the host to run. PATH often starts with the workspace's own .venv/bin."""
     avoided = [*distrusted]
-    for folder in (*os.get_exec_path(), "/usr/bin", "/usr/local/bin"):
-        if os.path.isabs(folder) and (found := shutil.which(name, path=folder)):
+    for folder in (*first, *os.get_exec_path(), "/usr/bin", "/usr/local/bin"):
+        found = os.path.join(folder, name)
+        if os.path.isabs(found) and os.path.isfile(found) and os.access(found, os.X_OK):
             real = resolve(found, avoided)
             if real and not any(within(real, place) for place in avoided):
                 return found

@@ -39,6 +39,12 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return found
 
 
+def stamp_of(status: os.stat_result) -> int:
+    """Names one file in one state. A process can set a file's mtime, but not its ctime."""
+    times = status.st_ctime_ns, status.st_mtime_ns
+    return hash((status.st_dev, status.st_ino, status.st_mode, status.st_size, *times))
+
+
 def relative(paths: Iterable[Path], root: Path) -> set[str]:
     """Those of `paths` that lie beneath `root`, as seen from there."""
     top = f"{root}".rstrip("/") + "/"

@@ -218,11 +218,7 @@ class Guard:
                     for other in entries
                 )
                 caches += [path] if beside or globs.match(path) else []
-            elif (
-                globs.match(path)
-                or path in entries
-                or (path in globs.ways and stat.S_ISLNK(status.st_mode))
-            ):
+            elif globs.match(path) or path in entries or detour:
                 found[path] = status
         return found | {path: seen[path] for path in folders_of(found)}, caches
 

@@ -4,25 +4,33 @@ The agent can write these, so the expressions use atomic groups: none backtracks
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 _TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]\\])*+\]|\*+|.", re.S)
 _MEMBER = re.compile(r"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?", re.S)
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z"}
 _CLASSES |= {"lower": "a-z", "space": r"\s", "blank": r" \t", "xdigit": "0-9a-fA-F"}
+_PLAIN = re.compile(r"[^*?\[\\]+")
 _NEVER = "(?!)"
 _ANY_FOLDERS = "(?:[^/]+/)*?"
 
 
 def translate(glob: str) -> str:
     """An expression for whole relative paths. `*` stays within a name; `**` spans folders."""
-    names = glob.split("/")
-    if names[-1] == "**":
-        names.append("*")
+    names: list[list[str]] = [[]]
+    for token in _TOKEN.findall(glob):
+        if token in ("/", "\\/"):
+            names.append([])
+        else:
+            names[-1].append("**" if token.startswith("**") else token)
+    if names[-1] == ["**"]:
+        names.append(["*"])
     runs = [""]  # what stands between the `**`
     for name in names:
-        if name == "**":
+        if name == ["**"]:
             runs.append("")
         else:
             runs[-1] += _name(name) + "/"
@@ -33,9 +41,9 @@ def translate(glob: str) -> str:
     return first + middle + _ANY_FOLDERS + rest[-1][:-1]
 
 
-def _name(glob: str) -> str:
+def _name(tokens: list[str]) -> str:
     runs = [""]  # what stands between the stars
-    for token in _TOKEN.findall(glob):
+    for token in tokens:
         if token[0] == "*":
             runs.append("")
         elif token == "?":
@@ -59,35 +67,49 @@ def _one_of(body: str) -> str:
     return f"(?!/)[{'^' * negated}{members}]" if members else _NEVER
 
 
+class _Rule(NamedTuple):
+    ignores: bool
+    folders_only: bool
+    rooted: bool  # matches the path from the ignore file's folder, not just the name
+    glob: str
+
+
+class _AnyOf:
+    """Most rules are a plain name or `*.suffix`; those skip the expressions, for speed."""
+
+    def __init__(self, rules: list[_Rule]) -> None:
+        loose = {rule.glob for rule in rules if not rule.rooted}
+        self.names = {glob for glob in loose if _PLAIN.fullmatch(glob)}
+        starred = {glob for glob in loose if glob[0] == "*" and _PLAIN.fullmatch(glob[1:])}
+        self.endings = tuple(glob[1:] for glob in starred)
+        self.by_name = _matcher(loose - self.names - starred)
+        self.by_path = _matcher({rule.glob for rule in rules if rule.rooted})
+
+
+def _matcher(globs: set[str]) -> Callable[[str], object] | None:
+    return re.compile("|".join(map(translate, globs))).fullmatch if globs else None
+
+
 class Ignore:
     """One ignore file."""
 
     def __init__(self, text: str) -> None:
         rules = [rule for line in text.split("\n") if (rule := _rule(line))]
-        # Last rule first; neighbours of one sign share an expression. Most rules concern only
-        # the name, and need not be tried against the whole path.
-        self._groups = []
-        for ignores, group in groupby(reversed(rules), key=lambda rule: rule[0]):
-            members = list(group)
-            matchers = [
-                re.compile(
-                    "|".join(
-                        expression
-                        for _, folders_only, rooted, expression in members
-                        if rooted == whole and (is_folder or not folders_only)
-                    )
-                    or _NEVER
-                ).fullmatch
-                for is_folder in (False, True)
-                for whole in (False, True)
-            ]
-            self._groups.append((ignores, (matchers[:2], matchers[2:])))
+        # The last rule that matches decides; neighbours of one sign are tried together.
+        self._for_files, self._for_folders = (
+            [(sign, _AnyOf([*group])) for sign, group in groupby(kept, lambda rule: rule.ignores)]
+            for kept in ([rule for rule in rules[::-1] if not rule.folders_only], rules[::-1])
+        )
 
     def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
         """True if ignored, False if taken back with `!`, None if no rule matches."""
-        for ignores, matchers in self._groups:
-            by_name, by_path = matchers[is_folder]
-            if by_name(name) or by_path(path):
+        for ignores, group in self._for_folders if is_folder else self._for_files:
+            if (
+                name in group.names
+                or name.endswith(group.endings)
+                or (group.by_name and group.by_name(name))
+                or (group.by_path and group.by_path(path))
+            ):
                 return bool(ignores)
         return None
 
@@ -97,11 +119,11 @@ def ignore_file(content: bytes) -> Ignore:
     return Ignore(content.decode("utf-8-sig", "surrogateescape"))
 
 
-def _rule(line: str) -> tuple[bool, bool, bool, str] | None:
+def _rule(line: str) -> _Rule | None:
     line = line.removesuffix("\r")
     bare = line.rstrip(" ")
     line = line[: len(bare) + 1] if bare.endswith("\\") else bare
     glob = line.removeprefix("!").removesuffix("/")
     if not glob or line.startswith("#"):
         return None
-    return line[0] != "!", line.endswith("/"), "/" in glob, translate(glob.removeprefix("/"))
+    return _Rule(line[0] != "!", line.endswith("/"), "/" in glob, glob.removeprefix("/"))

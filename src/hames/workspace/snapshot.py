@@ -12,9 +12,9 @@ from hames.config import HamesError
 from hames.sandbox import find_repository
 from hames.wire.text import size
 from hames.workspace import git
-from hames.workspace.folder import Folder, Listing, folders_of, join
+from hames.workspace.folder import Folder, folders_of, join, stamp_of
 from hames.workspace.patterns import Ignore, ignore_file
-from hames.workspace.store import Entries, Entry, Store, raw
+from hames.workspace.store import Entries, Entry, Store
 
 CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"))
 DEPENDENCIES = frozenset(("node_modules", ".venv", ".tox", ".nox"))
@@ -50,10 +50,14 @@ class _Tracked:
         paths = set(self._also)
         if repository := find_repository(here := self._root / self._top):
             inner = "".join(f"{name}/" for name in here.relative_to(repository.root).parts)
-            known = (path for path in git.tracked(repository) if path.startswith(inner))
-            paths.update(join(self._top, path[len(inner) :]) for path in known)
+            known, top = git.tracked(repository), join(self._top, "")
+            if inner or top:
+                known = {top + path[len(inner) :] for path in known if path.startswith(inner)}
+            paths |= known
         return paths | folders_of(paths)
 
+
+_Found = dict[str, tuple[int, int, int]]  # mode, ctime, stamp
 
 # Each ignore file, innermost first, with what turns our path into its own: text to put before,
 # and how many characters to cut.
@@ -66,40 +70,35 @@ def take_snapshot(
     bounds: Bounds,
     hidden: Collection[str] = (),
     keep: Collection[str] = (),
-    *,
-    remember: bool = True,
 ) -> Snapshot:
-    """Files in `keep` count as tracked. With `remember`, unchanged files are not read again."""
+    """Files in `keep` count as tracked. Unchanged files are not read again."""
     started = time.time_ns()
     found, left_out = _survey(folder, bounds, hidden, keep)
-    known = (store.get("stamps") if remember else None) or {}
+    known = store.get("stamps", dict[int, bytes]) or {}
     stamps, snapshot = {}, Snapshot(left_out=left_out)
-    for path, status in found.items():
-        mode, changed = status.st_mode, status.st_ctime_ns
+    for path, (mode, changed, stamp) in found.items():
         if stat.S_ISDIR(mode):
             snapshot.entries[path] = Entry(mode)
             continue
-        stamp = hash((changed, status.st_mtime_ns, status.st_size, status.st_ino))
-        old = known.get(name := raw(path))
         try:
-            content = old[1] if old and old[0] == stamp else store.add(folder.chunks(path))
+            content = known[stamp] if stamp in known else store.add(folder.chunks(path))
         except OSError:
             left_out.add(path)
             continue
         snapshot.entries[path] = Entry(mode, content)
         # A file written within one tick of the clock could change again under the same stamp.
         if started - changed > (20_000_000 if changed % 1_000_000_000 else 2_000_000_000):
-            stamps[name] = [stamp, content]
-    if remember and stamps != known:
+            stamps[stamp] = content
+    if stamps != known:
         store.set("stamps", stamps)
     return snapshot
 
 
 def _survey(
     folder: Folder, bounds: Bounds, hidden: Collection[str], keep: Collection[str]
-) -> tuple[Listing, set[str]]:
+) -> tuple[_Found, set[str]]:
     """Everything to record, found before a byte is read, so that a huge folder fails fast."""
-    found: Listing = {}
+    found: _Found = {}
     left_out: set[str] = set()
     files = total = 0
     pending = [("", _outer_rules(folder.root), _Tracked(folder.root, "", keep), False)]
@@ -132,12 +131,12 @@ def _survey(
             if path in hidden or (unwanted and path not in tracked.paths):
                 left_out.add(path)
             elif is_folder:
-                found[path] = status
+                found[path] = status.st_mode, 0, 0
                 pending.append((path, rules, tracked, unwanted))
             elif kind == stat.S_IFLNK or (
                 kind == stat.S_IFREG and status.st_size <= bounds.file_size
             ):
-                found[path] = status
+                found[path] = status.st_mode, status.st_ctime_ns, stamp_of(status)
                 files, total = files + 1, total + status.st_size
             else:
                 left_out.add(path)

@@ -7,19 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from hames.sandbox import find_repository
-from hames.workspace.folder import Folder
+from hames.workspace.folder import Folder, stamp_of
 from hames.workspace.snapshot import CACHES
 from hames.workspace.store import raw
 
 _MOST_FILES = 200_000
 _NOISE = CACHES | {".git", ".coverage", ".DS_Store"}
-
-_Stamp = tuple[int, ...]
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    """A process can set a file's mtime, but not its ctime."""
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def fingerprint(workspace: Path) -> str | None:
@@ -36,7 +29,7 @@ def fingerprint(workspace: Path) -> str | None:
             for path, status in walk:
                 if path.rpartition("/")[2] not in _NOISE:
                     # A folder's times move with the noise in it.
-                    stamp = status.st_mode if stat.S_ISDIR(status.st_mode) else hash(_stamp(status))
+                    stamp = status.st_mode if stat.S_ISDIR(status.st_mode) else stamp_of(status)
                     rows.append(raw(f"{path}\0{stamp}"))
                 if len(rows) > _MOST_FILES:
                     return None
@@ -50,12 +43,12 @@ class GitWatch:
 
     def __init__(self, workspace: Path) -> None:
         self._root = workspace.resolve()
-        self._stamps: dict[str, _Stamp | None] = {}
+        self._stamps: dict[str, int | None] = {}
         self._contents = self._read()
 
     def changes(self) -> list[str]:
         """The files that changed since construction or the last call."""
-        if all(_stamp_of(path) == stamp for path, stamp in self._stamps.items()):
+        if all(_stamp_at(path) == stamp for path, stamp in self._stamps.items()):
             return []
         old, new = self._contents, self._read()
         self._contents = new
@@ -68,12 +61,12 @@ class GitWatch:
             own, common = repository.git_dir, repository.common_dir
             files |= {".git/config": f"{common}/config", ".git/hooks": f"{common}/hooks"}
             files |= {f".git/{name}": f"{own}/{name}" for name in ("config.worktree", "commondir")}
-        self._stamps = {path: _stamp_of(path) for path in files.values()}
+        self._stamps = {path: _stamp_at(path) for path in files.values()}
         with suppress(OSError):
             for name in os.listdir(files[".git/hooks"]) if repository else ():
                 if not name.endswith(".sample"):
                     path = files[f".git/hooks/{name}"] = f"{common}/hooks/{name}"
-                    self._stamps[path] = _stamp_of(path)
+                    self._stamps[path] = _stamp_at(path)
         contents = {}
         for name, path in files.items():
             with suppress(OSError):
@@ -85,12 +78,12 @@ class GitWatch:
         return contents
 
 
-def _stamp_of(path: str) -> _Stamp | None:
+def _stamp_at(path: str) -> int | None:
     try:
         status = os.lstat(path)
     except OSError:
         return None
     if stat.S_ISLNK(status.st_mode):
         with suppress(OSError):
-            return _stamp(status) + _stamp(os.stat(path))
-    return _stamp(status)
+            return stamp_of(status) + stamp_of(os.stat(path))
+    return stamp_of(status)

@@ -125,8 +125,7 @@ def _opened(path: Path, verb: str) -> Iterator[tuple[Store, _Origin, Entries, En
 
 def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries:
     try:
-        # Stamps are of the worktree's files, so the first snapshot, of the parent's, leaves none.
-        found = take_snapshot(Folder(root), store, _BOUNDS, hidden, base, remember=bool(base))
+        found = take_snapshot(Folder(root), store, _BOUNDS, hidden, base)
     except Skipped as reason:
         raise HamesError(
             f"{reason}, too much for a worktree. List bulky folders in .gitignore."

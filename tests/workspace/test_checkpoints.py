@@ -1,0 +1,230 @@
+import os
+import random
+import shutil
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from hames.config import HamesError, Home, Settings
+from hames.workspace import Checkpoints, Skipped
+
+
+@pytest.fixture
+def checkpoints(home, project):
+    return Checkpoints(home, project.root, Settings())
+
+
+def saved(checkpoints, project):
+    """The files that a checkpoint holds: those that come back after all are deleted."""
+    id = checkpoints.take("")
+    project.sh("find . -name .git -prune -o ! -type d -exec rm {} +")
+    return checkpoints.restore(id)
+
+
+def test_uncommitted_work_comes_back_after_checkout_and_clean(project, checkpoints):
+    project.commit({"a.py": "1\n", "b.py": "1\n", "c.py": "1\n"})
+    project.sh("echo s > c.py; git stash -q; echo 2 > a.py; echo 3 > b.py; git add b.py")
+    project.write({"notes/new.md": "draft"})
+    before, git_state = project.state(), project.at(project / ".git").state()
+    id = checkpoints.take("turn")
+    assert project.at(project / ".git").state() == git_state
+
+    project.sh("git checkout -q .; git clean -qfd")
+    git_state = project.at(project / ".git").state()
+    assert checkpoints.restore(id) == ["a.py", "notes/new.md"]
+    assert project.state() == before
+    assert project.at(project / ".git").state() == git_state
+
+
+def test_bytes_modes_links_and_odd_names_are_exact_and_a_restore_can_be_undone(
+    project, checkpoints
+):
+    odd = os.fsdecode(b"caf\xe9 \n-x")
+    project.write({"crlf": "a\r\nb", odd: b"\0\xff", "big": os.urandom(5_000_000), "d/f": ""})
+    project.write({".gitattributes": "* text=auto eol=lf\n", "secret": "x", "file": "x"})
+    project.sh("chmod 600 secret; chmod 751 crlf; ln -s nowhere link; mkdir -m 700 empty")
+    first, before = checkpoints.take("first"), project.state()
+    project.sh("rm -r caf* big d link file empty; chmod 644 secret crlf; mkdir file link")
+    project.write({"d": "now a file", "file/inner": "x", "new/deep/file": "x"})
+    second, after = checkpoints.take("second"), project.state()
+
+    checkpoints.restore(first)
+    assert project.state() == before
+    assert checkpoints.restore(first) == []
+    checkpoints.restore(second)
+    assert project.state() == after
+
+
+def test_an_edit_that_keeps_size_and_mtime_is_seen(project, checkpoints):
+    project.write({"a": "one\n"})
+    time.sleep(0.05)  # old enough for its stamp to be remembered
+    id, status = checkpoints.take(""), (project / "a").stat()
+    project.write({"a": "two\n"})
+    os.utime(project / "a", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert "-one\n+two\n" in checkpoints.diff(id)
+
+
+def test_the_diff_is_a_patch_that_git_applies(project, checkpoints):
+    project.commit({"a": "1\n2\n3\n", "gone": "x\n", "no end": "x", "run": "x\n", 'q"\t': "1\n"})
+    first = checkpoints.take("")
+    project.sh("rm gone; chmod +x run; ln -s a link; touch empty")
+    project.write({"a": "1\ntwo\f\n3\n", "no end": "y", "sub/new": "é\r\n", 'q"\t': "2\n"})
+    second, after = checkpoints.take(""), project.state()
+    patch = checkpoints.diff(first)
+    assert patch == checkpoints.diff(first, second)
+    assert checkpoints.diff(second) == ""
+    assert checkpoints.diff(first, stat=True).endswith(" 8 files changed, +5 -4\n")
+
+    checkpoints.restore(first)
+    (project / "../patch").write_bytes(patch.encode())
+    project.sh("git apply ../patch")
+    assert project.state() == after
+
+
+def test_ignore_rules_agree_with_git(project, home):
+    chance = random.Random(1)
+    names = ["a", "b", "ab", "a.py", "b.c", "a b", "#a", "[a]"]
+    pieces = [*names, "*", "**", "*.py", "a*", "?", "[ab]", "[!a]*", "*b*", r"\#a", "[a-c].?", "["]
+    files = {f"{x}/{y}/{z}" for x in names[:3] for y in names[:3] for z in names}
+    files |= {f"{folder}{name}" for folder in ("", "a/", "b/") for name in names[3:]}
+
+    def rules():
+        lines = (
+            chance.choice(["", "", "!"])
+            + chance.choice(["", "", "/"])
+            + "/".join(chance.choices(pieces, k=chance.choice([1, 1, 2, 3])))
+            + chance.choice(["", "", "/", " "])
+            for _ in range(5)
+        )
+        return chance.choice(["", "\ufeff"]) + chance.choice(["\n", "\r\n"]).join(lines) + "\n"
+
+    project.sh("git init -q")
+    for _ in range(25):
+        ignores = {name: rules() for name in (".gitignore", "a/.gitignore", ".git/info/exclude")}
+        project.write(dict.fromkeys(files, "") | ignores)
+        top = project.at(project / chance.choice(["", "", "a"]))
+        expected = sorted(top.sh("git ls-files -zo --exclude-standard").split("\0")[:-1])
+        if expected or top.root == project.root:  # a workspace that is itself ignored is saved
+            assert saved(Checkpoints(home, top.root, Settings()), top) == expected, ignores
+
+
+def test_an_ignore_rule_with_many_stars_does_not_hang(project, checkpoints):
+    project.write({".gitignore": "*a" * 40 + "b\n" + "**/a/" * 30 + "b\n"})
+    project.write({"a/" * 60 + "a" * 200: ""})
+    assert len(saved(checkpoints, project)) == 2
+
+
+@pytest.mark.parametrize("index", ["--index-version 2", "--index-version 4", "--split-index"])
+def test_tracked_files_are_saved_though_ignored(project, checkpoints, index):
+    project.commit({".gitignore": "build/\n", "build/kept": "", "build/junk": "", "a": ""})
+    project.sh(f"git add -f build/kept; touch later; git add -N later; git update-index {index}")
+    assert saved(checkpoints, project) == [".gitignore", "a", "build/kept", "later"]
+
+
+def test_nested_repositories_are_saved_and_environments_are_not(project, checkpoints):
+    project.commit({"a": ""}).at(project / "vendor").commit({"lib.c": ""})
+    project.write(
+        {"env/pyvenv.cfg": "", "env/lib/x": "", "node_modules/x": "", "__pycache__/x": ""}
+    )
+    assert saved(checkpoints, project) == ["a", "vendor/lib.c"]
+
+
+def test_hidden_paths_and_the_home_are_never_stored(project):
+    project.write({"a": "", "keys/k": "", ".state/credentials.json": ""})
+    home = Home(project / ".state", project / ".state")
+    checkpoints = Checkpoints(home, project.root, Settings(), [project / "keys"])
+    id = checkpoints.take("")
+    project.sh("rm -r a keys .state/credentials.json")
+    assert checkpoints.restore(id) == ["a"]
+
+
+def test_what_checkpoints_leave_out_is_never_lost(project, home):
+    checkpoints = Checkpoints(home, project.root, Settings(checkpoint_file_size=20))
+    project.write({".gitignore": ".env\n", ".env": "key", "data": "small", "shrunk": "x" * 99})
+    id = checkpoints.take("")
+    project.write({".gitignore": "*.log\n", "data": "x" * 99, "shrunk": "x", "new/a.log": "log"})
+    assert ".env" not in checkpoints.diff(id, stat=True)
+    assert checkpoints.restore(id) == [".gitignore", "data", "data.before-rewind"]
+    contents = {path: content for path, (_, content) in project.state().items() if content}
+    assert contents == {
+        ".gitignore": b".env\n",
+        ".env": b"key",
+        "data": b"small",
+        "data.before-rewind": b"x" * 99,
+        "shrunk": b"x",
+        "new/a.log": b"log",
+    }
+
+
+def test_a_restore_follows_no_planted_link(project, checkpoints, outside):
+    project.write({"dir/precious": "1", "soft": "2", "hard": "3", "pipe": "4"})
+    id, before, theirs = checkpoints.take(""), project.state(), outside.state()
+    project.sh("rm -r dir soft hard pipe; ln -s ../outside dir; ln -s ../outside/precious soft")
+    project.sh("mkfifo pipe")
+    assert "untouched" not in checkpoints.diff(id)
+    project.sh("ln ../outside/precious hard")
+    checkpoints.restore(id)
+    (project / "pipe.before-rewind").unlink()
+    assert (project.state(), outside.state()) == (before, theirs)
+
+
+def test_nothing_from_the_repository_runs(project, checkpoints, tmp_path):
+    project.commit({"a": "1", ".gitignore": "x", "x": ""}).plant_programs(tmp_path / "ran")
+    id = checkpoints.take("")
+    project.write({"a": "2"})
+    assert checkpoints.diff(id)
+    assert checkpoints.restore(id) == ["a"]
+    assert not (tmp_path / "ran").exists()
+    project.sh("git status")
+    assert (tmp_path / "ran").exists()
+
+
+def test_a_huge_folder_is_skipped_with_a_notice(project, home, checkpoints):
+    project.write(dict.fromkeys("abcd", ""))
+    with pytest.raises(Skipped, match=r"over 3 files.*checkpoint_files"):
+        Checkpoints(home, project.root, Settings(checkpoint_files=3)).take("")
+    for number in range(60):
+        with open(project / f"sparse{number}", "wb") as file:
+            file.truncate(19_000_000)
+    with pytest.raises(Skipped, match=r"over 1\.0 GB"):
+        checkpoints.take("")
+
+
+def test_sessions_share_a_store(project, home):
+    project.write({f"f{number}": str(number) for number in range(30)})
+    with ThreadPoolExecutor(6) as pool:
+        ids = set(
+            pool.map(lambda _: Checkpoints(home, project.root, Settings()).take(""), range(6))
+        )
+    assert len(ids) == 6
+    assert {Checkpoints(home, project.root, Settings()).diff(id) for id in ids} == {""}
+
+
+def test_errors_name_their_cause(project, home, checkpoints):
+    id = checkpoints.take("")
+    with pytest.raises(HamesError, match="no checkpoint 'nope'"):
+        checkpoints.restore("nope")
+    (file,) = (home.data / "checkpoints").iterdir()
+    with closing(sqlite3.connect(file)) as database:
+        database.execute("PRAGMA user_version = 9")
+    with pytest.raises(HamesError, match="format version 9"):
+        checkpoints.diff(id)
+    file.write_text("not a database" * 20)
+    with pytest.raises(HamesError, match="delete it"):
+        checkpoints.take("")
+    shutil.rmtree(home.data)
+    assert checkpoints.take("")
+
+
+@pytest.mark.slow
+def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoints):
+    project.write({"still": "same"})
+    ids = [project.write({"n": str(n)}) and checkpoints.take("") for n in range(1100)]
+    with pytest.raises(HamesError, match="newest 1,000"):
+        checkpoints.restore(ids[0])
+    project.sh("rm still")
+    checkpoints.restore(ids[100])
+    assert project.sh("cat n still") == "100same"
