@@ -5,13 +5,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hames.config import Settings, UsageError
 from hames.guest.confine import restrict
-from hames.sandbox import caveats, confine, landlock, report
+from hames.sandbox import caveats, confine, enforce, landlock, report, seatbelt
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="a Linux mechanism")
 
@@ -246,3 +247,19 @@ def test_older_landlock_versions_get_a_ruleset_that_works(machine, monkeypatch, 
     monkeypatch.setattr(landlock, "abi", lambda: version)
     machine.works("mkdir d; echo x > new; ln new d/", machine.policy())
     machine.refuses("cat ~/.netrc", machine.policy())
+
+
+@linux
+def test_strict_without_bubblewrap_names_the_remedy(machine, monkeypatch):
+    policy = replace(machine.policy(), mode="strict")
+    monkeypatch.setattr(enforce, "find_program", lambda *_, **__: None)
+    with pytest.raises(UsageError, match="Install the system's bubblewrap"):
+        confine(policy)
+
+
+def test_the_macos_profile_takes_paths_as_parameters(machine):
+    odd = machine.root / 'a") (allow default'
+    _, _, profile, *values = seatbelt.prefix(machine.policy(deny_read=(str(odd),)))
+    (name,) = (value[2:].partition("=")[0] for value in values if value.endswith(f"={odd}"))
+    assert f'(deny file-read-data file-write* (subpath (param "{name}")))' in profile
+    assert str(machine.root) not in profile

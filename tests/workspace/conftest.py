@@ -35,7 +35,7 @@ class Project:
         return os.fsdecode(done.stdout)
 
     def commit(self, files):
-        self.write(files).sh("git init -q -b main; git add -A; git commit -qm start")
+        self.write(files).sh("[ -d .git ] || git init -q -b main; git add -A; git commit -qm start")
         return self
 
     def state(self, skip=(".git",)):
