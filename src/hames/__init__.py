@@ -1,3 +1,5 @@
 """hames: an agent harness whose one tool is a persistent IPython kernel."""
 
-__version__ = "0.1.0"
+from hames.version import __version__
+
+__all__ = ["__version__"]

@@ -89,6 +89,11 @@ class Redactor:
             text = text.replace(secret, REDACTED)
         return text
 
+    def raw(self, data: bytes) -> bytes:
+        for secret in self._encoded:
+            data = data.replace(secret, REDACTED.encode())
+        return data
+
     def found_in_json(self, data: bytes) -> bool:
         return any(secret in data for secret in self._encoded)
 

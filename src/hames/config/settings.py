@@ -80,7 +80,25 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Context
     compact_at: Annotated[float, Meta(ge=0.1, le=0.95), doc("Window share that compacts")] = 0.8
     llm_concurrency: Annotated[Count, doc("`llm` calls in flight for one session")] = 16
+    keep_side_calls: Annotated[bool, doc("Journal the text of `llm` and summary calls")] = True
     corrections: Annotated[Natural, doc("Chances to mend an unusable reply or answer")] = 3
+
+    # Parts of the harness, which the lab switches to measure them
+    tools: Annotated[Literal["ipython", "shell"], doc("`shell`: bash, read, write, edit")] = (
+        "ipython"
+    )
+    context_variable: Annotated[bool, doc("Off: input goes into the prompt, cut to fit")] = True
+    history: Annotated[bool, doc("Whether the kernel has `history`")] = True
+    llm: Annotated[bool, doc("Whether the kernel has `llm`")] = True
+    compaction: Annotated[bool, doc("Off: a full window ends the run")] = True
+    instruction_files: Annotated[bool, doc("Whether AGENTS.md and CLAUDE.md are read")] = True
+    prompt_without: Annotated[
+        tuple[Literal["strategy", "conduct"], ...], doc("Sections left out of the base prompt")
+    ] = ()
+    instructions: Annotated[str, doc("Text added to the start of every session")] = ""
+
+    # The continual harness
+    frozen: Annotated[bool, doc("Refuse every change to harness state")] = False
 
     # Limits of the whole tree
     max_turns: Annotated[Count | None, doc("Model turns")] = None
@@ -98,6 +116,13 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_free_memory: Annotated[Bytes, doc("Below this, idle children unload")] = 500_000_000
     inbox_limit: Annotated[Count, doc("Unread messages at which senders wait")] = 100
     answer_delay: Annotated[Seconds, doc("How long an answer waits for its siblings'")] = 10.0
+
+    # Background hosts and front ends
+    host_linger: Annotated[Seconds, doc("An idle host without clients exits after this")] = 10.0
+    host_restarts: Annotated[Natural, doc("Crashes in a row after which a host stays down")] = 5
+    max_schedules: Annotated[Count, doc("Heartbeats and schedules of one session")] = 50
+    theme: Annotated[Literal["auto", "dark", "light"], doc("Of the terminal UI")] = "auto"
+    otel: Annotated[bool, doc("Export OpenTelemetry spans")] = False
 
     # Sandbox
     sandbox: Annotated[SandboxMode, doc("What cells may touch")] = "workspace"

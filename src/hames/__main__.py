@@ -1,0 +1,3 @@
+from hames.ui.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""The names that are ready in every kernel. `help(name)` teaches each.
+
+A skill's module gets them with `from hames.guest.api import bash, llm`.
+"""
+
+from hames.guest.api.agents import agent_message, agent_observe, rlm
+from hames.guest.api.files import attach_image, edit
+from hames.guest.api.heartbeat import rlm_heartbeat
+from hames.guest.api.history import history
+from hames.guest.api.jobs import bash, jobs
+from hames.guest.api.llm import llm
+from hames.guest.api.steering import compact, goal
+from hames.guest.api.stored import stored
+
+__all__ = [
+    "agent_message",
+    "agent_observe",
+    "attach_image",
+    "bash",
+    "compact",
+    "edit",
+    "goal",
+    "history",
+    "jobs",
+    "llm",
+    "rlm",
+    "rlm_heartbeat",
+    "stored",
+]

@@ -1,0 +1,134 @@
+"""Editing files and looking at images."""
+
+import os
+from pathlib import Path
+
+from hames.guest.link import link
+from hames.wire.text import clip, decode, is_binary, size, sniff
+
+_IMAGE_LIMIT = 50_000_000
+_EDIT_LIMIT = 100_000_000
+
+
+class Edited(str):
+    """A diff, which shows as itself."""
+
+    __repr__ = str.__str__
+
+
+async def edit(
+    path: str | os.PathLike[str], old_str: str, new_str: str, *, replace_all: bool = False
+) -> str:
+    """Replace the one exact occurrence of old_str in a file, and return the diff.
+
+        await edit("src/app.py", "return a - b", "return a + b")
+
+    With no match, or several, nothing changes and the error shows the near misses. The file's
+    encoding and line endings are kept. To make a new file, use Path(path).write_text(...).
+    """
+    file = Path(path).expanduser()
+    data = _read(file, _EDIT_LIMIT)
+    if is_binary(data):
+        raise ValueError(f"{file} is a binary file. Change it with Path.read_bytes/write_bytes.")
+    if not old_str or old_str == new_str:
+        raise ValueError("old_str must be some text of the file, and differ from new_str.")
+    encoding, mark = sniff(data)
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    before = data[len(mark) :].decode(encoding, errors)
+    crlf = before.count("\r\n") * 2 > before.count("\n")
+    if _crlf(old_str) in before and (crlf or old_str not in before):
+        old_str, new_str = _crlf(old_str), _crlf(new_str)
+    count = before.count(old_str)
+    if count == 0:
+        raise ValueError(f"old_str is not in {file}. {_near_misses(before, old_str)}")
+    if count > 1 and not replace_all:
+        raise ValueError(
+            f"old_str is in {file} {count} times, at lines {_lines_of(before, old_str)}. "
+            "Include more of the text around it, or pass replace_all=True."
+        )
+    after = before.replace(old_str, new_str)
+    try:
+        _write(file, data, mark + after.encode(encoding, errors))
+    except UnicodeEncodeError as error:
+        odd = error.object[error.start : error.end]
+        raise ValueError(f"{file} is in {encoding}, which cannot hold {odd!r}.") from None
+    diff = _diff(str(path), before, after)
+    link.notify("edited", diff=clip(diff, 20_000))
+    return Edited(diff)
+
+
+async def attach_image(path: str | os.PathLike[str]) -> None:
+    """Look at an image file (PNG, JPEG, GIF, WebP…). It comes with this cell's output.
+
+    For a plot, save it first: plt.savefig("plot.png"); await attach_image("plot.png").
+    """
+    notice = await link.ask("attach_image", data=_read(Path(path).expanduser(), _IMAGE_LIMIT))
+    link.notes.append(f"Attached {path}. {notice}".strip())
+
+
+def _read(file: Path, limit: int) -> bytes:
+    if not file.is_file():
+        raise FileNotFoundError(f"{file} is not a file. The working folder is {os.getcwd()}.")
+    if (length := file.stat().st_size) > limit:
+        raise ValueError(f"{file} has {size(length)}; the limit here is {size(limit)}.")
+    return file.read_bytes()
+
+
+def _write(file: Path, old: bytes, new: bytes) -> None:
+    """In place, which keeps links and modes; a failed write puts the old content back."""
+    with file.open("r+b", buffering=0) as out:
+        try:
+            if out.write(new) != len(new):
+                raise OSError(f"{file} could not be written whole. Is the disk full?")
+        except BaseException:
+            out.seek(0)
+            out.write(old)
+            out.truncate()
+            raise
+        out.truncate()
+
+
+def _crlf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+
+def _lines_of(text: str, part: str) -> str:
+    lines, at = list[int](), -len(part)
+    while len(lines) < 10 and (at := text.find(part, at + len(part))) >= 0:
+        lines.append(text.count("\n", 0, at) + 1)
+    return ", ".join(map(str, lines))
+
+
+def _near_misses(text: str, wanted: str) -> str:
+    from difflib import get_close_matches
+
+    lines, sought = text.splitlines(), wanted.strip("\r\n").splitlines() or [wanted]
+    anchor = max(range(len(sought)), key=lambda i: len(sought[i].strip()))
+    stripped = [line.strip()[:300] for line in lines[:50_000]]
+    close = get_close_matches(sought[anchor].strip()[:300], set(stripped), n=2, cutoff=0.5)
+    blocks = []
+    for line in close:
+        first = max(stripped.index(line) - anchor, 0)
+        block = enumerate(lines[first : first + len(sought)], first + 1)
+        blocks.append(clip("\n".join(f"{number:>5}|{line}" for number, line in block), 2000))
+    if not blocks:
+        return "Nothing in it comes close. Read the file again."
+    return "It must match exactly, spaces included. The closest text:\n" + "\n…\n".join(blocks)
+
+
+def _diff(name: str, before: str, after: str) -> str:
+    from difflib import unified_diff
+
+    if len(before) > 2_000_000:
+        return f"--- {name}\n+++ {name}\n(edited; too large to compare)"
+    lines = unified_diff(before.splitlines(), after.splitlines(), name, name, n=2, lineterm="")
+    return "\n".join(lines)
+
+
+def numbered(path: str, offset: int, limit: int) -> str:
+    """Lines of a file, for the `read` tool of the shell baseline."""
+    lines = decode(_read(Path(path).expanduser(), _EDIT_LIMIT)).splitlines()
+    first = max(offset, 1)
+    shown = [f"{n:>6}\t{line}" for n, line in enumerate(lines[first - 1 :][:limit], first)]
+    more = len(lines) - (first - 1) - len(shown)
+    return "\n".join(shown + [f"[{more} more lines]"] * (more > 0))

@@ -1,0 +1,277 @@
+"""Shell commands."""
+
+import asyncio
+import contextlib
+import os
+import select
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from hames.guest import processes
+from hames.guest.environment import project_environment
+from hames.guest.link import link
+from hames.wire.text import clip, one_line
+
+_KEPT = 8_000_000  # bytes of a command's output, at each end
+_ARGUMENT_LIMIT = 100_000  # Linux takes 128 kB in one argument
+
+
+class Job:
+    """A shell command, running or ended. Await it to wait for its end.
+
+    .output     stdout and stderr together, so far (the first and last 8 MB)
+    .exit_code  None while it runs
+    .kill()     ends it and all that it started
+    """
+
+    def __init__(
+        self, command: str, process: subprocess.Popen[bytes], timeout: float | None, echo: bool
+    ) -> None:
+        self.command = command
+        self.pid = process.pid
+        self.id: int | None = None  # its key in `jobs`, once it is in the background
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self._echo = echo
+        self._lock = threading.RLock()
+        self._ended: Future[int] = Future()
+        self._ended.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
+        self._waiters = 0
+        self._announced = self._killed = self._drained = False
+        assert process.stdout
+        self._pipe = process.stdout
+        os.set_blocking(self._pipe.fileno(), False)
+        _foreground.add(self)
+        threading.Thread(target=self._pump, daemon=True).start()
+        threading.Thread(target=self._watch, args=(process, timeout), daemon=True).start()
+
+    @property
+    def exit_code(self) -> int | None:
+        self._settle()
+        return self._ended.result() if self._ended.done() else None
+
+    @property
+    def output(self) -> str:
+        self._settle()
+        with self._lock:
+            gap = f"\n[… {self._dropped:,} bytes not kept …]\n" if self._dropped else ""
+            return (self._head + gap.encode() + self._tail).decode(errors="replace")
+
+    returncode, stdout, stderr = exit_code, output, ""  # as subprocess names them
+
+    def kill(self) -> "Job":
+        """End the command and all that it started."""
+        self._killed = True
+        self._kill()
+        self._ended.result()
+        return self
+
+    def __await__(self) -> Generator[Any, None, "Job"]:
+        return self.wait().__await__()
+
+    async def wait(self) -> "Job":
+        self._waiters += 1
+        try:
+            await asyncio.wrap_future(self._ended)
+        finally:
+            self._waiters -= 1
+        self._seen()
+        return self
+
+    def __repr__(self) -> str:
+        if self.exit_code is None:
+            return f"<jobs[{self.id}] is running: {one_line(self.command)}>"
+        return f"{self.output.rstrip()}\n[exit code {self.exit_code}]".lstrip("\n")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._ended.done():
+            raise TypeError("a running command ends with its kernel")
+        return _ended_job, (self.command, self.exit_code, self.output, self.id)
+
+    def _settle(self) -> None:
+        if self.id is None:  # the caller forgot `await`
+            self._ended.result()
+        elif self._ended.done():
+            self._seen()
+
+    def _seen(self) -> None:
+        """The model has the result, so the host need not tell it."""
+        if self._announced:
+            self._announced = False
+            link.notify("job.seen", id=self.id)
+
+    def _to_background(self, wakes: bool) -> bool:
+        with self._lock:
+            _foreground.discard(self)
+            self.id, self._echo = max(jobs, default=link.setup.first_job - 1) + 1, False
+            jobs[self.id] = self
+            if self._ended.done():
+                return False
+            link.notify("job.started", id=self.id, command=self.command[:2000], wakes=wakes)
+            self._announced = True
+            return True
+
+    def _pump(self) -> None:
+        """Runs until the pipe closes, which is after the end if the command left a daemon."""
+        poll = select.poll()
+        poll.register(self._pipe, select.POLLIN)
+        while not self._drained:
+            poll.poll()
+            self._read()
+        with self._lock:
+            self._pipe.close()
+
+    def _read(self) -> bool:
+        with self._lock:
+            try:
+                data = b"" if self._drained else os.read(self._pipe.fileno(), 1 << 20)
+            except BlockingIOError:
+                return False
+            self._drained = not data
+            self._keep(data)
+            return bool(data)
+
+    def _keep(self, data: bytes) -> None:
+        if self._echo:
+            with contextlib.suppress(OSError), open(1, "wb", closefd=False) as out:
+                out.write(data)
+        (self._head if len(self._head) < _KEPT else self._tail).extend(data)
+        if (excess := len(self._tail) - _KEPT) > 0:
+            del self._tail[:excess]
+            self._dropped += excess
+
+    def _watch(self, process: subprocess.Popen[bytes], timeout: float | None) -> None:
+        late = b""
+        try:
+            code = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self._kill()
+            process.wait()
+            code, late = 124, f"\n[killed after timeout={timeout:g} s]\n".encode()
+        with self._lock:
+            for _ in range(16):  # what is in the pipe, but not all that a daemon goes on to write
+                if not self._read():
+                    break
+            self._keep(late)
+            self._echo = False
+            _foreground.discard(self)
+            if self._announced:
+                tail = (self._head[-4000:] + self._tail[-4000:]).decode(errors="replace")
+                link.notify("job.ended", id=self.id, code=code, tail=tail[-2000:], tell=self._tell)
+            self._ended.set_result(code)
+
+    @property
+    def _tell(self) -> bool:
+        return not (self._killed or self._waiters)
+
+    def _kill(self) -> None:
+        if not self._ended.done():
+            processes.kill(lambda: processes.descendants([self.pid], processes.children_lookup()))
+        if self.pid and not self._drained:
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+
+def _ended_job(command: str, code: int, output: str, number: int | None) -> Job:
+    job = Job.__new__(Job)
+    job.command, job.id, job.pid, job._ended = command, number, 0, Future()
+    job._head, job._tail, job._dropped = bytearray(output.encode()), bytearray(), 0
+    job._lock, job._waiters, job._announced = threading.RLock(), 0, False
+    job._ended.set_result(code)
+    return job
+
+
+class Jobs(dict[int, Job]):
+    """This kernel's background commands by number: jobs[1].output, await jobs[1], .kill()."""
+
+    def __missing__(self, number: int) -> Job:
+        raise KeyError(f"no job {number!r} in this kernel; it has {list(self) or 'none'}")
+
+
+jobs = Jobs()
+_foreground: set[Job] = set()
+
+
+def bash(
+    command: str,
+    *,
+    background: bool = False,
+    wake: bool = True,
+    timeout: float | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Job:
+    """Run a shell command in the project's environment, with its virtual environment active.
+
+        r = await bash("pytest -q")          # r.exit_code, r.output; a failure does not raise
+        job = bash("make", background=True)  # job.output so far, job.kill(), await job
+
+    Each command is a new shell without a terminal or input: `cd` and `export` do not last (use
+    cwd=, env=, os.chdir or os.environ). timeout= kills it after that many seconds.
+    A background job's end reaches you as a message, so end your turn instead of polling. For a
+    server that never ends, add wake=False: then nothing waits for it.
+    A command that outlasts the cell's time limit goes on in the background.
+    """
+    job = start(command, timeout=timeout, cwd=cwd, env=env)
+    if background and not job._to_background(wake):  # so quick that it has ended already
+        link.notes.append(f"jobs[{job.id}] has ended already: {clip(repr(job), 2000)}")
+    return job
+
+
+def start(
+    command: str,
+    *,
+    timeout: float | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    echo: bool = False,
+) -> Job:
+    if not isinstance(command, str):
+        raise TypeError("bash() takes the command as one string; shlex.join() makes one of a list.")
+    environment = project_environment(Path(cwd or ".").absolute(), os.environ) | dict(env or {})
+    argv = [shutil.which("bash") or "/bin/sh", "-c", command]
+    if len(script := command.encode(errors="surrogateescape")) > _ARGUMENT_LIMIT:
+        path = Path(link.setup.scratch, "tmp", f"command-{os.urandom(4).hex()}.sh")
+        path.write_bytes(script)
+        argv[1:] = [str(path)]
+    process = subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=cwd,
+        env=environment,
+        process_group=0,
+    )
+    return Job(command, process, timeout, echo)
+
+
+def after_cell(interrupted: str | None) -> None:
+    """Deal with the processes that a cell leaves running."""
+    for job in list(_foreground):
+        if interrupted == "user":
+            job.kill()
+        elif not job._waiters and job._to_background(wakes=True):
+            link.notes.append(
+                f"`{one_line(job.command)}` goes on in the background as jobs[{job.id}]. End your "
+                f"turn to be woken when it ends, or call jobs[{job.id}].kill() if it is stuck. "
+                f"Its output so far:\n{job.output[-1500:] or '(none)'}"
+            )
+    if interrupted:
+        running = [job.pid for job in (*jobs.values(), *_foreground) if not job._drained]
+        processes.kill(lambda: _strays(running))
+
+
+def _strays(spared: list[int]) -> set[int]:
+    """What this kernel started outside of any running job."""
+    found = processes.family(os.getpid(), os.getppid()) - {os.getpid()}
+    for pid in list(found):
+        with contextlib.suppress(OSError):
+            if os.getpgid(pid) in spared:
+                found -= processes.descendants([pid], processes.children_lookup())
+    return found

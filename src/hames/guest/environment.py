@@ -1,0 +1,56 @@
+"""The environment in which the project's commands run."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+# Nobody is at a terminal: whatever would wait for a person fails at once, and says why.
+_NO_EDITOR = "sh -c 'echo \"No editor here: pass the text, as in git commit -m\" >&2; exit 1' --"
+UNATTENDED = {
+    "EDITOR": _NO_EDITOR,
+    "VISUAL": _NO_EDITOR,
+    "GIT_EDITOR": _NO_EDITOR,
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_PAGER": "cat",
+    "PAGER": "cat",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PYTHONUNBUFFERED": "1",
+    # Bytecode is checked by size and whole seconds, so it goes stale under an agent's quick edits.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "MPLBACKEND": "Agg",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
+
+
+def project_venv(cwd: Path) -> Path | None:
+    """The nearest virtual environment from `cwd` up to the repository's root."""
+    folders = [cwd, *cwd.parents]
+    top = next((i for i, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
+    candidates = (folder / name for folder in folders[: top + 1] for name in (".venv", "venv"))
+    return next((venv for venv in candidates if os.path.exists(venv / "pyvenv.cfg")), None)
+
+
+def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """`env` as in the user's shell, with the project's virtual environment active."""
+    result, path = dict(env), env.get("PATH", os.defpath).split(os.pathsep)
+    venv = project_venv(cwd)
+    if venv or _run_by_a_tool_runner():
+        path = [entry for entry in path if entry != os.path.join(sys.prefix, "bin") or _system()]
+        if result.get("VIRTUAL_ENV") == sys.prefix:
+            del result["VIRTUAL_ENV"]
+    if venv:
+        path.insert(0, str(venv / "bin"))
+        result["VIRTUAL_ENV"] = str(venv)
+    return result | {"PATH": os.pathsep.join(path)}
+
+
+def _system() -> bool:
+    return sys.prefix == sys.base_prefix
+
+
+def _run_by_a_tool_runner() -> bool:
+    """uvx and pipx put hames's own environment on PATH; the user did not."""
+    marks = ("uv-receipt.toml", "pipx_metadata.json")
+    return "/archive-v" in sys.prefix or any(os.path.exists(f"{sys.prefix}/{m}") for m in marks)

@@ -1,0 +1,60 @@
+"""What the model is told beside a traceback, and by help()."""
+
+import inspect
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from hames.guest import api
+from hames.guest.environment import project_environment
+from hames.guest.link import link
+
+
+def hint(error: BaseException) -> str | None:
+    if isinstance(error, ModuleNotFoundError):
+        path = project_environment(Path(link.setup.cwd), os.environ)["PATH"]
+        python = shutil.which("python", path=path) or shutil.which("python3", path=path)
+        return (
+            f"This kernel runs on {sys.executable}; shell commands use the project's Python, "
+            f"{python or 'of which there is none'}. Run project code there, as in "
+            'await bash("python script.py"), or get a package for the kernel with %pip install.'
+        )
+    if isinstance(error, NameError) and error.name in api.stored.list():
+        return f"{error.name} was moved to disk. stored.load({error.name!r}) brings it back."
+    if isinstance(error, NameError) and error.name in link.setup.without:
+        return f"{error.name} is switched off in this session."
+    if isinstance(error, MemoryError):
+        return "Memory ran out. The user's kernel_memory setting may cap it: work in pieces."
+    if isinstance(error, TypeError | AttributeError) and "'coroutine' object" in str(error):
+        return "A call lacks its `await`."
+    return None
+
+
+def help(thing: Any = None) -> None:
+    """help(x) explains x. help() lists the names that are ready in this kernel."""
+    if thing is None:
+        names = [name for name in api.__all__ if name not in link.setup.without]
+        print("Ready here: context, " + ", ".join([*names, *link.setup.functions]) + ".")
+        print("help(name) explains each.")
+        return
+    if isinstance(thing, str) and thing in api.__all__:
+        thing = getattr(api, thing)
+    if isinstance(thing, str) and not thing.replace(".", "").isidentifier():
+        print(f"A str of {len(thing):,} characters. Slice it, or search it with re.")
+    elif (getattr(thing, "__module__", None) or "").startswith("hames."):
+        if inspect.isroutine(thing):
+            kind = "async " if inspect.iscoroutinefunction(thing) else ""
+            print(f"{kind}{thing.__name__}{_signature(thing)}")
+        print(inspect.getdoc(thing) or inspect.getdoc(getattr(thing, "__self__", thing)))
+    else:
+        import pydoc
+
+        print(pydoc.plain(pydoc.render_doc(thing, "%s")))
+
+
+def _signature(function: Any) -> inspect.Signature:
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return signature.replace(parameters=bare, return_annotation=signature.empty)

@@ -1,0 +1,276 @@
+"""A kernel's life: take the host's calls, run cells on one lasting event loop, die with the host.
+
+It starts with its channel on descriptors 0 and 1 and its output pipe on 2, whether it was forked
+or runs under a command prefix (`python -m hames.guest`).
+"""
+
+import asyncio
+import builtins
+import contextlib
+import faulthandler
+import functools
+import getpass
+import io
+import linecache
+import os
+import random
+import resource
+import signal
+import sys
+import threading
+import warnings
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import msgspec
+
+from hames.guest import api, hints, processes, values
+from hames.guest.api.jobs import after_cell
+from hames.guest.link import link
+from hames.guest.shell import (
+    Shell,
+    allow_nested_run,
+    make_shell,
+    no_input,
+    packages_folder,
+    show_error,
+    show_value,
+)
+from hames.guest.snapshots import Snapshots
+from hames.guest.variables import Variables
+from hames.wire.frames import Call, Return
+from hames.wire.messages import Input, Ran, Restored, Setup, Variable
+
+_PRELOADED = ("asyncio", "json", "os", "re")
+
+
+@functools.cache
+def warm_up() -> Shell:
+    """All that is the same in every kernel. The fork server does it once."""
+    shell = make_shell()
+    shell.compile.get_code_name = lambda raw, code, number: f"<cell {number}>"  # type: ignore[method-assign,assignment]
+    shell.compile.format_code_name = lambda name: None  # type: ignore[method-assign]
+    shell.run_cell("_ = [1]\nlen(_)")  # type: ignore[no-untyped-call]
+    shell.value = None
+    del shell.user_ns["_"]
+    builtins.input = getpass.getpass = sys.breakpointhook = no_input
+    allow_nested_run()
+    warnings.filterwarnings("ignore", "To exit: use")
+    warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")
+    for kind in (Setup, list[Input]):
+        msgspec.msgpack.Decoder(kind)
+    asyncio.new_event_loop().close()
+    return shell
+
+
+class Kernel:
+    def __init__(self, shell: Shell) -> None:
+        self.shell = shell
+        self.loop = asyncio.new_event_loop()
+        self.variables = Variables(shell.user_ns)
+        self.cell: asyncio.Task[Any] | None = None
+        self.interrupted: str | None = None
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.hidden: set[str] = set()
+        self.output = os.dup(2)
+
+    def serve(self) -> NoReturn:
+        asyncio.set_event_loop(self.loop)
+        signal.signal(signal.SIGINT, self.on_sigint)
+        threading.Thread(target=self.listen, daemon=True).start()
+        while True:
+            # An interrupt or sys.exit() inside a background task ends run_forever.
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                self.loop.run_forever()
+
+    def listen(self) -> NoReturn:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            link.read(self.on_call)
+        finally:
+            with contextlib.suppress(Exception):
+                processes.kill(lambda: processes.family(os.getpid(), os.getppid()) - {os.getpid()})
+            os._exit(0)
+
+    def on_call(self, call: Call) -> None:
+        if call.op == "interrupt":
+            if self.cell:
+                self.interrupted = call.args["reason"]
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        else:
+            self.loop.call_soon_threadsafe(self.begin, call)
+
+    def begin(self, call: Call) -> None:
+        task = self.loop.create_task(self.answer(call))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def answer(self, call: Call) -> None:
+        try:
+            link.send(Return(call.id, await getattr(self, f"do_{call.op}")(**call.args)))
+        except BaseException as error:
+            link.send(Return(call.id, error=(type(error).__name__, ascii(str(error))[1:-1])))
+        if call.op == "run":
+            self.snapshots.after_cell(call.args["cell"])
+
+    def on_sigint(self, number: int, frame: FrameType | None) -> None:
+        """Raise into the model's code, never into the runtime's; cancel a cell that awaits."""
+        if not self.cell:
+            return
+        self.interrupted = self.interrupted or "user"
+        self.loop.call_soon_threadsafe(self.cell.cancel)
+        while frame:
+            if frame.f_code is type(link).send.__code__:
+                return  # half a frame would end the channel; the host asks again
+            if frame.f_globals is self.shell.user_ns or frame.f_code is show_value.__code__:
+                raise KeyboardInterrupt
+            frame = frame.f_back
+
+    async def do_setup(self, setup: dict[str, Any], restore: bool) -> Restored:
+        link.setup = given = msgspec.convert(setup, Setup)
+        os.environ.update(given.env | {processes.MARK: str(os.getpid())})
+        os.environ.pop("HAMES_WARM", None)
+        os.chdir(given.cwd)
+        if tempfile := sys.modules.get("tempfile"):
+            tempfile.tempdir = None  # type: ignore[attr-defined]
+        # The project comes last: its files cannot stand in for the runtime's modules.
+        first_site = next((i for i, p in enumerate(sys.path) if p.endswith("-packages")), 0)
+        sys.path.insert(first_site, packages_folder())
+        sys.path.append(given.cwd)
+        sys.dont_write_bytecode = True
+        names = {name: getattr(api, name) for name in api.__all__ if name not in given.without}
+        names |= {name: sys.modules[name] for name in _PRELOADED}
+        names |= {name: _host_function(name, doc) for name, doc in given.functions.items()}
+        for name, value in (names | {"Path": Path, "help": hints.help}).items():
+            self.variables.give(name, value)
+        self.reset_streams()
+        folder = Path(given.scratch, "snapshot")
+        self.snapshots = Snapshots(folder, self.variables, given.snapshot_limit)
+        failure = await self.do_inputs(setup["inputs"])
+        restored = self.snapshots.restore() if restore else Restored()
+        restored.lost |= {"context": failure} if failure else {}
+        return restored
+
+    async def do_inputs(self, inputs: list[dict[str, Any]]) -> str:
+        parts = msgspec.convert(inputs, list[Input])
+        try:
+            self.variables.give("context", values.load_context(parts))
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        if any(part.kind == "pickle" for part in parts):  # it may be changed in place: save it
+            del self.variables.given["context"]
+        return ""
+
+    async def do_run(self, code: str, cell: int) -> Ran:
+        self.snapshots.before_cell()
+        self.mend()
+        self.interrupted, self.shell.execution_count = None, cell
+        self.cell = self.loop.create_task(self.execute(code))
+        try:
+            error = await self.cell
+        except BaseException as escaped:
+            error = escaped
+        self.cell = None
+        linecache.cache.pop(f"<cell {cell - 1000}>", None)
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        after_cell(self.interrupted)
+        self.variables.touch(code, cell)
+        notes, link.notes = link.notes, []
+        notes += filter(None, [error and hints.hint(error), self.shadowing()])
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return Ran(error is None, notes[:20], peak * (1 if sys.platform == "darwin" else 1024))
+
+    async def execute(self, code: str) -> BaseException | None:
+        try:
+            plain = self.shell.transform_cell(code)  # type: ignore[no-untyped-call]
+            result = await self.shell.run_cell_async(code, transformed_cell=plain)
+            self.shell.last_execution_result = None  # it would keep the traceback's frames alive
+            if error := result.error_before_exec or result.error_in_exec:
+                return error
+            if code.rstrip().endswith(";"):
+                self.shell.value = None
+            await show_value(self.shell)
+        except BaseException as error:
+            show_error(error)
+            return error
+        return None
+
+    def mend(self) -> None:
+        """Undo what the last cell may have done to the runtime."""
+        for name, value in self.variables.given.items():
+            self.shell.user_ns.setdefault(name, value)
+        signal.signal(signal.SIGINT, self.on_sigint)
+        if (sys.stdout, sys.stderr) != self.streams or any(s.closed for s in self.streams):
+            self.reset_streams()
+        os.dup2(self.output, 1)
+        os.dup2(self.output, 2)
+
+    def reset_streams(self) -> None:
+        for descriptor in (1, 2):
+            os.dup2(self.output, descriptor)
+        self.streams = sys.stdout, sys.stderr = _stream(1), _stream(2)
+
+    def shadowing(self) -> str | None:
+        given, namespace = self.variables.given, self.shell.user_ns
+        hidden = {
+            n for n in api.__all__ if n in given and namespace.get(n, given[n]) is not given[n]
+        }
+        new, self.hidden = sorted(hidden - self.hidden), hidden
+        if not new:
+            return None
+        return f"Your variable hides the kernel's own {new[0]}. After `del {new[0]}` it is back."
+
+    async def do_variables(self) -> list[Variable]:
+        on_disk = [Variable(name, "", 0, 0, stored=True) for name in api.stored.list()]
+        return self.variables.describe() + on_disk
+
+    async def do_store(self, names: dict[str, int]) -> list[str]:
+        """Move variables to disk between cells, unless used since the cell given with each."""
+        while self.cell:
+            await asyncio.sleep(0.02)
+        moved = []
+        for name in (n for n, used in names.items() if self.variables.used.get(n, 0) <= used):
+            with contextlib.suppress(Exception):  # then it stays in memory
+                value = self.variables.own()[name]
+                api.stored.save(name)
+                moved.append(name)
+                if self.shell.user_ns.get("_") is value:
+                    del self.shell.user_ns["_"]
+        return moved
+
+    async def do_save(self) -> None:
+        self.snapshots.save_all()
+
+
+def _stream(descriptor: int) -> io.TextIOWrapper:
+    # Unbuffered, so that prints and a subprocess's output stay in order, and a crash loses none.
+    raw = io.FileIO(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(_Whole(raw), "utf-8", "backslashreplace", write_through=True)
+
+
+class _Whole(io.BufferedWriter):
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self.flush()
+        return count
+
+
+def _host_function(name: str, doc: str) -> Any:
+    async def function(*args: Any, **kwargs: Any) -> Any:
+        return await link.ask("function", name=name, args=args, kwargs=kwargs)
+
+    function.__name__, function.__doc__ = name, doc
+    return function
+
+
+def main() -> NoReturn:
+    link.open(os.dup(0), os.dup(1))
+    os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
+    os.close(null)
+    os.dup2(2, 1)
+    faulthandler.enable(2, all_threads=False)
+    random.seed()
+    Kernel(warm_up()).serve()

@@ -1,0 +1,130 @@
+"""The kernel's one channel to its host.
+
+A thread reads it, so replies arrive while a cell blocks, and any thread or event loop may ask.
+"""
+
+import asyncio
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+from hames.wire.frames import Call, Cancel, Frame, Return, Unpacker, pack
+from hames.wire.messages import Setup
+from hames.wire.text import encodable
+
+
+class HostError(RuntimeError):
+    """The host could not do what was asked."""
+
+
+class LimitReached(HostError):
+    """A limit on turns, tokens, cost or time is spent."""
+
+
+class ChildFailed(HostError):
+    """A sub-agent ended without an answer."""
+
+
+_ERRORS: dict[str, type[Exception]] = {
+    "UsageError": ValueError,
+    "LimitReached": LimitReached,
+    "ChildFailed": ChildFailed,
+}
+
+
+class Link:
+    setup: Setup
+
+    def __init__(self) -> None:
+        self._ids = itertools.count(1)
+        self._asked: dict[int, Future[Any]] = {}
+        self._lock = threading.Lock()
+        self._pid = 0
+        self.notes: list[str] = []  # shown to the model after the running cell's output
+
+    def open(self, reading: int, writing: int) -> None:
+        self._reading, self._writing, self._pid = reading, writing, os.getpid()
+
+    def read(self, on_call: Callable[[Call], None]) -> None:
+        """Serve the channel until the host is gone."""
+        unpacker = Unpacker()
+        while data := os.read(self._reading, 1 << 16):
+            for frame in unpacker.feed(data):
+                if isinstance(frame, Call):
+                    on_call(frame)
+                elif isinstance(frame, Return):
+                    self._settle(frame)
+
+    def _settle(self, frame: Return) -> None:
+        try:
+            answer = self._asked.pop(frame.id)
+            if frame.error:
+                answer.set_exception(_ERRORS.get(frame.error[0], HostError)(frame.error[1]))
+            else:
+                answer.set_result(frame.value)
+        except (KeyError, InvalidStateError):
+            pass  # cancelled meanwhile
+
+    def send(self, frame: Frame) -> None:
+        if os.getpid() != self._pid:
+            raise HostError("Only the kernel can do this, not a process forked from it.")
+        try:
+            data = memoryview(pack(frame))
+        except UnicodeEncodeError:
+            assert not isinstance(frame, Cancel)
+            field = "args" if isinstance(frame, Call) else "value"
+            setattr(frame, field, _without_surrogates(getattr(frame, field)))
+            data = memoryview(pack(frame))
+        with self._lock:
+            while data:
+                data = data[os.write(self._writing, data) :]
+
+    def notify(self, op: str, /, **args: Any) -> None:
+        self.send(Call(0, op, args))
+
+    async def ask(self, op: str, /, **args: Any) -> Any:
+        number, answer = self._start(op, args)
+        try:
+            return await asyncio.wrap_future(answer)
+        finally:
+            self._abandon(number)
+
+    def ask_now(self, op: str, /, **args: Any) -> Any:
+        """Like `ask`, for the synchronous parts of the API."""
+        number, answer = self._start(op, args)
+        try:
+            return answer.result()
+        finally:
+            self._abandon(number)
+
+    def _start(self, op: str, args: dict[str, Any]) -> tuple[int, Future[Any]]:
+        number = next(self._ids)
+        answer = self._asked[number] = Future()
+        try:
+            self.send(Call(number, op, args))
+        except Exception:
+            del self._asked[number]
+            raise
+        return number, answer
+
+    def _abandon(self, number: int) -> None:
+        if self._asked.pop(number, None):
+            self.send(Cancel(number))
+
+
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, dict):
+        return {_without_surrogates(k): _without_surrogates(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    if fields := getattr(value, "__struct_fields__", None):
+        return {name: _without_surrogates(getattr(value, name)) for name in fields}
+    return value
+
+
+link = Link()  # a kernel is a process of its own, and serves one session

@@ -1,0 +1,183 @@
+"""IPython, fitted to a model: plain short tracebacks, the project's shell, safe installs."""
+
+import asyncio
+import inspect
+import os
+import shlex
+import shutil
+import sys
+import traceback
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, NoReturn
+
+import IPython
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.profiledir import ProfileDir
+from IPython.utils.text import SList
+from traitlets.config import Config
+
+from hames.guest.api.jobs import Job, bash, start
+from hames.guest.link import link
+
+_RUNTIME = (os.path.dirname(IPython.__file__), os.path.dirname(os.path.dirname(__file__)))
+_RUNTIME_PATHS = (*_RUNTIME, os.path.dirname(asyncio.__file__), "<decorator-gen")
+
+
+class Shell(InteractiveShell):
+    value: Any = None  # of the running cell's last expression
+
+    def init_ipython_dir(self, ipython_dir: Any) -> None:
+        """The user's own IPython folder is neither read nor written."""
+
+    def init_profile_dir(self, profile_dir: Any) -> None:
+        self.profile_dir = ProfileDir()
+
+    def init_virtualenv(self) -> None:
+        """A project's packages are built for its own interpreter, and stay out of this one."""
+
+    def init_displayhook(self) -> None:
+        super().init_displayhook()  # type: ignore[no-untyped-call]
+        self.display_trap.hook = lambda value: setattr(self, "value", value)
+
+    def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
+        if error := (exc_tuple or sys.exc_info())[1]:
+            show_error(error)
+
+    def showsyntaxerror(self, *args: Any, **options: Any) -> None:
+        self.showtraceback()
+
+    showindentationerror = showsyntaxerror
+
+    def system(self, cmd: str) -> None:
+        _run_visibly(self.var_expand(cmd, depth=1))  # type: ignore[no-untyped-call]
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
+        output = start(self.var_expand(cmd, depth=depth + 1)).output  # type: ignore[no-untyped-call]
+        return SList(output.splitlines()) if split else output
+
+    def enable_gui(self, gui: Any = None) -> None:
+        """`%matplotlib inline` asks for this."""
+
+
+def make_shell() -> Shell:
+    config = Config()
+    config.HistoryManager.enabled = False
+    shell = Shell.instance(config=config, colors="nocolor", automagic=True)
+    shell.db = {}
+    for name in ("bash", "sh"):
+        shell.register_magic_function(_bash_magic, "cell", name)
+    for name, magic in {"pip": _pip, "uv": _uv, "conda": _conda, "mamba": _conda}.items():
+        shell.register_magic_function(magic, "line", name)
+    return shell
+
+
+async def show_value(shell: Shell) -> None:
+    """Print a cell's last expression. One that lacks its `await` gets it."""
+    value, shell.value = shell.value, None
+    if inspect.iscoroutine(value) or (isinstance(value, Job) and value.id is None):
+        value = await value
+    if value is not None:
+        shell.user_ns["_"] = value
+        print(value if isinstance(value, str) and "\n" in value else repr(value))
+
+
+def show_error(error: BaseException) -> None:
+    if isinstance(error, UsageError):
+        print(f"UsageError: {error}", file=sys.stderr)
+        return
+    report = traceback.TracebackException.from_exception(error)
+    _hide_runtime(report)
+    text = "".join(report.format())
+    print(text.replace("asyncio.exceptions.", "").replace("hames.guest.link.", ""), end="")
+
+
+def _hide_runtime(report: traceback.TracebackException) -> None:
+    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_RUNTIME_PATHS)]
+    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
+        if linked:
+            _hide_runtime(linked)
+
+
+def _run_visibly(command: str, env: dict[str, str] | None = None) -> None:
+    sys.stdout.flush()
+    if code := start(command, echo=True, env=env).exit_code:
+        print(f"[exit code {code}]")
+
+
+def _bash_magic(line: str, cell: str) -> Job | None:
+    """Run the cell in bash, like `await bash(...)`. With --bg, as a background job."""
+    if "--bg" in line.split():
+        return bash(cell, background=True)
+    _run_visibly(cell)
+    return None
+
+
+def packages_folder() -> str:
+    return os.path.join(link.setup.scratch, "packages")
+
+
+def _pip(line: str) -> None:
+    """%pip install NAME installs into this session's kernel; not into hames, nor the project."""
+    words = shlex.split(line)
+    if words[:1] != ["install"]:
+        raise UsageError(
+            "%pip only installs, and only for this kernel. For the project's own packages, "
+            'use await bash("pip ...").'
+        )
+    target = ["install", "--quiet", "--upgrade", "--target", packages_folder(), *words[1:]]
+    _run_visibly(shlex.join(_installer(target)), {"PIP_ROOT_USER_ACTION": "ignore"})
+    sys.path_importer_cache.pop(packages_folder(), None)
+    print(f"[installs of %pip are for this kernel alone, in {packages_folder()}]")
+
+
+def _installer(arguments: list[str]) -> list[str]:
+    from importlib.util import find_spec
+
+    if find_spec("pip"):
+        return [sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", *arguments]
+    if uv := shutil.which("uv"):
+        return [uv, "pip", *arguments, "--python", sys.executable]
+    for wheel in Path(os.__file__).parent.glob("ensurepip/_bundled/pip-*.whl"):
+        return [sys.executable, "-I", f"{wheel}/pip", "--disable-pip-version-check", *arguments]
+    raise UsageError("Neither pip nor uv is at hand. Run code with the project's Python instead.")
+
+
+def _uv(line: str) -> None:
+    _pip(line.strip().removeprefix("pip"))
+
+
+def _conda(line: str) -> None:
+    raise UsageError("Use %pip install for this kernel, or await bash(...) for the project.")
+
+
+def no_input(*_: object, **__: object) -> NoReturn:
+    raise EOFError("Nobody can type into a cell. To ask the user, end your turn with the question.")
+
+
+def allow_nested_run() -> None:
+    """Models write asyncio.run(...) by habit, and a cell is inside a running loop already."""
+    plain = asyncio.run
+
+    def run(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
+        if asyncio._get_running_loop() is None:
+            return plain(main, **options)
+        from concurrent.futures import ThreadPoolExecutor
+
+        running: list[asyncio.Task[Any]] = []
+
+        async def tracked() -> Any:
+            running.extend(filter(None, [asyncio.current_task()]))
+            return await main
+
+        pool = ThreadPoolExecutor(1)
+        try:
+            return pool.submit(lambda: plain(tracked(), **options)).result()
+        finally:
+            pool.shutdown(wait=False)
+            for task in running:
+                if not task.done():
+                    task.get_loop().call_soon_threadsafe(task.cancel)
+
+    asyncio.run = run

@@ -1,0 +1,73 @@
+"""The records that cross the wire between a host, its fork server and its kernels."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Launch(Struct):
+    """Asks the fork server for a process. Its descriptors travel beside the frame."""
+
+    id: int
+    cwd: str
+    env: dict[str, str]
+    argv: list[str] | None = None  # None: a warm kernel, forked with no exec
+    memory: int | None = None
+
+
+class Input(Struct, frozen=True, omit_defaults=True):
+    """One part of `context`. Journals store this."""
+
+    name: str
+    file: str  # relative to the tree's folder
+    kind: Literal["text", "bytes", "pickle"] = "text"
+
+
+class Setup(Struct):
+    """What a kernel needs to know about its session."""
+
+    session: str
+    cwd: str
+    env: dict[str, str]
+    tree: str  # the folder that the whole tree may read
+    journal: str
+    files: str  # written by the host
+    scratch: str  # written by the kernel
+    inputs: list[Input]
+    first_job: int
+    snapshot_limit: int
+    llm_concurrency: int
+    without: list[str] = []  # parts of the API that are switched off
+    functions: dict[str, str] = {}  # the embedding program's own, by name, with their help
+
+
+class Restored(Struct):
+    """What came back from a snapshot that was taken after cell `cell`."""
+
+    cell: int = 0
+    names: list[str] = []
+    stale: dict[str, int] = {}  # large variables, and the earlier cell that they date from
+    lost: dict[str, str] = {}  # with the reason
+
+
+class Ran(Struct):
+    ok: bool
+    notes: list[str] = []
+    memory: int = 0  # peak, in bytes
+
+
+class Variable(Struct):
+    name: str
+    type: str
+    size: int  # an estimate
+    used: int  # the last cell that named it
+    length: int | None = None
+    stored: bool = False  # moved to disk
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    """A session's answer as a value: in a file that its kernel wrote, or inline. Journaled."""
+
+    file: str = ""  # relative to the tree's folder; ends in .json or .pickle
+    data: Any = None
+    preview: str = ""

@@ -1,0 +1,122 @@
+"""Checking a model's answer against a JSON schema."""
+
+import json
+import re
+from typing import Any
+
+from hames.wire.text import encodable, one_line
+
+Schema = dict[str, Any]
+
+
+def check_schema(schema: Schema) -> None:
+    """Raise ValueError if `schema` is not a JSON schema."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"returns= is not a JSON schema: {one_line(error.message, 200)}") from None
+
+
+def validate(value: Any, schema: Schema) -> None:
+    """Raise ValueError, naming the place, if `value` does not fit."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:
+        # An empty registry: the default one would fetch a remote $ref.
+        error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
+    except (Unresolvable, RecursionError) as failure:
+        raise ValueError(f"the schema has a $ref that cannot be followed: {failure}") from None
+    if error:
+        raise ValueError(f"at {error.json_path}: {one_line(error.message, 300)}")
+
+
+def parse_answer(text: str, schema: Schema) -> Any:
+    """The value in a reply: bare JSON, JSON in a fence or after prose, or a bare string."""
+    text = text.strip()
+    fenced = re.findall(r"```[a-zA-Z]*[ \t]*\n(.*?)```", text, re.S)
+    start = re.search(r"[\[{]", text)
+    inner = [text[start.start() : max(text.rfind("]"), text.rfind("}")) + 1]] if start else []
+    problems = []
+    for candidate in (text, *reversed(fenced), *inner):
+        try:
+            value = json.loads(candidate, parse_constant=_refuse, parse_int=_integer)
+            # Lone surrogates can be written in JSON, but not stored.
+            value = json.loads(encodable(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+        except (ValueError, RecursionError):
+            continue
+        try:
+            validate(value, schema)
+        except ValueError as problem:
+            problems.append(str(problem))
+        else:
+            return value
+    try:
+        validate(text, schema)
+    except ValueError as problem:
+        wants_text = "enum" in schema or schema.get("type") == "string"
+        fallback = str(problem) if wants_text else "it is not valid JSON"
+        raise ValueError(problems[0] if problems else fallback) from None
+    return text
+
+
+def demand(schema: Schema) -> str:
+    """The sentence that asks a model for a value."""
+    shape = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+    return f"Answer with one JSON value, and nothing else, that fits this schema: {shape}"
+
+
+def to_schema(returns: Any) -> Schema | None:
+    """The schema for a `returns=` argument; None where any text will do."""
+    import msgspec
+
+    if returns is None or returns is str:
+        return None
+    if isinstance(returns, dict):
+        if any(_is_type(value) for value in returns.values()):  # {"name": str, "age": int}
+            return to_schema(msgspec.defstruct("Answer", list(returns.items())))
+        if returns and not _KEYWORDS & set(returns):
+            raise ValueError(
+                "returns= is a dict, but not a JSON schema. Give one, or types: {'name': str}."
+            )
+        check_schema(returns)
+        return returns
+    if isinstance(returns, list | tuple) and returns and not any(map(_is_type, returns)):
+        return {"enum": list(returns)}
+    if hasattr(returns, "model_json_schema"):
+        return dict(returns.model_json_schema())
+    try:
+        return msgspec.json.schema(returns)
+    except (TypeError, NameError) as error:
+        raise ValueError(
+            f"returns={returns!r} has no JSON form ({one_line(str(error), 120)}). Give a JSON "
+            "schema, a list of choices, or a type such as int, list[str] or a dataclass."
+        ) from None
+
+
+def to_type(value: Any, returns: Any) -> Any:
+    """A value that fits `to_schema(returns)`, as the type that was asked for."""
+    import msgspec
+
+    if hasattr(returns, "model_validate"):
+        return returns.model_validate(value)
+    return msgspec.convert(value, returns, strict=False) if _is_type(returns) else value
+
+
+_KEYWORDS = {"type", "enum", "const", "properties", "items", "anyOf", "oneOf", "allOf", "$ref"}
+
+
+def _is_type(value: Any) -> bool:
+    return isinstance(value, type) or type(value).__module__ in ("typing", "types")
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def _integer(digits: str) -> int | float:
+    return int(digits) if abs(int(digits)) < 2**63 else float(digits)  # msgpack's range
