@@ -1,0 +1,37 @@
+"""The only truth about a session: its events, their fold, the model's view of them, the files.
+
+`events` names every line; `catalog` finds sessions.
+"""
+
+from hames.journal import events
+from hames.journal.events import Delta, Event
+from hames.journal.folders import Busy, Folder, new_id
+from hames.journal.journal import Journal, Syncer
+from hames.journal.reading import Folded, JournalError, lines, load, read, read_back
+from hames.journal.state import State, fold, on_branch
+from hames.journal.view import BYTES_PER_TOKEN, View, render, text_tokens, tokens
+
+__all__ = [
+    "BYTES_PER_TOKEN",
+    "Busy",
+    "Delta",
+    "Event",
+    "Folded",
+    "Folder",
+    "Journal",
+    "JournalError",
+    "State",
+    "Syncer",
+    "View",
+    "events",
+    "fold",
+    "lines",
+    "load",
+    "new_id",
+    "on_branch",
+    "read",
+    "read_back",
+    "render",
+    "text_tokens",
+    "tokens",
+]

@@ -1,0 +1,346 @@
+"""The lines of a journal. Each is a JSON object with `type`, `seq` (its line, from 0) and `time`.
+
+This is a stored format, and `--mode json` prints it. A new field needs a default. A new type, or
+a change of meaning, needs a new VERSION once the present one is released.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from hames.models import Assistant, Image, Purpose, Tool, Usage
+from hames.wire.messages import Answer, Input
+
+VERSION = 1
+
+Status = Literal["done", "error", "limit", "gate_failed", "blocked", "interrupted"]
+Source = Literal["user", "agent", "answer", "job", "schedule", "host"]
+# steer: before the next model call. follow_up: when the turn has ended.
+# passive: with the next model call, which it does not cause.
+Delivery = Literal["steer", "follow_up", "passive"]
+Workspace = Literal["shared", "worktree", "read-only"]
+CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown", "skipped"]
+GoalStatus = Literal["active", "paused", "blocked", "complete", "dropped"]
+
+
+class Base(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    seq: int = -1
+    time: float = 0.0
+
+
+class Caps(Struct, frozen=True, omit_defaults=True):
+    """Limits on a session together with its descendants."""
+
+    max_turns: int | None = None
+    max_tokens: int | None = None
+    max_fresh_tokens: int | None = None
+    max_cost: float | None = None
+
+
+# The session itself
+
+
+class Started(Base, frozen=True, tag="session"):
+    """The first line."""
+
+    version: int
+    id: str
+    cwd: str
+    hames: str = ""
+    name: str = ""
+    parent: str | None = None
+    model: str | None = None  # a child's own, where it differs from its parent's
+    thinking: str | None = None
+    workspace: Workspace = "shared"
+    caps: Caps = Caps()
+
+
+class Opened(Base, frozen=True, tag="opened"):
+    """A host took over. What the last one left running is gone."""
+
+
+class Closed(Base, frozen=True, tag="closed"):
+    """A host left in good order."""
+
+
+class Configured(Base, frozen=True, tag="configured"):
+    """The flags in force from here on, which a resume keeps."""
+
+    settings: dict[str, Any]
+    cwd: str | None = None
+
+
+class Renamed(Base, frozen=True, tag="renamed"):
+    name: str
+
+
+class Removed(Base, frozen=True, tag="removed"):
+    """Its parent deleted this child. Its spend still counts."""
+
+
+class Forked(Base, frozen=True, tag="forked"):
+    """The lines above are a copy of another session's. Only the conversation carries over."""
+
+    origin: str
+
+
+class Branched(Base, frozen=True, tag="branched"):
+    """The conversation goes on from line `leaf`."""
+
+    leaf: int
+
+
+# The conversation
+
+
+class Equipped(Base, frozen=True, tag="equipped"):
+    """The base prompt and tools of the whole tree from here on. Only the root's journal has it."""
+
+    system: str
+    tools: tuple[Tool, ...]
+    tool_mode: str = "native"
+
+
+class Prefaced(Base, frozen=True, tag="preface"):
+    """Standing facts and rules. They open the context, or join it if it is under way."""
+
+    text: str
+
+
+class Received(Base, frozen=True, tag="message"):
+    """A message is in the inbox."""
+
+    id: str
+    source: Source
+    text: str
+    delivery: Delivery = "steer"
+    sender: str = ""  # a session's, job's or schedule's id
+    label: str = ""  # who it is from, as the model reads it
+    rouses: bool = False  # it wakes a session that was stopped or has failed
+    attached: str = ""  # what came with it, in words
+    inputs: tuple[Input, ...] = ()
+    images: tuple[Image, ...] = ()
+    returns: dict[str, Any] | None = None  # the schema that the next answer must fit
+    answer_seq: int = 0  # the line of the child's journal that this reports
+    corrects: bool = False  # it asks for a reply to be mended
+
+
+class Delivered(Base, frozen=True, tag="delivered"):
+    """These messages moved from the inbox to the context, each cut to `limit` characters."""
+
+    ids: tuple[str, ...]
+    limit: int
+
+
+class Withdrawn(Base, frozen=True, tag="withdrawn"):
+    id: str
+
+
+class Replied(Base, frozen=True, tag="reply"):
+    message: Assistant
+    usage: Usage
+    model: str = ""
+    stop: str = "end"
+    seconds: float = 0.0
+
+
+class CellStarted(Base, frozen=True, tag="cell"):
+    cell: int
+    call: str
+    code: str
+
+
+class CellEnded(Base, frozen=True, tag="output"):
+    call: str
+    status: CellStatus
+    text: str
+    cell: int = 0
+    seconds: float = 0.0
+    spooled: bool = False  # more of the output is in the session's files
+    images: tuple[Image, ...] = ()
+    diffs: tuple[str, ...] = ()
+    denied: bool = False  # the sandbox refused it something that is hidden from it
+
+
+class CompactionAsked(Base, frozen=True, tag="compaction_asked"):
+    instructions: str = ""
+    window: int | None = None  # the context size that a provider's refusal has shown
+
+
+class Compacted(Base, frozen=True, tag="compaction"):
+    """The context starts again from the preface and `text`, which includes the summary."""
+
+    text: str
+    summary: str
+    preface: str
+    tokens_before: int = 0
+
+
+class Answered(Base, frozen=True, tag="answered"):
+    """`rlm.answer` set the value that this run will end with."""
+
+    answer: Answer
+    checked: bool = False
+
+
+class Ended(Base, frozen=True, tag="ended"):
+    """A run is over. A paused one goes on when its parent does, and is not reported to it."""
+
+    status: Status
+    text: str = ""
+    answer: Answer | None = None
+    checked: bool = False  # the answer fits the schema that was asked for
+    paused: bool = False
+
+
+class Resumed(Base, frozen=True, tag="resumed"):
+    """Unfinished work goes on, with no new message."""
+
+
+# Bookkeeping
+
+
+class Charged(Base, frozen=True, tag="charged"):
+    """A model call that is not a turn. `prompt` and `reply` are kept if the settings say so."""
+
+    purpose: Purpose
+    model: str
+    usage: Usage
+    system: str = ""
+    prompt: str = ""
+    reply: str = ""
+
+
+class Notice(Base, frozen=True, tag="notice"):
+    """For the user; the model does not see it."""
+
+    text: str
+    kind: str = "info"
+
+
+class JobStarted(Base, frozen=True, tag="job_started"):
+    id: int
+    command: str
+    wakes: bool = True
+
+
+class JobEnded(Base, frozen=True, tag="job_ended"):
+    id: int
+    exit_code: int | None = None
+
+
+class Scheduled(Base, frozen=True, tag="scheduled"):
+    """A heartbeat or schedule, new or changed. A message from it claims its ticks so far."""
+
+    id: str
+    text: str
+    when: str
+    timezone: str = ""
+    owner: Literal["user", "agent"] = "user"
+    delivery: Delivery = "follow_up"
+    heartbeat: bool = False
+    paused: bool = False
+
+
+class Unscheduled(Base, frozen=True, tag="unscheduled"):
+    id: str
+
+
+class Goal(Base, frozen=True, tag="goal"):
+    text: str
+    status: GoalStatus = "active"
+    reason: str = ""
+    max_tokens: int | None = None
+    tokens_before: int = 0  # what the tree had spent when the goal was set
+
+
+class GateRan(Base, frozen=True, tag="gate"):
+    command: str
+    passed: bool
+    text: str = ""
+    exit_code: int | None = None  # None: it timed out
+    seconds: float = 0.0
+
+
+class Verdict(Base, frozen=True, tag="verdict"):
+    """The outcome of all gates, for the workspace with this fingerprint."""
+
+    passed: bool
+    gates: tuple[str, ...] = ()
+    fingerprint: str | None = None
+    text: str = ""
+
+
+class Tampered(Base, frozen=True, tag="tampered"):
+    """Protected paths had changed, and were put back."""
+
+    changes: dict[str, str]
+
+
+class Flagged(Base, frozen=True, tag="flagged"):
+    """Unprotected files that decide what the gates check have changed."""
+
+    changes: dict[str, str]
+
+
+class Continued(Base, frozen=True, tag="continued"):
+    """The host sent the agent on. `mark` stays the same when a turn achieves nothing."""
+
+    mark: str
+    stalled: bool = False
+
+
+class Checkpointed(Base, frozen=True, tag="checkpoint"):
+    """The workspace as it was when the conversation stood at line `leaf`."""
+
+    id: str
+    leaf: int
+    text: str = ""
+
+
+Event = (
+    Started
+    | Opened
+    | Closed
+    | Configured
+    | Renamed
+    | Removed
+    | Forked
+    | Branched
+    | Equipped
+    | Prefaced
+    | Received
+    | Delivered
+    | Withdrawn
+    | Replied
+    | CellStarted
+    | CellEnded
+    | CompactionAsked
+    | Compacted
+    | Answered
+    | Ended
+    | Resumed
+    | Charged
+    | Notice
+    | JobStarted
+    | JobEnded
+    | Scheduled
+    | Unscheduled
+    | Goal
+    | GateRan
+    | Verdict
+    | Tampered
+    | Flagged
+    | Continued
+    | Checkpointed
+)
+
+
+class Delta(Base, frozen=True, tag="delta"):
+    """The one event that is never stored: live text, which a stored event then replaces.
+
+    `void` takes back the deltas of a failed attempt. `progress` is a passing status line.
+    """
+
+    kind: Literal["text", "reasoning", "code", "output", "progress", "void"]
+    text: str

@@ -1,0 +1,70 @@
+"""Where a tree of sessions lives on disk, and who may write it.
+
+sessions/ROOT/ID.jsonl        the journals of the root and of every descendant
+              files/ID/       inputs and long outputs, written by the host
+              scratch/ID/     snapshots, values, packages and tmp, written by that kernel
+              worktrees/ID/
+              lock
+"""
+
+import fcntl
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hames.config import HamesError, Home, make_private
+
+
+class Busy(HamesError):
+    """Another host has the tree."""
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @classmethod
+    def of(cls, home: Home, root: str) -> "Folder":
+        return cls(home.sessions / root)
+
+    @property
+    def root(self) -> str:
+        return self.path.name
+
+    def journal(self, session: str) -> Path:
+        return self.path / f"{session}.jsonl"
+
+    def journals(self) -> list[Path]:
+        return sorted(self.path.glob("*.jsonl"))
+
+    def files(self, session: str) -> Path:
+        return self.path / "files" / session
+
+    def scratch(self, session: str) -> Path:
+        return self.path / "scratch" / session
+
+    def worktree(self, session: str) -> Path:
+        return self.path / "worktrees" / session
+
+    def lock(self) -> int:
+        """Become the tree's one writer, until the descriptor closes or this process dies."""
+        try:
+            descriptor = os.open(make_private(self.path) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise HamesError(
+                f"Cannot write {self.path}: {error.strerror}. Free some space, or set HAMES_HOME "
+                "to a folder that you can write."
+            ) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise Busy(
+                f"Session {self.root} is open in another process. Wait for it to end, reach it "
+                f"with `hames attach {self.root}`, or work on a copy with --fork {self.root}."
+            ) from None
+        return descriptor

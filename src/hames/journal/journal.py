@@ -1,0 +1,167 @@
+"""Appending to a journal. An event is in the file before it is in the state."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from hames.config import Redactor, write_whole
+from hames.journal.events import Branched, Event, Started
+from hames.journal.reading import CACHE_EVERY, Folded, JournalError, load, save_cache
+from hames.journal.state import fold
+from hames.journal.view import View
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Journal:
+    """One session's file. Its writer holds the tree's lock."""
+
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        self.path = path
+        self._redactor = redactor
+        self._view: View | None = None
+        self._cached = 0  # the size at which the fold was last cached
+        self.repaired = self._repair()
+        self._reload()
+
+    @classmethod
+    def create(cls, path: Path, redactor: Redactor, start: Started, *events: Event) -> "Journal":
+        """A journal appears with its first events, or not at all."""
+        stamped = (_stamp(event, seq, redactor) for seq, event in enumerate((start, *events)))
+        try:
+            write_whole(path, b"".join(line for _, line in stamped))
+        except OSError as error:
+            raise _unwritable(path, error) from None
+        return cls(path, redactor)
+
+    @property
+    def view(self) -> View:
+        if self._view is None:
+            self._view = load(self.path).view
+        return self._view
+
+    def shelve(self) -> None:
+        """Let go of the view until it is next needed."""
+        self._view = None
+
+    def append(self, event: Event) -> Event:
+        """Write the event, and return it as stored: numbered, timed and with secrets removed."""
+        event, line = _stamp(event, self.state.lines, self._redactor)
+        self._write(line)
+        if isinstance(event, Branched):
+            self._reload()
+            return event
+        self.size += len(line)
+        self.state.lines += 1
+        fold(self.state, self._view, event)
+        if self._view is not None and self.size - self._cached > CACHE_EVERY:
+            self._cached = self.size
+            save_cache(self.path, Folded(self.state, self._view, self.size, self.damaged))
+        return event
+
+    def _write(self, line: bytes) -> None:
+        # Opened for each write: a thousand children hold no descriptors, and a deleted file shows.
+        try:
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+            try:
+                rest = memoryview(line)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            except OSError:
+                os.ftruncate(descriptor, self.size)
+                raise
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _unwritable(self.path, error) from None
+
+    def _reload(self) -> None:
+        folded = load(self.path)
+        self.state, self.size, self.damaged = folded.state, folded.size, folded.damaged
+        self._view = folded.view
+        self._cached = folded.size
+
+    def _repair(self) -> bool:
+        """End the file on a whole line. What is cut off is kept beside it."""
+        try:
+            with self.path.open("r+b") as file:
+                end = start = file.seek(0, os.SEEK_END)
+                torn = b""
+                while start and b"\n" not in torn:
+                    step = min(start, max(len(torn), 1))
+                    start = file.seek(start - step)
+                    torn = file.read(step) + torn
+                if not (torn := torn.rpartition(b"\n")[2]):
+                    return False
+                try:
+                    msgspec.json.decode(torn)
+                except (ValueError, RecursionError):
+                    write_whole(self.path.with_suffix(".torn"), torn)
+                    file.truncate(end - len(torn))
+                    return True
+                file.seek(end)
+                file.write(b"\n")  # only the line end was missing
+                return False
+        except OSError as error:
+            raise _unwritable(self.path, error) from None
+
+
+def _stamp(event: Event, seq: int, redactor: Redactor) -> tuple[Event, bytes]:
+    event = msgspec.structs.replace(event, seq=seq, time=event.time or round(time.time(), 3))
+    line = _encode(event)
+    if redactor.found_in_json(line):
+        event = msgspec.convert(redactor.value(msgspec.to_builtins(event)), type(event))
+        line = _encode(event)
+    return event, line + b"\n"
+
+
+def _unwritable(path: Path, error: OSError) -> JournalError:
+    return JournalError(
+        f"Cannot write the journal {path}: {error.strerror}. The session is paused and undamaged. "
+        "Free some space or mend the file's permissions, then resume it."
+    )
+
+
+class Syncer:
+    """Brings journals to the disk in batches, off the event loop."""
+
+    def __init__(self, interval: float = 0.5) -> None:
+        self._interval = interval
+        self._dirty: set[Path] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    def note(self, path: Path) -> None:
+        self._dirty.add(path)
+        if self._task is None:
+            self._task = asyncio.create_task(self._run())
+
+    async def flush(self) -> None:
+        if self._task:
+            self._task.cancel()
+            self._task = None
+        await self._sync()
+
+    async def _run(self) -> None:
+        while self._dirty:
+            await asyncio.sleep(self._interval)
+            await self._sync()
+        self._task = None
+
+    async def _sync(self) -> None:
+        paths, self._dirty = self._dirty, set()
+        await asyncio.to_thread(_fsync, paths | {path.parent for path in paths})
+
+
+def _fsync(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

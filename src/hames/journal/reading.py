@@ -1,0 +1,143 @@
+"""Reading a journal: its lines, and their fold, which a cache makes quick for a long one."""
+
+import contextlib
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from hames.config import HamesError, write_whole
+from hames.journal.events import VERSION, Event, Started
+from hames.journal.state import State, fold, on_branch
+from hames.journal.view import View
+from hames.version import __version__
+
+CACHE_EVERY = 4_000_000  # bytes of journal; a shorter one is always read whole
+
+_decode = msgspec.json.Decoder(Event).decode
+_CACHE_KEY = f"{VERSION} {__version__} {State.__struct_fields__} {View.__struct_fields__}"
+
+
+class JournalError(HamesError):
+    """A journal cannot be read or written."""
+
+
+class Folded(msgspec.Struct):
+    state: State
+    view: View
+    size: int = 0  # bytes of whole lines
+    damaged: list[int] = []  # line numbers, from 1
+
+
+class _Cache(msgspec.Struct):
+    key: str
+    seal: int
+    folded: Folded
+
+
+def lines(path: Path, offset: int = 0, seq: int = 0) -> Iterator[tuple[int, Event | None, int]]:
+    """From a byte offset: each whole line's number, event (None if damaged) and end offset."""
+    try:
+        with path.open("rb", buffering=1 << 20) as file:
+            file.seek(offset)
+            for number, line in enumerate(file, seq):
+                if not line.endswith(b"\n"):
+                    return  # torn, or being written
+                offset += len(line)
+                if number == 0:
+                    _check_version(path, line)
+                yield number, _event(line, number), offset
+    except OSError as error:
+        raise JournalError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read(path: Path) -> Iterator[Event]:
+    """Every readable event, on all branches."""
+    return (event for _, event, _ in lines(path) if event)
+
+
+def read_back(path: Path, size: int, count: int) -> Iterator[Event]:
+    """The events of a journal of `size` bytes and `count` lines, last first."""
+    with path.open("rb") as file:
+        rest = b""
+        while size:
+            step = min(size, max(1 << 16, len(rest)))
+            size = file.seek(size - step)
+            found = (file.read(step) + rest).split(b"\n")[:-1]
+            rest = found.pop(0) + b"\n" if size else b""
+            for line in reversed(found):
+                count -= 1
+                if event := _event(line, count):
+                    yield event
+
+
+def load(path: Path, *, leaf: int | None = None) -> Folded:
+    """The fold of a journal, with the view as it stands, or as it stood at line `leaf`."""
+    folded = (leaf is None and _cached(path)) or _empty(path)
+    begun, branches = folded.size, len(folded.state.branches)
+    _fold_rest(path, folded, None)
+    if leaf is not None or len(folded.state.branches) != branches:
+        spans = on_branch(folded.state.branches, sys.maxsize - 1 if leaf is None else leaf)
+        folded, begun = _empty(path), 0
+        _fold_rest(path, folded, spans)
+    if leaf is None and folded.size - begun > CACHE_EVERY:
+        save_cache(path, folded)
+    return folded
+
+
+def save_cache(path: Path, folded: Folded) -> None:
+    with contextlib.suppress(OSError):
+        cache = _Cache(_CACHE_KEY, _seal(path, folded.size), folded)
+        write_whole(path.with_suffix(".fold"), msgspec.json.encode(cache))
+
+
+def _cached(path: Path) -> Folded | None:
+    with contextlib.suppress(OSError, ValueError):
+        cache = msgspec.json.decode(path.with_suffix(".fold").read_bytes(), type=_Cache)
+        if (cache.key, cache.seal) == (_CACHE_KEY, _seal(path, cache.folded.size)):
+            return cache.folded
+    return None
+
+
+def _seal(path: Path, size: int) -> int:
+    """Ties a cache to its journal's first bytes, and to the last ones that it covers."""
+    with path.open("rb") as file:
+        first = file.read(4096)
+        file.seek(max(size - 4096, 0))
+        return zlib.crc32(first + file.read(min(size, 4096)))
+
+
+def _empty(path: Path) -> Folded:
+    """Its header stands in if the first line is damaged."""
+    return Folded(State(Started(VERSION, path.stem, cwd="")), View())
+
+
+def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
+    state = folded.state
+    for number, event, end in lines(path, folded.size, state.lines):
+        if event is None:
+            folded.damaged += [number + 1] if len(folded.damaged) < 100 else []
+        else:
+            live = spans is None or any(number in span for span in spans)
+            fold(state, folded.view if live else None, event)
+        folded.size, state.lines = end, number + 1
+
+
+def _event(line: bytes, number: int) -> Event | None:
+    try:
+        event: Event = _decode(line.removeprefix(b"\xef\xbb\xbf"))
+    except (ValueError, RecursionError):
+        return None
+    return event if event.seq == number else msgspec.structs.replace(event, seq=number)
+
+
+def _check_version(path: Path, line: bytes) -> None:
+    found = re.search(rb'"version":\s*(\d{1,9})', line)
+    if found and int(found[1]) > VERSION:
+        raise JournalError(
+            f"{path} has journal format version {int(found[1])}, and this hames ({__version__}) "
+            f"reads up to version {VERSION}. Upgrade hames to open it."
+        )

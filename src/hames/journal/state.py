@@ -1,0 +1,211 @@
+"""A session's state: a pure fold of its journal.
+
+Spend, the inbox and the rest hold on every branch. Only the view follows the leaf pointer.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hames.journal import events as e
+from hames.journal.view import View
+from hames.models import Usage
+from hames.wire.messages import Input
+
+_REMEMBERED_IDS = 1000
+
+
+class Schedule(Struct):
+    event: e.Scheduled
+    claimed: float  # every tick up to this time has been taken
+
+
+class State(Struct):
+    start: e.Started
+    name: str = ""
+    cwd: str = ""
+    settings: dict[str, Any] = {}
+    equipped: e.Equipped | None = None
+    title: str = ""  # the start of the first request
+    lines: int = 0
+    updated: float = 0.0
+    closed: bool = False
+    removed: bool = False
+    branches: list[tuple[int, int]] = []  # where each branch starts, and its leaf
+
+    inbox: dict[str, e.Received] = {}
+    seen: dict[str, None] = {}  # the latest message ids, so that a retry is not a second message
+    reported: dict[str, int] = {}  # by child, the last of its answers that was received
+
+    active: bool = False  # a run has begun and not ended
+    held: bool = False  # the last run was cut short; only a rousing message starts another
+    outcome: e.Ended | None = None
+    returns: dict[str, Any] | None = None
+    insist: bool = False  # on `returns`; a follow-up may be answered in text
+    answered: e.Answered | None = None
+    corrections: int = 0
+
+    model: str = ""  # the last one that replied
+    usage: Usage = Usage()
+    turns: int = 0
+    seconds: float = 0.0  # at work
+    window: int | None = None
+    compaction: e.CompactionAsked | None = None
+
+    cells: int = 0
+    running: e.CellStarted | None = None
+    inputs: list[Input] = []
+    jobs: dict[int, e.JobStarted] = {}
+    last_job: int = 0
+    schedules: dict[str, Schedule] = {}
+
+    goal: e.Goal | None = None
+    verdict: e.Verdict | None = None
+    checked: bool = False  # the gates have passed since the model last acted
+    gate_failures: int = 0
+    continuations: int = 0
+    stalls: int = 0
+    mark: str = ""
+    tampered: dict[str, str] = {}
+    flagged: dict[str, str] = {}
+
+
+def fold(state: State, view: View | None, event: e.Event) -> None:
+    """Apply one event. `view` is None for a line that is off the current branch."""
+    if state.active and not isinstance(event, e.Opened | e.Forked):
+        state.seconds += max(event.time - state.updated, 0.0)
+    state.updated = event.time
+    if view is not None:
+        view.apply(event)
+    match event:
+        case e.Replied():
+            state.usage += event.usage
+            state.turns += 1
+            state.model, state.checked = event.model, False
+            state.corrections = 0 if event.message.calls else state.corrections
+        case e.CellStarted():
+            state.cells, state.running = event.cell, event
+        case e.CellEnded():
+            state.running = None
+        case e.Charged():
+            state.usage += event.usage
+        case e.Received():
+            _receive(state, event)
+        case e.Delivered():
+            _deliver(state, view, event)
+        case e.Withdrawn():
+            state.inbox.pop(event.id, None)
+        case e.Answered():
+            state.answered = event
+        case e.Ended():
+            state.active, state.held, state.outcome = False, event.status != "done", event
+            state.answered = state.answered if event.paused else None
+            state.corrections, state.compaction = 0, None
+        case e.Resumed():
+            state.active, state.held = True, False
+            _fresh_chances(state)
+        case e.CompactionAsked():
+            state.compaction, state.window = event, event.window or state.window
+        case e.Compacted():
+            state.compaction = None
+        case _:
+            _fold_autonomy(state, event)
+            _fold_bookkeeping(state, event)
+
+
+def _receive(state: State, message: e.Received) -> None:
+    state.inbox[message.id] = message
+    state.seen[message.id] = None
+    if len(state.seen) > _REMEMBERED_IDS:
+        del state.seen[next(iter(state.seen))]
+    state.inputs += message.inputs
+    state.held &= not message.rouses
+    state.corrections += message.corrects
+    if message.rouses:
+        state.title = state.title or message.text[:200]
+    if message.answer_seq:
+        state.reported[message.sender] = message.answer_seq
+    if message.source == "schedule" and (schedule := state.schedules.get(message.sender)):
+        schedule.claimed = message.time
+
+
+def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
+    messages = [state.inbox.pop(id) for id in event.ids if id in state.inbox]
+    if not state.active:
+        state.insist = False
+    state.active = True
+    for message in messages:
+        if message.returns is not None:
+            state.returns, state.insist = message.returns or None, True
+        if message.source == "user":
+            _fresh_chances(state)
+    if view is not None and messages:
+        view.deliver(messages, event.limit)
+
+
+def _fresh_chances(state: State) -> None:
+    state.gate_failures = state.continuations = state.stalls = 0
+    if state.goal and state.goal.status == "blocked":
+        state.goal = msgspec.structs.replace(state.goal, status="active", reason="")
+
+
+def _fold_autonomy(state: State, event: e.Event) -> None:
+    match event:
+        case e.Goal():
+            state.goal = None if event.status == "dropped" else event
+        case e.Verdict():
+            state.verdict, state.checked = event, event.passed and state.running is None
+            state.gate_failures += not event.passed
+        case e.Continued():
+            state.continuations += 1
+            state.stalls, state.mark = state.stalls + 1 if event.stalled else 0, event.mark
+        case e.Tampered():
+            state.tampered |= event.changes
+        case e.Flagged():
+            state.flagged |= event.changes
+
+
+def _fold_bookkeeping(state: State, event: e.Event) -> None:
+    match event:
+        case e.Started():
+            state.start, state.name, state.cwd = event, event.name, event.cwd
+        case e.Opened() | e.Closed():
+            state.closed = isinstance(event, e.Closed)
+            state.checked = False
+        case e.Configured():
+            if event.settings.get("model") != state.settings.get("model"):
+                state.window = None
+            state.settings, state.cwd = event.settings, event.cwd or state.cwd
+            state.checked = False
+        case e.Equipped():
+            state.equipped = event
+        case e.Renamed():
+            state.name = event.name
+        case e.Removed():
+            state.removed, state.active, state.inbox, state.schedules = True, False, {}, {}
+        case e.Branched():
+            state.branches.append((event.seq, event.leaf))
+            state.active, state.held, state.running = False, False, None
+        case e.Forked():
+            state.usage, state.turns, state.seconds = Usage(), 0, 0.0
+            state.inbox, state.schedules, state.reported = {}, {}, {}
+            state.active, state.name = False, state.start.name
+        case e.JobStarted():
+            state.jobs[event.id], state.last_job = event, max(event.id, state.last_job)
+        case e.JobEnded():
+            state.jobs.pop(event.id, None)
+        case e.Scheduled():
+            state.schedules[event.id] = Schedule(event, event.time)
+        case e.Unscheduled():
+            state.schedules.pop(event.id, None)
+
+
+def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:
+    """The lines that lead to line `leaf`."""
+    spans = []
+    for start, earlier in reversed(branches):
+        if start <= leaf:
+            spans.append(range(start, leaf + 1))
+            leaf = min(earlier, start - 1)
+    return [range(leaf + 1), *reversed(spans)]
