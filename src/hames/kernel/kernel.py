@@ -1,0 +1,187 @@
+"""One live kernel, as the host sees it. Nothing that it sends is trusted or executed."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from hames.config import HamesError, Redactor, Settings
+from hames.kernel.launcher import Launcher, Process
+from hames.kernel.output import Capture
+from hames.sandbox import Policy
+from hames.wire.messages import Ran, Restored, Setup, Variable
+from hames.wire.peer import Closed, Handler, Peer, RemoteError
+
+_LOST = (Closed, RemoteError, TimeoutError, msgspec.ValidationError)
+
+
+class KernelError(HamesError):
+    """A kernel could not start."""
+
+
+@dataclass
+class Outcome:
+    status: Literal["ok", "error", "timeout", "interrupted", "died"]
+    notes: list[str] = field(default_factory=list)
+    memory: int = 0
+
+
+class Kernel:
+    restored: Restored
+
+    def __init__(self, launcher: Launcher, settings: Settings, handler: Handler) -> None:
+        self._launcher, self._settings, self._handler = launcher, settings, handler
+        self.peer = Peer(self._serve)
+        self._process: Process
+        self._forked = False
+        self._requests = 0
+        self._waiting_since = self._waited = 0.0
+
+    @classmethod
+    async def start(
+        cls,
+        launcher: Launcher,
+        settings: Settings,
+        policy: Policy,
+        setup: Setup,
+        handler: Handler,
+        *,
+        restore: bool = True,
+    ) -> "Kernel":
+        self, argv = cls(launcher, settings, handler), None
+        if settings.kernel_command:
+            python = settings.kernel_python or "python3"
+            argv = [*settings.kernel_command, python, "-I", "-m", "hames.guest"]
+        self._forked = argv is None and policy.mode != "strict"
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as undo:
+            undo.enter_context(ours)
+            self._process = launcher.launch(
+                policy, argv, setup.env, channel=theirs, memory=settings.kernel_memory
+            )
+            undo.pop_all()
+        said = Capture(2000, Redactor())
+        self._process.output.begin(said)
+        self._process.exited.add_done_callback(lambda _: self._hang_up())
+        try:
+            await asyncio.get_running_loop().create_unix_connection(lambda: self.peer, sock=ours)
+            async with asyncio.timeout(max(settings.cell_timeout, 120)):
+                reply = await self.peer.call("setup", setup=setup, restore=restore)
+            self.restored = msgspec.convert(reply, Restored)
+        except BaseException as error:
+            await self.kill()
+            if not isinstance(error, _LOST):
+                raise
+            cause = said.text().strip() or str(error) or await self.obituary()
+            raise KernelError(f"The kernel did not start: {cause}") from None
+        self._process.output.end()
+        return self
+
+    @property
+    def alive(self) -> bool:
+        return not self.peer.closed.is_set()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    async def run(self, code: str, cell: int, capture: Capture, stop: asyncio.Event) -> Outcome:
+        """Run a cell until it ends, its time is up or `stop` is set."""
+        self._process.output.begin(capture)
+        reply = asyncio.create_task(self.peer.call("run", code=code, cell=cell))
+        stopped = asyncio.create_task(stop.wait())
+        began, cut = self._clock(), None
+        try:
+            while not reply.done() and not cut:
+                left = self._settings.cell_timeout - (self._clock() - began)
+                if left <= 0 or stopped.done():
+                    cut = "interrupted" if stopped.done() else "timeout"
+                    await self._interrupt(reply, "user" if stopped.done() else "timeout")
+                else:
+                    waits: list[asyncio.Task[Any]] = [reply, stopped]
+                    await asyncio.wait(waits, timeout=left + 0.02, return_when="FIRST_COMPLETED")
+            ran = msgspec.convert(await reply, Ran)
+        except _LOST:
+            await self.kill()
+            why = "it ignored the interrupt" if cut else await self.obituary()
+            return Outcome(cut or "died", [f"The kernel died: {why}."])  # type: ignore[arg-type]
+        finally:
+            reply.cancel()
+            stopped.cancel()
+            self._process.output.end()
+        return Outcome(cut or ("ok" if ran.ok else "error"), ran.notes, ran.memory)  # type: ignore[arg-type]
+
+    async def ask(self, op: str, timeout: float = 10, **args: Any) -> Any:
+        """A request between cells. None if the kernel is dead or too busy to answer."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await self.peer.call(op, **args)
+        except _LOST:
+            return None
+
+    async def variables(self) -> list[Variable] | None:
+        try:
+            return msgspec.convert(await self.ask("variables"), list[Variable])
+        except msgspec.ValidationError:
+            return None
+
+    async def close(self) -> None:
+        """Save the variables, then end the kernel and all that it started."""
+        try:
+            await self.ask("save", timeout=self._settings.cell_timeout)
+        finally:
+            await self.kill()
+
+    async def kill(self) -> None:
+        try:
+            await self._process.kill()
+        finally:
+            self._process.output.end()
+            self._process.output.close()
+            self._hang_up()
+
+    async def obituary(self) -> str:
+        code = await self._process.kill()
+        if code >= 0:
+            return f"it exited with code {code}"
+        name = signal.strsignal(-code) or f"signal {-code}"
+        return "it was killed, perhaps for lack of memory" if -code == signal.SIGKILL else name
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(AttributeError):  # never connected
+            self.peer.close()
+
+    async def _interrupt(self, reply: "asyncio.Task[Any]", reason: str) -> None:
+        """Ask, insist, then kill. The signal reaches C code that keeps the reader thread out."""
+        for attempt in range(3):
+            self.peer.notify("interrupt", reason=reason)
+            if attempt and self._forked:
+                self._process.signal(signal.SIGINT)
+            await asyncio.wait([reply], timeout=self._settings.interrupt_grace / 3)
+            if reply.done():
+                return
+        await self.kill()
+
+    def _clock(self) -> float:
+        """Stands still while the kernel waits for the host, or is held still for a gate."""
+        now = self._unfrozen()
+        return (self._waiting_since if self._requests else now) - self._waited
+
+    def _unfrozen(self) -> float:
+        return time.monotonic() - self._launcher.frozen_seconds
+
+    async def _serve(self, op: str, args: dict[str, Any]) -> Any:
+        if not self._requests:
+            self._waiting_since = self._unfrozen()
+        self._requests += 1
+        try:
+            return await self._handler(op, args)
+        finally:
+            self._requests -= 1
+            if not self._requests:
+                self._waited += self._unfrozen() - self._waiting_since

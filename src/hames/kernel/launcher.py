@@ -1,0 +1,227 @@
+"""The host's end of the fork server, through which every process of the agent's starts."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import signal
+import site
+import socket
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hames.guest import processes
+from hames.kernel.output import Capture, Pipe
+from hames.sandbox import Policy, confine
+from hames.wire.frames import Call, Unpacker, pack
+from hames.wire.messages import Launch
+
+CAN_FORK = sys.platform == "linux"  # macOS's system libraries do not survive a fork
+# What an interpreter reads as it starts. A kernel gets the rest of its environment later.
+_START_VARIABLES = ("PATH", "HOME", "TZ", "LANG", "LC_", "LD_LIBRARY_PATH", "DYLD_")
+
+
+def python_command(module: str) -> list[str]:
+    """Run one of hames's modules, out of reach of the working folder and of PYTHON* variables."""
+    found = [str(Path(__file__).parents[2])]
+    found += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    code = f"import sys; sys.path += sys.argv[1:]; from {module} import main; main()"
+    return [sys.executable, "-I", "-X", "utf8", "-c", code, *found]
+
+
+class Process:
+    """A sandboxed process and all that it starts."""
+
+    def __init__(self, launcher: "Launcher", output: Pipe) -> None:
+        self.output = output
+        self.pid = 0
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._launcher = launcher
+        self._doomed = False
+
+    def signal(self, number: int) -> None:
+        self._doomed |= number == signal.SIGKILL
+        if self.pid and not self.exited.done():
+            self._launcher.send("signal", pid=self.pid, number=int(number))
+
+    async def kill(self) -> int:
+        self.signal(signal.SIGKILL)
+        return await asyncio.shield(self.exited)
+
+    def started(self, pid: int) -> None:
+        self.pid = pid
+        if self._doomed:
+            self.signal(signal.SIGKILL)
+
+
+class Launcher:
+    def __init__(self, env: Mapping[str, str], *, warm: bool) -> None:
+        self._env = {key: value for key, value in env.items() if key.startswith(_START_VARIABLES)}
+        self._env |= {"HAMES_WARM": "1"} if warm and CAN_FORK else {}
+        self._server: subprocess.Popen[bytes] | None = None
+        self._ids = itertools.count(1)
+        self._processes: dict[int, Process] = {}
+        self._freezing: dict[int, asyncio.Future[int]] = {}
+        self._outbox: deque[tuple[bytes, list[int]]] = deque()
+        self._frozen_at: float | None = None
+        self._frozen_total = 0.0
+
+    def start(self) -> None:
+        """Start the fork server, if it is not running. It warms up while the host goes on."""
+        if self._server:
+            return
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._server = subprocess.Popen(
+                python_command("hames.guest.forkserver"),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=self._env,
+                start_new_session=True,  # it must outlive a kill of the host's group, to clean up
+            )
+        self._socket.setblocking(False)
+        self._unpacker = Unpacker()
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket, self._read)
+
+    def launch(
+        self,
+        policy: Policy,
+        argv: Sequence[str] | None,
+        env: Mapping[str, str],
+        *,
+        channel: socket.socket | None = None,
+        memory: int | None = None,
+    ) -> Process:
+        """Start `argv` in the policy's workspace, or a kernel if there is none.
+
+        `channel` becomes its standard input and output. Without one, both streams are captured.
+        """
+        self.start()
+        confinement = confine(policy)
+        if argv is None and (confinement.prefix or not CAN_FORK):
+            argv = python_command("hames.guest.kernel")
+        reading, writing = os.pipe()
+        descriptors = [os.dup(channel.fileno() if channel else writing), writing]
+        descriptors += [] if confinement.ruleset is None else [confinement.ruleset]
+        order = Launch(next(self._ids), str(policy.workspace), dict(env) if argv else {})
+        order.argv, order.memory = [*confinement.prefix, *argv] if argv else None, memory
+        process = self._processes[order.id] = Process(self, Pipe(reading))
+        self.send("launch", descriptors, launch=order, descriptors=len(descriptors))
+        return process
+
+    async def run(
+        self, policy: Policy, command: str, env: Mapping[str, str], capture: Capture, timeout: float
+    ) -> int | None:
+        """Run a shell command to its end. Returns its exit code, or None if time ran out."""
+        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+        process = self.launch(policy, [shell, "-c", f"exec </dev/null\n{command}"], env)
+        process.output.begin(capture)
+        try:
+            await asyncio.wait([process.exited], timeout=timeout)
+            return process.exited.result() if process.exited.done() else None
+        finally:
+            await process.kill()
+            process.output.end()
+            process.output.close()
+
+    @contextlib.asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        """Hold still every process launched so far, with all that they started."""
+        self.start()
+        number, self._frozen_at = next(self._ids), time.monotonic()
+        self._freezing[number] = stopped = self._loop.create_future()
+        self.send("freeze", id=number)
+        try:
+            await stopped
+            yield
+        finally:
+            self._frozen_total, self._frozen_at = self.frozen_seconds, None
+            self.send("thaw")
+
+    @property
+    def frozen_seconds(self) -> float:
+        return self._frozen_total + (time.monotonic() - self._frozen_at if self._frozen_at else 0)
+
+    def send(self, op: str, passed: Sequence[int] = (), /, **args: Any) -> None:
+        if self._server:
+            self._outbox.append((pack(Call(0, op, args)), list(passed)))
+            self._write()
+
+    async def close(self) -> None:
+        """Returns when no process of the agent's is left."""
+        if not (server := self._server):
+            return
+        if not self._processes and next(self._ids) == 1:
+            server.kill()  # it may still be warming up, and has nothing to clean
+        self._disconnect()
+        await asyncio.to_thread(server.wait)
+        self._orphan_all()
+
+    def _write(self) -> None:
+        self._loop.remove_writer(self._socket)
+        while self._outbox:
+            data, descriptors = self._outbox[0]
+            try:
+                if descriptors:
+                    sent = socket.send_fds(self._socket, [data], descriptors)
+                else:
+                    sent = self._socket.send(data)
+            except BlockingIOError:
+                self._loop.add_writer(self._socket, self._write)
+                return
+            except OSError:
+                return  # the reader finds out
+            for descriptor in descriptors:
+                os.close(descriptor)
+            self._outbox[0] = (data[sent:], [])
+            if sent == len(data):
+                self._outbox.popleft()
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:  # the fork server was killed; the next launch starts another
+            assert self._server
+            self._server.kill()
+            self._server.wait()
+            self._disconnect()
+            for pid in filter(None, (process.pid for process in self._processes.values())):
+                processes.kill(lambda pid=pid: processes.family(pid, 1))  # type: ignore[misc]
+            self._orphan_all()
+        for frame in self._unpacker.feed(data):
+            assert isinstance(frame, Call)
+            number = frame.args["id"]
+            if frame.op == "started":
+                self._processes[number].started(frame.args["pid"])
+            elif not (
+                waiter := self._freezing.pop(number, None) or self._processes.pop(number).exited
+            ).done():
+                waiter.set_result(frame.args["code"])
+
+    def _disconnect(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
+        self._socket.close()
+        self._server = None
+        while self._outbox:
+            for descriptor in self._outbox.popleft()[1]:
+                os.close(descriptor)
+
+    def _orphan_all(self) -> None:
+        waiters = [*self._freezing.values(), *(p.exited for p in self._processes.values())]
+        self._processes, self._freezing = {}, {}
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(-signal.SIGKILL)

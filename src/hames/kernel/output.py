@@ -1,0 +1,116 @@
+"""What a process prints: kept in bounded memory, with the rest on disk."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from hames.config import Redactor, make_private
+from hames.wire.text import size
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.M)  # a progress bar's earlier states
+_MARGIN = 512  # so that a secret at the cut is whole when it is redacted
+_LIVE_LIMIT = 200_000
+
+
+class Capture:
+    def __init__(
+        self,
+        limit: int,
+        redactor: Redactor,
+        spool: Path | None = None,
+        spool_limit: int = 0,
+        on_text: Callable[[str], None] | None = None,
+    ) -> None:
+        self.total = 0
+        self.spooled = 0
+        self._limit, self._redactor = limit, redactor
+        self._spool, self._spool_limit, self._on_text = spool, spool_limit, on_text
+        self._head, self._tail = bytearray(), bytearray()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def feed(self, data: bytes) -> None:
+        if self._on_text and self.total < _LIVE_LIMIT:
+            self._on_text(self._decoder.decode(self._redactor.raw(data)))
+        keep = self._limit + _MARGIN
+        self.total += len(data)
+        if self.total > self._limit:
+            self._write(data if self.spooled else bytes(self._head) + data)
+        room = keep - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:][-keep:]
+        del self._tail[:-keep]
+
+    def text(self, where: str = "") -> str:
+        """The output for a model: whole, or its head and tail. `where` says how to get the rest."""
+        if self.total <= self._limit:
+            return self._clean(self._head)
+        half = self._limit // 2
+        head = self._redactor.raw(bytes(self._head))[:half]
+        tail = self._redactor.raw(bytes(self._head + self._tail))[-half:]
+        kept = "all of it" if self.spooled == self.total else f"the first {size(self.spooled)}"
+        rest = f"; {where} has {kept}" if where and self.spooled else ""
+        gap = f"[… {self.total - 2 * half:,} of {self.total:,} bytes cut{rest} …]"
+        return f"{self._clean(head)}\n{gap}\n{self._clean(tail)}"
+
+    def _clean(self, data: bytes | bytearray) -> str:
+        text = data.decode(errors="replace").replace("\0", "␀").replace("\r\n", "\n")
+        text = _ESCAPES.sub("", text)
+        return self._redactor.text(_OVERWRITTEN.sub("", text) if "\r" in text else text)
+
+    def _write(self, data: bytes) -> None:
+        if self._spool and (data := data[: self._spool_limit - self.spooled]):
+            try:
+                with (make_private(self._spool.parent) / self._spool.name).open("ab") as file:
+                    file.write(self._redactor.raw(data))
+                self.spooled += len(data)
+            except OSError:
+                self._spool = None
+
+
+class Pipe:
+    """Reads a process's output. What comes while nobody captures waits, bounded, for the next."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._capture: Capture | None = None
+        self._waiting = bytearray()
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(descriptor, False)
+        self._loop.add_reader(descriptor, self._read)
+
+    def begin(self, capture: Capture) -> None:
+        self._capture = capture
+        if self._waiting:
+            capture.feed(bytes(self._waiting))
+            self._waiting.clear()
+
+    def end(self) -> None:
+        """All that was written before now is in the pipe, which holds at most a megabyte."""
+        for _ in range(16):
+            if not self._read():
+                break
+        self._capture = None
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def _read(self) -> bool:
+        data = None
+        with contextlib.suppress(OSError):
+            data = os.read(self._descriptor, 1 << 16)
+        if data == b"":
+            self.close()
+        elif data and self._capture:
+            self._capture.feed(data)
+        elif data:
+            self._waiting += data
+            del self._waiting[: -(1 << 16)]
+        return bool(data)
