@@ -1,0 +1,102 @@
+"""How a run ends, and how a child's answer reaches its parent exactly once."""
+
+from typing import Any
+
+from hames.agent import turn
+from hames.agent.session import Session
+from hames.config import HamesError
+from hames.journal import events as e
+from hames.wire.messages import Answer
+from hames.wire.schema import demand, parse_answer
+
+
+class ChildFailed(HamesError):
+    pass
+
+
+async def finish(session: Session) -> None:
+    """The turn is over and nothing is pending. The answer stands if it has the right shape."""
+    state, text = session.state, session.view.last_text
+    if state.goal and state.goal.status in ("blocked", "paused"):
+        why = f"The goal is {state.goal.status}. {state.goal.reason}".strip()
+        end(session, e.Ended("blocked", f"{text}\n\n{why}".strip()))
+    elif state.answered:
+        end(session, e.Ended("done", text, state.answered.answer, state.answered.checked))
+    elif state.returns:
+        try:
+            value = parse_answer(text, state.returns)
+        except ValueError as problem:
+            if state.insist:
+                turn.correct(
+                    session,
+                    f"Your answer does not fit: {problem}. {demand(state.returns)}",
+                    f"The answer does not fit the schema that was asked for: {problem}",
+                )
+            else:
+                end(session, e.Ended("done", text))
+        else:
+            end(session, e.Ended("done", text, Answer(data=value), checked=True))
+    else:
+        end(session, e.Ended("done", text))
+
+
+def end(session: Session, ending: e.Ended) -> None:
+    session.record(ending)
+    report(session)
+
+
+def report(child: Session) -> None:
+    """Put the child's last outcome in its parent's inbox, unless it has been there already."""
+    parent, outcome = child.parent, child.state.outcome
+    if not parent or not outcome or outcome.paused or child.state.removed:
+        return
+    if parent.state.reported.get(child.id, 0) >= outcome.seq:
+        return
+    text = outcome.text
+    if outcome.answer and outcome.answer.file:
+        text += f"\nIts value is {outcome.answer.preview}. To get it: "
+        text += f"await (await rlm.get({child.name!r})).result()"
+    verb = "answered" if outcome.status == "done" else f"ended without an answer ({outcome.status})"
+    parent.receive(
+        "answer",
+        text.strip(),
+        id=_report_id(child),
+        delivery="follow_up",
+        sender=child.id,
+        label=f"Child {child.name!r} {verb}",
+        answer_seq=outcome.seq,
+    )
+
+
+async def result(parent: Session, child: Session) -> dict[str, Any]:
+    """Wait for the child to rest. An answer that a cell takes does not come as a message too."""
+    asking = parent.state.running
+    parent.waits += 1
+    try:
+        while child.task:
+            parent.give_slot()
+            await child.rested.wait()
+    finally:
+        parent.waits -= 1
+    outcome = child.state.outcome
+    if child.state.removed or outcome is None:
+        raise ChildFailed(f"Child {child.name!r} was deleted.")
+    # A background task that outlived its cell shows the model nothing, so the message stands.
+    if asking and parent.state.running is asking and _report_id(child) in parent.state.inbox:
+        parent.record(e.Withdrawn(_report_id(child)))
+    if outcome.status != "done":
+        raise ChildFailed(
+            f"Child {child.name!r} ended without an answer ({outcome.status}): {outcome.text} "
+            "Its .send(text) makes it go on. Other children's .result() can be asked again."
+        )
+    return {
+        "text": outcome.text,
+        "answer": outcome.answer,
+        "checked": outcome.checked,
+        "read_only": child.read_only and not parent.read_only,
+    }
+
+
+def _report_id(child: Session) -> str:
+    assert child.state.outcome
+    return f"{child.id}-{child.state.outcome.seq}"

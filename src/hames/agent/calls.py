@@ -1,0 +1,84 @@
+"""Every model call goes through here, to be admitted by the budget and charged to its session."""
+
+from typing import Literal
+
+from hames.agent import budget
+from hames.agent.session import Session
+from hames.config import HamesError, Thinking
+from hames.journal import events as e
+from hames.journal import text_tokens
+from hames.models import Endpoint, ModelError, Purpose, Reply, Request, Usage, User
+
+
+class _Watcher:
+    def __init__(self, session: Session, purpose: Purpose) -> None:
+        self.session, self.purpose = session, purpose
+        self.counted = False
+
+    def admit(self) -> None:
+        session = self.session
+        if session.halting or (self.purpose == "llm" and session.state.held):
+            raise HamesError("This session has been stopped.")
+        first_try = self.purpose == "turn" and not self.counted
+        budget.admit(session, turn=first_try)
+        if first_try:
+            self.counted = True
+            session.count(Usage(), turns=1)
+
+    def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None:
+        if self.purpose == "turn":
+            self.session.show(kind, text)
+
+    def retrying(self, error: ModelError, wait: float) -> None:
+        if self.purpose == "turn":
+            self.session.show("void", "")
+        self.session.notice(f"{error} Trying again in {wait:.1f} s.", "retry")
+
+    def notice(self, text: str) -> None:
+        self.session.notice(text, "warning")
+
+    def wasted(self, model: str, usage: Usage) -> None:
+        self.session.record(e.Charged(self.purpose, model, usage))
+
+
+async def call(session: Session, endpoint: Endpoint, request: Request) -> Reply:
+    """The caller journals the reply, which charges it."""
+    watcher = _Watcher(session, request.purpose)
+    try:
+        return await session.tree.models.call(session.settings, endpoint, request, watcher)
+    except BaseException:
+        session.count(Usage(), turns=-watcher.counted)
+        raise
+
+
+def side_endpoint(session: Session, model: str | None = None) -> Endpoint:
+    name = model or session.settings.side_model
+    return session.tree.endpoint(name) if name else session.endpoint
+
+
+async def side_call(
+    session: Session,
+    purpose: Purpose,
+    prompt: str,
+    *,
+    system: str = "",
+    model: str | None = None,
+    thinking: Thinking | None = None,
+) -> Reply:
+    """One plain call outside the conversation: no tools, no history."""
+    tree, endpoint = session.tree, side_endpoint(session, model)
+    await budget.require_price(session, endpoint)
+    prompt, system = tree.redactor.text(prompt), tree.redactor.text(system)
+    window = (await tree.models.describe(session.settings, endpoint)).context_window
+    request = Request(
+        session=session.id,
+        purpose=purpose,
+        system=system,
+        messages=[User(prompt)],
+        thinking=thinking,
+        room=max(window - text_tokens(system + prompt), 1024),
+    )
+    reply = await call(session, endpoint, request)
+    texts = (system, prompt, reply.message.text) if session.settings.keep_side_calls else ()
+    session.record(e.Charged(purpose, reply.model, reply.usage, *texts))
+    return reply

@@ -1,0 +1,115 @@
+"""Running the model's calls as cells. Each call gets exactly one result, and runs at most once."""
+
+import asyncio
+import time
+
+from hames.agent import kernels, tidy
+from hames.agent.session import Session
+from hames.agent.tools import code_of
+from hames.config import UsageError
+from hames.journal import events as e
+from hames.kernel import Capture, Outcome
+from hames.models import Call
+from hames.sandbox import explain_denial, is_attempt
+from hames.wire.text import clip, one_line
+
+
+async def run_call(session: Session, call: Call) -> None:
+    tree = session.tree
+    try:
+        code = code_of(call, session.settings)
+        if tree.veto and (refusal := await tree.veto(session.id, code)):
+            raise UsageError(f"This cell was refused, and did not run: {refusal}")
+    except UsageError as error:
+        session.record(e.CellEnded(call.id, "skipped", str(error)))
+        return
+    session.activity = one_line(code)
+    if session.waits:  # a background task of its kernel waits for agents that need the slot
+        session.give_slot()
+    await tree.checkpoint_taken()
+    kernel = await kernels.ensure(session)
+    number, began = session.state.cells + 1, time.monotonic()
+    capture = Capture(
+        session.text_limit,
+        tree.redactor,
+        tree.folder.files(session.id) / f"output-{number}.txt",
+        session.settings.output_spool,
+        lambda text: session.show("output", text),
+    )
+    news = kernels.take_news(session)
+    session.record(e.CellStarted(number, call.id, code))
+    session.cell_stop = asyncio.Event()
+    try:
+        outcome = await kernel.run(code, number, capture, session.cell_stop)
+        seconds = round(time.monotonic() - began, 3)
+        if not kernel.alive and not session.halting:
+            await kernels.ensure(session)
+    finally:
+        session.cell_stop = None
+
+    output = capture.text(_where(session, number)).rstrip()
+    notes = [news, _verdict(session, outcome), *outcome.notes, kernels.take_news(session)]
+    denial = explain_denial(session.policy, output) if session.policy else None
+    notes += [denial or "", _git_changes(session)]
+    said = "\n".join(f"[{clip(note, session.text_limit // 2)}]" for note in notes if note)
+    images, diffs, session.images, session.diffs = session.images, session.diffs, [], []
+    session.record(
+        e.CellEnded(
+            call.id,
+            outcome.status,
+            f"{output}\n{clip(said, session.text_limit)}".strip("\n") or "(no output)",
+            number,
+            seconds,
+            capture.spooled > 0,
+            tuple(images),
+            tuple(diffs),
+            denied=bool(denial and session.policy and is_attempt(session.policy, output)),
+        )
+    )
+    tidy.consider(session, outcome.memory)
+
+
+async def recover_calls(session: Session) -> None:
+    """After a crash: close the open calls, with word of what the new kernel holds."""
+    if session.state.running:
+        await kernels.ensure(session)
+    abandon_calls(session)
+
+
+def abandon_calls(session: Session) -> None:
+    for call in list(session.view.open):
+        running = session.state.running
+        if running and running.call == call.id:
+            text = (
+                "This cell was cut off, and its outcome is unknown: it may have run in part or in "
+                "full. It was not run again. Check its effects before you repeat it. "
+            )
+            text = f"[{text}{kernels.take_news(session)}".strip() + "]"
+            session.record(e.CellEnded(call.id, "unknown", text, running.cell))
+        else:
+            text = "[This cell was not run, as the session was interrupted first.]"
+            session.record(e.CellEnded(call.id, "skipped", text))
+
+
+def _where(session: Session, number: int) -> str:
+    if session.settings.history and session.settings.tools == "ipython":
+        return f"history.output({number})"
+    return str(session.tree.folder.files(session.id) / f"output-{number}.txt")
+
+
+def _verdict(session: Session, outcome: Outcome) -> str:
+    kept = " Variables are kept." if kernels.is_live(session) and not session.kernel_news else ""
+    if outcome.status == "timeout":
+        return (
+            f"Interrupted: the cell timed out at its limit of {session.settings.cell_timeout:g} s "
+            f"(--cell-timeout).{kept} Run long work with bash(..., background=True)."
+        )
+    return f"The cell was interrupted.{kept}" if outcome.status == "interrupted" else ""
+
+
+def _git_changes(session: Session) -> str:
+    if not (changed := session.tree.git_watch.changes()):
+        return ""
+    text = f"{', '.join(changed)} changed. Git runs what these name, outside the sandbox too."
+    session.notice(f"{text} Review the change before you use git here.", "git")
+    return f"{text} The user has been told."

@@ -1,0 +1,128 @@
+"""Starting the context afresh. The kernel is untouched, and `history` keeps everything.
+
+The new context is the preface and one message. Only its summary comes from a model: the requests,
+variables and running work come from the host's state. The latest steps are quoted as text rather
+than kept as messages, because providers bind reasoning to the prefix that it was made with.
+"""
+
+from hames.agent import calls, kernels, tidy
+from hames.agent.prompt import preface, template
+from hames.agent.session import Session
+from hames.agent.step import used_tokens
+from hames.agent.transcript import transcript
+from hames.journal import BYTES_PER_TOKEN
+from hames.journal import events as e
+from hames.models import Message, ModelError
+from hames.wire.schema import demand
+from hames.wire.text import clip, one_line, size
+
+_RECORD_LIMIT = 600_000
+
+
+async def compact(session: Session) -> None:
+    session.activity = "compacting"
+    view, asked = session.view, session.state.compaction
+    before = used_tokens(view)
+    summary = await _summarise(session, asked.instructions if asked else "")
+    # Shares of the window, in bytes, that leave most of it free.
+    room = min(session.window * BYTES_PER_TOKEN, 400_000)
+    summary = clip(summary, room // 8)
+    searchable = session.settings.history and session.settings.tools == "ipython"
+    sections = {
+        "[hames] Your context was compacted.": "`history.search(regex)` finds all that came before."
+        * searchable,
+        "# Requests so far, oldest first": _requests(session, room // 10),
+        "# Summary": summary,
+        "# Your last steps": transcript(_latest(session), room // 10),
+        "# Kernel variables, all still there": clip(await _variables(session), room // 30),
+        "# Work in hand": clip(_work(session), room // 15),
+    }
+    text = "\n\n".join(f"{title}\n{body}".strip() for title, body in sections.items() if body)
+    text += "\n\nGo on from here." if view.mid_turn else ""
+    session.record(e.Compacted(text, summary, preface(session), before))
+    tidy.consider(session, session.kernel_memory, compacting=True)
+
+
+async def _summarise(session: Session, instructions: str) -> str:
+    """A summary that cannot be had does not stop the work: the rest is enough to go on."""
+    view = session.view
+    fresh = view.messages[-view.fresh :] if view.fresh else []
+    side = await session.tree.models.describe(session.settings, calls.side_endpoint(session))
+    window = min(side.context_window, session.window)
+    limit = min(window * BYTES_PER_TOKEN // 2, _RECORD_LIMIT)
+    problem = "it was empty"
+    for _ in range(4):
+        earlier = f"summary of before: {clip(view.summary, limit // 3)}\n\n" * bool(view.summary)
+        prompt = template("summary").format(
+            words=max(min(window // 25, 2000), 100),
+            instructions=f"The agent asks you to keep: {instructions}" * bool(instructions),
+            record=earlier + transcript(fresh, limit - len(earlier)),
+        )
+        try:
+            reply = await calls.side_call(session, "compact", prompt)
+        except ModelError as error:
+            if error.kind not in ("overflow", "bad_request"):
+                raise
+            limit, problem = limit // 2, str(error)
+            continue
+        if summary := reply.message.text.strip():
+            return summary
+        break
+    session.notice(f"Compacting without a new summary: {problem}", "warning")
+    return f"{view.summary}\n(The work since then could not be summarised.)".strip()
+
+
+def _latest(session: Session) -> list[Message]:
+    view = session.view
+    recent = view.messages[-min(view.fresh, 6) :] if view.fresh else []
+    return [message for message in recent if message.text != view.preface]
+
+
+def _requests(session: Session, limit: int) -> str:
+    """The open ones get the room first."""
+    requests = session.view.requests
+    waiting = sum(request.answer is None for request in requests)
+    lines = []
+    for request in requests:
+        where = f"history[{request.seq}]"
+        if request.answer is None:
+            text = clip(request.text, limit * 2 // 3 // waiting, f"see {where}")
+            lines.append(f"- In progress: {text}")
+        else:
+            share = max(limit // 3 // len(requests), 80) if waiting else limit // len(requests)
+            text, answer = clip(request.text, share, f"see {where}"), clip(request.answer, share)
+            lines.append(f"- Done: {text}\n  You answered: {answer}")
+    return clip("\n".join(lines), limit * 3 // 2)
+
+
+async def _variables(session: Session) -> str:
+    if session.settings.tools != "ipython":
+        return ""
+    names = [part.name for part in session.state.inputs if session.settings.context_variable]
+    listed = [f"context ({', '.join(names)})"] if names else []
+    if session.state.cells:
+        variables = await (await kernels.ensure(session)).variables() or []
+        for each in sorted(variables, key=lambda variable: -variable.used):
+            facts = [each.type] + [f"length {each.length}"] * (each.length is not None)
+            facts += [size(each.size)] * (each.size > 1_000_000)
+            about = "on disk: stored.load" if each.stored else ", ".join(facts)
+            listed.append(f"{each.name} ({about})")
+    return "; ".join([*listed, *filter(None, [kernels.take_news(session)])])
+
+
+def _work(session: Session) -> str:
+    state, lines = session.state, []
+    if state.goal:
+        lines.append(f"Goal ({state.goal.status}): {state.goal.text}")
+    if state.verdict and not state.verdict.passed:
+        lines.append(f"The last gate run failed: {one_line(state.verdict.text, 300)}")
+    if state.returns and state.insist:
+        lines.append(demand(state.returns))
+    lines += [f"jobs[{job.id}] is running: {one_line(job.command)}" for job in state.jobs.values()]
+    for schedule in state.schedules.values():
+        lines.append(f"Scheduled ({schedule.event.when}): {one_line(schedule.event.text)}")
+    for child in sorted(session.children.values(), key=lambda child: child.task is None):
+        lines.append(f"Child {child.name!r} ({child.status}): {one_line(child.state.title)}")
+    if session.children:
+        lines.append("`await rlm.get(name)` gives a child's handle.")
+    return "\n".join(lines)

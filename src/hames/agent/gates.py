@@ -1,0 +1,106 @@
+"""Running the user's gates where the agent cannot reach them."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from hames.agent import rewind
+from hames.agent.session import Session
+from hames.config import make_private
+from hames.guest.environment import project_environment
+from hames.journal import events as e
+from hames.journal import new_id
+from hames.kernel import Capture
+from hames.workspace import Change, fingerprint
+
+
+async def verify(root: Session) -> e.Verdict:
+    """Hold every process of the agent's still, put protected paths back, then run the gates."""
+    tree, state = root.tree, root.state
+    await tree.checkpoint_taken()
+    async with tree.gate_lock, tree.launcher.frozen():
+        root.activity = "running gates"
+        if root.settings.protect:  # so that what is put back can still be had
+            await rewind.checkpoint(root, "before the gates")
+        tampering = await restore_protected(root)
+        now = await asyncio.to_thread(fingerprint, root.cwd)
+        last, gates = state.verdict, root.settings.gates
+        if last and now and (last.fingerprint, last.gates) == (now, gates) and not tampering:
+            failure = last.text.removeprefix(_UNCHANGED)
+            text = "" if last.passed else _UNCHANGED + failure
+            return _record(root, e.Verdict(last.passed, gates, now, text))
+        await flag_suspicious(root)
+        failure = ""
+        for gate in gates:
+            failure = await _run(root, gate)
+            # The gate runs the agent's code, which could change a test before it is read.
+            if late := await restore_protected(root):
+                failure = f"Protected paths changed while `{gate}` ran, so it does not count.{late}"
+            if failure:
+                break
+        if tampering:
+            root.tell(tampering.strip(), "passive")
+        after = await asyncio.to_thread(fingerprint, root.cwd)
+        return _record(root, e.Verdict(not failure, gates, after, failure))
+
+
+_UNCHANGED = "No file has changed since the last run, so its result stands. "
+
+
+def _record(root: Session, verdict: e.Verdict) -> e.Verdict:
+    root.record(verdict)
+    return verdict
+
+
+async def restore_protected(root: Session) -> str:
+    """Returns what to tell the model, if anything had changed."""
+    if not root.settings.protect:
+        return ""
+    guard = root.tree.guard
+    if not (changes := _table(await asyncio.to_thread(guard.restore))):
+        return ""
+    root.record(e.Tampered(changes))
+    listed = ", ".join(f"{path} ({kind})" for path, kind in list(changes.items())[:20])
+    return (
+        f" Protected paths were changed: {listed}. The host has put them back, and reports this "
+        "to the user as tampering. Make the gates pass without touching them."
+    )
+
+
+async def flag_suspicious(root: Session) -> None:
+    if root.settings.gates:
+        changes = _table(await asyncio.to_thread(root.tree.guard.suspicious))
+        if not changes.items() <= root.state.flagged.items():
+            root.record(e.Flagged(changes))
+
+
+def _table(changes: Iterable[Change]) -> dict[str, str]:
+    return {change.path.encode(errors="replace").decode(): change.kind for change in changes}
+
+
+async def _run(root: Session, gate: str) -> str:
+    """Returns the failure, for the model; nothing if the gate passed."""
+    tree, settings = root.tree, root.settings
+    scratch = tree.folder.scratch(f"gate-{new_id()}")
+    make_private(scratch / "tmp")
+    policy, env = tree.sandbox(root.cwd, scratch, gate=True)
+    env = project_environment(root.cwd, env) | _gate_variables(scratch, settings.held_out)
+    del env["PYTHONDONTWRITEBYTECODE"]
+    capture, began = Capture(root.text_limit // 2, tree.redactor), time.monotonic()
+    try:
+        code = await tree.launcher.run(policy, gate, env, capture, settings.gate_timeout)
+    finally:
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+    output = capture.text().strip()
+    root.record(e.GateRan(gate, code == 0, output, code, round(time.monotonic() - began, 3)))
+    if code is None:
+        return f"The gate `{gate}` timed out after {settings.gate_timeout:g} s.\n{output}".strip()
+    return f"The gate `{gate}` failed with exit code {code}.\n{output}".strip() if code else ""
+
+
+def _gate_variables(scratch: Path, held_out: str | None) -> dict[str, str]:
+    # Bytecode in the workspace could have been compiled from other source than stands there.
+    fresh = {"PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
+    return fresh | ({"HAMES_HELD_OUT": held_out} if held_out else {})

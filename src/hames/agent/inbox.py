@@ -1,0 +1,57 @@
+"""Moving messages from the inbox into the context, and waiting for more."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+
+from hames.agent import kernels, rewind
+from hames.agent.prompt import preface
+from hames.agent.session import Session
+from hames.agent.step import message_limit
+from hames.journal import events as e
+from hames.wire.text import one_line
+
+
+async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
+    if session.state.cells and not kernels.is_live(session):
+        # The model should know what is left before it writes its next cell.
+        await session.take_slot()
+        await kernels.ensure(session)
+        if news := kernels.take_news(session):
+            session.tell(news, "passive")
+        return
+    requests = [message for message in messages if message.source == "user"]
+    if requests and not session.parent:
+        rewind.checkpoint_soon(session, requests[0].text)
+    if (requests or not session.view.messages) and (
+        text := preface(session)
+    ) != session.view.preface:
+        session.record(e.Prefaced(text))
+    limit = message_limit(session.settings, session.window)
+    session.record(e.Delivered(tuple(message.id for message in messages), limit))
+
+
+async def wait(session: Session, until: float | None) -> None:
+    """No model call until something happens. A job that never ends is brought up now and then."""
+    session.give_slot()
+    session.activity = "waiting"
+    jobs = [job for job in session.state.jobs.values() if job.wakes]
+    reminder = None
+    if jobs and until is None:
+        # The wait doubles with the job's age, so a long one costs few turns.
+        age = session.state.updated - min(job.time for job in jobs)
+        until = reminder = session.state.updated + max(session.settings.job_reminder, age)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None if until is None else until - time.time()):
+            await session.poked.wait()
+            return
+    if reminder:
+        listed = "; ".join(
+            f"jobs[{job.id}] `{one_line(job.command)}` for {time.time() - job.time:.0f} s"
+            for job in jobs
+        )
+        session.tell(
+            f"Still running: {listed}. End your turn to keep waiting. If it is stuck, or your work "
+            "does not need it, .kill() it."
+        )

@@ -1,0 +1,116 @@
+"""Piped input and @files: copied beside the journal, described to the model, never held whole."""
+
+import codecs
+import os
+import re
+import shutil
+from pathlib import Path
+
+from msgspec import Struct
+
+from hames.agent.session import Session
+from hames.agent.step import message_limit
+from hames.config import UsageError, make_private
+from hames.journal import new_id
+from hames.models import Image, prepare_image
+from hames.wire.messages import Input
+from hames.wire.text import decode, encodable, is_binary, size, sniff
+
+_SHOWN_WHOLE = 8000
+_IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A file by its absolute path, or some text. With `move`, the file is ours to take."""
+
+    name: str
+    path: str | None = None
+    text: str | None = None
+    move: bool = False
+
+
+class Attached(Struct):
+    inputs: tuple[Input, ...]
+    images: tuple[Image, ...]
+    description: str
+
+
+def store(session: Session, attachments: list[Attachment]) -> Attached:
+    """Blocks while it copies, so it belongs in a thread."""
+    inputs, images, notes = list[Input](), list[Image](), list[str]()
+    names = {part.name for part in session.state.inputs}
+    for attachment in attachments:
+        path = _keep(session, attachment)
+        with path.open("rb") as file:
+            start = file.read(1 << 16)
+        if _IMAGE.match(start) and path.stat().st_size < 50_000_000:
+            image, notice = prepare_image(path.read_bytes())
+            images.append(image)
+            notes.append(f"[The image {attachment.name} is attached. {notice}".strip() + "]")
+            continue
+        choices = (f"{attachment.name}-{n}" if n > 1 else attachment.name for n in range(1, 10**6))
+        names.add(name := next(encodable(choice) for choice in choices if choice not in names))
+        relative = str(path.relative_to(session.tree.folder.path))
+        inputs.append(Input(name, relative, "bytes" if is_binary(start) else "text"))
+    room = message_limit(session.settings, session.window) // max(len(inputs), 1)
+    if inputs and len(names) > 1 and _as_variable(session):
+        notes.append(f"[`context` is a dict with the keys {sorted(names)}.]")
+    notes += [_describe(session, part, len(names) > 1, room) for part in inputs]
+    return Attached(tuple(inputs), tuple(images), "\n".join(notes))
+
+
+def _keep(session: Session, attachment: Attachment) -> Path:
+    target = make_private(session.tree.folder.files(session.id)) / f"input-{new_id()}"
+    try:
+        if attachment.path is None:
+            target.write_bytes((attachment.text or "").encode(errors="replace"))
+            return target
+        source, limit = Path(attachment.path), session.settings.input_limit
+        if source.is_dir():
+            raise UsageError(
+                f"{source} is a folder. Attach files, or name the folder in the prompt."
+            )
+        if source.stat().st_size > limit:
+            raise UsageError(f"{attachment.name} is over input_limit ({size(limit)}). Raise it.")
+        (shutil.move if attachment.move else shutil.copyfile)(source, target)
+    except OSError as error:
+        target.unlink(missing_ok=True)
+        raise UsageError(f"Cannot attach {attachment.name}: {error.strerror or error}.") from None
+    return target
+
+
+def _as_variable(session: Session) -> bool:
+    return session.settings.context_variable and session.settings.tools == "ipython"
+
+
+def _describe(session: Session, part: Input, several: bool, room: int) -> str:
+    path = session.tree.folder.path / part.file
+    length = path.stat().st_size
+    if _as_variable(session):
+        what = f"`context[{part.name!r}]`" if several else f"`context` ({part.name})"
+        room, kind = min(room, _SHOWN_WHOLE), "bytes" if part.kind == "bytes" else "a str"
+    else:
+        what, kind = f"The file {path} ({part.name})", "binary" if part.kind == "bytes" else "text"
+    if part.kind == "bytes":
+        return f"[{what} is {kind}, {size(length)}.]"
+    if length <= room:
+        return f"[{what} is {kind}. Here is all of it:]\n{decode(path.read_bytes())}"
+    sample = min(room // 3, 1000) if _as_variable(session) else room // 2
+    head, tail, lines = _survey(path, sample)
+    return (
+        f"[{what} is {kind} of {size(length)} in {lines:,} lines: too long to show. It starts:]\n"
+        f"{head}\n[… and ends:]\n{tail}"
+    )
+
+
+def _survey(path: Path, sample: int) -> tuple[str, str, int]:
+    with path.open("rb") as file:
+        encoding, mark = sniff(start := file.read(max(1 << 16, sample * 4)))
+        lines, last = start.count(b"\n"), start
+        while chunk := file.read(1 << 20):
+            lines, last = lines + chunk.count(b"\n"), chunk
+        file.seek(max(file.seek(0, os.SEEK_END) - sample * 4, 0) // 4 * 4)
+        tail = file.read().decode(encoding, "replace").replace("\r\n", "\n")
+    head = codecs.getincrementaldecoder(encoding)("replace").decode(start[len(mark) :])
+    lines += not last.rstrip(b"\0").endswith(b"\n")
+    return head.replace("\r\n", "\n")[:sample], tail[-sample // 2 :].rstrip("\n"), lines

@@ -1,0 +1,193 @@
+"""A session's kernel over time: started on first use, restored, unloaded, replaced."""
+
+import asyncio
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from hames.agent.session import Session
+from hames.config import make_private
+from hames.journal import JournalError
+from hames.journal import events as e
+from hames.kernel import Kernel, KernelError
+from hames.wire.messages import Restored, Setup
+from hames.wire.text import one_line
+
+
+def warm_up(session: Session) -> None:
+    """Have the root's first kernel ready by the time that the first reply is."""
+    tree = session.tree
+    if tree.warm and session is tree.root and "warmed" not in session.warned:
+        session.warned.add("warmed")
+        tree.own(_start_quietly(session), keeps_busy=False)
+
+
+async def _start_quietly(session: Session) -> None:
+    with contextlib.suppress(Exception):  # the first cell will try again, and report
+        await ensure(session)
+
+
+def is_live(session: Session) -> bool:
+    return bool(session.kernel and session.kernel.alive)
+
+
+async def ensure(session: Session) -> Kernel:
+    """The live kernel. If it is a new one, `session.kernel_news` says what came back."""
+    async with session.kernel_lock:
+        if not (session.kernel and session.kernel.alive):
+            await _discard(session)
+            await make_room(session)
+            session.kernel = await _start(session)
+            session.tree.loaded.add(session)
+            session.tree.own(_watch(session, session.kernel), keeps_busy=False)
+        inputs = session.state.inputs
+        if session.kernel_inputs != len(inputs) and session.settings.context_variable:
+            session.kernel_inputs = len(inputs)
+            await session.kernel.ask("inputs", session.settings.cell_timeout, inputs=inputs)
+        return session.kernel
+
+
+def take_news(session: Session) -> str:
+    news, session.kernel_news = session.kernel_news, ""
+    return news
+
+
+async def unload(session: Session) -> None:
+    """Save the variables and end the kernel's processes. Both come back on demand."""
+    async with session.kernel_lock:
+        if kernel := session.kernel:
+            session.kernel = None
+            session.tree.loaded.discard(session)
+            await kernel.close()
+            forget_jobs(session, wake=False)
+    if session.parent and not session.task:
+        session.journal.shelve()
+
+
+async def make_room(newcomer: Session) -> None:
+    """Unload idle children, oldest first, while there are too many or memory is short."""
+    tree, settings = newcomer.tree, newcomer.settings
+    while len(tree.loaded) >= settings.max_kernels or free_memory() < settings.min_free_memory:
+        if not (idle := [each for each in tree.loaded if _is_idle(each)]):
+            return
+        oldest = min(idle, key=lambda each: each.rested_at)
+        tree.loaded.discard(oldest)
+        await unload(oldest)
+
+
+async def sweep(root: Session) -> None:
+    """Runs as long as the tree: unloads the children that have been idle for too long."""
+    while True:
+        await asyncio.sleep(min(root.settings.idle_unload / 2, 15))
+        for session in list(root.tree.loaded):
+            stale = time.monotonic() - session.rested_at > root.settings.idle_unload
+            if _is_idle(session) and (stale or free_memory() < root.settings.min_free_memory):
+                await unload(session)
+
+
+def free_memory() -> float:
+    """Bytes, within this process's control group too. Unlimited where it cannot be told."""
+    free = float("inf")
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        free = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, limit - int(Path("/sys/fs/cgroup/memory.stat").read_text().split()[1]))
+    return free
+
+
+def forget_jobs(session: Session, *, wake: bool) -> None:
+    """Jobs end with their kernel."""
+    jobs = list(session.state.jobs.values())
+    if not jobs or session.state.removed:
+        return
+    listed = "; ".join(f"jobs[{job.id}] `{one_line(job.command)}`" for job in jobs)
+    session.tell(
+        f"These were killed with their kernel, and their outcome is unknown: {listed}.",
+        "steer" if wake and session.state.active else "passive",
+        id=f"jobs-{jobs[-1].id}-lost",
+    )
+    for job in jobs:
+        session.record(e.JobEnded(job.id))
+
+
+def _is_idle(session: Session) -> bool:
+    busy = session.task or session.side_tasks or session.state.jobs or session.kernel_lock.locked()
+    return bool(session.parent and not busy)
+
+
+async def _watch(session: Session, kernel: Kernel) -> None:
+    await kernel.peer.closed.wait()
+    if session.kernel is kernel:
+        with contextlib.suppress(JournalError):
+            forget_jobs(session, wake=True)
+
+
+async def _discard(session: Session) -> None:
+    if dead := session.kernel:
+        session.kernel = None
+        await dead.kill()
+        forget_jobs(session, wake=True)
+
+
+async def _start(session: Session) -> Kernel:
+    tree, settings, state = session.tree, session.settings, session.state
+    scratch = tree.folder.scratch(session.id)
+    if not os.path.lexists(scratch / "tmp"):
+        make_private(scratch / "tmp")
+    session.policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+    switches = {"llm": settings.llm, "history": settings.history}
+    setup = Setup(
+        session=session.id,
+        cwd=str(session.cwd),
+        env=env,
+        tree=str(tree.folder.path),
+        journal=str(session.journal.path),
+        files=str(tree.folder.files(session.id)),
+        scratch=str(scratch),
+        inputs=list(state.inputs) if settings.context_variable else [],
+        first_job=state.last_job + 1,
+        snapshot_limit=settings.snapshot_limit,
+        llm_concurrency=settings.llm_concurrency,
+        without=[name for name, on in switches.items() if not on],
+        functions={name: function.__doc__ or "" for name, function in tree.functions.items()},
+    )
+    session.kernel_inputs = len(state.inputs)
+
+    async def serve(op: str, args: dict[str, Any]) -> Any:
+        return await tree.serve(session, op, args)
+
+    async def start(restore: bool) -> Kernel:
+        assert session.policy
+        async with tree.gate_lock:  # nothing new may start while the agent is held still
+            pass
+        return await Kernel.start(
+            tree.launcher, settings, session.policy, setup, serve, restore=restore
+        )
+
+    try:
+        kernel = await start(restore=True)
+    except KernelError:
+        kernel = await start(restore=False)
+        kernel.restored.lost |= {"all variables": "restoring them failed"} if state.cells else {}
+    if (state.cells or kernel.restored.lost) and settings.tools == "ipython":
+        session.kernel_news = _news(kernel.restored, state.cells)
+    return kernel
+
+
+def _news(restored: Restored, cells: int) -> str:
+    def some(names: list[str]) -> str:
+        return ", ".join(names[:60]) + (f" and {len(names) - 60} more" if len(names) > 60 else "")
+
+    lines = ["This is a new kernel."]
+    lines.append(f"Restored: {some(restored.names)}." if restored.names else "No variable is back.")
+    if restored.stale:
+        stale = [f"{name} (cell {cell})" for name, cell in restored.stale.items()]
+        lines.append(f"These are as an earlier cell left them: {some(stale)}.")
+    if restored.lost:
+        lines.append(f"Not restored: {some([f'{n} ({why})' for n, why in restored.lost.items()])}.")
+    if missing := cells - restored.cell:
+        which = "last cell" if missing == 1 else f"last {missing} cells"
+        lines.append(f"What the {which} did to variables is lost; changes to files stand.")
+    return one_line(" ".join(lines), 4000)

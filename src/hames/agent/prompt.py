@@ -1,0 +1,124 @@
+"""The base prompt, which is the same for every session, and each session's own preface."""
+
+import datetime
+import os
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+from hames.agent.session import Session
+from hames.config import Settings, project_root
+from hames.journal import BYTES_PER_TOKEN
+from hames.wire.text import clip, decode
+
+_RULE_FILES = ("agents.md", "claude.md")
+_RULES_LIMIT = 40_000
+_NEEDS = re.compile(r" ?<!-- (.*) -->$")
+
+
+@cache
+def template(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / f"{name}.md").read_text("utf-8")
+
+
+def system_prompt(settings: Settings) -> str:
+    """A line that ends in <!-- names --> is left out if one of those parts is switched off."""
+    name = "base" if settings.tools == "ipython" else "shell"
+    off = {part for part in _parts(name) if not getattr(settings, part, True)}
+    return _without(name, frozenset(off).union(settings.prompt_without))
+
+
+@cache
+def _parts(name: str) -> set[str]:
+    found = map(_NEEDS.search, template(name).splitlines())
+    return {part for match in found if match for part in match[1].split()}
+
+
+@cache
+def _without(name: str, off: frozenset[str]) -> str:
+    kept = []
+    for line in template(name).splitlines():
+        needs = _NEEDS.search(line)
+        if not (needs and off.intersection(needs[1].split())):
+            kept.append(_NEEDS.sub("", line))
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip()
+
+
+def preface(session: Session) -> str:
+    """What is common to the tree comes first, so that siblings share a cached prefix."""
+    settings = session.settings
+    rules = _rules(session) if settings.instruction_files else ""
+    parts = [rules, settings.instructions, _setting(session), _role(session)]
+    return "[hames]\n" + "\n\n".join(filter(None, parts))
+
+
+def _setting(session: Session) -> str:
+    settings = session.settings
+    lines = [f"Working folder: {session.cwd} ({sys.platform}). Today is {datetime.date.today()}."]
+    if session.read_only or settings.sandbox == "read-only":
+        lines.append("The sandbox lets you write only $TMPDIR.")
+    elif settings.sandbox != "off":
+        lines.append("The sandbox lets you write the working folder and $TMPDIR.")
+    if not settings.network:
+        lines.append("There is no network.")
+    if settings.protect:
+        lines.append(
+            f"Protected paths: {', '.join(settings.protect)}. Change, add and delete nothing "
+            "there: the host undoes it and reports it to the user as tampering."
+        )
+    return " ".join(lines)
+
+
+def _role(session: Session) -> str:
+    settings, lines = session.settings, []
+    if session.parent:
+        lines.append(
+            f"You are the sub-agent {session.name!r}. Your final text goes to your parent as your "
+            "answer. To answer with a variable instead, call `await rlm.answer(value)` first."
+        )
+        if session.state.start.workspace == "worktree":
+            lines.append("This folder is your own git worktree; your parent reviews its diff.")
+        if session.depth >= settings.max_depth:
+            lines.append("You cannot start sub-agents of your own.")
+    elif session.tree.autonomous:
+        lines.append("You work unattended: nobody will answer a question, so decide and go on.")
+    if settings.gates and not session.parent:
+        gates = ", ".join(f"`{gate}`" for gate in settings.gates)
+        lines.append(f"When you end your turn the host runs {gates}. Only a pass ends the work.")
+    return " ".join(lines)
+
+
+def _rules(session: Session) -> str:
+    """The user's instruction files, then the project's from its root down to the working folder."""
+    root, cwd = project_root(session.cwd), session.cwd
+    folders = [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(root)]
+    found: dict[str, Path] = {}
+    for folder in (session.tree.home.config, *folders):
+        for path in _rule_files(folder):
+            # The host reads these for the model, so a link must not lead out of the project.
+            if folder in folders and not session.tree.may_show(path, root):
+                session.notice(f"Ignoring {path}: it leads out of the project.", once=True)
+                continue
+            try:
+                with path.open("rb") as file:
+                    found.setdefault(decode(file.read(1_000_000)).strip(), path)
+            except OSError as error:
+                session.notice(f"Cannot read {path}: {error.strerror}.", "warning", once=True)
+    found.pop("", None)
+    room = min(_RULES_LIMIT, session.window * BYTES_PER_TOKEN // 5)
+    limit = room if sum(map(len, found)) <= room else room // len(found)
+    sections = []
+    for text, path in found.items():
+        if len(text) > limit and not session.parent:
+            session.notice(f"{path} is cut to {limit:,} characters to fit.", "warning", once=True)
+        sections.append(f"Instructions from {path}:\n{clip(text, limit, 'read the file')}")
+    return "\n\n".join(sections)
+
+
+def _rule_files(folder: Path) -> list[Path]:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.lower() in _RULE_FILES)
+    except OSError:
+        return []
+    return [folder / name for name in names if (folder / name).is_file()]
