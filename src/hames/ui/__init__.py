@@ -1,0 +1,1 @@
+"""What people use: the command line (`cli`, `commands`), headless runs, and other front ends."""

@@ -1,0 +1,88 @@
+"""The one way in which a user interface talks to a host, in this process or another."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from hames.agent import Listener, Opening, Tree, open_tree
+from hames.config import Home, UsageError
+from hames.host.commands import commands
+from hames.host.result import Result
+from hames.journal import Delta, Event
+
+T = TypeVar("T")
+
+
+class Transport(Protocol):
+    root: str
+    listeners: list[Listener]
+
+    async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
+        """Run a command of `host.commands`, and return plain data. Raises HamesError."""
+
+    async def close(self) -> None: ...
+
+
+class Client:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.root = transport.root
+
+    async def call(self, op: str, session: str | None = None, /, **args: Any) -> Any:
+        """A command, for the root unless a session's id is given."""
+        return await self.transport.call(session or self.root, op, msgspec.to_builtins(args))
+
+    async def get(self, kind: type[T], op: str, session: str | None = None, /, **args: Any) -> T:
+        """A command whose answer is wanted as a type."""
+        return msgspec.convert(await self.call(op, session, **args), kind)
+
+    async def wait(self, session: str | None = None) -> Result:
+        return await self.get(Result, "wait", session)
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        """Get every event of the tree from now on, with its session's id. Returns the undoing."""
+        self.transport.listeners.append(listener)
+        return lambda: self.transport.listeners.remove(listener)
+
+    async def events(self) -> AsyncIterator[tuple[str, Event | Delta]]:
+        queue: asyncio.Queue[tuple[str, Event | Delta]] = asyncio.Queue()
+        stop = self.listen(lambda session, event: queue.put_nowait((session, event)))
+        try:
+            while True:
+                yield await queue.get()
+        finally:
+            stop()
+
+    async def close(self) -> None:
+        """An embedded host ends with its client. A background one goes on."""
+        await self.transport.close()
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Embedded:
+    """A host in the caller's own process."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree, self.root, self.listeners = tree, tree.root.id, tree.listeners
+
+    async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
+        if session not in self.tree.sessions:
+            raise UsageError(f"Session {session} is not in this tree, or was deleted.")
+        return msgspec.to_builtins(await commands.call(self.tree.sessions[session], op, args))
+
+    async def close(self) -> None:
+        await self.tree.close()
+
+
+async def embed(
+    home: Home, env: Mapping[str, str], opening: Opening, listener: Listener | None = None
+) -> Client:
+    """Run a host in this process, so that nothing outlives it. `listener` hears the opening too."""
+    return Client(Embedded(await open_tree(home, env, opening, listener)))

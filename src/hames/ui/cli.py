@@ -1,0 +1,79 @@
+"""The `hames` command. It imports only what the chosen subcommand needs."""
+
+import importlib
+import os
+import sys
+
+from hames.version import __version__
+
+# name: the module in `ui.commands` that has a function of that name, and a line of help
+COMMANDS = {
+    "demo": ("demo", "a whole task on a bundled project, no key needed"),
+    "agents": ("agents", "every session and its descendants, live"),
+    "list": ("sessions", "sessions, newest first"),
+    "attach": ("sessions", "join a session"),
+    "send": ("sessions", "send a session a message"),
+    "stop": ("sessions", "stop a session and its descendants"),
+    "rename": ("sessions", "name a session"),
+    "search": ("sessions", "search the text of all sessions"),
+    "delete": ("sessions", "delete old sessions"),
+    "usage": ("usage", "a tree's tokens, cost and time"),
+    "rewind": ("rewind", "list, compare and restore checkpoints"),
+    "export": ("export", "a session as HTML, Markdown or training data"),
+    "import": ("imports", "bring in Prime Agent's sessions"),
+    "schedule": ("schedule", "prompts for later, once or repeatedly"),
+    "status": ("hosts", "the hosts and the keeper"),
+    "doctor": ("hosts", "what is enforced on this machine, and what needs mending"),
+    "revive": ("hosts", "take up unfinished work, as after a reboot"),
+    "shutdown": ("hosts", "end all background hosts"),
+    "login": ("providers", "save a provider's key"),
+    "logout": ("providers", "forget it"),
+    "models": ("providers", "providers and models"),
+    "settings": ("settings", "every setting, with its value"),
+    "trust": ("settings", "vouch for this project's settings and MCP servers"),
+    "harness": ("harness", "review and undo what agents have learned"),
+    "mcp": ("mcp", "MCP servers"),
+    "lab": ("lab", "experiments"),
+    "improve": ("lab", "learn from tasks, and prove it on held-out ones"),
+    "completion": ("completion", "a shell's completion script"),
+}
+
+
+def main() -> None:
+    try:
+        code = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:  # as in `hames list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 1
+    sys.exit(code)
+
+
+def _run(argv: list[str]) -> int:
+    if argv in (["--version"], ["-V"], ["version"]):
+        print(f"hames {__version__}")
+        return 0
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    from hames.config import HamesError
+    from hames.ui.terminal import complain
+
+    try:
+        if argv and argv[0] in COMMANDS:
+            module = importlib.import_module(f"hames.ui.commands.{COMMANDS[argv[0]][0]}")
+            # `list` and `import` are taken in Python, so such a function ends in an underscore.
+            command = getattr(module, f"{argv[0]}_", None) or getattr(module, argv[0])
+            return int(command(argv[1:]))
+        from hames.ui.launch import launch
+
+        return launch(["--help"] if argv == ["help"] else argv)
+    except HamesError as error:
+        complain(str(error))
+        return error.exit_code
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        complain(f"{error.filename or 'A system call failed'}: {error.strerror or error}.")
+        return 1

@@ -1,0 +1,65 @@
+"""`hames usage`: what a tree has spent, read from its journals."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from hames.config import Home
+from hames.journal import Folder, State, catalog, load
+from hames.ui.terminal import Parser, count, dollars, print_json, print_table, span
+
+
+def usage(argv: list[str]) -> int:
+    parser = Parser(prog="hames usage", description="Tokens, cost and time of a tree of agents.")
+    parser.add_argument("session", nargs="?", help="default: this folder's last session")
+    parser.add_argument("--cwd", default=".", metavar="DIR")
+    parser.add_argument("--json", action="store_true")
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    if args.session is None:
+        found = catalog.latest(home, Path(args.cwd).resolve())
+    else:
+        found = catalog.find(home, args.session)
+    family: dict[str | None, list[State]] = {}
+    states = {path.stem: load(path).state for path in Folder.of(home, found.root).journals()}
+    for state in sorted(states.values(), key=lambda state: state.start.time):
+        family.setdefault(state.start.parent, []).append(state)
+    tree = _node(states[found.id], family)
+    if args.json:
+        print_json(tree)
+    else:
+        header = (
+            "AGENT",
+            "TURNS",
+            "OWN TOKENS",
+            "TOTAL",
+            "CACHE HITS",
+            "OWN COST",
+            "TOTAL",
+            "TIME",
+        )
+        print_table(header, _rows(tree, 0))
+    return 0
+
+
+def _node(state: State, family: dict[str | None, list[State]]) -> dict[str, Any]:
+    children = [_node(child, family) for child in family.get(state.start.id, [])]
+    return {
+        "session": state.start.id,
+        "name": state.name,
+        "model": state.model,
+        "deleted": state.removed,
+        "turns": state.turns,
+        "seconds": round(state.seconds, 3),
+        "own": state.usage,
+        "total": sum((child["total"] for child in children), state.usage),
+        "children": children,
+    }
+
+
+def _rows(node: dict[str, Any], depth: int) -> list[tuple[object, ...]]:
+    own, total = node["own"], node["total"]
+    name = "  " * depth + (node["name"] or node["session"]) + " (deleted)" * node["deleted"]
+    hits = f"{total.cache_read_tokens / max(total.input_tokens, 1):.0%}"
+    tokens, costs = map(count, (own.tokens, total.tokens)), map(dollars, (own.cost, total.cost))
+    row = (name, node["turns"], *tokens, hits, *costs, span(node["seconds"]))
+    return [row, *(line for child in node["children"] for line in _rows(child, depth + 1))]

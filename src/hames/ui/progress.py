@@ -1,0 +1,115 @@
+"""A run's progress as lines of text, with one live line on a terminal."""
+
+import os
+import sys
+import time
+from typing import TextIO
+
+from hames.journal import Delta, Event
+from hames.journal import events as e
+from hames.models import Usage
+from hames.ui.terminal import count, dollars, inert, span, width
+from hames.wire.text import one_line
+
+
+def notice_for(event: Event | Delta) -> str | None:
+    """The events that every front end shows as a short notice."""
+    match event:
+        case e.Notice():
+            return event.text
+        case e.Compacted():
+            return f"Compacted the context ({count(event.tokens_before)} tokens)."
+        case e.GateRan():
+            end = "timed out" if event.exit_code is None else f"failed (exit {event.exit_code})"
+            return f"Gate `{event.command}` {'passed' if event.passed else end}."
+        case e.Tampered():
+            return f"Tampering: protected paths were changed, and put back: {listed(event.changes)}"
+        case e.Flagged():
+            return f"Flagged: files behind the gates were changed: {listed(event.changes)}"
+        case e.Goal():
+            return f"Goal {event.status}: {one_line(event.reason or event.text, 200)}"
+    return None
+
+
+def listed(changes: dict[str, str]) -> str:
+    return one_line(", ".join(f"{path} ({kind})" for path, kind in changes.items()), 500)
+
+
+class Progress:
+    """A listener. With `quiet` it prints only notices."""
+
+    def __init__(self, *, quiet: bool = False, stream: TextIO | None = None) -> None:
+        self._stream, self._quiet = stream or sys.stderr, quiet
+        self._live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
+        self._dim = self._live and not os.environ.get("NO_COLOR")
+        self._children: dict[str, str] = {}  # names by id
+        self._working: set[str] = set()
+        self._usage, self._began = Usage(), time.monotonic()
+        self._doing, self._drawn_at = "starting", 0.0
+
+    def __call__(self, session: str, event: Event | Delta) -> None:
+        child = self._children.get(session)
+        if text := notice_for(event):
+            self.line(f"{f'[{child}] ' if child else ''}{text}", dim=False)
+        elif not self._quiet:
+            self._follow(session, child, event)
+        if time.monotonic() - self._drawn_at > 0.1:
+            self.draw()
+
+    def _follow(self, session: str, child: str | None, event: Event | Delta) -> None:
+        match event:
+            case e.Started() if event.parent:
+                self._children[session] = event.name
+                self._working.add(session)
+            case e.Replied() | e.Charged():
+                self._usage += event.usage
+                if isinstance(event, e.Replied) and event.message.calls and not child:
+                    self.line(one_line(event.message.text, 300), dim=False)
+            case e.Delivered() if child:
+                self._working.add(session)
+            case e.Ended() if child:
+                self._working.discard(session)
+                self.line(f"[{child}] {event.status}: {one_line(event.text, 70)}")
+            case _ if child:
+                pass
+            case e.CellStarted():
+                self._doing = f"cell {event.cell}"
+                self.line(f"› {one_line(event.code, 90)}")
+            case e.CellEnded():
+                self._doing = "thinking"
+                last = event.text.rstrip().rpartition("\n")[2]
+                self.line(f"  {event.status} {span(event.seconds)}  {one_line(last, 70)}")
+            case e.Delivered():
+                self._doing = "thinking"
+            case Delta(kind="progress"):
+                self._doing = event.text
+
+    def line(self, text: str, *, dim: bool = True) -> None:
+        if text:
+            text = f"\x1b[2m{inert(text)}\x1b[0m" if dim and self._dim else inert(text)
+            self._write(("\r\x1b[K" if self._live else "") + text + "\n")
+            self._drawn_at = 0.0
+
+    def draw(self) -> None:
+        if not self._live:
+            return
+        self._drawn_at = time.monotonic()
+        parts = [self._doing, span(self._drawn_at - self._began)]
+        parts += [f"{count(self._usage.tokens)} tokens"] * bool(self._usage.tokens)
+        parts += [dollars(self._usage.cost)] * bool(self._usage.cost)
+        parts += [f"{len(self._working)} children at work"] * bool(self._working)
+        text = inert(one_line(" · ".join(parts), 200))
+        while width(text) >= (os.get_terminal_size(self._stream.fileno()).columns or 80):
+            text = text[:-1]
+        self._write(f"\r\x1b[K{text}")
+
+    def clear(self) -> None:
+        if self._live:
+            self._write("\r\x1b[K")
+
+    def _write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:  # nobody is watching any more; the work goes on
+            self._live = False

@@ -1,0 +1,69 @@
+"""Writing to a terminal. What a model or a cell wrote stays text."""
+
+import argparse
+import re
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import NoReturn
+
+import msgspec
+
+from hames.config import UsageError
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Parser(argparse.ArgumentParser):
+    """A wrong flag is a UsageError like any other."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def inert(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot command the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def complain(text: str) -> None:
+    print(f"hames: {inert(text)}", file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    """One line."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [[inert(re.sub(r"[\n\t]", " ", str(cell))) for cell in row] for row in (header, *rows)]
+    widths = [max(width(row[column]) for row in cells) for column in range(len(header))]
+    for row in cells:
+        padded = (cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True))
+        print("  ".join(padded).rstrip())
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    visible = (char for char in text if not unicodedata.combining(char))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in visible)
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+
+
+def count(tokens: int) -> str:
+    if tokens < 10_000:
+        return str(tokens)
+    return f"{tokens / 1e3:.0f}k" if tokens < 1e6 else f"{tokens / 1e6:.1f}M"
+
+
+def span(seconds: float) -> str:
+    for limit, unit, length in ((90, "s", 1), (5400, "m", 60), (172_800, "h", 3600)):
+        if seconds < limit:
+            return f"{seconds / length:.{int(seconds < 10)}f}{unit}"
+    return f"{seconds / 86400:.0f}d"
