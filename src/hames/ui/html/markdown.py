@@ -1,0 +1,107 @@
+"""The Markdown export. A reply stays Markdown unless a viewer could take it for more than that."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
+from hames.ui.terminal import inert, span
+from hames.ui.tui.story import Block
+from hames.wire.text import one_line
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_TRACK = 60  # characters
+_MARKS = {"run": "·", "model": "▒", "cell": "█"}
+
+
+def document(agents: list[Agent]) -> str:
+    top = agents[0]
+    rows = [
+        ("Agent", "Status", *SPEND),
+        ("---", "---", *["---:"] * len(SPEND)),
+        *(("· " * each.depth + _plain(each.name), each.status, *each.spend) for each in agents),
+    ]
+    parts = [
+        f"# {_plain(top.title)}",
+        "\n".join(f"- {name}: {_plain(value)}" for name, value in facts(agents).items()),
+        "## Agents and spend",
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        "## Timeline",
+        _timeline(agents),
+    ]
+    for agent in agents:
+        parts.append("## Transcript" if agent is top else f"## Sub-agent {_plain(agent.name)}")
+        parts += [part for block in agent.blocks for part in _block(block) if part]
+    return "\n\n".join(parts) + "\n"
+
+
+def _timeline(agents: list[Agent]) -> str:
+    axis, lines = Axis(agents), []
+    if not axis.starts:
+        return "Nobody has worked yet."
+    for agent in agents:
+        track = [" "] * _TRACK
+        for kind, start, end in sorted(agent.stretches, key=lambda each: each.kind != "run"):
+            left = min(int(axis.at(start) * _TRACK), _TRACK - 1)
+            for place in range(left, max(int(axis.at(end) * _TRACK), left + 1)):
+                track[place] = _MARKS[kind]
+        lines.append(f"|{''.join(track)}| {'  ' * agent.depth}{one_line(agent.name, 30)}")
+    legend = f"▒ model, █ cell, · waiting. {span(axis.worked)} of work; pauses are cut short."
+    return _fenced("\n".join([*lines, legend]))
+
+
+def _block(block: Block) -> list[str]:
+    match block.kind:
+        case "user":
+            who = f"### {_plain(block.title or 'User')}, {moment(block.time, '%H:%M')}"
+            return [who, _quoted(_prose(block.text)), _plain(block.detail)]
+        case "cell":
+            parts = [f"**Cell** ({block.status}, {span(block.seconds)})"]
+            parts += [_fenced(block.text, "python"), *(_fenced(d, "diff") for d in block.diffs)]
+            repeated = block.detail.strip() in map(str.strip, block.diffs)
+            return parts if repeated else [*parts, _fenced(block.detail)]
+        case "thought" | "message":
+            title = _plain(block.title or "Reasoning")
+            return [_quoted(f"**{title}**\n\n{_prose(block.text)}")]
+        case "note":
+            return [f"*{_plain(block.text)}*", block.detail and _fenced(block.detail)]
+    return [_prose(block.text)]
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(inert(text).split()))
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"> {line}".rstrip() for line in text.expandtabs(4).split("\n"))
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{inert(text).rstrip()}\n{fence}"
+
+
+def _prose(text: str) -> str:
+    """As it is, unless it has HTML, an image, an odd link or a fence that it never closes."""
+    text, found = inert(text).strip(), dict[str, object]()
+    blocks = _parser().parse(f"{text}\n\nend", found)
+    tokens = [*blocks, *(child for block in blocks for child in block.children or ())]
+    links = (str(token.attrs["href"]) for token in tokens if token.type == "link_open")
+    harmless = (
+        blocks[-1].type == "paragraph_close"
+        and not found.get("references")
+        and not any(token.type in ("html_block", "html_inline", "image") for token in tokens)
+        and all(re.match(r"https?://|[\w./#-]*$", link) for link in links)
+    )
+    return text if harmless else _fenced(text)
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark").enable("table")
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]  # so that we see them all
+    return parser

@@ -1,0 +1,145 @@
+"""What an export tells of each agent: its story, its spend, and when it was at work."""
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from hames.config import Home, UsageError
+from hames.journal import Event, Folder, State, load, on_branch, read
+from hames.journal import events as e
+from hames.models import Usage
+from hames.ui.terminal import count, dollars, span
+from hames.ui.tui.story import Block, Story
+from hames.wire.text import one_line
+
+SPEND = ("Turns", "Input", "Cached", "Output", "Own cost", "With children", "Time")
+
+
+class Stretch(NamedTuple):
+    kind: str  # "run" lies under "model" and "cell"; where it shows, the agent waited
+    start: float
+    end: float
+
+
+@dataclass
+class Agent:
+    id: str
+    state: State
+    blocks: list[Block]
+    stretches: list[Stretch]
+    depth: int = 0
+    total: Usage = field(default_factory=Usage)
+
+    @property
+    def name(self) -> str:
+        return self.state.name or (self.id if self.state.start.parent else "root")
+
+    @property
+    def title(self) -> str:
+        return self.state.name or one_line(self.state.title, 90) or f"Session {self.id}"
+
+    @property
+    def status(self) -> str:
+        state = self.state
+        if state.removed or state.active or not state.outcome:
+            return "deleted" if state.removed else "unfinished" if state.active else "new"
+        return "paused" if state.outcome.paused else state.outcome.status.replace("_", " ")
+
+    @property
+    def spend(self) -> tuple[str, ...]:
+        """In the order of SPEND."""
+        own = self.state.usage
+        tokens = map(count, (own.input_tokens, own.cache_read_tokens, own.output_tokens))
+        costs = map(dollars, (own.cost, self.total.cost))
+        return (str(self.state.turns), *tokens, *costs, span(self.state.seconds))
+
+
+def read_tree(home: Home, root: str, session: str | None = None) -> list[Agent]:
+    """A session and its descendants, each before its children."""
+    agents = {path.stem: _agent(path) for path in Folder.of(home, root).journals()}
+    if (top := session or root) not in agents:
+        raise UsageError(f"There is no session {top}. `hames list` shows them.")
+    family: dict[str, list[Agent]] = {}
+    for agent in sorted(agents.values(), key=lambda agent: agent.state.start.time):
+        if agent.id != root:  # one whose first line is damaged no longer names its parent
+            family.setdefault(agent.state.start.parent or root, []).append(agent)
+
+    def walk(agent: Agent, depth: int) -> Iterator[Agent]:
+        agent.depth, agent.total = depth, agent.state.usage
+        yield agent
+        for child in family.pop(agent.id, []):
+            yield from walk(child, depth + 1)
+            agent.total += child.total
+
+    return list(walk(agents[top], 0))
+
+
+def facts(agents: list[Agent]) -> dict[str, str]:
+    top = agents[0]
+    return {
+        "Status": top.status,
+        "Model": top.state.model or "none",
+        "Started": moment(top.state.start.time),
+        "At work": span(top.state.seconds),
+        "Agents": str(len(agents)),
+        "Tokens": count(top.total.tokens),
+        "Cost": dollars(top.total.cost),
+    }
+
+
+def moment(time: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:
+    return datetime.fromtimestamp(time, UTC).strftime(form)
+
+
+class Axis:
+    """Time from 0 to 1. The pauses in which nobody worked are cut short."""
+
+    def __init__(self, agents: list[Agent]) -> None:
+        busy: list[list[float]] = []
+        for start, end in sorted(each[1:] for agent in agents for each in agent.stretches):
+            if busy and start <= busy[-1][1]:
+                busy[-1][1] = max(busy[-1][1], end)
+            else:
+                busy.append([start, end])
+        self.worked = sum(end - start for start, end in busy)
+        gap = self.worked / max(50, 5 * len(busy))
+        self.starts, self._offsets, length = [start for start, _ in busy], [], 0.0
+        for start, end in busy:
+            self._offsets.append(length)
+            length += end - start + gap
+        self._length = max(length - gap, 1e-9)
+
+    def at(self, time: float) -> float:
+        index = max(bisect.bisect_right(self.starts, time) - 1, 0)
+        return min((self._offsets[index] + time - self.starts[index]) / self._length, 1.0)
+
+
+def _agent(path: Path) -> Agent:
+    state, events = load(path).state, list(read(path))
+    spans = on_branch(state.branches, state.lines)
+    story = Story(event for event in events if any(event.seq in lines for lines in spans))
+    return Agent(path.stem, state, story.blocks, _stretches(events))
+
+
+def _stretches(events: list[Event]) -> list[Stretch]:
+    found: list[Stretch] = []
+    began, last = None, 0.0
+    for event in events:
+        match event:
+            case e.Forked():  # the work above was another session's
+                found, began = [], None
+            case e.Replied() | e.CellEnded():
+                kind = "model" if isinstance(event, e.Replied) else "cell"
+                found.append(Stretch(kind, event.time - event.seconds, event.time))
+                began = found[-1].start if began is None else began
+            case e.Delivered() | e.Resumed() if began is None:
+                began = event.time
+            case e.Ended() | e.Opened() if began is not None:
+                end = event.time if isinstance(event, e.Ended) else last
+                found.append(Stretch("run", began, end))
+                began = None
+        last = event.time
+    return found + ([] if began is None else [Stretch("run", began, last)])

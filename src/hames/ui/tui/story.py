@@ -1,0 +1,218 @@
+"""A session's events as the blocks that a person reads. The chat and the exports share it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from hames.journal import Delta, Event
+from hames.journal import events as e
+from hames.models import Image
+from hames.ui.progress import notice_for
+from hames.ui.terminal import span
+from hames.wire.text import one_line
+
+Kind = Literal["user", "message", "reply", "thought", "cell", "note", "aside"]
+
+ENDINGS = {
+    "error": "Failed",
+    "limit": "Stopped at a limit",
+    "gate_failed": "A gate still fails",
+    "blocked": "Blocked",
+}
+_LIVE_OUTPUT = 20_000  # characters of a running cell's output; its result then replaces them
+_BASH = re.compile(r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)\1""", re.S)
+_SETUP = re.compile(r"\s*($|import \S+|from \S+ import )")
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """`text` is a cell's code, and `detail` its output. Elsewhere `detail` starts folded."""
+
+    kind: Kind
+    text: str
+    title: str = ""
+    detail: str = ""
+    # A cell's status, "writing" or "running". A note's tone: "good", "warning" or "bad".
+    status: str = ""
+    time: float = 0.0
+    seconds: float = 0.0
+    diffs: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+
+
+class Story:
+    """Takes events in order. It may start in the middle, and be given what came before later."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.blocks: list[Block] = []
+        self.inbox: dict[str, e.Received] = {}
+        self.cell: Block | None = None  # the one that runs
+        self.progress = ""
+        self._drafts: dict[str, Block] = {}  # of the reply that is streaming, by kind of delta
+        self._orphans: list[Event] = []  # their other halves lie before the first event
+        self._began = 0.0
+        for event in events:
+            self.add(event)
+
+    def prepend(self, events: list[Event]) -> int:
+        """Add earlier events. Returns the number of blocks that they made."""
+        earlier = Story([*events, *self._orphans])
+        self.blocks[:0], self._orphans = earlier.blocks, earlier._orphans
+        return len(earlier.blocks)
+
+    @property
+    def answer(self) -> str:
+        return next((block.text for block in reversed(self.blocks) if block.kind == "reply"), "")
+
+    def add(self, event: Event | Delta) -> None:
+        if not isinstance(event, Delta):
+            self.progress = ""
+        match event:
+            case Delta():
+                self._stream(event)
+            case e.Received():
+                self.inbox[event.id] = event
+            case e.Withdrawn():
+                self.inbox.pop(event.id, None)
+            case e.Delivered():
+                self._began = self._began or event.time
+                if missing := tuple(id for id in event.ids if id not in self.inbox):
+                    self._orphans.append(e.Delivered(missing, 0))
+                self.blocks += [_said(self.inbox.pop(id)) for id in event.ids if id in self.inbox]
+            case e.Replied():
+                self._settle("reasoning", "thought", event.message.reasoning, event)
+                self._settle("text", "reply", event.message.text, event)
+                self._void()
+            case e.CellStarted():
+                self.cell = Block("cell", event.code, status="running", time=event.time)
+                self.blocks.append(self.cell)
+            case e.CellEnded():
+                self._end_cell(event)
+            case e.Ended():
+                self._void()
+                self._end_run(event)
+            case e.Opened():
+                self._void()
+                self._began = 0.0
+            case _ if note := _note(event):
+                self.blocks.append(note)
+
+    def _stream(self, delta: Delta) -> None:
+        if delta.kind == "void":
+            self._void()
+        elif delta.kind == "progress":
+            self.progress = delta.text
+        elif delta.kind == "output":
+            if self.cell:
+                self.cell.detail = (self.cell.detail + delta.text)[-_LIVE_OUTPUT:]
+        elif draft := self._drafts.get(delta.kind):
+            draft.text += delta.text
+        else:
+            kinds: dict[str, Kind] = {"text": "reply", "reasoning": "thought", "code": "cell"}
+            if thought := self._drafts.get("reasoning"):
+                thought.status = ""
+            self._drafts[delta.kind] = Block(kinds[delta.kind], delta.text, status="writing")
+            self.blocks.append(self._drafts[delta.kind])
+
+    def _settle(self, delta: str, kind: Kind, text: str, event: e.Replied) -> None:
+        """The draft becomes the stored block, so a reader who has scrolled into it stays put."""
+        if not text.strip():
+            return
+        if not (block := self._drafts.pop(delta, None)):
+            later = self._drafts.get("text")
+            place = self.blocks.index(later) if later else len(self.blocks)
+            self.blocks.insert(place, block := Block(kind, ""))
+        block.text, block.status, block.time = text, "", event.time
+
+    def _void(self) -> None:
+        while self._drafts:
+            draft = self._drafts.popitem()[1]
+            places = range(len(self.blocks) - 1, -1, -1)
+            del self.blocks[next(place for place in places if self.blocks[place] is draft)]
+
+    def _end_cell(self, event: e.CellEnded) -> None:
+        cell, self.cell = self.cell, None
+        if cell:
+            cell.status, cell.detail, cell.seconds = event.status, event.text, event.seconds
+            cell.diffs, cell.images = event.diffs, event.images
+        elif event.status == "skipped":
+            self.blocks.append(Block("note", event.text.strip("[]"), status="warning"))
+        else:
+            self._orphans.append(event)
+
+    def _end_run(self, event: e.Ended) -> None:
+        began, self._began = self._began, 0.0
+        if event.status == "interrupted":
+            self.blocks.append(Block("note", event.text or "Interrupted.", status="warning"))
+        elif event.status != "done":
+            self.blocks.append(
+                Block("note", f"{ENDINGS[event.status]}: {event.text}", status="bad")
+            )
+        else:
+            if event.answer and event.text.strip() not in ("", self.answer.strip()):
+                self.blocks.append(Block("reply", event.text, time=event.time))
+            if began and event.time - began >= 30:
+                self.blocks.append(Block("note", f"Done in {span(event.time - began)}."))
+
+
+def _said(message: e.Received) -> Block:
+    if message.source == "user" or (message.rouses and message.source == "agent"):
+        title = "" if message.source == "user" else message.label
+        names = [part.name for part in message.inputs] + ["an image"] * len(message.images)
+        attached = f"attached: {', '.join(names)}" if names else ""
+        return Block("user", message.text, title, attached, "", message.time, images=message.images)
+    return Block("message", message.text, message.label or message.source, time=message.time)
+
+
+def _note(event: Event) -> Block | None:
+    text, detail, tone = notice_for(event), "", ""
+    match event:
+        case e.Notice():
+            tones = {"error": "bad", "warning": "warning", "retry": "warning", "git": "warning"}
+            tone = tones.get(event.kind, "")
+        case e.GateRan():
+            detail, tone = event.text, "good" if event.passed else "bad"
+        case e.Compacted():
+            detail = event.summary
+        case e.Tampered() | e.Flagged():
+            tone = "warning"
+        case e.Goal():
+            tone = {"complete": "good", "blocked": "bad"}.get(event.status, "")
+        case e.Branched():
+            text = "The conversation was moved to this point."
+        case e.Forked():
+            text = f"Forked from session {event.origin}."
+        case e.Scheduled() if not event.paused:
+            kind = "Heartbeat" if event.heartbeat else "Schedule"
+            text = f"{kind} ({event.when}): {one_line(event.text)}"
+    return Block("note", text, detail=detail, status=tone, time=event.time) if text else None
+
+
+def gist(cell: Block) -> str:
+    """One line that says what a cell does: its edits, its command, or its first real line."""
+    if cell.diffs:
+        paths = (diff.partition("\n")[0].removeprefix("--- ") for diff in cell.diffs)
+        return one_line(f"edit {', '.join(dict.fromkeys(paths))}", 300)
+    lines = cell.text[:4000].split("\n")
+    code = "\n".join(line for line in lines if not _SETUP.match(line)).strip() or cell.text
+    if code.startswith("%%bash"):
+        return one_line("$ " + code.partition("\n")[2].replace("\n", "; "), 300)
+    if command := _BASH.match(code):
+        return one_line(f"$ {command[2]}", 300)
+    return one_line(code.partition("\n")[0], 300)
+
+
+def diff_lines(diff: str) -> list[tuple[str, str]]:
+    """Each line of a unified diff with its role: file, hunk, added, removed or context."""
+    roles, found = {"+": "added", "-": "removed", "@": "hunk"}, []
+    in_hunk = False
+    for line in diff.rstrip("\n").split("\n"):
+        in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
+        found.append((roles.get(line[:1], "context") if in_hunk else "file", line))
+    return found
+
+
+def diffstat(diffs: Iterable[str]) -> tuple[int, int]:
+    roles = [role for diff in diffs for role, _ in diff_lines(diff)]
+    return roles.count("added"), roles.count("removed")
