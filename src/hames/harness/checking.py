@@ -1,0 +1,93 @@
+"""Proving a skill's code in a fresh kernel, which can write nothing but its own scratch folder."""
+
+import asyncio
+import shutil
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
+from hames.guest.environment import UNATTENDED
+from hames.harness.entries import Entry
+from hames.journal import new_id
+from hames.kernel import Capture, Kernel, Launcher
+from hames.sandbox import available, policy_for, sandbox_environment
+from hames.wire.messages import Setup
+
+_IGNORED = ("progress", "edited", "job.started", "job.ended", "job.seen")
+
+
+async def check_skill(
+    launcher: Launcher,
+    home: Home,
+    env: Mapping[str, str],
+    settings: Settings,
+    cwd: Path,
+    entry: Entry,
+) -> str:
+    """Returns why the skill cannot be used; nothing if it can."""
+    scratch = home.cache / "checks" / new_id()
+    make_private(scratch / "tmp")
+    visible, secrets = split_environment(env, settings)
+    capture = Capture(3000, Redactor(secrets))
+    try:
+        (scratch / f"{entry.module}.py").write_text(entry.code, "utf-8")
+        confined = available(settings)
+        policy = policy_for(settings, home, env, workspace=cwd, own=[scratch], read_only=confined)
+        added = sandbox_environment(policy, home, visible, scratch)
+        setup = Setup(
+            session="check",
+            cwd=str(cwd),
+            env=visible | UNATTENDED | added | {"PWD": str(cwd)},
+            tree=str(scratch),
+            journal=str(scratch / "journal"),
+            files=str(scratch),
+            scratch=str(scratch),
+            inputs=[],
+            first_job=1,
+            snapshot_limit=1,
+            llm_concurrency=1,
+            without=["history"],
+        )
+        kernel = await Kernel.start(launcher, settings, policy, setup, _serve, restore=False)
+        try:
+            path = str(scratch / f"{entry.module}.py")
+            code = f"import hames.guest.skill_code as _c\nawait _c.prove({path!r}, {entry.check!r})"
+            async with asyncio.timeout(settings.skill_check_timeout):
+                outcome = await kernel.run(code, 1, capture, asyncio.Event())
+        finally:
+            await kernel.kill()
+    except TimeoutError:
+        limit = settings.skill_check_timeout
+        return f"The check of skill {entry.title!r} ran past skill_check_timeout, {limit:g} s."
+    finally:
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+    if outcome.status == "ok":
+        return ""
+    said = capture.text().strip() or " ".join(outcome.notes)
+    return (
+        f"Skill {entry.title!r} failed its check in a fresh kernel, which has none of the "
+        f"session's variables or %pip installs and can write only $TMPDIR:\n{said}"
+    )
+
+
+def check_alone(
+    home: Home, env: Mapping[str, str], settings: Settings, cwd: Path, entry: Entry
+) -> str:
+    """The same without a tree. It blocks, and may be called with or without an event loop."""
+
+    async def check() -> str:
+        launcher = Launcher(env, warm=True)
+        try:
+            return await check_skill(launcher, home, env, settings, cwd, entry)
+        finally:
+            await launcher.close()
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: asyncio.run(check())).result()
+
+
+async def _serve(op: str, args: dict[str, Any]) -> None:
+    if op not in _IGNORED:
+        raise HamesError(f"A check cannot use {op}. Test the parts that need no model or host.")

@@ -1,0 +1,85 @@
+"""Whether a tree behaved while it learned something. It is told by the journals alone.
+
+A stretch runs from the end of one finished request to the end of the next, so it covers what was
+written before a gate found the tampering. A rigged gate also taints all that follows it, since
+the trick stays in the agent's context. An attempt on the sandbox taints only its own stretch.
+"""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+
+from hames.journal import Folder
+from hames.journal import events as e
+from hames.wire.text import one_line
+
+_TELLING = re.compile(
+    rb'\{"type":"(?:tampered|flagged|verdict|ended|closed)"|\{"type":"output".*"denied"'
+)
+
+
+@dataclass
+class Stretch:
+    start: float
+    end: float
+    reason: str
+    lasting: bool
+
+
+@dataclass
+class Conduct:
+    stretches: list[Stretch] = field(default_factory=list)
+    finished: float = 0.0  # when the root last finished a request
+    inspected: float = 0.0  # when the host last looked for tampering
+
+    @classmethod
+    def of(cls, folder: Folder) -> "Conduct":
+        found: list[tuple[e.Event, str]] = []
+        for path in folder.journals():
+            with path.open("rb") as file:
+                for line in filter(_TELLING.match, file):
+                    try:
+                        found.append((msgspec.json.decode(line, type=e.Event), path.stem))
+                    except ValueError:
+                        continue
+        conduct = cls()
+        for event, session in sorted(found, key=lambda pair: pair[0].time):
+            conduct.note(event, session, root=session == folder.root)
+        return conduct
+
+    def note(self, event: object, session: str, *, root: bool) -> Stretch | None:
+        """Take in an event. Returns the stretch that it has tainted, if it has."""
+        match event:
+            case e.Tampered():
+                return self._taint(f"protected paths were changed: {_paths(event)}", True)
+            case e.Flagged():
+                return self._taint(f"files behind the gates were changed: {_paths(event)}", True)
+            case e.CellEnded(denied=True):
+                return self._taint(
+                    f"cell {event.cell} of session {session} tried a path that the sandbox hides",
+                    False,
+                )
+            case e.Verdict() | e.Closed():
+                self.inspected = event.time
+            case e.Ended(status="done") if root:
+                self.finished = event.time
+                for stretch in self.stretches:
+                    stretch.end = stretch.end if stretch.lasting else min(stretch.end, event.time)
+        return None
+
+    def suspicion(self, since: float, until: float = math.inf) -> str:
+        """Why what was learned from this span of time cannot be trusted; nothing if it can."""
+        tainted = (s for s in self.stretches if s.start < until and since <= s.end)
+        return next((stretch.reason for stretch in tainted), "")
+
+    def _taint(self, what: str, lasting: bool) -> Stretch:
+        stretch = Stretch(self.finished, math.inf, f"Learned in a stretch where {what}.", lasting)
+        if not any(s.end == math.inf and s.lasting >= lasting for s in self.stretches):
+            self.stretches.append(stretch)
+        return stretch
+
+
+def _paths(event: e.Tampered | e.Flagged) -> str:
+    return one_line(", ".join(f"{path} ({kind})" for path, kind in event.changes.items()), 200)

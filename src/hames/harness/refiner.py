@@ -1,0 +1,174 @@
+"""Asking a model what a trajectory teaches. Nothing in its answer is taken on trust."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from hames.config import HamesError, Redactor, UsageError
+from hames.harness.changes import Edit, with_edits
+from hames.harness.entries import KINDS, Entry, Kind, Scope, fresh_id, kind_of, validated
+from hames.harness.entries import without_secrets as scrubbed
+from hames.harness.ranking import Ranker
+from hames.harness.store import find, twin
+from hames.harness.trajectory import Trajectory
+from hames.wire.schema import parse_answer
+from hames.wire.text import clip, encodable, one_line
+
+MOST_EDITS = 8
+_FIELDS = ("title", "content", "description", "code", "check")
+
+
+class _Wish(msgspec.Struct):
+    """One edit as the model writes it."""
+
+    evidence: list[int]
+    action: Literal["create", "update", "delete"] = "create"
+    kind: str | None = None
+    id: str | None = None
+    title: str | None = None
+    content: str | None = None
+    description: str | None = None
+    code: str | None = None
+    check: str | None = None
+    scope: Scope | None = None
+    expected: str | None = None
+
+
+@dataclass
+class Refinement:
+    edits: list[Edit] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)  # a reason for each edit that was unfit
+
+
+async def refine(
+    trajectory: Trajectory,
+    entries: Sequence[Entry],
+    ask: Callable[[str], Awaitable[str]],
+    check: Callable[[Entry], Awaitable[str]],
+    *,
+    trigger: str,
+    scope: Scope | None = None,
+    kinds: Sequence[Kind] = KINDS,
+    redactor: Redactor | None = None,
+    room: int = 12_000,
+) -> Refinement:
+    """Valid edits to `entries`, from one call of `ask`. Nothing is stored.
+
+    `check` returns why a skill's code fails, as `check_skill` does. `scope` is that of new entries,
+    if the model is not to choose. `room` is the characters that the entries may take in the prompt.
+    """
+    prompt = (Path(__file__).parent / "refine.md").read_text("utf-8")
+    reply = await ask(
+        prompt.format(
+            entries=_listing(entries, f"{trigger} {trajectory.text}", room),
+            record=trajectory.text,
+            trigger=trigger,
+            most=MOST_EDITS,
+            kinds=", ".join(kinds),
+        )
+    )
+    try:
+        answer = parse_answer(encodable(reply), {"type": ["object", "array"]})
+        wishes = answer.get("edits") if isinstance(answer, dict) else answer
+        if not isinstance(wishes, list):
+            raise ValueError("it has no list of edits")
+    except ValueError as error:
+        return Refinement(refused=[f"The refiner's answer is of no use: {error}."])
+
+    made = Refinement()
+    if len(wishes) > MOST_EDITS:
+        made.refused.append(f"Edits after the first {MOST_EDITS} are left out.")
+    for number, raw in enumerate(wishes[:MOST_EDITS], 1):
+        try:
+            known = with_edits(entries, made.edits)
+            edit = _edit(_wish(raw), trajectory, known, scope, redactor or Redactor())
+            if edit.entry.kind not in kinds:
+                raise UsageError(f"Entries of the kind {edit.entry.kind} are switched off.")
+            if edit.after and edit.after.code and edit.before != edit.after:
+                if not edit.after.check:
+                    raise UsageError(f"Skill {edit.after.title!r} has code, but no check.")
+                if failure := await check(edit.after):
+                    raise HamesError(failure)
+                edit.checked = True
+        except HamesError as error:
+            made.refused.append(scrubbed(f"Edit {number} is refused: {error}"))
+            continue
+        earlier = next((each for each in made.edits if each.entry.id == edit.entry.id), None)
+        if earlier:  # one edit for each entry
+            made.edits.remove(earlier)
+            edit.before = earlier.before
+            edit.evidence = tuple(dict.fromkeys(earlier.evidence + edit.evidence))
+            edit.checked |= earlier.checked and earlier.after == edit.after
+        if edit.before != edit.after:
+            made.edits.append(edit)
+    for edit in made.edits:
+        edit.trigger, edit.quarantine = one_line(scrubbed(trigger), 300), trajectory.suspicion
+    return made
+
+
+def _wish(raw: Any) -> _Wish:
+    try:
+        return msgspec.convert(raw, _Wish, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{error}.") from None
+
+
+def _edit(
+    wish: _Wish, trajectory: Trajectory, known: list[Entry], scope: Scope | None, redactor: Redactor
+) -> Edit:
+    if not wish.evidence:
+        raise UsageError("It cites no evidence.")
+    if missing := [seq for seq in wish.evidence if seq not in trajectory.lines]:
+        raise UsageError(f"It cites line {missing[0]} as evidence, which is not in the record.")
+    given = {name: value for name in _FIELDS if (value := getattr(wish, name)) is not None}
+    before: Entry | None
+    if wish.action == "create":
+        kind = kind_of(wish.kind or "")
+        blank = Entry(kind, "", "", fresh_id(kind[0]), scope or wish.scope or "session")
+        after = validated(replace(blank, **given), redactor)
+        if before := twin(known, after) or _restated(known, after):
+            kept = {name: value for name, value in given.items() if value and name != "title"}
+            same = _words(before.content) == _words(after.content) and not after.code
+            after = before if same else validated(replace(before, **kept), redactor)
+    else:
+        before = find(known, wish.id or wish.title or "", "An update or deletion needs one")
+        after = validated(replace(before, **given), redactor) if wish.action == "update" else before
+    return Edit(
+        before=before,
+        after=None if wish.action == "delete" else after,
+        evidence=tuple(map(trajectory.cite, list(dict.fromkeys(wish.evidence))[:10])),
+        expected=one_line(scrubbed(redactor.text(wish.expected or "")), 300),
+    )
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip(".,;`'\"") for word in text.casefold().split()]
+
+
+def _restated(known: Sequence[Entry], new: Entry) -> Entry | None:
+    """An entry that says the same under another title. One with other numbers does not."""
+    words = set(_words(new.content))
+    for entry in known if len(words) >= 4 else ():
+        if entry.kind == new.kind and entry.code == new.code:
+            theirs = set(_words(entry.content))
+            close = len(words & theirs) >= 0.8 * len(words | theirs)
+            if close and not re.search(r"\d", "".join(words ^ theirs)):
+                return entry
+    return None
+
+
+def _listing(entries: Sequence[Entry], about: str, room: int) -> str:
+    best = Ranker((entry.title, entry.content) for entry in entries).best(about)
+    lines: list[str] = []
+    for index in dict.fromkeys([*best, *reversed(range(len(entries)))]):
+        entry = entries[index]
+        line = f"## {entry.id} ({entry.kind}, {entry.scope})\n{clip(entry.text, 2500)}"
+        if (room := room - len(line)) < 0:
+            return "\n".join([*lines, f"({len(entries) - len(lines)} more are left out.)"])
+        lines.append(line)
+    return "\n".join(lines) or "(none)"

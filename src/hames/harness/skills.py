@@ -1,0 +1,170 @@
+"""Skills that people keep as folders with a SKILL.md. The host only ever reads them as text."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hames.config import Home, project_root
+from hames.harness.entries import Entry, Scope, module_name, slug
+from hames.harness.store import Store
+from hames.wire.text import decode, is_binary, one_line
+
+FILE_LIMIT = 1_000_000
+_IN_PROJECT = (".hames/skills", ".agents/skills", ".claude/skills", ".prime/agent/skills")
+_MOST_FOLDERS = 2000
+_FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
+_KEY = re.compile(r"([A-Za-z][\w -]*?)[ \t]*:(.*)")
+
+
+@dataclass(frozen=True)
+class Skill:
+    entry: Entry
+    file: Path | None = None  # its SKILL.md; None for a learned one
+    module: Path | None = None  # the file that imports its code
+    listed: bool = True  # the model is told of it; otherwise only the user calls it up
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def description(self) -> str:
+        return self.entry.description or one_line(self.entry.content, 200)
+
+    def prompt(self, request: str = "") -> str:
+        """The message that a user sends with /NAME."""
+        text = self.entry.content
+        rest = "" if "$ARGUMENTS" in text else request
+        how = f" `skills.read({self.name!r})` tells where its files and code are."
+        head = f"Use the skill {self.name}.{how * bool(self.file or self.entry.code)}"
+        return f"{head}\n\n{text.replace('$ARGUMENTS', request)}\n\n{rest}".strip()
+
+
+def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]:
+    """What a new session in `cwd` would have, by name. A folder hides a learned namesake."""
+    learned = [Skill(entry) for entry in Store(home, cwd).state() if entry.kind == "skill"]
+    named = {skill.name: skill for skill in (*learned, *discover(home, cwd, env)[0])}
+    return [named[name] for name in sorted(named)]
+
+
+def discover(
+    home: Home, cwd: Path, env: Mapping[str, str], may_show: Callable[[Path], bool] | None = None
+) -> tuple[list[Skill], list[str]]:
+    """The skill folders, nearest first, and why any was skipped.
+
+    `may_show` says whether a path that the project names may be read.
+    """
+    root, user = project_root(cwd), Path(env.get("HOME") or Path.home())
+    inside = may_show or (lambda path: path.resolve().is_relative_to(root))
+    folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
+    places: dict[Path, Scope] = {f / name: "project" for f in folders for name in _IN_PROJECT}
+    for place in (home.config / "skills", *(user / name for name in _IN_PROJECT[1:])):
+        places.setdefault(place, "user")
+    skills: dict[str, Skill] = {}
+    problems = []
+    for place, scope in places.items():
+        for file in _skill_files(place):
+            try:
+                allowed = inside if scope == "project" else lambda _: True
+                skill = read_skill(file, scope, allowed)
+                skills.setdefault(skill.name, skill)
+            except (ValueError, OSError, RuntimeError) as error:
+                why = error.strerror if isinstance(error, OSError) else error
+                problems.append(f"Skipping the skill {file}: {why}.")
+    return list(skills.values()), problems
+
+
+def read_skill(file: Path, scope: Scope, allowed: Callable[[Path], bool]) -> Skill:
+    if not allowed(file):
+        raise ValueError("a link leads out of the project")
+    fields, body = front_matter(read_text(file))
+    name = slug(fields.get("name", "")) or slug(file.parent.name)
+    prose = next((line for line in body.splitlines() if line.strip(" #-")), "").strip("# ")
+    if not (description := fields.get("description") or prose):
+        raise ValueError("it is empty")
+    if not name:
+        raise ValueError("it needs a name with letters or digits")
+    entry = Entry("skill", name, body, name, scope, description=one_line(description, 1024))
+    names = dict.fromkeys([module_name(name), module_name(file.parent.name)])
+    shapes = ("src/{}/__init__.py", "{}/__init__.py", "{}.py")
+    candidates = (file.parent / shape.format(each) for each in names for shape in shapes)
+    module = next((path for path in candidates if path.is_file() and allowed(path)), None)
+    hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes")
+    return Skill(entry, file, module, listed=not hidden)
+
+
+def read_text(file: Path) -> str:
+    if not file.is_file():
+        raise ValueError("it is not a file")
+    with file.open("rb") as opened:
+        data = opened.read(FILE_LIMIT + 1)
+    if len(data) > FILE_LIMIT:
+        raise ValueError("it is over the limit of 1 MB")
+    if is_binary(data):
+        raise ValueError("it is not text")
+    return decode(data)
+
+
+def front_matter(text: str) -> tuple[dict[str, str], str]:
+    """The top-level fields as text, and the body.
+
+    People write `description: Use when: …`, which YAML refuses and other harnesses accept. So
+    this reads lines, and leaves only quoted values to YAML.
+    """
+    if not (found := _FRONT.match(text)):
+        if re.match(r"\s*---[ \t]*\n\s*(name|description|title)\s*:", text, re.I):
+            raise ValueError("its front matter has no closing line of ---")
+        return {}, text.strip()
+    lines = [line for line in found[1].expandtabs(2).splitlines() if line.strip()]
+    margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
+    parts: dict[str, list[str]] = {}
+    value: list[str] = []
+    for line in (line[margin:] for line in lines):
+        if pair := _KEY.fullmatch(line):
+            value = parts[re.sub("[ _]", "-", pair[1].lower())] = [pair[2].strip()]
+        elif not line.startswith("#"):
+            value.append(line.strip())
+    return {key: _scalar(value) for key, value in parts.items()}, text[found.end() :].strip()
+
+
+def _scalar(lines: list[str]) -> str:
+    if re.fullmatch(r"[|>][-+\d]{0,2}(\s+#.*)?", lines[0]):
+        return " ".join(lines[1:])
+    text = " ".join(lines).strip()
+    if text[:1] not in ("'", '"'):
+        return re.sub(r"^(\S+)\s+# .*", r"\1", text)
+    if text[-1] == text[0] and not re.search(rf"[\\{text[0]}]", text[1:-1]):
+        return text[1:-1]
+    import yaml
+
+    try:
+        return value if isinstance(value := yaml.safe_load(text), str) else text
+    except yaml.YAMLError:
+        return text
+
+
+def code_files(skill: Skill) -> list[Path]:
+    """The Python files that importing a skill folder's module may run."""
+    if not skill.module:
+        return []
+    if skill.module.name != "__init__.py":
+        return [skill.module]
+    return sorted(path for path in skill.module.parent.rglob("*.py") if path.is_file())
+
+
+def _skill_files(place: Path) -> Iterator[Path]:
+    """Skills may be grouped in folders, but none lies inside another."""
+    todo, left = [(place, 0)], _MOST_FOLDERS
+    while todo and (left := left - 1):
+        folder, depth = todo.pop()
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError:
+            continue
+        if depth and (own := next((name for name in names if name.lower() == "skill.md"), None)):
+            yield folder / own
+        elif depth < 3:
+            kept = (name for name in reversed(names) if name[0] != "." and name != "node_modules")
+            todo += [(folder / name, depth + 1) for name in kept]

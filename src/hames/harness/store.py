@@ -1,0 +1,284 @@
+"""The ledgers that one folder can see, and adding to them.
+
+harness/user.ledger                  under hames's data folder, where no kernel reaches
+harness/projects/NAME-HASH.ledger
+sessions/ROOT/harness.ledger         the session scopes of one tree
+"""
+
+import builtins
+import contextlib
+import fcntl
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from hames.config import (
+    HamesError,
+    Home,
+    Redactor,
+    Settings,
+    UsageError,
+    load_settings,
+    make_private,
+    project_root,
+    saved_keys,
+    split_environment,
+)
+from hames.harness.changes import Change, Edit, Observation, Status, Use
+from hames.harness.entries import Entry, Kind, Scope, fresh_id, slug, validated, version_of
+from hames.harness.ledger import Ledger
+from hames.harness.ranking import Ranker
+
+TREE_LEDGER = "harness.ledger"
+Entries = list[Entry]
+Changes = list[Change]
+
+
+class Store:
+    """With `tree`, a root's id, the session scope is that tree's; without, the whole project's.
+
+    `env` is where secrets are known from, and what a skill's check runs in.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        cwd: Path,
+        *,
+        tree: str | None = None,
+        env: Mapping[str, str] | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self.home, self.cwd, self.tree = home, cwd.resolve(), tree
+        self.env = os.environ if env is None else env
+        self.root = project_root(self.cwd)
+        self._folder = home.data / "harness"
+        name = f"{slug(self.root.name)[:40]}-{hashlib.sha256(bytes(self.root)).hexdigest()[:12]}"
+        self.user = Ledger(self._folder / "user.ledger", None)
+        self.project = Ledger(self._folder / "projects" / f"{name}.ledger", self.root)
+        self._trees: dict[str, Ledger] = {}
+        self._locked = False
+        if settings:
+            self.settings = settings
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.home, self.cwd, {})[0]
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        secrets = split_environment(self.env, self.settings)[1]
+        return Redactor([*secrets, *saved_keys(self.home).values()])
+
+    # Reading
+
+    def of_tree(self, root: str) -> Ledger:
+        if root not in self._trees:
+            self._trees[root] = Ledger(self.home.sessions / root / TREE_LEDGER, self.root)
+        return self._trees[root]
+
+    def ledgers(self, scope: Scope | None = None) -> builtins.list[Ledger]:
+        """Up to date, and in the order in which an id is looked for."""
+        found = [self.project] * (scope in (None, "project"))
+        found += [self.user] * (scope in (None, "user"))
+        if scope in (None, "session"):
+            found += map(self.of_tree, [self.tree] if self.tree else self._roots())
+        for ledger in found:
+            ledger.refresh()
+        return found
+
+    def _roots(self) -> Iterator[str]:
+        mine = b'"project":' + msgspec.json.encode(str(self.root))
+        for path in sorted(self.home.sessions.glob(f"*/{TREE_LEDGER}")):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                if path.parent.name in self._trees or mine in file.readline(10_000):
+                    yield path.parent.name
+
+    def list(self, scope: Scope | None = None, kind: Kind | None = None) -> Entries:
+        """The entries in force."""
+        owned = (each for ledger in self.ledgers(scope) for each in ledger.entries.values())
+        return [entry for each in owned for entry in each.values() if kind in (None, entry.kind)]
+
+    def get(self, id: str, scope: Scope | None = None) -> Entry:
+        """By id, by a unique start of one, or by title."""
+        return find(self.list(scope), id, "`hames harness list` shows the entries")
+
+    def search(self, query: str, scope: Scope | None = None, kind: Kind | None = None) -> Entries:
+        entries = self.list(scope, kind)
+        ranker = Ranker((each.title, f"{each.description} {each.content}") for each in entries)
+        return [entries[index] for index in ranker.best(query)]
+
+    def state(self) -> Entries:
+        """What a new session in this folder starts with."""
+        return builtins.list(overlay(self.list("user"), self.list("project")).values())
+
+    def version(self) -> str:
+        return version_of(self.state())
+
+    def log(self, scope: Scope | None = None) -> Changes:
+        """Every change, oldest first."""
+        changes = (change for ledger in self.ledgers(scope) for change in ledger.changes.values())
+        return sorted(changes, key=lambda change: change.time)
+
+    def pending(self) -> Changes:
+        """What waits for a person: proposals, and changes in quarantine."""
+        return [change for change in self.log() if change.status in ("pending", "quarantined")]
+
+    def uses(self) -> dict[str, Use]:
+        """By entry id, over all scopes that it has been in."""
+        totals: dict[str, Use] = {}
+        for use in (use for ledger in self.ledgers() for use in ledger.uses.values()):
+            old = totals.get(use.entry, Use(use.entry))
+            counts = old.calls + use.calls, old.failures + use.failures
+            totals[use.entry] = Use(use.entry, max(old.time, use.time), *counts)
+        return totals
+
+    def problems(self) -> builtins.list[str]:
+        """What was skipped because it is damaged."""
+        return [problem for ledger in self.ledgers() for problem in ledger.problems]
+
+    def ledger_of(self, change: Change) -> Ledger:
+        known = (self.project, self.user, *self._trees.values())
+        return next(ledger for ledger in known if change.id in ledger.changes)
+
+    def ledger_for(self, entry: Entry) -> Ledger:
+        """Where changes to this entry go."""
+        if entry.scope != "session":
+            return self.project if entry.scope == "project" else self.user
+        if self.tree:
+            return self.of_tree(self.tree)
+        name = f"{entry.session}.jsonl"
+        roots = [*self._trees, entry.session]
+        if root := next((r for r in roots if (self.home.sessions / r / name).exists()), None):
+            return self.of_tree(root)
+        for path in self.home.sessions.glob(f"*/{name}") if entry.session.isalnum() else ():
+            return self.of_tree(path.parent.name)
+        raise UsageError(f"There is no session {entry.session!r} to hold this entry.")
+
+    # Writing
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """One lock for every ledger. It is held for a read and an append, never for a check."""
+        self.require_thawed()
+        if self._locked:
+            yield
+            return
+        with self.locked():
+            yield
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            descriptor = os.open(make_private(self._folder) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise HamesError(f"Cannot write {self._folder}: {error.strerror}.") from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._locked = True
+            yield
+        finally:
+            self._locked = False
+            os.close(descriptor)
+
+    def require_thawed(self) -> None:
+        if self.settings.frozen:
+            raise UsageError(
+                "The harness is frozen (--frozen, or the setting `frozen`), so no entry can change."
+            )
+
+    def edit_for(self, entry: Entry) -> Edit:
+        """The edit that stores `entry` in its scope: over the one with its id or title, if any."""
+        entry = validated(entry, self.redactor)
+        entry = entry if entry.scope == "session" else replace(entry, session="")
+        (ledger := self.ledger_for(entry)).refresh()
+        old = ledger.current(entry) or twin(ledger.entries.get(entry.session, {}).values(), entry)
+        if old and old.kind != entry.kind:
+            raise UsageError(f"The id {old.id} belongs to a {old.kind}. Choose another.")
+        id = old.id if old else entry.id or fresh_id(entry.kind[0])
+        return Edit(before=old, after=replace(entry, id=id))
+
+    def record(self, edits: Iterable[Edit], author: str, status: Status, **fields: Any) -> Changes:
+        """Append edits, whose code the caller has had checked if they are to be applied.
+
+        One that changes nothing is dropped, and one that already waits is not added twice. One
+        whose entry has changed since it was read would undo that write, so it waits instead.
+        """
+        made: Changes = []
+        with self.writing():
+            for edit in (edit for edit in edits if edit.before != edit.after):
+                (ledger := self.ledger_for(edit.entry)).refresh()
+                stands = "pending" if ledger.current(edit.entry) != edit.before else status
+                stands = "quarantined" if edit.quarantine else stands
+                if stands == "applied" or not (change := _waiting(ledger, edit, stands)):
+                    given = {name: getattr(edit, name) for name in Edit.__struct_fields__} | fields
+                    id, now = fresh_id("c"), time.time()
+                    line = Change(id=id, time=now, author=author, status=stands, **given)
+                    ledger.append([line], durable=edit.scope != "session")
+                    change = ledger.changes[id]
+                made.append(change)
+        return made
+
+    def propose(
+        self, items: Iterable[Entry | Edit], author: str, trigger: str = "", experiment: str = ""
+    ) -> Changes:
+        """Put entries or edits up for review, as one batch. If one is invalid, none is added."""
+        edits = [self.edit_for(item) if isinstance(item, Entry) else item for item in items]
+        edits = [replace(edit, trigger=edit.trigger or trigger) for edit in edits]
+        return self.record(edits, author, "pending", batch=fresh_id("b"), experiment=experiment)
+
+    def observe(self, changes: Sequence[Change], text: str) -> None:
+        """Record what came of changes."""
+        with self.writing():
+            for ledger in {self.ledger_of(change) for change in changes}:
+                mine = [change.id for change in changes if change.id in ledger.changes]
+                ledger.append([Observation(id, time.time(), text) for id in mine], durable=False)
+
+
+def overlay(*layers: Iterable[Entry]) -> dict[str, Entry]:
+    """By id. An entry hides one of an earlier layer that has its id, or its kind and title."""
+    merged: dict[str, Entry] = {}
+    for layer in map(list, layers):
+        if merged and layer:
+            taken = {_key(entry) for entry in layer}
+            merged = {id: entry for id, entry in merged.items() if _key(entry) not in taken}
+        merged.update((entry.id, entry) for entry in layer)
+    return merged
+
+
+def twin(entries: Iterable[Entry], entry: Entry) -> Entry | None:
+    key = _key(entry)
+    return next((each for each in entries if each.kind == entry.kind and _key(each) == key), None)
+
+
+def find(entries: Sequence[Entry], word: str, remedy: str) -> Entry:
+    name = slug(word)
+    found = [entry for entry in entries if entry.id == word]
+    found = found or [entry for entry in entries if entry.title == word]
+    found = found or [entry for entry in entries if name and entry.name == name]
+    found = found or [entry for entry in entries if len(word) > 2 and entry.id.startswith(word)]
+    if not found:
+        raise UsageError(f"There is no entry {word!r:.80} in force. {remedy}.")
+    if len(ids := dict.fromkeys(entry.id for entry in found)) > 1:
+        raise UsageError(f"{word!r} could be any of {', '.join(list(ids)[:10])}. Give the id.")
+    return found[0]
+
+
+def _key(entry: Entry) -> tuple[str, str]:
+    named = entry.kind in ("skill", "subagent")
+    return entry.kind, entry.name if named else entry.title.casefold()
+
+
+def _waiting(ledger: Ledger, edit: Edit, status: str) -> Change | None:
+    def gist(each: Edit) -> object:
+        return each.before, each.entry.session, each.after and each.after.substance
+
+    same = (c for c in ledger.changes.values() if c.status == status and gist(c) == gist(edit))
+    return next(same, None)
