@@ -1,5 +1,39 @@
-"""hames: an agent harness whose one tool is a persistent IPython kernel."""
+"""hames: an agent harness whose one tool is a persistent IPython kernel.
+
+    result = await hames.run("Fix the failing test", gates=["pytest -q"])
+
+The names below load on first use: kernels and the command line import this package too.
+"""
 
 from hames.version import __version__
 
-__all__ = ["__version__"]
+TYPE_CHECKING = False  # spares importing `typing`
+if TYPE_CHECKING:
+    from hames.config import HamesError, UsageError
+    from hames.host.api import Run, Session, run
+    from hames.host.api_types import Cell, Event, NotDone, Result
+
+__all__ = [
+    "Cell",
+    "Event",
+    "HamesError",
+    "NotDone",
+    "Result",
+    "Run",
+    "Session",
+    "UsageError",
+    "__version__",
+    "run",
+]
+
+if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'hames' has no attribute {name!r}")
+        from hames.host import api
+
+        return getattr(api, name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,35 @@
+"""Bringing an embedded tree's work to an end, for front ends that share their event loop."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from hames.host.client import Client
+from hames.host.result import Standing
+
+T = TypeVar("T")
+_AT_WORK = ("working", "queued", "waiting")
+
+
+async def interrupt_all(client: Client) -> None:
+    """End every agent's turn. Unlike `stop`, this keeps kernels and what runs in them."""
+    while True:  # one may have started a child in the meantime
+        everyone = await client.get(list[Standing], "status")
+        if not (busy := [each.id for each in everyone if each.status in _AT_WORK]):
+            return
+        calls = (client.call("interrupt", id) for id in busy)
+        await asyncio.gather(*calls, return_exceptions=True)  # or deleted one
+
+
+async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+    """Clean-up that no cancellation cuts short. One that came meanwhile is raised afterwards."""
+    task, cancelled = asyncio.create_task(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    value = task.result()
+    if cancelled:
+        raise cancelled
+    return value

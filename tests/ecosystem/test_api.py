@@ -1,0 +1,274 @@
+import asyncio
+import dataclasses
+import datetime
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support.editor import eventually
+from support.server import Server, cell, fail, stall
+
+import hames
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
+
+
+@dataclasses.dataclass
+class Finding:
+    name: str
+    day: datetime.date
+
+
+def options(world, server):
+    return {
+        "cwd": world.project,
+        "home": world.home,
+        "env": {"HOME": str(world.user)},
+        "model": "openai-chat/m",
+        "base_url": server.url,
+    }
+
+
+def python(world, *args, env=None):
+    done = subprocess.run(
+        [sys.executable, *map(str, args)],
+        cwd=world.project,
+        env=world.env | (env or {}),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_importing_hames_loads_nothing_else(world):
+    code = "import sys; old = set(sys.modules); import hames; print(*set(sys.modules) - old)"
+    assert sorted(python(world, "-c", code).split()) == ["hames", "hames.version"]
+    assert all(getattr(hames, name) for name in hames.__all__)
+
+
+def test_values_functions_hooks_and_a_typed_answer(world):
+    heard, cells = [], []
+
+    def price(item: str, *, count: int = 1) -> Finding:
+        """What an item costs."""
+        return Finding(f"{count} {item}", datetime.date(2020, 1, 2))
+
+    async def broken():
+        raise KeyError("no such row")
+
+    async def veto(cell):
+        cells.append(cell)
+        return "No deleting." if "unlink" in cell.code else None
+
+    script = [
+        cell("Path('keep').unlink()", "await broken()"),
+        cell("await rlm.answer([await price(context['rows'].pop(), count=context['f'](1))])"),
+        "That is it.",
+    ]
+    kept = world.write("keep", "")
+    with Server(script) as server:
+        result = asyncio.run(
+            hames.run(
+                "Look it up.",
+                context={"rows": {"nail"}, "f": lambda n: n + 1},
+                returns=list[Finding],
+                functions=[price, broken],
+                on_event=heard.append,
+                veto=veto,
+                gates=["test -f keep"],
+                max_time="5m",
+                **options(world, server),
+            )
+        )
+    assert result.value == [Finding("2 nail", datetime.date(2020, 1, 2))]
+    assert (result.ok, result.gates_passed, result.text) == (True, True, "That is it.")
+    assert result.usage.tokens == server.usage.tokens and kept.exists()
+    assert "await price(item: str, *, count: int = 1)" in server.requests[0].text
+    assert "No deleting." in server.requests[1].last and "no such row" in server.requests[1].last
+    assert [cell.session for cell in cells] == [result.session] * 3
+    stored = [event.as_dict() for event in heard if event.type not in ("delta", "result")]
+    assert json.loads(json.dumps(stored)) == [
+        line | {"session": result.session} for line in world.journal(result.session)
+    ]
+    assert list(world.home.glob("cache/input-*")) == []
+
+
+def test_a_conversation_streams_is_cancelled_and_resumes(world):
+    busy = "n = len(context)\nPath('up').touch()\nawait asyncio.sleep(600)"
+    forged = (
+        "await rlm.answer({})\n"
+        "from hames.guest.link import link\n"
+        "for file in Path(link.setup.scratch, 'values').iterdir(): {}"
+    )
+
+    async def main(server):
+        async with hames.Session(name="talk", **options(world, server)) as session:
+
+            async def watch():
+                async for _ in session.prompt("Wait.", context="a\r\nb"):
+                    pass
+
+            watching = asyncio.create_task(watch())
+            await eventually((world.project / "up").exists)
+            watching.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await watching
+            events = [event async for event in session.prompt("How long?", returns=int)]
+            assert [event.text for event in events if event.type == "output"] == ["4"]
+            assert "".join(e.text for e in events if e.type == "delta" and e.kind == "text") == "4"
+            assert (events[-1].type, events[-1].value) == ("result", 4)
+
+            # An answer that was changed after its check, or made a link, is not believed.
+            secret = world.folder / "secret.json"
+            secret.write_text("5")
+            for value, change, words in [
+                (1, "file.write_text('[]')", "not of type 'integer'"),
+                (2, f"file.unlink(); file.symlink_to({str(secret)!r})", "no plain JSON file"),
+            ]:
+                server.script += [cell(forged.format(value, change)), "Done."]
+                result = await session.prompt("Again.", returns=int)
+                with pytest.raises(hames.NotDone, match=words):
+                    print(result.value)
+
+            server.script += [stall("Hm"), "Second."]
+            first, second = session.prompt("First."), session.prompt("Second.")
+            await eventually(lambda: "First." in server.requests[-1].last)
+            await session.interrupt()
+            assert [(await first).status, (await second).value] == ["interrupted", "Second."]
+        with pytest.raises(hames.UsageError, match="not open"):
+            session.prompt("Late.")
+        server.script += [fail(401, "bad key")]
+        failed = await hames.run("More.", resume="talk", **options(world, server))
+        assert (failed.session, failed.status) == (session.id, "error")
+        assert "How long?" in server.requests[-1].text
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    before = psutil.Process().children(recursive=True)
+    with Server([cell(busy), cell("n"), "4"]) as server:
+        asyncio.run(main(server))
+    assert server.refusals == []
+    assert psutil.Process().children(recursive=True) == before
+
+
+@pytest.mark.parametrize("hook", ["veto", "on_event"])
+def test_a_hook_that_raises_stops_the_run(world, hook):
+    def broken(given):
+        if hook == "veto" or given.type == "delta":
+            raise LookupError("my own bug")
+
+    step = cell("Path('ran').touch()") if hook == "veto" else stall("Well")
+    with Server([step]) as server, pytest.raises(LookupError, match="my own bug"):
+        asyncio.run(hames.run("Go.", **{hook: broken}, **options(world, server)))
+    assert server.count == 1 and not (world.project / "ran").exists()
+
+
+def test_wrong_arguments_are_named_and_cost_nothing(world):
+    async def main(server):
+        for wrong, words in [
+            ({"max_turn": 3}, "Did you mean 'max_turns'"),
+            ({"functions": [lambda: 1]}, "Pass a dict"),
+            ({"functions": {"bash": print}}, "taken in the kernel"),
+            ({"resume": "nobody"}, "nobody"),
+            ({"cwd": world.folder / "absent"}, "does not exist"),
+            ({"returns": object()}, "no JSON form"),
+            ({"context": (n for n in "ab")}, "cannot be pickled"),
+            ({"files": ["absent.txt"]}, "Cannot attach absent.txt"),
+        ]:
+            with pytest.raises(hames.UsageError, match=words):
+                await hames.run("Go.", **options(world, server) | wrong)
+
+    with Server() as server:
+        asyncio.run(main(server))
+    assert server.count == 0
+
+
+NOTEBOOK = """
+import asyncio, os, resource, signal, sys, psutil, hames
+from IPython.core.interactiveshell import InteractiveShell
+
+def state():
+    limits, handler = resource.getrlimit(resource.RLIMIT_NOFILE), signal.getsignal(signal.SIGINT)
+    process = psutil.Process()
+    return limits, handler, dict(os.environ), os.getcwd(), sys.stdout, process.children()
+
+async def main():
+    shell, before = InteractiveShell.instance(), state()
+    for code in sys.argv[1:]:
+        (await shell.run_cell_async(code, transformed_cell=code, silent=True)).raise_error()
+    assert state() == before
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (500, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+asyncio.run(main())
+"""
+
+
+def test_runs_share_a_notebooks_loop_and_change_nothing_in_it(world):
+    def script(seen):
+        if "Hang." in seen.last:
+            return cell("await bash('sleep 600')")
+        return seen.last if seen.turn else cell("print(os.environ['MARK'])")
+
+    with Server(script) as server:
+        cells = [
+            f"import asyncio, hames; given = dict(model='openai-chat/m', base_url='{server.url}')",
+            "hang = asyncio.create_task(hames.run('Hang.', **given))",
+            "runs = [hames.run('Say.', env={'MARK': mark}, **given) for mark in 'ab']",
+            "print([result.value for result in await asyncio.gather(*runs)])",
+            "while not hang.done(): hang.cancel(); await asyncio.sleep(0.001)",
+        ]
+        assert python(world, "-c", NOTEBOOK, *cells) == "['a', 'b']\n"
+
+
+def example_script(seen):
+    """A scripted stand-in for the model, which gives each example what it asks for."""
+    if seen.turn:
+        return "Done."
+    if "overdue" in seen.last:
+        return cell(
+            "late = [row for row in context if (await account(row['customer']))['overdue']]\n"
+            "await rlm.answer([{'customer': r['customer'], 'amount': r['amount']} for r in late])"
+        )
+    if "test_total.py" in seen.last:
+        return cell("await edit('total.py', '[1:]', '')")
+    return cell("await bash('git push')", "print('three files')")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("example", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_the_examples_run(world, example):
+    expected = {
+        "fix_a_test.py": "done; the gate passed: True",
+        "typed_answer.py": "Hold(customer='globex', amount=310.0)",
+        "watch_and_veto.py": "Pushing is the user's job.",
+    }
+    with Server(example_script) as server:
+        world.home.mkdir()
+        world.home.joinpath("config.toml").write_text(
+            f'model = "openai-chat/m"\nbase_url = "{server.url}"'
+        )
+        path = f"{Path(sys.executable).parent}{os.pathsep}{world.env['PATH']}"
+        assert expected[example] in python(world, EXAMPLES / example, env={"PATH": path})
+
+
+@pytest.mark.slow
+def test_a_type_checker_follows_the_api(world):
+    world.write(
+        "use.py",
+        "import hames\n"
+        "async def main() -> None:\n"
+        "    reveal_type((await hames.run('x', returns=list[int], cell_timeout=5)).value)\n"
+        "    await hames.Session(veto=3).close()\n"
+        "    hames.Sesion\n",
+    )
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "use.py"]
+    said = subprocess.run(command, cwd=world.project, capture_output=True, text=True).stdout
+    assert 'use.py:3: note: Revealed type is "list[int]"' in said.replace("builtins.", "")
+    assert [line[:9] for line in said.splitlines() if ": error:" in line] == [
+        "use.py:4:",
+        "use.py:5:",
+    ]
