@@ -1,0 +1,213 @@
+"""The requests of an ACP client."""
+
+import asyncio
+import contextlib
+import datetime
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+from acp import RequestError, schema
+
+from hames.agent import Opening
+from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
+from hames.host import embed
+from hames.host.api_ending import to_the_end
+from hames.journal import Folder
+from hames.models import find_key, providers
+from hames.ui.acp.content import read_server
+from hames.ui.acp.conversation import Conversation
+from hames.ui.acp.stdio import Stdio
+from hames.version import __version__
+from hames.wire.text import one_line
+
+_PAGE = 100
+_INVALID_PARAMS, _INTERNAL, _NOT_FOUND = -32602, -32603, -32002
+Servers = list[Any] | None
+
+
+def serve(home: Home, settings: dict[str, Any]) -> int:
+    """Serve one client until it leaves. `settings` apply to each of its sessions."""
+    asyncio.run(_serve(Agent(home, settings)))
+    return 0
+
+
+async def _serve(agent: "Agent") -> None:
+    stdio = Stdio(agent.replied)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stdio.end)
+    try:
+        await acp.run_agent(cast(acp.Agent, agent), stdio)
+    finally:
+        await agent.close()
+
+
+class Agent:
+    """The SDK calls these methods by name, and answers any other as unknown."""
+
+    def __init__(self, home: Home, settings: dict[str, Any]) -> None:
+        self._home, self._settings = home, settings
+        self._conversations: dict[str, Conversation] = {}
+        self._notices = False
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    def replied(self, result: Any) -> None:
+        if isinstance(result, dict) and result.get("sessionId") in self._conversations:
+            self._conversations[result["sessionId"]].release()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.close() for each in self._conversations.values()))
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        shows = client_capabilities and client_capabilities.session
+        self._notices = bool(shows and shows.notices is not None)
+        capabilities = {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": True},
+            "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+        }
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_capabilities=schema.AgentCapabilities.model_validate(capabilities),
+            agent_info=schema.Implementation(name="hames", title="hames", version=__version__),
+            auth_methods=[],
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Servers = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        with _explained():
+            made = await self._open(cwd, mcp_servers, None)
+            options = await made.options()
+        return schema.NewSessionResponse(session_id=made.client.root, config_options=options)
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        options = await self._reopen(cwd, session_id, mcp_servers, replay=True)
+        return schema.LoadSessionResponse(config_options=options)
+
+    async def resume_session(
+        self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
+    ) -> schema.ResumeSessionResponse:
+        options = await self._reopen(cwd, session_id, mcp_servers, replay=False)
+        return schema.ResumeSessionResponse(config_options=options)
+
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
+        with _explained():
+            if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+                raise UsageError(f"{cursor!r:.80} is not a cursor that session/list gave out.")
+            found = await asyncio.to_thread(_listed, self._home, cwd and os.path.realpath(cwd))
+        start = int(cursor or 0)
+        more = str(start + _PAGE) if len(found) > start + _PAGE else None
+        return schema.ListSessionsResponse(sessions=found[start : start + _PAGE], next_cursor=more)
+
+    async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
+        with _explained():
+            return await self._find(session_id).prompt(prompt)
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if conversation := self._conversations.get(session_id):
+            await conversation.cancel()
+
+    async def set_config_option(
+        self, config_id: str, session_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        conversation = self._find(session_id)
+        with _explained():
+            await conversation.choose(config_id, value)
+        return schema.SetSessionConfigOptionResponse(config_options=await conversation.options())
+
+    async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        conversation = self._find(session_id)
+        del self._conversations[session_id]
+        await to_the_end(conversation.close())
+        return schema.CloseSessionResponse()
+
+    def _find(self, id: str) -> Conversation:
+        if id not in self._conversations:
+            text = f"Session {id!r:.80} is not open. Send session/new or session/load first."
+            raise RequestError(_NOT_FOUND, text)
+        return self._conversations[id]
+
+    async def _reopen(self, cwd: str, id: str, servers: Servers, *, replay: bool) -> list[Any]:
+        if not (id.isalnum() and os.path.isfile(Folder.of(self._home, id).journal(id))):
+            text = f"There is no root session {id!r:.80}. session/list names them."
+            raise RequestError(_NOT_FOUND, text)
+        with _explained():
+            conversation = self._conversations.get(id) or await self._open(cwd, servers, id)
+            if replay:
+                await conversation.replay()
+            conversation.release()
+            return await conversation.options()
+
+    async def _open(self, cwd: str, servers: Servers, resume: str | None) -> Conversation:
+        if not os.path.isabs(cwd) or not os.path.isdir(cwd):
+            raise UsageError(f"cwd must be the absolute path of a folder, and {cwd!r:.200} is not.")
+        wanted = {server.name: read_server(server) for server in servers or ()}
+        made = Conversation(self._editor, self._home, self._models(cwd), notices=self._notices)
+        opening = Opening(cwd=cwd, settings=self._settings, resume=resume)
+        client = await embed(self._home, os.environ, opening, made)
+        try:
+            for name, server in wanted.items():
+                await client.call("mcp.add", name=name, server=server)
+        except BaseException:
+            await to_the_end(client.close())
+            if not resume:
+                shutil.rmtree(Folder.of(self._home, client.root).path, ignore_errors=True)
+            raise
+        made.begin(client, cwd)
+        self._conversations[client.root] = made
+        return made
+
+    def _models(self, cwd: str) -> list[str]:
+        """For the client's menu: the user's own, and the default of each provider with a key."""
+        settings, saved = (
+            load_settings(self._home, Path(cwd), self._settings)[0],
+            saved_keys(self._home),
+        )
+        defaults = [
+            f"{name}/{preset.default_model}"
+            for name, preset in providers(settings).items()
+            if preset.default_model and find_key(name, preset, os.environ, saved)[0]
+        ]
+        own = (settings.model, settings.fallback_model, settings.side_model)
+        return [*filter(None, own), *defaults]
+
+
+def _listed(home: Home, cwd: str | None) -> list[schema.SessionInfo]:
+    from hames.journal import load
+
+    roots = [path for path in home.sessions.glob("*/*.jsonl") if path.stem == path.parent.name]
+    states = sorted((load(path).state for path in roots), key=lambda state: -state.updated)
+    return [
+        schema.SessionInfo(
+            session_id=state.start.id,
+            cwd=state.cwd,
+            title=state.name or one_line(state.title),
+            updated_at=datetime.datetime.fromtimestamp(state.updated, datetime.UTC).isoformat(),
+        )
+        for state in states
+        if state.title and cwd in (None, state.cwd)
+    ]
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Clients show an error's message, so that is where the cause and the remedy go."""
+    try:
+        yield
+    except (HamesError, OSError) as error:
+        code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL
+        raise RequestError(code, str(error)) from None

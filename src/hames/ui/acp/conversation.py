@@ -1,0 +1,190 @@
+"""One ACP session: an embedded host, and the updates on their way to the client."""
+
+import asyncio
+import contextlib
+import re
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from acp import Client as Editor
+from acp import RequestError, schema
+
+from hames.config import Home, Thinking, UsageError, make_private
+from hames.host import Client, Result, Standing
+from hames.host.api_ending import interrupt_all, to_the_end
+from hames.journal import Delta, Event
+from hames.journal import events as e
+from hames.ui.acp import links
+from hames.ui.acp.content import read_prompt
+from hames.ui.acp.updates import Update, Updates, merge
+
+_COMMANDS = {
+    "compact": ("Summarise the context; variables stay", "what to keep"),
+    "goal": ("Keep working until this is achieved", "the goal"),
+}
+_PAUSE = 0.02  # between batches, in which a fast stream's chunks merge
+_OWN = "default"
+
+
+class Conversation:
+    """A listener of its tree. Nothing is sent before `release`: the client must know the id."""
+
+    client: Client
+
+    def __init__(self, editor: Editor, home: Home, models: list[str], *, notices: bool) -> None:
+        self._editor, self._home, self._models = editor, home, models
+        self._updates, self._links = Updates(self._queue, notices=notices), links.Links()
+        self._early: list[tuple[str, Event | Delta]] = []
+        self._unsent: deque[Update] = deque()
+        self._sending, self._waiting = asyncio.Lock(), asyncio.Event()
+        self._sender: asyncio.Task[None] | None = None
+        self._cancels, self._refused = 0, False
+
+    def __call__(self, session: str, event: Event | Delta) -> None:
+        if not self._updates.root:
+            self._early.append((session, event))
+            return
+        self._updates(session, event)
+        self._links(session, event)
+        if isinstance(event, e.Replied) and session == self.client.root:
+            self._refused = event.stop == "refusal"
+
+    def begin(self, client: Client, cwd: str) -> None:
+        self.client, self._updates.root, self._updates.cwd = client, client.root, cwd
+        for heard in self._early:
+            self(*heard)
+        offered = [
+            schema.AvailableCommand(name=name, description=text, input={"hint": hint})  # type: ignore[arg-type]
+            for name, (text, hint) in _COMMANDS.items()
+        ]
+        self._queue(schema.AvailableCommandsUpdate(available_commands=offered))
+
+    def release(self) -> None:
+        self._sender = self._sender or asyncio.create_task(self._keep_sending())
+
+    async def replay(self) -> None:
+        news, self._unsent = self._unsent, deque()
+        history = await self.client.get(list[Event], "history", limit=sys.maxsize)
+        for event in history:
+            self._updates.replay(event)
+        self._unsent += news
+        await self._report_usage()
+
+    async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
+        """Ends when the tree is quiet. A second prompt meanwhile steers the first."""
+        cancels = self._cancels
+        try:
+            with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
+                text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
+                self._refused = False
+                worked = self._cancels == cancels and await self._submit(text, attachments)
+            if self._cancels != cancels:  # it came before there was anything to interrupt
+                await interrupt_all(self.client)
+            result = await self.client.wait()
+        except asyncio.CancelledError:
+            await to_the_end(interrupt_all(self.client))
+            raise
+        if not worked:
+            result = msgspec.structs.replace(result, status="done", text="")
+        if result.status in ("limit", "gate_failed", "blocked"):
+            self._updates.notice(f"Not done ({result.status}): {result.text}", "warning")
+        await self._report_usage()
+        reason = "cancelled" if self._cancels != cancels else self._stop_reason(result)
+        usage = schema.Usage(
+            total_tokens=result.usage.tokens,
+            input_tokens=result.usage.input_tokens,
+            output_tokens=result.usage.output_tokens,
+            cached_read_tokens=result.usage.cache_read_tokens,
+            cached_write_tokens=result.usage.cache_write_tokens,
+        )
+        meta = {"hames": msgspec.to_builtins(result), links.KEY: self._links.take()}
+        return schema.PromptResponse(stop_reason=reason, usage=usage, field_meta=meta)
+
+    async def cancel(self) -> None:
+        self._cancels += 1
+        await interrupt_all(self.client)
+
+    async def options(self) -> list[Any]:
+        standing = await self._standing()
+        self._models = list(dict.fromkeys([*self._models, standing.model]))
+        levels = [_OWN, *get_args(Thinking)]
+        return [
+            _select("model", "model", standing.model, self._models),
+            _select("thinking", "thought_level", standing.thinking or _OWN, levels),
+        ]
+
+    async def choose(self, option: str, value: object) -> None:
+        if option not in ("model", "thinking"):
+            raise UsageError(f"There is no option {option!r}. Choose model or thinking.")
+        await self.client.call("configure", settings={option: None if value == _OWN else value})
+
+    async def close(self) -> None:
+        try:
+            await self.cancel()
+        finally:
+            await self.client.close()
+            if self._sender:
+                self._sender.cancel()
+
+    async def _submit(self, text: str, attachments: list[Any]) -> bool:
+        """Returns whether a run was started."""
+        command = re.fullmatch(r"/(compact|goal)(?:\s+(.*))?", text, re.S)
+        if command and command[1] == "compact":
+            await self.client.call("compact", instructions=command[2] or "")
+            return False
+        if command:
+            await self.client.call("goal", text=command[2] or "")
+            text = "Work on the goal."
+        await self.client.call("send", text=text, attachments=attachments)
+        return True
+
+    def _stop_reason(self, result: Result) -> schema.StopReason:
+        if result.status == "error" and not self._refused:
+            raise RequestError(-32603, result.text, {"hames": msgspec.to_builtins(result)})
+        if result.status == "limit":
+            spend = re.search("tokens|cost|context", result.text.partition("\n")[0])
+            return "max_tokens" if spend else "max_turn_requests"
+        if result.status == "error":
+            return "refusal"
+        return "cancelled" if result.status == "interrupted" else "end_turn"
+
+    async def _standing(self) -> Standing:
+        return (await self.client.get(list[Standing], "status", descendants=False))[0]
+
+    async def _report_usage(self) -> None:
+        """The last update before a response, so all the others are sent first."""
+        standing = await self._standing()
+        used, window = standing.context or (0, 0)
+        spent = standing.total.cost
+        cost = None if spent is None else schema.Cost(amount=spent, currency="USD")
+        self._queue(schema.UsageUpdate(used=used, size=window, cost=cost))
+        await self._flush()
+
+    def _queue(self, update: Update) -> None:
+        if not (self._unsent and merge(self._unsent[-1], update)):
+            self._unsent.append(update)
+        self._waiting.set()
+
+    async def _keep_sending(self) -> None:
+        while await self._waiting.wait():
+            self._waiting.clear()
+            await self._flush()
+            await asyncio.sleep(_PAUSE)
+
+    async def _flush(self) -> None:
+        async with self._sending:
+            while self._unsent:
+                with contextlib.suppress(ConnectionError):
+                    await self._editor.session_update(self.client.root, self._unsent.popleft())
+
+
+def _select(id: str, category: str, current: str, values: list[str]) -> Any:
+    options = [schema.SessionConfigSelectOption(value=value, name=value) for value in values]
+    return schema.SessionConfigOptionSelect(
+        id=id, name=id.title(), category=category, current_value=current, options=options
+    )

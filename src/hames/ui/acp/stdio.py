@@ -1,0 +1,132 @@
+"""The SDK's transport over this process's stdin and stdout, whether pipes, sockets or files.
+
+The SDK's own takes only pipes, has no bound on a line, and leaves a batch without an answer.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import select
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from hames.wire.text import encodable, size
+
+LINE_LIMIT = 64_000_000
+_PARTING = 10.0  # seconds for short requests that were still open when the input ended
+_PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
+
+Message = dict[str, Any]
+
+
+class Stdio:
+    """`on_reply` hears each result once it is written."""
+
+    def __init__(self, on_reply: Callable[[Any], None]) -> None:
+        self._on_reply = on_reply
+        # From here on a stray print goes to stderr, and no child process can read the protocol.
+        source, self._sink = os.dup(0), os.dup(1)
+        os.dup2(2, 1)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
+        self._writing = asyncio.Lock()
+        self._open: set[str] = set()
+        self._answered = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._read, args=(source, loop), daemon=True).start()
+
+    def end(self) -> None:
+        """As if the client had closed its side."""
+        self._open.clear()
+        self._answered.set()
+        self._lines.put_nowait(b"")
+
+    async def receive(self) -> Message | None:
+        while line := await self._lines.get():
+            if len(line) > LINE_LIMIT:
+                await self._refuse(_INVALID_REQUEST, f"A message is over {size(LINE_LIMIT)}.")
+            elif line.strip() and (message := await self._parse(line)):
+                if "id" in message and message.get("method") not in (None, "session/prompt"):
+                    self._open.add(repr(message["id"]))
+                return message
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PARTING):
+                while self._open:
+                    self._answered.clear()
+                    await self._answered.wait()
+        return None
+
+    async def send(self, message: Message) -> None:
+        line = encodable(
+            json.dumps(message, ensure_ascii=False, separators=(",", ":"), default=str)
+        )
+        try:
+            async with self._writing:
+                await asyncio.to_thread(self._write, f"{line}\n".encode())
+        except OSError:
+            self.end()
+        if "method" not in message:
+            self._open.discard(repr(message.get("id")))
+            self._answered.set()
+            self._on_reply(message.get("result"))
+
+    async def close(self) -> None:
+        pass
+
+    async def _parse(self, line: bytes) -> Message | None:
+        try:
+            message = json.loads(line)
+            if b"\\ud" in line.lower():  # editors cut text in the middle of a surrogate pair
+                message = json.loads(encodable(json.dumps(message, ensure_ascii=False)))
+        except (ValueError, RecursionError) as error:
+            await self._refuse(_PARSE_ERROR, f"This line is not JSON: {error}.")
+            return None
+        if not isinstance(message, dict):
+            await self._refuse(_INVALID_REQUEST, "Send one JSON-RPC object a line, and no batch.")
+        elif isinstance(message.get("method"), str) or {"result", "error"} & message.keys():
+            return message
+        else:
+            text = 'A request needs a "method", as a string.'
+            await self._refuse(_INVALID_REQUEST, text, message.get("id"))
+        return None
+
+    async def _refuse(self, code: int, text: str, id: Any = None) -> None:
+        await self.send({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}})
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            _until_ready(self._sink, writing=True)
+            with contextlib.suppress(BlockingIOError):
+                rest = rest[os.write(self._sink, rest) :]
+
+    def _read(self, source: int, loop: asyncio.AbstractEventLoop) -> None:
+        """In a thread. Of a line over the limit, only enough is kept to tell that it is."""
+        line = bytearray()
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while chunk := _some(source):
+                *whole, rest = chunk.split(b"\n")
+                for end in whole:
+                    loop.call_soon_threadsafe(self._lines.put_nowait, bytes(line + end) or b" ")
+                    line.clear()
+                line += rest if len(line) <= LINE_LIMIT else b""
+            for last in (bytes(line) or b" ", b""):
+                loop.call_soon_threadsafe(self._lines.put_nowait, last)
+
+
+def _some(descriptor: int) -> bytes:
+    while True:
+        try:
+            return os.read(descriptor, 1 << 20)
+        except BlockingIOError:
+            _until_ready(descriptor, writing=False)
+        except OSError:
+            return b""
+
+
+def _until_ready(descriptor: int, *, writing: bool) -> None:
+    """A client may have left its pipes non-blocking."""
+    select.select([] if writing else [descriptor], [descriptor] if writing else [], [])
