@@ -45,6 +45,11 @@ def arguments_of(call: Call) -> str:
     return encode({"invalid_json": call.arguments}).decode()
 
 
+def origin_of(endpoint: Endpoint) -> str:
+    server = hashlib.sha256(endpoint.base_url.encode(errors="replace")).hexdigest()[:8]
+    return endpoint.name + ("" if endpoint.provider == "local" else f"@{server}")
+
+
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
 
@@ -83,8 +88,7 @@ class Adapter(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.quirks = Quirks()
-        server = hashlib.sha256(endpoint.base_url.encode(errors="replace")).hexdigest()[:8]
-        self.origin = endpoint.name + ("" if endpoint.provider == "local" else f"@{server}")
+        self.origin = origin_of(endpoint)
         self._transcripts: OrderedDict[str, Transcript] = OrderedDict()
         self._cached = 0
 

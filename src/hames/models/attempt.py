@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from hames import __version__
 from hames.config import Settings
 from hames.models.adapter import Adapter, Body
 from hames.models.connections import Connections
@@ -17,6 +16,7 @@ from hames.models.failures import ServerError, explain
 from hames.models.pacer import Pacer
 from hames.models.reader import Reader
 from hames.models.types import ModelError, OnDelta, Reply, Request, Usage
+from hames.version import __version__
 
 _ERROR_LIMIT = 64_000
 # How long a complete reply waits for its usage, and then for the end of its response.
@@ -130,9 +130,17 @@ class HttpModel:
             "user-agent": f"hames/{__version__}",
             **self.adapter.headers(),
             **{name.lower(): value for name, value in self.adapter.endpoint.headers},
-            "X-Hames-Session": quote(request.session, safe="/:@", errors="replace"),
-            "X-Hames-Purpose": request.purpose,
+            **labels(request),
         }
+
+
+def labels(request: Request) -> dict[str, str]:
+    """The headers that tell a gateway who asks and why, and tie its log to the journal."""
+    return {
+        "X-Hames-Session": quote(request.session, safe="/:@", errors="replace"),
+        "X-Hames-Purpose": request.purpose,
+        **({"X-ACP-Model-Request-ID": request.id} if request.id else {}),
+    }
 
 
 def _state(reader: Reader) -> tuple[int, bool, bool, bool]:

@@ -1,10 +1,14 @@
 """A call to a model from start to finish: queueing, retries, the fallback model and the price."""
 
 import asyncio
+import contextlib
+import importlib
+import os
 import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +19,7 @@ from hames.models.anthropic_messages import MessagesAdapter
 from hames.models.attempt import Adjusted, HttpModel
 from hames.models.cache_watch import CacheWatch
 from hames.models.catalog import Catalog, Entry, cost
+from hames.models.clouds import connect
 from hames.models.connections import Connections, Unreachable
 from hames.models.endpoint import Endpoint, resolve
 from hames.models.limiter import Limiter
@@ -22,6 +27,7 @@ from hames.models.local import LocalServer, check_local
 from hames.models.openai_chat import ChatAdapter
 from hames.models.openai_responses import ResponsesAdapter
 from hames.models.pacer import Pacer
+from hames.models.presets import BRIDGE
 from hames.models.text_mode import TextHistories, TextMode
 from hames.models.types import Model, ModelError, Reply, Request, Usage, Watcher
 
@@ -72,6 +78,8 @@ class Models:
         self._health: dict[Endpoint, _Health] = {}
         self._limiters: dict[tuple[str, str], Limiter] = {}
         self._local: dict[str, LocalServer] = {}
+        self._bridged: dict[Endpoint, Any] = {}  # pydantic-ai's models
+        self._bridging, self._bridges = asyncio.Lock(), contextlib.AsyncExitStack()
 
     def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
         endpoint = resolve(settings, name, self._env, saved_keys(self._home))
@@ -100,7 +108,7 @@ class Models:
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
     ) -> Reply:
         health = self._health.get(endpoint) or self._health.setdefault(endpoint, _Health())
-        failure = None
+        request, failure = replace(request, id=os.urandom(8).hex()), None
         if not settings.fallback_model or time.monotonic() >= health.resting_until:
             try:
                 return await self._persist(settings, endpoint, request, watcher)
@@ -137,6 +145,7 @@ class Models:
     async def aclose(self) -> None:
         await self._catalog.aclose()
         await self._connections.aclose()
+        await self._bridges.aclose()
         for server in self._local.values():
             await server.aclose()
 
@@ -150,14 +159,28 @@ class Models:
     async def _model(
         self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
     ) -> Model:
-        """The one place where an endpoint becomes a Model. Other kinds of provider plug in here."""
+        """The one place where an endpoint becomes a Model."""
         endpoint = await self._served(endpoint)
-        if endpoint not in self._adapters:
-            self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
-        model = HttpModel(
-            self._adapters[endpoint], self._connections, self._pacer, settings, on_waste
-        )
+        model: Model
+        if endpoint.protocol == BRIDGE:
+            library = await self._library(endpoint)
+            from hames.models.bridge import BridgedModel
+
+            model = BridgedModel(library, endpoint, settings, on_waste)
+        else:
+            if endpoint not in self._adapters:
+                self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
+            adapter = self._adapters[endpoint]
+            model = HttpModel(adapter, self._connections, self._pacer, settings, on_waste)
         return TextMode(model, self._histories) if settings.tool_mode == "text" else model
+
+    async def _library(self, endpoint: Endpoint) -> Any:
+        async with self._bridging:
+            if endpoint not in self._bridged:
+                made = await asyncio.to_thread(connect, endpoint, self._env)
+                await asyncio.to_thread(importlib.import_module, "hames.models.bridge")
+                self._bridged[endpoint] = await self._bridges.enter_async_context(made)
+        return self._bridged[endpoint]
 
     def _limiter(self, settings: Settings, endpoint: Endpoint) -> Limiter:
         server = endpoint.provider, endpoint.base_url
@@ -218,7 +241,7 @@ class Models:
                 on_waste(reply.usage)
                 raise
         usage = self._priced(reply.usage, endpoint, own_price)
-        return replace(reply, usage=usage, model=endpoint.name)
+        return replace(reply, usage=usage, model=endpoint.name, id=request.id)
 
     def _priced(self, usage: Usage, endpoint: Endpoint, price: Price | None) -> Usage:
         if usage.cost is not None:

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit, urlunsplit
 from msgspec import Struct
 
 from hames.config import Settings, UsageError
-from hames.config.settings import Protocol
-from hames.models.presets import GENERIC, PRESETS, Preset, providers
+from hames.models.clouds import check_cloud
+from hames.models.presets import BRIDGE, GENERIC, PRESETS, AnyProtocol, Preset, providers
 from hames.wire.text import did_you_mean
 
 NO_MODEL = """No model is set and no API key was found. Any one of these gets you going:
@@ -19,6 +19,7 @@ NO_MODEL = """No model is set and no API key was found. Any one of these gets yo
   hames -m openai-chat/NAME --base-url http://HOST:PORT/v1   any compatible server
   hames demo                  watch a recorded task; needs no model"""
 
+_SIGNED = ("bedrock", "vertex")  # they also take their cloud's own credentials
 _FAMILIES = {
     "claude": "anthropic",
     "gpt-": "openai",
@@ -35,7 +36,7 @@ _FAMILIES = {
 class Endpoint(Struct, frozen=True):
     provider: str
     model: str
-    protocol: Protocol
+    protocol: AnyProtocol
     base_url: str
     key: str = ""
     key_source: str = ""  # where the key came from, or could come from
@@ -73,7 +74,12 @@ def default_model(
     settings: Settings, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> str | None:
     for name, preset in providers(settings).items():
-        if preset.default_model and find_key(name, preset, env, saved)[0]:
+        # A cloud's key serves other products too, so it never chooses the model.
+        if (
+            preset.protocol != BRIDGE
+            and preset.default_model
+            and find_key(name, preset, env, saved)[0]
+        ):
             return f"{name}/{preset.default_model}"
     return None
 
@@ -103,11 +109,16 @@ def resolve(
 
     shares = provider in GENERIC or provider == _split(main, known)[0]
     chosen_url = settings.base_url if shares else None
-    url = _checked_url(chosen_url or _preset_url(provider, preset, env), provider)
+    url = chosen_url or _preset_url(provider, preset, env)
+    if preset.protocol == BRIDGE:  # each SDK knows its address, and adds its own path to ours
+        check_cloud(provider, model)
+        url = url and _checked_url(url, provider, default_path="")
+    else:
+        url = _checked_url(url, provider)
     key, source = find_key(provider, preset, env, saved)
     if shares and (chosen_url or not key) and (given := env.get("HAMES_API_KEY", "").strip()):
         key, source = given, "HAMES_API_KEY"
-    if not key and preset.key_variable and not chosen_url:
+    if not key and preset.key_variable and not chosen_url and provider not in _SIGNED:
         raise UsageError(
             f"{provider}/{model} needs a key. Set {preset.key_variable}, "
             f"or run `hames login {provider}`."
@@ -176,7 +187,7 @@ def _preset_url(provider: str, preset: Preset, env: Mapping[str, str]) -> str:
     return host.removesuffix("/v1") + "/v1"
 
 
-def _checked_url(url: str, provider: str) -> str:
+def _checked_url(url: str, provider: str, default_path: str = "/v1") -> str:
     example = "such as http://127.0.0.1:8080/v1"
     if not url:
         where = "--base-url" if provider in GENERIC else f"providers.{provider}.base_url"
@@ -195,4 +206,4 @@ def _checked_url(url: str, provider: str) -> str:
         )
     # People paste the whole address of the call, or only the host.
     path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
-    return urlunsplit((parts.scheme, parts.netloc, path or "/v1", parts.query, ""))
+    return urlunsplit((parts.scheme, parts.netloc, path or default_path, parts.query, ""))

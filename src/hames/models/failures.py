@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from hames.models.endpoint import Endpoint
+from hames.models.presets import BRIDGE
 from hames.models.types import Failure, ModelError
 from hames.wire.text import one_line
 
@@ -101,8 +102,8 @@ def kind_of(error: ServerError) -> Failure:
     return "bad_request"
 
 
-def explain(error: ServerError, endpoint: Endpoint) -> ModelError:
-    kind, status = kind_of(error), error.status
+def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None) -> ModelError:
+    kind, status = known or kind_of(error), error.status
     said = one_line(printable(error.message, endpoint), 600).rstrip(".") or "no message"
     key = f"Check the key from {endpoint.key_source}." if endpoint.key else ""
     cause, remedy = {
@@ -120,7 +121,7 @@ def explain(error: ServerError, endpoint: Endpoint) -> ModelError:
     if 300 <= status < 400:
         target = one_line(printable(error.headers.get("location", "?"), endpoint), 200)
         remedy = f"hames follows no redirect (to {target}); correct the base URL."
-    elif kind == "bad_request" and status in (404, 405, 501):
+    elif kind == "bad_request" and status in (404, 405, 501) and endpoint.protocol != BRIDGE:
         remedy = f"Check that {endpoint.base_url} speaks {endpoint.protocol} and ends in /v1."
     elif kind == "bad_request" and re.search(r"support.{0,20}tool|tool.{0,40}(support|req)", said):
         remedy = "If the model has no tool calls, use --tool-mode text."

@@ -1,11 +1,15 @@
 """The providers that hames knows by name."""
 
+from typing import Final, Literal
+
 from msgspec import Struct
 
 from hames.config import Settings
 from hames.config.settings import Protocol
 
 GENERIC: tuple[Protocol, ...] = ("openai-chat", "openai-responses", "anthropic-messages")
+BRIDGE: Final = "pydantic-ai"  # in place of a protocol: the `providers` extra does the talking
+AnyProtocol = Protocol | Literal["pydantic-ai"]
 # Chosen for a laptop with 16 GB: 5.7 GB on disk, trained for tool calls, Apache 2.0.
 DEFAULT_LOCAL = "unsloth/Qwen3.5-9B-GGUF:Q4_K_M"
 
@@ -14,7 +18,7 @@ class Preset(Struct, frozen=True):
     base_url: str = ""
     key_variable: str = ""  # none: the server needs no key
     default_model: str = ""
-    protocol: Protocol = "openai-chat"
+    protocol: AnyProtocol = "openai-chat"
     catalog: str = ""  # the provider's name in the price catalog, if it differs
     context_window: int | None = None
     headers: dict[str, str] = {}
@@ -55,6 +59,13 @@ PRESETS: dict[str, Preset] = {
     ),
     "groq": Preset("https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b"),
     "cerebras": Preset("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "gpt-oss-120b"),
+    "google": Preset("", "GOOGLE_API_KEY", "gemini-3.8-flash", BRIDGE),
+    "vertex": Preset("", "GOOGLE_CLOUD_API_KEY", "gemini-3.8-flash", BRIDGE, "google"),
+    "bedrock": Preset(
+        "", "AWS_BEARER_TOKEN_BEDROCK", "global.anthropic.claude-opus-5-5", BRIDGE, "aws"
+    ),
+    "azure": Preset("", "AZURE_OPENAI_API_KEY", "", BRIDGE),
+    BRIDGE: Preset(protocol=BRIDGE),
     "ollama": Preset("http://127.0.0.1:11434/v1"),
     "local": Preset(default_model=DEFAULT_LOCAL),
     **{str(protocol): Preset(protocol=protocol) for protocol in GENERIC},

@@ -86,6 +86,7 @@ class Request(Struct, frozen=True, kw_only=True):
     thinking: Thinking | None = None
     # Tokens left in the window. An adapter that must send an output cap keeps it below this.
     room: int | None = None
+    id: str = ""  # given by `Models.call`; the same in each of its attempts
 
 
 Stop = Literal["end", "length", "refusal"]
@@ -98,6 +99,7 @@ class Reply(Struct, frozen=True):
     usage: Usage
     stop: Stop = "end"
     model: str = ""  # PROVIDER/NAME of the model that answered, which may be the fallback
+    id: str = ""  # its request's
 
 
 Failure = Literal[
