@@ -1,7 +1,45 @@
-"""A tree's host as its users see it: the commands, the client, and the result of a run."""
+"""A tree's host as its users see it: the commands, the client, and the result of a run.
 
-from hames.host import harness_commands  # noqa: F401 (registers its commands)
-from hames.host.client import Client, Embedded, embed
-from hames.host.result import EXIT_CODES, Result, Standing
+`embed` runs a host in this process. `connect` and `join` (in `reach`) go through `remote` to a
+`server`, which `cards` lets them find. `background` is the host's own process, and `keeper` starts
+it again. The names load on first use, as `hames list` and the keeper need none of the agent.
+"""
 
-__all__ = ["EXIT_CODES", "Client", "Embedded", "Result", "Standing", "embed"]
+import importlib
+
+TYPE_CHECKING = False  # spares the keeper's standby importing `typing`
+if TYPE_CHECKING:
+    from hames.host.cards import live_roots
+    from hames.host.client import Client, Embedded, embed
+    from hames.host.reach import connect, join, visit
+    from hames.host.remote import Remote
+    from hames.host.result import EXIT_CODES, Result, Standing
+
+__all__ = [
+    "EXIT_CODES",
+    "Client",
+    "Embedded",
+    "Remote",
+    "Result",
+    "Standing",
+    "connect",
+    "embed",
+    "join",
+    "live_roots",
+    "visit",
+]
+_MODULES = {
+    "cards": ("live_roots",),
+    "client": ("Client", "Embedded", "embed"),
+    "reach": ("connect", "join", "visit"),
+    "remote": ("Remote",),
+    "result": ("EXIT_CODES", "Result", "Standing"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"hames.host.{module}"), name)
+        raise AttributeError(f"module 'hames.host' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The one way in which a user interface talks to a host, in this process or another."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
@@ -8,9 +9,10 @@ import msgspec
 
 from hames.agent import Listener, Opening, Tree, open_tree
 from hames.config import Home, UsageError
+from hames.host import harness_commands, telemetry  # noqa: F401 (the first registers commands)
 from hames.host.commands import commands
 from hames.host.result import Result
-from hames.journal import Delta, Event
+from hames.journal import Busy, Delta, Event
 
 T = TypeVar("T")
 
@@ -85,4 +87,22 @@ async def embed(
     home: Home, env: Mapping[str, str], opening: Opening, listener: Listener | None = None
 ) -> Client:
     """Run a host in this process, so that nothing outlives it. `listener` hears the opening too."""
-    return Client(Embedded(await open_tree(home, env, opening, listener)))
+    return Client(await open_host(home, env, opening, listener))
+
+
+async def open_host(
+    home: Home, env: Mapping[str, str], opening: Opening, listener: Listener | None
+) -> Embedded:
+    for _ in range(3):  # `hames list` holds a lock for an instant, to see whether it is free
+        with contextlib.suppress(Busy):
+            tree = await open_tree(home, env, opening, listener)
+            break
+        await asyncio.sleep(0.02)
+    else:
+        tree = await open_tree(home, env, opening, listener)
+    try:
+        telemetry.watch(tree)
+    except BaseException:
+        await tree.close()
+        raise
+    return Embedded(tree)

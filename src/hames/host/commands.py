@@ -5,7 +5,18 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from hames.agent import Attachment, Session, autonomy, calls, inputs, kernels, loop, opening, rewind
+from hames.agent import (
+    Attachment,
+    Session,
+    autonomy,
+    calls,
+    inputs,
+    kernels,
+    loop,
+    opening,
+    rewind,
+    schedules,
+)
 from hames.agent.table import Table
 from hames.agent.transcript import transcript
 from hames.agent.turn import learn_window
@@ -19,6 +30,13 @@ from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
 
 commands = Table()
+# These change nothing, so they end with their connection.
+READING = frozenset(
+    ("wait", "status", "history", "inbox", "variables", "checkpoints", "diff", "schedule.list")
+)
+# A client repeats these to a restarted host. Of any other, it says that the outcome is unknown.
+REPEATABLE = READING | {"send", "resume", "take_up", "interrupt", "stop", "configure", "rename"}
+REPEATABLE |= {"goal", "schedule.add", "schedule.update"}
 
 
 @commands.add("send")
@@ -67,6 +85,12 @@ async def _resume(session: Session) -> None:
     opening.take_up(session.tree)
 
 
+@commands.add("take_up")
+async def _take_up(session: Session) -> None:
+    """Go on with unfinished work and schedules. What was stopped stays stopped."""
+    opening.take_up(session.tree)
+
+
 @commands.add("wait")
 async def _wait(session: Session) -> Result:
     """Returns when the whole tree is quiet."""
@@ -83,9 +107,17 @@ async def _interrupt(session: Session) -> None:
 
 
 @commands.add("stop")
-async def _stop(session: Session) -> None:
-    """End the work and the processes of this session and its descendants."""
-    await asyncio.shield(session.tree.own(loop.stop(session, "Stopped by the user.")))
+async def _stop(session: Session) -> dict[str, int]:
+    """End the work and the processes of a session and its descendants; pause their schedules."""
+    paused, why = schedules.pause_all(session), "Stopped by the user."
+    await asyncio.shield(session.tree.own(loop.stop(session, why)))
+    paused += schedules.pause_all(session)  # a cell may have made one in the meantime
+    for each in reversed(list(session.subtree())):
+        # A message that no host has taken up yet would start the work again.
+        waking = any(message.delivery != "passive" for message in each.state.inbox.values())
+        if waking and not (each.state.held or each.task):
+            each.record(e.Ended("interrupted", why))
+    return {"paused": paused}
 
 
 @commands.add("status")
@@ -209,3 +241,52 @@ async def _diff(session: Session, number: int, stat: bool = False) -> str:
 @commands.add("rewind")
 async def _rewind(session: Session, number: int, scope: rewind.Scope = "both") -> dict[str, object]:
     return await rewind.rewind(session.tree.root, number, scope)
+
+
+@commands.add("schedule.add")
+async def _add_schedule(
+    session: Session,
+    text: str,
+    when: str,
+    id: str = "",
+    timezone: str | None = None,
+    delivery: schedules.Delivery = "follow_up",
+    heartbeat: bool = False,
+) -> dict[str, Any]:
+    """The user has one heartbeat in a session, so a new one replaces it."""
+    added = schedules.add(
+        session, text, when, id=id, timezone=timezone, delivery=delivery, heartbeat=heartbeat
+    )
+    for old in [each.event for each in session.state.schedules.values()] if heartbeat else ():
+        if old.heartbeat and old.owner == "user" and old.id != added["id"]:
+            schedules.cancel(session, old.id)
+    opening.take_up(session.tree)
+    return added
+
+
+@commands.add("schedule.list")
+async def _list_schedules(session: Session, descendants: bool = False) -> list[dict[str, Any]]:
+    return [
+        schedules.describe(each.id, schedule)
+        for each in (session.subtree() if descendants else [session])
+        for schedule in each.state.schedules.values()
+    ]
+
+
+@commands.add("schedule.update")
+async def _update_schedule(
+    session: Session,
+    id: str,
+    text: str | None = None,
+    when: str | None = None,
+    paused: bool | None = None,
+) -> dict[str, Any]:
+    updated = schedules.update(session, id, text=text, when=when, paused=paused)
+    if not updated["paused"]:
+        opening.take_up(session.tree)
+    return updated
+
+
+@commands.add("schedule.cancel")
+async def _cancel_schedule(session: Session, id: str) -> str:
+    return schedules.cancel(session, id)

@@ -32,6 +32,7 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     tampered: dict[str, str] = {}  # protected paths that were changed, and put back
     flagged: dict[str, str] = {}  # unprotected files behind the gates that were changed
     answer: Answer | None = None
+    failure: str = ""  # of an error: a ModelError's kind, "machine" or "model"
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -65,9 +66,10 @@ def result_of(session: Session) -> Result:
     state, broken = session.state, session.tree.broken
     ending: dict[str, Any] = {"status": "interrupted", "text": "The run has not ended."}
     if broken:
-        ending = {"status": "error", "text": str(broken)}
+        ending = {"status": "error", "text": str(broken), "failure": "machine"}
     elif state.outcome and not state.active:
-        ending = {key: getattr(state.outcome, key) for key in ("status", "text", "answer")}
+        keys = ("status", "text", "answer", "failure")
+        ending = {key: getattr(state.outcome, key) for key in keys}
     return Result(
         session=session.id,
         usage=session.total,

@@ -49,7 +49,7 @@ def lines(path: Path, offset: int = 0, seq: int = 0) -> Iterator[tuple[int, Even
                 offset += len(line)
                 if number == 0:
                     _check_version(path, line)
-                yield number, _event(line, number), offset
+                yield number, parse(line, number), offset
     except OSError as error:
         raise JournalError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -70,8 +70,21 @@ def read_back(path: Path, size: int, count: int) -> Iterator[Event]:
             rest = found.pop(0) + b"\n" if size else b""
             for line in reversed(found):
                 count -= 1
-                if event := _event(line, count):
+                if event := parse(line, count):
                     yield event
+
+
+def offset_of(path: Path, size: int, back: int) -> int:
+    """Where the last `back` lines start, in a journal of `size` bytes."""
+    with path.open("rb") as file:
+        step = 1 << 14
+        while size:
+            start = file.seek(max(size - step, 0))
+            data = file.read(size - start)
+            if (found := data.count(b"\n")) > back:
+                return start + len(data.rsplit(b"\n", back + 1)[0]) + 1
+            size, back, step = start, back - found, min(step * 4, 1 << 20)
+    return 0
 
 
 def load(path: Path, *, leaf: int | None = None) -> Folded:
@@ -126,7 +139,8 @@ def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
         folded.size, state.lines = end, number + 1
 
 
-def _event(line: bytes, number: int) -> Event | None:
+def parse(line: bytes, number: int) -> Event | None:
+    """The event on line `number`, or None if that is damaged."""
     try:
         event: Event = _decode(line.removeprefix(b"\xef\xbb\xbf"))
     except (ValueError, RecursionError):

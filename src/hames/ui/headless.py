@@ -1,6 +1,10 @@
-"""`hames -p`: run a tree in this process until it is quiet, and print the answer."""
+"""`hames -p`: run a tree in this process until it is quiet, and print the answer.
+
+A tree that lives in the background stays there: the run is then a client of its host.
+"""
 
 import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -8,9 +12,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from hames.agent import Tree
-from hames.host import EXIT_CODES, Client, Embedded, Result, embed
-from hames.journal import Delta, Event
+from hames.agent import Listener, Tree, schedules
+from hames.host import EXIT_CODES, Client, Result
+from hames.host.cards import card_of
+from hames.host.client import open_host
+from hames.host.server import Server
+from hames.journal import Busy, Delta, Event
+from hames.journal.catalog import ticket_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed
 from hames.ui.terminal import complain, count, dollars, inert, print_json
@@ -24,6 +32,11 @@ def run(
     prepare: Callable[[Tree], None] | None = None,
 ) -> int:
     result = asyncio.run(_run(order, Progress(quiet=quiet or json), json, prepare))
+    return report(result, json=json, quiet=quiet)
+
+
+def report(result: Result, *, json: bool, quiet: bool) -> int:
+    """Print how a run ended, and return the exit status."""
     if json:
         print_json(result)
     else:
@@ -52,16 +65,60 @@ async def _run(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    async with await embed(order.home, os.environ, order.opening, listener) as client:
-        assert isinstance(client.transport, Embedded)
-        if prepare:
-            prepare(client.transport.tree)
-        try:
+    try:
+        if not _in_background(order):
+            try:
+                return await _run_here(order, listener, stopping, progress, prepare)
+            except Busy:
+                await asyncio.sleep(1.5)  # a background host may be opening it just now
+                if not _in_background(order):
+                    raise
+        from hames.host import connect
+
+        async with await connect(order.home, os.environ, order.opening, listener) as client:
             if not stopping.is_set():
                 await order.begin(client)
             await _until_quiet(client, stopping, progress)
-        finally:
-            progress.clear()
+            return await client.wait(order.session)
+    finally:
+        progress.clear()
+
+
+def _in_background(order: Launch) -> bool:
+    if not (root := order.opening.resume):
+        return False
+    card, ticket = card_of(order.home, root), ticket_of(order.home, root)
+    return card.kind == "background" if card else bool(ticket and ticket.valid)
+
+
+async def _run_here(
+    order: Launch,
+    listener: Listener,
+    stopping: asyncio.Event,
+    progress: Progress,
+    prepare: Callable[[Tree], None] | None,
+) -> Result:
+    host = await open_host(order.home, os.environ, order.opening, listener)
+    client, server = Client(host), Server(host, "headless")
+    try:
+        with contextlib.suppress(OSError):  # the run can do without visitors
+            await server.open()
+        if prepare:
+            prepare(host.tree)
+        if not stopping.is_set():
+            await order.begin(client)
+        await _until_quiet(client, stopping, progress)
+        await server.dismiss("The headless run has ended.")
+        if not host.tree.quiet.is_set():  # a last message was acknowledged
+            await _until_quiet(client, stopping, progress)
+        if schedules.next_wake(host.tree):
+            progress.line(
+                "A headless run does not wait for heartbeats or schedules. To keep them going: "
+                f"hames revive {client.root}",
+                dim=False,
+            )
+    finally:
+        await server.close()
     # Closing checks the protected paths once more, so the result is read after it.
     return await client.wait(order.session)
 
@@ -76,6 +133,7 @@ async def _until_quiet(client: Client, stopping: asyncio.Event, progress: Progre
     finally:
         for task in waits:
             task.cancel()
+        await asyncio.gather(*waits, return_exceptions=True)
 
 
 def _print(result: Result, quiet: bool) -> None:

@@ -1,0 +1,142 @@
+"""Time expressions: "in 30m", "at 09:00", "every 10m" and cron. All of this is pure.
+
+Intervals count real seconds, so clock changes do not bend them. Cron follows the wall clock of its
+zone, as Debian's does: a fixed time that a change skips or repeats fires once.
+"""
+
+import contextlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, time, timedelta, tzinfo
+
+from hames.config import UsageError, duration
+from hames.journal.state import Schedule
+
+MOST_COUNTED = 1000
+_SHORTEST, _LONGEST = 1, 10 * 366 * 86400
+_FORMS = 'Write "in 30m", "at 09:00", "at 2030-01-31 09:00", "every 10m", or cron: "0 9 * * 1-5".'
+_NICKNAMES = {
+    "hourly": "0 * * * *",
+    "daily": "0 0 * * *",
+    "midnight": "0 0 * * *",
+    "weekly": "0 0 * * 0",
+    "monthly": "0 0 1 * *",
+    "yearly": "0 0 1 1 *",
+    "annually": "0 0 1 1 *",
+}
+
+
+def normal(when: str, timezone: str, now: float) -> str:
+    """The form that is stored: "at" an instant, "every" interval, or five cron fields."""
+    text, place = " ".join(when[:200].lower().split()), zone(timezone)
+    word, _, rest = text.partition(" ")
+    if word == "in":
+        moment = datetime.fromtimestamp(now + _seconds(rest), place)
+        return f"at {moment.isoformat(timespec='milliseconds')}"
+    if word == "at":
+        return f"at {_instant(rest, place, now).isoformat(timespec='seconds')}"
+    if word == "every" or re.fullmatch(r"([\d.]+ ?[a-z]+ ?)+", text):
+        rest = rest if word == "every" else text
+        _seconds(rest := rest if rest[:1].isdigit() else f"1 {rest}".strip())
+        return f"every {rest}"
+    text = _NICKNAMES.get(text.removeprefix("@"), text.removeprefix("cron "))
+    if len(text.split()) != 5:
+        raise UsageError(f"{when[:80]!r} is not a time. {_FORMS}")
+    if next(_cron(text, place, now), None) is None:
+        raise UsageError(f"The cron expression {text!r} names a day that never comes.")
+    return text
+
+
+def next_tick(schedule: Schedule) -> float | None:
+    """The first tick that has not been claimed, which may be in the past."""
+    event, after = schedule.event, max(schedule.claimed, schedule.event.time)
+    word, _, rest = event.when.partition(" ")
+    if word == "at":  # it stays due however late it was resumed
+        return datetime.fromisoformat(rest).timestamp() if schedule.claimed == event.time else None
+    if word == "every":
+        return event.time + (_beats(schedule, after) + 1) * duration(rest)
+    return next(_cron(event.when, zone(event.timezone), after), None)
+
+
+def ticks_due(schedule: Schedule, now: float) -> int:
+    """Cron's are counted up to MOST_COUNTED."""
+    event, first = schedule.event, next_tick(schedule)
+    if first is None or first > now:
+        return 0
+    if event.when.startswith("at "):
+        return 1
+    if event.when.startswith("every "):
+        return _beats(schedule, now) - _beats(schedule, max(schedule.claimed, event.time))
+    later = itertools.islice(_cron(event.when, zone(event.timezone), first), MOST_COUNTED - 1)
+    return 1 + sum(1 for _ in itertools.takewhile(lambda tick: tick <= now, later))
+
+
+def zone(name: str) -> tzinfo:
+    """The zone of that name; without one, this machine's."""
+    from zoneinfo import ZoneInfo
+
+    if not name:
+        with contextlib.suppress(OSError, ValueError), open("/etc/localtime", "rb") as file:
+            return ZoneInfo.from_file(file)
+    if name.upper() in ("", "UTC"):
+        return UTC
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise UsageError(
+            f"This machine knows no time zone {name[:80]!r}. Name one like Europe/Berlin, or UTC."
+        ) from None
+
+
+def local_zone(env: Mapping[str, str]) -> str:
+    """The name of the user's zone, so that a schedule keeps it wherever its host runs."""
+    name = env.get("TZ", "").removeprefix(":") or "/etc/localtime"
+    name = os.path.realpath(name).rpartition("zoneinfo/")[2] if name[0] == "/" else name
+    try:
+        zone(name)
+    except UsageError:
+        return ""
+    return name
+
+
+def _beats(schedule: Schedule, until: float) -> int:
+    """The ticks of an interval so far. Checked by the very sum that gives a tick's time."""
+    start, step = schedule.event.time, duration(schedule.event.when.partition(" ")[2])
+    guess = math.floor((until - start) / step)
+    return next(n for n in (guess + 1, guess, guess - 1) if start + n * step <= until)
+
+
+def _seconds(text: str) -> float:
+    if not _SHORTEST <= (seconds := duration(text)) <= _LONGEST:
+        raise UsageError(f"{text!r} is out of range: a wait is from 1 second to 10 years.")
+    return seconds
+
+
+def _instant(text: str, place: tzinfo, now: float) -> datetime:
+    try:
+        if clock := re.fullmatch(r"(\d\d?):(\d\d)", text):
+            today = datetime.fromtimestamp(now, place).date()
+            moment = datetime.combine(today, time(int(clock[1]), int(clock[2])), place)
+            moment += timedelta(days=moment.timestamp() <= now)
+        else:
+            moment = datetime.fromisoformat(text.upper())
+        instant = moment.replace(tzinfo=moment.tzinfo or place).timestamp()
+    except (ValueError, OverflowError):
+        raise UsageError(f"{text!r} is not a time. {_FORMS}") from None
+    if not now < instant <= now + _LONGEST:
+        raise UsageError(f"{text} is in the past, or over 10 years away.")
+    return datetime.fromtimestamp(instant, place)
+
+
+def _cron(expression: str, place: tzinfo, after: float) -> Iterator[float]:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        ticks = CronSim(expression, datetime.fromtimestamp(after, place))
+    except CronSimError as error:
+        raise UsageError(f"{expression!r} is not a time ({error}). {_FORMS}") from None
+    # Within a repeated hour, the library can offer that hour's first pass again.
+    return (tick for moment in ticks if (tick := moment.timestamp()) > after)

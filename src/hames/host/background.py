@@ -1,0 +1,213 @@
+"""A background host: one tree, for as long as it has work, a client or a tick that is near."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hames.agent import Opening, Tree, schedules, take_up
+from hames.config import HamesError, Home, UsageError
+from hames.host import spawn
+from hames.host.cards import KEEPER, Line, dial, keeper_lock
+from hames.host.client import open_host
+from hames.host.feed import cursors_of
+from hames.host.server import Server
+from hames.journal import Busy, Delta, Event
+from hames.journal import events as e
+from hames.journal.catalog import Ticket, is_held, set_ticket, ticket_of, ticket_path
+from hames.wire.peer import RemoteError
+
+# What `hames revive` cannot know after a reboot. The rest of the environment is never stored.
+_REMEMBERED = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LANG", "TZ")
+_STEADY_AFTER = 60.0
+_FIRST_CLIENT = 30.0  # how long the client that started a host may take to connect
+SHUT_DOWN = "The host was shut down. A new message, or `hames revive`, starts it again."
+
+
+def serve(line: bytes) -> None:
+    asyncio.run(_Host(json.loads(line)).run())
+
+
+def unfinished(tree: Tree) -> bool:
+    """Whether a host that took the tree up would have something to do at once."""
+    return any(
+        state.active or any(message.delivery != "passive" for message in state.inbox.values())
+        for state in (session.state for session in tree.sessions.values())
+        if not state.held
+    )
+
+
+def settle(tree: Tree) -> None:
+    """As a tree is left: have its ticket say when it next needs a host, if ever."""
+    home, root = tree.home, tree.root.id
+    if not (ticket := ticket_of(home, root)) or unfinished(tree):
+        return
+    wake = schedules.next_wake(tree)
+    state = "asleep" if ticket.valid else ticket.state
+    with contextlib.suppress(OSError):
+        set_ticket(
+            home, root, msgspec.structs.replace(ticket, state=state, wake=wake) if wake else None
+        )
+
+
+class _Host:
+    tree: Tree
+    server: Server
+
+    def __init__(self, order: dict[str, Any]) -> None:
+        self.home = Home(*map(Path, order["home"]))
+        self.opening = msgspec.convert(order["opening"], Opening)
+        self.root = self.opening.resume or self.opening.id or ""
+        self.by_keeper = bool(order["by_keeper"])
+        os.umask(umask := os.umask(0o077))
+        self.recipe = spawn.Recipe(command=order["command"], env=dict(os.environ), umask=umask)
+        self.ending, self.opened, self.kept = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.keeper: Line | None = None
+        self.engaged = self.shut_down = self.steady = False
+        self.began = time.monotonic()
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self.ending.set)
+        link = asyncio.create_task(self._stay_kept())
+        try:
+            report = await self._open()
+        except (HamesError, OSError) as error:
+            kinds = {Busy: "busy", UsageError: "usage"}
+            kind = next((name for each, name in kinds.items() if isinstance(error, each)), "")
+            self._report({"error": str(error), "kind": kind}, None)
+            return
+        self._report(report, str(self.tree.folder.path / "host.log"))
+        try:
+            await self._until_needless()
+        finally:
+            ticket = ticket_of(self.home, self.root)
+            self.shut_down |= self.engaged and bool(ticket and ticket.state == "halted")
+            await self.server.dismiss(SHUT_DOWN if self.shut_down else None)
+            settle(self.tree)  # no more work can come, and the lock is still ours
+            await self.server.close()
+            link.cancel()
+
+    async def _open(self) -> dict[str, Any]:
+        heard: list[tuple[str, str]] = []
+
+        def listen(session: str, event: Event | Delta) -> None:
+            heard.append((session, msgspec.json.encode(event).decode()))
+
+        host = await open_host(self.home, os.environ, self.opening, listen)
+        self.tree, self.server = host.tree, Server(host, "background")
+        self.tree.listeners[self.tree.listeners.index(listen)] = self._hear
+        report = {"events": heard, "cursors": cursors_of(self.tree)}
+        self.server.after_command, self.server.on_shutdown = self._engage, self._shut_down
+        try:
+            self.opened.set()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(10):
+                    await self.kept.wait()
+            if (ticket := ticket_of(self.home, self.root)) and ticket.valid:
+                take_up(self.tree)
+                self._engage()
+            await self.server.open()
+        except BaseException:
+            await self.server.close()
+            raise
+        return report
+
+    def _report(self, report: dict[str, Any], log: str | None) -> None:
+        with contextlib.suppress(OSError):  # whoever started this host may be gone
+            sys.stdout.buffer.write(spawn.READY + json.dumps(report).encode())
+            sys.stdout.buffer.flush()
+        spawn.let_go(log)
+
+    def _engage(self) -> None:
+        """From the first work on, the tree is the keeper's business. Merely looking is not."""
+        if self.tree.taken_up and not self.engaged:
+            visible = self.tree.visible_env
+            env = {name: visible[name] for name in _REMEMBERED if name in visible}
+            env = {name: value for name, value in env.items() if value.isprintable()}
+            with contextlib.suppress(OSError):  # the next command tries again
+                set_ticket(self.home, self.root, Ticket("up", env=env))
+                self.tree.syncer.note(ticket_path(self.home, self.root))
+                self.engaged = True
+
+    def _shut_down(self) -> None:
+        self.shut_down = True
+        if self.engaged and (ticket := ticket_of(self.home, self.root)):
+            with contextlib.suppress(OSError):
+                set_ticket(self.home, self.root, msgspec.structs.replace(ticket, state="halted"))
+        self.ending.set()
+
+    def _hear(self, session: str, event: Event | Delta) -> None:
+        """Work that gets done is the end of a crash loop."""
+        cell_ran = isinstance(event, e.CellEnded) and event.status in ("ok", "error")
+        if cell_ran or isinstance(event, e.Ended):
+            self._be_steady()
+
+    def _be_steady(self) -> None:
+        if not self.steady and self.keeper:
+            self.steady = True
+            self.keeper.notify("steady")
+
+    async def _until_needless(self) -> None:
+        needed_at, journal = time.monotonic(), str(self.tree.folder.journal(self.root))
+        while not self.ending.is_set() and os.path.exists(journal):
+            linger, now = self.tree.settings.host_linger, time.monotonic()
+            if now - self.began > _STEADY_AFTER:
+                self._be_steady()
+            if self._needed(now):
+                needed_at = now
+            elif now - needed_at >= linger:
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(max(linger / 2, 0.02), 2)):
+                    await self.ending.wait()
+
+    def _needed(self, now: float) -> bool:
+        tree, settings = self.tree, self.tree.settings
+        awaited = not (self.by_keeper or self.server.greeted) and now - self.began < _FIRST_CLIENT
+        if awaited or self.server.busy or not tree.quiet.is_set() or tree.broken:
+            return True
+        if any(session.state.jobs for session in tree.loaded):
+            return True
+        # A live kernel holds what no snapshot does, such as open connections.
+        patience = settings.idle_unload if tree.loaded and tree.root.state.cells else 0
+        wake = schedules.next_wake(tree) if tree.taken_up else None
+        return bool(wake and wake - time.time() < max(patience, settings.host_linger))
+
+    async def _stay_kept(self) -> None:
+        """Tell the keeper how to start this host again; and start the keeper if it is gone."""
+        pause = 0.02
+        while True:
+            with contextlib.suppress(OSError, RemoteError):
+                if self.home.data.is_dir() and not is_held(keeper_lock(self.home)):
+                    bare = spawn.Recipe(command=self.recipe["command"], env={}, umask=0o077)
+                    bare["env"] = {
+                        k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")
+                    }
+                    order = spawn.order_for(self.home, command=bare["command"], wards={})
+                    await spawn.launch(bare, "keeper", str(self.home.data), order)
+                await self.opened.wait()
+                if found := await dial(self.home, KEEPER):
+                    await self._be_kept(found[0], found[1].token)
+                    pause = 0.02
+            await asyncio.sleep(pause := min(pause * 1.5, 5))
+
+    async def _be_kept(self, line: Line, token: str) -> None:
+        try:
+            restarts, recipe = self.tree.settings.host_restarts, json.dumps(self.recipe)
+            await line.call("watch", token=token, root=self.root, recipe=recipe, restarts=restarts)
+            self.keeper = line
+            self.kept.set()
+            if self.steady:
+                line.notify("steady")
+            await line.closed.wait()
+        finally:
+            self.keeper = None
+            line.close()

@@ -1,0 +1,196 @@
+"""How a host or the keeper is found: a socket, and beside it a card with the token that opens it.
+
+Both lie in `run/`, which kernels cannot read. The owner holds a lock on its card, so the card of a
+killed process counts for nothing, and puts back whatever is deleted.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from hames.config import Home, make_private
+from hames.journal.catalog import is_held
+from hames.version import __version__
+from hames.wire.peer import Handler, Peer, RemoteError
+
+PROTOCOL = 1
+KEEPER = "keeper"
+Kind = Literal["background", "headless", "keeper"]
+
+
+class Card(msgspec.Struct, frozen=True):
+    """Every version of hames must be able to read these fields."""
+
+    protocol: int
+    hames: str
+    kind: str
+    pid: int
+    machine: str  # where that pid means this process
+    started: float
+    token: str
+
+
+class Line(Peer):
+    """A connection that can also end in good order."""
+
+    async def hang_up(self) -> None:
+        """Send what is left, unless the other end has stopped reading."""
+        self._transport.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self.closed.wait()
+        self.close()
+
+
+def run_folder(home: Home) -> Path:
+    return home.data / "run"
+
+
+def card_of(home: Home, name: str) -> Card | None:
+    """The card of a live process."""
+    path = run_folder(home) / f"{name}.card"
+    with contextlib.suppress(OSError, ValueError):
+        return msgspec.json.decode(path.read_bytes(), type=Card) if is_held(path) else None
+    return None
+
+
+def live_roots(home: Home) -> list[str]:
+    """The trees that have a host which listens."""
+    cards = sorted(run_folder(home).glob("*.card"))
+    return [path.stem for path in cards if path.stem != KEEPER and is_held(path)]
+
+
+def keeper_lock(home: Home) -> Path:
+    """Outside `run/`, so that deleting that does not make a second keeper."""
+    return home.data / "keeper.lock"
+
+
+def this_machine() -> str:
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+async def dial(home: Home, name: str, handler: Handler | None = None) -> tuple[Line, Card] | None:
+    """A connection, if the process listens. The first call on it must show the card's token."""
+    if not (card := card_of(home, name)):
+        return None
+    end = socket.socket(socket.AF_UNIX)
+    try:
+        end.setblocking(False)
+        with _address(run_folder(home) / f"{name}.sock") as address:
+            end.connect(address)
+    except OSError:
+        end.close()
+        return None
+    line = Line(handler or _ignore)
+    await asyncio.get_running_loop().create_connection(lambda: line, sock=end)
+    return line, card
+
+
+async def ask(home: Home, name: str, op: str, timeout: float) -> Any:
+    """One call that every version answers. None if no answer comes in time."""
+    if not (found := await dial(home, name)):
+        return None
+    line, card = found
+    try:
+        async with asyncio.timeout(timeout):
+            return await line.call(op, token=card.token)
+    except (OSError, RemoteError):
+        return None
+    finally:
+        line.close()
+
+
+class Post:
+    """The listening end. Only the holder of the tree's or the keeper's lock may have it."""
+
+    def __init__(self, home: Home, name: str, kind: Kind, accept: Callable[[], Line]) -> None:
+        self.token = os.urandom(24).hex()
+        self._card = Card(
+            PROTOCOL, __version__, kind, os.getpid(), this_machine(), time.time(), self.token
+        )
+        self._paths = [run_folder(home) / f"{name}.{ending}" for ending in ("sock", "card")]
+        self._accept = accept
+        self._server: asyncio.Server | None = None
+        self._held: int | None = None
+
+    async def mend(self) -> None:
+        """Make whichever file is missing. The first call replaces those of a dead process."""
+        place, card = self._paths
+        if not (self._server and os.path.exists(place)):
+            self.stop_listening()
+            make_private(place.parent)
+            place.unlink(missing_ok=True)
+            with contextlib.ExitStack() as undo:
+                end = undo.enter_context(socket.socket(socket.AF_UNIX))
+                with _address(place) as address:
+                    end.bind(address)
+                place.chmod(0o600)
+                self._server = await asyncio.get_running_loop().create_server(
+                    self._accept, sock=end
+                )
+                undo.pop_all()
+        if self._held is None or not os.path.exists(card):
+            self._drop_card()
+            with contextlib.ExitStack() as undo:
+                draft = card.with_suffix(".draft")
+                held = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+                undo.callback(os.close, held)
+                fcntl.flock(held, fcntl.LOCK_EX)
+                os.write(held, msgspec.json.encode(self._card))
+                draft.replace(card)
+                undo.pop_all()
+            self._held = held
+
+    def stop_listening(self) -> None:
+        """The card stays, which tells clients that this process is on its way out."""
+        if self._server:
+            self._server.close()
+            self._server = None
+            with contextlib.suppress(OSError):
+                self._paths[0].unlink()
+
+    def close(self) -> None:
+        self.stop_listening()
+        with contextlib.suppress(OSError):
+            # The lock may be free already, and the file a successor's.
+            if self._held and os.path.samestat(os.fstat(self._held), self._paths[1].stat()):
+                self._paths[1].unlink()
+        self._drop_card()
+
+    def _drop_card(self) -> None:
+        if self._held is not None:
+            os.close(self._held)
+            self._held = None
+
+
+@contextlib.contextmanager
+def _address(path: Path) -> Iterator[str]:
+    """A name for `path` that fits the hundred or so bytes of a socket address."""
+    if len(bytes(path)) < 100:
+        yield str(path)
+    elif os.path.isdir("/proc/self/fd"):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            yield f"/proc/self/fd/{folder}/{path.name}"
+        finally:
+            os.close(folder)
+    else:
+        import tempfile
+
+        with tempfile.TemporaryDirectory(dir="/tmp") as short:
+            os.symlink(path.parent, f"{short}/run")
+            yield f"{short}/run/{path.name}"
+
+
+async def _ignore(op: str, args: dict[str, Any]) -> None:
+    pass

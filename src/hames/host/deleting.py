@@ -1,0 +1,118 @@
+"""Deleting trees, with their worktrees and the checkpoints that no other session names."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+
+from hames.config import HamesError, Home, Settings
+from hames.journal import Folder, catalog
+from hames.journal import events as e
+from hames.journal.reading import parse
+from hames.workspace import Checkpoints, remove_worktree
+from hames.workspace.folder import Folder as Files
+from hames.workspace.folder import explained
+
+_OF_NOTE = tuple(b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"checkpoint"))
+
+
+class Doomed(msgspec.Struct):
+    """What deleting one tree, or only its snapshots, would take."""
+
+    id: str
+    name: str
+    title: str
+    updated: float
+    sessions: int
+    worktrees: int
+    bytes: int
+
+
+def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Doomed:
+    folder = Folder.of(home, root.id)
+    parts = _snapshots(folder) if snapshots else [folder.path, folder.private]
+    worktrees = 0 if snapshots else len(_worktrees(folder))
+    size = sum(sum(_sizes(part)) for part in parts)
+    return Doomed(
+        root.id, root.name, root.title, root.updated, len(folder.journals()), worktrees, size
+    )
+
+
+def delete(home: Home, roots: Collection[str], *, snapshots: bool) -> None:
+    """Raises Busy at a tree that is open. Whatever interrupts this, it can be run again."""
+    unused: dict[str, set[str]] = {}  # checkpoints, by workspace
+    try:
+        for folder in (Folder.of(home, root) for root in roots):
+            lock = folder.lock()
+            try:
+                if snapshots:
+                    for path in _snapshots(folder):
+                        _remove(folder.path, str(path.relative_to(folder.path)))
+                    continue
+                taken = list(_checkpoints(folder))
+                _delete_tree(home, folder)
+                for cwd, id in taken:
+                    unused.setdefault(cwd, set()).add(id)
+            finally:
+                os.close(lock)
+    finally:
+        if not snapshots:
+            catalog.discard(catalog.index_path(home))  # it has their words
+            _forget(home, unused)
+
+
+def _delete_tree(home: Home, folder: Folder) -> None:
+    catalog.set_ticket(home, folder.root, None)
+    for worktree in _worktrees(folder):
+        remove_worktree(worktree)
+    _remove(folder.private.parent, folder.root)
+    last = (folder.journal(folder.root).name, "lock")  # the tree stays listed, and ours, till then
+    for name in sorted(os.listdir(folder.path), key=lambda name: name in last):
+        _remove(folder.path, name)
+    _remove(home.sessions, folder.root)
+
+
+def _forget(home: Home, unused: dict[str, set[str]]) -> None:
+    """A fork names the checkpoints of its origin."""
+    for row in catalog.sessions(home, children=False):
+        if row.cwd in unused:
+            unused[row.cwd] -= {id for _, id in _checkpoints(Folder.of(home, row.id))}
+    for cwd, ids in unused.items():
+        Checkpoints(home, Path(cwd), Settings()).forget(ids)
+
+
+def _checkpoints(folder: Folder) -> Iterator[tuple[str, str]]:
+    cwd = ""
+    with contextlib.suppress(OSError), folder.journal(folder.root).open("rb") as file:
+        for event in (parse(line, 0) for line in file if line.startswith(_OF_NOTE)):
+            if isinstance(event, e.Checkpointed):
+                yield cwd, event.id
+            elif isinstance(event, e.Started | e.Configured):
+                cwd = event.cwd or cwd
+
+
+def _remove(parent: Path, path: str) -> None:
+    """Kernels wrote some of this, so no link is followed, and no file mode stands in the way."""
+    if os.path.lexists(parent / path):
+        with explained(f"delete {parent / path}"):
+            Files(parent, force=True).remove(path, contents=True)
+        if os.path.lexists(parent / path):
+            raise HamesError(f"Cannot delete {parent / path}. Remove it by hand.")
+
+
+def _snapshots(folder: Folder) -> list[Path]:
+    return list(folder.path.glob("scratch/*/snapshot"))
+
+
+def _worktrees(folder: Folder) -> list[Path]:
+    names = {path.name.partition(".")[0] for path in folder.path.glob("worktrees/*")}
+    return [folder.worktree(name) for name in sorted(names) if name]
+
+
+def _sizes(top: Path) -> Iterator[int]:
+    for folder, _, names in () if top.is_symlink() else os.walk(top):
+        for name in names:
+            with contextlib.suppress(OSError):
+                yield os.lstat(os.path.join(folder, name)).st_size

@@ -1,0 +1,29 @@
+"""Where background processes begin. It imports nothing until it knows which one it is.
+
+The last two arguments are the role and a label for `ps`. The order comes on standard input, so no
+key is ever in a file or on a command line.
+"""
+
+import os
+import sys
+
+
+def main() -> None:
+    role = sys.argv[-2]
+    del sys.path[-2:]
+    if role != "standby" and os.fork():
+        os._exit(0)  # now it is nobody's child
+    order = b""
+    # A standby waits here, until its keeper dies. Each whole line replaces the one before.
+    for line in sys.stdin.buffer:
+        order = line if line.endswith(b"\n") else order
+    if not order:
+        return
+    if role == "host":
+        from hames.host.background import serve
+
+        serve(order)
+    else:
+        from hames.host.keeper import keep
+
+        keep(order)

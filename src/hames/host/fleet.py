@@ -1,0 +1,126 @@
+"""All the hosts of one home, and their keeper: how they stand, and ending them."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from typing import Any
+
+import msgspec
+
+from hames.config import HamesError, Home
+from hames.guest import processes
+from hames.host.cards import (
+    KEEPER,
+    Card,
+    ask,
+    card_of,
+    keeper_lock,
+    live_roots,
+    run_folder,
+    this_machine,
+)
+from hames.journal import catalog
+
+_MENDING = 2.5  # a host puts its deleted card back within this
+
+
+async def infos(home: Home, roots: list[str], timeout: float) -> dict[str, dict[str, Any]]:
+    """What those hosts say of themselves that answer in time."""
+    answers = await asyncio.gather(*(ask(home, root, "info", timeout) for root in roots))
+    return {root: answer for root, answer in zip(roots, answers, strict=True) if answer}
+
+
+async def survey(home: Home) -> dict[str, Any]:
+    """Every live process of this home, and the trees that wait for one."""
+    embedded = await _uncarded(home)
+    cards = {root: card for root in live_roots(home) if (card := card_of(home, root))}
+    said = await infos(home, [*cards, KEEPER], 2)
+    hosts = [
+        {"root": root, "answers": root in said} | _described(card) | said.get(root, {})
+        for root, card in cards.items()
+    ]
+    keeper, wards = card_of(home, KEEPER), said.get(KEEPER, {}).get("wards", [])
+    waiting = [
+        {"root": root, "state": ticket.state, "wake": ticket.wake, "why": ticket.why}
+        | {"kept": ticket.valid and root in wards}
+        for root, ticket in catalog.tickets(home).items()
+        if root not in cards
+    ]
+    return {
+        "home": str(home.data),
+        "keeper": keeper and _described(keeper) | said.get(KEEPER, {}),
+        "hosts": hosts,
+        "embedded": embedded,
+        "waiting": waiting,
+    }
+
+
+async def shut_down(home: Home, patience: float) -> list[str]:
+    """End the background hosts and the keeper. Returns the roots whose hosts were ended."""
+    _halt_tickets(home)
+    await _uncarded(home)
+    ended: dict[str, None] = {}
+    deadline = time.monotonic() + patience
+    # The keeper may have been starting a host, so this goes round until none is left.
+    while (cards := _background(home)) or catalog.is_held(keeper_lock(home)):
+        ended |= dict.fromkeys(cards)
+        _halt_tickets(home)
+        await asyncio.gather(*(ask(home, name, "shutdown", 1) for name in (*cards, KEEPER)))
+        if time.monotonic() > deadline:
+            for name in cards or [KEEPER]:
+                if (card := card_of(home, name)) and card.machine == this_machine():
+                    with contextlib.suppress(OSError):
+                        os.kill(card.pid, signal.SIGKILL)
+        if time.monotonic() > deadline + 20:
+            raise HamesError(
+                f"{', '.join(cards) or 'The keeper'} would not end, or runs on another machine. "
+                "`hames status` shows the processes."
+            )
+        await asyncio.sleep(0.05)
+    _halt_tickets(home)
+    for path in stale_files(home):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    return list(ended)
+
+
+def stale_files(home: Home) -> list[str]:
+    """What killed processes left in `run/`."""
+
+    def owned(name: str) -> bool:
+        return catalog.is_held(keeper_lock(home)) if name == KEEPER else catalog.is_open(home, name)
+
+    return [str(path) for path in run_folder(home).glob("*") if not owned(path.stem)]
+
+
+def _background(home: Home) -> dict[str, Card]:
+    cards = {root: card_of(home, root) for root in live_roots(home)}
+    return {root: card for root, card in cards.items() if card and card.kind == "background"}
+
+
+def _halt_tickets(home: Home) -> None:
+    for root, ticket in catalog.tickets(home).items():
+        if ticket.valid:
+            catalog.set_ticket(home, root, msgspec.structs.replace(ticket, state="halted"))
+
+
+async def _uncarded(home: Home) -> list[str]:
+    """The trees that are open and still have no card, once a host would have mended its own."""
+    rows = catalog.sessions(home, children=False)
+    roots = [row.id for row in rows if row.state != "inactive"]
+    deadline = time.monotonic() + _MENDING
+    while roots := [r for r in roots if catalog.is_open(home, r) and not card_of(home, r)]:
+        if time.monotonic() > deadline:
+            break
+        await asyncio.sleep(0.05)
+    return roots
+
+
+def _described(card: Card) -> dict[str, Any]:
+    family = set()
+    if card.machine == this_machine():
+        family = processes.descendants([card.pid], processes.children_lookup())
+    fields = {name: getattr(card, name) for name in ("kind", "pid", "hames", "protocol", "started")}
+    return fields | {"processes": sorted(family)}

@@ -1,0 +1,193 @@
+"""The keeper starts hosts again: after a crash, and when a tick is due. No data passes through it.
+
+A tree's ticket, on disk, says whether it should have a host. The keeper adds what must not be on
+disk: the environment to start it with. So that this outlives the keeper, a standby process holds a
+copy and the keeper's lock, and takes over when its standard input ends.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import hmac
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hames.config import HamesError, Home, UsageError
+from hames.host import spawn
+from hames.host.cards import KEEPER, Line, Post, keeper_lock
+from hames.journal import Busy
+from hames.journal.catalog import Ticket, is_open, set_ticket, ticket_of
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
+_FIRST_HOST = 15.0  # how long the host that started the keeper may take to open its tree
+_AT_ONCE = 4  # hosts that are starting
+
+
+@dataclass
+class Ward:
+    recipe: spawn.Recipe
+    restarts: int
+    crashes: int = 0  # in a row, with no work done in between
+    not_before: float | None = None  # set while a restart is owed
+    why: str = ""
+
+
+def keep(line: bytes) -> None:
+    order = json.loads(line)
+    home = Home(*map(Path, order["home"]))
+    if (lock := order.get("lock") or _lock(home)) is not None:
+        asyncio.run(Keeper(home, order["command"], lock, order["wards"]).run())
+
+
+def _lock(home: Home) -> int | None:
+    lock = os.open(keeper_lock(home), os.O_RDWR | os.O_CREAT, 0o600)
+    for _ in range(3):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        time.sleep(0.01)
+    return None
+
+
+class Keeper:
+    def __init__(self, home: Home, command: list[str], lock: int, wards: dict[str, Any]) -> None:
+        self.home, self.command, self.lock = home, command, lock
+        self.wards = {root: Ward(**fields) for root, fields in wards.items()}
+        self.post = Post(home, KEEPER, "keeper", self._accept)
+        self.lines: dict[Line, str] = {}  # the hosts that are up
+        self.starting: dict[str, asyncio.Task[None]] = {}
+        self.news = asyncio.Event()
+        self.standby: subprocess.Popen[bytes] | None = None
+        self.told = b""  # what the standby knows
+        self.expects_until = time.monotonic() + (0 if wards else _FIRST_HOST)
+
+    async def run(self) -> None:
+        await self._maintain()
+        spawn.let_go()
+        while self.home.data.is_dir():
+            self.news.clear()
+            up = {*self.lines.values(), *self.starting}
+            waits = [self._attend(root) for root in list(self.wards) if root not in up]
+            if not (self.wards or self.starting) and time.monotonic() > self.expects_until:
+                break
+            await self._maintain()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min([1.0, *waits])):
+                    await self.news.wait()
+        if self.standby:
+            self.standby.kill()
+            self.standby.wait()
+        self.post.close()
+
+    def _attend(self, root: str) -> float:
+        """Do what a tree without a host needs. Returns how long it can be left alone."""
+        ward, ticket = self.wards[root], ticket_of(self.home, root)
+        if not (ticket and ticket.valid):
+            del self.wards[root]
+            return 1
+        if ticket.state == "asleep" and (wait := (ticket.wake or 0) - time.time()) > 0:
+            ward.crashes = 0
+            return wait
+        if is_open(self.home, root):  # its host is still closing, or has yet to call
+            return 0.25
+        if ward.not_before is None and (ticket.state == "up" or ward.why):
+            if ward.crashes >= ward.restarts:
+                return self._give_up(
+                    root, ticket, f"Its host ended {ward.crashes + 1} times in a row."
+                )
+            wait = min(_FIRST_WAIT * 2 ** min(ward.crashes, 20), _LONGEST_WAIT)
+            ward.crashes, ward.not_before = ward.crashes + 1, time.monotonic() + wait
+        if (wait := (ward.not_before or 0) - time.monotonic()) > 0:
+            return wait
+        if len(self.starting) < _AT_ONCE:
+            ward.not_before = None
+            self.starting[root] = asyncio.create_task(self._start(root, ticket))
+        return 1
+
+    async def _start(self, root: str, ticket: Ticket) -> None:
+        ward = self.wards[root]
+        try:
+            await spawn.start_host(self.home, root, ward.recipe, {"resume": root}, by_keeper=True)
+            ward.why = ""
+        except Busy:
+            pass
+        except HamesError as error:
+            ward.why = str(error)
+            if isinstance(error, UsageError):  # trying again would not help
+                self._give_up(root, ticket, "Its host cannot start.")
+        finally:
+            del self.starting[root]
+            self.news.set()
+
+    def _give_up(self, root: str, ticket: Ticket, why: str) -> float:
+        log = self.home.sessions / root / "host.log"
+        cause = self.wards.pop(root).why or f"If it left a reason, that is in {log}."
+        why = f"{why} {cause} To try again: hames revive {root}"
+        with contextlib.suppress(OSError):
+            set_ticket(self.home, root, msgspec.structs.replace(ticket, state="failed", why=why))
+        return 1
+
+    async def _maintain(self) -> None:
+        self._brief_standby()
+        with contextlib.suppress(OSError):
+            await self.post.mend()
+
+    def _brief_standby(self) -> None:
+        with contextlib.suppress(OSError):
+            if not self.standby or self.standby.poll() is not None:
+                self.told = b""
+                self.standby = subprocess.Popen(
+                    [*self.command, "standby", str(self.home.data)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[self.lock],
+                    start_new_session=True,
+                )
+            wards = {root: vars(ward) for root, ward in self.wards.items()}
+            order = spawn.order_for(self.home, command=self.command, lock=self.lock, wards=wards)
+            if order != self.told and self.standby.stdin:
+                self.standby.stdin.write(order)
+                self.standby.stdin.flush()
+                self.told = order
+
+    def _accept(self) -> Line:
+        async def answer(op: str, args: dict[str, Any]) -> Any:
+            self.news.set()
+            if op == "steady" and (ward := self.wards.get(self.lines.get(line, ""))):
+                ward.crashes = 0
+                return None
+            token = str(args.get("token")).encode(errors="replace")
+            if not hmac.compare_digest(token, self.post.token.encode()):
+                line.close()
+            elif op == "watch":
+                self._watch(line, args["root"], json.loads(args["recipe"]), args["restarts"])
+            elif op == "shutdown":
+                self.expects_until = 0
+            return {"standby": self.standby and self.standby.pid, "wards": list(self.wards)}
+
+        line = _HostLine(answer)
+        line.keeper = self
+        return line
+
+    def _watch(self, line: Line, root: str, recipe: spawn.Recipe, restarts: int) -> None:
+        crashes = self.wards[root].crashes if root in self.wards else 0
+        self.wards[root] = Ward(recipe, restarts, crashes)
+        self.lines[line], self.expects_until = root, 0
+        self._brief_standby()
+
+
+class _HostLine(Line):
+    keeper: Keeper
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.keeper.lines.pop(self, None):
+            self.keeper.news.set()

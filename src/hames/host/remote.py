@@ -1,0 +1,237 @@
+"""The client's end of a host's socket. It reconnects by itself, and misses no stored event."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from hames.agent import Listener, Opening
+from hames.config import HamesError, Home, UsageError
+from hames.host import spawn
+from hames.host.cards import PROTOCOL, Card, Line, card_of, dial, keeper_lock
+from hames.host.commands import REPEATABLE
+from hames.host.server import mismatch
+from hames.journal import Busy, Delta, Event, new_id
+from hames.journal import events as e
+from hames.journal.catalog import is_held, is_open, ticket_of
+from hames.journal.reading import parse
+from hames.version import __version__
+from hames.wire.peer import Closed, RemoteError
+
+# Only these start a host that was shut down, or has failed: a client that polls must not.
+_ROUSING = ("send", "resume", "take_up", "schedule.add", "schedule.update", "compact", "shell")
+_PATIENCE = 60.0  # with a host that is there, but opening, closing or stuck
+_HEALING = 5.0  # with a tree that is open, but has no card
+_TRIES = 8
+_decode = msgspec.json.Decoder(Event | Delta).decode
+
+
+class Remote:
+    """Without `env` it never starts a host. `cursors` are the lines to replay from, by session."""
+
+    card: Card
+
+    def __init__(
+        self,
+        home: Home,
+        root: str,
+        env: Mapping[str, str] | None,
+        listener: Listener | None = None,
+        cursors: Mapping[str, int] | None = None,
+    ) -> None:
+        self.home, self.root, self._env = home, root, env and dict(env)
+        self.listeners = [listener] if listener else []
+        self.cursors = None if cursors is None else dict(cursors)
+        self.gone = ""  # why there is no host, once none is expected
+        self.ended = asyncio.Event()  # set while that is so
+        self._line: Line | None = None
+        self._partial = bytearray()
+        self._lock = asyncio.Lock()
+        self._watcher: asyncio.Task[None] | None = None
+        self._closed = False
+        self._again = Opening(resume=root)
+
+    async def open(self, opening: Opening | None) -> bool:
+        """Join the tree's host, or else start one with `opening`. True if it started one."""
+        if opening:
+            self._again = Opening(resume=self.root, needs_model=opening.needs_model)
+        started = await self._reach(opening)
+        if self._line:
+            self._watcher = asyncio.create_task(self._watch())
+        return started
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._line and not self._line.closed.is_set())
+
+    async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
+        id, asked, tries = new_id(), "", 0
+        if op in ("send", "schedule.add"):  # the journal knows these by their ids
+            args = args | {"id": args.get("id") or id}
+        while True:
+            line = await self._ready(rouse=op in _ROUSING and not asked)
+            tries += op != "wait"
+            if tries > _TRIES or (asked not in ("", self.card.token) and op not in REPEATABLE):
+                raise HamesError(
+                    f"The host ended during `{op}`, so whether that took effect is unknown. "
+                    "Check before you repeat it."
+                )
+            asked = self.card.token
+            try:
+                return await line.call("command", id=id, session=session, op=op, args=args)
+            except Closed:
+                continue
+            except RemoteError as error:
+                raise (UsageError if error.kind == "UsageError" else HamesError)(error) from None
+            except (ValueError, OverflowError) as error:
+                raise UsageError(f"This cannot be sent to the host: {error}") from None
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
+        if self._line:
+            self._line.close()
+
+    async def _ready(self, *, rouse: bool) -> Line:
+        async with self._lock:
+            if self._closed:
+                raise HamesError("This client is closed.")
+            if not self.connected and not self.gone:
+                await self._recover()
+            if not self.connected and rouse and self._env is not None:
+                await self._reach(self._again)
+            if not (self._line and (self.connected or await self._dial())):
+                raise HamesError(self.gone)
+            return self._line
+
+    async def _watch(self) -> None:
+        while self._line:
+            await self._line.closed.wait()
+            try:
+                await self._ready(rouse=False)
+            except HamesError:
+                await asyncio.sleep(1)  # someone else may start it again
+
+    async def _recover(self) -> None:
+        """After a crash. A tree with a ticket is the keeper's to restart, with its back-off."""
+        deadline = time.monotonic() + _PATIENCE
+        try:
+            while not await self._dial():
+                ticket = ticket_of(self.home, self.root)
+                if ticket and not ticket.valid and not is_open(self.home, self.root):
+                    raise HamesError(ticket.why or f"The host of {self.root} was shut down.")
+                kept = ticket and ticket.state == "up" and is_held(keeper_lock(self.home))
+                if not kept or time.monotonic() > deadline:
+                    ours = self._env is not None and self.card.kind == "background"
+                    await self._reach(self._again if ours else None)
+                    if not self.connected:
+                        raise HamesError(f"The host of session {self.root} has ended.")
+                    return
+                await asyncio.sleep(0.05)
+        except HamesError as error:
+            self._end(str(error))
+
+    async def _reach(self, opening: Opening | None) -> bool:
+        began = seen = time.monotonic()
+        started, deaths = False, 0
+        while not await self._dial():
+            now = time.monotonic()
+            if card_of(self.home, self.root):
+                seen = now
+            if is_open(self.home, self.root):
+                if now - seen > _HEALING * (1 + 3 * bool(ticket_of(self.home, self.root))):
+                    raise Busy(
+                        f"Session {self.root} is open in a program that takes no clients. Wait "
+                        f"for it to end, or work on a copy with --fork {self.root}."
+                    )
+            elif not opening:
+                break
+            else:
+                try:
+                    await self._start(opening)
+                    started, opening = True, self._again
+                    continue
+                except spawn.Died:
+                    if (deaths := deaths + 1) > 2 or not opening.resume:
+                        raise
+                except Busy:
+                    pass
+            if now - began > _PATIENCE:
+                raise self._silent()
+            await asyncio.sleep(0.05)
+        return started
+
+    async def _start(self, opening: Opening) -> None:
+        recipe = spawn.recipe_for(self._env or {})
+        report = await spawn.start_host(self.home, self.root, recipe, msgspec.to_builtins(opening))
+        if self.cursors is None:
+            self.cursors = report["cursors"]
+            for session, line in report["events"]:
+                self._publish(session, _decode(line))
+
+    async def _dial(self) -> bool:
+        if not (found := await dial(self.home, self.root, self._hear)):
+            return False
+        line, card = found
+        self._partial.clear()
+        with contextlib.ExitStack() as undo:
+            undo.callback(line.close)
+            if card.protocol != PROTOCOL:
+                raise mismatch(self.root, (card.hames, card.protocol), (__version__, PROTOCOL))
+            hello = {"token": card.token, "protocol": PROTOCOL, "hames": __version__}
+            try:
+                async with asyncio.timeout(_PATIENCE / 2):
+                    ends = await line.call("hello", cursors=self.cursors, **hello)
+            except TimeoutError:
+                raise self._silent() from None
+            except (Closed, RemoteError):  # it has just been replaced
+                return False
+            undo.pop_all()
+        known = ends if self.cursors is None else self.cursors
+        self.cursors = {id: min(cursor, ends.get(id, cursor)) for id, cursor in known.items()}
+        self._line, self.card, self.gone = line, card, ""
+        self.ended.clear()
+        return True
+
+    def _silent(self) -> HamesError:
+        return HamesError(
+            f"The host of session {self.root} does not answer. `hames status` shows its process; "
+            "`hames shutdown` ends it."
+        )
+
+    async def _hear(self, op: str, args: dict[str, Any]) -> None:
+        if op == "bye":
+            self._end(args["text"])
+        elif op == "passing":
+            self._publish(args["session"], _decode(args["data"]))
+        elif op == "lines":
+            self._partial += args["data"]
+            if b"\n" in args["data"]:
+                *whole, self._partial = self._partial.split(b"\n")
+                for seq, line in enumerate(whole, args["seq"]):
+                    self._heard_up_to(args["session"], seq + 1)
+                    if self.listeners and (event := parse(bytes(line), seq)):
+                        self._publish(args["session"], event)
+
+    def _heard_up_to(self, session: str, cursor: int) -> None:
+        if self.cursors is not None:
+            self.cursors[session] = cursor
+
+    def _end(self, why: str) -> None:
+        self.gone = why
+        self.ended.set()
+        self._publish(self.root, e.Notice(why, "host"))
+
+    def _publish(self, session: str, event: Event | Delta) -> None:
+        for listener in list(self.listeners):
+            try:
+                listener(session, event)
+            except Exception as error:  # the other listeners, and the rest of the batch, go on
+                asyncio.get_running_loop().call_exception_handler(
+                    {"message": "A listener failed", "exception": error}
+                )

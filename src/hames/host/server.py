@@ -1,0 +1,180 @@
+"""A tree's socket: who may speak, and how commands and events cross it. See docs/sessions.md."""
+
+import asyncio
+import contextlib
+import hmac
+import os
+from collections.abc import Callable
+from typing import Any
+
+from hames.config import HamesError, UsageError
+from hames.host.cards import PROTOCOL, Kind, Line, Post
+from hames.host.client import Embedded
+from hames.host.commands import READING
+from hames.host.feed import Feed, cursors_of
+from hames.version import __version__
+
+_REMEMBERED = 256  # commands whose outcome a retry can still fetch
+_STRANGER_TIME = 30
+
+
+def mismatch(root: str, host: tuple[str, int], client: tuple[str, int]) -> HamesError:
+    """Each side is its version of hames and of the protocol."""
+    return HamesError(
+        f"The host of session {root} is hames {host[0]} (protocol {host[1]}), and this is hames "
+        f"{client[0]} (protocol {client[1]}). Use the same version, or move the work to this one: "
+        "`hames shutdown`, then `hames revive`."
+    )
+
+
+class Server:
+    def __init__(self, host: Embedded, kind: Kind) -> None:
+        self.host, self.tree, self.kind = host, host.tree, kind
+        self.post = Post(self.tree.home, host.root, kind, lambda: _Caller(self))
+        self.clients: dict[Line, Feed] = {}
+        self.greeted = False  # by any client so far
+        # The background host's: before a command is acknowledged, and when told to shut down.
+        self.after_command: Callable[[], None] = lambda: None
+        self.on_shutdown: Callable[[], None] | None = None
+        self.lines: set[Line] = set()
+        self._commands: dict[str, asyncio.Task[Any]] = {}
+        self._mending: asyncio.Task[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.clients) or not all(task.done() for task in self._commands.values())
+
+    async def open(self) -> None:
+        self._mending = asyncio.create_task(self._keep_mending())
+        await self.post.mend()
+
+    async def dismiss(self, farewell: str | None) -> None:
+        """Take no more commands. A client that gets no farewell takes it for a crash."""
+        if self._mending:
+            self._mending.cancel()
+        self.post.stop_listening()
+        await asyncio.gather(*(self._see_off(line, farewell) for line in list(self.lines)))
+        for task in self._commands.values():
+            task.cancel()
+        await asyncio.gather(*self._commands.values(), return_exceptions=True)
+
+    async def close(self) -> None:
+        """Closes the tree too."""
+        try:
+            await self.dismiss(None)
+            await self.host.close()
+        finally:
+            self.post.close()
+
+    def info(self) -> dict[str, Any]:
+        """What only the live host knows, for `hames list` and `hames status`."""
+        sessions = self.tree.sessions.values()
+        return {
+            "clients": len(self.clients),
+            "broken": str(self.tree.broken or ""),
+            "working": {each.id: each.status for each in sessions if each.task},
+            "kernels": {each.id: each.kernel.pid for each in self.tree.loaded if each.kernel},
+        }
+
+    async def command(self, line: Line, id: str, session: str, op: str, args: Any) -> Any:
+        """A command that changes something outlives its connection, and a retry joins it."""
+        if op in READING:
+            answer = await self._run(session, op, args)
+            if op == "wait" and line in self.clients:
+                await self.clients[line].level()
+            return answer
+        if not (task := self._commands.get(id)):
+            task = self._commands[id] = asyncio.create_task(self._run(session, op, args))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            for old in list(self._commands)[:-_REMEMBERED]:
+                if self._commands[old].done():
+                    del self._commands[old]
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if not line.closed.is_set():  # the client itself has called it off
+                task.cancel()
+            raise
+
+    async def _run(self, session: str, op: str, args: dict[str, Any]) -> Any:
+        try:
+            answer = await self.host.call(session, op, args)
+            self.after_command()
+            if op in ("send", "schedule.add", "stop"):  # these must outlast a loss of power
+                await asyncio.to_thread(_fsync, self.tree.folder.journal(session))
+            return answer
+        except UsageError as error:
+            raise UsageError(str(error)) from None
+        except (HamesError, OSError) as error:
+            raise HamesError(str(error)) from None
+        except Exception as error:
+            raise HamesError(self.tree.report_fault(error)) from None
+
+    async def _see_off(self, line: Line, farewell: str | None) -> None:
+        if farewell and (feed := self.clients.get(line)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await feed.level()
+                    await asyncio.sleep(0.01)  # for the answers to commands that just ended
+            line.notify("bye", text=farewell)
+        await line.hang_up()
+
+    async def _keep_mending(self) -> None:
+        tree = self.tree
+        journal, lock = str(tree.folder.journal(self.host.root)), str(tree.folder.path / "lock")
+        while True:
+            await asyncio.sleep(1)
+            if not os.path.exists(journal):
+                continue  # the session, or the whole home, was deleted: don't bring folders back
+            with contextlib.suppress(OSError, HamesError):
+                if tree.lock is not None and not os.path.exists(lock):
+                    old, tree.lock = tree.lock, tree.folder.lock()
+                    os.close(old)
+                await self.post.mend()
+
+
+class _Caller(Line):
+    """One connection. It is dropped at the first call that has not shown the token."""
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(self._answer)
+        self._server = server
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._server.lines.add(self)
+        self._patience = asyncio.get_running_loop().call_later(_STRANGER_TIME, self.close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._patience.cancel()
+        self._server.lines.discard(self)
+        if feed := self._server.clients.pop(self, None):
+            feed.close()
+
+    async def _answer(self, op: str, args: dict[str, Any]) -> Any:
+        server = self._server
+        if self in server.clients and op == "command":
+            return await server.command(self, **args)
+        token = str(args.get("token")).encode(errors="replace")
+        if not hmac.compare_digest(token, server.post.token.encode()) or self in server.clients:
+            asyncio.get_running_loop().call_soon(self.close)
+            raise HamesError("A host listens only to a client that shows its token first.")
+        if op == "info":
+            return server.info()
+        if op == "shutdown" and server.on_shutdown:
+            server.on_shutdown()
+            return True
+        if op != "hello" or args.get("protocol") != PROTOCOL:
+            theirs = (args.get("hames", "?"), args.get("protocol", "?"))
+            raise mismatch(server.host.root, (__version__, PROTOCOL), theirs)
+        self._patience.cancel()
+        ends, known = cursors_of(server.tree), args.get("cursors")
+        server.clients[self] = Feed(server.tree, self, ends if known is None else known)
+        server.greeted = True
+        return ends
+
+
+def _fsync(path: os.PathLike[str]) -> None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        os.fsync(file.fileno())

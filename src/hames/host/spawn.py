@@ -1,0 +1,99 @@
+"""Starting a background host, for a client or for the keeper."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import subprocess
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from hames.config import HamesError, Home, UsageError
+from hames.journal import Busy
+from hames.wire.text import one_line
+
+READY = b"\0"  # in a host's first output, the report follows this
+
+
+class Recipe(TypedDict):
+    """How a tree's host is started again as it was. It holds keys, so it lives only in memory."""
+
+    command: list[str]
+    env: dict[str, str]
+    umask: int
+
+
+def recipe_for(env: Mapping[str, str]) -> Recipe:
+    from hames.kernel.launcher import python_command
+
+    return Recipe(command=python_command("hames.host.entry"), env=dict(env), umask=-1)
+
+
+def order_for(home: Home, **fields: Any) -> bytes:
+    """One line. The standard library's JSON carries paths and variables that are not UTF-8."""
+    return json.dumps({"home": [str(home.config), str(home.data)], **fields}).encode() + b"\n"
+
+
+async def launch(recipe: Recipe, role: str, label: str, order: bytes) -> bytes:
+    """Start a process that outlives this one. Returns what it writes until it lets go."""
+    ours, theirs = socket.socketpair()
+    loop, output = asyncio.get_running_loop(), bytearray()
+    with ours:
+        with theirs:
+            process = subprocess.Popen(
+                [*recipe["command"], role, label],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=theirs.fileno(),
+                cwd="/",
+                env=recipe["env"],
+                umask=recipe["umask"],
+                start_new_session=True,
+            )
+        try:
+            ours.setblocking(False)
+            with contextlib.suppress(OSError):
+                await loop.sock_sendall(ours, order)
+                ours.shutdown(socket.SHUT_WR)
+                while data := await loop.sock_recv(ours, 1 << 16):
+                    output += data
+        finally:
+            process.wait()  # it only forked
+    return bytes(output)
+
+
+def let_go(log: str | None = None) -> None:
+    """In a launched process: end the launcher's wait. Errors go to `log` from now on."""
+    null = errors = os.open(os.devnull, os.O_RDWR)
+    with contextlib.suppress(OSError):
+        errors = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600) if log else null
+    for source, target in ((null, 0), (null, 1), (errors, 2)):
+        os.dup2(source, target)
+    for descriptor in {null, errors}:
+        os.close(descriptor)
+
+
+class Died(HamesError):
+    """A host ended before it had said how the opening went."""
+
+
+async def start_host(
+    home: Home, root: str, recipe: Recipe, opening: dict[str, Any], *, by_keeper: bool = False
+) -> dict[str, Any]:
+    """Returns the opening's `events`, and the `cursors` after them. Raises what it raised."""
+    order = order_for(home, opening=opening, command=recipe["command"], by_keeper=by_keeper)
+    try:
+        output = await launch(recipe, "host", root, order)
+    except OSError as error:
+        raise HamesError(f"Cannot start a host with {recipe['command'][0]}: {error}.") from None
+    noise, _, last = output.rpartition(READY)
+    try:
+        report: dict[str, Any] = json.loads(last)
+    except ValueError:
+        said = one_line((noise + last).decode(errors="replace").strip().rpartition("\n")[2], 300)
+        raise Died(f"The host of session {root} ended as it started. {said}".strip()) from None
+    if "error" in report:
+        kinds = {"busy": Busy, "usage": UsageError}
+        raise kinds.get(report["kind"], HamesError)(report["error"])
+    return report

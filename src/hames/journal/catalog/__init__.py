@@ -1,0 +1,39 @@
+"""Finding sessions: by name (`finding`), as a list (`rows`) and by their text (`searching`).
+
+The indexes are SQLite files in the cache, which any query rebuilds from the journals. `presence`
+knows which trees are open, and which belong in the background.
+"""
+
+from hames.journal.catalog.database import discard
+from hames.journal.catalog.finding import Found, find, latest
+from hames.journal.catalog.presence import (
+    Ticket,
+    is_held,
+    is_open,
+    set_ticket,
+    ticket_of,
+    ticket_path,
+    tickets,
+)
+from hames.journal.catalog.rows import Row, catalog_path, sessions
+from hames.journal.catalog.searching import Hit, index_path, search
+
+__all__ = [
+    "Found",
+    "Hit",
+    "Row",
+    "Ticket",
+    "catalog_path",
+    "discard",
+    "find",
+    "index_path",
+    "is_held",
+    "is_open",
+    "latest",
+    "search",
+    "sessions",
+    "set_ticket",
+    "ticket_of",
+    "ticket_path",
+    "tickets",
+]

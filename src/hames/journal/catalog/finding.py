@@ -1,0 +1,55 @@
+"""From what a person types to one session."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from hames.config import Home, UsageError
+from hames.journal.catalog.rows import query
+from hames.wire.text import encodable
+
+
+class Found(NamedTuple):
+    root: str
+    id: str
+
+
+def find(home: Home, name: str) -> Found:
+    """The session with this id, name or unique prefix. A root's name goes before a child's."""
+    if name.isalnum() and os.path.isfile(home.sessions / name / f"{name}.jsonl"):
+        return Found(name, name)
+    rows = query(
+        home,
+        lambda database, _: database.execute(
+            "SELECT root, id, name FROM sessions WHERE name IS NOT NULL AND ?1 != '' "
+            "AND (name = ?1 OR substr(id, 1, length(?1)) = lower(?1) OR id = ?1) "
+            "ORDER BY updated DESC",
+            (encodable(name),),
+        ).fetchall(),
+    )
+    found = (
+        [row for row in rows if row[1] == name]
+        or [row for row in rows if row[2] == name and row[0] == row[1]]
+        or [row for row in rows if row[2] == name]
+        or rows
+    )
+    if not found:
+        raise UsageError(f"No session matches {name!r}. `hames list` shows them.")
+    if len(found) > 1:
+        some = ", ".join(row[1] for row in found[:8]) + ", …" * (len(found) > 8)
+        raise UsageError(f"{len(found)} sessions match {name!r}: {some}. Name one by its id.")
+    return Found(*found[0][:2])
+
+
+def latest(home: Home, cwd: Path) -> Found:
+    """The root session of this folder that was last at work. One without a prompt is not."""
+    found = query(
+        home,
+        lambda database, _: database.execute(
+            "SELECT id FROM sessions WHERE id = root AND cwd = ? ORDER BY updated DESC LIMIT 1",
+            (encodable(str(cwd)),),
+        ).fetchone(),
+    )
+    if not found:
+        raise UsageError(f"There is no session to continue in {cwd}. Start one without -c.")
+    return Found(found[0], found[0])

@@ -1,0 +1,89 @@
+"""What a journal cannot say about its tree: whether it is open, and whether it should be."""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from hames.config import Home, write_whole
+
+_VERSION = 1
+
+
+class Ticket(msgspec.Struct, frozen=True):
+    """A tree has one for as long as it has business in the background.
+
+    up: a host should be running. asleep: one should be at `wake`.
+    halted: `hames shutdown` ended it. failed: it kept crashing, for the reason in `why`.
+    """
+
+    state: Literal["up", "asleep", "halted", "failed"]
+    wake: float | None = None
+    why: str = ""
+    env: dict[str, str] = {}  # where the project's tools are; never a key
+    version: int = _VERSION
+
+    @property
+    def valid(self) -> bool:
+        """Whether the tree may be taken up without a person's word."""
+        return self.state in ("up", "asleep")
+
+
+def ticket_path(home: Home, root: str) -> Path:
+    return home.data / "background" / f"{root}.json"
+
+
+def ticket_of(home: Home, root: str) -> Ticket | None:
+    path = ticket_path(home, root)
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict)
+        if (version := fields.get("version", _VERSION)) != _VERSION:
+            return Ticket("failed", why=f"{path} has format version {version}. Upgrade hames.")
+        return msgspec.convert(fields, Ticket)
+    except OSError:
+        return None
+    except ValueError:
+        return Ticket("up")  # torn by a loss of power
+
+
+def tickets(home: Home) -> dict[str, Ticket]:
+    roots = (path.stem for path in (home.data / "background").glob("*.json"))
+    return {root: ticket for root in roots if (ticket := ticket_of(home, root))}
+
+
+def set_ticket(home: Home, root: str, ticket: Ticket | None) -> None:
+    path = ticket_path(home, root)
+    if ticket is None:
+        path.unlink(missing_ok=True)
+        return
+    data = msgspec.json.encode(ticket)
+    try:
+        write_whole(path, data)
+    except OSError:  # a full disk has room in the old file's block
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+            return
+        raise
+
+
+def is_held(path: Path | str) -> bool:
+    """Whether a process has the lock on this file. Whoever takes locks must allow for the probe."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def is_open(home: Home, root: str) -> bool:
+    return is_held(f"{home.sessions}/{root}/lock")

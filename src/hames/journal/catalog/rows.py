@@ -1,0 +1,217 @@
+"""One row for each session, brought up to date from the journals whenever it is asked for.
+
+Hosts never write the catalog. Each host appends to its root's journal as it opens, so a tree that
+was closed when last read, and whose root journal is unchanged, costs one `stat`.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+import msgspec
+
+from hames.config import Home
+from hames.journal.catalog.database import using
+from hames.journal.catalog.presence import Ticket, is_open, tickets
+from hames.journal.reading import JournalError, load
+from hames.journal.state import Schedule
+from hames.models import Usage
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+T = TypeVar("T")
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS trees (root TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS sessions (
+    root TEXT, id TEXT, stamp TEXT, name TEXT, cwd TEXT, updated REAL, data BLOB,
+    PRIMARY KEY (root, id)
+)
+"""
+_NEEDS_PERSON = ("error", "limit", "gate_failed", "blocked", "failed", "unreadable")
+
+
+class Row(msgspec.Struct, kw_only=True, gc=False):
+    """`status` is `new`, `working`, `paused`, how the last run ended, or one of these:
+
+    unfinished: its host went in mid-run. failed: its host kept crashing. unreadable: see `detail`.
+    """
+
+    id: str
+    root: str
+    parent: str | None = None
+    name: str = ""
+    title: str = ""
+    cwd: str = ""
+    model: str = ""
+    state: Literal["running", "idle", "inactive"] = "inactive"
+    status: str = "new"
+    detail: str = ""  # the start of the last answer, or of what went wrong
+    needs_person: bool = False
+    usage: Usage = Usage()
+    total: Usage = Usage()  # with its descendants, deleted ones too
+    turns: int = 0
+    lines: int = 0
+    created: float = 0.0
+    updated: float = 0.0
+    schedules: list[Schedule] = []
+    removed: bool = False
+
+
+_decode = msgspec.msgpack.Decoder(Row).decode
+
+
+def sessions(
+    home: Home, *, root: str | None = None, cwd: Path | None = None, children: bool = True
+) -> list[Row]:
+    """The tree last at work comes first; in a tree, each parent before its children.
+
+    `cwd` keeps the trees whose root works there. This blocks: from an event loop, use a thread.
+    """
+
+    def read(database: Connection, live: set[str]) -> tuple[list[Row], set[str]]:
+        found = database.execute(
+            "SELECT data FROM sessions WHERE ?1 IS NULL OR root = ?1", (root,)
+        ).fetchall()
+        return [_decode(data) for (data,) in found], live
+
+    rows, live = query(home, read)
+    marks = tickets(home)
+    roots: list[Row] = []
+    families: dict[str, list[Row]] = {}
+    for row in rows:
+        _place(row, row.root in live, marks.get(row.root))
+        (families.setdefault(row.root, []) if row.parent else roots).append(row)
+    wanted = None if cwd is None else str(cwd)
+    trees = [
+        _arrange(row, families[row.id]) if row.id in families else [row]
+        for row in roots
+        if wanted in (None, row.cwd)
+    ]
+    trees.sort(key=lambda tree: tree[0].updated, reverse=True)
+    return [row for tree in trees for row in (tree if children else tree[:1])]
+
+
+def query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
+    """Read the fresh table, knowing which roots are open."""
+    path = catalog_path(home) if home.sessions.is_dir() else None
+    return using(path, _SCHEMA, lambda database: read(database, _refresh(home, database)))
+
+
+def catalog_path(home: Home) -> Path:
+    return home.cache / "catalog-1.db"
+
+
+def _place(row: Row, live: bool, ticket: Ticket | None) -> None:
+    row.total = row.usage
+    if live:
+        row.state = "running" if row.status == "working" else "idle"
+    elif ticket and ticket.state == "failed" and not row.parent:
+        row.status, row.detail = "failed", ticket.why
+    elif row.status == "working":
+        row.status = "unfinished"
+    # A child's trouble goes to its parent.
+    row.needs_person = not row.parent and row.status in _NEEDS_PERSON
+
+
+def _arrange(root: Row, descendants: list[Row]) -> list[Row]:
+    known = {row.id for row in descendants}
+    children: dict[str | None, list[Row]] = {}
+    for row in sorted(descendants, key=lambda row: row.created, reverse=True):
+        children.setdefault(row.parent if row.parent in known else root.id, []).append(row)
+    ordered, todo = [], [root]
+    while todo:
+        ordered.append(row := todo.pop())
+        todo += children.get(row.id, [])
+    for row in reversed(ordered):
+        for child in children.get(row.id, []):
+            row.total += child.total
+            row.updated = max(row.updated, child.updated)
+            row.state = "running" if child.state == "running" else row.state
+    return [row for row in ordered if not row.removed]
+
+
+def _refresh(home: Home, database: Connection) -> set[str]:
+    known = dict(database.execute("SELECT root, stamp FROM trees"))
+    folder, live = str(home.sessions), set()
+    changed: list[tuple[str, str]] = []
+    for root in _listed(folder):
+        if not (stamp := _stamp(f"{folder}/{root}/{root}.jsonl")):
+            continue
+        if known.pop(root, None) != stamp:
+            # Asked before the journals are read, so that no later write goes unnoticed.
+            if is_open(home, root):
+                live.add(root)
+            changed.append((root, "" if root in live else stamp))
+    for at in range(0, len(changed), 200):  # short transactions keep nobody waiting
+        batch = changed[at : at + 200]
+        read = [_read_tree(database, home.sessions / root) for root, _ in batch]
+        with database:
+            for fresh, gone in read:
+                database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)", fresh)
+                database.executemany("DELETE FROM sessions WHERE root = ? AND id = ?", gone)
+            database.executemany(
+                "INSERT INTO trees VALUES (?, ?) ON CONFLICT (root) DO UPDATE "
+                "SET stamp = excluded.stamp WHERE stamp != excluded.stamp",
+                batch,
+            )
+    if known:
+        with database:
+            database.execute("PRAGMA secure_delete = ON")
+            for table in ("trees", "sessions"):
+                database.executemany(f"DELETE FROM {table} WHERE root = ?", zip(known))
+    return live
+
+
+def _read_tree(
+    database: Connection, folder: Path
+) -> tuple[list[tuple[object, ...]], list[tuple[str, str]]]:
+    root = folder.name
+    known = dict(database.execute("SELECT id, stamp FROM sessions WHERE root = ?", (root,)))
+    fresh: list[tuple[object, ...]] = []
+    for file in _listed(str(folder)):
+        id = file.removesuffix(".jsonl")
+        if id != file and (stamp := _stamp(f"{folder}/{file}")) != known.pop(id, None):
+            row = _summary(root, folder / file)
+            name, used = (None, None) if row.removed else (row.name, row.title and row.cwd)
+            fresh.append((root, id, stamp, name, used, row.updated, msgspec.msgpack.encode(row)))
+    return fresh, [(root, id) for id in known]
+
+
+def _summary(root: str, path: Path) -> Row:
+    row = Row(id=path.stem, root=root, parent=None if path.stem == root else root)
+    try:
+        state = load(path).state
+    except JournalError as error:
+        row.status, row.detail = "unreadable", str(error)
+        return row
+    waking = any(message.delivery != "passive" for message in state.inbox.values())
+    if state.active or (waking and not state.held):
+        row.status = "working"
+    elif outcome := state.outcome:
+        row.status, row.detail = "paused" if outcome.paused else outcome.status, outcome.text[:300]
+    row.parent = row.parent and (state.start.parent or root)
+    row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
+    row.model = state.start.model or str(state.settings.get("model") or state.model)
+    row.usage, row.turns, row.schedules = state.usage, state.turns, list(state.schedules.values())
+    row.created, row.updated, row.lines = state.start.time, state.updated, state.lines
+    return row
+
+
+def _listed(folder: str) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.isprintable()]
+    except OSError:
+        return []
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_ctime_ns}"

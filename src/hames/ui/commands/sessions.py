@@ -1,0 +1,245 @@
+"""Commands on sessions. Each imports the agent only if it needs it, so that `list` stays quick."""
+
+import asyncio
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from hames.config import HamesError, Home, UsageError, duration
+from hames.host import fleet
+from hames.host.cards import ask, card_of
+from hames.journal import catalog
+from hames.ui.terminal import Parser, complain, count, dollars, print_json, print_table, span
+from hames.wire.text import encodable, one_line, size
+
+_SHOWN = 30
+
+
+def list_(argv: list[str]) -> int:
+    parser = Parser(prog="hames list", description="Sessions, the last at work first.")
+    parser.add_argument("-a", "--all", action="store_true", help=f"not just the last {_SHOWN}")
+    parser.add_argument("--tree", action="store_true", help="with their descendants")
+    parser.add_argument("--here", action="store_true", help="only those of this folder")
+    parser.add_argument("--json", action="store_true", help="all, with descendants, as an array")
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    cwd = Path.cwd() if args.here else None
+    rows = catalog.sessions(home, cwd=cwd, children=args.tree or args.json)
+    if live := [row for row in rows if row.state != "inactive"]:
+        _ask_hosts(home, live)
+    if args.json:
+        print_json(rows)
+        return 0
+    roots = [row for row in rows if not row.parent]
+    if not args.all:  # an empty session is a terminal that was opened and closed
+        used = [row for row in roots if row.title or row.name or row.status != "new"]
+        roots = used[:_SHOWN] + [row for row in roots if row.state != "inactive" or row.schedules]
+    shown = {row.id for row in roots}
+    _print_sessions([row for row in rows if row.root in shown])
+    if hidden := sum(not row.parent for row in rows) - len(shown):
+        complain(f"{hidden:,} more; --all shows them.")
+    return 0
+
+
+def _ask_hosts(home: Home, rows: list[catalog.Row]) -> None:
+    """A journal cannot tell waiting from working, nor say that it cannot be written."""
+    said = asyncio.run(fleet.infos(home, list({row.root for row in rows}), 0.5))
+    for row in rows:
+        if not (info := said.get(row.root)):
+            continue
+        row.status = info["working"].get(row.id, row.status)
+        if info["broken"] and (row.status == "working" or not row.parent):
+            row.state, row.status, row.detail = "idle", "paused", info["broken"]
+            row.needs_person = not row.parent
+        elif row.status == "working" and not info["working"]:  # opened, and not taken up
+            row.state, row.status = "idle", "unfinished"
+
+
+def _print_sessions(rows: list[catalog.Row]) -> None:
+    if not rows:
+        print('No sessions. Start one: hames, or hames --detach "PROMPT"')
+        return
+    now, table = time.time(), []
+    depths: dict[str | None, int] = {None: -1}
+    for row in rows:
+        depth = depths[row.id] = depths.get(row.parent, 0) + 1
+        table.append(
+            (
+                "  " * depth + row.id,
+                one_line(row.name, 24),
+                row.state,
+                row.status + " +schedule" * bool(row.schedules),
+                span(max(now - row.updated, 0)) if row.updated else "",
+                count(row.total.tokens),
+                "" if row.total.cost is None else dollars(row.total.cost),
+                one_line(row.cwd.rpartition("/")[2], 20) if not depth else "",
+                one_line(row.title, 40),
+            )
+        )
+    print_table(("ID", "NAME", "STATE", "STATUS", "AGO", "TOKENS", "COST", "IN", "TASK"), table)
+    for row in rows:
+        if row.needs_person and row.status in ("failed", "paused", "unreadable"):
+            complain(f"{row.id}: {row.detail}")
+
+
+def attach(argv: list[str]) -> int:
+    from hames.ui.commands.sessions_attach import attach
+
+    return attach(argv)
+
+
+def send(argv: list[str]) -> int:
+    from hames.ui.commands.sessions_attach import send
+
+    return send(argv)
+
+
+def call_on(home: Home, found: catalog.Found, op: str, **args: Any) -> Any:
+    """One command that starts no work, whether or not the session has a host."""
+    from hames.host import visit
+
+    async def call() -> Any:
+        async with visit(home, os.environ, found.root) as client:
+            return await client.call(op, found.id, **args)
+
+    return asyncio.run(call())
+
+
+def stop(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames stop",
+        description="Stop a session and its descendants, end their processes and pause their "
+        "schedules. A new message makes it go on.",
+    )
+    parser.add_argument("sessions", nargs="+", metavar="SESSION")
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    for found in [catalog.find(home, name) for name in args.sessions]:
+        paused = call_on(home, found, "stop")["paused"]
+        note = f" Paused its schedules ({paused}); `hames schedule list` shows them."
+        print(f"Stopped {found.id}.{note * bool(paused)}")
+    return 0
+
+
+def rename(argv: list[str]) -> int:
+    parser = Parser(prog="hames rename", description="Name a session.")
+    parser.add_argument("session")
+    parser.add_argument("name", nargs="+")
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    found, name = catalog.find(home, args.session), encodable(" ".join(args.name)).strip()
+    if found.id == found.root:
+        for row in catalog.sessions(home, children=False):
+            if name and row.name == name and row.id != found.id:
+                raise UsageError(f"Session {row.id} is named {name!r} already. Choose another.")
+    call_on(home, found, "rename", name=name)
+    return 0
+
+
+def search(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames search",
+        description="Find messages, replies, cells and outputs that have all these words. Case "
+        "and accents don't matter. An argument of several words is a phrase.",
+    )
+    parser.add_argument("words", nargs="+", metavar="WORD")
+    parser.add_argument("--in", dest="session", metavar="SESSION", help="every match in this one")
+    parser.add_argument("-n", "--limit", type=int, default=50)
+    parser.add_argument("--json", action="store_true")
+    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    if not 0 < args.limit < 10**9:
+        raise UsageError("--limit takes a number above 0.")
+    session = None if args.session is None else catalog.find(home, args.session).id
+    quoted = (f'"{word}"' if " " in word and '"' not in word else word for word in args.words)
+    # People also quote a few loose words, as for a search box.
+    hits = catalog.search(home, " ".join(quoted), session=session, limit=args.limit)
+    hits = hits or catalog.search(home, " ".join(args.words), session=session, limit=args.limit)
+    if args.json:
+        print_json(hits)
+    elif hits:
+        rows = [
+            (hit.session, span(max(time.time() - hit.time, 0)), hit.seq, hit.matches, hit.snippet)
+            for hit in hits
+        ]
+        print_table(("SESSION", "AGO", "LINE", "HITS", "TEXT"), rows)
+    else:
+        complain("Nothing matches.")
+    return 0
+
+
+def delete(argv: list[str]) -> int:
+    from hames.host import deleting
+
+    parser = Parser(
+        prog="hames delete",
+        description="Delete sessions with their children, snapshots, worktrees and checkpoints. "
+        "Without --yes, show what would go, and on a terminal ask.",
+    )
+    parser.add_argument("sessions", nargs="*", metavar="SESSION")
+    parser.add_argument("--older-than", metavar="30d", help="all that have rested for this long")
+    parser.add_argument("--snapshots", action="store_true", help="only their saved variables")
+    parser.add_argument("-y", "--yes", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    if bool(args.sessions) == (args.older_than is not None):
+        raise UsageError("Name the sessions to delete, or give --older-than 30d; not both.")
+    chosen = _named(home, args.sessions) if args.sessions else _old(home, args.older_than)
+    doomed = [deleting.preview(home, row, snapshots=args.snapshots) for row in chosen]
+    what = f"{'the snapshots of ' * args.snapshots}{len(doomed)} session{'s' * (len(doomed) != 1)}"
+    what += f" ({size(sum(each.bytes for each in doomed))})"
+    if doomed and not args.json:
+        table = [
+            (d.id, d.name, d.sessions, d.worktrees, size(d.bytes), one_line(d.title, 50))
+            for d in doomed
+        ]
+        print_table(("ID", "NAME", "AGENTS", "WORKTREES", "SIZE", "TASK"), table)
+    agreed = bool(doomed) and (args.yes or (not args.json and _confirmed(f"Delete {what}?")))
+    if agreed:
+        for row in chosen:
+            asyncio.run(_release(home, row.id))
+        deleting.delete(home, [row.id for row in chosen], snapshots=args.snapshots)
+    if args.json:
+        print_json({"deleted": agreed, "sessions": doomed})
+    elif doomed:
+        print(f"Deleted {what}." if agreed else f"Nothing is deleted yet. --yes deletes {what}.")
+    else:
+        print("No inactive session is that old.")
+    return 0
+
+
+def _named(home: Home, names: list[str]) -> list[catalog.Row]:
+    rows = []
+    for found in dict.fromkeys(catalog.find(home, name) for name in names):
+        if found.id != found.root:
+            raise UsageError(f"{found.id} is a child, and goes only with its root, {found.root}.")
+        rows += catalog.sessions(home, root=found.root, children=False)
+    return rows
+
+
+def _old(home: Home, age: str) -> list[catalog.Row]:
+    """One that waits for a tick is not old, and one that cannot be read has no age."""
+    before, awaited = time.time() - duration(age), catalog.tickets(home)
+    return [
+        row
+        for row in catalog.sessions(home, children=False)
+        if row.state == "inactive" and 0 < row.updated < before
+        if not (row.id in awaited and awaited[row.id].valid)
+    ]
+
+
+def _confirmed(question: str) -> bool:
+    try:
+        asking = sys.stdin.isatty() and sys.stdout.isatty()
+        return asking and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+async def _release(home: Home, root: str) -> None:
+    """A host that only lingers need not be waited for."""
+    if not catalog.is_open(home, root):
+        return
+    info, deadline = await ask(home, root, "info", 5), time.monotonic() + 60
+    if info and (info["working"] or info["clients"] or not await ask(home, root, "shutdown", 5)):
+        raise HamesError(f"Session {root} is in use. Run `hames stop {root}`, and leave it.")
+    while catalog.is_open(home, root) and card_of(home, root) and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)

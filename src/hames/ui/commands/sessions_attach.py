@@ -1,0 +1,234 @@
+"""`hames attach` and `hames send`: the commands that are clients of a host."""
+
+import asyncio
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+
+import msgspec
+
+from hames.agent import Opening
+from hames.config import HamesError, Home, UsageError
+from hames.host import EXIT_CODES, Client, Remote, Result, connect, join
+from hames.host.cards import keeper_lock
+from hames.journal import Delta, Event, Folder, catalog, lines, load
+from hames.journal import events as e
+from hames.journal.reading import offset_of
+from hames.ui.headless import report
+from hames.ui.launch import Launch
+from hames.ui.launch import _file as attached_file
+from hames.ui.launch import _names_a_file as names_a_file
+from hames.ui.progress import Progress
+from hames.ui.terminal import Parser, complain, inert, print_json
+from hames.wire.text import clip, encodable
+
+_RECENT = 40  # lines of the past that are shown without --from
+
+
+def send(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames send",
+        description="Send a session a message, loading it if need be. Once this returns, the "
+        "message is in its journal.",
+    )
+    parser.add_argument("session")
+    parser.add_argument("words", nargs="+", metavar="TEXT|@FILE")
+    parser.add_argument("--wait", action="store_true", help="print the answer, as -p does")
+    parser.add_argument("--follow-up", action="store_true", help="only when its turn has ended")
+    parser.add_argument("--id", default="", help="a repeat with the same id adds nothing")
+    parser.add_argument("--json", action="store_true")
+    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    text = encodable(" ".join(word for word in args.words if not names_a_file(word))).strip()
+    if not text:
+        raise UsageError("The message is empty. Say what to do.")
+    found = catalog.find(home, args.session)
+    order = Launch(home, Opening(resume=found.root), found.id, text)
+
+    async def deliver() -> tuple[str, Result | None]:
+        async with await connect(home, os.environ, order.opening, Progress(quiet=True)) as client:
+            id = await client.call(
+                "send",
+                found.id,
+                text=text,
+                id=args.id and f"user-{encodable(args.id)}",
+                delivery="follow_up" if args.follow_up else "steer",
+                attachments=order.attachments,
+            )
+            return id, await client.wait(found.id) if args.wait else None
+
+    with contextlib.ExitStack() as spools:
+        names = [word[1:] for word in args.words if names_a_file(word)]
+        order.attachments = tuple(spools.enter_context(attached_file(order, n)) for n in names)
+        id, result = asyncio.run(deliver())
+    if result:
+        return report(result, json=args.json, quiet=True)
+    if args.json:
+        print_json({"type": "sent", "session": found.id, "id": id})
+    return 0
+
+
+def attach(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames attach",
+        description="Join a session: in the terminal UI, or else as lines until its work ends. "
+        "Leaving does not stop it.",
+    )
+    parser.add_argument("session", nargs="?", help="default: this folder's last session")
+    parser.add_argument("--plain", action="store_true", help="lines, on a terminal too")
+    parser.add_argument("--json", action="store_true", help="one event a line")
+    parser.add_argument("-f", "--follow", action="store_true", help="stay when the work has ended")
+    parser.add_argument(
+        "--from",
+        dest="cursor",
+        metavar="CURSOR",
+        help="0 for everything, a line of this session, or ID:LINE,ID:LINE…",
+    )
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    found = (
+        catalog.latest(home, Path.cwd())
+        if args.session is None
+        else catalog.find(home, args.session)
+    )
+    as_lines = args.plain or args.json or args.follow or args.cursor is not None
+    if not as_lines and sys.stdin.isatty() and sys.stdout.isatty():
+        from hames.ui.tui import chat
+
+        return int(chat(Launch(home, Opening(resume=found.root), found.id)))
+    follower = _Follower(home, found, _cursors(home, found, args.cursor), json=args.json)
+    try:
+        result = asyncio.run(follower.run(stay=args.follow))
+    except (KeyboardInterrupt, HamesError):
+        follower.progress.clear()
+        complain(f"To go on from here: hames attach {found.id} --from {follower.cursor}")
+        raise
+    follower.progress.clear()
+    if args.json:
+        print_json(result)
+    elif result.status != "done":
+        complain(f"{result.status.replace('_', ' ')}: {result.text}")
+    return EXIT_CODES[result.status]
+
+
+def _cursors(home: Home, found: catalog.Found, text: str | None) -> dict[str, int]:
+    """A session that has no cursor is replayed from its start."""
+    if text is not None and re.fullmatch(r"\w+:\d{1,12}(,\w+:\d{1,12})*", text, re.ASCII):
+        return {id: int(line) for id, line in (part.split(":") for part in text.split(","))}
+    if text is not None and not re.fullmatch(r"[0-9]{1,12}", text):
+        raise UsageError(f"--from takes a line number, or ID:LINE,ID:LINE…; got {text[:80]!r}.")
+    if text is not None and int(text) == 0:
+        return {}
+    folder = Folder.of(home, found.root)
+    ends = {row.id: row.lines for row in catalog.sessions(home, root=found.root)}
+    ends |= {path.stem: 10**12 for path in folder.journals() if path.stem not in ends}
+    return ends | {found.id: int(text) if text else max(ends[found.id] - _RECENT, 0)}
+
+
+class _Follower:
+    def __init__(
+        self, home: Home, found: catalog.Found, cursors: dict[str, int], *, json: bool
+    ) -> None:
+        self.home, self.found, self.cursors, self.json = home, found, cursors, json
+        self.progress = Progress(stream=sys.stdout, quiet=json)
+        self.unread = asyncio.Event()  # nobody reads the output any more
+        for row in () if json else catalog.sessions(home, root=found.root):
+            if row.id != found.id:  # so that their lines carry their names
+                self.progress(
+                    row.id,
+                    e.Started(e.VERSION, row.id, "", name=row.name or row.id, parent=found.root),
+                )
+
+    @property
+    def cursor(self) -> str:
+        return ",".join(f"{id}:{line}" for id, line in self.cursors.items()) or "0"
+
+    def __call__(self, session: str, event: Event | Delta) -> None:
+        if event.seq >= 0:
+            self.cursors[session] = event.seq + 1
+        try:
+            if not self.json:
+                self._as_text(session, event)
+            elif not isinstance(event, Delta):
+                print_json(msgspec.to_builtins(event) | {"session": session})
+        except BrokenPipeError:
+            self.unread.set()
+
+    def _as_text(self, session: str, event: Event | Delta) -> None:
+        self.progress(session, event)
+        text = ""
+        if session == self.found.id and isinstance(event, e.Received):
+            text = f"> {clip(event.text, 2000)}" if event.rouses else ""
+        elif session == self.found.id and isinstance(event, e.Replied):
+            text = "" if event.message.calls else event.message.text
+        if text:
+            self.progress.clear()
+            print(inert(text), flush=True)
+
+    async def run(self, *, stay: bool) -> Result:
+        """Looking at an inactive session loads nothing."""
+        while True:
+            if client := await self._join():
+                async with client:
+                    result = await self._until(client, stay)
+                if result:
+                    return result
+            self._replay()
+            if not stay:
+                return self._result()
+            while not (catalog.is_open(self.home, self.found.root) or self.unread.is_set()):
+                await asyncio.sleep(0.5)
+            if self.unread.is_set():
+                raise BrokenPipeError
+
+    async def _join(self) -> Client | None:
+        home, root = self.home, self.found.root
+        for _ in range(400):  # the keeper may be about to start the host again
+            client = await join(home, root, self, self.cursors)
+            ticket = None if client else catalog.ticket_of(home, root)
+            if not (ticket and ticket.state == "up" and catalog.is_held(keeper_lock(home))):
+                return client
+            await asyncio.sleep(0.1)
+        return None
+
+    async def _until(self, client: Client, stay: bool) -> Result | None:
+        """None if the host ends first."""
+        assert isinstance(client.transport, Remote)
+        ending = client.transport.ended.wait() if stay else client.wait(self.found.id)
+        waits = [asyncio.ensure_future(ending), asyncio.ensure_future(self.unread.wait())]
+        try:
+            while not (await asyncio.wait(waits, timeout=1, return_when="FIRST_COMPLETED"))[0]:
+                self.progress.draw()
+        finally:
+            for task in waits:
+                task.cancel()
+            outcome, _ = await asyncio.gather(*waits, return_exceptions=True)
+        if self.unread.is_set():
+            raise BrokenPipeError
+        return outcome if isinstance(outcome, Result) else None
+
+    def _replay(self) -> None:
+        folder = Folder.of(self.home, self.found.root)
+        for row in catalog.sessions(self.home, root=self.found.root):
+            path, seq = folder.journal(row.id), self.cursors.get(row.id, 0)
+            if seq >= row.lines:
+                continue
+            now = load(path)
+            offset = seq and offset_of(path, now.size, now.state.lines - seq)
+            for _, event, _ in lines(path, offset, seq):
+                if self.unread.is_set():
+                    raise BrokenPipeError
+                if event:
+                    self(row.id, event)
+
+    def _result(self) -> Result:
+        id, root = self.found.id, self.found.root
+        state = load(Folder.of(self.home, root).journal(id)).state
+        row = next(row for row in catalog.sessions(self.home, root=root) if row.id == id)
+        if row.status == "failed":
+            return Result(id, "error", row.detail, row.total)
+        if row.status == "unfinished" or not state.outcome:
+            text = f"Its work has not ended, and it has no host. To go on: hames revive {root}"
+            return Result(id, "interrupted", text, row.total)
+        outcome = state.outcome
+        return Result(id, outcome.status, outcome.text, row.total, answer=outcome.answer)
