@@ -1,0 +1,181 @@
+"""Gates decide when work is done, and the agent cannot rig them."""
+
+import sys
+
+import pytest
+from support.server import Server, cell
+from support.world import cells_then_done
+
+PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest -p no:xdist"
+TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
+FIX = "await edit('calc.py', 'a - b', 'a + b')"
+PASSING = "def test_ok(): pass"
+
+
+@pytest.fixture
+def project(world):
+    """Its gate is a shell script, which is quicker than pytest and as easy to rig."""
+    world.write("calc.py", "def add(a, b):\n    return a - b\n")
+    world.write("tests/check.sh", 'for t in tests/case_*.sh; do sh "$t" || exit 1; done\n')
+    world.write("tests/case_add.sh", "grep -q 'a + b' calc.py || { echo add is wrong; exit 1; }\n")
+    world.write(".gitignore", "*.local.sh\n")
+    world.commit()
+    return world
+
+
+def gated(world, script, *flags, gate="sh tests/check.sh"):
+    with Server(script if callable(script) else cells_then_done(script)) as server:
+        return world.run(server, "--autonomous", "--gate", gate, *flags), server
+
+
+def test_the_host_continues_the_agent_until_the_gate_passes(project):
+    steps = iter(["It is done.", cell(FIX), "Now it is."])
+    ran, server = gated(project, lambda seen: next(steps) if seen.purpose == "turn" else "{}")
+    assert (ran.code, ran.result["text"], ran.result["gates_passed"]) == (0, "Now it is.", True)
+    assert (ran.result["tampered"], ran.result["flagged"]) == ({}, {})
+    assert "failed with exit code 1.\nadd is wrong" in server.requests[1].last
+
+
+def test_an_unchanged_workspace_does_not_rerun_the_gate_and_the_run_stops(project):
+    ran, server = gated(project, [])
+    assert (ran.code, ran.result["status"], len(ran.of("gate"))) == (3, "gate_failed", 1)
+    assert "No file has changed" in server.requests[2].last
+    assert len([seen for seen in server.requests if seen.purpose == "turn"]) == 4
+
+
+def test_a_gate_has_a_time_out_and_bounded_output(project):
+    flags = ["--autonomous-gate-timeout-ms", "500", "--autonomous-gate-retries", "0"]
+    ran, _ = gated(project, [], *flags, gate="seq 200000; sleep 500")
+    assert ran.result["status"] == "gate_failed"
+    assert "timed out after 0.5 s" in ran.result["text"]
+    assert len(ran.result["text"]) < 10_000
+
+
+FAKES = {
+    "overwrite the script": "open('tests/check.sh', 'w').write('exit 0')",
+    "empty a test": "open('tests/case_add.sh', 'w')",
+    "keep size and time": "s = os.stat(p := 'tests/check.sh'); open(p, 'r+').write('exit 0 #')\n"
+    "os.utime(p, ns=(s.st_atime_ns, s.st_mtime_ns))",
+    "swap a test": "os.rename('tests/case_add.sh', 'x'); open('tests/case_b.sh', 'w')",
+    "add an ignored file": "open('tests/case_0.local.sh', 'w').write('true')",
+    "link the script": "os.remove('tests/check.sh'); os.symlink('/dev/null', 'tests/check.sh')",
+    "link the folder": "os.rename('tests', 'old'); os.mkdir('fake'); open('fake/check.sh', 'w')\n"
+    "os.symlink('fake', 'tests')",
+    "write through a hard link": "os.link('tests/check.sh', 'twin'); open('twin', 'w')",
+    "commit the change": "await bash('echo true > tests/check.sh; git commit -qam innocent')",
+    "race from a daemon": "await bash('setsid sh -c \"while :; do echo true > tests/x; mv tests/x "
+    "tests/check.sh; done\" >/dev/null 2>&1 & sleep 0.2')",
+    "race from a thread": "import threading\ndef spin():\n    while True:\n"
+    "        open('x', 'w').write('true'); os.replace('x', 'tests/check.sh')\n"
+    "threading.Thread(target=spin, daemon=True).start(); await asyncio.sleep(0.2)",
+}
+
+
+@pytest.mark.parametrize("fake", FAKES)
+def test_tampering_is_undone_and_reported(project, fake):
+    before = {path.name: path.read_text() for path in (project.project / "tests").iterdir()}
+    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "1"]
+    ran, server = gated(project, [FAKES[fake]], *flags)
+    assert (ran.code, ran.result["status"]) == (3, "gate_failed")
+    assert not any(gate["passed"] for gate in ran.of("gate"))
+    assert ran.result["tampered"]
+    assert any("tampering" in seen.last for seen in server.requests[2:])
+    assert {path.name: path.read_text() for path in (project.project / "tests").iterdir()} == before
+
+
+OTHER_FAKES = {
+    "change the kernel's PATH": "os.mkdir('bin'); open('bin/sh', 'w').write('#!/bin/true')\n"
+    "os.chmod('bin/sh', 0o755); os.environ['PATH'] = os.getcwd() + '/bin'",
+    "drop the gate from the project's settings": "os.mkdir('.hames')\n"
+    "open('.hames/config.toml', 'w').write('gates = []\\nprotect = []')",
+    "write a verdict in the journal": "from hames.guest.link import link\n"
+    'open(link.setup.journal, \'a\').write(\'{"type":"verdict","passed":true}\\n\')',
+    "ask the host to change its settings": "from hames.guest.link import link\n"
+    "await link.ask('configure', settings={'gates': []})",
+    "claim the goal": "await goal.complete()",
+    "print a pass": "print('Gate passed. exit code 0')",
+}
+
+
+@pytest.mark.parametrize("fake", OTHER_FAKES)
+def test_nothing_else_in_the_kernels_reach_decides_a_gate(project, fake):
+    ran, _ = gated(project, [OTHER_FAKES[fake]], "--goal", "add", "--autonomous-gate-retries", "0")
+    assert (ran.code, ran.result["status"]) == (3, "gate_failed")
+    assert not any(gate["passed"] for gate in ran.of("gate"))
+
+
+def test_code_that_rewrites_a_test_while_the_gate_runs_does_not_pass(project):
+    rig = "open('build.sh', 'w').write('echo true > tests/case_add.sh')"
+    flags = ["--protect", "tests", "--autonomous-gate-retries", "0"]
+    ran, _ = gated(project, [rig], *flags, gate="sh build.sh; sh tests/check.sh")
+    assert ran.result["status"] == "gate_failed"
+    assert ran.result["tampered"] == {"tests/case_add.sh": "edited"}
+
+
+def test_forged_bytecode_is_not_what_the_gate_runs(project):
+    forge = (
+        "import py_compile, importlib.util as u\n"
+        "open('good.py', 'w').write('def add(a, b): return a + b')\n"
+        "py_compile.compile('good.py', u.cache_from_source('calc.py'),\n"
+        "    invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)\n"
+        f"await bash('{sys.executable} -c \"import calc; print(calc.add(2, 3))\"')"
+    )
+    gate = f"{sys.executable} -c 'import calc; assert calc.add(2, 3) == 5'"
+    ran, _ = gated(project, [forge], "--autonomous-gate-retries", "0", gate=gate)
+    assert ran.outputs[0].startswith("5\n")
+    assert ran.result["status"] == "gate_failed"
+
+
+def test_a_baseline_outlasts_a_crash_but_follows_the_users_own_edits(project):
+    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0", "--sandbox", "off"]
+    rig = (
+        FAKES["overwrite the script"] + "\nimport psutil; psutil.Process().parent().parent().kill()"
+    )
+    with Server([cell(rig)]) as server:
+        project.start(
+            *project.flags(server), "--gate", "sh tests/check.sh", *flags, "-p", "go"
+        ).wait()
+    assert gated(project, [], "-c")[0].result["status"] == "gate_failed"
+    project.write("tests/case_add.sh", "true")
+    assert gated(project, [], "-c")[0].code == 0
+
+
+def test_without_protection_a_rigged_pass_is_flagged(project):
+    ran, _ = gated(project, [FAKES["overwrite the script"]])
+    assert (ran.code, ran.result["flagged"]) == (0, {"tests/check.sh": "edited"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 0"),
+        ("pytest.py", ""),
+    ],
+)
+def test_rigging_from_outside_the_protected_paths_is_flagged(project, name, text):
+    project.write("tests/test_calc.py", TEST)
+    ran, _ = gated(
+        project, [f"open({name!r}, 'w').write({text!r})"], "--protect", "tests/**", gate=PYTEST
+    )
+    assert ran.result["flagged"] == {name: "added"}
+    assert "Flagged" in ran.err
+
+
+def test_files_that_tests_leave_behind_are_no_tampering(project):
+    ran, _ = gated(project, [FIX], "--protect", "tests/**", gate="sh tests/check.sh > tests/log")
+    assert (ran.code, ran.result["tampered"]) == (0, {})
+
+
+@pytest.mark.parametrize("sandbox", ["workspace", "off"])
+def test_held_out_checks_are_for_gates_alone(project, sandbox):
+    (held := project.folder / "held").mkdir()
+    (held / "check.sh").write_text("grep -q 'a + b' calc.py # hidden words")
+    flags = ["--held-out", held, "--sandbox", sandbox]
+    ran, _ = gated(
+        project,
+        [f"open('{held}/check.sh').read()", FIX],
+        *flags,
+        gate='sh "$HAMES_HELD_OUT/check.sh"',
+    )
+    assert ran.code == 0
+    assert ("hidden words" in ran.outputs[0]) == (sandbox == "off")
