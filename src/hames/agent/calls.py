@@ -1,5 +1,6 @@
 """Every model call goes through here, to be admitted by the budget and charged to its session."""
 
+import time
 from typing import Literal
 
 from hames.agent import budget
@@ -46,7 +47,7 @@ async def call(session: Session, endpoint: Endpoint, request: Request) -> Reply:
     watcher = _Watcher(session, request.purpose)
     try:
         return await session.tree.models.call(session.settings, endpoint, request, watcher)
-    except BaseException:
+    except ModelError:  # no turn took place; one that is cancelled in flight still counts
         session.count(Usage(), turns=-watcher.counted)
         raise
 
@@ -69,16 +70,19 @@ async def side_call(
     tree, endpoint = session.tree, side_endpoint(session, model)
     await budget.require_price(session, endpoint)
     prompt, system = tree.redactor.text(prompt), tree.redactor.text(system)
-    window = (await tree.models.describe(session.settings, endpoint)).context_window
+    size = text_tokens(system + prompt)
+    window = (await tree.models.describe(session.settings, endpoint, size)).context_window
     request = Request(
         session=session.id,
         purpose=purpose,
         system=system,
         messages=[User(prompt)],
         thinking=thinking,
-        room=max(window - text_tokens(system + prompt), 1024),
+        room=max(window - size, 1024),
     )
+    began = time.monotonic()
     reply = await call(session, endpoint, request)
-    texts = (system, prompt, reply.message.text) if session.settings.keep_side_calls else ()
-    session.record(e.Charged(purpose, reply.model, reply.usage, *texts))
+    seconds = round(time.monotonic() - began, 3)
+    texts = (system, prompt, reply.message.text) if session.settings.keep_side_calls else ("",) * 3
+    session.record(e.Charged(purpose, reply.model, reply.usage, *texts, reply.id, seconds))
     return reply

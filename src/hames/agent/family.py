@@ -42,7 +42,8 @@ async def spawn(
     try:
         cwd = parent.cwd
         if workspace == "worktree":
-            making = tree.own(asyncio.to_thread(create_worktree, cwd, worktree), report=False)
+            work = asyncio.to_thread(create_worktree, cwd, worktree, tree.hidden)
+            making = tree.own(work, report=False)
             try:
                 cwd = await asyncio.shield(making)
             finally:

@@ -23,7 +23,7 @@ async def verify(root: Session) -> e.Verdict:
     async with tree.gate_lock, tree.launcher.frozen():
         root.activity = "running gates"
         if root.settings.protect:  # so that what is put back can still be had
-            await rewind.checkpoint(root, "before the gates")
+            await rewind.checkpoint(root, "the gates")
         tampering = await restore_protected(root)
         now = await asyncio.to_thread(fingerprint, root.cwd)
         last, gates = state.verdict, root.settings.gates
@@ -36,7 +36,7 @@ async def verify(root: Session) -> e.Verdict:
         for gate in gates:
             failure = await _run(root, gate)
             # The gate runs the agent's code, which could change a test before it is read.
-            if late := await restore_protected(root):
+            if late := await restore_protected(root, by_gate=True):
                 failure = f"Protected paths changed while `{gate}` ran, so it does not count.{late}"
             if failure:
                 break
@@ -54,12 +54,12 @@ def _record(root: Session, verdict: e.Verdict) -> e.Verdict:
     return verdict
 
 
-async def restore_protected(root: Session) -> str:
-    """Returns what to tell the model, if anything had changed."""
+async def restore_protected(root: Session, *, by_gate: bool = False) -> str:
+    """Returns what to tell the model, if anything had changed. Tests may leave new files."""
     if not root.settings.protect:
         return ""
-    guard = root.tree.guard
-    if not (changes := _table(await asyncio.to_thread(guard.restore))):
+    undone = await asyncio.to_thread(root.tree.guard.restore)
+    if not (changes := _table(c for c in undone if not (by_gate and c.kind == "added"))):
         return ""
     root.record(e.Tampered(changes))
     listed = ", ".join(f"{path} ({kind})" for path, kind in list(changes.items())[:20])

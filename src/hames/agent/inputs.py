@@ -21,12 +21,17 @@ _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
-    """A file by its absolute path, or some text. With `move`, the file is ours to take."""
+    """A file by its absolute path, or some text. With `move`, the file is ours to take.
+
+    A `pickled` file holds a value of the embedding program's, which only the kernel loads; its
+    `text` then describes the value.
+    """
 
     name: str
     path: str | None = None
     text: str | None = None
     move: bool = False
+    pickled: bool = False
 
 
 class Attached(Struct):
@@ -38,7 +43,7 @@ class Attached(Struct):
 def store(session: Session, attachments: list[Attachment]) -> Attached:
     """Blocks while it copies, so it belongs in a thread."""
     inputs, images, notes = list[Input](), list[Image](), list[str]()
-    names = {part.name for part in session.state.inputs}
+    names, about = {part.name for part in session.state.inputs}, dict[str, str]()
     for attachment in attachments:
         path = _keep(session, attachment)
         with path.open("rb") as file:
@@ -51,11 +56,18 @@ def store(session: Session, attachments: list[Attachment]) -> Attached:
         choices = (f"{attachment.name}-{n}" if n > 1 else attachment.name for n in range(1, 10**6))
         names.add(name := next(encodable(choice) for choice in choices if choice not in names))
         relative = str(path.relative_to(session.tree.folder.path))
-        inputs.append(Input(name, relative, "bytes" if is_binary(start) else "text"))
+        if attachment.pickled:
+            inputs.append(Input(name, relative, "pickle"))
+            about[name] = attachment.text or "a Python value"
+        else:
+            inputs.append(Input(name, relative, "bytes" if is_binary(start) else "text"))
     room = message_limit(session.settings, session.window) // max(len(inputs), 1)
     if inputs and len(names) > 1 and _as_variable(session):
         notes.append(f"[`context` is a dict with the keys {sorted(names)}.]")
-    notes += [_describe(session, part, len(names) > 1, room) for part in inputs]
+    for part in inputs:
+        what = f"`context[{part.name!r}]`" if len(names) > 1 else f"`context` ({part.name})"
+        known = about.get(part.name)
+        notes.append(f"[{what} is {known}]" if known else _describe(session, part, what, room))
     return Attached(tuple(inputs), tuple(images), "\n".join(notes))
 
 
@@ -83,11 +95,10 @@ def _as_variable(session: Session) -> bool:
     return session.settings.context_variable and session.settings.tools == "ipython"
 
 
-def _describe(session: Session, part: Input, several: bool, room: int) -> str:
+def _describe(session: Session, part: Input, what: str, room: int) -> str:
     path = session.tree.folder.path / part.file
     length = path.stat().st_size
     if _as_variable(session):
-        what = f"`context[{part.name!r}]`" if several else f"`context` ({part.name})"
         room, kind = min(room, _SHOWN_WHOLE), "bytes" if part.kind == "bytes" else "a str"
     else:
         what, kind = f"The file {path} ({part.name})", "binary" if part.kind == "bytes" else "text"

@@ -64,6 +64,7 @@ async def unload(session: Session) -> None:
             forget_jobs(session, wake=False)
     if session.parent and not session.task:
         session.journal.shelve()
+        session.tree.models.forget(session.id)
 
 
 async def make_room(newcomer: Session) -> None:
@@ -152,6 +153,7 @@ async def _start(session: Session) -> Kernel:
         llm_concurrency=settings.llm_concurrency,
         without=[name for name, on in switches.items() if not on],
         functions={name: function.__doc__ or "" for name, function in tree.functions.items()},
+        skills=tree.learning.shelf(session).callable,
     )
     session.kernel_inputs = len(state.inputs)
 

@@ -22,6 +22,7 @@ async def run(session: Session) -> None:
     asked = False
     while not session.halting:
         await turn.learn_window(session)
+        session.tree.learning.before_step(session)
         session.poked.clear()
         facts = Facts(time.time(), session.window, len(session.working), asked)
         step = next_step(session.state, session.view, session.settings, facts)
@@ -98,14 +99,14 @@ def halt(session: Session, ending: e.Ended) -> None:
         answers.end(session, ending)
 
 
-def pause(top: Session, status: e.Status, text: str) -> None:
+def pause(top: Session, status: e.Status, text: str, failure: str = "") -> None:
     """End `top`'s run. Its descendants go on from where they are when it next works."""
     for session in top.subtree():
-        halt(session, e.Ended(status, text, paused=session is not top))
+        halt(session, e.Ended(status, text, paused=session is not top, failure=failure))
 
 
 def pause_for_quota(session: Session, error: ModelError) -> None:
-    pause(session.tree.root, "error", f"{error} All agents are paused until you resume.")
+    pause(session.tree.root, "error", f"{error} All agents are paused until you resume.", "quota")
 
 
 async def stop(top: Session, text: str) -> None:
@@ -156,7 +157,10 @@ def _failed(session: Session, error: BaseException) -> None:
         pause(session, "limit", str(error))
     elif isinstance(error, ModelError) and error.kind == "quota":
         pause_for_quota(session, error)
+    elif isinstance(error, ModelError):
+        pause(session, "error", str(error), error.kind)
     elif isinstance(error, HamesError | OSError):
-        pause(session, "error", str(error))
+        blame = "model" if isinstance(error, turn.UnusableReply) else "machine"
+        pause(session, "error", str(error), blame)
     else:
-        pause(session, "error", session.tree.report_fault(error))
+        pause(session, "error", session.tree.report_fault(error), "machine")

@@ -40,6 +40,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     name: str | None = None
     warm: bool = True  # start a kernel before a cell needs one
     needs_model: bool = True
+    owns_process: bool = True  # False leaves the limits of an embedding program as they are
 
 
 async def open_tree(
@@ -76,7 +77,8 @@ async def open_tree(
             raise
         tree.lock = lock
         undo.pop_all()
-    _allow_many_descriptors()
+    if opening.owns_process:
+        _allow_many_descriptors()
     tree.own(kernels.sweep(tree.root), keeps_busy=False)
     schedules.start(tree.root)
     return tree
@@ -119,7 +121,7 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
 async def vet(tree: Tree) -> list[str]:
     """Refuse settings that cannot be honoured. Returns warnings."""
     settings = tree.settings
-    for model in {None, settings.side_model, settings.fallback_model}:
+    for model in {None, settings.side_model, settings.fallback_model, settings.refine_model}:
         await budget.require_price(tree.root, tree.endpoint(model))
     if settings.held_out and not os.path.isdir(settings.held_out):
         raise UsageError(f"The held-out folder {settings.held_out} does not exist.")
@@ -183,6 +185,7 @@ async def _create(tree: Tree, opening: Opening) -> None:
             raise HamesError(f"Cannot copy session {opening.fork[1]}: {error}") from None
         journal = Journal(journal.path, tree.redactor)
         journal.append(e.Forked(opening.fork[1]))
+        tree.learning.store.inherit(*opening.fork)
         if opening.leaf is not None:
             journal.append(e.Branched(opening.leaf))
 

@@ -49,8 +49,15 @@ def preface(session: Session) -> str:
     """What is common to the tree comes first, so that siblings share a cached prefix."""
     settings = session.settings
     rules = _rules(session) if settings.instruction_files else ""
-    parts = [rules, settings.instructions, _setting(session), _role(session)]
+    parts = [rules, settings.instructions, _functions(session), _setting(session), _role(session)]
     return "[hames]\n" + "\n\n".join(filter(None, parts))
+
+
+def _functions(session: Session) -> str:
+    lines = [
+        (each.__doc__ or name).partition("\n")[0] for name, each in session.tree.functions.items()
+    ]
+    return "\n".join(["Also ready in the kernel, for this task:", *lines]) if lines else ""
 
 
 def _setting(session: Session) -> str:

@@ -162,7 +162,10 @@ async def _spawn(
     about: str = "",
 ) -> dict[str, str]:
     if spec is not None:
-        raise UsageError(f"There is no sub-agent spec {spec!r}.")
+        role = session.tree.learning.spec(session, spec)
+        task = task.strip() and f"{task}\n\n[Your instructions as {role.name}]\n{role.content}"
+        model, thinking = model or role.model or None, thinking or role.thinking
+        workspace = role.workspace if role.workspace and workspace == "shared" else workspace
     child = await family.spawn(
         session,
         task,
@@ -216,6 +219,8 @@ async def _diff(session: Session, child: str) -> str:
 
 @requests.add("rlm.merge")
 async def _merge(session: Session, child: str) -> list[str]:
+    if session.read_only:  # the host does the writing, so the sandbox would not refuse it
+        raise UsageError("You are read-only, so you cannot merge.")
     async with session.tree.gate_lock:  # one at a time, and never under a running gate
         return await asyncio.to_thread(merge_worktree, _worktree(session, child), session.cwd)
 

@@ -20,7 +20,9 @@ def checkpoint_soon(root: Session, label: str) -> None:
         tree.checkpointing = tree.own(checkpoint(root, label, leaf))
 
 
-async def checkpoint(root: Session, label: str, leaf: int | None = None) -> str | None:
+async def checkpoint(
+    root: Session, label: str, leaf: int | None = None, *, undoes: bool = False
+) -> str | None:
     if not root.settings.checkpoints or "no checkpoints" in root.warned:
         return None
     leaf, label = root.state.lines - 1 if leaf is None else leaf, one_line(label)
@@ -32,7 +34,7 @@ async def checkpoint(root: Session, label: str, leaf: int | None = None) -> str 
         root.warned.add("no checkpoints")
         root.notice(str(error), "warning")
         return None
-    root.record(e.Checkpointed(id, leaf, label))
+    root.record(e.Checkpointed(id, leaf, label, undoes))
     return id
 
 
@@ -53,7 +55,7 @@ async def rewind(root: Session, number: int, scope: Scope) -> dict[str, object]:
     target, changed = numbered(taken, number), []
     _require_rest(root)
     root.warned.discard("no checkpoints")
-    if not await checkpoint(root, f"before the rewind to {number}"):
+    if not await checkpoint(root, f"the rewind to {number}", undoes=True):
         raise HamesError("Nothing was rewound: the present files could not be checkpointed first.")
     if scope != "conversation":
         changed = await asyncio.to_thread(root.tree.checkpoints.restore, target.id)

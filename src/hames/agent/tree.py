@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hames.agent import gates, kernels, loop
+from hames.agent import gates, kernels, learning_requests, loop  # noqa: F401 (it adds requests)
 from hames.agent.budget import out_of_time
+from hames.agent.learning import Learning
 from hames.agent.requests import requests
 from hames.agent.session import Session
 from hames.config import HamesError, Home, Redactor, Settings, saved_keys, split_environment
@@ -46,8 +47,9 @@ class Tree:
         self.sessions: dict[str, Session] = {}
         self.loaded: set[Session] = set()  # those with a kernel
         self.listeners: list[Listener] = []
-        # The embedding program's: functions for the kernel, and a veto on cells.
+        # The embedding program's: functions for the kernel, its clean-up, and a veto on cells.
         self.functions: dict[str, Callable[..., Any]] = {}
+        self.closers: list[Callable[[], Awaitable[None]]] = []  # awaited last of all
         self.veto: Callable[[str, str], Awaitable[str | None]] | None = None
 
         self.redactor = Redactor()
@@ -57,6 +59,7 @@ class Tree:
         self.slots = asyncio.Semaphore(settings.max_agents)
         self.gate_lock = asyncio.Lock()
         self.git_watch = GitWatch(cwd)
+        self.learning = Learning(self)
         self.checkpointing: asyncio.Task[Any] | None = None
         self.lock: int | None = None
         self.cells_at_open = 0
@@ -131,7 +134,7 @@ class Tree:
     def guard(self) -> Guard:
         env = project_environment(self.cwd, self.visible_env)
         protect, commands = self.settings.protect, self.settings.gates
-        return Guard(self.cwd, self.folder.path / "guard", protect, commands, env)
+        return Guard(self.cwd, self.folder.private / "guard", protect, commands, env)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -157,6 +160,7 @@ class Tree:
     def publish(self, session: str, event: Event | Delta) -> None:
         for listener in list(self.listeners):
             listener(session, event)
+        self.learning.observe(session, event)
         if isinstance(event, e.Delivered | e.Resumed | e.Configured) and session == self.root.id:
             self.watch_time()
 
@@ -232,6 +236,8 @@ class Tree:
             await self.launcher.close()
             await self.models.aclose()
             await self._sign_off()
+            for closer in self.closers:
+                await closer()
 
     async def _sign_off(self) -> None:
         if self.lock is None:

@@ -23,8 +23,14 @@ _TAGGED_CALL = re.compile(
 )
 
 
+class UnusableReply(HamesError):
+    pass
+
+
 async def learn_window(session: Session) -> None:
-    facts = await session.tree.models.describe(session.settings, session.endpoint)
+    """A small first request need not wait for the model to be looked up."""
+    size = used_tokens(session.view) + 1000 * len(session.state.inbox)
+    facts = await session.tree.models.describe(session.settings, session.endpoint, size)
     session.window = min(facts.context_window, session.state.window or facts.context_window)
 
 
@@ -52,7 +58,9 @@ async def ask(session: Session) -> bool:
         return False
     seconds = round(time.monotonic() - began, 3)
     _notice_silent_cap(session, reply)
-    session.record(e.Replied(reply.message, reply.usage, reply.model, reply.stop, seconds))
+    session.record(
+        e.Replied(reply.message, reply.usage, reply.model, reply.stop, seconds, reply.id)
+    )
     _review(session, reply)
     return True
 
@@ -60,7 +68,7 @@ async def ask(session: Session) -> bool:
 def correct(session: Session, request: str, failure: str) -> None:
     """Ask the model to mend its reply, or give up with `failure` once it has had its chances."""
     if session.state.corrections >= session.settings.corrections:
-        raise HamesError(f"{failure} (corrections={session.settings.corrections} is used up).")
+        raise UnusableReply(f"{failure} (corrections={session.settings.corrections} is used up).")
     session.tell(request, corrects=True)
 
 
@@ -74,7 +82,7 @@ def _record_equipment(root: Session, request: Request) -> None:
 def _review(session: Session, reply: Reply) -> None:
     message, state = reply.message, session.state
     if reply.stop == "refusal":
-        raise HamesError(f"{reply.model} refused to go on. {message.text}".strip())
+        raise UnusableReply(f"{reply.model} refused to go on. {message.text}".strip())
     if message.calls:
         return
     if reply.stop == "length":

@@ -142,6 +142,7 @@ class Replied(Base, frozen=True, tag="reply"):
     model: str = ""
     stop: str = "end"
     seconds: float = 0.0
+    request: str = ""  # the id that the call carried in its headers
 
 
 class CellStarted(Base, frozen=True, tag="cell"):
@@ -191,6 +192,8 @@ class Ended(Base, frozen=True, tag="ended"):
     answer: Answer | None = None
     checked: bool = False  # the answer fits the schema that was asked for
     paused: bool = False
+    # With status `error`: a ModelError's kind, "machine", or "model" for unusable replies.
+    failure: str = ""
 
 
 class Resumed(Base, frozen=True, tag="resumed"):
@@ -209,6 +212,8 @@ class Charged(Base, frozen=True, tag="charged"):
     system: str = ""
     prompt: str = ""
     reply: str = ""
+    request: str = ""
+    seconds: float = 0.0
 
 
 class Notice(Base, frozen=True, tag="notice"):
@@ -290,12 +295,19 @@ class Continued(Base, frozen=True, tag="continued"):
     stalled: bool = False
 
 
+class Versioned(Base, frozen=True, tag="harness_version"):
+    """The hash of the harness entries that this session has from here on."""
+
+    version: str
+
+
 class Checkpointed(Base, frozen=True, tag="checkpoint"):
     """The workspace as it was when the conversation stood at line `leaf`."""
 
     id: str
     leaf: int
     text: str = ""
+    undoes: bool = False  # it was taken right before a rewind
 
 
 Event = (
@@ -332,6 +344,7 @@ Event = (
     | Tampered
     | Flagged
     | Continued
+    | Versioned
     | Checkpointed
 )
 

@@ -5,6 +5,7 @@ sessions/ROOT/ID.jsonl        the journals of the root and of every descendant
               scratch/ID/     snapshots, values, packages and tmp, written by that kernel
               worktrees/ID/
               lock
+private/ROOT/                 the host's alone: no kernel can read it
 """
 
 import fcntl
@@ -34,6 +35,10 @@ class Folder:
     @property
     def root(self) -> str:
         return self.path.name
+
+    @property
+    def private(self) -> Path:
+        return self.path.parent.parent / "private" / self.root
 
     def journal(self, session: str) -> Path:
         return self.path / f"{session}.jsonl"

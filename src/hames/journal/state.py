@@ -27,6 +27,7 @@ class State(Struct):
     cwd: str = ""
     settings: dict[str, Any] = {}
     equipped: e.Equipped | None = None
+    harness_version: str = ""
     title: str = ""  # the start of the first request
     lines: int = 0
     updated: float = 0.0
@@ -180,12 +181,15 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
             state.checked = False
         case e.Equipped():
             state.equipped = event
+        case e.Versioned():
+            state.harness_version = event.version
         case e.Renamed():
             state.name = event.name
         case e.Removed():
             state.removed, state.active, state.inbox, state.schedules = True, False, {}, {}
         case e.Branched():
             state.branches.append((event.seq, event.leaf))
+            state.harness_version = ""  # what the model was told may lie off this branch
             state.active, state.held, state.running = False, False, None
         case e.Forked():
             state.usage, state.turns, state.seconds = Usage(), 0, 0.0

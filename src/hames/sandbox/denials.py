@@ -112,7 +112,8 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
     if not policy.can_write(policy.workspace):
         return (
             f"The sandbox refused to write {path}: this session is read-only. Use $TMPDIR for "
-            "scratch files; to change the workspace, it must be started without read-only."
+            "scratch files. To change the workspace it must be started otherwise: by the user "
+            'with --sandbox workspace, or as a child with workspace="shared".'
         )
     folder = existing if existing.is_dir() else existing.parent
     return (

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,7 @@ from hames.config import HamesError, Home, Settings
 from hames.workspace.diff import render
 from hames.workspace.folder import Folder, ancestors, explained, join, relative
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
-from hames.workspace.store import Entry, Store, digest, open_store, raw, text
+from hames.workspace.store import Entry, Store, digest, open_store, raw, shrink, text
 
 _MOST_BYTES = 1_000_000_000
 _KEPT = 1000  # checkpoints of one workspace; older ones go, a hundred at a time
@@ -45,10 +45,16 @@ class Checkpoints:
             entries = store.add_entries(present.entries)
             store.set(_PREFIX + id, _Record(label.encode(errors="replace"), entries, left_out))
             if len(names := store.names(_PREFIX)) >= _KEPT + 100:
-                for name in names[:-_KEPT]:
-                    store.delete(name)
-                store.keep_only(store.get(name, _Record).entries for name in names[-_KEPT:])
+                _drop(store, names[:-_KEPT])
             return id
+
+    def forget(self, ids: Collection[str]) -> None:
+        """Drop these checkpoints, and give back the space that only they need."""
+        if ids and self._path.exists():
+            with explained(f"forget checkpoints of {self._root}"):
+                with open_store(self._path) as store:
+                    _drop(store, [_PREFIX + id for id in ids if id.isascii()])
+                shrink(self._path)
 
     def diff(self, id: str, other: str | None = None, *, stat: bool = False) -> str:
         """What changed from checkpoint `id` to `other`, or to the present files."""
@@ -128,6 +134,12 @@ class Checkpoints:
             aside = f"{name}.before-rewind-{count}"
         folder.rename(path, aside)
         return [join(parent, aside)]
+
+
+def _drop(store: Store, names: list[str]) -> None:
+    for name in (*names, "stamps"):  # a stamp vouches that a file's content is stored
+        store.delete(name)
+    store.keep_only(store.get(name, _Record).entries for name in store.names(_PREFIX))
 
 
 def _covers(paths: set[str], path: str) -> bool:

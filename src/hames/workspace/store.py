@@ -4,7 +4,7 @@ import hashlib
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -78,6 +78,14 @@ def open_store(path: Path) -> Iterator["Store"]:
             f"Cannot use {path}: {error}. Check the disk's free space; if the file is damaged, "
             "delete it to start afresh."
         ) from None
+
+
+def shrink(path: Path) -> None:
+    """Return free pages to the file system, unless another session is using the store."""
+    import sqlite3
+
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=1)) as database:
+        database.execute("VACUUM")
 
 
 class Store:

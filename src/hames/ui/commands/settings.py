@@ -1,0 +1,104 @@
+"""`hames settings` and `hames trust`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from hames import config
+from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
+from hames.ui.terminal import Parser, complain, inert, print_json, print_table, span
+from hames.wire.text import decode, size
+
+
+def settings(argv: list[str]) -> int:
+    parser = Parser(prog="hames settings", description="Every setting, with its value here.")
+    parser.add_argument("--cwd", default=".", metavar="DIR")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--markdown", action="store_true", help="the defaults, as a table")
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    if args.markdown:
+        print(reference())
+        return 0
+    cwd = Path(args.cwd).resolve()
+    values, warnings = load_settings(home, cwd, {})
+    for warning in warnings:
+        complain(warning)
+    plain = msgspec.to_builtins(values)
+    for provider in plain["providers"].values():
+        provider["headers"] = dict.fromkeys(provider["headers"], "[redacted]")
+    if args.json:
+        print_json(plain)
+    else:
+        print_table(("SETTING", "VALUE", "MEANING"), _rows(plain))
+        print(f"\nFiles: {home.settings}, {project_settings(cwd)}. For one run: --set KEY=VALUE.")
+    return 0
+
+
+def reference() -> str:
+    rows = _rows(msgspec.to_builtins(Settings()))
+    lines = (f"| `{name}` | {value} | {meaning} |" for name, value, meaning in rows)
+    return "\n".join(["| setting | default | meaning |", "| --- | --- | --- |", *lines])
+
+
+def _rows(values: dict[str, Any]) -> list[tuple[str, str, str]]:
+    described = inspect.type_info(Settings)
+    assert isinstance(described, inspect.StructType)
+    rows = []
+    for field in described.fields:
+        assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
+        value, about = values[field.name], field.type.extra_json_schema
+        shown = (
+            msgspec.json.encode(value).decode().strip('"') if value not in (None, (), {}) else ""
+        )
+        if value and "duration" in repr(field.type):
+            shown = span(value).replace(".0", "") if value % 60 == 0 else f"{value:g}s"
+        elif value and "'size'" in repr(field.type):
+            shown = size(value).replace(".0", "")
+        choices = ", ".join(getattr(field.type.type, "values", ()))
+        rows.append((field.name, shown, about["description"] + f" ({choices})" * bool(choices)))
+    return rows
+
+
+def trustable(cwd: Path) -> list[Path]:
+    """A project's files that can widen what hames does."""
+    from hames.harness import mcp_servers, skills
+
+    return [project_settings(cwd), *mcp_servers.trustable(cwd), *skills.trustable(cwd)]
+
+
+def trust(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames trust",
+        description="Vouch for this project's settings and MCP servers, as they are now. A "
+        "repository or an agent can write these files, so any change needs your trust again.",
+    )
+    parser.add_argument("--cwd", default=".", metavar="DIR")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    parser.add_argument("--revoke", action="store_true")
+    args, home = parser.parse_args(argv), Home.find(os.environ)
+    files = {path: read_small(path) for path in trustable(Path(args.cwd).resolve())}
+    if not any(files.values()):
+        print(f"There is nothing to trust: no {' or '.join(map(str, files))}.")
+    for path, content in files.items():
+        if args.revoke:
+            config.distrust(home, path)
+        elif content and not config.is_trusted(home, path, content):
+            print(f"--- {path}\n{inert(decode(content)).rstrip()}\n")
+            if args.yes or _agrees(path):
+                config.trust(home, path, content)
+        if content:
+            print(f"{path} is {'' if config.is_trusted(home, path, content) else 'not '}trusted.")
+    return 0
+
+
+def _agrees(path: Path) -> bool:
+    if not sys.stdin.isatty():
+        raise UsageError("There is no terminal to ask on. Read the above, then pass --yes.")
+    try:
+        return input(f"Trust {path.name}? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
