@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
 from hames.ui.terminal import inert, span
+from hames.ui.tui.markdown import literal
 from hames.ui.tui.story import Block
 from hames.wire.text import one_line
 
@@ -21,18 +22,18 @@ def document(agents: list[Agent]) -> str:
     rows = [
         ("Agent", "Status", *SPEND),
         ("---", "---", *["---:"] * len(SPEND)),
-        *(("· " * each.depth + _plain(each.name), each.status, *each.spend) for each in agents),
+        *(("· " * each.depth + literal(each.name), each.status, *each.spend) for each in agents),
     ]
     parts = [
-        f"# {_plain(top.title)}",
-        "\n".join(f"- {name}: {_plain(value)}" for name, value in facts(agents).items()),
+        f"# {literal(top.title)}",
+        "\n".join(f"- {name}: {literal(value)}" for name, value in facts(agents).items()),
         "## Agents and spend",
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
         "## Timeline",
         _timeline(agents),
     ]
     for agent in agents:
-        parts.append("## Transcript" if agent is top else f"## Sub-agent {_plain(agent.name)}")
+        parts.append("## Transcript" if agent is top else f"## Sub-agent {literal(agent.name)}")
         parts += [part for block in agent.blocks for part in _block(block) if part]
     return "\n\n".join(parts) + "\n"
 
@@ -55,23 +56,19 @@ def _timeline(agents: list[Agent]) -> str:
 def _block(block: Block) -> list[str]:
     match block.kind:
         case "user":
-            who = f"### {_plain(block.title or 'User')}, {moment(block.time, '%H:%M')}"
-            return [who, _quoted(_prose(block.text)), _plain(block.detail)]
+            who = f"### {literal(block.title or 'User')}, {moment(block.time, '%H:%M')}"
+            return [who, _quoted(_prose(block.text)), literal(block.detail)]
         case "cell":
             parts = [f"**Cell** ({block.status}, {span(block.seconds)})"]
             parts += [_fenced(block.text, "python"), *(_fenced(d, "diff") for d in block.diffs)]
             repeated = block.detail.strip() in map(str.strip, block.diffs)
             return parts if repeated else [*parts, _fenced(block.detail)]
         case "thought" | "message":
-            title = _plain(block.title or "Reasoning")
+            title = literal(block.title or "Reasoning")
             return [_quoted(f"**{title}**\n\n{_prose(block.text)}")]
         case "note":
-            return [f"*{_plain(block.text)}*", block.detail and _fenced(block.detail)]
+            return [f"*{literal(block.text)}*", block.detail and _fenced(block.detail)]
     return [_prose(block.text)]
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(inert(text).split()))
 
 
 def _quoted(text: str) -> str:

@@ -1,1 +1,18 @@
-"""The terminal UI: a client of background hosts."""
+"""The terminal UI. It is a client: all work happens in background hosts, and outlives it.
+
+`link` follows one session and `roster` all of them. `story` turns events into blocks, which
+`blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`,
+`agents` and the sheets in `picker`. `slash` lists what is in `commands`.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hames.ui.launch import Launch
+
+
+def chat(order: "Launch", *, agents: bool = False) -> int:
+    """Run until the user quits. With `agents`, begin in the Agents View."""
+    from hames.ui.tui.app import run
+
+    return run(order, agents=agents)

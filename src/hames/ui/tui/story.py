@@ -21,8 +21,10 @@ ENDINGS = {
     "blocked": "Blocked",
 }
 _LIVE_OUTPUT = 20_000  # characters of a running cell's output; its result then replaces them
-_BASH = re.compile(r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)\1""", re.S)
-_SETUP = re.compile(r"\s*($|import \S+|from \S+ import )")
+_BASH = re.compile(
+    r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)(\1|$)""", re.S
+)
+_SETUP = re.compile(r"\s*|(from [\w.]+ )?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)*\s*")
 
 
 @dataclass(eq=False, slots=True)
@@ -51,7 +53,8 @@ class Story:
         self.progress = ""
         self._drafts: dict[str, Block] = {}  # of the reply that is streaming, by kind of delta
         self._orphans: list[Event] = []  # their other halves lie before the first event
-        self._began = 0.0
+        self.began = 0.0  # when the present run did
+        self.under_way = False  # a run has begun and not ended
         for event in events:
             self.add(event)
 
@@ -68,6 +71,10 @@ class Story:
     def add(self, event: Event | Delta) -> None:
         if not isinstance(event, Delta):
             self.progress = ""
+        if isinstance(event, e.Delivered | e.Replied | e.CellStarted | e.Resumed):
+            self.under_way, self.began = True, self.began or event.time
+        elif isinstance(event, e.Branched | e.Forked):
+            self.under_way, self.began = False, 0.0
         match event:
             case Delta():
                 self._stream(event)
@@ -76,7 +83,6 @@ class Story:
             case e.Withdrawn():
                 self.inbox.pop(event.id, None)
             case e.Delivered():
-                self._began = self._began or event.time
                 if missing := tuple(id for id in event.ids if id not in self.inbox):
                     self._orphans.append(e.Delivered(missing, 0))
                 self.blocks += [_said(self.inbox.pop(id)) for id in event.ids if id in self.inbox]
@@ -94,7 +100,7 @@ class Story:
                 self._end_run(event)
             case e.Opened():
                 self._void()
-                self._began = 0.0
+                self.began = 0.0
             case _ if note := _note(event):
                 self.blocks.append(note)
 
@@ -142,7 +148,7 @@ class Story:
             self._orphans.append(event)
 
     def _end_run(self, event: e.Ended) -> None:
-        began, self._began = self._began, 0.0
+        began, self.began, self.under_way = self.began, 0.0, False
         if event.status == "interrupted":
             self.blocks.append(Block("note", event.text or "Interrupted.", status="warning"))
         elif event.status != "done":
@@ -170,6 +176,7 @@ def _note(event: Event) -> Block | None:
     match event:
         case e.Notice():
             tones = {"error": "bad", "warning": "warning", "retry": "warning", "git": "warning"}
+            tones["host"] = "bad"
             tone = tones.get(event.kind, "")
         case e.GateRan():
             detail, tone = event.text, "good" if event.passed else "bad"
@@ -194,10 +201,19 @@ def gist(cell: Block) -> str:
     if cell.diffs:
         paths = (diff.partition("\n")[0].removeprefix("--- ") for diff in cell.diffs)
         return one_line(f"edit {', '.join(dict.fromkeys(paths))}", 300)
-    lines = cell.text[:4000].split("\n")
-    code = "\n".join(line for line in lines if not _SETUP.match(line)).strip() or cell.text
+    return gist_of(cell.text)
+
+
+def substance(code: str) -> list[str]:
+    """Its lines, without imports and blank ones."""
+    return [line for line in code.split("\n") if not _SETUP.fullmatch(line)]
+
+
+def gist_of(code: str) -> str:
+    """`code` may have been put on one line, as a session's activity is."""
+    code = re.sub(r"^(import \w+ )+(?!as )", "", "\n".join(substance(code[:4000])).strip() or code)
     if code.startswith("%%bash"):
-        return one_line("$ " + code.partition("\n")[2].replace("\n", "; "), 300)
+        return one_line("$ " + code[6:].strip().replace("\n", "; "), 300)
     if command := _BASH.match(code):
         return one_line(f"$ {command[2]}", 300)
     return one_line(code.partition("\n")[0], 300)

@@ -1,0 +1,235 @@
+"""The Agents View: every session and its descendants as one live tree."""
+
+import asyncio
+from collections import Counter
+
+from hames.config import HamesError
+from hames.journal.catalog import Row as Session
+from hames.ui.terminal import count
+from hames.ui.tui import blocks, status
+from hames.ui.tui.ink import (
+    ACCENT,
+    BAD,
+    BOLD,
+    DIM,
+    GOOD,
+    PLAIN,
+    WARNING,
+    Line,
+    column,
+    ink,
+    joined,
+    length,
+    spread,
+)
+from hames.ui.tui.link import BUSY
+from hames.ui.tui.picker import Confirm, Drawing, Picker, Question, Row
+from hames.ui.tui.roster import Roster, needs_person
+from hames.wire.text import one_line
+
+KEYS = {
+    "enter": "attach",
+    "r": "reply",
+    "n": "rename",
+    "s": "stop",
+    "space": "fold",
+    "p": "preview",
+    "c": "new",
+}
+
+
+class AgentsView(Picker):
+    """Ends with ("enter", a session), ("c", None) for a new one, or None."""
+
+    nothing = "Looking for sessions…"
+
+    def __init__(self, roster: Roster, current: str | None) -> None:
+        super().__init__("Agents", [], KEYS, preview=self._preview_of)
+        self.roster, self._wanted = roster, current
+        self._opened: dict[str, bool] = {}  # as the user has folded them
+        self._summary: Line = []
+        self._widest = 0  # of the names
+        self._previewed_as: object = None
+
+    def on_mount(self) -> None:
+        self.run_worker(self._follow())
+
+    async def on_unmount(self) -> None:
+        await self.roster.close()
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                changed = await self.roster.update()
+            except HamesError as error:
+                changed, self.news = True, [[ink(str(error), BAD)]]
+            if changed:
+                self.nothing = "There are no sessions yet. Press c to start one."
+                self._arrange()
+            live = sum(len(tree) for tree in self.roster.trees if tree[0].state == "running")
+            await asyncio.sleep(min(0.3 + live / 1000, 1) if changed else 1)
+
+    def refilter(self) -> None:
+        """A search begins at its first match, not at that one's ancestors."""
+        words = self.search.lower().split()
+        found = (row for tree in self.roster.trees for row in tree if _matches(row, words))
+        if words and (first := next(found, None)):
+            self._wanted = first.id
+        self._arrange()
+
+    def _arrange(self) -> None:
+        wanted = self._wanted or (self.chosen.id if self.chosen else None)
+        words, rows = self.search.lower().split(), list[Row]()
+        for tree in self.roster.trees:
+            if words:
+                tree = _with_ancestors(tree, {row.id for row in tree if _matches(row, words)})
+            if tree:
+                active = tree[0].state == "running" or any(row.id == wanted for row in tree[1:])
+                if active or (len(tree) > 1 and self._wanted == tree[0].id):
+                    self._opened.setdefault(tree[0].id, True)
+                rows += self._branches(tree, unfolded=bool(words))
+        self.rows = self.shown = rows
+        sizes = (length([*row.left, ink(_label(row.value)), *row.right]) + 2 for row in rows)
+        self._widest = max(sizes, default=0)
+        self.cursor = next((n for n, row in enumerate(rows) if row.value.id == wanted), self.cursor)
+        self._wanted = None if rows else self._wanted
+        everyone = [row for tree in self.roster.trees for row in tree]
+        waiting, working = sum(map(needs_person, everyone)), sum(r.status in BUSY for r in everyone)
+        total = len(self.roster.trees)
+        self._summary = joined(
+            [
+                [ink(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] * bool(waiting),
+                [ink(f"{working:,} working", ACCENT)] * bool(working),
+                [ink(f"{total:,} session{'s' * (total != 1)}", DIM)],
+            ]
+        )
+        self.move(0)
+
+    def _branches(self, tree: list[Session], unfolded: bool) -> list[Row]:
+        """Each row's `search` holds the lines that lead to it, and how many it hides."""
+        last = {row.parent: row.id for row in tree}
+        sizes = Counter[str | None]()
+        for row in reversed(tree):
+            sizes[row.parent] += sizes[row.id] + 1
+        stems: dict[str | None, str] = {}  # of the nodes that are open
+        rows = []
+        for row in tree:
+            if row.parent and row.parent not in stems:
+                continue
+            stem, end = stems.get(row.parent, ""), last[row.parent] == row.id
+            shut = not (unfolded or self._opened.get(row.id, bool(row.parent)))
+            if not shut:
+                stems[row.id] = stem + ("  " if end else "│ ") * bool(row.parent)
+            lead = stem + ("└ " if end else "├ ") * bool(row.parent)
+            hidden = f" +{sizes[row.id]:,}" if shut and sizes[row.id] else ""
+            rows.append(Row(row, [ink(lead, DIM)], [ink(hidden, ACCENT)]))
+        return rows
+
+    # Drawing
+
+    def summary(self) -> Line:
+        return self._summary
+
+    def _name_width(self, width: int) -> int:
+        return max(min(self._widest + 2, width * 35 // 100), 10)
+
+    def legend(self, width: int) -> Line:
+        names = self._name_width(width)
+        left = [column("session", names + 2, DIM), column("state", 12, DIM), ink("activity", DIM)]
+        return spread(left, [ink(_figures("tokens", "cost", "age"), DIM)], width)
+
+    def draw_row(self, index: int, width: int) -> Line:
+        shown = self.shown[index]
+        row: Session = shown.value
+        glyph, style = status.mark(row.status)
+        name = [
+            *shown.left,
+            ink(f"{glyph} ", style),
+            ink(_label(row), PLAIN if row.parent else BOLD),
+        ]
+        doing = "" if row.detail == row.status else row.detail
+        doing = doing or (row.title if row.name else "")
+        left = [
+            *spread(name, shown.right * bool(shown.right[0].text), self._name_width(width)),
+            column(f"  {row.status.replace('_', ' ')}", 14, DIM if style is GOOD else style),
+            ink(one_line(doing, 200), PLAIN if needs_person(row) else DIM),
+        ]
+        figures = _figures(count(row.total.tokens), status.cost(row.total), status.age(row.updated))
+        return spread(left, [ink(figures, DIM)], width)
+
+    def look(self) -> None:
+        """Only when there is something new to see."""
+        row = self.chosen
+        if self.previewing and (now := row and (row.id, row.updated)) != self._previewed_as:
+            self._previewed_as = now
+            super().look()
+
+    async def _preview_of(self, row: Session) -> Drawing:
+        story = await self.roster.story(row)
+        facts = (row.id, row.model, status.short_path(row.cwd, self.roster.env))
+        head = [ink(" · ".join(filter(None, facts)), DIM)]
+        return lambda width, height: [
+            spread(head, [], width),
+            *blocks.tail(story.blocks, width, height - 1),
+        ]
+
+    # Acting
+
+    def act(self, key: str) -> None:
+        row = self.chosen
+        if key == "c":
+            self.dismiss((key, None))
+        elif key == "p":
+            self.previewing = not self.previewing
+            self.look()
+        elif row and key == "space":
+            self._opened[row.id] = not self._opened.get(row.id, bool(row.parent))
+            self._arrange()
+        elif row and key == "enter":
+            self.dismiss((key, row))
+        elif row:
+            self.run_worker(self._command(key, row))
+
+    async def _command(self, key: str, row: Session) -> None:
+        name, ask = one_line(_label(row), 40), self.app.push_screen_wait
+        args: dict[str, str] = {}
+        if key == "r" and (text := await ask(Question(f"Reply to {name}"))):
+            op, args, done = "send", {"text": text}, f"Sent to {name}."
+        elif key == "n" and (text := await ask(Question(f"Rename {name}", text=row.name))):
+            op, args, done = "rename", {"name": text}, f"Renamed to {text}."
+        elif key == "s" and await ask(
+            Confirm(f"Stop {name}", "This ends its work, its agents and its jobs.", "stop")
+        ):
+            op, done = "stop", f"Stopped {name}."
+        else:
+            return
+        try:
+            async with self.roster.reach(row, to_work=op == "send") as client:
+                await client.call(op, row.id, **args)
+            self.news = [[ink(done, GOOD)]]
+        except HamesError as error:
+            self.news = [[ink(str(error), BAD)]]
+        self.canvas.redraw()
+
+
+def _label(row: Session) -> str:
+    return row.name or one_line(row.title, 100) or row.id
+
+
+def _figures(tokens: str, cost: str, age: str) -> str:
+    return f"{tokens:>6} {cost:>6} {age:>4}"
+
+
+def _matches(row: Session, words: list[str]) -> bool:
+    if not words:
+        return False
+    place = "" if row.parent else row.cwd
+    text = f"{row.name} {row.title} {row.status} {row.detail} {row.id} {place}".lower()
+    return all(word in text for word in words)
+
+
+def _with_ancestors(tree: list[Session], kept: set[str | None]) -> list[Session]:
+    for row in reversed(tree):
+        if row.id in kept:
+            kept.add(row.parent)
+    return [row for row in tree if row.id in kept]

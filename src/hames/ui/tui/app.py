@@ -1,0 +1,166 @@
+"""The Textual application: its looks, how it begins, and what it says when it ends."""
+
+import asyncio
+import gc
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from rich.terminal_theme import TerminalTheme
+from textual.app import App
+
+from hames.config import HamesError, UsageError
+from hames.ui.launch import Launch
+from hames.ui.terminal import inert
+from hames.ui.tui import markdown
+from hames.ui.tui.chat import Chat
+from hames.ui.tui.link import BUSY, Link
+
+
+def _palette(colours: str) -> TerminalTheme:
+    """Background, foreground, then black, red, green, yellow, blue, magenta, cyan and white."""
+    back, fore, *eight = ((c[0], c[1], c[2]) for c in map(bytes.fromhex, colours.split()))
+    return TerminalTheme(back, fore, eight)
+
+
+PALETTES = {
+    "dark": _palette("15171c d9dde3 15171c f0797f 7bc787 e0b566 72aaf5 c49af0 63c5cf d9dde3"),
+    "light": _palette("ffffff 1f2328 1f2328 c62f36 1a7f37 946200 1f62c4 8146cf 0f7482 ffffff"),
+}
+_CLIPBOARDS = {"WAYLAND_DISPLAY": ["wl-copy"], "DISPLAY": ["xclip", "-selection", "clipboard"]}
+
+
+class Hames(App[None], inherit_bindings=False):
+    """With the theme `auto`, every colour is the terminal's own. The others bring a palette."""
+
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+    CSS = """
+    Screen, Canvas, Field, Input, #prompt, #question {
+        color: ansi_default;
+        background: ansi_default;
+    }
+    Screen { overflow: hidden hidden; }
+    #transcript { height: 1fr; padding: 0 1; }
+    #panel, #head { height: 1; }
+    #panel, #status, #sheet, #question, #prompt { padding: 0 1; }
+    #keys { height: 1; }
+    #status { height: 2; }
+    #prompt { height: auto; }
+    #caret { width: 2; height: 1; }
+    Field, Field:focus { height: auto; max-height: 40vh; padding: 0; scrollbar-size: 0 0; }
+    Field .text-area--cursor, Input > .input--cursor {
+        color: ansi_default !important;
+        background: ansi_default !important;
+        text-style: reverse !important;
+    }
+    ModalScreen, ModalScreen:ansi { align-vertical: bottom; background: transparent; }
+    #sheet { height: 100%; max-height: 100%; }
+    #question { height: auto; padding-top: 1; }
+    #sheet.partial { padding-top: 1; box-sizing: content-box; }
+    #question Field, #question Input { margin: 1 0; }
+    """
+
+    def __init__(self, order: Launch, env: Mapping[str, str], *, agents: bool = False) -> None:
+        self._order, self._env, self._agents = order, env, agents
+        link = Link(order.home, env, order.opening, order.session)
+        if not link.cwd.is_dir():
+            raise UsageError(
+                f"The working folder {link.cwd} does not exist. Choose one with --cwd."
+            )
+        link.read_settings(order.opening.settings)
+        palette = None if "NO_COLOR" in os.environ else PALETTES.get(link.settings.theme)
+        super().__init__(ansi_color=palette is None)
+        self.theme = "ansi-light" if link.settings.theme == "light" else "ansi-dark"
+        if palette:
+            self.ansi_theme_dark = self.ansi_theme_light = palette
+        self.chat = Chat(link)
+        self.failure: HamesError | None = None
+
+    def get_default_screen(self) -> Chat:
+        return self.chat
+
+    def on_ready(self) -> None:
+        self.chat.do(self._begin())
+        self.run_worker(_warm_up, thread=True)
+
+    async def _begin(self) -> None:
+        chat, order = self.chat, self._order
+        if self._agents:
+            from hames.ui.tui.commands.places import agents
+
+            return await agents(chat, "", first=True)
+        if chat.link.is_new and not chat.link.model:
+            from hames.ui.tui.commands.setup import login
+
+            await login(chat, "", first=True)
+        elif chat.link.is_new and not (order.prompt or order.goal):
+            chat.link.check_model({})  # now, and not after a prompt has been written
+        if order.prompt or order.goal or not chat.link.is_new:
+            chat.sending["first"] = order.prompt
+            try:
+                client = await chat.link.open()
+                if order.prompt or order.goal:
+                    await order.begin(client)
+                else:
+                    chat.point_out_unfinished()
+            except HamesError as error:  # what was asked for on the command line cannot be had
+                self.failure = error
+                self.exit()
+            finally:
+                del chat.sending["first"]
+                chat.redraw()
+        return None
+
+    async def on_unmount(self) -> None:
+        await self.chat.link.close()
+
+    def copy_to_clipboard(self, text: str) -> None:
+        """By the terminal, which works over ssh, and by the desktop's own tool if there is one."""
+        super().copy_to_clipboard(text := inert(text))
+        tools = [["pbcopy"]] * (sys.platform == "darwin")
+        tools += [tool for variable, tool in _CLIPBOARDS.items() if self._env.get(variable)]
+        if tool := next((tool for tool in tools if shutil.which(tool[0])), None):
+            self.chat.do(asyncio.to_thread(_pipe, tool, text))
+        self.chat.flash(f"Copied {len(text):,} characters.")
+
+    def farewell(self) -> str:
+        link = self.chat.link
+        if not link.session or not link.client:
+            return ""
+        if any(each.status in BUSY for each in link.standings):
+            return (
+                f"The session keeps working in the background.\n"
+                f"  hames attach {link.session}    come back to it\n"
+                f"  hames stop {link.session}      stop it"
+            )
+        return f"To come back to this session: hames attach {link.session}"
+
+
+def _pipe(tool: list[str], text: str) -> None:
+    quiet = subprocess.DEVNULL
+    subprocess.run(tool, input=text.encode(), stdout=quiet, stderr=quiet, check=False)
+
+
+def _warm_up() -> None:
+    """Load the parser and the lexer now, so that the first reply does not hold up a key."""
+    markdown.inline("`a` *b*")
+    markdown.code_lines("a = 1", "python", 80, "")
+
+
+def run(order: Launch, *, agents: bool = False) -> int:
+    app = Hames(order, dict(os.environ), agents=agents)
+    gc.freeze()  # a collection that walks all that was imported would hold up a key
+    sys.setswitchinterval(0.001)  # and so would a thread that reads journals
+    print("\x1b[22;0t", end="", flush=True)  # the terminal saves its title
+    try:
+        app.run()
+    finally:
+        print("\x1b[23;0t", end="", flush=True)
+    if app.failure:
+        raise app.failure
+    if words := app.farewell():
+        print(words)
+    return app.return_code or 0

@@ -1,0 +1,182 @@
+"""How each block of a story looks, folded and open."""
+
+import re
+import textwrap
+import time
+from collections.abc import Iterable
+
+from hames.ui.terminal import span
+from hames.ui.tui.ink import (
+    ACCENT,
+    BAD,
+    BOLD,
+    CODE,
+    DIM,
+    GOOD,
+    ITALIC,
+    PLAIN,
+    WARNING,
+    Line,
+    cut,
+    ink,
+    length,
+    paragraphs,
+)
+from hames.ui.tui.markdown import Markdown, code_lines
+from hames.ui.tui.story import Block, diff_lines, diffstat, gist, substance
+from hames.wire.text import clip, one_line
+
+MARGIN = 2  # cells before a reply, where other blocks have their mark
+
+_SHOWN = 200_000  # characters of one block; the journal has the rest
+_LIVE = 8  # lines of a cell's code, and of its output, while it runs
+_SAID = 12  # lines of the user's message, while it is folded
+_GUTTER = "  │ "
+_TONES = {"good": ("✓ ", GOOD), "warning": ("! ", WARNING), "bad": ("✗ ", BAD)}
+_DIFF = {"added": GOOD, "removed": BAD, "context": PLAIN, "hunk": DIM, "file": BOLD}
+
+
+def apart(before: Block, block: Block) -> bool:
+    """Whether a blank line lies between two blocks. The one-line kinds stand close."""
+    return not {before.kind, block.kind} <= {"cell", "thought", "message", "note"}
+
+
+def draw(block: Block, width: int, opened: bool, markdown: Markdown | None = None) -> list[Line]:
+    """`markdown` is what drew this block the last time, if it is still growing."""
+    match block.kind:
+        case "user":
+            return _said(block, width, opened)
+        case "cell":
+            return _cell(block, width, opened)
+        case "thought" | "message":
+            return _folded(block, width, opened)
+        case "note":
+            return _note(block, width, opened)
+    lines = (markdown or Markdown(width - MARGIN)).lines(block.text.strip())
+    if block.kind == "reply":
+        margin = ink(" " * MARGIN)
+        return [[margin, *line] for line in lines]
+    edge = ink("┆ ", DIM)
+    return paragraphs(block.title, width, BOLD, [edge], [edge]) + [[edge, *line] for line in lines]
+
+
+def tail(blocks: list[Block], width: int, height: int) -> list[Line]:
+    """The end of a story, folded."""
+    lines: list[Line] = []
+    for index in reversed(range(len(blocks))):
+        lines[:0] = draw(blocks[index], width, False)
+        if len(lines) >= height:
+            break
+        lines[:0] = [[]] * (index > 0 and apart(blocks[index - 1], blocks[index]))
+    return lines[-height:] if height > 0 else []
+
+
+def diff(text: str, width: int, gutter: str = "") -> list[Line]:
+    edge = [ink(gutter, DIM)]
+    return [
+        row
+        for role, line in diff_lines(clip(text, _SHOWN))
+        for row in paragraphs(line, width, _DIFF[role], edge, edge, words=False)
+    ]
+
+
+def unframed(rows: Iterable[str]) -> str:
+    """Rows from the screen without their gutters, as one wants them on the clipboard."""
+    return textwrap.dedent("\n".join(re.sub(r"^ *[│▌┆]( |$)", "", row) for row in rows))
+
+
+def _said(block: Block, width: int, opened: bool) -> list[Line]:
+    edge = [ink("▌ ", ACCENT)]
+    text = clip(block.text.strip(), _SHOWN if opened else 4000)
+    lines = paragraphs(text, width, BOLD, edge, edge)
+    if len(lines) > _SAID + 1 and not opened:
+        lines[_SAID:] = [[*edge, ink("… ctrl+o shows the rest", DIM)]]
+    above = [[*edge, ink(block.title, DIM)]] if block.title else []
+    return (
+        above + lines + (paragraphs(block.detail, width, DIM, edge, edge) if block.detail else [])
+    )
+
+
+def _folded(block: Block, width: int, opened: bool) -> list[Line]:
+    thought, text = block.kind == "thought", block.text.strip()
+    style = DIM + ITALIC if thought else DIM
+    title = block.title or ("Thinking" if block.status else "Thought")
+    head = [ink("∴ " if thought else "← ", DIM), ink(title, style if thought else PLAIN)]
+    if opened:
+        edge = [ink(_GUTTER, DIM)]
+        return [cut(head, width), *paragraphs(clip(text, _SHOWN), width, style, edge, edge)]
+    # While it thinks, the latest line says more than the first.
+    sample = text[-2000:].rpartition("\n")[2] if block.status else text
+    return [cut([*head, ink(f"  {one_line(sample, 400)}", style)], width)]
+
+
+def _note(block: Block, width: int, opened: bool) -> list[Line]:
+    mark, tone = _TONES.get(block.status, ("· ", DIM))
+    style = {"bad": BAD, "": DIM}.get(block.status, PLAIN)
+    lines = paragraphs(clip(block.text, 8000), width, style, [ink(mark, tone)])
+    if block.detail.strip() and (opened or block.status == "bad"):
+        shown = _output(block.detail, width)
+        lines += shown if opened else shown[-3:]
+    return lines
+
+
+def _cell(cell: Block, width: int, opened: bool) -> list[Line]:
+    lines = [_summary(cell, width)]
+    if cell.status in ("writing", "running") and not (opened or cell.title):
+        code = substance(cell.text[-4000:])
+        if code and len(code[0]) < width - 12:  # the summary shows it
+            del code[0]
+        if code:
+            lines += code_lines("\n".join(code[-_LIVE:]), "python", width, _GUTTER)[-_LIVE:]
+        recent = "\n".join(cell.detail[-_LIVE * width * 2 :].rstrip().split("\n")[-_LIVE:])
+        return lines + _output(recent, width)[-_LIVE:]
+    if opened == bool(cell.title):  # the user's own command starts open
+        return lines
+    if not cell.title:
+        lines += code_lines(clip(cell.text.rstrip(), _SHOWN), "python", width, _GUTTER)
+    for each in cell.diffs:
+        lines += diff(each, width, "    ")
+    if cell.detail.strip() not in map(str.strip, cell.diffs):
+        lines += _output(cell.detail, width)
+    return lines
+
+
+def _summary(cell: Block, width: int) -> Line:
+    output = cell.detail.strip()
+    code = re.search(r"\[exit code (-?[1-9]\d*)\]$", output[-40:])
+    mark, facts = ink("✓ ", GOOD), list[Line]()
+    if cell.status in ("writing", "running"):
+        mark = ink("○ " if cell.status == "writing" else "● ", ACCENT)
+        waited = time.time() - cell.time if cell.time else 0
+        facts += [[ink(span(int(waited)).replace(".0", ""), DIM)]] * (waited >= 1)
+    else:
+        if cell.status != "ok" or code:
+            mark, why = ink("✗ ", BAD), f"exit {code[1]}" if code else cell.status
+            raised = re.findall(r"(?m)^[\w.]*(?:Error|Exception|Exit)\b.*", output[-4000:])
+            why = one_line(raised[-1], width // 2) if raised and why == "error" else why
+            facts.append([ink(why, BAD)])
+        if cell.diffs:
+            added, removed = diffstat(cell.diffs)
+            facts.append([ink(f"+{added}", GOOD), ink(f" −{removed}", BAD)])
+        elif cell.status == "ok" and (count := output.count("\n") + 1) > 1:
+            facts.append([ink(f"{count:,} lines", DIM)])
+        facts += [[ink("image", DIM)]] * bool(cell.images)
+        took = f"{cell.seconds * 1000:.0f}ms" if cell.seconds < 1 else span(cell.seconds)
+        facts.append([ink(took, DIM)])
+    after = [piece for fact in facts for piece in (ink("  "), *fact)]
+    text = cell.title or gist(cell)
+    verb = re.match(r"\$ |edit |! ", text)
+    if verb:
+        what = [ink(verb[0], CODE), ink(text[verb.end() :])]
+    else:
+        what = code_lines(text, "python", 1000, "")[0]
+    return [mark, *cut(what, max(width - 2 - length(after), 8)), *after]
+
+
+def _output(text: str, width: int) -> list[Line]:
+    if not text.strip():
+        return []
+    lines = clip(text.rstrip(), _SHOWN).split("\n")
+    # As on a terminal, a progress bar shows only its last state.
+    last = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return paragraphs(last, width, DIM, [ink("  └ ", DIM)], words=False)

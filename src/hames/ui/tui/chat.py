@@ -1,0 +1,295 @@
+"""The chat screen: a transcript, a prompt, and the lines between and below them."""
+
+import asyncio
+import re
+import time
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.timer import Timer
+
+from hames.agent import Opening
+from hames.config import HamesError
+from hames.journal import events as e
+from hames.journal import new_id
+from hames.ui.terminal import inert
+from hames.ui.tui import files, slash, status
+from hames.ui.tui.canvas import Canvas
+from hames.ui.tui.composer import Composer
+from hames.ui.tui.ink import ACCENT, BOLD, DIM, WARNING, Line, hints, ink, length, spread
+from hames.ui.tui.link import Link
+from hames.ui.tui.story import Block
+from hames.ui.tui.transcript import Transcript
+from hames.wire.text import one_line
+
+T = TypeVar("T")
+
+_FRAME = 1 / 30  # seconds between redraws while events pour in
+_COMMAND = re.compile(r"/([\w.:-]+)(?:\s+(.*))?", re.S)
+
+
+class Chat(Screen[None], inherit_bindings=False):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self.link = link
+        self.composer = Composer(self)
+        self.transcript = Transcript(self._scrolled, self._empty)
+        self.panel = Canvas(self._panel, id="panel", fits=True)
+        self.status = Canvas(self._status, id="status")
+        self.sending: dict[str, str] = {}  # texts that the host has yet to confirm, by id
+        self._since = 0.0  # when the present work began
+        self._flash, self._title = "", ""
+        self._due: asyncio.TimerHandle | None = None
+        self._flash_timer: Timer | None = None
+        self._paging = False
+
+    def compose(self) -> ComposeResult:
+        yield self.transcript
+        yield self.panel
+        with Horizontal(id="prompt"):
+            yield Canvas(lambda *_: [[ink("❯", BOLD + ACCENT)]], id="caret")
+            yield self.composer.field
+        yield self.status
+
+    def on_mount(self) -> None:
+        self.link.changed = self.redraw_soon
+        self.composer.field.focus()
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_screen_resume(self) -> None:
+        self.redraw()
+
+    def on_key(self, event: events.Key) -> None:
+        """Only if a click has taken the focus from the prompt."""
+        self.composer.field.focus()
+        self.composer.field.post_message(events.Key(event.key, event.character))
+
+    # What commands build on
+
+    def do(self, work: Coroutine[Any, Any, object]) -> None:
+        """Start some work. If it is refused, the reason joins the transcript."""
+
+        async def guarded() -> None:
+            try:
+                await work
+            except HamesError as error:
+                self.note(str(error), "bad")
+            except OSError as error:
+                self.note(f"{error.filename or 'A system call failed'}: {error.strerror}.", "bad")
+
+        self.run_worker(guarded())
+
+    async def ask(self, screen: Screen[T]) -> T:
+        return await self.app.push_screen_wait(screen)
+
+    def note(self, text: str, tone: str = "") -> None:
+        self.link.show(Block("note", text, status=tone))
+
+    def flash(self, text: str) -> None:
+        """A word in place of the status line, for a moment."""
+        if self._flash_timer:
+            self._flash_timer.stop()
+        self._flash_timer = self.set_timer(2, lambda: self.flash("")) if text else None
+        self._flash = text
+        self.redraw()
+
+    async def switch(self, opening: Opening, session: str | None = None) -> None:
+        """Show another session. This one's work goes on in its host."""
+        link = Link(self.link.home, self.link.env, opening, session)
+        if not link.is_new:
+            await link.open()
+        old, self.link, link.changed, self._since = self.link, link, self.redraw_soon, 0.0
+        self.redraw()
+        await old.close()
+        self.point_out_unfinished()
+
+    def point_out_unfinished(self) -> None:
+        link = self.link
+        if link.story.under_way and not link.busy:
+            self.note("This session was cut off in mid-work. /continue takes it up.", "warning")
+
+    # Input
+
+    def submit(self, text: str, *, follow_up: bool = False) -> None:
+        self.transcript.pin = None
+        command, field = _COMMAND.fullmatch(text), self.composer.field
+        if text.startswith("!") and text[1:].strip():
+            self.do(self._shell(field.expanded(text[1:].strip())))
+        elif command:
+            self.do(slash.run(self, command[1].lower(), command[2] or "", follow_up))
+        else:
+            self.do(self.send(text, follow_up=follow_up))
+
+    async def send(self, text: str, *, follow_up: bool = False, typed: str = "") -> None:
+        """A message that the host does not take goes back to the prompt, as it was `typed`."""
+        link, id = self.link, new_id()
+        self.sending[id] = text
+        self.redraw()
+        try:
+            attached = files.attachments(text, link.cwd, self.composer.field.pastes)
+            delivery = "follow_up" if follow_up else "steer"
+            await link.call("send", text=text, id=id, delivery=delivery, attachments=attached)
+        except HamesError:
+            self.composer.restore(typed or text)
+            raise
+        finally:
+            del self.sending[id]
+            self.redraw_soon()
+
+    async def unqueue(self, message: e.Received, *, edit: bool = True) -> None:
+        if not await self.link.call("withdraw", id=message.id):
+            self.flash("The agent has read it already.")
+        elif edit:
+            self.composer.restore(message.text)
+
+    async def _shell(self, command: str) -> None:
+        link, title = self.link, one_line(f"! {command}", 300)
+        cell = link.show(Block("cell", "", title, status="running", time=time.time()))
+        try:
+            ran = await link.call("shell", command=command)
+            code = ran["exit_code"]
+            cell.status = "timeout" if code is None else f"exit {code}" if code else "ok"
+            cell.detail = ran["output"]
+        finally:
+            cell.seconds = time.time() - cell.time
+            cell.status = "error" if cell.status == "running" else cell.status
+            self.redraw()
+
+    def key(self, key: str, *, empty: bool) -> bool:
+        """The keys that are not about the prompt's text. Returns whether this was one."""
+        page = max(self.transcript.size.height - 2, 1)
+        scrolls = {"pageup": -page, "pagedown": page, "ctrl+up": -1, "ctrl+down": 1}
+        if key in scrolls:
+            self.transcript.scroll_lines(scrolls[key])
+        elif key == "ctrl+end" or (key == "end" and empty):
+            self.transcript.go(None)
+        elif key == "ctrl+home" or (key == "home" and empty):
+            self.do(self._to_the_start())
+        elif key == "ctrl+o":
+            self.transcript.toggle_verbose()
+        elif key == "ctrl+t" or (key == "left" and empty):
+            self.do(slash.run(self, "agents", ""))
+        elif key == "ctrl+z":
+            self.app.action_suspend_process()
+        elif key == "escape":
+            self._interrupt()
+        elif key == "ctrl+c":
+            self._ctrl_c()
+        elif key == "ctrl+d" and empty:
+            self.app.exit()
+        else:
+            return False
+        return True
+
+    def _interrupt(self) -> None:
+        if self.link.busy or self.sending or self.link.story.under_way:
+            self.do(self.link.call("interrupt"))
+        elif status.working_children(self.link):
+            self.flash("Its agents are still at work. /stop ends them.")
+        else:
+            self.transcript.go(None)
+
+    def _ctrl_c(self) -> None:
+        again = "Press ctrl+c again to quit."
+        if self._flash == again:
+            self.app.exit()
+        elif self.link.busy:
+            self._interrupt()
+        self.flash(again)
+
+    # Scrolling back
+
+    def _scrolled(self) -> None:
+        self.panel.redraw()
+        if self.transcript.near_top and not (self.link.exhausted or self._paging):
+            self._paging = True
+            self.do(self._page())
+
+    async def _page(self) -> None:
+        try:
+            added = await self.link.earlier()
+        finally:
+            self._paging = False
+        self.transcript.prepended(added)
+        self._scrolled()
+
+    async def _to_the_start(self) -> None:
+        link = self.link
+        while not link.exhausted and link is self.link:
+            self.transcript.prepended(await link.earlier())
+        self.transcript.go((0, 0))
+
+    # Drawing
+
+    def redraw_soon(self, delay: float = _FRAME) -> None:
+        loop = asyncio.get_running_loop()
+        if self._due and self._due.when() > loop.time() + delay:
+            self._due.cancel()
+        elif self._due:
+            return
+        self._due = loop.call_later(delay, self.call_later, self.redraw)
+
+    def redraw(self) -> None:
+        """Nothing is scheduled while nothing happens, so an idle chat costs no CPU."""
+        link = self.link
+        if self._due:
+            self._due.cancel()
+        self._due = None
+        if self.transcript.story is not link.story:
+            self.transcript.show(link.story)
+        working = link.busy or bool(self.sending)
+        if self._since and not working and not self.app.app_focus:
+            self.app.bell()
+        self._since = (link.story.began or self._since or time.time()) if working else 0.0
+        self._set_title()
+        if not self.is_current:
+            return
+        for canvas in (self.transcript, self.panel, self.status):
+            canvas.redraw()
+        if working or any(block.status == "running" for block in link.story.blocks[-5:]):
+            self.redraw_soon(1 / 8)
+
+    def _set_title(self) -> None:
+        me = self.link.standing
+        name = (me.name or me.title if me else "") or self.link.cwd.name
+        title = inert(one_line(f"{'● ' * self.link.busy}hames · {name}", 60))
+        if title != self._title and (driver := self.app._driver):
+            self._title = title
+            driver.write(f"\x1b]2;{title}\a")
+
+    def _empty(self, width: int, height: int) -> list[Line]:
+        return status.welcome(self.link, width) if self.link.is_new or self.link.client else []
+
+    def _panel(self, width: int, height: int) -> list[Line]:
+        link, room = self.link, max(self.app.size.height // 6, 2)
+        doing = status.activity(link, self._since) if self._since else []
+        below = [ink("↓ more below · end", DIM)] if self.transcript.pin else []
+        lines = [[], spread(doing, below, width)] if doing else [spread([], below, width)]
+        edge = [[ink("─" * width, DIM)]]
+        if self.composer.offers:
+            return lines + self.composer.menu(width, room * 2) + edge
+        # A message to an idle agent is read at once: showing it as queued would only flicker.
+        waits = link.story.under_way or not link.busy
+        when = {"steer": "next step", "follow_up": "afterwards"}
+        texts = [
+            (when.get(each.delivery, "") if link.busy else "held", each.text)
+            for each in link.queue
+            if waits and each.id not in self.sending
+        ]
+        texts += [("sending", text) for text in self.sending.values() if text and not link.client]
+        return lines + status.children(link, width, room) + status.queued(texts, width, 3) + edge
+
+    def _status(self, width: int, height: int) -> list[Line]:
+        line = [ink(self._flash, WARNING)] if self._flash else status.status_line(self.link, width)
+        edge = [ink("─" * width, DIM)]
+        if self.link.busy and self.composer.field.text:
+            keys = hints({"enter": "steers", "tab": "queues a follow-up"}, width)
+            edge = [ink("─" * (width - length(keys) - 3) + " ", DIM), *keys, ink(" ─", DIM)]
+        return [edge, line]

@@ -1,0 +1,76 @@
+"""Commands that keep an agent working: goals, gates and heartbeats."""
+
+import re
+import time
+
+from hames.config import UsageError, load_settings
+from hames.ui.terminal import count, span
+from hames.ui.tui.chat import Chat
+from hames.ui.tui.ink import DIM, ink
+from hames.ui.tui.picker import Picker, Row
+from hames.wire.text import one_line
+
+_GOAL_CHANGES = {"pause": "paused", "resume": "active", "clear": "dropped", "drop": "dropped"}
+_INTERVAL = re.compile(
+    r"(?:every +)?((?:[\d.]+ ?(?:s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?))+)\s+(.+)",
+    re.S | re.I,
+)
+
+
+async def goal(chat: Chat, text: str) -> None:
+    link, change = chat.link, _GOAL_CHANGES.get(text.lower())
+    if text and not change:
+        await link.call("goal", text=text)
+        await chat.send("Work on the goal.")
+    elif link.is_new or not (now := await link.call("goal")):
+        chat.note("There is no goal. /goal TEXT sets one.")
+    elif change:
+        await link.call("goal", status=change)
+        if change == "active" and not link.busy:
+            await chat.send("Work on the goal.")
+    else:
+        budget = f" of {count(now['max_tokens'])}" if now["max_tokens"] else ""
+        spent = f"{count(now['tokens_used'])}{budget} tokens"
+        chat.note(f"Goal {now['status']}, {spent}: {now['text']}\n{now['reason']}".strip())
+
+
+async def autonomous(chat: Chat, text: str) -> None:
+    link, (word, _, command) = chat.link, text.partition(" ")
+    now = load_settings(link.home, link.cwd, await link.flags())[0]
+    on, gates = now.autonomous or bool(now.gates), list(now.gates)
+    if word == "gate" and command.strip():
+        on, gates = True, [*gates, command.strip()]
+    elif text in ("on", "off"):
+        on, gates = text == "on", gates * (text == "on")
+    elif text:
+        raise UsageError("Write /autonomous on, /autonomous off or /autonomous gate COMMAND.")
+    if text:
+        await link.configure(autonomous=on, gates=gates)
+    listed = f"Gates: {'; '.join(gates)}" if gates else "/autonomous gate COMMAND adds a gate."
+    chat.note(f"Autonomous mode is {'on' if on else 'off'}. {listed}")
+
+
+async def heartbeat(chat: Chat, text: str) -> None:
+    link = chat.link
+    if found := _INTERVAL.fullmatch(text):
+        await link.call("schedule.add", text=found[2], when=f"every {found[1]}", heartbeat=True)
+        return
+    if text:
+        raise UsageError("Give an interval and a prompt, as in /heartbeat 10m Check the build.")
+    rows = []
+    for each in [] if link.is_new else await link.call("schedule.list"):
+        due = f"in {span(max(each['next'] - time.time(), 0))}" if each["next"] else "paused"
+        right = [ink(f"{each['when']} · {due} · by the {each['owner']}", DIM)]
+        rows.append(Row(each, [ink(one_line(each["text"], 200))], right))
+    if not rows:
+        raise UsageError("There is no heartbeat. Start one as in /heartbeat 10m Check the build.")
+    keys = {"p": "pause or resume", "d": "delete"}
+    if picked := await chat.ask(Picker("Heartbeats and schedules", rows, keys)):
+        client, (key, each) = await link.open(), picked
+        if key == "d":
+            await client.call("schedule.cancel", each["session"], id=each["id"])
+        else:
+            paused = not each["paused"]
+            await client.call("schedule.update", each["session"], id=each["id"], paused=paused)
+        done = "Deleted" if key == "d" else "Resumed" if each["paused"] else "Paused"
+        chat.note(f"{done}: {one_line(each['text'])}")

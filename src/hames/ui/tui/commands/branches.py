@@ -1,0 +1,151 @@
+"""Going back: to any point of the conversation, in this session or a copy, or to a checkpoint."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from hames.agent import Opening
+from hames.config import UsageError
+from hames.journal import Event, read
+from hames.journal import events as e
+from hames.ui.tui import blocks, status
+from hames.ui.tui.chat import Chat
+from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, ink
+from hames.ui.tui.picker import Drawing, Picker, Row
+from hames.ui.tui.story import Block, Story, gist
+from hames.wire.text import one_line
+
+
+@dataclass(eq=False)
+class Point:
+    """A block, and the line of the journal from which the conversation can go on there.
+
+    That is after the block, but before a message of the user's, which can then be put otherwise.
+    """
+
+    block: Block
+    leaf: int
+    current: bool = False  # on the branch that the model sees
+    next: list["Point"] = field(default_factory=list)
+
+
+def outline(events: Iterable[Event]) -> tuple[Point, Point]:
+    """The tree of a journal's points: its root, which stands for the start, and where it is now."""
+    root = tip = Point(Block("note", ""), 0)
+    tips, parents, story = dict[int, Point](), dict[Point, Point](), Story()
+    for event in events:
+        story.add(event)
+        made, story.blocks = story.blocks, []
+        if isinstance(event, e.Branched):
+            tip = tips[max((seq for seq in tips if seq <= event.leaf), default=0)]
+        elif isinstance(event, e.CellEnded):
+            tip.leaf = event.seq if tip.block.kind == "cell" else tip.leaf
+        elif isinstance(event, e.Replied | e.CellStarted | e.Compacted | e.Delivered):
+            calls = isinstance(event, e.Replied) and event.message.calls
+            for block in made:
+                if block.kind not in ("thought", "message") and not calls:
+                    point = Point(block, event.seq - (block.kind == "user"))
+                    tip.next.append(point)
+                    parents[point], tip = tip, point
+        tips.setdefault(0, root)
+        tips[event.seq] = tip
+    point = tip
+    while point is not root:
+        point.current, point = True, parents[point]
+    return root, tip
+
+
+def _rows(root: Point, tip: Point) -> Iterator[Row]:
+    """The current branch runs straight down. One that was left hangs from where it parted."""
+    todo = [(root, "", "")]
+    while todo:
+        point, first, rest = todo.pop()
+        if point is not root:
+            block = point.block
+            marks = {"user": ("▌ ", ACCENT, BOLD), "cell": ("› ", CODE, DIM)}
+            marks["note"] = ("≡ ", WARNING, PLAIN)
+            glyph, tone, style = marks.get(block.kind, ("  ", PLAIN, PLAIN))
+            text = gist(block) if block.kind == "cell" else one_line(block.text, 200)
+            text = re.sub(r"#+ |\*\*|`", "", text) if block.kind == "reply" else text
+            left = [ink(first, DIM), ink(glyph, tone), ink(text, style if point.current else DIM)]
+            right = [ink("here ", ACCENT)] * (point is tip)
+            right.append(ink(f"{status.age(block.time):>4}", DIM))
+            yield Row(point, left, right, f"{block.text[:2000]} {block.detail[:2000]}")
+        ways = sorted(point.next, key=lambda each: each.current)
+        if ways and (ways[-1].current or not point.current):
+            todo.append((ways.pop(), rest, rest))
+        todo += [(way, f"{rest}├─", f"{rest}│ ") for way in reversed(ways)]
+
+
+async def _show(point: Point) -> Drawing:
+    return lambda width, height: blocks.draw(point.block, width, True)
+
+
+async def _pick(chat: Chat, heading: str, keys: dict[str, str]) -> tuple[str, Point] | None:
+    path = chat.link.journal
+    root, tip = await asyncio.to_thread(lambda: outline(read(path)))
+    rows = await asyncio.to_thread(lambda: list(_rows(root, tip)))
+    here = next((index for index, row in enumerate(rows) if row.value is tip), 0)
+    return await chat.ask(Picker(heading, rows, keys, preview=_show, cursor=here))
+
+
+async def tree(chat: Chat, _: str) -> None:
+    keys = {"enter": "go on from here", "ctrl+f": "in a new session"}
+    if picked := await _pick(chat, "Session tree", keys):
+        if picked[0] == "enter":
+            await chat.link.call("branch", leaf=picked[1].leaf)
+            await chat.link.reload()
+        else:
+            await _copy(chat, picked[1].leaf)
+        _offer_again(chat, picked[1])
+
+
+async def fork(chat: Chat, _: str) -> None:
+    if picked := await _pick(chat, "Fork into a new session", {"enter": "fork from here"}):
+        await _copy(chat, picked[1].leaf)
+        _offer_again(chat, picked[1])
+
+
+async def clone(chat: Chat, _: str) -> None:
+    await _copy(chat, None)
+
+
+async def _copy(chat: Chat, leaf: int | None) -> None:
+    link = chat.link
+    assert link.client and link.session
+    source = (link.client.root, link.session)
+    await chat.switch(
+        Opening(cwd=str(link.cwd), settings=await link.flags(), fork=source, leaf=leaf)
+    )
+
+
+def _offer_again(chat: Chat, point: Point) -> None:
+    if point.block.kind == "user":
+        chat.composer.restore(point.block.text)
+
+
+async def rewind(chat: Chat, _: str) -> None:
+    link = chat.link
+    taken = await link.get(list[e.Checkpointed], "checkpoints")
+    if not taken:
+        raise UsageError("This session has no checkpoints.")
+    rows = [
+        Row(number, [ink("before ", DIM), ink(each.text)], [ink(status.age(each.time), DIM)])
+        for number, each in enumerate(taken, 1)
+    ]
+
+    async def changes(number: int) -> Drawing:
+        await asyncio.sleep(0.1)  # not for every row that the cursor passes
+        text = await link.call("diff", number=number)
+        head = [ink("This would be undone:" if text else "No file has changed since.", DIM)]
+        return lambda width, height: [head, *blocks.diff(text, width)]
+
+    keys = {"enter": "rewind both", "f": "files only", "c": "conversation only"}
+    if picked := await chat.ask(Picker("Rewind", rows[::-1], keys, preview=changes)):
+        scope = {"enter": "both", "f": "files", "c": "conversation"}[picked[0]]
+        done = await link.call("rewind", number=picked[1], scope=scope)
+        await link.reload()
+        changed = one_line(", ".join(done["changed"]), 300)
+        files = f"Put back {changed}." if changed else "No file was changed."
+        chat.note(f"{files} The first entry of /rewind undoes this.", "good")

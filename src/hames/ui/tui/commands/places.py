@@ -1,0 +1,54 @@
+"""Commands that lead to another session, or out."""
+
+import asyncio
+
+from hames.agent import Opening
+from hames.journal import catalog
+from hames.ui.tui import status
+from hames.ui.tui.agents import AgentsView
+from hames.ui.tui.chat import Chat
+from hames.ui.tui.ink import DIM, ink
+from hames.ui.tui.picker import Picker, Row
+from hames.ui.tui.roster import Roster
+from hames.wire.text import one_line
+
+
+async def new(chat: Chat, _: str) -> None:
+    await chat.switch(Opening(cwd=str(chat.link.cwd), settings=await chat.link.flags()))
+
+
+async def resume(chat: Chat, name: str) -> None:
+    link = chat.link
+    if name:
+        found = await asyncio.to_thread(catalog.find, link.home, name)
+        return await chat.switch(Opening(resume=found.root), found.id)
+    sessions = await asyncio.to_thread(catalog.sessions, link.home, children=False)
+    rows = []
+    for each in sorted(sessions, key=lambda each: each.cwd != str(link.cwd)):
+        glyph, style = status.mark(each.status)
+        left = [ink(f"{glyph} ", style), ink(f"{each.name}  " * bool(each.name))]
+        left.append(ink(one_line(each.title, 200), *[DIM] * bool(each.name)))
+        place = "" if each.cwd == str(link.cwd) else each.cwd.rpartition("/")[2]
+        if each.id != link.session and (each.title or each.name):
+            right = [ink(f"{one_line(place, 20)} {status.age(each.updated):>4}", DIM)]
+            rows.append(Row(each.id, left, right, f"{each.id} {each.cwd}"))
+    if picked := await chat.ask(Picker("Resume a session", rows, {"enter": "resume"})):
+        await chat.switch(Opening(resume=picked[1]))
+    return None
+
+
+async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
+    """With `first`, the program began here, so leaving the view ends it."""
+    link = chat.link
+    picked = await chat.ask(AgentsView(Roster(link.home, link.env), link.session))
+    if not picked:
+        if first:
+            chat.app.exit()
+    elif picked[0] == "c":
+        await new(chat, "")
+    elif (row := picked[1]).id != link.session:
+        await chat.switch(Opening(resume=row.root), row.id)
+
+
+async def quit_(chat: Chat, _: str) -> None:
+    chat.app.exit()

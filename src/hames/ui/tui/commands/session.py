@@ -1,0 +1,162 @@
+"""Commands about the session at hand."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from hames.config import UsageError
+from hames.host import Standing
+from hames.ui.html import save
+from hames.ui.terminal import count, dollars, span
+from hames.ui.tui import slash
+from hames.ui.tui.chat import Chat
+from hames.ui.tui.ink import DIM, column, ink
+from hames.ui.tui.link import BUSY
+from hames.ui.tui.markdown import literal
+from hames.ui.tui.picker import Picker, Row
+from hames.ui.tui.story import Block
+from hames.wire.messages import Variable
+from hames.wire.text import one_line, size
+
+KEYS = {
+    "enter": "send; while it works, steer its next step",
+    "tab": "complete; while it works, queue a follow-up",
+    "ctrl+j, shift+enter": "a new line; so does \\ before enter",
+    "esc": "interrupt",
+    "up, down, ctrl+r": "earlier prompts; up also edits a queued one",
+    "@, !": "attach a file; run a shell command",
+    "ctrl+g": "write the prompt in $EDITOR",
+    "ctrl+o, click": "unfold all cells and reasoning, or one",
+    "pgup, pgdn, home, end": "scroll; drag with the mouse to copy",
+    "ctrl+t, left": "the Agents View",
+    "ctrl+d, ctrl+c twice": "quit; the work goes on in the background",
+}
+_ROWS = 60  # of a table
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> str:
+    """As Markdown. The last `numbers` columns stand to the right."""
+    lines = [" | ".join(literal(str(cell)) for cell in row) for row in (head, *rows)]
+    lines.insert(1, " | ".join(["---"] * (len(head) - numbers) + ["---:"] * numbers))
+    more = f"\n… and {len(lines) - _ROWS - 2:,} more" * (len(lines) > _ROWS + 2)
+    return "\n".join(f"| {line} |" for line in lines[: _ROWS + 2]) + more
+
+
+async def help_(chat: Chat, _: str) -> None:
+    own = await asyncio.to_thread(slash.prompts, chat.link)
+    entries = [("", key, about) for key, about in KEYS.items()]
+    entries += [
+        (f"/{name} ", f"/{name} {command.arguments}", command.about)
+        for name, command in slash.COMMANDS.items()
+    ]
+    entries += [(f"/{name} ", f"/{name}", prompt.about) for name, prompt in own.items()]
+    wide = 24 if chat.app.size.width < 100 else 36
+    rows = [
+        Row(typed, [column(name, wide), ink(f" {about}", DIM)]) for typed, name, about in entries
+    ]
+    picker = Picker("Keys and commands", rows, {"enter": "put it in the prompt"})
+    picker.canvas.styles.height = min(len(rows) + 3, chat.app.size.height - 1)
+    if (picked := await chat.ask(picker)) and picked[1]:
+        chat.composer.field.put(picked[1])
+
+
+async def name(chat: Chat, text: str) -> None:
+    link = chat.link
+    if link.is_new and not chat.sending:
+        link.opening = msgspec.structs.replace(link.opening, name=one_line(text, 200))
+    else:
+        await link.call("rename", name=text)
+    chat.note(f"This session is now named {text}.")
+
+
+async def usage(chat: Chat, _: str) -> None:
+    standings, depths, rows = await chat.link.get(list[Standing], "status"), dict[str, int](), []
+    for each in standings:
+        depths[each.id] = depth = depths.get(each.parent or "", -1) + 1
+        own, total = each.usage, each.total
+        rows.append(
+            (
+                "· " * depth + (each.name or "root"),
+                each.turns,
+                count(own.tokens),
+                f"{own.cache_read_tokens / max(own.input_tokens, 1):.0%}",
+                dollars(own.cost),
+                dollars(total.cost),
+                span(each.seconds + (time.time() - each.updated) * (each.status in BUSY)),
+            )
+        )
+    head, me = ("Agent", "Turns", "Tokens", "Cached", "Own cost", "Tree", "Time"), standings[0]
+    title = f"Usage: {count(me.total.tokens)} tokens"
+    if me.context:
+        title += f"; the context holds {count(me.context[0])} of {count(me.context[1])}"
+    chat.link.show(Block("aside", table(head, rows, numbers=6), title))
+
+
+async def vars_(chat: Chat, _: str) -> None:
+    found = sorted(await chat.link.get(list[Variable], "variables"), key=lambda each: -each.size)
+    rows = [
+        (
+            each.name,
+            each.type + " (on disk)" * each.stored,
+            "" if each.length is None else f"{each.length:,}",
+            size(each.size),
+            each.used or "",
+        )
+        for each in found
+    ]
+    if not rows:
+        return chat.note("The kernel has no variables.")
+    text = table(("Name", "Type", "Length", "Size", "Last cell"), rows, numbers=3)
+    chat.link.show(Block("aside", text, f"Variables: about {size(sum(v.size for v in found))}"))
+    return None
+
+
+async def compact(chat: Chat, instructions: str) -> None:
+    await chat.link.call("compact", instructions=instructions)
+
+
+async def btw(chat: Chat, question: str) -> None:
+    link = chat.link
+    title = f"By the way: {one_line(question, 300)}"
+    block = link.show(Block("aside", "…", title, time=time.time()))
+    try:
+        block.text = await link.call("aside", question=question)
+    finally:
+        chat.redraw()
+
+
+async def queue(chat: Chat, _: str) -> None:
+    rows = [
+        Row(each, [ink(one_line(each.text, 300))], [ink(each.delivery.replace("_", "-"), DIM)])
+        for each in chat.link.queue
+    ]
+    if not rows:
+        raise UsageError("No message is queued.")
+    if picked := await chat.ask(Picker("Queued messages", rows, {"enter": "edit", "d": "drop"})):
+        await chat.unqueue(picked[1], edit=picked[0] == "enter")
+
+
+async def continue_(chat: Chat, _: str) -> None:
+    await chat.link.call("resume")
+
+
+async def stop(chat: Chat, _: str) -> None:
+    await chat.link.call("stop")
+    chat.flash("Stopped.")
+
+
+async def copy(chat: Chat, _: str) -> None:
+    if not (answer := chat.link.story.answer):
+        raise UsageError("There is no answer to copy yet.")
+    chat.app.copy_to_clipboard(answer)
+
+
+async def export(chat: Chat, file: str) -> None:
+    link = chat.link
+    assert link.client and link.session
+    target = link.cwd / Path(file.strip("\"'")).expanduser()
+    path = await asyncio.to_thread(save, link.home, link.client.root, link.session, target)
+    chat.note(f"Wrote {path}", "good")

@@ -1,0 +1,155 @@
+"""The text field, and what lies behind it: history, large pastes and the user's own editor."""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import msgspec
+from textual import events
+from textual.binding import Binding
+from textual.widgets import TextArea
+
+from hames.config import Home, Redactor, UsageError, make_private, write_whole
+from hames.ui.terminal import inert
+from hames.wire.text import decode, encodable, size
+
+PASTE = re.compile(r"\[(paste-\d+): [\w ,.]+\]")
+_LARGE_PASTE = (2000, 25)  # characters, lines
+_HISTORY_BYTES = 1_000_000
+
+_ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)} | {
+    "alt+left": "cursor_word_left",
+    "alt+b": "cursor_word_left",
+    "alt+right": "cursor_word_right",
+    "alt+f": "cursor_word_right",
+    "alt+d": "delete_word_right",
+    "ctrl+b": "cursor_left",
+    "ctrl+f": "cursor_right",
+    "ctrl+underscore": "undo",
+}
+
+
+class Field(TextArea, inherit_bindings=False):
+    """`keys` sees each key first, and returns whether it took it.
+
+    Editing keys run here and not as bindings, which take a detour through the app: in a burst of
+    keys, a later letter would overtake an earlier Backspace.
+    """
+
+    def __init__(self, keys: Callable[[str], bool], edited: Callable[[], None] = lambda: None):
+        super().__init__(highlight_cursor_line=False, compact=True)
+        self.cursor_blink = self.match_cursor_bracket = False
+        self._keys, self._edited = keys, edited
+        self.pastes: dict[str, str] = {}
+
+    def put(self, text: str) -> None:
+        self.replace(inert(encodable(text)), (0, 0), self.document.end)
+        self.move_cursor(self.document.end)
+
+    def expanded(self, text: str) -> str:
+        """`text` with its pastes written out."""
+        return PASTE.sub(lambda found: self.pastes.get(found[1], found[0]), text)
+
+    @property
+    def before_cursor(self) -> str:
+        row, column = self.cursor_location
+        return self.document[row][:column]
+
+    def type(self, text: str, erase: int = 0) -> None:
+        start, end = sorted(self.selection)
+        result = self.replace(text, (start[0], start[1] - erase), end)
+        self.move_cursor(result.end_location)
+
+    async def _on_key(self, event: events.Key) -> None:
+        event.stop()
+        event.prevent_default()
+        if event.key == "enter" and self.before_cursor.endswith("\\"):
+            self.type("\n", erase=1)
+        elif event.key in ("shift+enter", "alt+enter", "ctrl+j"):
+            self.type("\n")
+        elif self._keys(event.key):
+            return
+        elif event.key in _ACTIONS:
+            await self.run_action(_ACTIONS[event.key])
+        elif event.is_printable and event.character:
+            self.type(inert(event.character))
+        self._edited()
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.prevent_default()
+        text = encodable(event.text).replace("\r\n", "\n").replace("\r", "\n")
+        lines = text.rstrip("\n").count("\n") + 1
+        if len(text) > _LARGE_PASTE[0] or lines > _LARGE_PASTE[1]:
+            self.pastes[name := f"paste-{len(self.pastes) + 1}"] = text
+            text = f"[{name}: {f'{lines:,} lines' if lines > 1 else size(len(text.encode()))}]"
+        self.type(inert(text))
+        self._edited()
+
+
+class _Past(msgspec.Struct):
+    version: int
+    text: str
+
+
+class History:
+    """What the user has sent, in all sessions, as lines of JSON. Keys are taken out first."""
+
+    def __init__(self, home: Home, redactor: Redactor) -> None:
+        self._path, self._redactor = home.data / "prompt-history", redactor
+        self._texts: list[str] | None = None
+        self._back, self._draft = 0, ""
+
+    @property
+    def texts(self) -> list[str]:
+        """Oldest first, each once."""
+        if self._texts is None:
+            found: dict[str, None] = {}
+            with contextlib.suppress(OSError):
+                for line in self._path.read_bytes().split(b"\n"):
+                    with contextlib.suppress(ValueError):
+                        if (past := msgspec.json.decode(line, type=_Past)).version == 1:
+                            found.pop(past.text, None)
+                            found[past.text] = None
+            self._texts = list(found)
+        return self._texts
+
+    def add(self, text: str) -> None:
+        self._texts, self._back = [*(each for each in self.texts if each != text), text], 0
+        with contextlib.suppress(OSError):  # a prompt matters more than its record
+            make_private(self._path.parent)
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+            with open(os.open(self._path, flags, 0o600), "ab") as file:
+                file.write(msgspec.json.encode(_Past(1, self._redactor.text(text))) + b"\n")
+                full = file.tell() > _HISTORY_BYTES
+            if full:
+                newer = self._path.read_bytes()[-_HISTORY_BYTES // 2 :]
+                write_whole(self._path, newer.partition(b"\n")[2])
+
+    def step(self, back: int, shown: str) -> str | None:
+        """The entry before (1) or after (-1) the one shown. Past the newest lies the draft."""
+        if not 0 <= self._back + back <= len(self.texts):
+            return None
+        if not self._back:
+            self._draft = shown
+        self._back += back
+        return self.texts[-self._back] if self._back else self._draft
+
+
+def edit_outside(text: str, env: Mapping[str, str]) -> str:
+    """Blocks while the user's editor has the terminal."""
+    command = env.get("VISUAL") or env.get("EDITOR") or "vi"
+    with tempfile.TemporaryDirectory(prefix="hames-") as folder:
+        path = Path(folder, "prompt.md")
+        path.write_text(text, "utf-8")
+        try:
+            if code := subprocess.call([*shlex.split(command), str(path)], env=env):
+                raise UsageError(f"{command} ended with status {code}, so the prompt is unchanged.")
+            return decode(path.read_bytes()).rstrip("\n")
+        except (OSError, ValueError) as error:
+            raise UsageError(f"Cannot run the editor {command!r}: {error}. Set $EDITOR.") from None

@@ -1,0 +1,218 @@
+"""One session as the chat knows it: its story and its tree's standing, kept current by its host.
+
+A new session has no host, and nothing on disk, until it is first asked to do something.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from hames import host
+from hames.agent import Opening
+from hames.config import HamesError, Home, Settings, load_settings, override, saved_keys
+from hames.host import Client, Standing
+from hames.journal import Delta, Event, Folder, load
+from hames.journal import events as e
+from hames.models import Models, default_model
+from hames.ui.tui.story import Block, Story
+
+T = TypeVar("T")
+
+BUSY = ("working", "waiting", "queued")
+_PAGE = 400  # events
+
+
+class Link:
+    def __init__(
+        self, home: Home, env: Mapping[str, str], opening: Opening, session: str | None = None
+    ) -> None:
+        self.home, self.env, self.opening, self.session = home, env, opening, session
+        self.changed: Callable[[], None] = lambda: None
+        self.client: Client | None = None
+        self.story = Story()
+        self.standings: list[Standing] = []  # the session, then its descendants
+        self.exhausted = True  # the story goes back to the session's start
+        self.settings, self.model = Settings(), ""
+        self._first = self._next = 0  # the story covers these lines of the journal
+        self._early: list[Event | Delta] | None = []  # what came while the history was read
+        self._opening_lock, self._stale = asyncio.Lock(), asyncio.Event()
+        self._watcher: asyncio.Task[None] | None = None
+        if self.is_new:
+            self.read_settings(opening.settings)
+
+    @property
+    def is_new(self) -> bool:
+        return not (self.client or self.opening.resume or self.opening.fork)
+
+    @property
+    def standing(self) -> Standing | None:
+        return self.standings[0] if self.standings else None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.standing and self.standing.status in BUSY)
+
+    @property
+    def cwd(self) -> Path:
+        return Path(self.standing.cwd if self.standing else self.opening.cwd or ".")
+
+    @property
+    def queue(self) -> list[e.Received]:
+        return [message for message in self.story.inbox.values() if message.source == "user"]
+
+    @property
+    def journal(self) -> Path:
+        assert self.client and self.session
+        return Folder.of(self.home, self.client.root).journal(self.session)
+
+    def read_settings(self, flags: Mapping[str, Any]) -> None:
+        self.settings = load_settings(self.home, self.cwd, flags)[0]
+        found = default_model(self.settings, self.env, saved_keys(self.home))
+        self.model = self.settings.model or found or ""
+
+    def check_model(self, changes: Mapping[str, Any]) -> None:
+        """Raises what a host would, if it were started with these changes."""
+        settings = load_settings(self.home, self.cwd, override(self.opening.settings, changes))[0]
+        Models(self.home, self.env).resolve(settings)
+
+    async def flags(self) -> dict[str, Any]:
+        """The settings that the user gave this tree."""
+        if not self.client:
+            return dict(self.opening.settings)
+        path = Folder.of(self.home, self.client.root).journal(self.client.root)
+        return (await asyncio.to_thread(load, path)).state.settings
+
+    async def configure(self, **changes: Any) -> None:
+        if self.client:
+            await self.call("configure", settings=changes)
+            return
+        flags = override(self.opening.settings, changes)
+        self.read_settings(flags)
+        self.opening = msgspec.structs.replace(self.opening, settings=flags)
+
+    def show(self, block: Block) -> Block:
+        """Add a block of the chat's own, which no journal has."""
+        self.story.blocks.append(block)
+        self.changed()
+        return block
+
+    # The host
+
+    async def open(self) -> Client:
+        """Whoever asks first is answered first, so messages keep their order."""
+        async with self._opening_lock:
+            if not self.client:
+                self._early = []
+                client = await host.connect(self.home, self.env, self.opening, self._hear)
+                self.session = self.session or client.root
+                try:
+                    await self._load(client)
+                except BaseException:
+                    await client.close()
+                    raise
+                self.client, self._watcher = client, asyncio.create_task(self._watch(client))
+                self.changed()
+            return self.client
+
+    async def call(self, op: str, /, **args: Any) -> Any:
+        answer = await (await self.open()).call(op, self.session, **args)
+        self._stale.set()
+        return answer
+
+    async def get(self, kind: type[T], op: str, /, **args: Any) -> T:
+        return msgspec.convert(await self.call(op, **args), kind)
+
+    async def earlier(self) -> int:
+        """Add a page to the start of the story. Returns its number of blocks."""
+        story, first = self.story, self._first
+        events = await self.get(list[Event], "history", before=first, limit=_PAGE)
+        if story is not self.story or first != self._first:
+            return 0
+        self._first, self.exhausted = events[0].seq if events else 0, len(events) < _PAGE
+        return story.prepend(events)
+
+    async def reload(self) -> None:
+        async with self._opening_lock:
+            assert self.client
+            await self._load(self.client)
+
+    async def close(self) -> None:
+        self.changed = lambda: None
+        if self._watcher:
+            self._watcher.cancel()
+        if self.client:
+            await self.client.close()
+
+    async def _load(self, client: Client) -> None:
+        self._early = early = list[Event | Delta]()
+        try:
+            events = await client.get(list[Event], "history", self.session, limit=_PAGE)
+            inbox = await client.get(list[e.Received], "inbox", self.session)
+            self.standings = await client.get(list[Standing], "status", self.session)
+        finally:
+            self._early = None
+        story, self._next = Story(events), events[-1].seq + 1 if events else 0
+        # The inbox holds on every branch. One that was since delivered is needed for that event.
+        taken = {id for event in early if isinstance(event, e.Delivered) for id in event.ids}
+        story.inbox = {id: story.inbox[id] for id in story.inbox if id in taken}
+        story.inbox |= {message.id: message for message in inbox}
+        if self.is_new:
+            story.blocks[:0] = self.story.blocks
+        self.story, self.exhausted = story, len(events) < _PAGE
+        self._first = events[0].seq if events else 0
+        # Deltas from before the history's last line are in it already.
+        stored = [n for n, event in enumerate(early, 1) if 0 <= event.seq < self._next]
+        for event in early[max(stored, default=0) :]:
+            self._take(event)
+        self.changed()
+
+    def _hear(self, session: str, event: Event | Delta) -> None:
+        if not isinstance(event, Delta):
+            self._stale.set()
+        if session != self.session:
+            return
+        if self._early is None:
+            self._take(event)
+            self.changed()
+        else:
+            self._early.append(event)
+
+    def _take(self, event: Event | Delta) -> None:
+        """After a gap, or a move to another branch, `_watch` finds the story behind."""
+        if event.seq < 0:
+            self.story.add(event)
+        elif event.seq == self._next and not isinstance(event, e.Branched):
+            self.story.add(event)
+            self._next += 1
+
+    async def _watch(self, client: Client) -> None:
+        """Ask how the tree stands after each event, and every second while it works."""
+        behind = None
+        while True:
+            working = any(each.status in BUSY for each in self.standings)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1 if working else None):
+                    await self._stale.wait()
+            self._stale.clear()
+            try:
+                self.standings = await client.get(list[Standing], "status", self.session)
+                if self.standings[0].lines > self._next:
+                    self._stale.set()
+                    if behind == self._next:  # so it is not just on its way
+                        await self.reload()
+                    behind = self._next
+            except HamesError as error:
+                if str(error) not in (block.text for block in self.story.blocks[-20:]):
+                    self.show(Block("note", str(error), status="bad"))
+                self.standings = [
+                    msgspec.structs.replace(each, status="unfinished")
+                    if each.status in BUSY
+                    else each
+                    for each in self.standings
+                ]
+            self.changed()
+            await asyncio.sleep(0.05 + len(self.standings) / 1000)

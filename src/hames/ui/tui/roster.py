@@ -1,0 +1,157 @@
+"""Every session on this machine, for the Agents View: from the catalog, and live from its host."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from hames import host
+from hames.agent import Opening
+from hames.config import HamesError, Home
+from hames.host import Client, Standing
+from hames.journal import Delta, Event, Folder, catalog, load, on_branch, read_back
+from hames.journal.catalog import Row
+from hames.ui.tui.link import BUSY
+from hames.ui.tui.story import Story, gist_of
+
+_TROUBLE = ("error", "limit", "gate_failed", "blocked")
+_FORGOTTEN = 7 * 86400  # seconds after which a failed session no longer comes first
+_PREVIEW = 80  # events
+
+
+def needs_person(row: Row) -> bool:
+    return row.needs_person and time.time() - row.updated < _FORGOTTEN
+
+
+class Roster:
+    def __init__(self, home: Home, env: Mapping[str, str]) -> None:
+        self.home, self.env = home, env
+        self.trees: list[list[Row]] = []  # each parent before its children
+        self._stored: dict[str, list[Row]] = {}
+        self._live: dict[str, list[Row]] = {}
+        self._clients: dict[str, Client] = {}
+        self._stale: set[str] = set()
+        self._seen: object = None
+
+    async def update(self) -> bool:
+        """Returns whether anything may have changed. When nothing has, it reads no journal."""
+        roots = set(host.live_roots(self.home))
+        for root in self._clients.keys() - roots:
+            await self._leave(root)
+        for root in roots - self._clients.keys():
+            with contextlib.suppress(HamesError):
+                await self._join(root)
+        # A headless run has no socket, so only its journals tell how it stands.
+        unheard = [
+            self._sizes(root)
+            for root, rows in self._stored.items()
+            if rows[0].state != "inactive" and root not in self._clients
+        ]
+        seen = (set(self._clients), unheard, self._sizes("."), int(time.time() // 30))
+        changed = seen != self._seen
+        if changed:
+            rows = await asyncio.to_thread(catalog.sessions, self.home)
+            grouped = itertools.groupby(rows, lambda row: row.root)
+            self._seen, self._stored = seen, {root: list(tree) for root, tree in grouped}
+        for root, client in list(self._clients.items()):
+            if (
+                root in self._stale
+                or self._live.get(root, [Row(id="", root="")])[0].state != "idle"
+            ):
+                self._stale.discard(root)
+                changed = True
+                try:
+                    self._live[root] = self._rows(root, await client.get(list[Standing], "status"))
+                except HamesError:
+                    await self._leave(root)
+        if changed:
+            trees = [tree for tree in (self._stored | self._live).values() if _has_content(tree[0])]
+            self.trees = sorted(trees, key=_rank)
+        return changed
+
+    async def story(self, row: Row) -> Story:
+        if client := self._clients.get(row.root):
+            return Story(await client.get(list[Event], "history", row.id, limit=_PREVIEW))
+        path = Folder.of(self.home, row.root).journal(row.id)
+        return Story(
+            await asyncio.to_thread(lambda: [*itertools.islice(_back(path), _PREVIEW)][::-1])
+        )
+
+    @contextlib.asynccontextmanager
+    async def reach(self, row: Row, *, to_work: bool) -> AsyncIterator[Client]:
+        """A client of the row's tree. Only work gets a background host started for it."""
+        if to_work:
+            async with await host.connect(self.home, self.env, Opening(resume=row.root)) as client:
+                yield client
+        else:
+            async with host.visit(self.home, self.env, row.root) as client:
+                yield client
+        self._seen = None
+
+    async def close(self) -> None:
+        for root in list(self._clients):
+            await self._leave(root)
+
+    async def _join(self, root: str) -> None:
+        def hear(session: str, event: Event | Delta) -> None:
+            self._stale.add(root)
+
+        if client := await host.join(self.home, root):
+            self._clients[root] = client
+            client.listen(hear)
+
+    async def _leave(self, root: str) -> None:
+        self._live.pop(root, None)
+        await self._clients.pop(root).close()
+
+    def _sizes(self, root: str) -> list[tuple[int, int]]:
+        folder = self.home.sessions / root
+        with contextlib.suppress(OSError):
+            paths = [folder] if root == "." else folder.glob("*.jsonl")
+            return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, paths)]
+        return []
+
+    def _rows(self, root: str, standings: list[Standing]) -> list[Row]:
+        stored = {row.id: row for row in self._stored.get(root, ())}
+        working = any(each.status in BUSY for each in standings)
+        rows = []
+        for each in standings:
+            row = stored.get(each.id) or Row(id=each.id, root=root, parent=each.parent)
+            same = ("name", "title", "cwd", "model", "status", "usage", "total", "updated")
+            settled = row.detail if row.status == each.status else ""
+            rows.append(
+                msgspec.structs.replace(
+                    row,
+                    state="running" if working else "idle",
+                    detail=gist_of(each.activity) if each.status in BUSY else settled,
+                    needs_person=not each.parent and each.status in _TROUBLE,
+                    created=each.created,
+                    **{name: getattr(each, name) for name in same},
+                )
+            )
+            if each.status not in (*BUSY, "new", row.status) and not working:
+                self._seen = None  # the catalog has its last words
+        return rows
+
+
+def _has_content(root: Row) -> bool:
+    return bool(root.title or root.name or root.status != "new")
+
+
+def _rank(tree: list[Row]) -> tuple[bool, bool, float]:
+    """Working trees go by their start, or they would trade places with every event."""
+    root = tree[0]
+    working = root.state == "running"
+    return not needs_person(root), not working, -(root.created if working else root.updated)
+
+
+def _back(path: Path) -> Iterator[Event]:
+    """The current branch, last event first."""
+    folded = load(path)
+    spans = on_branch(folded.state.branches, folded.state.lines)
+    events = read_back(path, folded.size, folded.state.lines)
+    return (event for event in events if any(event.seq in lines for lines in spans))

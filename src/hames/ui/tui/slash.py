@@ -1,0 +1,108 @@
+"""The table of slash commands, and the user's own: prompt templates and skills."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from hames.config import HamesError, UsageError
+from hames.ui.tui import files
+from hames.ui.tui.link import Link
+from hames.wire.text import did_you_mean
+
+if TYPE_CHECKING:
+    from hames.ui.tui.chat import Chat
+
+Action = Callable[["Chat", str], Awaitable[None]]
+
+
+class Command(NamedTuple):
+    module: str  # in `commands`; it has a function of the command's name
+    arguments: str
+    about: str
+    needs_session: bool = False
+
+
+class Prompt(NamedTuple):
+    about: str
+    fill: Callable[[str], str]
+
+
+COMMANDS = {
+    "help": Command("session", "", "keys and commands"),
+    "model": Command("setup", "[PROVIDER/NAME]", "choose the model"),
+    "effort": Command("setup", "[LEVEL]", "how hard the model reasons"),
+    "login": Command("setup", "[PROVIDER]", "save a key, or pick a local model"),
+    "new": Command("places", "", "start a new session"),
+    "resume": Command("places", "[SESSION]", "go to another session"),
+    "agents": Command("places", "", "all sessions and their agents"),
+    "name": Command("session", "NAME", "name this session"),
+    "usage": Command("session", "", "tokens and cost of each agent", True),
+    "compact": Command("session", "[WHAT TO KEEP]", "summarise the context", True),
+    "tree": Command("branches", "", "go on from any point of this session", True),
+    "fork": Command("branches", "", "a new session from an earlier point", True),
+    "clone": Command("branches", "", "a new session from this point", True),
+    "rewind": Command("branches", "", "put the files or the conversation back", True),
+    "refine": Command("review", "[WHAT TO LEARN]", "learn from this session", True),
+    "harness": Command("review", "", "review what agents have learned"),
+    "goal": Command("autonomy", "[TEXT|pause|resume|clear]", "work until it is achieved"),
+    "autonomous": Command("autonomy", "[on|off|gate COMMAND]", "work until the gates pass"),
+    "heartbeat": Command("autonomy", "[INTERVAL TEXT]", "send a prompt regularly"),
+    "btw": Command("session", "QUESTION", "a side question that the agent never sees", True),
+    "vars": Command("session", "", "the kernel's variables and their sizes", True),
+    "queue": Command("session", "", "edit or drop queued messages", True),
+    "continue": Command("session", "", "take up work that was cut off", True),
+    "stop": Command("session", "", "end its work, its agents and its jobs", True),
+    "copy": Command("session", "", "copy the last answer", True),
+    "export": Command("session", "[FILE]", "write this session as HTML, or FILE.md", True),
+    "quit": Command("places", "", "leave; the work goes on"),
+}
+_ALIASES = {"exit": "quit", "clear": "new", "thinking": "effort", "rename": "name", "cost": "usage"}
+
+
+def summaries() -> dict[str, str]:
+    return {name: command.about for name, command in COMMANDS.items()}
+
+
+def needs_more(name: str) -> bool:
+    """Whether choosing it from the menu should wait for arguments."""
+    return name not in COMMANDS or COMMANDS[name].arguments[:1].isalpha()
+
+
+def prompts(link: Link) -> dict[str, Prompt]:
+    """Blocks while it reads them. A template hides a skill of its name."""
+    from hames.harness import visible_skills
+
+    skills = visible_skills(link.home, link.cwd, link.env)
+    found = {skill.name: Prompt(f"skill: {skill.description}", skill.prompt) for skill in skills}
+    for name, template in files.templates(link.home, link.cwd).items():
+        try:
+            found[name] = Prompt(template.read()[0], template.fill)
+        except HamesError as error:
+            found[name] = Prompt(str(error), template.fill)
+    return found
+
+
+async def run(chat: "Chat", name: str, arguments: str, follow_up: bool = False) -> None:
+    from importlib import import_module
+
+    typed = f"/{name} {arguments}".strip()
+    if name not in COMMANDS:
+        own = await asyncio.to_thread(prompts, chat.link)
+        if prompt := own.get(name.removeprefix("skill:")):
+            return await chat.send(prompt.fill(arguments), follow_up=follow_up, typed=typed)
+        if name not in _ALIASES:
+            chat.composer.restore(typed * bool(arguments))
+            hint = did_you_mean(name, [*COMMANDS, *own])
+            raise UsageError(f"There is no /{name}.{hint} /help lists the commands.")
+    command = COMMANDS[name := _ALIASES.get(name, name)]
+    if needs_more(name) and not arguments:
+        raise UsageError(f"Write /{name} {command.arguments}.")
+    if arguments and not command.arguments:
+        raise UsageError(f"/{name} takes nothing after it.")
+    if command.needs_session:
+        if chat.link.is_new and not chat.sending:
+            raise UsageError(f"/{name} needs a session. Send a message first.")
+        await chat.link.open()
+    module = import_module(f"hames.ui.tui.commands.{command.module}")
+    action: Action = getattr(module, f"{name}_", None) or getattr(module, name)
+    return await action(chat, chat.composer.field.expanded(arguments))
