@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import traceback
 from collections.abc import Mapping
 
 from rich.terminal_theme import TerminalTheme
@@ -13,7 +14,7 @@ from textual.app import App
 
 from hames.config import HamesError, UsageError
 from hames.ui.launch import Launch
-from hames.ui.terminal import inert
+from hames.ui.terminal import complain, inert
 from hames.ui.tui import markdown
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.link import BUSY, Link
@@ -125,6 +126,12 @@ class Hames(App[None], inherit_bindings=False):
         if tool := next((tool for tool in tools if shutil.which(tool[0])), None):
             self.chat.do(asyncio.to_thread(_pipe, tool, text))
         self.chat.flash(f"Copied {len(text):,} characters.")
+
+    def _print_error_renderables(self) -> None:
+        """Textual's own report shows local variables, and keys are among them."""
+        if error := self._exception:
+            traceback.print_exception(getattr(error, "error", error))
+            complain("A fault in the terminal UI. Please report it, with the lines above.")
 
     def farewell(self) -> str:
         link = self.chat.link

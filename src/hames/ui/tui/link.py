@@ -77,7 +77,7 @@ class Link:
     def check_model(self, changes: Mapping[str, Any]) -> None:
         """Raises what a host would, if it were started with these changes."""
         settings = load_settings(self.home, self.cwd, override(self.opening.settings, changes))[0]
-        Models(self.home, self.env).resolve(settings)
+        Models(self.home, self.env, lambda text: None).resolve(settings)
 
     async def flags(self) -> dict[str, Any]:
         """The settings that the user gave this tree."""
