@@ -38,9 +38,9 @@ def normal(when: str, timezone: str, now: float) -> str:
         return f"at {moment.isoformat(timespec='milliseconds')}"
     if word == "at":
         return f"at {_instant(rest, place, now).isoformat(timespec='seconds')}"
-    if word == "every" or re.fullmatch(r"([\d.]+ ?[a-z]+ ?)+", text):
+    if word == "every" or re.fullmatch(r"(?>[\d.]+ ?[a-z]+ ?)+", text):
         rest = rest if word == "every" else text
-        _seconds(rest := rest if rest[:1].isdigit() else f"1 {rest}".strip())
+        _seconds(rest := f"1 {rest}" if rest.isalpha() else rest)  # "every hour"
         return f"every {rest}"
     text = _NICKNAMES.get(text.removeprefix("@"), text.removeprefix("cron "))
     if len(text.split()) != 5:

@@ -18,8 +18,8 @@ from hames.journal import events as e
 from hames.journal.reading import offset_of
 from hames.ui.headless import report
 from hames.ui.launch import Launch
-from hames.ui.launch import _file as attached_file
-from hames.ui.launch import _names_a_file as names_a_file
+from hames.ui.launch import attached_file as attached_file
+from hames.ui.launch import names_a_file as names_a_file
 from hames.ui.progress import Progress
 from hames.ui.terminal import Parser, complain, inert, print_json
 from hames.wire.text import clip, encodable

@@ -1,0 +1,212 @@
+"""Sessions in the background, through the command line."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+from support.hosts import Hosts, blocked_on, by_turn
+from support.server import Server, cell, stall
+from support.world import World, is_running, until
+
+QUICK = ("--set", "host_linger=0.1")
+
+
+def test_a_detached_session_is_listed_messaged_renamed_and_leaves_nothing_running(world, hosts):
+    script = [blocked_on("go", "kept = 41"), "first", cell("kept + 1, context"), "second"]
+    with Server(script) as server:
+        root = hosts.detach(server, *QUICK)
+        until((world.project / "started").exists)
+        (row,) = hosts.json("list")
+        assert (row["id"], row["state"], row["status"]) == (root, "running", "working")
+
+        watcher = world.start("attach", root[:6], "--json", "--from", "0")
+        assert json.loads(watcher.stdout.readline())["type"] == "session"
+        world.write("go", "")
+        assert json.loads(watcher.stdout.read().splitlines()[-1])["text"] == "first"
+        until(lambda: not hosts.processes())
+        assert list((world.home / "run").iterdir()) == []
+
+        assert world.hames("rename", root, "my", "job").code == 0
+        assert not hosts.processes()
+        assert "my job  inactive  done" in world.hames("list").out
+        world.write("notes.txt", "attached")
+        sent = world.hames("send", "my job", "--wait", "Go on", "@notes.txt")
+    assert (sent.code, sent.out) == (0, "second\n")
+    assert "(42, 'attached')" in server.requests[-1].last
+
+
+def test_a_child_of_an_inactive_tree_can_be_messaged(world, hosts):
+    def script(seen):
+        if "Count sheep" not in seen.raw.decode().replace("rlm('Count sheep'", ""):
+            return by_turn(cell("await (await rlm('Count sheep', name='kid')).result()"))(seen)
+        return by_turn("one", "two")(seen)
+
+    with Server(script) as server:
+        assert world.run(server).code == 0
+        assert world.hames("send", "kid", "--wait", "More").out == "two\n"
+    lines = world.hames("list", "--tree").out.splitlines()
+    assert lines[2].startswith("  ") and "kid" in lines[2]
+
+
+def test_attaching_to_an_inactive_session_replays_from_a_cursor_and_loads_nothing(world, hosts):
+    with Server([cell("6 * 7"), "It is \x1b[31m42."]) as server:
+        root = world.run(server).result["session"]
+    journal = world.journal(root)
+    ran = world.hames("attach", root, "--json", "--from", f"{root}:4")
+    assert [event["seq"] for event in ran.events[:-1]] == list(range(4, len(journal)))
+    assert ran.result["status"] == "done"
+    plain = world.hames("attach").out
+    assert "> Do the task." in plain and "It is \\x1b[31m42." in plain
+    assert world.journal(root) == journal
+    assert world.hames("attach", root, "--from", "yesterday").code == 2
+
+
+def test_an_error_in_opening_comes_back_as_it_would_in_the_foreground(world, hosts):
+    detached = world.hames("--detach", "-m", "nowhere/m", "Do the task.")
+    headless = world.hames("-p", "-m", "nowhere/m", "Do the task.")
+    assert (detached.code, detached.err) == (2, headless.err)
+    assert world.journals() == []
+    until(lambda: not hosts.processes())
+
+
+def test_each_host_has_the_environment_of_its_own_launcher_and_imports_nothing_from_its_folder(
+    world, hosts
+):
+    for name in ("json.py", "asyncio.py", "hames/__init__.py", "sitecustomize.py"):
+        world.write(name, "raise SystemExit('imported from the working folder')")
+    script = by_turn(cell("import os; print('mark:', os.environ.get('MARK'))"))
+    with Server(script) as server:
+        first = hosts.detach(server, env={"MARK": "a"})
+        second = hosts.detach(server)
+        outputs = [until(lambda r=root: hosts.events(r, "output")) for root in (first, second)]
+    assert [output[0]["text"] for output in outputs] == ["mark: a", "mark: None"]
+
+
+def test_deleted_runtime_files_come_back(world, hosts):
+    with Server([stall("thinking")]) as server:
+        root = hosts.detach(server)
+        until(lambda: server.active)
+        pid, keeper = hosts.pid(root), hosts.pid("keeper")
+        shutil.rmtree(world.home / "run")
+        shutil.rmtree(world.home / "cache", ignore_errors=True)
+        assert hosts.json("list")[0]["state"] == "running"
+        (world.home / "sessions" / root / "lock").unlink()
+        until((world.home / "sessions" / root / "lock").exists)
+        until(lambda: (hosts.pid(root), hosts.pid("keeper")) == (pid, keeper))
+
+        shutil.rmtree(world.home / "run")
+        watcher = world.start("attach", root, "--json")
+        assert json.loads(watcher.stdout.readline())["session"] == root
+        until(lambda: hosts.pid("keeper"))
+        shutil.rmtree(world.home / "run")
+        assert hosts.json("shutdown")["ended"] == [root]
+    assert not is_running(pid) and not hosts.processes()
+    watcher.stdout.read()
+    assert watcher.wait() == 130
+
+
+def test_idle_hosts_go_while_one_is_stuck_and_every_live_process_is_listed(world, hosts):
+    def script(seen):
+        return by_turn(cell("1"), stall("hm") if b"Hang" in seen.raw else "done")(seen)
+
+    with Server(script) as server:
+        stuck = hosts.detach(server, *QUICK, prompt="Hang on.")
+        idle = hosts.detach(server, *QUICK)
+        until(lambda: hosts.row(idle).state == "inactive" and not hosts.pid(idle) and server.active)
+        status = hosts.json("status")
+        (host,) = status["hosts"]
+        assert host["root"] == stuck and host["kernels"][stuck] in host["processes"]
+        until(
+            lambda: sorted(host["processes"] + status["keeper"]["processes"]) == hosts.processes()
+        )
+        assert str(host["pid"]) in world.hames("status").out
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_a_killed_headless_run_leaves_nothing_and_is_not_revived(world, hosts, kill):
+    with Server([blocked_on("never", "bash('sleep 300', background=True)")]) as server:
+        run = world.start(*world.flags(server), "-p", "Do the task.", start_new_session=True)
+        until((world.project / "started").exists)
+        family = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
+        assert len(family) >= 3 and not hosts.pid("keeper")
+        kill(run.pid, signal.SIGKILL)
+        until(lambda: not any(map(is_running, [run.pid, *family])))
+        assert hosts.json("revive")["revived"] == []
+        assert server.count == 1
+    (row,) = hosts.json("list")
+    assert (row["state"], row["status"]) == ("inactive", "unfinished")
+
+
+def test_a_headless_run_takes_messages_and_can_be_stopped(world, hosts):
+    with Server([blocked_on("go"), stall("hm")]) as server:
+        run = world.start(*world.flags(server), "--name", "fore", "-p", "Do the task.")
+        until((world.project / "started").exists)
+        for _ in range(2):
+            assert world.hames("send", "fore", "--id", "7", "Mind the gap").code == 0
+        assert hosts.json("shutdown")["ended"] == []
+        world.write("go", "")
+        until(lambda: server.count == 2)
+        assert server.requests[1].raw.count(b"Mind the gap") == 1
+        assert world.hames("stop", "fore").code == 0
+        assert world.finish(run).code == 130
+
+
+def test_a_headless_resume_goes_through_the_live_host(world, hosts):
+    with Server(by_turn("first", "second")) as server:
+        root = hosts.detach(server, "--set", "host_linger=60")
+        pid = hosts.pid(root)
+        until(lambda: hosts.events(root, "ended"))
+        ran = world.hames("-r", root, "--mode", "json", "--max-turns", "9", "-p", "More.")
+    assert (ran.code, ran.result["text"], hosts.pid(root)) == (0, "second", pid)
+    assert ran.of("configured")[0]["settings"]["max_turns"] == 9
+
+
+def test_commands_touch_only_their_own_home_however_long_its_path(hosts, tmp_path):
+    (deep := tmp_path.resolve() / ("folder with a long name " * 6)).mkdir()
+    other = Hosts(World(deep))
+    with Server(lambda seen: stall("hm")) as server:
+        try:
+            root = other.detach(server)
+            socket = other.home.data / "run" / f"{root}.sock"
+            assert len(bytes(socket)) > 108 and socket.stat().st_mode & 0o077 == 0
+            assert hosts.json("shutdown")["ended"] == []
+            assert other.json("status")["hosts"][0]["answers"]
+        finally:
+            other.close()
+
+
+def test_management_commands_call_no_model_and_read_no_prompt(world, hosts):
+    with Server(["done"]) as server:
+        root = world.run(server).result["session"]
+        (world.home / "config.toml").write_text(
+            f'model = "openai-chat/m"\nbase_url = "{server.url}"\n'
+        )
+        commands = ["list", "status", "doctor", "search task", "schedule", "revive", "shutdown"]
+        commands += [f"attach {root}", f"stop {root}", f"rename {root} x", f"delete {root}"]
+        for command in [*commands, "send", "stop", "rename", "search", "schedule add"]:
+            # Input that never ends: a command that read it would hang.
+            process = world.start(*command.split(), stdin=subprocess.PIPE)
+            process.stdin.write(b"Write a poem.\n")
+            process.stdin.flush()
+            assert process.wait(60) == (0 if command in commands else 2), process.stderr.read()
+            process.stdin.close()
+            process.stdin = None
+        assert server.count == 1
+    assert len(world.journals()) == 1
+
+
+def test_doctor_names_what_it_finds_and_mends_leftovers(world, hosts):
+    (world.home / "run").mkdir(parents=True, mode=0o755)
+    (world.home / "run").chmod(0o755)
+    (stale := world.home / "run" / "0123456789ab.card").write_text("{}")
+    key = "sk-ant-0123456789abcdef"
+    ran = world.hames("doctor", env={"ANTHROPIC_API_KEY": key})
+    assert ran.code == 1 and "open to others" in ran.out and stale.exists()
+    assert "anthropic (ANTHROPIC_API_KEY)" in ran.out and key not in ran.out
+    assert "Writes stay in the workspace" in ran.out
+    fixed = {each["check"] for each in hosts.json("doctor", "--fix") if each["state"] == "fixed"}
+    assert fixed == {"Privacy", "Leftovers"} and not stale.exists()
