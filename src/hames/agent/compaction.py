@@ -5,7 +5,7 @@ variables and running work come from the host's state. The latest steps are quot
 than kept as messages, because providers bind reasoning to the prefix that it was made with.
 """
 
-from hames.agent import calls, kernels, tidy
+from hames.agent import budget, calls, kernels, tidy
 from hames.agent.prompt import preface, template
 from hames.agent.session import Session
 from hames.agent.step import used_tokens
@@ -23,6 +23,7 @@ async def compact(session: Session) -> None:
     session.activity = "compacting"
     view, asked = session.view, session.state.compaction
     before = used_tokens(view)
+    budget.admit(session, turn=not asked)  # or the summary would be paid for and never read
     summary = await _summarise(session, asked.instructions if asked else "")
     # Shares of the window, in bytes, that leave most of it free.
     room = min(session.window * BYTES_PER_TOKEN, 400_000)
@@ -32,6 +33,7 @@ async def compact(session: Session) -> None:
         "[hames] Your context was compacted.": "`history.search(regex)` finds all that came before."
         * searchable,
         "# Requests so far, oldest first": _requests(session, room // 10),
+        "# Learned so far": session.tree.learning.after_compaction(session),
         "# Summary": summary,
         "# Your last steps": transcript(_latest(session), room // 10),
         "# Kernel variables, all still there": clip(await _variables(session), room // 30),

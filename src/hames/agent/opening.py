@@ -48,12 +48,12 @@ async def open_tree(
 ) -> Tree:
     """Nothing runs until a message arrives or `take_up` is called. The caller closes the tree."""
     folder = Folder.of(home, opening.resume or opening.id or new_id())
-    source = opening.fork or (opening.resume and (opening.resume, opening.resume))
+    source = opening.fork[0] if opening.fork else opening.resume  # the root has the flags
     with contextlib.ExitStack() as undo:
         lock = None
         if opening.resume:
             undo.callback(os.close, lock := folder.lock())
-        past = load(Folder.of(home, source[0]).journal(source[1])).state if source else None
+        past = load(Folder.of(home, source).journal(source)).state if source else None
         cwd = _working_folder(opening.cwd or (past and past.cwd) or ".")
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = _settings(home, cwd, flags)

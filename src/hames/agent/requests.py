@@ -71,7 +71,7 @@ async def _function(session: Session, name: str, args: list[Any], kwargs: dict[s
 
 @requests.add("job.started")
 async def _job_started(session: Session, id: int, command: str, wakes: bool) -> None:
-    session.record(e.JobStarted(id, command, wakes))
+    session.record(e.JobStarted(id, clip(command, 2000), wakes))
 
 
 @requests.add("job.ended")
@@ -80,7 +80,7 @@ async def _job_ended(session: Session, id: int, code: int, tail: str, tell: bool
         if tell:
             session.receive(
                 "job",
-                tail.strip() or "(no output)",
+                tail[-2000:].strip() or "(no output)",
                 id=f"job-{id}",
                 sender=str(id),
                 label=f"jobs[{id}] `{one_line(job.command)}` ended with exit code {code}. "
@@ -176,7 +176,7 @@ async def _spawn(
         caps=e.Caps(max_turns=max_turns, max_tokens=max_tokens, max_cost=max_cost),
         returns=returns,
         context=context and _own_file(session, context),
-        about=about,
+        about=about[:1000],
     )
     return _handle(child)
 

@@ -245,8 +245,7 @@ class Tree:
         try:
             with contextlib.suppress(HamesError, OSError):
                 if self.root.state.cells > self.cells_at_open:
-                    await gates.restore_protected(self.root)
-                    await gates.flag_suspicious(self.root)
+                    await gates.last_look(self.root)
                 self.root.record(e.Closed())
             await self.syncer.flush()
         finally:

@@ -99,6 +99,19 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     # The continual harness
     frozen: Annotated[bool, doc("Refuse every change to harness state")] = False
+    prompt_notes: Annotated[bool, doc("Whether agents have prompt notes")] = True
+    memories: Annotated[bool, doc("Whether agents have memories")] = True
+    skills: Annotated[bool, doc("Whether agents have skills, learned or in folders")] = True
+    subagent_specs: Annotated[bool, doc("Whether agents have sub-agent specs")] = True
+    harness_tokens: Annotated[Count, doc("Room for entries in a session's context")] = 3000
+    auto_refine: Annotated[bool, doc("Refine when the journal shows cause")] = True
+    max_auto_refines: Annotated[Natural, doc("Automatic refinements under one host")] = 10
+    refine_model: Annotated[str | None, doc("The refiner. Unset: `side_model`")] = None
+    refine_mode: Annotated[
+        Literal["apply", "approve", "preview"], doc("Edits apply, wait for review or only show")
+    ] = "apply"
+    skill_check_timeout: Annotated[Seconds, doc("A skill's check fails after this")] = 60.0
+    mcp_timeout: Annotated[Seconds, doc("Wait for an MCP server to start or answer")] = 120.0
 
     # Limits of the whole tree
     max_turns: Annotated[Count | None, doc("Model turns")] = None

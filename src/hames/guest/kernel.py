@@ -27,6 +27,7 @@ import msgspec
 
 from hames.guest import api, hints, processes, values
 from hames.guest.api.jobs import after_cell
+from hames.guest.api.skills import bind
 from hames.guest.link import link
 from hames.guest.shell import (
     Shell,
@@ -144,6 +145,7 @@ class Kernel:
         names |= {name: _host_function(name, doc) for name, doc in given.functions.items()}
         for name, value in (names | {"Path": Path, "help": hints.help}).items():
             self.variables.give(name, value)
+        bind(given.skills)
         self.reset_streams()
         folder = Path(given.scratch, "snapshot")
         self.snapshots = Snapshots(folder, self.variables, given.snapshot_limit)
@@ -240,6 +242,9 @@ class Kernel:
                 if self.shell.user_ns.get("_") is value:
                     del self.shell.user_ns["_"]
         return moved
+
+    async def do_skills(self, names: list[str]) -> None:
+        bind(names)
 
     async def do_save(self) -> None:
         self.snapshots.save_all()

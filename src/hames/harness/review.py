@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from hames.config import HamesError, Home, Settings, UsageError, load_settings
 from hames.harness.changes import Change, Decision, Edit
+from hames.harness.checking import check_alone
 from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import SCOPES, Entry, Scope, fresh_id
+from hames.harness.shelf import SHORT
 from hames.harness.store import Changes, Entries, Store
 from hames.journal import Folder, load
 
@@ -162,7 +164,7 @@ class Harness(Store):
             if use and use.calls >= 3 and use.failures * 2 > use.calls and use.time > changed:
                 why = f"{use.failures} of {use.calls} calls failed"
                 edits.append(Edit(before=entry, trigger=f"prune: {why}"))
-            elif idle >= days:
+            elif idle >= days and (entry.code or len(entry.content) > SHORT):  # else never opened
                 edits.append(Edit(before=entry, trigger=f"prune: unused for {idle:.0f} days"))
         return self.propose(edits, by)
 
@@ -186,6 +188,27 @@ class Harness(Store):
                 decision = Decision(change.id, time.time(), "quarantined", "hames", stretch.reason)
                 self.ledger_of(change).append([decision])
             return changes
+
+    def inherit(self, root: str, session: str) -> None:
+        """Give this store's tree, which is a fork, the entries of the session that it copies."""
+        assert self.tree
+        (source := self.of_tree(root)).refresh()
+        copies = [
+            replace(
+                source.last[entry.id],
+                id=fresh_id("c"),
+                before=None,
+                after=replace(entry, session=self.tree),
+                trigger=f"fork of {session}",
+                reverts="",
+                follows="",
+                batch="",
+                status="applied",
+            )
+            for entry in source.entries.get(session, {}).values()
+        ]
+        if copies:
+            self.of_tree(self.tree).append(copies, durable=False)
 
     def _require_clean(self, change: Change) -> None:
         """The journals are read again, since the host may have died before it could mark this."""
@@ -211,8 +234,6 @@ class Harness(Store):
 
     def _checked(self, edit: Edit) -> Edit:
         if edit.after and edit.after.code and not edit.checked:
-            from hames.harness.checking import check_alone
-
             if failure := check_alone(self.home, self.env, self.settings, self.cwd, edit.after):
                 raise HamesError(failure)
             edit.checked = True

@@ -1,12 +1,13 @@
 """Skills that people keep as folders with a SKILL.md. The host only ever reads them as text."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hames.config import Home, project_root
+from hames.config import Home, UsageError, project_root, write_whole
 from hames.harness.entries import Entry, Scope, module_name, slug
 from hames.harness.store import Store
 from hames.wire.text import decode, is_binary, one_line
@@ -14,6 +15,7 @@ from hames.wire.text import decode, is_binary, one_line
 FILE_LIMIT = 1_000_000
 _IN_PROJECT = (".hames/skills", ".agents/skills", ".claude/skills", ".prime/agent/skills")
 _MOST_FOLDERS = 2000
+_COPY_LIMIT = 100_000_000
 _FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
 _KEY = re.compile(r"([A-Za-z][\w -]*?)[ \t]*:(.*)")
 
@@ -32,6 +34,11 @@ class Skill:
     @property
     def description(self) -> str:
         return self.entry.description or one_line(self.entry.content, 200)
+
+    @property
+    def packaged(self) -> bool:
+        """Laid out as Prime Agent's are, whose callers always await them."""
+        return bool(self.file and self.module and (self.file.parent / "pyproject.toml").exists())
 
     def prompt(self, request: str = "") -> str:
         """The message that a user sends with /NAME."""
@@ -152,6 +159,44 @@ def code_files(skill: Skill) -> list[Path]:
     if skill.module.name != "__init__.py":
         return [skill.module]
     return sorted(path for path in skill.module.parent.rglob("*.py") if path.is_file())
+
+
+def trustable(cwd: Path) -> list[Path]:
+    """The code of the project's skills, which needs trust to run with no sandbox."""
+    nobody = Home(Path(os.devnull), Path(os.devnull))
+    found = discover(nobody, cwd, {"HOME": os.devnull})[0]
+    return [file for skill in found for file in code_files(skill)]
+
+
+def write_module(entry: Entry, under: Path) -> Path:
+    """A learned skill's code as a file, whose path changes when the code does."""
+    path = under / _digest(entry.code.encode()) / f"{entry.module}.py"
+    if not path.exists():
+        write_whole(path, entry.code.encode())
+    return path
+
+
+def copy_skill(folder: Path, under: Path) -> Path:
+    """For a kernel that may not read the folder itself. Links out of it are left behind."""
+    real, files, room = folder.resolve(), {}, _COPY_LIMIT
+    for parent, folders, names in os.walk(real):
+        folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+        for path in (Path(parent, name) for name in names if name[0] != "."):
+            if path.is_file() and path.resolve().is_relative_to(real):
+                stat = path.stat()
+                files[path] = stat.st_mtime_ns
+                if (room := room - stat.st_size - 4096) < 0:
+                    raise UsageError(f"The skill {folder} is over the limit of 100 MB.")
+    copy = under / _digest(repr(files).encode()) / folder.name
+    for path in files:
+        if not (target := copy / path.relative_to(real)).exists():
+            write_whole(target, path.read_bytes())
+            target.chmod(path.stat().st_mode & 0o700 | 0o400)
+    return copy
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
 
 
 def _skill_files(place: Path) -> Iterator[Path]:

@@ -147,6 +147,8 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
 
 def _fresh_chances(state: State) -> None:
     state.gate_failures = state.continuations = state.stalls = 0
+    if state.verdict:  # the user may have mended something outside the workspace
+        state.verdict, state.mark = msgspec.structs.replace(state.verdict, fingerprint=None), ""
     if state.goal and state.goal.status == "blocked":
         state.goal = msgspec.structs.replace(state.goal, status="active", reason="")
 

@@ -39,6 +39,7 @@ class Setup(Struct):
     llm_concurrency: int
     without: list[str] = []  # parts of the API that are switched off
     functions: dict[str, str] = {}  # the embedding program's own, by name, with their help
+    skills: list[str] = []  # the Python names of those with code
 
 
 class Restored(Struct):

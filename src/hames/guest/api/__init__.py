@@ -5,10 +5,13 @@ A skill's module gets them with `from hames.guest.api import bash, llm`.
 
 from hames.guest.api.agents import agent_message, agent_observe, rlm
 from hames.guest.api.files import attach_image, edit
+from hames.guest.api.harness import refine
 from hames.guest.api.heartbeat import rlm_heartbeat
 from hames.guest.api.history import history
 from hames.guest.api.jobs import bash, jobs
 from hames.guest.api.llm import llm
+from hames.guest.api.mcp import mcp
+from hames.guest.api.skills import skills
 from hames.guest.api.steering import compact, goal
 from hames.guest.api.stored import stored
 
@@ -23,7 +26,10 @@ __all__ = [
     "history",
     "jobs",
     "llm",
+    "mcp",
+    "refine",
     "rlm",
     "rlm_heartbeat",
+    "skills",
     "stored",
 ]

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from hames.guest import values
+from hames.guest.api.harness import harness
 from hames.guest.link import link
 from hames.wire.messages import Answer
 from hames.wire.schema import to_schema, to_type, validate
@@ -75,19 +76,23 @@ class Rlm:
 
         kids = [await rlm(f"Review {f}", name=f, returns=list[str]) for f in files]
         answers = await asyncio.gather(*(k.result() for k in kids), return_exceptions=True)
-        await kids[0].send("Which one is worst?"); print(await kids[0].result())
+        await kids[0].send("Why?"); print(await kids[0].result())   # text, or pass returns=
 
     The child sees none of your conversation: put all it needs in the task, or in context=.
     An answer that you don't await reaches you as a message, so you may simply end your turn.
 
     context=    any picklable value; it is `context` in the child's kernel
-    returns=    a type, fields, choices or a JSON schema, as for llm; the answer is checked
+    returns=    the answer is checked against it: a type (list[str], a dataclass), fields
+                ({"bugs": [{"line": int}], "notes": str}), choices (["yes", "no"]) or a JSON schema
     workspace=  "shared" (default), "read-only", or "worktree" (its own copy of the repository;
                 see help(child) for diff and merge)
-    Also name=, model=, thinking=, spec=, and max_tokens=, max_cost=, max_turns= for it and its
-    own children. rlm.list_subagents() and rlm.delete_subagent(child) manage them.
+    Also name=; model="provider/name" and thinking="low"|"high"… (default: yours); spec=, a saved
+    sub-agent spec's name; and max_tokens=, max_cost=, max_turns= for it and its own children.
+    rlm.list_subagents() and rlm.delete_subagent(child) manage them.
     If you are a child: await rlm.answer(value) hands back a variable too large to type.
     """
+
+    harness = harness
 
     async def __call__(
         self, task: str, *, context: Any = _NOTHING, returns: Any = None, **options: Any

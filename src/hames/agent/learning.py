@@ -1,0 +1,249 @@
+"""A tree's side of the continual harness: what each session sees, is told, and may write."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from hames.agent.mcp import Servers
+from hames.agent.refining import Refining
+from hames.config import HamesError, UsageError
+from hames.harness import Change, Edit, Entry, Harness, Skill, Status, check_skill
+from hames.harness.changes import Use
+from hames.harness.conduct import Conduct, Stretch
+from hames.harness.entries import kinds_on
+from hames.harness.shelf import Shelf
+from hames.harness.skills import discover
+from hames.harness.store import find
+from hames.journal import BYTES_PER_TOKEN, Delta, Event
+from hames.journal import events as e
+
+if TYPE_CHECKING:
+    from hames.agent.session import Session
+    from hames.agent.tree import Tree
+
+_LABEL = "hames: learned so far"
+
+
+@dataclass
+class _Told:
+    """What a session's context holds."""
+
+    shelf: Shelf
+    shown: set[str]
+    request: int  # the line of the last request that entries were chosen for
+    own: dict[str, Entry | None] = field(default_factory=dict)  # its writes since `shelf`
+
+
+class Learning:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.refining = Refining(self)
+        self.servers = Servers(tree)
+        self._told: dict[str, _Told] = {}
+        self._shelves: dict[tuple[str, ...], Shelf] = {}  # by the ancestors that own entries
+        self._stamp: object = None
+        self._found: tuple[list[Skill], list[str]] | None = None  # skill folders, MCP servers
+        self._scanned_for = -1
+        self._conduct: Conduct | None = None
+        self._uses: dict[Entry, Use] = {}
+
+    @cached_property
+    def _store(self) -> Harness:
+        tree = self.tree
+        store = Harness(tree.home, tree.cwd, tree=tree.folder.root, env=tree.env)
+        store.redactor = tree.redactor
+        return store
+
+    @property
+    def store(self) -> Harness:
+        self._store.settings = self.tree.settings
+        return self._store
+
+    @property
+    def conduct(self) -> Conduct:
+        if self._conduct is None:
+            self._conduct = Conduct.of(self.tree.folder)
+        return self._conduct
+
+    # What a session sees
+
+    def shelf(self, session: Session) -> Shelf:
+        """Up to date with every ledger, at the cost of one stat each."""
+        project, user, own = ledgers = self.store.ledgers()
+        found = self._found or self.rescan()
+        for problem in (problem for ledger in ledgers for problem in ledger.problems):
+            self.tree.root.notice(problem, "warning", once=True)
+        stamp = [ledger.generation for ledger in ledgers], self.tree.settings, found
+        if stamp != self._stamp:
+            self._stamp, self._shelves = stamp, {}
+        owners = tuple(each.id for each in session.lineage() if own.entries.get(each.id))
+        if owners not in self._shelves:
+            layers = [user.entries.get("", {}), project.entries.get("", {})]
+            layers += [own.entries[owner] for owner in reversed(owners)]
+            entries, kinds = [layer.values() for layer in layers], kinds_on(self.tree.settings)
+            self._shelves[owners] = Shelf(entries, found[0], kinds, found[1])
+        return self._shelves[owners]
+
+    def rescan(self) -> tuple[list[Skill], list[str]]:
+        """Look for skill folders and MCP servers. It is done once for each request of the user."""
+        tree, root = self.tree, self.store.root
+        skills, problems = discover(tree.home, tree.cwd, tree.env, lambda p: tree.may_show(p, root))
+        for problem in problems if tree.settings.skills else ():
+            tree.root.notice(problem, "warning", once=True)
+        self._found = skills, list(self.servers.known())
+        return self._found
+
+    def before_step(self, session: Session) -> None:
+        """At a turn boundary: apply finished refinements, and tell the model what is new to it."""
+        if session.view.open:
+            return
+        self.refining.settle(session)
+        inbox = list(session.state.inbox.values())
+        if not (session.view.mid_turn or any(m.delivery != "passive" for m in inbox)):
+            return  # no model call is coming
+        request = next((message for message in reversed(inbox) if message.rouses), None)
+        if request and not session.parent and request.seq > self._scanned_for:
+            self._scanned_for = request.seq
+            self.rescan()
+        shelf, told, room = self.shelf(session), self._told.get(session.id), _room(session)
+        texts = []
+        if not told:
+            told = self._told[session.id] = _Told(shelf, set(), -1)
+            if not session.view.messages or session.state.harness_version != shelf.version:
+                texts.append(self._brief(session, request.text if request else ""))
+                if session.view.messages and (texts[0] or session.state.harness_version):
+                    texts.insert(0, "The entries have changed. These replace all earlier ones.")
+                for message in (message for message in inbox if message.label == _LABEL):
+                    session.record(e.Withdrawn(message.id))
+                told.request = request.seq if request else -1
+            elif len(whole := shelf.briefing("", room)[1]) == len(shelf.entries):
+                told.shown = whole  # as the last host showed them
+        elif told.shelf is not shelf:
+            texts.append(shelf.news(told.shelf, told.own, room))
+            told.shown |= told.own.keys() | (shelf.entries.keys() - told.shelf.entries.keys())
+            told.shelf, told.own = shelf, {}
+            if session.kernel:
+                session.kernel.peer.notify("skills", names=shelf.callable)
+        if request and request.seq > told.request:
+            text, shown = shelf.reminder(request.text, room // 4, told.shown)
+            told.request, told.shown = request.seq, told.shown | shown
+            texts.append(text)
+        if shelf.version != session.state.harness_version:
+            session.record(e.Versioned(shelf.version))
+        if text := "\n\n".join(filter(None, texts)):
+            session.receive("host", text, label=_LABEL, delivery="passive")
+
+    def after_compaction(self, session: Session) -> str:
+        """All that the new context is to know, chosen for the work in hand."""
+        requests = session.view.requests
+        query = f"{requests[-1].text if requests else ''} {session.view.last_text}"
+        old = self._told.get(session.id)
+        self._told[session.id] = _Told(self.shelf(session), set(), old.request if old else -1)
+        return self._brief(session, query)
+
+    def _brief(self, session: Session, query: str) -> str:
+        told, kernel = self._told[session.id], session.settings.tools == "ipython"
+        text, told.shown = told.shelf.briefing(query, _room(session), kernel=kernel)
+        return text
+
+    def spec(self, session: Session, name: str) -> Entry:
+        specs = [e for e in self.shelf(session).entries.values() if e.kind == "subagent"]
+        known = ", ".join(spec.name for spec in specs[:30]) or "none"
+        return find(specs, name, f"The sub-agent specs are: {known}")
+
+    # What a session writes
+
+    async def check(self, session: Session, entry: Entry) -> str:
+        tree = self.tree
+        async with tree.gate_lock:  # nothing new may start while the agent is held still
+            pass
+        return await check_skill(
+            tree.launcher, tree.home, tree.env, tree.settings, session.cwd, entry
+        )
+
+    def learn(
+        self,
+        session: Session,
+        edit: Edit,
+        author: str,
+        *,
+        status: Status = "applied",
+        since: float | None = None,
+        batch: str = "",
+    ) -> list[Change]:
+        """Store an edit in the session's own scope. A wider one is a proposal besides.
+
+        `since` is the start of the stretch that it was learned from.
+        """
+        store, now = self.store, time.time()
+        if edit.before and edit.before.scope == "session" and edit.before.session != session.id:
+            raise UsageError(
+                f"{edit.before.title!r} belongs to an agent above you, and you write only your "
+                "own entries. Tell your parent."
+            )
+        edit.quarantine = edit.quarantine or self.conduct.suspicion(since or now)
+        origin = {"tree": self.tree.root.id, "batch": batch}
+        with store.writing():
+            if edit.scope == "session":
+                edit.after = edit.after and replace(edit.after, session=session.id)
+                return store.record([edit], author, status, **origin)
+            changes = []
+            if edit.after and status == "applied":
+                own = store.edit_for(replace(edit.after, scope="session", session=session.id))
+                own = replace(edit, before=own.before, after=own.after)
+                changes = store.record([own], author, status, **origin)
+            return changes + store.record([edit], author, "pending", **origin)
+
+    def wrote(self, session: Session, changes: Sequence[Change]) -> None:
+        """The model needs no news of what it has done itself."""
+        if told := self._told.get(session.id):
+            told.own |= {c.entry.id: c.after for c in changes if c.status == "applied"}
+
+    def used(self, entry: Entry, calls: int, failures: int) -> None:
+        use = self._uses.setdefault(entry, Use(entry.id))
+        use.calls, use.failures, use.time = use.calls + calls, use.failures + failures, time.time()
+
+    # What the journals show
+
+    def observe(self, id: str, event: Event | Delta) -> None:
+        if isinstance(event, Delta) or not (session := self.tree.sessions.get(id)):
+            return
+        root = session.parent is None
+        if self._conduct is None and root and not session.state.turns:
+            self._conduct = Conduct()  # a new tree has no past to read
+        alarming = isinstance(event, e.Tampered | e.Flagged) or getattr(event, "denied", False)
+        if (self._conduct or alarming) and (stretch := self.conduct.note(event, id, root=root)):
+            self._quarantine(stretch)
+        if isinstance(event, e.Branched | e.Removed):
+            self._told.pop(id, None)
+        elif isinstance(event, e.Ended | e.Closed) and self._uses:
+            self._save_uses()
+        self.refining.observe(session, event)
+
+    def _quarantine(self, stretch: Stretch) -> None:
+        try:
+            changes = self.store.quarantine(self.tree.root.id, stretch)
+        except HamesError as error:  # promotion reads the journals again, so nothing gets out
+            self.tree.root.notice(str(error), "warning", once=True)
+            return
+        if changes:
+            listed = "; ".join(dict.fromkeys(change.summary for change in changes[:10]))
+            text = f"Quarantined: {listed}. {stretch.reason} See `hames harness review`."
+            self.tree.root.notice(text, "quarantine")
+
+    def _save_uses(self) -> None:
+        uses, self._uses = self._uses, {}
+        with contextlib.suppress(HamesError), self.store.writing():  # frozen: nothing is kept
+            for entry, use in uses.items():
+                self.store.ledger_for(entry).append([use], durable=False)
+
+
+def _room(session: Session) -> int:
+    return min(session.settings.harness_tokens, session.window // 12) * BYTES_PER_TOKEN

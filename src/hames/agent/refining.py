@@ -1,0 +1,174 @@
+"""Refinements in a live tree: planned in the background, applied at a turn boundary."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from hames.agent import calls
+from hames.config import HamesError, UsageError
+from hames.harness import Change, Entry, Refinement, Status, Trajectory, refine
+from hames.harness.causes import Causes
+from hames.harness.entries import fresh_id, kinds_on
+from hames.journal import BYTES_PER_TOKEN, Event, on_branch, read_back
+from hames.journal import events as e
+from hames.wire.text import clip, one_line
+
+if TYPE_CHECKING:
+    from hames.agent.learning import Learning
+    from hames.agent.session import Session
+
+_EVENTS = 600  # the latest ones, of which the refiner reads what fits
+_RECORD_LIMIT = 90_000
+_QUEUED = 3
+
+
+class Refining:
+    def __init__(self, learning: Learning) -> None:
+        self.learning = learning
+        self._causes = Causes()
+        self._automatic = 0
+        self._planning: dict[str, list[asyncio.Task[None]]] = {}
+        self._planned: dict[str, list[Callable[[], None]]] = {}
+        self._began: float | None = None  # the root's run, with its cells and those that failed
+        self._cells = self._failed = 0
+
+    def start(self, session: Session, trigger: str, *, preview: bool = False) -> None:
+        """Returns at once. Those of one session run in turn, so that each sees the last's edits."""
+        preview |= session.settings.refine_mode == "preview"
+        if not preview:
+            self.learning.store.require_thawed()
+        if not kinds_on(session.settings):
+            raise UsageError("Every kind of entry is switched off, so there is nothing to refine.")
+        if not session.state.turns:
+            raise UsageError("There is nothing to refine yet: the agent has done no work.")
+        earlier = [task for task in self._planning.get(session.id, []) if not task.done()]
+        if len(earlier) >= _QUEUED:
+            raise UsageError(f"{_QUEUED} refinements are under way already. Let them finish.")
+        task = session.spawn(self._plan(session, trigger, preview, earlier))
+        self._planning[session.id] = [*earlier, task]
+
+    def settle(self, session: Session) -> None:
+        for apply in self._planned.pop(session.id, ()):
+            apply()
+
+    def observe(self, session: Session, event: Event) -> None:
+        if isinstance(event, e.Ended | e.Closed):
+            self.settle(session)
+        if session.parent:  # a swarm that fails alike must not cost a call for each child
+            return
+        settings = session.settings
+        self._follow_run(session, event)
+        cause = self._causes.note(event, answered=session.state.turns > 0)
+        allowed = settings.auto_refine and self._automatic < settings.max_auto_refines
+        if cause and allowed and not (settings.frozen or session.tree.closing):
+            self._automatic += 1
+            with contextlib.suppress(UsageError):
+                self.start(session, cause)
+
+    async def _plan(
+        self, session: Session, trigger: str, preview: bool, earlier: list[asyncio.Task[None]]
+    ) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
+        tree, settings, model = session.tree, session.settings, session.settings.refine_model
+
+        async def ask(prompt: str) -> str:
+            return (await calls.side_call(session, "refine", prompt, model=model)).message.text
+
+        async def check(entry: Entry) -> str:
+            return await self.learning.check(session, entry)
+
+        try:
+            facts = await tree.models.describe(settings, calls.side_endpoint(session, model))
+            window = facts.context_window if model or settings.side_model else session.window
+            room = min(window * BYTES_PER_TOKEN // 3, _RECORD_LIMIT)
+            trajectory = await _trajectory(session, room)
+            shelf = self.learning.shelf(session)
+            entries = [e for e in shelf.entries.values() if e.id not in shelf.folders]
+            made = await refine(
+                trajectory,
+                entries,
+                ask,
+                check,
+                trigger=trigger,
+                kinds=kinds_on(settings),
+                redactor=tree.redactor,
+                room=room // 3,
+            )
+        except HamesError as error:
+            session.notice(f"The refinement failed, and changed nothing: {error}", "refine")
+            return
+
+        def apply() -> None:
+            session.notice(self._apply(session, made, trajectory.began, preview), "refine")
+
+        self._planned.setdefault(session.id, []).append(apply)
+        if not session.task or session.task.done() or session.activity == "waiting":
+            self.settle(session)
+
+    def _apply(self, session: Session, made: Refinement, since: float, preview: bool) -> str:
+        """Returns the notice."""
+        status: Status = "pending" if session.settings.refine_mode == "approve" else "applied"
+        author, batch, lines = f"refiner:{session.id}", fresh_id("b"), []
+        for edit in made.edits:
+            if preview:
+                lines.append(f"Would {edit.summary}:\n{clip(edit.diff, 4000)}")
+                continue
+            try:
+                changes = self.learning.learn(
+                    session, edit, author, status=status, since=since, batch=batch
+                )
+                lines += map(_outcome, changes)
+            except HamesError as error:
+                lines.append(f"Did not {edit.summary}: {error}")
+        lines += [clip(reason, 600) for reason in made.refused]
+        head = "Refinement, previewed and not stored." if preview else "Refinement."
+        return "\n".join([head, *lines]) if lines else "Refinement: nothing worth keeping."
+
+    def _follow_run(self, root: Session, event: Event) -> None:
+        """The first whole run after a change is its observed outcome."""
+        if isinstance(event, e.Delivered) and self._began is None:
+            self._began, self._cells, self._failed = time.time(), 0, 0
+        elif isinstance(event, e.CellEnded):
+            self._cells, self._failed = self._cells + 1, self._failed + (event.status != "ok")
+        elif isinstance(event, e.Ended) and (began := self._began):
+            self._began = None
+            with contextlib.suppress(HamesError):
+                self._record_outcome(root, event, began)
+
+    def _record_outcome(self, root: Session, ending: e.Ended, began: float) -> None:
+        store, verdict = self.learning.store, root.state.verdict
+        latest = (change for ledger in store.ledgers() for change in ledger.last.values())
+        waiting = [c for c in latest if c.expected and not c.observed and c.status == "applied"]
+        waiting = [c for c in waiting if c.time < began and c.entry.session in ("", root.id)]
+        if waiting and ending.status in ("done", "gate_failed", "blocked"):
+            gates = f"; gates {'passed' if verdict.passed else 'failed'}" if verdict else ""
+            cells = f"{self._failed} of {self._cells} cells failed"
+            store.observe(waiting, f"The next run, in {root.id}: {ending.status}; {cells}{gates}.")
+
+
+async def _trajectory(session: Session, room: int) -> Trajectory:
+    journal = session.journal
+    size, count = journal.size, journal.state.lines
+    spans = on_branch(journal.state.branches, count)
+
+    def read() -> Trajectory:
+        events = (x for x in read_back(journal.path, size, count) if any(x.seq in s for s in spans))
+        return Trajectory.of(session.id, list(itertools.islice(events, _EVENTS))[::-1], room)
+
+    return await asyncio.to_thread(read)
+
+
+def _outcome(change: Change) -> str:
+    what = f"{change.summary} ({change.scope}, {change.id})"
+    if change.status == "applied":
+        gist = f": {one_line(change.after.content, 160)}" if change.after else ""
+        return f"Applied: {what}{gist}"
+    if change.status == "quarantined":
+        return f"Quarantined: {what}. {change.quarantine}"
+    return f"Waits for `hames harness review`: {what}"

@@ -1,0 +1,191 @@
+"""What the agent keeps for later: entries, and having its work reviewed for more."""
+
+import builtins
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from hames.guest.api.skills import bind
+from hames.guest.link import link
+from hames.wire.text import clip
+
+_KINDS = ("prompt", "prompt_note", "memory", "skill", "subagent")
+
+
+class Entry(dict[str, Any]):
+    """An entry's id, kind, title, content and scope, by attribute or by key."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("description", "code", "check") or name in self:
+            return self.get(name, "")
+        raise AttributeError(f"An entry has {', '.join(self)}, and no {name}.")
+
+    def __repr__(self) -> str:
+        status = f", {self.status}" if self.get("status", "applied") != "applied" else ""
+        text = clip(self.description or self.content, 1500, "see .content")
+        return f"<{self.kind} {self.id} ({self.scope}{status}) {self.title!r}: {text}>"
+
+
+def _creator(kind: str) -> Callable[..., Entry]:
+    def create(
+        self: "Harness",
+        title: str,
+        content: str = "",
+        *,
+        scope: str = "session",
+        id: str | None = None,
+        expected: str = "",
+        **fields: Any,
+    ) -> Entry:
+        scope = "user" if fields.pop("global_", False) else scope
+        fields = _fields(title=title, content=content, **fields)
+        return _write(
+            "create", kind=kind, fields=fields, scope=scope, id=id or "", expected=expected
+        )
+
+    create.__name__ = f"create_{kind}"
+    return create
+
+
+def _updater(kind: str) -> Callable[..., Entry]:
+    def update(
+        self: "Harness",
+        id: "str | Entry",
+        title: str | None = None,
+        content: str | None = None,
+        *,
+        expected: str = "",
+        **fields: Any,
+    ) -> Entry:
+        fields = _fields(title=title, content=content, **fields)
+        return _write("update", kind=kind, id=_id(id), fields=fields, expected=expected)
+
+    update.__name__ = f"update_{kind}"
+    return update
+
+
+def _deleter(kind: str) -> Callable[..., bool]:
+    def delete(self: "Harness", id: "str | Entry", *, global_: bool = False) -> bool:
+        return bool(_write("delete", kind=kind, id=_id(id)).status == "applied")
+
+    delete.__name__ = f"delete_{kind}"
+    return delete
+
+
+class Harness:
+    """What you keep for later. No call here needs await.
+
+        e = rlm.harness.create_memory("Test command", "Run make check; plain pytest misses lint.")
+        rlm.harness.update_memory(e.id, content="…"); rlm.harness.delete_memory(e.id)
+        rlm.harness.create_prompt_note(title, rule)           # how to behave
+        rlm.harness.create_subagent("reviewer", instructions, description=, model=, workspace=)
+        rlm.harness.create_skill(title, instructions, description=, code=, check=)
+        rlm.harness.save_skill(function, check="assert function(2) == 4")
+        rlm.harness.search("words"); rlm.harness.get(id); rlm.harness.list(kind)
+
+    Each kind has create_, update_ and delete_. A title that you have used replaces that entry.
+    Entries outlast compaction, and your children see them. With scope="project" or "user" one is
+    also proposed for future sessions, which a person decides. Keep lasting facts and methods:
+    no progress notes, no secrets.
+    """
+
+    create_memory, create_prompt_note = _creator("memory"), _creator("prompt_note")
+    create_skill, create_subagent = _creator("skill"), _creator("subagent")
+    update_memory, update_prompt_note = _updater("memory"), _updater("prompt_note")
+    update_skill, update_subagent = _updater("skill"), _updater("subagent")
+    delete_memory, delete_prompt_note = _deleter("memory"), _deleter("prompt_note")
+    delete_skill, delete_subagent = _deleter("skill"), _deleter("subagent")
+
+    def save_skill(
+        self,
+        function: Callable[..., Any],
+        check: str = "",
+        *,
+        name: str | None = None,
+        description: str = "",
+        scope: str = "session",
+    ) -> Entry:
+        """Keep a function of yours, with the imports, helpers and small constants that it uses.
+
+        `check` is Python that calls it on a small example and asserts the result. It runs in a
+        fresh kernel that can write only $TMPDIR, and the skill is kept only if it passes. The
+        description, or else the docstring, should say when to use it.
+        """
+        from hames.guest.skill_source import module_for
+
+        code, about = module_for(function), inspect.getdoc(function) or description
+        if not about:
+            raise ValueError("Say when to use it: give it a docstring, or pass description=.")
+        first = description or about.partition("\n\n")[0]
+        title = name or function.__name__
+        return self.create_skill(
+            title, about, description=first, code=code, check=check, scope=scope
+        )
+
+    def get(self, id: str, title: str | None = None, **_: Any) -> Entry:
+        """An entry, whole, by its id or title."""
+        kind, id = (id, title) if title and id in _KINDS else ("", id)
+        return _entry(link.ask_now("harness.get", id=_id(id), kind=kind or None))
+
+    def list(
+        self, kind: str | None = None, scope: str | None = None, **_: Any
+    ) -> builtins.list[Entry]:
+        """All that you can see. `kind` is prompt_note, memory, skill or subagent."""
+        found = link.ask_now("harness.list", kind=kind, scope=scope, query=None, limit=0)
+        return [_entry(each) for each in found]
+
+    def search(self, query: str, kind: str | None = None, limit: int = 10) -> builtins.list[Entry]:
+        """The entries that share the most telling words with `query`, best first."""
+        found = link.ask_now("harness.list", kind=kind, scope=None, query=query, limit=limit)
+        return [_entry(each) for each in found]
+
+    def __repr__(self) -> str:
+        return "<rlm.harness; see help(rlm.harness)>"
+
+
+class Refine:
+    """await refine.run("what made the build work") has your recent work reviewed for lessons.
+
+    It returns at once. Whatever is kept arrives as a message later; don't wait for it.
+    """
+
+    async def run(self, instructions: str | None = "", **_: Any) -> None:
+        await link.ask("refine", instructions=instructions or "")
+        link.notes.append("A refinement has begun in the background. Go on with your work.")
+
+
+def _fields(**given: Any) -> dict[str, Any]:
+    """Prime Agent's further arguments are accepted, and its `reference` becomes code."""
+    fields = {key: value for key, value in given.items() if value is not None}
+    for ignored in ("path", "metadata", "arguments", "global_"):
+        fields.pop(ignored, None)
+    if reference := fields.pop("reference", None):
+        module, name = reference.get("import"), reference.get("callable", "run")
+        fields |= {"code": f"from {module} import {name} as run", "check": "assert callable(run)"}
+    if fields.get("code") and "content" in fields and not fields.get("check"):
+        raise ValueError(
+            "A skill with code needs check=: Python that calls it on a small example and asserts "
+            'the result, such as check="assert run(2) == 4".'
+        )
+    return fields
+
+
+def _write(op: str, **args: Any) -> Entry:
+    reply = link.ask_now(f"harness.{op}", **args)
+    if reply["note"] and reply["note"] not in link.notes:
+        link.notes.append(reply["note"])
+    if args["kind"] == "skill":
+        bind(link.ask_now("skill.names"))
+    return _entry(reply["entry"] | {"status": reply["status"]})
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    return Entry({"scope": "session"} | fields)
+
+
+def _id(entry: Any) -> Any:
+    return entry.id if isinstance(entry, Entry) else entry
+
+
+harness = Harness()
+refine = Refine()

@@ -1,0 +1,164 @@
+"""Skills in the kernel. A skill's code is imported on first use, and its calls are counted."""
+
+import asyncio
+import builtins
+import functools
+import inspect
+import sys
+import time
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+from hames.guest import skill_code
+from hames.guest.link import link
+
+_FRESH = 1.0  # seconds for which the host's word on a skill holds, so that a hot loop is cheap
+
+_opened: dict[str, tuple[float, ModuleType, bool]] = {}
+_counts: dict[str, list[int]] = {}
+_bound: set[str] = set()
+
+
+class Skill:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        text = skills.read(self._name)
+        if link.ask_now("skill.open", name=self._name, run=False)["module"]:
+            text += "\n\n" + skill_code.describe(self._load()[0])
+        return text
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        module, packaged = self._load()
+        return self._counted(skill_code.main_of(module, self._name), packaged)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        module, packaged = self._load()
+        value = getattr(module, name)
+        return (
+            self._counted(value, packaged and name == "run") if inspect.isfunction(value) else value
+        )
+
+    def __repr__(self) -> str:
+        return f"<skill {self._name}; see help({self._name})>"
+
+    def _load(self) -> tuple[ModuleType, bool]:
+        known = _opened.get(self._name)
+        if not known or time.monotonic() - known[0] > _FRESH:
+            found = link.ask_now("skill.open", name=self._name, run=True)
+            try:
+                module = skill_code.load(found["module"])
+            except Exception:
+                _count(self._name, failed=True)
+                raise
+            known = _opened[self._name] = time.monotonic(), module, found["packaged"]
+        return known[1:]
+
+    def _counted(self, function: Callable[..., Any], awaited: bool) -> Callable[..., Any]:
+        async def later(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = function(*args, **kwargs)
+                result = await result if inspect.isawaitable(result) else result
+            except Exception:
+                _count(self._name, failed=True)
+                raise
+            _count(self._name, failed=False)
+            return result
+
+        def now(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = function(*args, **kwargs)
+            except Exception:
+                _count(self._name, failed=True)
+                raise
+            _count(self._name, failed=False)
+            return result
+
+        waits = awaited or inspect.iscoroutinefunction(function)
+        return functools.wraps(function)(later if waits else now)
+
+
+class Skills:
+    """Instructions and code for recurring work, from the user or from earlier sessions.
+
+        skills.list()                   # each with its name and description
+        skills.read("weekly-report")    # its instructions, and where its files are
+        skills.weekly_report(...)       # its code, if it has any; plain weekly_report(...) too
+
+    help(rlm.harness) tells how to keep a new one.
+    """
+
+    def list(self) -> dict[str, str]:
+        found = link.ask_now("harness.list", kind="skill", scope=None, query=None, limit=0)
+        return {each["title"]: each.get("description") or each["content"][:200] for each in found}
+
+    def read(self, name: str) -> str:
+        found = link.ask_now("skill.open", name=name, run=False)
+        if not found["module"]:
+            _count(name, failed=False)
+        notes = [f"[Its files are in {found['folder']}]"] * bool(found["folder"])
+        notes += [f"[Call it as {found['usage']}. Source: {found['module']}]"] * bool(
+            found["usage"]
+        )
+        return "\n".join([f"# {found['name']}", found["text"], *notes])
+
+    def __getattr__(self, name: str) -> Skill:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Skill(name)
+
+    def __getitem__(self, name: str) -> Skill:
+        return Skill(name)
+
+    def __repr__(self) -> str:
+        return "<skills; see help(skills)>"
+
+
+class _Finder:
+    """Makes `import NAME` work. It is asked last, so a skill never hides a real module."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        if path is None and name in _bound:
+            return skill_code.spec_for(
+                name, link.ask_now("skill.open", name=name, run=True)["module"]
+            )
+        return None
+
+
+def bind(names: Iterable[str]) -> None:
+    """As builtins, they hide no variable and are in no snapshot."""
+    _opened.clear()
+    for name in _bound:
+        if isinstance(vars(builtins).get(name), Skill):
+            delattr(builtins, name)
+    _bound.clear()
+    _bound.update(names)
+    for name in _bound:
+        vars(builtins).setdefault(name, Skill(name))
+    if _bound and _Finder not in sys.meta_path:
+        sys.meta_path.append(_Finder)
+
+
+def _count(name: str, *, failed: bool) -> None:
+    first = not _counts
+    counts = _counts.setdefault(name, [0, 0])
+    counts[0], counts[1] = counts[0] + 1, counts[1] + failed
+    if not (loop := asyncio._get_running_loop()):
+        _report()
+    elif first:
+        loop.call_soon(_report)
+
+
+def _report() -> None:
+    for name in list(_counts):
+        if counts := _counts.pop(name, None):
+            link.notify("skill.used", name=name, calls=counts[0], failures=counts[1])
+
+
+skills = Skills()

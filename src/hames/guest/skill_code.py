@@ -1,0 +1,134 @@
+"""Importing a skill's module, and proving that it works."""
+
+import ast
+import builtins
+import importlib.machinery
+import importlib.util
+import inspect
+import linecache
+import os
+import symtable
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from hames.guest.link import link
+
+_loaded: dict[tuple[str, int], ModuleType] = {}
+
+
+def spec_for(name: str, path: str) -> importlib.machinery.ModuleSpec:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    return spec
+
+
+def load(path: str) -> ModuleType:
+    """Under its own name, so that a package can import its parts, unless a module has that."""
+    if (key := (path, os.stat(path).st_mtime_ns)) in _loaded:
+        return _loaded[key]
+    file = Path(path)
+    name = file.parent.name if file.stem == "__init__" else file.stem
+    old = sys.modules.get(name)
+    ours = old in _loaded.values() or getattr(old, "__file__", None) == path
+    found = name in sys.stdlib_module_names or importlib.machinery.PathFinder.find_spec(name)
+    if found or (old and not ours):
+        name = f"skill_{name}"
+    for stale in [each for each in sys.modules if each.startswith(f"{name}.")]:
+        del sys.modules[stale]
+    spec = spec_for(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        assert spec.loader
+        spec.loader.exec_module(module)
+    except BaseException as error:
+        del sys.modules[name]
+        if isinstance(error, ImportError) and (needs := _dependencies(file)):
+            link.notes.append(f"This skill declares packages. Get them with: %pip install {needs}")
+        raise
+    _loaded[key] = module
+    return module
+
+
+def main_of(module: ModuleType, name: str) -> Callable[..., Any]:
+    """What calling the skill itself runs."""
+    own = _functions(module)
+    main = getattr(module, "run", None) or own.get(name.replace("-", "_"))
+    if not (main := main or (next(iter(own.values())) if len(own) == 1 else None)):
+        raise TypeError(f"Skill {name} has no run(). Call one of: {', '.join(own) or 'nothing'}.")
+    return main
+
+
+def describe(module: ModuleType) -> str:
+    functions = _functions(module) | ({"run": module.run} if hasattr(module, "run") else {})
+    lines = []
+    for name, function in functions.items():
+        if inspect.isfunction(function):
+            kind = "async " if inspect.iscoroutinefunction(function) else ""
+            lines.append(f"{kind}{name}{inspect.signature(function)}")
+            lines += [f"    {line}" for line in (inspect.getdoc(function) or "").splitlines()]
+    return "\n".join(lines)
+
+
+async def prove(path: str, check: str) -> None:
+    """Raise unless the module imports, names nothing that is missing, and passes `check`."""
+    module, source = load(path), Path(path).read_text("utf-8")
+    for name in _imports(ast.parse(source)):
+        if name not in sys.modules and not importlib.util.find_spec(name):
+            raise ModuleNotFoundError(f"No module named {name!r}")
+    if missing := sorted(set(global_names(source)) - set(vars(module)) - set(vars(builtins))):
+        raise NameError(f"The module uses {', '.join(missing)} without defining or importing it.")
+    names = dict(vars(module))
+    if callable(names.get("run")):
+        names.setdefault(Path(path).stem, module.run)
+    for name in ("asyncio", "json", "os", "re", "tempfile"):
+        names.setdefault(name, __import__(name))
+    names.setdefault("Path", Path)
+    linecache.cache["<check>"] = (len(check), None, check.splitlines(True), "<check>")
+    result = eval(compile(check, "<check>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if inspect.iscoroutine(result):
+        await result
+
+
+def global_names(source: str) -> Iterator[str]:
+    """The globals that code reads, at any depth, and does not itself declare or import."""
+    tables = [top := symtable.symtable(source, "<skill>", "exec")]
+    for table in tables:
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            bound = symbol.is_assigned() or symbol.is_imported()
+            if symbol.is_referenced() and (table is top or symbol.is_global()) and not bound:
+                yield symbol.get_name()
+
+
+def _imports(node: ast.AST) -> Iterator[str]:
+    """Those inside functions too, but not those that the code is ready to do without."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name.partition(".")[0] for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module:
+        yield node.module.partition(".")[0]
+    elif not isinstance(node, ast.Try | ast.If):
+        for child in ast.iter_child_nodes(node):
+            yield from _imports(child)
+
+
+def _functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if inspect.isfunction(value) and value.__module__.startswith(module.__name__)
+        if not name.startswith("_")
+    }
+
+
+def _dependencies(file: Path) -> str:
+    import shlex
+    import tomllib
+
+    try:
+        project = tomllib.loads((file.parents[2] / "pyproject.toml").read_text("utf-8-sig"))
+        return shlex.join(project["project"]["dependencies"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return ""

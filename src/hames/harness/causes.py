@@ -1,0 +1,65 @@
+"""What in a journal is worth a refinement. Nothing else ever starts one unasked."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hames.journal import Event
+from hames.journal import events as e
+from hames.wire.text import one_line
+
+REPEATS = 3
+_CORRECTION = re.compile(
+    r"^\W*(no[,.!:;]|nope\b|wrong\b|actually\b|stop[,.!]|not (that|like|what)\b|don['’]?t\b(?! "
+    r"(worry|forget))|do not\b|never\b(?! mind)|always\b|remember\b|nein[,.!]|non[,.!]|нет[,.!]"
+    r"|아니|不对|不是|错了|違う|違います|いいえ)"
+    r"|\b((that|this|it)(['’]s| is| was) (wrong|incorrect|not (right|correct|what))"
+    r"|i (already |just )?(told you|said|asked you)|you (should(n['’]t| not)? have|forgot|were "
+    r"(told|supposed))|from now on|next time|in (the )?future,)|틀렸|앞으로는",
+    re.I,
+)
+_ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", re.M)
+
+
+@dataclass
+class Causes:
+    """Fed a session's events. A cause waits until the record can show what came of it."""
+
+    found: list[str] = field(default_factory=list)
+    failures: Counter[str] = field(default_factory=Counter)
+    recovered: int = 0  # cells that have worked since a failure last repeated
+    gate_failed: bool = False
+
+    def note(self, event: Event, *, answered: bool) -> str:
+        """Returns the reason, if it is time to refine. `answered`: the model has had a turn."""
+        ripe = False
+        match event:
+            case e.Received(source="user") if answered and _CORRECTION.search(event.text[:500]):
+                self.found.append(f"The user corrected the agent: {one_line(event.text, 150)}")
+            case e.CellEnded() if failure := _failure(event):
+                self.failures[key := re.sub(r"\d+", "#", failure)] += 1
+                self.recovered = 0
+                if self.failures[key] == REPEATS:
+                    self.found.append(f"A failure came {REPEATS} times: {failure}")
+            case e.CellEnded(status="ok"):
+                self.recovered += 1
+                ripe = self.recovered >= 5
+            case e.Verdict() if event.gates:
+                if event.passed and self.gate_failed:
+                    self.found.append("The gates went from failing to passing.")
+                self.gate_failed = not event.passed
+            case e.Ended():
+                ripe = event.status in ("done", "gate_failed", "blocked")
+        if not ripe:
+            return ""
+        reason, self.found = " ".join(self.found[-5:]), []
+        return reason
+
+
+def _failure(event: e.CellEnded) -> str:
+    if event.status in ("timeout", "died"):
+        return f"the cell's status is {event.status}"
+    found = _ERROR.findall(event.text[-3000:])
+    # A cell that merely prints a log has not failed, but one whose command did has.
+    failed = event.status == "error" or re.search(r"exit.code.[1-9]", event.text[-3000:])
+    return one_line(found[-1], 150) if found and failed else ""

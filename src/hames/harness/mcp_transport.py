@@ -1,0 +1,115 @@
+"""The official SDK's client, over HTTP or over a process that hames has started itself.
+
+The SDK's own stdio transport would start a server outside the sandbox, and leave it running if the
+host were killed. Importing this module takes over a second, so it waits for a server's first use.
+"""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import Implementation, jsonrpc_message_adapter
+
+from hames.config import HamesError
+from hames.harness.mcp_servers import Config
+from hames.version import __version__
+
+MESSAGE_LIMIT = 32_000_000
+
+for _name in ("mcp", "client"):  # failures reach the caller; unhandled, these print tracebacks
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+def client(config: Config, channel: socket.socket | None, timeout: float) -> Client:
+    transport: Any
+    if channel:
+        transport = _stdio(channel)
+    elif config.type == "sse":
+        transport = sse_client(config.url, config.headers, timeout, sse_read_timeout=86400)
+    else:
+        transport = _http(config, timeout)
+    return Client(transport, client_info=Implementation(name="hames", version=__version__))
+
+
+async def list_tools(client: Client) -> list[dict[str, Any]]:
+    tools, cursor = [], None
+    for _ in range(100):
+        page = await client.list_tools(cursor=cursor)
+        tools += [
+            {"name": t.name, "description": t.description or "", "inputSchema": t.input_schema}
+            for t in page.tools
+        ]
+        if not (cursor := page.next_cursor):
+            break
+    return tools
+
+
+async def call_tool(client: Client, tool: str, arguments: dict[str, Any]) -> Any:
+    """Data if the tool gives any; else its text; else its content blocks as dicts."""
+    result = await client.call_tool(tool, arguments)
+    texts = [block.text for block in result.content if block.type == "text"]
+    if result.is_error:
+        raise HamesError(f"{tool} failed: {' '.join(texts)[:4000]}")
+    if (data := result.structured_content) is not None:
+        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+    if len(texts) == len(result.content):
+        return "\n".join(texts)
+    return [b.model_dump(mode="json", by_alias=True, exclude_none=True) for b in result.content]
+
+
+@contextlib.asynccontextmanager
+async def _http(config: Config, timeout: float) -> AsyncIterator[Any]:
+    async def name_refusal(response: httpx2.Response) -> None:
+        if response.status_code in (401, 403) and response.request.method == "POST":
+            raise HamesError(f"it answers {response.status_code}. Give it a token with --header")
+
+    limits, hooks = httpx2.Timeout(timeout, read=None), {"response": [name_refusal]}
+    async with (
+        httpx2.AsyncClient(headers=config.headers, timeout=limits, event_hooks=hooks) as http,
+        streamable_http_client(config.url, http_client=http) as streams,
+    ):
+        yield streams
+
+
+@contextlib.asynccontextmanager
+async def _stdio(channel: socket.socket) -> AsyncIterator[Any]:
+    reader, writer = await asyncio.open_unix_connection(sock=channel, limit=MESSAGE_LIMIT)
+    arrive, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+    outgoing, depart = anyio.create_memory_object_stream[SessionMessage](0)
+
+    async def listen() -> None:
+        with arrive, contextlib.suppress(OSError, anyio.BrokenResourceError):
+            try:
+                while line := await reader.readline():
+                    with contextlib.suppress(ValueError):  # servers print banners here too
+                        message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+                        await arrive.send(SessionMessage(message))
+            except ValueError:
+                raise HamesError("it sent a message over the limit of 32 MB") from None
+
+    async def speak() -> None:
+        with depart, contextlib.suppress(OSError):
+            async for each in depart:
+                text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+                writer.write(text.encode() + b"\n")
+                await writer.drain()
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(listen)
+            tasks.start_soon(speak)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+    finally:
+        writer.transport.abort()
+        incoming.close()
+        outgoing.close()

@@ -1,0 +1,181 @@
+"""What one session can see at one moment, and how that is put to its model within a budget."""
+
+import ast
+import contextlib
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property
+
+from hames.harness.entries import KINDS, Entry, Kind, version_of
+from hames.harness.ranking import Ranker
+from hames.harness.skills import Skill, read_text
+from hames.harness.store import overlay
+from hames.wire.text import one_line
+
+SHORT = 700  # characters up to which an entry is shown whole; a prompt note may be three times it
+
+_HEADINGS: dict[Kind, tuple[str, str]] = {
+    "prompt_note": ("Notes to follow", ""),
+    "memory": ("Memories, which may be out of date", ""),
+    "skill": ("Skills", "; prefer one that fits. `skills.read(name)` gives its instructions"),
+    "subagent": ("Sub-agent specs", ", for `rlm(task, spec=name)`"),
+}
+
+
+class Shelf:
+    """It never changes, so that sessions which see the same can share one."""
+
+    def __init__(
+        self,
+        layers: Sequence[Iterable[Entry]],
+        folders: Sequence[Skill] = (),
+        kinds: Sequence[Kind] = KINDS,
+        servers: Sequence[str] = (),
+    ) -> None:
+        """`layers` go from the widest scope to the narrowest."""
+        self._learned = overlay(*layers)
+        self.folders = {skill.name: skill for skill in folders if "skill" in kinds}
+        listed = (skill.entry for skill in self.folders.values() if skill.listed)
+        everything = overlay(self._learned.values(), listed)
+        self.entries = {id: entry for id, entry in everything.items() if entry.kind in kinds}
+        self.servers = tuple(servers)
+        self._lines: dict[str, str] = {}
+
+    @cached_property
+    def version(self) -> str:
+        return version_of(self._learned.values())
+
+    @cached_property
+    def skills(self) -> dict[str, Skill]:
+        learned = (Skill(entry) for entry in self.entries.values() if entry.kind == "skill")
+        return {skill.name: skill for skill in learned} | self.folders
+
+    @cached_property
+    def callable(self) -> list[str]:
+        """The Python names of the skills that have code."""
+        return [s.entry.module for s in self.skills.values() if s.module or s.entry.code]
+
+    @cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker((e.title, f"{e.description} {e.content}") for e in self.entries.values())
+
+    def search(self, query: str) -> list[Entry]:
+        entries = list(self.entries.values())
+        return [entries[index] for index in self._ranker.best(query)]
+
+    def briefing(self, query: str, room: int, *, kernel: bool = True) -> tuple[str, set[str]]:
+        """A message of about `room` bytes, and the ids that it shows whole."""
+        ranked = {entry.id: entry for entry in self.search(query)}
+        groups: dict[Kind, list[Entry]] = {}
+        for entry in (ranked | dict(reversed(self.entries.items()))).values():
+            groups.setdefault(entry.kind, []).append(entry)
+        sections: dict[Kind, str] = {}
+        whole: set[str] = set()
+        left, cut = room - 400, False
+        # The kinds with few entries go first, and leave the rest of their share to the others.
+        for done, kind in enumerate(sorted(groups, key=lambda kind: len(groups[kind]))):
+            lines, shown = self._fit(groups[kind], left // (len(groups) - done))
+            whole |= shown
+            cut |= len(shown) < len(groups[kind])
+            title, how = _HEADINGS[kind]
+            sections[kind] = "\n".join([f"{title}{how * kernel}:", *lines])
+            left -= len(sections[kind].encode())
+        parts = [sections[kind] for kind in KINDS if kind in sections]
+        if cut and kernel:
+            parts.append("`rlm.harness.search(words)` and `.get(id)` give the rest, whole.")
+        parts += [_servers(self.servers)] if self.servers and kernel else []
+        return "\n\n".join(parts), whole
+
+    def reminder(self, query: str, room: int, shown: Container[str]) -> tuple[str, set[str]]:
+        """For a later request: the entries that fit it best, if they have not been shown."""
+        unseen = [entry for entry in self.search(query)[:5] if entry.id not in shown]
+        lines = self._fit(unseen, room)[0]
+        text = "\n".join(["Entries that may bear on this request:", *lines]) if lines else ""
+        return text, {entry.id for entry in unseen}
+
+    def news(self, old: "Shelf", known: Mapping[str, Entry | None], room: int) -> str:
+        """What has changed since `old`, but for what the session did itself, which is `known`."""
+        had = {id: entry for id, entry in (old.entries | dict(known)).items() if entry}
+        fresh = [
+            entry
+            for id, entry in self.entries.items()
+            if id not in had or (had[id] is not entry and had[id].substance != entry.substance)
+        ]
+        gone = [entry for id, entry in had.items() if id not in self.entries]
+        parts = []
+        for kind in KINDS:
+            if lines := self._fit([e for e in fresh if e.kind == kind], room // 4)[0]:
+                title, how = _HEADINGS[kind]
+                parts.append("\n".join([f"New or changed. {title}{how}:", *lines]))
+        if gone:
+            listed = one_line("; ".join(f"{e.title} [{e.id}]" for e in gone[:100]), room // 4)
+            parts.append(f"Withdrawn, so rely on them no longer: {listed}")
+        if added := [name for name in self.servers if name not in old.servers]:
+            parts.append(_servers(added))
+        return "\n\n".join(parts)
+
+    def _fit(self, entries: Sequence[Entry], room: int) -> tuple[list[str], set[str]]:
+        """Whole while there is room for all. Otherwise a third of the room goes to an index."""
+        lines, whole, used = list[str](), set[str](), 0
+        index = sum(len(_brief(entry).encode()) + 1 for entry in entries[: room // 10])
+        for entry in entries:
+            line, short = self._line(entry), _brief(entry)
+            index -= len(short.encode()) + 1  # what the rest need to be named
+            if line and used + len(line.encode()) <= room - min(max(index, 0), room // 3):
+                whole.add(entry.id)
+            elif used + len((line := short).encode()) > room:
+                return [*lines, f"({len(entries) - len(lines):,} more)"], whole
+            lines.append(line)
+            used += len(line.encode()) + 1
+        return lines, whole
+
+    def _line(self, entry: Entry) -> str:
+        """Nothing for one that is too long to show."""
+        if entry.id not in self._lines:
+            if entry.kind == "skill":
+                line = f"- {entry.name}: {_about(self.skills[entry.name])}"
+            elif entry.kind == "subagent":
+                line = f"- {entry.name}: {one_line(entry.description or entry.content, 300)}"
+            elif len(entry.content) <= SHORT * (3 if entry.kind == "prompt_note" else 1):
+                line = f"- {entry.title} [{entry.id}]: {entry.content}"
+            else:
+                line = ""
+            self._lines[entry.id] = line.replace("\n", "\n  ")
+        return self._lines[entry.id]
+
+
+def _brief(entry: Entry) -> str:
+    """An entry's line in the index."""
+    if entry.kind in ("skill", "subagent"):
+        return f"- {entry.name}: {one_line(entry.description or entry.content, 60)}"
+    return f"- {entry.title} [{entry.id}] …"
+
+
+def _about(skill: Skill) -> str:
+    entry = skill.entry
+    if call := usage(skill):
+        return f"{one_line(skill.description, 400)} Ready in the kernel: `{call}`"
+    if not skill.file and len(entry.content) <= SHORT:
+        return f"{entry.description}\n{entry.content}".strip()
+    return one_line(skill.description, 400)
+
+
+def usage(skill: Skill) -> str:
+    """How a skill's code is called, from its text alone. Nothing if it has none."""
+    name = skill.entry.module
+    if not (skill.module or skill.entry.code):
+        return ""
+    with contextlib.suppress(OSError, ValueError, SyntaxError, RecursionError, MemoryError):
+        body = ast.parse(read_text(skill.module) if skill.module else skill.entry.code).body
+        found = {n.name: n for n in body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
+        alias = next((ast.unparse(n)[6:] for n in body if ast.unparse(n).startswith("run = ")), "")
+        if main := found.get("run") or found.get(alias) or found.get(name):
+            waits = skill.packaged or isinstance(main, ast.AsyncFunctionDef)
+            return f"{'await ' * waits}{name}({one_line(ast.unparse(main.args), 200)})"
+    return f"help({name})"
+
+
+def _servers(names: Sequence[str]) -> str:
+    return (
+        f"MCP servers: {one_line(', '.join(names), 1000)}. Use `await mcp.list_tools(server)` and "
+        "`await mcp.call_tool(server, tool, arguments)`."
+    )

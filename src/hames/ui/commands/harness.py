@@ -1,0 +1,358 @@
+"""`hames harness`: see, review and undo what agents have learned."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from hames.config import HamesError, Home, UsageError, load_settings
+from hames.harness import Change, Entry, Harness, Quarantined, Scope, files, kind_of, person
+from hames.harness.entries import SCOPES
+from hames.harness.skills import discover, read_text
+from hames.ui.terminal import Parser, complain, inert, print_json, print_table, span
+from hames.wire.text import decode, one_line
+
+Args = argparse.Namespace
+_FIELDS = ("title", "content", "description", "code", "check", "model", "thinking", "workspace")
+
+
+def harness(argv: list[str]) -> int:
+    if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
+        argv = ["list", *argv]
+    args, home = _parser().parse_args(argv), Home.find(os.environ)
+    if not (cwd := Path(args.cwd).expanduser().resolve()).is_dir():
+        raise UsageError(f"The folder {args.cwd} does not exist. Choose one with --cwd.")
+    tree = args.owner = None
+    if args.session:
+        from hames.journal import Folder, catalog, load
+
+        tree, args.owner = catalog.find(home, args.session)
+        cwd = Path(load(Folder.of(home, tree).journal(tree)).state.cwd)
+    settings = load_settings(home, cwd, {"frozen": True} if args.frozen else {})[0]
+    store = Harness(home, cwd, tree=tree, settings=settings)
+    args.by = getattr(args, "by", None) or person(os.environ)
+    for problem in store.problems():
+        complain(problem)
+    args.run(store, args)
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="hames harness", description="See, review and undo what agents learned.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Harness, Args], None], *wants: str) -> Callable[..., Any]:
+        sub = commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        add = sub.add_argument
+        add("--cwd", default=".", metavar="DIR", help="the project")
+        add("--session", help="look only at this session's tree, in any project")
+        add("--json", action="store_true")
+        add("--frozen", action="store_true", help=argparse.SUPPRESS)
+        if "id" in wants:
+            add("id", help="a change, a batch or an entry")
+        if "scope" in wants:
+            add("--scope", choices=SCOPES)
+        if "kind" in wants:
+            add("--kind", type=kind_of, help="prompt_note, memory, skill or subagent")
+        if "by" in wants:
+            add("--by", metavar="NAME", help="who decides (default: your user name)")
+        if "clear" in wants:
+            add("--clear", action="store_true", help="lift a quarantine")
+        if "force" in wants:
+            add("--force", action="store_true", help="overwrite conflicting changes")
+        for name in _FIELDS[2:] if "fields" in wants else ():
+            add(f"--{name}", metavar="FILE" if name in ("code", "check") else name.upper())
+        return add
+
+    command(_list, "scope", "kind")
+    command(_search, "scope", "kind")("words", nargs="+")
+    command(_show, "id", "scope")
+    add = command(_create, "scope", "by", "fields")
+    add("kind", type=kind_of, help="prompt_note, memory, skill or subagent")
+    add("title")
+    add("content", help="- reads standard input")
+    add = command(_update, "id", "scope", "by", "fields")
+    add("--title")
+    add("--content", help="- reads standard input")
+    command(_delete, "id", "scope", "by")
+    command(_log, "scope")("id", nargs="?", help="an entry or a batch")
+    command(_diff, "id")
+    command(_review, "by")
+    add = command(_approve, "id", "by", "clear", "force")
+    add("--independent", action="store_true", help="refuse if you proposed it")
+    command(_reject, "id", "by")("--reason", default="")
+    add = command(_promote, "id", "by", "clear")
+    add("--to", "--scope", choices=SCOPES[1:], default="project")
+    command(_rollback, "id", "by", "force")
+    command(_observe, "id")("text")
+    command(_prune, "by")("--days", type=float, default=30, help="unused for so long (default 30)")
+    for run in (_export, _import):
+        command(run, "scope", "by")("folder", nargs="?", help="default: .hames/harness")
+    command(_version)
+    return parser
+
+
+def _list(store: Harness, args: Args) -> None:
+    """the entries in force, and skill folders"""
+    skills, problems = discover(store.home, store.cwd, os.environ)
+    for problem in problems:
+        complain(problem)
+    skills = [s for s in skills if args.scope in (None, s.entry.scope)]
+    entries = store.list(args.scope, args.kind)
+    entries += [skill.entry for skill in skills if args.kind in (None, "skill")]
+    _print_entries(store, args, entries, {skill.name: str(skill.file) for skill in skills})
+    if not args.json and (waiting := len(store.pending())):
+        print(f"\nChanges that wait for `hames harness review`: {waiting}.")
+
+
+def _search(store: Harness, args: Args) -> None:
+    """entries by relevance"""
+    _print_entries(store, args, store.search(" ".join(args.words), args.scope, args.kind)[:50], {})
+
+
+def _show(store: Harness, args: Args) -> None:
+    """one entry, with its history; or one change"""
+    try:
+        entry = store.get(args.id, args.scope)
+    except UsageError:
+        folders = discover(store.home, store.cwd, os.environ)[0]
+        if not (named := [skill.entry for skill in folders if skill.name == args.id]):
+            return _diff(store, args)
+        entry = named[0]
+    history = [change for change in store.log() if change.entry.id == entry.id]
+    if args.json:
+        return print_json(_plain(entry) | {"changes": list(map(_plain_change, history))})
+    print(inert(f"{entry.id}: {entry.kind}, {entry.scope} {entry.session}\n{entry.text}\n"))
+    return _print_changes(args, history) if history else None
+
+
+def _create(store: Harness, args: Args) -> None:
+    """write an entry yourself (default scope: project)"""
+    scope: Scope = args.scope or ("session" if args.session else "project")
+    if scope == "session" and not args.session:
+        raise UsageError("Say whose entry it is, with --session.")
+    _put(store, args, Entry(args.kind, "", "", scope=scope, session=args.owner or ""))
+
+
+def _update(store: Harness, args: Args) -> None:
+    """change an entry's fields"""
+    _put(store, args, store.get(args.id, args.scope))
+
+
+def _delete(store: Harness, args: Args) -> None:
+    """drop an entry"""
+    _report(args, "Applied", store.delete(args.id, args.by, args.scope))
+
+
+def _log(store: Harness, args: Args) -> None:
+    """every change, newest first"""
+    changes = store.log(args.scope)
+    if args.id:
+        ids = {change.entry.id for change in store.changes(args.id)}
+        changes = [change for change in changes if change.entry.id in ids]
+    _print_changes(args, changes[::-1])
+
+
+def _diff(store: Harness, args: Args) -> None:
+    """a change, with its evidence"""
+    _print_whole(args, store.changes(args.id))
+
+
+def _review(store: Harness, args: Args) -> None:
+    """proposals and quarantined changes; on a terminal, decide on each"""
+    if not (waiting := store.pending()) and not args.json:
+        print("Nothing waits for review.")
+    elif args.json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        _print_whole(args, waiting)
+        if not args.json:
+            print("Decide with `hames harness approve ID` or `hames harness reject ID`.")
+    else:
+        for change in waiting:
+            _print_whole(args, [change])
+            answer = _ask("[a]pprove, [r]eject, [s]kip or [q]uit? ")[:1]
+            if answer == "q":
+                break
+            try:
+                _decide(store, args, change, answer)
+            except HamesError as error:
+                complain(str(error))
+
+
+def _decide(store: Harness, args: Args, change: Change, answer: str) -> None:
+    if answer == "r":
+        _report(args, "Rejected", store.reject(change.id, args.by))
+    elif answer == "a":
+        try:
+            _report(args, "Approved", store.approve(change.id, args.by))
+        except Quarantined as error:
+            if _ask(f"{inert(str(error))}\nType 'clear' to approve it now: ") == "clear":
+                _report(args, "Approved", store.approve(change.id, args.by, clear=True))
+
+
+def _approve(store: Harness, args: Args) -> None:
+    """put a proposal in force"""
+    options = {"clear": args.clear, "force": args.force, "independent": args.independent}
+    _report(args, "Approved", store.approve(args.id, args.by, **options))
+
+
+def _reject(store: Harness, args: Args) -> None:
+    """turn a proposal down"""
+    _report(args, "Rejected", store.reject(args.id, args.by, args.reason))
+
+
+def _promote(store: Harness, args: Args) -> None:
+    """lift an entry to the project, or to all your projects"""
+    _report(args, "Promoted", store.promote(args.id, args.by, args.to, clear=args.clear))
+
+
+def _rollback(store: Harness, args: Args) -> None:
+    """undo a change, a batch, or an entry's last change"""
+    _report(args, "Rolled back", store.rollback(args.id, args.by, force=args.force))
+
+
+def _observe(store: Harness, args: Args) -> None:
+    """record what came of a change"""
+    store.observe(changes := store.changes(args.id), args.text)
+    _report(args, "Noted", changes)
+
+
+def _prune(store: Harness, args: Args) -> None:
+    """propose dropping skills that are unused or failing"""
+    _report(args, "Proposed", store.prune(args.by, args.days))
+
+
+def _export(store: Harness, args: Args) -> None:
+    """write the project's entries as plain files"""
+    count = files.export(store.list(args.scope or "project"), folder := _folder(store, args))
+    done = {"folder": str(folder), "entries": count}
+    print_json(done) if args.json else print(inert(f"Entries written to {folder}: {count}."))
+
+
+def _import(store: Harness, args: Args) -> None:
+    """propose what such files add or change"""
+    if args.scope == "session":
+        raise UsageError("Files are imported into the project or the user scope.")
+    entries = files.read_export(folder := _folder(store, args), args.scope or "project")
+    _report(args, "Proposed", store.propose(entries, args.by, f"import of {folder}"))
+
+
+def _version(store: Harness, args: Args) -> None:
+    """the hash of what a new session here starts with"""
+    print_json({"version": store.version()}) if args.json else print(store.version())
+
+
+def _folder(store: Harness, args: Args) -> Path:
+    return Path(args.folder).resolve() if args.folder else store.root / ".hames" / "harness"
+
+
+def _put(store: Harness, args: Args, entry: Entry) -> None:
+    given = {name: value for name in _FIELDS if (value := getattr(args, name)) is not None}
+    if not given:
+        raise UsageError("Say what to change, as in --content TEXT.")
+    if given.get("content") == "-":
+        given["content"] = decode(sys.stdin.buffer.read(1_000_000))
+    for name in (name for name in ("code", "check") if given.get(name)):
+        try:
+            given[name] = read_text(Path(given[name]))
+        except ValueError as error:
+            raise UsageError(f"Cannot read --{name} {given[name]}: {error}.") from None
+    try:
+        entry = msgspec.convert(msgspec.structs.asdict(replace(entry, **given)), Entry)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"That is not a valid entry: {error}.") from None
+    entry = store.put(entry, args.by)
+    print_json(_plain(entry)) if args.json else print(entry.id)
+
+
+def _ask(question: str) -> str:
+    try:
+        return input(question).strip().lower()
+    except EOFError:
+        return "q"
+
+
+def _plain(entry: Entry) -> dict[str, Any]:
+    return msgspec.structs.asdict(entry)
+
+
+def _plain_change(change: Change) -> dict[str, Any]:
+    about = {"entry": change.entry.id, "scope": change.scope, "action": change.action}
+    return msgspec.structs.asdict(change) | about | {"diff": change.diff}
+
+
+def _print_entries(store: Harness, args: Args, entries: list[Entry], at: dict[str, str]) -> None:
+    uses = store.uses()
+    rows: list[dict[str, Any]] = [
+        _plain(entry) | {"file": at.get(entry.id), "calls": 0, "failures": 0} for entry in entries
+    ]
+    for row in rows:
+        if use := uses.get(row["id"]):
+            row |= {"calls": use.calls, "failures": use.failures}
+    if args.json:
+        print_json(rows)
+    elif not rows:
+        print("No entries.")
+    else:
+        print_table(("ID", "KIND", "SCOPE", "CALLS", "FAILED", "TITLE", ""), list(map(_row, rows)))
+
+
+def _row(row: dict[str, Any]) -> tuple[object, ...]:
+    scope = f"{row['scope']} {'folder' if row['file'] else row['session'][:6]}"
+    gist = one_line(row["description"] or row["content"], 50)
+    counts = row["calls"] or "", row["failures"] or ""
+    return row["id"], row["kind"], scope, *counts, one_line(row["title"], 40), gist
+
+
+def _print_changes(args: Args, changes: list[Change]) -> None:
+    if args.json:
+        print_json(list(map(_plain_change, changes)))
+    elif not changes:
+        print("No changes.")
+    else:
+        rows = [
+            (c.id, span(time.time() - c.time), c.scope, c.status, c.author, c.entry.id, c.summary)
+            for c in changes
+        ]
+        print_table(("CHANGE", "AGE", "SCOPE", "STATUS", "AUTHOR", "ENTRY", ""), rows)
+
+
+def _print_whole(args: Args, changes: list[Change]) -> None:
+    if args.json:
+        return print_json(list(map(_plain_change, changes)))
+    for change in changes:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.time))
+        lines = [f"{change.id} {change.status}: {change.summary} in the {change.scope} scope"]
+        facts = {"author": f"{change.author}, {when}", "decided by": change.approver}
+        for name in (
+            "quarantine",
+            "batch",
+            "trigger",
+            "expected",
+            "observed",
+            "experiment",
+            "reason",
+        ):
+            facts[name] = getattr(change, name)
+        lines += [f"  {name}: {value}" for name, value in facts.items() if value]
+        lines += [f"  evidence: {e.session}[{e.seq}] {e.text}" for e in change.evidence]
+        print(inert("\n".join([*lines, change.diff, ""])))
+    return None
+
+
+def _report(args: Args, verb: str, changes: list[Change]) -> None:
+    if args.json:
+        return print_json(list(map(_plain_change, changes)))
+    for change in changes:
+        print(
+            inert(f"{verb}: {change.summary} in the {change.scope} scope, as change {change.id}.")
+        )
+    if verb == "Proposed" and changes:
+        print(f"See `hames harness review`, or `hames harness approve {changes[-1].batch}`.")
+    return None if changes else print("There is nothing to change.")
