@@ -105,6 +105,7 @@ class Hames(App[None], inherit_bindings=False):
                 client = await chat.link.open()
                 if order.prompt or order.goal:
                     await order.begin(client)
+                    await chat.link.refresh()
                 else:
                     chat.point_out_unfinished()
             except HamesError as error:  # what was asked for on the command line cannot be had

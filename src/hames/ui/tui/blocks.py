@@ -170,7 +170,7 @@ def _summary(cell: Block, width: int) -> Line:
         what = [ink(verb[0], CODE), ink(text[verb.end() :])]
     else:
         what = code_lines(text, "python", 1000, "")[0]
-    return [mark, *cut(what, max(width - 2 - length(after), 8)), *after]
+    return cut([mark, *cut(what, max(width - 2 - length(after), 8)), *after], width)
 
 
 def _output(text: str, width: int) -> list[Line]:

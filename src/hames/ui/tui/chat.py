@@ -73,6 +73,10 @@ class Chat(Screen[None], inherit_bindings=False):
 
     # What commands build on
 
+    @property
+    def working(self) -> bool:
+        return self.link.busy or bool(self.sending)
+
     def do(self, work: Coroutine[Any, Any, object]) -> None:
         """Start some work. If it is refused, the reason joins the transcript."""
 
@@ -139,6 +143,8 @@ class Chat(Screen[None], inherit_bindings=False):
         except HamesError:
             self.composer.restore(typed or text)
             raise
+        else:
+            await link.refresh()  # so that it never looks idle in between
         finally:
             del self.sending[id]
             self.redraw_soon()
@@ -189,7 +195,7 @@ class Chat(Screen[None], inherit_bindings=False):
         return True
 
     def _interrupt(self) -> None:
-        if self.link.busy or self.sending or self.link.story.under_way:
+        if self.working or self.link.story.under_way:
             self.do(self.link.call("interrupt"))
         elif status.working_children(self.link):
             self.flash("Its agents are still at work. /stop ends them.")
@@ -200,7 +206,7 @@ class Chat(Screen[None], inherit_bindings=False):
         again = "Press ctrl+c again to quit."
         if self._flash == again:
             self.app.exit()
-        elif self.link.busy:
+        elif self.working:
             self._interrupt()
         self.flash(again)
 
@@ -244,7 +250,7 @@ class Chat(Screen[None], inherit_bindings=False):
         self._due = None
         if self.transcript.story is not link.story:
             self.transcript.show(link.story)
-        working = link.busy or bool(self.sending)
+        working = self.working
         if self._since and not working and not self.app.app_focus:
             self.app.bell()
         self._since = (link.story.began or self._since or time.time()) if working else 0.0
@@ -289,7 +295,7 @@ class Chat(Screen[None], inherit_bindings=False):
     def _status(self, width: int, height: int) -> list[Line]:
         line = [ink(self._flash, WARNING)] if self._flash else status.status_line(self.link, width)
         edge = [ink("─" * width, DIM)]
-        if self.link.busy and self.composer.field.text:
+        if self.working and self.composer.field.text:
             keys = hints({"enter": "steers", "tab": "queues a follow-up"}, width)
             edge = [ink("─" * (width - length(keys) - 3) + " ", DIM), *keys, ink(" ─", DIM)]
         return [edge, line]

@@ -6,7 +6,7 @@ import re
 import time
 from typing import TYPE_CHECKING
 
-from hames.config import HamesError, Redactor, saved_keys, split_environment
+from hames.config import HamesError, split_environment
 from hames.ui.tui import files, slash
 from hames.ui.tui.editor import Field, History, edit_outside
 from hames.ui.tui.ink import ACCENT, BOLD, DIM, PLAIN, Line, column, cut, ink
@@ -25,8 +25,7 @@ class Composer:
     def __init__(self, chat: "Chat") -> None:
         self.chat, link = chat, chat.link
         self.field = Field(self._key, self._edited)
-        secrets = [*split_environment(link.env, link.settings)[1], *saved_keys(link.home).values()]
-        self.history = History(link.home, Redactor(secrets))
+        self.history = History(link.home, split_environment(link.env, link.settings)[1])
         self.offers: list[tuple[str, str]] = []  # what replaces the typed word, and its meaning
         self._typed, self._chosen = "", 0
         self._files: list[str] = []
@@ -43,7 +42,7 @@ class Composer:
             return True
         rows = field.wrapped_document
         row = rows.location_to_offset(field.cursor_location).y
-        if key == "enter" or (key == "tab" and chat.link.busy):
+        if key == "enter" or (key == "tab" and chat.working):
             if text := field.text.strip():
                 field.put("")
                 self.history.add(text)

@@ -14,7 +14,7 @@ from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
 
-from hames.config import Home, Redactor, UsageError, make_private, write_whole
+from hames.config import Home, Redactor, UsageError, make_private, saved_keys, write_whole
 from hames.ui.terminal import inert
 from hames.wire.text import decode, encodable, size
 
@@ -100,8 +100,8 @@ class _Past(msgspec.Struct):
 class History:
     """What the user has sent, in all sessions, as lines of JSON. Keys are taken out first."""
 
-    def __init__(self, home: Home, redactor: Redactor) -> None:
-        self._path, self._redactor = home.data / "prompt-history", redactor
+    def __init__(self, home: Home, secrets: list[str]) -> None:
+        self._home, self._path, self._secrets = home, home.data / "prompt-history", secrets
         self._texts: list[str] | None = None
         self._back, self._draft = 0, ""
 
@@ -121,11 +121,13 @@ class History:
 
     def add(self, text: str) -> None:
         self._texts, self._back = [*(each for each in self.texts if each != text), text], 0
-        with contextlib.suppress(OSError):  # a prompt matters more than its record
+        with contextlib.suppress(OSError, UsageError):  # a prompt matters more than its record
+            text = "/login" if text.lower().startswith("/login") else text
+            text = Redactor([*self._secrets, *saved_keys(self._home).values()]).text(text)
             make_private(self._path.parent)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
             with open(os.open(self._path, flags, 0o600), "ab") as file:
-                file.write(msgspec.json.encode(_Past(1, self._redactor.text(text))) + b"\n")
+                file.write(msgspec.json.encode(_Past(1, text)) + b"\n")
                 full = file.tell() > _HISTORY_BYTES
             if full:
                 newer = self._path.read_bytes()[-_HISTORY_BYTES // 2 :]

@@ -18,7 +18,7 @@ from hames.wire.text import decode, one_line
 
 _LISTED = 50_000  # files that completion knows of; any other can be typed in full
 _SKIPPED = {"node_modules", "__pycache__", "target", "venv"}
-_PATH = re.compile(r"""(?<![^\s(])(@?)(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))""")
+_PATH = re.compile(r"""(?<![^\s(])(?!\()(@?)(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))""")
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 

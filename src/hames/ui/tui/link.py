@@ -114,7 +114,7 @@ class Link:
                 except BaseException:
                     await client.close()
                     raise
-                self.client, self._watcher = client, asyncio.create_task(self._watch(client))
+                self.client, self._watcher = client, asyncio.create_task(self._watch())
                 self.changed()
             return self.client
 
@@ -134,6 +134,10 @@ class Link:
             return 0
         self._first, self.exhausted = events[0].seq if events else 0, len(events) < _PAGE
         return story.prepend(events)
+
+    async def refresh(self) -> None:
+        assert self.client
+        self.standings = await self.client.get(list[Standing], "status", self.session)
 
     async def reload(self) -> None:
         async with self._opening_lock:
@@ -189,7 +193,7 @@ class Link:
             self.story.add(event)
             self._next += 1
 
-    async def _watch(self, client: Client) -> None:
+    async def _watch(self) -> None:
         """Ask how the tree stands after each event, and every second while it works."""
         behind = None
         while True:
@@ -199,7 +203,7 @@ class Link:
                     await self._stale.wait()
             self._stale.clear()
             try:
-                self.standings = await client.get(list[Standing], "status", self.session)
+                await self.refresh()
                 if self.standings[0].lines > self._next:
                     self._stale.set()
                     if behind == self._next:  # so it is not just on its way

@@ -1,0 +1,175 @@
+"""How quickly the terminal UI starts and echoes a key, and what it costs while idle.
+
+The real command runs on a pseudo-terminal of 160x50 against a scripted server. A key's time runs
+from writing it to reading it back. The baseline is a bare Textual app with one TextArea.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import select
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.journals import exchange, write_journal
+from support.server import Server, cell, drip
+from support.world import HAMES, World
+
+BARE = """
+from textual.app import App
+from textual.widgets import TextArea
+class Bare(App):
+    def compose(self):
+        yield (area := TextArea())
+        area.cursor_blink = False
+Bare().run()
+"""
+PART = "## Step\n\nSome **prose** with `code` that runs on for a while. " * 2
+PART += "\n\n- one\n- two\n\n```python\ndef f(x):\n    return x + 1\n```\n\n"
+SPAWN = "for n in range(1000): await rlm(f'Task {n}')\nprint('all', 'spawned')"
+KEYS, IDLE = 100, 10
+_letters = map(chr, itertools.count(0x4E00))  # each new to the screen
+
+
+class Pty:
+    def __init__(self, world, *command):
+        self.fd, inner = os.openpty()
+        fcntl.ioctl(inner, termios.TIOCSWINSZ, struct.pack("4H", 50, 160, 0, 0))
+        self.began, self.seen = time.perf_counter(), b""
+        self.process = subprocess.Popen(
+            command,
+            env=world.env | {"TERM": "xterm-256color", "LANG": "C.UTF-8"},
+            cwd=world.project,
+            start_new_session=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), inner),
+        )
+        os.close(inner)
+
+    def read(self, seconds, wanted=None):
+        deadline = time.perf_counter() + seconds
+        while not (wanted and wanted.encode() in self.seen):
+            if (left := deadline - time.perf_counter()) <= 0:
+                assert not wanted, f"{wanted!r} never showed"
+                return
+            if select.select([self.fd], [], [], left)[0]:
+                self.seen = self.seen[-4096:] + os.read(self.fd, 1 << 16)
+
+    def write(self, text):
+        self.seen = b""
+        os.write(self.fd, text.encode())
+
+    def echo(self):
+        began = time.perf_counter()
+        self.write(letter := next(_letters))
+        self.read(30, letter)
+        return time.perf_counter() - began
+
+    def ready(self):
+        """From the start of the process until the app, not the line discipline, echoes a key."""
+        self.read(30, "\x1b[?2004h")
+        self.echo()
+        return time.perf_counter() - self.began
+
+    def typing(self):
+        times = []
+        for number in range(KEYS):
+            if number % 20 == 0:
+                self.write("\x15")  # ctrl+u
+            self.read(0.06)
+            times.append(self.echo() * 1000)
+        self.write("\x15")
+        return statistics.median(times), statistics.quantiles(times, n=20)[-1], max(times)
+
+    def idle(self):
+        self.read(3)
+        process = psutil.Process(self.process.pid)
+        before = sum(process.cpu_times()[:2])
+        self.read(IDLE)
+        return (sum(process.cpu_times()[:2]) - before) / IDLE * 100
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.fd)
+
+
+def start(world, *command):
+    return contextlib.closing(Pty(world, *command))
+
+
+def ready(world, *command):
+    times = []
+    for _ in range(6):
+        with start(world, *command) as pty:
+            times.append(pty.ready())
+    return statistics.median(times[1:])  # the first may compile
+
+
+def report(name, value, target, baseline):
+    print(f"{name:<46}{value:<24}{target:<10}{baseline}", flush=True)
+
+
+def script(seen):
+    if seen.purpose != "turn":
+        return "summary"
+    if b"Spawn them." in seen.raw:
+        return "Waiting." if b"all spawned" in seen.raw else cell(SPAWN)
+    return drip(PART * 200, 0.005) if seen.last.endswith("Stream.") else drip(PART, 0.1)
+
+
+def measure(world, server):
+    hames = [HAMES, *world.flags(server), "--context-window", "10000000"]
+    bare, keys = [sys.executable, "-c", BARE], "{:.0f} / {:.0f} / {:.0f} ms".format
+    long = write_journal(world, "a" * 12, [each for n in range(2500) for each in exchange(n)])
+    report("measure (keys: median / 95% / worst)", "hames", "target", "bare Textual")
+    bare_ready = f"{ready(world, *bare):.2f} s"
+    report("ready for input", f"{ready(world, *hames):.2f} s", "1 s", bare_ready)
+    resumed = ready(world, *hames, "-r", long)
+    report("ready for input, 10,000 messages", f"{resumed:.2f} s", "1 s", bare_ready)
+    with start(world, *bare) as pty:
+        pty.ready()
+        bare_keys, bare_idle = keys(*pty.typing()), f"{pty.idle():.1f}%"
+
+    with start(world, *hames, "-r", long) as pty:
+        pty.read(60, "file2499.py")
+        report("idle, 10,000 messages", f"{pty.idle():.1f}%", "1%", bare_idle)
+        pty.write("Stream.\r")
+        pty.read(60, "Step")
+        report("key, streaming after 10,000 messages", keys(*pty.typing()), "50 ms", bare_keys)
+        assert server.active, "the stream ended before the typing did"
+    world.hames("stop", long)
+
+    with start(world, *hames, "--name", "swarm", "Spawn them.") as pty:
+        pty.read(300, "Waiting.")
+        report("key, chat with 1,000 agents", keys(*pty.typing()), "50 ms", bare_keys)
+        pty.write("\x14")  # ctrl+t
+        pty.read(60, " working")
+        pty.write("/")
+        report("key, Agents View with 1,000 agents", keys(*pty.typing()), "50 ms", bare_keys)
+        assert server.active, "the agents ended before the typing did"
+        world.hames("stop", "swarm")
+        report("idle, Agents View with 1,000 agents", f"{pty.idle():.1f}%", "1%", bare_idle)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, Server(script, False, record=False) as server:
+        world = World(Path(folder).resolve())
+        try:
+            measure(world, server)
+        finally:
+            world.close()
+
+
+if __name__ == "__main__":
+    main()

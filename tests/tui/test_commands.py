@@ -1,0 +1,229 @@
+import json
+import tomllib
+
+import pytest
+from support.journals import exchange, write_journal
+from support.pilot import chat, piloted
+from support.server import Server, cell
+
+from hames.config import Home
+from hames.harness import Edit, Entry, Evidence, Harness
+from hames.journal import events as e
+
+
+@piloted
+async def test_first_run_leads_to_a_working_model_and_remembers_it(world):
+    world.home.mkdir()
+    config = world.home / "config.toml"
+    config.write_bytes(
+        b'\xef\xbb\xbf# mine\r\nretries = 1\r\n[providers.x]\r\nbase_url = "http://x"\r\n'
+    )
+    with Server(["Hello there."]) as server:
+        async with chat(world) as user:
+            await user.see("Where does your model run?")
+            user.enter("openai-chat")
+            await user.see("server's address")
+            user.enter("nonsense")
+            await user.see("model's name")
+            user.enter("small")
+            await user.see("not an http or https address")
+            user.press("ctrl+u")
+            user.enter(server.url)
+            await user.see("model's name")
+            user.press("enter")
+            await user.see("API key")
+            user.paste('export HAMES_API_KEY="key-0123456789"')
+            assert "0123456789" not in await user.see("•••")
+            await user.say("", "is your default")
+            assert server.requests == []
+            await user.say("Hi, my key is key-0123456789.", "Hello there.")
+    assert server.requests[0].headers["authorization"] == "Bearer key-0123456789"
+    assert "0123456789" not in (world.home / "prompt-history").read_text()
+    assert "# mine" in config.read_text()
+    assert tomllib.loads(config.read_text()) == {
+        "model": "openai-chat/small",
+        "base_url": server.url,
+        "retries": 1,
+        "providers": {"x": {"base_url": "http://x"}},
+    }
+
+
+@piloted
+async def test_a_key_alone_sets_up_a_provider(world):
+    async with chat(world) as user:
+        await user.see("Where does your model run?")
+        user.press("enter")
+        await user.see("API key for anthropic")
+        await user.say("two words", "Copy it again")
+        await user.say("key-0123456789", "The model is now anthropic/")
+        user.enter("/model")
+        await user.see("make it the default", "anthropic/claude")
+        await user.say("openai/other", "needs a key")
+    keys = json.loads((world.home / "credentials.json").read_text())["keys"]
+    assert keys == {"anthropic": "key-0123456789"}
+
+
+@piloted
+async def test_tree_rewind_fork_and_resume(world):
+    world.write("a.txt", "old")
+    edit = cell("x = 1; await edit('a.txt', 'old', 'new')")
+    script = ["Apples.", edit, "Bananas.", "Cherries.", "Dates.", "Elder."]
+    with Server(script) as server:
+        async with chat(world, server, size=(100, 40)) as user:
+            await user.say("/name fruit", "now named fruit")
+            await user.say("One.", "Apples.")
+            await user.say("Two.", "Bananas.")
+            user.enter("/tree")
+            await user.see("Session tree")
+            user.enter("two")
+            await user.until(lambda: user.prompt == "Two.")
+            assert "Bananas." not in await user.see("was moved", "Apples.")
+            await user.say(" Otherwise.", "Cherries.")
+            sent = server.requests[-1].text
+            assert "Bananas" not in sent and "The kernel was not moved" in sent
+            assert sent.count("Two.") == 1
+
+            await user.say("/compact", "Compacted the context")
+            user.enter("/tree")
+            await user.see("├─▌ Two.", "│   Bananas.", "≡ Compacted")
+            await user.say("bananas", "was moved", "Bananas.")
+            assert "Cherries." not in user.screen
+
+            user.enter("/rewind")
+            await user.see("Rewind", "before One.")
+            user.press("end")
+            await user.see("-old", "+new")
+            user.press("f")
+            await user.see("Put back a.txt", "Bananas.")
+            assert (world.project / "a.txt").read_text() == "old"
+
+            first = user.session
+            user.enter("/fork")
+            await user.see("Fork into")
+            await user.say("apples", "was moved")
+            await user.until(lambda: user.session != first)
+            await user.say("Three.", "Dates.")
+            assert "Apples." in server.requests[-1].text
+            assert "Two." not in server.requests[-1].text
+            await user.say("/clone", "Forked from", "Dates.")
+            await user.say("/new", "attach a file")
+            user.enter("/resume")
+            await user.see("Resume a session")
+            await user.say("fruit", "Bananas.")
+            await user.until(lambda: user.session == first)
+            await user.say("/model openai-chat/other", "model is now")
+            await user.say("Four.", "Elder.")
+            assert server.requests[-1].model == "other"
+
+
+@piloted
+async def test_goal_gates_heartbeat_templates_and_skills(world):
+    template = "---\r\ndescription: Fix an issue\r\n---\r\nFix $1 in $2. All: $ARGUMENTS"
+    world.write(".hames/prompts/Fix.MD", template.encode("utf-16"))
+    world.write(".hames/skills/tidy/SKILL.md", "---\ndescription: Tidy up\n---\nSort imports.")
+    (world.user / "private").write_text("private words")
+    (world.project / ".hames/prompts/leak.md").symlink_to(world.user / "private")
+    script = ["Fixed.", "Tidied.", cell("await goal.complete()"), "Reached."]
+    with Server(script, side=lambda seen: '{"edits": []}') as server:
+        async with chat(world, server, size=(100, 50)) as user:
+            user.press(*"/fi")
+            await user.see("Fix an issue")
+            await user.say('x "a b" c', "Fixed.")
+            assert server.requests[0].last.endswith('Fix a b in c. All: "a b" c')
+            await user.say("/tidy now", "Tidied.")
+            assert "Sort imports." in server.requests[1].last
+            await user.say("/leak", "There is no /leak")
+
+            await user.say("/autonomous gate test -d .", "is on. Gates: test -d .")
+            await user.say("/goal Ship it", "Goal complete", "Gate `test -d .` passed", "Reached.")
+            await user.say("/autonomous off", "is off")
+            await user.say("/heartbeat soon", "Give an interval")
+            await user.say("/heartbeat 10m Check the build", "Heartbeat (every 10m)")
+            user.enter("/heartbeat")
+            await user.see("by the user")
+            user.press("d")
+            await user.see("Deleted: Check the build")
+            user.enter("/refine the imports")
+            await user.until(lambda: any(seen.purpose == "refine" for seen in server.requests))
+
+
+@piloted
+async def test_harness_review(world):
+    store = Harness(Home.find(world.env), world.project, env=world.env)
+
+    def propose(title, **fields):
+        entry = Entry("memory", title, f"All about {title}.", scope="project")
+        store.propose([Edit(after=entry, **fields)], "refiner")
+
+    propose("pears")
+    propose("cheats", quarantine="It changed a test.")
+    propose("plums", evidence=(Evidence("abc", 7, "plums were ripe"),))
+    with Server() as server:
+        async with chat(world, server) as user:
+            user.enter("/harness")
+            await user.see("+All about plums.", "plums were ripe", "abc:7")
+            user.press("a")
+            await user.see("Approved: create memory 'plums'", "+All about cheats.")
+            user.press("a")
+            await user.see("It changed a test.", "lift the quarantine")
+            user.press("escape")
+            await user.see("a approve")
+            assert [entry.title for entry in store.list()] == ["plums"]
+            user.press("r")
+            await user.see("Why?")
+            await user.say("cheating", "Rejected: create memory 'cheats'", "a approve")
+            user.press(*"/plums", "enter", "u")
+            await user.see("Rolled back")
+    assert store.list() == []
+    assert [change.entry.title for change in store.pending()] == ["pears"]
+
+
+@piloted
+async def test_agents_view_orders_searches_and_acts_on_any_node(world):
+    failed = [*exchange(0)[:2], e.Ended("blocked", "Which database?")]
+    write_journal(world, "aaa111", failed, name="stuck")
+    write_journal(world, "bbb222", exchange(5), name="finished")
+    spawn = "for n in ('scout', 'miner'): await rlm(f'Be the {n}.', name=n)"
+
+    def script(seen):
+        if "Be the " in seen.text and "Lead." not in seen.text:
+            if "Report" in seen.last:
+                return "Reported."
+            return cell("import time; time.sleep(100)") if "miner" in seen.text else "Scouted."
+        return cell(spawn) if seen.last.endswith("Lead.") else "Waiting."
+
+    with Server(script) as server:
+        async with chat(world, server, size=(100, 36), answer_delay=0.1) as user:
+            user.enter("Lead.")
+            await user.see("● miner", "1 agent", "Waiting for agents")
+            root = user.session
+            user.press("ctrl+t")
+            screen = await user.see("1 needs you", "├ ✓ scout", "└ ● miner", "Which database?")
+            assert screen.index("stuck") < screen.index("Lead.") < screen.index("finished")
+
+            user.press(*"/finished", "enter")
+            assert "stuck" not in await user.see("Answer 5 is ready")
+            user.press("n")
+            await user.see("Rename finished")
+            user.enter(" [b]work")
+            await user.see("✓ finished [b]work")
+
+            user.press("escape", *"/scout", "enter", "r")
+            await user.see("Reply to scout")
+            user.enter("Report.")
+            await user.see("Reported.")
+            user.press("escape", *"/miner", "enter", "s")
+            await user.see("Stop miner")
+            user.press("y")
+            await user.see("■ miner", "interrupted")
+            user.press("escape", *"/scout", "enter", "enter")
+            await user.see("↳ scout", "Be the scout.", "Reported.")
+            assert user.session != root
+
+
+@pytest.mark.parametrize("args", [(), ("--json",)])
+def test_agents_without_a_terminal_prints_the_tree(world, args):
+    write_journal(world, "aaa111", exchange(0), name="top")
+    write_journal(world, "bbb222", exchange(1), root="aaa111", name="below")
+    ran = world.hames("agents", *args, input="not a prompt")
+    assert ran.code == 0 and "top" in ran.out and "below" in ran.out
