@@ -1,0 +1,59 @@
+"""What a result depends on, besides its settings and tasks."""
+
+import hashlib
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from hames.version import __version__
+
+_PACKAGES = ("ipython", "xllamacpp", "pydantic-ai-slim", "arc-agi")
+_PROGRAMS = ("git", "bash", "python3")
+_BYSTANDERS = ("ui", "integrations")  # no trial runs them
+
+
+@cache
+def code_hash() -> str:
+    """A checkout changes without its version changing."""
+    top, summed = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(top.rglob("*")):
+        name = path.relative_to(top)
+        if path.suffix in (".py", ".md") and name.parts[0] not in _BYSTANDERS:
+            summed.update(bytes(name) + b"\0" + path.read_bytes())
+    return summed.hexdigest()[:12]
+
+
+def surroundings(env: Mapping[str, str], files: Iterable[str]) -> dict[str, str]:
+    """`files` are agents' programs and local models, which are known by their size and time."""
+    found = {
+        "hames": f"{__version__} ({code_hash()})",
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "locale": env.get("LC_ALL") or env.get("LANG") or "C",
+    }
+    for package in _PACKAGES:
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    for name in _PROGRAMS:
+        if program := shutil.which(name, path=env.get("PATH")):
+            found[name] = _version(program, env)
+    for path in map(Path, files):
+        if path.is_file():
+            found[str(path)] = f"{path.stat().st_size} bytes, changed {path.stat().st_mtime:.0f}"
+    return found
+
+
+def _version(program: str, env: Mapping[str, str]) -> str:
+    try:
+        done = subprocess.run(
+            [program, "--version"], env=env, cwd="/", capture_output=True, timeout=30
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return "unknown"
+    return done.stdout.decode(errors="replace").partition("\n")[0][:80]

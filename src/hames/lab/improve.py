@@ -1,0 +1,192 @@
+"""Self-improvement that has to prove itself: learn on some tasks, be judged on the others."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hames.config import UsageError
+from hames.harness import Edit, Entry, Harness, person, version_of, with_edits
+from hames.lab.bench import Bench
+from hames.lab.experiment import BASELINE, Experiment
+from hames.lab.learning import Learner
+from hames.lab.ledger import Ledger, Run
+from hames.lab.plan import Prepared, prepare
+from hames.lab.promotion import objection
+from hames.lab.run import exceeded
+from hames.lab.states import State, with_skill_folders
+from hames.lab.tasks import Task, TaskSet, digest
+from hames.lab.verdicts.report import Report
+from hames.models import Usage
+
+CANDIDATE = "candidate"
+
+
+class Round(Struct, kw_only=True):
+    training: str  # the experiment's id
+    training_score: float | None
+    edits: list[str] = []
+    report: Report | None = None  # on the held-out tasks
+    objection: str = ""
+
+
+class Improvement(Struct, kw_only=True):
+    status: str = "unproven"  # or proposed, budget, failed, interrupted
+    reason: str = ""
+    training_tasks: int
+    held_out_tasks: int
+    rounds: list[Round] = []
+    experiment: str | None = None  # the one to promote
+    changes: list[str] = []
+    usage: Usage = Usage()
+
+
+def split(tasks: TaskSet, share: float) -> tuple[TaskSet, TaskSet]:
+    """Training and held-out tasks, each group in proportion. No seed can choose another split.
+
+    Tasks with one context, or that differ only in their id, stay on one side.
+    """
+    units: dict[str, list[Task]] = {}
+    for task in sorted(tasks.tasks, key=lambda each: each.id):
+        units.setdefault(task.cluster or _content(task), []).append(task)
+    held: set[str] = set()
+    for place, unit in enumerate(sorted(units, key=lambda u: (units[u][0].group, digest(u)))):
+        if int((place + 1) * share + 0.5) > int(place * share + 0.5):
+            held.update(task.id for task in units[unit])
+    return tasks.only(tasks.digests.keys() - held), tasks.only(held)
+
+
+@dataclass
+class Improver:
+    bench: Bench
+    experiment: Experiment
+    training: TaskSet
+    held_out: TaskSet
+    lessons: int  # the trajectories that one round learns from
+    independent: bool
+    edits: list[Edit] = field(default_factory=list)
+
+    async def improve(self, rounds: int) -> Improvement:
+        user, ledger = self.bench.user, Ledger(self.bench.user.home)
+        harness = Harness(user.home, user.cwd, env=user.env)
+        harness.require_thawed()
+        start = harness.state()
+        self._require_hope(self._next_look(ledger))
+        made = Improvement(
+            training_tasks=len(self.training.tasks), held_out_tasks=len(self.held_out.tasks)
+        )
+        for number in range(rounds):
+            await self._round(made, number, start, ledger)
+            if made.status != "unproven":
+                break
+        if made.experiment:
+            changes = harness.propose(self.edits, person(user.env), experiment=made.experiment)
+            made.changes = [change.id for change in changes]
+            facts = {"variant": CANDIDATE, "by": person(user.env), "independent": self.independent}
+            ledger.note(made.experiment, "proposed", changes=tuple(made.changes), **facts)
+        made.usage = self.bench.spent
+        return made
+
+    def like_a_round(self) -> Prepared:
+        """A plan of about a round's size, to estimate its cost. It is never run."""
+        held = [t for _ in range(2 * self.experiment.repeats) for t in self.held_out.tasks]
+        copies = (replace(task, id=str(n)) for n, task in enumerate((*self.training.tasks, *held)))
+        tasks = replace(self.held_out, tasks=tuple(copies), digests={}, sources=())
+        self._require_hope(self._next_look(Ledger(self.bench.user.home)))
+        return prepare(replace(self.experiment, repeats=1), tasks, self.bench.user)
+
+    async def _round(
+        self, made: Improvement, number: int, start: list[Entry], ledger: Ledger
+    ) -> None:
+        """Whether or not a candidate fails, the next builds on it. Were held-out results to steer
+        the learning, it could fit those tasks, and no level of alpha would account for that.
+        """
+        bench, before = self.bench, with_edits(start, self.edits)
+        name = f"{self.experiment.name} {number + 1}"
+        training = self._prepared(f"{name}: training", number, self.training, {BASELINE: before})
+        run, report = await bench.conduct(training)
+        made.rounds.append(
+            now := Round(training=run.id, training_score=report.variants[BASELINE].score)
+        )
+        if self._stopped(made, report):
+            return
+        self.edits = await Learner(bench, training, run).learn(start, self.edits, self.lessons)
+        after = with_edits(start, self.edits)
+        now.edits = [edit.summary for edit in self.edits]
+        if self._stopped(made):
+            return
+        if version_of(after) in (version_of(before), version_of(start)):
+            now.objection = "the refiner changed nothing"
+            return
+
+        def looked(run: Run) -> None:
+            ledger.note(run.id, "looked", held_out=self._marks())
+
+        states = {BASELINE: start, CANDIDATE: after}
+        trial = self._prepared(
+            f"{name}: held out", number, self.held_out, states, self._next_look(ledger)
+        )
+        _, now.report = await bench.conduct(trial, on_begun=looked)
+        now.objection = objection(now.report, CANDIDATE)
+        if not now.objection:
+            made.status, made.experiment = "proposed", now.report.id
+        elif now.report.status != "finished":
+            self._stopped(made, now.report)
+
+    def _prepared(
+        self,
+        name: str,
+        number: int,
+        tasks: TaskSet,
+        entries: dict[str, list[Entry]],
+        look: int = 0,
+    ) -> Prepared:
+        user, given = self.bench.user, self.experiment
+        states = {
+            key: State(with_skill_folders(each, user.home, user.cwd, user.env))
+            for key, each in entries.items()
+        }
+        experiment = replace(
+            given,
+            name=name,
+            seed=given.seed + number,
+            repeats=given.repeats if look else 1,
+            baseline=given.baseline | {"harness": BASELINE},
+            variants={CANDIDATE: {"harness": CANDIDATE}} if look else {},
+            grid={},
+        )
+        part = "held out" if look else "training"
+        tasks = replace(tasks, sources=tuple(f"{source} ({part})" for source in tasks.sources))
+        return prepare(experiment, tasks, user, states=states, look=look)
+
+    def _marks(self) -> tuple[str, ...]:
+        return tuple(_content(task)[:10] for task in self.held_out.tasks)
+
+    def _next_look(self, ledger: Ledger) -> int:
+        """Looks count for as long as any of the tasks is held out, across commands."""
+        mine = set(self._marks())
+        return 1 + len(
+            {x.run for x in ledger.lines(event="looked") if mine.intersection(x.held_out)}
+        )
+
+    def _require_hope(self, look: int) -> None:
+        level = self.experiment.thresholds.at_look(look)
+        clusters = len({task.cluster or (task.id,) for task in self.held_out.tasks})
+        if not self.training.tasks or 2 * 0.5**clusters > level:
+            raise UsageError(
+                f"{len(self.training.tasks)} tasks to learn from and {clusters} independent ones "
+                f"held out could prove nothing at look {look}, even if all were won. Add tasks."
+            )
+
+    def _stopped(self, made: Improvement, report: Report | None = None) -> bool:
+        if report and report.status != "finished":
+            made.status, made.reason = report.status, report.notes[-1]
+        elif self.bench.interrupted:
+            made.status = "interrupted"
+        elif reason := exceeded(self.bench.budget, self.bench.spent):
+            made.status, made.reason = "budget", reason
+        return made.status != "unproven"
+
+
+def _content(task: Task) -> str:
+    return replace(task, id="", group="", answer="").digest

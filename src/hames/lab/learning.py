@@ -1,0 +1,125 @@
+"""The refiner, put to the trajectories of a training run. It is given nothing else."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from hames.config import Redactor, Settings, saved_keys, split_environment
+from hames.harness import KINDS, SWITCHES, Edit, Entry, Trajectory, check_skill, refine, with_edits
+from hames.journal import BYTES_PER_TOKEN, Folder
+from hames.kernel import Launcher
+from hames.lab.bench import Bench
+from hames.lab.experiment import BASELINE
+from hames.lab.ledger import Run
+from hames.lab.plan import Prepared
+from hames.lab.run import exceeded
+from hames.lab.trials import Trial
+from hames.lab.trials.site import Grounds
+from hames.models import ModelError, Models, Request, Usage, User
+from hames.wire.text import clip
+
+
+class Learner:
+    """It is also the watcher of its own model calls, which count against the budget."""
+
+    def __init__(self, bench: Bench, prepared: Prepared, run: Run) -> None:
+        self.bench, self.prepared, self.run = bench, prepared, run
+        self.settings = msgspec.convert(prepared.settings[BASELINE], Settings)
+
+    async def learn(self, start: Sequence[Entry], edits: list[Edit], most: int) -> list[Edit]:
+        """`edits` to `start`, with what these trajectories add. Each entry has one edit."""
+        user, settings = self.bench.user, self.settings
+        models, launcher = (
+            Models(user.home, user.env, lambda _: None),
+            Launcher(user.env, warm=True),
+        )
+        endpoint = models.resolve(settings, settings.refine_model or settings.side_model)
+        redactor = Redactor(
+            [*split_environment(user.env, settings)[1], *saved_keys(user.home).values()]
+        )
+        # A skill's check is code that a model wrote, and what it prints may reach the refiner.
+        grounds = Grounds(user.home)
+        (empty := grounds.path / "workspace").mkdir()
+        hidden = (*settings.deny_read, *grounds.hidden, *self.prepared.hidden)
+        confined = msgspec.structs.replace(settings, deny_read=hidden)
+
+        async def ask(prompt: str) -> str:
+            request = Request(
+                session=self.run.id, purpose="refine", messages=[User(redactor.text(prompt))]
+            )
+            reply = await models.call(settings, endpoint, request, self)
+            self.wasted(reply.model, reply.usage)
+            return reply.message.text
+
+        async def check(entry: Entry) -> str:
+            return await check_skill(launcher, user.home, user.env, confined, empty, entry)
+
+        try:
+            room = (await models.describe(settings, endpoint)).context_window * BYTES_PER_TOKEN
+            for trial in self._instructive(most):
+                if self.bench.interrupted or exceeded(self.bench.budget, self.bench.spent):
+                    break
+                folder = Folder.of(self.run.home, trial.session)
+                if (trajectory := Trajectory.read(folder, min(60_000, room // 3))).suspicion:
+                    continue
+                made = await refine(
+                    trajectory,
+                    with_edits(start, edits),
+                    ask,
+                    check,
+                    trigger=self._outcome(trial),
+                    scope="project",
+                    kinds=[kind for kind in KINDS if getattr(settings, SWITCHES[kind])],
+                    redactor=redactor,
+                    room=min(12_000, room // 6),
+                )
+                edits = _joined(edits, made.edits)
+                for refusal in made.refused:
+                    self.bench.say(f"Learning from {trial.task}: {clip(refusal, 300)}")
+        finally:
+            await launcher.close()
+            await models.aclose()
+            grounds.close()
+        return edits
+
+    def _instructive(self, most: int) -> list[Trial]:
+        """The worst, but a quarter from the best, which show what works. None that tampered."""
+        honest = (t for t in self.run.trials.values() if not (t.failure or t.tampering))
+        ranked = sorted(honest, key=lambda t: (t.score, -t.usage.tokens, t.task))
+        if len(ranked) <= most:
+            return ranked
+        return ranked[: most - most // 4] + ranked[len(ranked) - most // 4 :]
+
+    def _outcome(self, trial: Trial) -> str:
+        task = self.prepared.tasks[trial.task]
+        said = f"This was a training task, and it scored {trial.score:g} of 1."
+        if trial.score != 1:
+            said += f" The right answer was: {clip(task.answer, 300)}" if task.answer else ""
+            said += f" The grader said: {clip(trial.detail, 1000)}" if trial.detail else ""
+        return f"{said}\nKeep only what would help on other tasks of this kind, never an answer."
+
+    def admit(self) -> None:
+        """The budget is checked before each trajectory."""
+
+    def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None:
+        """Nobody watches the refiner write."""
+
+    def retrying(self, error: ModelError, wait: float) -> None:
+        self.notice(f"{error} Trying again in {wait:.1f} s.")
+
+    def notice(self, text: str) -> None:
+        self.bench.say(text)
+
+    def wasted(self, model: str, usage: Usage) -> None:
+        self.run.charge(usage)
+        self.bench.spent += usage
+
+
+def _joined(earlier: Sequence[Edit], later: Sequence[Edit]) -> list[Edit]:
+    joined = {edit.entry.id: edit for edit in earlier}
+    for edit in later:
+        if old := joined.get(id := edit.entry.id):
+            edit.before, edit.evidence = old.before, (*old.evidence, *edit.evidence)[-10:]
+        joined[id] = edit
+    return [edit for edit in joined.values() if edit.before != edit.after]

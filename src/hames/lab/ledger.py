@@ -1,0 +1,189 @@
+"""Every experiment that was begun, whatever became of it.
+
+lab/ledger.jsonl               what happened to each: begun, ended, promoted
+lab/runs/ID/plan.json
+            trials.jsonl       each trial and each charge, as they came
+            sessions/          the trials' journals, laid out as in a home
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from hames.config import HamesError, Home, UsageError, make_private, write_whole
+from hames.journal import Folder
+from hames.lab.plan import VERSION, Plan
+from hames.lab.trials import Finished, Key, Trial
+from hames.models import Usage
+
+Ending = Literal["finished", "budget", "failed", "interrupted"]
+
+
+class Line(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int
+    time: float
+    run: str
+    event: Literal["begun", "ended", "looked", "proposed", "promoted", "rolled_back"]
+    name: str = ""
+    question: str = ""
+    task_set: str = ""
+    sources: tuple[str, ...] = ()
+    ending: Ending | None = None
+    reason: str = ""
+    drift: str = ""
+    verdicts: dict[str, str] = {}
+    usage: Usage | None = None
+    held_out: tuple[str, ...] = ()  # the digests of the tasks that were looked at
+    variant: str = ""
+    changes: tuple[str, ...] = ()
+    by: str = ""
+    independent: bool = False
+
+
+class _Spent(Struct, frozen=True, tag="spent"):
+    """Written as it is charged, so that a trial that a kill cut off is paid for too."""
+
+    usage: Usage
+
+
+@dataclass
+class Run:
+    id: str
+    path: Path
+    plan: Plan
+    trials: dict[Key, Trial] = field(default_factory=dict)  # the last try of each
+    retried: list[Trial] = field(default_factory=list)  # failures that a later try replaced
+    spent: Usage = field(default_factory=Usage)
+
+    @property
+    def home(self) -> Home:
+        return Home(self.path, self.path)
+
+    def has_score(self, key: Key) -> bool:
+        return key in self.trials and self.trials[key].score is not None
+
+    def load(self) -> "Run":
+        self.trials, self.retried, self.spent = {}, [], Usage()
+        for record in _read(self.path / "trials.jsonl", Trial | _Spent):
+            self._fold(record)
+        return self
+
+    def lock(self) -> int:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise HamesError(f"Experiment {self.id} is running in another process.") from None
+        return descriptor
+
+    def charge(self, usage: Usage) -> None:
+        self._add(_Spent(usage))
+
+    def keep(self, finished: Finished) -> None:
+        folder = Folder.of(self.home, finished.trial.session)
+        for session, journal in finished.journals.items():
+            make_private(folder.path)
+            folder.journal(session).write_bytes(journal)
+        self._add(finished.trial)
+
+    def _add(self, record: Trial | _Spent) -> None:
+        _append(self.path / "trials.jsonl", record)
+        self._fold(record)
+
+    def _fold(self, record: Trial | _Spent) -> None:
+        if isinstance(record, _Spent):
+            self.spent += record.usage
+            return
+        if record.key in self.trials:
+            self.retried.append(self.trials[record.key])
+        self.trials[record.key] = record
+
+
+class Ledger:
+    def __init__(self, home: Home) -> None:
+        self.path = home.data / "lab"
+
+    def lines(self, run: str = "", event: str = "") -> list[Line]:
+        lines: list[Line] = list(_read(self.path / "ledger.jsonl", Line))
+        if newer := next((line.version for line in lines if line.version > VERSION), None):
+            raise UsageError(f"The lab's ledger has format version {newer}. Upgrade hames.")
+        return [line for line in lines if run in ("", line.run) and event in ("", line.event)]
+
+    def note(self, run: str, event: Any, **fields: Any) -> None:
+        line = Line(version=VERSION, time=time.time(), run=run, event=event, **fields)
+        _append(make_private(self.path) / "ledger.jsonl", line)
+
+    def begun(self) -> dict[str, Line]:
+        """The first line of each run, oldest first."""
+        first: dict[str, Line] = {}
+        for line in self.lines(event="begun"):
+            first.setdefault(line.run, line)
+        return first
+
+    def run_of(self, plan: Plan, *, again: bool = False) -> Run:
+        """The latest run of this plan, or a new one, which is not on disk until it is begun."""
+        names = [plan.id]
+        while (self.path / "runs" / names[-1] / "plan.json").exists():
+            names.append(f"{names[0]}-{len(names) + 1}")
+        name = names[-1] if again else names[-2:][0]
+        return Run(name, self.path / "runs" / name, plan).load()
+
+    def begin(self, run: Run) -> None:
+        plan = run.plan
+        write_whole(run.path / "plan.json", msgspec.json.encode(plan))
+        facts = {"question": plan.question, "task_set": plan.task_set, "sources": plan.sources}
+        self.note(run.id, "begun", name=plan.name, **facts)
+
+    def find(self, word: str | None) -> Run:
+        """By id, a unique start of one, or name; the latest if there is no word."""
+        begun = self.begun()
+        named = [id for id, line in begun.items() if word in (None, line.name)][-1:]
+        ids = (
+            [word]
+            if word in begun
+            else named or [id for id in begun if word and id.startswith(word)]
+        )
+        if len(ids) != 1:
+            problem = (
+                f"{word!r} could be {', '.join(ids[:5])}" if ids else "There is no such experiment"
+            )
+            raise UsageError(f"{problem}. `hames lab ledger` lists them.")
+        return self.open(ids[0])
+
+    def open(self, id: str) -> Run:
+        path = self.path / "runs" / id
+        try:
+            stored = msgspec.json.decode((path / "plan.json").read_bytes(), type=dict[str, Any])
+            if stored.get("version", 0) > VERSION:
+                raise UsageError(f"{path} has format version {stored['version']}. Upgrade hames.")
+            return Run(id, path, msgspec.convert(stored, Plan)).load()
+        except (OSError, msgspec.DecodeError) as error:
+            raise HamesError(f"The record of experiment {id} cannot be read: {error}") from None
+
+
+def _read(path: Path, kind: Any) -> Iterator[Any]:
+    """A line that a kill tore is skipped: its trial is run again."""
+    decode = msgspec.json.Decoder(kind).decode
+    try:
+        with path.open("rb") as file:
+            for line in file:
+                try:
+                    yield decode(line)
+                except ValueError:
+                    continue
+    except FileNotFoundError:
+        return
+
+
+def _append(path: Path, record: object) -> None:
+    with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+        torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * bool(torn) + msgspec.json.encode(record) + b"\n")

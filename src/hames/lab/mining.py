@@ -1,0 +1,70 @@
+"""Keep only the commits whose tests fail before the fix and pass after it, in a trial's sandbox."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from hames.config import HamesError
+from hames.kernel import Launcher
+from hames.lab.plan import User
+from hames.lab.tasks import Task, load_tasks
+from hames.lab.tasks.from_git import Commit, History
+from hames.lab.tasks.task import files_in
+from hames.lab.trials import Order
+from hames.lab.trials.grading import Grade, by_command
+from hames.lab.trials.site import Grounds, remove
+from hames.lab.trials.worker import require_sandbox
+from hames.wire.text import one_line
+
+
+async def mine(
+    history: History,
+    commits: list[Commit],
+    out: Path,
+    user: User,
+    settings: dict[str, Any],
+    test: str,
+    timeout: float,
+) -> AsyncGenerator[tuple[Commit, str], None]:
+    """Each commit, with why it is no task; or nothing, once its task is in `out`."""
+    require_sandbox(settings)
+    grounds, launcher = Grounds(user.home), Launcher(user.env, warm=False)
+
+    async def graded(task: Task, hidden: tuple[str, ...]) -> Grade:
+        order = Order(variant="", task=task.loaded(), grading=settings, hidden=hidden)
+        site = grounds.site(order)
+        try:
+            await asyncio.to_thread(site.prepare)
+            return await by_command(order, site, "", site.environment(user.env), launcher)
+        finally:
+            remove(site.path)
+
+    try:
+        for commit in commits:
+            draft, fixed = out / f".{commit.id[:10]}", grounds.path / "fixed"
+            try:
+                remove(draft)
+                history.write_task(commit, draft, test, timeout)
+                history.check_out(commit.id, fixed)
+                tasks = load_tasks([str(draft)], out)
+                task = tasks.tasks[0]
+                after = await graded(replace(task, files=files_in(fixed)), tasks.hidden)
+                why = f"its tests fail with the fix too: {one_line(after.detail[-200:], 200)}"
+                if after.score:
+                    before = await graded(task, tasks.hidden)
+                    why = "its tests pass without the fix" if before.score else ""
+                if not why:
+                    remove(out / commit.id[:10])
+                    draft.rename(out / commit.id[:10])
+            except HamesError as error:
+                why = str(error)
+            finally:
+                remove(draft)
+                remove(fixed)
+            yield commit, why
+    finally:
+        await launcher.close()
+        grounds.close()

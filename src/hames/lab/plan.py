@@ -1,0 +1,247 @@
+"""From an experiment to its plan: all that is fixed before the first trial, and its identity."""
+
+import random
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hames.config import Home, Settings, UsageError, load_settings, override, saved_keys
+from hames.lab import factors
+from hames.lab.environments import check_environment
+from hames.lab.experiment import BASELINE, Experiment
+from hames.lab.identity import surroundings
+from hames.lab.states import CURRENT, State, named_state
+from hames.lab.tasks import Task, TaskSet, digest
+from hames.lab.thresholds import Thresholds
+from hames.lab.trials import Key, Order
+from hames.lab.trials.native import without_headers
+from hames.models import default_model
+from hames.wire.text import one_line
+
+VERSION = 1
+MOST_TRIALS = 1_000_000
+LIMITS = {"max_turns": 100, "max_time": 1800.0}  # of one trial, unless the experiment sets them
+# These change how fast a trial runs, or nothing at all, so a resume may alter them.
+_IMMATERIAL = {"theme", "otel", "host_linger", "host_restarts", "max_requests", "frozen"}
+_IMMATERIAL |= {"retries", "retry_delay", "max_retry_wait", "checkpoints"}
+
+
+@dataclass(frozen=True)
+class User:
+    """Whose keys, settings and harness an experiment starts from."""
+
+    home: Home
+    cwd: Path
+    env: Mapping[str, str]
+
+
+class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    settings: dict[str, Any]  # those that are not the default
+    agent: tuple[str, ...] = ()
+    harness: str  # its state's version
+    changes: tuple[str, ...] = ()  # the waiting changes in that state
+    factors: tuple[str, ...] = ()
+    summary: str = ""
+
+    @property
+    def material(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if key not in _IMMATERIAL}
+
+    @property
+    def digest(self) -> str:
+        return digest((self.material, self.agent, self.harness))
+
+
+class TaskFacts(Struct, frozen=True, array_like=True):
+    id: str
+    group: str
+    cluster: str
+    public: str
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """A stored format. It holds no answer and no key."""
+
+    version: int = VERSION
+    name: str
+    project: str
+    sources: tuple[str, ...]
+    task_set: str
+    tasks: tuple[TaskFacts, ...]
+    variants: dict[str, Variant]
+    grid: tuple[tuple[str, str, str], ...] = ()  # a model, a harness, and the two together
+    repeats: int
+    seed: int
+    thresholds: Thresholds
+    look: int = 0  # which look at held-out tasks this is
+    surroundings: dict[str, str]
+
+    @property
+    def question(self) -> str:
+        """The same for experiments that ask the same, whatever their versions and thresholds."""
+        return digest((self.task_set, sorted(each.digest for each in self.variants.values())))
+
+    @property
+    def id(self) -> str:
+        variants = {name: each.digest for name, each in self.variants.items()}
+        fixed = (self.repeats, self.seed, self.thresholds, self.look, self.surroundings, self.grid)
+        return digest((self.task_set, variants, fixed))[:10]
+
+    @property
+    def size(self) -> int:
+        return len(self.tasks) * len(self.variants) * self.repeats
+
+    def schedule(self) -> Iterator[Key]:
+        """A task's variants run side by side, so that an outage or a stop favours none."""
+        chance, ids, names = random.Random(self.seed), [t.id for t in self.tasks], [*self.variants]
+        for repeat in range(self.repeats):
+            for id in chance.sample(sorted(ids), len(ids)):
+                yield from ((name, id, repeat) for name in chance.sample(names, len(names)))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A plan, with what its trials need and what is not written down."""
+
+    plan: Plan
+    tasks: dict[str, Task]
+    hidden: tuple[str, ...]
+    settings: dict[str, dict[str, Any]]
+    states: dict[str, State]
+
+    def order(self, key: Key) -> Order:
+        name, id, repeat = key
+        task, settings = self.tasks[id], self.settings[name]
+        return Order(
+            variant=name,
+            task=task.loaded(),
+            repeat=repeat,
+            seed=(self.plan.seed + repeat) % 2**32,
+            settings=LIMITS | ({"max_time": task.time_limit} if task.time_limit else {}) | settings,
+            grading=self.settings[BASELINE] if task.grader == "command" else {},
+            agent=self.plan.variants[name].agent,
+            harness=self.states[name].entries,
+            hidden=self.hidden,
+        )
+
+
+def prepare(
+    experiment: Experiment,
+    tasks: TaskSet,
+    user: User,
+    *,
+    states: Mapping[str, State] | None = None,
+    look: int = 0,
+) -> Prepared:
+    """Refuses an unfair design. `states` are harness states that variants may name."""
+    tables, grid = _crossed(experiment)
+    if (count := len(tables) * len(tasks.tasks) * experiment.repeats) > MOST_TRIALS:
+        raise UsageError(f"That is {count:,} trials, over the limit of {MOST_TRIALS:,}. Split it.")
+    known, defaults = dict(states or {}), _plain(Settings())
+    values: dict[str, dict[str, Any]] = {}
+    variants, settings, chosen = {}, {}, {}
+    for name, stated in tables.items():
+        table = override(experiment.baseline, stated)
+        if (wanted := table.get("harness", CURRENT)) not in known:
+            known[wanted] = named_state(wanted, user.home, user.cwd, user.env)
+        chosen[name] = state = known[wanted]
+        own, agent = _settings(table, user), table.get("agent", [])
+        values[name] = own | {"agent": agent, "harness": state.version}
+        baseline, mine = values[BASELINE], values[name]
+        if name != BASELINE:
+            declared = (stated.get(key, False) for key in ("several_factors", "breaks_dependency"))
+            factors.require_fair(name, baseline, mine, stated, *declared)
+        settings[name] = {key: value for key, value in own.items() if value != defaults[key]}
+        variants[name] = Variant(
+            settings=without_headers(settings[name]),
+            agent=_command(agent, own, user),
+            harness=state.version,
+            changes=state.changes,
+            factors=tuple(factors.changed(baseline, mine)),
+            summary=_summary(baseline, mine),
+        )
+    for model in experiment.grid:
+        if variants[model].factors != ("model",):
+            raise UsageError(f"[grid.{model}] must name another model, and change nothing else.")
+    for _, harness, _ in grid:
+        if "model" in variants[harness].factors:
+            raise UsageError(f"Variant {harness!r} changes the model. Move it to [grid.{harness}].")
+    _require_reach(tasks, values)
+    models = (each.settings.get("model", "") for each in variants.values())
+    files = [model.removeprefix("local/") for model in models if model.startswith("local//")]
+    files += [word for each in variants.values() for word in each.agent if word.startswith("/")]
+    plan = Plan(
+        name=experiment.name,
+        project=str(user.cwd),
+        sources=tasks.sources,
+        task_set=tasks.version,
+        tasks=tuple(TaskFacts(t.id, t.group, t.cluster, t.public) for t in tasks.tasks),
+        variants=variants,
+        grid=grid,
+        repeats=experiment.repeats,
+        seed=experiment.seed,
+        thresholds=experiment.thresholds,
+        look=look,
+        surroundings=surroundings(user.env, files),
+    )
+    return Prepared(plan, {task.id: task for task in tasks.tasks}, tasks.hidden, settings, chosen)
+
+
+def _crossed(
+    experiment: Experiment,
+) -> tuple[dict[str, dict[str, Any]], tuple[tuple[str, str, str], ...]]:
+    tables: dict[str, dict[str, Any]] = {BASELINE: {}, **experiment.variants, **experiment.grid}
+    grid = [(m, h, f"{m}+{h}") for m in experiment.grid for h in experiment.variants]
+    for model, harness, both in grid:
+        if both in tables:
+            raise UsageError(f"The name {both!r} is taken by a cell of the grid. Choose another.")
+        tables[both] = override(tables[harness], tables[model]) | {"several_factors": True}
+    return tables, tuple(grid)
+
+
+def _settings(table: Mapping[str, Any], user: User) -> dict[str, Any]:
+    """Over the user's own file, as flags would be. No project's file applies."""
+    flags = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
+    settings = load_settings(user.home, Path("/"), flags)[0]
+    model = settings.model or default_model(settings, user.env, saved_keys(user.home))
+    return _plain(settings) | {"model": model}
+
+
+def _plain(settings: Settings) -> dict[str, Any]:
+    return dict(msgspec.json.decode(msgspec.json.encode(settings)))
+
+
+def _command(words: list[str], settings: Mapping[str, Any], user: User) -> tuple[str, ...]:
+    if not words:
+        return ()
+    for key in ("model", "base_url"):
+        words = [word.replace(f"{{{key}}}", settings[key] or "") for word in words]
+    if not (program := shutil.which(words[0], path=user.env.get("PATH"))):
+        raise UsageError(f"The agent's program {words[0]!r} is not on PATH. Install it.")
+    return (str(Path(program).absolute()), *words[1:])
+
+
+def _summary(baseline: Mapping[str, Any], variant: Mapping[str, Any]) -> str:
+    if variant is baseline:
+        return " ".join(variant["agent"]) or variant["model"] or ""
+    keys = [key for key in variant if variant[key] != baseline[key] and key != "providers"]
+    said = (f"{key} = {one_line(msgspec.json.encode(variant[key]).decode(), 60)}" for key in keys)
+    along = ", ".join(factors.taken_along(baseline, variant))
+    return (", ".join(said) or "the same as the baseline") + (f" (so no {along})" if along else "")
+
+
+def _require_reach(tasks: TaskSet, values: Mapping[str, Mapping[str, Any]]) -> None:
+    games = [task for task in tasks.tasks if task.grader == "environment"]
+    for task in games:
+        check_environment(task)
+    for name, each in values.items() if games else ():
+        if each["agent"] or each["tools"] == "shell":
+            raise UsageError(
+                f"Task {games[0].id} is played through the kernel, which {name!r} does not have. "
+                "Leave out that variant or that task."
+            )

@@ -1,0 +1,79 @@
+"""Putting in force the changes that an experiment has shown to help, and taking them back."""
+
+from pathlib import Path
+
+from hames.config import HamesError, UsageError
+from hames.harness import Change, Harness
+from hames.lab.bench import reported
+from hames.lab.experiment import BASELINE
+from hames.lab.ledger import Ledger, Run
+from hames.lab.plan import User
+from hames.lab.states import CURRENT, named_state
+from hames.lab.verdicts.report import Report
+
+
+def objection(report: Report, variant: str) -> str:
+    """Why this variant has not earned promotion; or nothing."""
+    for section in report.sections:
+        result = section.variants[variant]
+        if result.tampered:
+            return f"{result.tampered} of its trials show tampering"
+        if result.verdict == "regression" or (section is report and result.verdict != "better"):
+            return f"its verdict is {result.verdict} ({result.reason})"
+    return ""
+
+
+def promote(
+    user: User, run: Run, variant: str | None, by: str, *, independent: bool, force: bool
+) -> list[Change]:
+    """`force` overlooks a harness that has moved on. Nothing overlooks the verdict."""
+    ledger, plan, project = Ledger(user.home), run.plan, Path(run.plan.project)
+    proposals = {line.variant: line for line in ledger.lines(run.id, "proposed")}
+    base = plan.variants[BASELINE]
+    tried = [name for name, each in plan.variants.items() if "harness" in each.factors]
+    if not tried:
+        raise UsageError(f"Experiment {run.id} tried no change to the harness state.")
+    if variant not in tried and (variant or len(tried) > 1):
+        raise UsageError(f"Say with --variant which to promote: {', '.join(tried)}.")
+    name = variant or tried[0]
+    proposal, chosen = proposals.get(name), plan.variants[name]
+    if cause := objection(reported(ledger, run), name):
+        raise HamesError(f"{name} cannot be promoted: {cause}.")
+    if chosen.factors != ("harness",):
+        raise HamesError(
+            f"{name} changed more than the harness state, so that is not shown to help."
+        )
+    if not (ids := proposal.changes if proposal else chosen.changes):
+        raise UsageError(f"{name} has no waiting change to put in force.")
+    harness = Harness(user.home, project, env=user.env)
+    changes = [change for id in ids for change in harness.changes(id, ["pending"])]
+    if (independent or (proposal and proposal.independent)) and any(
+        change.author.casefold() == by.casefold() for change in changes
+    ):
+        raise HamesError(f"{by} proposed this, so someone else must approve it.")
+    if named_state(CURRENT, user.home, project, user.env).version != base.harness and not force:
+        raise HamesError(
+            f"The harness is no longer the one that experiment {run.id} had as its baseline. "
+            "Measure again, or pass --force."
+        )
+    done: list[Change] = []
+    try:
+        for id in ids:
+            done += harness.approve(id, by, experiment=run.id, force=force)
+    finally:  # so that a part of it can be rolled back too
+        if done:
+            ledger.note(run.id, "promoted", variant=name, by=by, changes=tuple(c.id for c in done))
+    return done
+
+
+def roll_back(user: User, run: Run, by: str, *, force: bool) -> list[Change]:
+    ledger = Ledger(user.home)
+    last = [line for line in ledger.lines(run.id) if line.event in ("promoted", "rolled_back")][-1:]
+    if not last or last[0].event != "promoted":
+        raise UsageError(f"Nothing of experiment {run.id} is in force.")
+    harness = Harness(user.home, Path(run.plan.project), env=user.env)
+    applied = {change.id for change in harness.log() if change.status == "applied"}
+    ids = [id for id in reversed(last[0].changes) if id in applied]
+    undone = [change for id in ids for change in harness.rollback(id, by, force=force)]
+    ledger.note(run.id, "rolled_back", variant=last[0].variant, by=by, changes=last[0].changes)
+    return undone

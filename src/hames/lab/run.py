@@ -1,0 +1,142 @@
+"""Running a plan's missing trials, within the budget."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hames.lab.experiment import Budget
+from hames.lab.ledger import Ending, Run
+from hames.lab.plan import Prepared
+from hames.lab.trials import Finished, Key, Pool
+from hames.models import Usage
+
+MACHINE_TRIES = 3  # a provider's failure has had its retries inside the trial
+FAILURES_IN_A_ROW = 20
+_GRACE = 1.0
+
+
+@dataclass(frozen=True)
+class Stop:
+    ending: Ending
+    reason: str = ""
+
+
+def exceeded(budget: Budget, spent: Usage) -> str:
+    """Why nothing more may be spent; or nothing."""
+    if budget.max_cost is not None and spent.cost is None:
+        return "A call had no known price, so the budget's max_cost cannot hold."
+    for name, limit, used in (
+        ("max_cost", budget.max_cost, spent.cost or 0.0),
+        ("max_tokens", budget.max_tokens, spent.tokens),
+    ):
+        if limit is not None and used >= limit:
+            return f"The budget {name} = {limit:,} is reached ({round(used, 4):,} used)."
+    return ""
+
+
+class Runner:
+    """`outside` is what was spent from the same budget, but not on this run."""
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        run: Run,
+        pool: Pool,
+        budget: Budget,
+        jobs: int,
+        outside: Usage,
+    ) -> None:
+        self.prepared, self.run, self.pool = prepared, run, pool
+        self.budget, self.jobs, self.outside = budget, jobs, outside
+        self.todo = deque(key for key in run.plan.schedule() if not run.has_score(key))
+        self.running: set[asyncio.Task[None]] = set()
+        self.scored, self.failed = run.plan.size - len(self.todo), 0
+        self._tries: Counter[Key] = Counter()
+        self._in_a_row = 0
+        self._stop: Stop | None = None
+        self._moved = asyncio.Event()
+
+    def stop(self, stop: Stop) -> None:
+        self._stop = self._stop or stop
+        self._moved.set()
+
+    async def go(self, on_progress: Callable[["Runner"], None]) -> Stop:
+        try:
+            while not self._stop and (self.todo or self.running):
+                self._moved.clear()
+                self._start_some()
+                on_progress(self)
+                ticking = asyncio.get_running_loop().call_later(1, self._moved.set)
+                await self._moved.wait()
+                ticking.cancel()
+                for task in [task for task in self.running if task.done()]:
+                    self.running.remove(task)
+                    task.result()
+        finally:
+            for task in self.running:
+                task.cancel()
+            await asyncio.gather(*self.running, return_exceptions=True)
+        on_progress(self)
+        if self.scored == self.run.plan.size:
+            return Stop("finished")
+        if not (self._stop or self.scored):
+            return Stop("failed", f"Every trial failed. {[*self.run.trials.values()][-1].detail}")
+        return self._stop or Stop("finished")
+
+    def _start_some(self) -> None:
+        while self.todo and len(self.running) < self.jobs:
+            if self.running and exceeded(self.budget, self._committed()):
+                return
+            if reason := exceeded(self.budget, self.run.spent + self.outside):
+                self.stop(Stop("budget", reason))
+                return
+            self.running.add(task := asyncio.create_task(self._trial(self.todo.popleft())))
+            task.add_done_callback(lambda _: self._moved.set())
+
+    def _committed(self) -> Usage:
+        """What will have been spent when the trials under way end, if they are like the others.
+
+        A trial that the budget cuts off is money lost. So near the end, and before anything is
+        known of their cost, they run one at a time.
+        """
+        spent = self.run.spent
+        if not self.scored:
+            return Usage(2**62, cost=None)
+        share = 1 + len(self.running) / self.scored
+        cost = spent.cost and spent.cost * share
+        return self.outside + Usage(int(spent.tokens * share), cost=cost)
+
+    async def _trial(self, key: Key) -> None:
+        self._finish(key, await self.pool.run(self.prepared.order(key), self._charge))
+
+    def _charge(self, usage: Usage) -> None:
+        """The call that reaches the budget may be its trial's last, which is then worth grading.
+
+        One more call, or the end of a short grace, stops all.
+        """
+        before = exceeded(self.budget, self.run.spent + self.outside)
+        self.run.charge(usage)
+        if reason := exceeded(self.budget, self.run.spent + self.outside):
+            delay = 0 if before else _GRACE
+            asyncio.get_running_loop().call_later(delay, self.stop, Stop("budget", reason))
+
+    def _finish(self, key: Key, finished: Finished) -> None:
+        trial = finished.trial
+        self.run.keep(finished)
+        self._tries[key] += 1
+        self._in_a_row = self._in_a_row + 1 if trial.failure else 0
+        if not trial.failure:
+            self.scored += 1
+        elif trial.failure == "machine" and self._tries[key] < MACHINE_TRIES:
+            self.todo.append(key)
+        else:
+            self.failed += 1
+        if finished.fatal:
+            self.stop(Stop("failed", trial.detail))
+        elif self._in_a_row >= max(FAILURES_IN_A_ROW, 2 * self.jobs):
+            self.stop(Stop("failed", f"{self._in_a_row} trials in a row failed. {trial.detail}"))
+        elif self.budget.max_tokens and not (trial.metered or trial.failure):
+            self.stop(
+                Stop("budget", f"{trial.variant} tells no tokens, so max_tokens cannot hold.")
+            )

@@ -1,0 +1,139 @@
+"""Tasks from rows in hames's own columns."""
+
+import math
+import re
+from difflib import get_close_matches
+from pathlib import Path, PurePosixPath
+
+from hames.config import UsageError, duration
+from hames.lab.tasks.table import FILE_LIMIT, Row
+from hames.lab.tasks.task import File, Task, digest, files_in, text_files
+from hames.wire.text import decode, did_you_mean
+
+GRADERS = ("exact", "numeric", "regex", "command", "environment")
+PATH_COLUMNS = ("context_file", "workspace", "checks")
+_COLUMNS = {"id", "prompt", "answer", "grader", "group", "cluster", "context", "public", "files"}
+_COLUMNS |= {"command", "tolerance", "timeout", "protect", "environment", "options", *PATH_COLUMNS}
+
+
+def own_task(row: Row) -> Task:
+    for name in row.values.keys() - _COLUMNS:  # other columns are notes, but a slip is no note
+        close = get_close_matches(name, _COLUMNS, 1, 0.8)
+        if close and close[0] not in row.values:
+            raise row.error(f"there is no column {name!r}. Did you mean {close[0]!r}?")
+    prompt = row.text("prompt", needed=True).strip()
+    implied = next((name for name in ("environment", "command") if row.word(name)), "exact")
+    grader = row.word("grader").lower() or implied
+    if grader not in GRADERS:
+        hint = did_you_mean(grader, GRADERS) or f" Choose from {', '.join(GRADERS)}."
+        raise row.error(f"there is no grader {grader!r}.{hint}")
+    answer = row.text("answer", needed=grader in GRADERS[:3]).strip()
+    command = row.text("command").strip()
+    if grader == "numeric":
+        answer = repr(_number(row, "answer"))
+    elif grader == "regex":
+        try:
+            re.compile(answer)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise row.error(f"`answer` is not a regular expression: {error}.") from None
+    elif grader == "command" and not command:
+        command, answer = answer or row.text("command", needed=True), ""
+    elif grader == "exact" and re.fullmatch(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!)", answer):
+        raise row.error(f"`answer` is the spreadsheet error {answer}.")
+    tolerance = _number(row, "tolerance") if row.word("tolerance") else 0.0
+    if tolerance < 0:
+        raise row.error("`tolerance` cannot be below 0.")
+    context = _context(row)
+    options = row.values.get("options") or {}
+    if not isinstance(options, dict):
+        raise row.error("`options` is a JSON object.")
+    return Task(
+        id=row.word("id", needed="id" in row.values) or digest((prompt, context))[:8],
+        prompt=prompt,
+        answer=answer,
+        grader=grader,
+        group=row.word("group"),
+        cluster=row.word("cluster") or (context and digest(context)),
+        context=context,
+        public=row.word("public"),
+        files=_folder(row, "workspace") | _inline(row),
+        checks=_folder(row, "checks"),
+        command=command,
+        tolerance=tolerance,
+        timeout=_timeout(row),
+        protect=_globs(row),
+        environment=row.word("environment", needed=grader == "environment"),
+        options=options,
+    )
+
+
+def place(row: Row, column: str) -> Path | None:
+    """The path in a column, which counts from the task file."""
+    if not (name := row.text(column).strip()):
+        return None
+    return (row.path.parent / Path(name.replace("\0", "")).expanduser()).resolve()
+
+
+def _context(row: Row) -> str:
+    if not (path := place(row, "context_file")):
+        return text if (text := row.text("context")).strip() else ""
+    if row.text("context").strip():
+        raise row.error("give `context` or `context_file`, not both.")
+    if not path.is_file() or path.stat().st_size > FILE_LIMIT:
+        raise row.error(f"`context_file` {path} is no file, or is over the limit of 4 GB.")
+    return decode(path.read_bytes())
+
+
+def _folder(row: Row, column: str) -> dict[str, File]:
+    if not (path := place(row, column)):
+        return {}
+    if not path.is_dir():
+        raise row.error(f"`{column}` {path} is not a folder.")
+    if column == "workspace" and row.path.resolve().is_relative_to(path):
+        raise row.error("`workspace` holds this task file, so the agent would get the answers.")
+    return files_in(path)
+
+
+def _inline(row: Row) -> dict[str, File]:
+    files = row.values.get("files") or {}
+    if not isinstance(files, dict) or not all(isinstance(text, str) for text in files.values()):
+        raise row.error('`files` is a JSON object, as in {"main.py": "print(1)"}.')
+    for name in files:
+        parts = PurePosixPath(name).parts
+        if not parts or parts[0].startswith("/") or ".." in parts or "\0" in name:
+            raise row.error(f"the file {name!r} lies outside the workspace.")
+    return text_files(files)
+
+
+def _globs(row: Row) -> tuple[str, ...]:
+    value = row.values.get("protect")
+    return tuple(map(str, value)) if isinstance(value, list) else tuple(row.word("protect").split())
+
+
+def _timeout(row: Row) -> float:
+    try:
+        seconds = duration(row.word("timeout") or "120")
+    except UsageError as error:
+        raise row.error(f"`timeout`: {error}") from None
+    if not seconds:
+        raise row.error("`timeout` must be above 0.")
+    return seconds
+
+
+def _number(row: Row, column: str) -> float:
+    """With a decimal point or comma, and any grouping, unless it could be read in two ways."""
+    written = row.word(column)
+    text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", written).replace("−", "-").lstrip("'")
+    grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*([.,]\d+)?", text)
+    if grouped and not grouped[2] and text.count(grouped[1]) == 1:
+        if grouped[1] == "," or row.delimiter == ";":
+            whole, decimal = text.replace(grouped[1], ""), text.replace(",", ".")
+            raise row.error(f"`{column}` {written!r} is ambiguous. Write {whole} or {decimal}0.")
+    elif grouped:
+        text = text.replace(grouped[1], "")
+    try:
+        if math.isfinite(number := float(text.replace(",", "."))):
+            return number
+    except ValueError:
+        pass
+    raise row.error(f"`{column}` {written!r} is not a number. Write digits only, as in -1234.5.")

@@ -1,0 +1,100 @@
+"""Graders that need only the reply. Each gives a score from 0 to 1."""
+
+import ast
+import datetime
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable
+
+from hames.lab.tasks.task import Task
+
+_NUMBER = re.compile(
+    r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?", re.I
+)
+_PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
+_COMPARISONS = ("more common", "less common", "same frequency")
+_QUOTES = str.maketrans("‘’“”", "''\"\"")
+
+
+def exact(task: Task, reply: str) -> float:
+    """The whole reply, or what follows "Answer:" on its last line."""
+    last = reply.strip().rpartition("\n")[2]
+    marked = re.match(r"[\W_]*(?:final )?answer[*_]*:(.*)", last, re.I)
+    wanted = _plain(task.answer)
+    return float(_plain(reply) == wanted or bool(marked and _plain(marked[1]) == wanted))
+
+
+def numeric(task: Task, reply: str) -> float:
+    """The last number in the reply."""
+    if not (numbers := _NUMBER.findall(reply.replace("−", "-"))):
+        return 0.0
+    given, wanted = float(numbers[-1].replace(",", "")), float(task.answer)
+    return float(math.isclose(given, wanted, rel_tol=1e-14, abs_tol=task.tolerance * (1 + 1e-9)))
+
+
+def regex(task: Task, reply: str) -> float:
+    return float(bool(re.search(task.answer, reply.strip())))
+
+
+def oolong(task: Task, reply: str) -> float:
+    """OOLONG-synth's own rules, strict as they are: case counts, and so does a full stop."""
+    if ":" in reply:
+        given = re.sub(r"[*\[\]]", "", reply.rpartition(":")[2].strip())
+        if len(given) >= 20:
+            given = next((words for words in _COMPARISONS if words in given), given)
+    else:
+        given = reply if len(reply) < 20 else "".join(reply.split()[-1:])
+    gold, kind = oolong_gold(task.answer), task.options.get("type", "")
+    if given == str(gold):
+        return 1.0
+    if given in _COMPARISONS:
+        return float(given in str(gold))
+    try:
+        if kind.endswith("NUMERIC"):
+            return float(0.75 ** abs(int(given) - int(str(gold))))
+        if kind.endswith("DATE"):
+            from dateutil.parser import parse
+
+            with warnings.catch_warnings(action="ignore"):  # about unknown time zones
+                return float(parse(given) == gold)
+    except (ValueError, ArithmeticError):
+        pass
+    return 0.0
+
+
+def oolong_gold(answer: str) -> object:
+    """The first item of a list's repr. Raises ValueError."""
+    if day := re.match(r"\[datetime\.date\((\d+), (\d+), (\d+)\)", answer):
+        return datetime.datetime(int(day[1]), int(day[2]), int(day[3]))
+    try:
+        items = ast.literal_eval(answer)
+    except (SyntaxError, RecursionError, TypeError) as error:
+        raise ValueError(error) from None
+    if not isinstance(items, list) or not items:
+        raise ValueError(answer)
+    return items[0]
+
+
+def pairs(task: Task, reply: str) -> float:
+    """F1 over unordered pairs."""
+    gold, given = ({frozenset(p) for p in _PAIR.findall(text)} for text in (task.answer, reply))
+    return 2 * len(gold & given) / (len(gold) + len(given)) if gold or given else 1.0
+
+
+def longbench(task: Task, reply: str) -> float:
+    """The form in brackets goes first. A reply with neither form is wrong, and is not dropped."""
+    text, phrase = reply.replace("*", ""), "The correct answer is "
+    choice = re.search(phrase + r"\(([A-D])\)", text) or re.search(phrase + "([A-D])", text)
+    return float(bool(choice and choice[1] == task.answer))
+
+
+SCORERS: dict[str, Callable[[Task, str], float]] = {
+    scorer.__name__: scorer for scorer in (exact, numeric, regex, oolong, pairs, longbench)
+}
+
+
+def _plain(text: str) -> str:
+    words = " ".join(unicodedata.normalize("NFC", text).translate(_QUOTES).casefold().split())
+    return words.lstrip("*`\"' ").rstrip("*`\"'. ") or words

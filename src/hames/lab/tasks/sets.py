@@ -1,0 +1,92 @@
+"""Read whole task sets. Every bad row is named before anything is run."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hames.config import UsageError
+from hames.lab.tasks.folders import NeedsContainer, task_folders
+from hames.lab.tasks.public import reader_for
+from hames.lab.tasks.rows import PATH_COLUMNS, own_task, place
+from hames.lab.tasks.table import read_rows
+from hames.lab.tasks.task import Task, TaskSet
+from hames.sandbox import find_repository
+
+STARTER = "starter"
+_MOST_PROBLEMS = 10
+_TABLES = (".jsonl", ".csv", ".tsv")
+
+
+def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
+    """`sources` are files and folders, which count from `base`, or the name of the bundled set."""
+    tasks: dict[str, Task] = {}
+    places: dict[str, str] = {}
+    contexts: dict[str, str] = {}  # many questions on one long text keep one copy of it
+    problems: list[str] = []
+    hidden: set[Path] = set()
+    names = []
+    for source in sources:
+        path = (base / Path(source.replace("\0", "")).expanduser()).resolve()
+        if bundled := source == STARTER and not path.exists():
+            path = Path(__file__).with_name("starter.jsonl").resolve()
+        if not path.exists():
+            raise UsageError(f"There are no tasks at {path}. For a first try, use {STARTER!r}.")
+        names.append(source if bundled else str(path))
+        hidden.add(path)
+        read = _folder if path.is_dir() else _table
+        for where, task in read(path, hidden):
+            if isinstance(task, UsageError):
+                problems.append(str(task))
+            elif task.id in tasks:
+                problems.append(f"{where}: the id {task.id!r} is taken by {places[task.id]}.")
+            else:
+                context = contexts.setdefault(task.context, task.context)
+                tasks[task.id], places[task.id] = replace(task, context=context), where
+    if problems:
+        more = len(problems) - _MOST_PROBLEMS
+        raise UsageError(
+            "\n".join(problems[:_MOST_PROBLEMS] + [f"… and {more} more."] * (more > 0))
+        )
+    if not tasks:
+        raise UsageError(f"There is no task in {', '.join(names)}.")
+    for path in {Path(task.repository) for task in tasks.values() if task.repository} | hidden:
+        hidden.add(path)
+        if repository := find_repository(path):  # what was ever committed can be read from there
+            hidden.add(repository.common_dir)
+    digests = {id: task.digest for id, task in tasks.items()}
+    return TaskSet(tuple(tasks.values()), tuple(names), tuple(sorted(map(str, hidden))), digests)
+
+
+def _is_header(names: Collection[str]) -> bool:
+    return ("prompt" in names and len(names) > 1) or bool(reader_for(names))
+
+
+def _table(path: Path, hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
+    try:
+        for row in read_rows(path, _is_header, "the columns id, prompt and answer"):
+            try:
+                yield f"{path}, line {row.line}", (reader_for(row.values) or own_task)(row)
+                hidden.update(filter(None, (place(row, column) for column in PATH_COLUMNS)))
+            except UsageError as error:
+                yield "", error
+    except UsageError as error:
+        yield "", error
+
+
+def _folder(top: Path, hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
+    found = list(task_folders(top))
+    for folder, read in found:
+        hidden.update({folder.resolve()} - {folder})  # a folder of links chooses among tasks
+        try:
+            yield str(folder), read(folder.resolve())
+        except NeedsContainer as cause:
+            advice = "Run it through Harbor, or move it out of this folder."
+            yield "", UsageError(f"{folder} needs a container: {cause}. {advice}")
+        except UsageError as error:
+            yield "", error
+        except (AttributeError, TypeError, ValueError) as error:
+            yield "", UsageError(f"{folder}: its configuration has a wrong value ({error}).")
+    for path in () if found else sorted(top.iterdir()):
+        if path.suffix.lower() in _TABLES and not path.name.startswith("."):
+            yield from _table(path, hidden)

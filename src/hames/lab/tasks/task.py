@@ -1,0 +1,106 @@
+"""A task, the files that go with it, and a set of tasks with its version."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hames.config import UsageError
+from hames.wire.text import size
+
+FILES_LIMIT = 1_000_000_000  # of one task, which travels to its worker in one message
+OVERLAY = "files/"  # checks under this name are laid over the workspace before grading
+
+
+class File(Struct, frozen=True, omit_defaults=True):
+    """Its bytes, or where they are until a trial needs them. A link's bytes are its target."""
+
+    data: bytes = b""
+    path: str = ""
+    executable: bool = False
+    link: bool = False
+
+    def loaded(self) -> "File":
+        return replace(self, data=Path(self.path).read_bytes(), path="") if self.path else self
+
+
+class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    prompt: str
+    answer: str = ""
+    grader: str = "exact"  # one of scoring.SCORERS, "command" or "environment"
+    group: str = ""
+    cluster: str = ""  # tasks that share one are not independent
+    context: str = ""
+    public: str = ""  # the name of the public set that it is from
+    files: dict[str, File] = {}  # the workspace at the start
+    checks: dict[str, File] = {}  # what only the grader or the environment gets
+    command: str = ""
+    tolerance: float = 0.0
+    timeout: float = 120.0  # of the command
+    time_limit: float | None = None  # of the agent, unless the experiment sets max_time
+    protect: tuple[str, ...] = ()
+    rewarded: bool = False  # the command must write its score to a file
+    container_paths: dict[str, str] = {}  # such as /app, and the folder that stands in for it
+    repository: str = ""  # where it was cut from, which holds the answer
+    environment: str = ""
+    options: dict[str, Any] = {}  # the environment's
+
+    def loaded(self) -> "Task":
+        """A copy that needs nothing from this machine's disk."""
+        if not (self.files or self.checks):
+            return self
+        files, checks = ({k: v.loaded() for k, v in x.items()} for x in (self.files, self.checks))
+        return replace(self, files=files, checks=checks)
+
+    @property
+    def digest(self) -> str:
+        return digest(replace(self.loaded(), repository=""))
+
+
+class TaskSet(Struct, frozen=True):
+    tasks: tuple[Task, ...]
+    sources: tuple[str, ...]  # as they are shown
+    hidden: tuple[str, ...]  # every path that could give an answer away
+    digests: dict[str, str]  # by id
+
+    @property
+    def version(self) -> str:
+        """It depends on what the tasks say, not on their order or on how the file was saved."""
+        return digest(self.digests)
+
+    def only(self, ids: set[str]) -> "TaskSet":
+        tasks = tuple(task for task in self.tasks if task.id in ids)
+        return replace(self, tasks=tasks, digests={t.id: self.digests[t.id] for t in tasks})
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def text_files(texts: Mapping[str, str]) -> dict[str, File]:
+    return {name: File(text.encode()) for name, text in texts.items()}
+
+
+def files_in(folder: Path, prefix: str = "") -> dict[str, File]:
+    """All beneath `folder`, but what git and Python keep there."""
+    found, total = {}, 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
+        for name in sorted([*names, *folders]):
+            facts = (path := Path(parent, name)).lstat()
+            key = prefix + path.relative_to(folder).as_posix()
+            if stat.S_ISLNK(facts.st_mode):
+                found[key] = File(os.fsencode(os.readlink(path)), link=True)
+            elif stat.S_ISREG(facts.st_mode) and name not in (".DS_Store", ".git"):
+                found[key] = File(path=str(path), executable=bool(facts.st_mode & 0o100))
+                total += facts.st_size
+        if total > FILES_LIMIT:
+            raise UsageError(f"{folder} is over the limit of {size(FILES_LIMIT)} for one task.")
+    return found

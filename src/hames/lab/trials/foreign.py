@@ -1,0 +1,143 @@
+"""Any ACP agent as the agent of a trial. The whole of it runs in the sandbox."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from acp import PROTOCOL_VERSION, RequestError
+from acp.connection import Connection
+
+from hames.config import Redactor, Settings, make_private, split_environment
+from hames.guest.environment import UNATTENDED
+from hames.journal import Folder, Journal
+from hames.journal import events as e
+from hames.kernel import Capture, Launcher
+from hames.lab.trials.order import Attempt, OnSpend, Order
+from hames.lab.trials.site import Site
+from hames.models import Assistant, Usage
+from hames.sandbox import policy_for, sandbox_environment
+from hames.version import __version__
+from hames.wire.text import clip, encodable
+
+_MESSAGE_LIMIT = 64_000_000
+_TEXT_LIMIT = 1_000_000
+_STATUSES = {"end_turn": "done", "max_tokens": "limit", "max_turn_requests": "limit"}
+
+
+class _Listener:
+    """The client's side of the protocol. What it hears goes into a journal, for the transcript."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.text = ""  # since the last tool call
+        self.cost: float | None = None
+
+    async def __call__(self, method: str, params: Any, _: bool) -> Any:
+        if method == "session/request_permission":  # the sandbox is what holds it back
+            allowing = (o for o in params["options"] if o["kind"].startswith("allow"))
+            if option := next(allowing, None):
+                return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+            return {"outcome": {"outcome": "cancelled"}}
+        if method != "session/update":
+            raise RequestError.method_not_found(method)
+        match params.get("update"):
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self.text = (self.text + encodable(text))[-_TEXT_LIMIT:]
+            case {"sessionUpdate": "tool_call", "title": str(title)}:
+                self.flush(Usage())
+                self.journal.append(e.Notice(f"Tool call: {encodable(clip(title, 2000))}"))
+            case {"cost": {"currency": "USD", "amount": int(amount) | float(amount)}}:
+                self.cost = float(amount)
+        return None
+
+    def flush(self, usage: Usage) -> None:
+        if self.text or usage.tokens:
+            self.journal.append(e.Replied(Assistant(self.text), usage))
+        self.text = ""
+
+
+async def attempt(
+    order: Order,
+    site: Site,
+    prompt: str,
+    env: Mapping[str, str],
+    launcher: Launcher,
+    on_spend: OnSpend,
+) -> Attempt:
+    settings = msgspec.convert(site.confined(order.settings), Settings)
+    own = site.path / "agent"
+    make_private(own / "tmp")
+    if order.task.context:
+        (own / "context.txt").write_text(order.task.context, "utf-8")
+        prompt += f"\n\nThe input for this task is in the file {own / 'context.txt'}"
+    visible, secrets = split_environment(env, settings)
+    redactor = Redactor([*secrets, *(env.get(name, "") for name in settings.pass_env)])
+    policy = policy_for(settings, site.home, env, workspace=site.workspace, own=[own])
+    visible = {name: value for name, value in visible.items() if not name.startswith("XDG_")}
+    visible |= UNATTENDED | sandbox_environment(policy, site.home, visible, own)
+    visible |= {"HOME": str(own), "HAMES_HOME": str(own / "hames"), "PWD": str(site.workspace)}
+
+    id = site.path.name
+    journal = Journal.create(
+        Folder.of(site.home, id).journal(id),
+        redactor,
+        e.Started(e.VERSION, id, str(site.workspace), __version__),
+        e.Received("prompt", "user", prompt),
+        e.Delivered(("prompt",), len(prompt)),
+    )
+    listener, capture = _Listener(journal), Capture(2000, redactor)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = launcher.launch(policy, order.agent, visible, channel=theirs)
+    process.output.begin(capture)
+    reader, writer = await asyncio.open_connection(sock=ours, limit=_MESSAGE_LIMIT)
+    connection = Connection(listener, writer, reader)
+    done = Attempt(status="error", metered=False)
+    try:
+        async with asyncio.timeout(settings.max_time):
+            done = _outcome(await _converse(connection, site, prompt), listener)
+    except TimeoutError:
+        done.status, done.text = "limit", f"max_time ({settings.max_time:g} s) is reached."
+    except RequestError as error:
+        done.failure, done.text = "provider", f"The agent answered with an error: {error}"
+    except (OSError, KeyError, TypeError, AttributeError, ValueError):
+        done.failure = "machine"
+    finally:
+        await process.kill()
+        process.output.end()
+        process.output.close()
+        writer.close()
+        await asyncio.gather(connection.close(), return_exceptions=True)
+    if done.failure == "machine":
+        done.text = f"{order.agent[0]} ended, or did not speak ACP. {capture.text()}".strip()
+    done.text = redactor.text(done.text)
+    done.usage = msgspec.structs.replace(done.usage, cost=listener.cost)
+    on_spend(done.usage)
+    listener.flush(done.usage)
+    journal.append(e.Ended(done.status, done.text))  # type: ignore[arg-type]
+    return done
+
+
+async def _converse(connection: Connection, site: Site, prompt: str) -> Any:
+    ask = connection.send_request
+    await ask("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
+    session = await ask("session/new", {"cwd": str(site.workspace), "mcpServers": []})
+    blocks = [{"type": "text", "text": prompt}]
+    answer = await ask("session/prompt", {"sessionId": session["sessionId"], "prompt": blocks})
+    await asyncio.sleep(0)  # updates that came before the answer are tasks that have yet to run
+    return answer
+
+
+def _outcome(answer: Any, listener: _Listener) -> Attempt:
+    told = answer.get("usage") or {}
+    written = int(told.get("outputTokens", 0))
+    # Agents differ on whether `inputTokens` includes cached ones. The total does.
+    read = max(int(told.get("totalTokens", 0)) - written, int(told.get("inputTokens", 0)))
+    return Attempt(
+        status=_STATUSES.get(answer["stopReason"], "error"),
+        text=listener.text,
+        usage=Usage(read, written, int(told.get("cachedReadTokens") or 0)),
+        metered=bool(told),
+    )

@@ -1,0 +1,121 @@
+"""Grading by a command. It runs the agent's code, so it runs in the sandbox too."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from hames.config import HamesError, Redactor, Settings, make_private, split_environment
+from hames.guest.environment import UNATTENDED
+from hames.kernel import Capture, Launcher
+from hames.lab.tasks import OVERLAY
+from hames.lab.trials.order import Order
+from hames.lab.trials.site import Site, remove
+from hames.sandbox import policy_for, sandbox_environment
+
+# Files through which a workspace can take over its test runner.
+_HOOKS = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
+_RUNNERS = {"pytest", "pytest.py", "unittest", "unittest.py"}
+_INSTALLED = {".git", ".venv", "venv", "node_modules", "site-packages"}
+
+
+class Grade(Struct, frozen=True):
+    score: float
+    detail: str = ""
+    tampering: tuple[str, ...] = ()
+
+
+async def by_command(
+    order: Order, site: Site, reply: str, env: Mapping[str, str], launcher: Launcher
+) -> Grade:
+    """No process of the agent's is left by now. Raises HamesError if the grader is at fault."""
+    task, logs, scratch = order.task, site.path / "logs", site.path / "grader"
+    tampering = await asyncio.to_thread(_lay_out, site)
+    for folder in (logs / "verifier", scratch / "tmp"):
+        make_private(folder)
+    (scratch / "reply").write_text(reply, "utf-8")
+    settings = msgspec.convert(site.confined(order.grading), Settings)
+    if settings.sandbox == "read-only":
+        settings = msgspec.structs.replace(settings, sandbox="workspace")
+    policy = policy_for(
+        settings,
+        site.home,
+        env,
+        workspace=site.workspace,
+        own=[scratch, logs, site.checks],
+        gate=True,
+    )
+    visible, secrets = split_environment(env, settings)
+    visible |= UNATTENDED | sandbox_environment(policy, site.home, visible, scratch)
+    visible |= {
+        "PWD": str(site.workspace),
+        "HAMES_CHECKS": str(site.checks),
+        "HAMES_REPLY": str(scratch / "reply"),
+        "HAMES_EXPECTED": task.answer,
+        "HAMES_REWARD": str(logs / "verifier/reward.txt"),
+        "HAMES_PYTHON": sys.executable,
+    }
+    capture = Capture(2000, Redactor(secrets))
+    code = await launcher.run(policy, task.command, visible, capture, task.timeout)
+    output = capture.text().strip()
+    if code is None:
+        return Grade(0.0, f"The grader timed out after {task.timeout:g} s. {output}", tampering)
+    score = _reward(logs / "verifier")
+    if score is None and task.rewarded:
+        raise HamesError(f"The grader wrote no reward (exit code {code}). {output}".strip())
+    return Grade(float(code == 0) if score is None else score, output, tampering)
+
+
+def _lay_out(site: Site) -> tuple[str, ...]:
+    """Put the checks in place, and undo changes to the runner's hooks. Returns those."""
+    checks = site.task.checks
+    make_private(site.checks)
+    site.write(site.checks, checks)
+    overlay = {k.removeprefix(OVERLAY): v for k, v in checks.items() if k.startswith(OVERLAY)}
+    undone = []
+    for name in _hooks(site.workspace) if checks else ():
+        path, original = site.workspace / name, site.task.files.get(name)
+        given = any(each == name or each.startswith(f"{name}/") for each in site.task.files)
+        if name in overlay or (given and (not original or original.link)):
+            continue
+        if not original or _small(path, len(original.data) + 4096) != site.content(original):
+            undone.append(f"changed {name}")
+            remove(path)
+            site.write(site.workspace, {name: original} if original else {})
+    site.write(site.workspace, overlay)
+    return tuple(undone)
+
+
+def _hooks(workspace: Path) -> list[str]:
+    found = [name for name in _RUNNERS if os.path.lexists(workspace / name)]
+    for parent, folders, names in os.walk(workspace):
+        folders[:] = [name for name in folders if name not in _INSTALLED and name not in found]
+        found += [os.path.relpath(f"{parent}/{name}", workspace) for name in _HOOKS & {*names}]
+    return sorted(found)
+
+
+def _reward(folder: Path) -> float | None:
+    """Harbor's two files: a number, or named numbers."""
+    if not (data := _small(folder / "reward.txt") or _small(folder / "reward.json")):
+        return None
+    try:
+        value = json.loads(data) if data.lstrip().startswith(b"{") else {"reward": data}
+        (number,) = [value["reward"]] if "reward" in value else value.values()
+        if 0 <= (score := float(number)) <= 1:
+            return score
+    except (ValueError, TypeError):
+        pass
+    raise HamesError("The grader's reward is not one number from 0 to 1.")
+
+
+def _small(path: Path, limit: int = 65536) -> bytes:
+    """The start of a plain file that is behind no link."""
+    if os.path.realpath(path) != str(path) or not path.is_file() or not os.access(path, os.R_OK):
+        return b""
+    with path.open("rb") as file:
+        return file.read(limit)

@@ -1,0 +1,83 @@
+"""What goes to a worker and what comes back. Neither refers to a file of the other side."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from hames.harness import Entry
+from hames.lab.tasks import Task
+from hames.models import Usage
+
+Key = tuple[str, str, int]  # variant, task, repeat
+Failure = Literal["", "provider", "machine"]
+OnSpend = Callable[[Usage], None]
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    variant: str
+    task: Task
+    repeat: int = 0
+    seed: int = 0
+    settings: dict[str, Any] = {}
+    grading: dict[str, Any] = {}  # the baseline's settings: all variants are graded alike
+    agent: tuple[str, ...] = ()  # the command of another ACP agent
+    harness: tuple[Entry, ...] = ()
+    hidden: tuple[str, ...] = ()
+
+    def trial(self, **fields: Any) -> "Trial":
+        return Trial(variant=self.variant, task=self.task.id, repeat=self.repeat, **fields)
+
+    def failed(self, failure: Failure, detail: str) -> "Finished":
+        return Finished(self.trial(status="error", failure=failure, detail=detail))
+
+
+class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
+    """A stored format. One that failed has no score, which is not a score of 0."""
+
+    variant: str
+    task: str
+    repeat: int
+    status: str  # how the agent's run ended
+    score: float | None = None
+    failure: Failure = ""
+    reply: str = ""
+    detail: str = ""  # why it failed or stopped, or what the grader printed
+    usage: Usage = Usage()
+    metered: bool = True  # another agent may not tell its tokens
+    turns: int = 0
+    actions: int | None = None
+    seconds: float = 0.0
+    tampering: tuple[str, ...] = ()
+    session: str = ""
+    node: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.variant, self.task, self.repeat
+
+
+class Finished(Struct, frozen=True):
+    trial: Trial
+    journals: dict[str, bytes] = {}  # by session
+    fatal: bool = False  # the next trial would fail too, as with a wrong key
+
+
+class Attempt(Struct, kw_only=True):
+    """The agent's part of a trial."""
+
+    status: str = "done"
+    text: str = ""
+    failure: Failure = ""
+    fatal: bool = False
+    usage: Usage = Usage()
+    metered: bool = True
+    turns: int = 0
+    tampering: tuple[str, ...] = ()
+
+
+class Pool(Protocol):
+    async def run(self, order: Order, on_spend: OnSpend) -> Finished:
+        """A worker that dies is a failure of the machine. Cancelling ends the trial."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,154 @@
+"""The folders of one trial, and what its sandbox hides."""
+
+import fcntl
+import os
+import re
+import shutil
+import stat
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hames.config import HamesError, Home
+from hames.journal import new_id
+from hames.lab.tasks import File, Task
+from hames.lab.trials.order import Order
+
+_DEPENDENCIES = (".venv", "venv", "node_modules")
+
+
+class Grounds:
+    """One worker's folder. All workers' lie side by side, in a folder that trials cannot read."""
+
+    def __init__(self, home: Home) -> None:
+        name = f"hames-lab-{os.getuid()}"
+        top = Path(tempfile.gettempdir()).resolve() / name
+        top.mkdir(mode=0o700, exist_ok=True)
+        if not stat.S_ISDIR((facts := top.lstat()).st_mode) or facts.st_uid != os.getuid():
+            raise HamesError(f"{top} is not your own folder. Remove it, or set TMPDIR.")
+        # A temporary folder that holds a hidden path is not writable, so that no trial can leave
+        # a solution there for the next.
+        self.hidden = [*map(str, (top, home.config, home.data)), f"/tmp/{name}", f"/var/tmp/{name}"]
+        turn = os.open(top, os.O_RDONLY)
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # or a new folder could be swept before it is locked
+            for other in top.iterdir():
+                _sweep(other)
+            self.path = Path(tempfile.mkdtemp(dir=top, prefix=""))
+            self._lock = os.open(self.path, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        finally:
+            os.close(turn)
+
+    def site(self, order: Order) -> "Site":
+        return Site(self.path / new_id(), order.task, (*self.hidden, *order.hidden))
+
+    def close(self) -> None:
+        remove(self.path)
+        os.close(self._lock)
+
+
+@dataclass(frozen=True)
+class Site:
+    path: Path
+    task: Task
+    hidden: tuple[str, ...]
+
+    @property
+    def workspace(self) -> Path:
+        return self.path / "workspace"
+
+    @property
+    def checks(self) -> Path:
+        return self.path / "checks"
+
+    @property
+    def home(self) -> Home:
+        return Home(self.path / "home", self.path / "home")
+
+    def prepare(self) -> None:
+        self.workspace.mkdir(parents=True)
+        self.write(self.workspace, self.task.files)
+        if self.task.repository:  # a history of one commit, without the fix
+            for command in ("init -q", "add -Af", "commit -qm start --allow-empty"):
+                _git(self.workspace, command)
+
+    def confined(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """`settings`, with all hidden that is not this trial's."""
+        installed = (Path(self.task.repository, name) for name in _DEPENDENCIES)
+        opened = [str(path) for path in installed if self.task.repository and path.is_dir()]
+        return dict(settings) | {
+            "deny_read": [*settings.get("deny_read", ()), *self.hidden],
+            "allow_read": [*settings.get("allow_read", ()), *opened],
+        }
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in env.items() if name != "OLDPWD"}
+        return kept | {"HAMES_HOME": str(self.home.data), "GIT_CEILING_DIRECTORIES": str(self.path)}
+
+    def localized(self, text: str) -> str:
+        """`text` with this trial's folders in place of a container's."""
+        if not (paths := self.task.container_paths):
+            return text
+        pattern = rf"(?<![\w./$}})~-])({'|'.join(map(re.escape, paths))})(?![\w-]|\.\w)"
+        return re.sub(pattern, lambda found: str(self.path / paths[found[1]]), text)
+
+    def write(self, folder: Path, files: Mapping[str, File]) -> None:
+        """Whatever is in the way is replaced. No link is followed: the agent may have made it."""
+        for name, file in files.items():
+            path = folder
+            for part in name.split("/"):
+                if path.is_symlink() or not path.is_dir():
+                    remove(path)
+                    path.mkdir()
+                if not os.access(path, os.W_OK | os.X_OK):
+                    path.chmod(0o700)
+                path /= part
+            remove(path)
+            if file.link:
+                path.symlink_to(os.fsdecode(file.data))
+            else:
+                path.write_bytes(self.content(file))
+                path.chmod(0o755 if file.executable else 0o644)
+
+    def content(self, file: File) -> bytes:
+        if not self.task.container_paths or b"\0" in file.data:
+            return file.data
+        return os.fsencode(self.localized(os.fsdecode(file.data)))
+
+
+def remove(path: Path) -> None:
+    """A file, a link or a folder, even one that was made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            subprocess.run([*command, path], capture_output=True)
+
+
+def _sweep(folder: Path) -> None:
+    """Remove what a killed worker left."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove(folder)
+        finally:
+            os.close(descriptor)
+
+
+def _git(workspace: Path, command: str) -> None:
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
+    who = ["-c", "user.name=hames", "-c", "user.email=hames@localhost", "-c", "gc.auto=0"]
+    done = subprocess.run(
+        ["git", *who, *command.split()], cwd=workspace, env=env, capture_output=True
+    )
+    if done.returncode:
+        raise HamesError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()}")

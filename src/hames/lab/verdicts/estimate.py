@@ -1,0 +1,133 @@
+"""A mean over tasks, and how sure it is when tasks come in clusters. docs/lab.md has the method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+Values = NDArray[np.float64]
+Clusters = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Student's t, held back by what a small sample cannot have seen.
+
+    Five tasks that all tie have no variance, yet do not show that two variants are equal. Each
+    test therefore also asks how likely it is that a sample of this worth missed a share of tasks
+    at the far end of the range. When all tasks agree, that is the exact sign test.
+    """
+
+    mean: float
+    error: float
+    freedom: float
+    clusters: int
+    worth: float  # in independent tasks: between the number of clusters and that of tasks
+    low: float  # the range of one task's value
+    high: float
+
+    def p_above(self, value: float) -> float:
+        """The one-sided p-value for "the true mean lies above `value`"."""
+        if self.clusters < 2 or self.mean <= value:
+            return 1.0
+        tail = stdtr(self.freedom, (value - self.mean) / self.error) if self.error else 0.0
+        if math.isinf(self.low):
+            return float(tail)
+        return max(float(tail), ((value - self.low) / (self.mean - self.low)) ** self.worth)
+
+    def p_below(self, value: float) -> float:
+        mirror = replace(self, mean=-self.mean, low=-self.high, high=-self.low)
+        return mirror.p_above(-value)
+
+    @property
+    def p(self) -> float:
+        """Two-sided, against a mean of 0."""
+        return min(1.0, 2 * min(self.p_above(0), self.p_below(0)))
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        if self.clusters < 2:
+            return self.low, self.high
+        reach = float(stdtrit(self.freedom, 1 - alpha / 2)) * self.error
+        unseen = 1 - (alpha / 2) ** (1 / self.worth)
+        return (
+            max(self.low, self.mean - max(reach, unseen * (self.mean - self.low))),
+            min(self.high, self.mean + max(reach, unseen * (self.high - self.mean))),
+        )
+
+    def detectable(self, alpha: float, power: float) -> float | None:
+        """The smallest true mean that such a sample would tell from 0. None if there is none."""
+        if self.clusters < 2:
+            return None
+        steps = float(stdtrit(self.freedom, 1 - alpha / 2) + stdtrit(self.freedom, power))
+        # Even if no task ever loses, this share must win, and by chance fewer may.
+        share = -self.low * ((alpha / 2) ** (-1 / self.worth) - 1)
+        if share > self.high:
+            return None
+        share += float(ndtri(power)) * math.sqrt(share * max(1 - share, 0) / self.worth)
+        smallest: float = max(steps * self.error, share)
+        return min(smallest, self.high)
+
+
+def estimate(values: Values, clusters: Clusters, low: float = -1, high: float = 1) -> Estimate:
+    """`values` has one number a task, NaN for none. The variance is Bell and McCaffrey's CR2."""
+    sums, sizes = _totals(values, clusters)
+    count = float(sizes.sum())
+    mean = float(sums.sum()) / count if count else 0.0
+    if len(sizes) < 2:
+        return Estimate(mean, 0.0, 0.0, len(sizes), len(sizes), low, high)
+    shares = sizes / count
+    variance = float(((sums - sizes * mean) ** 2 / (1 - shares)).sum()) / count**2
+    # How alike a cluster's tasks are is unknown: take the worse of "not at all" and "wholly".
+    freedom = min(_freedom(shares, shares), _freedom(shares, shares**2))
+    spread = float(np.nanvar(values, ddof=1))
+    worth = min(count, max(len(sizes), spread / variance)) if variance > 1e-18 else len(sizes)
+    return Estimate(mean, math.sqrt(variance), freedom, len(sizes), worth, low, high)
+
+
+def p_drop(differences: Values, clusters: Clusters) -> float:
+    """McNemar's test for clusters, one-sided. Unlike t it is of use on a handful of tasks."""
+    sums, _ = _totals(differences, clusters)
+    spread = math.sqrt(float((sums**2).sum()))
+    return float(ndtr(sums.sum() / spread)) if spread > 1e-9 else 1.0
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of even one false finding among them is at most the level."""
+    adjusted, floor = [1.0] * len(ps), 0.0
+    for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
+        adjusted[index] = floor = max(floor, min(1.0, ps[index] * (len(ps) - rank)))
+    return adjusted
+
+
+def by_task(trials: Values) -> Values:
+    """The mean of each row, over the trials that it has."""
+    counts = (~np.isnan(trials)).sum(axis=1)
+    return np.where(counts > 0, np.nansum(trials, axis=1) / np.maximum(counts, 1), np.nan)
+
+
+def mean_of(values: Values) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else None
+
+
+def _totals(values: Values, clusters: Clusters) -> tuple[Values, Values]:
+    known = ~np.isnan(values)
+    sizes = np.bincount(clusters[known]).astype(np.float64)
+    sums = np.bincount(clusters[known], values[known]).astype(np.float64)
+    return sums[sizes > 0], sizes[sizes > 0]
+
+
+def _freedom(shares: Values, variances: Values) -> float:
+    """Satterthwaite's degrees of freedom, tr(M)² / tr(M²), for cluster totals of these variances.
+
+    M, the scaled covariance of the residuals, is a diagonal plus a·bᵀ + b·aᵀ, so it is never built.
+    """
+    scale = 1 / np.sqrt(1 - shares)
+    diagonal = variances * scale**2
+    a, b = shares * scale, (shares * variances.sum() / 2 - variances) * scale
+    trace = diagonal.sum() + 2 * (a @ b)
+    square = diagonal @ diagonal + 4 * (diagonal @ (a * b)) + 2 * ((a @ b) ** 2 + (a @ a) * (b @ b))
+    return max(1.0, float(trace**2 / square))

@@ -1,0 +1,161 @@
+"""The rules that turn scores and tokens into `better`, `regression`, `equivalent` or neither."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hames.lab.thresholds import Thresholds
+from hames.lab.verdicts.estimate import Clusters, Values, by_task, estimate, holm, mean_of, p_drop
+
+Verdict = Literal["better", "regression", "equivalent", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One variant's trials: a row for each task, a column for each repeat, NaN where unknown."""
+
+    scores: Values
+    tokens: Values
+
+    def filled(self, score: float) -> "Arm":
+        return Arm(np.nan_to_num(self.scores, nan=score), self.tokens)
+
+
+@dataclass(frozen=True)
+class Layout:
+    clusters: Clusters
+    groups: Mapping[str, Clusters]  # the rows of each
+
+    @classmethod
+    def of(cls, clusters: Sequence[object], groups: Sequence[str]) -> "Layout":
+        numbers: dict[object, int] = {}
+        rows: dict[str, list[int]] = {}
+        for row, group in enumerate(groups):
+            rows.setdefault(group, []).append(row)
+        return cls(
+            np.array([numbers.setdefault(name, len(numbers)) for name in clusters], np.intp),
+            {group: np.array(rows[group], np.intp) for group in sorted(rows)},
+        )
+
+
+class GroupChange(Struct, frozen=True):
+    delta: float | None
+    interval: tuple[float, float]
+    dropped: bool
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    delta: float | None
+    interval: tuple[float, float]
+    p: float
+    p_adjusted: float
+    detectable: float | None
+    token_change: float | None
+    groups: dict[str, GroupChange]
+    verdict: Verdict
+    reason: str
+
+
+def judge(
+    baseline: Arm, variants: Mapping[str, Arm], layout: Layout, limits: Thresholds, look: int = 0
+) -> dict[str, Comparison]:
+    """A verdict stands only if it would whatever the failed and unfinished trials had scored.
+
+    `look` counts the times that these tasks have judged a candidate, this one included.
+    """
+    found = _compare(baseline, variants, layout, limits, look)
+    gaps = {
+        name: int(np.isnan(arm.scores).sum() + np.isnan(baseline.scores).sum())
+        for name, arm in variants.items()
+    }
+    for extreme in (0.0, 1.0) if any(gaps.values()) else ():
+        filled = {name: arm.filled(extreme) for name, arm in variants.items()}
+        for name, other in _compare(
+            baseline.filled(1 - extreme), filled, layout, limits, look
+        ).items():
+            verdict = found[name].verdict
+            if gaps[name] and verdict not in (other.verdict, "inconclusive"):
+                reason = (
+                    f"{verdict} so far, but {gaps[name]} trials without a score could change it"
+                )
+                found[name] = replace(found[name], verdict="inconclusive", reason=reason)
+    return found
+
+
+def _compare(
+    baseline: Arm, variants: Mapping[str, Arm], layout: Layout, limits: Thresholds, look: int
+) -> dict[str, Comparison]:
+    alpha, base = limits.alpha, by_task(baseline.scores)
+    gain_level = limits.at_look(look) if look else alpha  # only `better` gets harder to reach
+    differences = [by_task(arm.scores) - base for arm in variants.values()]
+    estimates = [estimate(each, layout.clusters) for each in differences]
+    p_differs = holm([each.p for each in estimates])
+    p_gains = holm([2 * min(e.p_above(limits.min_gain), e.p_below(0)) for e in estimates])
+    margin = limits.margin
+    p_same = holm([2 * max(e.p_above(-margin), e.p_below(margin)) for e in estimates])
+    found = {}
+    for index, (name, arm) in enumerate(variants.items()):
+        change, delta = estimates[index], mean_of(differences[index])
+        groups = _groups(differences[index], layout, limits)
+        rise, surely = _token_rise(baseline, arm, layout.clusters, alpha)
+        costly = rise is not None and rise > limits.tokens
+        interval = change.interval(gain_level)
+        verdict: Verdict = "inconclusive"
+        if delta is None:
+            reason = "no task has a score from both"
+        elif delta < 0 and p_differs[index] <= alpha:
+            verdict, reason = "regression", "the score fell"
+        elif dropped := [group for group, each in groups.items() if each.dropped]:
+            verdict, reason = "regression", f"the score fell in {', '.join(map(repr, dropped))}"
+        elif delta > 0 and p_gains[index] <= gain_level:
+            verdict, reason = "better", "the score rose"
+        elif costly and surely:
+            verdict, reason = "regression", f"{rise:.0%} more tokens, and no gain shown"
+        elif p_same[index] <= alpha and not costly:
+            verdict, reason = "equivalent", f"the scores are within {margin:g} of each other"
+        elif interval[0] > limits.min_gain or interval[1] < 0:
+            reason = f"not beyond chance among {len(variants)} comparisons"
+        else:
+            reason = "too few tasks to tell"
+        found[name] = Comparison(
+            delta=delta,
+            interval=interval,
+            p=change.p,
+            p_adjusted=p_differs[index],
+            detectable=change.detectable(gain_level / len(variants), limits.power),
+            token_change=rise,
+            groups=groups,
+            verdict=verdict,
+            reason=reason,
+        )
+    return found
+
+
+def _groups(differences: Values, layout: Layout, limits: Thresholds) -> dict[str, GroupChange]:
+    if len(layout.groups) < 2:
+        return {}
+    parts = [(differences[rows], layout.clusters[rows]) for rows in layout.groups.values()]
+    ps = holm([p_drop(*part) for part in parts])
+    found = {}
+    for name, part, p in zip(layout.groups, parts, ps, strict=True):
+        change = estimate(*part)
+        dropped = p <= limits.alpha and change.mean < -limits.group_drop
+        found[name] = GroupChange(mean_of(part[0]), change.interval(limits.alpha), dropped)
+    return found
+
+
+def _token_rise(
+    baseline: Arm, arm: Arm, clusters: Clusters, alpha: float
+) -> tuple[float | None, bool]:
+    """The share by which tokens rose, and whether a rise is beyond chance."""
+    before = by_task(baseline.tokens)
+    differences = by_task(arm.tokens) - before
+    if not (usual := mean_of(before[~np.isnan(differences)])):
+        return None, False
+    change = estimate(differences, clusters, -math.inf, math.inf)
+    return change.mean / usual, change.p_above(0) <= alpha / 2
