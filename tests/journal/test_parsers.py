@@ -12,7 +12,7 @@ from hames.agent.transcript import transcript
 from hames.config import Settings, UsageError, assignment, byte_size, check, duration
 from hames.models import User
 from hames.wire.frames import Call, FrameError, Return, Unpacker, pack
-from hames.wire.schema import parse_answer
+from hames.wire.schema import parse_answer, to_schema
 from hames.wire.text import clip, decode
 
 values = st.recursive(
@@ -96,3 +96,13 @@ def test_durations_sizes_and_assignments():
     for text in ("", "soon", "5 parsecs", "1h30", "-3s"):
         with pytest.raises(UsageError, match="not a duration"):
             duration(text)
+
+
+def test_a_sketch_of_an_answer_is_its_schema():
+    schema = to_schema({"bugs": [{"line": int, "kind": ["minor", "major"]}], "notes": str | None})
+    good = {"bugs": [{"line": 1, "kind": "major"}], "notes": None}
+    assert parse_answer(json.dumps(good), schema) == good
+    with pytest.raises(ValueError, match=r"bugs\[0\].kind"):
+        parse_answer(json.dumps(good).replace("major", "other"), schema)
+    with pytest.raises(ValueError, match="one shape"):
+        to_schema([int, str])

@@ -17,8 +17,8 @@ class ChildFailed(HamesError):
 async def finish(session: Session) -> None:
     """The turn is over and nothing is pending. The answer stands if it has the right shape."""
     state, text = session.state, session.view.last_text
-    if state.goal and state.goal.status in ("blocked", "paused"):
-        why = f"The goal is {state.goal.status}. {state.goal.reason}".strip()
+    if state.goal and state.goal.status == "blocked":
+        why = f"The goal is blocked. {state.goal.reason}".strip()
         end(session, e.Ended("blocked", f"{text}\n\n{why}".strip()))
     elif state.answered:
         end(session, e.Ended("done", text, state.answered.answer, state.answered.checked))

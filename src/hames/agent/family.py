@@ -125,12 +125,12 @@ def _check_working(session: Session) -> None:
 
 async def delete(child: Session) -> None:
     """Whoever sent it a message that it has not read is told so."""
-    doomed = list(child.subtree())
+    parent = child.parent
+    assert parent
+    doomed, waiting = list(child.subtree()), set(parent.state.inbox)
     while any(each.task for each in doomed) or any(each.kernel for each in doomed):
         await loop.stop(child, "It was deleted.")
         doomed = list(child.subtree())
-    parent = child.parent
-    assert parent
     for session in reversed(doomed):
         unread = list(session.state.inbox.values())
         session.record(e.Removed())
@@ -144,8 +144,8 @@ async def delete(child: Session) -> None:
                 )
     parent.children.pop(child.id, None)
     for message in list(parent.state.inbox.values()):
-        if message.sender == child.id and message.label.endswith("(interrupted)"):
-            parent.record(e.Withdrawn(message.id))
+        if (message.sender, message.source) == (child.id, "answer") and message.id not in waiting:
+            parent.record(e.Withdrawn(message.id))  # that it was stopped is no news
     for session in doomed:
         if session.state.start.workspace == "worktree":
             await asyncio.to_thread(remove_worktree, session.tree.folder.worktree(session.id))
@@ -207,9 +207,15 @@ async def send(
         delivery=delivery,
         rouses=from_parent,
         returns=returns if from_parent else None,
-        attached=_attached("", returns) if from_parent else "",
+        attached=_follow_up_terms(receiver, returns) if from_parent else "",
     )
     return {"id": id, "to": receiver.name, "status": "held" if receiver.state.held else "queued"}
+
+
+def _follow_up_terms(child: Session, returns: Schema | None) -> str:
+    if returns is None and child.state.returns and not child.task:
+        return "[Answer in plain text, or by the earlier schema if that suits this message.]"
+    return _attached("", returns)
 
 
 async def _wait_for_room(sender: Session, receiver: Session) -> None:

@@ -31,7 +31,7 @@ async def verify(root: Session) -> e.Verdict:
             failure = last.text.removeprefix(_UNCHANGED)
             text = "" if last.passed else _UNCHANGED + failure
             return _record(root, e.Verdict(last.passed, gates, now, text))
-        await flag_suspicious(root)
+        await _flag_suspicious(root)
         failure = ""
         for gate in gates:
             failure = await _run(root, gate)
@@ -69,7 +69,17 @@ async def restore_protected(root: Session, *, by_gate: bool = False) -> str:
     )
 
 
-async def flag_suspicious(root: Session) -> None:
+async def last_look(root: Session) -> None:
+    """At close, when nothing of the agent's runs: what it left running may have changed files."""
+    await restore_protected(root)
+    await _flag_suspicious(root)
+    verdict = root.state.verdict
+    passed_on = verdict and verdict.gates and root.state.checked and verdict.fingerprint
+    if passed_on and passed_on != await asyncio.to_thread(fingerprint, root.cwd):
+        root.notice("Files have changed since the gates passed.", "warning")
+
+
+async def _flag_suspicious(root: Session) -> None:
     if root.settings.gates:
         changes = _table(await asyncio.to_thread(root.tree.guard.suspicious))
         if not changes.items() <= root.state.flagged.items():

@@ -124,4 +124,5 @@ def _survey(path: Path, sample: int) -> tuple[str, str, int]:
         tail = file.read().decode(encoding, "replace").replace("\r\n", "\n")
     head = codecs.getincrementaldecoder(encoding)("replace").decode(start[len(mark) :])
     lines += not last.rstrip(b"\0").endswith(b"\n")
-    return head.replace("\r\n", "\n")[:sample], tail[-sample // 2 :].rstrip("\n"), lines
+    head, tail = head.replace("\r\n", "\n")[:sample], tail[-sample // 2 :].rstrip("\n")
+    return head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail, lines  # whole lines

@@ -50,7 +50,7 @@ def preface(session: Session) -> str:
     settings = session.settings
     rules = _rules(session) if settings.instruction_files else ""
     parts = [rules, settings.instructions, _functions(session), _setting(session), _role(session)]
-    return "[hames]\n" + "\n\n".join(filter(None, parts))
+    return "[hames]\n" + "\n\n".join(filter(None, parts)) + "\n[end of notes from hames]"
 
 
 def _functions(session: Session) -> str:
@@ -67,8 +67,7 @@ def _setting(session: Session) -> str:
         lines.append("The sandbox lets you write only $TMPDIR.")
     elif settings.sandbox != "off":
         lines.append("The sandbox lets you write the working folder and $TMPDIR.")
-    if not settings.network:
-        lines.append("There is no network.")
+    lines.append("The network is open." if settings.network else "There is no network.")
     if settings.protect:
         lines.append(
             f"Protected paths: {', '.join(settings.protect)}. Change, add and delete nothing "
@@ -82,7 +81,8 @@ def _role(session: Session) -> str:
     if session.parent:
         lines.append(
             f"You are the sub-agent {session.name!r}. Your final text goes to your parent as your "
-            "answer. To answer with a variable instead, call `await rlm.answer(value)` first."
+            "answer. To answer with a variable instead, call `await rlm.answer(value)`; your "
+            "final text is then only a note."
         )
         if session.state.start.workspace == "worktree":
             lines.append("This folder is your own git worktree; your parent reviews its diff.")

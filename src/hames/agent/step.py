@@ -59,8 +59,8 @@ def next_step(state: State, view: View, settings: Settings, facts: Facts) -> Ste
 
 def settled(state: State, settings: Settings) -> bool:
     """Whether the gates and the goal let the root's run end."""
-    if state.goal and state.goal.status != "complete":
-        return state.goal.status != "active"
+    if state.goal and state.goal.status in ("active", "blocked"):
+        return state.goal.status == "blocked"
     return state.checked or not (settings.gates or settings.protect)
 
 

@@ -83,7 +83,11 @@ class View(Struct):
             text = clip(f"{message.text}\n{message.attached[:600]}".strip(), 6000, _where(message))
             self.requests.append(Exchange(message.seq, text))
         del self.requests[1:-_KEPT_REQUESTS]  # the first one sets the scene
-        text = "\n\n".join(render(message, limit) for message in messages)
+        texts = [render(message, limit) for message in messages]
+        for index, message in enumerate(messages):
+            if index and messages[index - 1].label and not message.label:
+                texts[index] = f"[The user]\n{texts[index]}"  # or it would read as part of the last
+        text = "\n\n".join(texts)
         before = self.estimate
         self._add(User(text, tuple(image for message in messages for image in message.images)))
         self.unanswered += self.estimate - before

@@ -61,8 +61,8 @@ def _launch(args: argparse.Namespace) -> int:
         from hames.ui.acp import serve
 
         return serve(home, settings)
-    files = [word[1:] for word in args.words if _names_a_file(word)]
-    words = [word for word in args.words if not _names_a_file(word)]
+    files = [word[1:] for word in args.words if names_a_file(word)]
+    words = [word for word in args.words if not names_a_file(word)]
     headless = args.print or args.mode == "json"
     _refuse_commands(words, asked_for=args.print)
     if args.goal_budget is not None and (args.goal is None or args.goal_budget < 1):
@@ -73,7 +73,7 @@ def _launch(args: argparse.Namespace) -> int:
     order = Launch(home, *_opening(home, args, settings), encodable(" ".join(words)).strip())
     order.goal, order.goal_budget = args.goal and encodable(args.goal), args.goal_budget
     with contextlib.ExitStack() as spools:
-        attachments = [spools.enter_context(_file(order, name)) for name in files]
+        attachments = [spools.enter_context(attached_file(order, name)) for name in files]
         if piped := spools.enter_context(_piped(order)):
             if order.prompt or order.goal:
                 attachments.insert(0, piped)
@@ -96,7 +96,7 @@ def _launch(args: argparse.Namespace) -> int:
         return chat(order)
 
 
-def _names_a_file(word: str) -> bool:
+def names_a_file(word: str) -> bool:
     return word.startswith("@") and len(word) > 1 and (" " not in word or os.path.exists(word[1:]))
 
 
@@ -138,7 +138,7 @@ def _opening(
 
 
 @contextlib.contextmanager
-def _file(order: Launch, name: str) -> Iterator[Attachment]:
+def attached_file(order: Launch, name: str) -> Iterator[Attachment]:
     places = [Path(name).expanduser(), Path(order.opening.cwd or ".", name)]
     path = next((place for place in places if place.exists()), None)
     if path is None:

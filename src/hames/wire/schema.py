@@ -76,21 +76,21 @@ def to_schema(returns: Any) -> Schema | None:
 
     if returns is None or returns is str:
         return None
+    if _is_sketch(returns):
+        return _from_sketch(returns)
     if isinstance(returns, dict):
-        if any(_is_type(value) for value in returns.values()):  # {"name": str, "age": int}
-            return to_schema(msgspec.defstruct("Answer", list(returns.items())))
         if returns and not _KEYWORDS & set(returns):
             raise ValueError(
                 "returns= is a dict, but not a JSON schema. Give one, or types: {'name': str}."
             )
         check_schema(returns)
         return returns
-    if isinstance(returns, list | tuple) and returns and not any(map(_is_type, returns)):
+    if isinstance(returns, list | tuple) and returns:
         return {"enum": list(returns)}
     if hasattr(returns, "model_json_schema"):
         return dict(returns.model_json_schema())
     try:
-        return msgspec.json.schema(returns)
+        return _unwrapped(msgspec.json.schema(returns))
     except (TypeError, NameError) as error:
         raise ValueError(
             f"returns={returns!r} has no JSON form ({one_line(str(error), 120)}). Give a JSON "
@@ -108,6 +108,33 @@ def to_type(value: Any, returns: Any) -> Any:
 
 
 _KEYWORDS = {"type", "enum", "const", "properties", "items", "anyOf", "oneOf", "allOf", "$ref"}
+
+
+def _unwrapped(schema: Schema) -> Schema:
+    """A lone definition reads better in place of the reference to it."""
+    inner = list(schema.get("$defs", {}).values())
+    lone = "$ref" in schema and len(inner) == 1 and '"$ref"' not in json.dumps(inner)
+    return inner[0] if lone else schema
+
+
+def _is_sketch(value: Any) -> bool:
+    """A value's shape with types in it, as in {"bugs": [{"line": int}]}."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(_is_type(part) or _is_sketch(part) for part in parts)
+
+
+def _from_sketch(sketch: Any) -> Schema:
+    if isinstance(sketch, dict) and _is_sketch(sketch):
+        fields = {str(name): _from_sketch(part) for name, part in sketch.items()}
+        return {"type": "object", "properties": fields, "required": list(fields)}
+    if _is_sketch(sketch):
+        if len(sketch) > 1:
+            raise ValueError("In returns=, a list has one shape for its items: [{'line': int}].")
+        return {"type": "array", "items": _from_sketch(sketch[0])}
+    schema = to_schema(sketch) or {"type": "string"}
+    if "$defs" in schema:  # its references would point at the whole
+        raise ValueError("In returns=, use either dicts of fields or dataclasses, not both.")
+    return schema
 
 
 def _is_type(value: Any) -> bool:
