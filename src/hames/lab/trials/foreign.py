@@ -23,6 +23,9 @@ from hames.wire.text import clip, encodable
 
 _MESSAGE_LIMIT = 64_000_000
 _TEXT_LIMIT = 1_000_000
+_GREETING_LIMIT = 120.0
+# asyncio, and so the official SDK, cannot use one socket as both its input and its output.
+_PIPED = ("bash", "-c", 'exec "$@" < <(exec cat)', "agent")
 _STATUSES = {"end_turn": "done", "max_tokens": "limit", "max_turn_requests": "limit"}
 
 
@@ -90,7 +93,7 @@ async def attempt(
     listener, capture = _Listener(journal), Capture(2000, redactor)
     ours, theirs = socket.socketpair()
     with theirs:
-        process = launcher.launch(policy, order.agent, visible, channel=theirs)
+        process = launcher.launch(policy, [*_PIPED, *order.agent], visible, channel=theirs)
     process.output.begin(capture)
     reader, writer = await asyncio.open_connection(sock=ours, limit=_MESSAGE_LIMIT)
     connection = Connection(listener, writer, reader)
@@ -122,7 +125,11 @@ async def attempt(
 
 async def _converse(connection: Connection, site: Site, prompt: str) -> Any:
     ask = connection.send_request
-    await ask("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
+    greeting = ask("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
+    try:
+        await asyncio.wait_for(greeting, _GREETING_LIMIT)
+    except TimeoutError:
+        raise ConnectionError from None  # not the agent at its limit, but no agent at all
     session = await ask("session/new", {"cwd": str(site.workspace), "mcpServers": []})
     blocks = [{"type": "text", "text": prompt}]
     answer = await ask("session/prompt", {"sessionId": session["sessionId"], "prompt": blocks})
