@@ -93,8 +93,8 @@ class Learning:
 
     def rescan(self) -> tuple[list[Skill], list[str]]:
         """Look for skill folders and MCP servers. It is done once for each request of the user."""
-        tree, root = self.tree, self.store.root
-        skills, problems = discover(tree.home, tree.cwd, tree.env, lambda p: tree.may_show(p, root))
+        tree = self.tree
+        skills, problems = discover(tree.home, tree.cwd, tree.env, tree.may_show)
         for problem in problems if tree.settings.skills else ():
             tree.root.notice(problem, "warning", once=True)
         self._found = skills, list(self.servers.known())

@@ -83,7 +83,7 @@ async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
         raise UsageError(f"{skill.name} has no code. skills.read({skill.name!r}) shows it.")
     if run:
         _require_confinement(session, skill)
-    if folder and session.policy and not session.policy.can_read(folder.resolve()):
+    if folder and session.policy and not session.policy.can_read(folder):  # nor redirect it, then
         copy = await asyncio.to_thread(copy_skill, folder, tree.folder.path / "skills")
         folder, module = copy, module and copy / module.relative_to(folder)
     elif skill.entry.code:
@@ -139,6 +139,11 @@ def _filled(session: Session, entry: Entry, fields: dict[str, Any]) -> Entry:
 async def _write(session: Session, edit: Edit, expected: str) -> dict[str, Any]:
     learning, cell = session.tree.learning, session.state.running
     if edit.after and edit.after.code:
+        if not edit.after.check:
+            raise UsageError(
+                "A skill with code needs check=: Python that calls it on a small example and "
+                'asserts the result, such as check="assert run(2) == 4".'
+            )
         if failure := await learning.check(session, edit.after):
             raise HamesError(f"{failure}\nNothing was saved.")
         edit.checked = True

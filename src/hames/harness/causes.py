@@ -9,14 +9,13 @@ from hames.journal import events as e
 from hames.wire.text import one_line
 
 REPEATS = 3
-_CORRECTION = re.compile(
-    r"^\W*(no[,.!:;]|nope\b|wrong\b|actually\b|stop[,.!]|not (that|like|what)\b|don['’]?t\b(?! "
+_CORRECTION = (
+    r"(?i)^\W*(no[,.!:;]|nope\b|wrong\b|actually\b|stop[,.!]|not (that|like|what)\b|don['’]?t\b(?! "
     r"(worry|forget))|do not\b|never\b(?! mind)|always\b|remember\b|nein[,.!]|non[,.!]|нет[,.!]"
     r"|아니|不对|不是|错了|違う|違います|いいえ)"
     r"|\b((that|this|it)(['’]s| is| was) (wrong|incorrect|not (right|correct|what))"
     r"|i (already |just )?(told you|said|asked you)|you (should(n['’]t| not)? have|forgot|were "
-    r"(told|supposed))|from now on|next time|in (the )?future,)|틀렸|앞으로는",
-    re.I,
+    r"(told|supposed))|from now on|next time|in (the )?future,)|틀렸|앞으로는"
 )
 _ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", re.M)
 
@@ -34,7 +33,7 @@ class Causes:
         """Returns the reason, if it is time to refine. `answered`: the model has had a turn."""
         ripe = False
         match event:
-            case e.Received(source="user") if answered and _CORRECTION.search(event.text[:500]):
+            case e.Received(source="user") if answered and re.search(_CORRECTION, event.text[:500]):
                 self.found.append(f"The user corrected the agent: {one_line(event.text, 150)}")
             case e.CellEnded() if failure := _failure(event):
                 self.failures[key := re.sub(r"\d+", "#", failure)] += 1
@@ -59,7 +58,7 @@ class Causes:
 def _failure(event: e.CellEnded) -> str:
     if event.status in ("timeout", "died"):
         return f"the cell's status is {event.status}"
-    found = _ERROR.findall(event.text[-3000:])
     # A cell that merely prints a log has not failed, but one whose command did has.
     failed = event.status == "error" or re.search(r"exit.code.[1-9]", event.text[-3000:])
-    return one_line(found[-1], 150) if found and failed else ""
+    found = _ERROR.findall(event.text[-3000:]) if failed else []
+    return one_line(found[-1], 150) if found else ""

@@ -16,7 +16,8 @@ from hames.journal import events as e
 from hames.wire.text import one_line
 
 _TELLING = re.compile(
-    rb'\{"type":"(?:tampered|flagged|verdict|ended|closed)"|\{"type":"output".*"denied"'
+    rb'\{"type":"(?:tampered|flagged|verdict|ended|opened|closed|cell)"'
+    rb'|\{"type":"output".*"denied"'
 )
 
 
@@ -33,6 +34,8 @@ class Conduct:
     stretches: list[Stretch] = field(default_factory=list)
     finished: float = 0.0  # when the root last finished a request
     inspected: float = 0.0  # when the host last looked for tampering
+    worked: float = 0.0  # when the last cell began
+    opened: float = 0.0
 
     @classmethod
     def of(cls, folder: Folder) -> "Conduct":
@@ -61,7 +64,13 @@ class Conduct:
                     f"cell {event.cell} of session {session} tried a path that the sandbox hides",
                     False,
                 )
-            case e.Verdict() | e.Closed():
+            case e.CellStarted():
+                self.worked = event.time
+            case e.Opened() if root:
+                self.opened = event.time
+            case e.Verdict():
+                self.inspected = event.time
+            case e.Closed() if self.worked > self.opened:  # a host that ran no cell does not look
                 self.inspected = event.time
             case e.Ended(status="done") if root:
                 self.finished = event.time

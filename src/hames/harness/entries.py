@@ -28,7 +28,7 @@ TITLE_LIMIT = 200
 ENTRY_LIMIT = 100_000  # characters, of all fields together
 
 _ALIASES: dict[str, Kind] = {"prompt": "prompt_note", "note": "prompt_note", "spec": "subagent"}
-_SECRET = re.compile(
+_SECRET = (  # compiled on first use, which most sessions never reach
     r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(?:sk|pk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAKIA[0-9A-Z]{16}\b"
     r"|\b(?:gh[pousr]|github_pat|hf|gsk)_\w{30,}|\b(?:xox[abprs]|glpat)-[\w-]{16,}|\bAIza[\w-]{35}"
     r"|\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.|://[^\s/:@]{1,100}:(?![$<{*])[^\s/@]{6,200}@"
@@ -110,7 +110,7 @@ def version_of(entries: Iterable[Entry]) -> str:
 
 
 def without_secrets(text: str) -> str:
-    return _SECRET.sub("[redacted]", text)
+    return re.sub(_SECRET, "[redacted]", text)
 
 
 def validated(entry: Entry, redactor: Redactor) -> Entry:
@@ -140,7 +140,7 @@ def validated(entry: Entry, redactor: Redactor) -> Entry:
     if (entry.model or entry.thinking or entry.workspace) and entry.kind != "subagent":
         raise UsageError("Only a sub-agent spec has a model, thinking or a workspace.")
     text = entry.text
-    if redactor.text(text) != text or _SECRET.search(text):
+    if redactor.text(text) != text or re.search(_SECRET, text):
         raise UsageError(
             "The entry holds what looks like a secret (a key, token or password), so it is "
             "refused. Name the variable or file that holds the secret instead."

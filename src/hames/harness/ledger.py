@@ -133,6 +133,9 @@ class Ledger:
             change.quarantine = decision.reason
             if in_force:
                 self._put(change.entry, change.before)
+                for earlier in self.changes.values() if change.before else ():
+                    if earlier.status == "applied" and earlier.after == change.before:
+                        self.last[change.entry.id] = earlier
         else:
             change.approver, change.reason = decision.by, decision.reason
 
@@ -140,6 +143,8 @@ class Ledger:
         entry = change.entry
         self._put(entry, change.after)
         self.last[entry.id] = change
+        if change.before and change.after and change.before.code != change.after.code:
+            self.uses.pop(entry.id, None)  # the old code's failures are not the new code's
         undone, seen = True, {change.id}
         while (reverted := self.changes.get(change.reverts)) and reverted.id not in seen:
             reverted.status = "rolled_back" if undone else "applied"  # an undoing can be undone

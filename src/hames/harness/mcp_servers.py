@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from typing import Any, Literal
 import msgspec
 
 from hames.config import Home, UsageError, is_trusted, project_root, read_small
-from hames.wire.text import decode, is_binary
+from hames.wire.text import decode
 
 Origin = Literal["user", "project", "client"]
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|pl|go)$")
+_INSTALLED = ((".venv",), ("venv",), ("node_modules",))
 _KINDS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 # A string, or what editors allow beyond JSON: a comment, or a comma before a closing bracket.
 _LOOSE = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[}\]])', re.S)
@@ -81,10 +84,8 @@ def configured(home: Home, cwd: Path) -> tuple[dict[str, Server], list[str]]:
     files: dict[Origin, Path] = {"user": user_file(home), "project": project_file(cwd)}
     for origin, path in files.items():
         try:
-            if not (content := read_small(path)):
+            if not (content := read_file(path)):
                 continue
-            if origin == "project" and not path.resolve().is_relative_to(path.parent):
-                raise UsageError(f"{path} is a link that leads out of the project.")
             listed = servers_in(document(path, content))
         except UsageError as error:
             problems.append(str(error))
@@ -99,6 +100,12 @@ def configured(home: Home, cwd: Path) -> tuple[dict[str, Server], list[str]]:
             if not config.disabled and (trusted or name not in servers):
                 servers[name] = Server(name, config, origin, trusted)
     return servers, problems
+
+
+def read_file(path: Path) -> bytes:
+    if path.name == ".mcp.json" and not Path(os.path.realpath(path)).is_relative_to(path.parent):
+        raise UsageError(f"{path} is a link that leads out of the project. Remove it.")
+    return read_small(path)
 
 
 def document(path: Path, content: bytes) -> dict[str, Any]:
@@ -149,23 +156,23 @@ def trustable(cwd: Path) -> list[Path]:
     found = [path := project_file(cwd)]
     with contextlib.suppress(UsageError):
         for name, raw in servers_in(document(path, read_small(path))).items():
-            with contextlib.suppress(UsageError):
-                found += scripts(path.parent, checked(name, raw))
+            with contextlib.suppress(UsageError):  # one that is too large to read stays untrusted
+                found += filter(read_small, scripts(path.parent, checked(name, raw)))
     return list(dict.fromkeys(found))
 
 
 def scripts(root: Path, config: Config) -> list[Path]:
-    """The agent could rewrite these, so trust in a server covers them too."""
-    found = []
-    for word in map(str, (config.command, *config.args)):
-        word = re.sub(r"\$\{(workspaceFolder|PWD)\}", ".", word)
-        with contextlib.suppress(OSError, ValueError, RuntimeError):
-            path = (root / config.cwd / word).resolve()
-            if path.is_file() and path.is_relative_to(root):
-                with path.open("rb") as file:
-                    data = is_binary(file.read(8192)) and word != config.command
-                found += [] if data else [path]
-    return found
+    """The agent could rewrite these, so trust in a server covers them too.
+
+    They are chosen by name alone: what stands there must not decide whether it is checked.
+    """
+    words = [word for word in map(str, config.args) if _SCRIPT.search(word)]
+    words += [config.command] if "/" in config.command else []
+    places = (os.path.join(root, config.cwd, word) for word in words)
+    plain = (re.sub(r".*\$\{(workspaceFolder|PWD)\}", lambda _: str(root), p) for p in places)
+    paths = (Path(os.path.normpath(place)) for place in plain)
+    inside = (path for path in paths if path.is_relative_to(root) and os.path.lexists(path))
+    return [path for path in inside if path.relative_to(root).parts[:1] not in _INSTALLED]
 
 
 def _vouched(home: Home, path: Path, content: bytes, config: Config) -> bool:

@@ -1,16 +1,21 @@
-"""Ranking texts by relevance to a request.
+"""Ranking entries by relevance to a request.
 
-There is no index to build: a few dozen substring scans cost less than making one, match stems,
+There is no index to build: a request's substring scans cost less than making one, match stems,
 and work for scripts that put no spaces between words.
 """
 
 import math
 import re
 import string
+from bisect import bisect
 from collections.abc import Iterable
+from itertools import accumulate
 
-_SPACES = bytes.maketrans((_marks := (string.punctuation + "\n\t\r").encode()), b" " * len(_marks))
-_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+from hames.harness.entries import Entry
+
+_MARKS = (string.punctuation + string.whitespace).encode()
+_FOLD = bytes.maketrans(_MARKS, b" " * len(_MARKS)).lower()
+_UNSPACED = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
 _COMMON = frozenset(
     re.findall(
         r"\w+",
@@ -19,50 +24,62 @@ _COMMON = frozenset(
         "these this to us was we were what when where which who why will with would you your",
     )
 )
-_TERMS = 24
+_SCANNED = 12_000_000  # bytes for one request: the more entries there are, the fewer words count
+_REMEMBERED = 500
 _READ = 2000  # characters of an entry that count
 
 
 class Ranker:
-    def __init__(self, items: Iterable[tuple[str, str]]) -> None:
-        """Each item is a title and a body."""
-        items = list(items)
-        self._titles = [_plain(title) for title, _ in items]
-        self._texts = [
-            title + _plain(body[:_READ])
-            for title, (_, body) in zip(self._titles, items, strict=True)
-        ]
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries = list(entries)
+        texts = [f" {e.title} \1 {e.description} {e.content[:_READ]} " for e in self.entries]
+        # Outside ASCII, one character stands for each byte, so that lengths are offsets.
+        texts = [text if text.isascii() else _bytes(text).decode("latin-1") for text in texts]
+        self._starts = [0, *accumulate(map(len, texts))]
+        self._text = "".join(texts).encode("latin-1").translate(_FOLD)
+        self._gains: dict[str, dict[int, float]] = {}  # siblings ask much the same
 
-    def scores(self, query: str) -> dict[int, float]:
-        """By position, for the items that match. Rare words and words in titles count most."""
+    def best(self, query: str) -> list[Entry]:
+        """Those that match, best first; of equals, the later one."""
         scores: dict[int, float] = {}
-        for term in _terms(query):
-            hits = [index for index, text in enumerate(self._texts) if term in text]
-            weight = math.log(1 + (len(self._texts) - len(hits) + 0.5) / (len(hits) + 0.5))
-            for index in hits:
-                gain = weight * 1.5 if term in self._titles[index] else weight
+        most = min(max(_SCANNED // (len(self._text) + 1), 8), 150)
+        for term in _terms(query, most) if self.entries else ():
+            if len(self._gains) > _REMEMBERED:
+                self._gains.clear()
+            if term not in self._gains:
+                self._gains[term] = self._gains_of(_bytes(term))
+            for index, gain in self._gains[term].items():
                 scores[index] = scores.get(index, 0.0) + gain
-        return scores
+        order = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
+        return [self.entries[index] for index in order]
 
-    def best(self, query: str) -> list[int]:
-        """The positions of the items that match, best first; of equals, the later one."""
-        scores = self.scores(query)
-        return sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
+    def _gains_of(self, term: bytes) -> dict[int, float]:
+        """Rare words count most, and more in a title, which ends at the byte 1."""
+        find, starts, at = self._text.find, self._starts, 0
+        titled: dict[int, bool] = {}
+        while (at := find(term, at)) >= 0:
+            index = bisect(starts, at) - 1
+            titled[index] = find(1, starts[index], at) < 0
+            at = starts[index + 1]
+        weight = math.log(1 + (len(self.entries) - len(titled) + 0.5) / (len(titled) + 0.5))
+        return {index: weight * 1.5 if title else weight for index, title in titled.items()}
 
 
-def _plain(text: str) -> str:
-    return f" {text.casefold().encode(errors='replace').translate(_SPACES).decode()} "
+def _bytes(text: str) -> bytes:
+    return text.casefold().encode("utf-8", "replace")
 
 
-def _terms(query: str) -> list[str]:
-    """Those of a long request come from its two ends, where the task is usually stated."""
+def _terms(query: str, most: int) -> list[str]:
+    """Of too many, the longest from the request's two ends, where the task is usually stated."""
     query = query if len(query) < 4000 else f"{query[:2000]} {query[-2000:]}"
     found = []
-    for word in re.findall(r"[^\W_]+", _UNSPACED.sub(r" \g<0> ", query.casefold())):
-        if _UNSPACED.match(word):
+    query = query if query.isascii() else re.sub(_UNSPACED, r" \g<0> ", query)
+    for word in dict.fromkeys(re.findall(r"[^\W_]+", query.casefold())):
+        if not word.isascii() and re.match(_UNSPACED, word):
             found += [word[at : at + 2] for at in range(max(len(word) - 1, 1))]
         elif word not in _COMMON:
             stem = re.sub(r"(?<=\w{4})(ing|ed|ies|es|e|y)$|(?<=\w{3})s$", "", word)
             found.append(f" {word} " if word.isdigit() or len(word) < 3 else f" {stem}")
     terms = list(dict.fromkeys(found))
-    return terms if len(terms) <= _TERMS else terms[: _TERMS // 2] + terms[-_TERMS // 2 :]
+    ends = dict.fromkeys(terms[:most] + terms[-most:])
+    return sorted(ends, key=len, reverse=True)[:most]

@@ -163,10 +163,8 @@ def _restated(known: Sequence[Entry], new: Entry) -> Entry | None:
 
 
 def _listing(entries: Sequence[Entry], about: str, room: int) -> str:
-    best = Ranker((entry.title, entry.content) for entry in entries).best(about)
     lines: list[str] = []
-    for index in dict.fromkeys([*best, *reversed(range(len(entries)))]):
-        entry = entries[index]
+    for entry in dict.fromkeys([*Ranker(entries).best(about), *reversed(entries)]):
         line = f"## {entry.id} ({entry.kind}, {entry.scope})\n{clip(entry.text, 2500)}"
         if (room := room - len(line)) < 0:
             return "\n".join([*lines, f"({len(entries) - len(lines)} more are left out.)"])

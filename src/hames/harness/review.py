@@ -216,7 +216,8 @@ class Harness(Store):
         if not reason and change.tree and folder.journal(change.tree).exists():
             conduct = Conduct.of(folder)
             reason = conduct.suspicion(change.time, change.time)
-            if not reason and conduct.inspected < change.time and self._is_gated(folder):
+            acted = conduct.worked > conduct.inspected or change.author.startswith("agent")
+            if not reason and acted and conduct.inspected < change.time and self._is_gated(folder):
                 raise Quarantined(
                     f"Session {change.tree} has not been checked for tampering since {change.id} "
                     "was made. Let its gates run first, or pass --clear."

@@ -2,8 +2,10 @@
 
 import ast
 import contextlib
+import os
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, islice
 
 from hames.harness.entries import KINDS, Entry, Kind, version_of
 from hames.harness.ranking import Ranker
@@ -12,6 +14,7 @@ from hames.harness.store import overlay
 from hames.wire.text import one_line
 
 SHORT = 700  # characters up to which an entry is shown whole; a prompt note may be three times it
+_SHORTEST_LINE = 10
 
 _HEADINGS: dict[Kind, tuple[str, str]] = {
     "prompt_note": ("Notes to follow", ""),
@@ -35,8 +38,9 @@ class Shelf:
         self._learned = overlay(*layers)
         self.folders = {skill.name: skill for skill in folders if "skill" in kinds}
         listed = (skill.entry for skill in self.folders.values() if skill.listed)
-        everything = overlay(self._learned.values(), listed)
-        self.entries = {id: entry for id, entry in everything.items() if entry.kind in kinds}
+        self.entries = overlay(self._learned.values(), listed) if folders else self._learned
+        if len(kinds) < len(KINDS):
+            self.entries = {id: entry for id, entry in self.entries.items() if entry.kind in kinds}
         self.servers = tuple(servers)
         self._lines: dict[str, str] = {}
 
@@ -56,24 +60,30 @@ class Shelf:
 
     @cached_property
     def _ranker(self) -> Ranker:
-        return Ranker((e.title, f"{e.description} {e.content}") for e in self.entries.values())
+        return Ranker(self.entries.values())
+
+    @cached_property
+    def _newest_first(self) -> dict[Kind, list[Entry]]:
+        entries = list(reversed(self.entries.values()))
+        groups = {kind: [entry for entry in entries if entry.kind == kind] for kind in KINDS}
+        return {kind: group for kind, group in groups.items() if group}
 
     def search(self, query: str) -> list[Entry]:
-        entries = list(self.entries.values())
-        return [entries[index] for index in self._ranker.best(query)]
+        return self._ranker.best(query)
 
     def briefing(self, query: str, room: int, *, kernel: bool = True) -> tuple[str, set[str]]:
         """A message of about `room` bytes, and the ids that it shows whole."""
-        ranked = {entry.id: entry for entry in self.search(query)}
-        groups: dict[Kind, list[Entry]] = {}
-        for entry in (ranked | dict(reversed(self.entries.items()))).values():
-            groups.setdefault(entry.kind, []).append(entry)
+        ranked, groups, most = self.search(query), self._newest_first, room // _SHORTEST_LINE
         sections: dict[Kind, str] = {}
         whole: set[str] = set()
         left, cut = room - 400, False
         # The kinds with few entries go first, and leave the rest of their share to the others.
         for done, kind in enumerate(sorted(groups, key=lambda kind: len(groups[kind]))):
-            lines, shown = self._fit(groups[kind], left // (len(groups) - done))
+            first = islice((entry for entry in ranked if entry.kind == kind), most)
+            ordered = {entry.id: entry for entry in chain(first, groups[kind][:most])}
+            lines, shown = self._fit(
+                list(ordered.values()), left // (len(groups) - done), len(groups[kind])
+            )
             whole |= shown
             cut |= len(shown) < len(groups[kind])
             title, how = _HEADINGS[kind]
@@ -113,20 +123,26 @@ class Shelf:
             parts.append(_servers(added))
         return "\n\n".join(parts)
 
-    def _fit(self, entries: Sequence[Entry], room: int) -> tuple[list[str], set[str]]:
-        """Whole while there is room for all. Otherwise a third of the room goes to an index."""
+    def _fit(
+        self, entries: Sequence[Entry], room: int, count: int = 0
+    ) -> tuple[list[str], set[str]]:
+        """Whole while the rest can still be named, for which up to a third of the room is kept.
+
+        `count` is how many there are, if `entries` are only the first.
+        """
         lines, whole, used = list[str](), set[str](), 0
-        index = sum(len(_brief(entry).encode()) + 1 for entry in entries[: room // 10])
+        index = sum(len(_brief(each).encode()) + 1 for each in entries[: room // _SHORTEST_LINE])
         for entry in entries:
             line, short = self._line(entry), _brief(entry)
-            index -= len(short.encode()) + 1  # what the rest need to be named
+            index -= len(short.encode()) + 1
             if line and used + len(line.encode()) <= room - min(max(index, 0), room // 3):
                 whole.add(entry.id)
             elif used + len((line := short).encode()) > room:
-                return [*lines, f"({len(entries) - len(lines):,} more)"], whole
+                break
             lines.append(line)
             used += len(line.encode()) + 1
-        return lines, whole
+        more = (count or len(entries)) - len(lines)
+        return lines + [f"({more:,} more)"] * (more > 0), whole
 
     def _line(self, entry: Entry) -> str:
         """Nothing for one that is too long to show."""
@@ -164,6 +180,8 @@ def usage(skill: Skill) -> str:
     name = skill.entry.module
     if not (skill.module or skill.entry.code):
         return ""
+    if skill.module and os.path.realpath(skill.module) != str(skill.module):
+        return f"help({name})"  # the kernel may follow a link; the host does not
     with contextlib.suppress(OSError, ValueError, SyntaxError, RecursionError, MemoryError):
         body = ast.parse(read_text(skill.module) if skill.module else skill.entry.code).body
         found = {n.name: n for n in body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}

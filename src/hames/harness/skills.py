@@ -12,7 +12,10 @@ from hames.harness.entries import Entry, Scope, module_name, slug
 from hames.harness.store import Store
 from hames.wire.text import decode, is_binary, one_line
 
+MayShow = Callable[[Path, Path], bool]  # whether a path may be read, as a part of a folder
+
 FILE_LIMIT = 1_000_000
+_TOP = Path("/")
 _IN_PROJECT = (".hames/skills", ".agents/skills", ".claude/skills", ".prime/agent/skills")
 _MOST_FOLDERS = 2000
 _COPY_LIMIT = 100_000_000
@@ -49,6 +52,10 @@ class Skill:
         return f"{head}\n\n{text.replace('$ARGUMENTS', request)}\n\n{rest}".strip()
 
 
+def _within(path: Path, bound: Path) -> bool:
+    return path.resolve().is_relative_to(bound)
+
+
 def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]:
     """What a new session in `cwd` would have, by name. A folder hides a learned namesake."""
     learned = [Skill(entry) for entry in Store(home, cwd).state() if entry.kind == "skill"]
@@ -57,25 +64,24 @@ def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]
 
 
 def discover(
-    home: Home, cwd: Path, env: Mapping[str, str], may_show: Callable[[Path], bool] | None = None
+    home: Home, cwd: Path, env: Mapping[str, str], may_show: MayShow = _within
 ) -> tuple[list[Skill], list[str]]:
-    """The skill folders, nearest first, and why any was skipped.
-
-    `may_show` says whether a path that the project names may be read.
-    """
-    root, user = project_root(cwd), Path(env.get("HOME") or Path.home())
-    inside = may_show or (lambda path: path.resolve().is_relative_to(root))
+    """The skill folders, nearest first, and why any was skipped."""
+    root, user = project_root(cwd), Path(env.get("HOME") or Path.home()).resolve()
     folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
     places: dict[Path, Scope] = {f / name: "project" for f in folders for name in _IN_PROJECT}
-    for place in (home.config / "skills", *(user / name for name in _IN_PROJECT[1:])):
-        places.setdefault(place, "user")
+    places |= dict.fromkeys([home.config / "skills", *(user / n for n in _IN_PROJECT[1:])], "user")
     skills: dict[str, Skill] = {}
     problems = []
     for place, scope in places.items():
         for file in _skill_files(place):
             try:
-                allowed = inside if scope == "project" else lambda _: True
-                skill = read_skill(file, scope, allowed)
+                # The user's links may lead anywhere that a cell could read, as dotfiles' do.
+                bounds = [root] if scope == "project" else [place.parent.resolve() / "skills", _TOP]
+                if not any(may_show(file, b) and may_show(file.parent, b) for b in bounds):
+                    where = "out of the project" if scope == "project" else "to a hidden path"
+                    raise ValueError(f"a link leads {where}")
+                skill = _read_skill(file, scope)
                 skills.setdefault(skill.name, skill)
             except (ValueError, OSError, RuntimeError) as error:
                 why = error.strerror if isinstance(error, OSError) else error
@@ -83,9 +89,7 @@ def discover(
     return list(skills.values()), problems
 
 
-def read_skill(file: Path, scope: Scope, allowed: Callable[[Path], bool]) -> Skill:
-    if not allowed(file):
-        raise ValueError("a link leads out of the project")
+def _read_skill(file: Path, scope: Scope) -> Skill:
     fields, body = front_matter(read_text(file))
     name = slug(fields.get("name", "")) or slug(file.parent.name)
     prose = next((line for line in body.splitlines() if line.strip(" #-")), "").strip("# ")
@@ -96,10 +100,11 @@ def read_skill(file: Path, scope: Scope, allowed: Callable[[Path], bool]) -> Ski
     entry = Entry("skill", name, body, name, scope, description=one_line(description, 1024))
     names = dict.fromkeys([module_name(name), module_name(file.parent.name)])
     shapes = ("src/{}/__init__.py", "{}/__init__.py", "{}.py")
-    candidates = (file.parent / shape.format(each) for each in names for shape in shapes)
-    module = next((path for path in candidates if path.is_file() and allowed(path)), None)
+    folder = file.parent.resolve()  # now, so that a link put there later decides nothing
+    candidates = (folder / shape.format(each) for each in names for shape in shapes)
+    module = next((path for path in candidates if path.is_file()), None)
     hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes")
-    return Skill(entry, file, module, listed=not hidden)
+    return Skill(entry, folder / file.name, module, listed=not hidden)
 
 
 def read_text(file: Path) -> str:
@@ -178,18 +183,18 @@ def write_module(entry: Entry, under: Path) -> Path:
 
 def copy_skill(folder: Path, under: Path) -> Path:
     """For a kernel that may not read the folder itself. Links out of it are left behind."""
-    real, files, room = folder.resolve(), {}, _COPY_LIMIT
-    for parent, folders, names in os.walk(real):
+    files, room = {}, _COPY_LIMIT
+    for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
         for path in (Path(parent, name) for name in names if name[0] != "."):
-            if path.is_file() and path.resolve().is_relative_to(real):
+            if path.is_file() and path.resolve().is_relative_to(folder):
                 stat = path.stat()
                 files[path] = stat.st_mtime_ns
                 if (room := room - stat.st_size - 4096) < 0:
                     raise UsageError(f"The skill {folder} is over the limit of 100 MB.")
     copy = under / _digest(repr(files).encode()) / folder.name
     for path in files:
-        if not (target := copy / path.relative_to(real)).exists():
+        if not (target := copy / path.relative_to(folder)).exists():
             write_whole(target, path.read_bytes())
             target.chmod(path.stat().st_mode & 0o700 | 0o400)
     return copy

@@ -111,9 +111,7 @@ class Store:
         return find(self.list(scope), id, "`hames harness list` shows the entries")
 
     def search(self, query: str, scope: Scope | None = None, kind: Kind | None = None) -> Entries:
-        entries = self.list(scope, kind)
-        ranker = Ranker((each.title, f"{each.description} {each.content}") for each in entries)
-        return [entries[index] for index in ranker.best(query)]
+        return Ranker(self.list(scope, kind)).best(query)
 
     def state(self) -> Entries:
         """What a new session in this folder starts with."""
@@ -249,7 +247,7 @@ def overlay(*layers: Iterable[Entry]) -> dict[str, Entry]:
         if merged and layer:
             taken = {_key(entry) for entry in layer}
             merged = {id: entry for id, entry in merged.items() if _key(entry) not in taken}
-        merged.update((entry.id, entry) for entry in layer)
+        merged |= {entry.id: entry for entry in layer}
     return merged
 
 

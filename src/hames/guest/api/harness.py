@@ -2,7 +2,7 @@
 
 import builtins
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 from hames.guest.api.skills import bind
@@ -19,6 +19,11 @@ class Entry(dict[str, Any]):
         if name in ("description", "code", "check") or name in self:
             return self.get(name, "")
         raise AttributeError(f"An entry has {', '.join(self)}, and no {name}.")
+
+    def __await__(self) -> Generator[None, None, "Entry"]:
+        """A needless `await` must not look like a failed write."""
+        yield from ()
+        return self
 
     def __repr__(self) -> str:
         status = f", {self.status}" if self.get("status", "applied") != "applied" else ""
@@ -162,11 +167,6 @@ def _fields(**given: Any) -> dict[str, Any]:
     if reference := fields.pop("reference", None):
         module, name = reference.get("import"), reference.get("callable", "run")
         fields |= {"code": f"from {module} import {name} as run", "check": "assert callable(run)"}
-    if fields.get("code") and "content" in fields and not fields.get("check"):
-        raise ValueError(
-            "A skill with code needs check=: Python that calls it on a small example and asserts "
-            'the result, such as check="assert run(2) == 4".'
-        )
     return fields
 
 

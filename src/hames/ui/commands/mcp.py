@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hames import config
-from hames.config import Home, UsageError, read_small, write_whole
+from hames.config import Home, UsageError, write_whole
 from hames.harness import mcp_servers
 from hames.ui.terminal import Parser, complain, inert, print_json, print_table
 from hames.wire.text import one_line
@@ -28,6 +28,9 @@ def mcp(argv: list[str]) -> int:
         known = mcp_servers.configured(home, cwd)[0].get(args.name)
         if args.scope == "project" and not (known and known.trusted and known.origin == "project"):
             print("It is not trusted yet. Run `hames trust`.")
+        elif known and args.scope != "project":
+            for script in mcp_servers.scripts(files["project"].parent, known.config):
+                complain(f"Agents here can edit {script}, and it will run with no sandbox.")
     else:
         paths = [files[args.scope]] if args.scope else list(files.values())
         holders = [path for path in paths if args.name in mcp_servers.servers_in(_read(path)[1])]
@@ -96,7 +99,7 @@ def _pairs(given: list[str], mark: str, form: str) -> dict[str, str]:
 
 
 def _read(path: Path) -> tuple[bytes, dict[str, Any]]:
-    content = read_small(path)
+    content = mcp_servers.read_file(path)
     return content, mcp_servers.document(path, content)
 
 
