@@ -1,8 +1,9 @@
 """Draws every screen of a scripted session, as tmux shows it. Not a test: look at the pictures.
 
     python tests/tui/screenshots.py FOLDER [--size 80x24] [--light] [--korean] [--no-color]
+        [--theme dark]
 
-Needs tmux and Debian's fonts-dejavu-core and fonts-noto-cjk. The README's pictures are `chat` and
+Needs tmux, make and Debian's fonts-dejavu-core and fonts-noto-cjk. The README's pictures are `chat` and
 `agents` at 100x30.
 """
 
@@ -48,12 +49,14 @@ def backoff(attempt: int) -> float:
     return min(2**attempt, parse_duration("5m"))  # seconds
 ```"""
 KOREAN = (
-    "## 원인\n\n`parse_duration` 함수가 **m** 단위를 분이 아니라 달로 읽었기 때문에, 5분으로 지정한 "
-    "제한 시간이 150일 동안 이어졌습니다. 단위 표를 고쳤고 모든 테스트가 통과합니다.\n\n"
+    "## 원인\n\n`parse_duration` 함수가 **m** 단위를 분이 아니라 달로 읽었기 때문에, 5분으로 "
+    "지정한 제한 시간이 150일 동안 이어졌습니다. "
+    "단위 표를 고쳤고 모든 테스트가 통과합니다.\n\n"
     "| 입력 | 수정 전 | 수정 후 |\n| --- | ---: | ---: |\n| 오 분 | 12960000 | 300 |\n\n"
     '- 호출하는 곳 두 군데를 확인했습니다.\n\n```python\nprint("안녕하세요")  # 인사\n```'
 )
 SPAWN = """import asyncio
+# One agent for each caller
 areas = ["scheduler", "retry", "config"]
 kids = [await rlm(f"Audit {a}.py for the old unit.", name=a) for a in areas]
 reports = await asyncio.gather(*(kid.result() for kid in kids))"""
@@ -92,7 +95,7 @@ def draw(ansi, size, palette, path):
             )
             pen.text((x, y + 14), char, ink, font, anchor="ls")
             x += cells * WIDE
-    image.quantize(128).save(path, optimize=True)
+    image.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
 
 
 def script(korean):
@@ -105,9 +108,9 @@ def script(korean):
         say(KOREAN if korean else ANSWER, usage=used),
         cell(SPAWN, text="Three agents will each take one module.", usage=used),
     ]
-    work = {"scheduler": 'await bash("sleep 60; grep -rn parse_duration scheduler/")'}
+    work = {"scheduler": 'await bash("make test-scheduler")'}
     work["retry"] = 'await (await rlm("Audit backoff.py", name="backoff")).result()'
-    work["backoff"] = 'await bash("sleep 60; python3 -m unittest test_backoff")'
+    work["backoff"] = 'await bash("make test-backoff")'
 
     def answer(seen):
         if "Release notes" in seen.text:
@@ -128,6 +131,7 @@ def prepare(world, server, korean):
     world.write("units.py", 'UNITS = {\n    "s": 1,\n    "m": 2592000,\n    "h": 3600,\n}\n')
     test = "class Units(TestCase):\n    def test_minutes(self):\n        assert UNITS['m'] == 60\n"
     world.write("test_units.py", f"from unittest import TestCase\nfrom units import UNITS\n{test}")
+    world.write("Makefile", "test-%:\n\tsleep 100\n")
     world.write(".gitignore", "__pycache__\n")
     world.commit()
     world.home.mkdir(exist_ok=True)
@@ -151,6 +155,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--size", default="80x24")
+    parser.add_argument("--theme", default="auto")
     for flag in ("--light", "--korean", "--no-color"):
         parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
@@ -164,6 +169,7 @@ def main():
         draw(term.screen("-e", "-N"), size, palette, args.folder / f"{name}.png")
 
     def back():
+        term.see("esc back")
         term.press("Escape")
         term.see("esc back", gone=True)
 
@@ -177,7 +183,9 @@ def main():
                 term.type("not-a-real-key")
                 shot("key", "API key")
             prepare(world, server, args.korean)
-            with Terminal(world, "--name", "timeouts", size=size, env=env) as term:
+            with Terminal(
+                world, "--name", "timeouts", "--set", f"theme={args.theme}", size=size, env=env
+            ) as term:
                 term.see("attach a file")
                 term.type("/")
                 shot("welcome", "choose the model")
@@ -204,10 +212,6 @@ def main():
                 term.enter("/help")
                 shot("help", "Agents View")
                 back()
-                term.enter("/tree")
-                term.see("Session tree")
-                term.press("Enter")
-                term.see("was moved")
                 term.enter(
                     "다른 모듈도 확인해 주세요."
                     if args.korean

@@ -39,7 +39,8 @@ async def test_looking_and_leaving_keeps_no_session(world):
 @piloted
 async def test_cells_stream_then_fold_and_hostile_text_stays_text(world):
     world.write("a.py", "x = 1\n")
-    wait = "import os, time\nprint('so far', flush=True)\nwhile not os.path.exists('go'): time.sleep(.02)"
+    wait = "import os, time\nprint('so far', flush=True)\n"
+    wait += "while not os.path.exists('go'): time.sleep(.02)"
     script = [
         fail(503, "Busy."),
         cell(wait, reasoning="First I wait.\n" + "Then on. " * 20 + "Deep thought."),

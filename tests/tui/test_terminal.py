@@ -133,3 +133,12 @@ def test_a_wrong_command_line_is_refused_on_the_terminal(world):
     with Terminal(world, "-m", "nobody/m", "Go.") as term:
         assert "Unknown provider 'nobody'" in term.see("ended with 2")
     assert world.journals() == []
+
+
+def test_quitting_right_after_enter_still_sends_the_message(world):
+    with Server(["Got it."]) as server, Terminal(world, *world.flags(server)) as term:
+        term.see("attach a file")
+        term.press("Hurry.", "Enter", "C-d")
+        assert "hames attach" in term.see("ended with 0")
+        until(lambda: server.requests)
+    assert server.requests[0].last.endswith("Hurry.")

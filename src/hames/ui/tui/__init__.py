@@ -2,9 +2,10 @@
 
 `link` follows one session and `roster` all of them. `story` turns events into blocks, which
 `blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`,
-`agents` and the sheets in `picker`. `slash` lists what is in `commands`.
+`agents` and the sheets in `picker` and `sheets`. `slash` lists what is in `commands`.
 """
 
+import gc
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 
 def chat(order: "Launch", *, agents: bool = False) -> int:
     """Run until the user quits. With `agents`, begin in the Agents View."""
+    gc.disable()  # until the imports are done, which leave no garbage
     from hames.ui.tui.app import run
 
+    gc.freeze()  # a collection that walked all of them would hold up a key
+    gc.enable()
     return run(order, agents=agents)

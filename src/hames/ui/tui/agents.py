@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+from rich.cells import cell_len
+
 from hames.config import HamesError
 from hames.journal.catalog import Row as Session
 from hames.ui.terminal import count
@@ -19,12 +21,13 @@ from hames.ui.tui.ink import (
     column,
     ink,
     joined,
-    length,
     spread,
 )
 from hames.ui.tui.link import BUSY
-from hames.ui.tui.picker import Confirm, Drawing, Picker, Question, Row
+from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
+from hames.ui.tui.sheets import Confirm, Question
+from hames.ui.tui.story import gist_of
 from hames.wire.text import one_line
 
 KEYS = {
@@ -48,6 +51,8 @@ class AgentsView(Picker):
         self.roster, self._wanted = roster, current
         self._opened: dict[str, bool] = {}  # as the user has folded them
         self._summary: Line = []
+        self._texts: list[tuple[str, str]] = []  # each id, and what a search looks in
+        self._unsent = ""  # a reply that was refused is offered again
         self._widest = 0  # of the names
         self._previewed_as: object = None
 
@@ -65,34 +70,46 @@ class AgentsView(Picker):
                 changed, self.news = True, [[ink(str(error), BAD)]]
             if changed:
                 self.nothing = "There are no sessions yet. Press c to start one."
+                self._texts = []
+                self._sum_up()
                 self._arrange()
             live = sum(len(tree) for tree in self.roster.trees if tree[0].state == "running")
             await asyncio.sleep(min(0.3 + live / 1000, 1) if changed else 1)
 
     def refilter(self) -> None:
         """A search begins at its first match, not at that one's ancestors."""
-        words = self.search.lower().split()
-        found = (row for tree in self.roster.trees for row in tree if _matches(row, words))
-        if words and (first := next(found, None)):
-            self._wanted = first.id
+        self._wanted = next(iter(self._found()), self._wanted)
         self._arrange()
+
+    def _found(self) -> list[str]:
+        if not (words := self.search.lower().split()):
+            return []
+        self._texts = texts = self._texts or [
+            (row.id, _searchable(row)) for tree in self.roster.trees for row in tree
+        ]
+        for word in words:
+            texts = [pair for pair in texts if word in pair[1]]
+        return [id for id, _ in texts]
 
     def _arrange(self) -> None:
         wanted = self._wanted or (self.chosen.id if self.chosen else None)
-        words, rows = self.search.lower().split(), list[Row]()
+        words, rows, found = self.search.split(), list[Row](), set[str | None](self._found())
         for tree in self.roster.trees:
             if words:
-                tree = _with_ancestors(tree, {row.id for row in tree if _matches(row, words)})
+                tree = _with_ancestors(tree, found)
             if tree:
                 active = tree[0].state == "running" or any(row.id == wanted for row in tree[1:])
                 if active or (len(tree) > 1 and self._wanted == tree[0].id):
                     self._opened.setdefault(tree[0].id, True)
                 rows += self._branches(tree, unfolded=bool(words))
         self.rows = self.shown = rows
-        sizes = (length([*row.left, ink(_label(row.value)), *row.right]) + 2 for row in rows)
-        self._widest = max(sizes, default=0)
+        sizes = (cell_len(f"{r.left[0].text}{_label(r.value)}{r.right[0].text}") for r in rows)
+        self._widest = max(sizes, default=0) + 2
         self.cursor = next((n for n, row in enumerate(rows) if row.value.id == wanted), self.cursor)
         self._wanted = None if rows else self._wanted
+        self.move(0)
+
+    def _sum_up(self) -> None:
         everyone = [row for tree in self.roster.trees for row in tree]
         waiting, working = sum(map(needs_person, everyone)), sum(r.status in BUSY for r in everyone)
         total = len(self.roster.trees)
@@ -103,10 +120,9 @@ class AgentsView(Picker):
                 [ink(f"{total:,} session{'s' * (total != 1)}", DIM)],
             ]
         )
-        self.move(0)
 
     def _branches(self, tree: list[Session], unfolded: bool) -> list[Row]:
-        """Each row's `search` holds the lines that lead to it, and how many it hides."""
+        """A row's `left` holds the lines that lead to it, and its `right` how many it hides."""
         last = {row.parent: row.id for row in tree}
         sizes = Counter[str | None]()
         for row in reversed(tree):
@@ -148,6 +164,7 @@ class AgentsView(Picker):
             ink(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
+        doing = gist_of(doing) if row.status in BUSY else doing
         doing = doing or (row.title if row.name else "")
         left = [
             *spread(name, shown.right * bool(shown.right[0].text), self._name_width(width)),
@@ -193,7 +210,8 @@ class AgentsView(Picker):
     async def _command(self, key: str, row: Session) -> None:
         name, ask = one_line(_label(row), 40), self.app.push_screen_wait
         args: dict[str, str] = {}
-        if key == "r" and (text := await ask(Question(f"Reply to {name}"))):
+        if key == "r" and (text := await ask(Question(f"Reply to {name}", text=self._unsent))):
+            self._unsent = text
             op, args, done = "send", {"text": text}, f"Sent to {name}."
         elif key == "n" and (text := await ask(Question(f"Rename {name}", text=row.name))):
             op, args, done = "rename", {"name": text}, f"Renamed to {text}."
@@ -207,6 +225,7 @@ class AgentsView(Picker):
             async with self.roster.reach(row, to_work=op == "send") as client:
                 await client.call(op, row.id, **args)
             self.news = [[ink(done, GOOD)]]
+            self._unsent = "" if op == "send" else self._unsent
         except HamesError as error:
             self.news = [[ink(str(error), BAD)]]
         self.canvas.redraw()
@@ -220,12 +239,9 @@ def _figures(tokens: str, cost: str, age: str) -> str:
     return f"{tokens:>6} {cost:>6} {age:>4}"
 
 
-def _matches(row: Session, words: list[str]) -> bool:
-    if not words:
-        return False
+def _searchable(row: Session) -> str:
     place = "" if row.parent else row.cwd
-    text = f"{row.name} {row.title} {row.status} {row.detail} {row.id} {place}".lower()
-    return all(word in text for word in words)
+    return f"{row.name} {row.title} {row.status} {row.detail} {row.id} {place}".lower()
 
 
 def _with_ancestors(tree: list[Session], kept: set[str | None]) -> list[Session]:

@@ -1,7 +1,6 @@
 """The Textual application: its looks, how it begins, and what it says when it ends."""
 
 import asyncio
-import gc
 import os
 import shutil
 import subprocess
@@ -44,7 +43,7 @@ class Hames(App[None], inherit_bindings=False):
         background: ansi_default;
     }
     Screen { overflow: hidden hidden; }
-    #transcript { height: 1fr; padding: 0 1; }
+    #transcript, #backdrop { height: 1fr; padding: 0 1; }
     #panel, #head { height: 1; }
     #panel, #status, #sheet, #question, #prompt { padding: 0 1; }
     #keys { height: 1; }
@@ -57,10 +56,9 @@ class Hames(App[None], inherit_bindings=False):
         background: ansi_default !important;
         text-style: reverse !important;
     }
-    ModalScreen, ModalScreen:ansi { align-vertical: bottom; background: transparent; }
-    #sheet { height: 100%; max-height: 100%; }
-    #question { height: auto; padding-top: 1; }
-    #sheet.partial { padding-top: 1; box-sizing: content-box; }
+    #sheet { height: 100%; }
+    #sheet.partial { max-height: 92%; }
+    #question { height: auto; }
     #question Field, #question Input { margin: 1 0; }
     """
 
@@ -160,8 +158,7 @@ def _warm_up() -> None:
 
 def run(order: Launch, *, agents: bool = False) -> int:
     app = Hames(order, dict(os.environ), agents=agents)
-    gc.freeze()  # a collection that walks all that was imported would hold up a key
-    sys.setswitchinterval(0.001)  # and so would a thread that reads journals
+    sys.setswitchinterval(0.001)  # or a thread that reads journals would hold up a key
     print("\x1b[22;0t", end="", flush=True)  # the terminal saves its title
     try:
         app.run()

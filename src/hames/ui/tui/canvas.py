@@ -7,7 +7,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from hames.ui.tui.ink import Line
+from hames.ui.tui.ink import Line, ink, length
 
 
 class Canvas(Widget):
@@ -39,6 +39,18 @@ class Canvas(Widget):
     def on_resize(self) -> None:
         self.redraw()
 
-    def render_line(self, y: int) -> Strip:
-        row = Strip(self.rows[y] if y < len(self.rows) else [])
-        return row.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual's own way restyles each row for borders and tints, which triples the cost."""
+        gutter, width, app = self.styles.gutter, self.outer_size.width, self.app
+        margin, filters = ink(" " * gutter.left), self.get_line_filters()
+        base = None if app.native_ansi_color else self.rich_style
+        strips = []
+        for y in range(crop.y - gutter.top, crop.bottom - gutter.top):
+            row = [margin, *self.rows[y]] if 0 <= y < len(self.rows) else []
+            size = length(row)
+            strip = Strip([*row, ink(" " * (width - size))], max(width, size))
+            strip = (strip.apply_style(base) if base else strip).crop(crop.x, crop.right)
+            for each in filters:
+                strip = strip.apply_filter(each, self.styles.background)
+            strips.append(strip)
+        return strips

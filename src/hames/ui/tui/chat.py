@@ -46,6 +46,7 @@ class Chat(Screen[None], inherit_bindings=False):
         self._due: asyncio.TimerHandle | None = None
         self._flash_timer: Timer | None = None
         self._paging = False
+        self._commands = 0  # of the user's, that run
 
     def compose(self) -> ComposeResult:
         yield self.transcript
@@ -114,6 +115,12 @@ class Chat(Screen[None], inherit_bindings=False):
         await old.close()
         self.point_out_unfinished()
 
+    async def quit(self) -> None:
+        """A message on its way to a host that is still starting gets there first."""
+        while self.sending:
+            await asyncio.sleep(0.05)
+        self.app.exit()
+
     def point_out_unfinished(self) -> None:
         link = self.link
         if link.story.under_way and not link.busy:
@@ -158,12 +165,14 @@ class Chat(Screen[None], inherit_bindings=False):
     async def _shell(self, command: str) -> None:
         link, title = self.link, one_line(f"! {command}", 300)
         cell = link.show(Block("cell", "", title, status="running", time=time.time()))
+        self._commands += 1
         try:
             ran = await link.call("shell", command=command)
             code = ran["exit_code"]
             cell.status = "timeout" if code is None else f"exit {code}" if code else "ok"
             cell.detail = ran["output"]
         finally:
+            self._commands -= 1
             cell.seconds = time.time() - cell.time
             cell.status = "error" if cell.status == "running" else cell.status
             self.redraw()
@@ -189,7 +198,7 @@ class Chat(Screen[None], inherit_bindings=False):
         elif key == "ctrl+c":
             self._ctrl_c()
         elif key == "ctrl+d" and empty:
-            self.app.exit()
+            self.do(self.quit())
         else:
             return False
         return True
@@ -205,7 +214,7 @@ class Chat(Screen[None], inherit_bindings=False):
     def _ctrl_c(self) -> None:
         again = "Press ctrl+c again to quit."
         if self._flash == again:
-            self.app.exit()
+            self.do(self.quit())
         elif self.working:
             self._interrupt()
         self.flash(again)
@@ -234,6 +243,10 @@ class Chat(Screen[None], inherit_bindings=False):
 
     # Drawing
 
+    @property
+    def backdrop(self) -> list[Line]:
+        return self.transcript.rows
+
     def redraw_soon(self, delay: float = _FRAME) -> None:
         loop = asyncio.get_running_loop()
         if self._due and self._due.when() > loop.time() + delay:
@@ -255,11 +268,11 @@ class Chat(Screen[None], inherit_bindings=False):
             self.app.bell()
         self._since = (link.story.began or self._since or time.time()) if working else 0.0
         self._set_title()
-        if not self.is_current:
+        if not self.is_active:
             return
         for canvas in (self.transcript, self.panel, self.status):
             canvas.redraw()
-        if working or any(block.status == "running" for block in link.story.blocks[-5:]):
+        if working or self._commands:
             self.redraw_soon(1 / 8)
 
     def _set_title(self) -> None:

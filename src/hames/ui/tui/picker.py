@@ -1,19 +1,16 @@
-"""Two sheets that rise from the bottom of the screen: choose from a list, and answer a question."""
+"""The sheet for choosing from a list, with a search and perhaps a preview."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Vertical
-from textual.screen import ModalScreen
-from textual.widgets import Input
 
 from hames.config import HamesError
 from hames.ui.tui.canvas import Canvas
-from hames.ui.tui.editor import Field
 from hames.ui.tui.ink import (
     ACCENT,
     BAD,
@@ -24,11 +21,11 @@ from hames.ui.tui.ink import (
     cut,
     hints,
     ink,
-    length,
     paragraphs,
     spread,
     wrap,
 )
+from hames.ui.tui.sheets import Sheet, rule
 
 Drawing = Callable[[int, int], list[Line]]  # takes a width and a height
 _SIDE_BY_SIDE = 140  # columns
@@ -41,18 +38,12 @@ class Row:
     right: Line = field(default_factory=list)
     search: str = ""  # what it is found by, if that is more than it shows
 
-    def holds(self, words: list[str]) -> bool:
-        text = f"{''.join(piece.text for piece in self.left)} {self.search}".lower()
-        return all(word in text for word in words)
+    @cached_property
+    def text(self) -> str:
+        return f"{''.join([piece.text for piece in self.left])} {self.search}".lower()
 
 
-def rule(title: str, width: int, right: Line | None = None) -> Line:
-    ends = [ink(" "), *right, ink(" ─", DIM)] if right else []
-    start = cut([ink("─ ", DIM), ink(title, BOLD), ink(" ")], width - length(ends))
-    return [*start, ink("─" * (width - length(start) - length(ends)), DIM), *ends]
-
-
-class Picker(ModalScreen[tuple[str, Any] | None], inherit_bindings=False):
+class Picker(Sheet[tuple[str, Any] | None]):
     """Ends with the key that was pressed and the value of the row.
 
     Typing searches; where letters are among `keys`, a search starts with `/`. With `free`, what
@@ -84,10 +75,15 @@ class Picker(ModalScreen[tuple[str, Any] | None], inherit_bindings=False):
             self.canvas.add_class("partial").styles.height = min(max(len(rows), 1) + free, 11) + 3
 
     def compose(self) -> ComposeResult:
+        yield from [] if self._preview else super().compose()
         yield self.canvas
 
     def on_mount(self) -> None:
         self.refilter()
+
+    @property
+    def backdrop(self) -> list[Line]:
+        return self.canvas.rows
 
     @property
     def chosen(self) -> Any:
@@ -102,7 +98,9 @@ class Picker(ModalScreen[tuple[str, Any] | None], inherit_bindings=False):
 
     def refilter(self) -> None:
         words = self.search.lower().split()
-        self.shown = [row for row in self.rows if row.holds(words)] if words else self.rows
+        self.shown = self.rows
+        for word in words:
+            self.shown = [row for row in self.shown if word in row.text]
         if self._free and words:
             self.shown = [*self.shown, Row(self.search.strip(), [ink(f"Use {self.search}")])]
         self.move(0)
@@ -188,11 +186,12 @@ class Picker(ModalScreen[tuple[str, Any] | None], inherit_bindings=False):
 
     def _frame(self, width: int, height: int) -> list[Line]:
         news = [row for line in self.news for row in wrap(line, width)][:4]
+        news = news or [[]] * bool(self._preview)
         room, self._overflows = max(height - 2 - len(news), 2), False
         if not (self._preview and self.previewing):
             body = self._list(width, room)
         elif width >= _SIDE_BY_SIDE:
-            left = width * 3 // 5 if self.legend(width) else width * 2 // 5
+            left = width * 3 // 5 if self.legend(width) else width // 2
             pairs = zip_longest(self._list(left, room), self._previewed(width - left - 3, room))
             body = [[*spread(a or [], [], left), ink(" │ ", DIM), *(b or [])] for a, b in pairs]
         else:
@@ -230,65 +229,3 @@ class Picker(ModalScreen[tuple[str, Any] | None], inherit_bindings=False):
         self._overflows = len(lines) > height
         self._scrolled = max(min(self._scrolled, len(lines) - height), 0)
         return lines[self._scrolled : self._scrolled + max(height, 0)]
-
-
-class Confirm(ModalScreen[bool], inherit_bindings=False):
-    def __init__(self, heading: str, about: str, yes: str) -> None:
-        super().__init__()
-
-        def frame(width: int, height: int) -> list[Line]:
-            keys = hints({"y": yes.lower(), "esc": "back"}, width)
-            return [rule(heading, width), *paragraphs(about, width), [], keys]
-
-        self._canvas = Canvas(frame, id="sheet", fits=True).add_class("partial")
-
-    def compose(self) -> ComposeResult:
-        yield self._canvas
-
-    def on_mount(self) -> None:
-        self._canvas.redraw()
-
-    def on_key(self, event: events.Key) -> None:
-        event.stop()
-        if event.key in ("y", "n", "escape", "ctrl+c") and self.is_active:
-            self.dismiss(event.key == "y")
-
-
-class Question(ModalScreen[str | None], inherit_bindings=False):
-    """Ends with the answer, or with None. A secret one is never drawn."""
-
-    def __init__(self, heading: str, about: str = "", text: str = "", secret: bool = False) -> None:
-        super().__init__()
-        self._heading, self._about, self._text = heading, about, text
-        self._input = Input(password=True, compact=True) if secret else Field(self._key)
-        self._input.cursor_blink = False
-
-    def compose(self) -> ComposeResult:
-        keys = {"enter": "confirm", "esc": "back"}
-        with Vertical(id="question"):
-            yield Canvas(self._head, id="head", fits=True)
-            yield self._input
-            yield Canvas(lambda width, _: [hints(keys, width)], id="keys")
-
-    def _head(self, width: int, height: int) -> list[Line]:
-        about = paragraphs(self._about, width, DIM) if self._about else []
-        return [rule(self._heading, width), *about]
-
-    def on_mount(self) -> None:
-        self.query_one("#head", Canvas).redraw()
-        self._input.focus()
-        if isinstance(self._input, Field):
-            self._input.put(self._text)
-
-    def on_key(self, event: events.Key) -> None:
-        if self._key(event.key):
-            event.stop()
-
-    def _key(self, key: str) -> bool:
-        if key not in ("enter", "escape", "ctrl+c"):
-            return False
-        field = self._input
-        text = field.expanded(field.text) if isinstance(field, Field) else field.value
-        if self.is_active:
-            self.dismiss(text.strip() if key == "enter" else None)
-        return True

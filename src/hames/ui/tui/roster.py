@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
-
-import msgspec
 
 from hames import host
 from hames.agent import Opening
@@ -16,7 +15,7 @@ from hames.host import Client, Standing
 from hames.journal import Delta, Event, Folder, catalog, load, on_branch, read_back
 from hames.journal.catalog import Row
 from hames.ui.tui.link import BUSY
-from hames.ui.tui.story import Story, gist_of
+from hames.ui.tui.story import Story
 
 _TROUBLE = ("error", "limit", "gate_failed", "blocked")
 _FORGOTTEN = 7 * 86400  # seconds after which a failed session no longer comes first
@@ -35,7 +34,10 @@ class Roster:
         self._live: dict[str, list[Row]] = {}
         self._clients: dict[str, Client] = {}
         self._stale: set[str] = set()
-        self._seen: object = None
+        self._seen: object = None  # the stamps for which `_stored` holds
+        self._settled: dict[str, int] = {}
+        self._roots: set[str] = set()
+        self._minute, self._look_at = 0, 0.0
 
     async def update(self) -> bool:
         """Returns whether anything may have changed. When nothing has, it reads no journal."""
@@ -45,23 +47,20 @@ class Roster:
         for root in roots - self._clients.keys():
             with contextlib.suppress(HamesError):
                 await self._join(root)
-        # A headless run has no socket, so only its journals tell how it stands.
-        unheard = [
-            self._sizes(root)
-            for root, rows in self._stored.items()
-            if rows[0].state != "inactive" and root not in self._clients
-        ]
-        seen = (set(self._clients), unheard, self._sizes("."), int(time.time() // 30))
-        changed = seen != self._seen
-        if changed:
-            rows = await asyncio.to_thread(catalog.sessions, self.home)
-            grouped = itertools.groupby(rows, lambda row: row.root)
-            self._seen, self._stored = seen, {root: list(tree) for root, tree in grouped}
+        changed = self._minute != (minute := int(time.time() // 60))  # ages move on
+        if self._seen is None or roots != self._roots or time.monotonic() > self._look_at:
+            seen = await asyncio.to_thread(self._stamps)
+            self._look_at = time.monotonic() + 1 + len(self._stored) / 200
+            if seen != self._seen:
+                rows = await asyncio.to_thread(catalog.sessions, self.home)
+                grouped = itertools.groupby(rows, lambda row: row.root)
+                self._stored = {root: list(tree) for root, tree in grouped}
+                self._seen, changed = seen, True
+                self._stale |= roots
+        self._minute, self._roots = minute, roots
         for root, client in list(self._clients.items()):
-            if (
-                root in self._stale
-                or self._live.get(root, [Row(id="", root="")])[0].state != "idle"
-            ):
+            known = self._live.get(root)
+            if root in self._stale or not known or known[0].state == "running":
                 self._stale.discard(root)
                 changed = True
                 try:
@@ -108,33 +107,47 @@ class Roster:
         self._live.pop(root, None)
         await self._clients.pop(root).close()
 
-    def _sizes(self, root: str) -> list[tuple[int, int]]:
-        folder = self.home.sessions / root
+    def _stamps(self) -> dict[str, object]:
+        """Differs when the catalog may. Only their journals tell of trees that were not joined."""
+        stamps: dict[str, object] = {}
         with contextlib.suppress(OSError):
-            paths = [folder] if root == "." else folder.glob("*.jsonl")
-            return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, paths)]
-        return []
+            for root in set(os.listdir(self.home.sessions)) - self._clients.keys():
+                folder, rows = f"{self.home.sessions}/{root}", self._stored.get(root)
+                with contextlib.suppress(OSError):
+                    stamps[root] = os.stat(f"{folder}/{root}.jsonl").st_size
+                    if rows and rows[0].state != "inactive":
+                        sizes = sum(entry.stat().st_size for entry in os.scandir(folder))
+                        stamps[root] = (sizes, catalog.is_open(self.home, root))
+        return stamps
 
     def _rows(self, root: str, standings: list[Standing]) -> list[Row]:
         stored = {row.id: row for row in self._stored.get(root, ())}
         working = any(each.status in BUSY for each in standings)
         rows = []
         for each in standings:
-            row = stored.get(each.id) or Row(id=each.id, root=root, parent=each.parent)
-            same = ("name", "title", "cwd", "model", "status", "usage", "total", "updated")
-            settled = row.detail if row.status == each.status else ""
+            old = stored.get(each.id)
+            known = old and (old.status, old.updated >= each.updated) == (each.status, True)
+            doing = each.activity if each.status in BUSY else old.detail if old and known else ""
             rows.append(
-                msgspec.structs.replace(
-                    row,
+                Row(
+                    id=each.id,
+                    root=root,
+                    parent=each.parent,
+                    name=each.name,
+                    title=each.title,
+                    cwd=each.cwd,
+                    model=each.model,
                     state="running" if working else "idle",
-                    detail=gist_of(each.activity) if each.status in BUSY else settled,
+                    status=each.status,
+                    detail=doing,
                     needs_person=not each.parent and each.status in _TROUBLE,
+                    total=each.total,
                     created=each.created,
-                    **{name: getattr(each, name) for name in same},
+                    updated=each.updated,
                 )
             )
-            if each.status not in (*BUSY, "new", row.status) and not working:
-                self._seen = None  # the catalog has its last words
+        if not working and self._settled.get(root) != (lines := sum(s.lines for s in standings)):
+            self._settled[root], self._seen = lines, None  # the catalog has their last words
         return rows
 
 

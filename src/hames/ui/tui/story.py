@@ -101,6 +101,8 @@ class Story:
             case e.Opened():
                 self._void()
                 self.began = 0.0
+                if self.cell:
+                    self.cell.status = "cut off"
             case _ if note := _note(event):
                 self.blocks.append(note)
 

@@ -40,6 +40,8 @@ async def resume(chat: Chat, name: str) -> None:
 async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
     """With `first`, the program began here, so leaving the view ends it."""
     link = chat.link
+    if not chat.is_active:  # its key was pressed twice
+        return
     picked = await chat.ask(AgentsView(Roster(link.home, link.env), link.session))
     if not picked:
         if first:
@@ -51,4 +53,4 @@ async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
 
 
 async def quit_(chat: Chat, _: str) -> None:
-    chat.app.exit()
+    await chat.quit()

@@ -7,7 +7,8 @@ from hames.harness import Change, Conflict, Harness, Quarantined, person
 from hames.ui.tui import blocks, status
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
-from hames.ui.tui.picker import Confirm, Drawing, Picker, Question, Row
+from hames.ui.tui.picker import Drawing, Picker, Row
+from hames.ui.tui.sheets import Confirm, Question
 
 _MARKS = {"quarantined": ("!", BAD), "pending": ("?", WARNING), "applied": ("✓", GOOD)}
 _KEYS = {"a": "approve", "r": "reject", "u": "roll back"}

@@ -58,7 +58,7 @@ async def help_(chat: Chat, _: str) -> None:
         Row(typed, [column(name, wide), ink(f" {about}", DIM)]) for typed, name, about in entries
     ]
     picker = Picker("Keys and commands", rows, {"enter": "put it in the prompt"})
-    picker.canvas.styles.height = min(len(rows) + 3, chat.app.size.height - 1)
+    picker.canvas.styles.height = len(rows) + 3
     if (picked := await chat.ask(picker)) and picked[1]:
         chat.composer.field.put(picked[1])
 

@@ -21,7 +21,8 @@ from hames.ui.terminal import count
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, GOOD, column, ink
 from hames.ui.tui.link import Link
-from hames.ui.tui.picker import Picker, Question, Row
+from hames.ui.tui.picker import Picker, Row
+from hames.ui.tui.sheets import Question
 from hames.wire.text import decode, did_you_mean
 
 _KEYLESS = {

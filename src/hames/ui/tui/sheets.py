@@ -1,0 +1,97 @@
+"""Sheets that rise from the bottom of the screen, to confirm something or to ask for a text."""
+
+from typing import TypeVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.screen import Screen
+from textual.widgets import Input
+
+from hames.ui.tui.canvas import Canvas
+from hames.ui.tui.editor import Field
+from hames.ui.tui.ink import BOLD, DIM, Line, cut, hints, ink, length, paragraphs
+
+T = TypeVar("T")
+
+
+def rule(title: str, width: int, right: Line | None = None) -> Line:
+    ends = [ink(" "), *right, ink(" ─", DIM)] if right else []
+    start = cut([ink("─ ", DIM), ink(title, BOLD), ink(" ")], width - length(ends))
+    return [*start, ink("─" * (width - length(start) - length(ends)), DIM), *ends]
+
+
+class Sheet(Screen[T], inherit_bindings=False):
+    """Above it stands a dim still of the screen beneath, which gives its rows as `backdrop`.
+
+    Under a transparent screen, Textual would paint both screens whole for every key.
+    """
+
+    def compose(self) -> ComposeResult:
+        rows = getattr(self.app.screen_stack[-2], "backdrop", [])
+        still = [[ink(piece.text, DIM) for piece in row] for row in rows]
+        yield Canvas(lambda width, height: still[: height - 1], id="backdrop")
+
+
+class Confirm(Sheet[bool]):
+    def __init__(self, heading: str, about: str, yes: str) -> None:
+        super().__init__()
+
+        def frame(width: int, height: int) -> list[Line]:
+            keys = hints({"y": yes.lower(), "esc": "back"}, width)
+            return [rule(heading, width), *paragraphs(about, width), [], keys]
+
+        self._canvas = Canvas(frame, id="sheet", fits=True)
+
+    def compose(self) -> ComposeResult:
+        yield from super().compose()
+        yield self._canvas
+
+    def on_mount(self) -> None:
+        self._canvas.redraw()
+
+    def on_key(self, event: events.Key) -> None:
+        event.stop()
+        if event.key in ("y", "n", "escape", "ctrl+c") and self.is_active:
+            self.dismiss(event.key == "y")
+
+
+class Question(Sheet[str | None]):
+    """Ends with the answer, or with None. A secret one is never drawn."""
+
+    def __init__(self, heading: str, about: str = "", text: str = "", secret: bool = False) -> None:
+        super().__init__()
+        self._heading, self._about, self._text = heading, about, text
+        self._input = Input(password=True, compact=True) if secret else Field(self._key)
+        self._input.cursor_blink = False
+
+    def compose(self) -> ComposeResult:
+        keys = {"enter": "confirm", "esc": "back"}
+        yield from super().compose()
+        with Vertical(id="question"):
+            yield Canvas(self._head, id="head", fits=True)
+            yield self._input
+            yield Canvas(lambda width, _: [hints(keys, width)], id="keys")
+
+    def _head(self, width: int, height: int) -> list[Line]:
+        about = paragraphs(self._about, width, DIM) if self._about else []
+        return [rule(self._heading, width), *about]
+
+    def on_mount(self) -> None:
+        self.query_one("#head", Canvas).redraw()
+        self._input.focus()
+        if isinstance(self._input, Field):
+            self._input.put(self._text)
+
+    def on_key(self, event: events.Key) -> None:
+        if self._key(event.key):
+            event.stop()
+
+    def _key(self, key: str) -> bool:
+        if key not in ("enter", "escape", "ctrl+c"):
+            return False
+        field = self._input
+        text = field.expanded(field.text) if isinstance(field, Field) else field.value
+        if self.is_active:
+            self.dismiss(text.strip() if key == "enter" else None)
+        return True
