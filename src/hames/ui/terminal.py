@@ -12,6 +12,7 @@ import msgspec
 from hames.config import UsageError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_NARROW = re.compile(r"[^\x00-\u02ff…]")
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,15 +39,18 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [[inert(re.sub(r"[\n\t]", " ", str(cell))) for cell in row] for row in (header, *rows)]
-    widths = [max(width(row[column]) for row in cells) for column in range(len(header))]
-    for row in cells:
-        padded = (cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True))
-        print("  ".join(padded).rstrip())
+    columns = []
+    for column in zip(header, *rows, strict=True):
+        texts = map(str, column)
+        cells = [t if t.isprintable() else inert(re.sub(r"[\n\t]", " ", t)) for t in texts]
+        widths = list(map(width, cells))
+        room = max(widths)
+        columns.append([cell + " " * (room - w) for cell, w in zip(cells, widths, strict=True)])
+    print("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
 
 
 def width(text: str) -> int:
-    if text.isascii():
+    if text.isascii() or not _NOT_NARROW.search(text):
         return len(text)
     visible = (char for char in text if not unicodedata.combining(char))
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in visible)
