@@ -78,6 +78,12 @@ class TextHistories:
                 self._sessions.popitem(last=False)
         return done
 
+    def plain(self, request: Request) -> Request:
+        """The request that is sent in its place."""
+        told = self.instruction.format(tool=request.tools[0].name) if request.tools else ""
+        system = "\n\n".join(filter(None, [request.system, told]))
+        return replace(request, system=system, messages=self.convert(request), tools=())
+
     def forget(self, session: str) -> None:
         self._sessions.pop(session, None)
 
@@ -109,15 +115,10 @@ class TextMode:
     histories: TextHistories
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
-        plain = replace(request, messages=self.histories.convert(request), tools=())
-        if not request.tools:
-            return await self.model.stream(plain, on_delta)
-        tool = request.tools[0].name
-        instruction = self.histories.instruction.format(tool=tool)
-        system = "\n\n".join(filter(None, [request.system, instruction]))
-        reply = await self.model.stream(replace(plain, system=system), on_delta)
-        if reply.stop != "end":
+        reply = await self.model.stream(self.histories.plain(request), on_delta)
+        if reply.stop != "end" or not request.tools:
             return reply
+        tool = request.tools[0].name
         calls = tuple(
             Call(f"{_OWN_ID}{os.urandom(8).hex()}", tool, encode({"code": code}).decode())
             for code in read_blocks(reply.message.text)[0]

@@ -1,0 +1,176 @@
+"""The options of a training export, and writing its files whole."""
+
+import argparse
+import contextlib
+import itertools
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from hames.config import Home, UsageError
+from hames.journal import Folder, catalog
+from hames.ui.terminal import Parser, complain, inert
+from hames.ui.training import chat
+from hames.ui.training.atif import Trajectories
+from hames.ui.training.episodes import Episode
+
+
+def export(argv: list[str]) -> int:
+    args = _parser().parse_intermixed_args(argv)
+    if sum(map(bool, (args.sessions, args.all, args.lab))) > 1:
+        raise UsageError("Name sessions, or pass --all, or --lab: only one of these.")
+    if args.variant and not args.lab:
+        raise UsageError("--variant needs --lab RUN.")
+    if args.merge and args.format != "chat":
+        raise UsageError("--merge is for --format chat.")
+    if args.min_reward is not None and not math.isfinite(args.min_reward):
+        raise UsageError("--min-reward takes a number, such as 1 or 0.5.")
+    found = _found(Home.find(os.environ), args)
+    left_out = Counter[str]()
+    episodes = _wanted(found, args, left_out)
+    single = found[0].top if len(found) == 1 and not (args.all or args.lab) else None
+    # Nothing is written until there is something to write.
+    if (first := next(episodes, None)) is None:
+        raise UsageError(f"There is nothing to export. {_summary(left_out)}".strip())
+    episodes = itertools.chain([first], episodes)
+    if args.format == "chat":
+        target = _target(args.output, f"hames-{single or 'chat'}.jsonl")
+        _write(target, (line for each in episodes for line in chat.lines(each, merge=args.merge)))
+    elif single or args.output == "-":
+        target = _target(args.output, f"hames-{single}.atif.json")
+        for episode in episodes:
+            write_trajectory(episode, target)
+    else:
+        target = Path(args.output or "hames-atif").expanduser()
+        for episode in episodes:
+            write_trajectory(episode, target / f"{episode.top}.json", parents=True)
+    if left_out:
+        complain(_summary(left_out))
+    if target:
+        print(inert(str(target)))
+    return 0
+
+
+def write_trajectory(episode: Episode, target: Path | None, *, parents: bool = False) -> None:
+    """To a file, with its images in a folder beside it; or as one line on stdout."""
+    whole = Trajectories(episode, f"{target.stem}.images" if target else None)
+    data = msgspec.json.encode(whole.of(episode.top))
+    if target:
+        data = msgspec.json.format(data, indent=1)
+        for name, image in whole.images.items():
+            _write(target.parent / name, [image], parents=True)
+    _write(target, [data, b"\n"], parents=parents)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        prog="hames export",
+        description="Write sessions, with their descendants, as training data. chat: a JSON line "
+        "for each model call. atif: Harbor's trajectory format, a file for each session. The "
+        "reward is the lab's score, or else 1 or 0 by the gates. Prints the path.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("sessions", nargs="*", metavar="SESSION", help="default: this folder's last session")
+    add("--format", type=str.lower, choices=("chat", "atif"), required=True)
+    add("-o", "--output", metavar="PATH", help="a file; a folder for several atif; - is stdout")
+    add("--cwd", metavar="DIR", help="whose last session, or with --all whose sessions, to take")
+    add("--all", action="store_true", help="every session")
+    add("--lab", metavar="RUN", help="the trials of a lab run")
+    add("--variant", action="append", metavar="NAME", help="only this variant's trials")
+    add("--gates", choices=("passed", "failed"), help="only runs whose gates ended so")
+    add("--min-reward", type=float, metavar="X", help="only runs with at least this reward")
+    add("--include-tampered", action="store_true", help="also runs that touched their checks")
+    add("--merge", action="store_true", help="chat: one line for turns that extend each other")
+    return parser
+
+
+def _found(home: Home, args: argparse.Namespace) -> list[Episode]:
+    cwd = Path(args.cwd or ".").expanduser().resolve()
+    if args.lab:
+        return _trials(home, args.lab, args.variant or [])
+    if args.all:
+        rows = catalog.sessions(home, cwd=cwd if args.cwd else None, children=False)
+        found = [catalog.Found(row.root, row.id) for row in reversed(rows)]
+    else:
+        found = [catalog.find(home, name) for name in args.sessions] or [catalog.latest(home, cwd)]
+    return [Episode(Folder.of(home, root), id) for root, id in dict.fromkeys(found)]
+
+
+def _trials(home: Home, name: str, variants: list[str]) -> list[Episode]:
+    from hames.lab.ledger import Ledger
+
+    run = Ledger(home).find(name)
+    known = sorted({trial.variant for trial in run.trials.values()})
+    if unknown := set(variants) - set(known):
+        raise UsageError(f"{run.id} has no variant {unknown.pop()!r}. It has: {', '.join(known)}.")
+    if run.plan.look:
+        complain(f"{run.id} ran held-out tasks. A model trained on them cannot be tested on them.")
+    episodes = []
+    for _, trial in sorted(run.trials.items()):
+        folder = Folder.of(run.home, trial.session)
+        # Another agent's trial has no journal, and one that the machine failed has no score.
+        usable = trial.score is not None and folder.journal(trial.session).exists()
+        if usable and trial.variant in (variants or known):
+            fields = ("variant", "task", "repeat", "score", "tampering")
+            result = {"run": run.id} | {field: getattr(trial, field) for field in fields}
+            episodes.append(Episode(folder, trial.session, result))
+    return episodes
+
+
+def _wanted(
+    found: list[Episode], args: argparse.Namespace, left_out: Counter[str]
+) -> Iterator[Episode]:
+    while found:
+        episode = found.pop(0)  # so that only one tree's states are in memory
+        reward, gates = episode.reward, episode.gates_passed
+        if args.format == "chat" and not episode.root.equipped:
+            left_out["without a model call of hames's"] += 1
+        elif episode.tampered and not args.include_tampered:
+            left_out["for tampering (see --include-tampered)"] += 1
+        elif args.gates and gates is not (args.gates == "passed"):
+            left_out["by --gates"] += 1
+        elif args.min_reward is not None and (reward is None or reward < args.min_reward):
+            left_out["by --min-reward"] += 1
+        else:
+            yield episode
+
+
+def _summary(left_out: Counter[str]) -> str:
+    reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
+    return reasons and f"Sessions left out: {reasons}."
+
+
+def _target(output: str | None, name: str) -> Path | None:
+    if output == "-":
+        return None
+    path = Path(output or ".").expanduser()
+    return path / name if path.is_dir() else path
+
+
+def _write(target: Path | None, chunks: Iterable[bytes], *, parents: bool = False) -> None:
+    """A file appears whole, or not at all. A pipe or a device is written as it is."""
+    if target is None:
+        sys.stdout.buffer.writelines(chunks)
+        return
+    special = target.exists() and not target.is_file()
+    real = target.resolve()
+    draft = target if special else real.with_name(f".{real.name}.{os.urandom(4).hex()}")
+    try:
+        if parents:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.writelines(chunks)
+        if not special:
+            draft.replace(real)
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}. Name another path.") from None
+    finally:
+        if not special:
+            with contextlib.suppress(OSError):
+                draft.unlink()

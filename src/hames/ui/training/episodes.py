@@ -1,0 +1,103 @@
+"""A tree as an episode: its outcome, its reward, and its journals step by step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from hames.harness.conduct import Conduct
+from hames.journal import Event, Folder, State, View, fold, load, on_branch, read
+from hames.journal import events as e
+
+
+@dataclass
+class Moment:
+    """An event, with the state and the model's context right before it."""
+
+    event: Event
+    state: State
+    view: View
+    copied: bool  # from the session that this one is a fork of
+
+
+@dataclass
+class Episode:
+    folder: Folder
+    top: str  # the root, or the child whose subtree is wanted
+    lab: dict[str, Any] = field(default_factory=dict)  # its trial's result, if it was one
+
+    @cached_property
+    def states(self) -> dict[str, State]:
+        """Every session of the tree, oldest first."""
+        found = {path.stem: load(path).state for path in self.folder.journals()}
+        return dict(sorted(found.items(), key=lambda pair: pair[1].start.time))
+
+    @property
+    def root(self) -> State:
+        return self.states[self.folder.root]
+
+    @property
+    def gates_passed(self) -> bool | None:
+        """A pass counts only if the run ended with it."""
+        verdict = self.root.verdict
+        return verdict.passed and self.status == "done" if verdict and verdict.gates else None
+
+    @property
+    def status(self) -> str:
+        outcome = self.root.outcome
+        return outcome.status if outcome and not self.root.active else "unfinished"
+
+    @property
+    def reward(self) -> float | None:
+        if self.lab:
+            return self.lab["score"]  # type: ignore[no-any-return]
+        return None if self.gates_passed is None else float(self.gates_passed)
+
+    @cached_property
+    def tampered(self) -> bool:
+        """By the standard that quarantines what a tree has learned."""
+        return bool(self.lab.get("tampering") or Conduct.of(self.folder).stretches)
+
+    @property
+    def outcome(self) -> dict[str, Any]:
+        names = ("status", "reward", "gates_passed", "tampered")
+        return {name: getattr(self, name) for name in names} | {"lab": self.lab or None}
+
+    @cached_property
+    def children(self) -> dict[str | None, list[str]]:
+        found: dict[str | None, list[str]] = {}
+        for id, state in self.states.items():
+            if id != self.folder.root:  # one whose first line is damaged names no parent
+                found.setdefault(state.start.parent or self.folder.root, []).append(id)
+        return found
+
+    def subtree(self, id: str) -> Iterator[str]:
+        yield id
+        for child in self.children.get(id, ()):
+            yield from self.subtree(child)
+
+    def equipment(self, moment: Moment) -> e.Equipped | None:
+        """The base prompt and tools that led to a reply. An imported one has none."""
+        if not moment.state.start.parent or not isinstance(reply := moment.event, e.Replied):
+            return moment.state.equipped
+        # Only the root's journal has them, written just after their first call began.
+        latest = reply.time - max(reply.seconds - 1, 0)
+        return next((each for each in reversed(self._equipped) if each.time <= latest), None)
+
+    def replay(self, id: str) -> Iterator[Moment]:
+        """The current branch of a session. What was rewound is left out."""
+        path, final = self.folder.journal(id), self.states[id]
+        spans = on_branch(final.branches, final.lines)
+        fork = max((each.seq for each in read(path) if isinstance(each, e.Forked)), default=0)
+        state, view = State(final.start), View()
+        for event in read(path):
+            if event.seq >= final.lines:
+                return  # it is at work, and has gone on since its outcome was read
+            if live := any(event.seq in span for span in spans):
+                yield Moment(event, state, view, event.seq < fork)
+            fold(state, view if live else None, event)
+
+    @cached_property
+    def _equipped(self) -> list[e.Equipped]:
+        events = read(self.folder.journal(self.folder.root))
+        return [event for event in events if isinstance(event, e.Equipped)]
