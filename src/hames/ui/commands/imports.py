@@ -1,0 +1,61 @@
+"""`hames import`: go on in hames with what was begun in Prime Agent."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from hames.config import HamesError, Home, UsageError
+from hames.ui.importing import Imported, Source, bring_state, bring_tree
+from hames.ui.terminal import Parser, complain, inert, print_json
+from hames.wire.text import one_line
+
+
+def import_(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames import",
+        description="Copy Prime Agent's sessions, with their children and harness state. What is "
+        "imported already is left as it is. Entries wider than a session become proposals.",
+    )
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="its folder (default), a session or a state file")
+    add("--cwd", metavar="DIR", help="the sessions' working folder, if it has moved")
+    add("--json", action="store_true", help="print one JSON list")
+    args, env = parser.parse_intermixed_args(argv), os.environ
+    home, cwd = Home.find(env), args.cwd and Path(args.cwd).expanduser().resolve()
+    if cwd and not cwd.is_dir():
+        raise UsageError(f"The working folder {args.cwd} does not exist.")
+    paths = args.paths or [env.get("PRIME_AGENT_CODING_AGENT_DIR") or "~/.prime/agent"]
+    work: list[tuple[Path, Callable[[], Imported]]] = []
+    for source in [Source(Path(path).expanduser()) for path in paths]:
+        work += [(p, partial(bring_tree, home, env, source, p, cwd or None)) for p in source.roots]
+        if source.state:
+            work.append((source.state, partial(bring_state, home, env, source.state)))
+
+    reports, code = [], 0
+    for path, bring in work:
+        try:
+            reports.append(report := bring())
+        except HamesError as error:  # one damaged file does not keep the others out
+            reports.append(Imported(str(path), new=False, error=str(error)))
+            complain(f"Not imported: {error}")
+            code = error.exit_code
+        else:
+            if not args.json:
+                print(inert(_describe(report)))
+    if args.json:
+        print_json(reports)
+        return code
+    if any(report.proposals for report in reports):
+        print("Proposals take effect once you approve them: hames harness review")
+    if last := next((report.session for report in reversed(reports) if report.session), None):
+        print(f"To go on: hames -r {last}")
+    return code
+
+
+def _describe(report: Imported) -> str:
+    counts = {"children": report.children, "entries": report.entries, "proposals": report.proposals}
+    what = ", ".join(f"{name}: {count}" for name, count in counts.items() if count)
+    parts = (report.session or report.source, one_line(report.title, 50), what and f"({what})")
+    line = "  ".join(filter(None, parts)) + ("" if report.new else "  was imported before")
+    return "\n".join([line, *(f"  {one_line(note, 400)}" for note in report.notes)])

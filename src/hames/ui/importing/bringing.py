@@ -1,0 +1,172 @@
+"""Writing what was read. A tree is built aside and moved into place, so it is whole or absent."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from hames.config import Home, UsageError, make_private
+from hames.harness import Entry, Harness, Scope, kind_of
+from hames.harness.entries import validated
+from hames.journal import Folder, Journal, new_id
+from hames.journal import events as e
+from hames.ui.importing import prime
+from hames.ui.importing.events import NOTE, Conversion
+from hames.version import __version__
+
+_AUTHOR, _TRIGGER = "import", "imported from Prime Agent"
+
+
+class Imported(Struct):
+    source: str
+    session: str | None = None  # None for the user's harness state
+    new: bool = True
+    title: str = ""
+    children: int = 0
+    entries: int = 0  # in force, in their session
+    proposals: int = 0
+    notes: list[str] = []
+    error: str | None = None
+
+
+def bring_tree(
+    home: Home, env: Mapping[str, str], source: prime.Source, path: Path, cwd: Path | None
+) -> Imported:
+    root = prime.read_session(path)
+    folder = Folder.of(home, _id(root))
+    report = Imported(str(path), folder.root, new=not folder.path.exists())
+    if not report.new:
+        return report
+    cwd = cwd or Path(root.header.cwd.replace("\0", "") or ".").absolute()
+    if not os.path.isdir(cwd):
+        report.notes.append(f"Its folder {cwd} is not on this machine. Resume it with --cwd DIR.")
+    staging = Path(tempfile.mkdtemp(prefix="import-", dir=make_private(home.cache)))
+    try:
+        aside = Harness(Home(home.config, staging), cwd, tree=folder.root, env=env)
+        _Tree(source, aside, report, cwd).write(root, None)
+        make_private(home.sessions)
+        Folder.of(aside.home, folder.root).path.rename(folder.path)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return report
+
+
+def bring_state(home: Home, env: Mapping[str, str], path: Path) -> Imported:
+    """What holds beyond one session waits for the user's approval."""
+    report, harness = Imported(str(path)), Harness(home, Path.cwd(), env=env)
+    entries = _entries(path, harness, report, "user", "")
+    # What was offered before is not offered again, even if it was rejected.
+    known = {change.after.substance for change in harness.log("user") if change.after}
+    fresh = [entry for entry in entries if entry.substance not in known]
+    report.proposals, report.new = len(harness.propose(fresh, _AUTHOR, _TRIGGER)), bool(fresh)
+    return report
+
+
+class _Tree:
+    def __init__(self, source: prime.Source, harness: Harness, report: Imported, cwd: Path) -> None:
+        self._source, self._harness, self._report, self._cwd = source, harness, report, str(cwd)
+        self._folder = Folder.of(harness.home, str(harness.tree))
+        self._written: set[str] = set()
+        self._tokens = 0
+
+    def write(self, session: prime.Session, parent: str | None) -> Journal:
+        id, report = _id(session), self._report
+        self._written.add(id)
+        try:
+            made = Conversion(session, parent)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{session.path} has a damaged goal ({error}). Mend it.") from None
+        for child in map(prime.read_session, self._source.children(session)):
+            if _id(child) in self._written:
+                continue
+            state = self.write(child, id).state
+            report.children += 1
+            if state.outcome:  # its parent has heard all that it had to say
+                heard = e.Received(new_id(), "answer", "", "passive", state.start.id)
+                made.add(msgspec.structs.replace(heard, answer_seq=state.outcome.seq))
+                made.add(e.Withdrawn(heard.id))
+        self._tokens += sum(
+            x.usage.tokens for x in made.events if isinstance(x, e.Replied | e.Charged)
+        )
+        if not parent:
+            self._goal(made)
+        made.add(e.Received(new_id(), "host", NOTE, "passive", label="hames"))
+        made.add(e.Removed() if session.deleted and parent else e.Closed())
+        name = made.name or (f"child-{id[:6]}" if parent else "")
+        start = e.Started(e.VERSION, id, self._cwd, __version__, name, parent, time=made.began)
+        path, redactor = self._folder.journal(id), self._harness.redactor
+        journal = Journal.create(path, redactor, start, *made.events)
+        os.utime(path, (made.time, made.time))  # `hames -c` goes by this
+        report.title, report.notes = name or journal.state.title, report.notes + session.notes
+        self._learn(session, id)
+        return journal
+
+    def _goal(self, made: Conversion) -> None:
+        goal = made.goal
+        if goal.objective and goal.status == "active":
+            before = max(self._tokens - goal.tokens_used, 0)
+            made.add(e.Goal(goal.objective, max_tokens=goal.token_budget, tokens_before=before))
+            self._report.notes.append(f"Its goal goes on with the next prompt: {goal.objective}")
+        elif goal.objective and goal.status not in ("complete", "idle"):
+            self._report.notes.append(
+                f"To take up its goal ({goal.status}): --goal {goal.objective!r}"
+            )
+
+    def _learn(self, session: prime.Session, id: str) -> None:
+        """A skill's code would run when it is checked, so that waits for approval too."""
+        if not (path := self._source.state_of(session)):
+            return
+        harness, report = self._harness, self._report
+        if harness.settings.frozen:
+            report.notes.append(f"{path} is left out: the setting `frozen` is on.")
+            return
+        for entry in _entries(path, harness, report, "session", id):
+            if entry.code:
+                report.proposals += len(harness.propose([entry], _AUTHOR, _TRIGGER))
+            else:
+                harness.put(entry, _AUTHOR, _TRIGGER)
+                report.entries += 1
+
+
+def _id(session: prime.Session) -> str:
+    """The same in every import. It starts like Prime Agent's, so the same prefix finds it."""
+    old = session.header.id
+    start = old[:8] if re.match("[0-9a-f]{8}", old) and not session.header.rlm_depth else ""
+    return (start + hashlib.sha256(old.encode()).hexdigest())[: 16 if start else 12]
+
+
+def _entries(path: Path, harness: Harness, report: Imported, scope: Scope, id: str) -> list[Entry]:
+    """One that hames would refuse from anyone, as for holding a secret, is named and left out."""
+    entries: dict[tuple[str, str], Entry] = {}
+    for kind, old in prime.read_state(path):
+        try:
+            code = _code(old) if kind == "skill" else ""
+            usage = f"\n\nArguments: {json.dumps(old.arguments)}" if code and old.arguments else ""
+            entry = Entry(kind_of(kind), old.title, old.content + usage, "", scope, id, code=code)
+            entry, copy = validated(entry, harness.redactor), 1
+            while (entry.kind, entry.name or entry.title) in entries:  # there, titles may repeat
+                entry = msgspec.structs.replace(
+                    entry, title=f"{(copy := copy + 1)} {old.title[:190]}"
+                )
+            entries[entry.kind, entry.name or entry.title] = entry
+        except UsageError as error:
+            report.notes.append(f"The {kind:.20} {old.title!r:.80} is left out. {error}")
+    return list(entries.values())
+
+
+def _code(skill: prime.Learned) -> str:
+    """A skill there points to a function that is installed. One that does not is only text."""
+    reference = skill.reference or {}
+    module, function = reference.get("import"), reference.get("callable")
+    if not (isinstance(module, str) and isinstance(function, str)):
+        return ""
+    if not all(name.isidentifier() for name in (*module.split("."), function)):
+        return ""
+    return f"from {module} import {function} as run"

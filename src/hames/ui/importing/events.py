@@ -1,0 +1,180 @@
+"""A session of Prime Agent's as the events of a journal."""
+
+import base64
+import json
+from typing import Any
+
+import msgspec
+
+from hames.agent.transcript import transcript
+from hames.journal import Event, new_id
+from hames.journal import events as e
+from hames.models import Assistant, Call, Image, Message, ToolResult, Usage, User
+from hames.ui.importing import prime
+from hames.wire.text import one_line
+
+NOTE = (
+    "This session was imported from Prime Agent, whose kernel and variables are gone. Files are as "
+    "it left them. `help()` lists what this kernel has, and `history.search(regex)` finds all that "
+    "came before."
+)
+_PREFACE = "[hames] This session began in Prime Agent."
+_KEPT_LIMIT = 60_000  # bytes of the messages that a compaction had kept
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# Prime Agent shows these to its user, and never to its model.
+_UNSEEN = {"session_slash_command", "session_slash_command_result"}
+_UNSEEN |= {"compaction_outcome", "refinement_outcome"}
+
+Content = str | list[prime.Block] | None
+
+
+class Conversion:
+    """`events` follow the journal's first line. Every run in them has ended."""
+
+    def __init__(self, session: prime.Session, parent: str | None) -> None:
+        self.events: list[Event] = []
+        self.name, self.goal = "", prime.Goal()
+        self.time = self.began = _time(session.header, 1.0)
+        self._parent, self._active, self._cells = parent, False, 0
+        self._answer: str | None = None  # while the last run is done and no other has begun
+        self._open: dict[str, Call] = {}
+        self._said: list[Message] = []
+        self._starts: dict[str, int] = {}  # by entry, how much was said before it
+        for line in session.entries:
+            self.time = _time(line, self.time)
+            self._starts[line.id] = len(self._said)
+            self._take(line)
+        self._end("interrupted", "Prime Agent had not finished this.")
+
+    def add(self, event: Event) -> None:
+        self.events.append(msgspec.structs.replace(event, time=self.time))
+
+    def _take(self, line: prime.Line) -> None:
+        match line.type:
+            case "message" if line.message:
+                self._message(line.message)
+            case "custom_message":
+                self._custom(line.custom_type, line.content, line.details)
+            case "branch_summary":
+                self._hear("host", f"On a branch that was left:\n{line.summary}", label="hames")
+            case "compaction":
+                self._close_calls()
+                start = self._starts.get(line.first_kept_entry_id, len(self._said))
+                text = f"[hames] Your context was compacted.\n\n# Summary\n{line.summary}"
+                if kept := transcript(self._said[start:], _KEPT_LIMIT):
+                    text += f"\n\n# Your last steps\n{kept}"
+                self.add(e.Compacted(text, line.summary, _PREFACE, line.tokens_before))
+            case "session_info":
+                self.name = one_line(line.name or "", 200)
+            case "custom" if line.custom_type == "thread_goal_state":
+                self.goal = msgspec.convert(line.data, prime.Goal)
+
+    def _message(self, message: prime.Message) -> None:
+        match message.role:
+            case "user":
+                self._hear("user", message.content, rouses=True)
+            case "assistant":
+                self._reply(message)
+            case "toolResult" if call := self._open.pop(message.tool_call_id, None):
+                details = message.details if isinstance(message.details, dict) else {}
+                failed = message.is_error or details.get("status", "ok") != "ok"
+                text, images = _read(message.content)
+                self._result(call, "error" if failed else "ok", text or "(no output)", images)
+            case "bashExecution" if not message.exclude_from_context:
+                text = f"The user ran `{message.command}`:\n{message.output}"
+                self._hear("host", text, label="hames")
+            case "custom" | "hookMessage":
+                self._custom(message.custom_type, message.content, message.details)
+
+    def _custom(self, kind: str, content: Content, details: Any) -> None:
+        if kind in _UNSEEN:
+            self.add(e.Notice(_read(content)[0]))
+        elif kind != "agent_message":
+            self._hear("host", content, label="Prime Agent")
+        elif self._parent and _field(details, "fromRelationship") == "parent":
+            task = _field(details, "message") or content
+            self._hear("agent", task, sender=self._parent, rouses=True)
+        else:
+            self._hear("agent", content)
+
+    def _hear(self, source: e.Source, content: Content, **fields: Any) -> None:
+        self._close_calls()
+        (text, images), id = _read(content), new_id()
+        self.add(e.Received(id, source, text, images=images, **fields))
+        self.add(e.Delivered((id,), max(len(text), 1)))
+        self._said.append(User(text))
+        self._active, answer = True, self._answer
+        if source == "host" and answer is not None:
+            self._end("done", answer)  # a note between two runs, which is owed no reply
+        else:
+            self._answer = None
+
+    def _reply(self, message: prime.Message) -> None:
+        self._close_calls()
+        spend, model = message.usage or prime.Spend(), f"{message.provider}/{message.model}"
+        read = spend.input + spend.cache_read + spend.cache_write
+        cost = spend.cost.total if spend.cost else None if read else 0.0
+        usage = Usage(read, spend.output, spend.cache_read, spend.cache_write, cost)
+        self._active, self._answer = True, None
+        if message.stop_reason in ("error", "aborted"):  # its model never saw these again either
+            self.add(e.Charged("turn", model, usage))
+            status: e.Status = "error" if message.stop_reason == "error" else "interrupted"
+            self._end(status, message.error_message or "Interrupted.")
+            return
+        blocks = message.content if isinstance(message.content, list) else []
+        for block in (block for block in blocks if block.type == "toolCall"):
+            id = block.id if block.id and block.id not in self._open else new_id()
+            self._open[id] = Call(id, block.name, json.dumps(block.arguments, ensure_ascii=False))
+        reasoning = "\n\n".join(block.thinking for block in blocks if block.thinking)
+        said = Assistant(_read(message.content)[0], reasoning, tuple(self._open.values()))
+        self.add(
+            e.Replied(said, usage, model, "length" if message.stop_reason == "length" else "end")
+        )
+        self._said.append(said)
+        if not said.calls:
+            self._end("done", said.text)
+
+    def _result(self, call: Call, status: e.CellStatus, text: str, images: Any = ()) -> None:
+        self._cells += 1
+        code = _field(json.loads(call.arguments), "code") or call.arguments
+        self.add(e.CellStarted(self._cells, call.id, code))
+        self.add(e.CellEnded(call.id, status, text, self._cells, images=images))
+        self._said.append(ToolResult(call.id, text))
+
+    def _close_calls(self) -> None:
+        for call in self._open.values():
+            self._result(call, "unknown", "[This cell was cut off, and its outcome is unknown.]")
+        self._open = {}
+
+    def _end(self, status: e.Status, text: str) -> None:
+        self._close_calls()
+        if self._active:
+            self.add(e.Ended(status, text))
+            self._answer = text if status == "done" else None
+        self._active = False
+
+
+def _time(line: prime.Line, default: float) -> float:
+    known = line.timestamp and 1971 < line.timestamp.year < 9000
+    return round(line.timestamp.timestamp(), 3) if line.timestamp and known else default
+
+
+def _field(data: Any, key: str) -> str:
+    value = data.get(key) if isinstance(data, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+def _read(content: Content) -> tuple[str, tuple[Image, ...]]:
+    if not isinstance(content, list):
+        return content or "", ()
+    texts, images = [block.text for block in content if block.type == "text"], []
+    for block in (block for block in content if block.type == "image"):
+        try:
+            usable = block.mime_type in _IMAGES and base64.b64decode(block.data, validate=True)
+        except ValueError:
+            usable = False
+        if usable:
+            images.append(Image(block.mime_type, block.data))
+        else:
+            texts.append("[An image that could not be imported.]")
+    return "\n".join(texts), tuple(images)
