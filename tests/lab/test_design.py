@@ -37,6 +37,7 @@ def plan(world):
         ('[variants.v]\ntools = "shell"\nllm = true', "llm has no effect with tools = shell"),
         ('tools = "shell"\n[variants.v]\nhistory = false', "breaks a dependency"),
         ("max_depth = 0\n[variants.v]\nsubagent_specs = false", "no effect with max_depth = 0"),
+        ('tool_mode = "text"\n[variants.v]\ntools = "shell"', "no effect with tool_mode = text"),
         ('agent = "sh"\n[variants.v]\nmodel = "openai-chat/b"', "no effect with `agent`"),
         ('[variants.v]\nagent = "no-such-agent"', "not on PATH"),
         ("[variants.v]\nhistroy = false", r"\[variants.v\].*Did you mean 'history'"),

@@ -40,12 +40,13 @@ def test_the_host_counts_and_limits_actions(world):
 
 
 OFFICIAL = """
-import json, logging, sys
+import json, logging, os, sys
 from arc_agi import Arcade, OperationMode
 from arcengine import GameAction
 arcade = Arcade(operation_mode=OperationMode.OFFLINE, environments_dir=sys.argv[1],
                 logger=logging.getLogger())
 game = arcade.make("walk")
+os.environ["ONLY_RESET_LEVELS"] = "true"
 for action in json.loads(sys.argv[2]):
     game.step(GameAction.from_id(action)) if action else game.reset()
 print(arcade.get_scorecard().score)
@@ -81,7 +82,7 @@ def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world):
         official = subprocess.check_output(
             [python, "-c", OFFICIAL, EXAMPLES / "arc", json.dumps(play)],
             cwd=world.user,
-            env=world.env | {"ONLY_RESET_LEVELS": "true"},
+            env=world.env,
         )
         assert float(found[name]["score"]) * 100 == pytest.approx(float(official))
         assert int(found[name]["actions"]) == len(play)

@@ -32,7 +32,7 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str]) 
         if (sorted(values[key]) if key == "prompt_without" else values[key]) in (off, None):
             continue
         why = ""
-        if cause := factors.lacking(key, values):
+        if cause := factors.lacking(key, values | part.off):
             why = f"it has no effect with {cause}"
         elif key == "max_depth" and values[key] < off:
             continue

@@ -14,7 +14,7 @@ class Part:
     """A part of the harness, and the settings that take it away."""
 
     name: str
-    off: Values
+    off: dict[str, Any]
     about: str
 
 
@@ -76,6 +76,8 @@ def lacking(factor: str, values: Values) -> str:
     if values["agent"]:
         passed = factor == "model" and any("{model}" in word for word in values["agent"])
         return "" if passed or factor in _HOLD_FOR_AGENTS else "`agent`"
+    if factor == "tools" and (values["tools"], values["tool_mode"]) == ("shell", "text"):
+        return "tool_mode = text"  # a fenced block can only be a cell
     for needed in NEEDS.get(factor, ()):
         if values[needed] == "shell" or not values[needed]:
             return f"{needed} = {str(values[needed]).lower()}"
@@ -95,6 +97,7 @@ def require_fair(
     """`stated` is what the file says of this variant; the flags are what it declares."""
     factors = changed(baseline, variant)
     switched_on = [key for key in stated if key in NEEDS and stated[key]]
+    switched_on += ["tools"] * (not variant["agent"])
     for factor in () if broken else (*factors, *switched_on):
         if cause := lacking(factor, variant):
             raise UsageError(

@@ -153,9 +153,10 @@ def prepare(
         own, agent = _settings(table, user), table.get("agent", [])
         values[name] = own | {"agent": agent, "harness": state.version}
         baseline, mine = values[BASELINE], values[name]
-        if name != BASELINE:
-            declared = (stated.get(key, False) for key in ("several_factors", "breaks_dependency"))
-            factors.require_fair(name, baseline, mine, stated, *declared)
+        several, broken = (
+            table.get(key, False) for key in ("several_factors", "breaks_dependency")
+        )
+        factors.require_fair(name, baseline, mine, stated, several, broken)
         settings[name] = {key: value for key, value in own.items() if value != defaults[key]}
         variants[name] = Variant(
             settings=without_headers(settings[name]),

@@ -60,9 +60,9 @@ class History:
             "--end-of-options",
         )
         for id in self.git(*listed, revision, "--").decode().split():
-            words = os.fsdecode(self.git("diff-tree", "-rz", "--name-status", f"{id}^", id)).split(
-                "\0"
-            )
+            words = os.fsdecode(
+                self.git("diff-tree", "-r", "-z", "--name-status", f"{id}^", id)
+            ).split("\0")
             changed = dict(zip(words[1::2], words[::2], strict=False))
             of_tests = [name for name in changed if _TEST.search(name) or _SUPPORT.search(name)]
             support = [name for name in of_tests if changed[name] != "D"]

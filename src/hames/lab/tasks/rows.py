@@ -89,8 +89,9 @@ def _folder(row: Row, column: str) -> dict[str, File]:
         return {}
     if not path.is_dir():
         raise row.error(f"`{column}` {path} is not a folder.")
-    if column == "workspace" and row.path.resolve().is_relative_to(path):
-        raise row.error("`workspace` holds this task file, so the agent would get the answers.")
+    secrets = filter(None, (row.path.resolve(), place(row, "checks")))
+    if column == "workspace" and (held := [s for s in secrets if s.is_relative_to(path)]):
+        raise row.error(f"`workspace` holds {held[0].name}, so the agent would get the answers.")
     return files_in(path)
 
 

@@ -64,8 +64,12 @@ class RayPool:
 
     def __init__(self, address: str) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        if address in ("", "local"):  # Ray would start a cluster, on every interface
-            raise UsageError("--ray takes the address of a running cluster, as in HOST:6379.")
+        # For the first two Ray would start a cluster; its client protocol cannot stream.
+        if address in ("", "local") or "://" in address:
+            raise UsageError(
+                "--ray takes the address of a running cluster, as HOST:PORT or auto. "
+                "Run hames on one of its nodes."
+            )
         try:
             import ray
         except ImportError:

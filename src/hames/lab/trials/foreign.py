@@ -1,6 +1,7 @@
 """Any ACP agent as the agent of a trial. The whole of it runs in the sandbox."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +26,8 @@ _MESSAGE_LIMIT = 64_000_000
 _TEXT_LIMIT = 1_000_000
 _GREETING_LIMIT = 120.0
 # asyncio, and so the official SDK, cannot use one socket as both its input and its output.
-_PIPED = ("bash", "-c", 'exec "$@" < <(exec cat)', "agent")
+_PIPED = ("bash", "-c", 'exec "$@" > >(exec cat) < <(exec cat)', "agent")
+logging.getLogger("acp").addHandler(logging.NullHandler())  # a broken agent is a failed trial
 _STATUSES = {"end_turn": "done", "max_tokens": "limit", "max_turn_requests": "limit"}
 
 
