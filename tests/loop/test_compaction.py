@@ -114,3 +114,12 @@ def test_without_compaction_a_full_window_is_a_limit(world):
             "--mode=json", *world.flags(server), "--set", "compaction=off", "-p", "go"
         )
     assert (ran.code, ran.result["status"]) == (3, "limit")
+
+
+def test_output_that_the_model_has_not_read_survives_a_compaction_whole(world):
+    code = "def go(a, b=1): pass\nprint('x ' * 550, 'ne' + 'edle', 'x ' * 550); await compact.run()"
+    with Server([cell(code), "done"]) as server:
+        world.run(server, "--context-window", "6000")
+    assert "was compacted" in server.requests[-1].text
+    assert "needle" in server.requests[-1].text
+    assert "go (def go(a, b=1))" in server.requests[-1].text

@@ -14,7 +14,7 @@ def test_large_input_is_described_and_small_input_is_shown(world):
     first = server.requests[0].last
     assert "300,000 lines" in first
     assert "line 0\n" in first
-    assert first.endswith("line 299999")
+    assert first.endswith("line 299999\n[end of input]")
     assert len(first) < 3000
     assert "tiny input" in server.requests[2].last
 

@@ -12,11 +12,12 @@ from hames.agent.step import used_tokens
 from hames.agent.transcript import transcript
 from hames.journal import BYTES_PER_TOKEN
 from hames.journal import events as e
-from hames.models import Message, ModelError
+from hames.models import Assistant, ModelError
 from hames.wire.schema import demand
 from hames.wire.text import clip, one_line, size
 
 _RECORD_LIMIT = 600_000
+_HISTORY = "`history.search(regex)` finds all that came before, uncut."
 
 
 async def compact(session: Session) -> None:
@@ -30,12 +31,11 @@ async def compact(session: Session) -> None:
     summary = clip(summary, room // 8)
     searchable = session.settings.history and session.settings.tools == "ipython"
     sections = {
-        "[hames] Your context was compacted.": "`history.search(regex)` finds all that came before."
-        * searchable,
+        "[hames]": f"Your context was compacted. {_HISTORY * searchable}",
         "# Requests so far, oldest first": _requests(session, room // 10),
         "# Learned so far": session.tree.learning.after_compaction(session),
         "# Summary": summary,
-        "# Your last steps": transcript(_latest(session), room // 10),
+        "# Your last steps": _latest(session, room),
         "# Kernel variables, all still there": clip(await _variables(session), room // 30),
         "# Work in hand": clip(_work(session), room // 15),
     }
@@ -74,10 +74,15 @@ async def _summarise(session: Session, instructions: str) -> str:
     return f"{view.summary}\n(The work since then could not be summarised.)".strip()
 
 
-def _latest(session: Session) -> list[Message]:
+def _latest(session: Session, room: int) -> str:
+    """What the model has not read yet gets as much room as it would have had."""
     view = session.view
-    recent = view.messages[-min(view.fresh, 6) :] if view.fresh else []
-    return [message for message in recent if message.text != view.preface]
+    fresh = view.messages[-view.fresh :] if view.fresh else []
+    fresh = [message for message in fresh if message.text != view.preface]
+    replies = [index for index, message in enumerate(fresh) if isinstance(message, Assistant)]
+    last = replies[-1] if replies else 0
+    earlier = transcript(fresh[:last][-4:], room // 30, floor=200)
+    return f"{earlier}\n\n{transcript(fresh[last:], session.text_limit * 3 // 2)}".strip()
 
 
 def _requests(session: Session, limit: int) -> str:

@@ -105,12 +105,13 @@ def _describe(session: Session, part: Input, what: str, room: int) -> str:
     if part.kind == "bytes":
         return f"[{what} is {kind}, {size(length)}.]"
     if length <= room:
-        return f"[{what} is {kind}. Here is all of it:]\n{decode(path.read_bytes())}"
+        text = decode(path.read_bytes()).rstrip("\n")
+        return f"[{what} is {kind}. Here is all of it:]\n{text}\n[end of input]"
     sample = min(room // 3, 1000) if _as_variable(session) else room // 2
     head, tail, lines = _survey(path, sample)
     return (
         f"[{what} is {kind} of {size(length)} in {lines:,} lines: too long to show. It starts:]\n"
-        f"{head}\n[… and ends:]\n{tail}"
+        f"{head}\n[… and ends:]\n{tail}\n[end of input]"
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hames.agent.session import Session
 from hames.config import Settings, project_root
+from hames.guest.environment import project_venv
 from hames.journal import BYTES_PER_TOKEN
 from hames.wire.text import clip, decode
 
@@ -68,6 +69,12 @@ def _setting(session: Session) -> str:
     elif settings.sandbox != "off":
         lines.append("The sandbox lets you write the working folder and $TMPDIR.")
     lines.append("The network is open." if settings.network else "There is no network.")
+    if venv := project_venv(session.cwd):
+        lines.append(f"Commands run with {venv} active.")
+    lines.append(
+        f"A call may take {settings.cell_timeout:g} s (a longer command goes on as a job), and you "
+        f"see {session.text_limit:,} characters of its output."
+    )
     if settings.protect:
         lines.append(
             f"Protected paths: {', '.join(settings.protect)}. Change, add and delete nothing "

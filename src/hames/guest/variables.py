@@ -1,6 +1,7 @@
 """Which names in the namespace are the model's, when each was last used, and how large it is."""
 
 import contextlib
+import inspect
 import itertools
 import re
 import sys
@@ -48,6 +49,8 @@ class Variables:
         for name, value in self.own().items():
             variable = Variable(name, type(value).__name__, 0, self.used.get(name, 0))
             with contextlib.suppress(Exception):  # a model's class may break in any method
+                if type(value) is FunctionType:
+                    variable.type = f"def {name}{inspect.signature(value)}"[:200]
                 variable.size = _size(value, depth=4)
                 variable.length = len(value)
             described.append(variable)

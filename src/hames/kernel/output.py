@@ -28,7 +28,8 @@ class Capture:
     ) -> None:
         self.total = 0
         self.spooled = 0
-        self._limit, self._redactor = limit, redactor
+        self._half, self._redactor = limit // 2, redactor
+        self._limit = limit + limit // 8  # a small cut would cost the model more than it saves
         self._spool, self._spool_limit, self._on_text = spool, spool_limit, on_text
         self._head, self._tail = bytearray(), bytearray()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -49,12 +50,15 @@ class Capture:
         """The output for a model: whole, or its head and tail. `where` says how to get the rest."""
         if self.total <= self._limit:
             return self._clean(self._head)
-        half = self._limit // 2
-        head = self._redactor.raw(bytes(self._head))[:half]
-        tail = self._redactor.raw(bytes(self._head + self._tail))[-half:]
+        head = self._redactor.raw(bytes(self._head))[: self._half]
+        tail = self._redactor.raw(bytes(self._head + self._tail))[-self._half :]
+        if (end := head.rfind(b"\n", -200)) > 0:  # whole lines, unless they are long
+            head = head[:end]
+        tail = tail[tail.find(b"\n", 0, 200) + 1 :]
         kept = "all of it" if self.spooled == self.total else f"the first {size(self.spooled)}"
         rest = f"; {where} has {kept}" if where and self.spooled else ""
-        gap = f"[… {self.total - 2 * half:,} of {self.total:,} bytes cut{rest} …]"
+        span = f"{len(head)} to {self.total - len(tail)} of {self.total}"
+        gap = f"[… bytes {span} are cut{rest} …]"
         return f"{self._clean(head)}\n{gap}\n{self._clean(tail)}"
 
     def _clean(self, data: bytes | bytearray) -> str:

@@ -24,7 +24,8 @@ class Event(dict[str, Any]):
             raise AttributeError(f"this event has {', '.join(self)}, but no {name}") from None
 
     def __repr__(self) -> str:
-        kind = " ".join(str(self[key]) for key in ("type", "source", "cell") if key in self)
+        kind = self["type"] + (f" from {self['source']}" if "source" in self else "")
+        kind += f" of cell {self['cell']}" if kind == "output" and "cell" in self else ""
         return f"history[{self.index}] {kind}: {self.excerpt or one_line(self['text'], 200)}"
 
 
@@ -57,8 +58,9 @@ class History(Sequence[Event]):
                 if event.get("spooled"):
                     text = self.output(event.cell)
                 if match := regex.search(text):
-                    around = text[max(match.start() - 120, 0) : match.end() + 240]
-                    event.excerpt = one_line(around, 600)
+                    before = text[max(match.start() - 150, 0) : match.start()].rpartition("\n")[2]
+                    after = text[match.end() : match.end() + 250].partition("\n")[0]
+                    event.excerpt = one_line(before + match[0] + after, 600)
                     found.append(event)
         # The cell that asks is in the journal already, and would always find itself.
         if found and found[-1].type == "reply" and "history.search" in found[-1].text:
