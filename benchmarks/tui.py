@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 
 import psutil
+from measure import percentile, table, verdict
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -39,6 +40,11 @@ PART = "## Step\n\nSome **prose** with `code` that runs on for a while. " * 2
 PART += "\n\n- one\n- two\n\n```python\ndef f(x):\n    return x + 1\n```\n\n"
 SPAWN = "for n in range(1000): await rlm(f'Task {n}')\nprint('all', 'spawned')"
 KEYS, IDLE = 100, 10
+KINDS = {
+    "ready": ("{:.2f} s", 1, " s"),
+    "key": ("{:.0f} / {:.0f} / {:.0f} ms", 50, " ms"),
+    "idle": ("{:.1f}% of a core", 1, "%"),
+}
 _letters = map(chr, itertools.count(0x4E00))  # each new to the screen
 
 
@@ -89,7 +95,7 @@ class Pty:
             self.read(0.06)
             times.append(self.echo() * 1000)
         self.write("\x15")
-        return statistics.median(times), statistics.quantiles(times, n=20)[-1], max(times)
+        return statistics.median(times), percentile(times, 0.95), max(times)
 
     def idle(self):
         self.read(3)
@@ -116,10 +122,6 @@ def ready(world, *command):
     return statistics.median(times[1:])  # the first may compile
 
 
-def report(name, value, target, baseline):
-    print(f"{name:<46}{value:<24}{target:<10}{baseline}", flush=True)
-
-
 def script(seen):
     if seen.purpose != "turn":
         return "summary"
@@ -129,46 +131,55 @@ def script(seen):
 
 
 def measure(world, server):
+    """Yields each measure's name, kind and value. The baseline of a kind comes first."""
     hames = [HAMES, *world.flags(server), "--context-window", "10000000"]
-    bare, keys = [sys.executable, "-c", BARE], "{:.0f} / {:.0f} / {:.0f} ms".format
+    bare = [sys.executable, "-c", BARE]
     long = write_journal(world, "a" * 12, [each for n in range(2500) for each in exchange(n)])
-    report("measure (keys: median / 95% / worst)", "hames", "target", "bare Textual")
-    bare_ready = f"{ready(world, *bare):.2f} s"
-    report("ready for input", f"{ready(world, *hames):.2f} s", "1 s", bare_ready)
-    resumed = ready(world, *hames, "-r", long)
-    report("ready for input, 10,000 messages", f"{resumed:.2f} s", "1 s", bare_ready)
+    yield "", "ready", ready(world, *bare)
+    yield "ready for input", "ready", ready(world, *hames)
+    yield "ready for input, 10,000 messages", "ready", ready(world, *hames, "-r", long)
     with start(world, *bare) as pty:
         pty.ready()
-        bare_keys, bare_idle = keys(*pty.typing()), f"{pty.idle():.1f}%"
+        yield "", "key", pty.typing()
+        yield "", "idle", pty.idle()
 
     with start(world, *hames, "-r", long) as pty:
         pty.read(60, "file2499.py")
-        report("idle, 10,000 messages", f"{pty.idle():.1f}%", "1%", bare_idle)
+        yield "idle, 10,000 messages", "idle", pty.idle()
         pty.write("Stream.\r")
         pty.read(60, "Step")
-        report("key, streaming after 10,000 messages", keys(*pty.typing()), "50 ms", bare_keys)
+        yield "key, streaming after 10,000 messages", "key", pty.typing()
         assert server.active, "the stream ended before the typing did"
     world.hames("stop", long)
 
     with start(world, *hames, "--name", "swarm", "Spawn them.") as pty:
         pty.read(300, "Waiting.")
-        report("key, chat with 1,000 agents", keys(*pty.typing()), "50 ms", bare_keys)
+        yield "key, chat with 1,000 agents", "key", pty.typing()
         pty.write("\x14")  # ctrl+t
         pty.read(60, " working")
         pty.write("/")
-        report("key, Agents View with 1,000 agents", keys(*pty.typing()), "50 ms", bare_keys)
+        yield "key, Agents View with 1,000 agents", "key", pty.typing()
         assert server.active, "the agents ended before the typing did"
+        pty.write("\x15")
         world.hames("stop", "swarm")
-        report("idle, Agents View with 1,000 agents", f"{pty.idle():.1f}%", "1%", bare_idle)
+        yield "idle, Agents View with 1,000 agents", "idle", pty.idle()
 
 
 def main():
+    rows, baselines = [], {}
     with tempfile.TemporaryDirectory() as folder, Server(script, False, record=False) as server:
         world = World(Path(folder).resolve())
         try:
-            measure(world, server)
+            for name, kind, value in measure(world, server):
+                form, target, unit = KINDS[kind]
+                shown = form.format(*value) if kind == "key" else form.format(value)
+                baseline = baselines.setdefault(kind, shown)
+                met = (value[1] if kind == "key" else value) <= target
+                rows += [(name, shown, baseline, f"{target}{unit}", verdict(met))] * bool(name)
         finally:
             world.close()
+    print("Keys: median / 95th percentile / worst. The target is held against the percentile.\n")
+    table(("measure", "hames", "bare Textual", "target", ""), rows)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Draws every screen of a scripted session, as tmux shows it. Not a test: look at the pictures.
 
     python tests/tui/screenshots.py FOLDER [--size 80x24] [--light] [--korean] [--no-color]
-        [--theme dark]
 
-Needs tmux, make and Debian's fonts-dejavu-core and fonts-noto-cjk. The README's pictures are `chat` and
-`agents` at 100x30.
+Needs tmux, make, and Debian's fonts-dejavu-core and fonts-noto-cjk. The README's pictures are
+`chat` and `agents` at 100x42.
 """
 
 import argparse

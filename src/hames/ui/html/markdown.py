@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
 from hames.ui.terminal import inert, span
 from hames.ui.tui.markdown import literal
-from hames.ui.tui.story import Block
+from hames.ui.tui.story import Block, trouble
 from hames.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -59,7 +59,9 @@ def _block(block: Block) -> list[str]:
             who = f"### {literal(block.title or 'User')}, {moment(block.time, '%H:%M')}"
             return [who, _quoted(_prose(block.text)), literal(block.detail)]
         case "cell":
-            parts = [f"**Cell** ({block.status}, {span(block.seconds)})"]
+            parts = [
+                f"**Cell** ({literal(one_line(trouble(block))) or 'ok'}, {span(block.seconds)})"
+            ]
             parts += [_fenced(block.text, "python"), *(_fenced(d, "diff") for d in block.diffs)]
             repeated = block.detail.strip() in map(str.strip, block.diffs)
             return parts if repeated else [*parts, _fenced(block.detail)]

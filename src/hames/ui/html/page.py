@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
 from hames.ui.terminal import inert, span
-from hames.ui.tui.story import Block, diff_lines, diffstat, gist
+from hames.ui.tui.story import Block, diff_lines, diffstat, gist, trouble
 from hames.version import __version__
 from hames.wire.text import one_line
 
@@ -137,7 +137,8 @@ def _cell(cell: Block) -> str:
     parts += [f'<span class="good">+{added}</span><span class="bad">−{removed}</span>'] * bool(
         cell.diffs
     )
-    parts += [f'<span class="bad">{cell.status}</span>'] * (cell.status != "ok")
+    if why := trouble(cell):
+        parts.append(f'<span class="bad">{_text(one_line(why, 40))}</span>')
     body = f"<pre>{_highlighted(inert(cell.text), 'python')}</pre>"
     for diff in cell.diffs:
         lines = (f'<span class="{role}">{_text(line)}\n</span>' for role, line in diff_lines(diff))

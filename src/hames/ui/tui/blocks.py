@@ -23,7 +23,7 @@ from hames.ui.tui.ink import (
     paragraphs,
 )
 from hames.ui.tui.markdown import Markdown, code_lines
-from hames.ui.tui.story import Block, diff_lines, diffstat, gist, substance
+from hames.ui.tui.story import Block, diff_lines, diffstat, gist, substance, trouble
 from hames.wire.text import clip, one_line
 
 MARGIN = 2  # cells before a reply, where other blocks have their mark
@@ -142,23 +142,19 @@ def _cell(cell: Block, width: int, opened: bool) -> list[Line]:
 
 
 def _summary(cell: Block, width: int) -> Line:
-    output = cell.detail.strip()
-    code = re.search(r"\[exit code (-?[1-9]\d*)\]$", output[-40:])
     mark, facts = ink("✓ ", GOOD), list[Line]()
     if cell.status in ("writing", "running"):
         mark = ink("○ " if cell.status == "writing" else "● ", ACCENT)
         waited = time.time() - cell.time if cell.time else 0
         facts += [[ink(span(int(waited)).replace(".0", ""), DIM)]] * (waited >= 1)
     else:
-        if cell.status != "ok" or code:
-            mark, why = ink("✗ ", BAD), f"exit {code[1]}" if code else cell.status
-            raised = re.findall(r"(?m)^[\w.]*(?:Error|Exception|Exit)\b.*", output[-4000:])
-            why = one_line(raised[-1], width // 2) if raised and why == "error" else why
-            facts.append([ink(why, BAD)])
+        if why := trouble(cell):
+            mark = ink("✗ ", BAD)
+            facts.append([ink(one_line(why, max(width // 2, 12)), BAD)])
         if cell.diffs:
             added, removed = diffstat(cell.diffs)
             facts.append([ink(f"+{added}", GOOD), ink(f" −{removed}", BAD)])
-        elif cell.status == "ok" and (count := output.count("\n") + 1) > 1:
+        elif cell.status == "ok" and (count := cell.detail.strip().count("\n") + 1) > 1:
             facts.append([ink(f"{count:,} lines", DIM)])
         facts += [[ink("image", DIM)]] * bool(cell.images)
         took = f"{cell.seconds * 1000:.0f}ms" if cell.seconds < 1 else span(cell.seconds)

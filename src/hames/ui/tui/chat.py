@@ -289,7 +289,8 @@ class Chat(Screen[None], inherit_bindings=False):
     def _panel(self, width: int, height: int) -> list[Line]:
         link, room = self.link, max(self.app.size.height // 6, 2)
         doing = status.activity(link, self._since) if self._since else []
-        below = [ink("↓ more below · end", DIM)] if self.transcript.pin else []
+        typing = bool(self.composer.field.text)
+        below = [ink(f"↓ more below · {'ctrl+' * typing}end", DIM)] if self.transcript.pin else []
         lines = [[], spread(doing, below, width)] if doing else [spread([], below, width)]
         edge = [[ink("─" * width, DIM)]]
         if self.composer.offers:

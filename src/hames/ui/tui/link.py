@@ -26,6 +26,12 @@ BUSY = ("working", "waiting", "queued")
 _PAGE = 400  # events
 
 
+def focus(client: Client, *sessions: str) -> None:
+    """Hear the live text of these sessions only. A swarm's would take a fifth of a core."""
+    if isinstance(client.transport, host.Remote):
+        client.transport.focus(*sessions)
+
+
 class Link:
     def __init__(
         self, home: Home, env: Mapping[str, str], opening: Opening, session: str | None = None
@@ -109,6 +115,7 @@ class Link:
                 self._early = []
                 client = await host.connect(self.home, self.env, self.opening, self._hear)
                 self.session = self.session or client.root
+                focus(client, self.session)
                 try:
                     await self._load(client)
                 except BaseException:

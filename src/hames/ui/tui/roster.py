@@ -14,7 +14,7 @@ from hames.config import HamesError, Home
 from hames.host import Client, Standing
 from hames.journal import Delta, Event, Folder, catalog, load, on_branch, read_back
 from hames.journal.catalog import Row
-from hames.ui.tui.link import BUSY
+from hames.ui.tui.link import BUSY, focus
 from hames.ui.tui.story import Story
 
 _TROUBLE = ("error", "limit", "gate_failed", "blocked")
@@ -102,10 +102,12 @@ class Roster:
         if client := await host.join(self.home, root):
             self._clients[root] = client
             client.listen(hear)
+            focus(client)
 
     async def _leave(self, root: str) -> None:
         self._live.pop(root, None)
-        await self._clients.pop(root).close()
+        if client := self._clients.pop(root, None):  # the view may close in mid-update
+            await client.close()
 
     def _stamps(self) -> dict[str, object]:
         """Differs when the catalog may. Only their journals tell of trees that were not joined."""

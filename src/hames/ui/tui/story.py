@@ -221,6 +221,16 @@ def gist_of(code: str) -> str:
     return one_line(code.partition("\n")[0], 300)
 
 
+def trouble(cell: Block) -> str:
+    """Why a cell did not succeed: what it raised, its last command's exit code, or its status."""
+    end = cell.detail[-4000:].rstrip()
+    if cell.status == "error":
+        return ["error", *re.findall(r"(?m)^[\w.]*(?:Error|Exception|Exit)\b.*", end)][-1]
+    if cell.status != "ok":
+        return cell.status
+    return f"exit {code[1]}" if (code := re.search(r"\[exit code (-?[1-9]\d*)\]$", end)) else ""
+
+
 def diff_lines(diff: str) -> list[tuple[str, str]]:
     """Each line of a unified diff with its role: file, hunk, added, removed or context."""
     roles, found = {"+": "added", "-": "removed", "@": "hunk"}, []
