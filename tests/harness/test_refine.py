@@ -7,8 +7,11 @@ import pytest
 from support.learning import command, edits, harness, memory, notices, store
 from support.server import Server, cell, fail
 
+from hames.agent import Opening
+from hames.config import Home, UsageError
 from hames.harness import Entry, Trajectory, refine, with_edits
 from hames.harness.causes import Causes
+from hames.host import embed
 from hames.journal import events as e
 
 REFINE = cell("await refine.run('keep what matters')")
@@ -177,3 +180,37 @@ def test_a_refiner_that_fails_costs_a_notice(world):
         ran = world.run(server)
     assert ran.code == 0 and "changed nothing" in notices(ran, "refine")
     assert command(world, "harness", "log").out == "No changes.\n"
+
+
+def test_the_users_refinement_saves_a_skill_that_the_live_kernel_can_call(world):
+    kept = store(world)
+    for title in ["Zebra", *(f"Account {number}" for number in range(40))]:
+        kept.put(Entry("memory", title, f"All about {title}. " * 20, scope="project"), "ann")
+    skill = memory("Line count", "Give it a path.", kind="skill", description="Counts lines.")
+    skill["code"] = (
+        "from hames.guest.api import bash\n"
+        "async def run(path): return int((await bash(f'wc -l < {path}')).output)"
+    )
+    skill["check"] = "assert await run('two.txt') == 2"
+    world.write("two.txt", "a\nb\n")
+
+    async def talk(server):
+        flags = {"model": "openai-chat/m", "base_url": server.url}
+        opening = Opening(cwd=str(world.project), settings=flags)
+        async with await embed(Home.find(world.env), world.env, opening) as client:
+            with pytest.raises(UsageError, match="nothing to refine"):
+                await client.call("refine")
+            for op, args in [("send", "Go."), ("refine", "Keep it."), ("send", "And zebras?")]:
+                await client.call(op, **{"text" if op == "send" else "instructions": args})
+                await client.wait()
+            return client.root
+
+    steps = [cell("1"), "done", cell("await line_count('two.txt')"), "done"]
+    with Server(steps, side=lambda seen: edits(seen, skill)) as server:
+        root = asyncio.run(talk(server))
+
+    first, *_, told, last = server.requests
+    assert "All about Zebra" not in first.text and "All about Zebra" in told.last
+    assert "`await line_count(path)`" in told.last and last.last == "2"
+    (row,) = harness(world, "list", "--session", root, "--kind", "skill", cwd=world.user)
+    assert (row["calls"], row["failures"]) == (1, 0)

@@ -88,9 +88,10 @@ async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
         folder, module = copy, module and copy / module.relative_to(folder)
     elif skill.entry.code:
         module = write_module(skill.entry, tree.folder.path / "skills")
+    about, text = skill.entry.description, skill.entry.content
     return {
         "name": skill.name,
-        "text": f"{skill.entry.description}\n\n{skill.entry.content}".strip(),
+        "text": text if text.startswith(about) else f"{about}\n\n{text}".strip(),
         "folder": str(folder or ""),
         "module": str(module or ""),
         "usage": usage(skill),

@@ -96,6 +96,8 @@ class Link:
         """Like `ask`, for the synchronous parts of the API."""
         number, answer = self._start(op, args)
         try:
+            if error := answer.exception():  # raised here, its traceback has no library frames
+                raise error
             return answer.result()
         finally:
             self._abandon(number)

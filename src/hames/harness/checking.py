@@ -53,7 +53,8 @@ async def check_skill(
         kernel = await Kernel.start(launcher, settings, policy, setup, _serve, restore=False)
         try:
             path = str(scratch / f"{entry.module}.py")
-            code = f"import hames.guest.skill_code as _c\nawait _c.prove({path!r}, {entry.check!r})"
+            code = f"from hames.guest.skill_code import prove\nskill = {(path, entry.check)!r}\n"
+            code += "await prove(*skill)"
             async with asyncio.timeout(settings.skill_check_timeout):
                 outcome = await kernel.run(code, 1, capture, asyncio.Event())
         finally:

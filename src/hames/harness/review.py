@@ -111,6 +111,9 @@ class Harness(Store):
         self.require_thawed()
         latest = self.changes(id)[-1]
         kept = [entry for entry in self.list() if entry.id == latest.entry.id]
+        # Two sessions may have chosen the same id.
+        owner = latest.entry.session
+        kept = [entry for entry in kept if owner and entry.session == owner] or kept
         if not kept and latest.status in _WAITING:
             self._require_clean(latest)
             raise UsageError(f"{id} is not in force yet. Run `hames harness approve {latest.id}`.")
@@ -119,8 +122,8 @@ class Harness(Store):
             raise UsageError(f"{entry.id} is in the {entry.scope} scope already.")
         with self.writing():
             history = [change for change in self.log(entry.scope) if change.entry.id == entry.id]
-            for change in (change for change in history if change.status == "applied"):
-                if not (clear or change.approver):
+            for change in (change for change in history if change.entry.session == entry.session):
+                if change.status == "applied" and not (clear or change.approver):
                     self._require_clean(change)
             source = self.ledger_for(entry).last[entry.id]
             edit = self.edit_for(replace(entry, scope=to))
