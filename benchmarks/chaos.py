@@ -18,6 +18,10 @@ from support.chaos import Round
 ROUND = 50  # kills in one tree
 
 
+def listed(counts):
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=500)
@@ -29,14 +33,20 @@ def main():
         chaos = Round(folder, seed)
         found = chaos.run(min(ROUND, args.kills - done))
         kills, counts, faults = kills + chaos.kills, counts + chaos.counts, faults + len(found)
-        print(f"seed {seed}: {chaos.kills.total()} kills, {len(found)} faults", flush=True)
+        print(f"seed {seed}: {chaos.kills.total()} kills, {len(found)} faults", file=sys.stderr)
         if found:
             print(*(f"  {fault[:600]}" for fault in found[:20]), f"  kept in {folder}", sep="\n")
         else:
             shutil.rmtree(folder)
-    print(f"{kills.total()} kills in {time.monotonic() - began:.0f} s: {dict(kills)}")
-    print(f"the work: {dict(counts)}")
-    print(f"lost or doubled messages, repeated effects, bad journals, strays: {faults} (target 0)")
+    faulty = "lost or doubled messages, repeated effects, bad journals, processes left"
+    rows = {
+        "measure": "result",
+        "---": "---",
+        f"kills, in {time.monotonic() - began:.0f} s": f"{kills.total()}: {listed(kills)}",
+        "the work": listed(counts),
+        faulty: f"{faults} (target 0)",
+    }
+    print(*(f"| {measure} | {result} |" for measure, result in rows.items()), sep="\n")
     return int(bool(faults))
 
 

@@ -29,7 +29,7 @@ WORDS = "the parser fails on nested tables so the test of the importer was mende
 
 
 def show(measure, value, against=""):
-    print(f"{measure:<52} {value:<26} {against}", flush=True)
+    print(f"| {measure.strip()} | {value} | {against} |", flush=True)
 
 
 def timed(world, *args):
@@ -79,7 +79,7 @@ def many_sessions(hosts, scale):
     rebuilt = median([timed(world, "list")])
     for flags in ((), ("--json",), ("--all",)):
         took = median(timed(world, "list", *flags) for _ in range(7))
-        show(f"list {' '.join(flags)}, {count:,} sessions", took, "target 0.4 s")
+        show(f"`{' '.join(('list', *flags))}`, {count:,} sessions", took, "target 0.4 s")
     show("  baseline: no sessions", empty)
     show("  baseline: no catalog, so every journal is read", rebuilt)
     show("search, the first (it builds the index)", median([timed(world, "search", "number7")]))
@@ -183,6 +183,8 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
     parser.add_argument("--scale", type=float, default=1.0)
     args = parser.parse_args()
+    show("measure", "result", "against")
+    show("---", "---", "---")
     for name in args.parts or PARTS:
         with tempfile.TemporaryDirectory(prefix="hames-sessions-") as folder:
             hosts = Hosts(World(Path(folder).resolve()))

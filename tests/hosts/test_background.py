@@ -39,6 +39,7 @@ def test_a_detached_session_is_listed_messaged_renamed_and_leaves_nothing_runnin
     assert "(42, 'attached')" in server.requests[-1].last
 
 
+@pytest.mark.slow
 def test_a_child_of_an_inactive_tree_can_be_messaged(world, hosts):
     def script(seen):
         if "Count sheep" not in seen.raw.decode().replace("rlm('Count sheep'", ""):
@@ -141,6 +142,7 @@ def test_a_killed_headless_run_leaves_nothing_and_is_not_revived(world, hosts, k
     assert (row["state"], row["status"]) == ("inactive", "unfinished")
 
 
+@pytest.mark.slow
 def test_a_headless_run_takes_messages_and_can_be_stopped(world, hosts):
     with Server([blocked_on("go"), stall("hm")]) as server:
         run = world.start(*world.flags(server), "--name", "fore", "-p", "Do the task.")
@@ -155,6 +157,7 @@ def test_a_headless_run_takes_messages_and_can_be_stopped(world, hosts):
         assert world.finish(run).code == 130
 
 
+@pytest.mark.slow
 def test_a_headless_resume_goes_through_the_live_host(world, hosts):
     with Server(by_turn("first", "second")) as server:
         root = hosts.detach(server, "--set", "host_linger=60")
@@ -165,6 +168,7 @@ def test_a_headless_resume_goes_through_the_live_host(world, hosts):
     assert ran.of("configured")[0]["settings"]["max_turns"] == 9
 
 
+@pytest.mark.slow
 def test_commands_touch_only_their_own_home_however_long_its_path(hosts, tmp_path):
     (deep := tmp_path.resolve() / ("folder with a long name " * 6)).mkdir()
     other = Hosts(World(deep))

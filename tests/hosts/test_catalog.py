@@ -142,6 +142,7 @@ def test_the_offset_of_the_last_lines(tmp_path, lengths, back):
     assert offset_of(path, path.stat().st_size, back) == sum(before) + len(before)
 
 
+@pytest.mark.slow
 def test_delete_previews_then_takes_worktrees_and_only_unused_checkpoints(world, hosts):
     def script(seen):
         spawn = cell("x = 1; await (await rlm('Idle', workspace='worktree')).result()")
@@ -177,6 +178,7 @@ def test_delete_previews_then_takes_worktrees_and_only_unused_checkpoints(world,
     assert [path for path in files if b"anzibar" in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_delete_refuses_a_session_at_work(world, hosts):
     with Server([stall("hm")]) as server:
         root = hosts.detach(server, "--set", "host_linger=60")

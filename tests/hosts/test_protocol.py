@@ -115,6 +115,7 @@ def test_clients_hear_every_line_once_across_a_crash_and_from_any_cursor(world, 
         asyncio.run(scenario(server))
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_holds_up_nobody_and_then_catches_up(world, hosts):
     turns = [blocked_on("go")] + [cell(f"# {'x' * 100_000}\n{n}") for n in range(10)]
     with Server(by_turn(*turns), strict=False) as server:
@@ -128,3 +129,17 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_then_catches_up(world, 
         *events, result = map(json.loads, lines + slow.stdout.read().splitlines())
     assert [event["seq"] for event in events] == list(range(len(events)))
     assert (events[-1]["type"], result["text"]) == ("ended", "done")
+
+
+def test_a_client_gets_the_live_text_only_of_the_sessions_in_its_focus(hosts):
+    async def scenario(server):
+        heard = []
+        async with await hosts.connect(server, lambda _, event: heard.append(event)) as client:
+            for focus in ((), (client.root,)):
+                client.transport.focus(*focus)
+                await client.call("send", text="Say something.")
+                await client.wait()
+        return "".join(e.text for e in heard if isinstance(e, Delta) and e.kind == "text")
+
+    with Server(["unseen", "seen"]) as server:
+        assert asyncio.run(scenario(server)) == "seen"

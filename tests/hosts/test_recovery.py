@@ -54,6 +54,7 @@ def test_a_killed_host_comes_back_with_all_that_it_had(world, hosts):
     assert [path for path in files if KEY.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_a_crash_loop_ends_in_a_failed_state_that_a_message_clears(world, hosts):
     with Server([stall("a"), stall("b"), stall("c"), "done"]) as server:
         root = hosts.detach(server, "--set", "host_restarts=2")
@@ -68,6 +69,7 @@ def test_a_crash_loop_ends_in_a_failed_state_that_a_message_clears(world, hosts)
         assert world.hames("send", root, "--wait", "Try again").out == "done\n"
 
 
+@pytest.mark.slow
 def test_after_a_reboot_one_command_revives_all_but_what_was_stopped(world, hosts):
     def script(seen):
         return "done" if (world.project / "rebooted").exists() else stall("hm")
@@ -84,6 +86,7 @@ def test_after_a_reboot_one_command_revives_all_but_what_was_stopped(world, host
         assert (hosts.row(stopped).status, server.count) == ("interrupted", 3)
 
 
+@pytest.mark.slow
 def test_a_shutdown_stands_until_a_person_says_otherwise(world, hosts):
     async def scenario(server):
         notices = []
@@ -103,6 +106,7 @@ def test_a_shutdown_stands_until_a_person_says_otherwise(world, hosts):
         asyncio.run(scenario(server))
 
 
+@pytest.mark.slow
 def test_shutdown_kills_a_host_that_does_not_answer(world, hosts):
     with Server([stall("hm")]) as server:
         root = hosts.detach(server)
@@ -152,6 +156,7 @@ def _paused_then_resumed(world, hosts, server, root, fill, free, reason):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@pytest.mark.slow
 def test_a_journal_that_cannot_grow_pauses_the_session(world, hosts):
     def limit(size):
         psutil.Process(hosts.pid(root)).rlimit(resource.RLIMIT_FSIZE, (size, -1))
@@ -190,3 +195,16 @@ def test_a_journal_of_a_newer_format_is_refused_by_name_and_left_alone(world, ho
         assert ran.code == 1 and "format version 99" in ran.err
     assert catalog.sessions(hosts.home)[0].status == "unreadable"
     assert path.read_bytes() == content
+
+
+@pytest.mark.slow
+def test_a_terminated_host_comes_back_and_all_leave_when_their_home_is_deleted(world, hosts):
+    with Server([stall("a"), stall("b")]) as server:
+        root = hosts.detach(server)
+        until(lambda: server.count)
+        hosts.kill(root, signal.SIGTERM)
+        until(lambda: server.count == 2)
+        assert hosts.events(root, "closed")
+        pids = hosts.processes()
+        world.home.rename(world.folder / "trash")
+        until(lambda: not any(map(is_running, pids)))

@@ -158,22 +158,27 @@ def test_the_agent_cannot_change_the_users_heartbeat_and_a_tick_retries_after_an
     assert "only the user can change" in server.requests[-1].last
 
 
+@pytest.mark.slow
 def test_an_unloaded_session_is_woken_with_its_keys_even_if_the_keeper_was_killed(world, hosts):
     env = {"HAMES_API_KEY": "sk-only-in-the-environment-0123456789"}
     with Server(by_turn("first", "second")) as server:
         root = hosts.detach(server, "--set", "host_linger=0.05", env=env)
-        assert world.hames("schedule", "add", root, "in 3s", "--", "-Wake up", env=env).code == 0
+        yearly = hosts.json("schedule", "add", root, "@yearly", "Rest.", env=env)
+        until(lambda: not hosts.pid(root))
+        assert world.hames("schedule", "add", root, "in 2s", "--", "-Wake up").code == 0
         keeper = hosts.pid("keeper")
         os.kill(keeper, signal.SIGSTOP)  # so that it cannot act first, however slow this machine is
         until(lambda: not hosts.pid(root))
         os.kill(keeper, signal.SIGKILL)
         until(lambda: not is_running(keeper) and server.count == 2)
+        hosts.json("schedule", "cancel", yearly["id"])
         until(lambda: not hosts.processes())
     assert server.requests[1].last.endswith("]\n-Wake up")
     assert server.requests[1].headers["authorization"].endswith(env["HAMES_API_KEY"])
     assert hosts.row(root).schedules == []
 
 
+@pytest.mark.slow
 def test_stop_pauses_schedules_and_the_keeper_leaves_with_the_last_one(world, hosts):
     with Server(lambda seen: "done") as server:
         root = hosts.detach(server, "--set", "host_linger=0.05")

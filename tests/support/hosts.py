@@ -33,8 +33,8 @@ class Hosts:
     async def connect(self, server, listener=None, **settings):
         return await connect(self.home, self.world.env, self.opening(server, **settings), listener)
 
-    def json(self, *args):
-        ran = self.world.hames(*args, "--json")
+    def json(self, *args, **options):
+        ran = self.world.hames(*args, "--json", **options)
         assert ran.code == 0, ran.err
         return json.loads(ran.out)
 

@@ -26,6 +26,7 @@ Delivery = Literal["steer", "follow_up"]
 _TEXT_LIMIT = 100_000
 # Timers stand still while the machine sleeps, and ignore a clock that is set.
 _LOOK_AGAIN = 10.0
+_STIRRING = (e.Scheduled, e.Delivered, e.Resumed)
 
 
 def start(root: Session) -> None:
@@ -156,12 +157,9 @@ async def _tick_forever(tree: Tree) -> None:
     changed = asyncio.Event()
 
     def listen(session: str, event: Event | Delta) -> None:
-        if isinstance(event, e.Scheduled | e.Delivered | e.Resumed) and (
-            tree.sessions[session].state.schedules or wait is not None
-        ):
+        if isinstance(event, _STIRRING) and tree.sessions[session].state.schedules:
             changed.set()
 
-    wait: float | None = None
     tree.listeners.append(listen)
     while True:
         changed.clear()

@@ -65,7 +65,7 @@ class _Host:
         self.home = Home(*map(Path, order["home"]))
         self.opening = msgspec.convert(order["opening"], Opening)
         self.root = self.opening.resume or self.opening.id or ""
-        self.by_keeper = bool(order["by_keeper"])
+        self.awaited = bool(order["awaited"])
         os.umask(umask := os.umask(0o077))
         self.recipe = spawn.Recipe(command=order["command"], env=dict(os.environ), umask=umask)
         self.ending, self.opened, self.kept = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -171,7 +171,7 @@ class _Host:
 
     def _needed(self, now: float) -> bool:
         tree, settings = self.tree, self.tree.settings
-        awaited = not (self.by_keeper or self.server.greeted) and now - self.began < _FIRST_CLIENT
+        awaited = self.awaited and not self.server.greeted and now - self.began < _FIRST_CLIENT
         if awaited or self.server.busy or not tree.quiet.is_set() or tree.broken:
             return True
         if any(session.state.jobs for session in tree.loaded):

@@ -96,14 +96,14 @@ async def dial(home: Home, name: str, handler: Handler | None = None) -> tuple[L
     return line, card
 
 
-async def ask(home: Home, name: str, op: str, timeout: float) -> Any:
+async def ask(home: Home, name: str, op: str, timeout: float, **args: Any) -> Any:
     """One call that every version answers. None if no answer comes in time."""
     if not (found := await dial(home, name)):
         return None
     line, card = found
     try:
         async with asyncio.timeout(timeout):
-            return await line.call(op, token=card.token)
+            return await line.call(op, token=card.token, **args)
     except (OSError, RemoteError):
         return None
     finally:

@@ -30,6 +30,7 @@ class Feed:
         self._cursors = {id: min(max(cursors.get(id, 0), 0), end) for id, end in ends.items()}
         self._behind = {id: None for id, end in ends.items() if self._cursors[id] < end}
         self._task: asyncio.Task[None] | None = None
+        self.focus: list[str] | None = None  # the sessions whose live text is wanted; None: all
         tree.listeners.append(self._hear)
         self._hurry()
 
@@ -44,6 +45,9 @@ class Feed:
             self._task.cancel()
 
     def _hear(self, session: str, event: Event | Delta) -> None:
+        text = isinstance(event, Delta) and event.kind != "progress"
+        if text and self.focus is not None and session not in self.focus:
+            return
         ready, data = self._peer.writable.is_set(), _encode(event) + b"\n"
         if event.seq < 0:
             if ready and not (self._task and isinstance(event, Delta)):

@@ -22,7 +22,7 @@ import msgspec
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
 from hames.host.cards import KEEPER, Line, Post, keeper_lock
-from hames.journal import Busy
+from hames.journal import Busy, Folder
 from hames.journal.catalog import Ticket, is_open, set_ticket, ticket_of
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
@@ -89,6 +89,8 @@ class Keeper:
     def _attend(self, root: str) -> float:
         """Do what a tree without a host needs. Returns how long it can be left alone."""
         ward, ticket = self.wards[root], ticket_of(self.home, root)
+        if not Folder.of(self.home, root).journal(root).exists():  # deleted by hand
+            set_ticket(self.home, root, ticket := None)
         if not (ticket and ticket.valid):
             del self.wards[root]
             return 1
@@ -111,10 +113,10 @@ class Keeper:
             self.starting[root] = asyncio.create_task(self._start(root, ticket))
         return 1
 
-    async def _start(self, root: str, ticket: Ticket) -> None:
+    async def _start(self, root: str, ticket: Ticket, *, awaited: bool = False) -> None:
         ward = self.wards[root]
         try:
-            await spawn.start_host(self.home, root, ward.recipe, {"resume": root}, by_keeper=True)
+            await spawn.start_host(self.home, root, ward.recipe, {"resume": root}, awaited=awaited)
             ward.why = ""
         except Busy:
             pass
@@ -169,6 +171,8 @@ class Keeper:
                 line.close()
             elif op == "watch":
                 self._watch(line, args["root"], json.loads(args["recipe"]), args["restarts"])
+            elif op == "wake":
+                await self._wake(args["root"])
             elif op == "shutdown":
                 self.expects_until = 0
             return {"standby": self.standby and self.standby.pid, "wards": list(self.wards)}
@@ -176,6 +180,13 @@ class Keeper:
         line = _HostLine(answer)
         line.keeper = self
         return line
+
+    async def _wake(self, root: str) -> None:
+        """A client wants the host now. It starts here, so that it keeps its own environment."""
+        if root in self.wards and (ticket := ticket_of(self.home, root)):
+            if root not in self.starting:
+                self.starting[root] = asyncio.create_task(self._start(root, ticket, awaited=True))
+            await asyncio.wait([self.starting[root]])
 
     def _watch(self, line: Line, root: str, recipe: spawn.Recipe, restarts: int) -> None:
         crashes = self.wards[root].crashes if root in self.wards else 0

@@ -11,7 +11,7 @@ import msgspec
 from hames.agent import Listener, Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
-from hames.host.cards import PROTOCOL, Card, Line, card_of, dial, keeper_lock
+from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, keeper_lock
 from hames.host.commands import REPEATABLE
 from hames.host.server import mismatch
 from hames.journal import Busy, Delta, Event, new_id
@@ -52,6 +52,7 @@ class Remote:
         self._lock = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
         self._closed = False
+        self._focus: list[str] | None = None
         self._again = Opening(resume=root)
 
     async def open(self, opening: Opening | None) -> bool:
@@ -66,6 +67,12 @@ class Remote:
     @property
     def connected(self) -> bool:
         return bool(self._line and not self._line.closed.is_set())
+
+    def focus(self, *sessions: str) -> None:
+        """From now on, get the live text of these sessions only. Stored events all still come."""
+        self._focus = list(sessions)
+        if self._line:
+            self._line.notify("focus", sessions=self._focus)
 
     async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
         id, asked, tries = new_id(), "", 0
@@ -138,7 +145,7 @@ class Remote:
 
     async def _reach(self, opening: Opening | None) -> bool:
         began = seen = time.monotonic()
-        started, deaths = False, 0
+        started, woken, deaths = False, False, 0
         while not await self._dial():
             now = time.monotonic()
             if card_of(self.home, self.root):
@@ -151,6 +158,10 @@ class Remote:
                     )
             elif not opening:
                 break
+            elif not woken and (ticket := ticket_of(self.home, self.root)) and ticket.valid:
+                await ask(self.home, KEEPER, "wake", _PATIENCE / 2, root=self.root)
+                woken = True
+                continue
             else:
                 try:
                     await self._start(opening)
@@ -196,6 +207,8 @@ class Remote:
         self.cursors = {id: min(cursor, ends.get(id, cursor)) for id, cursor in known.items()}
         self._line, self.card, self.gone = line, card, ""
         self.ended.clear()
+        if self._focus is not None:
+            self.focus(*self._focus)
         return True
 
     def _silent(self) -> HamesError:

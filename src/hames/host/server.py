@@ -156,6 +156,9 @@ class _Caller(Line):
         server = self._server
         if self in server.clients and op == "command":
             return await server.command(self, **args)
+        if self in server.clients and op == "focus":
+            server.clients[self].focus = args["sessions"]
+            return None
         token = str(args.get("token")).encode(errors="replace")
         if not hmac.compare_digest(token, server.post.token.encode()) or self in server.clients:
             asyncio.get_running_loop().call_soon(self.close)

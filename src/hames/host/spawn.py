@@ -79,10 +79,13 @@ class Died(HamesError):
 
 
 async def start_host(
-    home: Home, root: str, recipe: Recipe, opening: dict[str, Any], *, by_keeper: bool = False
+    home: Home, root: str, recipe: Recipe, opening: dict[str, Any], *, awaited: bool = True
 ) -> dict[str, Any]:
-    """Returns the opening's `events`, and the `cursors` after them. Raises what it raised."""
-    order = order_for(home, opening=opening, command=recipe["command"], by_keeper=by_keeper)
+    """Returns the opening's `events`, and the `cursors` after them. Raises what it raised.
+
+    A host that is `awaited` stays for its first client, however idle it is.
+    """
+    order = order_for(home, opening=opening, command=recipe["command"], awaited=awaited)
     try:
         output = await launch(recipe, "host", root, order)
     except OSError as error:

@@ -13,7 +13,7 @@ import msgspec
 
 from hames.config import HamesError, Home, Settings, duration, load_settings, saved_keys
 from hames.host import fleet
-from hames.host.cards import KEEPER, live_roots, run_folder
+from hames.host.cards import live_roots, run_folder
 from hames.journal import catalog
 from hames.ui.terminal import Parser, complain, inert, print_json, print_table, span
 from hames.version import __version__
@@ -125,11 +125,8 @@ async def _revive(home: Home, roots: list[str]) -> dict[str, str]:
     from hames.host import connect
 
     failures = {}
-    keeper = (await fleet.infos(home, [KEEPER], 2)).get(KEEPER, {})
     for root in roots:
         ticket = catalog.ticket_of(home, root)
-        if ticket and ticket.state == "asleep" and root in keeper.get("wards", ()):
-            continue  # it would lose the environment that it was started with
         env = dict(os.environ) | (ticket.env if ticket else {})
         try:
             async with await connect(home, env, Opening(resume=root)) as client:

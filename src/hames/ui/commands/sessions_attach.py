@@ -17,9 +17,7 @@ from hames.journal import Delta, Event, Folder, catalog, lines, load
 from hames.journal import events as e
 from hames.journal.reading import offset_of
 from hames.ui.headless import report
-from hames.ui.launch import Launch
-from hames.ui.launch import attached_file as attached_file
-from hames.ui.launch import names_a_file as names_a_file
+from hames.ui.launch import Launch, attached_file, names_a_file
 from hames.ui.progress import Progress
 from hames.ui.terminal import Parser, complain, inert, print_json
 from hames.wire.text import clip, encodable
@@ -194,6 +192,7 @@ class _Follower:
     async def _until(self, client: Client, stay: bool) -> Result | None:
         """None if the host ends first."""
         assert isinstance(client.transport, Remote)
+        client.transport.focus()
         ending = client.transport.ended.wait() if stay else client.wait(self.found.id)
         waits = [asyncio.ensure_future(ending), asyncio.ensure_future(self.unread.wait())]
         try:
