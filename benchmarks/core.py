@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import measure
-from harnesses import Hames
+from contestants import Hames
 from measure import Failed, figure, verdict
 from stage import Stage
 from support.server import cell, drip, say

@@ -9,7 +9,7 @@ import sys
 import threading
 
 import measure
-from harnesses import Floor, Hames, Mini, Pi, PrimeAgent
+from contestants import Floor, Hames, Mini, Pi, PrimeAgent
 from measure import Failed, figure, verdict
 from stage import Stage
 from support.server import cell
@@ -45,6 +45,8 @@ def children(harness):
 
     async def child(request):
         if b"8000001" not in request.raw:
+            if request.turn:  # the cell failed; another try is what a model would make
+                measure.progress(f"A child of {harness.name} tries again: {request!r}")
             return harness.add(8_000_000, 1)
         through.append(request.time)
         if len(through) == CHILDREN:
@@ -97,8 +99,16 @@ def race(harnesses, repeats):
     runs = {harness: [] for harness in harnesses}
     for scenario in [task, *[session, children] * repeats]:
         for harness in harnesses:
-            if scenario is not children or harness.spawn:
+            if scenario is children and not harness.spawn:
+                continue
+            try:
                 runs[harness].append(figures := scenario(harness))
+            except Failed as error:
+                if isinstance(harness, Hames):
+                    raise
+                print(f"A `{scenario.__name__}` run of {harness.name} failed, and is left out.\n")
+                measure.progress(str(error))
+            else:
                 rounded = {name: round(value, 2) for name, value in figures.items()}
                 measure.progress(f"{harness.name}: {rounded}")
     return {
@@ -118,7 +128,9 @@ def report(results):
         if targets:
             most, least, aim = targets
             row = [label, figure(ours[name], unit), f"{most} {unit}: {verdict(ours[name] <= most)}"]
-            if theirs:
+            if theirs and name not in theirs:
+                row += ["–"] * 3
+            elif theirs:
                 ratio = theirs[name] / ours[name]
                 row += [figure(ratio, "×"), *(f"{n}×: {verdict(ratio >= n)}" for n in (least, aim))]
             rows.append(row)

@@ -11,7 +11,7 @@ import measure
 import race
 
 HERE = Path(__file__).parent
-SHARED = {"run", "measure", "stage", "harnesses", "bare_loop", "lag_probe"}
+SHARED = {"run", "measure", "stage", "contestants", "bare_loop", "lag_probe"}
 
 
 def areas():
