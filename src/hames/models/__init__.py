@@ -6,8 +6,8 @@ Other providers go through pydantic-ai: clouds.py connects, and bridge.py makes 
 Importing this loads no HTTP library, no image library and no price catalog.
 """
 
-from hames.models.calls import Facts, Models
-from hames.models.catalog import known_models
+from typing import TYPE_CHECKING
+
 from hames.models.endpoint import NO_MODEL, Endpoint, check_key, default_model, find_key
 from hames.models.images import prepare_image
 from hames.models.presets import GENERIC, Preset, providers
@@ -30,6 +30,10 @@ from hames.models.types import (
     User,
     Watcher,
 )
+
+if TYPE_CHECKING:
+    from hames.models.calls import Facts, Models
+    from hames.models.catalog import known_models
 
 __all__ = [
     "GENERIC",
@@ -62,3 +66,16 @@ __all__ = [
     "prepare_image",
     "providers",
 ]
+
+if not TYPE_CHECKING:  # those who only read journals need the types, and none of the adapters
+
+    def __getattr__(name):
+        if name in ("Facts", "Models"):
+            from hames.models import calls
+
+            return getattr(calls, name)
+        if name == "known_models":
+            from hames.models.catalog import known_models
+
+            return known_models
+        raise AttributeError(f"module 'hames.models' has no attribute {name!r}")

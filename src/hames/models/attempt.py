@@ -2,9 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, cast
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -78,13 +76,10 @@ class HttpModel:
                 asyncio.timeout(self.settings.first_token_timeout) as clock,
                 self.connections.post(url, self._headers(request), body.data) as response,
             ):
-                packed = "content-encoding" in response.headers
-                source = response.aiter_bytes() if packed else aiter(cast(Any, response.stream))
-                async with aclosing(cast(Any, source)) as chunks:
-                    if not 200 <= response.status_code < 300:
-                        said = await _error_body(chunks)
-                        raise ServerError(said, response.status_code, response.headers)
-                    await self._read(chunks, reader, clock, on_delta)
+                if not 200 <= response.status < 300:
+                    said = await _error_body(response.chunks)
+                    raise ServerError(said, response.status, response.headers)
+                await self._read(response.chunks, reader, clock, on_delta)
         except TimeoutError:
             if reader.stop is None:
                 raise self._stalled(reader) from None

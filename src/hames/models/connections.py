@@ -1,20 +1,16 @@
 """HTTP connections that stay open between calls."""
 
+import errno
 import ipaddress
+import ssl
+import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from contextlib import aclosing, asynccontextmanager
 from urllib.parse import urlsplit
 
+from hames.models.transports import Direct, NotConnected, Proxied, Response
 from hames.models.types import ModelError
 
-if TYPE_CHECKING:
-    import ssl
-
-    import httpx2
-
-_CONNECT_TIMEOUT = 15.0
-_KEEP_ALIVE = 90.0
 _MOST_IDLE = 256
 
 
@@ -27,44 +23,38 @@ class Connections:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._idle: dict[str, list[httpx2.AsyncHTTPTransport]] = {}
-        self._urls: dict[str, httpx2.URL] = {}
-        self._contexts: dict[bool, ssl.SSLContext] = {}
+        self._idle: dict[str, list[Direct | Proxied]] = {}
+        self._trusting: ssl.SSLContext | None = None
 
     @asynccontextmanager
     async def post(
         self, url: str, headers: Mapping[str, str], body: bytes
-    ) -> AsyncIterator["httpx2.Response"]:
+    ) -> AsyncIterator[Response]:
         """Raises ModelError for a network fault. A body read to its end frees the connection."""
-        import httpx2
-
         idle = self._idle.setdefault(url, [])
         reused = bool(idle)
         transport = idle.pop() if reused else self._transport(url)
         reusable = False
         try:
-            request = httpx2.Request(
-                "POST",
-                self._urls[url],
-                headers=headers,
-                content=body,
-                extensions={"timeout": {"connect": _CONNECT_TIMEOUT}},
-            )
             try:
-                response = await transport.handle_async_request(request)
-            except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
+                response = await transport.post(headers, body)
+            except OSError:
                 if not reused:
                     raise
                 # The server closed the idle connection as we wrote to it; llama.cpp often does.
-                response = await transport.handle_async_request(request)
+                response = await transport.post(headers, body)
+            except ValueError as error:
+                problem = f"Cannot send a request to {url}: {error}. Check the key and the headers."
+                raise ModelError("bad_request", problem) from None
             try:
-                yield response
+                async with aclosing(response.chunks):
+                    yield response
                 reusable = len(idle) < _MOST_IDLE
             finally:
-                await response.aclose()
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+                await transport.release()
+        except NotConnected as error:
             raise self._unreachable(url, error) from None
-        except (httpx2.RequestError, OSError) as error:
+        except OSError as error:
             cause = _cause(error).rstrip(".")
             raise ModelError("transient", f"The connection to {url} broke: {cause}.") from None
         finally:
@@ -78,49 +68,37 @@ class Connections:
             while idle:
                 await idle.pop().aclose()
 
-    def _transport(self, url: str) -> "httpx2.AsyncHTTPTransport":
-        import httpx2
-
+    def _transport(self, url: str) -> Direct | Proxied:
         try:
-            self._urls[url] = self._urls.get(url) or httpx2.URL(url)
-            proxy = None
-            if address := proxy_for(url, self._env):
-                secure = self._context(True) if address.startswith("https:") else None
-                proxy = httpx2.Proxy(address, ssl_context=secure)
-            return httpx2.AsyncHTTPTransport(
-                verify=self._context(url.startswith("https:")),
-                trust_env=False,
-                proxy=proxy,
-                limits=httpx2.Limits(max_connections=1, keepalive_expiry=_KEEP_ALIVE),
-            )
+            context = self._context(url)
+            if not (proxy := proxy_for(url, self._env)):
+                return Direct(url, context)
+            # httpx2 would load certificates for plain HTTP too; this context trusts nobody.
+            context = context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            return Proxied(url, context, proxy, self._context(proxy))
         except ImportError:
             problem = "A SOCKS proxy is set. Install the package socksio beside hames, or unset it."
-        except (ValueError, httpx2.InvalidURL):
+        except ValueError:
             problem = f"Cannot use {url}. Check it, and HTTPS_PROXY, HTTP_PROXY and ALL_PROXY."
         raise ModelError("bad_request", problem)
 
-    def _context(self, secure: bool) -> "ssl.SSLContext":
-        """Loading certificates is slow, so plain HTTP gets a context that trusts nobody."""
-        import ssl
-
-        import httpx2
-
-        if secure not in self._contexts:
+    def _context(self, url: str) -> ssl.SSLContext | None:
+        """Loading certificates is slow, so it is done once, and only for HTTPS."""
+        if not url.lower().startswith("https:"):
+            return None
+        if not self._trusting:
             names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
             file = next(filter(None, map(self._env.get, names)), None)
             folder = self._env.get("SSL_CERT_DIR") or None
             try:
-                if not secure:
-                    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-                elif file or folder:
-                    context = ssl.create_default_context(cafile=file, capath=folder)
+                if file or folder:
+                    self._trusting = ssl.create_default_context(cafile=file, capath=folder)
                 else:
-                    context = httpx2.create_ssl_context(trust_env=False)
+                    self._trusting = _system_trust()
             except OSError as error:
                 problem = f"Cannot load certificates from {file or folder}: {error.strerror}."
                 raise ModelError("bad_request", f"{problem} Check SSL_CERT_FILE.") from None
-            self._contexts[secure] = context
-        return self._contexts[secure]
+        return self._trusting
 
     def _unreachable(self, url: str, error: Exception) -> ModelError:
         cause = _cause(error)
@@ -131,10 +109,22 @@ class Connections:
         return Unreachable("transient", f"{problem} Check the address and that the server is up.")
 
 
+def _system_trust() -> ssl.SSLContext:
+    """httpx2 also finds macOS's keychain, and bundles where this Python does not look."""
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.set_default_verify_paths()
+        return context
+    import httpx2
+
+    return httpx2.create_ssl_context(trust_env=False)
+
+
 def _cause(error: BaseException) -> str:
     """The innermost error's words: the outer ones say only that all attempts failed."""
     said, inner = str(error), error.__cause__ or error.__context__
-    if isinstance(error, ConnectionRefusedError):
+    # asyncio joins the failures of a host's several addresses into one text.
+    if isinstance(error, ConnectionRefusedError) or f"[Errno {errno.ECONNREFUSED}]" in said:
         return "connection refused"
     if inner is None or not isinstance(inner, Exception):
         return said or type(error).__name__
