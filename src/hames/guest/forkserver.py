@@ -149,9 +149,9 @@ def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if os.environ.get("HAMES_WARM"):
-        from hames.guest.kernel import warm_up
+        from hames.guest.kernel import rehearse
 
-        warm_up()
+        rehearse()
     gc.freeze()  # the collector then leaves the template's pages alone, so kernels share them
     gc.enable()
     server = ForkServer(socket.socket(fileno=os.dup(0)))

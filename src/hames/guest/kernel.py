@@ -40,10 +40,11 @@ from hames.guest.shell import (
 )
 from hames.guest.snapshots import Snapshots
 from hames.guest.variables import Variables
-from hames.wire.frames import Call, Return
+from hames.wire.frames import Call, Return, Unpacker, pack
 from hames.wire.messages import Input, Ran, Restored, Setup, Variable
 
 _PRELOADED = ("asyncio", "json", "os", "re")
+_REHEARSALS = 12  # bytecode is specialized after eight runs
 
 
 @functools.cache
@@ -63,6 +64,30 @@ def warm_up() -> Shell:
         msgspec.msgpack.Decoder(kind)
     asyncio.new_event_loop().close()
     return shell
+
+
+def rehearse() -> None:
+    """Go through a cell's whole way in the fork server, leaving no trace in the namespace.
+
+    Python fills caches and specializes bytecode in the first runs of a function. Done here, those
+    pages are shared; done after the fork, every kernel pays for a copy of them.
+    """
+    kernel, handler = Kernel(warm_up()), signal.getsignal(signal.SIGINT)
+    kernel.streams = sys.stdout, sys.stderr  # type: ignore[assignment]
+    kernel.snapshots = Snapshots(Path(os.devnull), kernel.variables, 0)  # every write fails
+
+    async def run_cells() -> None:
+        for _ in range(_REHEARSALS):
+            frame = pack(Call(1, "run", {"code": "len(str(1 + 1));", "cell": 0}))
+            for call in Unpacker().feed(frame):
+                assert isinstance(call, Call)
+                pack(Return(call.id, await kernel.do_run(**call.args)))
+            kernel.snapshots.after_cell(0)
+
+    with contextlib.closing(kernel.loop):
+        kernel.loop.run_until_complete(run_cells())
+    signal.signal(signal.SIGINT, handler)
+    os.close(kernel.output)
 
 
 class Kernel:
