@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from hames.config import Home, Settings, UsageError
-from hames.sandbox.paths import installation, resolve, within
+from hames.sandbox.paths import any_within, installation, resolve, within
 from hames.sandbox.policy import Policy
 from hames.sandbox.repository import find_repository
 from hames.sandbox.stores import credential_stores, user_folder
@@ -60,7 +60,8 @@ def policy_for(
 
     kept = [*sealed, *denied, *stores, *installation()]
     kept += [workspace, project] if frozen else [project] if worktree else []
-    temp = [folder for folder in _temp(env) if not any(within(path, folder) for path in kept)]
+    kept_names = [*map(str, kept)]
+    temp = [folder for folder in _temp(env) if not any_within(kept_names, folder)]
     if resolve(given, temp) is None:
         raise UsageError(
             f"The workspace {given} leads through a link in a temporary folder, where cells can "
@@ -76,7 +77,8 @@ def policy_for(
         if real and not any(within(real, folder) for folder in sealed)
     }
     may_read = [opened[path] for path in reads if path in opened]
-    stores = [store for store in stores if not any(within(store, path) for path in may_read)]
+    for path in may_read:
+        stores = [store for store in stores if not within(store, path)]
 
     role = "gate" if gate else "read-only" if frozen else "agent"
     cache = home.cache / "tools" / hashlib.sha256(bytes(project)).hexdigest()[:16] / role
@@ -86,7 +88,7 @@ def policy_for(
     if not read_only:
         writable += [opened[path] for path in writes if path in opened]
     visible = [*map(_real, readable), *may_read, *(held_out if gate else [])]
-    hidden = [*sealed, *denied, *stores]
+    hidden = dict.fromkeys([*sealed, *denied, *stores])
     visible += [path for path in (workspace, *git, *installation()) if path not in hidden]
     if mode == "strict":  # its temporary folders are empty, but for what is named
         visible += [path for path in (user, project) if path not in hidden]
@@ -95,7 +97,7 @@ def policy_for(
         workspace,
         writable=_unique(writable),
         readable=_unique(visible),
-        hidden=_unique(hidden),
+        hidden=tuple(hidden),
         network=network,
         ports=ports,
         temp=_unique(temp),

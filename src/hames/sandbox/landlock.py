@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hames.config import HamesError
-from hames.sandbox.paths import within
+from hames.sandbox.paths import lineage
 from hames.sandbox.policy import Policy
 
 # The ABI version that brought each ability.
@@ -62,7 +62,7 @@ def ruleset(policy: Policy) -> int:
         rules.allow("/", _READ_DIR)
         rules.allow_around("/", _READ)
         for path in policy.readable:
-            if any(within(path, hidden) for hidden in rules.hidden):
+            if not rules.hidden.isdisjoint(lineage(path)):
                 rules.allow_around(str(path), _READ)
         for path in policy.writable:
             rules.allow_around(str(path), _ALL)

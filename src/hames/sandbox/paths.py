@@ -17,6 +17,20 @@ def within(path: Path | str, folder: Path | str) -> bool:
     return f"{path}/".startswith(f"{folder}".rstrip("/") + "/")
 
 
+def any_within(paths: Iterable[str], folder: Path | str) -> bool:
+    """Whether one of many paths is `folder` or lies beneath it."""
+    start = str(folder).rstrip("/") + "/"
+    return any(f"{path}/".startswith(start) for path in paths)
+
+
+def lineage(path: Path | str) -> list[str]:
+    """An absolute path and each folder above it, deepest first: the names that it is within."""
+    names = [name := str(path)]
+    while name := name.rpartition("/")[0]:
+        names.append(name)
+    return [*names, "/"]
+
+
 def resolve(path: Path | str, distrusted: Sequence[Path] = ()) -> Path | None:
     """`path` without links; None if it leads through a link in one of the `distrusted` folders."""
     done, rest, links = "", os.path.abspath(path).split("/")[::-1], 0

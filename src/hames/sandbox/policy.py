@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hames.config import SandboxMode
-from hames.sandbox.paths import within
+from hames.sandbox.paths import lineage
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Policy:
 
 
 def _depth(folders: Iterable[Path], path: Path) -> int:
-    return max((len(str(folder)) for folder in folders if within(path, folder)), default=0)
+    names = set(map(str, folders))
+    return next((len(name) for name in lineage(path) if name in names), 0)
 
 
 @dataclass(frozen=True)
