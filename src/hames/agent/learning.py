@@ -20,7 +20,7 @@ from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import kinds_on
 from hames.harness.shelf import Shelf
 from hames.harness.skills import discover
-from hames.harness.store import find
+from hames.harness.store import find, twin
 from hames.journal import BYTES_PER_TOKEN, Delta, Event
 from hames.journal import events as e
 
@@ -193,13 +193,29 @@ class Learning:
         with store.writing():
             if edit.scope == "session":
                 edit.after = edit.after and replace(edit.after, session=session.id)
-                return store.record([edit], author, status, **origin)
+                changes = store.record([edit], author, status, **origin)
+                if edit.before and any(change.status == "applied" for change in changes):
+                    renewed = self._supersede_proposals(edit.before, edit)
+                    changes += store.record(renewed, author, "pending", **origin)
+                return changes
             changes = []
             if edit.after and status == "applied":
                 own = store.edit_for(replace(edit.after, scope="session", session=session.id))
                 own = replace(edit, before=own.before, after=own.after)
                 changes = store.record([own], author, status, **origin)
             return changes + store.record([edit], author, "pending", **origin)
+
+    def _supersede_proposals(self, old: Entry, edit: Edit) -> list[Edit]:
+        """A person should not approve a version that the agent has since changed or dropped."""
+        store, renewed = self.store, []
+        for change in store.pending():
+            ours = change.status == "pending" and change.tree == self.tree.root.id
+            if ours and change.scope != "session" and change.after and twin([change.after], old):
+                store.reject(change.id, "hames", "The session has changed the entry since.")
+                if edit.after:
+                    wider = store.edit_for(replace(edit.after, scope=change.scope))
+                    renewed.append(replace(edit, before=wider.before, after=wider.after))
+        return renewed
 
     def wrote(self, session: Session, changes: Sequence[Change]) -> None:
         """The model needs no news of what it has done itself."""

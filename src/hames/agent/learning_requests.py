@@ -21,6 +21,8 @@ from hames.wire.text import clip, did_you_mean, one_line
 Natural = Annotated[int, Meta(ge=0, le=10**12)]
 _WRITABLE = ("title", "content", "description", "code", "check", "model", "thinking", "workspace")
 
+_DECIDES = "The user decides, with `hames harness review`."
+
 
 @requests.add("harness.create")
 async def _create(
@@ -156,7 +158,7 @@ async def _write(session: Session, edit: Edit, expected: str) -> dict[str, Any]:
     notes = []
     for change in (change for change in changes if change.status != "applied"):
         state = f"is quarantined. {change.quarantine}" if change.quarantine else "is a proposal."
-        notes.append(f"To {change.summary} in the {change.scope} scope {state} A person decides.")
+        notes.append(f"To {change.summary} in the {change.scope} scope {state} {_DECIDES}")
         session.notice(f"Waits for `hames harness review`: {change.summary}.", "refine", once=True)
     return {
         "entry": changes[0].entry if changes else edit.entry,

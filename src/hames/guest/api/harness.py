@@ -114,7 +114,8 @@ class Harness:
 
         `check` is Python that calls it on a small example and asserts the result. It runs in a
         fresh kernel that can write only $TMPDIR, and the skill is kept only if it passes. The
-        description, or else the docstring, should say when to use it.
+        description, or else the docstring, should say when to use it. It is then callable by its
+        name. With scope="project" it is also proposed for future sessions, which the user decides.
         """
         from hames.guest.skill_source import module_for
 
@@ -151,7 +152,7 @@ class Harness:
 class Refine:
     """await refine.run("what made the build work") has your recent work reviewed for lessons.
 
-    It returns at once. Whatever is kept arrives as a message later; don't wait for it.
+    It returns at once. The user is told what is kept, and so are you if you are still at work.
     """
 
     async def run(self, instructions: str | None = "", **_: Any) -> None:
