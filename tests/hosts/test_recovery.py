@@ -13,6 +13,7 @@ from support.hosts import blocked_on, by_turn
 from support.server import Server, cell, stall
 from support.world import is_running, until
 
+from hames.host import embed
 from hames.journal import catalog
 
 KEY = "sk-only-in-the-environment-0123456789"
@@ -208,3 +209,18 @@ def test_a_terminated_host_comes_back_and_all_leave_when_their_home_is_deleted(w
         pids = hosts.processes()
         world.home.rename(world.folder / "trash")
         until(lambda: not any(map(is_running, pids)))
+
+
+def test_stopping_a_root_at_rest_is_not_undone_by_the_end_of_its_working_child(world, hosts):
+    async def scenario(server):
+        async with await embed(hosts.home, world.env, hosts.opening(server)) as client:
+            await client.call("send", text="Do the task.")
+            await client.wait()
+            await client.call("send", (await client.call("status"))[1]["id"], text="More.")
+            await asyncio.to_thread(until, lambda: server.count == 4)
+            await client.call("stop")
+            return await client.wait()
+
+    script = [cell("await (await rlm('Count')).result()"), "one", "done", stall("hm")]
+    with Server(script) as server:
+        assert (asyncio.run(scenario(server)).status, server.count) == ("interrupted", 4)

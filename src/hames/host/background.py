@@ -22,6 +22,7 @@ from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
 from hames.journal import events as e
 from hames.journal.catalog import Ticket, is_held, set_ticket, ticket_of, ticket_path
+from hames.journal.reading import has_work
 from hames.wire.peer import RemoteError
 
 # What `hames revive` cannot know after a reboot. The rest of the environment is never stored.
@@ -35,19 +36,11 @@ def serve(line: bytes) -> None:
     asyncio.run(_Host(json.loads(line)).run())
 
 
-def unfinished(tree: Tree) -> bool:
-    """Whether a host that took the tree up would have something to do at once."""
-    return any(
-        state.active or any(message.delivery != "passive" for message in state.inbox.values())
-        for state in (session.state for session in tree.sessions.values())
-        if not state.held
-    )
-
-
 def settle(tree: Tree) -> None:
     """As a tree is left: have its ticket say when it next needs a host, if ever."""
     home, root = tree.home, tree.root.id
-    if not (ticket := ticket_of(home, root)) or unfinished(tree):
+    ticket = ticket_of(home, root)
+    if not ticket or any(has_work(session.state) for session in tree.sessions.values()):
         return
     wake = schedules.next_wake(tree)
     state = "asleep" if ticket.valid else ticket.state

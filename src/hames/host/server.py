@@ -16,6 +16,7 @@ from hames.version import __version__
 
 _REMEMBERED = 256  # commands whose outcome a retry can still fetch
 _STRANGER_TIME = 30
+_LAST_COMMANDS = 5
 
 
 def mismatch(root: str, host: tuple[str, int], client: tuple[str, int]) -> HamesError:
@@ -53,6 +54,8 @@ class Server:
         if self._mending:
             self._mending.cancel()
         self.post.stop_listening()
+        if farewell and self._commands:  # such as the `stop` that ended the run
+            await asyncio.wait(self._commands.values(), timeout=_LAST_COMMANDS)
         await asyncio.gather(*(self._see_off(line, farewell) for line in list(self.lines)))
         for task in self._commands.values():
             task.cancel()

@@ -111,6 +111,10 @@ async def _run_here(
         await server.dismiss("The headless run has ended.")
         if not host.tree.quiet.is_set():  # a last message was acknowledged
             await _until_quiet(client, stopping, progress)
+        if order.opening.resume:  # it may have finished what a shutdown had left
+            from hames.host.background import settle
+
+            settle(host.tree)
         if schedules.next_wake(host.tree):
             progress.line(
                 "A headless run does not wait for heartbeats or schedules. To keep them going: "

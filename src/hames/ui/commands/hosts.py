@@ -164,7 +164,7 @@ def doctor(argv: list[str]) -> int:
 
 def _check_machine(home: Home) -> Iterator[_Finding]:
     from hames import sandbox
-    from hames.models import NO_MODEL, default_model, find_key, providers
+    from hames.models import default_model, find_key, providers
 
     yield _Finding("Version", "ok", f"hames {__version__}, Python {sys.version.split()[0]}")
     settings, saved = Settings(), {}
@@ -179,7 +179,9 @@ def _check_machine(home: Home) -> Iterator[_Finding]:
     found = ", ".join(f"{name} ({source})" for name, source in keys.items() if source)
     yield _Finding("Keys", "ok" if found else "note", found or "none; `hames login` saves one")
     model = settings.model or default_model(settings, os.environ, saved)
-    yield _Finding("Model", "ok" if model else "note", model or " ".join(NO_MODEL.split()))
+    yield _Finding(
+        "Model", "ok" if model else "note", model or "none; `hames models` shows the choices"
+    )
     git = shutil.which("git")
     yield _Finding("git", "ok" if git else "note", git or "not found; worktrees need it")
     for guard, holds, how in sandbox.report(settings):
@@ -203,7 +205,7 @@ def _check_home(home: Home, fix: bool) -> Iterator[_Finding]:
         catalog.discard(catalog.catalog_path(home))
         catalog.discard(catalog.index_path(home))
     rows = catalog.sessions(home)
-    yield _Finding("Catalog", "ok", f"{len(rows):,} sessions{', indexed anew' * fix}")
+    yield _Finding("Catalog", "ok", f"sessions: {len(rows):,}{', indexed anew' * fix}")
     for row in rows:
         if row.status == "unreadable":
             yield _Finding("Journal", "problem", row.detail)
