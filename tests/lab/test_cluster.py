@@ -32,8 +32,9 @@ def cluster(world):
     masks = [word for path in (world.project, world.home) for word in ("--tmpfs", path)]
     world.env |= lab_cluster.ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex()}
     with tempfile.TemporaryDirectory(dir="/tmp") as short:  # sockets' paths have a limit
+        world.env["RAY_TMPDIR"] = short
         process = subprocess.Popen(
-            [bwrap, "--dev-bind", "/", "/", *masks, sys.executable, lab_cluster.__file__, short],
+            [bwrap, "--dev-bind", "/", "/", *masks, sys.executable, lab_cluster.__file__],
             env=world.env
             | {"HOME": str(theirs), "HAMES_HOME": f"{theirs}/h", "HAMES_API_KEY": KEY},
             stdin=subprocess.PIPE,

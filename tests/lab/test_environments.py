@@ -84,6 +84,6 @@ def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world):
             cwd=world.user,
             env=world.env,
         )
-        assert float(found[name]["score"]) * 100 == pytest.approx(float(official))
+        assert float(found[name]["score"]) * 100 == pytest.approx(float(official.split()[-1]))
         assert int(found[name]["actions"]) == len(play)
     assert [round(float(found[name]["score"]), 3) for name in plays] == [1, 0.151, 0.815]

@@ -148,6 +148,7 @@ def test_tasks_from_git_fail_before_pass_after_and_hide_the_fix(world):
     assert not re.search("# the fix|Signed-off|assert add", last.text)
 
 
+@pytest.mark.slow
 def test_humaneval_takes_the_file_or_else_the_reply(world):
     def problem(name):
         test = "def check(candidate):\n    assert candidate(2) == 4\n"

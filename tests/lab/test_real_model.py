@@ -8,6 +8,7 @@ from support.server_llama import gguf
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_an_experiment_on_an_embedded_model(world):
+    world.env["OMP_THREAD_LIMIT"] = "1"  # threads that wait for each other crawl under load
     world.write("tasks.jsonl", jsonl(sums(2, grader="numeric")))
     world.write(
         "lab.toml",

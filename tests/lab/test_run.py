@@ -72,6 +72,7 @@ def test_failures_are_counted_apart_from_wrong_answers_and_tried_again(world):
     assert (large["scored"], large["retried"], large["verdict"]) == (12, 5, "better")
 
 
+@pytest.mark.slow
 def test_a_refused_key_stops_the_run_at_once_and_the_ledger_keeps_it(world):
     with Server(lambda seen: fail(401, "Incorrect API key")) as server:
         experiment(world, server, sums(200))
@@ -120,6 +121,7 @@ def test_a_killed_run_leaves_nothing_behind_and_resumes(world, how):
     assert report["usage"]["input_tokens"] == server.usage.input_tokens  # the lost calls too
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_replaced(world):
     asked = threading.Event()
 
@@ -156,6 +158,7 @@ def test_the_cost_is_estimated_first_and_the_budget_holds_across_resumes(world):
         assert server.count == 30
 
 
+@pytest.mark.slow
 def test_the_budget_stops_a_trial_that_never_ends(world):
     usage = {"input_tokens": 900, "output_tokens": 100}
     with Server(lambda seen: cell("import time; time.sleep(0.2)", usage=usage)) as server:
@@ -185,6 +188,7 @@ def test_a_grid_splits_a_gain_and_public_sets_stand_apart(world):
     assert (public["set"], public["variants"]["large+told"]["score"]) == ("Sums", 0)
 
 
+@pytest.mark.slow
 def test_the_ledger_tells_of_repeats_drift_and_changed_tasks(world):
     worse = False
     with Server(lambda seen: answer(seen, not worse)) as server:

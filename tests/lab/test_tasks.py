@@ -142,6 +142,11 @@ def test_graders(grader, answer, right, wrong):
     assert [score(task, reply) for reply in right + wrong] == [1] * len(right) + [0] * len(wrong)
 
 
+def test_groups_that_differ_only_in_case_are_one(load):
+    tasks = load("prompt,answer,group\na,1,Maths\nb,1,maths \nc,1,MATHS\n").tasks
+    assert {task.group for task in tasks} == {"maths"}
+
+
 def test_the_example_tasks_and_tolerance():
     tasks = {task.id: task for task in load_tasks(["tasks.csv"], EXAMPLES).tasks}
     assert [score(tasks["root"], reply) for reply in ("1.41", "1.4242", "1.4")] == [1, 1, 0]

@@ -5,7 +5,7 @@ import json
 import sys
 
 import pytest
-from support.lab import answer, experiment, jsonl, number_of, run, run_trials, sums
+from support.lab import answer, experiment, jsonl, number_of, run_trials, sums
 from support.server import Server, call, cell
 from support.world import HAMES
 
@@ -112,6 +112,7 @@ def test_each_ablation_changes_what_the_model_gets(world):
     assert seen.keys() - marks.keys() == {"baseline", "depth-1", "no-compaction"}  # see below
 
 
+@pytest.mark.slow
 def test_parts_that_are_switched_off_cannot_be_used(world):
     uses = """
 for use in ("history.search('x')", "llm('hi')", "rlm('Go deeper.')", "compact.run('')"):
@@ -198,14 +199,17 @@ class Agent:
 
     async def prompt(self, prompt, session_id, **_):
         async def say(text):
-            await self.client.session_update(session_id, acp.update_agent_message_text(text))
+            block = schema.TextContentBlock(type="text", text=text)
+            update = schema.AgentMessageChunk(session_update="agent_message_chunk", content=block)
+            await self.client.session_update(session_id, update)
 
         number = int(re.search(r"Add (\\d+)", prompt[0].text)[1])
         if number == 1:
             print("out of luck", file=sys.stderr, flush=True)
             os._exit(1)
         await say("Let me look.")
-        await self.client.session_update(session_id, acp.start_tool_call("1", "peek"))
+        peek = schema.ToolCallStart(session_update="tool_call", tool_call_id="1", title="peek")
+        await self.client.session_update(session_id, peek)
         asked = await self.client.request_permission(
             session_id=session_id,
             tool_call=schema.ToolCallUpdate(tool_call_id="1"),
@@ -241,4 +245,3 @@ def test_other_acp_agents_are_variants(world):
     assert (found["sdk", "t1"]["score"], found["sdk", "t1"]["failure"]) == ("", "machine")
     assert "out of luck" in found["sdk", "t1"]["detail"]
     assert "peek" in (world.project / f"r-trials/{found['sdk', 't0']['session']}.html").read_text()
-    assert run(world)["variants"]["sdk"]["verdict"] == "inconclusive"

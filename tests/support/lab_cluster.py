@@ -22,7 +22,7 @@ def main():
     # addresses where it runs. Trials do not need it.
     Node.start_api_server = lambda self, **_: setattr(self, "_webui_url", None)
     small = {"object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
-    head = {"num_cpus": 0, "include_dashboard": False, "no_monitor": True, "temp_dir": sys.argv[1]}
+    head = {"num_cpus": 0, "include_dashboard": False, "no_monitor": True}
     cluster = Cluster(initialize_head=True, head_node_args=small | head)
     try:
         nodes = [cluster.add_node(num_cpus=1, **small) for _ in range(2)]

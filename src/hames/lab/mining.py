@@ -52,7 +52,8 @@ async def mine(
                 tasks = load_tasks([str(draft)], out)
                 task = tasks.tasks[0]
                 after = await graded(replace(task, files=files_in(fixed)), tasks.hidden)
-                why = f"its tests fail with the fix too: {one_line(after.detail[-200:], 200)}"
+                last_line = after.detail.rpartition("\n")[2]
+                why = f"its tests fail with the fix too: {one_line(last_line, 200)}"
                 if after.score:
                     before = await graded(task, tasks.hidden)
                     why = "its tests pass without the fix" if before.score else ""

@@ -54,6 +54,9 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
         hidden.add(path)
         if repository := find_repository(path):  # what was ever committed can be read from there
             hidden.add(repository.common_dir)
+    # "Maths" and "maths" are one group: split, each half would be too small to show a drop.
+    groups = {name.casefold(): name for name in sorted({task.group for task in tasks.values()})}
+    tasks = {id: replace(task, group=groups[task.group.casefold()]) for id, task in tasks.items()}
     digests = {id: task.digest for id, task in tasks.items()}
     return TaskSet(tuple(tasks.values()), tuple(names), tuple(sorted(map(str, hidden))), digests)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import sys
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -81,6 +82,8 @@ class RayPool:
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise HamesError(f"Cannot join the Ray cluster at {address}: {error}") from None
         self._ray: Any = ray
+        self._undo = contextlib.ExitStack()  # Ray prints its warnings where our result goes
+        self._undo.enter_context(contextlib.redirect_stdout(sys.stderr))
         self._seats: list[_Seat] = []
         self._room: dict[str, int] = {}
         self._surveyed = -_SURVEY_EVERY
@@ -116,6 +119,7 @@ class RayPool:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), _GRACE)
         self._ray.shutdown()  # which ends the actors
+        self._undo.close()
 
     def _survey(self) -> None:
         if time.monotonic() - self._surveyed >= _SURVEY_EVERY:

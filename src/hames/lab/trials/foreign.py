@@ -106,7 +106,8 @@ async def attempt(
     except TimeoutError:
         done.status, done.text = "limit", f"max_time ({settings.max_time:g} s) is reached."
     except RequestError as error:
-        done.failure, done.text = "provider", f"The agent answered with an error: {error}"
+        done.failure = "provider"
+        done.text = encodable(f"The agent answered with an error: {error}. {error.data or ''}")
     except (OSError, KeyError, TypeError, AttributeError, ValueError):
         done.failure = "machine"
     finally:
