@@ -9,6 +9,7 @@ import base64
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -38,6 +39,7 @@ from hames.models.types import (
     Stop,
     ToolResult,
     Usage,
+    User,
 )
 from hames.wire.text import encodable, one_line
 
@@ -103,11 +105,12 @@ class BridgedModel:
     def _options(self, request: Request) -> ModelSettings:
         options = ModelSettings(
             extra_headers=dict(self.endpoint.headers) | labels(request),
-            max_retries=0,
-            timeout=max(self.settings.first_token_timeout, self.settings.stall_timeout) + 60,
             cache=request.purpose == "turn",
             framing_announcement="never",  # it would change the start of a conversation midway
         )
+        if self.endpoint.provider != "bedrock":  # whose client has these, and warns of them here
+            options["max_retries"] = 0
+            options["timeout"] = self.settings.first_token_timeout + self.settings.stall_timeout
         if request.thinking:
             options["thinking"] = False if request.thinking == "off" else request.thinking
         if cap := self.settings.max_output_tokens:
@@ -118,7 +121,7 @@ class BridgedModel:
         history: list[m.ModelMessage] = []
         asked: list[m.ModelRequestPart] = []
         names: dict[str, str] = {}
-        for message in request.messages:
+        for message in _joined(request.messages):
             if isinstance(message, Assistant):
                 history += [m.ModelRequest(asked or [m.UserPromptPart(filled(""))])]
                 history += [self._response(message)]
@@ -197,13 +200,34 @@ class BridgedModel:
         return ModelError(kind, f"{name} failed: {cause.rstrip('.')}.")
 
 
+def _joined(messages: Sequence[Message]) -> list[Message]:
+    """Many servers refuse two user messages in a row. A result's images make one, too."""
+    joined: list[Message] = []
+    for is_reply, group in groupby(messages, lambda message: isinstance(message, Assistant)):
+        if is_reply:
+            joined += group
+            continue
+        texts, images = list[str](), list[Image]()
+        for message in group:
+            assert not isinstance(message, Assistant)
+            images += message.images
+            if isinstance(message, ToolResult):
+                joined.append(message)
+            else:
+                texts.append(message.text)
+        if texts or images:
+            joined.append(
+                User("\n\n".join(texts) or "The images of the results above:", tuple(images))
+            )
+    return joined
+
+
 def _request_part(message: Message, names: dict[str, str]) -> m.ModelRequestPart:
     assert not isinstance(message, Assistant)
     text = filled(message.text)
-    content: Any = [text, *map(_binary, message.images)] if message.images else text
     if isinstance(message, ToolResult):
-        return m.ToolReturnPart(names.get(message.call_id, "ipython"), content, message.call_id)
-    return m.UserPromptPart(content)
+        return m.ToolReturnPart(names.get(message.call_id, "ipython"), text, message.call_id)
+    return m.UserPromptPart([text, *map(_binary, message.images)] if message.images else text)
 
 
 def _binary(image: Image) -> m.BinaryContent:

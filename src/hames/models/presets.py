@@ -64,7 +64,7 @@ PRESETS: dict[str, Preset] = {
     "bedrock": Preset(
         "", "AWS_BEARER_TOKEN_BEDROCK", "global.anthropic.claude-opus-5-5", BRIDGE, "aws"
     ),
-    "azure": Preset("", "AZURE_OPENAI_API_KEY", "", BRIDGE),
+    "azure": Preset("", "AZURE_OPENAI_API_KEY", "gpt-6.2-sol", BRIDGE),
     BRIDGE: Preset(protocol=BRIDGE),
     "ollama": Preset("http://127.0.0.1:11434/v1"),
     "local": Preset(default_model=DEFAULT_LOCAL),
