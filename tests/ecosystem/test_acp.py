@@ -2,13 +2,16 @@ import asyncio
 import base64
 import io
 import json
+import socket
 import subprocess
+import sys
 
 import acp
 import psutil
 import pytest
 from acp import schema
 from PIL import Image
+from support.counterparts import PLUGINS
 from support.editor import editor, eventually
 from support.server import Server, cell, cut, fail, say, stall
 from support.world import is_running
@@ -64,6 +67,7 @@ def test_a_prompt_streams_thoughts_cells_and_diffs_and_a_new_process_loads_it(wo
         asyncio.run(main(server))
 
 
+@pytest.mark.slow
 def test_cancel_stops_one_sessions_whole_tree_and_spares_the_other(world):
     def script(seen):
         if "Sleep." in seen.last:
@@ -100,6 +104,7 @@ def test_cancel_stops_one_sessions_whole_tree_and_spares_the_other(world):
         asyncio.run(main(server))
 
 
+@pytest.mark.slow
 def test_a_prompt_waits_for_children_and_links_their_calls(world):
     def script(seen):
         if seen.purpose != "turn":
@@ -145,6 +150,7 @@ def test_a_prompt_waits_for_children_and_links_their_calls(world):
     }
 
 
+@pytest.mark.slow
 def test_each_ending_has_its_stop_reason(world):
     notices = schema.ClientCapabilities.model_validate({"session": {"notices": {}}})
 
@@ -176,6 +182,9 @@ def test_each_ending_has_its_stop_reason(world):
 
             id, _ = await ending(client, "retry_delay = 0.01", cut("A false start."), "Whole.")
             chunks = client.of(id, "agent_message_chunk")
+            server.side = lambda seen: fail(401, "no summary for you")
+            with pytest.raises(acp.RequestError, match="no summary for you"):
+                await client.say(id, "/compact")
             final = [c.content.text for c in chunks if c.message_id == chunks[-1].message_id]
             assert "".join(final) == "Whole."
 
@@ -183,6 +192,7 @@ def test_each_ending_has_its_stop_reason(world):
         asyncio.run(main(server))
 
 
+@pytest.mark.slow
 def test_images_resources_and_options_reach_the_model(world):
     Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "PNG")
     data = base64.b64encode(picture.getvalue()).decode()
@@ -260,6 +270,7 @@ def test_malformed_messages_get_errors_and_leave_nothing(world):
     assert world.journals() == []
 
 
+@pytest.mark.slow
 def test_a_client_that_leaves_in_mid_cell_leaves_no_process(world):
     with Server([cell("await bash('touch up; sleep 600')")]) as server:
         process = world.start("--mode", "acp", *world.flags(server), stdin=subprocess.PIPE)
@@ -277,3 +288,31 @@ def test_a_client_that_leaves_in_mid_cell_leaves_no_process(world):
         assert world.finish(process).code == 0
     assert not any(is_running(each.pid) for each in family)
     assert [event["type"] for event in world.journal(id)][-2:] == ["ended", "closed"]
+
+
+@pytest.mark.slow
+def test_the_clients_mcp_servers_serve_its_session_alone(world):
+    program = [sys.executable, str(PLUGINS / "mcp_server.py")]
+    secret = "Greetings-0123456789"
+    calls = "for s in ('near', 'far'): print(await mcp.call_tool(s, 'greet', {'name': s}))"
+
+    async def main(server, port):
+        env = [{"name": "GREETING", "value": "Ahoy"}, {"name": "TOKEN", "value": secret}]
+        near = schema.McpServerStdio(name="near", command=program[0], args=program[1:], env=env)
+        far = schema.HttpMcpServer(name="far", url=f"http://127.0.0.1:{port}/mcp", headers=[])
+        async with editor(world, server) as client:
+            await client.say(await client.open([near, far]), "Greet.")
+            assert "Ahoy, near" in server.requests[-1].last
+            assert "Hello, far" in server.requests[-1].last
+            await client.say(await client.open(), "Greet.")
+            assert "Ahoy" not in server.requests[-1].last
+            with pytest.raises(acp.RequestError, match="bad"):
+                await client.open([schema.HttpMcpServer(name="bad", url="nowhere", headers=[])])
+
+    with socket.create_server(("127.0.0.1", 0)) as bound:
+        http = subprocess.Popen([*program, str(bound.fileno())], pass_fds=[bound.fileno()])
+        world.started.append(http)
+        with Server([cell(calls), "Done."] * 2) as server:
+            asyncio.run(main(server, bound.getsockname()[1]))
+    assert len(world.journals()) == 2
+    assert not any(secret in path.read_text() for path in world.journals())

@@ -235,7 +235,7 @@ class Session:
             reading = (ended.answer, self._folder, schema, returns)
             value = await asyncio.to_thread(api_values.value_of, *reading)
         except HamesError as error:
-            return dataclasses.replace(result, status="error", text=str(error))
+            return dataclasses.replace(result, status="error", text=str(error), failure="model")
         return dataclasses.replace(result, _value=value)
 
     async def _close(self) -> None:

@@ -27,6 +27,7 @@ class Result(Generic[T_co]):
     gates_passed: bool | None  # None if none ran
     tampered: dict[str, str]  # protected paths that were changed, and put back
     flagged: dict[str, str]  # unprotected files behind the gates that were changed
+    failure: str  # with status "error": a kind of model error, "model" or "machine"
     _value: Any = field(default=None, repr=False)
 
     @property

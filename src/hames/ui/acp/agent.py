@@ -17,9 +17,9 @@ from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
 from hames.host import embed
 from hames.host.api_ending import to_the_end
-from hames.journal import Folder
+from hames.journal import Folder, catalog
 from hames.models import find_key, providers
-from hames.ui.acp.content import read_server
+from hames.ui.acp.content import read_servers
 from hames.ui.acp.conversation import Conversation
 from hames.ui.acp.stdio import Stdio
 from hames.version import __version__
@@ -108,7 +108,7 @@ class Agent:
         with _explained():
             if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
                 raise UsageError(f"{cursor!r:.80} is not a cursor that session/list gave out.")
-            found = await asyncio.to_thread(_listed, self._home, cwd and os.path.realpath(cwd))
+            found = await asyncio.to_thread(_listed, self._home, cwd)
         start = int(cursor or 0)
         more = str(start + _PAGE) if len(found) > start + _PAGE else None
         return schema.ListSessionsResponse(sessions=found[start : start + _PAGE], next_cursor=more)
@@ -133,7 +133,7 @@ class Agent:
         conversation = self._find(session_id)
         del self._conversations[session_id]
         await to_the_end(conversation.close())
-        return schema.CloseSessionResponse()
+        return schema.CloseSessionResponse(field_meta=conversation.take_links())
 
     def _find(self, id: str) -> Conversation:
         if id not in self._conversations:
@@ -155,7 +155,7 @@ class Agent:
     async def _open(self, cwd: str, servers: Servers, resume: str | None) -> Conversation:
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):
             raise UsageError(f"cwd must be the absolute path of a folder, and {cwd!r:.200} is not.")
-        wanted = {server.name: read_server(server) for server in servers or ()}
+        wanted = read_servers(servers or ())
         made = Conversation(self._editor, self._home, self._models(cwd), notices=self._notices)
         opening = Opening(cwd=cwd, settings=self._settings, resume=resume)
         client = await embed(self._home, os.environ, opening, made)
@@ -187,19 +187,15 @@ class Agent:
 
 
 def _listed(home: Home, cwd: str | None) -> list[schema.SessionInfo]:
-    from hames.journal import load
-
-    roots = [path for path in home.sessions.glob("*/*.jsonl") if path.stem == path.parent.name]
-    states = sorted((load(path).state for path in roots), key=lambda state: -state.updated)
     return [
         schema.SessionInfo(
-            session_id=state.start.id,
-            cwd=state.cwd,
-            title=state.name or one_line(state.title),
-            updated_at=datetime.datetime.fromtimestamp(state.updated, datetime.UTC).isoformat(),
+            session_id=row.id,
+            cwd=row.cwd,
+            title=row.name or one_line(row.title),
+            updated_at=datetime.datetime.fromtimestamp(row.updated, datetime.UTC).isoformat(),
         )
-        for state in states
-        if state.title and cwd in (None, state.cwd)
+        for row in catalog.sessions(home, cwd=Path(cwd).resolve() if cwd else None, children=False)
+        if row.title
     ]
 
 

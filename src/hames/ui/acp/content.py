@@ -1,6 +1,7 @@
 """What a client sends with a request, in hames's terms: prompts and MCP servers."""
 
 import base64
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,16 @@ def read_prompt(blocks: Sequence[Any], spool: Path) -> tuple[str, list[Attachmen
     return text.strip(), attachments
 
 
-def read_server(server: Any) -> dict[str, Any]:
-    """An MCP server as `mcp.json` would have it."""
+def read_servers(servers: Sequence[Any]) -> dict[str, dict[str, Any]]:
+    """As `mcp.json` would have them. A client's names are free text, and may be empty."""
+    found: dict[str, dict[str, Any]] = {}
+    for server in servers:
+        name = re.sub(r"[^\w .@/:-]+", "-", server.name).strip(" .@/:-")[:90] or "tools"
+        found[f"{name}-{len(found)}" if name in found else name] = _server(server)
+    return found
+
+
+def _server(server: Any) -> dict[str, Any]:
     if isinstance(server, schema.McpServerStdio):
         env = {variable.name: variable.value for variable in server.env}
         return {"command": server.command, "args": server.args, "env": env}

@@ -43,7 +43,7 @@ class Conversation:
         self._unsent: deque[Update] = deque()
         self._sending, self._waiting = asyncio.Lock(), asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
-        self._cancels, self._refused = 0, False
+        self._cancels, self._endings, self._refused = 0, 0, False
 
     def __call__(self, session: str, event: Event | Delta) -> None:
         if not self._updates.root:
@@ -51,8 +51,11 @@ class Conversation:
             return
         self._updates(session, event)
         self._links(session, event)
-        if isinstance(event, e.Replied) and session == self.client.root:
-            self._refused = event.stop == "refusal"
+        if session == self.client.root:
+            self._endings += isinstance(event, e.Ended)
+            self._refused = (
+                event.stop == "refusal" if isinstance(event, e.Replied) else self._refused
+            )
 
     def begin(self, client: Client, cwd: str) -> None:
         self.client, self._updates.root, self._updates.cwd = client, client.root, cwd
@@ -77,7 +80,7 @@ class Conversation:
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
         """Ends when the tree is quiet. A second prompt meanwhile steers the first."""
-        cancels = self._cancels
+        cancels, endings = self._cancels, self._endings
         try:
             with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
                 text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
@@ -89,7 +92,7 @@ class Conversation:
         except asyncio.CancelledError:
             await to_the_end(interrupt_all(self.client))
             raise
-        if not worked:
+        if not worked and self._endings == endings:  # the result is an earlier prompt's
             result = msgspec.structs.replace(result, status="done", text="")
         if result.status in ("limit", "gate_failed", "blocked"):
             self._updates.notice(f"Not done ({result.status}): {result.text}", "warning")
@@ -102,8 +105,11 @@ class Conversation:
             cached_read_tokens=result.usage.cache_read_tokens,
             cached_write_tokens=result.usage.cache_write_tokens,
         )
-        meta = {"hames": msgspec.to_builtins(result), links.KEY: self._links.take()}
+        meta = {"hames": msgspec.to_builtins(result), **self.take_links()}
         return schema.PromptResponse(stop_reason=reason, usage=usage, field_meta=meta)
+
+    def take_links(self) -> dict[str, Any]:
+        return {links.KEY: self._links.take()}
 
     async def cancel(self) -> None:
         self._cancels += 1

@@ -1,0 +1,8 @@
+# verifiers and Harbor, each in an environment of its own with hames beside it; zsh and fish.
+need_debian bubblewrap zsh fish
+ecosystem_python="$(python312)"
+for counterpart in verifiers==0.4.0 harbor==0.26.0; do
+  uv venv --quiet --clear --python "$ecosystem_python" "$CI_WORK/${counterpart%%=*}"
+  uv pip install --quiet --python "$CI_WORK/${counterpart%%=*}/bin/python" "$counterpart" .
+done
+export HAMES_TEST_VERIFIERS="$CI_WORK/verifiers" HAMES_TEST_HARBOR="$CI_WORK/harbor"
