@@ -60,8 +60,8 @@ def _overtaken(session: Session, facts: Facts) -> bool:
 def wake(session: Session) -> None:
     """Have the session look at its state again."""
     session.poked.set()
-    tree = session.tree
-    if session.task or tree.closing or tree.broken or not _may_have_work(session):
+    tree, state = session.tree, session.state
+    if session.task or tree.closing or tree.broken or not (state.has_work or state.compaction):
         return
     session.rested.clear()
     session.activity = "queued" if session.parent else ""
@@ -113,16 +113,14 @@ async def stop(top: Session, text: str) -> None:
     """End the work, and the processes, of a session and its descendants."""
     sessions = list(top.subtree())
     for session in sessions:
+        # One at rest would be set going again by an unread message, or by a descendant's end.
+        resting = not (session.task or session.state.active or session.state.held)
+        if resting and any(each.task or each.state.has_work for each in session.subtree()):
+            answers.end(session, e.Ended("interrupted", text))
         halt(session, e.Ended("interrupted", text))
     for session in sessions:
         await session.rested.wait()
     await asyncio.gather(*map(kernels.unload, sessions))
-
-
-def _may_have_work(session: Session) -> bool:
-    state = session.state
-    waking = (message.delivery != "passive" for message in state.inbox.values())
-    return bool(state.compaction) or (not state.held and (state.active or any(waking)))
 
 
 def _left(session: Session, task: "asyncio.Task[None]") -> None:

@@ -22,7 +22,6 @@ from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
 from hames.journal import events as e
 from hames.journal.catalog import Ticket, is_held, set_ticket, ticket_of, ticket_path
-from hames.journal.reading import has_work
 from hames.wire.peer import RemoteError
 
 # What `hames revive` cannot know after a reboot. The rest of the environment is never stored.
@@ -40,7 +39,7 @@ def settle(tree: Tree) -> None:
     """As a tree is left: have its ticket say when it next needs a host, if ever."""
     home, root = tree.home, tree.root.id
     ticket = ticket_of(home, root)
-    if not ticket or any(has_work(session.state) for session in tree.sessions.values()):
+    if not ticket or any(session.state.has_work for session in tree.sessions.values()):
         return
     wake = schedules.next_wake(tree)
     state = "asleep" if ticket.valid else ticket.state

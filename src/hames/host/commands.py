@@ -8,7 +8,6 @@ from typing import Any, Literal
 from hames.agent import (
     Attachment,
     Session,
-    answers,
     autonomy,
     calls,
     inputs,
@@ -26,7 +25,6 @@ from hames.guest.environment import project_environment
 from hames.host.result import Result, Standing, result_of, standing_of
 from hames.journal import BYTES_PER_TOKEN, Event, on_branch, read_back
 from hames.journal import events as e
-from hames.journal.reading import has_work
 from hames.kernel import Capture
 from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
@@ -112,11 +110,6 @@ async def _interrupt(session: Session) -> None:
 async def _stop(session: Session) -> dict[str, int]:
     """End the work and the processes of a session and its descendants; pause their schedules."""
     paused, why = schedules.pause_all(session), "Stopped by the user."
-    for each in session.subtree():
-        # One at rest would be set going again by an unread message, or by a descendant's end.
-        resting = not (each.task or each.state.active or each.state.held)
-        if resting and any(below.task or has_work(below.state) for below in each.subtree()):
-            answers.end(each, e.Ended("interrupted", why))
     await asyncio.shield(session.tree.own(loop.stop(session, why)))
     paused += schedules.pause_all(session)  # a cell may have made one in the meantime
     return {"paused": paused}

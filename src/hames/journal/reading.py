@@ -101,12 +101,6 @@ def load(path: Path, *, leaf: int | None = None) -> Folded:
     return folded
 
 
-def has_work(state: State) -> bool:
-    """Whether a host that took the session up would have something to do at once."""
-    waking = (message.delivery != "passive" for message in state.inbox.values())
-    return not state.held and (state.active or any(waking))
-
-
 def save_cache(path: Path, folded: Folded) -> None:
     with contextlib.suppress(OSError):
         cache = _Cache(_CACHE_KEY, _seal(path, folded.size), folded)

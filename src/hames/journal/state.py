@@ -71,6 +71,12 @@ class State(Struct):
     tampered: dict[str, str] = {}
     flagged: dict[str, str] = {}
 
+    @property
+    def has_work(self) -> bool:
+        """Whether a host that took the session up would have something to do at once."""
+        waking = (message.delivery != "passive" for message in self.inbox.values())
+        return not self.held and (self.active or any(waking))
+
 
 def fold(state: State, view: View | None, event: e.Event) -> None:
     """Apply one event. `view` is None for a line that is off the current branch."""

@@ -16,7 +16,7 @@ import msgspec
 from hames.config import Home
 from hames.journal.catalog.database import using
 from hames.journal.catalog.presence import Ticket, is_open, tickets
-from hames.journal.reading import JournalError, has_work, load
+from hames.journal.reading import JournalError, load
 from hames.journal.state import Schedule
 from hames.models import Usage
 
@@ -189,7 +189,7 @@ def _summary(root: str, path: Path) -> Row:
     except JournalError as error:
         row.status, row.detail = "unreadable", str(error)
         return row
-    if has_work(state):
+    if state.has_work:
         row.status = "working"
     elif outcome := state.outcome:
         row.status, row.detail = "paused" if outcome.paused else outcome.status, outcome.text[:300]
