@@ -59,7 +59,7 @@ class Session:
         self.images: list[Image] = []
         self.diffs: list[str] = []
         self.llm_slots = asyncio.Semaphore(tree.settings.llm_concurrency)
-        self.kernel_memory = self.tidied_at = 0  # its peak size: now, and when last tidied
+        self.kernel_memory = self.tidied_at = 0  # its size: now, and when last tidied
 
     @property
     def state(self) -> State:

@@ -14,7 +14,6 @@ import io
 import linecache
 import os
 import random
-import resource
 import signal
 import sys
 import threading
@@ -39,7 +38,7 @@ from hames.guest.shell import (
     show_value,
 )
 from hames.guest.snapshots import Snapshots
-from hames.guest.variables import Variables
+from hames.guest.variables import Variables, resident_bytes
 from hames.wire.frames import Call, Return, Unpacker, pack
 from hames.wire.messages import Input, Ran, Restored, Setup, Variable
 
@@ -207,8 +206,7 @@ class Kernel:
         self.variables.touch(code, cell)
         notes, link.notes = link.notes, []
         notes += filter(None, [error and hints.hint(error), self.shadowing()])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return Ran(error is None, notes[:20], peak * (1 if sys.platform == "darwin" else 1024))
+        return Ran(error is None, notes[:20], resident_bytes())
 
     async def execute(self, code: str) -> BaseException | None:
         try:

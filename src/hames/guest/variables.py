@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import itertools
 import re
+import resource
 import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -55,6 +56,14 @@ class Variables:
                 variable.length = len(value)
             described.append(variable)
         return described
+
+
+def resident_bytes() -> int:
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read(100).split()[1]) * resource.getpagesize()
+    except OSError:  # macOS has only the peak, in bytes
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _names(code: CodeType) -> set[str]:

@@ -54,7 +54,7 @@ class Restored(Struct):
 class Ran(Struct):
     ok: bool
     notes: list[str] = []
-    memory: int = 0  # peak, in bytes
+    memory: int = 0  # resident, in bytes
 
 
 class Variable(Struct):
