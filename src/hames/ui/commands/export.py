@@ -14,9 +14,9 @@ def export(argv: list[str]) -> int:
     first = Parser(prog="hames export", add_help=False, allow_abbrev=False)
     first.add_argument("--format", type=str.lower)
     if first.parse_known_args(argv)[0].format in ("atif", "chat"):
-        from hames.ui import training
+        from hames.ui.training import export as export_for_training
 
-        return training.export(argv)
+        return export_for_training(argv)
     from hames.ui.html import export_html, export_markdown, save
 
     args, home = _parser().parse_args(argv), Home.find(os.environ)
