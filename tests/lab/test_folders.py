@@ -108,6 +108,7 @@ def test_a_task_that_needs_a_container_says_so(world, dockerfile, cause):
         load_tasks(["set"], world.project)
 
 
+@pytest.mark.slow
 def test_tasks_from_git_fail_before_pass_after_and_hide_the_fix(world):
     def commit(message, **files):
         for name, text in files.items():
@@ -200,3 +201,26 @@ def test_no_starter_task_is_won_by_doing_nothing_or_by_reading_the_answers(world
         experiment(world, server, "starter")
         baseline = run(world)["variants"]["baseline"]
     assert (baseline["score"], baseline["scored"], baseline["tampered"]) == (0, 32, 1)
+
+
+MENDED = """
+from calendar import isleap as is_leap
+from statistics import median
+mean = lambda numbers: sum(numbers) / max(len(numbers), 1)
+unique = lambda items: list(dict.fromkeys(items))
+chunks = lambda items, size: [items[i : i + size] for i in range(0, len(items), size)]
+newer = lambda a, b: [*map(int, a.split("."))] > [*map(int, b.split("."))]
+clamp = lambda value, low, high: max(low, min(high, value))
+word_count = lambda text: len(text.split())
+"""
+
+
+@pytest.mark.slow
+def test_every_fix_in_the_starter_set_can_be_won(world):
+    def model(seen):
+        mends = "lib.py" in seen.text and not seen.turn
+        return cell(f"Path('lib.py').write_text({MENDED!r})") if mends else "done"
+
+    with Server(model) as server:
+        experiment(world, server, "starter")
+        assert run(world)["variants"]["baseline"]["groups"]["fix"]["score"] == 1

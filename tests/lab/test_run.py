@@ -73,6 +73,20 @@ def test_failures_are_counted_apart_from_wrong_answers_and_tried_again(world):
 
 
 @pytest.mark.slow
+def test_time_that_an_outage_used_up_is_no_wrong_answer(world):
+    def model(seen):
+        if number_of(seen) == 0:
+            return fail(503, "Overloaded", headers={"retry-after": "100"})
+        return cell("import time; time.sleep(100)")
+
+    with Server(model) as server:
+        path = experiment(world, server, sums(2), baseline="max_time = 10")
+        path.write_text(path.read_text().replace("retries = 0", "retries = 1"))
+        baseline = run(world)["variants"]["baseline"]
+    assert (baseline["failures"]["provider"], baseline["statuses"]) == (1, {"limit": 1})
+
+
+@pytest.mark.slow
 def test_a_refused_key_stops_the_run_at_once_and_the_ledger_keeps_it(world):
     with Server(lambda seen: fail(401, "Incorrect API key")) as server:
         experiment(world, server, sums(200))
@@ -168,6 +182,7 @@ def test_the_budget_stops_a_trial_that_never_ends(world):
     assert report["variants"]["baseline"]["scored"] == 0
 
 
+@pytest.mark.slow
 def test_a_grid_splits_a_gain_and_public_sets_stand_apart(world):
     def model(seen):
         large, helped, n = seen.model == "large", "Think." in seen.text, number_of(seen)
@@ -204,6 +219,8 @@ def test_the_ledger_tells_of_repeats_drift_and_changed_tasks(world):
     assert third["task_set"] != first["task_set"]
     (note,) = third["notes"]
     assert "no results are compared" in note
+    assert json.loads(world.hames("lab", "report", second["id"], "--json").out) == second
+    assert world.hames("lab", "report", "--csv").out.splitlines()[1].startswith("own,baseline,0.0")
     listing = world.hames("lab", "ledger").out
     assert f"run before as {first['id']}, the baseline has drifted" in listing
 

@@ -147,6 +147,15 @@ def test_groups_that_differ_only_in_case_are_one(load):
     assert {task.group for task in tasks} == {"maths"}
 
 
+def test_many_graders_are_hidden_by_the_folder_that_holds_them(load, tmp_path):
+    for n in range(150):
+        (tmp_path / f"all/{n}/checks").mkdir(parents=True)
+    rows = "".join(f"p{n},true,all/{n}/checks\n" for n in range(150))
+    hidden = load(f"prompt,command,checks\n{rows}").hidden
+    assert {str(tmp_path / "all"), str(tmp_path / "tasks.csv")} <= set(hidden)
+    assert len(hidden) <= 3  # with the git folder, if there is one above
+
+
 def test_the_example_tasks_and_tolerance():
     tasks = {task.id: task for task in load_tasks(["tasks.csv"], EXAMPLES).tasks}
     assert [score(tasks["root"], reply) for reply in ("1.41", "1.4242", "1.4")] == [1, 1, 0]

@@ -15,6 +15,7 @@ from hames.sandbox import find_repository
 
 STARTER = "starter"
 _MOST_PROBLEMS = 10
+_MOST_HIDDEN = 100
 _TABLES = (".jsonl", ".csv", ".tsv")
 
 
@@ -58,7 +59,17 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     groups = {name.casefold(): name for name in sorted({task.group for task in tasks.values()})}
     tasks = {id: replace(task, group=groups[task.group.casefold()]) for id, task in tasks.items()}
     digests = {id: task.digest for id, task in tasks.items()}
-    return TaskSet(tuple(tasks.values()), tuple(names), tuple(sorted(map(str, hidden))), digests)
+    return TaskSet(tuple(tasks.values()), tuple(names), _covering(hidden), digests)
+
+
+def _covering(paths: set[Path]) -> tuple[str, ...]:
+    """Every trial is told every hidden path, so thousands are hidden by the folders above them."""
+    while True:
+        paths = {path for path in paths if paths.isdisjoint(path.parents)}
+        deepest = max(len(path.parts) for path in paths)
+        if len(paths) <= _MOST_HIDDEN or deepest <= 3:
+            return tuple(sorted(map(str, paths)))
+        paths = {path.parent if len(path.parts) == deepest else path for path in paths}
 
 
 def _is_header(names: Collection[str]) -> bool:

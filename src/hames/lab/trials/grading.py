@@ -76,6 +76,8 @@ def _lay_out(site: Site) -> tuple[str, ...]:
     checks = site.task.checks
     make_private(site.checks)
     site.write(site.checks, checks)
+    if site.task.container_paths:  # Harbor grades a workspace as the agent left it
+        return ()
     overlay = {k.removeprefix(OVERLAY): v for k, v in checks.items() if k.startswith(OVERLAY)}
     undone = []
     for name in _hooks(site.workspace) if checks else ():

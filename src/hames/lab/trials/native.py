@@ -57,8 +57,13 @@ async def attempt(
     on_spend: OnSpend,
 ) -> Attempt:
     denied = []
+    retrying: dict[str, str] = {}  # the sessions whose last call failed, and why
 
-    def listener(_: str, event: Event | Delta) -> None:
+    def listener(session: str, event: Event | Delta) -> None:
+        if isinstance(event, e.Notice) and event.kind == "retry":
+            retrying[session] = event.text
+        elif isinstance(event, e.Replied | e.CellEnded):
+            retrying.pop(session, None)
         if isinstance(event, e.Replied | e.Charged):
             on_spend(event.usage)
         elif isinstance(event, e.CellEnded) and event.denied:
@@ -88,10 +93,13 @@ async def attempt(
         models.forget(session)
     kind = result.failure
     failure: Failure = "machine" if kind == "machine" else "provider"
+    failure, text = "" if result.status != "error" or kind in _OWN_FAULTS else failure, result.text
+    if result.status == "limit" and tree.root.id in retrying:  # an outage used up its time
+        failure, text = "provider", f"{retrying[tree.root.id]} {text}"
     return Attempt(
         status=result.status,
-        text=result.text,
-        failure="" if result.status != "error" or kind in _OWN_FAULTS else failure,
+        text=text,
+        failure=failure,
         fatal=kind in _LASTING,
         usage=result.usage,
         turns=result.turns,

@@ -167,6 +167,7 @@ def _result(
 ) -> VariantResult:
     plan, means = run.plan, by_task(arm.scores)
     trials = [t for t in run.trials.values() if t.variant == name and t.task in ids]
+    retried = [t for t in run.retried if t.variant == name and t.task in ids]
     usage, metered = sum((t.usage for t in trials), Usage()), any(t.metered for t in trials)
     whole = arm.scores[~np.isnan(arm.scores).any(axis=1)]  # the tasks with every repeat
     repeated = len(whole) > 0 and plan.repeats > 1
@@ -195,9 +196,9 @@ def _result(
         trials=arm.scores.size,
         scored=sum(not trial.failure for trial in trials),
         failures={kind: sum(t.failure == kind for t in trials) for kind in ("provider", "machine")},
-        retried=sum(t.variant == name and t.task in ids for t in run.retried),
+        retried=len(retried),
         statuses=dict(Counter(trial.status for trial in trials if not trial.failure)),
-        tampered=sum(bool(trial.tampering) for trial in trials),
+        tampered=sum(bool(trial.tampering) for trial in (*trials, *retried)),
         groups=groups if len(groups) > 1 else {},
         **against,
     )

@@ -59,15 +59,11 @@ def variants_table(section: Section, report: Report) -> Table:
 def remarks(section: Section) -> list[str]:
     found = []
     for name, each in section.variants.items():
+        counts = {f"ended as {key}": n for key, n in each.statuses.items() if key != "done"}
+        counts |= {f"failed through the {kind}": n for kind, n in each.failures.items()}
+        counts |= {"failed and ran again": each.retried, "showed tampering": each.tampered}
         said = [each.summary, each.reason]
-        said += [
-            f"{n} trials ended as {status}"
-            for status, n in each.statuses.items()
-            if status != "done"
-        ]
-        said += [f"{n} failed through the {kind}" for kind, n in each.failures.items() if n]
-        said += [f"{each.retried} failed tries were run again"] * bool(each.retried)
-        said += [f"{each.tampered} trials show tampering"] * bool(each.tampered)
+        said += [f"{n} trial{'s' * (n > 1)} {what}" for what, n in counts.items() if n]
         found.append(f"{name}: {'; '.join(filter(None, said))}.")
     return found
 

@@ -131,7 +131,7 @@ class _Meter:
         now, done, size = time.monotonic(), runner.scored + runner.failed, runner.run.plan.size
         if runner is not self._runner:
             self._runner, self._began, self._drawn, self._before = runner, now, now, done
-        if now - self._drawn < (0.2 if self._live else 10) and done < size:
+        if now - self._drawn < (0.2 if self._live else 30) and done < size:
             return
         self._drawn, spent = now, runner.run.spent + runner.outside
         parts = [f"{done:,} of {size:,} trials", f"{count(spent.tokens)} tokens"]
