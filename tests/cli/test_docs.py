@@ -1,0 +1,108 @@
+"""The manual's examples run, its commands parse, and its links lead somewhere."""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.family import name_of
+from support.server import Server, cell
+
+from hames.ui import cli
+from hames.ui.commands.settings import reference
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", ["kernel", "sub-agents", "harness"])
+def test_the_kernel_examples_run(world, page):
+    cells = iter(map(cell, blocks(f"docs/{page}.md", "python")))
+
+    def script(seen):
+        return next(cells, "done") if seen.purpose == "turn" and name_of(seen) == "root" else "6"
+
+    with Server(script) as server:
+        ran = world.run(server, input="one line")
+    assert [output["status"] for output in ran.of("output")] == ["ok", "ok"], ran.outputs
+
+
+def test_the_python_examples_run(world):
+    code = "\n".join(blocks("docs/python.md", "python"))
+    runner = "import ast, asyncio, sys; flag = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT\n"
+    runner += "asyncio.run(eval(compile(sys.argv[1], 'docs', 'exec', flag)))"
+    with Server(lambda seen: "done") as server:
+        world.home.mkdir()
+        (world.home / "config.toml").write_text(
+            f'model = "anthropic/m"\n[providers.anthropic]\nbase_url = "{server.url}"'
+        )
+        world.write("test_nothing.py", "def test_nothing(): pass")
+        env = world.env | {"ANTHROPIC_API_KEY": "made-up"}
+        env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+        done = subprocess.run(
+            [sys.executable, "-c", runner, code], cwd=world.project, env=env, capture_output=True
+        )
+    assert done.returncode == 0, done.stderr.decode()
+    assert len(server.requests) >= 2
+
+
+class Parsed(Exception):
+    pass
+
+
+def commands():
+    for page in PAGES:
+        for block in blocks(page, "sh"):
+            for line in block.replace("\\\n", " ").splitlines():
+                lexer = shlex.shlex(line, posix=True, punctuation_chars="|;>")
+                lexer.whitespace_split = True
+                if re.search(r"(^|\| )hames\b", line):
+                    words = list(lexer)
+                    words = words[words.index("hames") + 1 :]
+                    end = next((i for i, word in enumerate(words) if word in "|;>"), len(words))
+                    yield pytest.param(words[:end], id=f"{page.stem}: {line[:40]}")
+
+
+@pytest.mark.parametrize("argv", list(commands()))
+def test_a_command_in_the_manual_parses(argv, world, monkeypatch, capsys):
+    # `login` looks at stray arguments itself, so as not to echo a key.
+    methods = ["parse_known_args"] if argv[:1] == ["login"] else []
+    for name in methods or ["parse_args", "parse_intermixed_args"]:
+        method = getattr(argparse.ArgumentParser, name)
+
+        def stop(self, *args, real=method):
+            real(self, *args)
+            raise Parsed
+
+        monkeypatch.setattr(argparse.ArgumentParser, name, stop)
+    for name in ("HOME", "HAMES_HOME"):
+        monkeypatch.setenv(name, world.env[name])
+    monkeypatch.setattr(sys, "argv", ["hames", *argv])
+    with pytest.raises((Parsed, SystemExit)) as ending:
+        cli.main()
+    assert ending.type is Parsed, capsys.readouterr().err
+
+
+def test_the_settings_page_is_the_codes(world):
+    assert reference() in (ROOT / "docs/settings.md").read_text()
+    world.home.mkdir()
+    (world.home / "config.toml").write_text(blocks("docs/settings.md", "toml")[0])
+    assert "claude-opus-5" in world.hames("settings").out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in slugs, f"{path}#{anchor}"
