@@ -102,7 +102,8 @@ def prime(world):
 def test_an_imported_tree_goes_on_with_every_protocol(world, prime):
     tree, wide = world.hames("import", "--json").events[0]
     assert (tree["children"], tree["entries"], tree["proposals"], wide["proposals"]) == (2, 2, 1, 1)
-    assert "secret" in tree["notes"][0] and tree["session"].startswith(ROOT[:8])
+    assert "from_the_future" in tree["notes"][0]
+    assert "secret" in tree["notes"][1] and tree["session"].startswith(ROOT[:8])
     pending = Harness(Home(world.home, world.home), world.project, env=world.env).pending()
     assert sorted(change.entry.title for change in pending) == ["Style", "Trap"]
 
@@ -223,6 +224,7 @@ def test_an_unfinished_goal_goes_on(world):
 def test_what_prime_agent_wrote_resumes(world):
     (report,) = world.hames("import", PEER, "--cwd", world.project, "--json").events[0]
     assert (report["children"], report["entries"], report["proposals"]) == (1, 3, 1)
+    assert report["notes"] == []
     with Server(["Here."]) as server:
         assert world.run(server, "-c", protocol="anthropic-messages").result["text"] == "Here."
     (seen,) = server.requests

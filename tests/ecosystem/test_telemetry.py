@@ -55,3 +55,11 @@ def test_a_collector_gets_the_tree_as_spans_without_its_text(world):
 
     known = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
     assert {key for key, _ in values if key.startswith("gen_ai.")} <= known
+
+
+@pytest.mark.slow
+def test_a_collector_that_fails_does_not_fail_the_run(world):
+    pytest.importorskip("opentelemetry.sdk")
+    with plain_server(lambda request: (503, {}, b"")) as sink, Server(["Done."]) as server:
+        ran = world.run(server, "--set", "otel=true", env={"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url})
+    assert sink.requests and (ran.code, ran.result["text"]) == (0, "Done.")

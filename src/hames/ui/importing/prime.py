@@ -26,6 +26,12 @@ Count = Annotated[int, Meta(ge=0, le=2**53)]
 SESSION_VERSION, STATE_VERSION = 3, 1
 FILE_LIMIT = 1_000_000_000
 STATE = "harness_state.json"
+# The types of entry, roles and blocks that are either imported or known to be bookkeeping
+_KNOWN = {"session", "message", "custom", "custom_message", "compaction", "branch_summary", "label"}
+_KNOWN |= {"model_change", "thinking_level_change", "service_tier_change", "session_info"}
+_KNOWN |= {"session_state", "agent_status", "git_state", "child_usage_attributed"}
+_KNOWN |= {"user", "assistant", "toolResult", "bashExecution", "hookMessage"}
+_KNOWN |= {"text", "thinking", "image", "toolCall"}
 
 
 class Block(Struct, rename="camel"):
@@ -180,6 +186,8 @@ def read_session(path: Path) -> Session:
     for line, (where, _) in zip(lines, raw, strict=True):
         if line.type == "message" and line.message is None:
             raise UsageError(f"{where}: this entry has no message. Mend or delete the line.")
+    if unknown := sorted({kind for line in lines for kind in _kinds(line)} - _KNOWN):
+        notes.append(f"{path.name} has parts that hames does not know, and left out: {unknown}.")
     if lines[0].version < 2:  # a plain list, without ids
         for index, line in enumerate(lines[1:], 1):
             line.id, line.parent_id = str(index), str(index - 1) if index > 1 else None
@@ -198,6 +206,12 @@ def read_state(path: Path) -> list[tuple[str, Learned]]:
         for id, entry in group.items():
             entry.title = entry.title or id
     return [(kind, entry) for kind, group in entries.items() for entry in group.values()]
+
+
+def _kinds(line: Line) -> list[str]:
+    content = line.message.content if line.message else line.content
+    blocks = [block.type for block in content] if isinstance(content, list) else []
+    return [line.type, *([line.message.role] if line.message else []), *blocks]
 
 
 def _branch(entries: list[Line]) -> list[Line]:
