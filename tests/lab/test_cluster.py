@@ -6,6 +6,7 @@ import ipaddress
 import json
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -95,3 +96,13 @@ def test_a_run_outlasts_the_death_of_a_node(world, cluster):
     assert len(lost) == baseline["retried"] >= 1
     assert all(row["failure"] == "machine" and "was lost" in row["detail"] for row in lost)
     assert len(list(world.project.glob("r-trials/*.html"))) == 16
+
+
+def test_a_cluster_that_is_not_there_is_named_at_once(world):
+    pytest.importorskip("ray")
+    with Server() as server, socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        experiment(world, server, sums(1))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        ran = world.hames("lab", "run", "lab.toml", "--ray", address)
+    assert (ran.code, f"Cannot join the Ray cluster at {address}" in ran.err) == (1, True)

@@ -43,7 +43,7 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str]) 
         elif key == "tools" and any(task.environment for task in tasks):
             why = "an environment needs the kernel"
         if why:
-            left_out.append(f"# No {part.name}: {why}.")
+            left_out.append(f"# Left out {part.name}: {why}.")
         else:
             lines += ["", f"[variants.{part.name}]  # {part.about}", *_pairs({key: off})]
     for model in dict.fromkeys(models):

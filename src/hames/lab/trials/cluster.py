@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
+import socket
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -65,8 +67,8 @@ class RayPool:
 
     def __init__(self, address: str) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        # For the first two Ray would start a cluster; its client protocol cannot stream.
-        if address in ("", "local") or "://" in address:
+        # Given no address Ray would start a cluster, and over ray:// it cannot stream.
+        if not re.fullmatch(r"auto|[^/]+:\d{1,5}", address):
             raise UsageError(
                 "--ray takes the address of a running cluster, as HOST:PORT or auto. "
                 "Run hames on one of its nodes."
@@ -78,8 +80,11 @@ class RayPool:
                 'Trials on Ray need the `ray` extra: run `pip install ".[ray]"` in the checkout.'
             ) from None
         try:
+            host, _, port = address.rpartition(":")
+            if address != "auto":  # Ray itself would keep trying for minutes
+                socket.create_connection((host.strip("[]"), int(port)), _GRACE).close()
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, OverflowError, RuntimeError) as error:
             raise HamesError(f"Cannot join the Ray cluster at {address}: {error}") from None
         self._ray: Any = ray
         self._undo = contextlib.ExitStack()  # Ray prints its warnings where our result goes

@@ -47,7 +47,9 @@ def variants_table(section: Section, report: Report) -> Table:
             span(each.interval),
             number(each.detectable) or ("nothing" if each.verdict else ""),
             _tokens(each),
-            "unknown" if each.cost is None else f"${each.cost:,.{2 if each.cost >= 0.1 else 4}f}",
+            "unknown"
+            if each.cost is None
+            else f"${each.cost:,.{4 if 0 < each.cost < 0.1 else 2}f}",
             str(sum(each.failures.values())),
             each.verdict or "",
         ]
