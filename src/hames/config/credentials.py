@@ -46,6 +46,11 @@ def save_key(home: Home, provider: str, key: str | None) -> None:
     write_whole(credentials_file(home), msgspec.json.encode(_Saved(keys=keys)))
 
 
+def pasted_key(text: str, variable: str) -> str:
+    """People paste the line of their .env file, or the key in quotes."""
+    return text.strip().removeprefix("export ").removeprefix(f"{variable}=").strip("\"'")
+
+
 def split_environment(
     env: Mapping[str, str], settings: Settings
 ) -> tuple[dict[str, str], list[str]]:

@@ -38,14 +38,16 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numbers: int = 0) -> None:
+    """The last `numbers` columns stand to the right."""
     columns = []
-    for column in zip(header, *rows, strict=True):
+    for index, column in enumerate(zip(header, *rows, strict=True)):
         texts = map(str, column)
         cells = [t if t.isprintable() else inert(re.sub(r"[\n\t]", " ", t)) for t in texts]
         widths = list(map(width, cells))
         room = max(widths)
-        columns.append([cell + " " * (room - w) for cell, w in zip(cells, widths, strict=True)])
+        pad = str.ljust if index < len(header) - numbers else str.rjust
+        columns.append([pad(c, len(c) + room - w) for c, w in zip(cells, widths, strict=True)])
     print("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
 
 

@@ -1,8 +1,6 @@
 """`hames login`, `hames logout` and `hames models`. None of them uses the network."""
 
-import argparse
 import getpass
-import json
 import os
 import sys
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 import msgspec
 
 from hames.config import HamesError, Home, Settings, UsageError, load_settings, save_key, saved_keys
+from hames.config.credentials import pasted_key
 from hames.models import (
     GENERIC,
     NO_MODEL,
@@ -20,13 +19,15 @@ from hames.models import (
     known_models,
     providers,
 )
+from hames.ui.terminal import Parser, complain, print_json, print_table
 from hames.wire.text import decode, did_you_mean
 
 _INPUT_LIMIT = 65_536
+_FIGURES = ("WINDOW", "$/M IN", "$/M OUT")
 
 
 def login(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hames login",
         description="Save a provider's API key in a file that only you can read. "
         "The key is asked for on a terminal, and otherwise read from stdin.",
@@ -60,7 +61,7 @@ def login(argv: list[str]) -> int:
 
 
 def logout(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="hames logout", description="Forget a saved API key.")
+    parser = Parser(prog="hames logout", description="Forget a saved API key.")
     parser.add_argument("provider", nargs="?", metavar="PROVIDER", help="if several are saved")
     parser.add_argument("--all", action="store_true", help="forget every saved key")
     given = parser.parse_args(argv)
@@ -84,7 +85,7 @@ def logout(argv: list[str]) -> int:
 
 
 def models(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hames models",
         description="List providers and models, with context windows and prices.",
     )
@@ -93,11 +94,11 @@ def models(argv: list[str]) -> int:
     given = parser.parse_args(argv)
     listing = _listing(*_load(), " ".join(given.search).lower().split())
     if given.json:
-        print(json.dumps(listing))
+        print_json(listing)
     elif given.search and not listing["models"]:
         print("No known model matches. Any name that a provider serves works all the same.")
     elif given.search:
-        _table(["MODEL", "WINDOW", "$/M IN", "$/M OUT"], [_row(m) for m in listing["models"]])
+        print_table(("MODEL", *_FIGURES), [_row(m) for m in listing["models"]], numbers=3)
     else:
         _overview(listing)
     return 0
@@ -107,7 +108,7 @@ def _load() -> tuple[Home, Settings]:
     home = Home.find(os.environ)
     settings, warnings = load_settings(home, Path.cwd(), {})
     for warning in warnings:
-        print(warning, file=sys.stderr)
+        complain(warning)
     return home, settings
 
 
@@ -123,9 +124,7 @@ def _read_key(provider: str, variable: str) -> str:
         text = _ask(getpass.getpass, f"API key for {provider} (hidden): ")
     else:
         text = decode(sys.stdin.buffer.read(_INPUT_LIMIT))
-    # People paste the line of their .env file, or the key in quotes.
-    text = text.strip().removeprefix("export ").removeprefix(f"{variable}=").strip("\"'")
-    if not text:
+    if not (text := pasted_key(text, variable)):
         raise UsageError(f"No key was given. Type it, or run `hames login {provider} < FILE`.")
     check_key(text, "The key")
     return text
@@ -183,7 +182,7 @@ def _overview(listing: dict[str, Any]) -> None:
                 *(_row(model)[1:] if model else "---"),
             ]
         )
-    _table(["PROVIDER", "KEY", "DEFAULT MODEL", "WINDOW", "$/M IN", "$/M OUT"], rows)
+    print_table(("PROVIDER", "KEY", "DEFAULT MODEL", *_FIGURES), rows, numbers=3)
     print(f"\n`hames models SEARCH` searches {len(by_name):,} known models.")
     print(f"The default model is {listing['default']}." if listing["default"] else f"\n{NO_MODEL}")
 
@@ -192,12 +191,3 @@ def _row(model: dict[str, Any]) -> list[str]:
     window, price = model["context_window"], model["price"]
     rates = [f"{price[rate]:g}" if price else "?" for rate in ("input", "output")]
     return [model["name"], f"{window:,}" if window else "?", *rates]
-
-
-def _table(head: list[str], rows: list[list[str]]) -> None:
-    """The last three columns are numbers."""
-    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in [head, *rows]]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligns = "<" * (len(head) - 3) + ">>>"
-    for row in rows:
-        print("  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)))

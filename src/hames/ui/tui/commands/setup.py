@@ -16,6 +16,7 @@ from hames.config import (
     saved_keys,
     write_whole,
 )
+from hames.config.credentials import pasted_key
 from hames.models import GENERIC, Preset, check_key, find_key, known_models, providers
 from hames.ui.terminal import count
 from hames.ui.tui.chat import Chat
@@ -127,7 +128,7 @@ async def _ask_key(chat: Chat, provider: str, preset: Preset, problem: str) -> b
         about += f" Leave it empty {'to keep the present one' if source else 'if there is none'}."
     if (text := await chat.ask(Question(f"API key for {provider}", about, secret=True))) is None:
         return False
-    if key := text.removeprefix("export ").removeprefix(f"{variable}=").strip("\"'"):
+    if key := pasted_key(text, variable):
         check_key(key, "The key")
         save_key(link.home, provider, key)
     return True
