@@ -14,7 +14,7 @@ from hames.config import HamesError, UsageError
 from hames.harness import Change, Entry, Refinement, Status, Trajectory, refine
 from hames.harness.causes import Causes
 from hames.harness.entries import fresh_id, kinds_on
-from hames.journal import BYTES_PER_TOKEN, Event, on_branch, read_back
+from hames.journal import BYTES_PER_TOKEN, Event, read_branch_back
 from hames.journal import events as e
 from hames.wire.text import clip, one_line
 
@@ -154,11 +154,9 @@ class Refining:
 
 async def _trajectory(session: Session, room: int) -> Trajectory:
     journal = session.journal
-    size, count = journal.size, journal.state.lines
-    spans = on_branch(journal.state.branches, count)
+    events = read_branch_back(journal.path, journal.size, journal.state)
 
     def read() -> Trajectory:
-        events = (x for x in read_back(journal.path, size, count) if any(x.seq in s for s in spans))
         return Trajectory.of(session.id, list(itertools.islice(events, _EVENTS))[::-1], room)
 
     return await asyncio.to_thread(read)

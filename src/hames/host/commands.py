@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterator
 from typing import Any, Literal
 
 from hames.agent import (
@@ -23,7 +22,7 @@ from hames.agent.turn import learn_window
 from hames.config import UsageError, make_private
 from hames.guest.environment import project_environment
 from hames.host.result import Result, Standing, result_of, standing_of
-from hames.journal import BYTES_PER_TOKEN, Event, on_branch, read_back
+from hames.journal import BYTES_PER_TOKEN, Event, read_branch_back
 from hames.journal import events as e
 from hames.kernel import Capture
 from hames.wire.messages import Variable
@@ -125,15 +124,9 @@ async def _status(session: Session, descendants: bool = True) -> list[Standing]:
 async def _history(session: Session, before: int | None = None, limit: int = 200) -> list[Event]:
     """The last `limit` events of the current branch that lie before line `before`."""
     journal = session.journal
-    size, count = journal.size, journal.state.lines
-    spans = on_branch(journal.state.branches, count)
-
-    def wanted() -> Iterator[Event]:
-        for event in read_back(journal.path, size, count):
-            if (before is None or event.seq < before) and any(event.seq in s for s in spans):
-                yield event
-
-    return await asyncio.to_thread(lambda: list(itertools.islice(wanted(), limit))[::-1])
+    events = read_branch_back(journal.path, journal.size, journal.state)
+    wanted = (event for event in events if before is None or event.seq < before)
+    return await asyncio.to_thread(lambda: list(itertools.islice(wanted, limit))[::-1])
 
 
 @commands.add("inbox")

@@ -7,7 +7,15 @@ from hames.journal import events
 from hames.journal.events import Delta, Event
 from hames.journal.folders import Busy, Folder, new_id
 from hames.journal.journal import Journal, Syncer
-from hames.journal.reading import Folded, JournalError, lines, load, read, read_back
+from hames.journal.reading import (
+    Folded,
+    JournalError,
+    lines,
+    load,
+    read,
+    read_back,
+    read_branch_back,
+)
 from hames.journal.state import State, fold, on_branch
 from hames.journal.view import BYTES_PER_TOKEN, View, render, text_tokens, tokens
 
@@ -31,6 +39,7 @@ __all__ = [
     "on_branch",
     "read",
     "read_back",
+    "read_branch_back",
     "render",
     "text_tokens",
     "tokens",

@@ -74,6 +74,13 @@ def read_back(path: Path, size: int, count: int) -> Iterator[Event]:
                     yield event
 
 
+def read_branch_back(path: Path, size: int, state: State) -> Iterator[Event]:
+    """The current branch, last event first. Lines that are added after this call are left out."""
+    spans = on_branch(state.branches, state.lines)
+    events = read_back(path, size, state.lines)
+    return (event for event in events if any(event.seq in span for span in spans))
+
+
 def offset_of(path: Path, size: int, back: int) -> int:
     """Where the last `back` lines start, in a journal of `size` bytes."""
     with path.open("rb") as file:

@@ -5,14 +5,21 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from hames import host
 from hames.agent import Opening
 from hames.config import HamesError, Home
 from hames.host import Client, Standing
-from hames.journal import Delta, Event, Folder, catalog, load, on_branch, read_back
+from hames.journal import (
+    Delta,
+    Event,
+    Folder,
+    catalog,
+    load,
+    read_branch_back,
+)
 from hames.journal.catalog import Row
 from hames.ui.tui.link import BUSY, focus
 from hames.ui.tui.story import Story
@@ -76,9 +83,7 @@ class Roster:
         if client := self._clients.get(row.root):
             return Story(await client.get(list[Event], "history", row.id, limit=_PREVIEW))
         path = Folder.of(self.home, row.root).journal(row.id)
-        return Story(
-            await asyncio.to_thread(lambda: [*itertools.islice(_back(path), _PREVIEW)][::-1])
-        )
+        return Story(await asyncio.to_thread(_last_events, path))
 
     @contextlib.asynccontextmanager
     async def reach(self, row: Row, *, to_work: bool) -> AsyncIterator[Client]:
@@ -164,9 +169,7 @@ def _rank(tree: list[Row]) -> tuple[bool, bool, float]:
     return not needs_person(root), not working, -(root.created if working else root.updated)
 
 
-def _back(path: Path) -> Iterator[Event]:
-    """The current branch, last event first."""
+def _last_events(path: Path) -> list[Event]:
     folded = load(path)
-    spans = on_branch(folded.state.branches, folded.state.lines)
-    events = read_back(path, folded.size, folded.state.lines)
-    return (event for event in events if any(event.seq in lines for lines in spans))
+    events = read_branch_back(path, folded.size, folded.state)
+    return list(itertools.islice(events, _PREVIEW))[::-1]
