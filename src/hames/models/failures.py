@@ -24,15 +24,17 @@ _WINDOW = re.compile(
     r"(?:maximum (?:context|prompt|model|input|sequence) length (?:is|of)(?: only)?"
     r"|context (?:length|window|size|limit) (?:is |of )?(?:only )?\(?|n_ctx\W+|token limit:"
     r"|tokens allowed \(|while limit is|configured limit of|must be <=|input length should be \[1,"
-    r"|context limit: \d+ \+ \d+ >|tokens >) ?(\d[\d,]{2,9})"
+    r"|context limit: \d+ \+ \d+ >|tokens >|\(tpm\): limit) ?(\d[\d,]{2,9})"
     r"|(\d[\d,]{2,9}) maximum context length"
 )
 _QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|(out of|more|enough) credits"
-    r"|exceeded your current quota|billing_(error|hard_limit|not_active)|payment required"
+    r"insufficient[_ ](quota|balance|credits?|funds)|credit[_ ]balance|(out of|more|enough) credits"
+    r"|exceeded( your |_)current[_ ]quota|billing_(error|hard_limit|not_active)|payment required"
     r"|(spend|spending|usage|monthly|daily)[_ ](limit|quota|cap)|per[- ]?day|quota[_ ]exhausted"
 )
-_BRIEF = re.compile(r"per[- _]?(minute|second)|retry in \d")
+_ZAI_QUOTA = re.compile(r"1113|130[89]|131[013-9]|132[01]")  # codes; they come with a 429
+_BRIEF = re.compile(r"per[- _]?(min|second)|retry in \d")
+BLOCKED = re.compile(r"bio_policy|misalignment_policy|flagged_input")
 _NO_MODEL = re.compile(
     r"model_not_found|model_decommissioned|(unknown|invalid|no such) model|not a valid model"
     r"|model.{0,120}(not found|not exist)|^model: "
@@ -43,14 +45,18 @@ _STATUS_OF_TYPE = {
     "invalid_prompt": 400,
     "context_length_exceeded": 400,
     "exceed_context_size_error": 400,
+    "data_residency_mismatch": 400,
+    "invalid_api_key": 401,
     "authentication_error": 401,
     "billing_error": 402,
     "insufficient_quota": 402,
     "permission_error": 403,
     "not_found_error": 404,
+    "model_not_found": 404,
     "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
 }
 
 
@@ -66,11 +72,14 @@ class ServerError(Exception):
         body = body[0] if isinstance(body, list) and body else body
         error = body.get("error") or body if isinstance(body, dict) else body
         fields = error if isinstance(error, dict) else {"message": error}
-        metadata = fields.get("metadata")
-        upstream = metadata.get("raw") if isinstance(metadata, dict) else None  # OpenRouter
-        said = (fields.get("message") or fields.get("detail") or error, upstream)
+        more = fields.get("metadata") or fields.get("details")  # OpenRouter's, and Anthropic's
+        more = more if isinstance(more, dict) else {}
+        said = (fields.get("message") or fields.get("detail") or error, more.get("raw"))
         self.message = one_line(": ".join(str(part) for part in said if part), 2000)
         labels = [str(fields[key]) for key in ("code", "type", "param") if fields.get(key)]
+        labels += [str(more["error_code"])] if more.get("error_code") else []
+        labels += ["flagged_input"] if "flagged_input" in more or "reasons" in more else []
+        self.code = str(fields.get("code") or "")
         window = [f"n_ctx: {fields['n_ctx']}"] if "n_ctx" in fields else []  # llama.cpp
         self.text = " ".join([self.message, *labels, *window]).lower()  # for matching
         self.status, self.headers = status or _implied_status(fields, labels), headers
@@ -80,16 +89,29 @@ def _implied_status(fields: dict[str, Any], labels: list[str]) -> int:
     for label in (str(fields.get("status_code")), *labels):
         if re.fullmatch(r"[45][0-9][0-9]", label):
             return int(label)
+    code = str(fields.get("code"))
+    if _QUOTA.search(code):
+        return 402
+    if BLOCKED.search(code) or "image" in code:
+        return 400
     return next((_STATUS_OF_TYPE[label] for label in labels if label in _STATUS_OF_TYPE), 500)
 
 
 def kind_of(error: ServerError) -> Failure:
     status, text = error.status, error.text
+    # OpenRouter holds credit for each call under way, and frees it when the call ends.
+    if status == 402 and "in-flight" in text:
+        return "rate_limit"
     if status == 402 or (status < 500 and _QUOTA.search(text) and not _BRIEF.search(text)):
+        return "quota"
+    if status == 429 and _ZAI_QUOTA.fullmatch(error.code):
         return "quota"
     if status == 429:
         # One request that is larger than a whole minute's allowance will never pass.
         return "overflow" if "request too large" in text else "rate_limit"
+    # Groq names the context window when it refuses an output cap.
+    if status < 500 and (BLOCKED.search(text) or "maximum value for `max_" in text):
+        return "bad_request"
     if status in (401, 403, 407) or (status == 400 and _BAD_KEY.search(text)):
         return "auth"
     if status == 413 or (status <= 500 and _OVERFLOW.search(text)):
@@ -97,7 +119,8 @@ def kind_of(error: ServerError) -> Failure:
     if status < 500 and _NO_MODEL.search(text):
         return "unknown_model"
     # Groq reports a call that the model garbled as a 400; another sample may be fine.
-    if (status >= 500 and status != 501) or status in (408, 409, 425) or "tool_use_failed" in text:
+    garbled = "tool_use_failed" in text or "output_parse_failed" in text
+    if (status >= 500 and status != 501) or status in (408, 409, 425) or garbled:
         return "transient"
     return "bad_request"
 
@@ -123,6 +146,10 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
         remedy = f"hames follows no redirect (to {target}); correct the base URL."
     elif kind == "bad_request" and status in (404, 405, 501) and endpoint.protocol != BRIDGE:
         remedy = f"Check that {endpoint.base_url} speaks {endpoint.protocol} and ends in /v1."
+    elif kind == "quota" and re.search(r"can only afford [1-9]", error.text):
+        remedy = "Add credit, or set max_output_tokens below what it can afford."
+    elif kind == "bad_request" and endpoint.protocol == "openai-chat" and "/v1/responses" in said:
+        remedy = f"Use --model openai-responses/{endpoint.model}, with this server as --base-url."
     elif kind == "bad_request" and re.search(r"support.{0,20}tool|tool.{0,40}(support|req)", said):
         remedy = "If the model has no tool calls, use --tool-mode text."
     stated = _WINDOW.search(error.text) if kind == "overflow" else None

@@ -8,7 +8,7 @@ from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError
 from hames.models.quirks import Sent
 from hames.models.reader import Json, OpenCall, Reader, count, mended, string
-from hames.models.thinking import EFFORTS, openai_efforts
+from hames.models.thinking import EFFORTS, always_thinking, openai_efforts
 from hames.models.types import Assistant, Request, Stop, ToolResult, Usage, User
 
 _STOPS: dict[str, Stop] = {
@@ -21,6 +21,7 @@ _STOPS: dict[str, Stop] = {
     "sensitive": "refusal",
 }
 _BROKEN = ("error", "network_error", "insufficient_system_resource", "abort")
+_GLM = re.compile(r"glm-(4\.[67]|[5-9](\.\d+)?)")  # those that take `tool_stream`
 # Gemini's documented stand-in for the signature of a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -61,17 +62,22 @@ class ChatAdapter(Adapter):
                 }
                 for tool in request.tools
             ]
+            # Otherwise a long argument is held back until it is whole, which looks like a stall.
+            holds_back = self.endpoint.provider == "zai" and _GLM.fullmatch(self.endpoint.model)
+            if holds_back and self.quirks.use("tool_stream", sent):
+                options["tool_stream"] = True
         return options
 
     def _thinking(self, level: str, sent: Sent) -> Json:
         provider = self.endpoint.provider
-        if level == "off" and provider in ("deepseek", "moonshotai", "zai"):
+        always = always_thinking(provider, self.endpoint.model)
+        if level == "off" and not always and provider in ("deepseek", "moonshotai", "zai"):
             return {"thinking": {"type": "disabled"}} if self.quirks.use("thinking", sent) else {}
         if level == "off" and provider == "local":
             return {"chat_template_kwargs": {"enable_thinking": False}}
         offered = openai_efforts(self.endpoint.model)
         if offered is None:
-            offered = EFFORTS
+            offered = always or EFFORTS
         elif provider != "openrouter":  # OpenAI takes `max` only over Responses
             offered = tuple(effort for effort in offered if effort != "max")
         if not (effort := self.quirks.effort(level, offered, sent)):
@@ -125,6 +131,14 @@ class ChatAdapter(Adapter):
             item["reasoning_details"] = replay["reasoning_details"]
         elif "field" in replay:
             item[replay["field"]] = message.reasoning
+        # A thinking model of these makers refuses a reply that comes with no trace of thought.
+        provider, use = self.endpoint.provider, self.quirks.use
+        if "reasoning_content" not in item and (
+            provider == "deepseek"
+            or (provider == "moonshotai" and message.calls)
+            or not use("replies without reasoning_content", sent)
+        ):
+            item["reasoning_content"] = ""
         if not message.calls:
             return [item]
         if not message.text.strip():
@@ -135,13 +149,6 @@ class ChatAdapter(Adapter):
         ]
         for call, extra in zip(calls, replay.get("extra_content", ()), strict=False):
             call.update({"extra_content": extra} if extra else {})
-        # A thinking model of these makers refuses calls that come with no trace of thought.
-        provider, use = self.endpoint.provider, self.quirks.use
-        if "reasoning_content" not in item and (
-            provider in ("deepseek", "moonshotai")
-            or not use("calls without reasoning_content", sent)
-        ):
-            item["reasoning_content"] = ""
         if "extra_content" not in calls[0] and (
             provider == "gemini" or not use("calls without a thought signature", sent)
         ):

@@ -8,7 +8,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 
-from hames.models.failures import ServerError, kind_of
+from hames.models.failures import BLOCKED, ServerError, kind_of
 from hames.models.thinking import EFFORTS, nearest
 from hames.models.types import Image
 
@@ -20,6 +20,7 @@ _NAMED = {
     "prompt_cache_key": r"prompt_cache_key",
     "strict": r"\bstrict\b",
     "eager_input_streaming": r"eager_input_streaming",
+    "tool_stream": r"tool_stream",
     "top-level cache_control": r"cache_control",
     "cache_control": r"cache_control|content.{0,40}(be a|valid|expected|type) string",
     "reasoning summaries": r"reasoning\.summar|reasoning summar|\bdisplay\b",
@@ -27,7 +28,7 @@ _NAMED = {
     "max_completion_tokens": r"max_completion_tokens",
     "the system role": r"\brole\b.*\bsystem\b|\bsystem\b.{0,3}(role|message|prompt)"
     r"|developer instruction",
-    "calls without reasoning_content": r"reasoning_content.*(missing|passed back|required)"
+    "replies without reasoning_content": r"reasoning_content.*(missing|passed back|required)"
     r"|missing.*reasoning_content",
     "calls without a thought signature": r"missing a thought.signature",
     "past reasoning": r"reasoning_(content|details)|extra_content|\bphase\b"
@@ -45,6 +46,7 @@ _BLIND = re.compile(
 )
 _TOO_BIG = re.compile(r"exceed|too (large|big)|larger|maximum")
 _EFFORT = re.compile(r"effort|reasoning|think|output_config")
+_OFFER = re.compile(r"\bsupported (?:levels|values)|one of|should be|expected|please use")
 _CAP = re.compile(r"max_(output_|completion_|new_)?tokens")
 
 
@@ -124,6 +126,8 @@ class Quirks:
         # llama.cpp answers 500 to an image that its model cannot see.
         if kind != "bad_request" and not (error.status == 500 and "mmproj" in text):
             return None
+        if BLOCKED.search(text):  # its words are about the conversation, not about an option
+            return None
         if sent.replays and _STALE.search(text) and not re.search("missing a|not support", text):
             self._refuse(*sent.replays)
             return "no longer accepts the reasoning of earlier turns; going on without it"
@@ -146,7 +150,7 @@ class Quirks:
             return self._drop("thinking")
         if not sent.effort:
             return None
-        listed = re.split(r"\bsupported (?:levels|values)|one of|should be|expected", text)[1:]
+        listed = _OFFER.split(text)[1:]
         offered = {e for e in EFFORTS if listed and re.search(rf"\b{e}\b", listed[-1])}
         if offered and sent.effort not in offered:
             refused = set(EFFORTS) - offered
@@ -154,6 +158,8 @@ class Quirks:
             rf"\b{sent.effort}\b", text
         ):
             refused = {sent.effort}
+        elif sent.effort == "none" and "cannot be disabled" in text:
+            refused = {"none"}
         else:
             return self._drop("a reasoning effort")
         new = self._refuse(*(f"effort {effort}" for effort in refused))

@@ -45,6 +45,17 @@ def claude(model: str) -> Claude:
     return Claude(True, efforts, version >= (5, 0), off, 128_000, False)
 
 
+def always_thinking(provider: str, model: str) -> tuple[str, ...] | None:
+    """The efforts of a GLM, Kimi or Grok that cannot stop thinking, at its maker's own server."""
+    numbers = re.match(r"(?:glm-|kimi-k|grok-)(\d)(?:\.(\d)(?!\d)|(?![.\d]))", model.lower())
+    version = (int(numbers[1]), int(numbers[2] or 0)) if numbers else (0, 0)
+    if (provider == "zai" and version >= (5, 3)) or (provider == "moonshotai" and version[0] >= 3):
+        return ("low", "high", "max")
+    if provider == "xai" and version >= (4, 5):
+        return (*_BASIC, "xhigh") if version >= (4, 7) else _BASIC
+    return None
+
+
 def openai_efforts(model: str) -> tuple[str, ...] | None:
     """The efforts that an OpenAI model takes: none if it cannot reason, None if it is not one."""
     name = model.rpartition("/")[2].lower()
