@@ -11,19 +11,19 @@ COMMANDS = {
     "demo": ("demo", "a whole task on a bundled project, no key needed"),
     "agents": ("agents", "every session and its descendants, live"),
     "list": ("sessions", "sessions, newest first"),
-    "attach": ("sessions", "join a session"),
-    "send": ("sessions", "send a session a message"),
+    "attach": ("attach", "join a session"),
+    "send": ("send", "send a session a message"),
     "stop": ("sessions", "stop a session and its descendants"),
     "rename": ("sessions", "name a session"),
     "search": ("sessions", "search the text of all sessions"),
-    "delete": ("sessions", "delete old sessions"),
+    "delete": ("delete", "delete old sessions"),
     "usage": ("usage", "a tree's tokens, cost and time"),
     "rewind": ("rewind", "list, compare and restore checkpoints"),
     "export": ("export", "a session as HTML, Markdown or training data"),
     "import": ("imports", "bring in Prime Agent's sessions"),
     "schedule": ("schedule", "prompts for later, once or repeatedly"),
     "status": ("hosts", "the hosts and the keeper"),
-    "doctor": ("hosts", "what is enforced on this machine, and what needs mending"),
+    "doctor": ("doctor", "what is enforced on this machine, and what needs mending"),
     "revive": ("hosts", "take up unfinished work, as after a reboot"),
     "shutdown": ("hosts", "end all background hosts"),
     "login": ("providers", "save a provider's key"),
@@ -51,6 +51,13 @@ def main() -> None:
     sys.exit(code)
 
 
+def run_command(name: str, argv: list[str]) -> int:
+    module = importlib.import_module(f"hames.ui.commands.{COMMANDS[name][0]}")
+    # `list` and `import` are taken in Python, so such a function ends in an underscore.
+    command = getattr(module, f"{name}_", None) or getattr(module, name)
+    return int(command(argv))
+
+
 def _run(argv: list[str]) -> int:
     if argv in (["--version"], ["-V"], ["version"]):
         print(f"hames {__version__}")
@@ -62,10 +69,7 @@ def _run(argv: list[str]) -> int:
 
     try:
         if argv and argv[0] in COMMANDS:
-            module = importlib.import_module(f"hames.ui.commands.{COMMANDS[argv[0]][0]}")
-            # `list` and `import` are taken in Python, so such a function ends in an underscore.
-            command = getattr(module, f"{argv[0]}_", None) or getattr(module, argv[0])
-            return int(command(argv[1:]))
+            return run_command(argv[0], argv[1:])
         from hames.ui.launch import launch
 
         return launch(["--help"] if argv == ["help"] else argv)

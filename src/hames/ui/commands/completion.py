@@ -4,14 +4,13 @@ Flags and subcommands are read from each command's own --help, so they cannot go
 """
 
 import contextlib
-import importlib
 import io
 import os
 import re
 from typing import get_args
 
 from hames.config import HamesError, Home, Settings, Thinking
-from hames.ui.cli import COMMANDS
+from hames.ui.cli import COMMANDS, run_command
 from hames.ui.terminal import Parser
 
 # Each passes the words up to the cursor. Given no candidate, the shell completes a file name.
@@ -97,10 +96,8 @@ def _help(path: list[str]) -> str:
         from hames.ui import flags
 
         return flags.parser().format_help().partition("\ncommands:")[0]
-    module = importlib.import_module(f"hames.ui.commands.{COMMANDS[path[0]][0]}")
-    command = getattr(module, f"{path[0]}_", None) or getattr(module, path[0])
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        command([*path[1:], "--help"])
+        run_command(path[0], [*path[1:], "--help"])
     return text.getvalue()
 
 

@@ -1,0 +1,90 @@
+"""`hames delete`: choose sessions, show what would go, and ask."""
+
+import asyncio
+import os
+import sys
+import time
+
+from hames.config import HamesError, Home, UsageError, duration
+from hames.host import deleting
+from hames.host.cards import ask, card_of
+from hames.journal import catalog
+from hames.ui.terminal import Parser, print_json, print_table
+from hames.wire.text import one_line, size
+
+
+def delete(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames delete",
+        description="Delete sessions with their children, snapshots, worktrees and checkpoints. "
+        "Without --yes, show what would go, and on a terminal ask.",
+    )
+    parser.add_argument("sessions", nargs="*", metavar="SESSION")
+    parser.add_argument("--older-than", metavar="30d", help="all that have rested for this long")
+    parser.add_argument("--snapshots", action="store_true", help="only their saved variables")
+    parser.add_argument("-y", "--yes", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    if bool(args.sessions) == (args.older_than is not None):
+        raise UsageError("Name the sessions to delete, or give --older-than 30d; not both.")
+    chosen = _named(home, args.sessions) if args.sessions else _old(home, args.older_than)
+    doomed = [deleting.preview(home, row, snapshots=args.snapshots) for row in chosen]
+    what = f"{'the snapshots of ' * args.snapshots}{len(doomed)} session{'s' * (len(doomed) != 1)}"
+    what += f" ({size(sum(each.bytes for each in doomed))})"
+    if doomed and not args.json:
+        table = [
+            (d.id, d.name, d.sessions, d.worktrees, size(d.bytes), one_line(d.title, 50))
+            for d in doomed
+        ]
+        print_table(("ID", "NAME", "AGENTS", "WORKTREES", "SIZE", "TASK"), table)
+    agreed = bool(doomed) and (args.yes or (not args.json and _confirmed(f"Delete {what}?")))
+    if agreed:
+        for row in chosen:
+            asyncio.run(_release(home, row.id))
+        deleting.delete(home, [row.id for row in chosen], snapshots=args.snapshots)
+    if args.json:
+        print_json({"deleted": agreed, "sessions": doomed})
+    elif doomed:
+        print(f"Deleted {what}." if agreed else f"Nothing is deleted yet. --yes deletes {what}.")
+    else:
+        print("No inactive session is that old.")
+    return 0
+
+
+def _named(home: Home, names: list[str]) -> list[catalog.Row]:
+    rows = []
+    for found in dict.fromkeys(catalog.find(home, name) for name in names):
+        if found.id != found.root:
+            raise UsageError(f"{found.id} is a child, and goes only with its root, {found.root}.")
+        rows += catalog.sessions(home, root=found.root, children=False)
+    return rows
+
+
+def _old(home: Home, age: str) -> list[catalog.Row]:
+    """One that waits for a tick is not old, and one that cannot be read has no age."""
+    before, awaited = time.time() - duration(age), catalog.tickets(home)
+    return [
+        row
+        for row in catalog.sessions(home, children=False)
+        if row.state == "inactive" and 0 < row.updated < before
+        if not (row.id in awaited and awaited[row.id].valid)
+    ]
+
+
+def _confirmed(question: str) -> bool:
+    try:
+        asking = sys.stdin.isatty() and sys.stdout.isatty()
+        return asking and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+async def _release(home: Home, root: str) -> None:
+    """A host that only lingers need not be waited for."""
+    if not catalog.is_open(home, root):
+        return
+    info, deadline = await ask(home, root, "info", 5), time.monotonic() + 60
+    if info and (info["working"] or info["clients"] or not await ask(home, root, "shutdown", 5)):
+        raise HamesError(f"Session {root} is in use. Run `hames stop {root}`, and leave it.")
+    while catalog.is_open(home, root) and card_of(home, root) and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)

@@ -1,0 +1,57 @@
+"""`hames send`: a message to a session, in its own host."""
+
+import asyncio
+import contextlib
+import os
+
+from hames.agent import Opening
+from hames.config import Home, UsageError
+from hames.host import Result, connect
+from hames.journal import catalog
+from hames.ui.headless import report
+from hames.ui.launch import Launch, attached_file, names_a_file
+from hames.ui.progress import Progress
+from hames.ui.terminal import Parser, print_json
+from hames.wire.text import encodable
+
+
+def send(argv: list[str]) -> int:
+    parser = Parser(
+        prog="hames send",
+        description="Send a session a message, loading it if need be. Once this returns, the "
+        "message is in its journal.",
+    )
+    parser.add_argument("session")
+    parser.add_argument("words", nargs="+", metavar="TEXT|@FILE")
+    parser.add_argument("--wait", action="store_true", help="print the answer, as -p does")
+    parser.add_argument("--follow-up", action="store_true", help="only when its turn has ended")
+    parser.add_argument("--id", default="", help="a repeat with the same id adds nothing")
+    parser.add_argument("--json", action="store_true")
+    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    text = encodable(" ".join(word for word in args.words if not names_a_file(word))).strip()
+    if not text:
+        raise UsageError("The message is empty. Say what to do.")
+    found = catalog.find(home, args.session)
+    order = Launch(home, Opening(resume=found.root), found.id, text)
+
+    async def deliver() -> tuple[str, Result | None]:
+        async with await connect(home, os.environ, order.opening, Progress(quiet=True)) as client:
+            id = await client.call(
+                "send",
+                found.id,
+                text=text,
+                id=args.id and f"user-{encodable(args.id)}",
+                delivery="follow_up" if args.follow_up else "steer",
+                attachments=order.attachments,
+            )
+            return id, await client.wait(found.id) if args.wait else None
+
+    with contextlib.ExitStack() as spools:
+        names = [word[1:] for word in args.words if names_a_file(word)]
+        order.attachments = tuple(spools.enter_context(attached_file(order, n)) for n in names)
+        id, result = asyncio.run(deliver())
+    if result:
+        return report(result, json=args.json, quiet=True)
+    if args.json:
+        print_json({"type": "sent", "session": found.id, "id": id})
+    return 0
