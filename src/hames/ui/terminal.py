@@ -27,6 +27,18 @@ def inert(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def interactive() -> bool:
+    """Whether a person can both read and answer."""
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def confirmed(question: str) -> bool:
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
 def complain(text: str) -> None:
     print(f"hames: {inert(text)}", file=sys.stderr)
 

@@ -1,11 +1,10 @@
 """`hames agents`: the Agents View, or without a terminal the same sessions as a list."""
 
 import os
-import sys
 from pathlib import Path
 
 from hames.config import Home
-from hames.ui.terminal import Parser
+from hames.ui.terminal import Parser, interactive
 
 
 def agents(argv: list[str]) -> int:
@@ -16,7 +15,7 @@ def agents(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print them once, as `hames list` does")
     args = parser.parse_args(argv)
-    if args.json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if args.json or not interactive():
         from hames.ui.commands.sessions import list_
 
         return list_(["--tree", *["--json"] * args.json])

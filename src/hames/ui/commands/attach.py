@@ -17,7 +17,7 @@ from hames.journal import events as e
 from hames.journal.reading import offset_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress
-from hames.ui.terminal import Parser, complain, inert, print_json
+from hames.ui.terminal import Parser, complain, inert, interactive, print_json
 from hames.wire.text import clip
 
 _RECENT = 40  # lines of the past that are shown without --from
@@ -46,7 +46,7 @@ def attach(argv: list[str]) -> int:
         else catalog.find(home, args.session)
     )
     as_lines = args.plain or args.json or args.follow or args.cursor is not None
-    if not as_lines and sys.stdin.isatty() and sys.stdout.isatty():
+    if not as_lines and interactive():
         from hames.ui.tui import chat
 
         return int(chat(Launch(home, Opening(resume=found.root), found.id)))

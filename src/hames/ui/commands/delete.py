@@ -2,14 +2,13 @@
 
 import asyncio
 import os
-import sys
 import time
 
 from hames.config import HamesError, Home, UsageError, duration
 from hames.host import deleting
 from hames.host.cards import ask, card_of
 from hames.journal import catalog
-from hames.ui.terminal import Parser, print_json, print_table
+from hames.ui.terminal import Parser, confirmed, interactive, print_json, print_table
 from hames.wire.text import one_line, size
 
 
@@ -37,7 +36,8 @@ def delete(argv: list[str]) -> int:
             for d in doomed
         ]
         print_table(("ID", "NAME", "AGENTS", "WORKTREES", "SIZE", "TASK"), table)
-    agreed = bool(doomed) and (args.yes or (not args.json and _confirmed(f"Delete {what}?")))
+    can_ask = not args.json and interactive()
+    agreed = bool(doomed) and (args.yes or (can_ask and confirmed(f"Delete {what}?")))
     if agreed:
         for row in chosen:
             asyncio.run(_release(home, row.id))
@@ -69,14 +69,6 @@ def _old(home: Home, age: str) -> list[catalog.Row]:
         if row.state == "inactive" and 0 < row.updated < before
         if not (row.id in awaited and awaited[row.id].valid)
     ]
-
-
-def _confirmed(question: str) -> bool:
-    try:
-        asking = sys.stdin.isatty() and sys.stdout.isatty()
-        return asking and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
 
 
 async def _release(home: Home, root: str) -> None:

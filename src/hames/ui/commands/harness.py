@@ -15,7 +15,7 @@ from hames.config import HamesError, Home, UsageError, load_settings
 from hames.harness import Change, Entry, Harness, Quarantined, Scope, files, kind_of, person
 from hames.harness.entries import SCOPES
 from hames.harness.skills import discover, read_text
-from hames.ui.terminal import Parser, complain, inert, print_json, print_table, span
+from hames.ui.terminal import Parser, complain, inert, interactive, print_json, print_table, span
 from hames.wire.text import decode, one_line
 
 Args = argparse.Namespace
@@ -169,7 +169,7 @@ def _review(store: Harness, args: Args) -> None:
     """proposals and quarantined changes; on a terminal, decide on each"""
     if not (waiting := store.pending()) and not args.json:
         print("Nothing waits for review.")
-    elif args.json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+    elif args.json or not interactive():
         _print_whole(args, waiting)
         if not args.json:
             print("Decide with `hames harness approve ID` or `hames harness reject ID`.")

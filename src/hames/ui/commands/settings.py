@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from hames import config
 from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
-from hames.ui.terminal import Parser, complain, inert, print_json, print_table, span
+from hames.ui.terminal import Parser, complain, confirmed, inert, print_json, print_table, span
 from hames.wire.text import decode, size
 
 
@@ -98,7 +98,4 @@ def trust(argv: list[str]) -> int:
 def _agrees(path: Path) -> bool:
     if not sys.stdin.isatty():
         raise UsageError("There is no terminal to ask on. Read the above, then pass --yes.")
-    try:
-        return input(f"Trust {path.name}? [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
+    return confirmed(f"Trust {path.name}?")
