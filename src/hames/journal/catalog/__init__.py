@@ -5,7 +5,7 @@ knows which trees are open, and which belong in the background.
 """
 
 from hames.journal.catalog.database import discard
-from hames.journal.catalog.finding import Found, find, latest
+from hames.journal.catalog.finding import Found, find, find_or_latest, latest
 from hames.journal.catalog.presence import (
     Ticket,
     is_held,
@@ -26,6 +26,7 @@ __all__ = [
     "catalog_path",
     "discard",
     "find",
+    "find_or_latest",
     "index_path",
     "is_held",
     "is_open",

@@ -53,3 +53,8 @@ def latest(home: Home, cwd: Path) -> Found:
     if not found:
         raise UsageError(f"There is no session to continue in {cwd}. Start one without -c.")
     return Found(found[0], found[0])
+
+
+def find_or_latest(home: Home, name: str | None, cwd: str = ".") -> Found:
+    """For a command whose session may be left out."""
+    return latest(home, Path(cwd).expanduser().resolve()) if name is None else find(home, name)

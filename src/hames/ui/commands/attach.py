@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import sys
-from pathlib import Path
 
 import msgspec
 
@@ -40,11 +39,7 @@ def attach(argv: list[str]) -> int:
         help="0 for everything, a line of this session, or ID:LINE,ID:LINE…",
     )
     args, home = parser.parse_args(argv), Home.find(os.environ)
-    found = (
-        catalog.latest(home, Path.cwd())
-        if args.session is None
-        else catalog.find(home, args.session)
-    )
+    found = catalog.find_or_latest(home, args.session)
     as_lines = args.plain or args.json or args.follow or args.cursor is not None
     if not as_lines and interactive():
         from hames.ui.tui import chat

@@ -20,10 +20,7 @@ def export(argv: list[str]) -> int:
     from hames.ui.html import export_html, export_markdown, save
 
     args, home = _parser().parse_args(argv), Home.find(os.environ)
-    if args.session is None:
-        found = catalog.latest(home, Path(args.cwd).resolve())
-    else:
-        found = catalog.find(home, args.session)
+    found = catalog.find_or_latest(home, args.session, args.cwd)
     markdown = args.format and args.format != "html"
     if args.output == "-":
         text = (export_markdown if markdown else export_html)(home, found.root, found.id)

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 import time
-from pathlib import Path
 
 from hames.config import Home, UsageError
 from hames.host import Client, visit
@@ -34,10 +33,7 @@ def rewind(argv: list[str]) -> int:
         args.to = int(args.words.pop())
     if len(args.words) > 1 or (args.to is None and args.scope != "both"):
         raise UsageError("Name one checkpoint by its number. `hames rewind` lists them.")
-    if args.words:
-        found = catalog.find(home, args.words[0])
-    else:
-        found = catalog.latest(home, Path(args.cwd).resolve())
+    found = catalog.find_or_latest(home, args.words[0] if args.words else None, args.cwd)
     return asyncio.run(_rewind(home, found.root, args))
 
 

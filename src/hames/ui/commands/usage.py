@@ -1,7 +1,6 @@
 """`hames usage`: what a tree has spent, read from its journals."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from hames.config import Home
@@ -15,10 +14,7 @@ def usage(argv: list[str]) -> int:
     parser.add_argument("--cwd", default=".", metavar="DIR")
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_args(argv), Home.find(os.environ)
-    if args.session is None:
-        found = catalog.latest(home, Path(args.cwd).resolve())
-    else:
-        found = catalog.find(home, args.session)
+    found = catalog.find_or_latest(home, args.session, args.cwd)
     family: dict[str | None, list[State]] = {}
     states = {path.stem: load(path).state for path in Folder.of(home, found.root).journals()}
     for state in sorted(states.values(), key=lambda state: state.start.time):
