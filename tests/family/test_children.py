@@ -211,3 +211,14 @@ def test_a_child_has_its_own_model_and_usage_shows_the_tree(world):
     assert kid["own"]["cost"] > 0
     assert tree["total"]["cost"] is None
     assert "\n  kid " in world.hames("usage").out
+
+
+def test_usage_counts_a_child_whose_first_line_is_damaged(world):
+    root = [cell("await (await rlm('go', name='kid')).result()"), "done"]
+    with Server(family(root=root, kid=["ok"])) as server:
+        world.run(server)
+    (kid,) = (p for p in world.home.glob("sessions/*/*.jsonl") if p.stem != p.parent.name)
+    kid.write_bytes(b"damaged\n" + kid.read_bytes().partition(b"\n")[2])
+    tree = json.loads(world.hames("usage", "--json").out)
+    assert [child["session"] for child in tree["children"]] == [kid.stem]
+    assert tree["total"]["input_tokens"] == server.usage.input_tokens

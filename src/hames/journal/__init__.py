@@ -16,7 +16,7 @@ from hames.journal.reading import (
     read_back,
     read_branch_back,
 )
-from hames.journal.state import State, fold, on_branch
+from hames.journal.state import State, children_of, fold, on_branch
 from hames.journal.view import BYTES_PER_TOKEN, View, render, text_tokens, tokens
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "State",
     "Syncer",
     "View",
+    "children_of",
     "events",
     "fold",
     "lines",

@@ -3,6 +3,7 @@
 Spend, the inbox and the rest hold on every branch. Only the view follows the leaf pointer.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -221,3 +222,12 @@ def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:
             spans.append(range(start, leaf + 1))
             leaf = min(earlier, start - 1)
     return [range(leaf + 1), *reversed(spans)]
+
+
+def children_of(states: Mapping[str, State], root: str) -> dict[str, list[str]]:
+    """A tree's ids by parent, oldest first. One whose first line is damaged goes to the root."""
+    children: dict[str, list[str]] = {}
+    for id in sorted(states, key=lambda id: states[id].start.time):
+        if id != root:
+            children.setdefault(states[id].start.parent or root, []).append(id)
+    return children

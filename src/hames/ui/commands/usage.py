@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from hames.config import Home
-from hames.journal import Folder, State, catalog, load
+from hames.journal import Folder, State, catalog, children_of, load
 from hames.ui.terminal import Parser, count, dollars, print_json, print_table, span
 
 
@@ -15,11 +15,8 @@ def usage(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_args(argv), Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
-    family: dict[str | None, list[State]] = {}
     states = {path.stem: load(path).state for path in Folder.of(home, found.root).journals()}
-    for state in sorted(states.values(), key=lambda state: state.start.time):
-        family.setdefault(state.start.parent, []).append(state)
-    tree = _node(states[found.id], family)
+    tree = _node(found.id, states, children_of(states, found.root))
     if args.json:
         print_json(tree)
     else:
@@ -37,10 +34,11 @@ def usage(argv: list[str]) -> int:
     return 0
 
 
-def _node(state: State, family: dict[str | None, list[State]]) -> dict[str, Any]:
-    children = [_node(child, family) for child in family.get(state.start.id, [])]
+def _node(id: str, states: dict[str, State], family: dict[str, list[str]]) -> dict[str, Any]:
+    state = states[id]
+    children = [_node(child, states, family) for child in family.get(id, [])]
     return {
-        "session": state.start.id,
+        "session": id,
         "name": state.name,
         "model": state.model,
         "deleted": state.removed,

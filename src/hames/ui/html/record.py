@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hames.config import Home, UsageError
-from hames.journal import Event, Folder, State, load, on_branch, read
+from hames.journal import Event, Folder, State, children_of, load, on_branch, read
 from hames.journal import events as e
 from hames.models import Usage
 from hames.ui.terminal import count, dollars, span
@@ -62,15 +62,12 @@ def read_tree(home: Home, root: str, session: str | None = None) -> list[Agent]:
     agents = {path.stem: _agent(path) for path in Folder.of(home, root).journals()}
     if (top := session or root) not in agents:
         raise UsageError(f"There is no session {top}. `hames list` shows them.")
-    family: dict[str, list[Agent]] = {}
-    for agent in sorted(agents.values(), key=lambda agent: agent.state.start.time):
-        if agent.id != root:  # one whose first line is damaged no longer names its parent
-            family.setdefault(agent.state.start.parent or root, []).append(agent)
+    family = children_of({id: agent.state for id, agent in agents.items()}, root)
 
     def walk(agent: Agent, depth: int) -> Iterator[Agent]:
         agent.depth, agent.total = depth, agent.state.usage
         yield agent
-        for child in family.pop(agent.id, []):
+        for child in (agents[id] for id in family.pop(agent.id, [])):
             yield from walk(child, depth + 1)
             agent.total += child.total
 

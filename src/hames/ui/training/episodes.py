@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from hames.harness.conduct import Conduct
-from hames.journal import Event, Folder, State, View, fold, load, on_branch, read
+from hames.journal import Event, Folder, State, View, children_of, fold, load, on_branch, read
 from hames.journal import events as e
 
 
@@ -64,12 +64,8 @@ class Episode:
         return {name: getattr(self, name) for name in names} | {"lab": self.lab or None}
 
     @cached_property
-    def children(self) -> dict[str | None, list[str]]:
-        found: dict[str | None, list[str]] = {}
-        for id, state in self.states.items():
-            if id != self.folder.root:  # one whose first line is damaged names no parent
-                found.setdefault(state.start.parent or self.folder.root, []).append(id)
-        return found
+    def children(self) -> dict[str, list[str]]:
+        return children_of(self.states, self.folder.root)
 
     def subtree(self, id: str) -> Iterator[str]:
         yield id
