@@ -68,3 +68,10 @@ def test_a_wrong_settings_file_is_named(world, text, said):
     assert ran.code == 2
     assert str(path) in ran.err
     assert said in ran.err
+
+
+def test_a_duration_setting_is_shown_unrounded(world):
+    world.home.mkdir()
+    (world.home / "config.toml").write_text('max_time = "90m"\ngate_timeout = "60h"')
+    shown = dict(line.split()[:2] for line in world.hames("settings").out.splitlines() if line)
+    assert (shown["max_time"], shown["gate_timeout"]) == ("90m", "60h")

@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from hames import config
 from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
-from hames.ui.terminal import Parser, complain, confirmed, inert, print_json, print_table, span
+from hames.ui.terminal import Parser, complain, confirmed, inert, print_json, print_table
 from hames.wire.text import decode, size
 
 
@@ -55,12 +55,20 @@ def _rows(values: dict[str, Any]) -> list[tuple[str, str, str]]:
             msgspec.json.encode(value).decode().strip('"') if value not in (None, (), {}) else ""
         )
         if value and "duration" in repr(field.type):
-            shown = span(value).replace(".0", "") if value % 60 == 0 else f"{value:g}s"
+            shown = _exactly(value)
         elif value and "'size'" in repr(field.type):
             shown = size(value).replace(".0", "")
         choices = ", ".join(getattr(field.type.type, "values", ()))
         rows.append((field.name, shown, about["description"] + f" ({choices})" * bool(choices)))
     return rows
+
+
+def _exactly(seconds: float) -> str:
+    """In the largest unit that needs no rounding."""
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds > length and seconds % length == 0:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.10g}s"
 
 
 def trustable(cwd: Path) -> list[Path]:
