@@ -136,13 +136,6 @@ class Servers:
             self.tree.root.notice(f"Skipping MCP servers. {problem}", "warning", once=True)
         return servers | self.added
 
-    def rows(self) -> list[dict[str, Any]]:
-        live = {name for name, each in self._connections.items() if not each.task.done()}
-        return [
-            {"name": name, "scope": s.origin, "trusted": s.trusted, "running": name in live}
-            for name, s in self.known().items()
-        ]
-
     async def ask(self, session: Session, name: str, operation: str, *args: Any) -> Any:
         servers = self.known()
         if not (server := servers.get(name)):

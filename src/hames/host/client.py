@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -12,7 +12,7 @@ from hames.config import Home, UsageError
 from hames.host import harness_commands, telemetry  # noqa: F401 (the first registers commands)
 from hames.host.commands import commands
 from hames.host.result import Result
-from hames.journal import Busy, Delta, Event
+from hames.journal import Busy
 
 T = TypeVar("T")
 
@@ -47,15 +47,6 @@ class Client:
         """Get every event of the tree from now on, with its session's id. Returns the undoing."""
         self.transport.listeners.append(listener)
         return lambda: self.transport.listeners.remove(listener)
-
-    async def events(self) -> AsyncIterator[tuple[str, Event | Delta]]:
-        queue: asyncio.Queue[tuple[str, Event | Delta]] = asyncio.Queue()
-        stop = self.listen(lambda session, event: queue.put_nowait((session, event)))
-        try:
-            while True:
-                yield await queue.get()
-        finally:
-            stop()
 
     async def close(self) -> None:
         """An embedded host ends with its client. A background one goes on."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hames.agent import Session
-from hames.harness import Entry, mcp_servers
+from hames.harness import mcp_servers
 from hames.host.commands import commands
 from hames.wire.text import clip
 
@@ -15,20 +15,9 @@ async def _refine(session: Session, instructions: str = "", preview: bool = Fals
     session.tree.learning.refining.start(session, f"The user asked{asked}", preview=preview)
 
 
-@commands.add("harness.list")
-async def _entries(session: Session) -> list[Entry]:
-    """What this session can see now."""
-    return list(session.tree.learning.shelf(session).entries.values())
-
-
 @commands.add("mcp.add")
 async def _add_server(session: Session, name: str, server: dict[str, Any]) -> None:
     """For this tree, until its host ends. `server` has the form of an entry of .mcp.json."""
     learning, config = session.tree.learning, mcp_servers.checked(name, server)
     learning.servers.added[name] = mcp_servers.Server(name, config, "client")
     learning.rescan()
-
-
-@commands.add("mcp.list")
-async def _servers(session: Session) -> list[dict[str, Any]]:
-    return session.tree.learning.servers.rows()

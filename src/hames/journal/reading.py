@@ -94,16 +94,16 @@ def offset_of(path: Path, size: int, back: int) -> int:
     return 0
 
 
-def load(path: Path, *, leaf: int | None = None) -> Folded:
-    """The fold of a journal, with the view as it stands, or as it stood at line `leaf`."""
-    folded = (leaf is None and _cached(path)) or _empty(path)
+def load(path: Path) -> Folded:
+    """The fold of a journal, with the view of its current branch."""
+    folded = _cached(path) or _empty(path)
     begun, branches = folded.size, len(folded.state.branches)
     _fold_rest(path, folded, None)
-    if leaf is not None or len(folded.state.branches) != branches:
-        spans = on_branch(folded.state.branches, sys.maxsize - 1 if leaf is None else leaf)
+    if len(folded.state.branches) != branches:
+        spans = on_branch(folded.state.branches, sys.maxsize - 1)
         folded, begun = _empty(path), 0
         _fold_rest(path, folded, spans)
-    if leaf is None and folded.size - begun > CACHE_EVERY:
+    if folded.size - begun > CACHE_EVERY:
         save_cache(path, folded)
     return folded
 
