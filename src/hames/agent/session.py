@@ -92,9 +92,13 @@ class Session:
         return self.parent.depth + 1 if self.parent else 0
 
     @property
+    def own_model(self) -> str | None:
+        """The one that it, or its nearest ancestor, was started with in place of the tree's."""
+        return next(filter(None, (each.state.start.model for each in self.lineage())), None)
+
+    @property
     def endpoint(self) -> Endpoint:
-        own = next(filter(None, (each.state.start.model for each in self.lineage())), None)
-        return self.tree.endpoint(own)
+        return self.tree.endpoint(self.own_model)
 
     @property
     def thinking(self) -> Thinking | None:

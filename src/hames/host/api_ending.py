@@ -5,17 +5,16 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from hames.host.client import Client
-from hames.host.result import Standing
+from hames.host.result import AT_WORK, Standing
 
 T = TypeVar("T")
-_AT_WORK = ("working", "queued", "waiting")
 
 
 async def interrupt_all(client: Client) -> None:
     """End every agent's turn. Unlike `stop`, this keeps kernels and what runs in them."""
     while True:  # one may have started a child in the meantime
         everyone = await client.get(list[Standing], "status")
-        if not (busy := [each.id for each in everyone if each.status in _AT_WORK]):
+        if not (busy := [each.id for each in everyone if each.status in AT_WORK]):
             return
         calls = (client.call("interrupt", id) for id in busy)
         await asyncio.gather(*calls, return_exceptions=True)  # or deleted one

@@ -20,6 +20,9 @@ EXIT_CODES: dict[Status, int] = {
 }
 
 
+AT_WORK = ("working", "waiting", "queued")  # the statuses of a session that is not at rest
+
+
 class Result(Struct, frozen=True, tag="result", tag_field="type"):
     """The last line of `--mode json`. `usage` and `turns` cover the whole tree."""
 
@@ -83,7 +86,6 @@ def result_of(session: Session) -> Result:
 
 def standing_of(session: Session, *, with_context: bool) -> Standing:
     state = session.state
-    own = next(filter(None, (each.state.start.model for each in session.lineage())), None)
     return Standing(
         id=session.id,
         name=state.name,
@@ -91,7 +93,7 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         title=state.title,
         status="paused" if session.tree.broken else session.status,
         activity=session.activity,
-        model=own or session.settings.model or state.model,
+        model=session.own_model or session.settings.model or state.model,
         thinking=session.thinking,
         sandbox="read-only" if session.read_only else session.settings.sandbox,
         cwd=str(session.cwd),

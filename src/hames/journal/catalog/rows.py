@@ -32,7 +32,7 @@ CREATE TABLE IF NOT EXISTS sessions (
     PRIMARY KEY (root, id)
 )
 """
-_NEEDS_PERSON = ("error", "limit", "gate_failed", "blocked", "failed", "unreadable")
+NEEDS_PERSON = ("error", "limit", "gate_failed", "blocked", "failed", "unreadable")
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -60,6 +60,11 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     updated: float = 0.0
     schedules: list[Schedule] = []
     removed: bool = False
+
+    @property
+    def empty(self) -> bool:
+        """As when a terminal was opened and closed."""
+        return not (self.title or self.name or self.status != "new")
 
 
 _decode = msgspec.msgpack.Decoder(Row).decode
@@ -115,7 +120,7 @@ def _place(row: Row, live: bool, ticket: Ticket | None) -> None:
     elif row.status == "working":
         row.status = "unfinished"
     # A child's trouble goes to its parent.
-    row.needs_person = not row.parent and row.status in _NEEDS_PERSON
+    row.needs_person = not row.parent and row.status in NEEDS_PERSON
 
 
 def _arrange(root: Row, descendants: list[Row]) -> list[Row]:

@@ -30,8 +30,8 @@ def list_(argv: list[str]) -> int:
         print_json(rows)
         return 0
     roots = [row for row in rows if not row.parent]
-    if not args.all:  # an empty session is a terminal that was opened and closed
-        used = [row for row in roots if row.title or row.name or row.status != "new"]
+    if not args.all:
+        used = [row for row in roots if not row.empty]
         roots = used[:_SHOWN] + [row for row in roots if row.state != "inactive" or row.schedules]
     shown = {row.id for row in roots}
     _print_sessions([row for row in rows if row.root in shown])

@@ -6,6 +6,7 @@ from collections import Counter
 from rich.cells import cell_len
 
 from hames.config import HamesError
+from hames.host.result import AT_WORK
 from hames.journal.catalog import Row as Session
 from hames.ui.terminal import count
 from hames.ui.tui import blocks, status
@@ -23,7 +24,6 @@ from hames.ui.tui.ink import (
     joined,
     spread,
 )
-from hames.ui.tui.link import BUSY
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
 from hames.ui.tui.sheets import Confirm, Question
@@ -111,7 +111,10 @@ class AgentsView(Picker):
 
     def _sum_up(self) -> None:
         everyone = [row for tree in self.roster.trees for row in tree]
-        waiting, working = sum(map(needs_person, everyone)), sum(r.status in BUSY for r in everyone)
+        waiting, working = (
+            sum(map(needs_person, everyone)),
+            sum(r.status in AT_WORK for r in everyone),
+        )
         total = len(self.roster.trees)
         self._summary = joined(
             [
@@ -164,7 +167,7 @@ class AgentsView(Picker):
             ink(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
-        doing = gist_of(doing) if row.status in BUSY else doing
+        doing = gist_of(doing) if row.status in AT_WORK else doing
         doing = doing or (row.title if row.name else "")
         left = [
             *spread(name, shown.right * bool(shown.right[0].text), self._name_width(width)),

@@ -12,11 +12,12 @@ from rich.terminal_theme import TerminalTheme
 from textual.app import App
 
 from hames.config import HamesError, UsageError
+from hames.host.result import AT_WORK
 from hames.ui.launch import Launch
 from hames.ui.terminal import complain, inert
 from hames.ui.tui import markdown
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.link import BUSY, Link
+from hames.ui.tui.link import Link
 
 
 def _palette(colours: str) -> TerminalTheme:
@@ -136,7 +137,7 @@ class Hames(App[None], inherit_bindings=False):
         link = self.chat.link
         if not link.session or not link.client:
             return ""
-        if any(each.status in BUSY for each in link.standings):
+        if any(each.status in AT_WORK for each in link.standings):
             return (
                 f"The session keeps working in the background.\n"
                 f"  hames attach {link.session}    come back to it\n"

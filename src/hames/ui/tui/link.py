@@ -15,6 +15,7 @@ from hames import host
 from hames.agent import Opening
 from hames.config import HamesError, Home, Settings, load_settings, override, saved_keys
 from hames.host import Client, Standing
+from hames.host.result import AT_WORK
 from hames.journal import Delta, Event, Folder, load
 from hames.journal import events as e
 from hames.models import Models, default_model
@@ -22,7 +23,6 @@ from hames.ui.tui.story import Block, Story
 
 T = TypeVar("T")
 
-BUSY = ("working", "waiting", "queued")
 _PAGE = 400  # events
 
 
@@ -60,7 +60,7 @@ class Link:
 
     @property
     def busy(self) -> bool:
-        return bool(self.standing and self.standing.status in BUSY)
+        return bool(self.standing and self.standing.status in AT_WORK)
 
     @property
     def cwd(self) -> Path:
@@ -204,7 +204,7 @@ class Link:
         """Ask how the tree stands after each event, and every second while it works."""
         behind = None
         while True:
-            working = any(each.status in BUSY for each in self.standings)
+            working = any(each.status in AT_WORK for each in self.standings)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1 if working else None):
                     await self._stale.wait()
@@ -221,7 +221,7 @@ class Link:
                     self.show(Block("note", str(error), status="bad"))
                 self.standings = [
                     msgspec.structs.replace(each, status="unfinished")
-                    if each.status in BUSY
+                    if each.status in AT_WORK
                     else each
                     for each in self.standings
                 ]

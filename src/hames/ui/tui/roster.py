@@ -12,6 +12,7 @@ from hames import host
 from hames.agent import Opening
 from hames.config import HamesError, Home
 from hames.host import Client, Standing
+from hames.host.result import AT_WORK
 from hames.journal import (
     Delta,
     Event,
@@ -21,10 +22,10 @@ from hames.journal import (
     read_branch_back,
 )
 from hames.journal.catalog import Row
-from hames.ui.tui.link import BUSY, focus
+from hames.journal.catalog.rows import NEEDS_PERSON
+from hames.ui.tui.link import focus
 from hames.ui.tui.story import Story
 
-_TROUBLE = ("error", "limit", "gate_failed", "blocked")
 _FORGOTTEN = 7 * 86400  # seconds after which a failed session no longer comes first
 _PREVIEW = 80  # events
 
@@ -75,7 +76,7 @@ class Roster:
                 except HamesError:
                     await self._leave(root)
         if changed:
-            trees = [tree for tree in (self._stored | self._live).values() if _has_content(tree[0])]
+            trees = [tree for tree in (self._stored | self._live).values() if not tree[0].empty]
             self.trees = sorted(trees, key=_rank)
         return changed
 
@@ -129,12 +130,12 @@ class Roster:
 
     def _rows(self, root: str, standings: list[Standing]) -> list[Row]:
         stored = {row.id: row for row in self._stored.get(root, ())}
-        working = any(each.status in BUSY for each in standings)
+        working = any(each.status in AT_WORK for each in standings)
         rows = []
         for each in standings:
             old = stored.get(each.id)
             known = old and (old.status, old.updated >= each.updated) == (each.status, True)
-            doing = each.activity if each.status in BUSY else old.detail if old and known else ""
+            doing = each.activity if each.status in AT_WORK else old.detail if old and known else ""
             rows.append(
                 Row(
                     id=each.id,
@@ -147,7 +148,7 @@ class Roster:
                     state="running" if working else "idle",
                     status=each.status,
                     detail=doing,
-                    needs_person=not each.parent and each.status in _TROUBLE,
+                    needs_person=not each.parent and each.status in NEEDS_PERSON,
                     total=each.total,
                     created=each.created,
                     updated=each.updated,
@@ -156,10 +157,6 @@ class Roster:
         if not working and self._settled.get(root) != (lines := sum(s.lines for s in standings)):
             self._settled[root], self._seen = lines, None  # the catalog has their last words
         return rows
-
-
-def _has_content(root: Row) -> bool:
-    return bool(root.title or root.name or root.status != "new")
 
 
 def _rank(tree: list[Row]) -> tuple[bool, bool, float]:

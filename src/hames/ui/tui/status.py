@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.style import Style
 
 from hames.host import Standing
+from hames.host.result import AT_WORK
 from hames.models import Usage
 from hames.ui.terminal import count, span
 from hames.ui.tui.ink import (
@@ -25,7 +26,7 @@ from hames.ui.tui.ink import (
     length,
     spread,
 )
-from hames.ui.tui.link import BUSY, Link
+from hames.ui.tui.link import Link
 from hames.ui.tui.story import gist_of
 from hames.version import __version__
 from hames.wire.text import one_line
@@ -100,7 +101,7 @@ def activity(link: Link, since: float) -> Line:
 
 
 def working_children(link: Link) -> list[Standing]:
-    return [each for each in link.standings[1:] if each.status in BUSY]
+    return [each for each in link.standings[1:] if each.status in AT_WORK]
 
 
 def children(link: Link, width: int, room: int) -> list[Line]:

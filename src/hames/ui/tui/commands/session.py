@@ -9,12 +9,12 @@ import msgspec
 
 from hames.config import UsageError
 from hames.host import Standing
+from hames.host.result import AT_WORK
 from hames.ui.html import save
 from hames.ui.terminal import count, dollars, span
 from hames.ui.tui import slash
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
-from hames.ui.tui.link import BUSY
 from hames.ui.tui.markdown import literal
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.story import Block
@@ -85,7 +85,7 @@ async def usage(chat: Chat, _: str) -> None:
                 f"{own.cache_read_tokens / max(own.input_tokens, 1):.0%}",
                 dollars(own.cost),
                 dollars(total.cost),
-                span(each.seconds + (time.time() - each.updated) * (each.status in BUSY)),
+                span(each.seconds + (time.time() - each.updated) * (each.status in AT_WORK)),
             )
         )
     head, me = ("Agent", "Turns", "Tokens", "Cached", "Own cost", "Tree", "Time"), standings[0]
