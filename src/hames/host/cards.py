@@ -7,6 +7,7 @@ killed process counts for nothing, and puts back whatever is deleted.
 import asyncio
 import contextlib
 import fcntl
+import hmac
 import os
 import socket
 import time
@@ -122,6 +123,11 @@ class Post:
         self._accept = accept
         self._server: asyncio.Server | None = None
         self._held: int | None = None
+
+    def admits(self, args: dict[str, Any]) -> bool:
+        """Whether a call shows the token."""
+        shown = str(args.get("token")).encode(errors="replace")
+        return hmac.compare_digest(shown, self.token.encode())
 
     async def mend(self) -> None:
         """Make whichever file is missing. The first call replaces those of a dead process."""

@@ -8,7 +8,6 @@ copy and the keeper's lock, and takes over when its standard input ends.
 import asyncio
 import contextlib
 import fcntl
-import hmac
 import json
 import os
 import subprocess
@@ -166,8 +165,7 @@ class Keeper:
             if op == "steady" and (ward := self.wards.get(self.lines.get(line, ""))):
                 ward.crashes = 0
                 return None
-            token = str(args.get("token")).encode(errors="replace")
-            if not hmac.compare_digest(token, self.post.token.encode()):
+            if not self.post.admits(args):
                 line.close()
             elif op == "watch":
                 self._watch(line, args["root"], json.loads(args["recipe"]), args["restarts"])

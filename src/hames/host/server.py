@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hmac
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from hames.host.cards import PROTOCOL, Kind, Line, Post
 from hames.host.client import Embedded
 from hames.host.commands import READING
 from hames.host.feed import Feed, cursors_of
+from hames.journal.journal import fsync
 from hames.version import __version__
 
 _REMEMBERED = 256  # commands whose outcome a retry can still fetch
@@ -104,7 +104,7 @@ class Server:
             answer = await self.host.call(session, op, args)
             self.after_command()
             if op in ("send", "schedule.add", "stop"):  # these must outlast a loss of power
-                await asyncio.to_thread(_fsync, self.tree.folder.journal(session))
+                await asyncio.to_thread(fsync, [self.tree.folder.journal(session)])
             return answer
         except UsageError as error:
             raise UsageError(str(error)) from None
@@ -162,8 +162,7 @@ class _Caller(Line):
         if self in server.clients and op == "focus":
             server.clients[self].focus = args["sessions"]
             return None
-        token = str(args.get("token")).encode(errors="replace")
-        if not hmac.compare_digest(token, server.post.token.encode()) or self in server.clients:
+        if not server.post.admits(args) or self in server.clients:
             asyncio.get_running_loop().call_soon(self.close)
             raise HamesError("A host listens only to a client that shows its token first.")
         if op == "info":
@@ -179,8 +178,3 @@ class _Caller(Line):
         server.clients[self] = Feed(server.tree, self, ends if known is None else known)
         server.greeted = True
         return ends
-
-
-def _fsync(path: os.PathLike[str]) -> None:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        os.fsync(file.fileno())

@@ -154,10 +154,10 @@ class Syncer:
 
     async def _sync(self) -> None:
         paths, self._dirty = self._dirty, set()
-        await asyncio.to_thread(_fsync, paths | {path.parent for path in paths})
+        await asyncio.to_thread(fsync, paths | {path.parent for path in paths})
 
 
-def _fsync(paths: Iterable[Path]) -> None:
+def fsync(paths: Iterable[Path]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
             descriptor = os.open(path, os.O_RDONLY)
