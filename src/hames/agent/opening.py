@@ -14,7 +14,16 @@ import msgspec
 from hames.agent import answers, budget, kernels, loop, schedules
 from hames.agent.session import Session
 from hames.agent.tree import Listener, Tree
-from hames.config import HamesError, Home, Settings, UsageError, check, load_settings, override
+from hames.config import (
+    HamesError,
+    Home,
+    Settings,
+    UsageError,
+    check,
+    load_settings,
+    override,
+    working_folder,
+)
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
 from hames.sandbox import available, caveats, confine, policy_for
@@ -54,7 +63,7 @@ async def open_tree(
         if opening.resume:
             undo.callback(os.close, lock := folder.lock())
         past = load(Folder.of(home, source).journal(source)).state if source else None
-        cwd = _working_folder(opening.cwd or (past and past.cwd) or ".")
+        cwd = working_folder(opening.cwd or (past and past.cwd) or ".")
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = _settings(home, cwd, flags)
         tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
@@ -152,15 +161,6 @@ def rename(session: Session, name: str) -> None:
     if any(each.state.name == name and each is not session for each in siblings):
         raise UsageError(f"A sibling is named {name!r} already. Choose another name.")
     session.record(e.Renamed(name))
-
-
-def _working_folder(path: str) -> Path:
-    try:
-        if (cwd := Path(path).expanduser().resolve(strict=True)).is_dir():
-            return cwd
-    except OSError:
-        pass
-    raise UsageError(f"The working folder {path} does not exist. Choose one with --cwd.")
 
 
 def _settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:

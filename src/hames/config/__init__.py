@@ -4,7 +4,7 @@ from hames.config.credentials import Redactor, save_key, saved_keys, split_envir
 from hames.config.errors import HamesError, UsageError
 from hames.config.load import load_settings, override, project_settings, read_small
 from hames.config.parse import assignment, byte_size, check, duration, merge
-from hames.config.paths import Home, make_private, project_root, write_whole
+from hames.config.paths import Home, make_private, project_root, working_folder, write_whole
 from hames.config.settings import Price, Provider, SandboxMode, Settings, Thinking
 from hames.config.trust import distrust, is_trusted, trust
 
@@ -35,5 +35,6 @@ __all__ = [
     "saved_keys",
     "split_environment",
     "trust",
+    "working_folder",
     "write_whole",
 ]

@@ -1,10 +1,13 @@
 """Where hames keeps things, and how it writes a file whole."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from hames.config.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,11 @@ def write_whole(path: Path, data: bytes) -> None:
 def project_root(cwd: Path) -> Path:
     """The repository that holds `cwd`, or `cwd` itself."""
     return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+
+
+def working_folder(path: str | Path) -> Path:
+    """The folder that --cwd names."""
+    with contextlib.suppress(OSError):
+        if (folder := Path(path).expanduser().resolve(strict=True)).is_dir():
+            return folder
+    raise UsageError(f"The working folder {path} does not exist. Choose one with --cwd.")

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from hames.config import HamesError, Home, UsageError, load_settings
+from hames.config import HamesError, Home, UsageError, load_settings, working_folder
 from hames.harness import Change, Entry, Harness, Quarantined, Scope, files, kind_of, person
 from hames.harness.entries import SCOPES
 from hames.harness.skills import discover, read_text
@@ -26,8 +26,7 @@ def harness(argv: list[str]) -> int:
     if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
         argv = ["list", *argv]
     args, home = _parser().parse_args(argv), Home.find(os.environ)
-    if not (cwd := Path(args.cwd).expanduser().resolve()).is_dir():
-        raise UsageError(f"The folder {args.cwd} does not exist. Choose one with --cwd.")
+    cwd = working_folder(args.cwd)
     tree = args.owner = None
     if args.session:
         from hames.journal import Folder, catalog, load

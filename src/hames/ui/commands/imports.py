@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from hames.config import HamesError, Home, UsageError
+from hames.config import HamesError, Home, working_folder
 from hames.ui.importing import Imported, Source, bring_state, bring_tree
 from hames.ui.terminal import Parser, complain, inert, print_json
 from hames.wire.text import one_line
@@ -22,9 +22,7 @@ def import_(argv: list[str]) -> int:
     add("--cwd", metavar="DIR", help="the sessions' working folder, if it has moved")
     add("--json", action="store_true", help="print one JSON list")
     args, env = parser.parse_intermixed_args(argv), os.environ
-    home, cwd = Home.find(env), args.cwd and Path(args.cwd).expanduser().resolve()
-    if cwd and not cwd.is_dir():
-        raise UsageError(f"The working folder {args.cwd} does not exist.")
+    home, cwd = Home.find(env), args.cwd and working_folder(args.cwd)
     paths = args.paths or [env.get("PRIME_AGENT_CODING_AGENT_DIR") or "~/.prime/agent"]
     work: list[tuple[Path, Callable[[], Imported]]] = []
     for source in [Source(Path(path).expanduser()) for path in paths]:

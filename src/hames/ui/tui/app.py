@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from rich.terminal_theme import TerminalTheme
 from textual.app import App
 
-from hames.config import HamesError, UsageError
+from hames.config import HamesError, working_folder
 from hames.host.result import AT_WORK
 from hames.ui.launch import Launch
 from hames.ui.terminal import complain, inert
@@ -66,10 +66,7 @@ class Hames(App[None], inherit_bindings=False):
     def __init__(self, order: Launch, env: Mapping[str, str], *, agents: bool = False) -> None:
         self._order, self._env, self._agents = order, env, agents
         link = Link(order.home, env, order.opening, order.session)
-        if not link.cwd.is_dir():
-            raise UsageError(
-                f"The working folder {link.cwd} does not exist. Choose one with --cwd."
-            )
+        working_folder(link.cwd)  # refused before the screen is taken
         link.read_settings(order.opening.settings)
         palette = None if "NO_COLOR" in os.environ else PALETTES.get(link.settings.theme)
         super().__init__(ansi_color=palette is None)
