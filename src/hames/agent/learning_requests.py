@@ -3,7 +3,6 @@
 import asyncio
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
@@ -11,7 +10,7 @@ from hames.agent.requests import requests
 from hames.agent.session import Session
 from hames.config import HamesError, UsageError, is_trusted, read_small
 from hames.harness import SWITCHES, Edit, Entry, Evidence, Kind, Scope, Skill, kind_of
-from hames.harness.entries import slug, validated, without_secrets
+from hames.harness.entries import slug, validated, with_fields, without_secrets
 from hames.harness.shelf import usage
 from hames.harness.skills import code_files, copy_skill, write_module
 from hames.harness.store import find, twin
@@ -19,8 +18,6 @@ from hames.sandbox import available
 from hames.wire.text import clip, did_you_mean, one_line
 
 Natural = Annotated[int, Meta(ge=0, le=10**12)]
-_WRITABLE = ("title", "content", "description", "code", "check", "model", "thinking", "workspace")
-
 _DECIDES = "The user decides, with `hames harness review`."
 
 
@@ -130,13 +127,7 @@ async def _call(session: Session, server: str, tool: str, arguments: dict[str, A
 def _filled(session: Session, entry: Entry, fields: dict[str, Any]) -> Entry:
     session.tree.learning.store.require_thawed()
     _require_on(session, entry.kind)
-    if unknown := sorted(set(fields) - set(_WRITABLE)):
-        raise UsageError(f"An entry has no {unknown[0]}=. It takes: {', '.join(_WRITABLE)}.")
-    try:
-        entry = msgspec.convert(msgspec.to_builtins(entry) | fields, Entry)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"That is not a valid entry: {error}.") from None
-    return validated(entry, session.tree.redactor)
+    return validated(with_fields(entry, fields), session.tree.redactor)
 
 
 async def _write(session: Session, edit: Edit, expected: str) -> dict[str, Any]:

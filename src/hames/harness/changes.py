@@ -10,6 +10,7 @@ from hames.harness.entries import Entry, Scope
 FORMAT = 1
 
 Status = Literal["applied", "pending", "quarantined", "rejected", "rolled_back"]
+WAITING: tuple[Status, ...] = ("pending", "quarantined")  # for a person's decision
 
 
 class Evidence(Struct, frozen=True):

@@ -4,8 +4,8 @@ import hashlib
 import keyword
 import os
 import re
-from collections.abc import Iterable
-from typing import Literal, get_args
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +24,7 @@ SWITCHES: dict[Kind, str] = {
     "skill": "skills",
     "subagent": "subagent_specs",
 }
+WRITABLE = ("title", "content", "description", "code", "check", "model", "thinking", "workspace")
 TITLE_LIMIT = 200
 ENTRY_LIMIT = 100_000  # characters, of all fields together
 
@@ -111,6 +112,16 @@ def version_of(entries: Iterable[Entry]) -> str:
 
 def without_secrets(text: str) -> str:
     return re.sub(_SECRET, "[redacted]", text)
+
+
+def with_fields(entry: Entry, fields: Mapping[str, Any]) -> Entry:
+    """The entry with values that a person or a model gave, checked for their names and types."""
+    if unknown := sorted(set(fields) - set(WRITABLE)):
+        raise UsageError(f"An entry has no {unknown[0]}=. It takes: {', '.join(WRITABLE)}.")
+    try:
+        return msgspec.convert({**msgspec.structs.asdict(entry), **fields}, Entry)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"That is not a valid entry: {error}.") from None
 
 
 def validated(entry: Entry, redactor: Redactor) -> Entry:

@@ -8,15 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hames.config import HamesError, Home, Settings, UsageError, load_settings
-from hames.harness.changes import Change, Decision, Edit
+from hames.harness.changes import WAITING, Change, Decision, Edit
 from hames.harness.checking import check_alone
 from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import SCOPES, Entry, Scope, fresh_id
 from hames.harness.shelf import SHORT
 from hames.harness.store import Changes, Entries, Store
 from hames.journal import Folder, load
-
-_WAITING = ("pending", "quarantined")
 
 
 class Conflict(HamesError):
@@ -77,14 +75,14 @@ class Harness(Store):
     ) -> Changes:
         """`independent` refuses the proposer as approver. `clear` lifts a quarantine."""
         self.require_thawed()
-        for change in self.changes(id, _WAITING):
+        for change in self.changes(id, WAITING):
             if independent and by.casefold() == change.author.casefold():
                 raise UsageError(f"{by} proposed {change.id}, so someone else must approve it.")
             if not clear:
                 self._require_clean(change)
             self._checked(change)
         with self.writing():
-            changes = self.changes(id, _WAITING if clear else ["pending"])
+            changes = self.changes(id, WAITING if clear else ["pending"])
             self._require_no_conflict([(c, c.before, c.after) for c in changes], force)
             for change in changes:
                 ledger, cited = self.ledger_of(change), experiment or change.experiment
@@ -101,7 +99,7 @@ class Harness(Store):
 
     def reject(self, id: str, by: str, reason: str = "") -> Changes:
         with self.writing():
-            for change in (changes := self.changes(id, _WAITING)):
+            for change in (changes := self.changes(id, WAITING)):
                 decision = Decision(change.id, time.time(), "rejected", by, reason)
                 self.ledger_of(change).append([decision])
             return changes
@@ -114,7 +112,7 @@ class Harness(Store):
         # Two sessions may have chosen the same id.
         owner = latest.entry.session
         kept = [entry for entry in kept if owner and entry.session == owner] or kept
-        if not kept and latest.status in _WAITING:
+        if not kept and latest.status in WAITING:
             self._require_clean(latest)
             raise UsageError(f"{id} is not in force yet. Run `hames harness approve {latest.id}`.")
         entry = min(kept or [self.get(id)], key=lambda each: SCOPES.index(each.scope))
@@ -256,7 +254,7 @@ class Harness(Store):
         for change, expected, result in steps:
             entry, ledger = change.entry, self.ledger_of(change)
             key = entry.scope, entry.session, entry.id
-            now = self._displaced(change) if change.status in _WAITING else ledger.current(entry)
+            now = self._displaced(change) if change.status in WAITING else ledger.current(entry)
             if left.get(key, now) != expected and not force:
                 ids = {entry.id, now.id if now else ""}
                 others = [c for c in ledger.changes.values() if c.entry.id in ids and c != change]

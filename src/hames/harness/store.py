@@ -31,7 +31,7 @@ from hames.config import (
     saved_keys,
     split_environment,
 )
-from hames.harness.changes import Change, Edit, Observation, Status, Use
+from hames.harness.changes import WAITING, Change, Edit, Observation, Status, Use
 from hames.harness.entries import Entry, Kind, Scope, fresh_id, slug, validated, version_of
 from hames.harness.ledger import Ledger
 from hames.harness.ranking import Ranker
@@ -127,7 +127,7 @@ class Store:
 
     def pending(self) -> Changes:
         """What waits for a person: proposals, and changes in quarantine."""
-        return [change for change in self.log() if change.status in ("pending", "quarantined")]
+        return [change for change in self.log() if change.status in WAITING]
 
     def uses(self) -> dict[str, Use]:
         """By entry id, over all scopes that it has been in."""

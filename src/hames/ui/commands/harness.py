@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from hames.config import HamesError, Home, UsageError, load_settings, working_folder
 from hames.harness import Change, Entry, Harness, Quarantined, Scope, files, kind_of, person
-from hames.harness.entries import SCOPES
+from hames.harness.entries import SCOPES, WRITABLE, with_fields
 from hames.harness.skills import discover, read_text
 from hames.ui.terminal import Parser, complain, inert, interactive, print_json, print_table, span
 from hames.wire.text import decode, one_line
 
 Args = argparse.Namespace
-_FIELDS = ("title", "content", "description", "code", "check", "model", "thinking", "workspace")
 
 
 def harness(argv: list[str]) -> int:
@@ -66,7 +64,7 @@ def _parser() -> Parser:
             add("--clear", action="store_true", help="lift a quarantine")
         if "force" in wants:
             add("--force", action="store_true", help="overwrite conflicting changes")
-        for name in _FIELDS[2:] if "fields" in wants else ():
+        for name in WRITABLE[2:] if "fields" in wants else ():
             add(f"--{name}", metavar="FILE" if name in ("code", "check") else name.upper())
         return add
 
@@ -252,7 +250,7 @@ def _folder(store: Harness, args: Args) -> Path:
 
 
 def _put(store: Harness, args: Args, entry: Entry) -> None:
-    given = {name: value for name in _FIELDS if (value := getattr(args, name)) is not None}
+    given = {name: value for name in WRITABLE if (value := getattr(args, name)) is not None}
     if not given:
         raise UsageError("Say what to change, as in --content TEXT.")
     if given.get("content") == "-":
@@ -262,11 +260,7 @@ def _put(store: Harness, args: Args, entry: Entry) -> None:
             given[name] = read_text(Path(given[name]))
         except ValueError as error:
             raise UsageError(f"Cannot read --{name} {given[name]}: {error}.") from None
-    try:
-        entry = msgspec.convert(msgspec.structs.asdict(replace(entry, **given)), Entry)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"That is not a valid entry: {error}.") from None
-    entry = store.put(entry, args.by)
+    entry = store.put(with_fields(entry, given), args.by)
     print_json(_plain(entry)) if args.json else print(entry.id)
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 from hames.config import HamesError, load_settings
 from hames.harness import Change, Conflict, Harness, Quarantined, person
+from hames.harness.changes import WAITING
 from hames.ui.tui import blocks, status
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
@@ -26,7 +27,7 @@ async def harness(chat: Chat, _: str) -> None:
     cursor, outcome = 0, list[Line]()
     while True:
         log = (await asyncio.to_thread(store.log))[::-1]
-        log.sort(key=lambda change: change.status not in ("pending", "quarantined"))
+        log.sort(key=lambda change: change.status not in WAITING)
         picker = Picker("Harness", [*map(_row, log)], _KEYS, preview=_show, cursor=cursor)
         picker.nothing, picker.news = "Agents have learned nothing here yet.", outcome
         if not (picked := await chat.ask(picker)):
