@@ -10,8 +10,6 @@ import signal
 import sys
 from collections.abc import Callable
 
-import msgspec
-
 from hames.agent import Listener, Tree, schedules
 from hames.host import EXIT_CODES, Client, Result
 from hames.host.cards import card_of
@@ -20,7 +18,7 @@ from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import ticket_of
 from hames.ui.launch import Launch
-from hames.ui.progress import Progress, listed
+from hames.ui.progress import Progress, listed, print_event
 from hames.ui.terminal import complain, count, dollars, inert, print_json
 
 
@@ -56,9 +54,9 @@ async def _run(
 
     def listener(session: str, event: Event | Delta) -> None:
         progress(session, event)
-        if json and not isinstance(event, Delta):
+        if json:
             try:
-                print_json(msgspec.to_builtins(event) | {"session": session})
+                print_event(session, event)
             except BrokenPipeError:
                 stopping.set()
 
@@ -130,8 +128,7 @@ async def _run_here(
 async def _until_quiet(client: Client, stopping: asyncio.Event, progress: Progress) -> None:
     waits = [asyncio.create_task(client.wait()), asyncio.create_task(stopping.wait())]
     try:
-        while not (await asyncio.wait(waits, timeout=1, return_when="FIRST_COMPLETED"))[0]:
-            progress.draw()
+        await progress.until_any(waits)
         if stopping.is_set():
             await client.call("stop")
     finally:

@@ -1,14 +1,18 @@
 """A run's progress as lines of text, with one live line on a terminal."""
 
+import asyncio
 import os
 import sys
 import time
-from typing import TextIO
+from collections.abc import Collection
+from typing import Any, TextIO
+
+import msgspec
 
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
-from hames.ui.terminal import count, dollars, inert, span, width
+from hames.ui.terminal import count, dollars, inert, print_json, span, width
 from hames.wire.text import one_line
 
 
@@ -29,6 +33,12 @@ def notice_for(event: Event | Delta) -> str | None:
         case e.Goal():
             return f"Goal {event.status}: {one_line(event.reason or event.text, 200)}"
     return None
+
+
+def print_event(session: str, event: Event | Delta) -> None:
+    """As a line of `--mode json`, which has no live text."""
+    if not isinstance(event, Delta):
+        print_json(msgspec.to_builtins(event) | {"session": session})
 
 
 def listed(changes: dict[str, str]) -> str:
@@ -102,6 +112,11 @@ class Progress:
         while width(text) >= (os.get_terminal_size(self._stream.fileno()).columns or 80):
             text = text[:-1]
         self._write(f"\r\x1b[K{text}")
+
+    async def until_any(self, waits: Collection[asyncio.Future[Any]]) -> None:
+        """Keep the live line going until one of them is done."""
+        while not (await asyncio.wait(waits, timeout=1, return_when="FIRST_COMPLETED"))[0]:
+            self.draw()
 
     def clear(self) -> None:
         if self._live:

@@ -5,8 +5,6 @@ import os
 import re
 import sys
 
-import msgspec
-
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import EXIT_CODES, Client, Remote, Result, join
@@ -15,7 +13,7 @@ from hames.journal import Delta, Event, Folder, catalog, lines, load
 from hames.journal import events as e
 from hames.journal.reading import offset_of
 from hames.ui.launch import Launch
-from hames.ui.progress import Progress
+from hames.ui.progress import Progress, print_event
 from hames.ui.terminal import Parser, complain, inert, interactive, print_json
 from hames.wire.text import clip
 
@@ -96,10 +94,10 @@ class _Follower:
         if event.seq >= 0:
             self.cursors[session] = event.seq + 1
         try:
-            if not self.json:
+            if self.json:
+                print_event(session, event)
+            else:
                 self._as_text(session, event)
-            elif not isinstance(event, Delta):
-                print_json(msgspec.to_builtins(event) | {"session": session})
         except BrokenPipeError:
             self.unread.set()
 
@@ -147,8 +145,7 @@ class _Follower:
         ending = client.transport.ended.wait() if stay else client.wait(self.found.id)
         waits = [asyncio.ensure_future(ending), asyncio.ensure_future(self.unread.wait())]
         try:
-            while not (await asyncio.wait(waits, timeout=1, return_when="FIRST_COMPLETED"))[0]:
-                self.progress.draw()
+            await self.progress.until_any(waits)
         finally:
             for task in waits:
                 task.cancel()
