@@ -10,11 +10,12 @@ from hames.config import Home
 from hames.journal import Delta
 from hames.journal import events as e
 from hames.models import Assistant, Usage
+from hames.ui.markup import literal
+from hames.ui.story import Block, Story, diffstat, gist
 from hames.ui.tui import blocks, files
 from hames.ui.tui.editor import History
 from hames.ui.tui.ink import ink, length, wrap
-from hames.ui.tui.markdown import Markdown, literal
-from hames.ui.tui.story import Block, Story, diffstat, gist
+from hames.ui.tui.markdown import Markdown
 
 PIECES = ["\n", "\n\n", "```", "```python\n", "~~~", "| a | b |\n", "|---|--:|\n", "|", "- ", "1. "]
 PIECES += [

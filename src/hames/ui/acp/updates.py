@@ -15,6 +15,7 @@ from acp import schema
 from hames.journal import Delta, Event, new_id
 from hames.journal import events as e
 from hames.models import Call
+from hames.ui.markup import fenced
 from hames.ui.progress import notice_for
 from hames.wire.text import clip, one_line
 
@@ -235,6 +236,4 @@ def _block(text: str) -> schema.ContentToolCallContent:
 
 
 def _fenced(text: str, language: str = "") -> schema.ContentToolCallContent:
-    """Clients render Markdown, so the fence is longer than any inside."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return _block(f"{fence}{language}\n{text}\n{fence}")
+    return _block(fenced(text, language))

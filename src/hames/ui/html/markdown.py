@@ -5,9 +5,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
+from hames.ui.markup import fenced, literal
+from hames.ui.story import Block, trouble
 from hames.ui.terminal import inert, span
-from hames.ui.tui.markdown import literal
-from hames.ui.tui.story import Block, trouble
 from hames.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -78,8 +78,7 @@ def _quoted(text: str) -> str:
 
 
 def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{inert(text).rstrip()}\n{fence}"
+    return fenced(inert(text).rstrip(), language)
 
 
 def _prose(text: str) -> str:

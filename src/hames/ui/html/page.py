@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
+from hames.ui.story import Block, diff_lines, diffstat, gist, trouble
 from hames.ui.terminal import inert, span
-from hames.ui.tui.story import Block, diff_lines, diffstat, gist, trouble
 from hames.version import __version__
 from hames.wire.text import one_line
 

@@ -11,8 +11,8 @@ from hames.config import Home, UsageError
 from hames.journal import Event, Folder, State, children_of, load, on_branch, read
 from hames.journal import events as e
 from hames.models import Usage
+from hames.ui.story import Block, Story
 from hames.ui.terminal import count, dollars, span
-from hames.ui.tui.story import Block, Story
 from hames.wire.text import one_line
 
 SPEND = ("Turns", "Input", "Cached", "Output", "Own cost", "With children", "Time")

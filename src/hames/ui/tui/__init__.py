@@ -1,6 +1,6 @@
 """The terminal UI. It is a client: all work happens in background hosts, and outlives it.
 
-`link` follows one session and `roster` all of them. `story` turns events into blocks, which
+`link` follows one session and `roster` all of them. `ui.story` turns events into blocks, which
 `blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`,
 `agents` and the sheets in `picker` and `sheets`. `slash` lists what is in `commands`.
 """

@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from hames.config import HamesError
 from hames.host.result import AT_WORK
 from hames.journal.catalog import Row as Session
+from hames.ui.story import gist_of
 from hames.ui.terminal import count
 from hames.ui.tui import blocks, status
 from hames.ui.tui.ink import (
@@ -27,7 +28,6 @@ from hames.ui.tui.ink import (
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
 from hames.ui.tui.sheets import Confirm, Question
-from hames.ui.tui.story import gist_of
 from hames.wire.text import one_line
 
 KEYS = {

@@ -5,6 +5,7 @@ import textwrap
 import time
 from collections.abc import Iterable
 
+from hames.ui.story import Block, diff_lines, diffstat, gist, substance, trouble
 from hames.ui.terminal import span
 from hames.ui.tui.ink import (
     ACCENT,
@@ -23,7 +24,6 @@ from hames.ui.tui.ink import (
     paragraphs,
 )
 from hames.ui.tui.markdown import Markdown, code_lines
-from hames.ui.tui.story import Block, diff_lines, diffstat, gist, substance, trouble
 from hames.wire.text import clip, one_line
 
 MARGIN = 2  # cells before a reply, where other blocks have their mark

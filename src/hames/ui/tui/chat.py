@@ -16,13 +16,13 @@ from hames.agent import Opening
 from hames.config import HamesError
 from hames.journal import events as e
 from hames.journal import new_id
+from hames.ui.story import Block
 from hames.ui.terminal import inert
 from hames.ui.tui import files, slash, status
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.composer import Composer
 from hames.ui.tui.ink import ACCENT, BOLD, DIM, WARNING, Line, hints, ink, length, spread
 from hames.ui.tui.link import Link
-from hames.ui.tui.story import Block
 from hames.ui.tui.transcript import Transcript
 from hames.wire.text import one_line
 

@@ -19,7 +19,7 @@ from hames.host.result import AT_WORK
 from hames.journal import Delta, Event, Folder, load
 from hames.journal import events as e
 from hames.models import Models, default_model
-from hames.ui.tui.story import Block, Story
+from hames.ui.story import Block, Story
 
 T = TypeVar("T")
 

@@ -15,7 +15,6 @@ from pygments.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
-from hames.ui.terminal import inert
 from hames.ui.tui.ink import (
     ACCENT,
     BAD,
@@ -209,8 +208,3 @@ def _table(source: list[str], width: int) -> list[Line]:
         if ruled and row is rows[0]:
             lines.append([ink("  ".join("─" * room for room in widths), DIM)])
     return lines
-
-
-def literal(text: str) -> str:
-    """One line of Markdown that reads as `text`."""
-    return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(inert(text).split()))

@@ -23,8 +23,8 @@ from hames.journal import (
 )
 from hames.journal.catalog import Row
 from hames.journal.catalog.rows import NEEDS_PERSON
+from hames.ui.story import Story
 from hames.ui.tui.link import focus
-from hames.ui.tui.story import Story
 
 _FORGOTTEN = 7 * 86400  # seconds after which a failed session no longer comes first
 _PREVIEW = 80  # events

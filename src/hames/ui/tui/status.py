@@ -9,6 +9,7 @@ from rich.style import Style
 from hames.host import Standing
 from hames.host.result import AT_WORK
 from hames.models import Usage
+from hames.ui.story import gist_of
 from hames.ui.terminal import count, span
 from hames.ui.tui.ink import (
     ACCENT,
@@ -27,7 +28,6 @@ from hames.ui.tui.ink import (
     spread,
 )
 from hames.ui.tui.link import Link
-from hames.ui.tui.story import gist_of
 from hames.version import __version__
 from hames.wire.text import one_line
 

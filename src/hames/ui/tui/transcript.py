@@ -13,11 +13,11 @@ from textual import events
 from textual.geometry import Offset
 from textual.strip import Strip
 
+from hames.ui.story import Block, Story
 from hames.ui.tui import blocks
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.ink import REVERSE, Line
 from hames.ui.tui.markdown import Markdown
-from hames.ui.tui.story import Block, Story
 
 Place = tuple[int, int]  # a block's index, and one of its lines
 

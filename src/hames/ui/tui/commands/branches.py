@@ -9,11 +9,11 @@ from hames.agent import Opening
 from hames.config import UsageError
 from hames.journal import Event, read
 from hames.journal import events as e
+from hames.ui.story import Block, Story, gist
 from hames.ui.tui import blocks, status
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, ink
 from hames.ui.tui.picker import Drawing, Picker, Row
-from hames.ui.tui.story import Block, Story, gist
 from hames.wire.text import one_line
 
 

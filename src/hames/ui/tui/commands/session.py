@@ -11,13 +11,13 @@ from hames.config import UsageError
 from hames.host import Standing
 from hames.host.result import AT_WORK
 from hames.ui.html import save
+from hames.ui.markup import literal
+from hames.ui.story import Block
 from hames.ui.terminal import count, dollars, span
 from hames.ui.tui import slash
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
-from hames.ui.tui.markdown import literal
 from hames.ui.tui.picker import Picker, Row
-from hames.ui.tui.story import Block
 from hames.wire.messages import Variable
 from hames.wire.text import one_line, size
 
