@@ -20,7 +20,7 @@ from hames.host.api_types import Functions, PathLike
 from hames.wire.messages import Answer
 from hames.wire.schema import Schema, to_type, validate
 from hames.wire.text import decode, one_line, size
-from hames.workspace.folder import Folder
+from hames.workspace.folder import SafeFolder
 
 ANSWER_LIMIT = 256_000_000
 _KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
@@ -131,7 +131,7 @@ def value_of(answer: Answer | None, tree: Path, schema: Schema | None, returns: 
 
 
 def _read(tree: Path, file: str) -> Any:
-    data = Folder(tree).read(file, ANSWER_LIMIT) if file.endswith(".json") else b""
+    data = SafeFolder(tree).read(file, ANSWER_LIMIT) if file.endswith(".json") else b""
     if not data:
         raise ValueError(
             f"{tree / file} is missing, is no plain JSON file, or is over the limit of "

@@ -12,8 +12,7 @@ from hames.journal import Folder, catalog
 from hames.journal import events as e
 from hames.journal.reading import parse
 from hames.workspace import Checkpoints, remove_worktree
-from hames.workspace.folder import Folder as Files
-from hames.workspace.folder import explained
+from hames.workspace.folder import SafeFolder, explained
 
 _OF_NOTE = tuple(b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"checkpoint"))
 
@@ -97,7 +96,7 @@ def _remove(parent: Path, path: str) -> None:
     """Kernels wrote some of this, so no link is followed, and no file mode stands in the way."""
     if os.path.lexists(parent / path):
         with explained(f"delete {parent / path}"):
-            Files(parent, force=True).remove(path, contents=True)
+            SafeFolder(parent, force=True).remove(path, contents=True)
         if os.path.lexists(parent / path):
             raise HamesError(f"Cannot delete {parent / path}. Remove it by hand.")
 

@@ -1,8 +1,8 @@
 """The host's work on the agent's files: checkpoints, protected paths and worktrees.
 
-The host is not sandboxed and the agent writes these files. So every access goes through `Folder`,
-which follows no link, and git is never asked to read or write a working tree: no hook, filter,
-monitor or merge driver can run. All functions block; call them in a thread.
+The host is not sandboxed and the agent writes these files. So every access goes through
+`SafeFolder`, which follows no link, and git is never asked to read or write a working tree: no
+hook, filter, monitor or merge driver can run. All functions block; call them in a thread.
 """
 
 from hames.workspace.checkpoints import Checkpoints

@@ -10,7 +10,7 @@ import msgspec
 
 from hames.config import HamesError, Home, Settings
 from hames.workspace.diff import render
-from hames.workspace.folder import Folder, ancestors, explained, join, relative
+from hames.workspace.folder import SafeFolder, ancestors, explained, join, relative
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
 from hames.workspace.store import Entry, Store, digest, open_store, raw, shrink, text
 
@@ -72,7 +72,7 @@ class Checkpoints:
         What checkpoints leave out, then or now, is not deleted. Where such a file is in the
         way, it is renamed to NAME.before-rewind.
         """
-        folder = Folder(self._root, force=True)
+        folder = SafeFolder(self._root, force=True)
         with explained(f"restore {self._root}"), open_store(self._path) as store:
             target, present = self._load(store, id), self._present(store)
             wanted = {p: e for p, e in target.entries.items() if not _covers(self._hidden, p)}
@@ -98,7 +98,7 @@ class Checkpoints:
 
     def _present(self, store: Store) -> Snapshot:
         try:
-            return take_snapshot(Folder(self._root), store, self._bounds, self._hidden)
+            return take_snapshot(SafeFolder(self._root), store, self._bounds, self._hidden)
         except Skipped as reason:
             raise Skipped(
                 f"No checkpoint: {reason}, so `hames rewind` cannot restore them. List bulky "
@@ -115,7 +115,7 @@ class Checkpoints:
             )
         return Snapshot(store.entries(record.entries), set(map(text, record.left_out)))
 
-    def _matches(self, folder: Folder, path: str, goal: Entry) -> bool:
+    def _matches(self, folder: SafeFolder, path: str, goal: Entry) -> bool:
         status = folder.status(path)
         if status is None or status.st_mode != goal.mode:
             return False
@@ -123,7 +123,7 @@ class Checkpoints:
             return True
         return status.st_size <= goal.most_bytes and digest(folder.chunks(path)) == goal.content
 
-    def _set_aside(self, folder: Folder, path: str, goal: Entry) -> list[str]:
+    def _set_aside(self, folder: SafeFolder, path: str, goal: Entry) -> list[str]:
         status = folder.status(path)
         if status is None or (goal.is_folder and stat.S_ISDIR(status.st_mode)):
             return []

@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from hames.workspace.folder import Folder, join, relative
+from hames.workspace.folder import SafeFolder, join, relative
 from hames.workspace.snapshot import CACHES, DEPENDENCIES
 from hames.workspace.store import raw
 
@@ -53,13 +53,13 @@ _SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 _LARGEST = 1 << 23  # a larger file is known by its times
 
 
-def is_installed(folder: Folder, path: str) -> bool:
+def is_installed(folder: SafeFolder, path: str) -> bool:
     """Whether the folder at `path` holds other people's code."""
     name = path.rpartition("/")[2]
     return name in DEPENDENCIES or bool(folder.status(f"{path}/pyvenv.cfg"))
 
 
-def of_tests(folder: Folder, skipped: Collection[str]) -> Digests:
+def of_tests(folder: SafeFolder, skipped: Collection[str]) -> Digests:
     """Tests, their configuration, and what could take the runner's place."""
     found: Digests = {}
 
@@ -89,7 +89,7 @@ def of_tests(folder: Folder, skipped: Collection[str]) -> Digests:
     return found
 
 
-def of_gate(folder: Folder, command: str, env: Mapping[str, str]) -> Digests:
+def of_gate(folder: SafeFolder, command: str, env: Mapping[str, str]) -> Digests:
     """The files that a command names, and the programs and modules that it may resolve to."""
     words = _words(command)
     on_path = (folder.root / entry for entry in env.get("PATH", "").split(os.pathsep))
@@ -127,7 +127,7 @@ def of_gate(folder: Folder, command: str, env: Mapping[str, str]) -> Digests:
     return found
 
 
-def is_product(folder: Folder, path: str, command: str) -> bool:
+def is_product(folder: SafeFolder, path: str, command: str) -> bool:
     """Whether a new file that a gate names is just what it asks for, as in `test -f out.csv`."""
     named = any(
         os.path.normpath(folder.root / word) == f"{folder.root}/{path}" for word in _words(command)
@@ -145,7 +145,7 @@ def _words(command: str) -> list[str]:
     return [word for word in (*bare, *quoted) if word and "\0" not in word and len(word) < 256]
 
 
-def _of_environment(folder: Folder, venv: str) -> Digests:
+def _of_environment(folder: SafeFolder, venv: str) -> Digests:
     """What Python runs at start-up in a virtual environment, and the test runner there."""
     found = {}
     for version in folder.list(f"{venv}/lib"):
@@ -166,7 +166,7 @@ def _of_environment(folder: Folder, venv: str) -> Digests:
     return found
 
 
-def _of_file(folder: Folder, path: str) -> bytes:
+def _of_file(folder: SafeFolder, path: str) -> bytes:
     """A link counts with its target, which is read only if it lies in the workspace."""
     real = os.path.realpath(folder.root / path)
     result = hashlib.sha256(raw(real))
@@ -179,7 +179,7 @@ def _of_file(folder: Folder, path: str) -> bytes:
     return result.digest()
 
 
-def _of_sections(folder: Folder, path: str, keys: Collection[str]) -> bytes:
+def _of_sections(folder: SafeFolder, path: str, keys: Collection[str]) -> bytes:
     """Nothing if the file has none of these sections: a new dependency is ordinary work."""
     import configparser
     import json

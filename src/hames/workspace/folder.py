@@ -60,7 +60,7 @@ def explained(action: str) -> Iterator[None]:
         raise HamesError(f"Cannot {action}: {error.strerror or error}{where}.") from None
 
 
-class Folder:
+class SafeFolder:
     """With `force`, the owner's missing permissions are added where they stand in the way."""
 
     def __init__(self, root: Path, *, force: bool = False) -> None:

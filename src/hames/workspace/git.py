@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hames.config import HamesError, UsageError
 from hames.sandbox import Repository, find_program
-from hames.workspace.folder import Folder
+from hames.workspace.folder import SafeFolder
 from hames.workspace.store import text
 
 _TIMEOUT = 60
@@ -46,13 +46,13 @@ def run(
 
 
 def object_format(repository: Repository) -> str:
-    config = Folder(repository.common_dir).read("config")
+    config = SafeFolder(repository.common_dir).read("config")
     return "sha256" if re.search(rb"(?i)objectformat\s*=\s*sha256", config) else "sha1"
 
 
 def index_files(repository: Repository) -> Iterator[tuple[str, bytes]]:
     """The index, and the shared parts of a split one."""
-    folder = Folder(repository.git_dir)
+    folder = SafeFolder(repository.git_dir)
     with suppress(OSError):
         for name in folder.list():
             wanted = name == "index" or name.startswith("sharedindex.")

@@ -12,7 +12,7 @@ import msgspec
 
 from hames.config import HamesError, Home, UsageError
 from hames.workspace import evidence
-from hames.workspace.folder import Folder, Listing, ancestors, explained, folders_of, relative
+from hames.workspace.folder import Listing, SafeFolder, ancestors, explained, folders_of, relative
 from hames.workspace.patterns import translate
 from hames.workspace.snapshot import CACHES
 from hames.workspace.store import Entries, Entry, Store, digest, open_store, raw, text
@@ -77,7 +77,7 @@ class Guard:
         self._record(afresh=True)
 
     def _record(self, *, afresh: bool) -> list[str]:
-        globs, folder = self._globs(), Folder(self._root)
+        globs, folder = self._globs(), SafeFolder(self._root)
         if not globs and not self._gates:
             return []
         with explained("record the protected paths"), open_store(self._file) as store:
@@ -111,7 +111,7 @@ class Guard:
         """Undo every change to the protected paths, and return what was undone."""
         if not self._protect:
             return []
-        globs, folder = _Globs([*self._globs().values()]), Folder(self._root, force=True)
+        globs, folder = _Globs([*self._globs().values()]), SafeFolder(self._root, force=True)
         with explained("put the protected paths back"), open_store(self._file) as store:
             baseline = self._baseline(store)
             recorded = store.entries(baseline.entries)
@@ -144,7 +144,10 @@ class Guard:
         """Changes outside the protected paths that could make a gate pass without the work."""
         if not self._protect and not self._gates:
             return []
-        protected, folder = _Globs([*self._globs().values()]).match, Folder(self._root, force=True)
+        protected, folder = (
+            _Globs([*self._globs().values()]).match,
+            SafeFolder(self._root, force=True),
+        )
         with explained("look for changes to the tests"), open_store(self._file) as store:
             baseline = self._baseline(store)
             kinds = _differences(baseline.tests or {}, evidence.of_tests(folder, self._skipped()))
@@ -190,7 +193,9 @@ class Guard:
             globs[written] = f"**/{glob}" if anywhere else glob
         return globs
 
-    def _scan(self, folder: Folder, globs: _Globs, entries: Entries) -> tuple[Listing, list[str]]:
+    def _scan(
+        self, folder: SafeFolder, globs: _Globs, entries: Entries
+    ) -> tuple[Listing, list[str]]:
         """The protected paths with the folders that lead to them; and the caches among them."""
         skipped = self._skipped()
 
@@ -244,7 +249,7 @@ def _is_storable(entry: Entry) -> bool:
 
 
 def _compare(
-    folder: Folder, path: str, entry: Entry, status: os.stat_result | None, was_linked: bool
+    folder: SafeFolder, path: str, entry: Entry, status: os.stat_result | None, was_linked: bool
 ) -> Kind | None:
     """Always by content: a write through a memory map can leave a file's times as they were."""
     if status is None:

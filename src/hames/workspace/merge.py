@@ -6,7 +6,7 @@ from pathlib import Path
 from hames.config import HamesError
 from hames.workspace import git
 from hames.workspace.diff import changed_files, file_at, quoted
-from hames.workspace.folder import Folder, ancestors, folders_of
+from hames.workspace.folder import SafeFolder, ancestors, folders_of
 from hames.workspace.store import Entries, Entry, Store
 
 _Files = dict[str, Entry | None]
@@ -14,7 +14,7 @@ _NAMED = 20
 
 
 def merge(
-    store: Store, base: Entries, theirs: Entries, target: Folder, scope: str, worktree: Path
+    store: Store, base: Entries, theirs: Entries, target: SafeFolder, scope: str, worktree: Path
 ) -> list[str]:
     """The paths that changed. Only those beneath `scope` may: the parent can write no others."""
     paths = changed_files(base, theirs)
@@ -53,7 +53,7 @@ def merge(
     return sorted(after)
 
 
-def _present(store: Store, target: Folder, path: str) -> Entry | None:
+def _present(store: Store, target: SafeFolder, path: str) -> Entry | None:
     status = target.status(path)
     if status is None or stat.S_ISDIR(status.st_mode):
         return None
@@ -86,7 +86,7 @@ def _combine(
     return None if merged is None else Entry(mode, store.add([merged]))
 
 
-def _blocked(target: Folder, path: str, after: _Files) -> bool:
+def _blocked(target: SafeFolder, path: str, after: _Files) -> bool:
     """Whether something that stays is in the way: a file or link above, or a folder at `path`."""
     staying = (above for above in ancestors(path) if not (above in after and not after[above]))
     if any((s := target.status(above)) and not stat.S_ISDIR(s.st_mode) for above in staying):
@@ -95,7 +95,7 @@ def _blocked(target: Folder, path: str, after: _Files) -> bool:
     return any(not stat.S_ISDIR(status.st_mode) and inner not in after for inner, status in inside)
 
 
-def _apply(store: Store, target: Folder, files: _Files) -> None:
+def _apply(store: Store, target: SafeFolder, files: _Files) -> None:
     for path, entry in sorted(files.items(), key=lambda item: item[1] is not None):
         status = target.status(path)
         if entry is None:

@@ -12,7 +12,7 @@ from hames.config import HamesError
 from hames.sandbox import find_repository
 from hames.wire.text import size
 from hames.workspace import git
-from hames.workspace.folder import Folder, folders_of, join, stamp_of
+from hames.workspace.folder import SafeFolder, folders_of, join, stamp_of
 from hames.workspace.patterns import Ignore, ignore_file
 from hames.workspace.store import Entries, Entry, Store
 
@@ -65,7 +65,7 @@ _Rules = tuple[tuple[Ignore, str, int], ...]
 
 
 def take_snapshot(
-    folder: Folder,
+    folder: SafeFolder,
     store: Store,
     bounds: Bounds,
     hidden: Collection[str] = (),
@@ -95,7 +95,7 @@ def take_snapshot(
 
 
 def _survey(
-    folder: Folder, bounds: Bounds, hidden: Collection[str], keep: Collection[str]
+    folder: SafeFolder, bounds: Bounds, hidden: Collection[str], keep: Collection[str]
 ) -> tuple[_Found, set[str]]:
     """Everything to record, found before a byte is read, so that a huge folder fails fast."""
     found: _Found = {}
@@ -159,11 +159,11 @@ def _outer_rules(root: Path) -> _Rules:
     if not (repository := find_repository(root)):
         return ()
     files = [
-        (Folder(above).read(".gitignore"), above)
+        (SafeFolder(above).read(".gitignore"), above)
         for above in root.parents
         if above.is_relative_to(repository.root)
     ]
-    files.append((Folder(repository.common_dir).read("info/exclude"), repository.root))
+    files.append((SafeFolder(repository.common_dir).read("info/exclude"), repository.root))
     return tuple(
         (ignore_file(content), "".join(name + os.sep for name in root.relative_to(base).parts), 0)
         for content, base in files

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hames.sandbox import find_repository
-from hames.workspace.folder import Folder, stamp_of
+from hames.workspace.folder import SafeFolder, stamp_of
 from hames.workspace.snapshot import CACHES
 from hames.workspace.store import raw
 
@@ -18,13 +18,13 @@ _NOISE = CACHES | {".git", ".coverage", ".DS_Store"}
 def fingerprint(workspace: Path) -> str | None:
     """Equal only while no file has changed, ignored ones included. None if there are too many."""
     root, rows = workspace.resolve(), []
-    walks = [Folder(root).walk(lambda path: path.rpartition("/")[2] not in _NOISE)]
+    walks = [SafeFolder(root).walk(lambda path: path.rpartition("/")[2] not in _NOISE)]
     try:
         if repository := find_repository(root):
-            common = Folder(repository.common_dir)
+            common = SafeFolder(repository.common_dir)
             walks.append(common.walk(lambda _: True, "refs"))
             walks.append(common.walk(lambda _: True, "reftable"))
-            rows += [Folder(repository.git_dir).read("HEAD"), common.read("packed-refs")]
+            rows += [SafeFolder(repository.git_dir).read("HEAD"), common.read("packed-refs")]
         for walk in walks:
             for path, status in walk:
                 if path.rpartition("/")[2] not in _NOISE:
@@ -73,7 +73,7 @@ class GitWatch:
                 mode = os.lstat(path).st_mode
                 if not stat.S_ISDIR(mode):
                     real = Path(os.path.realpath(path))  # a hook is often a link to a script
-                    data = bytes(real) + Folder(real.parent).read(real.name)
+                    data = bytes(real) + SafeFolder(real.parent).read(real.name)
                     contents[name] = mode, hashlib.sha256(data).digest()
         return contents
 

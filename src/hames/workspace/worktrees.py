@@ -18,7 +18,7 @@ from hames.config import HamesError, UsageError, make_private
 from hames.sandbox import Repository, find_repository
 from hames.workspace import git
 from hames.workspace.diff import render
-from hames.workspace.folder import Folder, explained, join, relative
+from hames.workspace.folder import SafeFolder, explained, join, relative
 from hames.workspace.merge import merge
 from hames.workspace.snapshot import Bounds, Skipped, take_snapshot
 from hames.workspace.store import Entries, Store, open_store, raw, text
@@ -51,7 +51,7 @@ def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> 
         try:
             with open_store(_store_of(path)) as store:
                 entries = _files(repository.root, store, left_out, {})
-                copy = Folder(path, force=True)
+                copy = SafeFolder(path, force=True)
                 for file, entry in sorted(entries.items()):
                     copy.put(file, entry.mode, store.chunks(entry.content))
                 cwd = path / repo_cwd.relative_to(repository.root)
@@ -83,7 +83,7 @@ def merge_worktree(path: Path, into: Path) -> list[str]:
         if not into.is_relative_to(root):
             raise HamesError(f"This worktree was made from {root}, so it cannot merge into {into}.")
         scope = "/".join(into.relative_to(root).parts)
-        changed = merge(store, base, present, Folder(root), scope, path)
+        changed = merge(store, base, present, SafeFolder(root), scope, path)
         origin.base = store.add_entries(present)
         store.set("origin", origin)
         return [file.removeprefix(join(scope, "")) for file in changed]
@@ -106,8 +106,8 @@ def _store_of(path: Path) -> Path:
 def _delete(path: Path, common_dir: Path | None, name: str) -> None:
     if common_dir:
         with suppress(OSError):  # `git worktree prune` can finish this
-            Folder(common_dir).remove(f"worktrees/{name}", contents=True)
-    Folder(path.parent, force=True).remove(path.name, contents=True)
+            SafeFolder(common_dir).remove(f"worktrees/{name}", contents=True)
+    SafeFolder(path.parent, force=True).remove(path.name, contents=True)
     _store_of(path).unlink(missing_ok=True)
 
 
@@ -125,7 +125,7 @@ def _opened(path: Path, verb: str) -> Iterator[tuple[Store, _Origin, Entries, En
 
 def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries:
     try:
-        found = take_snapshot(Folder(root), store, _BOUNDS, hidden, base)
+        found = take_snapshot(SafeFolder(root), store, _BOUNDS, hidden, base)
     except Skipped as reason:
         raise HamesError(
             f"{reason}, too much for a worktree. List bulky folders in .gitignore."
@@ -139,12 +139,12 @@ def _register(repository: Repository, name: str, path: Path) -> None:
     """Write what gitrepository-layout describes: HEAD detached, the index as the parent has it."""
     files = dict(git.index_files(repository)) | _head(repository, path)
     files |= {"commondir": b"../..\n", "gitdir": bytes(path / ".git") + b"\n"}
-    common = Folder(repository.common_dir)
+    common = SafeFolder(repository.common_dir)
     # The lock keeps a concurrent `git gc` from pruning a half-made entry.
     for file, content in ({"locked": b""} | files).items():
         common.put(f"worktrees/{name}/{file}", _FILE, [content])
     pointer = bytes(repository.common_dir / "worktrees" / name)
-    Folder(path).put(".git", _FILE, [b"gitdir: " + pointer + b"\n"])
+    SafeFolder(path).put(".git", _FILE, [b"gitdir: " + pointer + b"\n"])
     common.remove(f"worktrees/{name}/locked")
 
 
@@ -157,7 +157,7 @@ def _head(repository: Repository, path: Path) -> dict[str, bytes]:
     if status not in (0, 1) or (not status and not re.fullmatch(r"[0-9a-f]{40,64}", commit)):
         raise UsageError(f"git cannot read the repository at {repository.root}: {commit}")
     unborn = "refs/worktree/start"  # before the first commit: a ref that goes with the worktree
-    if not Folder(repository.common_dir).status("reftable"):
+    if not SafeFolder(repository.common_dir).status("reftable"):
         return {"HEAD": f"ref: {unborn}\n".encode() if status else f"{commit}\n".encode()}
     # Refs are in a binary table. Git writes one in an empty repository, which has no hooks.
     import tempfile
@@ -174,6 +174,6 @@ def _head(repository: Repository, path: Path) -> dict[str, bytes]:
             failed, output = git.run(command, Path(scratch), distrusted, **env)
             if failed:
                 raise HamesError(f"git {command[0]} failed: {output.decode(errors='replace')}")
-        made = Folder(Path(scratch))
+        made = SafeFolder(Path(scratch))
         names = ["HEAD", "refs/heads", *(f"reftable/{name}" for name in made.list("reftable"))]
         return {name: made.read(name) for name in names}
