@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hames.agent.transcript import transcript
 from hames.config import Settings, UsageError, assignment, byte_size, check, duration
 from hames.models import User
+from hames.wire.calls import code_in
 from hames.wire.frames import Call, FrameError, Return, Unpacker, pack
 from hames.wire.schema import parse_answer, to_schema
 from hames.wire.text import clip, decode
@@ -106,3 +107,9 @@ def test_a_sketch_of_an_answer_is_its_schema():
         parse_answer(json.dumps(good).replace("major", "other"), schema)
     with pytest.raises(ValueError, match="one shape"):
         to_schema([int, str])
+
+
+def test_a_call_is_shown_as_the_cell_that_ran():
+    assert code_in('{"code": "a = 1\nb = 2"}') == "a = 1\nb = 2"  # a raw line break in the JSON
+    for other in ('{"command": "ls"}', "[1]", '{"code": "cut'):
+        assert code_in(other) == other

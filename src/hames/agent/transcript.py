@@ -1,16 +1,16 @@
 """A context's messages as plain text, for summaries and for other agents."""
 
-import json
 from collections.abc import Sequence
 
 from hames.models import Assistant, Message, User
+from hames.wire.calls import code_in
 from hames.wire.text import clip
 
 
 def entry(message: Message) -> tuple[str, str]:
     """A message's role and text."""
     if isinstance(message, Assistant):
-        cells = (f"<cell>\n{_code(call.arguments)}\n</cell>" for call in message.calls)
+        cells = (f"<cell>\n{code_in(call.arguments)}\n</cell>" for call in message.calls)
         return "assistant", "\n".join([message.text, *cells]).strip()
     return ("user" if isinstance(message, User) else "output"), message.text
 
@@ -35,10 +35,3 @@ def transcript(messages: Sequence[Message], limit: int, *, floor: int = 400) -> 
             break
         kept.append(line)
     return "\n\n".join(reversed(kept))
-
-
-def _code(arguments: str) -> str:
-    try:
-        return str(json.loads(arguments)["code"]).encode(errors="replace").decode()
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return arguments

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from hames.guest.link import link
+from hames.wire.calls import code_in
 from hames.wire.text import one_line
 
 
@@ -112,20 +113,13 @@ def _event(index: int, line: bytes) -> Event:
     try:
         event = Event(json.loads(line))
         if event["type"] == "reply":
-            codes = [_code(call["arguments"]) for call in event["message"].get("calls", [])]
+            codes = [code_in(call["arguments"]) for call in event["message"].get("calls", [])]
             event["text"] = "\n".join([event["message"].get("text", ""), *codes]).strip()
     except (ValueError, TypeError, KeyError):
         event = Event(type="damaged")
     event.setdefault("text", "")
     event.index = index
     return event
-
-
-def _code(arguments: str) -> str:
-    try:
-        return str(json.loads(arguments)["code"])
-    except (ValueError, TypeError, KeyError):
-        return arguments
 
 
 history = History()
