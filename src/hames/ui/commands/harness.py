@@ -3,19 +3,24 @@
 import argparse
 import os
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from hames.config import HamesError, Home, UsageError, load_settings, working_folder
 from hames.harness import Change, Entry, Harness, Quarantined, Scope, files, kind_of, person
 from hames.harness.entries import SCOPES, WRITABLE, with_fields
 from hames.harness.skills import discover, read_text
-from hames.ui.terminal import Parser, complain, inert, interactive, print_json, print_table, span
-from hames.wire.text import decode, one_line
+from hames.ui.commands.harness_output import (
+    plain_change,
+    plain_entry,
+    print_changes,
+    print_entries,
+    print_whole,
+    report,
+)
+from hames.ui.terminal import Parser, complain, inert, interactive, print_json
+from hames.wire.text import decode
 
 Args = argparse.Namespace
 
@@ -104,14 +109,14 @@ def _list(store: Harness, args: Args) -> None:
     skills = [s for s in skills if args.scope in (None, s.entry.scope)]
     entries = store.list(args.scope, args.kind)
     entries += [skill.entry for skill in skills if args.kind in (None, "skill")]
-    _print_entries(store, args, entries, {skill.name: str(skill.file) for skill in skills})
+    print_entries(store, args, entries, {skill.name: str(skill.file) for skill in skills})
     if not args.json and (waiting := len(store.pending())):
         print(f"\nChanges that wait for `hames harness review`: {waiting}.")
 
 
 def _search(store: Harness, args: Args) -> None:
     """entries by relevance"""
-    _print_entries(store, args, store.search(" ".join(args.words), args.scope, args.kind)[:50], {})
+    print_entries(store, args, store.search(" ".join(args.words), args.scope, args.kind)[:50], {})
 
 
 def _show(store: Harness, args: Args) -> None:
@@ -125,9 +130,9 @@ def _show(store: Harness, args: Args) -> None:
         entry = named[0]
     history = [change for change in store.log() if change.entry.id == entry.id]
     if args.json:
-        return print_json(_plain(entry) | {"changes": list(map(_plain_change, history))})
+        return print_json(plain_entry(entry) | {"changes": list(map(plain_change, history))})
     print(inert(f"{entry.id}: {entry.kind}, {entry.scope} {entry.session}\n{entry.text}\n"))
-    return _print_changes(args, history) if history else None
+    return print_changes(args, history) if history else None
 
 
 def _create(store: Harness, args: Args) -> None:
@@ -145,7 +150,7 @@ def _update(store: Harness, args: Args) -> None:
 
 def _delete(store: Harness, args: Args) -> None:
     """drop an entry"""
-    _report(args, "Applied", store.delete(args.id, args.by, args.scope))
+    report(args, "Applied", store.delete(args.id, args.by, args.scope))
 
 
 def _log(store: Harness, args: Args) -> None:
@@ -154,12 +159,12 @@ def _log(store: Harness, args: Args) -> None:
     if args.id:
         ids = {change.entry.id for change in store.changes(args.id)}
         changes = [change for change in changes if change.entry.id in ids]
-    _print_changes(args, changes[::-1])
+    print_changes(args, changes[::-1])
 
 
 def _diff(store: Harness, args: Args) -> None:
     """a change, with its evidence"""
-    _print_whole(args, store.changes(args.id))
+    print_whole(args, store.changes(args.id))
 
 
 def _review(store: Harness, args: Args) -> None:
@@ -167,12 +172,12 @@ def _review(store: Harness, args: Args) -> None:
     if not (waiting := store.pending()) and not args.json:
         print("Nothing waits for review.")
     elif args.json or not interactive():
-        _print_whole(args, waiting)
+        print_whole(args, waiting)
         if not args.json:
             print("Decide with `hames harness approve ID` or `hames harness reject ID`.")
     else:
         for change in waiting:
-            _print_whole(args, [change])
+            print_whole(args, [change])
             answer = _ask("[a]pprove, [r]eject, [s]kip or [q]uit? ")[:1]
             if answer == "q":
                 break
@@ -184,45 +189,45 @@ def _review(store: Harness, args: Args) -> None:
 
 def _decide(store: Harness, args: Args, change: Change, answer: str) -> None:
     if answer == "r":
-        _report(args, "Rejected", store.reject(change.id, args.by))
+        report(args, "Rejected", store.reject(change.id, args.by))
     elif answer == "a":
         try:
-            _report(args, "Approved", store.approve(change.id, args.by))
+            report(args, "Approved", store.approve(change.id, args.by))
         except Quarantined as error:
             if _ask(f"{inert(str(error))}\nType 'clear' to approve it now: ") == "clear":
-                _report(args, "Approved", store.approve(change.id, args.by, clear=True))
+                report(args, "Approved", store.approve(change.id, args.by, clear=True))
 
 
 def _approve(store: Harness, args: Args) -> None:
     """put a proposal in force"""
     options = {"clear": args.clear, "force": args.force, "independent": args.independent}
-    _report(args, "Approved", store.approve(args.id, args.by, **options))
+    report(args, "Approved", store.approve(args.id, args.by, **options))
 
 
 def _reject(store: Harness, args: Args) -> None:
     """turn a proposal down"""
-    _report(args, "Rejected", store.reject(args.id, args.by, args.reason))
+    report(args, "Rejected", store.reject(args.id, args.by, args.reason))
 
 
 def _promote(store: Harness, args: Args) -> None:
     """lift an entry to the project, or to all your projects"""
-    _report(args, "Promoted", store.promote(args.id, args.by, args.to, clear=args.clear))
+    report(args, "Promoted", store.promote(args.id, args.by, args.to, clear=args.clear))
 
 
 def _rollback(store: Harness, args: Args) -> None:
     """undo a change, a batch, or an entry's last change"""
-    _report(args, "Rolled back", store.rollback(args.id, args.by, force=args.force))
+    report(args, "Rolled back", store.rollback(args.id, args.by, force=args.force))
 
 
 def _observe(store: Harness, args: Args) -> None:
     """record what came of a change"""
     store.observe(changes := store.changes(args.id), args.text)
-    _report(args, "Noted", changes)
+    report(args, "Noted", changes)
 
 
 def _prune(store: Harness, args: Args) -> None:
     """propose dropping skills that are unused or failing"""
-    _report(args, "Proposed", store.prune(args.by, args.days))
+    report(args, "Proposed", store.prune(args.by, args.days))
 
 
 def _export(store: Harness, args: Args) -> None:
@@ -237,7 +242,7 @@ def _import(store: Harness, args: Args) -> None:
     if args.scope == "session":
         raise UsageError("Files are imported into the project or the user scope.")
     entries = files.read_export(folder := _folder(store, args), args.scope or "project")
-    _report(args, "Proposed", store.propose(entries, args.by, f"import of {folder}"))
+    report(args, "Proposed", store.propose(entries, args.by, f"import of {folder}"))
 
 
 def _version(store: Harness, args: Args) -> None:
@@ -261,7 +266,7 @@ def _put(store: Harness, args: Args, entry: Entry) -> None:
         except ValueError as error:
             raise UsageError(f"Cannot read --{name} {given[name]}: {error}.") from None
     entry = store.put(with_fields(entry, given), args.by)
-    print_json(_plain(entry)) if args.json else print(entry.id)
+    print_json(plain_entry(entry)) if args.json else print(entry.id)
 
 
 def _ask(question: str) -> str:
@@ -269,83 +274,3 @@ def _ask(question: str) -> str:
         return input(question).strip().lower()
     except EOFError:
         return "q"
-
-
-def _plain(entry: Entry) -> dict[str, Any]:
-    return msgspec.structs.asdict(entry)
-
-
-def _plain_change(change: Change) -> dict[str, Any]:
-    about = {"entry": change.entry.id, "scope": change.scope, "action": change.action}
-    return msgspec.structs.asdict(change) | about | {"diff": change.diff}
-
-
-def _print_entries(store: Harness, args: Args, entries: list[Entry], at: dict[str, str]) -> None:
-    uses = store.uses()
-    rows: list[dict[str, Any]] = [
-        _plain(entry) | {"file": at.get(entry.id), "calls": 0, "failures": 0} for entry in entries
-    ]
-    for row in rows:
-        if use := uses.get(row["id"]):
-            row |= {"calls": use.calls, "failures": use.failures}
-    if args.json:
-        print_json(rows)
-    elif not rows:
-        print("No entries.")
-    else:
-        print_table(("ID", "KIND", "SCOPE", "CALLS", "FAILED", "TITLE", ""), list(map(_row, rows)))
-
-
-def _row(row: dict[str, Any]) -> tuple[object, ...]:
-    scope = f"{row['scope']} {'folder' if row['file'] else row['session'][:6]}"
-    gist = one_line(row["description"] or row["content"], 50)
-    counts = row["calls"] or "", row["failures"] or ""
-    return row["id"], row["kind"], scope, *counts, one_line(row["title"], 40), gist
-
-
-def _print_changes(args: Args, changes: list[Change]) -> None:
-    if args.json:
-        print_json(list(map(_plain_change, changes)))
-    elif not changes:
-        print("No changes.")
-    else:
-        rows = [
-            (c.id, span(time.time() - c.time), c.scope, c.status, c.author, c.entry.id, c.summary)
-            for c in changes
-        ]
-        print_table(("CHANGE", "AGE", "SCOPE", "STATUS", "AUTHOR", "ENTRY", ""), rows)
-
-
-def _print_whole(args: Args, changes: list[Change]) -> None:
-    if args.json:
-        return print_json(list(map(_plain_change, changes)))
-    for change in changes:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.time))
-        lines = [f"{change.id} {change.status}: {change.summary} in the {change.scope} scope"]
-        facts = {"author": f"{change.author}, {when}", "decided by": change.approver}
-        for name in (
-            "quarantine",
-            "batch",
-            "trigger",
-            "expected",
-            "observed",
-            "experiment",
-            "reason",
-        ):
-            facts[name] = getattr(change, name)
-        lines += [f"  {name}: {value}" for name, value in facts.items() if value]
-        lines += [f"  evidence: {e.session}[{e.seq}] {e.text}" for e in change.evidence]
-        print(inert("\n".join([*lines, change.diff, ""])))
-    return None
-
-
-def _report(args: Args, verb: str, changes: list[Change]) -> None:
-    if args.json:
-        return print_json(list(map(_plain_change, changes)))
-    for change in changes:
-        print(
-            inert(f"{verb}: {change.summary} in the {change.scope} scope, as change {change.id}.")
-        )
-    if verb == "Proposed" and changes:
-        print(f"See `hames harness review`, or `hames harness approve {changes[-1].batch}`.")
-    return None if changes else print("There is nothing to change.")
