@@ -13,9 +13,9 @@ from hames import journal
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError, check
 from hames.host import api_values
-from hames.host.api_ending import interrupt_all, to_the_end
 from hames.host.api_types import Cell, Event, Functions, NotDone, OnEvent, PathLike, Result, Veto
 from hames.host.client import Client, Embedded, embed
+from hames.host.ending import interrupt_all, to_the_end
 from hames.journal import catalog
 from hames.wire.schema import Schema, to_schema
 from hames.wire.text import encodable

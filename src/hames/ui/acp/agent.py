@@ -16,7 +16,7 @@ from acp import RequestError, schema
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
 from hames.host import embed
-from hames.host.api_ending import to_the_end
+from hames.host.ending import to_the_end
 from hames.journal import Folder, catalog
 from hames.models import find_key, providers
 from hames.ui.acp.content import read_servers

@@ -16,7 +16,7 @@ from acp import RequestError, schema
 
 from hames.config import Home, Thinking, UsageError, make_private
 from hames.host import Client, Result, Standing
-from hames.host.api_ending import interrupt_all, to_the_end
+from hames.host.ending import interrupt_all, to_the_end
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.ui.acp import links
