@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from hames.agent.transcript import transcript
 from hames.config import Settings, UsageError, assignment, byte_size, check, duration
 from hames.models import User
-from hames.wire.calls import code_in
 from hames.wire.frames import Call, FrameError, Return, Unpacker, pack
 from hames.wire.schema import parse_answer, to_schema
-from hames.wire.text import clip, decode
+from hames.wire.text import clip, code_in, decode
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**62), 2**62) | st.text(max_size=10),

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from hames.models import Assistant, Message, User
-from hames.wire.calls import code_in
-from hames.wire.text import clip
+from hames.wire.text import clip, code_in
 
 
 def entry(message: Message) -> tuple[str, str]:

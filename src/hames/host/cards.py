@@ -7,7 +7,6 @@ killed process counts for nothing, and puts back whatever is deleted.
 import asyncio
 import contextlib
 import fcntl
-import hmac
 import os
 import socket
 import time
@@ -126,6 +125,8 @@ class Post:
 
     def admits(self, args: dict[str, Any]) -> bool:
         """Whether a call shows the token."""
+        import hmac  # `hames list` reads cards, and admits nobody
+
         shown = str(args.get("token")).encode(errors="replace")
         return hmac.compare_digest(shown, self.token.encode())
 

@@ -76,6 +76,16 @@ def size(count: float) -> str:
     return f"{count:.1f} GB"
 
 
+def code_in(arguments: str) -> str:
+    """For showing a tool call: its cell; or else its arguments, as the model wrote them."""
+    import json
+
+    try:
+        return encodable(str(json.loads(arguments, strict=False)["code"]))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return arguments
+
+
 def did_you_mean(word: str, choices: "list[str] | tuple[str, ...]") -> str:
     """A sentence, with a leading space, that names the closest choice; or nothing."""
     from difflib import get_close_matches

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from hames.guest.link import link
-from hames.wire.calls import code_in
-from hames.wire.text import one_line
+from hames.wire.text import code_in, one_line
 
 
 class Event(dict[str, Any]):
