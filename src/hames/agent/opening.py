@@ -24,6 +24,7 @@ from hames.config import (
     override,
     working_folder,
 )
+from hames.config.settings import PATH_SETTINGS
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
 from hames.sandbox import available, caveats, confine, policy_for
@@ -31,9 +32,8 @@ from hames.version import __version__
 from hames.wire.text import one_line
 
 _NO_SANDBOX = "This machine has no sandbox that hames can use (`hames doctor` says why)."
-_PATH_SETTINGS = ("allow_write", "allow_read", "deny_read")
 # A kernel's sandbox is fixed when it starts.
-_KERNEL_SETTINGS = {*_PATH_SETTINGS, "sandbox", "network", "allow_ports", "pass_env", "held_out"}
+_KERNEL_SETTINGS = {*PATH_SETTINGS, "sandbox", "network", "allow_ports", "pass_env", "held_out"}
 _KERNEL_SETTINGS |= {"kernel_memory", "kernel_command"}
 
 
@@ -169,7 +169,7 @@ def _settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings
     def absolute(path: str) -> str:
         return str((cwd / Path(path).expanduser()).resolve())
 
-    paths: dict[str, Any] = {k: tuple(map(absolute, getattr(settings, k))) for k in _PATH_SETTINGS}
+    paths: dict[str, Any] = {k: tuple(map(absolute, getattr(settings, k))) for k in PATH_SETTINGS}
     paths["held_out"] = settings.held_out and absolute(settings.held_out)
     return msgspec.structs.replace(settings, **paths), warnings
 

@@ -111,3 +111,8 @@ class Redactor:
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         return value
+
+
+def redactor_for(home: Home, env: Mapping[str, str], settings: Settings) -> Redactor:
+    """Knows the secrets of the environment, and the saved keys."""
+    return Redactor([*split_environment(env, settings)[1], *saved_keys(home).values()])

@@ -41,6 +41,9 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     headers: dict[str, str] = {}
 
 
+PATH_SETTINGS = ("allow_write", "allow_read", "deny_read")  # each is a list of paths
+
+
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Models
     model: Annotated[str | None, doc("PROVIDER/NAME. Unset: chosen by the keys at hand")] = None

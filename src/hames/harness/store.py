@@ -28,9 +28,8 @@ from hames.config import (
     load_settings,
     make_private,
     project_root,
-    saved_keys,
-    split_environment,
 )
+from hames.config.credentials import redactor_for
 from hames.harness.changes import WAITING, Change, Edit, Observation, Status, Use
 from hames.harness.entries import Entry, Kind, Scope, fresh_id, slug, validated, version_of
 from hames.harness.ledger import Ledger
@@ -74,8 +73,7 @@ class Store:
 
     @cached_property
     def redactor(self) -> Redactor:
-        secrets = split_environment(self.env, self.settings)[1]
-        return Redactor([*secrets, *saved_keys(self.home).values()])
+        return redactor_for(self.home, self.env, self.settings)
 
     # Reading
 

@@ -11,14 +11,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hames.config import UsageError, check, read_small
-from hames.config.settings import Count, Dollars
+from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.thresholds import Thresholds
 from hames.wire.text import decode, did_you_mean, one_line
 
 VERSION = 1
 BASELINE = "baseline"
 _OWN_KEYS = ("agent", "harness", "several_factors", "breaks_dependency")
-_PATH_SETTINGS = ("allow_read", "allow_write", "deny_read")
 
 
 class Budget(Struct, frozen=True, forbid_unknown_fields=True):
@@ -96,7 +95,7 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
     def absolute(path: str) -> str:
         return str((base / Path(path).expanduser()).resolve())
 
-    values |= {key: list(map(absolute, values[key])) for key in _PATH_SETTINGS if key in values}
+    values |= {key: list(map(absolute, values[key])) for key in PATH_SETTINGS if key in values}
     values |= {"held_out": absolute(values["held_out"])} if values.get("held_out") else {}
     for key in ("model", "side_model", "fallback_model"):
         file = re.fullmatch(r"local/([^:]+\.gguf)", values.get(key) or "", re.I)

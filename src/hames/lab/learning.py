@@ -5,8 +5,10 @@ from typing import Literal
 
 import msgspec
 
-from hames.config import Redactor, Settings, saved_keys, split_environment
-from hames.harness import KINDS, SWITCHES, Edit, Entry, Trajectory, check_skill, refine, with_edits
+from hames.config import Settings
+from hames.config.credentials import redactor_for
+from hames.harness import Edit, Entry, Trajectory, check_skill, refine, with_edits
+from hames.harness.entries import kinds_on
 from hames.journal import BYTES_PER_TOKEN, Folder
 from hames.kernel import Launcher
 from hames.lab.bench import Bench
@@ -35,9 +37,7 @@ class Learner:
             Launcher(user.env, warm=True),
         )
         endpoint = models.resolve(settings, settings.refine_model or settings.side_model)
-        redactor = Redactor(
-            [*split_environment(user.env, settings)[1], *saved_keys(user.home).values()]
-        )
+        redactor = redactor_for(user.home, user.env, settings)
         # A skill's check is code that a model wrote, and what it prints may reach the refiner.
         grounds = Grounds(user.home)
         (empty := grounds.path / "workspace").mkdir()
@@ -70,7 +70,7 @@ class Learner:
                     check,
                     trigger=self._outcome(trial),
                     scope="project",
-                    kinds=[kind for kind in KINDS if getattr(settings, SWITCHES[kind])],
+                    kinds=kinds_on(settings),
                     redactor=redactor,
                     room=min(12_000, room // 6),
                 )

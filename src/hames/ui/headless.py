@@ -6,7 +6,6 @@ A tree that lives in the background stays there: the run is then a client of its
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Callable
 
@@ -19,7 +18,7 @@ from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import ticket_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
-from hames.ui.terminal import complain, count, dollars, inert, print_json
+from hames.ui.terminal import complain, count, dollars, inert, on_stop_signals, print_json
 
 
 def run(
@@ -60,9 +59,7 @@ async def _run(
             except BrokenPipeError:
                 stopping.set()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    on_stop_signals(on_signal)
     try:
         if not _in_background(order):
             try:

@@ -3,10 +3,9 @@
 import importlib
 import os
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hames.config import Home, UsageError
+from hames.config import Home, UsageError, working_folder
 from hames.wire.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -44,9 +43,7 @@ def improve(argv: list[str]) -> int:
 def this_user(cwd: str | None = None) -> "User":
     from hames.lab.plan import User
 
-    if not (folder := Path(cwd or ".").expanduser().resolve()).is_dir():
-        raise UsageError(f"The folder {cwd} does not exist. Choose one with --cwd.")
-    return User(Home.find(os.environ), folder, os.environ)
+    return User(Home.find(os.environ), working_folder(cwd or "."), os.environ)
 
 
 def _call(module: str, name: str, argv: list[str]) -> int:

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 import shutil
-import signal
 import sys
 import time
 from collections.abc import Coroutine
@@ -27,7 +26,17 @@ from hames.ui import flags
 from hames.ui.commands.lab import this_user
 from hames.ui.commands.lab_results import add_outputs, check_outputs, print_report, show
 from hames.ui.commands.lab_tasks import between, experiment_on
-from hames.ui.terminal import Parser, complain, count, dollars, inert, print_json, print_table, span
+from hames.ui.terminal import (
+    Parser,
+    complain,
+    count,
+    dollars,
+    inert,
+    on_stop_signals,
+    print_json,
+    print_table,
+    span,
+)
 
 T = TypeVar("T")
 _EXIT_CODES = {"finished": 0, "proposed": 0, "failed": 1, "interrupted": 130}  # any other is 3
@@ -161,9 +170,7 @@ def _until_signalled(bench: Bench, work: Coroutine[Any, Any, T]) -> T:
         bench.interrupt()
 
     async def watched() -> T:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        on_stop_signals(on_signal)
         return await work
 
     try:
