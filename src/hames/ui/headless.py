@@ -18,7 +18,8 @@ from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import ticket_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
-from hames.ui.terminal import complain, count, dollars, inert, on_stop_signals, print_json
+from hames.ui.terminal import complain, count, inert, on_stop_signals, print_json
+from hames.wire.text import dollars
 
 
 def run(

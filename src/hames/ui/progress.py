@@ -12,8 +12,8 @@ import msgspec
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
-from hames.ui.terminal import count, dollars, inert, print_json, span, width
-from hames.wire.text import one_line
+from hames.ui.terminal import count, inert, print_json, span, width
+from hames.wire.text import dollars, one_line
 
 
 def notice_for(event: Event | Delta) -> str | None:

@@ -1,4 +1,4 @@
-"""How bytes become text, and how long text is cut, on both sides of the wire."""
+"""How bytes become text, and how text is cut and figures are shown, on both sides of the wire."""
 
 import codecs
 
@@ -74,6 +74,10 @@ def size(count: float) -> str:
             return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:.1f} GB"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
 
 
 def code_in(arguments: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from hames.lab.ledger import Run
 from hames.lab.verdicts.report import OWN, Interval, Report, Section, VariantResult
+from hames.wire.text import dollars
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
 _VARIANT_COLUMNS = (
@@ -44,12 +45,10 @@ def variants_table(section: Section, report: Report) -> Table:
             number(each.score),
             *[number(each.best_at_k), number(each.repeat_sd)] * repeated,
             signed(each.delta),
-            span(each.interval),
+            bracketed(each.interval),
             number(each.detectable) or ("nothing" if each.verdict else ""),
             _tokens(each),
-            "unknown"
-            if each.cost is None
-            else f"${each.cost:,.{4 if 0 < each.cost < 0.1 else 2}f}",
+            dollars(each.cost),
             str(sum(each.failures.values())),
             each.verdict or "",
         ]
@@ -90,7 +89,7 @@ def grid_table(section: Section) -> Table:
             [
                 split.model,
                 split.harness,
-                *(f"{signed(e.delta)} {span(e.interval)}" for e in effects),
+                *(f"{signed(e.delta)} {bracketed(e.interval)}" for e in effects),
             ]
         )
     return ["model", "harness", "together", "= model", "+ harness", "+ interaction"], rows
@@ -143,7 +142,7 @@ def signed(value: float | None) -> str:
     return "" if value is None else f"{round(value, 3) + 0.0:+.3f}"
 
 
-def span(interval: Interval | None) -> str:
+def bracketed(interval: Interval | None) -> str:
     return f"[{signed(interval[0])}, {signed(interval[1])}]" if interval else ""
 
 

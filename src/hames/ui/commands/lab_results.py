@@ -14,7 +14,8 @@ from hames.lab.ledger import Ledger, Run
 from hames.lab.verdicts import tables
 from hames.lab.verdicts.report import Report
 from hames.ui.commands.lab import this_user
-from hames.ui.terminal import Parser, complain, count, dollars, inert, print_json, print_table
+from hames.ui.terminal import Parser, complain, count, inert, print_json, print_table
+from hames.wire.text import dollars
 
 _WHICH = "its id, the start of one, or its name"
 

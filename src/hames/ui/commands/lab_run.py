@@ -30,13 +30,13 @@ from hames.ui.terminal import (
     Parser,
     complain,
     count,
-    dollars,
     inert,
     on_stop_signals,
     print_json,
     print_table,
     span,
 )
+from hames.wire.text import dollars
 
 T = TypeVar("T")
 _EXIT_CODES = {"finished": 0, "proposed": 0, "failed": 1, "interrupted": 130}  # any other is 3

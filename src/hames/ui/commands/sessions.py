@@ -9,8 +9,8 @@ from typing import Any
 from hames.config import Home, UsageError
 from hames.host import fleet
 from hames.journal import catalog
-from hames.ui.terminal import Parser, complain, count, dollars, print_json, print_table, span
-from hames.wire.text import encodable, one_line
+from hames.ui.terminal import Parser, complain, count, print_json, print_table, span
+from hames.wire.text import dollars, encodable, one_line
 
 _SHOWN = 30
 

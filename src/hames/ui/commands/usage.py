@@ -5,7 +5,8 @@ from typing import Any
 
 from hames.config import Home
 from hames.journal import Folder, State, catalog, children_of, load
-from hames.ui.terminal import Parser, count, dollars, print_json, print_table, span
+from hames.ui.terminal import Parser, count, print_json, print_table, span
+from hames.wire.text import dollars
 
 
 def usage(argv: list[str]) -> int:

@@ -12,8 +12,8 @@ from hames.journal import Event, Folder, State, children_of, load, on_branch, re
 from hames.journal import events as e
 from hames.models import Usage
 from hames.ui.story import Block, Story
-from hames.ui.terminal import count, dollars, span
-from hames.wire.text import one_line
+from hames.ui.terminal import count, span
+from hames.wire.text import dollars, one_line
 
 SPEND = ("Turns", "Input", "Cached", "Output", "Own cost", "With children", "Time")
 

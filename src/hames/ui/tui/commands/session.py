@@ -13,13 +13,13 @@ from hames.host.result import AT_WORK
 from hames.ui.html import save
 from hames.ui.markup import literal
 from hames.ui.story import Block
-from hames.ui.terminal import count, dollars, span
+from hames.ui.terminal import count, span
 from hames.ui.tui import slash
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
 from hames.ui.tui.picker import Picker, Row
 from hames.wire.messages import Variable
-from hames.wire.text import one_line, size
+from hames.wire.text import dollars, one_line, size
 
 KEYS = {
     "enter": "send; while it works, steer its next step",
