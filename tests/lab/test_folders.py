@@ -12,7 +12,9 @@ from support.lab import experiment, jsonl, run, run_trials
 from support.server import Server, cell
 
 from hames.config import UsageError
-from hames.lab.tasks import load_tasks
+from hames.lab.tasks import File, Task, load_tasks
+from hames.lab.trials import grading
+from hames.lab.trials.site import Site
 
 TEST_SH = """#!/bin/bash
 if [ "$(cat /app/out.txt)" = "$(cat /tests/expected.txt)" ]; then echo 1; else echo 0.25; fi \\
@@ -224,3 +226,19 @@ def test_every_fix_in_the_starter_set_can_be_won(world):
     with Server(model) as server:
         experiment(world, server, "starter")
         assert run(world)["variants"]["baseline"]["groups"]["fix"]["score"] == 1
+
+
+@pytest.mark.parametrize("change", ["none", "edited", "linked"])
+def test_a_changed_hook_of_the_runner_is_put_back(tmp_path, change):
+    files, checks = {"conftest.py": File()}, {"run.py": File(b"pass")}
+    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files, checks=checks), ())
+    site.prepare()
+    hook = site.workspace / "conftest.py"
+    if change == "edited":
+        hook.write_text("rigged = True")
+    elif change == "linked":
+        (site.workspace / "other.py").write_text("rigged = True")
+        hook.unlink()
+        hook.symlink_to("other.py")
+    assert grading._lay_out(site) == (() if change == "none" else ("changed conftest.py",))
+    assert hook.read_bytes() == b""

@@ -85,7 +85,11 @@ def _lay_out(site: Site) -> tuple[str, ...]:
         given = any(each == name or each.startswith(f"{name}/") for each in site.task.files)
         if name in overlay or (given and (not original or original.link)):
             continue
-        if not original or _small(path, len(original.data) + 4096) != site.content(original):
+        if (
+            not original
+            or path.is_symlink()  # it reads as nothing, and so would pass for an empty file
+            or _small(path, len(original.data) + 4096) != site.content(original)
+        ):
             undone.append(f"changed {name}")
             remove(path)
             site.write(site.workspace, {name: original} if original else {})
