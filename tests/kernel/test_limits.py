@@ -5,7 +5,7 @@ import time
 
 import pytest
 from support.server import Server, cell, say
-from support.world import is_running, until
+from support.world import cells_then_done, is_running, until
 
 APPEND = "while true; do echo x >> grows; sleep 0.02; done"
 
@@ -180,3 +180,26 @@ def test_max_time_ends_a_running_cell(world):
     assert (ran.code, ran.result["status"]) == (3, "limit")
     assert "--max-time" in ran.result["text"]
     assert time.monotonic() - began < 80
+
+
+def test_a_job_that_only_a_leftover_task_awaits_still_wakes_the_agent(world):
+    code = (
+        "j = bash('sleep 1; echo OUT$((1 + 1))', background=True)\n"
+        "_ = await asyncio.wait([asyncio.ensure_future(j)], timeout=0.05)"
+    )
+    with Server(cells_then_done([code])) as server:
+        world.run(server)
+    assert "OUT2" in server.requests[-1].last
+
+
+def test_habits_from_scripts_work_or_are_explained(world):
+    told = world.cells(
+        "exit()",
+        "import argparse; argparse.ArgumentParser().parse_args()",
+        "asyncio.run(bash('echo a')).output",
+        "pid = os.fork()\nif pid: print(os.waitpid(pid, 0)[1])",
+        "os.mkdir('x'); os.chdir('x'); os.rmdir('../x'); await bash('pwd')",
+    )
+    assert "end your turn" in told[0]
+    assert told[1:4] == ["Namespace()", "a", "0"]
+    assert "The current folder was deleted" in told[4]

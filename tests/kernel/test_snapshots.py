@@ -136,3 +136,23 @@ def test_stale_variables_move_to_disk_and_come_back(world):
     assert ran.outputs[2] == "60000000"
     assert "were moved to disk: old (60.0 MB)" in server.requests[-1].text
     assert ran.result["usage"]["input_tokens"] == server.usage.input_tokens
+
+
+def test_what_cells_commonly_define_comes_back_usable(world):
+    define = (
+        "import dataclasses, functools, xml.etree.ElementTree\n"
+        "@dataclasses.dataclass\n"
+        "class P:\n    x: int\n    y: list[int] = dataclasses.field(default_factory=list)\n"
+        "    @functools.cached_property\n    def twice(self): return 2 * self.x\n"
+        "@functools.cache\ndef fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\n"
+        "rows = await llm.map(['a'], returns=P); both = {'rows': rows}\n"
+        "os.mkdir('sub'); os.chdir('sub')"
+    )
+    use = (
+        "await llm('a', returns=P) == rows[0], rows[0].twice, both['rows'] is rows, fib(30), "
+        "xml.etree.ElementTree.fromstring('<a/>').tag, Path.cwd().name"
+    )
+    with Server([cell(define), "done", cell(use), "done"], side=lambda _: '{"x": 1}') as server:
+        world.run(server)
+        assert world.run(server, "-c").outputs == ["(True, 2, True, 832040, 'a', 'sub')"]
+    assert "Not restored" not in server.requests[-1].text

@@ -25,6 +25,10 @@ def hint(error: BaseException) -> str | None:
         return f"{error.name} was moved to disk. stored.load({error.name!r}) brings it back."
     if isinstance(error, NameError) and error.name in link.setup.without:
         return f"{error.name} is switched off in this session."
+    if isinstance(error, SyntaxError) and "'await' outside" in str(error):
+        return "Only a cell's top level and `async def` can await; %time and its like cannot."
+    if isinstance(error, FileNotFoundError) and not os.stat(".").st_nlink:
+        return f"The current folder was deleted. Go back with os.chdir({link.setup.cwd!r})."
     if isinstance(error, MemoryError):
         return "Memory ran out. The user's kernel_memory setting may cap it: work in pieces."
     if isinstance(error, TypeError | AttributeError) and "'coroutine' object" in str(error):

@@ -163,7 +163,7 @@ class Kernel:
         first_site = next((i for i, p in enumerate(sys.path) if p.endswith("-packages")), 0)
         sys.path.insert(first_site, packages_folder())
         sys.path.append(given.cwd)
-        sys.dont_write_bytecode = True
+        sys.dont_write_bytecode, sys.argv = True, [""]
         names = {name: getattr(api, name) for name in api.__all__ if name not in given.without}
         names |= {name: sys.modules[name] for name in _PRELOADED}
         names |= {name: _host_function(name, doc) for name, doc in given.functions.items()}
@@ -191,13 +191,15 @@ class Kernel:
     async def do_run(self, code: str, cell: int) -> Ran:
         self.snapshots.before_cell()
         self.mend()
-        self.interrupted, self.shell.execution_count = None, cell
+        self.interrupted, self.shell.execution_count, link.cell = None, cell, cell
         self.cell = self.loop.create_task(self.execute(code))
         try:
             error = await self.cell
         except BaseException as escaped:
             error = escaped
-        self.cell = None
+        if link.in_a_fork:  # a cell's os.fork() must not go on as a second kernel
+            os._exit(error is not None)
+        self.cell, link.cell = None, 0
         linecache.cache.pop(f"<cell {cell - 1000}>", None)
         with contextlib.suppress(Exception):
             sys.stdout.flush()

@@ -13,7 +13,6 @@ from typing import Any
 
 from hames.wire.frames import Call, Cancel, Frame, Return, Unpacker, pack
 from hames.wire.messages import Setup
-from hames.wire.text import encodable
 
 
 class HostError(RuntimeError):
@@ -43,7 +42,12 @@ class Link:
         self._asked: dict[int, Future[Any]] = {}
         self._lock = threading.Lock()
         self._pid = 0
+        self.cell = 0  # the number of the one that runs
         self.notes: list[str] = []  # shown to the model after the running cell's output
+
+    @property
+    def in_a_fork(self) -> bool:
+        return self._pid not in (0, os.getpid())
 
     def open(self, reading: int, writing: int) -> None:
         self._reading, self._writing, self._pid = reading, writing, os.getpid()
@@ -69,15 +73,9 @@ class Link:
             pass  # cancelled meanwhile
 
     def send(self, frame: Frame) -> None:
-        if os.getpid() != self._pid:
+        if self.in_a_fork:
             raise HostError("Only the kernel can do this, not a process forked from it.")
-        try:
-            data = memoryview(pack(frame))
-        except UnicodeEncodeError:
-            assert not isinstance(frame, Cancel)
-            field = "args" if isinstance(frame, Call) else "value"
-            setattr(frame, field, _without_surrogates(getattr(frame, field)))
-            data = memoryview(pack(frame))
+        data = memoryview(pack(frame))
         with self._lock:
             while data:
                 data = data[os.write(self._writing, data) :]
@@ -115,18 +113,6 @@ class Link:
     def _abandon(self, number: int) -> None:
         if self._asked.pop(number, None):
             self.send(Cancel(number))
-
-
-def _without_surrogates(value: Any) -> Any:
-    if isinstance(value, str):
-        return encodable(value)
-    if isinstance(value, dict):
-        return {_without_surrogates(k): _without_surrogates(v) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_surrogates(item) for item in value]
-    if fields := getattr(value, "__struct_fields__", None):
-        return {name: _without_surrogates(getattr(value, name)) for name in fields}
-    return value
 
 
 link = Link()  # a kernel is a process of its own, and serves one session

@@ -1,11 +1,14 @@
 """Pickling a kernel's own variables, so that they come back as part of a live namespace."""
 
 import contextlib
+import dataclasses
+import functools
 import io
 import linecache
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import CellType, CodeType, FunctionType
@@ -20,7 +23,38 @@ class TooLarge(Exception):
     pass
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Portable(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle, mended for what cells commonly define."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if isinstance(obj, type) and "__msgspec_cache__" in vars(obj):  # left by `returns=`
+            delattr(obj, "__msgspec_cache__")
+        elif name := _SENTINELS.get(id(obj)):  # a copy would spoil the dataclass that holds it
+            return getattr, (dataclasses, name)
+        elif kind is _CACHED and obj.__module__ == "__main__":
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        elif kind in _LOCKS:
+            return _LOCKS[kind], ()
+        return super().reducer_override(obj)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _lock() -> object:
+    return threading.Lock()
+
+
+_CACHED = type(functools.cache(len))
+_LOCKS = {type(threading.Lock()): _lock, type(threading.RLock()): threading.RLock}
+_SENTINELS = {
+    id(getattr(dataclasses, name)): name for name in ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY")
+}
+
+
+class _Pickler(Portable):
     def reducer_override(self, obj: Any) -> Any:
         # cloudpickle gives a function a private copy of its globals. A cell's function must go
         # on seeing the namespace itself.
@@ -85,7 +119,7 @@ def save(value: Any, path: Path, limit: float = float("inf"), *, verify: bool = 
 
 
 def load(file: IO[bytes]) -> Any:
-    with _no_side_effects():
+    with no_side_effects():
         return pickle.load(file)
 
 
@@ -98,7 +132,7 @@ _hooked: list[bool] = []
 
 
 @contextlib.contextmanager
-def _no_side_effects() -> Iterator[None]:
+def no_side_effects() -> Iterator[None]:
     """Unpickling runs constructors and imports modules. Neither may change the user's files."""
     if not _hooked:  # an audit hook cannot be removed, so it is added once, on first use
         _hooked.append(True)

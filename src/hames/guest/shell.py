@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -56,6 +56,9 @@ class Shell(InteractiveShell):
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
         output = start(self.var_expand(cmd, depth=depth + 1)).output  # type: ignore[no-untyped-call]
         return SList(output.splitlines()) if split else output
+
+    def ask_exit(self) -> None:
+        raise UsageError("The kernel stays. To finish, end your turn with your answer.")
 
     def enable_gui(self, gui: Any = None) -> None:
         """`%matplotlib inline` asks for this."""
@@ -160,9 +163,7 @@ def allow_nested_run() -> None:
     """Models write asyncio.run(...) by habit, and a cell is inside a running loop already."""
     plain = asyncio.run
 
-    def run(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
-        if asyncio._get_running_loop() is None:
-            return plain(main, **options)
+    def run(main: Awaitable[Any], **options: Any) -> Any:
         from concurrent.futures import ThreadPoolExecutor
 
         running: list[asyncio.Task[Any]] = []
@@ -171,6 +172,8 @@ def allow_nested_run() -> None:
             running.extend(filter(None, [asyncio.current_task()]))
             return await main
 
+        if asyncio._get_running_loop() is None:
+            return plain(tracked(), **options)
         pool = ThreadPoolExecutor(1)
         try:
             return pool.submit(lambda: plain(tracked(), **options)).result()

@@ -7,6 +7,7 @@ a forked process where that is safe. Files are `<cell>.small` and `<name>.<cell>
 
 import asyncio
 import contextlib
+import importlib
 import io
 import os
 import sys
@@ -35,11 +36,14 @@ class _Manifest(msgspec.Struct):
     aliases: dict[str, str] = {}  # second names of large variables
     large: dict[str, int] = {}  # with the last cell that may have changed each
     lost: dict[str, str] = {}
+    submodules: set[str] = set()
+    cwd: bytes = b""
 
 
 class Snapshots:
     def __init__(self, folder: Path, variables: Variables, limit: int) -> None:
         self._folder, self._variables, self._limit = folder, variables, limit
+        self._home = os.getcwd()
         self._cell = self._saved_cell = 0
         self._large: dict[str, tuple[int, int]] = {}  # name: the object's id, and the cell
         self._written: dict[str, int] = {}
@@ -75,6 +79,9 @@ class Snapshots:
 
     def _save_small(self) -> None:
         began, manifest = time.monotonic(), _Manifest(VERSION, _PYTHON)
+        manifest.submodules = self._variables.submodules
+        with contextlib.suppress(OSError):
+            manifest.cwd = b"" if os.getcwd() == self._home else os.getcwdb()
         known, self._large = self._large, {}
         own, first_names = self._variables.own(), dict[int, str]()
         for name, value in own.items():
@@ -178,6 +185,13 @@ class Snapshots:
             why = f"the snapshot has format version {manifest.version}, from a newer hames"
             return Restored(lost={"all variables": why})
         report = Restored(self._saved_cell, lost=manifest.lost)
+        with contextlib.suppress(OSError):
+            os.chdir(manifest.cwd)
+            report.cwd = manifest.cwd.decode(errors="replace")
+        for name in sorted(manifest.submodules):
+            with contextlib.suppress(Exception, SystemExit), pickling.no_side_effects():
+                importlib.import_module(name)
+                self._variables.submodules.add(name)
         found = self._load_small(manifest, report) | self._load_large(manifest, report)
         for alias, name in manifest.aliases.items():
             if name in found:

@@ -1,15 +1,15 @@
 """Values that travel between kernels, as files that the host names but never opens."""
 
 import hashlib
+import io
 import json
 import os
 import pickle
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from hames.guest.link import HostError, link
+from hames.guest.pickling import Portable
 from hames.wire.messages import Answer, Input
 from hames.wire.text import decode, one_line
 
@@ -17,7 +17,7 @@ from hames.wire.text import decode, one_line
 def export(value: Any, *, as_json: bool = False) -> str:
     """Write `value` where the tree can read it. Equal values share one file."""
     try:
-        data = json.dumps(value).encode() if as_json else cloudpickle.dumps(value)
+        data = json.dumps(value).encode() if as_json else _pickled(value)
     except Exception as error:
         raise ValueError(
             f"This value cannot be {'JSON' if as_json else 'pickled'}: {one_line(str(error), 200)}."
@@ -31,6 +31,11 @@ def export(value: Any, *, as_json: bool = False) -> str:
         draft.write_bytes(data)
         draft.replace(path)
     return str(path.relative_to(link.setup.tree))
+
+
+def _pickled(value: Any) -> bytes:
+    Portable(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
 
 
 def describe(value: Any) -> str:

@@ -19,6 +19,7 @@ class Variables:
         self.namespace = namespace
         self.given = dict(namespace)  # what the kernel put there, and will again
         self.used: dict[str, int] = {}
+        self.submodules: set[str] = set()  # `import xml.dom` binds only `xml`
 
     def give(self, name: str, value: Any) -> None:
         self.given[name] = self.namespace[name] = value
@@ -37,6 +38,8 @@ class Variables:
 
     def touch(self, code: str, cell: int) -> None:
         """Note the names in a cell, and those in the functions that it names."""
+        for names in re.findall(r"\bimport ([\w., ]+)", code):
+            self.submodules.update(filter(sys.modules.get, re.findall(r"\w+(?:\.\w+)+", names)))
         todo, seen = set(re.findall(r"[^\W\d]\w*", code)), set()
         while todo:
             seen.add(name := todo.pop())

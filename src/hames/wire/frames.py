@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from hames.wire.text import without_surrogates
+
 FRAME_LIMIT = 64_000_000
 
 
@@ -35,7 +37,10 @@ class FrameError(ValueError):
 
 
 def pack(frame: Frame) -> bytes:
-    body = _encode(frame)
+    try:
+        body = _encode(frame)
+    except UnicodeEncodeError:  # as in a file name that is not UTF-8
+        body = _encode(without_surrogates(msgspec.to_builtins(frame, builtin_types=[bytes])))
     if len(body) > FRAME_LIMIT:
         raise FrameError(f"A message of {len(body):,} bytes is over the limit of {FRAME_LIMIT:,}.")
     return len(body).to_bytes(4, "big") + body

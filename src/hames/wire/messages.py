@@ -49,6 +49,7 @@ class Restored(Struct):
     names: list[str] = []
     stale: dict[str, int] = {}  # large variables, and the earlier cell that they date from
     lost: dict[str, str] = {}  # with the reason
+    cwd: str = ""  # where a cell had moved to
 
 
 class Ran(Struct):

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from hames.wire.frames import Call, Cancel, FrameError, Return, Unpacker, pack
-from hames.wire.text import encodable
 
 Handler = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
@@ -110,9 +109,9 @@ class Peer(asyncio.Protocol):
             if call.id:
                 self._send(Return(call.id, value))
         except Exception as error:
-            failure = (getattr(type(error), "wire_name", type(error).__name__), str(error))
+            failure = (type(error).__name__, str(error))
             with contextlib.suppress(FrameError):
-                self._send(Return(call.id, error=(failure[0], encodable(failure[1]))))
+                self._send(Return(call.id, error=failure))
 
     def _send(self, frame: Call | Return | Cancel) -> None:
         if not self._transport.is_closing():

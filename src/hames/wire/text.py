@@ -1,6 +1,8 @@
 """How bytes become text, and how text is cut and figures are shown, on both sides of the wire."""
 
 import codecs
+import os
+from pathlib import Path
 
 # UTF-32 first: its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -53,6 +55,15 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
+def without_surrogates(value: object) -> object:
+    """A copy of plain data in which all text is encodable."""
+    if isinstance(value, dict):
+        return {without_surrogates(key): without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_surrogates(item) for item in value]
+    return encodable(value) if isinstance(value, str) else value
+
+
 def clip(text: str, limit: int, rest: str = "") -> str:
     """Head and tail of `text` in about `limit` characters. `rest` says where the whole is."""
     if len(text) <= limit:
@@ -65,6 +76,11 @@ def clip(text: str, limit: int, rest: str = "") -> str:
 def one_line(text: str, limit: int = 80) -> str:
     line = " ".join(text[: limit * 4].split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """A path as typed. Path.expanduser would raise for a name such as ~$report.docx."""
+    return Path(os.path.expanduser(text))
 
 
 def size(count: float) -> str:

@@ -101,6 +101,7 @@ class Rlm:
             known = ", ".join(sorted(_OPTIONS | {"context", "returns"}))
             raise TypeError(f"rlm() has no option {unknown[0]!r}. It takes: {known}.")
         options = {key: value for key, value in options.items() if value is not None}
+        options |= {k: int(v) for k, v in options.items() if isinstance(v, float) and v % 1 == 0}
         if context is not _NOTHING and context is not None:
             options |= {"context": values.export(context), "about": values.describe(context)}
         child = await link.ask("rlm.spawn", task=task, returns=to_schema(returns), **options)

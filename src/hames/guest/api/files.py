@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from hames.guest.link import link
-from hames.wire.text import clip, decode, is_binary, size, sniff
+from hames.wire.text import clip, decode, is_binary, size, sniff, user_path
 
 _IMAGE_LIMIT = 50_000_000
 _EDIT_LIMIT = 100_000_000
@@ -26,7 +26,7 @@ async def edit(
     With no match, or several, nothing changes and the error shows the near misses. The file's
     encoding and line endings are kept. To make a new file, use Path(path).write_text(...).
     """
-    file = Path(path).expanduser()
+    file = user_path(path)
     data = _read(file, _EDIT_LIMIT)
     if is_binary(data):
         raise ValueError(f"{file} is a binary file. Change it with Path.read_bytes/write_bytes.")
@@ -62,7 +62,7 @@ async def attach_image(path: str | os.PathLike[str]) -> None:
 
     For a plot, save it first: plt.savefig("plot.png"); await attach_image("plot.png").
     """
-    notice = await link.ask("attach_image", data=_read(Path(path).expanduser(), _IMAGE_LIMIT))
+    notice = await link.ask("attach_image", data=_read(user_path(path), _IMAGE_LIMIT))
     link.notes.append(f"Attached {path}. {notice}".strip())
 
 
@@ -127,7 +127,7 @@ def _diff(name: str, before: str, after: str) -> str:
 
 def numbered(path: str, offset: int, limit: int) -> str:
     """Lines of a file, for the `read` tool of the shell baseline."""
-    lines = decode(_read(Path(path).expanduser(), _EDIT_LIMIT)).splitlines()
+    lines = decode(_read(user_path(path), _EDIT_LIMIT)).splitlines()
     first = max(offset, 1)
     shown = [f"{n:>6}\t{line}" for n, line in enumerate(lines[first - 1 :][:limit], first)]
     more = len(lines) - (first - 1) - len(shown)

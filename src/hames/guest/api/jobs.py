@@ -41,7 +41,7 @@ class Job:
         self._lock = threading.RLock()
         self._ended: Future[int] = Future()
         self._ended.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
-        self._waiters = 0
+        self._waiters: list[int] = []  # by cell; only the running one can show the model a result
         self._announced = self._killed = self._drained = False
         assert process.stdout
         self._pipe = process.stdout
@@ -75,12 +75,13 @@ class Job:
         return self.wait().__await__()
 
     async def wait(self) -> "Job":
-        self._waiters += 1
+        self._waiters.append(cell := link.cell)
         try:
             await asyncio.wrap_future(self._ended)
         finally:
-            self._waiters -= 1
-        self._seen()
+            self._waiters.remove(cell)
+        if cell and cell == link.cell:
+            self._seen()
         return self
 
     def __repr__(self) -> str:
@@ -167,7 +168,7 @@ class Job:
 
     @property
     def _tell(self) -> bool:
-        return not (self._killed or self._waiters)
+        return not (self._killed or (link.cell and link.cell in self._waiters))
 
     def _kill(self) -> None:
         if not self._ended.done():
@@ -181,7 +182,7 @@ def _ended_job(command: str, code: int, output: str, number: int | None) -> Job:
     job = Job.__new__(Job)
     job.command, job.id, job.pid, job._ended = command, number, 0, Future()
     job._head, job._tail, job._dropped = bytearray(output.encode()), bytearray(), 0
-    job._lock, job._waiters, job._announced = threading.RLock(), 0, False
+    job._lock, job._waiters, job._announced = threading.RLock(), [], False
     job._ended.set_result(code)
     return job
 
@@ -256,7 +257,7 @@ def after_cell(interrupted: str | None) -> None:
     for job in list(_foreground):
         if interrupted == "user":
             job.kill()
-        elif not job._waiters and job._to_background(wakes=True):
+        elif job._to_background(wakes=True):
             link.notes.append(
                 f"`{one_line(job.command)}` goes on in the background as jobs[{job.id}]. End your "
                 f"turn to be woken when it ends, or call jobs[{job.id}].kill() if it is stuck. "
