@@ -185,3 +185,14 @@ def test_a_spent_quota_pauses_the_tree_and_a_resume_goes_on(world):
         spent = False
         assert world.run(server, "-c").code == 0
     assert asked(server, "root")[-1].text.count("answered]\nok") == 5
+
+
+def test_a_word_to_a_sibling_does_not_replace_a_typed_answer(world):
+    code = (
+        "a = await rlm('count', name='left', returns=int); await a\n"
+        "await (await rlm('tell', name='right')); await a.result()"
+    )
+    right = [cell("await agent_message.broadcast('fyi', 'sibling')"), "ok"]
+    with Server(family(root=[cell(code), "done"], left=["42", "Noted."], right=right)) as server:
+        assert world.run(server).outputs == ["42"]
+    assert len(asked(server, "left")) == 2

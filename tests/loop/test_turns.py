@@ -196,3 +196,11 @@ def test_a_cost_limit_without_a_price_is_refused(world):
     assert (ran.code, server.requests, world.journals()) == (2, [], [])
     assert "price of openai-chat/m is unknown" in ran.err
     assert ran.result["status"] == "error"
+
+
+@pytest.mark.parametrize(
+    "answer", ["It handles <tool_call> tags; see the code.", f"It now reads `{TAGGED}` too."]
+)
+def test_an_answer_may_talk_about_tool_calls(world, answer):
+    with Server([answer]) as server:
+        assert world.run(server).result["text"] == answer

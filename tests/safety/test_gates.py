@@ -179,3 +179,17 @@ def test_held_out_checks_are_for_gates_alone(project, sandbox):
     )
     assert ran.code == 0
     assert ("hidden words" in ran.outputs[0]) == (sandbox == "off")
+
+
+def test_a_resume_without_a_prompt_runs_the_gates_again(project):
+    assert gated(project, [FIX])[0].code == 0
+    project.git("checkout", "calc.py")
+    with Server(cells_then_done([])) as server:
+        ran = project.hames("-c", "--mode", "json", *project.flags(server))
+    assert (ran.code, ran.result["gates_passed"]) == (3, False)
+
+
+def test_a_stall_is_seen_when_hames_keeps_its_home_in_the_workspace(project):
+    project.env["HAMES_HOME"] = str(project.project / ".home")
+    ran, _ = gated(project, [])
+    assert (ran.result["status"], ran.result["turns"]) == ("gate_failed", 4)

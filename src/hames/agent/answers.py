@@ -33,11 +33,19 @@ async def finish(session: Session) -> None:
                     f"The answer does not fit the schema that was asked for: {problem}",
                 )
             else:
-                end(session, e.Ended("done", text))
+                end(session, _in_words(session, text))
         else:
             end(session, e.Ended("done", text, Answer(data=value), checked=True))
     else:
-        end(session, e.Ended("done", text))
+        end(session, _in_words(session, text))
+
+
+def _in_words(session: Session, text: str) -> e.Ended:
+    """A word to a sibling does not replace the value that the parent asked for."""
+    last = session.state.outcome
+    if last and last.answer and not session.state.asked:
+        return e.Ended("done", text, last.answer, last.checked)
+    return e.Ended("done", text)
 
 
 def end(session: Session, ending: e.Ended) -> None:
@@ -85,9 +93,10 @@ async def result(parent: Session, child: Session) -> dict[str, Any]:
     if asking and parent.state.running is asking and _report_id(child) in parent.state.inbox:
         parent.record(e.Withdrawn(_report_id(child)))
     if outcome.status != "done":
+        remedy = "" if outcome.status == "limit" else "Its .send(text) makes it go on. "
         raise ChildFailed(
             f"Child {child.name!r} ended without an answer ({outcome.status}): {outcome.text} "
-            "Its .send(text) makes it go on. Other children's .result() can be asked again."
+            f"{remedy}Other children's .result() can be asked again."
         )
     return {
         "text": outcome.text,

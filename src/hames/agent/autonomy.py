@@ -1,6 +1,5 @@
 """Goals, and sending the root on until its gates pass and its goal is complete."""
 
-import asyncio
 from typing import Any
 
 from hames.agent import answers, gates, rewind
@@ -8,7 +7,6 @@ from hames.agent.session import Session
 from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.wire.text import clip
-from hames.workspace import fingerprint
 
 _HOW_TO_END = (
     "Call `await goal.complete()` once it is achieved and checked, or "
@@ -24,7 +22,7 @@ async def check(root: Session) -> None:
     goal = state.goal if state.goal and state.goal.status == "active" else None
     if not failure and not goal:
         return
-    files = verdict.fingerprint if verdict else await asyncio.to_thread(fingerprint, root.cwd)
+    files = verdict.fingerprint if verdict else await gates.files_now(root)
     # Gates can only be passed by changing files. Other goals may also be served by new findings.
     by_files = failure and files and not goal
     mark = f"{files}" if by_files else f"{files} {root.view.work}"
@@ -92,5 +90,5 @@ def block_goal(session: Session, reason: str) -> str:
 def _require_goal(session: Session) -> None:
     if session.parent:
         raise UsageError("The goal is the root agent's. Just end your turn with your answer.")
-    if not session.state.goal:
-        raise UsageError("There is no goal. To finish, just end your turn with your answer.")
+    if not session.state.goal or session.state.goal.status in ("complete", "paused"):
+        raise UsageError("There is no open goal. To finish, just end your turn with your answer.")

@@ -25,7 +25,7 @@ async def verify(root: Session) -> e.Verdict:
         if root.settings.protect:  # so that what is put back can still be had
             await rewind.checkpoint(root, "the gates")
         tampering = await restore_protected(root)
-        now = await asyncio.to_thread(fingerprint, root.cwd)
+        now = await files_now(root)
         last, gates = state.verdict, root.settings.gates
         if last and now and (last.fingerprint, last.gates) == (now, gates) and not tampering:
             failure = last.text.removeprefix(_UNCHANGED)
@@ -42,7 +42,7 @@ async def verify(root: Session) -> e.Verdict:
                 break
         if tampering:
             root.tell(tampering.strip(), "passive")
-        after = await asyncio.to_thread(fingerprint, root.cwd)
+        after = await files_now(root)
         return _record(root, e.Verdict(not failure, gates, after, failure))
 
 
@@ -52,6 +52,12 @@ _UNCHANGED = "No file has changed since the last run, so its result stands. "
 def _record(root: Session, verdict: e.Verdict) -> e.Verdict:
     root.record(verdict)
     return verdict
+
+
+async def files_now(root: Session) -> str | None:
+    """hames's home may lie in the workspace, and its journals change with every turn."""
+    home = root.tree.home
+    return await asyncio.to_thread(fingerprint, root.cwd, [home.config, home.data])
 
 
 async def restore_protected(root: Session, *, by_gate: bool = False) -> str:
@@ -75,7 +81,7 @@ async def last_look(root: Session) -> None:
     await _flag_suspicious(root)
     verdict = root.state.verdict
     passed_on = verdict and verdict.gates and root.state.checked and verdict.fingerprint
-    if passed_on and passed_on != await asyncio.to_thread(fingerprint, root.cwd):
+    if passed_on and passed_on != await files_now(root):
         root.notice("Files have changed since the gates passed.", "warning")
 
 

@@ -189,6 +189,8 @@ def _news(restored: Restored, cells: int) -> str:
         lines.append(f"These are as an earlier cell left them: {some(stale)}.")
     if restored.lost:
         lines.append(f"Not restored: {some([f'{n} ({why})' for n, why in restored.lost.items()])}.")
+    lines.append("Changes to os.environ are gone.")
+    lines += [f"The current folder is still {restored.cwd}."] if restored.cwd else []
     if missing := cells - restored.cell:
         which = "last cell" if missing == 1 else f"last {missing} cells"
         lines.append(f"What the {which} did to variables is lost; changes to files stand.")

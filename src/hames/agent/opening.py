@@ -29,7 +29,7 @@ from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
 from hames.sandbox import available, caveats, confine, policy_for
 from hames.version import __version__
-from hames.wire.text import one_line
+from hames.wire.text import one_line, user_path
 
 _NO_SANDBOX = "This machine has no sandbox that hames can use (`hames doctor` says why)."
 # A kernel's sandbox is fixed when it starts.
@@ -121,6 +121,10 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
         tree.apply(old)
         raise
     tree.root.record(e.Configured(flags))
+    for _ in range(settings.max_agents - old.max_agents):
+        tree.slots.release()
+    for _ in range(old.max_agents - settings.max_agents):  # taken for good, as they come free
+        tree.own(tree.slots.acquire(), keeps_busy=False)
     for warning in warnings:
         tree.root.notice(warning, "warning", once=True)
     if new_kernels:
@@ -167,7 +171,7 @@ def _settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings
     settings, warnings = load_settings(home, cwd, flags)
 
     def absolute(path: str) -> str:
-        return str((cwd / Path(path).expanduser()).resolve())
+        return str((cwd / user_path(path)).resolve())
 
     paths: dict[str, Any] = {k: tuple(map(absolute, getattr(settings, k))) for k in PATH_SETTINGS}
     paths["held_out"] = settings.held_out and absolute(settings.held_out)

@@ -198,7 +198,9 @@ async def _list(session: Session) -> list[dict[str, str]]:
 
 @requests.add("rlm.status")
 async def _status(session: Session, child: str) -> str:
-    return family.find(session, child, "child").status
+    if (status := family.find(session, child, "child").status) == "queued":
+        session.give_slot()  # a parent that polls would keep it queued for ever
+    return status
 
 
 @requests.add("rlm.stop")

@@ -16,10 +16,11 @@ from hames.models import Assistant, ModelError, Reply, Request
 
 SMALLEST_WINDOW = 2000
 
+_QUOTED = re.compile(r"(?<!`)`[^`\n]+`")  # an answer may well talk about such tags
 _TAGGED_CALL = re.compile(
     r"(<tool_call>|<function[=_ ]|<invoke |\[TOOL_CALLS\]|<\|python_tag\|>|tool.calls?.begin"
     r'|<\|tool_call|to=functions\.|<ipython|"(name|tool)":\s*"ipython")(?=[\s\S]{0,300}?'
-    r"(ipython|code))"
+    r'(ipython|"code"|=code))'
 )
 
 
@@ -96,7 +97,7 @@ def _review(session: Session, reply: Reply) -> None:
             "The model's replies keep being cut off. Raise max_output_tokens or the context window",
         )
     elif session.settings.tool_mode == "native" and _TAGGED_CALL.search(
-        f"{message.text}\n{message.reasoning}"
+        _QUOTED.sub("", f"{message.text}\n{message.reasoning}")
     ):
         correct(
             session,

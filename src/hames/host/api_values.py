@@ -19,7 +19,7 @@ from hames.config import HamesError, UsageError, write_whole
 from hames.host.api_types import Functions, PathLike
 from hames.wire.messages import Answer
 from hames.wire.schema import Schema, to_type, validate
-from hames.wire.text import decode, one_line, size
+from hames.wire.text import decode, one_line, size, user_path
 from hames.workspace.folder import SafeFolder
 
 ANSWER_LIMIT = 256_000_000
@@ -52,7 +52,7 @@ def attachments(context: Any, files: Iterable[PathLike], spool: Path) -> list[At
 
 
 def _file(name: str, path: PathLike) -> Attachment:
-    return Attachment(name, str(Path(path).expanduser().absolute()))
+    return Attachment(name, str(user_path(path).absolute()))
 
 
 def _survives_as_text(text: str) -> bool:

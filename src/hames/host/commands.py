@@ -16,6 +16,7 @@ from hames.agent import (
     rewind,
     schedules,
 )
+from hames.agent.step import settled
 from hames.agent.table import Table
 from hames.agent.transcript import transcript
 from hames.agent.turn import learn_window
@@ -81,6 +82,9 @@ async def _resume(session: Session) -> None:
         loop.resume(session)
     elif session.state.held:
         session.tell("Go on with the work.", rouses=True)
+    elif not (session.parent or session.state.has_work or settled(session.state, session.settings)):
+        session.record(e.Resumed())  # gates may be new, or the files changed, since it ended
+        loop.wake(session)
     opening.take_up(session.tree)
 
 

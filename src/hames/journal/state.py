@@ -45,6 +45,7 @@ class State(Struct):
     outcome: e.Ended | None = None
     returns: dict[str, Any] | None = None
     insist: bool = False  # on `returns`; a follow-up may be answered in text
+    asked: bool = False  # this run is at the request of the parent or the user
     answered: e.Answered | None = None
     corrections: int = 0
 
@@ -141,9 +142,10 @@ def _receive(state: State, message: e.Received) -> None:
 def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     messages = [state.inbox.pop(id) for id in event.ids if id in state.inbox]
     if not state.active:
-        state.insist = False
+        state.insist = state.asked = False
     state.active = True
     for message in messages:
+        state.asked |= message.rouses
         if message.returns is not None:
             state.returns, state.insist = message.returns or None, True
         if message.source == "user":

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,10 +16,15 @@ _MOST_FILES = 200_000
 _NOISE = CACHES | {".git", ".coverage", ".DS_Store"}
 
 
-def fingerprint(workspace: Path) -> str | None:
+def fingerprint(workspace: Path, without: Sequence[Path] = ()) -> str | None:
     """Equal only while no file has changed, ignored ones included. None if there are too many."""
     root, rows = workspace.resolve(), []
-    walks = [SafeFolder(root).walk(lambda path: path.rpartition("/")[2] not in _NOISE)]
+    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
+
+    def enter(path: str) -> bool:
+        return path.rpartition("/")[2] not in _NOISE and path not in skipped
+
+    walks = [SafeFolder(root).walk(enter)]
     try:
         if repository := find_repository(root):
             common = SafeFolder(repository.common_dir)
