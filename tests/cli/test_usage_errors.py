@@ -1,9 +1,12 @@
 """Wrong input gets its cause and remedy, exit status 2, and no request."""
 
 import json
+import shlex
+import subprocess
 
 import pytest
 from support.server import Server
+from support.world import HAMES
 
 
 @pytest.mark.parametrize(
@@ -23,6 +26,9 @@ from support.server import Server
         (["-p", "go", "--cwd", "nowhere"], "does not exist"),
         (["-p", "go", "--gate", " "], "would always pass"),
         (["-p", "go", "--protect", "../x"], "workspace"),
+        (["-p", "go", "@my notes.txt"], "no such file"),
+        (["-p", "go", "@~$report.docx"], "no such file"),
+        (["-p", "go", "--gate", "true \udcff"], "not UTF-8"),
         (["-p", "go", "-c"], "no session"),
         (["-p", "go", "-r", "nobody"], "nobody"),
     ],
@@ -75,3 +81,22 @@ def test_a_duration_setting_is_shown_unrounded(world):
     (world.home / "config.toml").write_text('max_time = "90m"\ngate_timeout = "60h"')
     shown = dict(line.split()[:2] for line in world.hames("settings").out.splitlines() if line)
     assert (shown["max_time"], shown["gate_timeout"]) == ("90m", "60h")
+
+
+@pytest.mark.parametrize(
+    ("streams", "code"),
+    [(">&-", 0), ("2>&-", 0), ("<&-", 0), (">/dev/full", 1), ("2>/dev/full", 0)],
+)
+def test_closed_or_full_streams(world, streams, code):
+    with Server(["done"]) as server:
+        line = shlex.join([HAMES, *world.flags(server), "-p", "--", "-x"])
+        done = subprocess.run(
+            f"{line} {streams}",
+            shell=True,
+            cwd=world.project,
+            env=world.env,
+            input=b"",
+            capture_output=True,
+        )
+    assert (done.returncode, b"Traceback" in done.stderr) == (code, False)
+    assert server.requests[0].last.endswith("-x")

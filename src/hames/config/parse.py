@@ -12,7 +12,7 @@ from msgspec import inspect
 
 from hames.config.errors import UsageError
 from hames.config.settings import Settings
-from hames.wire.text import did_you_mean
+from hames.wire.text import did_you_mean, encodable
 
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
@@ -115,6 +115,8 @@ def _plain(value: Any, kind: inspect.Type, key: str) -> Any:
                 return int(value) if isinstance(kind, inspect.IntType) else float(value)
             except ValueError:
                 return value
+        case inspect.StrType() if isinstance(value, str) and value != encodable(value):
+            raise UsageError(f"{key} holds bytes that are not UTF-8: {value!a}.")
         case inspect.StrType() if hasattr(value, "__fspath__"):
             return str(value)
     return value

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hames.config.errors import UsageError
+from hames.wire.text import encodable, user_path
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Home:
     @classmethod
     def find(cls, env: Mapping[str, str]) -> "Home":
         if chosen := env.get("HAMES_HOME"):
-            folder = Path(chosen).expanduser().resolve()
+            folder = user_path(chosen).resolve()
             return cls(folder, folder)
         user = Path(env.get("HOME") or Path.home())
         if sys.platform == "darwin":
@@ -72,6 +73,8 @@ def project_root(cwd: Path) -> Path:
 def working_folder(path: str | Path) -> Path:
     """The folder that --cwd names."""
     with contextlib.suppress(OSError):
-        if (folder := Path(path).expanduser().resolve(strict=True)).is_dir():
+        if (folder := user_path(path).resolve(strict=True)).is_dir():
+            if str(folder) != encodable(str(folder)):
+                raise UsageError(f"The path {str(folder)!a} is not UTF-8. Rename the folder.")
             return folder
     raise UsageError(f"The working folder {path} does not exist. Choose one with --cwd.")

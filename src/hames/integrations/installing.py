@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from hames.config import UsageError, check
 from hames.version import __version__
+from hames.wire.text import user_path
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: hames\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 # Its own Python and packages, all under one folder, so that the task's are not disturbed.
@@ -64,7 +65,7 @@ def installation(source: str | None, folder: str, extras: str = "") -> Installat
     name = f"hames[{extras}]" if extras else "hames"
     if source and "://" in source:
         return Installation(f"{folder}/{_digest(f'{name}{source}'.encode())}", f"{name} @ {source}")
-    path = Path(source or "").expanduser()
+    path = user_path(source or "")
     if not source:
         file, data = f"hames-{__version__}-py3-none-any.whl", _own_wheel()
     elif path.suffix == ".whl" and path.is_file():

@@ -14,6 +14,7 @@ from hames.journal.events import Branched, Event, Started
 from hames.journal.reading import CACHE_EVERY, Folded, JournalError, load, save_cache
 from hames.journal.state import fold
 from hames.journal.view import View
+from hames.wire.text import without_surrogates
 
 _encode = msgspec.json.Encoder().encode
 
@@ -113,7 +114,11 @@ class Journal:
 
 def _stamp(event: Event, seq: int, redactor: Redactor) -> tuple[Event, bytes]:
     event = msgspec.structs.replace(event, seq=seq, time=event.time or round(time.time(), 3))
-    line = _encode(event)
+    try:
+        line = _encode(event)
+    except UnicodeEncodeError:
+        event = msgspec.convert(without_surrogates(msgspec.to_builtins(event)), type(event))
+        line = _encode(event)
     if redactor.found_in_json(line):
         event = msgspec.convert(redactor.value(msgspec.to_builtins(event)), type(event))
         line = _encode(event)

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from hames.config import UsageError, check, read_small
 from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.thresholds import Thresholds
-from hames.wire.text import decode, did_you_mean, one_line
+from hames.wire.text import decode, did_you_mean, one_line, user_path
 
 VERSION = 1
 BASELINE = "baseline"
@@ -93,7 +93,7 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
         raise UsageError(f"{where}: trials are always frozen. To learn, use `hames improve`.")
 
     def absolute(path: str) -> str:
-        return str((base / Path(path).expanduser()).resolve())
+        return str((base / user_path(path)).resolve())
 
     values |= {key: list(map(absolute, values[key])) for key in PATH_SETTINGS if key in values}
     values |= {"held_out": absolute(values["held_out"])} if values.get("held_out") else {}

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from hames.config import UsageError
 from hames.models.endpoint import Endpoint
 from hames.models.types import ModelError
-from hames.wire.text import one_line, size
+from hames.wire.text import one_line, size, user_path
 
 DEFAULT_WINDOW = 32_768
 
@@ -37,7 +37,7 @@ def check_local(model: str) -> None:
 
 
 def _path(model: str) -> Path | None:
-    path = Path(os.path.expanduser(model))
+    path = user_path(model)
     if os.path.isfile(path) or (model.lower().endswith(".gguf") and ":" not in model):
         rooted = Path("/", model)  # local/tmp/x.gguf, with the second slash forgotten
         return rooted if not os.path.isfile(path) and os.path.isfile(rooted) else path.absolute()

@@ -17,6 +17,7 @@ from hames.sandbox.paths import any_within, installation, resolve, within
 from hames.sandbox.policy import Policy
 from hames.sandbox.repository import find_repository
 from hames.sandbox.stores import credential_stores, user_folder
+from hames.wire.text import user_path
 
 _path = lru_cache(maxsize=512)(Path)  # the same fifty hidden paths, for every kernel
 
@@ -67,8 +68,8 @@ def policy_for(
             f"The workspace {given} leads through a link in a temporary folder, where cells can "
             f"change it. If you mean {workspace}, give that as --cwd."
         )
-    writes = [Path(path).expanduser() for path in settings.allow_write]
-    reads = [Path(path).expanduser() for path in settings.allow_read]
+    writes = [user_path(path) for path in settings.allow_write]
+    reads = [user_path(path) for path in settings.allow_read]
     distrusted = [workspace, project, *temp, *map(_real, writes)]
     extra = {path: resolve(path, distrusted) for path in (*writes, *reads)}
     opened = {

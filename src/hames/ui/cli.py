@@ -40,14 +40,21 @@ COMMANDS = {
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller; this takes its descriptor too
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         code = _run(sys.argv[1:])
-        sys.stdout.flush()
     except KeyboardInterrupt:
         code = 130
     except BrokenPipeError:  # as in `hames list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         code = 1
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            code = code or int(stream is sys.stdout)
     sys.exit(code)
 
 

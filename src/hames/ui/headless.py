@@ -57,7 +57,7 @@ async def _run(
         if json:
             try:
                 print_event(session, event)
-            except BrokenPipeError:
+            except OSError:  # nobody can read it
                 stopping.set()
 
     on_stop_signals(on_signal)

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import IO
 
 from hames.agent import Attachment, Opening
-from hames.config import HamesError, Home, UsageError, load_settings, make_private
+from hames.config import HamesError, Home, UsageError, load_settings, make_private, working_folder
 from hames.host import Client, Result
 from hames.journal import catalog, new_id
 from hames.ui import flags
 from hames.ui.cli import COMMANDS
 from hames.ui.terminal import complain, print_json
-from hames.wire.text import decode, did_you_mean, encodable, size
+from hames.wire.text import decode, did_you_mean, encodable, size, user_path
 
 _PROMPT_LIMIT = 1_000_000
 
@@ -47,11 +47,15 @@ class Launch:
 
 
 def launch(argv: list[str]) -> int:
+    end = argv.index("--") if "--" in argv else len(argv)  # intermixed parsing mishandles it
     try:
-        return _launch(flags.parser().parse_intermixed_args(argv))
-    except HamesError as error:
+        args = flags.parser().parse_intermixed_args(argv[:end])
+        args.words += argv[end + 1 :]
+        return _launch(args)
+    except (HamesError, OSError, KeyboardInterrupt) as error:
         if "--mode=json" in argv or ("--mode", "json") in itertools.pairwise(argv):
-            print_json(Result("", "error", str(error)))
+            stopped = isinstance(error, KeyboardInterrupt)
+            print_json(Result("", "interrupted" if stopped else "error", encodable(str(error))))
         raise
 
 
@@ -61,8 +65,7 @@ def _launch(args: argparse.Namespace) -> int:
         from hames.ui.acp import serve
 
         return serve(home, settings)
-    files = [word[1:] for word in args.words if names_a_file(word)]
-    words = [word for word in args.words if not names_a_file(word)]
+    words, files = split_words(args.words)
     headless = args.print or args.mode == "json"
     _refuse_commands(words, asked_for=args.print)
     if args.goal_budget is not None and (args.goal is None or args.goal_budget < 1):
@@ -96,8 +99,12 @@ def _launch(args: argparse.Namespace) -> int:
         return chat(order)
 
 
-def names_a_file(word: str) -> bool:
-    return word.startswith("@") and len(word) > 1 and (" " not in word or os.path.exists(word[1:]))
+def split_words(given: list[str]) -> tuple[list[str], list[str]]:
+    """The prompt's words and the @files. A lone sentence that starts with @ is a prompt."""
+    marked = [word for word in given if word.startswith("@") and len(word) > 1]
+    if len(marked) == len(given):
+        marked = [word for word in marked if " " not in word or os.path.exists(word[1:])]
+    return [word for word in given if word not in marked], [word[1:] for word in marked]
 
 
 def _refuse_commands(words: list[str], asked_for: bool) -> None:
@@ -120,15 +127,15 @@ def _refuse_commands(words: list[str], asked_for: bool) -> None:
 def _opening(
     home: Home, args: argparse.Namespace, settings: dict[str, object]
 ) -> tuple[Opening, str | None]:
-    here = str(Path(args.cwd or ".").expanduser().resolve())
+    here = working_folder(args.cwd or ".") if args.cwd or not (args.resume or args.fork) else None
     found = None
-    if args.latest:
-        found = catalog.latest(home, Path(here))
+    if args.latest and here:
+        found = catalog.latest(home, here)
     elif (name := args.resume if args.fork is None else args.fork) is not None:
         found = catalog.find(home, name)
     resumed = found if args.fork is None else None
     opening = Opening(
-        cwd=here if args.cwd or not found else None,
+        cwd=str(here) if args.cwd or not found else None,
         settings=settings,
         resume=resumed and resumed.root,
         fork=(found.root, found.id) if found and not resumed else None,
@@ -139,7 +146,7 @@ def _opening(
 
 @contextlib.contextmanager
 def attached_file(order: Launch, name: str) -> Iterator[Attachment]:
-    places = [Path(name).expanduser(), Path(order.opening.cwd or ".", name)]
+    places = [user_path(name), Path(order.opening.cwd or ".", name)]
     path = next((place for place in places if place.exists()), None)
     if path is None:
         raise UsageError(f"@{name}: there is no such file.")

@@ -1,6 +1,7 @@
 """Writing to a terminal. What a model or a cell wrote stays text."""
 
 import argparse
+import contextlib
 import re
 import sys
 import unicodedata
@@ -50,7 +51,8 @@ def on_stop_signals(handler: Callable[[], None]) -> None:
 
 
 def complain(text: str) -> None:
-    print(f"hames: {inert(text)}", file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(f"hames: {inert(text)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hames.config import Home, UsageError
 from hames.journal.catalog.rows import query
-from hames.wire.text import encodable
+from hames.wire.text import encodable, user_path
 
 
 class Found(NamedTuple):
@@ -51,10 +51,12 @@ def latest(home: Home, cwd: Path) -> Found:
         ).fetchone(),
     )
     if not found:
-        raise UsageError(f"There is no session to continue in {cwd}. Start one without -c.")
+        raise UsageError(
+            f"There is no session to continue in {cwd}. `hames list` shows those of other folders."
+        )
     return Found(found[0], found[0])
 
 
 def find_or_latest(home: Home, name: str | None, cwd: str = ".") -> Found:
     """For a command whose session may be left out."""
-    return latest(home, Path(cwd).expanduser().resolve()) if name is None else find(home, name)
+    return latest(home, user_path(cwd).resolve()) if name is None else find(home, name)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from hames.config import UsageError, duration
 from hames.lab.tasks.table import FILE_LIMIT, Row
 from hames.lab.tasks.task import File, Task, digest, files_in, text_files
-from hames.wire.text import decode, did_you_mean
+from hames.wire.text import decode, did_you_mean, user_path
 
 GRADERS = ("exact", "numeric", "regex", "command", "environment")
 PATH_COLUMNS = ("context_file", "workspace", "checks")
@@ -71,7 +71,7 @@ def place(row: Row, column: str) -> Path | None:
     """The path in a column, which counts from the task file."""
     if not (name := row.text(column).strip()):
         return None
-    return (row.path.parent / Path(name.replace("\0", "")).expanduser()).resolve()
+    return (row.path.parent / user_path(name.replace("\0", ""))).resolve()
 
 
 def _context(row: Row) -> str:

@@ -12,6 +12,7 @@ from hames.lab.tasks.rows import PATH_COLUMNS, own_task, place
 from hames.lab.tasks.table import read_rows
 from hames.lab.tasks.task import Task, TaskSet
 from hames.sandbox import find_repository
+from hames.wire.text import user_path
 
 STARTER = "starter"
 _MOST_PROBLEMS = 10
@@ -28,7 +29,7 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     hidden: set[Path] = set()
     names = []
     for source in sources:
-        path = (base / Path(source.replace("\0", "")).expanduser()).resolve()
+        path = (base / user_path(source.replace("\0", ""))).resolve()
         if bundled := source == STARTER and not path.exists():
             path = Path(__file__).with_name("starter.jsonl").resolve()
         if not path.exists():

@@ -3,11 +3,11 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 
 from hames.config import Home
 from hames.journal import catalog
 from hames.ui.terminal import Parser, inert
+from hames.wire.text import user_path
 
 
 def export(argv: list[str]) -> int:
@@ -26,7 +26,7 @@ def export(argv: list[str]) -> int:
         text = (export_markdown if markdown else export_html)(home, found.root, found.id)
         sys.stdout.buffer.write(text.encode(errors="replace"))
     else:
-        path = Path(args.output or ".").expanduser()
+        path = user_path(args.output or ".")
         print(inert(str(save(home, found.root, found.id, path, markdown))))
     return 0
 

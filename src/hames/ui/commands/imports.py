@@ -8,7 +8,7 @@ from pathlib import Path
 from hames.config import HamesError, Home, working_folder
 from hames.ui.importing import Imported, Source, bring_state, bring_tree
 from hames.ui.terminal import Parser, complain, inert, print_json
-from hames.wire.text import one_line
+from hames.wire.text import one_line, user_path
 
 
 def import_(argv: list[str]) -> int:
@@ -25,7 +25,7 @@ def import_(argv: list[str]) -> int:
     home, cwd = Home.find(env), args.cwd and working_folder(args.cwd)
     paths = args.paths or [env.get("PRIME_AGENT_CODING_AGENT_DIR") or "~/.prime/agent"]
     work: list[tuple[Path, Callable[[], Imported]]] = []
-    for source in [Source(Path(path).expanduser()) for path in paths]:
+    for source in [Source(user_path(path)) for path in paths]:
         work += [(p, partial(bring_tree, home, env, source, p, cwd or None)) for p in source.roots]
         if source.state:
             work.append((source.state, partial(bring_state, home, env, source.state)))

@@ -7,7 +7,6 @@ import shutil
 import sys
 import time
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -36,7 +35,7 @@ from hames.ui.terminal import (
     print_table,
     span,
 )
-from hames.wire.text import dollars
+from hames.wire.text import dollars, user_path
 
 T = TypeVar("T")
 _EXIT_CODES = {"finished": 0, "proposed": 0, "failed": 1, "interrupted": 130}  # any other is 3
@@ -53,7 +52,7 @@ def run(argv: list[str]) -> int:
     add_outputs(parser)
     args = parser.parse_args(argv)
     check_outputs(args)
-    path = Path(args.file).expanduser()
+    path = user_path(args.file)
     experiment = read_experiment(path)
     bench = _bench(args, experiment, args.max_cost, args.max_tokens)
     tasks = load_tasks(experiment.sources, path.resolve().parent)

@@ -24,7 +24,7 @@ from hames.lab.tasks.from_git import DEFAULT_TEST, History
 from hames.ui import flags
 from hames.ui.commands.lab import this_user
 from hames.ui.terminal import Parser, complain, inert, print_json, print_table
-from hames.wire.text import one_line
+from hames.wire.text import one_line, user_path
 
 N = TypeVar("N", int, float)
 
@@ -42,7 +42,7 @@ def experiment_on(
     sources: list[str], settings: dict[str, Any], repeats: int | None
 ) -> tuple[Experiment, TaskSet]:
     """A baseline alone: from tasks and flags, or from an experiment file with flags over it."""
-    first, base = Path(sources[0]).expanduser(), Path.cwd()
+    first, base = user_path(sources[0]), Path.cwd()
     if len(sources) == 1 and first.suffix.lower() == ".toml":
         given, base = read_experiment(first), first.resolve().parent
     else:
@@ -148,8 +148,8 @@ def _from_git(argv: list[str]) -> int:
     add("--timeout", type=duration, default=600.0, help="of one run of the tests (10m)")
     add("--json", action="store_true")
     args = parser.parse_args(argv)
-    user, history = this_user(), History(Path(args.repository).expanduser().resolve())
-    out = Path(args.output).expanduser().resolve()
+    user, history = this_user(), History(user_path(args.repository).resolve())
+    out = user_path(args.output).resolve()
     out.mkdir(parents=True, exist_ok=True)
     commits = list(history.candidates(args.revision, args.commits))
     settings = msgspec.to_builtins(load_settings(user.home, Path("/"), {})[0])

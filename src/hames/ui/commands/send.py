@@ -9,7 +9,7 @@ from hames.config import Home, UsageError
 from hames.host import Result, connect
 from hames.journal import catalog
 from hames.ui.headless import report
-from hames.ui.launch import Launch, attached_file, names_a_file
+from hames.ui.launch import Launch, attached_file, split_words
 from hames.ui.progress import Progress
 from hames.ui.terminal import Parser, print_json
 from hames.wire.text import encodable
@@ -28,7 +28,7 @@ def send(argv: list[str]) -> int:
     parser.add_argument("--id", default="", help="a repeat with the same id adds nothing")
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
-    text = encodable(" ".join(word for word in args.words if not names_a_file(word))).strip()
+    text = encodable(" ".join(split_words(args.words)[0])).strip()
     if not text:
         raise UsageError("The message is empty. Say what to do.")
     found = catalog.find(home, args.session)
@@ -47,7 +47,7 @@ def send(argv: list[str]) -> int:
             return id, await client.wait(found.id) if args.wait else None
 
     with contextlib.ExitStack() as spools:
-        names = [word[1:] for word in args.words if names_a_file(word)]
+        names = split_words(args.words)[1]
         order.attachments = tuple(spools.enter_context(attached_file(order, n)) for n in names)
         id, result = asyncio.run(deliver())
     if result:

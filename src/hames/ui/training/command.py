@@ -18,6 +18,7 @@ from hames.ui.terminal import Parser, complain, inert
 from hames.ui.training import chat
 from hames.ui.training.atif import Trajectories
 from hames.ui.training.episodes import Episode
+from hames.wire.text import user_path
 
 
 def export(argv: list[str]) -> int:
@@ -46,7 +47,7 @@ def export(argv: list[str]) -> int:
         for episode in episodes:
             write_trajectory(episode, target)
     else:
-        target = Path(args.output or "hames-atif").expanduser()
+        target = user_path(args.output or "hames-atif")
         for episode in episodes:
             write_trajectory(episode, target / f"{episode.top}.json", parents=True)
     if left_out:
@@ -91,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _found(home: Home, args: argparse.Namespace) -> list[Episode]:
-    cwd = Path(args.cwd or ".").expanduser().resolve()
+    cwd = user_path(args.cwd or ".").resolve()
     if args.lab:
         return _trials(home, args.lab, args.variant or [])
     if args.all:
@@ -149,7 +150,7 @@ def _summary(left_out: Counter[str]) -> str:
 def _target(output: str | None, name: str) -> Path | None:
     if output == "-":
         return None
-    path = Path(output or ".").expanduser()
+    path = user_path(output or ".")
     return path / name if path.is_dir() else path
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -19,7 +18,7 @@ from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
 from hames.ui.tui.picker import Picker, Row
 from hames.wire.messages import Variable
-from hames.wire.text import dollars, one_line, size
+from hames.wire.text import dollars, one_line, size, user_path
 
 KEYS = {
     "enter": "send; while it works, steer its next step",
@@ -157,6 +156,6 @@ async def copy(chat: Chat, _: str) -> None:
 async def export(chat: Chat, file: str) -> None:
     link = chat.link
     assert link.client and link.session
-    target = link.cwd / Path(file.strip("\"'")).expanduser()
+    target = link.cwd / user_path(file.strip("\"'"))
     path = await asyncio.to_thread(save, link.home, link.client.root, link.session, target)
     chat.note(f"Wrote {path}", "good")
