@@ -127,7 +127,8 @@ def test_a_tree_wide_cap_holds_when_every_agent_spawns_three(world):
     spawn = cell("await asyncio.gather(*[await rlm('go', name=f'kid{i}') for i in range(3)])")
     with Server(family(root=[spawn, "done"], kid=[spawn, "ok"])) as server:
         ran = world.run(server, "--max-depth", "9", "--max-turns", "20")
-    assert (ran.code, ran.result["status"], len(server.requests)) == (3, "limit", 20)
+    assert (ran.code, ran.result["status"], ran.result["turns"]) == (3, "limit", 20)
+    assert len(server.requests) <= 20  # the stop can cut an admitted call off before it arrives
 
 
 def test_a_childs_own_caps_stop_a_loop_over_cached_input(world):
