@@ -62,10 +62,13 @@ async def shut_down(home: Home, patience: float) -> list[str]:
     _halt_tickets(home)
     await _uncarded(home)
     ended: dict[str, None] = {}
+    pids: set[int] = set()
     deadline = time.monotonic() + patience
     # The keeper may have been starting a host, so this goes round until none is left.
     while (cards := _background(home)) or catalog.is_held(keeper_lock(home)):
         ended |= dict.fromkeys(cards)
+        here = filter(None, [*cards.values(), card_of(home, KEEPER)])
+        pids |= {card.pid for card in here if card.machine == this_machine()}
         _halt_tickets(home)
         await asyncio.gather(*(ask(home, name, "shutdown", 1) for name in (*cards, KEEPER)))
         if time.monotonic() > deadline:
@@ -79,6 +82,9 @@ async def shut_down(home: Home, patience: float) -> list[str]:
                 "`hames status` shows the processes."
             )
         await asyncio.sleep(0.05)
+    deadline = time.monotonic() + 5  # a process lets go of its lock a moment before it exits
+    while any(map(_is_running, pids)) and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
     _halt_tickets(home)
     for path in stale_files(home):
         with contextlib.suppress(OSError):
@@ -93,6 +99,16 @@ def stale_files(home: Home) -> list[str]:
         return catalog.is_held(keeper_lock(home)) if name == KEEPER else catalog.is_open(home, name)
 
     return [str(path) for path in run_folder(home).glob("*") if not owned(path.stem)]
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            return bool(file.read(1))  # one that has ended unreaped has no command line
+    except OSError:
+        return False
+    return True
 
 
 def _background(home: Home) -> dict[str, Card]:
