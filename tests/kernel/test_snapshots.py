@@ -1,6 +1,7 @@
 """What comes back in a new kernel."""
 
 import asyncio
+import sys
 
 from support.server import Server, cell
 from support.world import until
@@ -156,3 +157,12 @@ def test_what_cells_commonly_define_comes_back_usable(world):
         world.run(server)
         assert world.run(server, "-c").outputs == ["(True, 2, True, 832040, 'a', 'sub')"]
     assert "Not restored" not in server.requests[-1].text
+
+
+def test_a_start_that_is_killed_twice_still_restores(world):
+    world.cells("kept = 5")
+    script = '#!/bin/sh\necho >> tries\n[ $(wc -l < tries) -gt 2 ] || kill -9 $$\nexec "$@"'
+    prefix = world.write("flaky", script)
+    prefix.chmod(0o755)
+    flags = ["-c", "--set", f"kernel_command={prefix}", "--set", f"kernel_python={sys.executable}"]
+    assert world.cells("kept", args=flags) == ["5"]

@@ -168,10 +168,14 @@ async def _start(session: Session) -> Kernel:
             tree.launcher, settings, session.policy, setup, serve, restore=restore
         )
 
-    try:
-        kernel = await start(restore=True)
-    except KernelError:
+    # A start can be killed from outside, so the snapshot is not the first to be blamed.
+    for restore in (True, True, True, False):
+        with contextlib.suppress(KernelError):
+            kernel = await start(restore)
+            break
+    else:
         kernel = await start(restore=False)
+    if not restore:
         kernel.restored.lost |= {"all variables": "restoring them failed"} if state.cells else {}
     if (state.cells or kernel.restored.lost) and settings.tools == "ipython":
         session.kernel_news = _news(kernel.restored, state.cells)
