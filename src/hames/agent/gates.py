@@ -8,7 +8,6 @@ from pathlib import Path
 
 from hames.agent import rewind
 from hames.agent.session import Session
-from hames.config import make_private
 from hames.guest.environment import project_environment
 from hames.journal import events as e
 from hames.journal import new_id
@@ -100,7 +99,6 @@ async def _run(root: Session, gate: str) -> str:
     """Returns the failure, for the model; nothing if the gate passed."""
     tree, settings = root.tree, root.settings
     scratch = tree.folder.scratch(f"gate-{new_id()}")
-    make_private(scratch / "tmp")
     policy, env = tree.sandbox(root.cwd, scratch, gate=True)
     env = project_environment(root.cwd, env) | _gate_variables(scratch, settings.held_out)
     del env["PYTHONDONTWRITEBYTECODE"]

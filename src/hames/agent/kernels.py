@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from pathlib import Path
 from typing import Any
 
 from hames.agent.session import Session
-from hames.config import make_private
 from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import Kernel, KernelError
@@ -135,8 +133,6 @@ async def _discard(session: Session) -> None:
 async def _start(session: Session) -> Kernel:
     tree, settings, state = session.tree, session.settings, session.state
     scratch = tree.folder.scratch(session.id)
-    if not os.path.lexists(scratch / "tmp"):
-        make_private(scratch / "tmp")
     session.policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
     switches = {"llm": settings.llm, "history": settings.history}
     setup = Setup(

@@ -15,7 +15,7 @@ from hames.agent.learning import Learning
 from hames.agent.requests import requests
 from hames.agent.session import Session
 from hames.config import HamesError, Home, Redactor, Settings, saved_keys, split_environment
-from hames.guest.environment import UNATTENDED, project_environment
+from hames.guest.environment import project_environment
 from hames.journal import Delta, Event, Folder, Journal, JournalError, Syncer
 from hames.journal import events as e
 from hames.kernel import Launcher
@@ -117,8 +117,7 @@ class Tree:
             read_only=read_only,
             gate=gate,
         )
-        added = sandbox_environment(policy, self.home, self.visible_env, scratch)
-        return policy, self.visible_env | UNATTENDED | added | {"PWD": str(cwd)}
+        return policy, sandbox_environment(policy, self.home, self.visible_env, scratch)
 
     @cached_property
     def hidden(self) -> tuple[Path, ...]:

@@ -73,6 +73,9 @@ def find_key(
 def default_model(
     settings: Settings, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> str | None:
+    """The one in the settings; or else that of the first provider with a key."""
+    if settings.model:
+        return settings.model
     for name, preset in providers(settings).items():
         # A cloud's key serves other products too, so it never chooses the model.
         if (
@@ -87,7 +90,7 @@ def default_model(
 def resolve(
     settings: Settings, name: str | None, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> Endpoint:
-    main = settings.model or default_model(settings, env, saved) or ""
+    main = default_model(settings, env, saved) or ""
     if not (name or settings.model) and settings.base_url:
         raise UsageError(
             "base_url is set but no model is. Add --model openai-chat/NAME "

@@ -1,6 +1,5 @@
 """Tool calls for models that have none: a fenced Python block is a call of the first tool."""
 
-import json
 import os
 import re
 from collections import OrderedDict
@@ -21,6 +20,7 @@ from hames.models.types import (
     ToolResult,
     User,
 )
+from hames.wire.text import code_in
 
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
@@ -101,10 +101,7 @@ def _as_text(message: Message, before: Message | None) -> Message:
 
 
 def _fenced(call: Call) -> str:
-    try:
-        code = str(json.loads(call.arguments)["code"])
-    except (ValueError, KeyError, TypeError):
-        code = call.arguments
+    code = code_in(call.arguments)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}python\n{code}\n{fence}"
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hames.config import Home, make_private, write_whole
+from hames.guest.environment import UNATTENDED
 from hames.sandbox.policy import Policy
 from hames.sandbox.stores import SECRET_LINE, read_start, user_folder
 
@@ -46,9 +47,14 @@ _INSTALLED = {"PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
 def sandbox_environment(
     policy: Policy, home: Home, env: Mapping[str, str], scratch: Path
 ) -> dict[str, str]:
-    """Variables to add to a sandboxed process's environment. The caller creates TMPDIR."""
-    if policy.mode == "off":
-        return {}
+    """The whole environment of a cell or a gate. `env` holds no secrets; `scratch` is its own."""
+    if not os.path.lexists(scratch / "tmp"):
+        make_private(scratch / "tmp")
+    folders = {} if policy.mode == "off" else _writable_folders(policy, env, scratch)
+    return {**env, **UNATTENDED, **folders, "PWD": str(policy.workspace)}
+
+
+def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
     cache, user = make_private(policy.cache or scratch / "cache"), user_folder(env)
     online = policy.network or bool(policy.ports)
     folders = _CACHES | (_DOWNLOADS if online else {})

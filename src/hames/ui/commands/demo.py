@@ -33,7 +33,7 @@ def demo(argv: list[str]) -> int:
         (project / name).write_text(text)
 
     settings = load_settings(home, project, chosen)[0]
-    model = settings.model or default_model(settings, os.environ, saved_keys(home))
+    model = default_model(settings, os.environ, saved_keys(home))
     replay = args.replay or not model
     terms = {
         "gates": [f"{python()} -m unittest", f"{python()} -m doctest README.md"],

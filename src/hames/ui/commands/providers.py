@@ -55,7 +55,7 @@ def login(argv: list[str]) -> int:
     print(f"Saved the key for {name}.")
     if os.environ.get(variable, "").strip() not in ("", key):
         print(f"{variable} is set to another key, which is used while it is set.")
-    if default := settings.model or default_model(settings, os.environ, saved_keys(home)):
+    if default := default_model(settings, os.environ, saved_keys(home)):
         print(f"The default model is {default}.")
     return 0
 
@@ -158,7 +158,7 @@ def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]
     for name, price in settings.prices.items():
         found[name] = found.get(name, (None, None))[0], price
     return {
-        "default": settings.model or default_model(settings, os.environ, saved),
+        "default": default_model(settings, os.environ, saved),
         "providers": rows,
         "models": [
             {"name": name, "context_window": window, "price": msgspec.to_builtins(price)}
