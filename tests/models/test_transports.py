@@ -12,6 +12,7 @@ from hames.models import ModelError
 from hames.models.connections import Connections
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 LARGE = bytes(range(256)) * 20_000
 PACKED = gzip.compress(b"ok")
 
@@ -68,8 +69,11 @@ both_ways = pytest.mark.parametrize("proxied", [False, True], ids=["direct", "pr
             % (len(PACKED), PACKED),
             b"ok",
         ),
+        (CHUNKED + b"1\r\no\r\n1;x=y\r\nk\r\n0\r\nx-trailer: 1\r\n\r\n", b"ok"),
+        (CHUNKED + b"2  \r\nok\r\n0\r\n\r\n", b"ok"),
+        (OK.replace(b"\r\n", b"\n"), b"ok"),
     ],
-    ids=["plain", "interim", "large", "gzip"],
+    ids=["plain", "interim", "large", "gzip", "chunked", "padded-size", "bare-line-ends"],
 )
 def test_a_whole_response_leaves_the_connection_open(reply, body, proxied):
     bodies, heads = exchange(reply, proxied=proxied, body=LARGE)
@@ -86,8 +90,16 @@ def test_a_server_may_close_after_each_response(reply, proxied):
 @both_ways
 @pytest.mark.parametrize(
     "reply",
-    [b"", OK[:-1], b"SSH-2.0\r\n\r\n", OK.replace(b"OK\r\n", b"OK\r\ncontent-encoding: gzip\r\n")],
-    ids=["silent", "cut", "not-http", "not-gzip"],
+    [
+        b"",
+        OK[:-1],
+        CHUNKED + b"2\r\nok\r\n",
+        CHUNKED + b"zz\r\nok\r\n",
+        b"SSH-2.0\r\n\r\n",
+        OK.replace(b"OK\r\n", b"OK\r\ncontent-encoding: gzip\r\n"),
+        b"HTTP/1.1 200 OK\r\nx: " + b"y" * 1_000_000,
+    ],
+    ids=["silent", "cut", "cut-chunks", "bad-chunk", "not-http", "not-gzip", "endless-head"],
 )
 def test_a_broken_response_is_a_passing_fault(reply, proxied):
     with pytest.raises(ModelError, match=r"broke: \w") as caught:
@@ -112,6 +124,11 @@ def test_an_idle_connections_end_is_not_taken_for_a_response(reset):
             return await fetch(connections, url)
 
     assert asyncio.run(run()) == b"ok"
+
+
+def test_what_follows_a_response_is_not_taken_for_the_next():
+    bodies, heads = exchange(OK + OK.replace(b"ok", b"no"))
+    assert bodies == [b"ok", b"ok"] and len(heads) == 2
 
 
 def test_the_target_is_quoted_once_and_the_host_is_named():
