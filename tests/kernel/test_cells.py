@@ -33,6 +33,22 @@ def test_variables_await_magics_and_the_shell(world):
     assert told[5:] == ["(2, 'out\\nerr\\n')", "a\nb\nc", "5", "5", "(no output)"]
 
 
+def test_text_in_a_cell_reaches_its_file_unchanged(world):
+    text = "def f():\n    >>> f()\n    ... 1\n    \nIn [1]: x\n   ...: y\n%d !x ?\n"
+    told = world.cells(
+        f'Path("plain").write_text("""{text}""");',
+        f'!true\nPath("mixed").write_text("""{text}""");',
+        f"%%writefile magic\n{text}",
+        f"%%bash\ncat > heredoc <<'END'\n{text}END",
+        ">>> x = 6\n>>> x * 7",
+        "  y = 2\n  x * y",
+        "ls -1 plain",
+    )
+    for name in ("plain", "mixed", "magic", "heredoc"):
+        assert (world.project / name).read_text() == text, name
+    assert told[4:] == ["42", "12", "plain"]
+
+
 def test_a_traceback_shows_only_the_models_own_frames(world):
     (told,) = world.cells("def f():\n    return 1 / 0\nf()")
     assert '"<cell 1>", line 2, in f' in told

@@ -212,7 +212,7 @@ class Kernel:
 
     async def execute(self, code: str) -> BaseException | None:
         try:
-            plain = self.shell.transform_cell(code)  # type: ignore[no-untyped-call]
+            plain = self.shell.transform_cell(code)
             result = await self.shell.run_cell_async(code, transformed_cell=plain)
             self.shell.last_execution_result = None  # it would keep the traceback's frames alive
             if error := result.error_before_exec or result.error_in_exec:

@@ -1,5 +1,6 @@
 """IPython, fitted to a model: plain short tracebacks, the project's shell, safe installs."""
 
+import ast
 import asyncio
 import inspect
 import os
@@ -7,12 +8,19 @@ import shlex
 import shutil
 import sys
 import traceback
+import warnings
 from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import IPython
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import (
+    classic_prompt,
+    ipython_prompt,
+    leading_empty_lines,
+    leading_indent,
+)
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import SList
@@ -41,6 +49,14 @@ class Shell(InteractiveShell):
         super().init_displayhook()  # type: ignore[no-untyped-call]
         self.display_trap.hook = lambda value: setattr(self, "value", value)
 
+    def transform_cell(self, raw_cell: str) -> str:
+        """Valid Python runs as written: IPython's rewriting took a third of a short cell's time."""
+        word = "".join(raw_cell.split(maxsplit=1)[:1])
+        is_command = word in ("exit", "quit") or self.find_magic(word)  # `ls -l` parses too
+        if not is_command and _is_python(raw_cell):
+            return raw_cell.removesuffix("\n") + "\n"
+        return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
+
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
         if error := (exc_tuple or sys.exc_info())[1]:
             show_error(error)
@@ -64,11 +80,32 @@ class Shell(InteractiveShell):
         """`%matplotlib inline` asks for this."""
 
 
+def _is_python(code: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they come again when it is compiled
+            ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def _unpasted(lines: list[str]) -> list[str]:
+    """Strip indents and prompts only if the first line has them.
+
+    IPython strips them from any line, so a doctest in a string or a heredoc would lose its `>>>`.
+    """
+    if lines and lines[0].startswith((" ", "\t", ">>>", "In [")):
+        for strip in (leading_indent, classic_prompt, ipython_prompt):
+            lines = strip(lines)
+    return lines
+
+
 def make_shell() -> Shell:
     config = Config()
     config.HistoryManager.enabled = False
     shell = Shell.instance(config=config, colors="nocolor", automagic=True)
     shell.db = {}
+    shell.input_transformer_manager.cleanup_transforms = [leading_empty_lines, _unpasted]
     for name in ("bash", "sh"):
         shell.register_magic_function(_bash_magic, "cell", name)
     for name, magic in {"pip": _pip, "uv": _uv, "conda": _conda, "mamba": _conda}.items():
