@@ -38,7 +38,7 @@ async def run_call(session: Session, call: Call) -> None:
     )
     news = kernels.take_news(session)
     session.record(e.CellStarted(number, call.id, code))
-    session.cell_stop = asyncio.Event()
+    session.cell_stop = asyncio.get_running_loop().create_future()
     try:
         outcome = await kernel.run(code, number, capture, session.cell_stop)
         seconds = round(time.monotonic() - began, 3)

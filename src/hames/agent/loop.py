@@ -90,7 +90,7 @@ def halt(session: Session, ending: e.Ended) -> None:
     if session.task:
         session.halting = ending
         if session.cell_stop:
-            session.cell_stop.set()
+            session.cell_stop.set_result(None)
         else:
             session.task.cancel()
     elif ending is DETACH:

@@ -55,7 +55,7 @@ class Session:
         self.kernel_news = ""  # what the model has yet to hear about a new kernel
         self.kernel_inputs = 0
         self.policy: Policy | None = None
-        self.cell_stop: asyncio.Event | None = None  # there while a cell runs
+        self.cell_stop: asyncio.Future[None] | None = None  # there while a cell runs
         self.images: list[Image] = []
         self.diffs: list[str] = []
         self.llm_slots = asyncio.Semaphore(tree.settings.llm_concurrency)

@@ -45,6 +45,7 @@ class Snapshots:
         self._folder, self._variables, self._limit = folder, variables, limit
         self._home = os.getcwd()
         self._cell = self._saved_cell = 0
+        self._saved_hash: int | None = None  # many cells change no variable
         self._large: dict[str, tuple[int, int]] = {}  # name: the object's id, and the cell
         self._written: dict[str, int] = {}
         self._ready_at = 0.0
@@ -114,12 +115,16 @@ class Snapshots:
 
     def _write_manifest(self, manifest: _Manifest) -> None:
         # A new name each time: renaming over a file makes ext4 flush it.
-        draft = self._folder / ".draft"
-        draft.write_bytes(msgspec.msgpack.encode(manifest))
-        draft.replace(self._folder / f"{self._cell}.small")
-        if self._saved_cell != self._cell:
-            (self._folder / f"{self._saved_cell}.small").unlink(missing_ok=True)
-        self._saved_cell = self._cell
+        old, new = (f"{self._folder}/{cell}.small" for cell in (self._saved_cell, self._cell))
+        data = msgspec.msgpack.encode(manifest)
+        if hash(data) == self._saved_hash and os.path.exists(old):
+            os.replace(old, new)
+        else:
+            (draft := self._folder / ".draft").write_bytes(data)
+            draft.replace(new)
+            if old != new:
+                Path(old).unlink(missing_ok=True)
+        self._saved_cell, self._saved_hash = self._cell, hash(data)
         for name in set(self._written) - set(self._large):
             del self._written[name]
             for _, path in self._versions(name):

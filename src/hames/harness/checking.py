@@ -56,7 +56,7 @@ async def check_skill(
             code = f"from hames.guest.skill_code import prove\nskill = {(path, entry.check)!r}\n"
             code += "await prove(*skill)"
             async with asyncio.timeout(settings.skill_check_timeout):
-                outcome = await kernel.run(code, 1, capture, asyncio.Event())
+                outcome = await kernel.run(code, 1, capture)
         finally:
             await kernel.kill()
     except TimeoutError:

@@ -90,31 +90,40 @@ class Kernel:
     def pid(self) -> int:
         return self._process.pid
 
-    async def run(self, code: str, cell: int, capture: Capture, stop: asyncio.Event) -> Outcome:
-        """Run a cell until it ends, its time is up or `stop` is set."""
+    async def run(
+        self, code: str, cell: int, capture: Capture, stop: asyncio.Future[None] | None = None
+    ) -> Outcome:
+        """Run a cell until it ends, its time is up or `stop` is done."""
         self._process.output.begin(capture)
-        reply = asyncio.create_task(self.peer.call("run", code=code, cell=cell))
-        stopped = asyncio.create_task(stop.wait())
-        began, cut = self._clock(), None
+        reply, cut = None, None
         try:
-            while not reply.done() and not cut:
-                left = self._settings.cell_timeout - (self._clock() - began)
-                if left <= 0 or stopped.done():
-                    cut = "interrupted" if stopped.done() else "timeout"
-                    await self._interrupt(reply, "user" if stopped.done() else "timeout")
-                else:
-                    waits: list[asyncio.Task[Any]] = [reply, stopped]
-                    await asyncio.wait(waits, timeout=left + 0.02, return_when="FIRST_COMPLETED")
+            reply = self.peer.begin("run", code=code, cell=cell)
+            if cut := await self._watch(reply, stop):
+                await self._interrupt(reply, "user" if cut == "interrupted" else cut)
             ran = msgspec.convert(await reply, Ran)
         except _LOST:
             await self.kill()
             why = "it ignored the interrupt" if cut else await self.obituary()
-            return Outcome(cut or "died", [f"The kernel died: {why}."])  # type: ignore[arg-type]
+            return Outcome(cut or "died", [f"The kernel died: {why}."])
         finally:
-            reply.cancel()
-            stopped.cancel()
+            if reply:
+                reply.cancel()
             self._process.output.end()
-        return Outcome(cut or ("ok" if ran.ok else "error"), ran.notes, ran.memory)  # type: ignore[arg-type]
+        return Outcome(cut or ("ok" if ran.ok else "error"), ran.notes, ran.memory)
+
+    async def _watch(
+        self, reply: asyncio.Future[Any], stop: asyncio.Future[None] | None
+    ) -> Literal["interrupted", "timeout"] | None:
+        """Wait for the reply, or for a reason to cut the cell short."""
+        end = self._clock() + self._settings.cell_timeout
+        while not reply.done():
+            if stop and stop.done():
+                return "interrupted"
+            if (left := end - self._clock()) <= 0:
+                return "timeout"
+            waits = [reply, stop] if stop else [reply]
+            await asyncio.wait(waits, timeout=left + 0.02, return_when="FIRST_COMPLETED")
+        return None
 
     async def ask(self, op: str, timeout: float = 10, **args: Any) -> Any:
         """A request between cells. None if the kernel is dead or too busy to answer."""
@@ -156,7 +165,7 @@ class Kernel:
         with contextlib.suppress(AttributeError):  # never connected
             self.peer.close()
 
-    async def _interrupt(self, reply: "asyncio.Task[Any]", reason: str) -> None:
+    async def _interrupt(self, reply: asyncio.Future[Any], reason: str) -> None:
         """Ask, insist, then kill. The signal reaches C code that keeps the reader thread out."""
         for attempt in range(3):
             self.peer.notify("interrupt", reason=reason)

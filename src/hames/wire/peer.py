@@ -38,18 +38,21 @@ class Peer(asyncio.Protocol):
         self._serving: dict[int, asyncio.Task[None]] = {}
 
     async def call(self, op: str, /, **args: Any) -> Any:
+        return await self.begin(op, **args)
+
+    def begin(self, op: str, /, **args: Any) -> asyncio.Future[Any]:
+        """Send a call now. Cancelling its answer cancels it on the other end."""
         if self.closed.is_set():
             raise Closed
         number = next(self._ids)
         self._send(Call(number, op, args))
         answer = self._asked[number] = asyncio.get_running_loop().create_future()
-        try:
-            return await answer
-        except asyncio.CancelledError:
+        answer.add_done_callback(lambda _: self._settled(number))
+        return answer
+
+    def _settled(self, number: int) -> None:
+        if self._asked.pop(number).cancelled():
             self._send(Cancel(number))
-            raise
-        finally:
-            del self._asked[number]
 
     def notify(self, op: str, /, **args: Any) -> None:
         self._send(Call(0, op, args))
