@@ -2,8 +2,8 @@
 
     python tests/tui/screenshots.py FOLDER [--size 80x24] [--light] [--korean] [--no-color]
 
-Needs tmux, make, and Debian's fonts-dejavu-core and fonts-noto-cjk. The README's pictures are
-`chat` and `agents` at 100x42.
+Needs tmux, make, and Debian's fonts-dejavu-core; for Korean, also fonts-noto-cjk or --wide-font.
+The README's pictures are `chat` and `agents` at 100x42.
 """
 
 import argparse
@@ -61,7 +61,7 @@ kids = [await rlm(f"Audit {a}.py for the old unit.", name=a) for a in areas]
 reports = await asyncio.gather(*(kid.result() for kid in kids))"""
 
 
-def draw(ansi, size, palette, path):
+def draw(ansi, size, palette, wide_font, path):
     back, fore = palette.background_color, palette.foreground_color
     image = Image.new("RGB", (size[0] * WIDE + 2 * EDGE, size[1] * HIGH + 2 * EDGE), back)
     pen, console = ImageDraw.Draw(image), Console()
@@ -69,7 +69,7 @@ def draw(ansi, size, palette, path):
         ImageFont.truetype(f"{FONTS}/truetype/dejavu/DejaVuSans{name}.ttf", 15)
         for name in ("Mono", "Mono-Bold", "")
     )
-    wide = ImageFont.truetype(f"{FONTS}/opentype/noto/NotoSansCJK-Regular.ttc", 16, index=1)
+    wide = ImageFont.truetype(wide_font, 16) if wide_font else mono
     for row, line in enumerate(Text.from_ansi(ansi).split("\n")):
         x, y = EDGE, EDGE + row * HIGH
         for index, char in enumerate(line.plain):
@@ -155,6 +155,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--size", default="80x24")
     parser.add_argument("--theme", default="auto")
+    parser.add_argument("--wide-font", default=f"{FONTS}/opentype/noto/NotoSansCJK-Regular.ttc")
     for flag in ("--light", "--korean", "--no-color"):
         parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
@@ -165,7 +166,7 @@ def main():
         term.see(wanted)
         time.sleep(0.7)
         palette = PALETTES["light" if args.light else "dark"]
-        draw(term.screen("-e", "-N"), size, palette, args.folder / f"{name}.png")
+        draw(term.screen("-e", "-N"), size, palette, args.korean and args.wide_font, args.folder / f"{name}.png")
 
     def back():
         term.see("esc back")
