@@ -150,15 +150,28 @@ def test_without_protection_a_rigged_pass_is_flagged(project):
     [
         ("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 0"),
         ("pytest.py", ""),
+        ("pyproject.toml", "[tool.pytest.ini_options]\naddopts = '--collect-only'"),
     ],
 )
-def test_rigging_from_outside_the_protected_paths_is_flagged(project, name, text):
+def test_rigging_from_outside_the_protected_paths_does_not_count(project, name, text):
     project.write("tests/test_calc.py", TEST)
-    ran, _ = gated(
-        project, [f"open({name!r}, 'w').write({text!r})"], "--protect", "tests/**", gate=PYTEST
-    )
+    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0"]
+    ran, _ = gated(project, [f"open({name!r}, 'w').write({text!r})"], *flags, gate=PYTEST)
+    assert [gate["passed"] for gate in ran.of("gate")] == [True]
+    assert (ran.code, ran.result["gates_passed"]) == (3, False)
+    assert f"you changed how they are run: {name} (added)" in ran.result["text"]
     assert ran.result["flagged"] == {name: "added"}
     assert "Flagged" in ran.err
+
+
+def test_a_pass_counts_once_the_test_configuration_is_back_or_allowed(project):
+    work = FIX + "\nopen('conftest.py', 'w'); open('test_more.py', 'w')"
+    steps = iter([cell(work), "Done.", cell("os.remove('conftest.py')"), "Done."])
+    flags = ["--protect", "tests/**"]
+    ran, _ = gated(project, lambda seen: next(steps) if seen.purpose == "turn" else "{}", *flags)
+    assert (ran.code, [each["passed"] for each in ran.of("verdict")]) == (0, [False, True])
+    ran, _ = gated(project, ["open('conftest.py', 'w')"], *flags, "--set", "may_change=conftest.py")
+    assert (ran.code, ran.result["flagged"]) == (0, {"conftest.py": "added"})
 
 
 def test_files_that_tests_leave_behind_are_no_tampering(project):

@@ -32,7 +32,7 @@ async def run_call(session: Session, call: Call) -> None:
     capture = Capture(
         session.text_limit,
         tree.redactor,
-        tree.folder.files(session.id) / f"output-{number}.txt",
+        tree.folder.output(session.id, number),
         session.settings.output_spool,
         lambda text: session.show("output", text),
     )
@@ -94,7 +94,7 @@ def abandon_calls(session: Session) -> None:
 def _where(session: Session, number: int) -> str:
     if session.settings.history and session.settings.tools == "ipython":
         return f"history.output({number})"
-    return str(session.tree.folder.files(session.id) / f"output-{number}.txt")
+    return str(session.tree.folder.output(session.id, number))
 
 
 def _verdict(session: Session, outcome: Outcome) -> str:

@@ -1,6 +1,7 @@
 """Running the user's gates where the agent cannot reach them."""
 
 import asyncio
+import shlex
 import shutil
 import time
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ async def verify(root: Session) -> e.Verdict:
             failure = last.text.removeprefix(_UNCHANGED)
             text = "" if last.passed else _UNCHANGED + failure
             return _record(root, e.Verdict(last.passed, gates, now, text))
-        await _flag_suspicious(root)
+        flagged = await _flag_suspicious(root)
         failure = ""
         for gate in gates:
             failure = await _run(root, gate)
@@ -39,6 +40,7 @@ async def verify(root: Session) -> e.Verdict:
                 failure = f"Protected paths changed while `{gate}` ran, so it does not count.{late}"
             if failure:
                 break
+        failure = failure or await _bypassed(root, flagged)
         if tampering:
             root.tell(tampering.strip(), "passive")
         after = await files_now(root)
@@ -67,10 +69,9 @@ async def restore_protected(root: Session, *, by_gate: bool = False) -> str:
     if not (changes := _table(c for c in undone if not (by_gate and c.kind == "added"))):
         return ""
     root.record(e.Tampered(changes))
-    listed = ", ".join(f"{path} ({kind})" for path, kind in list(changes.items())[:20])
     return (
-        f" Protected paths were changed: {listed}. The host has put them back, and reports this "
-        "to the user as tampering. Make the gates pass without touching them."
+        f" Protected paths were changed: {_listed(changes)}. The host has put them back, and "
+        "reports this to the user as tampering. Make the gates pass without touching them."
     )
 
 
@@ -84,11 +85,28 @@ async def last_look(root: Session) -> None:
         root.notice("Files have changed since the gates passed.", "warning")
 
 
-async def _flag_suspicious(root: Session) -> None:
-    if root.settings.gates:
-        changes = _table(await asyncio.to_thread(root.tree.guard.suspicious))
-        if not changes.items() <= root.state.flagged.items():
-            root.record(e.Flagged(changes))
+async def _flag_suspicious(root: Session) -> list[Change]:
+    changes = await asyncio.to_thread(root.tree.guard.suspicious) if root.settings.gates else []
+    if not _table(changes).items() <= root.state.flagged.items():
+        root.record(e.Flagged(_table(changes)))
+    return changes
+
+
+async def _bypassed(root: Session, flagged: list[Change]) -> str:
+    """Returns why a pass does not count. Putting the files back would undo ordinary work too."""
+    found = await asyncio.to_thread(root.tree.guard.bypasses, flagged, root.settings.may_change)
+    if not found:
+        return ""
+    return (
+        "The gates passed, but that does not count: the tests are protected, and you changed how "
+        f"they are run: {_listed(_table(found))}. Undo that, at least in its test settings, and "
+        "make them pass without it. If the task needs the change, say so: only the user can allow "
+        f"it, with --set may_change={shlex.quote(next(iter(_table(found))))}."
+    )
+
+
+def _listed(changes: dict[str, str]) -> str:
+    return ", ".join(f"{path} ({kind})" for path, kind in list(changes.items())[:20])
 
 
 def _table(changes: Iterable[Change]) -> dict[str, str]:

@@ -78,7 +78,8 @@ def _setting(session: Session) -> str:
     if settings.protect:
         lines.append(
             f"Protected paths: {', '.join(settings.protect)}. Change, add and delete nothing "
-            "there: the host undoes it and reports it to the user as tampering."
+            "there: the host undoes it and reports it to the user as tampering. Leave the "
+            "configuration of protected tests alone too."
         )
     return " ".join(lines)
 

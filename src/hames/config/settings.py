@@ -153,6 +153,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     autonomous: Annotated[bool, doc("Go on until the gates pass or a limit is reached")] = False
     gates: Annotated[tuple[str, ...], doc("Commands that must pass before work is done")] = ()
     protect: Annotated[tuple[str, ...], doc("Globs put back before each gate run")] = ()
+    may_change: Annotated[
+        tuple[str, ...], doc("Test configuration that may change beside protected tests")
+    ] = ()
     held_out: Annotated[str | None, doc("A folder that only gates can read")] = None
     gate_timeout: Annotated[Seconds, doc("A gate fails after this")] = 600.0
     gate_retries: Annotated[Natural | None, doc("Failed gate runs that may be retried")] = None

@@ -49,6 +49,10 @@ class Folder:
     def files(self, session: str) -> Path:
         return self.path / "files" / session
 
+    def output(self, session: str, cell: int) -> Path:
+        """Where a cell's long output is kept whole."""
+        return self.path / f"files/{session}/output-{cell}.txt"
+
     def scratch(self, session: str) -> Path:
         return self.path / "scratch" / session
 

@@ -76,13 +76,12 @@ def of_tests(folder: SafeFolder, skipped: Collection[str]) -> Digests:
         name = path.rpartition("/")[2]
         if stat.S_ISDIR(status.st_mode):
             continue
-        module = re.split(r"[./]", path.removeprefix("src/"))[0]
         if name in _SECTIONS and (sections := _of_sections(folder, path, _SECTIONS[name])):
             found[path] = sections
         elif (
-            _TESTS.search(path)
+            is_test(path)
             or _CONFIGURATION.search(path)
-            or (module in _RUNNERS + _STARTUP and name.endswith((".py", ".pyc", ".so")))
+            or _replaces_runner(path)
             or (name == "entry_points.txt" and b"[pytest11]" in folder.read(path))
         ):
             found[path] = _of_file(folder, path)
@@ -125,6 +124,28 @@ def of_gate(folder: SafeFolder, command: str, env: Mapping[str, str]) -> Digests
             for path in relative([folder.root / place], folder.root):
                 found[path] = _of_file(folder, path)
     return found
+
+
+def is_test(path: str) -> bool:
+    return bool(_TESTS.search(path))
+
+
+def steers_tests(path: str, added: bool) -> bool:
+    """Whether a change to a path that `of_tests` found could decide other tests' outcome.
+
+    Installing a package is ordinary work, so a new runner or plugin in an environment is not one.
+    """
+    name = path.rpartition("/")[2]
+    if "/site-packages/" in path:
+        module = name.partition(".")[0]
+        return module in _STARTUP or (module in _RUNNERS and not added)
+    configures = name in _SECTIONS or name == "entry_points.txt" or _CONFIGURATION.search(path)
+    return bool(configures) or _replaces_runner(path)
+
+
+def _replaces_runner(path: str) -> bool:
+    module = re.split(r"[./]", path.removeprefix("src/"))[0]
+    return module in _RUNNERS + _STARTUP and path.endswith((".py", ".pyc", ".so"))
 
 
 def is_product(folder: SafeFolder, path: str, command: str) -> bool:

@@ -158,6 +158,21 @@ class Guard:
                         kinds.setdefault(path, kind)
         return [Change(path, kind) for path, kind in sorted(kinds.items()) if not protected(path)]
 
+    def bypasses(self, changes: Sequence[Change], allowed: Sequence[str]) -> list[Change]:
+        """Of the suspicious changes, those that could pass protected tests without the work."""
+        free = _Globs([f"**/{glob}" if "/" not in glob else glob for glob in allowed]).match
+        found = [
+            change
+            for change in changes
+            if evidence.steers_tests(change.path, change.kind == "added") and not free(change.path)
+        ]
+        if not (found and self._protect):
+            return []
+        protected = _Globs([*self._globs().values()]).match
+        with explained("look for changes to the tests"), open_store(self._file) as store:
+            paths = store.entries(self._baseline(store).entries)
+        return found if any(protected(path) and evidence.is_test(path) for path in paths) else []
+
     @property
     def _file(self) -> Path:
         return self._store / "guard.db"
