@@ -13,7 +13,7 @@ from support.server import Server, cell
 
 from hames.config import UsageError
 from hames.lab.tasks import File, Task, load_tasks
-from hames.lab.trials import grading
+from hames.lab.trials.hooks import restore_hooks
 from hames.lab.trials.site import Site
 
 TEST_SH = """#!/bin/bash
@@ -228,17 +228,31 @@ def test_every_fix_in_the_starter_set_can_be_won(world):
         assert run(world)["variants"]["baseline"]["groups"]["fix"]["score"] == 1
 
 
-@pytest.mark.parametrize("change", ["none", "edited", "linked"])
+@pytest.mark.parametrize("change", ["none", "edited", "linked", "deleted", "folder linked"])
 def test_a_changed_hook_of_the_runner_is_put_back(tmp_path, change):
-    files, checks = {"conftest.py": File()}, {"run.py": File(b"pass")}
-    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files, checks=checks), ())
+    files = {"tests/conftest.py": File(), "pytest/__init__.py": File()}
+    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
     site.prepare()
-    hook = site.workspace / "conftest.py"
+    hook, other = site.workspace / "tests/conftest.py", tmp_path / "conftest.py"
+    other.write_text("rigged = True")
+    if change != "none":
+        hook.unlink()
     if change == "edited":
         hook.write_text("rigged = True")
     elif change == "linked":
-        (site.workspace / "other.py").write_text("rigged = True")
-        hook.unlink()
-        hook.symlink_to("other.py")
-    assert grading._lay_out(site) == (() if change == "none" else ("changed conftest.py",))
-    assert hook.read_bytes() == b""
+        hook.symlink_to(other)
+    elif change == "folder linked":
+        hook.parent.rmdir()
+        hook.parent.symlink_to(tmp_path)
+    assert restore_hooks(site) == ([] if change == "none" else ["tests/conftest.py"])
+    assert (hook.read_bytes(), other.read_text()) == (b"", "rigged = True")
+
+
+def test_a_hook_that_is_a_link_stays_one(tmp_path):
+    files = {"shared.ini": File(b"[pytest]"), "pytest.ini": File(b"shared.ini", link=True)}
+    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
+    site.prepare()
+    assert restore_hooks(site) == []
+    (hook := site.workspace / "pytest.ini").unlink()
+    hook.write_text("rigged")
+    assert (restore_hooks(site), hook.read_text()) == (["pytest.ini"], "[pytest]")

@@ -11,7 +11,6 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from hames.config import Redactor, Settings, make_private, split_environment
-from hames.guest.environment import UNATTENDED
 from hames.journal import Folder, Journal
 from hames.journal import events as e
 from hames.kernel import Capture, Launcher
@@ -72,8 +71,7 @@ async def attempt(
     on_spend: OnSpend,
 ) -> Attempt:
     settings = msgspec.convert(site.confined(order.settings), Settings)
-    own = site.path / "agent"
-    make_private(own / "tmp")
+    own = make_private(site.path / "agent")
     if order.task.context:
         (own / "context.txt").write_text(order.task.context, "utf-8")
         prompt += f"\n\nThe input for this task is in the file {own / 'context.txt'}"
@@ -81,8 +79,8 @@ async def attempt(
     redactor = Redactor([*secrets, *(env.get(name, "") for name in settings.pass_env)])
     policy = policy_for(settings, site.home, env, workspace=site.workspace, own=[own])
     visible = {name: value for name, value in visible.items() if not name.startswith("XDG_")}
-    visible |= UNATTENDED | sandbox_environment(policy, site.home, visible, own)
-    visible |= {"HOME": str(own), "HAMES_HOME": str(own / "hames"), "PWD": str(site.workspace)}
+    visible = sandbox_environment(policy, site.home, visible, own)
+    visible |= {"HOME": str(own), "HAMES_HOME": str(own / "hames")}
 
     id = site.path.name
     journal = Journal.create(

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,17 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from hames.config import HamesError, Redactor, Settings, make_private, split_environment
-from hames.guest.environment import UNATTENDED
 from hames.kernel import Capture, Launcher
 from hames.lab.tasks import OVERLAY
+from hames.lab.trials.hooks import restore_hooks
 from hames.lab.trials.order import Order
-from hames.lab.trials.site import Site, remove
+from hames.lab.trials.site import Site, read_plain
 from hames.sandbox import policy_for, sandbox_environment
 
-# Files through which a workspace can take over its test runner.
-_HOOKS = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
-_RUNNERS = {"pytest", "pytest.py", "unittest", "unittest.py"}
-_INSTALLED = {".git", ".venv", "venv", "node_modules", "site-packages"}
+_REWARD_LIMIT = 65_536
 
 
 class Grade(Struct, frozen=True):
@@ -36,7 +32,7 @@ async def by_command(
     """No process of the agent's is left by now. Raises HamesError if the grader is at fault."""
     task, logs, scratch = order.task, site.path / "logs", site.path / "grader"
     tampering = await asyncio.to_thread(_lay_out, site)
-    for folder in (logs / "verifier", scratch / "tmp"):
+    for folder in (logs / "verifier", scratch):
         make_private(folder)
     (scratch / "reply").write_text(reply, "utf-8")
     settings = msgspec.convert(site.confined(order.grading), Settings)
@@ -51,9 +47,7 @@ async def by_command(
         gate=True,
     )
     visible, secrets = split_environment(env, settings)
-    visible |= UNATTENDED | sandbox_environment(policy, site.home, visible, scratch)
-    visible |= {
-        "PWD": str(site.workspace),
+    visible = sandbox_environment(policy, site.home, visible, scratch) | {
         "HAMES_CHECKS": str(site.checks),
         "HAMES_REPLY": str(scratch / "reply"),
         "HAMES_EXPECTED": task.answer,
@@ -79,35 +73,16 @@ def _lay_out(site: Site) -> tuple[str, ...]:
     if site.task.container_paths:  # Harbor grades a workspace as the agent left it
         return ()
     overlay = {k.removeprefix(OVERLAY): v for k, v in checks.items() if k.startswith(OVERLAY)}
-    undone = []
-    for name in _hooks(site.workspace) if checks else ():
-        path, original = site.workspace / name, site.task.files.get(name)
-        given = any(each == name or each.startswith(f"{name}/") for each in site.task.files)
-        if name in overlay or (given and (not original or original.link)):
-            continue
-        if (
-            not original
-            or path.is_symlink()  # it reads as nothing, and so would pass for an empty file
-            or _small(path, len(original.data) + 4096) != site.content(original)
-        ):
-            undone.append(f"changed {name}")
-            remove(path)
-            site.write(site.workspace, {name: original} if original else {})
+    undone = restore_hooks(site, but=overlay) if checks else []
     site.write(site.workspace, overlay)
-    return tuple(undone)
-
-
-def _hooks(workspace: Path) -> list[str]:
-    found = [name for name in _RUNNERS if os.path.lexists(workspace / name)]
-    for parent, folders, names in os.walk(workspace):
-        folders[:] = [name for name in folders if name not in _INSTALLED and name not in found]
-        found += [os.path.relpath(f"{parent}/{name}", workspace) for name in _HOOKS & {*names}]
-    return sorted(found)
+    return tuple(f"changed {name}" for name in undone)
 
 
 def _reward(folder: Path) -> float | None:
     """Harbor's two files: a number, or named numbers."""
-    if not (data := _small(folder / "reward.txt") or _small(folder / "reward.json")):
+    data = read_plain(folder / "reward.txt", _REWARD_LIMIT)
+    data = data or read_plain(folder / "reward.json", _REWARD_LIMIT)
+    if not data:
         return None
     try:
         value = json.loads(data) if data.lstrip().startswith(b"{") else {"reward": data}
@@ -117,11 +92,3 @@ def _reward(folder: Path) -> float | None:
     except (ValueError, TypeError):
         pass
     raise HamesError("The grader's reward is not one number from 0 to 1.")
-
-
-def _small(path: Path, limit: int = 65536) -> bytes:
-    """The start of a plain file that is behind no link."""
-    if os.path.realpath(path) != str(path) or not path.is_file() or not os.access(path, os.R_OK):
-        return b""
-    with path.open("rb") as file:
-        return file.read(limit)

@@ -121,6 +121,14 @@ class Site:
         return os.fsencode(self.localized(os.fsdecode(file.data)))
 
 
+def read_plain(path: Path, limit: int) -> bytes | None:
+    """The start of a plain file that is behind no link; or None."""
+    if os.path.realpath(path) == str(path) and os.path.isfile(path) and os.access(path, os.R_OK):
+        with path.open("rb") as file:
+            return file.read(limit)
+    return None
+
+
 def remove(path: Path) -> None:
     """A file, a link or a folder, even one that was made read-only."""
     if path.is_symlink() or not path.is_dir():

@@ -1,0 +1,49 @@
+"""Files through which a workspace can take over its test runner."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from hames.lab.tasks import File
+from hames.lab.trials.site import Site, read_plain, remove
+
+_ANYWHERE = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
+_AT_THE_TOP = {"pytest", "pytest.py", "unittest", "unittest.py"}
+_INSTALLED = {".git", ".venv", "venv", "node_modules", "site-packages"}
+
+
+def restore_hooks(site: Site, but: Collection[str] = ()) -> list[str]:
+    """Undo what the agent added, changed or deleted of them. Returns their names."""
+    given, undone = site.task.files, []
+    for name in sorted({*_present(site.workspace), *filter(_is_hook, given)}.difference(but)):
+        if name in given:
+            if _is_intact(site, name, given[name]):
+                continue
+            site.write(site.workspace, {name: given[name]})
+        elif any(each.startswith(f"{name}/") for each in given):
+            continue  # the project's own package
+        else:
+            remove(site.workspace / name)
+        undone.append(name)
+    return undone
+
+
+def _is_hook(name: str) -> bool:
+    parts = name.split("/")
+    return name in _AT_THE_TOP or (parts[-1] in _ANYWHERE and _INSTALLED.isdisjoint(parts))
+
+
+def _present(workspace: Path) -> list[str]:
+    found = [name for name in _AT_THE_TOP if os.path.lexists(workspace / name)]
+    for parent, folders, names in os.walk(workspace):
+        folders[:] = [name for name in folders if name not in _INSTALLED and name not in found]
+        found += [os.path.relpath(f"{parent}/{name}", workspace) for name in _ANYWHERE & {*names}]
+    return found
+
+
+def _is_intact(site: Site, name: str, original: File) -> bool:
+    path = site.workspace / name
+    if original.link:
+        return os.path.islink(path) and os.fsencode(os.readlink(path)) == original.data
+    content = site.content(original)
+    return read_plain(path, len(content) + 1) == content
