@@ -65,7 +65,8 @@ def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world):
 
     def model(seen):
         code = f"for n in {plays[seen.model]}: seen = await act(n)\n"
-        code += "print(seen['state'], len(seen['grid']), seen['levels_completed'])\n"
+        code += "print(seen['state'], len(seen['grid']), end=' ')\n"
+        code += "print(seen['levels_completed'], seen['actions_taken'])\n"
         return (
             seen.last if seen.turn else cell(f"{code}open({str(EXAMPLES)!r} + '/arc/walk/walk.py')")
         )
@@ -76,7 +77,8 @@ def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world):
         command = [python, "-m", "hames", "lab", "run", "lab.toml", "--trials", "trials.csv"]
         subprocess.run(command, cwd=world.project, env=world.env, check=True)
     found = {row["variant"].replace("baseline", "small"): row for row in trials(world)}
-    assert found["small"]["reply"].startswith("WIN 64 3")
+    assert found["small"]["reply"].startswith("WIN 64 3 12")
+    assert "`await act(n)`" in server.requests[0].text
     assert "PermissionError" in found["small"]["reply"]
     for name, play in plays.items():
         official = subprocess.check_output(

@@ -25,11 +25,12 @@ def rhae(human: Sequence[int], actions: Sequence[int], completed: Sequence[bool]
 
 class Arc:
     instructions = (
-        "The game has levels, and its rules are for you to find. `observe()` gives a dict: `grid` "
-        "(64 rows of 64 colours from 0 to 15), `frames` (the grids of the last action's "
-        "animation), `state` (NOT_FINISHED, GAME_OVER or WIN), `levels_completed`, `levels` and "
-        "`actions` (the numbers that you may use). `act(n)` takes one and returns the same dict. "
-        "Action 6 is a click: `act(6, x=3, y=4)`. `act(0)` restarts the level, and is all that "
+        "The game has levels, and its rules are for you to find. `await observe()` gives a dict: "
+        "`grid` (64 rows of 64 colours from 0 to 15), `frames` (the grids of the last action's "
+        "animation), `state` (NOT_FINISHED, GAME_OVER or WIN), `levels_completed`, `levels`, "
+        "`actions` (the numbers that you may use) and `actions_taken` (your count so far). "
+        "`await act(n)` takes one and returns the same dict. Action 6 is a click: "
+        "`await act(6, x=3, y=4)`. `await act(0)` restarts the level, counts too, and is all that "
         "works after GAME_OVER."
     )
 
@@ -57,6 +58,7 @@ class Arc:
             "levels_completed": self._frame.levels_completed,
             "levels": self._frame.win_levels,
             "actions": list(self._frame.available_actions),
+            "actions_taken": sum(self._actions),
         }
 
     def act(self, action: int, x: int | None = None, y: int | None = None) -> dict[str, Any]:
