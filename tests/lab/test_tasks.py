@@ -89,8 +89,10 @@ def test_files_as_they_are_saved_read_like_the_clean_one(load, data):
         (jsonl([ROWS[1] | {"workspace": "."}]), "line 1: .* would get the answers"),
         (b"PK\x03\x04\0\0", "is a workbook. Save it as CSV"),
         ("id,prompt,answer\n", "There is no task"),
+        ("question,context,answer\nWhere?,Here,Paris (France)\n", "line 2: .* `prompt`, not"),
+        ("prompt,command,files\nFix,true,{broken\n", "line 2: `files` is a JSON object"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_a_bad_row_is_named_by_its_line(load, data, message):
     with pytest.raises(UsageError, match=message):
@@ -126,6 +128,7 @@ def test_no_file_ends_in_a_traceback(load, text, start):
         ("numeric", "-1234.5", ["It is −1,234.50.", "-1.2345e3"], ["1234.5", "-1234.5 or 3"]),
         ("numeric", "7", ["3-7", "x = 7.", "**7**"], ["17", "0.7", "seven", "v7"]),
         ("numeric", "1000000001", ["1000000001"], ["1000000002"]),
+        ("numeric", "1234", [r"\boxed{1{,}234}", r"$1\,234$", "1\u202f234"], ["1 234"]),
         ("regex", r"^\d{4}$", ["2030\n"], ["in 2030"]),
         ("pairs", "(1, 2) (3, 4)", ["(4,3)\n( 2 , 1 ) (1, 2)"], ["(1, 3)", "none"]),
         ("pairs", "", ["There are none."], ["(1, 2)"]),
@@ -140,6 +143,27 @@ def test_no_file_ends_in_a_traceback(load, text, start):
 def test_graders(grader, answer, right, wrong):
     task = Task(id="", prompt="", answer=answer, grader=grader)
     assert [score(task, reply) for reply in right + wrong] == [1] * len(right) + [0] * len(wrong)
+
+
+def test_a_cell_holds_an_object_or_a_list_as_json(load):
+    nested = {"files": {"a.py": "é = 1\n"}, "options": {"size": 3}, "protect": ["my tests/**"]}
+    row = {"prompt": "Fix it.", "command": "true"}
+    writer = csv.writer(out := io.StringIO())
+    writer.writerows([[*row, *nested], [*row.values(), *map(json.dumps, nested.values())]])
+    (task,) = load(out.getvalue()).tasks
+    assert (task.protect, task.options) == (("my tests/**",), {"size": 3})
+    assert (task,) == load(jsonl([row | nested]), "tasks.jsonl").tasks
+
+
+def test_a_tolerance_makes_the_grader_numeric(load):
+    (task,) = load("prompt,answer,tolerance\nRoot of 2?,1.4142,0.01\n").tasks
+    assert score(task, "About 1.41") == 1
+
+
+def test_a_folder_gives_all_its_tables_gzipped_or_not(tmp_path):
+    (tmp_path / "a.jsonl").write_text(jsonl(ROWS[:1]))
+    (tmp_path / "b.JSONL.gz").write_bytes(gzip.compress(jsonl(ROWS[1:]).encode()))
+    assert [task.id for task in load_tasks(["."], tmp_path).tasks] == ["a", "b"]
 
 
 def test_groups_that_differ_only_in_case_are_one(load):

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +16,21 @@ Item = tuple[str, str]  # a text and its label
 
 def labelled(path: Path, text: str | None, label: str | None) -> list[Item]:
     """A text that appears with two labels is left out."""
-    texts, labels = (
-        [column_name(given)] if given else usual
-        for given, usual in ((text, _TEXT), (label, _LABEL))
-    )
+    texts = [column_name(text)] if text else _TEXT
+    labels = [column_name(label)] if label else _LABEL
     wanted = (
         f"a text ({', '.join(texts)}) and a label ({', '.join(labels)}); see --text and --label"
     )
 
-    def is_header(names: Any) -> bool:
+    def is_header(names: Collection[str]) -> bool:
         return any(name in names for name in texts) and any(name in names for name in labels)
 
     found: dict[str, set[str]] = {}
     for row in read_rows(path, is_header, wanted):
         if not is_header(row.values):
             raise row.error(f"this row lacks {wanted}.")
-        words, name = (
-            row.word(next(n for n in names if n in row.values), needed=True)
-            for names in (texts, labels)
-        )
+        words = row.word(next(n for n in texts if n in row.values), needed=True)
+        name = row.word(next(n for n in labels if n in row.values), needed=True)
         if set(name) & set(":*[]"):
             raise row.error(f"the label {name!r} holds one of : * [ ], which the scorer cuts at.")
         found.setdefault(words, set()).add(name)
@@ -67,9 +63,8 @@ def aggregation_tasks(
             f"{size} messages follow, one to a line. Each has exactly one of these labels, which "
             f"is not shown: {', '.join(sorted(chosen))}.\n\n"
         ) + "\n".join(f"User {user} | {text}" for user, text, _ in lines)
-        for index, (group, kind, question, answer) in enumerate(
-            _questions(lines, chosen, chance), 1
-        ):
+        questions = _questions(lines, chosen, chance)
+        for index, (group, kind, question, answer) in enumerate(questions, 1):
             yield {
                 "id": f"c{number}-q{index}",
                 "public": "",
@@ -100,12 +95,8 @@ def _questions(
     )
     users = Counter(user for user, _, label in lines if label == b)
     if top := _sole_top(users):
-        yield (
-            "by user",
-            "USER",
-            f"Which user has the most messages with the label {b}? {number}",
-            top,
-        )
+        asked = f"Which user has the most messages with the label {b}? {number}"
+        yield "by user", "USER", asked, top
 
 
 def _sole_top(counts: Counter[Any]) -> Any:

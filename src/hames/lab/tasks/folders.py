@@ -27,7 +27,9 @@ def task_folders(top: Path, depth: int = _DEPTH) -> Iterator[tuple[Path, Callabl
         if any((top / mark).is_file() for mark in marks):
             yield top, reader
             return
-    for folder in sorted(top.iterdir()) if depth else ():
+    if not depth:
+        return
+    for folder in sorted(top.iterdir()):
         if folder.is_dir() and not folder.name.startswith("."):
             yield from task_folders(folder, depth - 1)
 
@@ -41,13 +43,11 @@ def _harbor(folder: Path) -> Task:
     if machine.get("docker_image") or machine.get("gpus"):
         raise NeedsContainer("its task.toml asks for an image or a GPU")
     repository = str(about.get("repository", ""))
-    # What `from-git` wrote needs no image, and uses none of a container's paths.
-    workdir, files = (
-        ("", files_in(folder / "environment/workspace"))
-        if repository
-        else _built(folder / "environment")
-    )
-    paths = {workdir: "workspace", "/tests": "checks", "/logs": "logs"}
+    if repository:  # what `from-git` wrote needs no image, and none of a container's paths
+        files, paths = files_in(folder / "environment/workspace"), {}
+    else:
+        workdir, files = _built(folder / "environment")
+        paths = {workdir: "workspace", "/tests": "checks", "/logs": "logs"}
     limit = config.get("agent", {}).get("timeout_sec")
     script = {"test.sh": File(_text(folder / "tests/test.sh").encode())}  # bash chokes on CRLF
     return Task(
@@ -62,7 +62,7 @@ def _harbor(folder: Path) -> Task:
         timeout=float(config.get("verifier", {}).get("timeout_sec", 600)),
         time_limit=float(limit) if limit else None,
         rewarded=True,
-        container_paths={} if repository else paths,
+        container_paths=paths,
         repository=repository,
     )
 

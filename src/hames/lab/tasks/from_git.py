@@ -39,11 +39,9 @@ class History:
         self.root = Path(os.fsdecode(self.git("rev-parse", "--show-toplevel")).rstrip("\n"))
 
     def git(self, *arguments: str, index: str = "") -> bytes:
-        env = (
-            os.environ
-            | {"GIT_LITERAL_PATHSPECS": "1"}
-            | ({"GIT_INDEX_FILE": index} if index else {})
-        )
+        env = os.environ | {"GIT_LITERAL_PATHSPECS": "1"}
+        if index:
+            env["GIT_INDEX_FILE"] = index
         done = subprocess.run(["git", *arguments], cwd=self.root, env=env, capture_output=True)
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
@@ -52,17 +50,10 @@ class History:
 
     def candidates(self, revision: str, depth: int) -> Iterator[Commit]:
         """Commits that change both tests and code, newest first."""
-        listed = (
-            "rev-list",
-            "--min-parents=1",
-            "--max-parents=1",
-            f"-n{depth}",
-            "--end-of-options",
-        )
-        for id in self.git(*listed, revision, "--").decode().split():
-            words = os.fsdecode(
-                self.git("diff-tree", "-r", "-z", "--name-status", f"{id}^", id)
-            ).split("\0")
+        only = ("--min-parents=1", "--max-parents=1", f"-n{depth}")
+        for id in self.git("rev-list", *only, "--end-of-options", revision, "--").decode().split():
+            listing = self.git("diff-tree", "-r", "-z", "--name-status", f"{id}^", id)
+            words = os.fsdecode(listing).split("\0")
             changed = dict(zip(words[1::2], words[::2], strict=False))
             of_tests = [name for name in changed if _TEST.search(name) or _SUPPORT.search(name)]
             support = [name for name in of_tests if changed[name] != "D"]
@@ -70,10 +61,9 @@ class History:
             tests = tests or [name for name in support if _CODE.search(name)]
             fix = [name for name in changed if name not in of_tests]
             if tests and any(map(_CODE.search, fix)) and len(changed) <= MOST_FILES:
-                message = self.git("log", "-1", "--no-show-signature", "--format=%B", id).decode(
-                    errors="replace"
-                )
-                yield Commit(id, _TRAILER.sub("", message).strip(), tests, support, fix)
+                logged = self.git("log", "-1", "--no-show-signature", "--format=%B", id)
+                message = _TRAILER.sub("", logged.decode(errors="replace")).strip()
+                yield Commit(id, message, tests, support, fix)
 
     def check_out(self, revision: str, target: Path, only: list[str] | None = None) -> None:
         """The repository's own index and working tree stay as they are."""
@@ -99,7 +89,5 @@ class History:
         for name, text in texts.items():
             (folder / name).write_bytes(os.fsencode(text))
         (folder / "solution").mkdir()
-        patch = self.git(
-            "diff-tree", "-p", "--binary", f"{commit.id}^", commit.id, "--", *commit.fix
-        )
-        (folder / "solution/fix.patch").write_bytes(patch)
+        diff = ("diff-tree", "-p", "--binary", f"{commit.id}^", commit.id, "--", *commit.fix)
+        (folder / "solution/fix.patch").write_bytes(self.git(*diff))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from hames.lab.tasks.programs import HUMANEVAL
-from hames.lab.tasks.scoring import oolong_gold
+from hames.lab.tasks.scoring import PAIR, oolong_gold
 from hames.lab.tasks.table import Row
 from hames.lab.tasks.task import Task, digest, text_files
 
@@ -19,10 +19,8 @@ def _oolong(row: Row) -> Task:
     except ValueError:
         raise row.error(f"`answer` {answer[:60]!r} is not a list such as [12].") from None
     # Never `context_window_text_with_labels`, which gives the answer away.
-    context, question = (
-        row.text("context_window_text", needed=True),
-        row.text("question", needed=True),
-    )
+    context = row.text("context_window_text", needed=True)
+    question = row.text("question", needed=True)
     return Task(
         id=row.word("id") or digest((context, question)),
         prompt=question,
@@ -43,9 +41,11 @@ def _pairs(row: Row) -> Task:
         answer = " ".join(
             f"({a[0]}, {a[1]})" if isinstance(a, list) and a[1:] else str(a) for a in answer
         )
-    if not isinstance(answer, str) or (answer.strip(" []") and "(" not in answer):
-        raise row.error('OOLONG-Pairs has answers such as ["(1, 2)"]. For your own tasks, name '
-                        "the column `prompt`, not `question`.")  # fmt: skip
+    if not isinstance(answer, str) or (answer.strip(" []") and not PAIR.search(answer)):
+        raise row.error(
+            'OOLONG-Pairs has answers such as ["(1, 2)"]. For your own tasks, name the column '
+            "`prompt`, not `question`."
+        )
     return Task(
         id=row.word("id") or digest((context, question)),
         prompt=question,

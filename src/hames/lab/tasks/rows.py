@@ -4,6 +4,7 @@ import math
 import re
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from hames.config import UsageError, duration
 from hames.lab.tasks.table import FILE_LIMIT, Row
@@ -14,6 +15,7 @@ GRADERS = ("exact", "numeric", "regex", "command", "environment")
 PATH_COLUMNS = ("context_file", "workspace", "checks")
 _COLUMNS = {"id", "prompt", "answer", "grader", "group", "cluster", "context", "public", "files"}
 _COLUMNS |= {"command", "tolerance", "timeout", "protect", "environment", "options", *PATH_COLUMNS}
+_IMPLIED_BY = {"environment": "environment", "command": "command", "tolerance": "numeric"}
 
 
 def own_task(row: Row) -> Task:
@@ -21,32 +23,11 @@ def own_task(row: Row) -> Task:
         close = get_close_matches(name, _COLUMNS, 1, 0.8)
         if close and close[0] not in row.values:
             raise row.error(f"there is no column {name!r}. Did you mean {close[0]!r}?")
-    prompt = row.text("prompt", needed=True).strip()
-    implied = next((name for name in ("environment", "command") if row.word(name)), "exact")
-    grader = row.word("grader").lower() or implied
-    if grader not in GRADERS:
-        hint = did_you_mean(grader, GRADERS) or f" Choose from {', '.join(GRADERS)}."
-        raise row.error(f"there is no grader {grader!r}.{hint}")
-    answer = row.text("answer", needed=grader in GRADERS[:3]).strip()
-    command = row.text("command").strip()
-    if grader == "numeric":
-        answer = repr(_number(row, "answer"))
-    elif grader == "regex":
-        try:
-            re.compile(answer)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise row.error(f"`answer` is not a regular expression: {error}.") from None
-    elif grader == "command" and not command:
+    prompt, grader = row.text("prompt", needed=True).strip(), _grader(row)
+    answer, command = _answer(row, grader), row.text("command").strip()
+    if grader == "command" and not command:
         command, answer = answer or row.text("command", needed=True), ""
-    elif grader == "exact" and re.fullmatch(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!)", answer):
-        raise row.error(f"`answer` is the spreadsheet error {answer}.")
-    tolerance = _number(row, "tolerance") if row.word("tolerance") else 0.0
-    if tolerance < 0:
-        raise row.error("`tolerance` cannot be below 0.")
     context = _context(row)
-    options = row.values.get("options") or {}
-    if not isinstance(options, dict):
-        raise row.error("`options` is a JSON object.")
     return Task(
         id=row.word("id", needed="id" in row.values) or digest((prompt, context))[:8],
         prompt=prompt,
@@ -59,11 +40,11 @@ def own_task(row: Row) -> Task:
         files=_folder(row, "workspace") | _inline(row),
         checks=_folder(row, "checks"),
         command=command,
-        tolerance=tolerance,
+        tolerance=_tolerance(row),
         timeout=_timeout(row),
         protect=_globs(row),
         environment=row.word("environment", needed=grader == "environment"),
-        options=options,
+        options=_options(row),
     )
 
 
@@ -72,6 +53,43 @@ def place(row: Row, column: str) -> Path | None:
     if not (name := row.text(column).strip()):
         return None
     return (row.path.parent / user_path(name.replace("\0", ""))).resolve()
+
+
+def _grader(row: Row) -> str:
+    implied = (grader for column, grader in _IMPLIED_BY.items() if row.word(column))
+    grader = row.word("grader").lower() or next(implied, "exact")
+    if grader not in GRADERS:
+        hint = did_you_mean(grader, GRADERS) or f" Choose from {', '.join(GRADERS)}."
+        raise row.error(f"there is no grader {grader!r}.{hint}")
+    return grader
+
+
+def _answer(row: Row, grader: str) -> str:
+    answer = row.text("answer", needed=grader not in ("command", "environment")).strip()
+    if grader == "numeric":
+        return repr(_number(row, "answer"))
+    if grader == "regex":
+        try:
+            re.compile(answer)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise row.error(f"`answer` is not a regular expression: {error}.") from None
+    if grader == "exact" and re.fullmatch(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!)", answer):
+        raise row.error(f"`answer` is the spreadsheet error {answer}.")
+    return answer
+
+
+def _tolerance(row: Row) -> float:
+    tolerance = _number(row, "tolerance") if row.word("tolerance") else 0.0
+    if tolerance < 0:
+        raise row.error("`tolerance` cannot be below 0.")
+    return tolerance
+
+
+def _options(row: Row) -> dict[str, Any]:
+    options = row.nested("options") or {}
+    if not isinstance(options, dict):
+        raise row.error('`options` is a JSON object, as in {"max_actions": 100}.')
+    return options
 
 
 def _context(row: Row) -> str:
@@ -96,7 +114,7 @@ def _folder(row: Row, column: str) -> dict[str, File]:
 
 
 def _inline(row: Row) -> dict[str, File]:
-    files = row.values.get("files") or {}
+    files = row.nested("files") or {}
     if not isinstance(files, dict) or not all(isinstance(text, str) for text in files.values()):
         raise row.error('`files` is a JSON object, as in {"main.py": "print(1)"}.')
     for name in files:
@@ -107,7 +125,7 @@ def _inline(row: Row) -> dict[str, File]:
 
 
 def _globs(row: Row) -> tuple[str, ...]:
-    value = row.values.get("protect")
+    value = row.nested("protect")
     return tuple(map(str, value)) if isinstance(value, list) else tuple(row.word("protect").split())
 
 

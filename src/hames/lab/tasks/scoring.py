@@ -13,7 +13,7 @@ from hames.lab.tasks.task import Task
 _NUMBER = re.compile(
     r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?", re.I
 )
-_PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
+PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
 _COMPARISONS = ("more common", "less common", "same frequency")
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
 
@@ -28,7 +28,8 @@ def exact(task: Task, reply: str) -> float:
 
 def numeric(task: Task, reply: str) -> float:
     """The last number in the reply."""
-    if not (numbers := _NUMBER.findall(reply.replace("−", "-"))):
+    plain = re.sub(r"\{,\}|(?<=\d)(?:\\,|[\u2009\u202f])(?=\d{3})", ",", reply)  # typeset thousands
+    if not (numbers := _NUMBER.findall(plain.replace("−", "-"))):
         return 0.0
     given, wanted = float(numbers[-1].replace(",", "")), float(task.answer)
     return float(math.isclose(given, wanted, rel_tol=1e-14, abs_tol=task.tolerance * (1 + 1e-9)))
@@ -79,7 +80,7 @@ def oolong_gold(answer: str) -> object:
 
 def pairs(task: Task, reply: str) -> float:
     """F1 over unordered pairs."""
-    gold, given = ({frozenset(p) for p in _PAIR.findall(text)} for text in (task.answer, reply))
+    gold, given = ({frozenset(p) for p in PAIR.findall(text)} for text in (task.answer, reply))
     return 2 * len(gold & given) / (len(gold) + len(given)) if gold or given else 1.0
 
 

@@ -9,7 +9,7 @@ from hames.config import UsageError
 from hames.lab.tasks.folders import NeedsContainer, task_folders
 from hames.lab.tasks.public import reader_for
 from hames.lab.tasks.rows import PATH_COLUMNS, own_task, place
-from hames.lab.tasks.table import read_rows
+from hames.lab.tasks.table import read_rows, suffix_of
 from hames.lab.tasks.task import Task, TaskSet
 from hames.sandbox import find_repository
 from hames.wire.text import user_path
@@ -17,7 +17,7 @@ from hames.wire.text import user_path
 STARTER = "starter"
 _MOST_PROBLEMS = 10
 _MOST_HIDDEN = 100
-_TABLES = (".jsonl", ".csv", ".tsv")
+_TABLES = (".jsonl", ".ndjson", ".csv", ".tsv")
 
 
 def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
@@ -29,12 +29,8 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     hidden: set[Path] = set()
     names = []
     for source in sources:
-        path = (base / user_path(source.replace("\0", ""))).resolve()
-        if bundled := source == STARTER and not path.exists():
-            path = Path(__file__).with_name("starter.jsonl").resolve()
-        if not path.exists():
-            raise UsageError(f"There are no tasks at {path}. For a first try, use {STARTER!r}.")
-        names.append(source if bundled else str(path))
+        path, name = _locate(source, base)
+        names.append(name)
         hidden.add(path)
         read = _folder if path.is_dir() else _table
         for where, task in read(path, hidden):
@@ -45,11 +41,10 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
             else:
                 context = contexts.setdefault(task.context, task.context)
                 tasks[task.id], places[task.id] = replace(task, context=context), where
+    if (more := len(problems) - _MOST_PROBLEMS) > 0:
+        problems[_MOST_PROBLEMS:] = [f"… and {more} more."]
     if problems:
-        more = len(problems) - _MOST_PROBLEMS
-        raise UsageError(
-            "\n".join(problems[:_MOST_PROBLEMS] + [f"… and {more} more."] * (more > 0))
-        )
+        raise UsageError("\n".join(problems))
     if not tasks:
         raise UsageError(f"There is no task in {', '.join(names)}.")
     for path in {Path(task.repository) for task in tasks.values() if task.repository} | hidden:
@@ -61,6 +56,19 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     tasks = {id: replace(task, group=groups[task.group.casefold()]) for id, task in tasks.items()}
     digests = {id: task.digest for id, task in tasks.items()}
     return TaskSet(tuple(tasks.values()), tuple(names), _covering(hidden), digests)
+
+
+def _locate(source: str, base: Path) -> tuple[Path, str]:
+    """Where it is, and the name that it is known by."""
+    given = base / user_path(source.replace("\0", ""))
+    path = given.resolve()
+    if source == STARTER and not path.exists():
+        return Path(__file__).with_name("starter.jsonl").resolve(), STARTER
+    if not given.exists():
+        raise UsageError(f"There are no tasks at {path}. For a first try, use {STARTER!r}.")
+    if not (path.is_file() or path.is_dir()):
+        raise UsageError(f"{source} is no file or folder. Save the tasks in a file, and name that.")
+    return path, str(path)
 
 
 def _covering(paths: set[Path]) -> tuple[str, ...]:
@@ -102,6 +110,8 @@ def _folder(top: Path, hidden: set[Path]) -> Iterator[tuple[str, Task | UsageErr
             yield "", error
         except (AttributeError, TypeError, ValueError) as error:
             yield "", UsageError(f"{folder}: its configuration has a wrong value ({error}).")
-    for path in () if found else sorted(top.iterdir()):
-        if path.suffix.lower() in _TABLES and not path.name.startswith("."):
+    if found:
+        return
+    for path in sorted(top.iterdir()):
+        if suffix_of(path) in _TABLES and not path.name.startswith("."):
             yield from _table(path, hidden)

@@ -45,9 +45,24 @@ class Row:
         """A name, with its spaces and accents in one form."""
         return unicodedata.normalize("NFC", " ".join(self.text(column, needed=needed).split()))
 
+    def nested(self, column: str) -> Any:
+        """A list or an object, which a table's cell holds as JSON. Any other value as it is."""
+        value = self.values.get(column)
+        if not (isinstance(value, str) and re.match(r'\s*(\{|\[\s*["\]])', value)):
+            return value
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+
 
 def column_name(text: str) -> str:
     return re.sub(r"[\s_-]+", "_", text.strip().strip("\ufeff\u200b").lower())
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and without .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[Row]:
@@ -55,31 +70,34 @@ def read_rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[Row]:
     text = _text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind in (".jsonl", ".json", ".ndjson") or re.match(r"\s*(\[\s*)?\{", text):
+    if suffix_of(path) in (".jsonl", ".json", ".ndjson") or re.match(r"\s*(\[\s*)?\{", text):
         return _objects(path, text)
     return _records(path, text, is_header, wanted)
 
 
 def _text(path: Path) -> str:
-    too_large = UsageError(f"{path} is over the limit of {size(FILE_LIMIT)}. Split it.")
     try:
-        if path.stat().st_size > FILE_LIMIT:
-            raise too_large
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            with gzip.open(io.BytesIO(data)) as packed:
-                data = bytearray()  # type: ignore[assignment]
-                while chunk := packed.read(1 << 24):
-                    data += chunk
-                    if len(data) > FILE_LIMIT:
-                        raise too_large
+        data = _unpacked(path)
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
-    data = bytes(data)
     if (kind := _NOT_TEXT.get(data[:4])) or is_binary(data):
         raise UsageError(f"{path} is {kind or 'not text'}. Save it as CSV or JSON Lines.")
     return decode(data).rstrip("\x1a")
+
+
+def _unpacked(path: Path) -> bytes:
+    too_large = UsageError(f"{path} is over the limit of {size(FILE_LIMIT)}. Split it.")
+    if path.stat().st_size > FILE_LIMIT:
+        raise too_large
+    if not (data := path.read_bytes()).startswith(b"\x1f\x8b"):
+        return data
+    unpacked = bytearray()
+    with gzip.open(io.BytesIO(data)) as packed:
+        while chunk := packed.read(1 << 24):
+            unpacked += chunk
+            if len(unpacked) > FILE_LIMIT:
+                raise too_large
+    return bytes(unpacked)
 
 
 def _objects(path: Path, text: str) -> Iterator[Row]:

@@ -56,7 +56,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """A copy that needs nothing from this machine's disk."""
         if not (self.files or self.checks):
             return self
-        files, checks = ({k: v.loaded() for k, v in x.items()} for x in (self.files, self.checks))
+        files = {name: file.loaded() for name, file in self.files.items()}
+        checks = {name: file.loaded() for name, file in self.checks.items()}
         return replace(self, files=files, checks=checks)
 
     @property
@@ -74,6 +75,10 @@ class TaskSet(Struct, frozen=True):
     def version(self) -> str:
         """It depends on what the tasks say, not on their order or on how the file was saved."""
         return digest(self.digests)
+
+    @property
+    def clusters(self) -> int:
+        return len({task.cluster or (task.id,) for task in self.tasks})
 
     def only(self, ids: set[str]) -> "TaskSet":
         tasks = tuple(task for task in self.tasks if task.id in ids)
