@@ -13,7 +13,7 @@ from support.server import CHAT, MESSAGES, PROTOCOLS, RESPONSES, Server, cell, d
 from support.server_steps import COUNTS, events
 
 from hames.models import Assistant, ModelError, Request, User
-from hames.models.calls import ADAPTERS
+from hames.models.backends import ADAPTERS
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, explain
 

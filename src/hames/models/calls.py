@@ -1,42 +1,29 @@
 """A call to a model from start to finish: queueing, retries, the fallback model and the price."""
 
 import asyncio
-import contextlib
-import importlib
 import os
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.config import Home, Price, Settings, UsageError, saved_keys
-from hames.models.adapter import Adapter
-from hames.models.anthropic_messages import MessagesAdapter
-from hames.models.attempt import Adjusted, HttpModel
+from hames.models.attempt import Adjusted
+from hames.models.backends import Backends
 from hames.models.cache_watch import CacheWatch
 from hames.models.catalog import Catalog, Entry, cost
-from hames.models.clouds import connect
-from hames.models.connections import Connections, Unreachable
+from hames.models.connections import Unreachable
 from hames.models.endpoint import Endpoint, resolve
 from hames.models.limiter import Limiter
-from hames.models.local import LocalServer, check_local
-from hames.models.openai_chat import ChatAdapter
-from hames.models.openai_responses import ResponsesAdapter
+from hames.models.local import check_local
 from hames.models.pacer import Pacer
-from hames.models.presets import BRIDGE
-from hames.models.text_mode import TextHistories, TextMode
-from hames.models.types import Model, ModelError, Reply, Request, Usage, Watcher
+from hames.models.types import ModelError, Reply, Request, Usage, Watcher
 
 DEFAULT_WINDOW = 128_000
-ADAPTERS: dict[str, Callable[[Endpoint], Adapter]] = {
-    "openai-chat": ChatAdapter,
-    "openai-responses": ResponsesAdapter,
-    "anthropic-messages": MessagesAdapter,
-}
 _LONGEST_DELAY = 60.0
 _FALLBACK_SPELL = 300.0  # how long a model that failed is left alone
 _FIRST_CONTACT_RETRIES = 2  # a server that has never answered is more likely absent than busy
@@ -69,17 +56,12 @@ class Models:
     def __init__(
         self, home: Home, env: Mapping[str, str], on_progress: Callable[[str], None]
     ) -> None:
-        self._home, self._env, self._on_progress = home, env, on_progress
-        self._connections = Connections(env)
+        self._home, self._env = home, env
         self._pacer = Pacer()
+        self._backends = Backends(env, self._pacer, on_progress)
         self._catalog = Catalog(home, env)
-        self._histories = TextHistories()
-        self._adapters: dict[Endpoint, Adapter] = {}
-        self._health: dict[Endpoint, _Health] = {}
+        self._health: defaultdict[Endpoint, _Health] = defaultdict(_Health)
         self._limiters: dict[tuple[str, str], Limiter] = {}
-        self._local: dict[str, LocalServer] = {}
-        self._bridged: dict[Endpoint, Any] = {}  # pydantic-ai's models
-        self._bridging, self._bridges = asyncio.Lock(), contextlib.AsyncExitStack()
 
     def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
         endpoint = resolve(settings, name, self._env, saved_keys(self._home))
@@ -93,7 +75,7 @@ class Models:
         """A model's first lookup on a machine takes a second. To spare a first request that wait,
         pass its size as `tokens`: if nothing depends on the answer yet, defaults stand in.
         """
-        window = (await self._served(endpoint)).context_window
+        window = (await self._backends.served(endpoint)).context_window
         own_price = _own_price(settings, endpoint)
         if window and own_price:
             return Facts(window, True)
@@ -107,7 +89,7 @@ class Models:
     async def call(
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
     ) -> Reply:
-        health = self._health.get(endpoint) or self._health.setdefault(endpoint, _Health())
+        health = self._health[endpoint]
         request, failure = replace(request, id=os.urandom(8).hex()), None
         if not settings.fallback_model or time.monotonic() >= health.resting_until:
             try:
@@ -138,49 +120,11 @@ class Models:
 
     def forget(self, session: str) -> None:
         """Free what is cached for a session that is unloaded."""
-        self._histories.forget(session)
-        for adapter in self._adapters.values():
-            adapter.forget(session)
+        self._backends.forget(session)
 
     async def aclose(self) -> None:
         await self._catalog.aclose()
-        await self._connections.aclose()
-        await self._bridges.aclose()
-        for server in self._local.values():
-            await server.aclose()
-
-    async def _served(self, endpoint: Endpoint) -> Endpoint:
-        if endpoint.provider != "local":
-            return endpoint
-        if endpoint.model not in self._local:
-            self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
-        return await self._local[endpoint.model].endpoint()
-
-    async def _model(
-        self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
-    ) -> Model:
-        """The one place where an endpoint becomes a Model."""
-        endpoint = await self._served(endpoint)
-        model: Model
-        if endpoint.protocol == BRIDGE:
-            library = await self._library(endpoint)
-            from hames.models.bridge import BridgedModel
-
-            model = BridgedModel(library, endpoint, settings, on_waste)
-        else:
-            if endpoint not in self._adapters:
-                self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
-            adapter = self._adapters[endpoint]
-            model = HttpModel(adapter, self._connections, self._pacer, settings, on_waste)
-        return TextMode(model, self._histories) if settings.tool_mode == "text" else model
-
-    async def _library(self, endpoint: Endpoint) -> Any:
-        async with self._bridging:
-            if endpoint not in self._bridged:
-                made = await asyncio.to_thread(connect, endpoint, self._env)
-                await asyncio.to_thread(importlib.import_module, "hames.models.bridge")
-                self._bridged[endpoint] = await self._bridges.enter_async_context(made)
-        return self._bridged[endpoint]
+        await self._backends.aclose()
 
     def _limiter(self, settings: Settings, endpoint: Endpoint) -> Limiter:
         server = endpoint.provider, endpoint.base_url
@@ -194,7 +138,7 @@ class Models:
     ) -> Reply:
         """Try one model until it answers or is given up."""
         limiter = self._limiter(settings, endpoint)
-        health = self._health.get(endpoint) or self._health.setdefault(endpoint, _Health())
+        health = self._health[endpoint]
         own_price = _own_price(settings, endpoint)
         if not own_price:
             self._catalog.peek(endpoint)  # so that the lookup runs beside the request
@@ -207,7 +151,7 @@ class Models:
             await self._pacer.pace()
             async with limiter:
                 try:
-                    model = await self._model(settings, endpoint, on_waste)
+                    model = await self._backends.model(settings, endpoint, on_waste)
                 except ModelError as error:
                     raise _GaveUp(error) from None
                 watcher.admit()

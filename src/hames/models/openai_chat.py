@@ -7,7 +7,7 @@ from hames.models.adapter import Adapter, data_url, encode, filled
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError
 from hames.models.quirks import Sent
-from hames.models.reader import Json, OpenCall, Reader, count, mended, string
+from hames.models.reader import Json, OpenCall, Reader, count, mended, stated_cost, string
 from hames.models.thinking import EFFORTS, always_thinking, openai_efforts
 from hames.models.types import Assistant, Request, Stop, ToolResult, Usage, User
 
@@ -279,5 +279,5 @@ def _usage(usage: Json) -> Usage:
         max(written, count(usage.get("total_tokens")) - read),  # some leave reasoning out
         count(cached or usage.get("cached_tokens") or usage.get("cache_read_input_tokens")),
         count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
-        float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
+        stated_cost(cost),
     )

@@ -5,9 +5,9 @@ import re
 from hames.models.adapter import Adapter, data_url, filled, with_text
 from hames.models.failures import ServerError
 from hames.models.quirks import Sent
-from hames.models.reader import Json, Kind, OpenCall, Reader, count, mended, string
+from hames.models.reader import Json, OpenCall, Reader, count, mended, stated_cost, string
 from hames.models.thinking import EFFORTS, openai_efforts
-from hames.models.types import Assistant, Call, Image, Request, ToolResult, Usage, User
+from hames.models.types import Assistant, Call, Image, Kind, Request, ToolResult, Usage, User
 
 _DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
@@ -173,7 +173,7 @@ class ResponsesReader(Reader):
                 count(usage.get("output_tokens")),
                 count(details.get("cached_tokens")),
                 count(details.get("cache_write_tokens")),
-                float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
+                stated_cost(cost),
             )
         if kind == "response.failed":
             raise ServerError(response.get("error") or "the response failed")

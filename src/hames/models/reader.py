@@ -3,15 +3,14 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from hames.models.failures import ServerError
-from hames.models.types import Assistant, Call, ModelError, Reply, Stop, Usage
+from hames.models.types import Assistant, Call, Kind, ModelError, Reply, Stop, Usage
 
 Json = dict[str, Any]
-Kind = Literal["text", "reasoning", "code"]
 
 REPLY_LIMIT = 256_000_000  # bytes of one stream; a reply of 128,000 tokens takes about 40 MB
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, IndexError, ArithmeticError)
@@ -31,6 +30,10 @@ def mended(text: str) -> str:
 
 def count(value: Any) -> int:
     return min(max(int(value or 0), 0), 1 << 40)
+
+
+def stated_cost(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e9 else None
 
 
 def string(value: Any) -> str:

@@ -131,7 +131,8 @@ class ModelError(HamesError):
         self.window = window
 
 
-OnDelta = Callable[[Literal["text", "reasoning", "code"], str], None]
+Kind = Literal["text", "reasoning", "code"]  # of a piece of a streamed reply
+OnDelta = Callable[[Kind, str], None]
 
 
 class Model(Protocol):
@@ -145,7 +146,7 @@ class Watcher(Protocol):
     def admit(self) -> None:
         """Called right before each attempt is sent, after any queueing. Raises to refuse it."""
 
-    def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None: ...
+    def delta(self, kind: Kind, text: str) -> None: ...
 
     def retrying(self, error: ModelError, wait: float) -> None:
         """The attempt failed, and its deltas are void."""

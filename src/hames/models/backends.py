@@ -1,0 +1,85 @@
+"""Where an endpoint becomes a Model, and what that keeps open: connections, servers and SDKs."""
+
+import asyncio
+import contextlib
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from hames.config import Settings
+from hames.models.adapter import Adapter
+from hames.models.anthropic_messages import MessagesAdapter
+from hames.models.attempt import HttpModel
+from hames.models.clouds import connect
+from hames.models.connections import Connections
+from hames.models.endpoint import Endpoint
+from hames.models.local import LocalServer
+from hames.models.openai_chat import ChatAdapter
+from hames.models.openai_responses import ResponsesAdapter
+from hames.models.pacer import Pacer
+from hames.models.presets import BRIDGE
+from hames.models.text_mode import TextHistories, TextMode
+from hames.models.types import Model, Usage
+
+ADAPTERS: dict[str, Callable[[Endpoint], Adapter]] = {
+    "openai-chat": ChatAdapter,
+    "openai-responses": ResponsesAdapter,
+    "anthropic-messages": MessagesAdapter,
+}
+
+
+class Backends:
+    def __init__(
+        self, env: Mapping[str, str], pacer: Pacer, on_progress: Callable[[str], None]
+    ) -> None:
+        self._env, self._pacer, self._on_progress = env, pacer, on_progress
+        self._connections = Connections(env)
+        self._histories = TextHistories()
+        self._adapters: dict[Endpoint, Adapter] = {}
+        self._local: dict[str, LocalServer] = {}
+        self._bridged: dict[Endpoint, Any] = {}  # pydantic-ai's models
+        self._bridging, self._bridges = asyncio.Lock(), contextlib.AsyncExitStack()
+
+    def forget(self, session: str) -> None:
+        self._histories.forget(session)
+        for adapter in self._adapters.values():
+            adapter.forget(session)
+
+    async def aclose(self) -> None:
+        await self._connections.aclose()
+        await self._bridges.aclose()
+        for server in self._local.values():
+            await server.aclose()
+
+    async def served(self, endpoint: Endpoint) -> Endpoint:
+        """A local model's address is known only once its server runs."""
+        if endpoint.provider != "local":
+            return endpoint
+        if endpoint.model not in self._local:
+            self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
+        return await self._local[endpoint.model].endpoint()
+
+    async def model(
+        self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
+    ) -> Model:
+        endpoint = await self.served(endpoint)
+        model: Model
+        if endpoint.protocol == BRIDGE:
+            library = await self._library(endpoint)
+            from hames.models.bridge import BridgedModel
+
+            model = BridgedModel(library, endpoint, settings, on_waste)
+        else:
+            if endpoint not in self._adapters:
+                self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
+            adapter = self._adapters[endpoint]
+            model = HttpModel(adapter, self._connections, self._pacer, settings, on_waste)
+        return TextMode(model, self._histories) if settings.tool_mode == "text" else model
+
+    async def _library(self, endpoint: Endpoint) -> Any:
+        async with self._bridging:
+            if endpoint not in self._bridged:
+                made = await asyncio.to_thread(connect, endpoint, self._env)
+                await asyncio.to_thread(importlib.import_module, "hames.models.bridge")
+                self._bridged[endpoint] = await self._bridges.enter_async_context(made)
+        return self._bridged[endpoint]
