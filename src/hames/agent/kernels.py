@@ -17,8 +17,8 @@ from hames.wire.text import one_line
 def warm_up(session: Session) -> None:
     """Have the root's first kernel ready by the time that the first reply is."""
     tree = session.tree
-    if tree.warm and session is tree.root and "warmed" not in session.warned:
-        session.warned.add("warmed")
+    if tree.warm and session is tree.root:
+        tree.warm = False
         tree.own(_start_quietly(session), keeps_busy=False)
 
 

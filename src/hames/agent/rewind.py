@@ -23,7 +23,7 @@ def checkpoint_soon(root: Session, label: str) -> None:
 async def checkpoint(
     root: Session, label: str, leaf: int | None = None, *, undoes: bool = False
 ) -> str | None:
-    if not root.settings.checkpoints or "no checkpoints" in root.warned:
+    if not root.settings.checkpoints or root.tree.checkpoints_fail:
         return None
     leaf, label = root.state.lines - 1 if leaf is None else leaf, one_line(label)
     try:
@@ -31,7 +31,7 @@ async def checkpoint(
     except JournalError:
         raise
     except (HamesError, OSError) as error:
-        root.warned.add("no checkpoints")
+        root.tree.checkpoints_fail = True
         root.notice(str(error), "warning")
         return None
     root.record(e.Checkpointed(id, leaf, label, undoes))
@@ -54,7 +54,7 @@ async def rewind(root: Session, number: int, scope: Scope) -> dict[str, object]:
     taken = await asyncio.to_thread(checkpoints, root)
     target, changed = numbered(taken, number), []
     _require_rest(root)
-    root.warned.discard("no checkpoints")
+    root.tree.checkpoints_fail = False
     if not await checkpoint(root, f"the rewind to {number}", undoes=True):
         raise HamesError("Nothing was rewound: the present files could not be checkpointed first.")
     if scope != "conversation":

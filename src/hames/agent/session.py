@@ -48,7 +48,8 @@ class Session:
         self.has_slot = False
         self.waits = 0  # host calls of its kernel that wait for other agents
         self.activity = ""
-        self.warned: set[str] = set()
+        self.noticed: set[str] = set()  # texts that are not to be repeated
+        self.told_of_cap = False
 
         self.kernel: Kernel | None = None
         self.kernel_lock = asyncio.Lock()
@@ -152,9 +153,11 @@ class Session:
             self.tree.publish(self.id, Delta(kind, self.tree.redactor.text(text)))
 
     def notice(self, text: str, kind: str = "info", *, once: bool = False) -> None:
-        if not (once and text in self.warned):
-            self.warned |= {text} if once else set()
-            self.record(e.Notice(text, kind))
+        if once:
+            if text in self.noticed:
+                return
+            self.noticed.add(text)
+        self.record(e.Notice(text, kind))
 
     def receive(self, source: e.Source, text: str, *, id: str = "", **fields: Any) -> str:
         """Put a message in the inbox. One with an id that was seen before is a retry."""

@@ -43,7 +43,7 @@ class Tree:
         warm: bool,
     ) -> None:
         self.home, self.env, self.folder, self.cwd = home, dict(env), folder, cwd
-        self.warm = warm  # whether to start a kernel before a cell needs one
+        self.warm = warm  # whether a kernel is yet to be started before a cell needs one
         self.sessions: dict[str, Session] = {}
         self.loaded: set[Session] = set()  # those with a kernel
         self.listeners: list[Listener] = []
@@ -61,6 +61,7 @@ class Tree:
         self.git_watch = GitWatch(cwd)
         self.learning = Learning(self)
         self.checkpointing: asyncio.Task[Any] | None = None
+        self.checkpoints_fail = False  # then none is tried again, but for a rewind
         self.lock: int | None = None
         self.cells_at_open = 0
         self.taken_up = False  # what the last host left unfinished

@@ -135,12 +135,12 @@ def _notice_silent_cap(session: Session, reply: Reply) -> None:
     """Some local servers cut the input to a small window and say nothing."""
     read, sent = reply.usage.input_tokens, session.view.estimate + 1000
     at_a_round_size = any(0 <= size - read <= size // 50 for size in (2048, 4096, 8192, 16384))
-    if "cap" in session.warned or read < 1000 or read > sent * (0.7 if at_a_round_size else 0.35):
+    if session.told_of_cap or read < 1000 or read > sent * (0.7 if at_a_round_size else 0.35):
         return
     replies = (m for m in session.view.messages if isinstance(m, Assistant))
     sent -= sum(text_tokens(m.reasoning) for m in replies)  # servers may leave it out
     if read < sent * (0.7 if at_a_round_size else 0.35) and read <= 32768:
-        session.warned.add("cap")
+        session.told_of_cap = True
         session.notice(
             f"The server counted {read} input tokens, of about {sent * 3 // 4} sent. It probably "
             "has a small context window and silently drops the rest, so the model loses track. "

@@ -52,8 +52,8 @@ class Shell(InteractiveShell):
     def transform_cell(self, raw_cell: str) -> str:
         """Valid Python runs as written: IPython's rewriting took a third of a short cell's time."""
         word = "".join(raw_cell.split(maxsplit=1)[:1])
-        is_command = word in ("exit", "quit") or self.find_magic(word)  # `ls -l` parses too
-        if not is_command and _is_python(raw_cell):
+        magic = self.find_magic(word)  # type: ignore[no-untyped-call]  # `ls -l` parses too
+        if not (magic or word in ("exit", "quit")) and _is_python(raw_cell):
             return raw_cell.removesuffix("\n") + "\n"
         return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
 
@@ -96,7 +96,7 @@ def _unpasted(lines: list[str]) -> list[str]:
     """
     if lines and lines[0].startswith((" ", "\t", ">>>", "In [")):
         for strip in (leading_indent, classic_prompt, ipython_prompt):
-            lines = strip(lines)
+            lines = strip(lines)  # type: ignore[no-untyped-call]
     return lines
 
 
