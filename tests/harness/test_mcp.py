@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -161,3 +162,26 @@ def test_a_bad_file_is_named_with_its_cause(world, content, cause):
     world.write(".mcp.json", content)
     ran = command(world, "mcp", "list")
     assert ".mcp.json" in ran.err and cause in ran.err and "No MCP servers" in ran.out
+
+
+def test_the_manuals_example_runs_and_a_wrong_call_gets_what_it_lacked(world, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    command(world, "mcp", "add", "tracker", "--", sys.executable, SERVER, tmp_path / "log")
+    world.write("notes.txt", "by a relative path")
+
+    last, issues, resources, logo, by_path, misspelt, misnamed, absent = world.cells(
+        example,
+        "issues",
+        "[each.get('uri') or each['uriTemplate'] for each in await mcp.list_resources('tracker')]",
+        "(await mcp.read_resource('tracker', 'file://logo'))[0]['blob']",
+        "await mcp.call_tool('tracker', 'read', path=Path('notes.txt'))",
+        "await mcp.call_tool('tracker', 'serach')",
+        "await mcp.call_tool('tracker', 'search', q='flaky')",
+        "await mcp.read_resource('tracker', 'no://where')",
+    )
+
+    assert (last, issues) == ("'Issue 12 is open.'", "['flaky test', 'flaky build']")
+    assert (resources, logo) == ("['file://logo', 'issue://{number}']", "'AAE='")
+    assert by_path == "'by a relative path'" and "Did you mean 'search'?" in misspelt
+    assert '"required": ["query"]' in misnamed and "no://where" in absent

@@ -211,6 +211,6 @@ def test_the_users_refinement_saves_a_skill_that_the_live_kernel_can_call(world)
 
     first, *_, told, last = server.requests
     assert "All about Zebra" not in first.text and "All about Zebra" in told.last
-    assert "`await line_count(path)`" in told.last and last.last == "2"
+    assert "`await skills.line_count(path)`" in told.last and last.last == "2"
     (row,) = harness(world, "list", "--session", root, "--kind", "skill", cwd=world.user)
     assert (row["calls"], row["failures"]) == (1, 0)

@@ -101,7 +101,8 @@ def test_skill_folders_load_on_first_use_and_no_link_leads_out(world):
         ran = world.run(server)
 
     first = server.requests[0].text
-    assert "`await word_count(text)`" in first and "Hush" not in first and "Private" not in first
+    assert "`await skills.word_count(text)`" in first
+    assert "Hush" not in first and "Private" not in first
     assert ran.outputs[:3] == ["1", "imported\n3", "1"]
     assert "Call it." in ran.outputs[3] and "run(text)" in ran.outputs[3]
     assert "%pip install 'ghost>=2'" in ran.outputs[4]
@@ -171,7 +172,7 @@ def test_a_function_is_kept_only_if_it_works_afresh_and_serves_the_next_session(
     with Server([cell("weekly_report(['b%20c 2', 'b%20c 3'])"), cell(failing), "done"]) as server:
         ran = world.run(server)
     assert "Hours by person" in server.requests[0].text
-    assert "`weekly_report(lines)`" in server.requests[0].text
+    assert "`skills.weekly_report(lines)`" in server.requests[0].text
     assert ran.outputs[0] == "{'b c': '5h'}"
     (proposal,) = harness(world, "prune")
     assert "3 of 4 calls failed" in proposal["trigger"] and len(store(world).state()) == 1

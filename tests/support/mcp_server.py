@@ -38,6 +38,21 @@ def read(path: str) -> str:
 
 
 @server.tool()
+def search(query: str) -> list[str]:
+    return [f"{query} test", f"{query} build"]
+
+
+@server.resource("issue://{number}")
+def issue(number: int) -> str:
+    return f"Issue {number} is open."
+
+
+@server.resource("file://logo")
+def logo() -> bytes:
+    return b"\0\1"
+
+
+@server.tool()
 def crash() -> str:
     print("out of cheese", file=sys.stderr, flush=True)
     os._exit(3)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from hames.agent.mcp import Servers
 from hames.agent.refining import Refining
 from hames.config import HamesError, UsageError
-from hames.harness import Change, Edit, Entry, Harness, Skill, Status, check_skill
+from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status, check_skill
 from hames.harness.changes import Use
 from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import kinds_on
@@ -156,7 +156,7 @@ class Learning:
     def spec(self, session: Session, name: str) -> Entry:
         specs = [e for e in self.shelf(session).entries.values() if e.kind == "subagent"]
         known = ", ".join(spec.name for spec in specs[:30]) or "none"
-        return find(specs, name, f"The sub-agent specs are: {known}")
+        return find(specs, name, f"The sub-agent specs are: {known}", "spec")
 
     # What a session writes
 
@@ -195,27 +195,34 @@ class Learning:
                 edit.after = edit.after and replace(edit.after, session=session.id)
                 changes = store.record([edit], author, status, **origin)
                 if edit.before and any(change.status == "applied" for change in changes):
-                    renewed = self._supersede_proposals(edit.before, edit)
+                    scopes = self._withdraw_proposals(edit.before)
+                    renewed = [self._moved(edit, scope) for scope in scopes if edit.after]
                     changes += store.record(renewed, author, "pending", **origin)
                 return changes
             changes = []
             if edit.after and status == "applied":
-                own = store.edit_for(replace(edit.after, scope="session", session=session.id))
-                own = replace(edit, before=own.before, after=own.after)
+                own = self._moved(edit, "session", session.id)
                 changes = store.record([own], author, status, **origin)
+                if own.before and any(change.status == "applied" for change in changes):
+                    self._withdraw_proposals(own.before)
             return changes + store.record([edit], author, "pending", **origin)
 
-    def _supersede_proposals(self, old: Entry, edit: Edit) -> list[Edit]:
-        """A person should not approve a version that the agent has since changed or dropped."""
-        store, renewed = self.store, []
-        for change in store.pending():
-            ours = change.status == "pending" and change.tree == self.tree.root.id
-            if ours and change.scope != "session" and change.after and twin([change.after], old):
-                store.reject(change.id, "hames", "The session has changed the entry since.")
-                if edit.after:
-                    wider = store.edit_for(replace(edit.after, scope=change.scope))
-                    renewed.append(replace(edit, before=wider.before, after=wider.after))
-        return renewed
+    def _moved(self, edit: Edit, scope: Scope, session: str = "") -> Edit:
+        """The same edit, made to another scope."""
+        there = self.store.edit_for(replace(edit.entry, scope=scope, session=session))
+        return replace(edit, before=there.before, after=there.after)
+
+    def _withdraw_proposals(self, old: Entry) -> list[Scope]:
+        """A person should not approve a version that the agent has since changed or dropped.
+
+        Returns the scopes that it was proposed for.
+        """
+        ours = (c for c in self.store.pending() if c.tree == self.tree.root.id)
+        proposals = (c for c in ours if c.status == "pending" and c.scope != "session")
+        outdated = [c for c in proposals if c.after and twin([c.after], old)]
+        for change in outdated:
+            self.store.reject(change.id, "hames", "The session has changed the entry since.")
+        return [change.scope for change in outdated]
 
     def wrote(self, session: Session, changes: Sequence[Change]) -> None:
         """The model needs no news of what it has done itself."""

@@ -11,11 +11,10 @@ from hames.agent.session import Session
 from hames.config import HamesError, UsageError, is_trusted, read_small
 from hames.harness import SWITCHES, Edit, Entry, Evidence, Kind, Scope, Skill, kind_of
 from hames.harness.entries import slug, validated, with_fields, without_secrets
-from hames.harness.shelf import usage
 from hames.harness.skills import code_files, copy_skill, write_module
 from hames.harness.store import find, twin
 from hames.sandbox import available
-from hames.wire.text import clip, did_you_mean, one_line
+from hames.wire.text import did_you_mean, one_line
 
 Natural = Annotated[int, Meta(ge=0, le=10**12)]
 _DECIDES = "The user decides, with `hames harness review`."
@@ -36,14 +35,17 @@ async def _create(
 
 @requests.add("harness.update")
 async def _update(
-    session: Session, kind: Kind, id: str, fields: dict[str, Any], expected: str
+    session: Session, kind: Kind, id: str, fields: dict[str, Any], scope: Scope, expected: str
 ) -> dict[str, Any]:
     before = _learned(session, id, kind)
     after = _filled(session, before, fields)
     others = (e for e in session.tree.learning.shelf(session).entries.values() if e != before)
     if same := twin(others, after):
         raise UsageError(f"Entry {same.id} has that title. Update that one, or choose another.")
-    return await _write(session, Edit(before=before, after=after), expected)
+    edit = Edit(before=before, after=after)
+    if scope not in ("session", before.scope):
+        edit = session.tree.learning.store.edit_for(replace(after, scope=scope))
+    return await _write(session, edit, expected)
 
 
 @requests.add("harness.delete")
@@ -69,8 +71,7 @@ async def _list(
 
 @requests.add("refine")
 async def _refine(session: Session, instructions: str = "") -> None:
-    asked = f": {clip(instructions, 2000)}" if instructions.strip() else "."
-    session.tree.learning.refining.start(session, f"The agent asked{asked}")
+    session.tree.learning.refining.request(session, "agent", instructions)
 
 
 @requests.add("skill.open")
@@ -78,7 +79,7 @@ async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
     """Puts a skill where this kernel can read it."""
     tree, skill = session.tree, _skill(session, name)
     folder, module = skill.file and skill.file.parent, skill.module
-    if run and not (module or skill.entry.code):
+    if run and not skill.has_code:
         raise UsageError(f"{skill.name} has no code. skills.read({skill.name!r}) shows it.")
     if run:
         _require_confinement(session, skill)
@@ -93,7 +94,7 @@ async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
         "text": text if text.startswith(about) else f"{about}\n\n{text}".strip(),
         "folder": str(folder or ""),
         "module": str(module or ""),
-        "usage": usage(skill),
+        "usage": skill.usage,
         "packaged": skill.packaged,
     }
 
@@ -122,6 +123,16 @@ async def _tools(session: Session, server: str) -> Any:
 @requests.add("mcp.call")
 async def _call(session: Session, server: str, tool: str, arguments: dict[str, Any]) -> Any:
     return await session.tree.learning.servers.ask(session, server, "call_tool", tool, arguments)
+
+
+@requests.add("mcp.resources")
+async def _resources(session: Session, server: str) -> Any:
+    return await session.tree.learning.servers.ask(session, server, "list_resources")
+
+
+@requests.add("mcp.read")
+async def _read(session: Session, server: str, uri: str) -> Any:
+    return await session.tree.learning.servers.ask(session, server, "read_resource", uri)
 
 
 def _filled(session: Session, entry: Entry, fields: dict[str, Any]) -> Entry:
@@ -167,7 +178,7 @@ def _visible(session: Session, id: str, kind: Kind | None) -> Entry:
         _require_on(session, kind)
     entries = session.tree.learning.shelf(session).entries.values()
     remedy = "rlm.harness.list() and rlm.harness.search(words) show what there is"
-    return find([entry for entry in entries if kind in (None, entry.kind)], id, remedy)
+    return find([e for e in entries if kind in (None, e.kind)], id, remedy, kind or "entry")
 
 
 def _learned(session: Session, id: str, kind: Kind) -> Entry:
@@ -188,7 +199,10 @@ def _skill(session: Session, name: str) -> Skill:
         if skill := skills.get(slug(name)) or next(by_module, None):
             return skill
     hint = did_you_mean(name, list(skills))
-    raise UsageError(f"There is no skill {name!r} in force.{hint} skills.list() shows them.")
+    raise UsageError(
+        f"There is no skill {name!r} in force.{hint} skills.list() shows them, skills.read(name) "
+        "gives one's instructions, and skills.NAME(…) runs its code."
+    )
 
 
 def _require_on(session: Session, kind: Kind) -> None:

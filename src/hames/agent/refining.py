@@ -37,7 +37,13 @@ class Refining:
         self._began: float | None = None  # the root's run, with its cells and those that failed
         self._cells = self._failed = 0
 
-    def start(self, session: Session, trigger: str, *, preview: bool = False) -> None:
+    def request(
+        self, session: Session, by: str, instructions: str, *, preview: bool = False
+    ) -> None:
+        wish = f": {clip(instructions, 2000)}" if instructions.strip() else "."
+        self._start(session, f"The {by} asked{wish}", preview=preview)
+
+    def _start(self, session: Session, trigger: str, *, preview: bool = False) -> None:
         """Returns at once. Those of one session run in turn, so that each sees the last's edits."""
         preview |= session.settings.refine_mode == "preview"
         if not preview:
@@ -68,7 +74,7 @@ class Refining:
         if cause and allowed and not (settings.frozen or session.tree.closing):
             self._automatic += 1
             with contextlib.suppress(UsageError):
-                self.start(session, cause)
+                self._start(session, cause)
 
     async def _plan(
         self, session: Session, trigger: str, preview: bool, earlier: list[asyncio.Task[None]]

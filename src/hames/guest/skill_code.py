@@ -2,19 +2,24 @@
 
 import ast
 import builtins
+import contextlib
 import importlib.machinery
 import importlib.util
 import inspect
 import linecache
 import os
+import re
 import symtable
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from hames.guest.link import link
+
+_READY_IN_A_CHECK = ("asyncio", "json", "os", "re", "tempfile")
 
 _loaded: dict[tuple[str, int], ModuleType] = {}
 
@@ -55,8 +60,8 @@ def load(path: str) -> ModuleType:
 def main_of(module: ModuleType, name: str) -> Callable[..., Any]:
     """What calling the skill itself runs."""
     own = _functions(module)
-    main = getattr(module, "run", None) or own.get(name.replace("-", "_"))
-    if not (main := main or (next(iter(own.values())) if len(own) == 1 else None)):
+    only = next(iter(own.values())) if len(own) == 1 else None
+    if not (main := getattr(module, "run", None) or own.get(name.replace("-", "_")) or only):
         raise TypeError(f"Skill {name} has no run(). Call one of: {', '.join(own) or 'nothing'}.")
     return main
 
@@ -74,22 +79,61 @@ def describe(module: ModuleType) -> str:
 
 async def prove(path: str, check: str) -> None:
     """Raise unless the module imports, names nothing that is missing, and passes `check`."""
-    module, source = load(path), Path(path).read_text("utf-8")
-    for name in _imports(ast.parse(source)):
+    source = Path(path).read_text("utf-8")
+    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST)
+    module = load(path)
+    for name in _imports(tree):
         if name not in sys.modules and not importlib.util.find_spec(name):
             raise ModuleNotFoundError(f"No module named {name!r}")
     if missing := sorted(set(global_names(source)) - set(vars(module)) - set(vars(builtins))):
         raise NameError(f"The module uses {', '.join(missing)} without defining or importing it.")
-    names = dict(vars(module))
-    if callable(names.get("run")):
-        names.setdefault(Path(path).stem, module.run)
-    for name in ("asyncio", "json", "os", "re", "tempfile"):
-        names.setdefault(name, __import__(name))
-    names.setdefault("Path", Path)
+    ready: dict[str, Any] = {name: __import__(name) for name in _READY_IN_A_CHECK}
+    ready["Path"] = Path
+    with contextlib.suppress(TypeError):
+        ready[Path(path).stem] = main_of(module, Path(path).stem)
+    names = ready | vars(module)
+    functions = _functions(module).values()
+    own = {name for name, value in names.items() if any(value is each for each in functions)}
+    with _calls_into(path) as calls:
+        result = eval(_compiled(check), names)
+        if inspect.iscoroutine(result):
+            await result
+    # Code that would act on the world may be left uncalled, but not by mistake.
+    if not calls and (meant := own.intersection(re.findall(r"(\w+)\(", check))):
+        raise AssertionError(
+            f"The check never ran {min(meant)}. Call it at the check's top level, with await if "
+            "it is async, and assert the result."
+        )
+
+
+def _compiled(check: str) -> CodeType:
+    """A comparison that stands alone, such as `run(2) == 4`, is meant as an assertion."""
     linecache.cache["<check>"] = (len(check), None, check.splitlines(True), "<check>")
-    result = eval(compile(check, "<check>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-    if inspect.iscoroutine(result):
-        await result
+    tree = ast.parse(check, "<check>")
+    for index, node in enumerate(tree.body):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare | ast.BoolOp):
+            tree.body[index] = ast.copy_location(ast.Assert(node.value), node)
+    code: CodeType = compile(tree, "<check>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    return code
+
+
+@contextlib.contextmanager
+def _calls_into(path: str) -> Iterator[list[str]]:
+    """Yields a list, which is empty until a function of that file begins, in any thread."""
+    calls: list[str] = []
+
+    def notice(frame: FrameType, event: str, argument: object) -> None:
+        if event == "call" and frame.f_code.co_filename == path:
+            calls.append(frame.f_code.co_name)
+            sys.setprofile(None)
+
+    threading.setprofile(notice)
+    sys.setprofile(notice)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
 
 
 def global_names(source: str) -> Iterator[str]:

@@ -21,11 +21,15 @@ _CONSTANT_LIMIT = 4000
 def module_for(function: Callable[..., Any]) -> str:
     """Its source, after that of all it needs. Raises ValueError for what cannot go along."""
     if not _from_a_cell(function) or inspect.isclass(function):
-        raise ValueError("save_skill takes a function that you defined with def in a cell.")
+        raise ValueError(
+            "save_skill(function, check=) takes a function that you defined with def in a cell."
+        )
     module = _Module()
     module.add(name := function.__name__, function)
     parts = ["\n".join(sorted(module.imports)), *module.definitions]
-    return "\n\n\n".join(filter(None, parts + [f"run = {name}"] * (name != "run"))) + "\n"
+    if name != "run":
+        parts.append(f"run = {name}")
+    return "\n\n\n".join(filter(None, parts)) + "\n"
 
 
 class _Module:
@@ -37,14 +41,15 @@ class _Module:
     def add(self, name: str, value: Any) -> None:
         self.seen.add(name)
         origin, own = getattr(value, "__module__", None), getattr(value, "__name__", None)
+        imported = own if own == name else f"{own} as {name}"
         if isinstance(value, ModuleType):
-            self.imports.add(f"import {own}" + f" as {name}" * (own != name))
+            self.imports.add(f"import {imported}")
         elif name in api.__all__ and getattr(api, name) is value:
             self.imports.add(f"from hames.guest.api import {name}")
         elif _from_a_cell(value):
             self._define(name, value)
         elif origin and own and getattr(sys.modules.get(origin), own, None) is value:
-            self.imports.add(f"from {origin} import {own}" + f" as {name}" * (own != name))
+            self.imports.add(f"from {origin} import {imported}")
         else:
             self.definitions.append(f"{name} = {self._constant(name, value)}")
 
@@ -63,7 +68,8 @@ class _Module:
             for part in rest.split(".")[1:] if first in self.seen else ():
                 if (dotted := f"{dotted}.{part}") in sys.modules:
                     self.imports.add(f"import {dotted}")
-        self.definitions.append(source + f"\n{name} = {value.__name__}" * (name != value.__name__))
+        alias = "" if name == value.__name__ else f"\n{name} = {value.__name__}"
+        self.definitions.append(source + alias)
 
     def _constant(self, name: str, value: Any) -> str:
         if isinstance(value, re.Pattern):

@@ -1,6 +1,7 @@
 """Proving a skill's code in a fresh kernel, which can write nothing but its own scratch folder."""
 
 import asyncio
+import re
 import shutil
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from hames.sandbox import available, policy_for, sandbox_environment
 from hames.wire.messages import Setup
 
 _IGNORED = ("progress", "edited", "job.started", "job.ended", "job.seen")
+_OUR_FRAME = re.compile(r'  File "<cell 1>".*\n.*prove.*\n')
 
 
 async def check_skill(
@@ -32,7 +34,8 @@ async def check_skill(
     visible, secrets = split_environment(env, settings)
     capture = Capture(3000, Redactor(secrets))
     try:
-        (scratch / f"{entry.module}.py").write_text(entry.code, "utf-8")
+        path = scratch / f"{entry.module}.py"
+        path.write_text(entry.code, "utf-8")
         confined = available(settings)
         policy = policy_for(settings, home, env, workspace=cwd, own=[scratch], read_only=confined)
         added = sandbox_environment(policy, home, visible, scratch)
@@ -52,8 +55,7 @@ async def check_skill(
         )
         kernel = await Kernel.start(launcher, settings, policy, setup, _serve, restore=False)
         try:
-            path = str(scratch / f"{entry.module}.py")
-            code = f"from hames.guest.skill_code import prove\nskill = {(path, entry.check)!r}\n"
+            code = f"from hames.guest.skill_code import prove\nskill = {str(path), entry.check}\n"
             code += "await prove(*skill)"
             async with asyncio.timeout(settings.skill_check_timeout):
                 outcome = await kernel.run(code, 1, capture)
@@ -66,7 +68,7 @@ async def check_skill(
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
     if outcome.status == "ok":
         return ""
-    said = capture.text().strip() or " ".join(outcome.notes)
+    said = _OUR_FRAME.sub("", capture.text()).strip() or " ".join(outcome.notes)
     return (
         f"Skill {entry.title!r} failed its check in a fresh kernel, which has none of the "
         f"session's variables or %pip installs and can write only $TMPDIR:\n{said}"

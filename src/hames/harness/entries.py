@@ -29,6 +29,7 @@ TITLE_LIMIT = 200
 ENTRY_LIMIT = 100_000  # characters, of all fields together
 
 _ALIASES: dict[str, Kind] = {"prompt": "prompt_note", "note": "prompt_note", "spec": "subagent"}
+_CHOICES = {"thinking": get_args(Thinking), "workspace": get_args(Workspace)}
 _SECRET = (  # compiled on first use, which most sessions never reach
     r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(?:sk|pk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAKIA[0-9A-Z]{16}\b"
     r"|\b(?:gh[pousr]|github_pat|hf|gsk)_\w{30,}|\b(?:xox[abprs]|glpat)-[\w-]{16,}|\bAIza[\w-]{35}"
@@ -94,8 +95,9 @@ def fresh_id(prefix: str) -> str:
 
 def kind_of(word: str) -> Kind:
     word = word.strip().lower().replace("-", "_")
+    singular = word.removesuffix("s")
     for kind in KINDS:
-        if word in (kind, SWITCHES[kind]) or _ALIASES.get(word) == kind:
+        if word == SWITCHES[kind] or _ALIASES.get(singular, singular) == kind:
             return kind
     raise UsageError(f"{word!r:.60} is no kind of entry. Choose from {', '.join(KINDS)}.")
 
@@ -118,10 +120,12 @@ def with_fields(entry: Entry, fields: Mapping[str, Any]) -> Entry:
     """The entry with values that a person or a model gave, checked for their names and types."""
     if unknown := sorted(set(fields) - set(WRITABLE)):
         raise UsageError(f"An entry has no {unknown[0]}=. It takes: {', '.join(WRITABLE)}.")
-    try:
-        return msgspec.convert({**msgspec.structs.asdict(entry), **fields}, Entry)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"That is not a valid entry: {error}.") from None
+    for name, value in fields.items():
+        choices = _CHOICES.get(name)
+        if not isinstance(value, str) or (choices and value not in choices):
+            remedy = f"Choose from {', '.join(choices)}" if choices else "It takes a string"
+            raise UsageError(f"An entry's {name} cannot be {value!r:.60}. {remedy}.")
+    return msgspec.structs.replace(entry, **fields)
 
 
 def validated(entry: Entry, redactor: Redactor) -> Entry:

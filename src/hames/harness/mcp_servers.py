@@ -55,8 +55,9 @@ class Server:
 
         def fill(found: re.Match[str]) -> str:
             if (value := env.get(found[1]) or found[2]) is None:
-                remedy = "Set it" if self.trusted else "Secrets are held back until `hames trust`"
-                raise UsageError(f"MCP server {self.name!r} needs ${found[1]}. {remedy}.")
+                remedy = "The user can set it, and start hames again"
+                remedy = remedy if self.trusted else "Secrets are held back until `hames trust`"
+                raise UsageError(f"it needs ${found[1]}. {remedy}.")
             return value
 
         def walk(value: Any) -> Any:

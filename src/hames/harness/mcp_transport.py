@@ -6,24 +6,27 @@ host were killed. Importing this module takes over a second, so it waits for a s
 
 import asyncio
 import contextlib
+import json
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client
+from mcp import Client, MCPError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
-from mcp.types import Implementation, jsonrpc_message_adapter
+from mcp.types import INVALID_PARAMS, Implementation, jsonrpc_message_adapter
 
 from hames.config import HamesError
 from hames.harness.mcp_servers import Config
 from hames.version import __version__
+from hames.wire.text import clip, did_you_mean, one_line
 
 MESSAGE_LIMIT = 32_000_000
+_MOST_PAGES = 100
 
 for _name in ("mcp", "client"):  # failures reach the caller; unhandled, these print tracebacks
     logging.getLogger(_name).addHandler(logging.NullHandler())
@@ -41,29 +44,78 @@ def client(config: Config, channel: socket.socket | None, timeout: float) -> Cli
 
 
 async def list_tools(client: Client) -> list[dict[str, Any]]:
-    tools, cursor = [], None
-    for _ in range(100):
-        page = await client.list_tools(cursor=cursor)
-        tools += [
-            {"name": t.name, "description": t.description or "", "inputSchema": t.input_schema}
-            for t in page.tools
-        ]
-        if not (cursor := page.next_cursor):
-            break
-    return tools
+    return [
+        {"name": tool.name, "description": tool.description or "", "inputSchema": tool.input_schema}
+        for tool in await _all_pages(client.list_tools, "tools")
+    ]
 
 
 async def call_tool(client: Client, tool: str, arguments: dict[str, Any]) -> Any:
-    """Data if the tool gives any; else its text; else its content blocks as dicts."""
-    result = await client.call_tool(tool, arguments)
-    texts = [block.text for block in result.content if block.type == "text"]
+    """Data if the tool gives any; else its content."""
+    try:
+        result = await client.call_tool(tool, arguments)
+    except MCPError as error:
+        if error.code != INVALID_PARAMS:
+            raise
+        raise await _failure(client, tool, arguments, str(error)) from None
     if result.is_error:
-        raise HamesError(f"{tool} failed: {' '.join(texts)[:4000]}")
+        said = " ".join(block.text for block in result.content if block.type == "text")
+        raise await _failure(client, tool, arguments, said)
     if (data := result.structured_content) is not None:
         return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
-    if len(texts) == len(result.content):
-        return "\n".join(texts)
-    return [b.model_dump(mode="json", by_alias=True, exclude_none=True) for b in result.content]
+    return _content(result.content)
+
+
+async def list_resources(client: Client) -> list[dict[str, Any]]:
+    if not client.server_capabilities.resources:
+        return []
+    found = await _all_pages(client.list_resources, "resources")
+    with contextlib.suppress(MCPError):  # many servers leave templates out
+        found += await _all_pages(client.list_resource_templates, "resource_templates")
+    return list(map(_plain, found))
+
+
+async def read_resource(client: Client, uri: str) -> Any:
+    return _content((await client.read_resource(uri)).contents)
+
+
+async def _all_pages(method: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    items, cursor = [], None
+    for _ in range(_MOST_PAGES):
+        page = await method(cursor=cursor)
+        items += getattr(page, field)
+        if not (cursor := page.next_cursor):
+            break
+    return items
+
+
+async def _failure(client: Client, tool: str, arguments: dict[str, Any], said: str) -> HamesError:
+    """The model has seen no schema, so a call that does not fit one gets what it lacked."""
+    text = f"{tool} failed: {said[:4000]}"
+    with contextlib.suppress(MCPError):
+        schemas = {each["name"]: each["inputSchema"] for each in await list_tools(client)}
+        if tool not in schemas:
+            hint = did_you_mean(tool, list(schemas))
+            text += f"\nIts tools are: {one_line(', '.join(schemas), 1000)}.{hint}"
+        elif not _fits(arguments, schemas[tool]):
+            text += f"\nIts inputSchema: {clip(json.dumps(schemas[tool]), 2000)}"
+    return HamesError(text)
+
+
+def _fits(arguments: dict[str, Any], schema: dict[str, Any]) -> bool:
+    """By their names alone."""
+    needed, known = (set(schema.get(key) or ()) for key in ("required", "properties"))
+    return needed <= set(arguments) <= known
+
+
+def _content(parts: Sequence[Any]) -> str | list[dict[str, Any]]:
+    if all(hasattr(part, "text") for part in parts):
+        return "\n".join(part.text for part in parts)
+    return list(map(_plain, parts))
+
+
+def _plain(model: Any) -> dict[str, Any]:
+    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 
 @contextlib.asynccontextmanager

@@ -1,15 +1,12 @@
 """What one session can see at one moment, and how that is put to its model within a budget."""
 
-import ast
-import contextlib
-import os
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
 from hames.harness.entries import KINDS, Entry, Kind, version_of
 from hames.harness.ranking import Ranker
-from hames.harness.skills import Skill, read_text
+from hames.harness.skills import Skill
 from hames.harness.store import overlay
 from hames.wire.text import one_line
 
@@ -56,7 +53,7 @@ class Shelf:
     @cached_property
     def callable(self) -> list[str]:
         """The Python names of the skills that have code."""
-        return [s.entry.module for s in self.skills.values() if s.module or s.entry.code]
+        return [s.entry.module for s in self.skills.values() if s.has_code]
 
     @cached_property
     def _ranker(self) -> Ranker:
@@ -168,32 +165,15 @@ def _brief(entry: Entry) -> str:
 
 def _about(skill: Skill) -> str:
     entry = skill.entry
-    if call := usage(skill):
+    if call := skill.usage:
         return f"{one_line(skill.description, 400)} Ready in the kernel: `{call}`"
     if not skill.file and len(entry.content) <= SHORT:
         return f"{entry.description}\n{entry.content}".strip()
     return one_line(skill.description, 400)
 
 
-def usage(skill: Skill) -> str:
-    """How a skill's code is called, from its text alone. Nothing if it has none."""
-    name = skill.entry.module
-    if not (skill.module or skill.entry.code):
-        return ""
-    if skill.module and os.path.realpath(skill.module) != str(skill.module):
-        return f"help({name})"  # the kernel may follow a link; the host does not
-    with contextlib.suppress(OSError, ValueError, SyntaxError, RecursionError, MemoryError):
-        body = ast.parse(read_text(skill.module) if skill.module else skill.entry.code).body
-        found = {n.name: n for n in body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
-        alias = next((ast.unparse(n)[6:] for n in body if ast.unparse(n).startswith("run = ")), "")
-        if main := found.get("run") or found.get(alias) or found.get(name):
-            waits = skill.packaged or isinstance(main, ast.AsyncFunctionDef)
-            return f"{'await ' * waits}{name}({one_line(ast.unparse(main.args), 200)})"
-    return f"help({name})"
-
-
 def _servers(names: Sequence[str]) -> str:
     return (
         f"MCP servers: {one_line(', '.join(names), 1000)}. Use `await mcp.list_tools(server)` and "
-        "`await mcp.call_tool(server, tool, arguments)`."
+        "`await mcp.call_tool(server, tool, arguments)`; `help(mcp)` has more."
     )

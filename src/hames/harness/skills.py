@@ -1,5 +1,7 @@
 """Skills that people keep as folders with a SKILL.md. The host only ever reads them as text."""
 
+import ast
+import contextlib
 import hashlib
 import os
 import re
@@ -43,12 +45,41 @@ class Skill:
         """Laid out as Prime Agent's are, whose callers always await them."""
         return bool(self.file and self.module and (self.file.parent / "pyproject.toml").exists())
 
+    @property
+    def has_code(self) -> bool:
+        return bool(self.module or self.entry.code)
+
+    @property
+    def usage(self) -> str:
+        """How its code is called, from the text alone. A builtin could hide the bare name."""
+        if not self.has_code:
+            return ""
+        name = self.entry.module
+        path = f"skills[{name!r}]" if name in ("list", "read") else f"skills.{name}"
+        if not (main := self._main()):
+            return f"help({path})"
+        waits = "await " if self.packaged or isinstance(main, ast.AsyncFunctionDef) else ""
+        return f"{waits}{path}({one_line(ast.unparse(main.args), 200)})"
+
+    def _main(self) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+        if self.module and os.path.realpath(self.module) != str(self.module):
+            return None  # the kernel may follow a link; the host does not
+        with contextlib.suppress(OSError, ValueError, SyntaxError, RecursionError, MemoryError):
+            body = ast.parse(read_text(self.module) if self.module else self.entry.code).body
+            defined = (n for n in body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
+            named = {function.name: function for function in defined}
+            assigned = (ast.unparse(node) for node in body if isinstance(node, ast.Assign))
+            alias = next((line[6:] for line in assigned if line.startswith("run = ")), "")
+            return named.get("run") or named.get(alias) or named.get(self.entry.module)
+        return None
+
     def prompt(self, request: str = "") -> str:
         """The message that a user sends with /NAME."""
         text = self.entry.content
         rest = "" if "$ARGUMENTS" in text else request
-        how = f" `skills.read({self.name!r})` tells where its files and code are."
-        head = f"Use the skill {self.name}.{how * bool(self.file or self.entry.code)}"
+        head = f"Use the skill {self.name}."
+        if self.file or self.entry.code:
+            head += f" `skills.read({self.name!r})` tells where its files and code are."
         return f"{head}\n\n{text.replace('$ARGUMENTS', request)}\n\n{rest}".strip()
 
 

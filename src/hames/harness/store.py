@@ -34,6 +34,7 @@ from hames.harness.changes import WAITING, Change, Edit, Observation, Status, Us
 from hames.harness.entries import Entry, Kind, Scope, fresh_id, slug, validated, version_of
 from hames.harness.ledger import Ledger
 from hames.harness.ranking import Ranker
+from hames.wire.text import did_you_mean
 
 TREE_LEDGER = "harness.ledger"
 Entries = list[Entry]
@@ -254,14 +255,15 @@ def twin(entries: Iterable[Entry], entry: Entry) -> Entry | None:
     return next((each for each in entries if each.kind == entry.kind and _key(each) == key), None)
 
 
-def find(entries: Sequence[Entry], word: str, remedy: str) -> Entry:
+def find(entries: Sequence[Entry], word: str, remedy: str, what: str = "entry") -> Entry:
     name = slug(word)
     found = [entry for entry in entries if entry.id == word]
     found = found or [entry for entry in entries if entry.title == word]
     found = found or [entry for entry in entries if name and entry.name == name]
     found = found or [entry for entry in entries if len(word) > 2 and entry.id.startswith(word)]
     if not found:
-        raise UsageError(f"There is no entry {word!r:.80} in force. {remedy}.")
+        hint = did_you_mean(name, [entry.name for entry in entries[-500:]])
+        raise UsageError(f"There is no {what} {word!r:.80} in force.{hint} {remedy}.")
     if len(ids := dict.fromkeys(entry.id for entry in found)) > 1:
         raise UsageError(f"{word!r} could be any of {', '.join(list(ids)[:10])}. Give the id.")
     return found[0]

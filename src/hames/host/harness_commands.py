@@ -5,14 +5,12 @@ from typing import Any
 from hames.agent import Session
 from hames.harness import mcp_servers
 from hames.host.commands import commands
-from hames.wire.text import clip
 
 
 @commands.add("refine")
 async def _refine(session: Session, instructions: str = "", preview: bool = False) -> None:
     """Returns at once. The outcome comes as a notice of the kind `refine`."""
-    asked = f": {clip(instructions, 2000)}" if instructions.strip() else "."
-    session.tree.learning.refining.start(session, f"The user asked{asked}", preview=preview)
+    session.tree.learning.refining.request(session, "user", instructions, preview=preview)
 
 
 @commands.add("mcp.add")

@@ -3,7 +3,7 @@
 import builtins
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from hames.guest.api.skills import bind
 from hames.guest.link import link
@@ -12,18 +12,28 @@ from hames.wire.text import clip
 _KINDS = ("prompt", "prompt_note", "memory", "skill", "subagent")
 
 
-class Entry(dict[str, Any]):
+class _Written:
+    """A needless `await` must not look like a failed write."""
+
+    def __await__(self) -> Generator[None, None, Self]:
+        yield from ()
+        return self
+
+
+class _Deleted(int, _Written):
+    """A bool, which cannot be subclassed."""
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+class Entry(dict[str, Any], _Written):
     """An entry's id, kind, title, content and scope, by attribute or by key."""
 
     def __getattr__(self, name: str) -> Any:
         if name in ("description", "code", "check") or name in self:
             return self.get(name, "")
         raise AttributeError(f"An entry has {', '.join(self)}, and no {name}.")
-
-    def __await__(self) -> Generator[None, None, "Entry"]:
-        """A needless `await` must not look like a failed write."""
-        yield from ()
-        return self
 
     def __repr__(self) -> str:
         status = f", {self.status}" if self.get("status", "applied") != "applied" else ""
@@ -48,7 +58,7 @@ def _creator(kind: str) -> Callable[..., Entry]:
             "create", kind=kind, fields=fields, scope=scope, id=id or "", expected=expected
         )
 
-    create.__name__ = f"create_{kind}"
+    create.__name__ = create.__qualname__ = f"create_{kind}"
     return create
 
 
@@ -56,24 +66,27 @@ def _updater(kind: str) -> Callable[..., Entry]:
     def update(
         self: "Harness",
         id: "str | Entry",
-        title: str | None = None,
-        content: str | None = None,
-        *,
+        *title_and_content: str | None,
+        scope: str = "session",
         expected: str = "",
         **fields: Any,
     ) -> Entry:
-        fields = _fields(title=title, content=content, **fields)
-        return _write("update", kind=kind, id=_id(id), fields=fields, expected=expected)
+        """Change the fields that you name, such as content= or title=."""
+        fields = dict(zip(("title", "content"), title_and_content, strict=False)) | fields
+        if len(title_and_content) > 2 or (title_and_content and "content" not in fields):
+            raise TypeError(f"Name what changes: update_{kind}(id, content=…), or title=….")
+        given = _fields(**fields)
+        return _write("update", kind=kind, id=_id(id), fields=given, scope=scope, expected=expected)
 
-    update.__name__ = f"update_{kind}"
+    update.__name__ = update.__qualname__ = f"update_{kind}"
     return update
 
 
-def _deleter(kind: str) -> Callable[..., bool]:
-    def delete(self: "Harness", id: "str | Entry", *, global_: bool = False) -> bool:
-        return bool(_write("delete", kind=kind, id=_id(id)).status == "applied")
+def _deleter(kind: str) -> Callable[..., int]:
+    def delete(self: "Harness", id: "str | Entry", *, global_: bool = False) -> int:
+        return _Deleted(_write("delete", kind=kind, id=_id(id)).status == "applied")
 
-    delete.__name__ = f"delete_{kind}"
+    delete.__name__ = delete.__qualname__ = f"delete_{kind}"
     return delete
 
 
@@ -109,6 +122,7 @@ class Harness:
         name: str | None = None,
         description: str = "",
         scope: str = "session",
+        expected: str = "",
     ) -> Entry:
         """Keep a function of yours, with the imports, helpers and small constants that it uses.
 
@@ -125,7 +139,7 @@ class Harness:
         first = description or about.partition("\n\n")[0]
         title = name or function.__name__
         return self.create_skill(
-            title, about, description=first, code=code, check=check, scope=scope
+            title, about, description=first, code=code, check=check, scope=scope, expected=expected
         )
 
     def get(self, id: str, title: str | None = None, **_: Any) -> Entry:
@@ -140,10 +154,18 @@ class Harness:
         found = link.ask_now("harness.list", kind=kind, scope=scope, query=None, limit=0)
         return [_entry(each) for each in found]
 
-    def search(self, query: str, kind: str | None = None, limit: int = 10) -> builtins.list[Entry]:
+    def search(
+        self, query: str, kind: str | None = None, limit: int = 10, scope: str | None = None
+    ) -> builtins.list[Entry]:
         """The entries that share the most telling words with `query`, best first."""
-        found = link.ask_now("harness.list", kind=kind, scope=None, query=query, limit=limit)
+        found = link.ask_now("harness.list", kind=kind, scope=scope, query=query, limit=limit)
         return [_entry(each) for each in found]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"rlm.harness has no {name}. It has get, list, search and save_skill; and create_KIND, "
+            "update_KIND and delete_KIND for memory, prompt_note, skill and subagent."
+        )
 
     def __repr__(self) -> str:
         return "<rlm.harness; see help(rlm.harness)>"
@@ -159,12 +181,23 @@ class Refine:
         await link.ask("refine", instructions=instructions or "")
         link.notes.append("A refinement has begun in the background. Go on with your work.")
 
+    __call__ = run
+
+    def __repr__(self) -> str:
+        return "<refine; see help(refine)>"
+
 
 def _fields(**given: Any) -> dict[str, Any]:
     """Prime Agent's further arguments are accepted, and its `reference` becomes code."""
     fields = {key: value for key, value in given.items() if value is not None}
     for ignored in ("path", "metadata", "arguments", "global_"):
         fields.pop(ignored, None)
+    for name in ("code", "check"):
+        if not isinstance(fields.get(name, ""), str):
+            raise TypeError(
+                f"{name}= is Python source in a string. To keep a function: "
+                'rlm.harness.save_skill(function, check="assert function(2) == 4").'
+            )
     if reference := fields.pop("reference", None):
         module, name = reference.get("import"), reference.get("callable", "run")
         fields |= {"code": f"from {module} import {name} as run", "check": "assert callable(run)"}

@@ -2,11 +2,12 @@
 
 import asyncio
 import builtins
+import contextlib
 import functools
 import inspect
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -40,44 +41,31 @@ class Skill:
             raise AttributeError(name)
         module, packaged = self._load()
         value = getattr(module, name)
-        return (
-            self._counted(value, packaged and name == "run") if inspect.isfunction(value) else value
-        )
+        if not inspect.isfunction(value):
+            return value
+        return self._counted(value, packaged and name == "run")
 
     def __repr__(self) -> str:
-        return f"<skill {self._name}; see help({self._name})>"
+        return f"<skill {self._name}; see help(skills[{self._name!r}])>"
 
     def _load(self) -> tuple[ModuleType, bool]:
         known = _opened.get(self._name)
         if not known or time.monotonic() - known[0] > _FRESH:
             found = link.ask_now("skill.open", name=self._name, run=True)
-            try:
+            with _counting(self._name, successes=False):
                 module = skill_code.load(found["module"])
-            except Exception:
-                _count(self._name, failed=True)
-                raise
             known = _opened[self._name] = time.monotonic(), module, found["packaged"]
         return known[1:]
 
     def _counted(self, function: Callable[..., Any], awaited: bool) -> Callable[..., Any]:
         async def later(*args: Any, **kwargs: Any) -> Any:
-            try:
+            with _counting(self._name):
                 result = function(*args, **kwargs)
-                result = await result if inspect.isawaitable(result) else result
-            except Exception:
-                _count(self._name, failed=True)
-                raise
-            _count(self._name, failed=False)
-            return result
+                return await result if inspect.isawaitable(result) else result
 
         def now(*args: Any, **kwargs: Any) -> Any:
-            try:
-                result = function(*args, **kwargs)
-            except Exception:
-                _count(self._name, failed=True)
-                raise
-            _count(self._name, failed=False)
-            return result
+            with _counting(self._name):
+                return function(*args, **kwargs)
 
         waits = awaited or inspect.iscoroutinefunction(function)
         return functools.wraps(function)(later if waits else now)
@@ -97,15 +85,20 @@ class Skills:
         found = link.ask_now("harness.list", kind="skill", scope=None, query=None, limit=0)
         return {each["title"]: each.get("description") or each["content"][:200] for each in found}
 
-    def read(self, name: str) -> str:
+    def read(self, name: str | Skill) -> str:
+        name = name._name if isinstance(name, Skill) else name
         found = link.ask_now("skill.open", name=name, run=False)
-        if not found["module"]:
+        lines = [f"# {found['name']}", found["text"]]
+        if found["folder"]:
+            lines.append(f"[Its files are in {found['folder']}]")
+        if found["module"]:
+            lines.append(f"[Call it as {found['usage']}. Source: {found['module']}]")
+        else:  # reading is the only use that it has
             _count(name, failed=False)
-        notes = [f"[Its files are in {found['folder']}]"] * bool(found["folder"])
-        notes += [f"[Call it as {found['usage']}. Source: {found['module']}]"] * bool(
-            found["usage"]
-        )
-        return "\n".join([f"# {found['name']}", found["text"], *notes])
+        return "\n".join(lines)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.list())
 
     def __getattr__(self, name: str) -> Skill:
         if name.startswith("_"):
@@ -143,6 +136,17 @@ def bind(names: Iterable[str]) -> None:
         vars(builtins).setdefault(name, Skill(name))
     if _bound and _Finder not in sys.meta_path:
         sys.meta_path.append(_Finder)
+
+
+@contextlib.contextmanager
+def _counting(name: str, *, successes: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        _count(name, failed=True)
+        raise
+    if successes:
+        _count(name, failed=False)
 
 
 def _count(name: str, *, failed: bool) -> None:
