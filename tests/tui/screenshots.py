@@ -166,7 +166,13 @@ def main():
         term.see(wanted)
         time.sleep(0.7)
         palette = PALETTES["light" if args.light else "dark"]
-        draw(term.screen("-e", "-N"), size, palette, args.korean and args.wide_font, args.folder / f"{name}.png")
+        draw(
+            term.screen("-e", "-N"),
+            size,
+            palette,
+            args.korean and args.wide_font,
+            args.folder / f"{name}.png",
+        )
 
     def back():
         term.see("esc back")

@@ -13,7 +13,7 @@ from hames.models import Assistant, Usage
 from hames.ui.markup import literal
 from hames.ui.story import Block, Story, diffstat, gist
 from hames.ui.tui import blocks, files
-from hames.ui.tui.editor import History
+from hames.ui.tui.history import History
 from hames.ui.tui.ink import ink, length, wrap
 from hames.ui.tui.markdown import Markdown
 

@@ -20,6 +20,13 @@ ENDINGS = {
     "gate_failed": "A gate still fails",
     "blocked": "Blocked",
 }
+_NOTICE_TONES = {
+    "error": "bad",
+    "host": "bad",
+    "warning": "warning",
+    "retry": "warning",
+    "git": "warning",
+}
 _LIVE_OUTPUT = 20_000  # characters of a running cell's output; its result then replaces them
 _BASH = re.compile(
     r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)(\1|$)""", re.S
@@ -41,6 +48,11 @@ class Block:
     seconds: float = 0.0
     diffs: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
+
+    @property
+    def repeats_diff(self) -> bool:
+        """Whether a cell's output says no more than one of its diffs."""
+        return self.detail.strip() in map(str.strip, self.diffs)
 
 
 class Story:
@@ -177,9 +189,7 @@ def _note(event: Event) -> Block | None:
     text, detail, tone = notice_for(event), "", ""
     match event:
         case e.Notice():
-            tones = {"error": "bad", "warning": "warning", "retry": "warning", "git": "warning"}
-            tones["host"] = "bad"
-            tone = tones.get(event.kind, "")
+            tone = _NOTICE_TONES.get(event.kind, "")
         case e.GateRan():
             detail, tone = event.text, "good" if event.passed else "bad"
         case e.Compacted():

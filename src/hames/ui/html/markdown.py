@@ -5,7 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
-from hames.ui.markup import fenced, literal
+from hames.ui.markup import fenced, literal, table
 from hames.ui.story import Block, trouble
 from hames.ui.terminal import inert, span
 from hames.wire.text import one_line
@@ -19,16 +19,12 @@ _MARKS = {"run": "·", "model": "▒", "cell": "█"}
 
 def document(agents: list[Agent]) -> str:
     top = agents[0]
-    rows = [
-        ("Agent", "Status", *SPEND),
-        ("---", "---", *["---:"] * len(SPEND)),
-        *(("· " * each.depth + literal(each.name), each.status, *each.spend) for each in agents),
-    ]
+    rows = [("· " * each.depth + each.name, each.status, *each.spend) for each in agents]
     parts = [
         f"# {literal(top.title)}",
         "\n".join(f"- {name}: {literal(value)}" for name, value in facts(agents).items()),
         "## Agents and spend",
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        table(("Agent", "Status", *SPEND), rows, numbers=len(SPEND)),
         "## Timeline",
         _timeline(agents),
     ]
@@ -63,8 +59,7 @@ def _block(block: Block) -> list[str]:
                 f"**Cell** ({literal(one_line(trouble(block))) or 'ok'}, {span(block.seconds)})"
             ]
             parts += [_fenced(block.text, "python"), *(_fenced(d, "diff") for d in block.diffs)]
-            repeated = block.detail.strip() in map(str.strip, block.diffs)
-            return parts if repeated else [*parts, _fenced(block.detail)]
+            return parts if block.repeats_diff else [*parts, _fenced(block.detail)]
         case "thought" | "message":
             title = literal(block.title or "Reasoning")
             return [_quoted(f"**{title}**\n\n{_prose(block.text)}")]

@@ -132,18 +132,17 @@ def _folded(kind: str, summary: str, body: str) -> str:
 
 
 def _cell(cell: Block) -> str:
-    added, removed = diffstat(cell.diffs)
     parts = [f'<code class="gist">{_text(gist(cell))}</code>']
-    parts += [f'<span class="good">+{added}</span><span class="bad">−{removed}</span>'] * bool(
-        cell.diffs
-    )
+    if cell.diffs:
+        added, removed = diffstat(cell.diffs)
+        parts.append(f'<span class="good">+{added}</span><span class="bad">−{removed}</span>')
     if why := trouble(cell):
         parts.append(f'<span class="bad">{_text(one_line(why, 40))}</span>')
     body = f"<pre>{_highlighted(inert(cell.text), 'python')}</pre>"
     for diff in cell.diffs:
         lines = (f'<span class="{role}">{_text(line)}\n</span>' for role, line in diff_lines(diff))
         body += f'<pre class="diff">{"".join(lines)}</pre>'
-    if cell.detail.strip() not in map(str.strip, cell.diffs):
+    if not cell.repeats_diff:
         body += f'<pre class="output">{_text(cell.detail)}</pre>'
     summary = f"{''.join(parts)}<span>{span(cell.seconds)}</span>"
     return _folded("cell", summary, body + _images(cell))
@@ -160,7 +159,7 @@ def _images(block: Block) -> str:
 def _highlighted(code: str, language: str, _attributes: str = "") -> str:
     from pygments.token import Token
 
-    from hames.ui.tui.syntax import tokens
+    from hames.ui.syntax import tokens
 
     if len(code) > _HIGHLIGHT_LIMIT:
         return html.escape(code)

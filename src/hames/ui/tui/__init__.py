@@ -1,8 +1,9 @@
 """The terminal UI. It is a client: all work happens in background hosts, and outlives it.
 
 `link` follows one session and `roster` all of them. `ui.story` turns events into blocks, which
-`blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`,
-`agents` and the sheets in `picker` and `sheets`. `slash` lists what is in `commands`.
+`blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`
+(its `transcript`, `panel`, `composer` and `status`), `agents`, and the sheets in `picker` and
+`sheets`. `slash` lists what is in `commands`, and `prompts` finds the user's own.
 """
 
 import gc

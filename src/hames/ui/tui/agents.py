@@ -10,7 +10,7 @@ from hames.host.result import AT_WORK
 from hames.journal.catalog import Row as Session
 from hames.ui.story import gist_of
 from hames.ui.terminal import count
-from hames.ui.tui import blocks, status
+from hames.ui.tui import blocks, labels
 from hames.ui.tui.ink import (
     ACCENT,
     BAD,
@@ -160,7 +160,7 @@ class AgentsView(Picker):
     def draw_row(self, index: int, width: int) -> Line:
         shown = self.shown[index]
         row: Session = shown.value
-        glyph, style = status.mark(row.status)
+        glyph, style = labels.mark(row.status)
         name = [
             *shown.left,
             ink(f"{glyph} ", style),
@@ -174,7 +174,7 @@ class AgentsView(Picker):
             column(f"  {row.status.replace('_', ' ')}", 14, DIM if style is GOOD else style),
             ink(one_line(doing, 200), PLAIN if needs_person(row) else DIM),
         ]
-        figures = _figures(count(row.total.tokens), status.cost(row.total), status.age(row.updated))
+        figures = _figures(count(row.total.tokens), labels.cost(row.total), labels.age(row.updated))
         return spread(left, [ink(figures, DIM)], width)
 
     def look(self) -> None:
@@ -186,7 +186,7 @@ class AgentsView(Picker):
 
     async def _preview_of(self, row: Session) -> Drawing:
         story = await self.roster.story(row)
-        facts = (row.id, row.model, status.short_path(row.cwd, self.roster.env))
+        facts = (row.id, row.model, labels.short_path(row.cwd, self.roster.env))
         head = [ink(" · ".join(filter(None, facts)), DIM)]
         return lambda width, height: [
             spread(head, [], width),

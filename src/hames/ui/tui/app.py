@@ -12,7 +12,6 @@ from rich.terminal_theme import TerminalTheme
 from textual.app import App
 
 from hames.config import HamesError, working_folder
-from hames.host.result import AT_WORK
 from hames.ui.launch import Launch
 from hames.ui.terminal import complain, inert
 from hames.ui.tui import markdown
@@ -134,7 +133,7 @@ class Hames(App[None], inherit_bindings=False):
         link = self.chat.link
         if not link.session or not link.client:
             return ""
-        if any(each.status in AT_WORK for each in link.standings):
+        if link.tree_busy:
             return (
                 f"The session keeps working in the background.\n"
                 f"  hames attach {link.session}    come back to it\n"

@@ -136,7 +136,7 @@ def _cell(cell: Block, width: int, opened: bool) -> list[Line]:
         lines += code_lines(clip(cell.text.rstrip(), _SHOWN), "python", width, _GUTTER)
     for each in cell.diffs:
         lines += diff(each, width, "    ")
-    if cell.detail.strip() not in map(str.strip, cell.diffs):
+    if not cell.repeats_diff:
         lines += _output(cell.detail, width)
     return lines
 

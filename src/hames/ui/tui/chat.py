@@ -18,7 +18,7 @@ from hames.journal import events as e
 from hames.journal import new_id
 from hames.ui.story import Block
 from hames.ui.terminal import inert
-from hames.ui.tui import files, slash, status
+from hames.ui.tui import files, panel, slash, status
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.composer import Composer
 from hames.ui.tui.ink import ACCENT, BOLD, DIM, WARNING, Line, hints, ink, length, spread
@@ -206,7 +206,7 @@ class Chat(Screen[None], inherit_bindings=False):
     def _interrupt(self) -> None:
         if self.working or self.link.story.under_way:
             self.do(self.link.call("interrupt"))
-        elif status.working_children(self.link):
+        elif self.link.working_children:
             self.flash("Its agents are still at work. /stop ends them.")
         else:
             self.transcript.go(None)
@@ -288,23 +288,15 @@ class Chat(Screen[None], inherit_bindings=False):
 
     def _panel(self, width: int, height: int) -> list[Line]:
         link, room = self.link, max(self.app.size.height // 6, 2)
-        doing = status.activity(link, self._since) if self._since else []
+        doing = panel.activity(link, self._since) if self._since else []
         typing = bool(self.composer.field.text)
         below = [ink(f"↓ more below · {'ctrl+' * typing}end", DIM)] if self.transcript.pin else []
         lines = [[], spread(doing, below, width)] if doing else [spread([], below, width)]
         edge = [[ink("─" * width, DIM)]]
         if self.composer.offers:
             return lines + self.composer.menu(width, room * 2) + edge
-        # A message to an idle agent is read at once: showing it as queued would only flicker.
-        waits = link.story.under_way or not link.busy
-        when = {"steer": "next step", "follow_up": "afterwards"}
-        texts = [
-            (when.get(each.delivery, "") if link.busy else "held", each.text)
-            for each in link.queue
-            if waits and each.id not in self.sending
-        ]
-        texts += [("sending", text) for text in self.sending.values() if text and not link.client]
-        return lines + status.children(link, width, room) + status.queued(texts, width, 3) + edge
+        lines += panel.children(link, width, room)
+        return lines + panel.queued(link, self.sending, width) + edge
 
     def _status(self, width: int, height: int) -> list[Line]:
         line = [ink(self._flash, WARNING)] if self._flash else status.status_line(self.link, width)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from hames.config import HamesError, split_environment
 from hames.ui.tui import files, slash
-from hames.ui.tui.editor import Field, History, edit_outside
+from hames.ui.tui.editor import Field, edit_outside
+from hames.ui.tui.history import History
 from hames.ui.tui.ink import ACCENT, BOLD, DIM, PLAIN, Line, column, cut, ink
 from hames.ui.tui.picker import Picker, Row
+from hames.ui.tui.prompts import prompts
 from hames.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -130,7 +132,7 @@ class Composer:
             self._files = await asyncio.to_thread(files.project_files, link.cwd)
         else:
             with contextlib.suppress(HamesError):  # using one will say what is wrong
-                found = await asyncio.to_thread(slash.prompts, link)
+                found = await asyncio.to_thread(prompts, link)
                 self._prompts = {name: prompt.about for name, prompt in found.items()}
         self._edited()
 

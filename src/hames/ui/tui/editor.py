@@ -1,7 +1,5 @@
-"""The text field, and what lies behind it: history, large pastes and the user's own editor."""
+"""The text field, with its large pastes, and the user's own editor."""
 
-import contextlib
-import os
 import re
 import shlex
 import subprocess
@@ -9,18 +7,16 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import msgspec
 from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
 
-from hames.config import Home, Redactor, UsageError, make_private, saved_keys, write_whole
+from hames.config import UsageError
 from hames.ui.terminal import inert
 from hames.wire.text import decode, encodable, size
 
 PASTE = re.compile(r"\[(paste-\d+): [\w ,.]+\]")
 _LARGE_PASTE = (2000, 25)  # characters, lines
-_HISTORY_BYTES = 1_000_000
 
 _ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)} | {
     "alt+left": "cursor_word_left",
@@ -90,57 +86,6 @@ class Field(TextArea, inherit_bindings=False):
             text = f"[{name}: {f'{lines:,} lines' if lines > 1 else size(len(text.encode()))}]"
         self.type(inert(text))
         self._edited()
-
-
-class _Past(msgspec.Struct):
-    version: int
-    text: str
-
-
-class History:
-    """What the user has sent, in all sessions, as lines of JSON. Keys are taken out first."""
-
-    def __init__(self, home: Home, secrets: list[str]) -> None:
-        self._home, self._path, self._secrets = home, home.data / "prompt-history", secrets
-        self._texts: list[str] | None = None
-        self._back, self._draft = 0, ""
-
-    @property
-    def texts(self) -> list[str]:
-        """Oldest first, each once."""
-        if self._texts is None:
-            found: dict[str, None] = {}
-            with contextlib.suppress(OSError):
-                for line in self._path.read_bytes().split(b"\n"):
-                    with contextlib.suppress(ValueError):
-                        if (past := msgspec.json.decode(line, type=_Past)).version == 1:
-                            found.pop(past.text, None)
-                            found[past.text] = None
-            self._texts = list(found)
-        return self._texts
-
-    def add(self, text: str) -> None:
-        self._texts, self._back = [*(each for each in self.texts if each != text), text], 0
-        with contextlib.suppress(OSError, UsageError):  # a prompt matters more than its record
-            text = "/login" if text.lower().startswith("/login") else text
-            text = Redactor([*self._secrets, *saved_keys(self._home).values()]).text(text)
-            make_private(self._path.parent)
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            with open(os.open(self._path, flags, 0o600), "ab") as file:
-                file.write(msgspec.json.encode(_Past(1, text)) + b"\n")
-                full = file.tell() > _HISTORY_BYTES
-            if full:
-                newer = self._path.read_bytes()[-_HISTORY_BYTES // 2 :]
-                write_whole(self._path, newer.partition(b"\n")[2])
-
-    def step(self, back: int, shown: str) -> str | None:
-        """The entry before (1) or after (-1) the one shown. Past the newest lies the draft."""
-        if not 0 <= self._back + back <= len(self.texts):
-            return None
-        if not self._back:
-            self._draft = shown
-        self._back += back
-        return self.texts[-self._back] if self._back else self._draft
 
 
 def edit_outside(text: str, env: Mapping[str, str]) -> str:

@@ -27,6 +27,8 @@ WARNING = Style(color="yellow")
 BAD = Style(color="red")
 REVERSE = Style(reverse=True)
 
+ROW_WIDTH = 110  # cells, beyond which the eye loses a row between its two ends
+
 _WORD = re.compile(r"[^ ]+ *| +")
 
 

@@ -63,6 +63,14 @@ class Link:
         return bool(self.standing and self.standing.status in AT_WORK)
 
     @property
+    def working_children(self) -> list[Standing]:
+        return [each for each in self.standings[1:] if each.status in AT_WORK]
+
+    @property
+    def tree_busy(self) -> bool:
+        return any(each.status in AT_WORK for each in self.standings)
+
+    @property
     def cwd(self) -> Path:
         return Path(self.standing.cwd if self.standing else self.opening.cwd or ".")
 
@@ -204,9 +212,8 @@ class Link:
         """Ask how the tree stands after each event, and every second while it works."""
         behind = None
         while True:
-            working = any(each.status in AT_WORK for each in self.standings)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1 if working else None):
+                async with asyncio.timeout(1 if self.tree_busy else None):
                     await self._stale.wait()
             self._stale.clear()
             try:

@@ -117,7 +117,7 @@ def _is_row(line: str) -> bool:
 
 @lru_cache(32)
 def code_lines(code: str, language: str, width: int, gutter: str) -> list[Line]:
-    from hames.ui.tui.syntax import tokens
+    from hames.ui.syntax import tokens
 
     code = code.replace("\r\n", "\n").expandtabs(4)
     rows: list[Line] = [[]]

@@ -1,12 +1,11 @@
-"""The table of slash commands, and the user's own: prompt templates and skills."""
+"""The table of slash commands, and running one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from hames.config import HamesError, UsageError
-from hames.ui.tui import files
-from hames.ui.tui.link import Link
+from hames.config import UsageError
+from hames.ui.tui.prompts import prompts
 from hames.wire.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -20,11 +19,6 @@ class Command(NamedTuple):
     arguments: str
     about: str
     needs_session: bool = False
-
-
-class Prompt(NamedTuple):
-    about: str
-    fill: Callable[[str], str]
 
 
 COMMANDS = {
@@ -66,20 +60,6 @@ def summaries() -> dict[str, str]:
 def needs_more(name: str) -> bool:
     """Whether choosing it from the menu should wait for arguments."""
     return name not in COMMANDS or COMMANDS[name].arguments[:1].isalpha()
-
-
-def prompts(link: Link) -> dict[str, Prompt]:
-    """Blocks while it reads them. A template hides a skill of its name."""
-    from hames.harness import visible_skills
-
-    skills = visible_skills(link.home, link.cwd, link.env)
-    found = {skill.name: Prompt(f"skill: {skill.description}", skill.prompt) for skill in skills}
-    for name, template in files.templates(link.home, link.cwd).items():
-        try:
-            found[name] = Prompt(template.read()[0], template.fill)
-        except HamesError as error:
-            found[name] = Prompt(str(error), template.fill)
-    return found
 
 
 async def run(chat: "Chat", name: str, arguments: str, follow_up: bool = False) -> None:

@@ -10,7 +10,7 @@ from hames.config import UsageError
 from hames.journal import Event, read
 from hames.journal import events as e
 from hames.ui.story import Block, Story, gist
-from hames.ui.tui import blocks, status
+from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, ink
 from hames.ui.tui.picker import Drawing, Picker, Row
@@ -70,7 +70,7 @@ def _rows(root: Point, tip: Point) -> Iterator[Row]:
             text = re.sub(r"#+ |\*\*|`", "", text) if block.kind == "reply" else text
             left = [ink(first, DIM), ink(glyph, tone), ink(text, style if point.current else DIM)]
             right = [ink("here ", ACCENT)] * (point is tip)
-            right.append(ink(f"{status.age(block.time):>4}", DIM))
+            right.append(ink(f"{labels.age(block.time):>4}", DIM))
             yield Row(point, left, right, f"{block.text[:2000]} {block.detail[:2000]}")
         ways = sorted(point.next, key=lambda each: each.current)
         if ways and (ways[-1].current or not point.current):
@@ -131,7 +131,7 @@ async def rewind(chat: Chat, _: str) -> None:
     if not taken:
         raise UsageError("This session has no checkpoints.")
     rows = [
-        Row(number, [ink("before ", DIM), ink(each.text)], [ink(status.age(each.time), DIM)])
+        Row(number, [ink("before ", DIM), ink(each.text)], [ink(labels.age(each.time), DIM)])
         for number, each in enumerate(taken, 1)
     ]
 

@@ -4,7 +4,7 @@ import asyncio
 
 from hames.agent import Opening
 from hames.journal import catalog
-from hames.ui.tui import status
+from hames.ui.tui import labels
 from hames.ui.tui.agents import AgentsView
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, ink
@@ -25,12 +25,12 @@ async def resume(chat: Chat, name: str) -> None:
     sessions = await asyncio.to_thread(catalog.sessions, link.home, children=False)
     rows = []
     for each in sorted(sessions, key=lambda each: each.cwd != str(link.cwd)):
-        glyph, style = status.mark(each.status)
+        glyph, style = labels.mark(each.status)
         left = [ink(f"{glyph} ", style), ink(f"{each.name}  " * bool(each.name))]
         left.append(ink(one_line(each.title, 200), *[DIM] * bool(each.name)))
         place = "" if each.cwd == str(link.cwd) else each.cwd.rpartition("/")[2]
         if each.id != link.session and (each.title or each.name):
-            right = [ink(f"{one_line(place, 20)} {status.age(each.updated):>4}", DIM)]
+            right = [ink(f"{one_line(place, 20)} {labels.age(each.updated):>4}", DIM)]
             rows.append(Row(each.id, left, right, f"{each.id} {each.cwd}"))
     if picked := await chat.ask(Picker("Resume a session", rows, {"enter": "resume"})):
         await chat.switch(Opening(resume=picked[1]))

@@ -5,7 +5,7 @@ import asyncio
 from hames.config import HamesError, load_settings
 from hames.harness import Change, Conflict, Harness, Quarantined, person
 from hames.harness.changes import WAITING
-from hames.ui.tui import blocks, status
+from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
 from hames.ui.tui.picker import Drawing, Picker, Row
@@ -70,7 +70,7 @@ async def _decide(chat: Chat, store: Harness, key: str, change: Change) -> str:
 def _row(change: Change) -> Row:
     glyph, style = _MARKS.get(change.status, ("·", DIM))
     state = column(f"{glyph} {change.status.replace('_', ' ')}", 15, style)
-    right = [ink(f"{change.scope} {status.age(change.time):>4}", DIM)]
+    right = [ink(f"{change.scope} {labels.age(change.time):>4}", DIM)]
     return Row(change, [state, ink(change.summary)], right, f"{change.id} {change.entry.content}")
 
 

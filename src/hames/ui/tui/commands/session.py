@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -10,13 +10,14 @@ from hames.config import UsageError
 from hames.host import Standing
 from hames.host.result import AT_WORK
 from hames.ui.html import save
-from hames.ui.markup import literal
+from hames.ui.markup import table
 from hames.ui.story import Block
 from hames.ui.terminal import count, span
 from hames.ui.tui import slash
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
 from hames.ui.tui.picker import Picker, Row
+from hames.ui.tui.prompts import prompts
 from hames.wire.messages import Variable
 from hames.wire.text import dollars, one_line, size, user_path
 
@@ -36,16 +37,17 @@ KEYS = {
 _ROWS = 60  # of a table
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> str:
-    """As Markdown. The last `numbers` columns stand to the right."""
-    lines = [" | ".join(literal(str(cell)) for cell in row) for row in (head, *rows)]
-    lines.insert(1, " | ".join(["---"] * (len(head) - numbers) + ["---:"] * numbers))
-    more = f"\n… and {len(lines) - _ROWS - 2:,} more" * (len(lines) > _ROWS + 2)
-    return "\n".join(f"| {line} |" for line in lines[: _ROWS + 2]) + more
+def _show_table(
+    chat: Chat, title: str, head: Sequence[str], rows: Sequence[Sequence[object]], numbers: int
+) -> None:
+    text = table(head, rows[:_ROWS], numbers)
+    if len(rows) > _ROWS:
+        text += f"\n… and {len(rows) - _ROWS:,} more"
+    chat.link.show(Block("aside", text, title))
 
 
 async def help_(chat: Chat, _: str) -> None:
-    own = await asyncio.to_thread(slash.prompts, chat.link)
+    own = await asyncio.to_thread(prompts, chat.link)
     entries = [("", key, about) for key, about in KEYS.items()]
     entries += [
         (f"/{name} ", f"/{name} {command.arguments}", command.about)
@@ -91,7 +93,7 @@ async def usage(chat: Chat, _: str) -> None:
     title = f"Usage: {count(me.total.tokens)} tokens"
     if me.context:
         title += f"; the context holds {count(me.context[0])} of {count(me.context[1])}"
-    chat.link.show(Block("aside", table(head, rows, numbers=6), title))
+    _show_table(chat, title, head, rows, numbers=6)
 
 
 async def vars_(chat: Chat, _: str) -> None:
@@ -106,11 +108,11 @@ async def vars_(chat: Chat, _: str) -> None:
         )
         for each in found
     ]
-    if not rows:
-        return chat.note("The kernel has no variables.")
-    text = table(("Name", "Type", "Length", "Size", "Last cell"), rows, numbers=3)
-    chat.link.show(Block("aside", text, f"Variables: about {size(sum(v.size for v in found))}"))
-    return None
+    if rows:
+        title = f"Variables: about {size(sum(each.size for each in found))}"
+        _show_table(chat, title, ("Name", "Type", "Length", "Size", "Last cell"), rows, numbers=3)
+    else:
+        chat.note("The kernel has no variables.")
 
 
 async def compact(chat: Chat, instructions: str) -> None:

@@ -1,0 +1,45 @@
+"""How every screen puts a status, a cost, an age or a path in a few cells."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.style import Style
+
+from hames.models import Usage
+from hames.ui.terminal import span
+from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING
+
+_MARKS = {
+    "working": ("●", ACCENT),
+    "waiting": ("◐", ACCENT),
+    "queued": ("○", DIM),
+    "done": ("✓", GOOD),
+    "new": ("·", DIM),
+    "interrupted": ("■", DIM),
+    "paused": ("■", WARNING),
+    "unfinished": ("■", WARNING),
+    "blocked": ("!", WARNING),
+    "limit": ("!", WARNING),
+}
+
+
+def mark(status: str) -> tuple[str, Style]:
+    return _MARKS.get(status, ("✗", BAD))
+
+
+def cost(usage: Usage) -> str:
+    """Nothing, where the price is unknown."""
+    if usage.cost is None or not usage.tokens:
+        return ""
+    return "<$0.01" if 0 < usage.cost < 0.005 else f"${usage.cost:,.2f}"
+
+
+def age(since: float) -> str:
+    seconds = max(time.time() - since, 0)
+    return "now" if seconds < 60 else "1m" if seconds < 90 else span(seconds)
+
+
+def short_path(path: Path | str, env: Mapping[str, str]) -> str:
+    home = env.get("HOME", "").rstrip("/")
+    return f"~{str(path)[len(home) :]}" if home and Path(path).is_relative_to(home) else str(path)
