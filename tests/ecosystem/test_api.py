@@ -61,12 +61,18 @@ def test_values_functions_hooks_and_a_typed_answer(world):
     async def broken():
         raise KeyError("no such row")
 
+    def first():
+        return next(iter(()))
+
+    def leave():
+        sys.exit(2)
+
     async def veto(cell):
         cells.append(cell)
         return "No deleting." if "unlink" in cell.code else None
 
     script = [
-        cell("Path('keep').unlink()", "await broken()"),
+        cell("Path('keep').unlink()", "await broken()", "await first()", "await leave()"),
         cell("await rlm.answer([await price(context['rows'].pop(), count=context['f'](1))])"),
         "That is it.",
     ]
@@ -77,11 +83,11 @@ def test_values_functions_hooks_and_a_typed_answer(world):
                 "Look it up.",
                 context={"rows": {"nail"}, "f": lambda n: n + 1},
                 returns=list[Finding],
-                functions=[price, broken],
+                functions=[price, broken, first, leave],
                 on_event=heard.append,
                 veto=veto,
                 gates=["test -f keep"],
-                max_time="5m",
+                max_time=datetime.timedelta(minutes=5),
                 **options(world, server),
             )
         )
@@ -90,7 +96,8 @@ def test_values_functions_hooks_and_a_typed_answer(world):
     assert result.usage.tokens == server.usage.tokens and kept.exists()
     assert "await price(item: str, *, count: int = 1)" in server.requests[0].text
     assert "No deleting." in server.requests[1].last and "no such row" in server.requests[1].last
-    assert [cell.session for cell in cells] == [result.session] * 3
+    assert "StopIteration" in server.requests[1].last and "SystemExit(2)" in server.requests[1].last
+    assert [cell.session for cell in cells] == [result.session] * 5
     stored = [event.as_dict() for event in heard if event.type not in ("delta", "result")]
     assert json.loads(json.dumps(stored)) == [
         line | {"session": result.session} for line in world.journal(result.session)
@@ -155,6 +162,26 @@ def test_a_conversation_streams_is_cancelled_and_resumes(world):
     assert psutil.Process().children(recursive=True) == before
 
 
+def test_calls_made_without_a_pause_keep_their_order(world):
+    async def main(server):
+        async with hames.Session(**options(world, server)) as session:
+            run = session.prompt("One.")
+            await session.steer("Two.")
+            await run
+            assert server.requests[-1].text.index("One.") < server.requests[-1].text.index("Two.")
+            assert [event.type async for event in run][-1] == "result"
+
+            run = session.prompt("Hang.")
+            await session.interrupt()
+            assert (await run).status == "interrupted"
+            forgotten = session.prompt("Hang.")
+        with pytest.raises(hames.UsageError, match="closed before"):
+            await forgotten
+
+    with Server(lambda seen: stall("Hm") if "Hang." in seen.last else "Done.") as server:
+        asyncio.run(main(server))
+
+
 @pytest.mark.parametrize("hook", ["veto", "on_event"])
 def test_a_hook_that_raises_stops_the_run(world, hook):
     def broken(given):
@@ -173,6 +200,11 @@ def test_wrong_arguments_are_named_and_cost_nothing(world):
             ({"max_turn": 3}, "Did you mean 'max_turns'"),
             ({"functions": [lambda: 1]}, "Pass a dict"),
             ({"functions": {"bash": print}}, "taken in the kernel"),
+            ({"functions": print}, "takes a list or a dict"),
+            ({"veto": "git push"}, "veto= takes a function"),
+            ({"name": 7}, "name= takes a string"),
+            ({"files": [7]}, "files= takes paths"),
+            ({"api_key": "made-up"}, "HAMES_API_KEY"),
             ({"resume": "nobody"}, "nobody"),
             ({"cwd": world.folder / "absent"}, "does not exist"),
             ({"returns": object()}, "no JSON form"),

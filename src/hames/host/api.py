@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import inspect
+import datetime
 import os
-from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar, overload
 
 from hames import journal
-from hames.agent import Opening
+from hames.agent import Listener, Opening
 from hames.config import HamesError, Home, UsageError, check
 from hames.host import api_values
+from hames.host.api_hooks import Hooks
 from hames.host.api_types import Cell, Event, Functions, NotDone, OnEvent, PathLike, Result, Veto
 from hames.host.client import Client, Embedded, embed
 from hames.host.ending import interrupt_all, to_the_end
@@ -33,7 +34,8 @@ __all__ = [
 ]
 
 T = TypeVar("T")
-Files = Iterable[PathLike]
+Files = Iterable[PathLike] | None
+_CLOSED_EARLY = "The Session closed before this prompt ended. Await it inside the `async with`."
 
 
 class Run(Generic[T]):
@@ -42,10 +44,10 @@ class Run(Generic[T]):
     Cancelling whoever waits for it interrupts the agents. Leaving the loop early does not.
     """
 
-    def __init__(self, work: Callable[[OnEvent], Coroutine[Any, Any, Result[T]]]) -> None:
+    def __init__(self, start: Callable[[OnEvent], asyncio.Task[Result[T]]]) -> None:
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._keeps_events, self._iterated = True, False
-        self._task = asyncio.create_task(work(self._hear))
+        self._task = start(self._hear)
         self._task.add_done_callback(lambda _: self._events.put_nowait(None))
 
     def __await__(self) -> Generator[Any, None, Result[T]]:
@@ -70,7 +72,7 @@ class Run(Generic[T]):
         return event
 
     def _hear(self, event: Event) -> None:
-        if self._keeps_events:
+        if self._keeps_events or event.type == "result":
             self._events.put_nowait(event)
 
 
@@ -90,29 +92,31 @@ class Session:
         fork: str | None = None,
         name: str | None = None,
         home: PathLike | None = None,
-        env: Mapping[str, str] | None = None,
-        functions: Functions = (),
+        env: Mapping[str, str | None] | None = None,
+        functions: Functions | None = None,
         on_event: OnEvent | None = None,
         veto: Veto | None = None,
         **settings: Any,
     ) -> None:
         if resume and fork:
             raise UsageError("Pass resume= or fork=, not both.")
-        self._env = {**os.environ, **(env or {})}
+        _check_types(str | os.PathLike, "a path", cwd=cwd, home=home)
+        _check_types(str, "a string", resume=resume, fork=fork, name=name)
+        variables = {**os.environ, **(env or {})}
+        self._env = {key: str(value) for key, value in variables.items() if value is not None}
         self._env |= {"HAMES_HOME": os.fspath(home)} if home else {}
         self._home = Home.find(self._env)
-        self._cwd, self._name = cwd and os.path.abspath(os.path.expanduser(cwd)), name
-        self._resume, self._fork = resume, fork
-        self._settings = check(settings, "hames.Session")
-        self._functions = api_values.offered(functions)
-        self._on_event, self._veto = on_event, veto
+        self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
+        self._resume, self._fork, self._name = resume, fork, name
+        self._settings = _checked(settings)
+        self._functions = api_values.offered(functions or ())
+        self._hooks = Hooks(on_event, veto, self._stop_agents)
 
         self._client: Client | None = None
         self._open = False
         self._one_prompt = asyncio.Lock()
+        self._one_command = asyncio.Lock()  # so that prompt, steer and interrupt keep their order
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._unheard: asyncio.Queue[Event] = asyncio.Queue()
-        self._hook_error: Exception | None = None
 
     @property
     def id(self) -> str:
@@ -123,22 +127,25 @@ class Session:
         if self._client:
             raise UsageError(f"A Session opens once. Go on in Session(resume={self.id!r}).")
         opening = await asyncio.to_thread(self._opening)
-        self._client = await embed(self._home, self._env, opening, self._on_event and self._hear)
+        self._client = await embed(self._home, self._env, opening, _listener(self._hooks.hear))
         assert isinstance(self._client.transport, Embedded)
         tree = self._client.transport.tree
         tree.functions |= self._functions
-        tree.veto = self._ask_veto if self._veto else None
+        tree.veto = self._hooks.objection
         self._folder, self._open = tree.folder.path, True
-        self._hearing = asyncio.create_task(self._call_on_event())
+        self._calling = asyncio.create_task(self._hooks.keep_calling())
         return self
 
     async def __aexit__(self, kind: object, *_: object) -> None:
-        await self.close() if kind is None else await to_the_end(self._close())
+        if kind is None:
+            await self.close()
+        else:  # the error on its way out goes before a hook's
+            await to_the_end(self._close())
 
     async def close(self) -> None:
         """Interrupt what is unfinished, save the variables and end every process."""
-        await to_the_end(self._close())
-        self._raise_hook_error()
+        if error := await to_the_end(self._close()):
+            raise error
 
     @overload
     def prompt(
@@ -163,36 +170,42 @@ class Session:
         except ValueError as error:
             raise UsageError(str(error)) from None
 
-        async def work(hear: OnEvent) -> Result[Any]:
-            async with self._one_prompt:
-                stop = client.listen(lambda session, event: _pass(hear, session, event))
-                try:
+        async def take_turn(hear: OnEvent) -> Result[Any]:
+            stop = client.listen(_listener(hear))
+            try:
+                async with self._one_command:
                     await self._send(client, text, context, files, schema)
-                    await client.wait()
-                    result = await self._result(client, schema, returns)
-                except asyncio.CancelledError:
-                    await to_the_end(interrupt_all(client))
+                return await self._result(client, schema, returns)
+            except asyncio.CancelledError:
+                await to_the_end(interrupt_all(client))
+                raise
+            finally:
+                stop()
+
+        async def work(hear: OnEvent) -> Result[Any]:
+            try:
+                async with self._one_prompt:
+                    result = await take_turn(hear)
+            except asyncio.CancelledError:
+                if self._open:
                     raise
-                finally:
-                    stop()
+                raise UsageError(_CLOSED_EARLY) from None  # who awaits this was not cancelled
             hear(last := Event("result", client.root, result))
-            if self._on_event:
-                self._unheard.put_nowait(last)
-                await self._unheard.join()
-            self._raise_hook_error()
+            self._hooks.hear(last)
+            if error := await self._hooks.drain():
+                raise error
             return result
 
-        started = Run(work)
-        self._own(started._task)
-        return started
+        return Run(lambda hear: self._start(work(hear)))
 
     async def steer(self, text: str) -> None:
         """Add to the prompt that is at work. The agent reads it before its next step."""
-        await self._live.call("send", text=encodable(text))
+        _check_types(str, "a string", text=text)
+        await self._after_prompt(lambda client: client.call("send", text=encodable(text)))
 
     async def interrupt(self) -> None:
         """End the work of every agent. The prompt at work ends as "interrupted"."""
-        await interrupt_all(self._live)
+        await self._after_prompt(interrupt_all)
 
     @property
     def _live(self) -> Client:
@@ -206,7 +219,7 @@ class Session:
         if found and self._resume and found.id != found.root:
             raise UsageError(f"{past} is a sub-agent. Resume its root, {found.root}, or fork it.")
         return Opening(
-            cwd=self._cwd or None,
+            cwd=self._cwd,
             settings=self._settings,
             resume=found.root if found and self._resume else None,
             fork=(found.root, found.id) if found and self._fork else None,
@@ -219,7 +232,7 @@ class Session:
     ) -> None:
         spool = self._home.cache / f"input-{journal.new_id()}"
         try:
-            making = asyncio.to_thread(api_values.attachments, context, files, spool)
+            making = asyncio.to_thread(api_values.attachments, context, files or (), spool)
             attached = await to_the_end(making)
             await client.call("send", text=encodable(text), attachments=attached, returns=schema)
         finally:
@@ -238,9 +251,25 @@ class Session:
             return dataclasses.replace(result, status="error", text=str(error), failure="model")
         return dataclasses.replace(result, _value=value)
 
-    async def _close(self) -> None:
+    async def _after_prompt(self, command: Callable[[Client], Awaitable[object]]) -> None:
+        await asyncio.sleep(0)  # the task of a prompt made just now has yet to take the lock
+        async with self._one_command:
+            await command(self._live)
+
+    def _stop_agents(self) -> None:
+        if self._client and self._open:
+            self._start(interrupt_all(self._client))
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that ends with the session, at the latest."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _close(self) -> Exception | None:
+        """Returns what a hook has raised since the last prompt."""
         if not (self._client and self._open):
-            return
+            return None
         self._open = False
         try:
             for task in self._tasks:
@@ -249,48 +278,10 @@ class Session:
             await interrupt_all(self._client)
         finally:
             await self._client.close()
-            await self._unheard.join()
-            self._hearing.cancel()
-            await asyncio.wait([self._hearing])
-
-    # The caller's hooks. One that raises stops the agents, and its error comes out of the prompt.
-
-    def _hear(self, session: str, event: journal.Event | journal.Delta) -> None:
-        _pass(self._unheard.put_nowait, session, event)
-
-    async def _call_on_event(self) -> None:
-        while True:
-            event = await self._unheard.get()
-            try:
-                if self._on_event and not self._hook_error:
-                    await _settled(self._on_event(event))
-            except Exception as error:
-                self._hook_failed(error)
-            finally:
-                self._unheard.task_done()
-
-    async def _ask_veto(self, session: str, code: str) -> str | None:
-        assert self._veto
-        try:
-            reason = await _settled(self._veto(Cell(code, session)))
-        except Exception as error:
-            self._hook_failed(error)
-            await asyncio.Future()  # until the interruption arrives: the cell must not run
-        return "Your user's program forbids it." if reason is True else reason and str(reason)
-
-    def _hook_failed(self, error: Exception) -> None:
-        self._hook_error = self._hook_error or error
-        if self._client and self._open:
-            self._own(asyncio.create_task(interrupt_all(self._client)))
-
-    def _raise_hook_error(self) -> None:
-        error, self._hook_error = self._hook_error, None
-        if error:
-            raise error
-
-    def _own(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+            error = await self._hooks.drain()
+            self._calling.cancel()
+            await asyncio.wait([self._calling])
+        return error
 
 
 @overload
@@ -322,9 +313,27 @@ async def run(
     return dataclasses.replace(result, tampered=closed.tampered, flagged=closed.flagged)
 
 
-def _pass(hear: OnEvent, session: str, event: journal.Event | journal.Delta) -> None:
-    hear(Event(str(event.__struct_config__.tag), session, event))
+def _listener(hear: OnEvent) -> Listener:
+    def listen(session: str, event: journal.Event | journal.Delta) -> None:
+        hear(Event(str(event.__struct_config__.tag), session, event))
+
+    return listen
 
 
-async def _settled(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
+def _check_types(kind: Any, called: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None and not isinstance(value, kind):
+            raise UsageError(f"{name}= takes {called}, and {value!r:.80} is none.")
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    if "api_key" in settings:
+        raise UsageError(
+            "A key is no setting. Pass its provider's variable, as in env={'OPENAI_API_KEY': …}; "
+            "with base_url=, that is HAMES_API_KEY."
+        )
+    plain = {
+        name: value.total_seconds() if isinstance(value, datetime.timedelta) else value
+        for name, value in settings.items()
+    }
+    return check(plain, "hames.Session")

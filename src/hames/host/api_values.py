@@ -29,7 +29,10 @@ _KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
 def attachments(context: Any, files: Iterable[PathLike], spool: Path) -> list[Attachment]:
     """A pickled `context` is written to `spool`, which the host takes over."""
     named = [files] if isinstance(files, str | os.PathLike) else files
-    found = [_file(os.fspath(path), path) for path in named]
+    try:
+        found = [_file(os.fspath(path), path) for path in named]
+    except TypeError:
+        raise UsageError("files= takes paths. Pass other values as context=.") from None
     if context is None:
         return found
     if isinstance(context, os.PathLike):
@@ -64,10 +67,10 @@ def offered(functions: Functions) -> dict[str, Callable[..., Any]]:
     """The caller's functions by name, each with a help text whose first line shows its use."""
     if isinstance(functions, Mapping):
         pairs = list(functions.items())
+    elif isinstance(functions, Iterable):
+        pairs = [(getattr(each, "__name__", repr(each)), each) for each in functions]
     else:
-        pairs = [
-            (getattr(function, "__name__", repr(function)), function) for function in functions
-        ]
+        raise UsageError(f"functions= takes a list or a dict, and {functions!r:.80} is neither.")
     if not pairs:
         return {}
     from hames.guest import api
@@ -90,12 +93,21 @@ def offered(functions: Functions) -> dict[str, Callable[..., Any]]:
 
 
 def _served(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except StopIteration as error:  # a future cannot carry it, and would never end
+            raise RuntimeError(repr(error)) from None
+
     async def serve(*args: Any, **kwargs: Any) -> Any:
-        if inspect.iscoroutinefunction(function):
-            value = function(*args, **kwargs)
-        else:
-            value = await asyncio.to_thread(function, *args, **kwargs)
-        value = await value if inspect.isawaitable(value) else value
+        try:
+            if inspect.iscoroutinefunction(function):
+                value = function(*args, **kwargs)
+            else:
+                value = await asyncio.to_thread(call, *args, **kwargs)
+            value = await value if inspect.isawaitable(value) else value
+        except SystemExit as error:  # as from argparse: a model's arguments end no program
+            raise RuntimeError(repr(error)) from None
         return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_plain)
 
     signature = "(…)"
