@@ -70,7 +70,7 @@ def test_a_prompt_streams_thoughts_cells_and_diffs_and_a_new_process_loads_it(wo
 @pytest.mark.slow
 def test_cancel_stops_one_sessions_whole_tree_and_spares_the_other(world):
     def script(seen):
-        if "Sleep." in seen.last:
+        if "Sleep." in seen.last and "Hello." not in seen.last:
             return stall("never ends")
         if "Begin." in seen.last:
             return cell("n = 7\nchild = await rlm('Sleep.')\nprint('up')\nawait child.result()")
@@ -91,6 +91,13 @@ def test_cancel_stops_one_sessions_whole_tree_and_spares_the_other(world):
             assert (await client.say(one, "Go on.")).stop_reason == "end_turn"
             assert server.requests[-1].last == "42"
             assert (client.text(two), client.calls(two)) == ("Fine.", [])
+
+            # As an editor's "send now" does it: the next prompt does not wait for the cancel.
+            old = asyncio.create_task(client.say(two, "Sleep."))
+            await eventually(lambda: server.active == 1)
+            await client.agent.cancel(session_id=two)
+            new = await client.say(two, "Hello.")
+            assert ((await old).stop_reason, new.stop_reason) == ("cancelled", "end_turn")
 
             racing = asyncio.create_task(client.say(two, "Sleep."))
             await asyncio.sleep(0)
@@ -254,7 +261,8 @@ def test_malformed_messages_get_errors_and_leave_nothing(world):
         request(5, "session/load", sessionId="../\ud800", **here),
         request(6, "session/new", **here),
         request(7, "session/list", cursor="x"),
-        b"\xef\xbb\xbf" + request(8, "initialize", protocolVersion=99) + b"\r",
+        request(8, "session/list", cwd="/\0"),
+        b"\xef\xbb\xbf" + request(9, "initialize", protocolVersion=99) + b"\r",
     ]
     (script := world.folder / "input").write_bytes(b"\n".join(lines))
     with script.open("rb") as stdin:
@@ -263,10 +271,10 @@ def test_malformed_messages_get_errors_and_leave_nothing(world):
     unnamed = [reply["error"]["code"] for reply in ran.events if reply["id"] is None]
     assert unnamed == [-32700, -32700, -32700, -32600, -32600]
     replies = {reply["id"]: reply for reply in ran.events}
-    codes = [replies[id]["error"]["code"] for id in range(1, 8)]
-    assert codes == [-32600, -32601, -32602, -32602, -32002, -32602, -32602]
+    codes = [replies[id]["error"]["code"] for id in range(1, 9)]
+    assert codes == [-32600, -32601, -32602, -32602, -32002, -32602, -32602, -32602]
     assert "hames login" in replies[6]["error"]["message"]
-    assert replies[8]["result"]["protocolVersion"] == 1
+    assert replies[9]["result"]["protocolVersion"] == 1
     assert world.journals() == []
 
 

@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import os
 import shutil
-import signal
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -17,11 +17,12 @@ from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
 from hames.host import embed
 from hames.host.ending import to_the_end
-from hames.journal import Folder, catalog
+from hames.journal import Folder, catalog, new_id
 from hames.models import find_key, providers
 from hames.ui.acp.content import read_servers
 from hames.ui.acp.conversation import Conversation
 from hames.ui.acp.stdio import Stdio
+from hames.ui.terminal import complain, on_stop_signals
 from hames.version import __version__
 from hames.wire.text import one_line
 
@@ -32,14 +33,15 @@ Servers = list[Any] | None
 
 def serve(home: Home, settings: dict[str, Any]) -> int:
     """Serve one client until it leaves. `settings` apply to each of its sessions."""
+    if sys.stdin.isatty():
+        complain("--mode acp waits for an editor's messages on stdin. Ctrl-D ends it.")
     asyncio.run(_serve(Agent(home, settings)))
     return 0
 
 
 async def _serve(agent: "Agent") -> None:
     stdio = Stdio(agent.replied)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stdio.end)
+    on_stop_signals(stdio.end)
     try:
         await acp.run_agent(cast(acp.Agent, agent), stdio)
     finally:
@@ -108,6 +110,8 @@ class Agent:
         with _explained():
             if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
                 raise UsageError(f"{cursor!r:.80} is not a cursor that session/list gave out.")
+            if cwd and (not os.path.isabs(cwd) or "\0" in cwd):
+                raise UsageError(f"cwd must be an absolute path, and {cwd!r:.200} is not.")
             found = await asyncio.to_thread(_listed, self._home, cwd)
         start = int(cursor or 0)
         more = str(start + _PAGE) if len(found) > start + _PAGE else None
@@ -155,28 +159,25 @@ class Agent:
     async def _open(self, cwd: str, servers: Servers, resume: str | None) -> Conversation:
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):
             raise UsageError(f"cwd must be the absolute path of a folder, and {cwd!r:.200} is not.")
-        wanted = read_servers(servers or ())
-        made = Conversation(self._editor, self._home, self._models(cwd), notices=self._notices)
-        opening = Opening(cwd=cwd, settings=self._settings, resume=resume)
-        client = await embed(self._home, os.environ, opening, made)
+        id, wanted, models = resume or new_id(), read_servers(servers or ()), self._models(cwd)
+        made = Conversation(self._editor, self._home, id, cwd, models, notices=self._notices)
+        opening = Opening(cwd=cwd, settings=self._settings, resume=resume, id=id)
+        made.client = client = await embed(self._home, os.environ, opening, made)
         try:
             for name, server in wanted.items():
                 await client.call("mcp.add", name=name, server=server)
         except BaseException:
             await to_the_end(client.close())
             if not resume:
-                shutil.rmtree(Folder.of(self._home, client.root).path, ignore_errors=True)
+                shutil.rmtree(Folder.of(self._home, id).path, ignore_errors=True)
             raise
-        made.begin(client, cwd)
-        self._conversations[client.root] = made
+        self._conversations[id] = made
         return made
 
     def _models(self, cwd: str) -> list[str]:
         """For the client's menu: the user's own, and the default of each provider with a key."""
-        settings, saved = (
-            load_settings(self._home, Path(cwd), self._settings)[0],
-            saved_keys(self._home),
-        )
+        settings, _ = load_settings(self._home, Path(cwd), self._settings)
+        saved = saved_keys(self._home)
         defaults = [
             f"{name}/{preset.default_model}"
             for name, preset in providers(settings).items()

@@ -28,44 +28,33 @@ _COMMANDS = {
     "goal": ("Keep working until this is achieved", "the goal"),
 }
 _PAUSE = 0.02  # between batches, in which a fast stream's chunks merge
+_SETTLING = 3.0  # seconds
 _OWN = "default"
 
 
 class Conversation:
     """A listener of its tree. Nothing is sent before `release`: the client must know the id."""
 
-    client: Client
+    client: Client  # set once the tree is open; this hears the opening too
 
-    def __init__(self, editor: Editor, home: Home, models: list[str], *, notices: bool) -> None:
-        self._editor, self._home, self._models = editor, home, models
-        self._updates, self._links = Updates(self._queue, notices=notices), links.Links()
-        self._early: list[tuple[str, Event | Delta]] = []
-        self._unsent: deque[Update] = deque()
+    def __init__(
+        self, editor: Editor, home: Home, id: str, cwd: str, models: list[str], *, notices: bool
+    ) -> None:
+        self._editor, self._home, self._id, self._models = editor, home, id, models
+        self._updates, self._links = Updates(self._queue, id, cwd, notices=notices), links.Links()
+        self._unsent: deque[Update] = deque([_offered_commands()])
         self._sending, self._waiting = asyncio.Lock(), asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
+        self._one_command = asyncio.Lock()  # a cancel ends the prompts before it, and no later one
         self._cancels, self._endings, self._refused = 0, 0, False
 
     def __call__(self, session: str, event: Event | Delta) -> None:
-        if not self._updates.root:
-            self._early.append((session, event))
-            return
         self._updates(session, event)
         self._links(session, event)
-        if session == self.client.root:
-            self._endings += isinstance(event, e.Ended)
-            self._refused = (
-                event.stop == "refusal" if isinstance(event, e.Replied) else self._refused
-            )
-
-    def begin(self, client: Client, cwd: str) -> None:
-        self.client, self._updates.root, self._updates.cwd = client, client.root, cwd
-        for heard in self._early:
-            self(*heard)
-        offered = [
-            schema.AvailableCommand(name=name, description=text, input={"hint": hint})  # type: ignore[arg-type]
-            for name, (text, hint) in _COMMANDS.items()
-        ]
-        self._queue(schema.AvailableCommandsUpdate(available_commands=offered))
+        if session == self._id and isinstance(event, e.Ended):
+            self._endings += 1
+        elif session == self._id and isinstance(event, e.Replied):
+            self._refused = event.stop == "refusal"
 
     def release(self) -> None:
         self._sender = self._sender or asyncio.create_task(self._keep_sending())
@@ -80,14 +69,11 @@ class Conversation:
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
         """Ends when the tree is quiet. A second prompt meanwhile steers the first."""
-        cancels, endings = self._cancels, self._endings
+        cancels = self._cancels
         try:
-            with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
-                text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
-                self._refused = False
-                worked = self._cancels == cancels and await self._submit(text, attachments)
-            if self._cancels != cancels:  # it came before there was anything to interrupt
-                await interrupt_all(self.client)
+            async with self._one_command:
+                endings, self._refused = self._endings, False
+                worked = await self._submit(blocks)
             result = await self.client.wait()
         except asyncio.CancelledError:
             await to_the_end(interrupt_all(self.client))
@@ -113,7 +99,12 @@ class Conversation:
 
     async def cancel(self) -> None:
         self._cancels += 1
-        await interrupt_all(self.client)
+        async with self._one_command:
+            await interrupt_all(self.client)
+            # The cancelled prompt must see the tree quiet before the next one starts. A schedule
+            # may wake it first, and then a further cancel has to get through.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.client.wait(), _SETTLING)
 
     async def options(self) -> list[Any]:
         standing = await self._standing()
@@ -137,27 +128,32 @@ class Conversation:
             if self._sender:
                 self._sender.cancel()
 
-    async def _submit(self, text: str, attachments: list[Any]) -> bool:
+    async def _submit(self, blocks: Sequence[Any]) -> bool:
         """Returns whether a run was started."""
-        command = re.fullmatch(r"/(compact|goal)(?:\s+(.*))?", text, re.S)
-        if command and command[1] == "compact":
-            await self.client.call("compact", instructions=command[2] or "")
-            return False
-        if command:
-            await self.client.call("goal", text=command[2] or "")
-            text = "Work on the goal."
-        await self.client.call("send", text=text, attachments=attachments)
+        with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
+            text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
+            command = re.fullmatch(r"/(compact|goal)(?:\s+(.*))?", text, re.S)
+            if command and command[1] == "compact":
+                await self.client.call("compact", instructions=command[2] or "")
+                return False
+            if command:
+                await self.client.call("goal", text=command[2] or "")
+                text = "Work on the goal."
+            await self.client.call("send", text=text, attachments=attachments)
         return True
 
     def _stop_reason(self, result: Result) -> schema.StopReason:
-        if result.status == "error" and not self._refused:
-            raise RequestError(-32603, result.text, {"hames": msgspec.to_builtins(result)})
-        if result.status == "limit":
-            spend = re.search("tokens|cost|context", result.text.partition("\n")[0])
-            return "max_tokens" if spend else "max_turn_requests"
-        if result.status == "error":
-            return "refusal"
-        return "cancelled" if result.status == "interrupted" else "end_turn"
+        match result.status:
+            case "error" if self._refused:
+                return "refusal"
+            case "error":
+                raise RequestError(-32603, result.text, {"hames": msgspec.to_builtins(result)})
+            case "limit":
+                spend = re.search("tokens|cost|context", result.text.partition("\n")[0])
+                return "max_tokens" if spend else "max_turn_requests"
+            case "interrupted":
+                return "cancelled"
+        return "end_turn"
 
     async def _standing(self) -> Standing:
         return (await self.client.get(list[Standing], "status", descendants=False))[0]
@@ -177,16 +173,25 @@ class Conversation:
         self._waiting.set()
 
     async def _keep_sending(self) -> None:
-        while await self._waiting.wait():
+        while True:
             self._waiting.clear()
             await self._flush()
             await asyncio.sleep(_PAUSE)
+            await self._waiting.wait()
 
     async def _flush(self) -> None:
         async with self._sending:
             while self._unsent:
                 with contextlib.suppress(ConnectionError):
-                    await self._editor.session_update(self.client.root, self._unsent.popleft())
+                    await self._editor.session_update(self._id, self._unsent.popleft())
+
+
+def _offered_commands() -> Update:
+    offered = [
+        {"name": name, "description": text, "input": {"hint": hint}}
+        for name, (text, hint) in _COMMANDS.items()
+    ]
+    return schema.AvailableCommandsUpdate.model_validate({"availableCommands": offered})
 
 
 def _select(id: str, category: str, current: str, values: list[str]) -> Any:

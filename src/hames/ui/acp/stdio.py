@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hames.wire.text import encodable, size
+from hames.wire.text import encodable, size, without_surrogates
 
 LINE_LIMIT = 64_000_000
 _PARTING = 10.0  # seconds for short requests that were still open when the input ended
@@ -80,7 +80,7 @@ class Stdio:
         try:
             message = json.loads(line)
             if b"\\ud" in line.lower():  # editors cut text in the middle of a surrogate pair
-                message = json.loads(encodable(json.dumps(message, ensure_ascii=False)))
+                message = without_surrogates(message)
         except (ValueError, RecursionError) as error:
             await self._refuse(_PARSE_ERROR, f"This line is not JSON: {error}.")
             return None

@@ -15,9 +15,10 @@ from acp import schema
 from hames.journal import Delta, Event, new_id
 from hames.journal import events as e
 from hames.models import Call
+from hames.models.adapter import arguments_of
 from hames.ui.markup import fenced
 from hames.ui.progress import notice_for
-from hames.wire.text import clip, one_line
+from hames.wire.text import clip, code_in, one_line
 
 _LIVE_OUTPUT = 4000  # characters, from the end
 _CHILD_DIFFS = 50
@@ -43,9 +44,10 @@ class _Child:
 class Updates:
     """A listener. A client that cannot show notices gets them as tool calls."""
 
-    def __init__(self, send: Callable[[Update], None], *, notices: bool) -> None:
-        self._send, self._notices = send, notices
-        self.root = self.cwd = ""
+    def __init__(
+        self, send: Callable[[Update], None], root: str, cwd: str, *, notices: bool
+    ) -> None:
+        self._send, self._root, self._cwd, self._notices = send, root, cwd, notices
         self._message, self._streamed = new_id(), {"text": "", "reasoning": ""}
         self._cells: dict[str, _Cell] = {}  # by the call's id
         self._used: set[str] = set()
@@ -53,7 +55,7 @@ class Updates:
         self._children: dict[str, _Child] = {}
 
     def __call__(self, session: str, event: Event | Delta) -> None:
-        if session == self.root:
+        if session == self._root:
             self._of_root(event)
         else:
             self._of_child(session, event)
@@ -112,10 +114,12 @@ class Updates:
         if isinstance(event, Delta):
             return
         if (child := self._children.get(id)) is None:
-            known = isinstance(event, e.Started) and event
-            if not (known or isinstance(event, e.Delivered | e.Resumed | e.CellStarted)):
-                return  # one from before the session was loaded, and still at rest
-            child = _Child(known.name, known.cwd) if known else _Child(id, self.cwd)
+            if isinstance(event, e.Started):
+                child = _Child(event.name, event.cwd)
+            elif isinstance(event, e.Delivered | e.Resumed | e.CellStarted):
+                child = _Child(id, self._cwd)  # from before the session was loaded
+            else:
+                return  # and still at rest
             self._children[id] = child
             self._start(id, f"Sub-agent {child.name}", "think", "pending", [])
         match event:
@@ -147,21 +151,17 @@ class Updates:
         self._message, self._streamed = new_id(), {"text": "", "reasoning": ""}
 
     def _announce(self, call: Call, seq: int) -> None:
-        try:
-            arguments = json.loads(call.arguments, strict=False)
-        except (ValueError, RecursionError):
-            arguments = call.arguments
-        code = arguments.get("code") if isinstance(arguments, dict) else None
-        code = code if isinstance(code, str) else f"{call.name}({call.arguments})"
+        code = code_in(call.arguments)
         # Some servers number their calls afresh after a compaction.
         id = f"{call.id}-{seq}" if call.id in self._used else call.id
         self._used.add(id)
         self._cells[call.id] = _Cell(id, code)
         content, title = [_fenced(code, "python")], one_line(code) or call.name
-        self._start(id, title, "execute", "pending", content, name=call.name, raw_input=arguments)
+        given = json.loads(arguments_of(call))
+        self._start(id, title, "execute", "pending", content, name=call.name, raw_input=given)
 
     def _finish(self, cell: _Cell, event: e.CellEnded) -> None:
-        diffs = list(_diffs(event, self.cwd))
+        diffs = list(_diffs(event, self._cwd))
         images = [
             schema.ContentToolCallContent(
                 content=schema.ImageContentBlock(data=image.data, mime_type=image.media_type)
