@@ -1,6 +1,10 @@
+import asyncio
+
 import pytest
 from support.plain_server import plain_server
 from support.server import Server, cell
+
+import hames
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -55,6 +59,27 @@ def test_a_collector_gets_the_tree_as_spans_without_its_text(world):
 
     known = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
     assert {key for key, _ in values if key.startswith("gen_ai.")} <= known
+
+
+@pytest.mark.slow
+def test_the_variables_of_a_session_are_used_and_wrong_ones_are_named(world, monkeypatch):
+    pytest.importorskip("opentelemetry.sdk")
+
+    def run(**variables):
+        env = {f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()}
+        where = {"cwd": world.project, "home": world.home, "base_url": server.url}
+        asyncio.run(hames.run("Go.", model="openai-chat/m", otel=True, env=env, **where))
+
+    with collector() as sink, Server(["Done."]) as server:
+        run(ENDPOINT=sink.url, HEADERS="authorization=Basic made-up")
+        with pytest.raises(hames.UsageError, match="its URL"):
+            run(ENDPOINT=sink.url.removeprefix("http://"))
+        with pytest.raises(hames.UsageError, match="not gRPC"):
+            run(ENDPOINT=sink.url, PROTOCOL="grpc")
+        monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "0")
+        with pytest.raises(hames.UsageError, match="max_queue_size"):
+            run(ENDPOINT=sink.url)
+    assert {request.headers["authorization"] for request in sink.requests} == {"Basic made-up"}
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ cell's code or its output. Each tree has a provider of its own; the process's is
 
 import asyncio
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from hames.agent import Tree
@@ -35,6 +36,7 @@ def watch(tree: Tree) -> None:
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from opentelemetry.util.re import parse_env_headers
     except ImportError:
         raise UsageError(
             "The setting `otel` needs the `otel` extra. In hames's checkout, run pip install "
@@ -42,20 +44,18 @@ def watch(tree: Tree) -> None:
             "beside hames."
         ) from None
     env = tree.env
-    base = env.get("OTEL_EXPORTER_OTLP_ENDPOINT", "").rstrip("/")
-    if not (url := env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or (base and f"{base}/v1/traces")):
-        raise UsageError(
-            "The setting `otel` needs a collector. Set OTEL_EXPORTER_OTLP_ENDPOINT to its address "
-            "for OTLP over HTTP, such as http://127.0.0.1:4318."
+    service = {"service.name": env.get("OTEL_SERVICE_NAME", "hames")}
+    resource = Resource.create(service | {"service.version": __version__})
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    try:
+        exporter = OTLPSpanExporter(
+            endpoint=_collector(env),
+            headers=parse_env_headers(_option(env, "HEADERS"), liberal=True),
+            timeout=None if _option(env, "TIMEOUT") else _EXPORT_TIMEOUT,
         )
-    patient = env.keys() & {"OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT"}
-    exporter = OTLPSpanExporter(endpoint=url, timeout=None if patient else _EXPORT_TIMEOUT)
-    service = {
-        "service.name": env.get("OTEL_SERVICE_NAME", "hames"),
-        "service.version": __version__,
-    }
-    provider = TracerProvider(resource=Resource.create(service), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(exporter))
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+    except ValueError as error:
+        raise UsageError(f"An OTEL_ variable has a wrong value: {error}") from None
     spans = _Spans(tree, provider.get_tracer("hames", __version__))
 
     async def close() -> None:
@@ -64,6 +64,26 @@ def watch(tree: Tree) -> None:
 
     tree.listeners.append(spans)
     tree.closers.append(close)
+
+
+def _option(env: Mapping[str, str], name: str) -> str:
+    return env.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or env.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+
+
+def _collector(env: Mapping[str, str]) -> str:
+    base = env.get("OTEL_EXPORTER_OTLP_ENDPOINT", "").rstrip("/")
+    url = env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or f"{base}/v1/traces"
+    if not url.lower().startswith(("http://", "https://")):
+        raise UsageError(
+            "The setting `otel` needs a collector. Set OTEL_EXPORTER_OTLP_ENDPOINT to its URL "
+            "for OTLP over HTTP, such as http://127.0.0.1:4318."
+        )
+    if _option(env, "PROTOCOL") == "grpc":
+        raise UsageError(
+            "The setting `otel` needs OTLP over HTTP, not gRPC. Set OTEL_EXPORTER_OTLP_PROTOCOL="
+            "http/protobuf, and name the collector's HTTP port, usually 4318."
+        )
+    return url
 
 
 class _Spans:
