@@ -164,6 +164,16 @@ def test_one_bad_session_does_not_keep_the_others_out(world, prime):
     assert "does not exist" in world.hames("import", "absent").err
 
 
+def test_what_an_import_leaves_behind_is_named(world):
+    entries = [user("Go."), assistant("A"), {"type": "child_usage_attributed"}]
+    path = session(world.folder / "s.jsonl", entries, cwd=str(world.project))
+    (note,) = bring(world, path).notes
+    assert "children, whose files were not found" in note and bring(world, path).notes == []
+    session(path, [*entries, user("More.") | {"timestamp": "2026-01-03T00:00:00Z"}])
+    again = bring(world, path)
+    assert not again.new and f"hames delete {again.session}" in again.notes[0]
+
+
 def test_files_as_they_are_saved_read_alike(world):
     entries = [user("Café"), assistant("Oui"), {"type": "compaction", "summary": "S"}]
     entries[2] |= {"firstKeptEntryIndex": 2, "firstKeptEntryId": "2"}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -15,7 +16,7 @@ from msgspec import Struct
 from hames.config import Home, UsageError, make_private
 from hames.harness import Entry, Harness, Scope, kind_of
 from hames.harness.entries import validated
-from hames.journal import Folder, Journal, new_id
+from hames.journal import Folder, Journal, new_id, read
 from hames.journal import events as e
 from hames.ui.importing import prime
 from hames.ui.importing.events import NOTE, Conversion
@@ -43,6 +44,7 @@ def bring_tree(
     folder = Folder.of(home, _id(root))
     report = Imported(str(path), folder.root, new=not folder.path.exists())
     if not report.new:
+        report.notes += _since_import(root, folder)
         return report
     cwd = cwd or Path(root.header.cwd.replace("\0", "") or ".").absolute()
     if not os.path.isdir(cwd):
@@ -51,6 +53,11 @@ def bring_tree(
     try:
         aside = Harness(Home(home.config, staging), cwd, tree=folder.root, env=env)
         _Tree(source, aside, report, cwd).write(root, None)
+        if not report.children and root.had_children:
+            report.notes.append(
+                "It had children, whose files were not found. To get them: `hames delete` it, "
+                "and import the folder that holds both sessions/ and session-artifacts/."
+            )
         make_private(home.sessions)
         Folder.of(aside.home, folder.root).path.rename(folder.path)
     finally:
@@ -79,10 +86,7 @@ class _Tree:
     def write(self, session: prime.Session, parent: str | None) -> Journal:
         id, report = _id(session), self._report
         self._written.add(id)
-        try:
-            made = Conversion(session, parent)
-        except msgspec.ValidationError as error:
-            raise UsageError(f"{session.path} has a damaged goal ({error}). Mend it.") from None
+        made = Conversion(session, parent)
         for child in map(prime.read_session, self._source.children(session)):
             if _id(child) in self._written:
                 continue
@@ -92,9 +96,8 @@ class _Tree:
                 heard = e.Received(new_id(), "answer", "", "passive", state.start.id)
                 made.add(msgspec.structs.replace(heard, answer_seq=state.outcome.seq))
                 made.add(e.Withdrawn(heard.id))
-        self._tokens += sum(
-            x.usage.tokens for x in made.events if isinstance(x, e.Replied | e.Charged)
-        )
+        calls = (event for event in made.events if isinstance(event, e.Replied | e.Charged))
+        self._tokens += sum(call.usage.tokens for call in calls)
         if not parent:
             self._goal(made)
         made.add(e.Received(new_id(), "host", NOTE, "passive", label="hames"))
@@ -135,6 +138,20 @@ class _Tree:
                 report.entries += 1
 
 
+def _since_import(root: prime.Session, folder: Folder) -> list[str]:
+    """A note, if the session went on in Prime Agent. The import's last event has its last time."""
+    events = read(folder.journal(folder.root))
+    ends = (event.time for event in events if isinstance(event, e.Received) and event.text == NOTE)
+    imported = next(ends, math.inf)
+    latest = next((line.time for line in reversed(root.entries) if line.message), None)
+    if (latest or 0) <= imported:
+        return []
+    return [
+        "It has gone on in Prime Agent since. To replace hames's copy, with all that was done "
+        f"in it here: hames delete {folder.root}, and import again."
+    ]
+
+
 def _id(session: prime.Session) -> str:
     """The same in every import. It starts like Prime Agent's, so the same prefix finds it."""
     old = session.header.id
@@ -152,9 +169,8 @@ def _entries(path: Path, harness: Harness, report: Imported, scope: Scope, id: s
             entry = Entry(kind_of(kind), old.title, old.content + usage, "", scope, id, code=code)
             entry, copy = validated(entry, harness.redactor), 1
             while (entry.kind, entry.name or entry.title) in entries:  # there, titles may repeat
-                entry = msgspec.structs.replace(
-                    entry, title=f"{(copy := copy + 1)} {old.title[:190]}"
-                )
+                copy += 1
+                entry = msgspec.structs.replace(entry, title=f"{copy} {old.title[:190]}")
             entries[entry.kind, entry.name or entry.title] = entry
         except UsageError as error:
             report.notes.append(f"The {kind:.20} {old.title!r:.80} is left out. {error}")

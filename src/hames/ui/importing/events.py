@@ -11,7 +11,7 @@ from hames.journal import Event, new_id
 from hames.journal import events as e
 from hames.models import Assistant, Call, Image, Message, ToolResult, Usage, User
 from hames.ui.importing import prime
-from hames.wire.text import one_line
+from hames.wire.text import code_in, one_line
 
 NOTE = (
     "This session was imported from Prime Agent, whose kernel and variables are gone. Files are as "
@@ -33,15 +33,15 @@ class Conversion:
 
     def __init__(self, session: prime.Session, parent: str | None) -> None:
         self.events: list[Event] = []
-        self.name, self.goal = "", prime.Goal()
-        self.time = self.began = _time(session.header, 1.0)
+        self.name, self.goal, self._path = "", prime.Goal(), session.path
+        self.time = self.began = session.header.time or 1.0
         self._parent, self._active, self._cells = parent, False, 0
         self._answer: str | None = None  # while the last run is done and no other has begun
         self._open: dict[str, Call] = {}
         self._said: list[Message] = []
         self._starts: dict[str, int] = {}  # by entry, how much was said before it
         for line in session.entries:
-            self.time = _time(line, self.time)
+            self.time = line.time or self.time
             self._starts[line.id] = len(self._said)
             self._take(line)
         self._end("interrupted", "Prime Agent had not finished this.")
@@ -67,7 +67,7 @@ class Conversion:
             case "session_info":
                 self.name = one_line(line.name or "", 200)
             case "custom" if line.custom_type == "thread_goal_state":
-                self.goal = msgspec.convert(line.data, prime.Goal)
+                self.goal = prime.read_goal(self._path, line)
 
     def _message(self, message: prime.Message) -> None:
         match message.role:
@@ -134,10 +134,11 @@ class Conversion:
         if not said.calls:
             self._end("done", said.text)
 
-    def _result(self, call: Call, status: e.CellStatus, text: str, images: Any = ()) -> None:
+    def _result(
+        self, call: Call, status: e.CellStatus, text: str, images: tuple[Image, ...] = ()
+    ) -> None:
         self._cells += 1
-        code = _field(json.loads(call.arguments), "code") or call.arguments
-        self.add(e.CellStarted(self._cells, call.id, code))
+        self.add(e.CellStarted(self._cells, call.id, code_in(call.arguments)))
         self.add(e.CellEnded(call.id, status, text, self._cells, images=images))
         self._said.append(ToolResult(call.id, text))
 
@@ -152,11 +153,6 @@ class Conversion:
             self.add(e.Ended(status, text))
             self._answer = text if status == "done" else None
         self._active = False
-
-
-def _time(line: prime.Line, default: float) -> float:
-    known = line.timestamp and 1971 < line.timestamp.year < 9000
-    return round(line.timestamp.timestamp(), 3) if line.timestamp and known else default
 
 
 def _field(data: Any, key: str) -> str:

@@ -98,6 +98,11 @@ class Line(Struct, rename="camel"):
     first_kept_entry_index: int | None = None
     tokens_before: Count = 0
 
+    @property
+    def time(self) -> float | None:
+        stamp = self.timestamp
+        return round(stamp.timestamp(), 3) if stamp and 1971 < stamp.year < 9000 else None
+
 
 class Goal(Struct, rename="camel"):
     status: str = "idle"
@@ -124,26 +129,31 @@ class Session(Struct):
     deleted: bool
     notes: list[str]
 
+    @property
+    def had_children(self) -> bool:
+        return any(line.type == "child_usage_attributed" for line in self.entries)
+
 
 class Source:
     """Prime Agent's folder, its `sessions` folder, one session's file or one harness state."""
 
     def __init__(self, path: Path) -> None:
-        if not path.exists():
+        if not os.path.exists(path):
             raise UsageError(
                 f"{path} does not exist. Name Prime Agent's folder, or one of its session files."
             )
         self.roots: list[Path] = []
         self.state: Path | None = None
         if not path.is_dir():
-            self._home = path.absolute().parent.parent
-            self.roots, self.state = (
-                ([], path) if path.suffix.lower() == ".json" else ([path], None)
-            )
+            self._home = Path(os.path.abspath(path)).parent.parent
+            if path.suffix.lower() == ".json":
+                self.state = path
+            else:
+                self.roots = [path]
             return
         path = path / "agent" if (path / "agent" / "sessions").is_dir() else path
         whole = (path / "sessions").is_dir() or (path / "harness").is_dir()
-        self._home = path if whole else path.absolute().parent
+        self._home = path if whole else Path(os.path.abspath(path)).parent
         folder = path / "sessions" if whole else path
         self.roots = sorted([*folder.glob("*.jsonl"), *folder.glob("--*--/*.jsonl")])
         self.state = path / "harness" / STATE if (path / "harness" / STATE).exists() else None
@@ -195,6 +205,13 @@ def read_session(path: Path) -> Session:
     record = path.with_name("rlm-subagent.json")
     status = _parse(str(record), _text(record), dict[str, Any]) if record.exists() else {}
     return Session(path, lines[0], _branch(lines[1:]), status.get("status") == "deleted", notes)
+
+
+def read_goal(path: Path, line: Line) -> Goal:
+    try:
+        return msgspec.convert(line.data, Goal)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path} has a damaged goal ({error}). Mend it.") from None
 
 
 def read_state(path: Path) -> list[tuple[str, Learned]]:
