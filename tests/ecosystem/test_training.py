@@ -4,7 +4,7 @@ import json
 import pytest
 from PIL import Image
 from support.counterparts import validate_atif
-from support.server import Server, cell, say
+from support.server import Server, cell, fail, say
 
 
 def busy_script(seen):
@@ -118,6 +118,30 @@ def test_filters_and_tampering(world):
     assert {path.stem for path in (world.project / "many").iterdir()} == {good, bad}
     unwritable = world.hames("export", "good", "--format", "chat", "-o", "no/such/file")
     assert unwritable.code == 2 and "Cannot write no/such/file" in unwritable.err
+
+
+@pytest.mark.slow
+def test_trees_without_exact_lines_are_left_out_and_targets_are_taken_as_meant(world):
+    with Server(["Done.", cell("1"), "Done.", "Done.", fail(401)]) as server:
+        good, torn, newer, failed = (world.run(server).result["session"] for _ in range(4))
+    assert len(rows(world, "--all")) == 4
+    for id, old, new in [(torn, '{"type":"output"', "?"), (newer, '"version":1', '"version":99')]:
+        path = world.home / "sessions" / id / f"{id}.jsonl"
+        path.write_text(path.read_text().replace(old, new, 1))
+    ran = world.hames("export", good, torn, newer, failed, "--format", "chat", "-o", "new/")
+    assert (ran.code, ran.out) == (0, "new/hames-chat.jsonl\n")
+    for words in ("Upgrade hames", "1 with a damaged journal", "1 without an answered"):
+        assert words in ran.err
+    written = world.project / "new" / "hames-chat.jsonl"
+    assert json.loads(written.read_text())["root"] == good
+
+    written.chmod(0o600)
+    assert world.hames("export", good, "--format", "chat", "-o", written).code == 0
+    assert written.stat().st_mode & 0o777 == 0o600
+    (whole,) = world.hames("export", good, "--format", "atif", "-o", "/dev/stdout").events
+    assert whole["session_id"] == good
+    several = world.hames("export", good, failed, "--format", "atif", "-o", written)
+    assert several.code == 2 and "needs a folder" in several.err
 
 
 @pytest.mark.slow

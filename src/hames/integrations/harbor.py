@@ -25,8 +25,8 @@ from hames.integrations.installing import config_file, installation
 from hames.journal import Folder
 from hames.models import Usage, providers
 from hames.models.presets import BRIDGE
-from hames.ui.training.command import write_trajectory
 from hames.ui.training.episodes import Episode
+from hames.ui.training.files import write_trajectory
 from hames.version import __version__
 
 __all__ = ["Hames"]

@@ -108,12 +108,7 @@ class _Story:
                 seen = {"results": [{"content": f"{event.preface}\n\n{event.text}"}]}
                 self._step(moment, "system", "Compacted.", observation=seen, extra=change)
             case e.Charged() if event.prompt and not moment.copied:
-                steps: list[Json] = [{"source": "system", "message": event.system}]
-                steps = [*steps * bool(event.system), {"source": "user", "message": event.prompt}]
-                steps.append({"source": "agent", "message": event.reply, **_call(event)})
-                id = f"{moment.state.start.id}-{event.seq}"
-                document = whole.document(id, steps, event.model, event.usage)
-                self._embed(document | {"extra": {"purpose": event.purpose}}, event.purpose)
+                self._side_call(f"{moment.state.start.id}-{event.seq}", event)
 
     def adopt(self, until: float) -> None:
         """Embed the children that were started before this time."""
@@ -142,6 +137,13 @@ class _Story:
         self._step(moment, "agent", message.text, **thoughts, **acts, **_call(event))
         if moment.copied:
             del self.steps[-1]["metrics"]  # the other session paid for it
+
+    def _side_call(self, id: str, event: e.Charged) -> None:
+        steps: list[Json] = [{"source": "system", "message": event.system}] if event.system else []
+        steps.append({"source": "user", "message": event.prompt})
+        steps.append({"source": "agent", "message": event.reply, **_call(event)})
+        document = self._whole.document(id, steps, event.model, event.usage)
+        self._embed(document | {"extra": {"purpose": event.purpose}}, event.purpose)
 
     def _embed(self, document: Json, kind: str) -> None:
         self.embedded.append(document)

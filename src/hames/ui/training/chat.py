@@ -4,6 +4,7 @@ The messages are written by the same code that writes requests, so they cannot d
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -70,14 +71,12 @@ def lines(episode: Episode, *, merge: bool) -> Iterator[bytes]:
 
 
 def _rows(episode: Episode, id: str) -> Iterator[dict[str, Any]]:
-    writers: dict[str, _Writer] = {}
-    outcome = episode.outcome
+    writer_for, outcome = cache(_Writer), episode.outcome
     for moment in episode.replay(id):
         event, start = moment.event, moment.state.start
         if moment.copied or not isinstance(event, e.Replied | e.Charged):
             continue
-        writer = writers.get(event.model) or writers.setdefault(event.model, _Writer(event.model))
-        if body := _exchange(episode, moment, writer):
+        if body := _exchange(episode, moment, writer_for(event.model)):
             yield {
                 "version": VERSION,
                 "root": episode.folder.root,

@@ -1,22 +1,17 @@
-"""The options of a training export, and writing its files whole."""
+"""The options of a training export: which trees it takes, and where they go."""
 
 import argparse
-import contextlib
 import itertools
 import math
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
-
 from hames.config import Home, UsageError
-from hames.journal import Folder, catalog
+from hames.journal import Folder, JournalError, catalog
 from hames.ui.terminal import Parser, complain, inert
-from hames.ui.training import chat
-from hames.ui.training.atif import Trajectories
+from hames.ui.training import chat, files
 from hames.ui.training.episodes import Episode
 from hames.wire.text import user_path
 
@@ -38,34 +33,31 @@ def export(argv: list[str]) -> int:
     # Nothing is written until there is something to write.
     if (first := next(episodes, None)) is None:
         raise UsageError(f"There is nothing to export. {_summary(left_out)}".strip())
-    episodes = itertools.chain([first], episodes)
-    if args.format == "chat":
-        target = _target(args.output, f"hames-{single or 'chat'}.jsonl")
-        _write(target, (line for each in episodes for line in chat.lines(each, merge=args.merge)))
-    elif single or args.output == "-":
-        target = _target(args.output, f"hames-{single}.atif.json")
-        for episode in episodes:
-            write_trajectory(episode, target)
-    else:
-        target = user_path(args.output or "hames-atif")
-        for episode in episodes:
-            write_trajectory(episode, target / f"{episode.top}.json", parents=True)
+    target = _export(itertools.chain([first], episodes), args, single)
     if left_out:
         complain(_summary(left_out))
-    if target:
+    if target and not files.is_stream(target):
         print(inert(str(target)))
     return 0
 
 
-def write_trajectory(episode: Episode, target: Path | None, *, parents: bool = False) -> None:
-    """To a file, with its images in a folder beside it; or as one line on stdout."""
-    whole = Trajectories(episode, f"{target.stem}.images" if target else None)
-    data = msgspec.json.encode(whole.of(episode.top))
-    if target:
-        data = msgspec.json.format(data, indent=1)
-        for name, image in whole.images.items():
-            _write(target.parent / name, [image], parents=True)
-    _write(target, [data, b"\n"], parents=parents)
+def _export(
+    episodes: Iterable[Episode], args: argparse.Namespace, single: str | None
+) -> Path | None:
+    """Returns the file or folder that was written; None for stdout."""
+    if args.format == "chat":
+        target = _target(args.output, f"hames-{single or 'chat'}.jsonl")
+        lines = (line for each in episodes for line in chat.lines(each, merge=args.merge))
+        files.write(target, lines)
+    elif single or args.output == "-":
+        target = _target(args.output, f"hames-{single}.atif.json")
+        for episode in episodes:
+            files.write_trajectory(episode, target)
+    else:
+        target = files.make_folder(user_path(args.output or "hames-atif"))
+        for episode in episodes:
+            files.write_trajectory(episode, target / f"{episode.top}.json")
+    return target
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -97,6 +89,8 @@ def _found(home: Home, args: argparse.Namespace) -> list[Episode]:
         return _trials(home, args.lab, args.variant or [])
     if args.all:
         rows = catalog.sessions(home, cwd=cwd if args.cwd else None, children=False)
+        if args.cwd and not rows:
+            raise UsageError(f"No session has worked in {cwd}. `hames list` shows their folders.")
         found = [catalog.Found(row.root, row.id) for row in reversed(rows)]
     else:
         found = [catalog.find(home, name) for name in args.sessions] or [catalog.latest(home, cwd)]
@@ -129,17 +123,31 @@ def _wanted(
 ) -> Iterator[Episode]:
     while found:
         episode = found.pop(0)  # so that only one tree's states are in memory
-        reward, gates = episode.reward, episode.gates_passed
-        if args.format == "chat" and not episode.root.equipped:
-            left_out["without a model call of hames's"] += 1
-        elif episode.tampered and not args.include_tampered:
-            left_out["for tampering (see --include-tampered)"] += 1
-        elif args.gates and gates is not (args.gates == "passed"):
-            left_out["by --gates"] += 1
-        elif args.min_reward is not None and (reward is None or reward < args.min_reward):
-            left_out["by --min-reward"] += 1
+        try:
+            reason = _objection(episode, args)
+        except JournalError as error:  # one tree does not keep the others out
+            complain(str(error))
+            reason = "as unreadable"
+        if reason:
+            left_out[reason] += 1
         else:
             yield episode
+
+
+def _objection(episode: Episode, args: argparse.Namespace) -> str | None:
+    """Why a tree is left out."""
+    reward, gates = episode.reward, episode.gates_passed
+    if args.format == "chat" and episode.damaged:
+        return "with a damaged journal, which no longer says what each call saw"
+    if episode.tampered and not args.include_tampered:
+        return "for tampering (see --include-tampered)"
+    if args.gates and gates is not (args.gates == "passed"):
+        return "by --gates"
+    if args.min_reward is not None and (reward is None or reward < args.min_reward):
+        return "by --min-reward"
+    if args.format == "chat" and not any(chat.lines(episode, merge=False)):
+        return "without an answered model call of hames's"
+    return None
 
 
 def _summary(left_out: Counter[str]) -> str:
@@ -151,27 +159,5 @@ def _target(output: str | None, name: str) -> Path | None:
     if output == "-":
         return None
     path = user_path(output or ".")
-    return path / name if path.is_dir() else path
-
-
-def _write(target: Path | None, chunks: Iterable[bytes], *, parents: bool = False) -> None:
-    """A file appears whole, or not at all. A pipe or a device is written as it is."""
-    if target is None:
-        sys.stdout.buffer.writelines(chunks)
-        return
-    special = target.exists() and not target.is_file()
-    real = target.resolve()
-    draft = target if special else real.with_name(f".{real.name}.{os.urandom(4).hex()}")
-    try:
-        if parents:
-            target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            file.writelines(chunks)
-        if not special:
-            draft.replace(real)
-    except OSError as error:
-        raise UsageError(f"Cannot write {target}: {error.strerror}. Name another path.") from None
-    finally:
-        if not special:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+    is_folder = os.path.isdir(path) or (output or "").endswith("/")
+    return files.make_folder(path) / name if is_folder else path

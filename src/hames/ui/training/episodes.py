@@ -29,8 +29,12 @@ class Episode:
     @cached_property
     def states(self) -> dict[str, State]:
         """Every session of the tree, oldest first."""
-        found = {path.stem: load(path).state for path in self.folder.journals()}
+        found = {id: state for id, state, _ in self._journals}
         return dict(sorted(found.items(), key=lambda pair: pair[1].start.time))
+
+    @property
+    def damaged(self) -> bool:
+        return any(lines for _, _, lines in self._journals)
 
     @property
     def root(self) -> State:
@@ -92,6 +96,12 @@ class Episode:
             if live := any(event.seq in span for span in spans):
                 yield Moment(event, state, view, event.seq < fork)
             fold(state, view if live else None, event)
+
+    @cached_property
+    def _journals(self) -> list[tuple[str, State, list[int]]]:
+        """Each session's id, state and damaged lines."""
+        loaded = ((path.stem, load(path)) for path in self.folder.journals())
+        return [(id, folded.state, folded.damaged) for id, folded in loaded]
 
     @cached_property
     def _equipped(self) -> list[e.Equipped]:
