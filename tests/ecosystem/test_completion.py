@@ -33,7 +33,22 @@ def test_commands_flags_and_values_are_offered(offered):
     assert offered("-m anth")[0].startswith("anthropic/claude")
     assert offered("harness ap") == ["approve"]
     assert offered("lab run --js") == ["--json"]
+    assert offered("mcp ")[:3] == ["add", "list", "remove"]
+    assert offered("login anthropic") == ["anthropic", "anthropic-messages"]
+    assert offered("export --format chat --gates ") == ["passed", "failed"]
+    assert offered("--mode=j") == ["--mode=json"] and offered("--mode = j") == ["json"]
+    assert offered("--set frozen=") == ["frozen=true", "frozen=false"]
+    assert offered("--set frozen =") == ["true", "false"]
     assert offered("--cwd ") == offered("import ") == []
+
+
+def test_sessions_are_offered_only_where_one_belongs(offered, world):
+    with Server(["Done."]) as server:
+        world.run(server, "--name", "mine")
+    for start in ("send --id 7", "rewind", "stop other", "schedule add", "export --format chat"):
+        assert offered(f"{start} mi") == ["mine"], start
+    for start in ("send mine", "rename mine", "harness show"):
+        assert offered(f"{start} mi") == [], start
 
 
 def test_every_command_tells_its_flags_and_does_nothing_else(offered, world):
@@ -69,7 +84,8 @@ def test_a_real_shell_completes_a_sessions_name_as_text(world, shell):
             terminal.sendline("bindkey -e; autoload compinit; compinit -u -D")
         terminal.sendline(f'eval "$(hames completion {shell})"; echo re""ady')
         terminal.expect("ready")
-        for typed, whole in (("attach my", name), ("import no", "notes.txt")):
+        typings = {"attach my": name, "import no": "notes.txt", "--set frozen=t": "frozen=true"}
+        for typed, whole in typings.items():
             terminal.sendline(f"hames {typed}\t\x01printf '<%s>' ")  # Ctrl-A: the line's start
             terminal.expect_exact(f"<{whole}>")
     finally:
