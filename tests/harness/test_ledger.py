@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.learning import command, harness, store
 
 from hames.config import Home, UsageError
-from hames.harness import Conflict, Entry, Harness, install, version_of
+from hames.harness import Conflict, Entry, Harness, files, install, version_of
 
 SCOPES = st.sampled_from(["project", "user"])
 STEPS = st.one_of(
@@ -244,3 +244,41 @@ def test_review_on_a_terminal_asks_about_each_and_twice_about_a_quarantine(world
     os.close(keyboard)
     assert process.wait() == 0
     assert [c.status for c in kept.log()] == ["applied", "rejected", "quarantined", "applied"]
+
+
+def test_options_may_come_first_and_any_spelling_of_a_title_names_its_entry(world):
+    words = "--cwd", world.project, "create", "memory", "CI", "a"
+    first = command(world, "harness", *words, cwd=world.user)
+    harness(world, "create", "memory", "Test command", "b")
+    assert harness(world, "log", "ci")[0]["entry"] == first.out.strip()
+    (made,) = harness(world, "log", "test COMMAND")
+    assert f"Rolled back {made['id']}" in command(world, "harness", "rollback", "test-command").out
+    assert "CI" in command(world, "harness", "--kind", "memories").out
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["create", "memory", "caf\udce9", "x"], "not UTF-8"),
+        (["create", "spec", "A", "x", "--thinking", "lots"], "Choose from"),
+        (["update", "B", "--title", "a"], "has that title"),
+        (["delete", "deploy"], "SKILL.md"),
+        (["import", ".claude/skills"], "holds no entries"),
+        (["export", ".claude"], "No export wrote"),
+    ],
+)
+def test_a_slip_is_named_and_changes_nothing(world, args, cause):
+    mine = world.write(".claude/skills/deploy/SKILL.md", "Ship it.")
+    world.write(".claude/memories/a.md", "Mine.")
+    kept = store(world)
+    entries = [kept.put(note(title, "text"), "ann") for title in "AB"]
+    ran = command(world, "harness", *args)
+    assert ran.code == 2 and cause in ran.err and kept.list() == entries
+    assert [row["file"] for row in harness(world, "search", "ship")] == [str(mine)]
+
+
+def test_a_skill_named_check_keeps_its_code_in_an_export(world, tmp_path):
+    skill = Entry("skill", "check", "x", "s1", "project", code="a = 1", check="assert a")
+    files.export([skill], tmp_path / "out")
+    (back,) = files.read_export(tmp_path / "out", "project")
+    assert (back.code, back.check) == ("a = 1\n", "assert a\n")

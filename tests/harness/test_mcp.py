@@ -185,3 +185,33 @@ def test_the_manuals_example_runs_and_a_wrong_call_gets_what_it_lacked(world, tm
     assert (resources, logo) == ("['file://logo', 'issue://{number}']", "'AAE='")
     assert by_path == "'by a relative path'" and "Did you mean 'search'?" in misspelt
     assert '"required": ["query"]' in misnamed and "no://where" in absent
+
+
+def test_the_command_takes_what_people_type(world):
+    (dotfile := world.user / "mcp.json").write_text("{}")
+    world.home.mkdir()
+    (world.home / "mcp.json").symlink_to(dotfile)
+    key = "sk-" + "a1B2" * 8
+
+    quoted = command(world, "mcp", "add", "one", f"no-such-program --key {key}")
+    shared = command(world, "mcp", "-s", "project", "add", "two", "-e", f"K={key}", "--", "sh")
+
+    assert "not on PATH" in quoted.err and "looks like a secret" in shared.err
+    assert json.loads(dotfile.read_text())["mcpServers"]["one"]["args"] == ["--key", key]
+    table = command(world, "mcp", "--cwd", world.project, cwd="/").out
+    assert "two" in table and "--key [redacted]" in table
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("add a --cwd absent -s project -- x", "does not exist"),
+        ("add a npx -y server", "go after --"),
+        ("add a localhost:8000/mcp", "http://"),
+        ("remove a -s user", "no server 'a' in the user scope"),
+    ],
+)
+def test_a_slip_is_named_and_adds_nothing(world, words, cause):
+    ran = command(world, "mcp", *words.split())
+    assert ran.code == 2 and cause in ran.err
+    assert listed(world) == [] and not any(world.project.iterdir())

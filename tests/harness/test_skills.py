@@ -10,7 +10,8 @@ from support.server import Server, cell
 
 from hames.config import Home
 from hames.harness import visible_skills
-from hames.harness.skills import discover, front_matter
+from hames.harness.skill_file import front_matter
+from hames.harness.skills import discover
 
 PLAIN = "---\nname: pdf-tools\ndescription: Use when: a PDF is café-sized\n---\nSplit it.\n"
 ABOUT = "Use when: a PDF is café-sized"

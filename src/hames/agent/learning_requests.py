@@ -12,7 +12,7 @@ from hames.config import HamesError, UsageError, is_trusted, read_small
 from hames.harness import SWITCHES, Edit, Entry, Evidence, Kind, Scope, Skill, kind_of
 from hames.harness.entries import slug, validated, with_fields, without_secrets
 from hames.harness.skills import code_files, copy_skill, write_module
-from hames.harness.store import find, twin
+from hames.harness.store import find, require_free_title, twin
 from hames.sandbox import available
 from hames.wire.text import did_you_mean, one_line
 
@@ -39,9 +39,7 @@ async def _update(
 ) -> dict[str, Any]:
     before = _learned(session, id, kind)
     after = _filled(session, before, fields)
-    others = (e for e in session.tree.learning.shelf(session).entries.values() if e != before)
-    if same := twin(others, after):
-        raise UsageError(f"Entry {same.id} has that title. Update that one, or choose another.")
+    require_free_title(after, session.tree.learning.shelf(session).entries.values())
     edit = Edit(before=before, after=after)
     if scope not in ("session", before.scope):
         edit = session.tree.learning.store.edit_for(replace(after, scope=scope))

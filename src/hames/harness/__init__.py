@@ -8,8 +8,9 @@ from hames.harness.changes import Change, Edit, Evidence, Status, with_edits
 from hames.harness.checking import check_alone, check_skill
 from hames.harness.entries import KINDS, SWITCHES, Entry, Kind, Scope, kind_of, version_of
 from hames.harness.refiner import Refinement, refine
-from hames.harness.review import Conflict, Harness, Quarantined, install, person
+from hames.harness.review import Conflict, Harness, Quarantined, person
 from hames.harness.skills import Skill, visible_skills
+from hames.harness.store import install
 from hames.harness.trajectory import Trajectory
 
 __all__ = [

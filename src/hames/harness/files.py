@@ -15,8 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from hames.config import UsageError
-from hames.harness.entries import SWITCHES, Entry, Scope
-from hames.harness.skills import front_matter, read_text
+from hames.harness.entries import SWITCHES, Entry, Kind, Scope
+from hames.harness.skill_file import front_matter, read_text
 
 FORMAT = 1
 _FIELDS = ("id", "title", "description", "model", "thinking", "workspace")
@@ -24,19 +24,8 @@ _FIELDS = ("id", "title", "description", "model", "thinking", "workspace")
 
 def export(entries: Sequence[Entry], folder: Path) -> int:
     """Replaces an earlier export, and touches no other file. Returns the count of entries."""
-    files: dict[str, str] = {}
-    for entry in sorted(entries, key=lambda entry: entry.id):
-        head = {key: value for key in _FIELDS if (value := getattr(entry, key))}
-        name = f"{SWITCHES[entry.kind]}/{entry.name[:50] or entry.id}"
-        name += f"-{entry.id}" * (f"{name}.md" in files or f"{name}/SKILL.md" in files)
-        if entry.kind == "skill":
-            head = {"name": entry.name, "description": entry.title} | head
-            extra = {f"{entry.module}.py": entry.code, "check.py": entry.check}
-            files |= {f"{name}/{file}": f"{text}\n" for file, text in extra.items() if text}
-        lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in head.items())
-        path = f"{name}/SKILL.md" if entry.kind == "skill" else f"{name}.md"
-        files[path] = f"---\n{''.join(lines)}---\n{entry.content}\n"
-    stale = [name for name in _written(folder) if name not in files]
+    files, earlier = _files_of(entries), _written(folder)
+    stale = [name for name in earlier or () if name not in files]
     files["FORMAT"] = "\n".join([f"hames harness {FORMAT}", *sorted(files), ""])
     # An agent can write a project's folders, so a link there must not redirect these writes.
     for name in (*files, *stale):
@@ -44,6 +33,8 @@ def export(entries: Sequence[Entry], folder: Path) -> int:
             raise UsageError(
                 f"{folder / name} leads through a link. Remove it, or export elsewhere."
             )
+        if earlier is None and (folder / name).exists():
+            raise UsageError(f"No export wrote {folder / name}. Move it, or export elsewhere.")
     for name in stale:
         (folder / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
@@ -65,20 +56,45 @@ def read_export(folder: Path, scope: Scope) -> list[Entry]:
         pattern = "*/[sS][kK][iI][lL][lL].[mM][dD]" if kind == "skill" else "*.[mM][dD]"
         for path in sorted((folder / name).glob(pattern)):
             try:
-                head, body = front_matter(_read(path, folder))
-                title = head.get("name") or path.parent.name if kind == "skill" else path.stem
-                given = {key: head[key] for key in _FIELDS if head.get(key)}
-                whole = {"kind": kind, "title": title, "content": body, "scope": scope} | given
-                entry = msgspec.convert(whole, Entry)
-                if kind == "skill":
-                    code, check = (path.with_name(f"{n}.py") for n in (entry.module, "check"))
-                    about = entry.description * (entry.description != entry.title)
-                    code_text, check_text = _read(code, folder), _read(check, folder)
-                    entry = replace(entry, code=code_text, check=check_text, description=about)
+                entries.append(_entry_in(path, folder, kind, scope))
             except ValueError as error:
                 raise UsageError(f"Cannot read {path}: {error}.") from None
-            entries.append(entry)
     return entries
+
+
+def _files_of(entries: Sequence[Entry]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for entry in sorted(entries, key=lambda entry: entry.id):
+        head = {key: value for key in _FIELDS if (value := getattr(entry, key))}
+        name = f"{SWITCHES[entry.kind]}/{entry.name[:50] or entry.id}"
+        if f"{name}.md" in files or f"{name}/SKILL.md" in files:
+            name += f"-{entry.id}"
+        if entry.kind == "skill":
+            head = {"name": entry.name, "description": entry.title} | head
+            extra = zip(_code_files(entry), (entry.code, entry.check), strict=True)
+            files |= {f"{name}/{file}": f"{text}\n" for file, text in extra if text}
+        lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in head.items())
+        path = f"{name}/SKILL.md" if entry.kind == "skill" else f"{name}.md"
+        files[path] = f"---\n{''.join(lines)}---\n{entry.content}\n"
+    return files
+
+
+def _code_files(skill: Entry) -> tuple[str, str]:
+    """The names of its module and of its check."""
+    return f"{skill.module}.py", "check_check.py" if skill.module == "check" else "check.py"
+
+
+def _entry_in(path: Path, folder: Path, kind: Kind, scope: Scope) -> Entry:
+    head, body = front_matter(_read(path, folder))
+    title = (head.get("name") or path.parent.name) if kind == "skill" else path.stem
+    given = {key: head[key] for key in _FIELDS if head.get(key)}
+    whole = {"kind": kind, "title": title, "content": body, "scope": scope} | given
+    entry = msgspec.convert(whole, Entry)
+    if kind != "skill":
+        return entry
+    code, check = (_read(path.with_name(name), folder) for name in _code_files(entry))
+    about = "" if entry.description == entry.title else entry.description
+    return replace(entry, code=code, check=check, description=about)
 
 
 def _read(path: Path, folder: Path) -> str:
@@ -87,12 +103,15 @@ def _read(path: Path, folder: Path) -> str:
     return read_text(path) if path.exists() else ""
 
 
-def _written(folder: Path) -> list[str]:
+def _written(folder: Path) -> list[str] | None:
+    """The files of the last export; None if the folder has held none."""
     try:
         first, *names = _read(folder / "FORMAT", folder).strip().splitlines() or [""]
     except ValueError as error:
         raise UsageError(f"Cannot read {folder / 'FORMAT'}: {error}.") from None
-    if (found := re.search(r"\d{1,9}", first)) and int(found[0]) > FORMAT:
-        raise UsageError(f"{folder} has format version {found[0]}. Upgrade hames to read it.")
+    if not (found := re.match(r"hames harness (\d{1,9})", first)):
+        return None
+    if int(found[1]) > FORMAT:
+        raise UsageError(f"{folder} has format version {found[1]}. Upgrade hames to read it.")
     ours = rf"({'|'.join(SWITCHES.values())})(/\w[\w.-]*){{1,2}}"
     return [name for name in names if re.fullmatch(ours, name)]

@@ -33,8 +33,12 @@ class Ledger:
         self._size = self._lines = 0
         self._tail = b""
 
+    def beside(self, like: Entry) -> dict[str, Entry]:
+        """The entries that have the same owner, by id."""
+        return self.entries.get(like.session, {})
+
     def current(self, like: Entry) -> Entry | None:
-        return self.entries.get(like.session, {}).get(like.id)
+        return self.beside(like).get(like.id)
 
     def refresh(self) -> None:
         try:
@@ -156,4 +160,4 @@ class Ledger:
         if entry:
             self.entries.setdefault(like.session, {})[like.id] = entry
         else:
-            self.entries.get(like.session, {}).pop(like.id, None)
+            self.beside(like).pop(like.id, None)

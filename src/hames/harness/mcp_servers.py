@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from hames.config import Home, UsageError, is_trusted, project_root, read_small
+from hames.harness.entries import without_secrets
 from hames.wire.text import decode
 
 Origin = Literal["user", "project", "client"]
@@ -48,7 +49,7 @@ class Server:
         """For listing, so without credentials."""
         if self.config.url:
             return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.config.url)
-        return " ".join([self.config.command, *map(str, self.config.args)])
+        return without_secrets(" ".join([self.config.command, *map(str, self.config.args)]))
 
     def expanded(self, env: Mapping[str, str]) -> Config:
         """With each ${NAME} and ${NAME:-default} filled in."""

@@ -11,8 +11,16 @@ from msgspec.structs import replace
 
 from hames.config import HamesError, Redactor, UsageError
 from hames.harness.changes import Edit, with_edits
-from hames.harness.entries import KINDS, Entry, Kind, Scope, fresh_id, kind_of, validated
-from hames.harness.entries import without_secrets as scrubbed
+from hames.harness.entries import (
+    KINDS,
+    Entry,
+    Kind,
+    Scope,
+    fresh_id,
+    kind_of,
+    validated,
+    without_secrets,
+)
 from hames.harness.ranking import Ranker
 from hames.harness.store import find, twin
 from hames.harness.trajectory import Trajectory
@@ -96,7 +104,7 @@ async def refine(
                     raise HamesError(failure)
                 edit.checked = True
         except HamesError as error:
-            made.refused.append(scrubbed(f"Edit {number} is refused: {error}"))
+            made.refused.append(without_secrets(f"Edit {number} is refused: {error}"))
             continue
         earlier = next((each for each in made.edits if each.entry.id == edit.entry.id), None)
         if earlier:  # one edit for each entry
@@ -107,7 +115,8 @@ async def refine(
         if edit.before != edit.after:
             made.edits.append(edit)
     for edit in made.edits:
-        edit.trigger, edit.quarantine = one_line(scrubbed(trigger), 300), trajectory.suspicion
+        edit.trigger = one_line(without_secrets(trigger), 300)
+        edit.quarantine = trajectory.suspicion
     return made
 
 
@@ -142,7 +151,7 @@ def _edit(
         before=before,
         after=None if wish.action == "delete" else after,
         evidence=tuple(map(trajectory.cite, list(dict.fromkeys(wish.evidence))[:10])),
-        expected=one_line(scrubbed(redactor.text(wish.expected or "")), 300),
+        expected=one_line(without_secrets(redactor.text(wish.expected or "")), 300),
     )
 
 

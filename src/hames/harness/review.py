@@ -2,18 +2,17 @@
 
 import getpass
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from hames.config import HamesError, Home, Settings, UsageError, load_settings
+from hames.config import HamesError, UsageError, load_settings
 from hames.harness.changes import WAITING, Change, Decision, Edit
 from hames.harness.checking import check_alone
 from hames.harness.conduct import Conduct, Stretch
-from hames.harness.entries import SCOPES, Entry, Scope, fresh_id
+from hames.harness.entries import SCOPES, Entry, Scope, fresh_id, slug
 from hames.harness.shelf import SHORT
-from hames.harness.store import Changes, Entries, Store
+from hames.harness.store import Changes, Store, require_free_title
 from hames.journal import Folder, load
 
 
@@ -37,15 +36,8 @@ class Harness(Store):
         found = [change for change in log if id and id in (change.id, change.batch)]
         named = bool(found)
         found = found or [change for change in log if change.entry.id == id]
-        if not found and len(id) > 2:
-            ids = {name for c in log for name in (c.id, c.entry.id) if name.startswith(id)}
-            ids = ids or {c.entry.id for c in log if id in (c.entry.title, c.entry.name)}
-            if len(ids) > 1:
-                raise UsageError(f"{id!r} could be any of {', '.join(sorted(ids)[:10])}.")
-            if ids:
-                return self.changes(ids.pop(), statuses)
         if not found:
-            raise UsageError(f"There is no change or entry {id!r:.80}. See `hames harness log`.")
+            return self.changes(_whole_id(id, log), statuses)
         fitting = [change for change in found if not statuses or change.status in statuses]
         if not fitting:
             stands, wanted = found[-1].status.replace("_", " "), " or ".join(statuses)
@@ -55,8 +47,10 @@ class Harness(Store):
     def put(self, entry: Entry, by: str, trigger: str = "written by hand") -> Entry:
         """Create an entry in its scope, or replace the one with its id or title."""
         self.require_thawed()
-        edit = self._checked(self.edit_for(entry))
-        self.record([edit], by, "applied", trigger=trigger)
+        edit = self.edit_for(entry)
+        if edit.before and edit.before.title != entry.title:
+            require_free_title(edit.entry, self.ledger_for(entry).beside(edit.entry).values())
+        self.record([self._checked(edit)], by, "applied", trigger=trigger)
         return edit.entry
 
     def delete(self, id: str, by: str, scope: Scope | None = None) -> Changes:
@@ -190,27 +184,6 @@ class Harness(Store):
                 self.ledger_of(change).append([decision])
             return changes
 
-    def inherit(self, root: str, session: str) -> None:
-        """Give this store's tree, which is a fork, the entries of the session that it copies."""
-        assert self.tree
-        (source := self.of_tree(root)).refresh()
-        copies = [
-            replace(
-                source.last[entry.id],
-                id=fresh_id("c"),
-                before=None,
-                after=replace(entry, session=self.tree),
-                trigger=f"fork of {session}",
-                reverts="",
-                follows="",
-                batch="",
-                status="applied",
-            )
-            for entry in source.entries.get(session, {}).values()
-        ]
-        if copies:
-            self.of_tree(self.tree).append(copies, durable=False)
-
     def _require_clean(self, change: Change) -> None:
         """The journals are read again, since the host may have died before it could mark this."""
         folder, reason = Folder.of(self.home, change.tree), change.quarantine
@@ -276,28 +249,22 @@ class Harness(Store):
             self.record(same, by, "applied", follows=change.id, trigger="promoted")
 
 
+def _whole_id(word: str, log: Changes) -> str:
+    """The id that a title, or the start of an id, stands for."""
+    name, known = slug(word), {id for c in log for id in (c.id, c.batch, c.entry.id)}
+    ids = {change.entry.id for change in log if change.entry.title == word}
+    ids = ids or {change.entry.id for change in log if name and change.entry.name == name}
+    ids = ids or {id for id in known if len(word) > 2 and id.startswith(word)}
+    if not ids:
+        raise UsageError(f"There is no change or entry {word!r:.80}. See `hames harness log`.")
+    if len(ids) > 1:
+        raise UsageError(f"{word!r} could be any of {', '.join(sorted(ids)[:10])}. Give the id.")
+    return ids.pop()
+
+
 def person(env: Mapping[str, str]) -> str:
     """The name under which the user's own decisions are recorded."""
     try:
         return env.get("HAMES_USER") or env.get("USER") or getpass.getuser()
     except (OSError, KeyError):
         return "user"
-
-
-def install(home: Home, entries: Iterable[Entry], author: str = "lab") -> None:
-    """Make `entries` the state of a fresh home, for any working folder. Nothing is checked."""
-    store = Store(home, Path("/"), env={}, settings=Settings())
-    copies: Entries = [replace(entry, scope="user", session="") for entry in entries]
-    changes = [
-        Change(
-            id=fresh_id("c"),
-            time=time.time(),
-            author=author,
-            status="applied",
-            after=entry if entry.id else replace(entry, id=fresh_id(entry.kind[0])),
-            trigger="copied",
-        )
-        for entry in copies
-    ]
-    if changes:
-        store.user.append(changes, durable=False)

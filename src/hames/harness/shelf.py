@@ -84,7 +84,7 @@ class Shelf:
             whole |= shown
             cut |= len(shown) < len(groups[kind])
             title, how = _HEADINGS[kind]
-            sections[kind] = "\n".join([f"{title}{how * kernel}:", *lines])
+            sections[kind] = "\n".join([f"{title}{how if kernel else ''}:", *lines])
             left -= len(sections[kind].encode())
         parts = [sections[kind] for kind in KINDS if kind in sections]
         if cut and kernel:
@@ -139,7 +139,9 @@ class Shelf:
             lines.append(line)
             used += len(line.encode()) + 1
         more = (count or len(entries)) - len(lines)
-        return lines + [f"({more:,} more)"] * (more > 0), whole
+        if more > 0:
+            lines.append(f"({more:,} more)")
+        return lines, whole
 
     def _line(self, entry: Entry) -> str:
         """Nothing for one that is too long to show."""

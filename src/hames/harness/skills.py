@@ -4,25 +4,22 @@ import ast
 import contextlib
 import hashlib
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from hames.config import Home, UsageError, project_root, write_whole
 from hames.harness.entries import Entry, Scope, module_name, slug
+from hames.harness.skill_file import front_matter, read_text
 from hames.harness.store import Store
-from hames.wire.text import decode, is_binary, one_line
+from hames.wire.text import one_line
 
 MayShow = Callable[[Path, Path], bool]  # whether a path may be read, as a part of a folder
 
-FILE_LIMIT = 1_000_000
 _TOP = Path("/")
 _IN_PROJECT = (".hames/skills", ".agents/skills", ".claude/skills", ".prime/agent/skills")
 _MOST_FOLDERS = 2000
 _COPY_LIMIT = 100_000_000
-_FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
-_KEY = re.compile(r"([A-Za-z][\w -]*?)[ \t]*:(.*)")
 
 
 @dataclass(frozen=True)
@@ -136,56 +133,6 @@ def _read_skill(file: Path, scope: Scope) -> Skill:
     module = next((path for path in candidates if path.is_file()), None)
     hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes")
     return Skill(entry, folder / file.name, module, listed=not hidden)
-
-
-def read_text(file: Path) -> str:
-    if not file.is_file():
-        raise ValueError("it is not a file")
-    with file.open("rb") as opened:
-        data = opened.read(FILE_LIMIT + 1)
-    if len(data) > FILE_LIMIT:
-        raise ValueError("it is over the limit of 1 MB")
-    if is_binary(data):
-        raise ValueError("it is not text")
-    return decode(data)
-
-
-def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """The top-level fields as text, and the body.
-
-    People write `description: Use when: …`, which YAML refuses and other harnesses accept. So
-    this reads lines, and leaves only quoted values to YAML.
-    """
-    if not (found := _FRONT.match(text)):
-        if re.match(r"\s*---[ \t]*\n\s*(name|description|title)\s*:", text, re.I):
-            raise ValueError("its front matter has no closing line of ---")
-        return {}, text.strip()
-    lines = [line for line in found[1].expandtabs(2).splitlines() if line.strip()]
-    margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
-    parts: dict[str, list[str]] = {}
-    value: list[str] = []
-    for line in (line[margin:] for line in lines):
-        if pair := _KEY.fullmatch(line):
-            value = parts[re.sub("[ _]", "-", pair[1].lower())] = [pair[2].strip()]
-        elif not line.startswith("#"):
-            value.append(line.strip())
-    return {key: _scalar(value) for key, value in parts.items()}, text[found.end() :].strip()
-
-
-def _scalar(lines: list[str]) -> str:
-    if re.fullmatch(r"[|>][-+\d]{0,2}(\s+#.*)?", lines[0]):
-        return " ".join(lines[1:])
-    text = " ".join(lines).strip()
-    if text[:1] not in ("'", '"'):
-        return re.sub(r"^(\S+)\s+# .*", r"\1", text)
-    if text[-1] == text[0] and not re.search(rf"[\\{text[0]}]", text[1:-1]):
-        return text[1:-1]
-    import yaml
-
-    try:
-        return value if isinstance(value := yaml.safe_load(text), str) else text
-    except yaml.YAMLError:
-        return text
 
 
 def code_files(skill: Skill) -> list[Path]:

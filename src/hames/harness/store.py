@@ -85,8 +85,8 @@ class Store:
 
     def ledgers(self, scope: Scope | None = None) -> builtins.list[Ledger]:
         """Up to date, and in the order in which an id is looked for."""
-        found = [self.project] * (scope in (None, "project"))
-        found += [self.user] * (scope in (None, "user"))
+        wider = {"project": self.project, "user": self.user}
+        found = [ledger for name, ledger in wider.items() if scope in (None, name)]
         if scope in (None, "session"):
             found += map(self.of_tree, [self.tree] if self.tree else self._roots())
         for ledger in found:
@@ -196,7 +196,7 @@ class Store:
         entry = validated(entry, self.redactor)
         entry = entry if entry.scope == "session" else replace(entry, session="")
         (ledger := self.ledger_for(entry)).refresh()
-        old = ledger.current(entry) or twin(ledger.entries.get(entry.session, {}).values(), entry)
+        old = ledger.current(entry) or twin(ledger.beside(entry).values(), entry)
         if old and old.kind != entry.kind:
             raise UsageError(f"The id {old.id} belongs to a {old.kind}. Choose another.")
         id = old.id if old else entry.id or fresh_id(entry.kind[0])
@@ -238,6 +238,46 @@ class Store:
                 mine = [change.id for change in changes if change.id in ledger.changes]
                 ledger.append([Observation(id, time.time(), text) for id in mine], durable=False)
 
+    def inherit(self, root: str, session: str) -> None:
+        """Give this store's tree, which is a fork, the entries of the session that it copies."""
+        assert self.tree
+        (source := self.of_tree(root)).refresh()
+        copies = [
+            replace(
+                source.last[entry.id],
+                id=fresh_id("c"),
+                before=None,
+                after=replace(entry, session=self.tree),
+                trigger=f"fork of {session}",
+                reverts="",
+                follows="",
+                batch="",
+                status="applied",
+            )
+            for entry in source.entries.get(session, {}).values()
+        ]
+        if copies:
+            self.of_tree(self.tree).append(copies, durable=False)
+
+
+def install(home: Home, entries: Iterable[Entry], author: str = "lab") -> None:
+    """Make `entries` the state of a fresh home, for any working folder. Nothing is checked."""
+    store = Store(home, Path("/"), env={}, settings=Settings())
+    copies: Entries = [replace(entry, scope="user", session="") for entry in entries]
+    changes = [
+        Change(
+            id=fresh_id("c"),
+            time=time.time(),
+            author=author,
+            status="applied",
+            after=entry if entry.id else replace(entry, id=fresh_id(entry.kind[0])),
+            trigger="copied",
+        )
+        for entry in copies
+    ]
+    if changes:
+        store.user.append(changes, durable=False)
+
 
 def overlay(*layers: Iterable[Entry]) -> dict[str, Entry]:
     """By id. An entry hides one of an earlier layer that has its id, or its kind and title."""
@@ -253,6 +293,11 @@ def overlay(*layers: Iterable[Entry]) -> dict[str, Entry]:
 def twin(entries: Iterable[Entry], entry: Entry) -> Entry | None:
     key = _key(entry)
     return next((each for each in entries if each.kind == entry.kind and _key(each) == key), None)
+
+
+def require_free_title(entry: Entry, entries: Iterable[Entry]) -> None:
+    if same := twin((other for other in entries if other.id != entry.id), entry):
+        raise UsageError(f"Entry {same.id} has that title. Update that one, or choose another.")
 
 
 def find(entries: Sequence[Entry], word: str, remedy: str, what: str = "entry") -> Entry:

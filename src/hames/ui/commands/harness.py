@@ -8,27 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from hames.config import HamesError, Home, UsageError, load_settings, working_folder
-from hames.harness import Change, Entry, Harness, Quarantined, Scope, files, kind_of, person
-from hames.harness.entries import SCOPES, WRITABLE, with_fields
-from hames.harness.skills import discover, read_text
+from hames.harness import Change, Entry, Harness, Quarantined, Scope, Skill, files, kind_of, person
+from hames.harness.entries import SCOPES, SWITCHES, WRITABLE, with_fields
+from hames.harness.ranking import Ranker
+from hames.harness.skill_file import read_text
+from hames.harness.skills import discover
 from hames.ui.commands.harness_output import (
-    plain_change,
     plain_entry,
     print_changes,
     print_entries,
+    print_entry,
     print_whole,
     report,
 )
+from hames.ui.commands.harness_words import command_first
 from hames.ui.terminal import Parser, complain, inert, interactive, print_json
-from hames.wire.text import decode
+from hames.wire.text import decode, is_binary
 
 Args = argparse.Namespace
 
 
 def harness(argv: list[str]) -> int:
-    if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
-        argv = ["list", *argv]
-    args, home = _parser().parse_args(argv), Home.find(os.environ)
+    args, home = _parser().parse_args(command_first(argv)), Home.find(os.environ)
     cwd = working_folder(args.cwd)
     tree = args.owner = None
     if args.session:
@@ -58,7 +59,7 @@ def _parser() -> Parser:
         add("--json", action="store_true")
         add("--frozen", action="store_true", help=argparse.SUPPRESS)
         if "id" in wants:
-            add("id", help="a change, a batch or an entry")
+            add("id", help="of a change, a batch or an entry; or a title")
         if "scope" in wants:
             add("--scope", choices=SCOPES)
         if "kind" in wants:
@@ -69,8 +70,13 @@ def _parser() -> Parser:
             add("--clear", action="store_true", help="lift a quarantine")
         if "force" in wants:
             add("--force", action="store_true", help="overwrite conflicting changes")
-        for name in WRITABLE[2:] if "fields" in wants else ():
-            add(f"--{name}", metavar="FILE" if name in ("code", "check") else name.upper())
+        if "fields" in wants:
+            add("--description", metavar="TEXT", help="when to use a skill or a spec")
+            add("--code", metavar="FILE", help="a skill's Python module")
+            add("--check", metavar="FILE", help="Python that raises unless the module works")
+            add("--model", metavar="PROVIDER/NAME", help="a spec's default for its sub-agent")
+            add("--thinking", metavar="LEVEL", help="the same")
+            add("--workspace", metavar="shared|worktree|read-only", help="the same")
         return add
 
     command(_list, "scope", "kind")
@@ -103,36 +109,31 @@ def _parser() -> Parser:
 
 def _list(store: Harness, args: Args) -> None:
     """the entries in force, and skill folders"""
-    skills, problems = discover(store.home, store.cwd, os.environ)
-    for problem in problems:
-        complain(problem)
-    skills = [s for s in skills if args.scope in (None, s.entry.scope)]
-    entries = store.list(args.scope, args.kind)
-    entries += [skill.entry for skill in skills if args.kind in (None, "skill")]
-    print_entries(store, args, entries, {skill.name: str(skill.file) for skill in skills})
+    folders = _skill_folders(store, args)
+    print_entries(store, args, _everything(store, args, folders), folders)
     if not args.json and (waiting := len(store.pending())):
         print(f"\nChanges that wait for `hames harness review`: {waiting}.")
 
 
 def _search(store: Harness, args: Args) -> None:
     """entries by relevance"""
-    print_entries(store, args, store.search(" ".join(args.words), args.scope, args.kind)[:50], {})
+    folders = _skill_folders(store, args)
+    found = Ranker(_everything(store, args, folders)).best(" ".join(args.words))
+    print_entries(store, args, found[:50], folders)
 
 
 def _show(store: Harness, args: Args) -> None:
     """one entry, with its history; or one change"""
     try:
         entry = store.get(args.id, args.scope)
+        place = entry.session
     except UsageError:
-        folders = discover(store.home, store.cwd, os.environ)[0]
-        if not (named := [skill.entry for skill in folders if skill.name == args.id]):
-            return _diff(store, args)
-        entry = named[0]
+        if not (skill := _skill_folders(store, args).get(args.id)):
+            _diff(store, args)
+            return
+        entry, place = skill.entry, str(skill.file)
     history = [change for change in store.log() if change.entry.id == entry.id]
-    if args.json:
-        return print_json(plain_entry(entry) | {"changes": list(map(plain_change, history))})
-    print(inert(f"{entry.id}: {entry.kind}, {entry.scope} {entry.session}\n{entry.text}\n"))
-    return print_changes(args, history) if history else None
+    print_entry(args, entry, place, history)
 
 
 def _create(store: Harness, args: Args) -> None:
@@ -145,11 +146,13 @@ def _create(store: Harness, args: Args) -> None:
 
 def _update(store: Harness, args: Args) -> None:
     """change an entry's fields"""
+    _refuse_folder(store, args)
     _put(store, args, store.get(args.id, args.scope))
 
 
 def _delete(store: Harness, args: Args) -> None:
     """drop an entry"""
+    _refuse_folder(store, args)
     report(args, "Applied", store.delete(args.id, args.by, args.scope))
 
 
@@ -211,6 +214,7 @@ def _reject(store: Harness, args: Args) -> None:
 
 def _promote(store: Harness, args: Args) -> None:
     """lift an entry to the project, or to all your projects"""
+    _refuse_folder(store, args)
     report(args, "Promoted", store.promote(args.id, args.by, args.to, clear=args.clear))
 
 
@@ -232,7 +236,7 @@ def _prune(store: Harness, args: Args) -> None:
 
 def _export(store: Harness, args: Args) -> None:
     """write the project's entries as plain files"""
-    count = files.export(store.list(args.scope or "project"), folder := _folder(store, args))
+    count = files.export(store.list(args.scope or "project"), folder := _export_folder(store, args))
     done = {"folder": str(folder), "entries": count}
     print_json(done) if args.json else print(inert(f"Entries written to {folder}: {count}."))
 
@@ -241,7 +245,10 @@ def _import(store: Harness, args: Args) -> None:
     """propose what such files add or change"""
     if args.scope == "session":
         raise UsageError("Files are imported into the project or the user scope.")
-    entries = files.read_export(folder := _folder(store, args), args.scope or "project")
+    entries = files.read_export(folder := _export_folder(store, args), args.scope or "project")
+    if not entries:
+        places = ", ".join(f"{name}/" for name in SWITCHES.values())
+        raise UsageError(f"{folder} holds no entries. Name the folder that has any of {places}.")
     report(args, "Proposed", store.propose(entries, args.by, f"import of {folder}"))
 
 
@@ -250,7 +257,25 @@ def _version(store: Harness, args: Args) -> None:
     print_json({"version": store.version()}) if args.json else print(store.version())
 
 
-def _folder(store: Harness, args: Args) -> Path:
+def _skill_folders(store: Harness, args: Args) -> dict[str, Skill]:
+    skills, problems = discover(store.home, store.cwd, os.environ)
+    for problem in problems if args.run is _list else ():
+        complain(problem)
+    return {skill.name: skill for skill in skills}
+
+
+def _everything(store: Harness, args: Args, folders: dict[str, Skill]) -> list[Entry]:
+    entries = [*store.list(args.scope), *(skill.entry for skill in folders.values())]
+    return [e for e in entries if args.scope in (None, e.scope) and args.kind in (None, e.kind)]
+
+
+def _refuse_folder(store: Harness, args: Args) -> None:
+    skill = _skill_folders(store, args).get(args.id)
+    if skill and all(entry.name != args.id for entry in store.list()):
+        raise UsageError(f"{args.id} is the file {skill.file}. Edit, move or delete it there.")
+
+
+def _export_folder(store: Harness, args: Args) -> Path:
     return Path(args.folder).resolve() if args.folder else store.root / ".hames" / "harness"
 
 
@@ -259,7 +284,9 @@ def _put(store: Harness, args: Args, entry: Entry) -> None:
     if not given:
         raise UsageError("Say what to change, as in --content TEXT.")
     if given.get("content") == "-":
-        given["content"] = decode(sys.stdin.buffer.read(1_000_000))
+        if is_binary(data := sys.stdin.buffer.read(1_000_000)):
+            raise UsageError("Standard input is not text. An entry holds only text.")
+        given["content"] = decode(data)
     for name in (name for name in ("code", "check") if given.get(name)):
         try:
             given[name] = read_text(Path(given[name]))

@@ -6,31 +6,41 @@ from typing import Any
 
 import msgspec
 
-from hames.harness import Change, Entry, Harness
+from hames.harness import Change, Entry, Harness, Skill
+from hames.harness.changes import Use
 from hames.ui.terminal import inert, print_json, print_table, span
 from hames.wire.text import one_line
 
 Args = argparse.Namespace
+_FACTS = ("quarantine", "batch", "trigger", "expected", "observed", "experiment", "reason")
 
 
 def plain_entry(entry: Entry) -> dict[str, Any]:
     return msgspec.structs.asdict(entry)
 
 
-def plain_change(change: Change) -> dict[str, Any]:
+def _plain_change(change: Change) -> dict[str, Any]:
     about = {"entry": change.entry.id, "scope": change.scope, "action": change.action}
     return msgspec.structs.asdict(change) | about | {"diff": change.diff}
 
 
-def print_entries(store: Harness, args: Args, entries: list[Entry], at: dict[str, str]) -> None:
-    uses = store.uses()
-    rows: list[dict[str, Any]] = [
-        plain_entry(entry) | {"file": at.get(entry.id), "calls": 0, "failures": 0}
-        for entry in entries
-    ]
-    for row in rows:
-        if use := uses.get(row["id"]):
-            row |= {"calls": use.calls, "failures": use.failures}
+def print_entry(args: Args, entry: Entry, place: str, history: list[Change]) -> None:
+    if args.json:
+        print_json(plain_entry(entry) | {"changes": list(map(_plain_change, history))})
+        return
+    print(inert(f"{entry.id}: {entry.kind}, {entry.scope} {place}".strip() + f"\n{entry.text}\n"))
+    if history:
+        print_changes(args, history)
+
+
+def print_entries(
+    store: Harness, args: Args, entries: list[Entry], folders: dict[str, Skill]
+) -> None:
+    uses, rows = store.uses(), []
+    for entry in entries:
+        use, folder = uses.get(entry.id, Use(entry.id)), folders.get(entry.id)
+        more = {"file": folder and str(folder.file), "calls": use.calls, "failures": use.failures}
+        rows.append(plain_entry(entry) | more)
     if args.json:
         print_json(rows)
     elif not rows:
@@ -48,7 +58,7 @@ def _row(row: dict[str, Any]) -> tuple[object, ...]:
 
 def print_changes(args: Args, changes: list[Change]) -> None:
     if args.json:
-        print_json(list(map(plain_change, changes)))
+        print_json(list(map(_plain_change, changes)))
     elif not changes:
         print("No changes.")
     else:
@@ -61,34 +71,27 @@ def print_changes(args: Args, changes: list[Change]) -> None:
 
 def print_whole(args: Args, changes: list[Change]) -> None:
     if args.json:
-        return print_json(list(map(plain_change, changes)))
+        print_changes(args, changes)
+        return
     for change in changes:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.time))
-        lines = [f"{change.id} {change.status}: {change.summary} in the {change.scope} scope"]
         facts = {"author": f"{change.author}, {when}", "decided by": change.approver}
-        for name in (
-            "quarantine",
-            "batch",
-            "trigger",
-            "expected",
-            "observed",
-            "experiment",
-            "reason",
-        ):
-            facts[name] = getattr(change, name)
+        facts |= {name: getattr(change, name) for name in _FACTS}
+        lines = [f"{change.id} {change.status}: {change.summary} in the {change.scope} scope"]
         lines += [f"  {name}: {value}" for name, value in facts.items() if value]
         lines += [f"  evidence: {e.session}[{e.seq}] {e.text}" for e in change.evidence]
         print(inert("\n".join([*lines, change.diff, ""])))
-    return None
 
 
 def report(args: Args, verb: str, changes: list[Change]) -> None:
     if args.json:
-        return print_json(list(map(plain_change, changes)))
+        print_changes(args, changes)
+        return
     for change in changes:
-        print(
-            inert(f"{verb}: {change.summary} in the {change.scope} scope, as change {change.id}.")
-        )
-    if verb == "Proposed" and changes:
+        head = f"{verb} {change.reverts}, by this" if verb == "Rolled back" else verb
+        what = f"{change.summary} in the {change.scope} scope"
+        print(inert(f"{head}: {what}, as change {change.id}."))
+    if not changes:
+        print("There is nothing to change.")
+    elif verb == "Proposed":
         print(f"See `hames harness review`, or `hames harness approve {changes[-1].batch}`.")
-    return None if changes else print("There is nothing to change.")

@@ -1,84 +1,121 @@
 """`hames mcp`: the MCP servers that agents may use."""
 
 import argparse
+import contextlib
 import json
 import os
+import re
+import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
 from hames import config
-from hames.config import Home, UsageError, write_whole
+from hames.config import Home, UsageError, working_folder, write_whole
 from hames.harness import mcp_servers
+from hames.harness.entries import without_secrets
+from hames.ui.commands.harness_words import command_first
 from hames.ui.terminal import Parser, complain, inert, print_json, print_table
-from hames.wire.text import one_line
+from hames.wire.text import did_you_mean, one_line
+
+Args = argparse.Namespace
 
 
 def mcp(argv: list[str]) -> int:
-    cut = argv.index("--") if "--" in argv else len(argv)
-    action, *rest = argv[:cut] if argv[:cut] and argv[0] != "--json" else ["list", *argv[:cut]]
-    args, home = _parser(action).parse_intermixed_args(rest), Home.find(os.environ)
-    cwd = Path(args.cwd).resolve()
-    files = {"user": mcp_servers.user_file(home), "project": mcp_servers.project_file(cwd)}
-    if action == "list":
-        _list(home, cwd, args.json)
-    elif action == "add":
-        server = _server(args, args.target + argv[cut + 1 :], cwd)
-        mcp_servers.checked(args.name, server)
-        _change(home, files[args.scope or "user"], args.name, server)
-        known = mcp_servers.configured(home, cwd)[0].get(args.name)
-        if args.scope == "project" and not (known and known.trusted and known.origin == "project"):
-            print("It is not trusted yet. Run `hames trust`.")
-        elif known and args.scope != "project":
-            for script in mcp_servers.scripts(files["project"].parent, known.config):
-                complain(f"Agents here can edit {script}, and it will run with no sandbox.")
-    else:
-        paths = [files[args.scope]] if args.scope else list(files.values())
-        holders = [path for path in paths if args.name in mcp_servers.servers_in(_read(path)[1])]
-        if len(holders) != 1:
-            why = "is in both scopes: give --scope" if holders else "is not in `hames mcp list`"
-            raise UsageError(f"{args.name!r} {why}.")
-        _change(home, holders[0], args.name, None)
+    words = command_first(argv)
+    cut = words.index("--") if "--" in words else len(words)
+    args = _parse(words[:cut])
+    args.after_dashes = words[cut + 1 :]
+    args.run(Home.find(os.environ), working_folder(args.cwd), args)
     return 0
 
 
-def _parser(action: str) -> Parser:
-    usage = (
-        "hames mcp add NAME [-e KEY=VALUE] -- COMMAND [ARG …]\n"
-        "       hames mcp add NAME [-H 'Name: value'] URL\n"
-        "       hames mcp list | remove NAME"
+def _parse(words: list[str]) -> Args:
+    parser = Parser(prog="hames mcp", description="The MCP servers that agents may use.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    listing = commands.add_parser("list", help="your servers and the project's")
+    adding = commands.add_parser(
+        "add",
+        help="add a server, or replace one",
+        usage="hames mcp add NAME [-e KEY=VALUE] -- COMMAND [ARG …]\n"
+        "       hames mcp add NAME [-H 'Name: value'] URL",
+        description="Write ${VARIABLE}, in single quotes, to have it read when the server starts.",
     )
-    about = "Write ${VARIABLE}, in single quotes, to have a value read when the server starts."
-    parser = Parser(prog="hames mcp", usage=usage, description=about)
-    add = parser.add_argument
-    add("--cwd", default=".", metavar="DIR")
-    if action == "list":
-        add("--json", action="store_true")
-        return parser
-    add("name")
-    add("-s", "--scope", choices=("user", "project"), help="default: user; project is .mcp.json")
-    if action != "remove":
-        add("target", nargs="*", help=argparse.SUPPRESS)
-        add("--url", help=argparse.SUPPRESS)
-        add("-e", "--env", action="append", default=[], metavar="KEY=VALUE")
-        add("-H", "--header", action="append", default=[], metavar="'Name: value'")
-        add("-t", "--transport", choices=("stdio", "http", "sse"))
-    if action in ("-h", "--help"):
-        parser.parse_args([action])
-    if action not in ("add", "remove"):
-        parser.error(f"{action!r} is not add, list or remove")
-    return parser
+    removing = commands.add_parser("remove", help="forget a server")
+    for each, run in ((listing, _list), (adding, _add), (removing, _remove)):
+        each.set_defaults(run=run)
+        each.add_argument("--cwd", default=".", metavar="DIR", help="the project")
+    for each in (adding, removing):
+        each.add_argument("name")
+        each.add_argument(
+            "-s", "--scope", choices=("user", "project"), help="project is its .mcp.json"
+        )
+    listing.add_argument("--json", action="store_true")
+    add = adding.add_argument
+    add("target", nargs="*", default=[], help=argparse.SUPPRESS)
+    add("--url", help=argparse.SUPPRESS)
+    add("-e", "--env", action="append", default=[], metavar="KEY=VALUE")
+    add("-H", "--header", action="append", default=[], metavar="'Name: value'")
+    add("-t", "--transport", choices=("stdio", "http", "sse"))
+    if words[:1] != ["add"]:
+        return parser.parse_args(words)
+    try:  # options may stand between the name and the target, which a subparser cannot take
+        return adding.parse_intermixed_args(words[1:])
+    except UsageError as error:
+        raise UsageError(f"{error} A server's command and its flags go after --.") from None
 
 
-def _server(args: argparse.Namespace, target: list[str], cwd: Path) -> dict[str, Any]:
-    if not (target := [args.url] if args.url else target):
+def _add(home: Home, cwd: Path, args: Args) -> None:
+    server, path = _server(args, cwd), _files(home, cwd)[args.scope or "user"]
+    mcp_servers.checked(args.name, server)
+    _change(home, path, args.name, server)
+    program, known = server.get("command"), mcp_servers.configured(home, cwd)[0].get(args.name)
+    if program and not re.search("[/$]", program) and not shutil.which(program):
+        complain(f"{program} is not on PATH. Install it before an agent needs this server.")
+    if args.scope == "project":
+        if without_secrets(text := json.dumps(server)) != text:
+            complain(f"{path} now holds what looks like a secret. Write '${{VARIABLE}}' instead.")
+        if not (known and known.trusted and known.origin == "project"):
+            print("It is not trusted yet. Run `hames trust`.")
+    elif known:
+        for script in mcp_servers.scripts(config.project_root(cwd), known.config):
+            complain(f"Agents here can edit {script}, and it will run with no sandbox.")
+
+
+def _remove(home: Home, cwd: Path, args: Args) -> None:
+    paths = [path for scope, path in _files(home, cwd).items() if args.scope in (None, scope)]
+    names = {path: mcp_servers.servers_in(_read(path)[1]) for path in paths}
+    holders = [path for path in paths if args.name in names[path]]
+    if not holders:
+        hint = did_you_mean(args.name, [name for each in names.values() for name in each])
+        where = f" in the {args.scope} scope" if args.scope else ""
+        raise UsageError(f"There is no server {args.name!r}{where}.{hint} See `hames mcp list`.")
+    if len(holders) > 1:
+        raise UsageError(f"{args.name!r} is in both scopes: give --scope.")
+    _change(home, holders[0], args.name, None)
+
+
+def _files(home: Home, cwd: Path) -> dict[str, Path]:
+    return {"user": mcp_servers.user_file(home), "project": mcp_servers.project_file(cwd)}
+
+
+def _server(args: Args, cwd: Path) -> dict[str, Any]:
+    target: list[str] = [args.url] if args.url else args.target + args.after_dashes
+    if not "".join(target).strip():
         raise UsageError("Give the server's URL, or its command after --.")
-    if args.transport in ("http", "sse") or target[0].startswith(("http://", "https://")):
+    is_address = re.match(r"\w+://|[\w.-]+:\d+(/|$)", target[0])
+    if is_address and args.transport == "stdio":
+        raise UsageError("A server with a URL has the transport http or sse.")
+    if is_address or args.transport in ("http", "sse"):
         if args.env or target[1:]:
             raise UsageError("A server with a URL takes --header, but no --env or arguments.")
         headers = _pairs(args.header, ":", "--header 'Name: value'")
         return {"type": args.transport or "http", "url": target[0], "headers": headers}
     if args.header:
         raise UsageError("--header is for a server with a URL. Give this one --env.")
+    if len(target) == 1 and not os.path.exists(cwd / target[0]):  # a whole command line, quoted
+        with contextlib.suppress(ValueError):
+            target = shlex.split(target[0])
     if args.scope != "project":  # it will not start in this folder
         target = [_anchored(word, cwd, first=not index) for index, word in enumerate(target)]
     env = _pairs(args.env, "=", "--env KEY=VALUE")
@@ -114,7 +151,7 @@ def _change(home: Home, path: Path, name: str, server: dict[str, Any] | None) ->
     else:
         servers[name] = {key: value for key, value in server.items() if value}
     content = json.dumps(document, indent=2, ensure_ascii=False).encode(errors="replace") + b"\n"
-    write_whole(path, content)
+    write_whole(path.resolve(), content)  # it may be a link into the user's dotfiles
     if path != mcp_servers.user_file(home):
         path.chmod(0o644)
         if vouched:
@@ -122,13 +159,13 @@ def _change(home: Home, path: Path, name: str, server: dict[str, Any] | None) ->
     print(inert(f"{verb} {name}: {path}"))
 
 
-def _list(home: Home, cwd: Path, as_json: bool) -> None:
+def _list(home: Home, cwd: Path, args: Args) -> None:
     servers, problems = mcp_servers.configured(home, cwd)
     for problem in problems:
         complain(problem)
     rows = [(s.name, s.origin, s.config.type, s.trusted, s.target) for s in servers.values()]
     header = ("name", "scope", "transport", "trusted", "target")
-    if as_json:
+    if args.json:
         print_json([dict(zip(header, row, strict=True)) for row in rows])
     elif rows:
         shown = [(*row[:3], "yes" if row[3] else "no", one_line(row[4], 100)) for row in rows]

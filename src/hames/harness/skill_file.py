@@ -1,0 +1,60 @@
+"""Reading a SKILL.md, or any file with front matter, as people write and save them."""
+
+import re
+from pathlib import Path
+
+from hames.wire.text import decode, is_binary
+
+FILE_LIMIT = 1_000_000
+_FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
+_KEY = re.compile(r"([A-Za-z][\w -]*?)[ \t]*:(.*)")
+
+
+def read_text(file: Path) -> str:
+    if not file.is_file():
+        raise ValueError("it is not a file")
+    with file.open("rb") as opened:
+        data = opened.read(FILE_LIMIT + 1)
+    if len(data) > FILE_LIMIT:
+        raise ValueError("it is over the limit of 1 MB")
+    if is_binary(data):
+        raise ValueError("it is not text")
+    return decode(data)
+
+
+def front_matter(text: str) -> tuple[dict[str, str], str]:
+    """The top-level fields as text, and the body.
+
+    People write `description: Use when: …`, which YAML refuses and other harnesses accept. So
+    this reads lines, and leaves only quoted values to YAML.
+    """
+    if not (found := _FRONT.match(text)):
+        if re.match(r"\s*---[ \t]*\n\s*(name|description|title)\s*:", text, re.I):
+            raise ValueError("its front matter has no closing line of ---")
+        return {}, text.strip()
+    lines = [line for line in found[1].expandtabs(2).splitlines() if line.strip()]
+    margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
+    parts: dict[str, list[str]] = {}
+    value: list[str] = []
+    for line in (line[margin:] for line in lines):
+        if pair := _KEY.fullmatch(line):
+            value = parts[re.sub("[ _]", "-", pair[1].lower())] = [pair[2].strip()]
+        elif not line.startswith("#"):
+            value.append(line.strip())
+    return {key: _scalar(value) for key, value in parts.items()}, text[found.end() :].strip()
+
+
+def _scalar(lines: list[str]) -> str:
+    if re.fullmatch(r"[|>][-+\d]{0,2}(\s+#.*)?", lines[0]):
+        return " ".join(lines[1:])
+    text = " ".join(lines).strip()
+    if text[:1] not in ("'", '"'):
+        return re.sub(r"^(\S+)\s+# .*", r"\1", text)
+    if text[-1] == text[0] and not re.search(rf"[\\{text[0]}]", text[1:-1]):
+        return text[1:-1]
+    import yaml
+
+    try:
+        return value if isinstance(value := yaml.safe_load(text), str) else text
+    except yaml.YAMLError:
+        return text
