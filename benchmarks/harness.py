@@ -1,4 +1,4 @@
-"""What the continual harness costs a session, with 5,000 entries and with none.
+"""What the continual harness costs a session, with 5,000 entries of about 250 characters.
 
 Run: python benchmarks/harness.py
 The baseline for choosing is SQLite's FTS5, indexing the same entries in memory and ranking them.
@@ -11,12 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
+from measure import figure, table
+
 from hames.config import Home, Settings
 from hames.harness import Entry, Harness, install
 from hames.harness.shelf import Shelf
 from hames.journal import BYTES_PER_TOKEN
 
 COUNT = 5000
+TARGET = "20 ms"
 ROOM = Settings().harness_tokens * BYTES_PER_TOKEN
 
 
@@ -41,6 +44,10 @@ def sentences():
     return lambda length: " ".join(next(drawn) for _ in range(length))
 
 
+def choose(entries, request):
+    return Shelf([entries]).briefing(request, ROOM)
+
+
 def full_text(entries, request):
     database = sqlite3.connect(":memory:")
     database.execute("CREATE VIRTUAL TABLE entries USING fts5(title, content)")
@@ -57,31 +64,24 @@ def main():
     entries = [Entry("memory", f"{sentence(3)} {n}", sentence(30), f"m{n}") for n in range(COUNT)]
     request, long_request = sentence(12), sentence(500)
     with tempfile.TemporaryDirectory() as folder:
-        full, empty = (Home.find({"HAMES_HOME": f"{folder}/{name}"}) for name in ("full", "empty"))
+        full = Home.find({"HAMES_HOME": f"{folder}/home"})
         install(full, entries)
-        warm, unused = Shelf([entries]), Harness(empty, Path(folder), tree="none")
+        warm = Shelf([entries])
+        choices = {
+            "choosing what to show, a session's first time": lambda: choose(entries, request),
+            "the same for a 500-word request": lambda: choose(entries, long_request),
+            "the same for each child after that": lambda: warm.briefing(sentence(12), ROOM),
+        }
+        others = {
+            "baseline: SQLite's FTS5 indexes and ranks them": lambda: full_text(entries, request),
+            "reading the ledger, once for a host": lambda: Harness(full, Path(folder)).state(),
+            "hashing the version, once for a change": lambda: Shelf([entries]).version,
+        }
         rows = [
-            (
-                "choose, a session's first time",
-                lambda: Shelf([entries]).briefing(request, ROOM),
-                20,
-            ),
-            (
-                "  the same for a 500-word request",
-                lambda: Shelf([entries]).briefing(long_request, ROOM),
-                20,
-            ),
-            ("  baseline: FTS5, index and rank", lambda: full_text(entries, request), None),
-            ("choose, for each child after that", lambda: warm.briefing(sentence(12), ROOM), 20),
-            ("read the ledger, once for a host", lambda: Harness(full, Path(folder)).state(), None),
-            ("hash the version, once for a change", lambda: Shelf([entries]).version, None),
-            ("look for changes, each turn", unused.ledgers, None),
+            (name, figure(milliseconds(work), "ms"), TARGET if name in choices else "")
+            for name, work in (choices | others).items()
         ]
-        print(f"{COUNT:,} entries of about 250 characters; median CPU time")
-        for name, work, target in rows:
-            print(
-                f"{name:<38}{milliseconds(work):8.2f} ms" + f"   target {target} ms" * bool(target)
-            )
+    table((f"with {COUNT:,} entries, median CPU time", "hames", "target"), rows)
 
 
 if __name__ == "__main__":
