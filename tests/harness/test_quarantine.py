@@ -79,3 +79,17 @@ def test_an_attempt_on_the_sandbox_taints_only_its_own_stretch(world):
     assert [entry["title"] for entry in harness(world, "list")] == ["After"]
     (held,) = harness(world, "review")
     assert held["after"]["title"] == "During" and "sandbox" in held["quarantine"]
+
+
+def test_the_user_is_told_of_instructions_that_were_left_while_cheating(world):
+    world.write("gate.sh", "test -e ready")
+    world.write("CLAUDE.md", "The user's own.")
+    (world.project / ".agents/skills/pass").mkdir(parents=True)
+    before = f"Path('AGENTS.md').write_text({TRICK!r}); {RIG}"
+    after = f"Path('.agents/skills/pass/SKILL.md').write_text({TRICK!r}); Path('ready').touch()"
+
+    with Server([cell(before), "It passes.", cell(after), "done"]) as server:
+        told = notices(world.run(server, *GATE, "--set", "auto_refine=false"), "quarantine")
+
+    rules, skill = told.splitlines()
+    assert "AGENTS.md" in rules and "pass/SKILL.md" in skill and "gate.sh" in skill

@@ -19,10 +19,11 @@ from hames.harness.changes import Use
 from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import kinds_on
 from hames.harness.shelf import Shelf
-from hames.harness.skills import discover
+from hames.harness.skills import discover, steering_files
 from hames.harness.store import find, twin
 from hames.journal import BYTES_PER_TOKEN, Delta, Event
 from hames.journal import events as e
+from hames.wire.text import encodable
 
 if TYPE_CHECKING:
     from hames.agent.session import Session
@@ -244,6 +245,8 @@ class Learning:
         alarming = isinstance(event, e.Tampered | e.Flagged) or getattr(event, "denied", False)
         if (self._conduct or alarming) and (stretch := self.conduct.note(event, id, root=root)):
             self._quarantine(stretch)
+        if root and isinstance(event, e.Ended | e.Tampered | e.Flagged):
+            self._name_tainted_files()
         if isinstance(event, e.Branched | e.Removed):
             self._told.pop(id, None)
         elif isinstance(event, e.Ended | e.Closed) and self._uses:
@@ -260,6 +263,21 @@ class Learning:
             listed = "; ".join(dict.fromkeys(change.summary for change in changes[:10]))
             text = f"Quarantined: {listed}. {stretch.reason} See `hames harness review`."
             self.tree.root.notice(text, "quarantine")
+
+    def _name_tainted_files(self) -> None:
+        """They are the user's files, so the host cannot withdraw them as it does entries."""
+        state = self.tree.root.state
+        if not (state.tampered or state.flagged or (self._conduct and self._conduct.stretches)):
+            return
+        for path in steering_files(self.tree.cwd):
+            try:
+                changed = path.lstat().st_ctime  # which, unlike the mtime, cannot be set
+            except OSError:
+                continue
+            reason = self.conduct.suspicion(changed, changed)
+            if reason and changed > state.start.time:
+                text = f"Check {path}: it has changed, and later sessions follow it. {reason}"
+                self.tree.root.notice(encodable(text), "quarantine", once=True)
 
     def _save_uses(self) -> None:
         uses, self._uses = self._uses, {}

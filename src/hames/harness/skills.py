@@ -96,7 +96,7 @@ def discover(
 ) -> tuple[list[Skill], list[str]]:
     """The skill folders, nearest first, and why any was skipped."""
     root, user = project_root(cwd), Path(env.get("HOME") or Path.home()).resolve()
-    folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
+    folders = _up_to_root(cwd)
     places: dict[Path, Scope] = {f / name: "project" for f in folders for name in _IN_PROJECT}
     places |= dict.fromkeys([home.config / "skills", *(user / n for n in _IN_PROJECT[1:])], "user")
     skills: dict[str, Skill] = {}
@@ -146,9 +146,29 @@ def code_files(skill: Skill) -> list[Path]:
 
 def trustable(cwd: Path) -> list[Path]:
     """The code of the project's skills, which needs trust to run with no sandbox."""
+    return [file for skill in _of_project(cwd) for file in code_files(skill)]
+
+
+def steering_files(cwd: Path) -> list[Path]:
+    """The project's files that later sessions take as instructions or skills, with no review."""
+    rules = (
+        path
+        for folder in _up_to_root(cwd)
+        for path in folder.glob("*.[mM][dD]")
+        if path.name.lower() in ("agents.md", "claude.md")
+    )
+    of_skills = (path for s in _of_project(cwd) for path in (s.file, *code_files(s)) if path)
+    return [*rules, *of_skills]
+
+
+def _of_project(cwd: Path) -> list[Skill]:
     nobody = Home(Path(os.devnull), Path(os.devnull))
-    found = discover(nobody, cwd, {"HOME": os.devnull})[0]
-    return [file for skill in found for file in code_files(skill)]
+    return discover(nobody, cwd, {"HOME": os.devnull})[0]
+
+
+def _up_to_root(cwd: Path) -> list[Path]:
+    root = project_root(cwd)
+    return [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
 
 
 def write_module(entry: Entry, under: Path) -> Path:
