@@ -164,6 +164,7 @@ def test_a_bad_file_is_named_with_its_cause(world, content, cause):
     assert ".mcp.json" in ran.err and cause in ran.err and "No MCP servers" in ran.out
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs_and_a_wrong_call_gets_what_it_lacked(world, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
