@@ -48,7 +48,7 @@ class User:
     def press(self, *keys):
         """In one burst, as over a slow line. The pilot's own `press` waits after each key."""
         for key in keys:
-            names = {" ": "space", "/": "slash"}
+            names = {" ": "space", "/": "slash", "?": "question_mark"}
             self.app.post_message(events.Key(names.get(key, key), key if len(key) == 1 else None))
 
     def enter(self, text):

@@ -6,6 +6,7 @@ from PIL import Image
 from support.journals import exchange, write_journal
 from support.pilot import chat, piloted
 from support.server import Server, cell, fail, say
+from support.world import is_running
 
 HOSTILE = "[bold red]x[/] [@click=app.quit]y[/] \x1b[2J\x1b]0;owned\x07 <script>z</script>"
 
@@ -24,7 +25,7 @@ async def test_looking_and_leaving_keeps_no_session(world):
     with Server() as server:
         async with chat(world, server) as user:
             await user.say("/effort high", "effort is now high", "m · high · workspace")
-            await user.say("/effort enormous", "thinking")
+            await user.say("/effort enormous", "no effort 'enormous'. Choose from off, minimal")
             await user.say("/usage", "needs a session")
             await user.say("/hlep me", "Did you mean 'help'?")
             assert user.prompt == "/hlep me"
@@ -32,6 +33,16 @@ async def test_looking_and_leaving_keeps_no_session(world):
             await user.until(lambda: user.prompt == "abc\n한글\nd")
             user.press("ctrl+c", *"/hel", "enter")
             await user.see("Keys and commands", "$EDITOR")
+            user.press("escape")
+            await user.miss("Keys and commands")
+            for word in ("status", "off"):
+                await user.say(f"/goal {word}", "There is no goal")
+            await user.say("/autonomous ON", "Autonomous mode is on")
+            user.paste("line\n" * 30)
+            await user.see("[paste-1: 30 lines]")
+            user.press("backspace", "?")
+            await user.see("Keys and commands")
+            assert user.prompt == ""
     assert world.journals() == []
     assert server.requests == []
 
@@ -131,9 +142,15 @@ async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
             assert server.requests[1].last.strip() == "25000"
 
             await user.say("!echo $((6 * 7)); exit 3", "exit 3  ", "└ 42")
+            user.enter("!echo $$ > pid.new; mv pid.new pid; sleep 100")
+            await user.until((world.project / "pid").exists)
+            user.press("escape")
+            await user.see("sleep 100  interrupted")
+            await user.until(lambda: not is_running(int((world.project / "pid").read_text())))
             await user.say("/btw what colour?", "An aside.")
             await user.say("/vars", "log   str", "25,000")
-            await user.say("Look.", "Seen.")
+            await user.say(" !Look.", "Seen.")
+            assert server.requests[-1].last.endswith("\n!Look.")
             assert "42" in server.requests[-1].last
             assert "colour" not in server.requests[-1].text
             await user.say("/copy", "Copied")
@@ -141,9 +158,16 @@ async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
             await user.say("/usage", "Own cost", "root")
             await user.say("/export out.md", "Wrote")
             assert "Seen." in (world.project / "out.md").read_text()
+            world.write("out.md", "mine")
+            user.enter("/export out.md")
+            await user.see("out.md exists")
+            user.press("n")
+            await user.miss("out.md exists")
+            await user.say("/export md", f"{user.session}.md")
+            assert (world.project / "out.md").read_text() == "mine"
             await user.say("/export no/such/out.html", "Cannot write")
-            await user.say("Use [paste-9: 40 lines]", "is gone")
-            assert user.prompt == "Use [paste-9: 40 lines]"
+            await user.say("Use [paste-1: 40 lines]", "is gone")
+            assert user.prompt == "Use [paste-1: 40 lines]"
 
 
 @piloted

@@ -21,20 +21,34 @@ async def test_first_run_leads_to_a_working_model_and_remembers_it(world):
     with Server(["Hello there."]) as server:
         async with chat(world) as user:
             await user.see("Where does your model run?")
-            user.enter("openai-chat")
+            user.press("escape")
+            await user.miss("Where does your model run?")
+            user.enter("Too early.")
+            await user.see("─ Provider")
+            user.press("escape")
+            await user.see("No model is set yet", "❯ Too early.")
+            user.press("ctrl+c")
+            user.enter("/login openai-chat")
             await user.see("server's address")
             user.enter("nonsense")
-            await user.see("model's name")
-            user.enter("small")
             await user.see("not an http or https address")
             user.press("ctrl+u")
-            user.enter(server.url)
+            user.enter(server.url[:-1])
             await user.see("model's name")
-            user.press("enter")
+            user.enter("small")
             await user.see("API key")
             user.paste('export HAMES_API_KEY="key-0123456789"')
             assert "0123456789" not in await user.see("•••")
             await user.say("", "is your default")
+            user.enter("/login openai-chat")  # to mend the address
+            await user.see("server's address")
+            user.enter(server.url[-1])
+            await user.see("model's name")
+            user.press("enter")
+            await user.see("keep the present one")
+            user.press("enter")
+            await user.until(lambda: server.url in config.read_text())
+            await user.miss("esc back")
             assert server.requests == []
             await user.say("Hi, my key is key-0123456789.", "Hello there.")
     assert server.requests[0].headers["authorization"] == "Bearer key-0123456789"
@@ -59,6 +73,13 @@ async def test_a_key_alone_sets_up_a_provider(world):
         user.enter("/model")
         await user.see("make it the default", "anthropic/claude")
         await user.say("openai/other", "needs a key")
+        user.enter("/model unlisted")
+        await user.see("❯ Use anthropic/unlisted")
+        await user.say("", "The model is now anthropic/unlisted.")
+        user.enter("/login anthropic")
+        await user.see("API key for anthropic")
+        user.press("enter")
+        await user.until(lambda: user.screen.count("is now anthropic/unlisted.") == 2)
     keys = json.loads((world.home / "credentials.json").read_text())["keys"]
     assert keys == {"anthropic": "key-0123456789"}
 
@@ -73,7 +94,7 @@ async def test_tree_rewind_fork_and_resume(world):
             await user.say("/name fruit", "now named fruit")
             await user.say("One.", "Apples.")
             await user.say("Two.", "Bananas.")
-            user.enter("/tree")
+            user.press("escape", "escape")
             await user.see("Session tree")
             user.enter("two")
             await user.until(lambda: user.prompt == "Two.")
@@ -117,6 +138,20 @@ async def test_tree_rewind_fork_and_resume(world):
 
 
 @piloted
+async def test_a_new_default_model_keeps_the_servers_address(world):
+    world.home.mkdir()
+    config = world.home / "config.toml"
+    with Server() as server:
+        config.write_text(f'model = "openai-chat/a"\nbase_url = "{server.url}"\n')
+        async with chat(world) as user:
+            user.enter("/model b")
+            await user.see("Use openai-chat/b")
+            user.press("ctrl+s")
+            await user.see("is your default")
+    assert tomllib.loads(config.read_text()) == {"model": "openai-chat/b", "base_url": server.url}
+
+
+@piloted
 async def test_goal_gates_heartbeat_templates_and_skills(world):
     template = "---\r\ndescription: Fix an issue\r\n---\r\nFix $1 in $2. All: $ARGUMENTS"
     world.write(".hames/prompts/Fix.MD", template.encode("utf-16"))
@@ -147,8 +182,9 @@ async def test_goal_gates_heartbeat_templates_and_skills(world):
             await user.until(lambda: any(seen.purpose == "refine" for seen in server.requests))
 
 
+@pytest.mark.parametrize("hosted", [False, True])
 @piloted
-async def test_harness_review(world):
+async def test_harness_review(world, hosted):
     store = Harness(Home.find(world.env), world.project, env=world.env)
 
     def propose(title, **fields):
@@ -160,6 +196,8 @@ async def test_harness_review(world):
     propose("plums", evidence=(Evidence("abc", 7, "plums were ripe"),))
     with Server() as server:
         async with chat(world, server) as user:
+            if hosted:
+                await user.say("!true", "✓ ! true")
             user.enter("/harness")
             await user.see("+All about plums.", "plums were ripe", "abc:7")
             user.press("a")
@@ -176,6 +214,7 @@ async def test_harness_review(world):
             await user.see("Rolled back")
     assert store.list() == []
     assert [change.entry.title for change in store.pending()] == ["pears"]
+    assert len(world.journals()) == hosted
 
 
 @piloted
@@ -202,7 +241,7 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
             assert screen.index("stuck") < screen.index("Lead.") < screen.index("finished")
 
             user.press(*"/finished", "enter")
-            assert "stuck" not in await user.see("Answer 5 is ready")
+            assert "stuck" not in await user.see("▌ Question 5.", "Answer 5 is ready")
             user.press("n")
             await user.see("Rename finished")
             user.enter(" [b]work")
@@ -219,6 +258,10 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
             user.press("escape", *"/scout", "enter", "enter")
             await user.see("↳ scout", "Be the scout.", "Reported.")
             assert user.session != root
+            user.press("ctrl+t")
+            await user.see("r reply")
+            user.press("ctrl+t")
+            await user.see("↳ scout")
 
 
 @pytest.mark.parametrize("args", [(), ("--json",)])

@@ -83,6 +83,8 @@ def test_markdown_looks():
         "a|b   200",
         "│ # code",
     ]
+    code = "| `int | None` | __init__.py |\n**a __b__**"
+    assert texts(Markdown(60).lines(code)) == ["int | None  __init__.py", "a __b__"]
     odd = r"*a* [b](c) <d> `e` &amp; \ | # ~~f~~"
     assert texts(Markdown(60).lines(literal(odd))) == [odd]
 

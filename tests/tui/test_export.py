@@ -49,13 +49,19 @@ def write_tree(world, text):
 def test_the_command_writes_either_form_and_names_what_is_wrong(world):
     left = [e.Branched(7), *exchange(2)]
     write_journal(world, "aaa111", [*exchange(0), *exchange(1), *left], name="한글")
+    (world.project / "hames-aaa111.html").symlink_to(mine := world.write("mine", "kept"))
     assert world.hames("export").out == "hames-aaa111.html\n"
+    assert mine.read_text() == "kept"
     page = (world.project / "hames-aaa111.html").read_text()
     assert "Answer 2 is <strong>ready</strong>" in page and "<title>한글</title>" in page
     assert "Question 1." not in page  # its branch was left, but its spend counts
     assert world.hames("export", "한글", "-o", "out.MD").code == 0
     assert "| 한글 | done | 6 | 600 |" in (world.project / "out.MD").read_text()
-    for args, cause in ((["nope"], "No session"), (["-o", "a/b.html"], "Cannot write a/b.html")):
+    for args, cause in (
+        (["nope"], "No session"),
+        (["-o", "a/b.html"], "Cannot write a/b.html"),
+        (["-o", "a/"], "no folder a/"),
+    ):
         ran = world.hames("export", *args)
         assert ran.code == 2 and cause in ran.err
 

@@ -129,6 +129,17 @@ def test_the_chat_rides_out_the_death_of_its_host(world):
         term.see("Up again.")
 
 
+def test_a_kill_gives_the_terminal_back(world):
+    with Server() as server, Terminal(world, *world.flags(server)) as term:
+        term.see("attach a file")
+        term.type("?")
+        term.see("Keys and commands")
+        (ui,) = psutil.Process(int(term.tmux("display", "-p", "#{pane_pid}"))).children()
+        ui.terminate()
+        term.see("ended with 143")
+        assert term.tmux("display", "-p", "#{alternate_on}#{mouse_any_flag}").strip() == "00"
+
+
 def test_a_wrong_command_line_is_refused_on_the_terminal(world):
     with Terminal(world, "-m", "nobody/m", "Go.") as term:
         assert "Unknown provider 'nobody'" in term.see("ended with 2")

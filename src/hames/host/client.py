@@ -9,7 +9,7 @@ import msgspec
 
 from hames.agent import Listener, Opening, Tree, open_tree
 from hames.config import Home, UsageError
-from hames.host import harness_commands, telemetry  # noqa: F401 (the first registers commands)
+from hames.host import harness_commands, review_commands, telemetry  # noqa: F401 (they register)
 from hames.host.commands import commands
 from hames.host.result import Result
 from hames.journal import Busy

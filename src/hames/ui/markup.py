@@ -1,9 +1,14 @@
-"""Writing Markdown in which a text stays that text."""
+"""Markdown in which a text stays that text: writing it, and reading a model's."""
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hames.ui.terminal import inert
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_core import StateCore
 
 
 def literal(text: str) -> str:
@@ -22,3 +27,18 @@ def fenced(text: str, language: str = "") -> str:
     """A block of code, whose fence is longer than any inside."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def reply_parser(**options: Any) -> "MarkdownIt":
+    """HTML is text, an image is only a link, and `__init__.py` keeps its underscores."""
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark", {"html": False, **options})
+    parser.core.ruler.push("dunders", _keep_dunders)
+    return parser.enable(["table", "strikethrough"]).disable("image")
+
+
+def _keep_dunders(state: "StateCore") -> None:
+    for token in (child for block in state.tokens for child in block.children or ()):
+        if token.tag == "strong" and token.markup == "__":
+            token.type, token.nesting, token.content = "text", 0, "__"

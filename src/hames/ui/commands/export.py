@@ -7,7 +7,6 @@ import sys
 from hames.config import Home
 from hames.journal import catalog
 from hames.ui.terminal import Parser, inert
-from hames.wire.text import user_path
 
 
 def export(argv: list[str]) -> int:
@@ -17,7 +16,7 @@ def export(argv: list[str]) -> int:
         from hames.ui.training import export as export_for_training
 
         return export_for_training(argv)
-    from hames.ui.html import export_html, export_markdown, save
+    from hames.ui.html import export_html, export_markdown, save, target_of
 
     args, home = _parser().parse_args(argv), Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
@@ -26,7 +25,7 @@ def export(argv: list[str]) -> int:
         text = (export_markdown if markdown else export_html)(home, found.root, found.id)
         sys.stdout.buffer.write(text.encode(errors="replace"))
     else:
-        path = user_path(args.output or ".")
+        path = target_of(args.output or ".")
         print(inert(str(save(home, found.root, found.id, path, markdown))))
     return 0
 

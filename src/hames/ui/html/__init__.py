@@ -3,14 +3,16 @@
 `record` reads the journals, and needs no host. Whatever a model or a cell wrote stays text.
 """
 
+import os
 from pathlib import Path
 
 from hames.config import Home, UsageError
 from hames.ui.html.markdown import document
 from hames.ui.html.page import page
 from hames.ui.html.record import read_tree
+from hames.wire.text import user_path
 
-__all__ = ["export_html", "export_markdown", "save"]
+__all__ = ["export_html", "export_markdown", "save", "target_of"]
 
 
 def export_html(home: Home, root_id: str, session: str | None = None) -> str:
@@ -22,17 +24,29 @@ def export_markdown(home: Home, root_id: str, session: str | None = None) -> str
     return document(read_tree(home, root_id, session))
 
 
+def target_of(typed: str, cwd: Path = Path()) -> Path:
+    """A Path forgets its closing slash, and a missing folder would become a file."""
+    target = cwd / user_path(typed)
+    if typed.endswith("/") and not os.path.isdir(target):
+        raise UsageError(f"There is no folder {typed}. Make it first, or name a file.")
+    return target
+
+
 def save(
     home: Home, root_id: str, session: str, target: Path, markdown: bool | None = None
 ) -> Path:
     """Write an export to a file, or into a folder. By default the file's suffix picks the form."""
     if markdown is None:
         markdown = target.suffix.lower() in (".md", ".markdown")
-    if target.is_dir():
-        target /= f"hames-{session}.{'md' if markdown else 'html'}"
     text = (export_markdown if markdown else export_html)(home, root_id, session)
+    mode = "w"
     try:
-        target.write_text(text, "utf-8", "replace")
+        if target.is_dir():
+            target /= f"hames-{session}.{'md' if markdown else 'html'}"
+            target.unlink(missing_ok=True)  # an agent can guess this name, and leave a link there
+            mode = "x"
+        with target.open(mode, encoding="utf-8", errors="replace") as file:
+            file.write(text)
     except OSError as error:
         raise UsageError(f"Cannot write {target}: {error.strerror}. Name another file.") from None
     return target

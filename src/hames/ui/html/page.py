@@ -7,6 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
+from hames.ui.markup import reply_parser
 from hames.ui.story import Block, diff_lines, diffstat, gist, trouble
 from hames.ui.terminal import inert, span
 from hames.version import __version__
@@ -173,11 +174,7 @@ def _highlighted(code: str, language: str, _attributes: str = "") -> str:
 
 @cache
 def _markdown() -> "MarkdownIt":
-    """Raw HTML is text, and an image is only a link: opening the page must tell nobody."""
-    from markdown_it import MarkdownIt
-
-    options = {"html": False, "breaks": True, "highlight": _highlighted}
-    parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"]).disable("image")
+    parser = reply_parser(breaks=True, highlight=_highlighted)
     parser.validateLink = _is_web  # type: ignore[method-assign]
     return parser
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from typing import ClassVar
 
 from rich.cells import cell_len
 
@@ -35,9 +36,10 @@ KEYS = {
     "r": "reply",
     "n": "rename",
     "s": "stop",
+    "c": "new",
+    "/": "search",
     "space": "fold",
     "p": "preview",
-    "c": "new",
 }
 
 
@@ -45,6 +47,8 @@ class AgentsView(Picker):
     """Ends with ("enter", a session), ("c", None) for a new one, or None."""
 
     nothing = "Looking for sessions…"
+    list_share = 3 / 5
+    synonyms: ClassVar = {"right": "enter", "ctrl+t": "escape", "q": "escape"}
 
     def __init__(self, roster: Roster, current: str | None) -> None:
         super().__init__("Agents", [], KEYS, preview=self._preview_of)
@@ -52,7 +56,7 @@ class AgentsView(Picker):
         self._opened: dict[str, bool] = {}  # as the user has folded them
         self._summary: Line = []
         self._texts: list[tuple[str, str]] = []  # each id, and what a search looks in
-        self._unsent = ""  # a reply that was refused is offered again
+        self._unsent: dict[str, str] = {}  # by session: a refused reply is offered again
         self._widest = 0  # of the names
         self._previewed_as: object = None
 
@@ -67,7 +71,7 @@ class AgentsView(Picker):
             try:
                 changed = await self.roster.update()
             except HamesError as error:
-                changed, self.news = True, [[ink(str(error), BAD)]]
+                changed, self.news = True, [ink(str(error), BAD)]
             if changed:
                 self.nothing = "There are no sessions yet. Press c to start one."
                 self._texts = []
@@ -111,10 +115,8 @@ class AgentsView(Picker):
 
     def _sum_up(self) -> None:
         everyone = [row for tree in self.roster.trees for row in tree]
-        waiting, working = (
-            sum(map(needs_person, everyone)),
-            sum(r.status in AT_WORK for r in everyone),
-        )
+        waiting = sum(map(needs_person, everyone))
+        working = sum(row.status in AT_WORK for row in everyone)
         total = len(self.roster.trees)
         self._summary = joined(
             [
@@ -167,7 +169,7 @@ class AgentsView(Picker):
             ink(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
-        doing = gist_of(doing) if row.status in AT_WORK else doing
+        doing = gist_of(doing) if row.status in AT_WORK else labels.unmarked(doing)
         doing = doing or (row.title if row.name else "")
         left = [
             *spread(name, shown.right * bool(shown.right[0].text), self._name_width(width)),
@@ -208,34 +210,40 @@ class AgentsView(Picker):
         elif row and key == "enter":
             self.dismiss((key, row))
         elif row:
-            self.run_worker(self._command(key, row))
+            self.run_worker({"r": self._reply, "n": self._rename, "s": self._stop}[key](row))
 
-    async def _command(self, key: str, row: Session) -> None:
-        name, ask = one_line(_label(row), 40), self.app.push_screen_wait
-        args: dict[str, str] = {}
-        if key == "r" and (text := await ask(Question(f"Reply to {name}", text=self._unsent))):
-            self._unsent = text
-            op, args, done = "send", {"text": text}, f"Sent to {name}."
-        elif key == "n" and (text := await ask(Question(f"Rename {name}", text=row.name))):
-            op, args, done = "rename", {"name": text}, f"Renamed to {text}."
-        elif key == "s" and await ask(
-            Confirm(f"Stop {name}", "This ends its work, its agents and its jobs.", "stop")
-        ):
-            op, done = "stop", f"Stopped {name}."
-        else:
-            return
+    async def _reply(self, row: Session) -> None:
+        question = Question(f"Reply to {_label(row, 40)}", text=self._unsent.pop(row.id, ""))
+        text = await self.app.push_screen_wait(question)
+        if text and not await self._call(row, f"Sent to {_label(row, 40)}.", "send", text=text):
+            self._unsent[row.id] = text
+
+    async def _rename(self, row: Session) -> None:
+        question = Question(f"Rename {_label(row, 40)}", text=row.name)
+        if name := await self.app.push_screen_wait(question):
+            await self._call(row, f"Renamed to {name}.", "rename", name=name)
+
+    async def _stop(self, row: Session) -> None:
+        name, about = _label(row, 40), "This ends its work, its agents and its jobs."
+        if await self.app.push_screen_wait(Confirm(f"Stop {name}", about, "stop")):
+            await self._call(row, f"Stopped {name}.", "stop")
+
+    async def _call(self, row: Session, done: str, op: str, /, **args: str) -> bool:
+        """Returns whether the row's host took the command."""
         try:
             async with self.roster.reach(row, to_work=op == "send") as client:
                 await client.call(op, row.id, **args)
-            self.news = [[ink(done, GOOD)]]
-            self._unsent = "" if op == "send" else self._unsent
-        except HamesError as error:
-            self.news = [[ink(str(error), BAD)]]
-        self.canvas.redraw()
+            self.news = [ink(done, GOOD)]
+            return True
+        except (HamesError, OSError) as error:
+            self.news = [ink(str(error), BAD)]
+            return False
+        finally:
+            self.canvas.redraw()
 
 
-def _label(row: Session) -> str:
-    return row.name or one_line(row.title, 100) or row.id
+def _label(row: Session, limit: int = 100) -> str:
+    return one_line(row.name or row.title, limit) or row.id
 
 
 def _figures(tokens: str, cost: str, age: str) -> str:

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import traceback
 from collections.abc import Mapping
+from functools import partial
 
 from rich.terminal_theme import TerminalTheme
 from textual.app import App
@@ -79,6 +81,9 @@ class Hames(App[None], inherit_bindings=False):
         return self.chat
 
     def on_ready(self) -> None:
+        if not self.is_headless:  # or `kill` would leave the terminal raw, and reporting the mouse
+            ending = partial(self.exit, return_code=128 + signal.SIGTERM)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending)
         self.chat.do(self._begin())
         self.run_worker(_warm_up, thread=True)
 

@@ -33,6 +33,7 @@ _LIVE = 8  # lines of a cell's code, and of its output, while it runs
 _SAID = 12  # lines of the user's message, while it is folded
 _GUTTER = "  │ "
 _TONES = {"good": ("✓ ", GOOD), "warning": ("! ", WARNING), "bad": ("✗ ", BAD)}
+_UNANSWERED = {"running": "…", "interrupted": "Called off.", "error": "No answer."}
 _DIFF = {"added": GOOD, "removed": BAD, "context": PLAIN, "hunk": DIM, "file": BOLD}
 
 
@@ -52,7 +53,8 @@ def draw(block: Block, width: int, opened: bool, markdown: Markdown | None = Non
             return _folded(block, width, opened)
         case "note":
             return _note(block, width, opened)
-    lines = (markdown or Markdown(width - MARGIN)).lines(block.text.strip())
+    text = block.text.strip() or _UNANSWERED.get(block.status, "")
+    lines = (markdown or Markdown(width - MARGIN)).lines(text)
     if block.kind == "reply":
         margin = ink(" " * MARGIN)
         return [[margin, *line] for line in lines]

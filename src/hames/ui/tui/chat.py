@@ -1,7 +1,6 @@
 """The chat screen: a transcript, a prompt, and the lines between and below them."""
 
 import asyncio
-import re
 import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -13,7 +12,7 @@ from textual.screen import Screen
 from textual.timer import Timer
 
 from hames.agent import Opening
-from hames.config import HamesError
+from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.ui.story import Block
@@ -29,7 +28,6 @@ from hames.wire.text import one_line
 T = TypeVar("T")
 
 _FRAME = 1 / 30  # seconds between redraws while events pour in
-_COMMAND = re.compile(r"/([\w.:-]+)(?:\s+(.*))?", re.S)
 
 
 class Chat(Screen[None], inherit_bindings=False):
@@ -46,7 +44,7 @@ class Chat(Screen[None], inherit_bindings=False):
         self._due: asyncio.TimerHandle | None = None
         self._flash_timer: Timer | None = None
         self._paging = False
-        self._commands = 0  # of the user's, that run
+        self._errands: set[asyncio.Future[Any]] = set()
 
     def compose(self) -> ComposeResult:
         yield self.transcript
@@ -94,6 +92,23 @@ class Chat(Screen[None], inherit_bindings=False):
     async def ask(self, screen: Screen[T]) -> T:
         return await self.app.push_screen_wait(screen)
 
+    async def errand(self, block: Block, op: str, /, **args: Any) -> Any:
+        """A command of the user's own. `block` shows it running, and `esc` calls it off."""
+        link, block.status, block.time = self.link, "running", time.time()
+        link.show(block)
+        try:
+            await link.open()
+            self._errands.add(call := asyncio.ensure_future(link.call(op, **args)))
+            call.add_done_callback(self._errands.discard)
+            self.redraw()
+            return await call
+        except BaseException as error:
+            block.status = "interrupted" if isinstance(error, asyncio.CancelledError) else "error"
+            raise
+        finally:
+            block.seconds = time.time() - block.time
+            self.redraw_soon()
+
     def note(self, text: str, tone: str = "") -> None:
         self.link.show(Block("note", text, status=tone))
 
@@ -129,53 +144,56 @@ class Chat(Screen[None], inherit_bindings=False):
     # Input
 
     def submit(self, text: str, *, follow_up: bool = False) -> None:
+        """After a space, `!` and `/` start no command."""
         self.transcript.pin = None
-        command, field = _COMMAND.fullmatch(text), self.composer.field
-        if text.startswith("!") and text[1:].strip():
-            self.do(self._shell(field.expanded(text[1:].strip())))
-        elif command:
+        if text.startswith("!") and (line := text[1:].strip()):
+            self.do(self._shell(self.composer.field.expanded(line)))
+        elif command := slash.TYPED.fullmatch(text):
             self.do(slash.run(self, command[1].lower(), command[2] or "", follow_up))
         else:
-            self.do(self.send(text, follow_up=follow_up))
+            self.do(self.send(text.strip(), follow_up=follow_up, typed=text))
 
     async def send(self, text: str, *, follow_up: bool = False, typed: str = "") -> None:
         """A message that the host does not take goes back to the prompt, as it was `typed`."""
         link, id = self.link, new_id()
-        self.sending[id] = text
-        self.redraw()
         try:
+            await self._require_model()
+            self.sending[id] = text
+            self.redraw()
             attached = files.attachments(text, link.cwd, self.composer.field.pastes)
             delivery = "follow_up" if follow_up else "steer"
             await link.call("send", text=text, id=id, delivery=delivery, attachments=attached)
-        except HamesError:
+        except (HamesError, OSError):
             self.composer.restore(typed or text)
             raise
         else:
             await link.refresh()  # so that it never looks idle in between
         finally:
-            del self.sending[id]
+            self.sending.pop(id, None)
             self.redraw_soon()
+
+    async def _require_model(self) -> None:
+        link = self.link
+        if link.is_new and not link.model:
+            link.read_settings(link.opening.settings)  # `hames login` may have run meanwhile
+        if link.is_new and not link.model:
+            await slash.run(self, "login", "")
+            if not link.model:
+                raise UsageError("No model is set yet. /login chooses one.")
 
     async def unqueue(self, message: e.Received, *, edit: bool = True) -> None:
         if not await self.link.call("withdraw", id=message.id):
             self.flash("The agent has read it already.")
         elif edit:
-            self.composer.restore(message.text)
+            self.composer.restore_message(message.text)
 
     async def _shell(self, command: str) -> None:
-        link, title = self.link, one_line(f"! {command}", 300)
-        cell = link.show(Block("cell", "", title, status="running", time=time.time()))
-        self._commands += 1
-        try:
-            ran = await link.call("shell", command=command)
-            code = ran["exit_code"]
-            cell.status = "timeout" if code is None else f"exit {code}" if code else "ok"
-            cell.detail = ran["output"]
-        finally:
-            self._commands -= 1
-            cell.seconds = time.time() - cell.time
-            cell.status = "error" if cell.status == "running" else cell.status
-            self.redraw()
+        await self._require_model()
+        cell = Block("cell", "", one_line(f"! {command}", 300))
+        ran = await self.errand(cell, "shell", command=command)
+        code = ran["exit_code"]
+        cell.status = "timeout" if code is None else f"exit {code}" if code else "ok"
+        cell.detail = ran["output"]
 
     def key(self, key: str, *, empty: bool) -> bool:
         """The keys that are not about the prompt's text. Returns whether this was one."""
@@ -191,10 +209,14 @@ class Chat(Screen[None], inherit_bindings=False):
             self.transcript.toggle_verbose()
         elif key == "ctrl+t" or (key == "left" and empty):
             self.do(slash.run(self, "agents", ""))
+        elif key == "question_mark" and empty:
+            self.do(slash.run(self, "help", ""))
+        elif key == "ctrl+l":
+            self.refresh()
         elif key == "ctrl+z":
             self.app.action_suspend_process()
         elif key == "escape":
-            self._interrupt()
+            self._escape(empty)
         elif key == "ctrl+c":
             self._ctrl_c()
         elif key == "ctrl+d" and empty:
@@ -203,19 +225,36 @@ class Chat(Screen[None], inherit_bindings=False):
             return False
         return True
 
-    def _interrupt(self) -> None:
-        if self.working or self.link.story.under_way:
+    def _interrupt(self) -> bool:
+        """The user's own commands first, and the agent only if there are none."""
+        if self._errands:
+            for call in self._errands:
+                call.cancel()
+        elif self.working or self.link.story.under_way:
             self.do(self.link.call("interrupt"))
-        elif self.link.working_children:
-            self.flash("Its agents are still at work. /stop ends them.")
         else:
+            return False
+        return True
+
+    def _escape(self, empty: bool) -> None:
+        again = "Press esc again to go back to an earlier point."
+        if self._interrupt():
+            return
+        if self.link.working_children:
+            self.flash("Its agents are still at work. /stop ends them.")
+        elif self.transcript.pin:
             self.transcript.go(None)
+        elif empty and self._flash == again:
+            self.flash("")
+            self.do(slash.run(self, "tree", ""))
+        elif empty and self.link.client:
+            self.flash(again)
 
     def _ctrl_c(self) -> None:
         again = "Press ctrl+c again to quit."
         if self._flash == again:
             self.do(self.quit())
-        elif self.working:
+        else:
             self._interrupt()
         self.flash(again)
 
@@ -272,7 +311,7 @@ class Chat(Screen[None], inherit_bindings=False):
             return
         for canvas in (self.transcript, self.panel, self.status):
             canvas.redraw()
-        if working or self._commands:
+        if working or self._errands:
             self.redraw_soon(1 / 8)
 
     def _set_title(self) -> None:
@@ -289,6 +328,8 @@ class Chat(Screen[None], inherit_bindings=False):
     def _panel(self, width: int, height: int) -> list[Line]:
         link, room = self.link, max(self.app.size.height // 6, 2)
         doing = panel.activity(link, self._since) if self._since else []
+        if self._errands:
+            doing = [ink("esc calls off your command", DIM)]
         typing = bool(self.composer.field.text)
         below = [ink(f"↓ more below · {'ctrl+' * typing}end", DIM)] if self.transcript.pin else []
         lines = [[], spread(doing, below, width)] if doing else [spread([], below, width)]

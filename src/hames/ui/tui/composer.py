@@ -10,7 +10,7 @@ from hames.config import HamesError, split_environment
 from hames.ui.tui import files, slash
 from hames.ui.tui.editor import Field, edit_outside
 from hames.ui.tui.history import History
-from hames.ui.tui.ink import ACCENT, BOLD, DIM, PLAIN, Line, column, cut, ink
+from hames.ui.tui.ink import ACCENT, BOLD, DIM, PLAIN, Line, column, cut, ink, spread
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
 from hames.wire.text import one_line
@@ -38,14 +38,19 @@ class Composer:
         """Give a text back, without costing the user what they have typed since."""
         self.field.put("\n".join(filter(None, (text, self.field.text))))
 
+    def restore_message(self, text: str) -> None:
+        """The space before one that looks like a command keeps it a message."""
+        self.restore(f" {text}" if text.startswith(("!", "/")) else text)
+
     def _key(self, key: str) -> bool:
         field, chat = self.field, self.chat
+        key = {"ctrl+p": "up", "ctrl+n": "down"}.get(key, key)
         if self.offers and self._complete(key):
             return True
         rows = field.wrapped_document
         row = rows.location_to_offset(field.cursor_location).y
         if key == "enter" or (key == "tab" and chat.working):
-            if text := field.text.strip():
+            if text := field.text.rstrip():
                 field.put("")
                 self.history.add(text)
                 chat.submit(text, follow_up=key == "tab")
@@ -107,10 +112,12 @@ class Composer:
         if re.fullmatch(r"/[\w.:-]*", before) and self.field.text == before:
             self._list_soon("/")
             self._typed, wanted = before, before[1:].lower()
-            known = self._prompts | slash.summaries()
-            names = [name for name in (*slash.summaries(), *self._prompts) if wanted in name]
-            names.sort(key=lambda name: (name != wanted, not name.startswith(wanted)))
-            offers = [(f"/{name}", known[name]) for name in dict.fromkeys(names)]
+            known = {name: command.about for name, command in slash.COMMANDS.items()}
+            known |= {name: about for name, about in self._prompts.items() if name not in known}
+            meant = wanted if wanted in known else slash.ALIASES.get(wanted)
+            names = [name for name in known if wanted in name or name == meant]
+            names.sort(key=lambda name: (name != meant, not name.startswith(wanted)))
+            offers = [(f"/{name}", known[name]) for name in names]
         elif found := _WORD.search(before[-300:]):
             self._list_soon("@")
             self._typed = found[0]
@@ -147,4 +154,6 @@ class Composer:
             name = column(word, wide, style) if about else ink(word, style)
             line = [ink("❯ " if on else "  ", style), name, ink(about, PLAIN if on else DIM)]
             lines.append(cut(line, width))
+        if (more := len(self.offers) - top - room) > 0:
+            lines[-1] = spread(lines[-1], [ink(f"↓ {more} more", DIM)], min(width, 78))
         return lines

@@ -26,6 +26,8 @@ _ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(Tex
     "alt+d": "delete_word_right",
     "ctrl+b": "cursor_left",
     "ctrl+f": "cursor_right",
+    "ctrl+p": "cursor_up",
+    "ctrl+n": "cursor_down",
     "ctrl+underscore": "undo",
 }
 
@@ -41,7 +43,7 @@ class Field(TextArea, inherit_bindings=False):
         super().__init__(highlight_cursor_line=False, compact=True)
         self.cursor_blink = self.match_cursor_bracket = False
         self._keys, self._edited = keys, edited
-        self.pastes: dict[str, str] = {}
+        self.pastes: dict[str, str] = {}  # by the label that stands for each in the text
 
     def put(self, text: str) -> None:
         self.replace(inert(encodable(text)), (0, 0), self.document.end)
@@ -49,7 +51,7 @@ class Field(TextArea, inherit_bindings=False):
 
     def expanded(self, text: str) -> str:
         """`text` with its pastes written out."""
-        return PASTE.sub(lambda found: self.pastes.get(found[1], found[0]), text)
+        return PASTE.sub(lambda found: self.pastes.get(found[0], found[0]), text)
 
     @property
     def before_cursor(self) -> str:
@@ -61,6 +63,10 @@ class Field(TextArea, inherit_bindings=False):
         result = self.replace(text, (start[0], start[1] - erase), end)
         self.move_cursor(result.end_location)
 
+    def _paste_before_cursor(self) -> str | None:
+        before = self.before_cursor if self.selection.is_empty else ""
+        return next((label for label in self.pastes if before.endswith(label)), None)
+
     async def _on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
@@ -70,6 +76,8 @@ class Field(TextArea, inherit_bindings=False):
             self.type("\n")
         elif self._keys(event.key):
             return
+        elif event.key == "backspace" and (label := self._paste_before_cursor()):
+            self.type("", erase=len(label))  # a part of it would be sent as mere words
         elif event.key in _ACTIONS:
             await self.run_action(_ACTIONS[event.key])
         elif event.is_printable and event.character:
@@ -82,8 +90,9 @@ class Field(TextArea, inherit_bindings=False):
         text = encodable(event.text).replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
         if len(text) > _LARGE_PASTE[0] or lines > _LARGE_PASTE[1]:
-            self.pastes[name := f"paste-{len(self.pastes) + 1}"] = text
-            text = f"[{name}: {f'{lines:,} lines' if lines > 1 else size(len(text.encode()))}]"
+            extent = f"{lines:,} lines" if lines > 1 else size(len(text.encode()))
+            label = f"[paste-{len(self.pastes) + 1}: {extent}]"
+            self.pastes[label], text = text, label
         self.type(inert(text))
         self._edited()
 

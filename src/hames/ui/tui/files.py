@@ -63,10 +63,11 @@ def matches(typed: str, files: list[str], cwd: Path, limit: int) -> list[str]:
 def attachments(text: str, cwd: Path, pastes: dict[str, str]) -> list[Attachment]:
     """The prompt's pastes, its @files, and the images that it names. Other words are words."""
     found: dict[str, Attachment] = {}
-    for name in PASTE.findall(text):
-        if name not in pastes:
+    for paste in PASTE.finditer(text):
+        label, name = paste[0], paste[1]
+        if label not in pastes:
             raise UsageError(f"{name} was pasted in an earlier run, and is gone. Paste it again.")
-        found[name] = Attachment(name, text=pastes[name])
+        found[name] = Attachment(name, text=pastes[label])
     for marked, *spellings in _PATH.findall(text):
         word = spellings[0] or spellings[1] or spellings[2].replace("\\ ", " ")
         for name in (word, word.rstrip(".,;:!?)")):

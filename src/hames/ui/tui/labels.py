@@ -1,5 +1,6 @@
 """How every screen puts a status, a cost, an age or a path in a few cells."""
 
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +39,11 @@ def cost(usage: Usage) -> str:
 def age(since: float) -> str:
     seconds = max(time.time() - since, 0)
     return "now" if seconds < 60 else "1m" if seconds < 90 else span(seconds)
+
+
+def unmarked(markdown: str) -> str:
+    """For a reply that has been put on one line."""
+    return re.sub(r"#+ |\*\*|`", "", markdown)
 
 
 def short_path(path: Path | str, env: Mapping[str, str]) -> str:

@@ -42,7 +42,7 @@ class Link:
         self.story = Story()
         self.standings: list[Standing] = []  # the session, then its descendants
         self.exhausted = True  # the story goes back to the session's start
-        self.settings, self.model = Settings(), ""
+        self.settings, self.model = Settings(), ""  # what a new session would start with
         self._first = self._next = 0  # the story covers these lines of the journal
         self._early: list[Event | Delta] | None = []  # what came while the history was read
         self._opening_lock, self._stale = asyncio.Lock(), asyncio.Event()
@@ -57,6 +57,10 @@ class Link:
     @property
     def standing(self) -> Standing | None:
         return self.standings[0] if self.standings else None
+
+    @property
+    def model_now(self) -> str:
+        return (self.standing.model if self.standing else "") or self.model
 
     @property
     def busy(self) -> bool:
@@ -93,12 +97,17 @@ class Link:
         settings = load_settings(self.home, self.cwd, override(self.opening.settings, changes))[0]
         Models(self.home, self.env, lambda text: None).resolve(settings)
 
-    async def flags(self) -> dict[str, Any]:
-        """The settings that the user gave this tree."""
+    async def given(self) -> Opening:
+        """The folder and the settings that the user gave this tree. A child's folder may differ."""
         if not self.client:
-            return dict(self.opening.settings)
+            return Opening(cwd=str(self.cwd), settings=dict(self.opening.settings))
         path = Folder.of(self.home, self.client.root).journal(self.client.root)
-        return (await asyncio.to_thread(load, path)).state.settings
+        state = (await asyncio.to_thread(load, path)).state
+        return Opening(cwd=state.cwd, settings=state.settings)
+
+    async def settings_now(self) -> Settings:
+        given = await self.given()
+        return load_settings(self.home, Path(given.cwd or "."), given.settings)[0]
 
     async def configure(self, **changes: Any) -> None:
         if self.client:

@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import zip_longest
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pygments.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
+from hames.ui.markup import reply_parser
 from hames.ui.tui.ink import (
     ACCENT,
     BAD,
@@ -29,9 +30,6 @@ from hames.ui.tui.ink import (
     length,
     wrap,
 )
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 _CHUNK = 80  # lines of code, or rows of a table, that are drawn together
 _LONG = 4000  # characters of one line, beyond which it is plain text
@@ -53,6 +51,8 @@ _SYNTAX = {
     Token.Generic.Inserted: GOOD,
     Token.Generic.Deleted: BAD,
 }
+
+_parser = cache(reply_parser)
 
 
 class _Fence(NamedTuple):
@@ -155,7 +155,7 @@ def inline(text: str, base: Style = PLAIN) -> Line:
         return [ink(text, base)]
     line: Line = []
     styles, address = [base], ""
-    for token in parser().parseInline(text)[0].children or ():
+    for token in _parser().parseInline(text)[0].children or ():
         name = token.type.rpartition("_")[0]
         if token.nesting > 0:
             styles.append(styles[-1] + _INLINE.get(name, PLAIN))
@@ -169,21 +169,14 @@ def inline(text: str, base: Style = PLAIN) -> Line:
     return line
 
 
-@cache
-def parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
-
-    return MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("image")
+def _cells(row: str) -> list[str]:
+    """A bar inside code, as in `int | None`, divides nothing."""
+    cells = re.findall(r"((?:\\.|`[^`]*`|[^|])*)\|", row.strip()[1:].removesuffix("|") + "|")
+    return [cell.strip().replace("\\|", "|") for cell in cells]
 
 
 def _table(source: list[str], width: int) -> list[Line]:
-    texts = [
-        [
-            cell.strip().replace("\\|", "|")
-            for cell in re.split(r"(?<!\\)\|", row.strip()[1:].removesuffix("|"))
-        ]
-        for row in source
-    ]
+    texts = list(map(_cells, source))
     ruled = len(texts) > 1 and all(re.fullmatch(r":?-+:?", cell) for cell in texts[1])
     rules = texts.pop(1) if ruled else []
     to_right = {index for index, rule in enumerate(rules) if rule[0] + rule[-1] == "-:"}

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
-from typing import Any
+from typing import Any, ClassVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -17,6 +17,7 @@ from hames.ui.tui.ink import (
     BOLD,
     DIM,
     REVERSE,
+    ROW_WIDTH,
     Line,
     cut,
     hints,
@@ -29,6 +30,8 @@ from hames.ui.tui.sheets import Sheet, rule
 
 Drawing = Callable[[int, int], list[Line]]  # takes a width and a height
 _SIDE_BY_SIDE = 140  # columns
+_STEPS = {"up": -1, "ctrl+p": -1, "k": -1, "down": 1, "ctrl+n": 1, "j": 1}
+_PREVIEW_STEPS = {"shift+up": -1, "shift+down": 1, "pageup": -10, "pagedown": 10}
 
 
 @dataclass
@@ -47,8 +50,12 @@ class Picker(Sheet[tuple[str, Any] | None]):
     """Ends with the key that was pressed and the value of the row.
 
     Typing searches; where letters are among `keys`, a search starts with `/`. With `free`, what
-    is typed is a choice too. A picker with a preview fills the screen.
+    it makes of the search is a choice too. A picker with a preview fills the screen.
     """
+
+    nothing = "Nothing here."
+    list_share = 1 / 2  # of the screen, where there is a preview
+    synonyms: ClassVar[Mapping[str, str]] = {}  # keys that act as others
 
     def __init__(
         self,
@@ -58,27 +65,33 @@ class Picker(Sheet[tuple[str, Any] | None]):
         *,
         preview: Callable[[Any], Awaitable[Drawing]] | None = None,
         cursor: int = 0,
-        free: bool = False,
+        search: str = "",
+        free: Callable[[str], str] | None = None,
+        tall: bool = False,
     ) -> None:
         super().__init__()
         self.heading, self.rows, self.shown = heading, rows, rows
         self.keys = dict(keys or {"enter": "choose"})
-        self.cursor, self.search = cursor, ""
-        self.news: list[Line] = []  # shown above the keys until the next one is pressed
+        self.cursor, self.search = cursor, search
+        self.news: Line = []  # shown above the keys until the next one is pressed
         self._lettered = any(len(key) == 1 for key in self.keys)
         self.searching = not self._lettered
-        self._preview, self._free = preview, free
-        self.drawing: Drawing | None = None
+        self._preview, self._free, self._tall = preview, free, tall
+        self.previewing = preview is not None
+        self._drawing: Drawing | None = None
+        self._overflows = False  # the preview is longer than its room
         self._top = self._scrolled = self._page = 0
         self.canvas = Canvas(self._frame, id="sheet")
-        if not preview:
-            self.canvas.add_class("partial").styles.height = min(max(len(rows), 1) + free, 11) + 3
 
     def compose(self) -> ComposeResult:
         yield from [] if self._preview else super().compose()
         yield self.canvas
 
     def on_mount(self) -> None:
+        if not self._preview:
+            most = len(self.rows) if self._tall else max(self.app.size.height // 2 - 1, 11)
+            rows = min(max(len(self.rows), 1) + bool(self._free), most)
+            self.canvas.add_class("partial").styles.height = rows + 3
         self.refilter()
 
     @property
@@ -93,16 +106,15 @@ class Picker(Sheet[tuple[str, Any] | None]):
         if self.shown:
             self.dismiss((key, self.chosen))
 
-    def leave(self) -> None:
-        self.dismiss(None)
-
     def refilter(self) -> None:
         words = self.search.lower().split()
         self.shown = self.rows
         for word in words:
             self.shown = [row for row in self.shown if word in row.text]
         if self._free and words:
-            self.shown = [*self.shown, Row(self.search.strip(), [ink(f"Use {self.search}")])]
+            value = self._free(self.search.strip())
+            if all(row.value != value for row in self.shown):
+                self.shown = [*self.shown, Row(value, [ink(f"Use {value}")])]
         self.move(0)
 
     def move(self, by: int) -> None:
@@ -119,10 +131,10 @@ class Picker(Sheet[tuple[str, Any] | None]):
     async def _look(self) -> None:
         assert self._preview
         try:
-            self.drawing = await self._preview(self.chosen) if self.shown else None
+            self._drawing = await self._preview(self.chosen) if self.shown else None
         except (HamesError, OSError) as error:
             problem = str(error)
-            self.drawing = lambda width, height: paragraphs(problem, width, BAD)
+            self._drawing = lambda width, height: paragraphs(problem, width, BAD)
         self.canvas.redraw()
 
     def on_key(self, event: events.Key) -> None:
@@ -130,30 +142,42 @@ class Picker(Sheet[tuple[str, Any] | None]):
         event.prevent_default()
         if not self.is_active:  # typed ahead of the key that closed it
             return
-        key, self.news = event.key, []
-        moves = {"up": -1, "down": 1, "ctrl+p": -1, "ctrl+n": 1, "pageup": -self._page}
-        moves |= {"pagedown": self._page, "home": -len(self.shown), "end": len(self.shown)}
+        self.news = []
         if self.searching and event.is_printable and event.character:
             self._find(self.search + event.character)
+        elif not self._search_key(event.key):
+            self._list_key(self.synonyms.get(event.key, event.key))
+        self.canvas.redraw()
+
+    def _search_key(self, key: str) -> bool:
+        if key == "slash":
+            self.searching = True
         elif key == "backspace" and self.search:
             self._find(self.search[:-1])
-        elif key in ("ctrl+u", "ctrl+w") or (key == "escape" and self.search and self._lettered):
-            self.searching = key != "escape"
+        elif key in ("ctrl+u", "ctrl+w"):
+            self.searching = True
+            self._find("")
+        elif self._lettered and key == "escape" and self.search:
+            self.searching = False
             self._find("")
         elif self._lettered and self.searching and key in ("enter", "escape", "up", "down"):
             self.searching = False
-            self.move(moves.get(key, 0))
-        elif key in ("escape", "ctrl+c", "ctrl+d"):
-            self.leave()
+            self.move(_STEPS.get(key, 0))
+        else:
+            return False
+        return True
+
+    def _list_key(self, key: str) -> None:
+        whole, page = len(self.shown), self._page
+        moves = _STEPS | {"pageup": -page, "pagedown": page, "home": -whole, "end": whole}
+        if key in ("escape", "ctrl+c", "ctrl+d"):
+            self.dismiss(None)
         elif key in self.keys:
             self.act(key)
-        elif key in ("shift+up", "shift+down") or (key.startswith("page") and self._overflows):
-            self._scrolled += (1 if key.endswith("down") else -1) * (10 if "page" in key else 1)
-        elif key in moves or key in ("j", "k"):
-            self.move(moves.get(key, 1 if key == "j" else -1))
-        elif key == "slash":
-            self.searching = True
-        self.canvas.redraw()
+        elif key in _PREVIEW_STEPS and self._overflows:
+            self._scrolled += _PREVIEW_STEPS[key]
+        elif key in moves:
+            self.move(moves[key])
 
     def on_paste(self, event: events.Paste) -> None:
         self._find(self.search + " ".join(event.text[:500].split()))
@@ -170,10 +194,6 @@ class Picker(Sheet[tuple[str, Any] | None]):
 
     # Drawing
 
-    _overflows = False  # the preview is longer than its room
-    previewing = True
-    nothing = "Nothing here."
-
     def summary(self) -> Line:
         return [ink(f"{self.cursor + 1}/{len(self.shown)}", DIM)] * (len(self.shown) > self._page)
 
@@ -182,28 +202,30 @@ class Picker(Sheet[tuple[str, Any] | None]):
         return []
 
     def draw_row(self, index: int, width: int) -> Line:
-        return spread(self.shown[index].left, self.shown[index].right, width)
+        return spread(self.shown[index].left, self.shown[index].right, min(width, ROW_WIDTH))
 
     def _frame(self, width: int, height: int) -> list[Line]:
-        news = [row for line in self.news for row in wrap(line, width)][:4]
-        news = news or [[]] * bool(self._preview)
+        news = wrap(self.news, width)[:4] if self.news or self._preview else []
         room, self._overflows = max(height - 2 - len(news), 2), False
-        if not (self._preview and self.previewing):
+        if not self.previewing:
             body = self._list(width, room)
         elif width >= _SIDE_BY_SIDE:
-            left = width * 3 // 5 if self.legend(width) else width // 2
+            left = int(width * self.list_share)
             pairs = zip_longest(self._list(left, room), self._previewed(width - left - 3, room))
             body = [[*spread(a or [], [], left), ink(" │ ", DIM), *(b or [])] for a, b in pairs]
         else:
-            share = room * 3 // 5 if self.legend(width) else room // 2
-            body = self._list(width, min(max(len(self.rows), 1) + 1, share))
+            body = self._list(width, min(max(len(self.rows), 1) + 1, int(room * self.list_share)))
             body += [[ink("─" * width, DIM)], *self._previewed(width, room - len(body) - 1)]
-        keys = self.keys if not (self._lettered and self.searching) else {"enter": "done"}
-        keys = dict([*keys.items()][:4]) | {"/": "search"} | keys if not self.searching else keys
-        keys = keys | {"pgdn": "more"} if self._overflows else keys
-        foot = hints(keys | {"esc": "back"}, width)
         body += [[]] * (room - len(body))
-        return [rule(self.heading, width, self.summary()), *body, *news, cut(foot, width)]
+        return [rule(self.heading, width, self.summary()), *body, *news, self._hints(width)]
+
+    def _hints(self, width: int) -> Line:
+        keys = dict(self.keys)
+        if self._lettered:
+            keys = {"enter": "done"} if self.searching else keys | {"/": "search"}
+        if self._overflows:
+            keys["pgdn"] = "more"
+        return cut(hints(keys | {"esc": "back"}, width), width)
 
     def _list(self, width: int, height: int) -> list[Line]:
         self._page = page = max(height - 1, 1)
@@ -225,7 +247,7 @@ class Picker(Sheet[tuple[str, Any] | None]):
         return lines + [[]] * (height - len(lines))
 
     def _previewed(self, width: int, height: int) -> list[Line]:
-        lines = self.drawing(width, height) if self.drawing else []
+        lines = self._drawing(width, height) if self._drawing else []
         self._overflows = len(lines) > height
         self._scrolled = max(min(self._scrolled, len(lines) - height), 0)
         return lines[self._scrolled : self._scrolled + max(height, 0)]

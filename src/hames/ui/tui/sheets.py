@@ -10,7 +10,7 @@ from textual.widgets import Input
 
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.editor import Field
-from hames.ui.tui.ink import BOLD, DIM, Line, cut, hints, ink, length, paragraphs
+from hames.ui.tui.ink import BAD, BOLD, DIM, Line, cut, hints, ink, length, paragraphs
 
 T = TypeVar("T")
 
@@ -52,16 +52,18 @@ class Confirm(Sheet[bool]):
 
     def on_key(self, event: events.Key) -> None:
         event.stop()
-        if event.key in ("y", "n", "escape", "ctrl+c") and self.is_active:
-            self.dismiss(event.key == "y")
+        if event.key.lower() in ("y", "n", "escape", "ctrl+c") and self.is_active:
+            self.dismiss(event.key.lower() == "y")
 
 
 class Question(Sheet[str | None]):
     """Ends with the answer, or with None. A secret one is never drawn."""
 
-    def __init__(self, heading: str, about: str = "", text: str = "", secret: bool = False) -> None:
+    def __init__(
+        self, heading: str, about: str = "", text: str = "", secret: bool = False, problem: str = ""
+    ) -> None:
         super().__init__()
-        self._heading, self._about, self._text = heading, about, text
+        self._heading, self._about, self._text, self._problem = heading, about, text, problem
         self._input = Input(password=True, compact=True) if secret else Field(self._key)
         self._input.cursor_blink = False
 
@@ -75,7 +77,8 @@ class Question(Sheet[str | None]):
 
     def _head(self, width: int, height: int) -> list[Line]:
         about = paragraphs(self._about, width, DIM) if self._about else []
-        return [rule(self._heading, width), *about]
+        problem = paragraphs(self._problem, width, BAD, [ink("✗ ", BAD)]) if self._problem else []
+        return [rule(self._heading, width), *problem, *about]
 
     def on_mount(self) -> None:
         self.query_one("#head", Canvas).redraw()

@@ -1,6 +1,7 @@
 """The table of slash commands, and running one."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +23,7 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "help": Command("session", "", "keys and commands"),
+    "help": Command("session", "[WORD]", "keys and commands"),
     "model": Command("setup", "[PROVIDER/NAME]", "choose the model"),
     "effort": Command("setup", "[LEVEL]", "how hard the model reasons"),
     "login": Command("setup", "[PROVIDER]", "save a key, or pick a local model"),
@@ -50,11 +51,21 @@ COMMANDS = {
     "export": Command("session", "[FILE]", "write this session as HTML, or FILE.md", True),
     "quit": Command("places", "", "leave; the work goes on"),
 }
-_ALIASES = {"exit": "quit", "clear": "new", "thinking": "effort", "rename": "name", "cost": "usage"}
-
-
-def summaries() -> dict[str, str]:
-    return {name: command.about for name, command in COMMANDS.items()}
+ALIASES = {  # what other agents call them
+    "branch": "fork",
+    "clear": "new",
+    "context": "usage",
+    "cost": "usage",
+    "exit": "quit",
+    "models": "model",
+    "q": "quit",
+    "rename": "name",
+    "sessions": "resume",
+    "status": "usage",
+    "thinking": "effort",
+    "undo": "rewind",
+}
+TYPED = re.compile(r"/([\w.:-]+)(?:\s+(.*))?", re.S)
 
 
 def needs_more(name: str) -> bool:
@@ -70,11 +81,13 @@ async def run(chat: "Chat", name: str, arguments: str, follow_up: bool = False) 
         own = await asyncio.to_thread(prompts, chat.link)
         if prompt := own.get(name.removeprefix("skill:")):
             return await chat.send(prompt.fill(arguments), follow_up=follow_up, typed=typed)
-        if name not in _ALIASES:
-            chat.composer.restore(typed * bool(arguments))
-            hint = did_you_mean(name, [*COMMANDS, *own])
-            raise UsageError(f"There is no /{name}.{hint} /help lists the commands.")
-    command = COMMANDS[name := _ALIASES.get(name, name)]
+        if name not in ALIASES:
+            hint = did_you_mean(name, [*COMMANDS, *own]) + " /help lists the commands."
+            if arguments:
+                chat.composer.restore(typed)
+                hint += " With a space before it, this is sent as a message."
+            raise UsageError(f"There is no /{name}.{hint}")
+    command = COMMANDS[name := ALIASES.get(name, name)]
     if needs_more(name) and not arguments:
         raise UsageError(f"Write /{name} {command.arguments}.")
     if arguments and not command.arguments:

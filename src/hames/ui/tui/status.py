@@ -9,6 +9,7 @@ from hames.ui.tui.ink import (
     BOLD,
     DIM,
     PLAIN,
+    ROW_WIDTH,
     WARNING,
     Line,
     cut,
@@ -27,7 +28,7 @@ _TIPS = {
     "@": "attach a file",
     "!": "run a shell command",
     "ctrl+t": "all sessions and their agents",
-    "/help": "every key",
+    "?": "every key",
 }
 
 
@@ -41,14 +42,16 @@ def welcome(link: Link, width: int) -> list[Line]:
 def status_line(link: Link, width: int) -> Line:
     """Each part has a rank. On a narrow terminal the lowest go first."""
     me, settings = link.standing, link.settings
-    model = (me.model if me else "") or link.model or "no model: /login"
+    model = link.model_now or "no model: /login"
     sandbox, thinking = (me.sandbox, me.thinking) if me else (settings.sandbox, settings.thinking)
     name = (me.name if me else link.opening.name) or ""
+    wide = width >= ROW_WIDTH
+    confined = ink(f"{sandbox} sandbox" if wide else sandbox, DIM)
     left: list[tuple[int, Line]] = [
         (9 if me and me.parent else 3, [ink(f"↳ {name}" if me and me.parent else name, BOLD)]),
-        (8, [ink(one_line(model if width >= 110 else model.rpartition("/")[2], 48), DIM)]),
+        (8, [ink(one_line(model if wide else model.rpartition("/")[2], 48), DIM)]),
         (2, [ink(thinking or "", DIM)]),
-        (9, [ink("no sandbox", WARNING)]) if sandbox == "off" else (4, [ink(sandbox, DIM)]),
+        (9, [ink("no sandbox", WARNING)]) if sandbox == "off" else (4, [confined]),
         (0, [ink(short_path(link.cwd, link.env), DIM)]),
     ]
     right: list[tuple[int, Line]] = []
@@ -57,9 +60,9 @@ def status_line(link: Link, width: int) -> Line:
         goal = me.goal.status if me.goal and me.goal.status != "complete" else ""
         right = [
             (3, [ink(goal and f"goal {goal}", WARNING if goal == "blocked" else PLAIN)]),
-            (2, [ink(f"{me.jobs} job{'s' * (me.jobs > 1)}" * bool(me.jobs), DIM)]),
-            (5, [ink(f"{agents:,} agent{'s' * (agents > 1)}" * bool(agents), ACCENT)]),
-            (6, _fill(me, width)),
+            (2, [ink(_some(me.jobs, "job"), DIM)]),
+            (5, [ink(_some(agents, "agent"), ACCENT)]),
+            (6, _fill(me, with_bar=wide)),
             (1 if spent else 7, [ink(f"{count(me.total.tokens)} tokens", DIM)]),
             (7, [ink(spent)]),
         ]
@@ -73,10 +76,14 @@ def status_line(link: Link, width: int) -> Line:
     return spread(sides[0], sides[1], width)
 
 
-def _fill(standing: Standing, width: int) -> Line:
+def _some(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number > 1)}" if number else ""
+
+
+def _fill(standing: Standing, with_bar: bool) -> Line:
     if not standing.context:
         return []
     share = min(standing.context[0] / max(standing.context[1], 1), 1)
     style, full = WARNING if share >= 0.7 else DIM, round(share * 8)
     bar = [ink("━" * full, style + Style(dim=False)), ink("─" * (8 - full) + " ", DIM)]
-    return [ink("context ", DIM), *(bar if width >= 110 else []), ink(f"{share:.0%}", style)]
+    return [ink("context ", DIM), *(bar if with_bar else []), ink(f"{share:.0%}", style)]

@@ -3,14 +3,20 @@
 import re
 import time
 
-from hames.config import UsageError, load_settings
+from hames.config import UsageError
 from hames.ui.terminal import count, span
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, ink
 from hames.ui.tui.picker import Picker, Row
 from hames.wire.text import one_line
 
-_GOAL_CHANGES = {"pause": "paused", "resume": "active", "clear": "dropped", "drop": "dropped"}
+# None of these words may become a goal, and start paid work on it.
+_GOAL_QUESTIONS = ("", "status", "show", "help", "?")
+_GOAL_CHANGES = {
+    **dict.fromkeys(("pause", "stop"), "paused"),
+    **dict.fromkeys(("resume", "continue", "on"), "active"),
+    **dict.fromkeys(("clear", "drop", "cancel", "off", "none", "reset"), "dropped"),
+}
 _INTERVAL = re.compile(
     r"(?:every +)?((?:[\d.]+ ?(?:s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?))+)\s+(.+)",
     re.S | re.I,
@@ -19,7 +25,7 @@ _INTERVAL = re.compile(
 
 async def goal(chat: Chat, text: str) -> None:
     link, change = chat.link, _GOAL_CHANGES.get(text.lower())
-    if text and not change:
+    if not change and text.lower() not in _GOAL_QUESTIONS:
         await link.call("goal", text=text)
         await chat.send("Work on the goal.")
     elif link.is_new or not (now := await link.call("goal")):
@@ -35,17 +41,23 @@ async def goal(chat: Chat, text: str) -> None:
 
 
 async def autonomous(chat: Chat, text: str) -> None:
-    link, (word, _, command) = chat.link, text.partition(" ")
-    now = load_settings(link.home, link.cwd, await link.flags())[0]
+    word, _, command = text.partition(" ")
+    now = await chat.link.settings_now()
     on, gates = now.autonomous or bool(now.gates), list(now.gates)
-    if word == "gate" and command.strip():
-        on, gates = True, [*gates, command.strip()]
-    elif text in ("on", "off"):
-        on, gates = text == "on", gates * (text == "on")
-    elif text:
-        raise UsageError("Write /autonomous on, /autonomous off or /autonomous gate COMMAND.")
-    if text:
-        await link.configure(autonomous=on, gates=gates)
+    match word.lower(), command.strip():
+        case "gate", gate if gate:
+            on, gates = True, list(dict.fromkeys([*gates, gate]))
+            await chat.link.configure(autonomous=True, gates=gates)
+        case "on", "":
+            on = True
+            await chat.link.configure(autonomous=True)
+        case "off", "":
+            on, gates = False, []
+            await chat.link.configure(autonomous=False, gates=[])
+        case "" | "status", "":
+            pass
+        case _:
+            raise UsageError("Write /autonomous on, /autonomous off or /autonomous gate COMMAND.")
     listed = f"Gates: {'; '.join(gates)}" if gates else "/autonomous gate COMMAND adds a gate."
     chat.note(f"Autonomous mode is {'on' if on else 'off'}. {listed}")
 

@@ -1,7 +1,6 @@
 """Going back: to any point of the conversation, in this session or a copy, or to a checkpoint."""
 
 import asyncio
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -15,6 +14,9 @@ from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, ink
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.wire.text import one_line
+
+# By kind of block: its mark, the mark's style and the text's.
+_LOOKS = {"user": ("▌ ", ACCENT, BOLD), "cell": ("› ", CODE, DIM), "note": ("≡ ", WARNING, PLAIN)}
 
 
 @dataclass(eq=False)
@@ -33,7 +35,7 @@ class Point:
 def outline(events: Iterable[Event]) -> tuple[Point, Point]:
     """The tree of a journal's points: its root, which stands for the start, and where it is now."""
     root = tip = Point(Block("note", ""), 0)
-    tips, parents, story = dict[int, Point](), dict[Point, Point](), Story()
+    tips, parents, story = {0: root}, dict[Point, Point](), Story()
     for event in events:
         story.add(event)
         made, story.blocks = story.blocks, []
@@ -48,7 +50,6 @@ def outline(events: Iterable[Event]) -> tuple[Point, Point]:
                     point = Point(block, event.seq - (block.kind == "user"))
                     tip.next.append(point)
                     parents[point], tip = tip, point
-        tips.setdefault(0, root)
         tips[event.seq] = tip
     point = tip
     while point is not root:
@@ -63,11 +64,9 @@ def _rows(root: Point, tip: Point) -> Iterator[Row]:
         point, first, rest = todo.pop()
         if point is not root:
             block = point.block
-            marks = {"user": ("▌ ", ACCENT, BOLD), "cell": ("› ", CODE, DIM)}
-            marks["note"] = ("≡ ", WARNING, PLAIN)
-            glyph, tone, style = marks.get(block.kind, ("  ", PLAIN, PLAIN))
+            glyph, tone, style = _LOOKS.get(block.kind, ("  ", PLAIN, PLAIN))
             text = gist(block) if block.kind == "cell" else one_line(block.text, 200)
-            text = re.sub(r"#+ |\*\*|`", "", text) if block.kind == "reply" else text
+            text = labels.unmarked(text) if block.kind == "reply" else text
             left = [ink(first, DIM), ink(glyph, tone), ink(text, style if point.current else DIM)]
             right = [ink("here ", ACCENT)] * (point is tip)
             right.append(ink(f"{labels.age(block.time):>4}", DIM))
@@ -114,15 +113,13 @@ async def clone(chat: Chat, _: str) -> None:
 async def _copy(chat: Chat, leaf: int | None) -> None:
     link = chat.link
     assert link.client and link.session
-    source = (link.client.root, link.session)
-    await chat.switch(
-        Opening(cwd=str(link.cwd), settings=await link.flags(), fork=source, leaf=leaf)
-    )
+    source, flags = (link.client.root, link.session), (await link.given()).settings
+    await chat.switch(Opening(cwd=str(link.cwd), settings=flags, fork=source, leaf=leaf))
 
 
 def _offer_again(chat: Chat, point: Point) -> None:
     if point.block.kind == "user":
-        chat.composer.restore(point.block.text)
+        chat.composer.restore_message(point.block.text)
 
 
 async def rewind(chat: Chat, _: str) -> None:

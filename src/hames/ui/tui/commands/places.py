@@ -14,7 +14,10 @@ from hames.wire.text import one_line
 
 
 async def new(chat: Chat, _: str) -> None:
-    await chat.switch(Opening(cwd=str(chat.link.cwd), settings=await chat.link.flags()))
+    left = chat.link
+    await chat.switch(await left.given())
+    if left.tree_busy:
+        chat.flash("The other session keeps working. ctrl+t shows it.")
 
 
 async def resume(chat: Chat, name: str) -> None:
@@ -26,8 +29,9 @@ async def resume(chat: Chat, name: str) -> None:
     rows = []
     for each in sorted(sessions, key=lambda each: each.cwd != str(link.cwd)):
         glyph, style = labels.mark(each.status)
-        left = [ink(f"{glyph} ", style), ink(f"{each.name}  " * bool(each.name))]
-        left.append(ink(one_line(each.title, 200), *[DIM] * bool(each.name)))
+        title = one_line(each.title, 200)
+        left = [ink(f"{glyph} ", style)]
+        left += [ink(f"{each.name}  "), ink(title, DIM)] if each.name else [ink(title)]
         place = "" if each.cwd == str(link.cwd) else each.cwd.rpartition("/")[2]
         if each.id != link.session and (each.title or each.name):
             right = [ink(f"{one_line(place, 20)} {labels.age(each.updated):>4}", DIM)]

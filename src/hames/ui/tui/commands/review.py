@@ -1,18 +1,29 @@
 """The continual harness: ask for a refinement, and review what agents want to keep."""
 
 import asyncio
+from pathlib import Path
 
-from hames.config import HamesError, load_settings
-from hames.harness import Change, Conflict, Harness, Quarantined, person
+from msgspec.structs import replace
+
+from hames.config import HamesError
+from hames.harness import Change, Harness, person
 from hames.harness.changes import WAITING
+from hames.host.review_commands import Action, Decision, Objection, decide
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
+from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.sheets import Confirm, Question
 
 _MARKS = {"quarantined": ("!", BAD), "pending": ("?", WARNING), "applied": ("✓", GOOD)}
 _KEYS = {"a": "approve", "r": "reject", "u": "roll back"}
+_ACTIONS: dict[str, tuple[Action, str]] = {
+    "a": ("approve", "Approved"),
+    "r": ("reject", "Rejected"),
+    "u": ("rollback", "Rolled back"),
+}
+_YES = {"quarantine": "Lift the quarantine", "conflict": "Overwrite the later changes"}
 
 
 async def refine(chat: Chat, instructions: str) -> None:
@@ -22,9 +33,9 @@ async def refine(chat: Chat, instructions: str) -> None:
 
 async def harness(chat: Chat, _: str) -> None:
     link = chat.link
-    settings = load_settings(link.home, link.cwd, await link.flags())[0]
-    store = Harness(link.home, link.cwd, env=link.env, settings=settings)
-    cursor, outcome = 0, list[Line]()
+    folder, settings = Path((await link.given()).cwd or "."), await link.settings_now()
+    store = Harness(link.home, folder, env=link.env, settings=settings)
+    cursor, outcome = 0, Line()
     while True:
         log = (await asyncio.to_thread(store.log))[::-1]
         log.sort(key=lambda change: change.status not in WAITING)
@@ -34,37 +45,34 @@ async def harness(chat: Chat, _: str) -> None:
             return
         cursor = picker.cursor
         try:
-            done = await _decide(chat, store, *picked)
-            outcome = [[ink(done, GOOD)]] * bool(done)
-            if done:
+            if done := await _decide(chat, store, *picked):
                 chat.note(done)
+            outcome = [ink(done, GOOD)]
         except HamesError as error:
-            outcome = [[ink(str(error), BAD)]]
+            outcome = [ink(str(error), BAD)]
 
 
 async def _decide(chat: Chat, store: Harness, key: str, change: Change) -> str:
-    by, lifted = person(chat.link.env), dict[str, bool]()
-    if key == "r":
+    """Returns what was done: nothing, if the user backs out."""
+    (action, done), reason = _ACTIONS[key], None
+    if action == "reject":
         question = Question(f"Reject: {change.summary}", "Why? You may leave this empty.")
         if (reason := await chat.ask(question)) is None:
             return ""
-        await asyncio.to_thread(store.reject, change.id, by, reason)
-        return f"Rejected: {change.summary}."
-    while True:
-        clear, force = lifted.get("clear", False), lifted.get("force", False)
-        try:
-            if key == "u":
-                await asyncio.to_thread(store.rollback, change.id, by, force=force)
-                return f"Rolled back: {change.summary}."
-            await asyncio.to_thread(store.approve, change.id, by, clear=clear, force=force)
-            return f"Approved: {change.summary}."
-        except Quarantined as error:
-            why, lift, yes = change.quarantine or str(error), "clear", "Lift the quarantine"
-        except Conflict as error:
-            why, lift, yes = str(error), "force", "Overwrite the later changes"
-        if not await chat.ask(Confirm(change.summary, why, yes)):
+    decision = Decision(action, change.id, person(chat.link.env), reason or "")
+    while objection := await _submit(chat.link, store, decision):
+        why = change.quarantine if objection.hold == "quarantine" else ""
+        if not await chat.ask(Confirm(change.summary, why or objection.why, _YES[objection.hold])):
             return ""
-        lifted[lift] = True
+        decision = replace(decision, despite=(*decision.despite, objection.hold))
+    return f"{done}: {change.summary}."
+
+
+async def _submit(link: Link, store: Harness, decision: Decision) -> Objection | None:
+    if not link.client:  # a review is no reason to start a session
+        return await asyncio.to_thread(decide, store, decision)
+    answer = await link.call("harness.decide", decision=decision)
+    return Objection(**answer) if answer else None
 
 
 def _row(change: Change) -> Row:

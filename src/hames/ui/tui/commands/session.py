@@ -1,6 +1,7 @@
 """Commands about the session at hand."""
 
 import asyncio
+import os
 import time
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import msgspec
 from hames.config import UsageError
 from hames.host import Standing
 from hames.host.result import AT_WORK
-from hames.ui.html import save
+from hames.ui.html import save, target_of
 from hames.ui.markup import table
 from hames.ui.story import Block
 from hames.ui.terminal import count, span
@@ -18,20 +19,22 @@ from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
+from hames.ui.tui.sheets import Confirm
 from hames.wire.messages import Variable
-from hames.wire.text import dollars, one_line, size, user_path
+from hames.wire.text import dollars, one_line, size
 
 KEYS = {
     "enter": "send; while it works, steer its next step",
     "tab": "complete; while it works, queue a follow-up",
     "ctrl+j, shift+enter": "a new line; so does \\ before enter",
-    "esc": "interrupt",
+    "esc": "interrupt; twice at rest, go back to an earlier point",
     "up, down, ctrl+r": "earlier prompts; up also edits a queued one",
     "@, !": "attach a file; run a shell command",
     "ctrl+g": "write the prompt in $EDITOR",
     "ctrl+o, click": "unfold all cells and reasoning, or one",
     "pgup, pgdn, home, end": "scroll; drag with the mouse to copy",
     "ctrl+t, left": "the Agents View",
+    "ctrl+c": "clear the prompt, or else interrupt",
     "ctrl+d, ctrl+c twice": "quit; the work goes on in the background",
 }
 _ROWS = 60  # of a table
@@ -46,7 +49,7 @@ def _show_table(
     chat.link.show(Block("aside", text, title))
 
 
-async def help_(chat: Chat, _: str) -> None:
+async def help_(chat: Chat, word: str) -> None:
     own = await asyncio.to_thread(prompts, chat.link)
     entries = [("", key, about) for key, about in KEYS.items()]
     entries += [
@@ -58,8 +61,9 @@ async def help_(chat: Chat, _: str) -> None:
     rows = [
         Row(typed, [column(name, wide), ink(f" {about}", DIM)]) for typed, name, about in entries
     ]
-    picker = Picker("Keys and commands", rows, {"enter": "put it in the prompt"})
-    picker.canvas.styles.height = len(rows) + 3
+    picker = Picker(
+        "Keys and commands", rows, {"enter": "put it in the prompt"}, search=word, tall=True
+    )
     if (picked := await chat.ask(picker)) and picked[1]:
         chat.composer.field.put(picked[1])
 
@@ -120,13 +124,8 @@ async def compact(chat: Chat, instructions: str) -> None:
 
 
 async def btw(chat: Chat, question: str) -> None:
-    link = chat.link
-    title = f"By the way: {one_line(question, 300)}"
-    block = link.show(Block("aside", "…", title, time=time.time()))
-    try:
-        block.text = await link.call("aside", question=question)
-    finally:
-        chat.redraw()
+    block = Block("aside", "", f"By the way: {one_line(question, 300)}")
+    block.text, block.status = await chat.errand(block, "aside", question=question), ""
 
 
 async def queue(chat: Chat, _: str) -> None:
@@ -156,8 +155,15 @@ async def copy(chat: Chat, _: str) -> None:
 
 
 async def export(chat: Chat, file: str) -> None:
-    link = chat.link
+    link, file, markdown = chat.link, file.strip("\"'"), None
     assert link.client and link.session
-    target = link.cwd / user_path(file.strip("\"'"))
-    path = await asyncio.to_thread(save, link.home, link.client.root, link.session, target)
+    if file.lower() in ("html", "md", "markdown"):
+        file, markdown = "", file.lower() != "html"
+    target = target_of(file, link.cwd)
+    question = Confirm(f"{file} exists", "The export would take its place.", "overwrite")
+    if os.path.isfile(target) and not await chat.ask(question):
+        return
+    path = await asyncio.to_thread(
+        save, link.home, link.client.root, link.session, target, markdown
+    )
     chat.note(f"Wrote {path}", "good")

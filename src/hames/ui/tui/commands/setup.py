@@ -3,21 +3,32 @@
 import asyncio
 import re
 import tomllib
-from typing import Any, get_args
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from hames.config import (
     Home,
+    Settings,
     Thinking,
     UsageError,
+    load_settings,
     read_small,
     save_key,
     saved_keys,
     write_whole,
 )
 from hames.config.credentials import pasted_key
-from hames.models import GENERIC, Preset, check_key, find_key, known_models, providers
+from hames.models import (
+    GENERIC,
+    Preset,
+    check_key,
+    default_model,
+    find_key,
+    known_models,
+    providers,
+)
 from hames.ui.terminal import count
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, GOOD, column, ink
@@ -26,6 +37,8 @@ from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.sheets import Question
 from hames.wire.text import decode, did_you_mean
 
+_ANY_KEY = "HAMES_API_KEY"  # for a server that has no variable of its own
+_FIRST = ("anthropic", "openai", "openrouter", "ollama", "local", "openai-chat")
 _KEYLESS = {
     "local": "download a model and run it on this machine",
     "ollama": "a model that your Ollama serves",
@@ -36,14 +49,24 @@ _KEYLESS = {
 
 
 async def model(chat: Chat, name: str) -> None:
-    link, keep = chat.link, False
-    if not name:
-        rows = await asyncio.to_thread(_models, link)
+    """A bare word, as in `/model sonnet`, is searched for."""
+    link, settings = chat.link, await chat.link.settings_now()
+
+    def is_whole(text: str) -> bool:
+        return "/" in text or text.lower() in providers(settings)
+
+    def as_typed(text: str) -> str:
+        provider = link.model_now.partition("/")[0]
+        return text if is_whole(text) or not provider else f"{provider}/{text}"
+
+    key = "enter"
+    if not is_whole(name):
+        rows = await asyncio.to_thread(_models, link, settings)
         keys = {"enter": "use", "ctrl+s": "use, and make it the default"}
-        if not (picked := await chat.ask(Picker("Model", rows, keys, free=True))):
+        if not (picked := await chat.ask(Picker("Model", rows, keys, search=name, free=as_typed))):
             return
-        keep, name = picked[0] == "ctrl+s", picked[1]
-    await _use(chat, {"model": name}, keep=keep)
+        key, name = picked
+    await _use(chat, {"model": name}, keep=key == "ctrl+s")
 
 
 async def effort(chat: Chat, level: str) -> None:
@@ -55,61 +78,101 @@ async def effort(chat: Chat, level: str) -> None:
         if not (picked := await chat.ask(Picker("Reasoning effort", rows, cursor=cursor))):
             return
         level = picked[1]
+    elif level.lower() not in levels:
+        raise UsageError(f"There is no effort {level!r}. Choose from {', '.join(levels)}.")
     await link.configure(thinking=level.lower())
     chat.note(f"The reasoning effort is now {level.lower()}.")
 
 
 async def login(chat: Chat, name: str, *, first: bool = False) -> None:
     link, name = chat.link, name.lower()
-    known, saved = providers(link.settings), saved_keys(link.home)
+    known, saved = providers(await link.settings_now()), saved_keys(link.home)
     if name and name not in known:  # not echoed: it may be a key
         hint = did_you_mean(name, list(known))
         raise UsageError(f"That is not a provider.{hint} /login alone lists them.")
+    if name:
+        await _set_up(chat, name, known[name])
+        return
     rows = []
-    for each in sorted(known, key=lambda each: each not in (*list(known)[:3], *list(_KEYLESS)[:3])):
+    for each in sorted(known, key=lambda each: each not in _FIRST):
         about = _KEYLESS.get(each) or known[each].default_model
-        has_key = [ink("✓ has a key", GOOD)] * bool(find_key(each, known[each], link.env, saved)[0])
+        key = find_key(each, known[each], link.env, saved)[0]
+        has_key = [ink("✓ has a key", GOOD)] if key else []
         rows.append(Row(each, [column(each, 20), ink(about, DIM)], has_key))
     heading = "Welcome. Where does your model run?" if first else "Provider"
-    while True:
-        if not (picked := ("", name) if name else await chat.ask(Picker(heading, rows))):
-            return
-        if await _set_up(chat, picked[1], known[picked[1]]) or name:
+    while picked := await chat.ask(Picker(heading, rows)):
+        if await _set_up(chat, picked[1], known[picked[1]]):
             return
 
 
 async def _set_up(chat: Chat, provider: str, preset: Preset) -> bool:
-    """False if the user backs out. A refused answer is asked for again, with the reason."""
-    link, problem, changes = chat.link, "", dict[str, Any]()
-    name = preset.default_model
-    while True:
-        try:
-            if provider in GENERIC:
-                about = f"{problem}Such as http://127.0.0.1:8080/v1"
-                url = await chat.ask(
-                    Question("The server's address", about, changes.get("base_url", ""))
-                )
-                if url is None:
-                    return False
-                changes["base_url"], problem = url, ""
-            if not (preset.key_variable and preset.default_model):
-                about = problem + _model_hint(provider, preset)
-                if (answer := await chat.ask(Question("The model's name", about, name))) is None:
-                    return False
-                name, problem = answer, ""
-            changes["model"] = f"{provider}/{name.removeprefix(f'{provider}/')}"
-            if provider in GENERIC or preset.key_variable:
-                if provider in GENERIC:
-                    link.check_model(changes)
-                if not await _ask_key(chat, provider, preset, problem):
-                    return False
-            await _use(chat, changes, keep=not link.model)
-            return True
-        except UsageError as error:
-            problem = f"{error}\n"
+    """False if the user backs out. For the provider in use, the present values are offered."""
+    link, changes = chat.link, dict[str, Any]()
+    settings, default = await link.settings_now(), _default(link)
+    in_use = link.model_now.partition("/")[0] == provider
+    name = (link.model_now.partition("/")[2] if in_use else "") or preset.default_model
+    changes["model"] = f"{provider}/{name}"
+
+    def take_address(url: str) -> None:
+        changes["base_url"] = url
+        link.check_model(changes | {"model": f"{provider}/any"})
+
+    def take_name(name: str) -> None:
+        changes["model"] = f"{provider}/{name.removeprefix(f'{provider}/')}"
+        if not preset.key_variable:  # otherwise the key is yet to come
+            link.check_model(changes)
+
+    def take_key(text: str) -> None:
+        if key := pasted_key(text, preset.key_variable or _ANY_KEY):
+            check_key(key, "The key")
+            save_key(link.home, provider, key)
+        link.check_model(changes)
+
+    steps = []
+    if provider in GENERIC:
+        url, about = settings.base_url if in_use else "", "Such as http://127.0.0.1:8080/v1"
+        steps.append(_Step("The server's address", about, take_address, url or ""))
+    if not (preset.key_variable and preset.default_model):
+        steps.append(_Step("The model's name", _model_hint(provider), take_name, name))
+    if provider in GENERIC or preset.key_variable:
+        about = _key_hint(link, provider, preset)
+        steps.append(_Step(f"API key for {provider}", about, take_key, secret=True))
+    corrects_default = in_use and link.model_now == default
+    for step in steps:
+        if not await step.ask(chat):
+            return False
+    await _use(chat, changes, keep=corrects_default or not default)
+    return True
 
 
-def _model_hint(provider: str, preset: Preset) -> str:
+class _Step(NamedTuple):
+    heading: str
+    about: str
+    take: Callable[[str], None]
+    text: str = ""
+    secret: bool = False
+
+    async def ask(self, chat: Chat) -> bool:
+        """An answer that `take` refuses is asked for again, with the reason."""
+        problem, text = "", self.text
+        while True:
+            answer = await chat.ask(Question(self.heading, self.about, text, self.secret, problem))
+            if answer is None:
+                return False
+            try:
+                self.take(answer)
+                return True
+            except UsageError as error:
+                problem, text = str(error), answer
+
+
+def _default(link: Link) -> str | None:
+    """The model that `hames` would start with here, given no flag."""
+    settings = load_settings(link.home, link.cwd, {})[0]
+    return default_model(settings, link.env, saved_keys(link.home))
+
+
+def _model_hint(provider: str) -> str:
     if provider == "local":
         return (
             "A .gguf file, or OWNER/REPOSITORY[:QUANT] on huggingface.co, which is downloaded "
@@ -118,20 +181,15 @@ def _model_hint(provider: str, preset: Preset) -> str:
     return "As `ollama list` shows it." if provider == "ollama" else "As the server knows it."
 
 
-async def _ask_key(chat: Chat, provider: str, preset: Preset, problem: str) -> bool:
-    link, variable = chat.link, preset.key_variable or "HAMES_API_KEY"
+def _key_hint(link: Link, provider: str, preset: Preset) -> str:
+    variable = preset.key_variable or _ANY_KEY
     source = find_key(provider, preset, link.env, saved_keys(link.home))[1]
-    about = f"{problem}Paste it. It is kept in a file that only you can read, and no cell sees it."
+    about = "Paste it. It is kept in a file that only you can read, and no cell sees it."
     if source == variable:
         about += f" While {variable} is set, that key is used instead."
     if source or not preset.key_variable:
         about += f" Leave it empty {'to keep the present one' if source else 'if there is none'}."
-    if (text := await chat.ask(Question(f"API key for {provider}", about, secret=True))) is None:
-        return False
-    if key := pasted_key(text, variable):
-        check_key(key, "The key")
-        save_key(link.home, provider, key)
-    return True
+    return about
 
 
 async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
@@ -140,8 +198,8 @@ async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
         link.check_model(changes)
     await link.configure(**changes)
     if keep:
-        flags = await link.flags()
-        _make_default(link.home, {key: flags.get(key) for key in ("model", "base_url")})
+        now = await link.settings_now()
+        _make_default(link.home, {"model": now.model, "base_url": now.base_url})
     chat.note(f"The model is now {changes['model']}{', and is your default' * keep}.", "good")
 
 
@@ -163,11 +221,11 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
     write_whole(home.settings.resolve(), new.encode())
 
 
-def _models(link: Link) -> list[Row]:
+def _models(link: Link, settings: Settings) -> list[Row]:
     """Those of the providers that have a key, each provider's default first."""
-    saved, now = saved_keys(link.home), link.standing.model if link.standing else link.model
+    saved, now = saved_keys(link.home), link.model_now
     rows = {now: Row(now, [ink(now)], [ink("now", DIM)])} if now else {}
-    for provider, preset in providers(link.settings).items():
+    for provider, preset in providers(settings).items():
         if preset.key_variable and find_key(provider, preset, link.env, saved)[0]:
             entries = known_models(provider, preset)
             for name in sorted(entries, key=lambda n: (n == preset.default_model, n), reverse=True):
