@@ -194,6 +194,19 @@ def test_a_hook_that_raises_stops_the_run(world, hook):
     assert server.count == 1 and not (world.project / "ran").exists()
 
 
+def test_a_hook_that_closes_its_session_gets_an_error_and_no_deadlock(world):
+    async def main(server):
+        async def close(event):
+            if event.type == "delta":
+                await session.close()
+
+        async with hames.Session(on_event=close, **options(world, server)) as session:
+            await session.prompt("Go.")
+
+    with Server([stall("Well")]) as server, pytest.raises(hames.UsageError, match="interrupt"):
+        asyncio.run(main(server))
+
+
 def test_wrong_arguments_are_named_and_cost_nothing(world):
     async def main(server):
         for wrong, words in [
@@ -209,6 +222,7 @@ def test_wrong_arguments_are_named_and_cost_nothing(world):
             ({"cwd": world.folder / "absent"}, "does not exist"),
             ({"returns": object()}, "no JSON form"),
             ({"context": (n for n in "ab")}, "cannot be pickled"),
+            ({"context": Path("absent.txt")}, "absent.txt, which does not exist"),
             ({"files": ["absent.txt"]}, "Cannot attach absent.txt"),
         ]:
             with pytest.raises(hames.UsageError, match=words):

@@ -144,6 +144,8 @@ class Session:
 
     async def close(self) -> None:
         """Interrupt what is unfinished, save the variables and end every process."""
+        if self._open and asyncio.current_task() is self._calling:  # each would await the other
+            raise UsageError("on_event cannot close its Session. Call session.interrupt() there.")
         if error := await to_the_end(self._close()):
             raise error
 

@@ -36,7 +36,9 @@ def attachments(context: Any, files: Iterable[PathLike], spool: Path) -> list[At
     if context is None:
         return found
     if isinstance(context, os.PathLike):
-        return [_file("context", context), *found]
+        if not os.path.exists(path := user_path(context)):
+            raise UsageError(f"context= names the file {path}, which does not exist.")
+        return [_file("context", path), *found]
     if type(context) is str and _survives_as_text(context):
         return [Attachment("context", text=context), *found]
     import cloudpickle
