@@ -57,6 +57,8 @@ def ticks(when, zone, start, count):
         ("0 9 * * MON-FRI", "Asia/Seoul", "2026-01-01T23:00Z", "02 09:00 +0900, 05 09:00 +0900"),
         ("in 2h", BERLIN, "2026-03-29T00:30Z", "29 04:30 +0200"),
         ("at 9:00", BERLIN, "2026-03-28T11:00Z", "29 09:00 +0200"),
+        ("at 9:30 PM", BERLIN, "2026-03-28T11:00Z", "28 21:30 +0100"),
+        ("at 12am", BERLIN, "2026-03-28T11:00Z", "29 00:00 +0100"),
         ("at 2026-06-01 09:00", "Asia/Kathmandu", "2026-03-28T11:00Z", "01 09:00 +0545"),
         ("at 2026-06-01T09:00Z", BERLIN, "2026-03-28T11:00Z", "01 11:00 +0200"),
     ],
@@ -88,6 +90,7 @@ def test_a_clock_set_back_repeats_no_tick_and_one_set_forward_counts_the_missed(
         "at 2001-01-01",
         "61 * * * *",
         *["0 0 30 2 *", "* * * * * *", "every 5 parsecs", "1" * 10**6, "at 0001-01-01"],
+        *["every 5", "in 30", "at 13pm", "every monday"],
     ],
     ids=lambda when: when[:20],
 )
@@ -112,6 +115,33 @@ def test_the_users_zone_is_found_by_name():
     assert timing.local_zone({"TZ": ":Asia/Seoul"}) == "Asia/Seoul"
     with pytest.raises(UsageError, match="Mars/Olympus"):
         timing.normal("@daily", "Mars/Olympus", 0)
+    with pytest.raises(UsageError, match="Did you mean America/New_York"):
+        timing.normal("@daily", "new york", 0)
+    assert timing.local_zone({"TZ": "Mars/Olympus"}) == ""
+
+
+@pytest.mark.parametrize(
+    ("rule", "offset"), [("KST-9", "+09:00"), ("CET-1CEST,M3.5.0,M10.5.0/3", "+02:00")]
+)
+def test_the_users_zone_may_be_a_posix_rule(rule, offset):
+    zone, now = timing.local_zone({"TZ": rule}), instant("2026-06-01T10:00Z")
+    assert timing.normal("at 09:00", zone, now) == f"at 2026-06-02T09:00:00{offset}"
+
+
+@pytest.mark.slow
+def test_a_time_without_quotes_is_not_cut_short(world, hosts):
+    day = f"{datetime.now().year + 2}-01-31"
+    with Server(["done"]) as server:
+        root = hosts.detach(server)
+        for words, when, text in [
+            ("every 2 hours check it", "every 2 hours", "check it"),
+            ("every 1h 2 things", "every 1h", "2 things"),
+            (f"at {day} 09:00 check", f"at {day}T09:00:00+00:00", "check"),
+        ]:
+            added = hosts.json("schedule", "add", root, *words.split(), "--timezone", "UTC")
+            assert (added["when"], added["text"]) == (when, text)
+        assert world.hames("schedule", "add", root, "every", "2", "hours").code == 2
+        assert len(hosts.json("schedule", "cancel", added["id"], added["id"][:6])) == 1
 
 
 def test_ticks_during_a_long_cell_arrive_as_one_that_counts_them(world):

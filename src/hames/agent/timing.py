@@ -5,10 +5,12 @@ zone, as Debian's does: a fixed time that a change skips or repeats fires once.
 """
 
 import contextlib
+import io
 import itertools
 import math
 import os
 import re
+import struct
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, time, timedelta, tzinfo
 
@@ -18,6 +20,7 @@ from hames.journal.state import Schedule
 MOST_COUNTED = 1000
 _SHORTEST, _LONGEST = 1, 10 * 366 * 86400
 _FORMS = 'Write "in 30m", "at 09:00", "at 2030-01-31 09:00", "every 10m", or cron: "0 9 * * 1-5".'
+_RULE = "TZ="  # before a POSIX rule, such as KST-9, that stands in for a zone's name
 _NICKNAMES = {
     "hourly": "0 * * * *",
     "daily": "0 0 * * *",
@@ -39,9 +42,7 @@ def normal(when: str, timezone: str, now: float) -> str:
     if word == "at":
         return f"at {_instant(rest, place, now).isoformat(timespec='seconds')}"
     if word == "every" or re.fullmatch(r"(?>[\d.]+ ?[a-z]+ ?)+", text):
-        rest = rest if word == "every" else text
-        _seconds(rest := f"1 {rest}" if rest.isalpha() else rest)  # "every hour"
-        return f"every {rest}"
+        return f"every {_interval(rest if word == 'every' else text)}"
     text = _NICKNAMES.get(text.removeprefix("@"), text.removeprefix("cron "))
     if len(text.split()) != 5:
         raise UsageError(f"{when[:80]!r} is not a time. {_FORMS}")
@@ -76,30 +77,38 @@ def ticks_due(schedule: Schedule, now: float) -> int:
 
 def zone(name: str) -> tzinfo:
     """The zone of that name; without one, this machine's."""
-    from zoneinfo import ZoneInfo
+    from zoneinfo import ZoneInfo, available_timezones
 
     if not name:
         with contextlib.suppress(OSError, ValueError), open("/etc/localtime", "rb") as file:
             return ZoneInfo.from_file(file)
     if name.upper() in ("", "UTC"):
         return UTC
-    try:
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        if name.startswith(_RULE):
+            return ZoneInfo.from_file(_zone_file(name.removeprefix(_RULE)))
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise UsageError(
-            f"This machine knows no time zone {name[:80]!r}. Name one like Europe/Berlin, or UTC."
-        ) from None
+    typed = name.lower().replace(" ", "_")
+    close = [each for each in available_timezones() if f"/{each}".lower().endswith(f"/{typed}")]
+    remedy = f"Did you mean {max(close, key=len)}?" if close else "Name one like Europe/Berlin."
+    raise UsageError(f"This machine knows no time zone {name[:80]!r}. {remedy}")
 
 
 def local_zone(env: Mapping[str, str]) -> str:
     """The name of the user's zone, so that a schedule keeps it wherever its host runs."""
     name = env.get("TZ", "").removeprefix(":") or "/etc/localtime"
     name = os.path.realpath(name).rpartition("zoneinfo/")[2] if name[0] == "/" else name
-    try:
-        zone(name)
-    except UsageError:
-        return ""
-    return name
+    for candidate in (name, _RULE + name):
+        with contextlib.suppress(UsageError):
+            zone(candidate)
+            return candidate
+    return ""
+
+
+def _zone_file(rule: str) -> io.BytesIO:
+    """A TZif file with no transitions, so that the rule at its end holds for all time."""
+    block = struct.pack(">5s15x6l6x4s", b"TZif2", 0, 0, 0, 0, 1, 4, b"UTC")
+    return io.BytesIO(block * 2 + f"\n{rule}\n".encode())
 
 
 def _beats(schedule: Schedule, until: float) -> int:
@@ -109,17 +118,30 @@ def _beats(schedule: Schedule, until: float) -> int:
     return next(n for n in (guess + 1, guess, guess - 1) if start + n * step <= until)
 
 
+def _interval(text: str) -> str:
+    with contextlib.suppress(UsageError):
+        if text.isalpha() and duration(f"1 {text}"):  # "every hour"
+            return f"1 {text}"
+    _seconds(text)
+    return text
+
+
 def _seconds(text: str) -> float:
-    if not _SHORTEST <= (seconds := duration(text)) <= _LONGEST:
+    if re.fullmatch(r"[\d.]+", text):
+        raise UsageError(f"{text} has no unit. Write it like {text}s, {text}m or {text}h.")
+    try:
+        seconds = duration(text)
+    except UsageError:
+        raise UsageError(f"{text!r} is not a duration. {_FORMS}") from None
+    if not _SHORTEST <= seconds <= _LONGEST:
         raise UsageError(f"{text!r} is out of range: a wait is from 1 second to 10 years.")
     return seconds
 
 
 def _instant(text: str, place: tzinfo, now: float) -> datetime:
     try:
-        if clock := re.fullmatch(r"(\d\d?):(\d\d)", text):
-            today = datetime.fromtimestamp(now, place).date()
-            moment = datetime.combine(today, time(int(clock[1]), int(clock[2])), place)
+        if clock := _clock(text):
+            moment = datetime.combine(datetime.fromtimestamp(now, place).date(), clock, place)
             moment += timedelta(days=moment.timestamp() <= now)
         else:
             moment = datetime.fromisoformat(text.upper())
@@ -129,6 +151,14 @@ def _instant(text: str, place: tzinfo, now: float) -> datetime:
     if not now < instant <= now + _LONGEST:
         raise UsageError(f"{text} is in the past, or over 10 years away.")
     return datetime.fromtimestamp(instant, place)
+
+
+def _clock(text: str) -> time | None:
+    if found := re.fullmatch(r"(\d\d?):(\d\d)", text):
+        return time(int(found[1]), int(found[2]))
+    if found := re.fullmatch(r"(0?[1-9]|1[0-2])(?::(\d\d))? ?([ap])m", text):
+        return time(int(found[1]) % 12 + 12 * (found[3] == "p"), int(found[2] or 0))
+    return None
 
 
 def _cron(expression: str, place: tzinfo, after: float) -> Iterator[float]:

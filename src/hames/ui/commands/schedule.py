@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import contextlib
 import os
 import time
 from datetime import datetime
@@ -44,8 +45,7 @@ def schedule(argv: list[str]) -> int:
     elif args.verb == "list":
         rows = _list(home, args.session)
     else:
-        known = _list(home, None)
-        rows = [_change(home, args.verb, row) for row in [_find(known, id) for id in args.ids]]
+        rows = [_change(home, args.verb, row) for row in _named(home, args.ids)]
     if args.json:
         print_json(rows[0] if args.verb == "add" else rows)
     elif args.verb == "cancel":
@@ -58,22 +58,32 @@ def schedule(argv: list[str]) -> int:
 
 
 def _add(home: Home, args: argparse.Namespace) -> dict[str, Any]:
-    found, when = catalog.find(home, args.session), encodable(args.when).strip()
-    words = [encodable(word).strip() for word in args.words]
-    if when.lower() in ("in", "at", "every") and len(words) > 1:  # it was not quoted
-        when = f"{when} {words.pop(0)}"
+    found = catalog.find(home, args.session)
     timezone = timing.local_zone(os.environ) if args.timezone is None else args.timezone
+    words = [encodable(word).strip() for word in (args.when, *args.words)]
+    length = _length_of_when(words, timezone)
+    when, text = " ".join(words[:length]), " ".join(words[length:])
     timing.normal(when, timezone, time.time())  # refused before a host is started for it
     return _in_background(
         home,
         found,
         "schedule.add",
-        text=" ".join(words),
+        text=text,
         when=when,
         timezone=timezone,
         delivery="steer" if args.steer else "follow_up",
         heartbeat=args.heartbeat,
     )
+
+
+def _length_of_when(words: list[str], timezone: str) -> int:
+    """Without quotes it is two words, or three as in `every 2 hours` and `at 2030-01-31 09:00`."""
+    if words[0].lower() not in ("in", "at", "every"):
+        return 1
+    with contextlib.suppress(UsageError):
+        timing.normal(" ".join(words[:3]), timezone, time.time())
+        return 3
+    return 2
 
 
 def _change(home: Home, verb: str, row: dict[str, Any]) -> dict[str, Any]:
@@ -110,13 +120,17 @@ def _list(home: Home, name: str | None) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: row["next"] or float("inf"))
 
 
-def _find(known: list[dict[str, Any]], id: str) -> dict[str, Any]:
-    found = [row for row in known if id and row["id"].startswith(id)]
-    if len(found) != 1:
-        raise UsageError(
-            f"{len(found) or 'No'} schedules match {id!r}. `hames schedule list` shows them."
-        )
-    return found[0]
+def _named(home: Home, ids: list[str]) -> list[dict[str, Any]]:
+    """Each once, by its id or a unique prefix."""
+    known, chosen = _list(home, None), {}
+    for id in ids:
+        found = [row for row in known if id and row["id"].startswith(id)]
+        if len(found) != 1:
+            raise UsageError(
+                f"{len(found) or 'No'} schedules match {id!r}. `hames schedule list` shows them."
+            )
+        chosen[found[0]["id"]] = found[0]
+    return list(chosen.values())
 
 
 def _print(rows: list[dict[str, Any]]) -> None:
