@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,8 +10,11 @@ import subprocess
 import psutil
 import pytest
 from support.hosts import Hosts, blocked_on, by_turn
+from support.journals import exchange, write_journal
 from support.server import Server, cell, stall
-from support.world import World, is_running, until
+from support.world import HAMES, World, is_running, until
+
+from hames.journal import catalog
 
 QUICK = ("--set", "host_linger=0.1")
 
@@ -214,3 +218,58 @@ def test_doctor_names_what_it_finds_and_mends_leftovers(world, hosts):
     assert "Writes stay in the workspace" in ran.out
     fixed = {each["check"] for each in hosts.json("doctor", "--fix") if each["state"] == "fixed"}
     assert fixed == {"Privacy", "Leftovers"} and not stale.exists()
+
+
+def test_waiting_for_a_child_does_not_wait_for_its_parent(world, hosts):
+    spawn = "await (await rlm('Count sheep', name='kid')).result()"
+
+    def script(seen):
+        if seen.session == server.requests[0].session:
+            return by_turn(blocked_on("go", spawn))(seen)
+        return by_turn("one", "two")(seen)
+
+    with Server(script) as server:
+        root = hosts.detach(server)
+        until((world.project / "started").exists)
+        assert world.hames("send", "kid", "--wait", "More").out == "two\n"
+        assert hosts.events(root, "output") == []
+
+
+def test_cursors_take_names_and_a_follower_ends_with_its_session(world):
+    write_journal(world, "aaa1", exchange(0), name="job")
+    write_journal(world, "bbb1", [])
+    assert "not in the tree of aaa1" in world.hames("attach", "job", "--from", "bbb:0").err
+    follower = world.start("attach", "job", "--follow", "--json", "--from", "job:7")
+    assert json.loads(follower.stdout.readline())["seq"] == 7
+    shutil.rmtree(world.home / "sessions" / "aaa1")
+    ran = world.finish(follower)
+    assert (ran.code, ran.err) == (1, "hames: Session aaa1 has been deleted.\n")
+
+
+@pytest.mark.slow
+def test_only_what_has_work_is_said_to_wait_or_to_be_taken_up(world, hosts):
+    write_journal(world, "aaa1", exchange(0))
+    write_journal(world, "bbb1", [])
+    catalog.set_ticket(hosts.home, "ccc1", catalog.Ticket("up"))  # its folder is gone
+    assert hosts.json("revive", "aaa1") == {"revived": [], "failed": {}}
+    assert "hames send bbb1" in world.hames("attach", "bbb1").err
+    assert hosts.json("status")["waiting"] == hosts.json("shutdown")["waiting"] == []
+
+
+@pytest.mark.slow
+def test_a_name_that_is_taken_is_pointed_out(world, hosts):
+    write_journal(world, "aaa1", exchange(0), name="job")
+    with Server(["done"]) as server:
+        ran = world.hames("--detach", *world.flags(server), "--name", "job", "Do the task.")
+        assert ran.code == 0 and "aaa1 is named 'job' too" in ran.err
+    assert "named 'job' already" in world.hames("rename", "aaa1", "job").err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["list --here", "attach", "usage", "doctor"])
+def test_a_current_folder_that_is_gone_is_named_as_the_cause(world, command):
+    script = f'rmdir "$PWD" && exec "{HAMES}" {command}'
+    ran = subprocess.run(
+        ["sh", "-c", script], cwd=world.project, env=world.env, capture_output=True, text=True
+    )
+    assert ran.returncode and re.search("folder .*(deleted|not exist)", ran.stdout + ran.stderr)

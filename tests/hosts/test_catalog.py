@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.hosts import by_turn
 from support.server import Server, cell, stall
+from support.world import until
 
 from hames.config import HamesError, Home, Redactor, Settings, UsageError
 from hames.journal import Folder, Journal, catalog
@@ -187,3 +188,42 @@ def test_delete_refuses_a_session_at_work(world, hosts):
         world.hames("stop", root)
         assert world.hames("delete", root, "--yes").code == 0
     assert world.journals() == []
+
+
+@pytest.mark.slow
+def test_delete_leaves_the_schedules_and_jobs_of_what_it_does_not_delete(world, hosts):
+    def script(seen):
+        job = cell("job = bash('sleep 300', background=True, wake=False)")
+        return by_turn(job)(seen) if b"Start a job" in seen.raw else "done"
+
+    with Server(script) as server:
+        resting = hosts.detach(server, "--set", "host_linger=60")
+        hosts.json("schedule", "add", resting, "@yearly", "Report")
+        busy = hosts.detach(server, prompt="Start a job.")
+        until(lambda: hosts.events(resting, "ended") and hosts.events(busy, "ended"))
+        pid = hosts.pid(resting)
+        assert f"hames stop {busy}" in world.hames("delete", resting, busy, "--yes").err
+        assert hosts.pid(resting) == pid
+
+        assert hosts.json("delete", resting, "--snapshots", "--yes")["deleted"]
+        until(lambda: not hosts.pid(resting))
+        (waiting,) = hosts.json("status")["waiting"]
+        assert (waiting["root"], waiting["state"], waiting["kept"]) == (resting, "asleep", True)
+
+
+def test_an_age_needs_its_unit_and_spares_a_schedule_that_waits_for_revive(world, home, hosts):
+    for id in ("aaa1", "aaa2"):
+        write(home, id)
+    catalog.set_ticket(home, "aaa2", catalog.Ticket("halted", wake=2000))
+    refused = world.hames("delete", "--older-than", "30", "--yes")
+    assert refused.code == 2 and "30d" in refused.err
+    hosts.json("delete", "--older-than", "30d", "--yes")
+    assert [path.stem for path in world.journals()] == ["aaa2"]
+
+
+def test_search_says_when_it_shows_less_or_other_than_was_asked(world, home):
+    write(home, "aaa1", said("alpha beta", 1))
+    write(home, "aaa2", said("alpha beta", 2))
+    ran = world.hames("search", "beta alpha", "--limit", "1")
+    assert "aaa2" in ran.out and "aaa1" not in ran.out
+    assert "Nothing has that phrase" in ran.err and "higher --limit" in ran.err

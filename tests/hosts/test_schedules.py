@@ -219,6 +219,7 @@ def test_stop_pauses_schedules_and_the_keeper_leaves_with_the_last_one(world, ho
 
         assert "Paused its schedules" in world.hames("stop", root).out
         until(lambda: not hosts.processes())
+        assert "+paused schedule" in world.hames("list").out
         assert hosts.json("schedule", "resume", added["id"][:4])[0]["next"] == added["next"]
         hosts.reboot()
         assert f"hames revive {root}" in world.hames("schedule", "list", root).err

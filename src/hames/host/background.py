@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -13,22 +12,22 @@ from typing import Any
 import msgspec
 
 from hames.agent import Opening, Tree, schedules, take_up
-from hames.config import HamesError, Home, UsageError
+from hames.config import HamesError, Home
 from hames.host import spawn
-from hames.host.cards import KEEPER, Line, dial, keeper_lock
+from hames.host.cards import KEEPER, Line, dial, has_keeper
 from hames.host.client import open_host
 from hames.host.feed import cursors_of
 from hames.host.server import Server
-from hames.journal import Busy, Delta, Event
+from hames.journal import Delta, Event
 from hames.journal import events as e
-from hames.journal.catalog import Ticket, is_held, set_ticket, ticket_of, ticket_path
+from hames.journal.catalog import Ticket, amend_ticket, set_ticket, ticket_of, ticket_path
 from hames.wire.peer import RemoteError
 
 # What `hames revive` cannot know after a reboot. The rest of the environment is never stored.
-_REMEMBERED = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LANG", "TZ")
+_STORED_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LANG", "TZ")
 _STEADY_AFTER = 60.0
 _FIRST_CLIENT = 30.0  # how long the client that started a host may take to connect
-SHUT_DOWN = "The host was shut down. A new message, or `hames revive`, starts it again."
+_FAREWELL = "The host was shut down. A new message, or `hames revive`, starts it again."
 
 
 def serve(line: bytes) -> None:
@@ -41,12 +40,11 @@ def settle(tree: Tree) -> None:
     ticket = ticket_of(home, root)
     if not ticket or any(session.state.has_work for session in tree.sessions.values()):
         return
-    wake = schedules.next_wake(tree)
-    state = "asleep" if ticket.valid else ticket.state
     with contextlib.suppress(OSError):
-        set_ticket(
-            home, root, msgspec.structs.replace(ticket, state=state, wake=wake) if wake else None
-        )
+        if wake := schedules.next_wake(tree):
+            amend_ticket(home, root, state="asleep" if ticket.valid else ticket.state, wake=wake)
+        else:
+            set_ticket(home, root, None)
 
 
 class _Host:
@@ -72,17 +70,15 @@ class _Host:
         try:
             report = await self._open()
         except (HamesError, OSError) as error:
-            kinds = {Busy: "busy", UsageError: "usage"}
-            kind = next((name for each, name in kinds.items() if isinstance(error, each)), "")
-            self._report({"error": str(error), "kind": kind}, None)
+            spawn.report_failure(error)
             return
-        self._report(report, str(self.tree.folder.path / "host.log"))
+        spawn.report_opening(report, str(self.tree.folder.path / "host.log"))
         try:
             await self._until_needless()
         finally:
             ticket = ticket_of(self.home, self.root)
             self.shut_down |= self.engaged and bool(ticket and ticket.state == "halted")
-            await self.server.dismiss(SHUT_DOWN if self.shut_down else None)
+            await self.server.dismiss(_FAREWELL if self.shut_down else None)
             settle(self.tree)  # no more work can come, and the lock is still ours
             await self.server.close()
             link.cancel()
@@ -112,28 +108,23 @@ class _Host:
             raise
         return report
 
-    def _report(self, report: dict[str, Any], log: str | None) -> None:
-        with contextlib.suppress(OSError):  # whoever started this host may be gone
-            sys.stdout.buffer.write(spawn.READY + json.dumps(report).encode())
-            sys.stdout.buffer.flush()
-        spawn.let_go(log)
-
     def _engage(self) -> None:
         """From the first work on, the tree is the keeper's business. Merely looking is not."""
         if self.tree.taken_up and not self.engaged:
             visible = self.tree.visible_env
-            env = {name: visible[name] for name in _REMEMBERED if name in visible}
+            env = {name: visible[name] for name in _STORED_VARIABLES if name in visible}
             env = {name: value for name, value in env.items() if value.isprintable()}
             with contextlib.suppress(OSError):  # the next command tries again
                 set_ticket(self.home, self.root, Ticket("up", env=env))
                 self.tree.syncer.note(ticket_path(self.home, self.root))
                 self.engaged = True
 
-    def _shut_down(self) -> None:
+    def _shut_down(self, halt: bool) -> None:
+        """Without `halt`, the keeper still wakes the tree for its next tick."""
         self.shut_down = True
-        if self.engaged and (ticket := ticket_of(self.home, self.root)):
+        if halt and self.engaged:
             with contextlib.suppress(OSError):
-                set_ticket(self.home, self.root, msgspec.structs.replace(ticket, state="halted"))
+                amend_ticket(self.home, self.root, state="halted")
         self.ending.set()
 
     def _hear(self, session: str, event: Event | Delta) -> None:
@@ -166,7 +157,7 @@ class _Host:
         awaited = self.awaited and not self.server.greeted and now - self.began < _FIRST_CLIENT
         if awaited or self.server.busy or not tree.quiet.is_set() or tree.broken:
             return True
-        if any(session.state.jobs for session in tree.loaded):
+        if self.server.jobs:
             return True
         # A live kernel holds what no snapshot does, such as open connections.
         patience = settings.idle_unload if tree.loaded and tree.root.state.cells else 0
@@ -178,13 +169,8 @@ class _Host:
         pause = 0.02
         while True:
             with contextlib.suppress(OSError, RemoteError):
-                if self.home.data.is_dir() and not is_held(keeper_lock(self.home)):
-                    bare = spawn.Recipe(command=self.recipe["command"], env={}, umask=0o077)
-                    bare["env"] = {
-                        k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")
-                    }
-                    order = spawn.order_for(self.home, command=bare["command"], wards={})
-                    await spawn.launch(bare, "keeper", str(self.home.data), order)
+                if self.home.data.is_dir() and not has_keeper(self.home):
+                    await spawn.start_keeper(self.home, self.recipe["command"])
                 await self.opened.wait()
                 if found := await dial(self.home, KEEPER):
                     await self._be_kept(found[0], found[1].token)

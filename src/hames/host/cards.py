@@ -17,7 +17,7 @@ from typing import Any, Literal
 import msgspec
 
 from hames.config import Home, make_private
-from hames.journal.catalog import is_held
+from hames.journal.catalog import is_held, ticket_of
 from hames.version import __version__
 from hames.wire.peer import Handler, Peer, RemoteError
 
@@ -36,6 +36,10 @@ class Card(msgspec.Struct, frozen=True):
     machine: str  # where that pid means this process
     started: float
     token: str
+
+    @property
+    def local(self) -> bool:
+        return self.machine == _this_machine()
 
 
 class Line(Peer):
@@ -62,10 +66,10 @@ def card_of(home: Home, name: str) -> Card | None:
     return None
 
 
-def live_roots(home: Home) -> list[str]:
-    """The trees that have a host which listens."""
-    cards = sorted(run_folder(home).glob("*.card"))
-    return [path.stem for path in cards if path.stem != KEEPER and is_held(path)]
+def live_roots(home: Home) -> dict[str, Card]:
+    """The trees that have a host which listens, with its card."""
+    names = sorted(path.stem for path in run_folder(home).glob("*.card"))
+    return {name: card for name in names if name != KEEPER and (card := card_of(home, name))}
 
 
 def keeper_lock(home: Home) -> Path:
@@ -73,7 +77,17 @@ def keeper_lock(home: Home) -> Path:
     return home.data / "keeper.lock"
 
 
-def this_machine() -> str:
+def has_keeper(home: Home) -> bool:
+    return is_held(keeper_lock(home))
+
+
+def will_restart(home: Home, root: str) -> bool:
+    """Whether a tree that has lost its host can count on the keeper for another."""
+    ticket = ticket_of(home, root)
+    return bool(ticket and ticket.state == "up" and has_keeper(home))
+
+
+def _this_machine() -> str:
     with contextlib.suppress(OSError):
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
@@ -116,7 +130,7 @@ class Post:
     def __init__(self, home: Home, name: str, kind: Kind, accept: Callable[[], Line]) -> None:
         self.token = os.urandom(24).hex()
         self._card = Card(
-            PROTOCOL, __version__, kind, os.getpid(), this_machine(), time.time(), self.token
+            PROTOCOL, __version__, kind, os.getpid(), _this_machine(), time.time(), self.token
         )
         self._paths = [run_folder(home) / f"{name}.{ending}" for ending in ("sock", "card")]
         self._accept = accept

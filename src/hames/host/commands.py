@@ -96,9 +96,13 @@ async def _take_up(session: Session) -> None:
 
 @commands.add("wait")
 async def _wait(session: Session) -> Result:
-    """Returns when the whole tree is quiet."""
-    while not session.tree.quiet.is_set():
-        await session.tree.quiet.wait()
+    """Returns when the whole tree is quiet; for a child, when it and its descendants rest."""
+    if session.parent:
+        while busy := [each for each in session.subtree() if each.task]:
+            await busy[0].rested.wait()
+    else:
+        while not session.tree.quiet.is_set():
+            await session.tree.quiet.wait()
     return result_of(session)
 
 

@@ -5,22 +5,12 @@ import contextlib
 import os
 import signal
 import time
+from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from hames.config import HamesError, Home
 from hames.guest import processes
-from hames.host.cards import (
-    KEEPER,
-    Card,
-    ask,
-    card_of,
-    keeper_lock,
-    live_roots,
-    run_folder,
-    this_machine,
-)
+from hames.host.cards import KEEPER, Card, ask, card_of, has_keeper, live_roots, run_folder
 from hames.journal import catalog
 
 _MENDING = 2.5  # a host puts its deleted card back within this
@@ -35,7 +25,7 @@ async def infos(home: Home, roots: list[str], timeout: float) -> dict[str, dict[
 async def survey(home: Home) -> dict[str, Any]:
     """Every live process of this home, and the trees that wait for one."""
     embedded = await _uncarded(home)
-    cards = {root: card for root in live_roots(home) if (card := card_of(home, root))}
+    cards = live_roots(home)
     said = await infos(home, [*cards, KEEPER], 2)
     hosts = [
         {"root": root, "answers": root in said} | _described(card) | said.get(root, {})
@@ -45,7 +35,7 @@ async def survey(home: Home) -> dict[str, Any]:
     waiting = [
         {"root": root, "state": ticket.state, "wake": ticket.wake, "why": ticket.why}
         | {"kept": ticket.valid and root in wards}
-        for root, ticket in catalog.tickets(home).items()
+        for root, ticket in tickets(home).items()
         if root not in cards
     ]
     return {
@@ -65,15 +55,15 @@ async def shut_down(home: Home, patience: float) -> list[str]:
     pids: set[int] = set()
     deadline = time.monotonic() + patience
     # The keeper may have been starting a host, so this goes round until none is left.
-    while (cards := _background(home)) or catalog.is_held(keeper_lock(home)):
+    while (cards := _background(home)) or has_keeper(home):
         ended |= dict.fromkeys(cards)
         here = filter(None, [*cards.values(), card_of(home, KEEPER)])
-        pids |= {card.pid for card in here if card.machine == this_machine()}
+        pids |= {card.pid for card in here if card.local}
         _halt_tickets(home)
         await asyncio.gather(*(ask(home, name, "shutdown", 1) for name in (*cards, KEEPER)))
         if time.monotonic() > deadline:
             for name in cards or [KEEPER]:
-                if (card := card_of(home, name)) and card.machine == this_machine():
+                if (card := card_of(home, name)) and card.local:
                     with contextlib.suppress(OSError):
                         os.kill(card.pid, signal.SIGKILL)
         if time.monotonic() > deadline + 20:
@@ -86,19 +76,43 @@ async def shut_down(home: Home, patience: float) -> list[str]:
     while any(map(_is_running, pids)) and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
     _halt_tickets(home)
-    for path in stale_files(home):
+    for path in leftovers(home):
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            path.unlink()
     return list(ended)
 
 
-def stale_files(home: Home) -> list[str]:
-    """What killed processes left in `run/`."""
+async def release(home: Home, roots: list[str], *, halt: bool) -> None:
+    """End the hosts that only linger, or none if one is in use. `halt` calls off their ticks."""
+    roots = [root for root in roots if catalog.is_open(home, root)]
+    said = await infos(home, roots, 5)
+    for root, info in said.items():
+        if info["working"] or info.get("jobs"):
+            raise HamesError(f"Session {root} is at work. First run `hames stop {root}`.")
+        if info["clients"]:
+            raise HamesError(f"Session {root} is open in a terminal or a program. Leave it first.")
+    await asyncio.gather(*(ask(home, root, "shutdown", 5, halt=halt) for root in said))
+    deadline = time.monotonic() + 60
+    for root in roots:  # one that gave no answer may be on its way out
+        while catalog.is_open(home, root) and card_of(home, root) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
+
+def tickets(home: Home) -> dict[str, catalog.Ticket]:
+    """Without those whose tree was deleted by hand."""
+    found = catalog.tickets(home).items()
+    return {root: ticket for root, ticket in found if (home.sessions / root).is_dir()}
+
+
+def leftovers(home: Home) -> list[Path]:
+    """What killed processes left in `run/`, and the tickets of trees that are gone."""
 
     def owned(name: str) -> bool:
-        return catalog.is_held(keeper_lock(home)) if name == KEEPER else catalog.is_open(home, name)
+        return has_keeper(home) if name == KEEPER else catalog.is_open(home, name)
 
-    return [str(path) for path in run_folder(home).glob("*") if not owned(path.stem)]
+    stale = [path for path in run_folder(home).glob("*") if not (owned(path.stem) or path.is_dir())]
+    lost = catalog.tickets(home).keys() - tickets(home).keys()
+    return stale + [catalog.ticket_path(home, root) for root in lost]
 
 
 def _is_running(pid: int) -> bool:
@@ -112,14 +126,13 @@ def _is_running(pid: int) -> bool:
 
 
 def _background(home: Home) -> dict[str, Card]:
-    cards = {root: card_of(home, root) for root in live_roots(home)}
-    return {root: card for root, card in cards.items() if card and card.kind == "background"}
+    return {root: card for root, card in live_roots(home).items() if card.kind == "background"}
 
 
 def _halt_tickets(home: Home) -> None:
     for root, ticket in catalog.tickets(home).items():
         if ticket.valid:
-            catalog.set_ticket(home, root, msgspec.structs.replace(ticket, state="halted"))
+            catalog.amend_ticket(home, root, state="halted")
 
 
 async def _uncarded(home: Home) -> list[str]:
@@ -136,7 +149,7 @@ async def _uncarded(home: Home) -> list[str]:
 
 def _described(card: Card) -> dict[str, Any]:
     family = set()
-    if card.machine == this_machine():
+    if card.local:
         family = processes.descendants([card.pid], processes.children_lookup())
     fields = {name: getattr(card, name) for name in ("kind", "pid", "hames", "protocol", "started")}
     return fields | {"processes": sorted(family)}

@@ -16,13 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
 from hames.host.cards import KEEPER, Line, Post, keeper_lock
 from hames.journal import Busy, Folder
-from hames.journal.catalog import Ticket, is_open, set_ticket, ticket_of
+from hames.journal.catalog import amend_ticket, is_open, set_ticket, ticket_of
+from hames.wire.peer import Handler
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 _FIRST_HOST = 15.0  # how long the host that started the keeper may take to open its tree
@@ -100,19 +99,18 @@ class Keeper:
             return 0.25
         if ward.not_before is None and (ticket.state == "up" or ward.why):
             if ward.crashes >= ward.restarts:
-                return self._give_up(
-                    root, ticket, f"Its host ended {ward.crashes + 1} times in a row."
-                )
+                self._give_up(root, f"Its host ended {ward.crashes + 1} times in a row.")
+                return 1
             wait = min(_FIRST_WAIT * 2 ** min(ward.crashes, 20), _LONGEST_WAIT)
             ward.crashes, ward.not_before = ward.crashes + 1, time.monotonic() + wait
         if (wait := (ward.not_before or 0) - time.monotonic()) > 0:
             return wait
         if len(self.starting) < _AT_ONCE:
             ward.not_before = None
-            self.starting[root] = asyncio.create_task(self._start(root, ticket))
+            self.starting[root] = asyncio.create_task(self._start(root))
         return 1
 
-    async def _start(self, root: str, ticket: Ticket, *, awaited: bool = False) -> None:
+    async def _start(self, root: str, *, awaited: bool = False) -> None:
         ward = self.wards[root]
         try:
             await spawn.start_host(self.home, root, ward.recipe, {"resume": root}, awaited=awaited)
@@ -122,18 +120,17 @@ class Keeper:
         except HamesError as error:
             ward.why = str(error)
             if isinstance(error, UsageError):  # trying again would not help
-                self._give_up(root, ticket, "Its host cannot start.")
+                self._give_up(root, "Its host cannot start.")
         finally:
             del self.starting[root]
             self.news.set()
 
-    def _give_up(self, root: str, ticket: Ticket, why: str) -> float:
+    def _give_up(self, root: str, why: str) -> None:
         log = self.home.sessions / root / "host.log"
         cause = self.wards.pop(root).why or f"If it left a reason, that is in {log}."
         why = f"{why} {cause} To try again: hames revive {root}"
         with contextlib.suppress(OSError):
-            set_ticket(self.home, root, msgspec.structs.replace(ticket, state="failed", why=why))
-        return 1
+            amend_ticket(self.home, root, state="failed", why=why)
 
     async def _maintain(self) -> None:
         self._brief_standby()
@@ -175,15 +172,14 @@ class Keeper:
                 self.expects_until = 0
             return {"standby": self.standby and self.standby.pid, "wards": list(self.wards)}
 
-        line = _HostLine(answer)
-        line.keeper = self
+        line = _HostLine(answer, self)
         return line
 
     async def _wake(self, root: str) -> None:
         """A client wants the host now. It starts here, so that it keeps its own environment."""
-        if root in self.wards and (ticket := ticket_of(self.home, root)):
+        if root in self.wards and ticket_of(self.home, root):
             if root not in self.starting:
-                self.starting[root] = asyncio.create_task(self._start(root, ticket, awaited=True))
+                self.starting[root] = asyncio.create_task(self._start(root, awaited=True))
             await asyncio.wait([self.starting[root]])
 
     def _watch(self, line: Line, root: str, recipe: spawn.Recipe, restarts: int) -> None:
@@ -194,7 +190,9 @@ class Keeper:
 
 
 class _HostLine(Line):
-    keeper: Keeper
+    def __init__(self, handler: Handler, keeper: Keeper) -> None:
+        super().__init__(handler)
+        self.keeper = keeper
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

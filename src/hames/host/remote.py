@@ -11,12 +11,12 @@ import msgspec
 from hames.agent import Listener, Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
-from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, keeper_lock
+from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, will_restart
 from hames.host.commands import REPEATABLE
 from hames.host.server import mismatch
 from hames.journal import Busy, Delta, Event, new_id
 from hames.journal import events as e
-from hames.journal.catalog import is_held, is_open, ticket_of
+from hames.journal.catalog import is_open, ticket_of
 from hames.journal.reading import parse
 from hames.version import __version__
 from hames.wire.peer import Closed, RemoteError
@@ -25,6 +25,7 @@ from hames.wire.peer import Closed, RemoteError
 _ROUSING = ("send", "resume", "take_up", "schedule.add", "schedule.update", "compact", "shell")
 _PATIENCE = 60.0  # with a host that is there, but opening, closing or stuck
 _HEALING = 5.0  # with a tree that is open, but has no card
+_OPENING = 20.0  # with such a tree that belongs in the background
 _TRIES = 8
 _decode = msgspec.json.Decoder(Event | Delta).decode
 
@@ -132,8 +133,7 @@ class Remote:
                 ticket = ticket_of(self.home, self.root)
                 if ticket and not ticket.valid and not is_open(self.home, self.root):
                     raise HamesError(ticket.why or f"The host of {self.root} was shut down.")
-                kept = ticket and ticket.state == "up" and is_held(keeper_lock(self.home))
-                if not kept or time.monotonic() > deadline:
+                if not will_restart(self.home, self.root) or time.monotonic() > deadline:
                     ours = self._env is not None and self.card.kind == "background"
                     await self._reach(self._again if ours else None)
                     if not self.connected:
@@ -151,7 +151,7 @@ class Remote:
             if card_of(self.home, self.root):
                 seen = now
             if is_open(self.home, self.root):
-                if now - seen > _HEALING * (1 + 3 * bool(ticket_of(self.home, self.root))):
+                if now - seen > (_OPENING if ticket_of(self.home, self.root) else _HEALING):
                     raise Busy(
                         f"Session {self.root} is open in a program that takes no clients. Wait "
                         f"for it to end, or work on a copy with --fork {self.root}."

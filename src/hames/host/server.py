@@ -36,7 +36,7 @@ class Server:
         self.greeted = False  # by any client so far
         # The background host's: before a command is acknowledged, and when told to shut down.
         self.after_command: Callable[[], None] = lambda: None
-        self.on_shutdown: Callable[[], None] | None = None
+        self.on_shutdown: Callable[[bool], None] | None = None
         self.lines: set[Line] = set()
         self._commands: dict[str, asyncio.Task[Any]] = {}
         self._mending: asyncio.Task[None] | None = None
@@ -44,6 +44,10 @@ class Server:
     @property
     def busy(self) -> bool:
         return bool(self.clients) or not all(task.done() for task in self._commands.values())
+
+    @property
+    def jobs(self) -> int:
+        return sum(len(session.state.jobs) for session in self.tree.loaded)
 
     async def open(self) -> None:
         self._mending = asyncio.create_task(self._keep_mending())
@@ -74,6 +78,7 @@ class Server:
         sessions = self.tree.sessions.values()
         return {
             "clients": len(self.clients),
+            "jobs": self.jobs,
             "broken": str(self.tree.broken or ""),
             "working": {each.id: each.status for each in sessions if each.task},
             "kernels": {each.id: each.kernel.pid for each in self.tree.loaded if each.kernel},
@@ -168,7 +173,7 @@ class _Caller(Line):
         if op == "info":
             return server.info()
         if op == "shutdown" and server.on_shutdown:
-            server.on_shutdown()
+            server.on_shutdown(args.get("halt", True))
             return True
         if op != "hello" or args.get("protocol") != PROTOCOL:
             theirs = (args.get("hames", "?"), args.get("protocol", "?"))

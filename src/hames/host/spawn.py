@@ -1,4 +1,4 @@
-"""Starting a background host, for a client or for the keeper."""
+"""Starting a background host or the keeper, and how a host reports on its opening."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
@@ -13,7 +14,8 @@ from hames.config import HamesError, Home, UsageError
 from hames.journal import Busy
 from hames.wire.text import one_line
 
-READY = b"\0"  # in a host's first output, the report follows this
+_READY = b"\0"  # in a host's first output, the report follows this
+_ERRORS = {"busy": Busy, "usage": UsageError}
 
 
 class Recipe(TypedDict):
@@ -35,7 +37,7 @@ def order_for(home: Home, **fields: Any) -> bytes:
     return json.dumps({"home": [str(home.config), str(home.data)], **fields}).encode() + b"\n"
 
 
-async def launch(recipe: Recipe, role: str, label: str, order: bytes) -> bytes:
+async def _launch(recipe: Recipe, role: str, label: str, order: bytes) -> bytes:
     """Start a process that outlives this one. Returns what it writes until it lets go."""
     ours, theirs = socket.socketpair()
     loop, output = asyncio.get_running_loop(), bytearray()
@@ -74,6 +76,27 @@ def let_go(log: str | None = None) -> None:
         os.close(descriptor)
 
 
+def report_opening(report: dict[str, Any], log: str | None = None) -> None:
+    """In a host: answer `start_host`."""
+    with contextlib.suppress(OSError):  # whoever started this host may be gone
+        sys.stdout.buffer.write(_READY + json.dumps(report).encode())
+        sys.stdout.buffer.flush()
+    let_go(log)
+
+
+def report_failure(error: Exception) -> None:
+    """In a host: have `start_host` raise this."""
+    kind = next((name for name, each in _ERRORS.items() if isinstance(error, each)), "")
+    report_opening({"error": str(error), "kind": kind})
+
+
+async def start_keeper(home: Home, command: list[str]) -> None:
+    """It serves every host of the home, so it gets only what Python needs of this environment."""
+    env = {name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")}
+    order = order_for(home, command=command, wards={})
+    await _launch(Recipe(command=command, env=env, umask=0o077), "keeper", str(home.data), order)
+
+
 class Died(HamesError):
     """A host ended before it had said how the opening went."""
 
@@ -87,16 +110,15 @@ async def start_host(
     """
     order = order_for(home, opening=opening, command=recipe["command"], awaited=awaited)
     try:
-        output = await launch(recipe, "host", root, order)
+        output = await _launch(recipe, "host", root, order)
     except OSError as error:
         raise HamesError(f"Cannot start a host with {recipe['command'][0]}: {error}.") from None
-    noise, _, last = output.rpartition(READY)
+    noise, _, last = output.rpartition(_READY)
     try:
         report: dict[str, Any] = json.loads(last)
     except ValueError:
         said = one_line((noise + last).decode(errors="replace").strip().rpartition("\n")[2], 300)
         raise Died(f"The host of session {root} ended as it started. {said}".strip()) from None
     if "error" in report:
-        kinds = {"busy": Busy, "usage": UsageError}
-        raise kinds.get(report["kind"], HamesError)(report["error"])
+        raise _ERRORS.get(report["kind"], HamesError)(report["error"])
     return report

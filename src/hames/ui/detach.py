@@ -4,9 +4,10 @@ import asyncio
 import os
 
 from hames.host import connect
+from hames.journal import catalog
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress
-from hames.ui.terminal import print_json
+from hames.ui.terminal import complain, print_json
 
 
 def detach(order: Launch, *, json: bool = False) -> int:
@@ -15,6 +16,8 @@ def detach(order: Launch, *, json: bool = False) -> int:
         print_json({"type": "detached", "session": session})
     else:
         print(session)
+    if (name := order.opening.name) and (others := catalog.namesakes(order.home, name, session)):
+        complain(f"Session {others[0]} is named {name!r} too. Use ids, or `hames rename` one.")
     return 0
 
 

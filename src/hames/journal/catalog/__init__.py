@@ -5,9 +5,10 @@ knows which trees are open, and which belong in the background.
 """
 
 from hames.journal.catalog.database import discard
-from hames.journal.catalog.finding import Found, find, find_or_latest, latest
+from hames.journal.catalog.finding import Found, find, find_or_latest, latest, namesakes
 from hames.journal.catalog.presence import (
     Ticket,
+    amend_ticket,
     is_held,
     is_open,
     set_ticket,
@@ -23,6 +24,7 @@ __all__ = [
     "Hit",
     "Row",
     "Ticket",
+    "amend_ticket",
     "catalog_path",
     "discard",
     "find",
@@ -31,6 +33,7 @@ __all__ = [
     "is_held",
     "is_open",
     "latest",
+    "namesakes",
     "search",
     "sessions",
     "set_ticket",

@@ -41,6 +41,18 @@ def find(home: Home, name: str) -> Found:
     return Found(*found[0][:2])
 
 
+def namesakes(home: Home, name: str, root: str) -> list[str]:
+    """The other roots of this name."""
+    rows = query(
+        home,
+        lambda database, _: database.execute(
+            "SELECT id FROM sessions WHERE id = root AND id != ? AND name = ? AND name != ''",
+            (root, encodable(name)),
+        ).fetchall(),
+    )
+    return [id for (id,) in rows]
+
+
 def latest(home: Home, cwd: Path) -> Found:
     """The root session of this folder that was last at work. One without a prompt is not."""
     found = query(
@@ -52,11 +64,17 @@ def latest(home: Home, cwd: Path) -> Found:
     )
     if not found:
         raise UsageError(
-            f"There is no session to continue in {cwd}. `hames list` shows those of other folders."
+            f"There is no session in {cwd}. `hames list` shows those of other folders."
         )
     return Found(found[0], found[0])
 
 
 def find_or_latest(home: Home, name: str | None, cwd: str = ".") -> Found:
     """For a command whose session may be left out."""
-    return latest(home, user_path(cwd).resolve()) if name is None else find(home, name)
+    if name is not None:
+        return find(home, name)
+    try:
+        folder = user_path(cwd).resolve()
+    except FileNotFoundError:
+        raise UsageError("The current folder has been deleted. Name a session.") from None
+    return latest(home, folder)

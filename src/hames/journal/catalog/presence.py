@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -68,6 +68,12 @@ def set_ticket(home: Home, root: str, ticket: Ticket | None) -> None:
             file.truncate()
             return
         raise
+
+
+def amend_ticket(home: Home, root: str, **changes: Any) -> None:
+    """Does nothing to a tree that has none."""
+    if ticket := ticket_of(home, root):
+        set_ticket(home, root, msgspec.structs.replace(ticket, **changes))
 
 
 def is_held(path: Path | str) -> bool:

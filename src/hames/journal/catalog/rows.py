@@ -66,6 +66,11 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
         """As when a terminal was opened and closed."""
         return not (self.title or self.name or self.status != "new")
 
+    @property
+    def scheduled(self) -> bool:
+        """Whether it has a schedule that is not paused."""
+        return any(not each.event.paused for each in self.schedules)
+
 
 _decode = msgspec.msgpack.Decoder(Row).decode
 

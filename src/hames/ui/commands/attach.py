@@ -8,7 +8,7 @@ import sys
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import EXIT_CODES, Client, Remote, Result, join
-from hames.host.cards import keeper_lock
+from hames.host.cards import will_restart
 from hames.journal import Delta, Event, Folder, catalog, lines, load
 from hames.journal import events as e
 from hames.journal.reading import offset_of
@@ -18,6 +18,12 @@ from hames.ui.terminal import Parser, complain, inert, interactive, print_json
 from hames.wire.text import clip
 
 _RECENT = 40  # lines of the past that are shown without --from
+_PAST_THE_END = 10**12
+
+
+class _Deleted(HamesError):
+    def __init__(self, session: str) -> None:
+        super().__init__(f"Session {session} has been deleted.")
 
 
 def attach(argv: list[str]) -> int:
@@ -43,12 +49,14 @@ def attach(argv: list[str]) -> int:
         from hames.ui.tui import chat
 
         return int(chat(Launch(home, Opening(resume=found.root), found.id)))
+    _row(home, found)  # one that cannot be read is refused
     follower = _Follower(home, found, _cursors(home, found, args.cursor), json=args.json)
     try:
         result = asyncio.run(follower.run(stay=args.follow))
-    except (KeyboardInterrupt, HamesError):
+    except (KeyboardInterrupt, HamesError) as error:
         follower.progress.clear()
-        complain(f"To go on from here: hames attach {found.id} --from {follower.cursor}")
+        if not isinstance(error, _Deleted):
+            complain(f"To go on from here: hames attach {found.id} --from {follower.cursor}")
         raise
     follower.progress.clear()
     if args.json:
@@ -60,16 +68,34 @@ def attach(argv: list[str]) -> int:
 
 def _cursors(home: Home, found: catalog.Found, text: str | None) -> dict[str, int]:
     """A session that has no cursor is replayed from its start."""
-    if text is not None and re.fullmatch(r"\w+:\d{1,12}(,\w+:\d{1,12})*", text, re.ASCII):
-        return {id: int(line) for id, line in (part.split(":") for part in text.split(","))}
+    ids = [path.stem for path in Folder.of(home, found.root).journals()]
+    if text is not None and re.fullmatch(r"[^:,]+:[0-9]{1,13}(,[^:,]+:[0-9]{1,13})*", text):
+        pairs = (part.split(":") for part in text.split(","))
+        return {_member(home, found.root, ids, name): int(line) for name, line in pairs}
     if text is not None and not re.fullmatch(r"[0-9]{1,12}", text):
         raise UsageError(f"--from takes a line number, or ID:LINE,ID:LINE…; got {text[:80]!r}.")
     if text is not None and int(text) == 0:
         return {}
-    folder = Folder.of(home, found.root)
-    ends = {row.id: row.lines for row in catalog.sessions(home, root=found.root)}
-    ends |= {path.stem: 10**12 for path in folder.journals() if path.stem not in ends}
+    ends = dict.fromkeys(ids, _PAST_THE_END)  # for deleted children, which have no row
+    ends |= {row.id: row.lines for row in catalog.sessions(home, root=found.root)}
     return ends | {found.id: int(text) if text else max(ends[found.id] - _RECENT, 0)}
+
+
+def _member(home: Home, root: str, ids: list[str], name: str) -> str:
+    if name in ids:
+        return name
+    if (found := catalog.find(home, name)).root != root:
+        raise UsageError(f"--from names {found.id}, which is not in the tree of {root}.")
+    return found.id
+
+
+def _row(home: Home, found: catalog.Found) -> catalog.Row:
+    for row in catalog.sessions(home, root=found.root):
+        if row.id == found.id and row.status == "unreadable":
+            raise HamesError(row.detail)
+        if row.id == found.id:
+            return row
+    raise _Deleted(found.id)
 
 
 class _Follower:
@@ -123,17 +149,24 @@ class _Follower:
             self._replay()
             if not stay:
                 return self._result()
-            while not (catalog.is_open(self.home, self.found.root) or self.unread.is_set()):
-                await asyncio.sleep(0.5)
-            if self.unread.is_set():
-                raise BrokenPipeError
+            await self._until_open()
+
+    async def _until_open(self) -> None:
+        journal = Folder.of(self.home, self.found.root).journal(self.found.id)
+        while not catalog.is_open(self.home, self.found.root):
+            self._check_reader()
+            if not journal.exists():
+                raise _Deleted(self.found.id)
+            await asyncio.sleep(0.5)
+
+    def _check_reader(self) -> None:
+        if self.unread.is_set():
+            raise BrokenPipeError
 
     async def _join(self) -> Client | None:
-        home, root = self.home, self.found.root
-        for _ in range(400):  # the keeper may be about to start the host again
-            client = await join(home, root, self, self.cursors)
-            ticket = None if client else catalog.ticket_of(home, root)
-            if not (ticket and ticket.state == "up" and catalog.is_held(keeper_lock(home))):
+        for _ in range(400):
+            client = await join(self.home, self.found.root, self, self.cursors)
+            if client or not will_restart(self.home, self.found.root):
                 return client
             await asyncio.sleep(0.1)
         return None
@@ -150,8 +183,7 @@ class _Follower:
             for task in waits:
                 task.cancel()
             outcome, _ = await asyncio.gather(*waits, return_exceptions=True)
-        if self.unread.is_set():
-            raise BrokenPipeError
+        self._check_reader()
         return outcome if isinstance(outcome, Result) else None
 
     def _replay(self) -> None:
@@ -163,19 +195,18 @@ class _Follower:
             now = load(path)
             offset = seq and offset_of(path, now.size, now.state.lines - seq)
             for _, event, _ in lines(path, offset, seq):
-                if self.unread.is_set():
-                    raise BrokenPipeError
+                self._check_reader()
                 if event:
                     self(row.id, event)
 
     def _result(self) -> Result:
-        id, root = self.found.id, self.found.root
-        state = load(Folder.of(self.home, root).journal(id)).state
-        row = next(row for row in catalog.sessions(self.home, root=root) if row.id == id)
+        row = _row(self.home, self.found)
         if row.status == "failed":
-            return Result(id, "error", row.detail, row.total)
-        if row.status == "unfinished" or not state.outcome:
-            text = f"Its work has not ended, and it has no host. To go on: hames revive {root}"
-            return Result(id, "interrupted", text, row.total)
-        outcome = state.outcome
-        return Result(id, outcome.status, outcome.text, row.total, answer=outcome.answer)
+            return Result(row.id, "error", row.detail, row.total)
+        if row.status == "unfinished":
+            text = f"Its work has not ended, and it has no host. To go on: hames revive {row.root}"
+            return Result(row.id, "interrupted", text, row.total)
+        if outcome := load(Folder.of(self.home, row.root).journal(row.id)).state.outcome:
+            return Result(row.id, outcome.status, outcome.text, row.total, answer=outcome.answer)
+        text = f'It has had no prompt. To give it one: hames send {row.id} "PROMPT"'
+        return Result(row.id, "interrupted", text, row.total)

@@ -4,9 +4,8 @@ import asyncio
 import os
 import time
 
-from hames.config import HamesError, Home, UsageError, duration
-from hames.host import deleting
-from hames.host.cards import ask, card_of
+from hames.config import Home, UsageError, duration
+from hames.host import deleting, fleet
 from hames.journal import catalog
 from hames.ui.terminal import Parser, confirmed, interactive, print_json, print_table
 from hames.wire.text import one_line, size
@@ -39,9 +38,9 @@ def delete(argv: list[str]) -> int:
     can_ask = not args.json and interactive()
     agreed = bool(doomed) and (args.yes or (can_ask and confirmed(f"Delete {what}?")))
     if agreed:
-        for row in chosen:
-            asyncio.run(_release(home, row.id))
-        deleting.delete(home, [row.id for row in chosen], snapshots=args.snapshots)
+        roots = [row.id for row in chosen]
+        asyncio.run(fleet.release(home, roots, halt=not args.snapshots))
+        deleting.delete(home, roots, snapshots=args.snapshots)
     if args.json:
         print_json({"deleted": agreed, "sessions": doomed})
     elif doomed:
@@ -62,21 +61,13 @@ def _named(home: Home, names: list[str]) -> list[catalog.Row]:
 
 def _old(home: Home, age: str) -> list[catalog.Row]:
     """One that waits for a tick is not old, and one that cannot be read has no age."""
-    before, awaited = time.time() - duration(age), catalog.tickets(home)
+    seconds = duration(age)
+    if not age.strip()[-1].isalpha():
+        raise UsageError(f"--older-than needs a unit, as in {age.strip()}d for days.")
+    before = time.time() - seconds
+    awaited = {root for root, each in catalog.tickets(home).items() if each.valid or each.wake}
     return [
         row
         for row in catalog.sessions(home, children=False)
-        if row.state == "inactive" and 0 < row.updated < before
-        if not (row.id in awaited and awaited[row.id].valid)
+        if row.state == "inactive" and 0 < row.updated < before and row.id not in awaited
     ]
-
-
-async def _release(home: Home, root: str) -> None:
-    """A host that only lingers need not be waited for."""
-    if not catalog.is_open(home, root):
-        return
-    info, deadline = await ask(home, root, "info", 5), time.monotonic() + 60
-    if info and (info["working"] or info["clients"] or not await ask(home, root, "shutdown", 5)):
-        raise HamesError(f"Session {root} is in use. Run `hames stop {root}`, and leave it.")
-    while catalog.is_open(home, root) and card_of(home, root) and time.monotonic() < deadline:
-        await asyncio.sleep(0.05)

@@ -5,12 +5,11 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
-from hames.config import HamesError, Home, Settings, load_settings, saved_keys
+from hames.config import HamesError, Home, Settings, load_settings, saved_keys, working_folder
 from hames.config.credentials import credentials_file
 from hames.host import fleet
 from hames.host.cards import run_folder
@@ -21,11 +20,12 @@ from hames.version import __version__
 from hames.wire.text import encodable, size
 
 _LOW_SPACE = 200_000_000
+_State = Literal["ok", "note", "problem", "fixed"]
 
 
 class _Finding(msgspec.Struct):
     check: str
-    state: Literal["ok", "note", "problem", "fixed"]
+    state: _State
     detail: str
 
 
@@ -56,7 +56,7 @@ def _check_machine(home: Home) -> Iterator[_Finding]:
     yield _Finding("Version", "ok", f"hames {__version__}, Python {sys.version.split()[0]}")
     settings, saved = Settings(), {}
     try:
-        settings, warnings = load_settings(home, Path.cwd(), {})
+        settings, warnings = load_settings(home, working_folder("."), {})
         yield from (_Finding("Settings", "note", warning) for warning in warnings)
         saved = saved_keys(home)
     except HamesError as error:
@@ -96,14 +96,18 @@ def _check_home(home: Home, fix: bool) -> Iterator[_Finding]:
     for row in rows:
         if row.status == "unreadable":
             yield _Finding("Journal", "problem", row.detail)
-    lost = [root for root in catalog.tickets(home) if not (home.sessions / root).is_dir()]
-    if stale := [*fleet.stale_files(home), *(str(catalog.ticket_path(home, r)) for r in lost)]:
-        for leftover in stale if fix else ():
-            Path(leftover).unlink(missing_ok=True)
-        detail = (
-            f"{len(stale)} files of processes that are gone{'; --fix removes them' * (not fix)}"
-        )
-        yield _Finding("Leftovers", "fixed" if fix else "note", detail)
+    if leftovers := fleet.leftovers(home):
+        for path in leftovers if fix else ():
+            path.unlink(missing_ok=True)
+        detail = f"files of processes or sessions that are gone: {len(leftovers)}"
+        if fix:
+            yield _Finding("Leftovers", "fixed", detail)
+        else:
+            yield _Finding("Leftovers", "note", f"{detail}; --fix removes them")
+    yield from _check_hosts(home)
+
+
+def _check_hosts(home: Home) -> Iterator[_Finding]:
     found = asyncio.run(fleet.survey(home))
     for host in found["hosts"]:
         if trouble := host.get("broken") or (not host["answers"] and "does not answer"):
@@ -111,6 +115,6 @@ def _check_home(home: Home, fix: bool) -> Iterator[_Finding]:
         elif host["hames"] != __version__:
             yield _Finding(f"Host {host['root']}", "note", f"runs hames {host['hames']}")
     for tree in found["waiting"]:
-        if not tree["kept"] and tree["root"] not in lost:
-            state: Any = "note" if tree["state"] == "halted" else "problem"
+        if not tree["kept"]:
+            state: _State = "note" if tree["state"] == "halted" else "problem"
             yield _Finding(f"Session {tree['root']}", state, why_waiting(tree))

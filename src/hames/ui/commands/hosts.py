@@ -71,8 +71,8 @@ def shutdown(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_args(argv), Home.find(os.environ)
     ended = asyncio.run(fleet.shut_down(home, 1 if args.force else duration(args.timeout)))
-    waiting = [root for root, ticket in catalog.tickets(home).items() if ticket.state == "halted"]
-    headless = live_roots(home)
+    waiting = [root for root, ticket in fleet.tickets(home).items() if ticket.state == "halted"]
+    headless = list(live_roots(home))
     if args.json:
         print_json({"ended": ended, "waiting": waiting, "headless": headless})
         return 0
@@ -96,13 +96,14 @@ def revive(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_args(argv), Home.find(os.environ)
-    roots = [catalog.find(home, name).root for name in args.sessions] or [
-        root
-        for root, ticket in catalog.tickets(home).items()
-        if (ticket.valid or not args.boot) and (home.sessions / root).is_dir()
-    ]
-    failures = asyncio.run(_revive(home, list(dict.fromkeys(roots))))
-    revived = [root for root in dict.fromkeys(roots) if root not in failures]
+    tickets = fleet.tickets(home)
+    if args.sessions:
+        named = dict.fromkeys(catalog.find(home, name).root for name in args.sessions)
+        roots = [root for root in named if root in tickets or _has_business(home, root)]
+    else:
+        roots = [root for root, ticket in tickets.items() if ticket.valid or not args.boot]
+    failures = asyncio.run(_revive(home, roots))
+    revived = [root for root in roots if root not in failures]
     if args.json:
         print_json({"revived": revived, "failed": failures})
     elif revived or not failures:
@@ -110,6 +111,14 @@ def revive(argv: list[str]) -> int:
     for root, why in failures.items():
         complain(f"{root}: {why}")
     return int(bool(failures))
+
+
+def _has_business(home: Home, root: str) -> bool:
+    """A journal that cannot be read counts, so that the attempt says what is wrong with it."""
+    return any(
+        row.state != "inactive" or row.status in ("unfinished", "unreadable") or row.scheduled
+        for row in catalog.sessions(home, root=root)
+    )
 
 
 async def _revive(home: Home, roots: list[str]) -> dict[str, str]:

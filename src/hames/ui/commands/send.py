@@ -28,9 +28,10 @@ def send(argv: list[str]) -> int:
     parser.add_argument("--id", default="", help="a repeat with the same id adds nothing")
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
-    text = encodable(" ".join(split_words(args.words)[0])).strip()
-    if not text:
-        raise UsageError("The message is empty. Say what to do.")
+    words, files = split_words(args.words)
+    if not (text := encodable(" ".join(words)).strip()):
+        about = f" with @{files[0]}" if files else ""
+        raise UsageError(f"The message has no text. Say what to do{about}.")
     found = catalog.find(home, args.session)
     order = Launch(home, Opening(resume=found.root), found.id, text)
 
@@ -47,8 +48,7 @@ def send(argv: list[str]) -> int:
             return id, await client.wait(found.id) if args.wait else None
 
     with contextlib.ExitStack() as spools:
-        names = split_words(args.words)[1]
-        order.attachments = tuple(spools.enter_context(attached_file(order, n)) for n in names)
+        order.attachments = tuple(spools.enter_context(attached_file(order, n)) for n in files)
         id, result = asyncio.run(deliver())
     if result:
         return report(result, json=args.json, quiet=True)

@@ -3,10 +3,9 @@
 import asyncio
 import os
 import time
-from pathlib import Path
 from typing import Any
 
-from hames.config import Home, UsageError
+from hames.config import Home, UsageError, working_folder
 from hames.host import fleet
 from hames.journal import catalog
 from hames.ui.terminal import Parser, complain, count, print_json, print_table, span
@@ -22,7 +21,7 @@ def list_(argv: list[str]) -> int:
     parser.add_argument("--here", action="store_true", help="only those of this folder")
     parser.add_argument("--json", action="store_true", help="all, with descendants, as an array")
     args, home = parser.parse_args(argv), Home.find(os.environ)
-    cwd = Path.cwd() if args.here else None
+    cwd = working_folder(".") if args.here else None
     rows = catalog.sessions(home, cwd=cwd, children=args.tree or args.json)
     if live := [row for row in rows if row.state != "inactive"]:
         _ask_hosts(home, live)
@@ -67,7 +66,7 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
                 "  " * depth + row.id,
                 one_line(row.name, 24),
                 row.state,
-                row.status + " +schedule" * bool(row.schedules),
+                row.status + _schedule_mark(row),
                 span(max(now - row.updated, 0)) if row.updated else "",
                 count(row.total.tokens),
                 "" if row.total.cost is None else dollars(row.total.cost),
@@ -79,6 +78,12 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
     for row in rows:
         if row.needs_person and row.status in ("failed", "paused", "unreadable"):
             complain(f"{row.id}: {row.detail}")
+
+
+def _schedule_mark(row: catalog.Row) -> str:
+    if row.scheduled:
+        return " +schedule"
+    return " +paused schedule" if row.schedules else ""
 
 
 def call_on(home: Home, found: catalog.Found, op: str, **args: Any) -> Any:
@@ -113,10 +118,8 @@ def rename(argv: list[str]) -> int:
     parser.add_argument("name", nargs="+")
     args, home = parser.parse_args(argv), Home.find(os.environ)
     found, name = catalog.find(home, args.session), encodable(" ".join(args.name)).strip()
-    if found.id == found.root:
-        for row in catalog.sessions(home, children=False):
-            if name and row.name == name and row.id != found.id:
-                raise UsageError(f"Session {row.id} is named {name!r} already. Choose another.")
+    if found.id == found.root and (others := catalog.namesakes(home, name, found.id)):
+        raise UsageError(f"Session {others[0]} is named {name!r} already. Choose another.")
     call_on(home, found, "rename", name=name)
     return 0
 
@@ -133,12 +136,10 @@ def search(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true")
     args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
     if not 0 < args.limit < 10**9:
-        raise UsageError("--limit takes a number above 0.")
+        raise UsageError("--limit takes a number from 1 to 999999999.")
     session = None if args.session is None else catalog.find(home, args.session).id
-    quoted = (f'"{word}"' if " " in word and '"' not in word else word for word in args.words)
-    # People also quote a few loose words, as for a search box.
-    hits = catalog.search(home, " ".join(quoted), session=session, limit=args.limit)
-    hits = hits or catalog.search(home, " ".join(args.words), session=session, limit=args.limit)
+    hits = _hits(home, args.words, session, args.limit + 1)
+    hits, more = hits[: args.limit], hits[args.limit :]
     if args.json:
         print_json(hits)
     elif hits:
@@ -149,4 +150,18 @@ def search(argv: list[str]) -> int:
         print_table(("SESSION", "AGO", "LINE", "HITS", "TEXT"), rows)
     else:
         complain("Nothing matches.")
+    if more:
+        complain(f"These are the newest {args.limit:,}; a higher --limit shows more.")
     return 0
+
+
+def _hits(home: Home, words: list[str], session: str | None, limit: int) -> list[catalog.Hit]:
+    loose = " ".join(words)
+    exact = " ".join(f'"{word}"' if " " in word and '"' not in word else word for word in words)
+    hits = catalog.search(home, exact, session=session, limit=limit)
+    if hits or exact == loose:
+        return hits
+    # People also quote a few loose words, as for a search box.
+    if hits := catalog.search(home, loose, session=session, limit=limit):
+        complain("Nothing has that phrase. These have its words.")
+    return hits
