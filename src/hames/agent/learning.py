@@ -18,6 +18,7 @@ from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status, ch
 from hames.harness.changes import Use
 from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import kinds_on
+from hames.harness.outcomes import Run
 from hames.harness.shelf import Shelf
 from hames.harness.skills import discover, steering_files
 from hames.harness.store import find, twin
@@ -54,6 +55,7 @@ class Learning:
         self._scanned_for = -1
         self._conduct: Conduct | None = None
         self._uses: dict[Entry, Use] = {}
+        self._run: Run | None = None
 
     @cached_property
     def _store(self) -> Harness:
@@ -252,6 +254,18 @@ class Learning:
         elif isinstance(event, e.Ended | e.Closed) and self._uses:
             self._save_uses()
         self.refining.observe(session, event)
+        if root:
+            self._follow_run(session, event)
+
+    def _follow_run(self, root: Session, event: Event) -> None:
+        if not (run := self._run):
+            self._run = Run(root.id, time.time()) if isinstance(event, e.Delivered) else None
+        elif isinstance(event, e.Ended):
+            self._run = None
+            with contextlib.suppress(HamesError):  # frozen: nothing is kept
+                run.report(self.store, event, root.state.verdict)
+        else:
+            run.note(event)
 
     def _quarantine(self, stretch: Stretch) -> None:
         try:

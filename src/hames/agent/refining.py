@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -34,8 +33,6 @@ class Refining:
         self._automatic = 0
         self._planning: dict[str, list[asyncio.Task[None]]] = {}
         self._planned: dict[str, list[Callable[[], None]]] = {}
-        self._began: float | None = None  # the root's run, with its cells and those that failed
-        self._cells = self._failed = 0
 
     def request(
         self, session: Session, by: str, instructions: str, *, preview: bool = False
@@ -68,7 +65,6 @@ class Refining:
         if session.parent:  # a swarm that fails alike must not cost a call for each child
             return
         settings = session.settings
-        self._follow_run(session, event)
         cause = self._causes.note(event, answered=session.state.turns > 0)
         allowed = settings.auto_refine and self._automatic < settings.max_auto_refines
         if cause and allowed and not (settings.frozen or session.tree.closing):
@@ -135,27 +131,6 @@ class Refining:
         lines += [clip(reason, 600) for reason in made.refused]
         head = "Refinement, previewed and not stored." if preview else "Refinement."
         return "\n".join([head, *lines]) if lines else "Refinement: nothing worth keeping."
-
-    def _follow_run(self, root: Session, event: Event) -> None:
-        """The first whole run after a change is its observed outcome."""
-        if isinstance(event, e.Delivered) and self._began is None:
-            self._began, self._cells, self._failed = time.time(), 0, 0
-        elif isinstance(event, e.CellEnded):
-            self._cells, self._failed = self._cells + 1, self._failed + (event.status != "ok")
-        elif isinstance(event, e.Ended) and (began := self._began):
-            self._began = None
-            with contextlib.suppress(HamesError):
-                self._record_outcome(root, event, began)
-
-    def _record_outcome(self, root: Session, ending: e.Ended, began: float) -> None:
-        store, verdict = self.learning.store, root.state.verdict
-        latest = (change for ledger in store.ledgers() for change in ledger.last.values())
-        waiting = [c for c in latest if c.expected and not c.observed and c.status == "applied"]
-        waiting = [c for c in waiting if c.time < began and c.entry.session in ("", root.id)]
-        if waiting and ending.status in ("done", "gate_failed", "blocked"):
-            gates = f"; gates {'passed' if verdict.passed else 'failed'}" if verdict else ""
-            cells = f"{self._failed} of {self._cells} cells failed"
-            store.observe(waiting, f"The next run, in {root.id}: {ending.status}; {cells}{gates}.")
 
 
 async def _trajectory(session: Session, room: int) -> Trajectory:
