@@ -46,7 +46,7 @@ def test_a_check_that_passes_by_mistake_keeps_no_skill(world):
         ("def run(n): return n", "run(2) == 4"),
         ("def run(n): return n", "def test_it(): assert run(2) == 4"),
         ("async def run(n): return 0", "assert run(2)"),
-        ("def twice(n): return 2 * n", "await asyncio.to_thread(double, 2) == 4"),
+        ("\n  N = 2\n  def twice(n): return N * n\n", "await asyncio.to_thread(double, 2) == 4"),
     ]
     calls = (f"rlm.harness.create_skill('double', code={c!r}, check={k!r})" for c, k in checks)
     untrue, uncalled, unawaited, kept = world.cells(*calls, args=["--set", "auto_refine=false"])

@@ -201,6 +201,8 @@ def test_the_command_takes_what_people_type(world):
     assert json.loads(dotfile.read_text())["mcpServers"]["one"]["args"] == ["--key", key]
     table = command(world, "mcp", "--cwd", world.project, cwd="/").out
     assert "two" in table and "--key [redacted]" in table
+    command(world, "mcp", "add", "three", "https://example.com/sse")
+    assert {row["name"]: row["transport"] for row in listed(world)}["three"] == "sse"
 
 
 @pytest.mark.parametrize(

@@ -117,4 +117,6 @@ def _source(value: Any) -> str:
                 if node.name == value.__name__ and line in (None, first):
                     text = "".join(lines[first - 1 : node.end_lineno])
                     return (textwrap.dedent(text) if node.col_offset else text).rstrip()
-    raise ValueError(f"The source of {value.__name__} is not at hand. Define it again, with def.")
+    raise ValueError(
+        f"The source of {value.__name__} is not at hand. Define it again, with def or class."
+    )

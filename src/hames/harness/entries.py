@@ -4,6 +4,7 @@ import hashlib
 import keyword
 import os
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
@@ -137,8 +138,8 @@ def validated(entry: Entry, redactor: Redactor) -> Entry:
         title=" ".join(entry.title.split()),
         content=entry.content.strip(),
         description=one_line(entry.description, 1024),
-        code=entry.code.strip(),
-        check=entry.check.strip(),
+        code=_source(entry.code),
+        check=_source(entry.check),
     )
     if not 0 < len(entry.title) <= TITLE_LIMIT:
         raise UsageError(f"An entry needs a title of 1 to {TITLE_LIMIT} characters.")
@@ -161,3 +162,9 @@ def validated(entry: Entry, redactor: Redactor) -> Entry:
             "refused. Name the variable or file that holds the secret instead."
         )
     return entry
+
+
+def _source(code: str) -> str:
+    """Code in a triple-quoted string is often indented as a whole."""
+    indented = re.match(r"(?:[ \t]*\n)*[ \t]+\S", code)
+    return (textwrap.dedent(code) if indented else code).strip()

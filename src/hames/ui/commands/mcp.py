@@ -110,7 +110,8 @@ def _server(args: Args, cwd: Path) -> dict[str, Any]:
         if args.env or target[1:]:
             raise UsageError("A server with a URL takes --header, but no --env or arguments.")
         headers = _pairs(args.header, ":", "--header 'Name: value'")
-        return {"type": args.transport or "http", "url": target[0], "headers": headers}
+        usual = "sse" if re.search(r"/sse/?(\?|$)", target[0]) else "http"
+        return {"type": args.transport or usual, "url": target[0], "headers": headers}
     if args.header:
         raise UsageError("--header is for a server with a URL. Give this one --env.")
     if len(target) == 1 and not os.path.exists(cwd / target[0]):  # a whole command line, quoted
