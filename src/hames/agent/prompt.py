@@ -78,8 +78,13 @@ def _setting(session: Session) -> str:
     if settings.protect:
         lines.append(
             f"Protected paths: {', '.join(settings.protect)}. Change, add and delete nothing "
-            "there: the host undoes it and reports it to the user as tampering. Leave the "
-            "configuration of protected tests alone too."
+            "there: the host undoes it and reports it to the user as tampering."
+        )
+    if settings.protect and settings.gates:
+        allowed = ", ".join(settings.may_change) or "nothing"
+        lines.append(
+            "If they hold tests, a pass does not count after a change to a conftest.py or a test "
+            f"runner's settings, but for what the user allows (may_change: {allowed})."
         )
     return " ".join(lines)
 
@@ -93,7 +98,10 @@ def _role(session: Session) -> str:
             "final text is then only a note."
         )
         if session.state.start.workspace == "worktree":
-            lines.append("This folder is your own git worktree; your parent reviews its diff.")
+            lines.append(
+                "This folder is your own git worktree. Your parent reviews and merges your "
+                "changes, committed or not."
+            )
         if session.depth >= settings.max_depth:
             lines.append("You cannot start sub-agents of your own.")
     elif session.tree.autonomous:

@@ -56,7 +56,10 @@ class Child:
         return str(await link.ask("rlm.diff", child=self.id))
 
     async def merge(self) -> list[str]:
-        """Apply that diff to your files, all of it or none. Returns the changed paths."""
+        """Apply that diff to your files, and return the changed paths. The worktree stays.
+
+        On a conflict nothing changes, and the error names the files.
+        """
         return list(await link.ask("rlm.merge", child=self.id))
 
     def __await__(self) -> Generator[Any, None, Any]:
@@ -68,6 +71,7 @@ class Child:
 
 _OPTIONS = {"name", "model", "thinking", "spec", "workspace"}
 _OPTIONS |= {"max_tokens", "max_cost", "max_turns"}
+_WORKTREE = "A worktree's changes reach you by `await child.diff()` and `await child.merge()`."
 _NOTHING: Any = object()
 
 
@@ -105,6 +109,8 @@ class Rlm:
         if context is not _NOTHING and context is not None:
             options |= {"context": values.export(context), "about": values.describe(context)}
         child = await link.ask("rlm.spawn", task=task, returns=to_schema(returns), **options)
+        if options.get("workspace") == "worktree" and _WORKTREE not in link.notes:
+            link.notes.append(_WORKTREE)
         return Child(child["id"], child["name"], returns)
 
     async def answer(self, value: Any) -> None:
