@@ -9,17 +9,11 @@ from pathlib import Path
 
 import pytest
 from support.family import name_of
+from support.manual import PAGES, ROOT, blocks
 from support.server import Server, cell
 
 from hames.ui import cli
 from hames.ui.commands.settings import reference
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
 @pytest.mark.parametrize("page", ["kernel", "sub-agents", "harness"])
