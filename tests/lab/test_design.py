@@ -8,7 +8,7 @@ from support.lab import jsonl, sums
 
 from hames.config import Home, UsageError
 from hames.harness import Entry, Harness
-from hames.lab.experiment import read_experiment
+from hames.lab.experiment import Budget, read_experiment
 from hames.lab.ledger import Ledger
 from hames.lab.plan import User, prepare
 from hames.lab.tasks import load_tasks
@@ -46,6 +46,10 @@ def plan(world):
         ("[grid.g]\nllm = false", "must name another model"),
         ("[thresholds]\nalpha = 5", "thresholds.alpha"),
         ("[varients.v]", "Did you mean 'variants'"),
+        ('[variants.gpt-4.1]\nmodel = "openai-chat/b"', r'needs quotes: \[variants."gpt-4.1"\]'),
+        ("[variants]\nllm = false", r"Give it a name: \[variants.NAME\]"),
+        ('[budget]\nmax_time = "1h"', "no key 'max_time'. It takes max_cost, max_tokens"),
+        ('[variants.v]\nharness = "pending"', "no change is waiting"),
     ],
 )
 def test_an_unfair_or_mistyped_design_is_refused(plan, rest, message):
@@ -56,6 +60,7 @@ def test_an_unfair_or_mistyped_design_is_refused(plan, rest, message):
 def test_what_is_declared_or_belongs_together_is_accepted(plan):
     variants = plan(
         '[variants.other]\nmodel = "openai-chat/b"\nbase_url = "http://127.0.0.1:2/v1"\n'
+        'prices."openai-chat/b" = {input = 1, output = 2}\n'
         "[variants.two]\nllm = false\nhistory = false\nseveral_factors = true\n"
         '[variants.odd]\ntools = "shell"\nllm = true\nbreaks_dependency = true\n'
         '[variants.shell]\ntools = "shell"\n[variants.same]'
@@ -93,6 +98,17 @@ def test_limits_and_newer_formats_are_refused_by_name(plan, world):
     (world.home / "lab/ledger.jsonl").write_text('{"version":2,"time":0,"run":"a","event":"begun"}')
     with pytest.raises(UsageError, match="format version 2"):
         Ledger(Home(world.home, world.home)).lines()
+
+
+def test_an_ablation_keeps_the_budget_and_thresholds_of_its_experiment(world):
+    world.write("tasks.jsonl", jsonl(sums(1)))
+    rest = "seed = 7\n[budget]\nmax_tokens = 900\n[thresholds]\nmargin = 0.1\n"
+    world.write("lab.toml", f'tasks = "tasks.jsonl"\n{rest}{BASE}')
+    assert world.hames("lab", "ablate", "lab.toml", "--max-cost", 5, "-o", "new.toml").code == 0
+    new = read_experiment(world.project / "new.toml")
+    assert (new.seed, new.thresholds.margin, new.budget) == (7, 0.1, Budget(5, 900))
+    assert "max_cost" not in new.baseline
+    assert world.hames("lab", "tasks", "new.toml").out.startswith("1 task in 1 cluster;")
 
 
 def test_the_experiments_in_the_docs_and_examples_are_valid(plan):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support.lab import answer, experiment, jsonl, number_of, run, sums
-from support.server import Server, cell
+from support.server import Server, cell, fail
 
 from hames.config import Home
 from hames.harness import Entry, Harness
@@ -19,8 +19,8 @@ def refiner(seen, content, **more):
     return json.dumps({"edits": [edit | more]})
 
 
-def improve(world, server, *args, code):
-    world.write("tasks.jsonl", jsonl(sums(20)))
+def improve(world, server, *args, code, tasks=20):
+    world.write("tasks.jsonl", jsonl(sums(tasks)))
     flags = [*world.flags(server), "--repeats", 1, "--lessons", 2, "--json"]
     ran = world.hames("improve", "tasks.jsonl", *flags, *args, env={"HAMES_USER": "proposer"})
     assert ran.code == code, ran.err + ran.out
@@ -118,6 +118,25 @@ def test_the_budget_covers_training_refining_and_judging(world):
     assert made["status"] == "budget"
     assert made["usage"]["input_tokens"] == server.usage.input_tokens
     assert 18_000 <= server.usage.tokens < 21_000
+
+
+@pytest.mark.slow
+def test_no_round_is_paid_for_whose_look_could_prove_nothing(world):
+    with Server(lambda s: refiner(s, "x") if s.purpose == "refine" else "no") as server:
+        made = improve(world, server, tasks=14, code=3)
+    assert len(made["rounds"]) == 1
+    assert "could prove nothing at look 2" in made["reason"]
+
+
+@pytest.mark.slow
+def test_a_refiner_that_cannot_be_called_is_named_and_the_spend_is_told(world):
+    with Server(lambda s: fail(401, "Bad key") if s.purpose == "refine" else "no") as server:
+        made = improve(world, server, code=1)
+        assert (made["status"], "Bad key" in made["reason"]) == ("failed", True)
+        assert made["usage"]["input_tokens"] == server.usage.input_tokens > 0
+        before, keyless = server.count, "refine_model=nobody/model"
+        ran = world.hames("improve", "tasks.jsonl", *world.flags(server), "--set", keyless)
+    assert (ran.code, "nobody" in ran.err, server.count) == (2, True, before)
 
 
 @pytest.mark.slow

@@ -167,6 +167,7 @@ def test_the_cost_is_estimated_first_and_the_budget_holds_across_resumes(world):
         assert guess["cost"][0] < 60 and guess["cost"][1] > 30
         report = run(world, code=3)
         assert (server.count, report["usage"]["cost"], report["status"]) == (10, 10, "budget")
+        assert "20 trials still to run" in world.hames("lab", "report", "lab.toml").out
         assert run(world, "--dry-run")["cost"] == [20, 20]
         assert run(world, "--max-cost", 100)["variants"]["baseline"]["scored"] == 30
         assert server.count == 30
@@ -231,3 +232,35 @@ def test_a_bad_row_is_named_before_any_call(world):
         ran = world.hames("lab", "run", "lab.toml")
     assert (ran.code, server.count) == (2, 0)
     assert "tasks.jsonl, line 4: `answer` is missing" in ran.err
+
+
+@pytest.mark.slow
+def test_a_report_that_could_not_be_written_or_would_do_harm_is_refused_first(world):
+    with Server(answer) as server:
+        experiment(world, server, sums(1))
+        for outputs, cause in [
+            (["--csv", "tasks.jsonl"], "would spoil tasks"),
+            (["--csv", "a.csv", "--trials", "./a.csv"], "named for two reports"),
+            (["--html", "no/r.html"], "existing, writable folder"),
+            (["--html", "-"], "needs a file"),
+        ]:
+            ran = world.hames("lab", "run", "lab.toml", *outputs)
+            assert (ran.code, cause in ran.err, server.count) == (2, True, 0)
+        id = run(world)["id"]
+    assert "is an experiment, not a file" in world.hames("lab", "report", "--csv", id).err
+    assert (world.project / "tasks.jsonl").read_text() == jsonl(sums(1))
+    process = world.start("lab", "report", "--json", "--trials", "trials.csv")
+    process.stdout.close()  # as `| head` does
+    process.wait(60)
+    process.stderr.close()
+    assert [row["score"] for row in trials(world)] == ["1.0"]
+
+
+@pytest.mark.slow
+def test_the_report_points_to_a_grader_that_cannot_run_and_to_what_changed(world):
+    with Server(answer) as server:
+        experiment(world, server, sums(2, command="no-such-runner"))
+        (note,) = run(world)["notes"]
+        assert "check that the grader can run" in note and "no-such-runner" in note
+        experiment(world, server, "tasks.jsonl", top="seed = 1")
+        assert run(world)["notes"][0].endswith("Changed since: seed.")

@@ -15,7 +15,7 @@ from support.lab import jsonl, shared
 
 from hames.config import UsageError
 from hames.lab.environments.arc import level_score, rhae
-from hames.lab.tasks import Task, load_tasks
+from hames.lab.tasks import Task, load_tasks, would_spoil
 from hames.lab.tasks.aggregate import aggregation_tasks, labelled
 from hames.lab.tasks.scoring import SCORERS
 
@@ -164,6 +164,14 @@ def test_a_folder_gives_all_its_tables_gzipped_or_not(tmp_path):
     (tmp_path / "a.jsonl").write_text(jsonl(ROWS[:1]))
     (tmp_path / "b.JSONL.gz").write_bytes(gzip.compress(jsonl(ROWS[1:]).encode()))
     assert [task.id for task in load_tasks(["."], tmp_path).tasks] == ["a", "b"]
+
+
+def test_a_report_may_replace_a_report_but_not_tasks(tmp_path):
+    (tmp_path / "tasks.csv").write_text(CLEAN + "c,,a bad row,\n")
+    (tmp_path / "old.csv").write_text("variant,task,score\nbaseline,a,1\n")
+    paths = [tmp_path / name for name in ("tasks.csv", "old.csv", "new.csv", "new.html")]
+    assert [would_spoil(path, []) for path in paths] == [True, False, False, False]
+    assert [would_spoil(path, [str(tmp_path)]) for path in paths] == [True, True, True, False]
 
 
 def test_groups_that_differ_only_in_case_are_one(load):

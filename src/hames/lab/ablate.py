@@ -5,50 +5,71 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from hames.config import Settings
 from hames.harness import SWITCHES
 from hames.lab import factors
 from hames.lab.experiment import BASELINE, Experiment
 from hames.lab.plan import Prepared
 
-_DEFAULTS = {name: getattr(Settings(), name) for name in Settings.__struct_fields__}
+_DEFAULTS = asdict(Settings())
 
 
 def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str]) -> str:
     """`prepared` is the baseline alone. A part that it lacks, or cannot use, gets no variant."""
-    values = (
-        _DEFAULTS | prepared.settings[BASELINE] | {"agent": prepared.plan.variants[BASELINE].agent}
-    )
-    held = {SWITCHES[entry.kind] for entry in prepared.states[BASELINE].entries}
-    tasks = prepared.tasks.values()
+    agent = prepared.plan.variants[BASELINE].agent
+    values = _DEFAULTS | prepared.settings[BASELINE] | {"agent": agent}
     lines = ["# Each variant takes one part away. A `regression` means that the part helps."]
     lines += _pairs({"tasks": experiment.tasks, "repeats": experiment.repeats})
+    lines += _pairs({key: value for key in ("seed", "jobs") if (value := getattr(experiment, key))})
+    for name in ("budget", "thresholds"):
+        if stated := _not_default(getattr(experiment, name)):
+            lines += ["", f"[{name}]", *_pairs(stated)]
     lines += ["", "[baseline]", *_pairs(experiment.baseline)]
     left_out = []
     for part in factors.PARTS:
-        ((key, off),) = part.off.items()
-        if key == "prompt_without":
-            off = sorted({*values[key], *off})
-        if (sorted(values[key]) if key == "prompt_without" else values[key]) in (off, None):
+        if (off := _taken_away(part, values[part.setting])) is None:
             continue
-        why = ""
-        if cause := factors.lacking(key, values | part.off):
-            why = f"it has no effect with {cause}"
-        elif key == "max_depth" and values[key] < off:
-            continue
-        elif key in SWITCHES.values() and key not in held:
-            why = "the harness has no such entry"
-        elif key == "context_variable" and not any(task.context for task in tasks):
-            why = "no task has a context"
-        elif key == "tools" and any(task.environment for task in tasks):
-            why = "an environment needs the kernel"
-        if why:
+        if why := _pointless(part, values, prepared):
             left_out.append(f"# Left out {part.name}: {why}.")
         else:
-            lines += ["", f"[variants.{part.name}]  # {part.about}", *_pairs({key: off})]
+            lines += ["", f"[variants.{part.name}]  # {part.about}", *_pairs({part.setting: off})]
     for model in dict.fromkeys(models):
         lines += ["", f"[grid.{_key(model[-40:])}]", *_pairs({"model": model})]
-    return "\n".join([*lines, *[""] * bool(left_out), *left_out, ""])
+    if left_out:
+        lines += ["", *left_out]
+    return "\n".join(lines) + "\n"
+
+
+def _taken_away(part: factors.Part, now: Any) -> Any:
+    """The setting's value without this part; or None if the baseline is without it already."""
+    if part.setting == "prompt_without":
+        return None if part.off in now else sorted({*now, part.off})
+    if now in (part.off, None) or (part.setting == "max_depth" and now < part.off):
+        return None
+    return part.off
+
+
+def _pointless(part: factors.Part, values: dict[str, Any], prepared: Prepared) -> str:
+    """Why taking this part away could show nothing; or nothing."""
+    key, tasks = part.setting, prepared.tasks.values()
+    held = {SWITCHES[entry.kind] for entry in prepared.states[BASELINE].entries}
+    if cause := factors.lacking(key, values | {key: part.off}):
+        return f"it has no effect with {cause}"
+    if key in SWITCHES.values() and key not in held:
+        return "the harness has no such entry"
+    if key == "context_variable" and not any(task.context for task in tasks):
+        return "no task has a context"
+    if key == "tools" and any(task.environment for task in tasks):
+        return "an environment needs the kernel"
+    return ""
+
+
+def _not_default(table: Struct) -> dict[str, Any]:
+    usual = type(table)()
+    return {key: value for key, value in asdict(table).items() if value != getattr(usual, key)}
 
 
 def _pairs(table: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,9 @@
 """Before any money is spent: whether the plan can run, and what it may cost."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import aclosing
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -10,8 +13,10 @@ from hames.config import Settings, UsageError
 from hames.journal import BYTES_PER_TOKEN, text_tokens
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ledger, Run
-from hames.lab.plan import Prepared, User
+from hames.lab.plan import Prepared, User, Variant
+from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
+from hames.lab.wording import counted
 from hames.models import Models, Usage
 from hames.models.catalog import Catalog, cost
 
@@ -28,24 +33,29 @@ class Forecast(Struct, frozen=True):
 
 async def require_runnable(prepared: Prepared, user: User, budget: Budget) -> None:
     """On this machine. A cluster's nodes answer for themselves, at their first trial."""
-    models = Models(user.home, user.env, lambda _: None)
-    try:
-        for name, values in prepared.settings.items():
-            require_sandbox(values)
+    for name, values in prepared.settings.items():
+        require_sandbox(values)
+        if not prepared.plan.variants[name].agent:
             settings = msgspec.convert(values, Settings)
-            limited = budget.max_cost is not None or settings.max_cost is not None
-            others = {None, settings.side_model, settings.fallback_model}
-            for model in () if prepared.plan.variants[name].agent else others:
-                endpoint = models.resolve(settings, model)
-                paid = limited and endpoint.provider != "local"
-                if paid and not (await models.describe(settings, endpoint)).priced:
-                    raise UsageError(
-                        f"The price of {endpoint.name} is unknown, so max_cost cannot hold. Limit "
-                        "tokens instead, or give the price in dollars per million tokens, under "
-                        f'[baseline]: prices."{endpoint.name}" = {{input = 3, output = 15}}'
-                    )
-    finally:
-        await models.aclose()
+            used = {None, settings.side_model, settings.fallback_model}
+            await require_models(settings, used, user, budget)
+
+
+async def require_models(
+    settings: Settings, names: Iterable[str | None], user: User, budget: Budget
+) -> None:
+    """Each must have its key, and a price if cost is limited. None is the main model."""
+    limited = budget.max_cost is not None or settings.max_cost is not None
+    async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
+        for name in names:
+            endpoint = models.resolve(settings, name)
+            paid = limited and endpoint.provider != "local"
+            if paid and not (await models.describe(settings, endpoint)).priced:
+                raise UsageError(
+                    f"The price of {endpoint.name} is unknown, so max_cost cannot hold. Limit "
+                    "tokens instead, or give the price in dollars per million tokens, under "
+                    f'[baseline]: prices."{endpoint.name}" = {{input = 3, output = 15}}'
+                )
 
 
 async def forecast(prepared: Prepared, run: Run, user: User) -> dict[str, Forecast]:
@@ -55,23 +65,38 @@ async def forecast(prepared: Prepared, run: Run, user: User) -> dict[str, Foreca
     ids = [id for id, line in ledger.begun().items() if line.task_set == run.plan.task_set]
     earlier = [ledger.open(id) for id in ids[-5:] if (ledger.path / "runs" / id).exists()]
     for name, variant in run.plan.variants.items():
-        seen = []
-        for other in earlier:
-            alike = {
-                key for key, each in other.plan.variants.items() if each.digest == variant.digest
-            }
-            seen += [t for t in other.trials.values() if t.variant in alike and not t.failure]
         count = left[name]
-        if seen := [trial for trial in seen if trial.metered]:
+        if seen := [trial for other in earlier for trial in _measured(other, variant)]:
             total, share = sum((trial.usage for trial in seen), Usage()), count / len(seen)
             tokens = round(total.tokens * share)
+            basis = counted(len(seen), "earlier trial")
             dollars = None if total.cost is None else (total.cost * share,) * 2
-            found[name] = Forecast(count, (tokens, tokens), dollars, f"{len(seen)} earlier trials")
+            found[name] = Forecast(count, (tokens, tokens), dollars, basis)
         elif variant.agent:
             found[name] = Forecast(count, None, None, "another agent, not yet seen")
         else:
             found[name] = await _guess(prepared, name, count, user)
     return found
+
+
+def total_of(parts: Collection[Forecast], times: int, basis: str) -> Forecast:
+    def summed(ranges: list[Any]) -> Any:
+        if None in ranges:
+            return None
+        return tuple(sum(side) * times for side in zip(*ranges, strict=True))
+
+    return Forecast(
+        sum(part.trials for part in parts) * times,
+        summed([part.tokens for part in parts]),
+        summed([part.cost for part in parts]),
+        basis,
+    )
+
+
+def _measured(run: Run, variant: Variant) -> list[Trial]:
+    """The run's trials of this variant, under any name, whose usage is known."""
+    alike = {name for name, each in run.plan.variants.items() if each.digest == variant.digest}
+    return [t for t in run.trials.values() if t.variant in alike and t.metered and not t.failure]
 
 
 async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forecast:

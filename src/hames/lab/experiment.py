@@ -3,21 +3,21 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from hames.config import UsageError, check, read_small
+from hames.config import Settings, UsageError, check, override, read_small
 from hames.config.settings import PATH_SETTINGS, Count, Dollars
+from hames.lab.tasks import TaskSet, load_tasks
 from hames.lab.thresholds import Thresholds
 from hames.wire.text import decode, did_you_mean, one_line, user_path
 
 VERSION = 1
 BASELINE = "baseline"
-_OWN_KEYS = ("agent", "harness", "several_factors", "breaks_dependency")
 
 
 class Budget(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +25,13 @@ class Budget(Struct, frozen=True, forbid_unknown_fields=True):
 
     max_cost: Dollars | None = None
     max_tokens: Count | None = None
+
+    def but(self, max_cost: float | None, max_tokens: int | None) -> "Budget":
+        """With the limits that are given in place of its own."""
+        return Budget(
+            self.max_cost if max_cost is None else max_cost,
+            self.max_tokens if max_tokens is None else max_tokens,
+        )
 
 
 class Experiment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -45,6 +52,18 @@ class Experiment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return [self.tasks] if isinstance(self.tasks, str) else self.tasks
 
 
+class _Own(Struct):
+    """What a baseline or a variant may hold besides settings."""
+
+    agent: list[str] = []
+    harness: str = ""
+    several_factors: bool = False
+    breaks_dependency: bool = False
+
+
+_OWN_KEYS = _Own.__struct_fields__
+
+
 def read_experiment(path: Path) -> Experiment:
     """Its tables come back checked, with paths made absolute."""
     if not path.is_file():
@@ -58,10 +77,8 @@ def read_experiment(path: Path) -> Experiment:
         raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
     if isinstance(version := table.get("version"), int) and version > VERSION:
         raise UsageError(f"{path} has format version {version}. Upgrade hames to read it.")
-    for key in table.keys() - Experiment.__struct_fields__:
-        hint = " It goes under [budget]." if key in Budget.__struct_fields__ else ""
-        hint = hint or did_you_mean(key, Experiment.__struct_fields__)
-        raise UsageError(f"{path}: unknown key {key!r}.{hint or ' Settings go under [baseline].'}")
+    if slip := next(_slips(table), None):
+        raise UsageError(f"{path}: {slip}")
     try:
         read = msgspec.convert({"name": path.stem} | table, Experiment, strict=False)
     except msgspec.ValidationError as error:
@@ -85,6 +102,31 @@ def read_experiment(path: Path) -> Experiment:
     )
 
 
+def baseline_on(
+    sources: Sequence[str], settings: Mapping[str, Any], repeats: int | None
+) -> tuple[Experiment, TaskSet]:
+    """A baseline alone: from tasks and flags, or from an experiment file with flags over it.
+
+    `max_cost` and `max_tokens` among the flags are for all trials together.
+    """
+    first, base = user_path(sources[0]), Path.cwd()
+    if len(sources) == 1 and first.suffix.lower() == ".toml":
+        given, base = read_experiment(first), first.resolve().parent
+    else:
+        given = Experiment(tasks=list(sources), name=first.stem, repeats=3)
+    flags = checked(settings, "the flags", Path.cwd())
+    budget = given.budget.but(flags.pop("max_cost", None), flags.pop("max_tokens", None))
+    experiment = msgspec.structs.replace(
+        given,
+        budget=budget,
+        baseline=override(given.baseline, flags),
+        variants={},
+        grid={},
+        repeats=repeats or given.repeats,
+    )
+    return experiment, load_tasks(given.sources, base)
+
+
 def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
     """Settings, and the lab's own keys. Trials work elsewhere, so no path stays relative."""
     table = _lowered(table)
@@ -96,7 +138,8 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
         return str((base / user_path(path)).resolve())
 
     values |= {key: list(map(absolute, values[key])) for key in PATH_SETTINGS if key in values}
-    values |= {"held_out": absolute(values["held_out"])} if values.get("held_out") else {}
+    if values.get("held_out"):
+        values["held_out"] = absolute(values["held_out"])
     for key in ("model", "side_model", "fallback_model"):
         file = re.fullmatch(r"local/([^:]+\.gguf)", values.get(key) or "", re.I)
         if file and Path(absolute(file[1])).is_file():
@@ -115,11 +158,30 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
     return values | own
 
 
-class _Own(Struct):
-    agent: list[str] = []
-    harness: str = ""
-    several_factors: bool = False
-    breaks_dependency: bool = False
+def _slips(table: Mapping[str, Any]) -> Iterator[str]:
+    """Common mistakes in a file's layout, each with its remedy."""
+    for key in table.keys() - Experiment.__struct_fields__:
+        hint = " It goes under [budget]." if key in Budget.__struct_fields__ else ""
+        hint = hint or did_you_mean(key, Experiment.__struct_fields__)
+        yield f"unknown key {key!r}.{hint or ' Settings go under [baseline].'}"
+    if "tasks" not in table:
+        yield '`tasks` is missing. Put tasks = "FILE" at the top, above any [table].'
+    tables = {name: value for name, value in table.items() if isinstance(value, dict)}
+    for name, kind in (("budget", Budget), ("thresholds", Thresholds)):
+        for key in tables.get(name, {}).keys() - kind.__struct_fields__:
+            yield f"[{name}] has no key {key!r}. It takes {', '.join(kind.__struct_fields__)}."
+    for name in ("variants", "grid"):
+        for variant, stated in tables.get(name, {}).items():
+            if not isinstance(stated, dict):
+                yield f"`{variant}` stands under [{name}]. Give it a name: [{name}.NAME]."
+                continue
+            for key, value in stated.items():
+                if isinstance(value, dict) and not _is_like_a_setting(key):
+                    yield f'a name with a dot needs quotes: [{name}."{variant}.{key}"].'
+
+
+def _is_like_a_setting(key: str) -> bool:
+    return bool(did_you_mean(key.lower(), Settings.__struct_fields__))
 
 
 def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:

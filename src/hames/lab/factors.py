@@ -11,29 +11,30 @@ Values = Mapping[str, Any]  # every setting, with `agent` and `harness`
 
 @dataclass(frozen=True)
 class Part:
-    """A part of the harness, and the settings that take it away."""
+    """A part of the harness, and the setting that takes it away."""
 
     name: str
-    off: dict[str, Any]
+    setting: str
+    off: Any  # its value without the part; for `prompt_without`, the fragment to add
     about: str
 
 
 PARTS = (
-    Part("shell", {"tools": "shell"}, "bash, read, write and edit in place of the kernel"),
-    Part("no-context-variable", {"context_variable": False}, "input goes into the prompt"),
-    Part("no-history", {"history": False}, "no `history` in the kernel"),
-    Part("no-llm", {"llm": False}, "no plain model calls from cells"),
-    Part("no-subagents", {"max_depth": 0}, "no children"),
-    Part("depth-1", {"max_depth": 1}, "children, but no grandchildren"),
-    Part("no-compaction", {"compaction": False}, "a full window ends the run"),
-    Part("no-prompt-notes", {"prompt_notes": False}, "without the harness's prompt notes"),
-    Part("no-memories", {"memories": False}, "without its memories"),
-    Part("no-skills", {"skills": False}, "without its skills"),
-    Part("no-subagent-specs", {"subagent_specs": False}, "without its sub-agent specs"),
-    Part("no-strategy", {"prompt_without": ["strategy"]}, "no advice on means in the prompt"),
-    Part("no-conduct", {"prompt_without": ["conduct"]}, "no advice on conduct in the prompt"),
-    Part("no-instructions", {"instructions": ""}, "without the baseline's instructions"),
-    Part("no-thinking", {"thinking": "off"}, "no reasoning"),
+    Part("shell", "tools", "shell", "bash, read, write and edit in place of the kernel"),
+    Part("no-context-variable", "context_variable", False, "input goes into the prompt"),
+    Part("no-history", "history", False, "no `history` in the kernel"),
+    Part("no-llm", "llm", False, "no plain model calls from cells"),
+    Part("no-subagents", "max_depth", 0, "no children"),
+    Part("depth-1", "max_depth", 1, "children, but no grandchildren"),
+    Part("no-compaction", "compaction", False, "a full window ends the run"),
+    Part("no-prompt-notes", "prompt_notes", False, "without the harness's prompt notes"),
+    Part("no-memories", "memories", False, "without its memories"),
+    Part("no-skills", "skills", False, "without its skills"),
+    Part("no-subagent-specs", "subagent_specs", False, "without its sub-agent specs"),
+    Part("no-strategy", "prompt_without", "strategy", "no advice on means in the prompt"),
+    Part("no-conduct", "prompt_without", "conduct", "no advice on conduct in the prompt"),
+    Part("no-instructions", "instructions", "", "without the baseline's instructions"),
+    Part("no-thinking", "thinking", "off", "no reasoning"),
 )
 
 _IN_KERNEL = ("context_variable", "history", "llm", "max_depth", "skills")
@@ -86,25 +87,28 @@ def lacking(factor: str, values: Values) -> str:
 
 def taken_along(baseline: Values, variant: Values) -> list[str]:
     """Parts that the baseline has, and that the variant loses with the one that it changes."""
-    parts = (*_IN_KERNEL, "subagent_specs") if not variant["agent"] else ()
+    if variant["agent"]:
+        return []
+    parts = (*_IN_KERNEL, "subagent_specs")
     had = (part for part in parts if baseline[part] and not lacking(part, baseline))
     return [part for part in had if variant[part] and lacking(part, variant)]
 
 
 def require_fair(
-    name: str, baseline: Values, variant: Values, stated: Values, several: bool, broken: bool
+    name: str, baseline: Values, variant: Values, stated: Values, declared: Values
 ) -> None:
-    """`stated` is what the file says of this variant; the flags are what it declares."""
+    """`stated` is what the file says of this variant; `declared` is that over its baseline."""
     factors = changed(baseline, variant)
-    switched_on = [key for key in stated if key in NEEDS and stated[key]]
-    switched_on += ["tools"] * (not variant["agent"])
-    for factor in () if broken else (*factors, *switched_on):
-        if cause := lacking(factor, variant):
+    in_use = [*factors, *(key for key in stated if key in NEEDS and stated[key])]
+    if not variant["agent"]:
+        in_use.append("tools")
+    for factor in in_use:
+        if (cause := lacking(factor, variant)) and not declared.get("breaks_dependency"):
             raise UsageError(
                 f"Variant {name!r} breaks a dependency: {factor} has no effect with {cause}. "
                 "Drop one of them, or declare it with breaks_dependency = true."
             )
-    if len(factors) > 1 and not several:
+    if len(factors) > 1 and not declared.get("several_factors"):
         raise UsageError(
             f"Variant {name!r} changes more than one factor ({', '.join(factors)}), so a "
             "difference could not be put down to any one. Split it, or declare it with "

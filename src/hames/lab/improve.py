@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hames.config import UsageError
+from hames.config import Settings, UsageError
 from hames.harness import Edit, Entry, Harness, person, version_of, with_edits
 from hames.lab.bench import Bench
+from hames.lab.cost import require_models
 from hames.lab.experiment import BASELINE, Experiment
-from hames.lab.learning import Learner
+from hames.lab.learning import Learner, refiner_of
 from hames.lab.ledger import Ledger, Run
 from hames.lab.plan import Prepared, prepare
 from hames.lab.promotion import objection
 from hames.lab.run import exceeded
-from hames.lab.states import State, with_skill_folders
+from hames.lab.states import CURRENT, State, with_skill_folders
 from hames.lab.tasks import Task, TaskSet, digest
 from hames.lab.verdicts.report import Report
-from hames.models import Usage
+from hames.lab.wording import counted
+from hames.models import ModelError, Usage
 
 CANDIDATE = "candidate"
 
@@ -66,24 +69,42 @@ class Improver:
     independent: bool
     edits: list[Edit] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        user = self.bench.user
+        self._ledger = Ledger(user.home)
+        self._harness = Harness(user.home, user.cwd, env=user.env)
+
+    async def require_ready(self) -> None:
+        """Refuse what would fail, or could prove nothing, before anything is spent."""
+        baseline, user = self.experiment.baseline, self.bench.user
+        if baseline.get("agent") or baseline.get("harness", CURRENT) != CURRENT:
+            raise UsageError("This improves hames's current harness. Drop `agent` and `harness`.")
+        self._harness.require_thawed()
+        if reason := self._hopeless():
+            raise UsageError(reason)
+        values = prepare(self.experiment, self.training, user).settings[BASELINE]
+        settings = msgspec.convert(values, Settings)
+        await require_models(settings, [refiner_of(settings)], user, self.bench.budget)
+
     async def improve(self, rounds: int) -> Improvement:
-        user, ledger = self.bench.user, Ledger(self.bench.user.home)
-        harness = Harness(user.home, user.cwd, env=user.env)
-        harness.require_thawed()
-        start = harness.state()
-        self._require_hope(self._next_look(ledger))
+        await self.require_ready()
+        start = self._harness.state()
         made = Improvement(
             training_tasks=len(self.training.tasks), held_out_tasks=len(self.held_out.tasks)
         )
         for number in range(rounds):
-            await self._round(made, number, start, ledger)
+            if reason := self._hopeless():
+                made.reason = reason
+                break
+            await self._round(made, number, start)
             if made.status != "unproven":
                 break
         if made.experiment:
-            changes = harness.propose(self.edits, person(user.env), experiment=made.experiment)
+            by = person(self.bench.user.env)
+            changes = self._harness.propose(self.edits, by, experiment=made.experiment)
             made.changes = [change.id for change in changes]
-            facts = {"variant": CANDIDATE, "by": person(user.env), "independent": self.independent}
-            ledger.note(made.experiment, "proposed", changes=tuple(made.changes), **facts)
+            facts = {"variant": CANDIDATE, "by": by, "independent": self.independent}
+            self._ledger.note(made.experiment, "proposed", changes=tuple(made.changes), **facts)
         made.usage = self.bench.spent
         return made
 
@@ -92,12 +113,9 @@ class Improver:
         held = [t for _ in range(2 * self.experiment.repeats) for t in self.held_out.tasks]
         copies = (replace(task, id=str(n)) for n, task in enumerate((*self.training.tasks, *held)))
         tasks = replace(self.held_out, tasks=tuple(copies), digests={}, sources=())
-        self._require_hope(self._next_look(Ledger(self.bench.user.home)))
         return prepare(replace(self.experiment, repeats=1), tasks, self.bench.user)
 
-    async def _round(
-        self, made: Improvement, number: int, start: list[Entry], ledger: Ledger
-    ) -> None:
+    async def _round(self, made: Improvement, number: int, start: list[Entry]) -> None:
         """Whether or not a candidate fails, the next builds on it. Were held-out results to steer
         the learning, it could fit those tasks, and no level of alpha would account for that.
         """
@@ -105,12 +123,15 @@ class Improver:
         name = f"{self.experiment.name} {number + 1}"
         training = self._prepared(f"{name}: training", number, self.training, {BASELINE: before})
         run, report = await bench.conduct(training)
-        made.rounds.append(
-            now := Round(training=run.id, training_score=report.variants[BASELINE].score)
-        )
+        now = Round(training=run.id, training_score=report.variants[BASELINE].score)
+        made.rounds.append(now)
         if self._stopped(made, report):
             return
-        self.edits = await Learner(bench, training, run).learn(start, self.edits, self.lessons)
+        try:
+            self.edits = await Learner(bench, training, run).learn(start, self.edits, self.lessons)
+        except ModelError as error:
+            made.status, made.reason = "failed", f"The refiner's call failed: {error}"
+            return
         after = with_edits(start, self.edits)
         now.edits = [edit.summary for edit in self.edits]
         if self._stopped(made):
@@ -120,12 +141,11 @@ class Improver:
             return
 
         def looked(run: Run) -> None:
-            ledger.note(run.id, "looked", held_out=self._marks())
+            self._ledger.note(run.id, "looked", held_out=self._marks())
 
         states = {BASELINE: start, CANDIDATE: after}
-        trial = self._prepared(
-            f"{name}: held out", number, self.held_out, states, self._next_look(ledger)
-        )
+        look = self._next_look()
+        trial = self._prepared(f"{name}: held out", number, self.held_out, states, look)
         _, now.report = await bench.conduct(trial, on_begun=looked)
         now.objection = objection(now.report, CANDIDATE)
         if not now.objection:
@@ -162,21 +182,21 @@ class Improver:
     def _marks(self) -> tuple[str, ...]:
         return tuple(_content(task)[:10] for task in self.held_out.tasks)
 
-    def _next_look(self, ledger: Ledger) -> int:
+    def _next_look(self) -> int:
         """Looks count for as long as any of the tasks is held out, across commands."""
-        mine = set(self._marks())
-        return 1 + len(
-            {x.run for x in ledger.lines(event="looked") if mine.intersection(x.held_out)}
-        )
+        mine, looks = set(self._marks()), self._ledger.lines(event="looked")
+        return 1 + len({line.run for line in looks if mine.intersection(line.held_out)})
 
-    def _require_hope(self, look: int) -> None:
-        level = self.experiment.thresholds.at_look(look)
-        clusters = len({task.cluster or (task.id,) for task in self.held_out.tasks})
-        if not self.training.tasks or 2 * 0.5**clusters > level:
-            raise UsageError(
-                f"{len(self.training.tasks)} tasks to learn from and {clusters} independent ones "
-                f"held out could prove nothing at look {look}, even if all were won. Add tasks."
-            )
+    def _hopeless(self) -> str:
+        """Why no candidate could pass the next look; or nothing."""
+        look, clusters = self._next_look(), self.held_out.clusters
+        if self.training.tasks and 2 * 0.5**clusters <= self.experiment.thresholds.at_look(look):
+            return ""
+        return (
+            f"{counted(len(self.training.tasks), 'task')} to learn from and "
+            f"{counted(clusters, 'independent one')} held out could prove nothing at look {look}, "
+            "even if all were won. Add tasks."
+        )
 
     def _stopped(self, made: Improvement, report: Report | None = None) -> bool:
         if report and report.status != "finished":

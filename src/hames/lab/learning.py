@@ -22,6 +22,11 @@ from hames.models import ModelError, Models, Request, Usage, User
 from hames.wire.text import clip
 
 
+def refiner_of(settings: Settings) -> str | None:
+    """The model that refines. None is the main one."""
+    return settings.refine_model or settings.side_model
+
+
 class Learner:
     """It is also the watcher of its own model calls, which count against the budget."""
 
@@ -32,11 +37,9 @@ class Learner:
     async def learn(self, start: Sequence[Entry], edits: list[Edit], most: int) -> list[Edit]:
         """`edits` to `start`, with what these trajectories add. Each entry has one edit."""
         user, settings = self.bench.user, self.settings
-        models, launcher = (
-            Models(user.home, user.env, lambda _: None),
-            Launcher(user.env, warm=True),
-        )
-        endpoint = models.resolve(settings, settings.refine_model or settings.side_model)
+        models = Models(user.home, user.env, lambda _: None)
+        launcher = Launcher(user.env, warm=True)
+        endpoint = models.resolve(settings, refiner_of(settings))
         redactor = redactor_for(user.home, user.env, settings)
         # A skill's check is code that a model wrote, and what it prints may reach the refiner.
         grounds = Grounds(user.home)

@@ -10,6 +10,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -24,13 +25,14 @@ from hames.lab.trials import Finished, Key, Trial
 from hames.models import Usage
 
 Ending = Literal["finished", "budget", "failed", "interrupted"]
+Event = Literal["begun", "ended", "looked", "proposed", "promoted", "rolled_back"]
 
 
 class Line(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     time: float
     run: str
-    event: Literal["begun", "ended", "looked", "proposed", "promoted", "rolled_back"]
+    event: Event
     name: str = ""
     question: str = ""
     task_set: str = ""
@@ -75,14 +77,20 @@ class Run:
             self._fold(record)
         return self
 
-    def lock(self) -> int:
-        descriptor = os.open(self.path, os.O_RDONLY)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        descriptor = os.open(make_private(self.path), os.O_RDONLY)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise HamesError(
+                    f"Experiment {self.id} is running in another process. "
+                    f"For its result so far: hames lab report {self.id}"
+                ) from None
+            yield
+        finally:
             os.close(descriptor)
-            raise HamesError(f"Experiment {self.id} is running in another process.") from None
-        return descriptor
 
     def charge(self, usage: Usage) -> None:
         self._add(_Spent(usage))
@@ -117,7 +125,10 @@ class Ledger:
             raise UsageError(f"The lab's ledger has format version {newer}. Upgrade hames.")
         return [line for line in lines if run in ("", line.run) and event in ("", line.event)]
 
-    def note(self, run: str, event: Any, **fields: Any) -> None:
+    def last(self, run: str, *events: Event) -> Line | None:
+        return next((line for line in reversed(self.lines(run)) if line.event in events), None)
+
+    def note(self, run: str, event: Event, **fields: Any) -> None:
         line = Line(version=VERSION, time=time.time(), run=run, event=event, **fields)
         _append(make_private(self.path) / "ledger.jsonl", line)
 
@@ -130,10 +141,12 @@ class Ledger:
 
     def run_of(self, plan: Plan, *, again: bool = False) -> Run:
         """The latest run of this plan, or a new one, which is not on disk until it is begun."""
-        names = [plan.id]
-        while (self.path / "runs" / names[-1] / "plan.json").exists():
-            names.append(f"{names[0]}-{len(names) + 1}")
-        name = names[-1] if again else names[-2:][0]
+        latest = fresh = plan.id
+        number = 1
+        while (self.path / "runs" / fresh / "plan.json").exists():
+            number += 1
+            latest, fresh = fresh, f"{plan.id}-{number}"
+        name = fresh if again else latest
         return Run(name, self.path / "runs" / name, plan).load()
 
     def begin(self, run: Run) -> None:
@@ -142,29 +155,34 @@ class Ledger:
         facts = {"question": plan.question, "task_set": plan.task_set, "sources": plan.sources}
         self.note(run.id, "begun", name=plan.name, **facts)
 
+    def matches(self, word: str) -> list[str]:
+        """The ids that it could mean, as an id, a name, an experiment's file or an id's start."""
+        if word in (begun := self.begun()):
+            return [word]
+        names = (word, Path(word).name.removesuffix(".toml"))
+        named = [id for id, line in begun.items() if line.name in names]
+        return named[-1:] or [id for id in begun if word and id.startswith(word)]
+
     def find(self, word: str | None) -> Run:
-        """By id, a unique start of one, or name; the latest if there is no word."""
-        begun = self.begun()
-        named = [id for id, line in begun.items() if word in (None, line.name)][-1:]
-        ids = (
-            [word]
-            if word in begun
-            else named or [id for id in begun if word and id.startswith(word)]
-        )
-        if len(ids) != 1:
-            problem = (
-                f"{word!r} could be {', '.join(ids[:5])}" if ids else "There is no such experiment"
-            )
-            raise UsageError(f"{problem}. `hames lab ledger` lists them.")
-        return self.open(ids[0])
+        """The latest, if there is no word."""
+        if not (begun := list(self.begun())):
+            raise UsageError("There is no experiment yet. See `hames lab --help`.")
+        ids = begun[-1:] if word is None else self.matches(word)
+        if len(ids) == 1:
+            return self.open(ids[0])
+        problem = f"could be {', '.join(ids[:5])}" if ids else "is no experiment's id or name"
+        raise UsageError(f"{word!r} {problem}. `hames lab ledger` lists them.")
 
     def open(self, id: str) -> Run:
+        return Run(id, self.path / "runs" / id, self.plan_of(id)).load()
+
+    def plan_of(self, id: str) -> Plan:
         path = self.path / "runs" / id
         try:
             stored = msgspec.json.decode((path / "plan.json").read_bytes(), type=dict[str, Any])
             if stored.get("version", 0) > VERSION:
                 raise UsageError(f"{path} has format version {stored['version']}. Upgrade hames.")
-            return Run(id, path, msgspec.convert(stored, Plan)).load()
+            return msgspec.convert(stored, Plan)
         except (OSError, msgspec.DecodeError) as error:
             raise HamesError(f"The record of experiment {id} cannot be read: {error}") from None
 

@@ -96,6 +96,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     def size(self) -> int:
         return len(self.tasks) * len(self.variants) * self.repeats
 
+    def differences(self, other: "Plan") -> list[str]:
+        """What sets two plans of the same tasks apart, besides their variants' settings."""
+        facts = [
+            each.surroundings
+            | {key: getattr(each, key) for key in ("repeats", "seed", "thresholds", "look")}
+            | {"harness": each.variants[BASELINE].harness}
+            for each in (self, other)
+        ]
+        return [key for key in facts[0] | facts[1] if facts[0].get(key) != facts[1].get(key)]
+
     def schedule(self) -> Iterator[Key]:
         """A task's variants run side by side, so that an outage or a stop favours none."""
         chance, ids, names = random.Random(self.seed), [t.id for t in self.tasks], [*self.variants]
@@ -153,10 +163,7 @@ def prepare(
         own, agent = _settings(table, user), table.get("agent", [])
         values[name] = own | {"agent": agent, "harness": state.version}
         baseline, mine = values[BASELINE], values[name]
-        several, broken = (
-            table.get(key, False) for key in ("several_factors", "breaks_dependency")
-        )
-        factors.require_fair(name, baseline, mine, stated, several, broken)
+        factors.require_fair(name, baseline, mine, stated, table)
         settings[name] = {key: value for key, value in own.items() if value != defaults[key]}
         variants[name] = Variant(
             settings=without_headers(settings[name]),
@@ -166,16 +173,8 @@ def prepare(
             factors=tuple(factors.changed(baseline, mine)),
             summary=_summary(baseline, mine),
         )
-    for model in experiment.grid:
-        if variants[model].factors != ("model",):
-            raise UsageError(f"[grid.{model}] must name another model, and change nothing else.")
-    for _, harness, _ in grid:
-        if "model" in variants[harness].factors:
-            raise UsageError(f"Variant {harness!r} changes the model. Move it to [grid.{harness}].")
+    _require_clean_grid(experiment, variants)
     _require_reach(tasks, values)
-    models = (each.settings.get("model", "") for each in variants.values())
-    files = [model.removeprefix("local/") for model in models if model.startswith("local//")]
-    files += [word for each in variants.values() for word in each.agent if word.startswith("/")]
     plan = Plan(
         name=experiment.name,
         project=str(user.cwd),
@@ -188,7 +187,7 @@ def prepare(
         seed=experiment.seed,
         thresholds=experiment.thresholds,
         look=look,
-        surroundings=surroundings(user.env, files),
+        surroundings=surroundings(user.env, _files_run(variants)),
     )
     return Prepared(plan, {task.id: task for task in tasks.tasks}, tasks.hidden, settings, chosen)
 
@@ -205,11 +204,27 @@ def _crossed(
     return tables, tuple(grid)
 
 
+def _require_clean_grid(experiment: Experiment, variants: Mapping[str, Variant]) -> None:
+    for model in experiment.grid:
+        if variants[model].factors != ("model",):
+            raise UsageError(f"[grid.{model}] must name another model, and change nothing else.")
+    for name in experiment.variants:
+        if experiment.grid and "model" in variants[name].factors:
+            raise UsageError(f"Variant {name!r} changes the model. Move it to [grid.{name}].")
+
+
+def _files_run(variants: Mapping[str, Variant]) -> list[str]:
+    """Local models, and other agents' programs."""
+    models = (each.settings.get("model", "") for each in variants.values())
+    files = [model.removeprefix("local/") for model in models if model.startswith("local//")]
+    return files + [w for each in variants.values() for w in each.agent if w.startswith("/")]
+
+
 def _settings(table: Mapping[str, Any], user: User) -> dict[str, Any]:
     """Over the user's own file, as flags would be. No project's file applies."""
     flags = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
     settings = load_settings(user.home, Path("/"), flags)[0]
-    model = settings.model or default_model(settings, user.env, saved_keys(user.home))
+    model = default_model(settings, user.env, saved_keys(user.home))
     return _plain(settings) | {"model": model}
 
 
@@ -240,8 +255,8 @@ def _require_reach(tasks: TaskSet, values: Mapping[str, Mapping[str, Any]]) -> N
     games = [task for task in tasks.tasks if task.grader == "environment"]
     for task in games:
         check_environment(task)
-    for name, each in values.items() if games else ():
-        if each["agent"] or each["tools"] == "shell":
+    for name, each in values.items():
+        if games and (each["agent"] or each["tools"] == "shell"):
             raise UsageError(
                 f"Task {games[0].id} is played through the kernel, which {name!r} does not have. "
                 "Leave out that variant or that task."

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from hames.config import HamesError, UsageError
 from hames.harness import Change, Harness
-from hames.lab.bench import reported
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, Run
 from hames.lab.plan import User
 from hames.lab.states import CURRENT, named_state
+from hames.lab.verdicts.history import reported
 from hames.lab.verdicts.report import Report
 
 
@@ -29,13 +29,7 @@ def promote(
     """`force` overlooks a harness that has moved on. Nothing overlooks the verdict."""
     ledger, plan, project = Ledger(user.home), run.plan, Path(run.plan.project)
     proposals = {line.variant: line for line in ledger.lines(run.id, "proposed")}
-    base = plan.variants[BASELINE]
-    tried = [name for name, each in plan.variants.items() if "harness" in each.factors]
-    if not tried:
-        raise UsageError(f"Experiment {run.id} tried no change to the harness state.")
-    if variant not in tried and (variant or len(tried) > 1):
-        raise UsageError(f"Say with --variant which to promote: {', '.join(tried)}.")
-    name = variant or tried[0]
+    base, name = plan.variants[BASELINE], _candidate(run, variant)
     proposal, chosen = proposals.get(name), plan.variants[name]
     if cause := objection(reported(ledger, run), name):
         raise HamesError(f"{name} cannot be promoted: {cause}.")
@@ -47,9 +41,8 @@ def promote(
         raise UsageError(f"{name} has no waiting change to put in force.")
     harness = Harness(user.home, project, env=user.env)
     changes = [change for id in ids for change in harness.changes(id, ["pending"])]
-    if (independent or (proposal and proposal.independent)) and any(
-        change.author.casefold() == by.casefold() for change in changes
-    ):
+    independent = independent or bool(proposal and proposal.independent)
+    if independent and by.casefold() in (change.author.casefold() for change in changes):
         raise HamesError(f"{by} proposed this, so someone else must approve it.")
     if named_state(CURRENT, user.home, project, user.env).version != base.harness and not force:
         raise HamesError(
@@ -68,12 +61,21 @@ def promote(
 
 def roll_back(user: User, run: Run, by: str, *, force: bool) -> list[Change]:
     ledger = Ledger(user.home)
-    last = [line for line in ledger.lines(run.id) if line.event in ("promoted", "rolled_back")][-1:]
-    if not last or last[0].event != "promoted":
+    last = ledger.last(run.id, "promoted", "rolled_back")
+    if not last or last.event != "promoted":
         raise UsageError(f"Nothing of experiment {run.id} is in force.")
     harness = Harness(user.home, Path(run.plan.project), env=user.env)
     applied = {change.id for change in harness.log() if change.status == "applied"}
-    ids = [id for id in reversed(last[0].changes) if id in applied]
+    ids = [id for id in reversed(last.changes) if id in applied]
     undone = [change for id in ids for change in harness.rollback(id, by, force=force)]
-    ledger.note(run.id, "rolled_back", variant=last[0].variant, by=by, changes=last[0].changes)
+    ledger.note(run.id, "rolled_back", variant=last.variant, by=by, changes=last.changes)
     return undone
+
+
+def _candidate(run: Run, variant: str | None) -> str:
+    tried = [name for name, each in run.plan.variants.items() if "harness" in each.factors]
+    if not tried:
+        raise UsageError(f"Experiment {run.id} tried no change to the harness state.")
+    if variant not in tried and (variant or len(tried) > 1):
+        raise UsageError(f"Say with --variant which to promote: {', '.join(tried)}.")
+    return variant or tried[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from hames.config import Home
+from hames.config import Home, UsageError
 from hames.harness import Entry, Harness, version_of, visible_skills, with_edits
 from hames.wire.text import decode
 
@@ -27,9 +27,17 @@ def named_state(name: str, home: Home, cwd: Path, env: Mapping[str, str]) -> Sta
     if name == NONE:
         return State()
     harness = Harness(home, cwd, env=env)
-    waiting = [c for c in harness.pending() if c.status == "pending" and c.scope != "session"]
-    if name != PENDING:
-        waiting = [] if name == CURRENT else harness.changes(name, ["pending"])
+    if name == CURRENT:
+        waiting = []
+    elif name == PENDING:
+        waiting = [c for c in harness.pending() if c.status == "pending" and c.scope != "session"]
+        if not waiting:
+            raise UsageError(
+                f'harness = "pending", but no change is waiting in {cwd}. '
+                "`hames harness review` lists those that are."
+            )
+    else:
+        waiting = harness.changes(name, ["pending"])
     entries = with_skill_folders(with_edits(harness.state(), waiting), home, cwd, env)
     return State(entries, tuple(change.id for change in waiting))
 

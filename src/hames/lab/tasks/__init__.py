@@ -2,7 +2,7 @@
 (`from_git`, `aggregate`). docs/lab-tasks.md has the formats.
 """
 
-from hames.lab.tasks.sets import STARTER, load_tasks
+from hames.lab.tasks.sets import STARTER, load_tasks, would_spoil
 from hames.lab.tasks.task import OVERLAY, File, Task, TaskSet, digest
 
-__all__ = ["OVERLAY", "STARTER", "File", "Task", "TaskSet", "digest", "load_tasks"]
+__all__ = ["OVERLAY", "STARTER", "File", "Task", "TaskSet", "digest", "load_tasks", "would_spoil"]

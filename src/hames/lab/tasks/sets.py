@@ -58,6 +58,16 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     return TaskSet(tuple(tasks.values()), tuple(names), _covering(hidden), digests)
 
 
+def would_spoil(path: Path, sources: Collection[str]) -> bool:
+    """Whether a report written there would replace tasks, or be read as some of these sources'."""
+    if str(path.parent) in sources and suffix_of(path) in _TABLES:
+        return not any(task_folders(path.parent))
+    try:
+        return path.is_file() and _is_header(next(read_rows(path, _is_header, "")).values)
+    except (UsageError, StopIteration):
+        return False
+
+
 def _locate(source: str, base: Path) -> tuple[Path, str]:
     """Where it is, and the name that it is known by."""
     given = base / user_path(source.replace("\0", ""))

@@ -69,10 +69,8 @@ async def attempt(
         elif isinstance(event, e.CellEnded) and event.denied:
             denied.append("tried to read a hidden path")
 
-    settings = site.confined(without_headers(order.settings)) | {
-        "frozen": True,
-        "checkpoints": False,
-    }
+    settings = site.confined(without_headers(order.settings))
+    settings |= {"frozen": True, "checkpoints": False}
     settings["protect"] = [*order.settings.get("protect", ()), *order.task.protect]
     install(site.home, order.harness)
     opening = Opening(
@@ -91,17 +89,21 @@ async def attempt(
     result = await client.wait()  # closing checks the protected paths once more
     for session in tree.sessions:
         models.forget(session)
-    kind = result.failure
-    failure: Failure = "machine" if kind == "machine" else "provider"
-    failure, text = "" if result.status != "error" or kind in _OWN_FAULTS else failure, result.text
+    failure, text = _failure(result.status, result.failure), result.text
     if result.status == "limit" and tree.root.id in retrying:  # an outage used up its time
         failure, text = "provider", f"{retrying[tree.root.id]} {text}"
     return Attempt(
         status=result.status,
         text=text,
         failure=failure,
-        fatal=kind in _LASTING,
+        fatal=result.failure in _LASTING,
         usage=result.usage,
         turns=result.turns,
         tampering=(*denied[:1], *(f"changed {path}" for path in result.tampered)),
     )
+
+
+def _failure(status: str, kind: str) -> Failure:
+    if status != "error" or kind in _OWN_FAULTS:
+        return ""
+    return "machine" if kind == "machine" else "provider"

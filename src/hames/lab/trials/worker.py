@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from hames.config import HamesError, Home, Settings, UsageError
 from hames.journal import Folder
@@ -14,7 +15,7 @@ from hames.lab.environments import Counted, open_environment
 from hames.lab.tasks.scoring import SCORERS
 from hames.lab.trials import grading, native
 from hames.lab.trials.grading import Grade
-from hames.lab.trials.order import Attempt, Finished, OnSpend, Order
+from hames.lab.trials.order import Attempt, Finished, OnSpend, Order, Trial
 from hames.lab.trials.site import Grounds, Site, remove
 from hames.sandbox import available
 from hames.wire.text import clip
@@ -45,20 +46,10 @@ class Worker:
                 named = isinstance(error, HamesError)
                 done.failure, done.fatal = "machine", isinstance(error, UsageError)
                 done.text = str(error) if named else f"{type(error).__name__}: {error}"
-            answered = done.status == "done" and not done.failure
-            detail = ("" if answered else done.text, grade.detail if grade else "")
-            trial = order.trial(
-                status=done.status,
-                score=grade.score if grade and not done.failure else None,
-                failure=done.failure,
-                reply=clip(done.text, _KEPT) if answered else "",
-                detail=clip("\n".join(filter(None, detail)), _KEPT),
-                usage=done.usage,
-                metered=done.metered,
-                turns=done.turns,
+            trial = replace(
+                _trial(order, done, grade),
                 actions=actions,
                 seconds=round(time.monotonic() - began, 3),
-                tampering=done.tampering + (grade.tampering if grade else ()),
                 session=site.path.name,
                 node=self.node,
             )
@@ -115,6 +106,22 @@ class Worker:
             env = site.environment(self.env)
             return await grading.by_command(order, site, reply, env, self.launcher)
         return Grade(SCORERS[task.grader](task, reply) if done.status == "done" else 0.0)
+
+
+def _trial(order: Order, done: Attempt, grade: Grade | None) -> Trial:
+    answered = done.status == "done" and not done.failure
+    detail = ("" if answered else done.text, grade.detail if grade else "")
+    return order.trial(
+        status=done.status,
+        score=grade.score if grade and not done.failure else None,
+        failure=done.failure,
+        reply=clip(done.text, _KEPT) if answered else "",
+        detail=clip("\n".join(filter(None, detail)), _KEPT),
+        usage=done.usage,
+        metered=done.metered,
+        turns=done.turns,
+        tampering=done.tampering + (grade.tampering if grade else ()),
+    )
 
 
 def require_sandbox(settings: Mapping[str, object]) -> None:

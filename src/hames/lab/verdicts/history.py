@@ -1,29 +1,41 @@
-"""What the ledger has to say about a run: that it was run before, or that its baseline drifted."""
+"""What the ledger has to say about a run: how it ended, its precedents, its baseline's drift."""
 
+import math
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
 
 from hames.config import HamesError
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, Line, Run
 from hames.lab.verdicts.estimate import by_task, estimate, mean_of
-from hames.lab.verdicts.report import arm_of, layout_of
+from hames.lab.verdicts.report import Report, arm_of, layout_of, report_of
+from hames.lab.wording import counted
+from hames.wire.text import one_line
+
+_OF_JUDGING = ("repeats", "thresholds", "look")  # these cannot move a score
 
 
-def earlier(ledger: Ledger, run: Run) -> list[Line]:
-    """Newest first."""
-    begun = list(ledger.begun().values())
-    ids = [line.run for line in begun]
-    return begun[: ids.index(run.id) if run.id in ids else None][::-1]
+def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
+    """The report with all its notes. If the run is not finished, the last one says why."""
+    last = ledger.last(run.id, "begun", "ended")
+    status, reason = (last.ending, last.reason) if last and last.ending else ("unfinished", "")
+    said = [*notes, *precedents(ledger, run), *drift(ledger, run), *_doubts(run)]
+    if status != "finished":
+        more = " with a higher budget" if status == "budget" else ""
+        said.append(f"{reason or 'It has not ended.'} Run it again{more} to go on.")
+    elif failed := [trial for trial in run.trials.values() if trial.failure]:
+        some = counted(len(failed), "trial")
+        said.append(f"{some} failed; a rerun tries them again. The first: {failed[0].detail}")
+    return report_of(run, status, said)
 
 
 def precedents(ledger: Ledger, run: Run) -> list[str]:
     """What can be said before the first trial."""
-    plan, before, notes = run.plan, earlier(ledger, run), []
+    plan, before, notes = run.plan, _earlier(ledger, run), []
     if same := [line for line in before if line.question == plan.question]:
-        ended = [*ledger.lines(same[0].run, "ended")][-1:]
-        verdicts = ", ".join(f"{k}: {v}" for line in ended for k, v in line.verdicts.items())
-        more = f", and {len(same) - 1} times before that" if len(same) > 1 else ""
-        notes.append(f"This was run before, as {_named(same[0])}{more}. {verdicts}".strip())
+        notes.append(_run_before(ledger, run, same))
     kin = next((line for line in before if line.sources == plan.sources), None)
     if kin and not any(line.task_set == plan.task_set for line in before):
         notes.append(f"The tasks have changed since {_named(kin)}, so no results are compared.")
@@ -34,7 +46,7 @@ def drift(ledger: Ledger, run: Run) -> list[str]:
     """Against the last run of the same baseline on the same version of the tasks."""
     plan = run.plan
     baseline = plan.variants[BASELINE]
-    for line in earlier(ledger, run):
+    for line in _earlier(ledger, run):
         if line.task_set != plan.task_set:
             continue
         try:
@@ -42,11 +54,38 @@ def drift(ledger: Ledger, run: Run) -> list[str]:
         except HamesError:
             continue
         then = old.plan.variants[BASELINE]
-        if (then.material, then.agent) == (baseline.material, baseline.agent) and any(
-            map(old.has_score, old.trials)
-        ):
+        alike = (then.material, then.agent) == (baseline.material, baseline.agent)
+        if alike and any(map(old.has_score, old.trials)):
             return _drifted(run, old, line)
     return []
+
+
+def _doubts(run: Run) -> Iterator[str]:
+    if any(each.settings.get("sandbox") == "off" for each in run.plan.variants.values()):
+        yield "The sandbox was off, so answers and graders were in the agent's reach."
+    trials = run.trials.values()
+    printed = [each.detail for each in trials if each.status == "done" and each.score == 0]
+    if (first := next(filter(None, printed), None)) and not any(each.score for each in trials):
+        last_line = one_line(first.rpartition("\n")[2], 200)
+        yield f"No trial scored above 0, so check that the grader can run. It said: {last_line}"
+
+
+def _earlier(ledger: Ledger, run: Run) -> list[Line]:
+    """Newest first."""
+    before = takewhile(lambda line: line.run != run.id, ledger.begun().values())
+    return list(before)[::-1]
+
+
+def _run_before(ledger: Ledger, run: Run, same: Sequence[Line]) -> str:
+    latest = same[0]
+    more = f", and {counted(len(same) - 1, 'time')} before that" if same[1:] else ""
+    said = [f"This was run before, as {_named(latest)}{more}."]
+    if (ended := ledger.last(latest.run, "ended")) and ended.verdicts:
+        said.append(", ".join(f"{name}: {word}" for name, word in ended.verdicts.items()) + ".")
+    with suppress(HamesError):  # its record may have been deleted
+        if changed := run.plan.differences(ledger.plan_of(latest.run)):
+            said.append(f"Changed since: {', '.join(changed)}.")
+    return " ".join(said)
 
 
 def _drifted(run: Run, old: Run, line: Line) -> list[str]:
@@ -57,18 +96,12 @@ def _drifted(run: Run, old: Run, line: Line) -> list[str]:
     if score.p <= limits.alpha:
         found.append(f"its score moved by {score.mean:+.3f}")
     usual = mean_of(by_task(then.tokens))
-    tokens = estimate(
-        by_task(now.tokens) - by_task(then.tokens), clusters, -float("inf"), float("inf")
-    )
+    tokens = estimate(by_task(now.tokens) - by_task(then.tokens), clusters, -math.inf, math.inf)
     if usual and tokens.p <= limits.alpha and abs(tokens.mean) > limits.tokens * usual:
         found.append(f"its tokens moved by {tokens.mean / usual:+.0%}")
     if not found:
         return []
-    facts = [
-        each.surroundings | {"harness": each.variants[BASELINE].harness}
-        for each in (old.plan, plan)
-    ]
-    changed = [key for key in facts[1] if facts[0].get(key) != facts[1][key]]
+    changed = [key for key in plan.differences(old.plan) if key not in _OF_JUDGING]
     cause = "Nothing changed on this side, so look to the provider."
     cause = f"Changed since: {', '.join(changed)}." if changed else cause
     return [f"The baseline has drifted since {_named(line)}: {' and '.join(found)}. {cause}"]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import Clusters, Values, by_task, estimate, holm, mean_of, p_drop
+from hames.lab.wording import counted
 
 Verdict = Literal["better", "regression", "equivalent", "inconclusive"]
 
@@ -73,16 +74,16 @@ def judge(
         name: int(np.isnan(arm.scores).sum() + np.isnan(baseline.scores).sum())
         for name, arm in variants.items()
     }
-    for extreme in (0.0, 1.0) if any(gaps.values()) else ():
+    if not any(gaps.values()):
+        return found
+    for extreme in (0.0, 1.0):
         filled = {name: arm.filled(extreme) for name, arm in variants.items()}
-        for name, other in _compare(
-            baseline.filled(1 - extreme), filled, layout, limits, look
-        ).items():
+        otherwise = _compare(baseline.filled(1 - extreme), filled, layout, limits, look)
+        for name, other in otherwise.items():
             verdict = found[name].verdict
             if gaps[name] and verdict not in (other.verdict, "inconclusive"):
-                reason = (
-                    f"{verdict} so far, but {gaps[name]} trials without a score could change it"
-                )
+                unknown = counted(gaps[name], "trial")
+                reason = f"{verdict} so far, but {unknown} without a score could change it"
                 found[name] = replace(found[name], verdict="inconclusive", reason=reason)
     return found
 

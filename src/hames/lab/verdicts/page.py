@@ -12,6 +12,7 @@ from hames.lab.ledger import Run
 from hames.lab.trials import Trial
 from hames.lab.verdicts import plots, tables
 from hames.lab.verdicts.report import OWN, Report, Section
+from hames.wire.text import dollars
 
 Exporter = Callable[[Home, str], str]  # the page of one tree, by its root's id
 
@@ -34,17 +35,14 @@ _VERDICTS = ("better", "regression", "equivalent", "inconclusive")
 
 def write_page(path: Path, run: Run, report: Report, export: Exporter) -> None:
     folder, links = path.with_name(f"{path.stem}-trials"), {}
-    folder.mkdir(parents=True, exist_ok=True)
-    for trial in run.trials.values():
+    folder.mkdir(exist_ok=True)
+    for session in filter(None, (trial.session for trial in run.trials.values())):
         try:
-            text = export(run.home, trial.session) if trial.session else ""
+            text = export(run.home, session)
         except (HamesError, OSError):
             continue  # it failed before it had a journal
-        if text:
-            (folder / f"{trial.session}.html").write_text(text, "utf-8")
-            links[trial.session] = quote(
-                f"{folder.name}/{trial.session}.html", errors="surrogateescape"
-            )
+        (folder / f"{session}.html").write_text(text, "utf-8")
+        links[session] = quote(f"{folder.name}/{session}.html", errors="surrogateescape")
     path.write_text("\n".join(_page(run, report, links)), "utf-8")
 
 
@@ -53,7 +51,7 @@ def _page(run: Run, report: Report, links: dict[str, str]) -> Iterator[str]:
     yield f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
     yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
     yield f"<title>{escape(report.name)}</title><style>{_STYLE}</style>"
-    cost = "" if report.usage.cost is None else f", ${report.usage.cost:,.2f}"
+    cost = "" if report.usage.cost is None else f", {dollars(report.usage.cost)}"
     about = f"Experiment {report.id}, {report.status}. {report.usage.tokens:,} tokens{cost}."
     yield f'<h1>{escape(report.name)}</h1><p class="quiet">{escape(about)}</p>'
     yield from (f'<p class="note">{escape(note)}</p>' for note in report.notes)

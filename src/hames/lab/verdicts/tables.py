@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from hames.lab.ledger import Run
-from hames.lab.verdicts.report import OWN, Interval, Report, Section, VariantResult
+from hames.lab.verdicts.report import OWN, GroupResult, Interval, Report, Section, VariantResult
+from hames.lab.wording import counted
 from hames.wire.text import dollars
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
@@ -21,40 +22,34 @@ _TRIAL_COLUMNS = (
 
 def heading(section: Section, repeats: int) -> str:
     name = "Own tasks" if section.set == OWN else f"Public set {section.set}"
-    clusters = f" in {section.clusters:,} clusters" if section.clusters < section.tasks else ""
-    return (
-        f"{name}: {section.tasks:,}{clusters}, run {'once' if repeats == 1 else f'{repeats} times'}"
+    shared = (
+        f" in {counted(section.clusters, 'cluster')}" if section.clusters < section.tasks else ""
     )
+    times = "once" if repeats == 1 else f"{repeats} times"
+    return f"{name}: {section.tasks:,}{shared}, run {times}"
 
 
 def variants_table(section: Section, report: Report) -> Table:
-    thresholds, repeated = report.thresholds, report.repeats > 1
+    thresholds = report.thresholds
     level = 1 - (thresholds.at_look(report.look) if report.look else thresholds.alpha)
-    header = ["variant", "best@1", *[f"best@{report.repeats}", "sd"] * repeated, "delta"]
-    header += [
-        f"{level * 100:.4g}% interval",
-        "detects",
-        "tokens/trial",
-        "cost",
-        "failed",
-        "verdict",
-    ]
+    columns: dict[str, Callable[[VariantResult], str]] = {"best@1": lambda v: number(v.score)}
+    if report.repeats > 1:
+        columns[f"best@{report.repeats}"] = lambda v: number(v.best_at_k)
+        columns["sd"] = lambda v: number(v.repeat_sd)
+    columns |= {
+        "delta": lambda v: signed(v.delta),
+        f"{level * 100:.4g}% interval": lambda v: "" if v.delta is None else bracketed(v.interval),
+        "detects": lambda v: "" if v.delta is None else number(v.detectable) or "nothing",
+        "tokens/trial": _tokens,
+        "cost": lambda v: dollars(v.cost),
+        "failed": lambda v: str(sum(v.failures.values())),
+        "verdict": lambda v: v.verdict or "",
+    }
     rows = [
-        [
-            name,
-            number(each.score),
-            *[number(each.best_at_k), number(each.repeat_sd)] * repeated,
-            signed(each.delta),
-            bracketed(each.interval),
-            number(each.detectable) or ("nothing" if each.verdict else ""),
-            _tokens(each),
-            dollars(each.cost),
-            str(sum(each.failures.values())),
-            each.verdict or "",
-        ]
+        [name, *(cell(each) for cell in columns.values())]
         for name, each in section.variants.items()
     ]
-    return header, rows
+    return ["variant", *columns], rows
 
 
 def remarks(section: Section) -> list[str]:
@@ -63,8 +58,9 @@ def remarks(section: Section) -> list[str]:
         counts = {f"ended as {key}": n for key, n in each.statuses.items() if key != "done"}
         counts |= {f"failed through the {kind}": n for kind, n in each.failures.items()}
         counts |= {"failed and ran again": each.retried, "showed tampering": each.tampered}
+        counts["still to run"] = each.trials - each.scored - sum(each.failures.values())
         said = [each.summary, each.reason]
-        said += [f"{n} trial{'s' * (n > 1)} {what}" for what, n in counts.items() if n]
+        said += [f"{counted(n, 'trial')} {what}" for what, n in counts.items() if n]
         found.append(f"{name}: {'; '.join(filter(None, said))}.")
     return found
 
@@ -72,12 +68,8 @@ def remarks(section: Section) -> list[str]:
 def groups_table(section: Section) -> Table:
     rows = []
     for group, base in next(iter(section.variants.values())).groups.items():
-        cells = [each.groups[group] for each in section.variants.values()][1:]
-        shown = (
-            f"{number(c.score)} ({signed(c.delta)}){' fell' * c.dropped}" * (c.delta is not None)
-            for c in cells
-        )
-        rows.append([group, str(base.tasks), number(base.score), *shown])
+        _, *others = (each.groups[group] for each in section.variants.values())
+        rows.append([group, str(base.tasks), number(base.score), *map(_group_change, others)])
     return ["group", "tasks", *section.variants], rows
 
 
@@ -85,53 +77,32 @@ def grid_table(section: Section) -> Table:
     rows = []
     for split in section.grid:
         effects = (split.total, split.by_model, split.by_harness, split.interaction)
-        rows.append(
-            [
-                split.model,
-                split.harness,
-                *(f"{signed(e.delta)} {bracketed(e.interval)}" for e in effects),
-            ]
-        )
+        cells = (f"{signed(each.delta)} {bracketed(each.interval)}" for each in effects)
+        rows.append([split.model, split.harness, *cells])
     return ["model", "harness", "together", "= model", "+ harness", "+ interaction"], rows
 
 
 def variants_csv(report: Report) -> str:
-    return _csv(
-        [
-            "set",
-            "variant",
-            *_VARIANT_COLUMNS,
-            "low",
-            "high",
-            "provider_failures",
-            "machine_failures",
-        ],
-        (
-            [
-                *(section.set, name, *(getattr(each, column) for column in _VARIANT_COLUMNS)),
-                *(*(each.interval or (None, None)), *each.failures.values()),
-            ]
-            for section in report.sections
-            for name, each in section.variants.items()
-        ),
-    )
+    rows = []
+    for section in report.sections:
+        for name, each in section.variants.items():
+            plain = (getattr(each, column) for column in _VARIANT_COLUMNS)
+            low, high = each.interval or (None, None)
+            failures = each.failures["provider"], each.failures["machine"]
+            rows.append([section.set, name, *plain, low, high, *failures])
+    derived = ("low", "high", "provider_failures", "machine_failures")
+    return _csv(["set", "variant", *_VARIANT_COLUMNS, *derived], rows)
 
 
 def trials_csv(run: Run) -> str:
     """Every try, the failed ones too."""
-    tasks = {task.id: task for task in run.plan.tasks}
-    return _csv(
-        [*_TRIAL_COLUMNS, "set", "group", "cluster", "tokens", "cost", "tampering"],
-        (
-            [
-                *(getattr(trial, column) for column in _TRIAL_COLUMNS),
-                *((task := tasks[trial.task]).public or OWN, task.group, task.cluster),
-                *(trial.usage.tokens if trial.metered else None, trial.usage.cost),
-                "; ".join(trial.tampering),
-            ]
-            for trial in sorted([*run.retried, *run.trials.values()], key=lambda each: each.key)
-        ),
-    )
+    tasks, rows = {task.id: task for task in run.plan.tasks}, []
+    for trial in sorted([*run.retried, *run.trials.values()], key=lambda each: each.key):
+        task, plain = tasks[trial.task], (getattr(trial, column) for column in _TRIAL_COLUMNS)
+        spent = trial.usage.tokens if trial.metered else None, trial.usage.cost
+        tampering = "; ".join(trial.tampering)
+        rows.append([*plain, task.public or OWN, task.group, task.cluster, *spent, tampering])
+    return _csv([*_TRIAL_COLUMNS, "set", "group", "cluster", "tokens", "cost", "tampering"], rows)
 
 
 def number(value: float | None) -> str:
@@ -153,12 +124,19 @@ def _tokens(result: VariantResult) -> str:
     return f"{result.tokens_per_trial:,.0f}{change}"
 
 
+def _group_change(result: GroupResult) -> str:
+    if result.delta is None:
+        return ""
+    return f"{number(result.score)} ({signed(result.delta)}){' fell' if result.dropped else ''}"
+
+
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A spreadsheet would run a text that starts like a formula, so it gets an apostrophe."""
     writer = csv.writer(out := io.StringIO())
-    for row in (header, *rows):
-        risky = (isinstance(c, str) and c.lstrip().startswith(("=", "+", "-", "@")) for c in row)
-        writer.writerow(
-            f"'{cell}" if guard else cell for cell, guard in zip(row, risky, strict=True)
-        )
+    writer.writerows(map(_as_data, row) for row in (header, *rows))
     return out.getvalue()
+
+
+def _as_data(cell: object) -> object:
+    """A spreadsheet would run a text that starts like a formula, so it gets an apostrophe."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell

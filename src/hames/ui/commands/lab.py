@@ -1,43 +1,50 @@
 """`hames lab` and `hames improve`: which subcommand, and what they all share."""
 
+import argparse
 import importlib
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from hames.config import Home, UsageError, working_folder
-from hames.wire.text import did_you_mean
+from hames.wire.text import did_you_mean, user_path
 
 if TYPE_CHECKING:
     from hames.lab.plan import User
 
-# name: the module that has a function of that name, and a line of help
+# Each is the function of that name in the module `lab_NAME`.
 SUBCOMMANDS = {
-    "run": ("lab_run", "run an experiment, or go on with it"),
-    "report": ("lab_results", "an experiment's result: a table, JSON, CSV or HTML"),
-    "ablate": ("lab_tasks", "write the experiment that takes away one part at a time"),
-    "tasks": ("lab_tasks", "check a task set, or make one from git history or a labelled CSV"),
-    "ledger": ("lab_results", "every experiment so far"),
-    "promote": ("lab_results", "put in force what an experiment has shown to help, or undo that"),
+    "run": "run an experiment, or go on with it",
+    "report": "an experiment's result: a table, JSON, CSV or HTML",
+    "ablate": "write the experiment that takes away one part at a time",
+    "tasks": "check a task set, or make one from git history or a labelled CSV",
+    "ledger": "every experiment so far",
+    "promote": "put in force what an experiment has shown to help, or undo that",
 }
+WHICH = "its id, the start of one, its name or its file"
 _EXTRA = ("numpy", "scipy", "matplotlib", "dateutil")
+_WITHOUT_EXTRA = ("ablate", "tasks", "ledger")
+N = TypeVar("N", int, float)
 
 
 def lab(argv: list[str]) -> int:
     if not argv or argv[0] in ("-h", "--help", "help"):
         print("usage: hames lab COMMAND [--help]\n\ncommands:")
-        print("\n".join(f"  {name:<8} {text}" for name, (_, text) in SUBCOMMANDS.items()))
+        print("\n".join(f"  {name:<8} {text}" for name, text in SUBCOMMANDS.items()))
         print("\nA first experiment:\n  hames lab ablate starter -m MODEL -o first.toml")
         print("  hames lab run first.toml --dry-run")
         return 0
     if argv[0] not in SUBCOMMANDS:
         hint = did_you_mean(argv[0], [*SUBCOMMANDS]) or " See `hames lab --help`."
         raise UsageError(f"There is no command `hames lab {argv[0]}`.{hint}")
-    return _call(SUBCOMMANDS[argv[0]][0], argv[0], argv[1:])
+    return _call(argv[0], argv[1:])
 
 
 def improve(argv: list[str]) -> int:
-    return _call("lab_run", "improve", argv)
+    return _call("improve", argv)
 
 
 def this_user(cwd: str | None = None) -> "User":
@@ -46,10 +53,43 @@ def this_user(cwd: str | None = None) -> "User":
     return User(Home.find(os.environ), working_folder(cwd or "."), os.environ)
 
 
-def _call(module: str, name: str, argv: list[str]) -> int:
-    if module != "lab_tasks" and not all(map(find_spec, _EXTRA)):
+def between(low: N, high: N) -> Callable[[str], N]:
+    """An argument's type."""
+
+    def number(text: str) -> N:
+        with suppress(ValueError):
+            if low <= (value := type(low)(text)) <= high:
+                return value
+        kind = "a whole number" if isinstance(low, int) else "a number"
+        raise argparse.ArgumentTypeError(f"{text} is not {kind} from {low:,} to {high:,}")
+
+    return number
+
+
+def writable(name: str) -> Path:
+    path = user_path(name)
+    if path.is_dir() or not os.access(path if path.exists() else f"{path.parent}/.", os.W_OK):
+        raise UsageError(f"Cannot write {name}. Name a file in an existing, writable folder.")
+    return path
+
+
+def write_new(name: str | None, text: str) -> None:
+    """Print it, if there is no name."""
+    if not name or name == "-":
+        print(text, end="")
+        return
+    try:
+        with writable(name).open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise UsageError(f"{name} exists. Remove it, or choose another name.") from None
+
+
+def _call(name: str, argv: list[str]) -> int:
+    if name not in _WITHOUT_EXTRA and not all(map(find_spec, _EXTRA)):
         raise UsageError(
             "This needs the `lab` extra: install numpy, scipy and matplotlib beside hames, or run "
             '`pip install ".[lab]"` in its checkout.'
         )
-    return int(getattr(importlib.import_module(f"hames.ui.commands.{module}"), name)(argv))
+    module = importlib.import_module(f"hames.ui.commands.lab_{name}")
+    return int(getattr(module, name)(argv))

@@ -1,0 +1,104 @@
+"""`hames lab report`, and the forms in which `run` and `improve` give a result too."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hames.config import UsageError
+from hames.lab.ledger import Ledger, Run
+from hames.lab.tasks import would_spoil
+from hames.lab.verdicts import tables
+from hames.lab.verdicts.history import reported
+from hames.lab.verdicts.report import Report
+from hames.ui.commands.lab import WHICH, this_user, writable
+from hames.ui.terminal import (
+    Parser,
+    complain,
+    count,
+    inert,
+    print_json,
+    print_table,
+)
+from hames.wire.text import dollars, user_path
+
+
+def report(argv: list[str]) -> int:
+    parser = Parser(prog="hames lab report", description="An experiment's result.")
+    parser.add_argument("experiment", nargs="?", help=f"{WHICH} (default: the latest)")
+    add_outputs(parser)
+    args = parser.parse_args(argv)
+    ledger = Ledger(this_user().home)
+    for name in filter(None, (args.csv, args.trials)):
+        if not args.experiment and name != "-" and not Path(name).suffix and ledger.matches(name):
+            raise UsageError(f"{name} is an experiment, not a file. Put it before the options.")
+    run = ledger.find(args.experiment)
+    check_outputs(args, run.plan.sources)
+    show(run, reported(ledger, run), args)
+    return 0
+
+
+def add_outputs(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--json", action="store_true", help="print one object")
+    add("--html", metavar="FILE", help="write a page, and transcripts in a folder beside it")
+    add("--csv", metavar="FILE", nargs="?", const="-", help="a row for each variant")
+    add("--trials", metavar="FILE", nargs="?", const="-", help="CSV with a row for each trial")
+
+
+def check_outputs(args: argparse.Namespace, sources: Sequence[str]) -> None:
+    """Before the run, not after it. `sources` are those of the tasks."""
+    if [args.csv, args.trials].count("-") + args.json > 1:
+        raise UsageError(
+            "Only one of --json, --csv and --trials can print. Give the others a file."
+        )
+    if args.html == "-":
+        raise UsageError("--html needs a file, as transcripts go in a folder beside it.")
+    named = [name for name in (args.html, args.csv, args.trials) if name and name != "-"]
+    paths = [writable(name).resolve() for name in named]
+    for name, path in zip(named, paths, strict=True):
+        if paths.count(path) > 1:
+            raise UsageError(f"{name} is named for two reports. Give each its own file.")
+        if path.suffix == ".toml" or would_spoil(path, sources):
+            raise UsageError(f"{name} would spoil tasks or an experiment. Choose another name.")
+
+
+def show(run: Run, result: Report, args: argparse.Namespace) -> None:
+    """Files first, as a reader of our output may leave early. It is printed even if they fail."""
+    texts = {}
+    if args.csv:
+        texts[args.csv] = tables.variants_csv(result)
+    if args.trials:
+        texts[args.trials] = tables.trials_csv(run)
+    printed = texts.pop("-", None)
+    try:
+        for name, text in texts.items():
+            user_path(name).write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
+        if args.html:
+            from hames.lab.verdicts.page import write_page
+            from hames.ui.html import export_html
+
+            write_page(user_path(args.html), run, result, export_html)
+            complain(f"The report is in {args.html}")
+    finally:
+        if args.json:
+            print_json(result)
+        elif printed:
+            print(inert(printed) if sys.stdout.isatty() else printed, end="")
+        else:
+            print_report(result)
+
+
+def print_report(result: Report) -> None:
+    spent = f"{count(result.usage.tokens)} tokens, cost {dollars(result.usage.cost)}"
+    print(inert(f"{result.name} ({result.id}): {result.status}; {spent}"))
+    for section in result.sections:
+        print(inert(f"\n{tables.heading(section, result.repeats)}"))
+        print_table(*tables.variants_table(section, result))
+        print(inert("\n".join(["", *tables.remarks(section)])))
+        for header, rows in (tables.grid_table(section), tables.groups_table(section)):
+            if rows:
+                print()
+                print_table(header, rows)
+    if result.notes:
+        print(inert("\n".join(["", *result.notes])))
