@@ -16,7 +16,7 @@ _SHORTEST_LINE = 10
 _HEADINGS: dict[Kind, tuple[str, str]] = {
     "prompt_note": ("Notes to follow", ""),
     "memory": ("Memories, which may be out of date", ""),
-    "skill": ("Skills", "; prefer one that fits. `skills.read(name)` gives its instructions"),
+    "skill": ("Skills", "; prefer one that fits. `skills.read(name)` (no await) explains one"),
     "subagent": ("Sub-agent specs", ", for `rlm(task, spec=name)`"),
 }
 
