@@ -121,9 +121,10 @@ def test_a_failed_attempt_leaves_no_words_behind():
     for event in (Delta("text", "Wrong"), Delta("void", ""), Delta("text", "Rig")):
         story.add(event)
     (draft,) = story.blocks
+    assert story.draft is draft
     story.add(e.Replied(Assistant("Right.", "Hm."), Usage()))
     assert [block.text for block in story.blocks] == ["Hm.", "Right."]
-    assert story.blocks[1] is draft
+    assert story.blocks[1] is draft and story.draft is None
 
 
 def test_only_marked_files_and_images_are_attached(tmp_path):

@@ -20,6 +20,7 @@ ENDINGS = {
     "gate_failed": "A gate still fails",
     "blocked": "Blocked",
 }
+_DRAFTS: dict[str, Kind] = {"text": "reply", "reasoning": "thought", "code": "cell"}
 _NOTICE_TONES = {
     "error": "bad",
     "host": "bad",
@@ -77,6 +78,11 @@ class Story:
         return len(earlier.blocks)
 
     @property
+    def draft(self) -> Block | None:
+        """What the model is writing now."""
+        return next(reversed(self._drafts.values()), None)
+
+    @property
     def answer(self) -> str:
         return next((block.text for block in reversed(self.blocks) if block.kind == "reply"), "")
 
@@ -129,10 +135,9 @@ class Story:
         elif draft := self._drafts.get(delta.kind):
             draft.text += delta.text
         else:
-            kinds: dict[str, Kind] = {"text": "reply", "reasoning": "thought", "code": "cell"}
             if thought := self._drafts.get("reasoning"):
                 thought.status = ""
-            self._drafts[delta.kind] = Block(kinds[delta.kind], delta.text, status="writing")
+            self._drafts[delta.kind] = Block(_DRAFTS[delta.kind], delta.text, status="writing")
             self.blocks.append(self._drafts[delta.kind])
 
     def _settle(self, delta: str, kind: Kind, text: str, event: e.Replied) -> None:

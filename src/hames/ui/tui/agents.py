@@ -24,6 +24,7 @@ from hames.ui.tui.ink import (
     column,
     ink,
     joined,
+    length,
     spread,
 )
 from hames.ui.tui.picker import Drawing, Picker, Row
@@ -107,7 +108,7 @@ class AgentsView(Picker):
                     self._opened.setdefault(tree[0].id, True)
                 rows += self._branches(tree, unfolded=bool(words))
         self.rows = self.shown = rows
-        sizes = (cell_len(f"{r.left[0].text}{_label(r.value)}{r.right[0].text}") for r in rows)
+        sizes = (length(row.left + row.right) + cell_len(_label(row.value)) for row in rows)
         self._widest = max(sizes, default=0) + 2
         self.cursor = next((n for n, row in enumerate(rows) if row.value.id == wanted), self.cursor)
         self._wanted = None if rows else self._wanted
@@ -120,8 +121,8 @@ class AgentsView(Picker):
         total = len(self.roster.trees)
         self._summary = joined(
             [
-                [ink(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] * bool(waiting),
-                [ink(f"{working:,} working", ACCENT)] * bool(working),
+                [ink(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] if waiting else [],
+                [ink(f"{working:,} working", ACCENT)] if working else [],
                 [ink(f"{total:,} session{'s' * (total != 1)}", DIM)],
             ]
         )
@@ -137,13 +138,15 @@ class AgentsView(Picker):
         for row in tree:
             if row.parent and row.parent not in stems:
                 continue
-            stem, end = stems.get(row.parent, ""), last[row.parent] == row.id
+            lead = below = ""
+            if row.parent:
+                stem, is_last = stems[row.parent], last[row.parent] == row.id
+                lead, below = (f"{stem}└ ", f"{stem}  ") if is_last else (f"{stem}├ ", f"{stem}│ ")
             shut = not (unfolded or self._opened.get(row.id, bool(row.parent)))
             if not shut:
-                stems[row.id] = stem + ("  " if end else "│ ") * bool(row.parent)
-            lead = stem + ("└ " if end else "├ ") * bool(row.parent)
-            hidden = f" +{sizes[row.id]:,}" if shut and sizes[row.id] else ""
-            rows.append(Row(row, [ink(lead, DIM)], [ink(hidden, ACCENT)]))
+                stems[row.id] = below
+            hidden = [ink(f" +{sizes[row.id]:,}", ACCENT)] if shut and sizes[row.id] else []
+            rows.append(Row(row, [ink(lead, DIM)], hidden))
         return rows
 
     # Drawing
@@ -172,7 +175,7 @@ class AgentsView(Picker):
         doing = gist_of(doing) if row.status in AT_WORK else labels.unmarked(doing)
         doing = doing or (row.title if row.name else "")
         left = [
-            *spread(name, shown.right * bool(shown.right[0].text), self._name_width(width)),
+            *spread(name, shown.right, self._name_width(width)),
             column(f"  {row.status.replace('_', ' ')}", 14, DIM if style is GOOD else style),
             ink(one_line(doing, 200), PLAIN if needs_person(row) else DIM),
         ]

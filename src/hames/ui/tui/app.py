@@ -122,7 +122,7 @@ class Hames(App[None], inherit_bindings=False):
     def copy_to_clipboard(self, text: str) -> None:
         """By the terminal, which works over ssh, and by the desktop's own tool if there is one."""
         super().copy_to_clipboard(text := inert(text))
-        tools = [["pbcopy"]] * (sys.platform == "darwin")
+        tools = [["pbcopy"]] if sys.platform == "darwin" else []
         tools += [tool for variable, tool in _CLIPBOARDS.items() if self._env.get(variable)]
         if tool := next((tool for tool in tools if shutil.which(tool[0])), None):
             self.chat.do(asyncio.to_thread(_pipe, tool, text))

@@ -69,7 +69,8 @@ def tail(blocks: list[Block], width: int, height: int) -> list[Line]:
         lines[:0] = draw(blocks[index], width, False)
         if len(lines) >= height:
             break
-        lines[:0] = [[]] * (index > 0 and apart(blocks[index - 1], blocks[index]))
+        if index and apart(blocks[index - 1], blocks[index]):
+            lines.insert(0, [])
     return lines[-height:] if height > 0 else []
 
 
@@ -147,8 +148,8 @@ def _summary(cell: Block, width: int) -> Line:
     mark, facts = ink("✓ ", GOOD), list[Line]()
     if cell.status in ("writing", "running"):
         mark = ink("○ " if cell.status == "writing" else "● ", ACCENT)
-        waited = time.time() - cell.time if cell.time else 0
-        facts += [[ink(span(int(waited)).replace(".0", ""), DIM)]] * (waited >= 1)
+        if cell.time and (waited := int(time.time() - cell.time)) >= 1:
+            facts.append([ink(span(waited).replace(".0", ""), DIM)])
     else:
         if why := trouble(cell):
             mark = ink("✗ ", BAD)
@@ -158,7 +159,8 @@ def _summary(cell: Block, width: int) -> Line:
             facts.append([ink(f"+{added}", GOOD), ink(f" −{removed}", BAD)])
         elif cell.status == "ok" and (count := cell.detail.strip().count("\n") + 1) > 1:
             facts.append([ink(f"{count:,} lines", DIM)])
-        facts += [[ink("image", DIM)]] * bool(cell.images)
+        if cell.images:
+            facts.append([ink("image", DIM)])
         took = f"{cell.seconds * 1000:.0f}ms" if cell.seconds < 1 else span(cell.seconds)
         facts.append([ink(took, DIM)])
     after = [piece for fact in facts for piece in (ink("  "), *fact)]

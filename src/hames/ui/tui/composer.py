@@ -99,7 +99,7 @@ class Composer:
         elif key == "escape":
             self.offers = []
         elif key == "tab" or (key == "enter" and word != self._typed):
-            self.field.type(word + " " * (not word.endswith("/")), erase=len(self._typed))
+            self.field.type(word if word.endswith("/") else f"{word} ", erase=len(self._typed))
             self._edited()
             return key == "tab" or word[0] == "@" or slash.needs_more(word[1:])
         else:

@@ -196,7 +196,8 @@ def _table(source: list[str], width: int) -> list[Line]:
             lines.append([])
             for index, part in enumerate(parts):
                 blank = ink(" " * (widths[index] - length(part)))
-                lines[-1] += [ink("  ")] * bool(index)
+                if index:
+                    lines[-1].append(ink("  "))
                 lines[-1] += [blank, *part] if index in to_right else [*part, blank]
         if ruled and row is rows[0]:
             lines.append([ink("  ".join("─" * room for room in widths), DIM)])

@@ -27,8 +27,8 @@ def activity(link: Link, since: float) -> Line:
 
 def _doing(link: Link) -> str:
     story, doing = link.story, link.standing.activity if link.standing else "starting"
-    if story.blocks and (last := story.blocks[-1]).status == "writing":
-        return {"reply": "writing", "cell": "writing a cell"}.get(last.kind, "thinking")
+    if draft := story.draft:
+        return {"reply": "writing", "cell": "writing a cell"}.get(draft.kind, "thinking")
     if story.cell:
         return "running a cell"
     if doing == "waiting":

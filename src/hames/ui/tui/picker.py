@@ -195,7 +195,8 @@ class Picker(Sheet[tuple[str, Any] | None]):
     # Drawing
 
     def summary(self) -> Line:
-        return [ink(f"{self.cursor + 1}/{len(self.shown)}", DIM)] * (len(self.shown) > self._page)
+        total = len(self.shown)
+        return [ink(f"{self.cursor + 1}/{total}", DIM)] if total > self._page else []
 
     def legend(self, width: int) -> Line:
         """What stands above the rows while nobody searches."""
@@ -233,8 +234,8 @@ class Picker(Sheet[tuple[str, Any] | None]):
         self._top = top = max(top, self.cursor - page + 1)
         head = [ink("  "), *self.legend(width - 2)]
         if self.searching or self.search:
-            caret = [ink(" ", REVERSE)] * self.searching
-            hint = [ink(" type to search", DIM)] * (not self.search)
+            caret = [ink(" ", REVERSE)] if self.searching else []
+            hint = [] if self.search else [ink(" type to search", DIM)]
             head = [ink("/ ", DIM), ink(self.search), *caret, *hint]
         lines = [head]
         for index in range(top, min(top + page, len(self.shown))):

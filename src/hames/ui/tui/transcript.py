@@ -38,7 +38,8 @@ class Transcript(Canvas):
     def __init__(self, moved: Callable[[], None], empty: Callable[[int, int], list[Line]]) -> None:
         super().__init__(self._visible, id="transcript")
         self._moved, self._empty = moved, empty
-        self.verbose = self._followed = False
+        self.verbose = False
+        self._followed = False  # the end, until the mouse went down
         self.show(Story())
 
     def show(self, story: Story) -> None:

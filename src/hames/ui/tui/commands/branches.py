@@ -68,7 +68,7 @@ def _rows(root: Point, tip: Point) -> Iterator[Row]:
             text = gist(block) if block.kind == "cell" else one_line(block.text, 200)
             text = labels.unmarked(text) if block.kind == "reply" else text
             left = [ink(first, DIM), ink(glyph, tone), ink(text, style if point.current else DIM)]
-            right = [ink("here ", ACCENT)] * (point is tip)
+            right = [ink("here ", ACCENT)] if point is tip else []
             right.append(ink(f"{labels.age(block.time):>4}", DIM))
             yield Row(point, left, right, f"{block.text[:2000]} {block.detail[:2000]}")
         ways = sorted(point.next, key=lambda each: each.current)

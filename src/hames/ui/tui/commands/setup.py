@@ -73,7 +73,7 @@ async def effort(chat: Chat, level: str) -> None:
     link, levels = chat.link, get_args(Thinking)
     if not level:
         now = link.standing.thinking if link.standing else link.settings.thinking
-        rows = [Row(each, [ink(each)], [ink("now", DIM)] * (each == now)) for each in levels]
+        rows = [Row(each, [ink(each)], [ink("now" if each == now else "", DIM)]) for each in levels]
         cursor = levels.index(now or "medium")
         if not (picked := await chat.ask(Picker("Reasoning effort", rows, cursor=cursor))):
             return
