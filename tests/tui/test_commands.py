@@ -191,6 +191,7 @@ async def test_harness_review(world, hosted):
         entry = Entry("memory", title, f"All about {title}.", scope="project")
         store.propose([Edit(after=entry, **fields)], "refiner")
 
+    propose("figs", quarantine="It looked odd.")
     propose("pears")
     propose("cheats", quarantine="It changed a test.")
     propose("plums", evidence=(Evidence("abc", 7, "plums were ripe"),))
@@ -211,8 +212,12 @@ async def test_harness_review(world, hosted):
             await user.see("Why?")
             await user.say("cheating", "Rejected: create memory 'cheats'", "a approve")
             user.press(*"/plums", "enter", "u")
-            await user.see("Rolled back")
-    assert store.list() == []
+            await user.see("Rolled back", "a approve")
+            user.press(*"/figs", "enter", "a")
+            await user.see("lift the quarantine")
+            user.press("y")
+            await user.see("Approved: create memory 'figs'")
+    assert [entry.title for entry in store.list()] == ["figs"]
     assert [change.entry.title for change in store.pending()] == ["pears"]
     assert len(world.journals()) == hosted
 

@@ -27,7 +27,7 @@ KEYS = {
     "enter": "send; while it works, steer its next step",
     "tab": "complete; while it works, queue a follow-up",
     "ctrl+j, shift+enter": "a new line; so does \\ before enter",
-    "esc": "interrupt; twice at rest, go back to an earlier point",
+    "esc": "interrupt; twice at rest, open /tree",
     "up, down, ctrl+r": "earlier prompts; up also edits a queued one",
     "@, !": "attach a file; run a shell command",
     "ctrl+g": "write the prompt in $EDITOR",
