@@ -273,3 +273,14 @@ def test_a_current_folder_that_is_gone_is_named_as_the_cause(world, command):
         ["sh", "-c", script], cwd=world.project, env=world.env, capture_output=True, text=True
     )
     assert ran.returncode and re.search("folder .*(deleted|not exist)", ran.stdout + ran.stderr)
+
+
+@pytest.mark.slow
+def test_a_session_that_cannot_be_stopped_does_not_spare_the_others(world, hosts):
+    write_journal(world, "aaa1", [])
+    (newer,) = world.journals()
+    newer.write_bytes(newer.read_bytes().replace(b'"version":1', b'"version":99'))
+    with Server([stall("hm")]) as server:
+        root = hosts.detach(server)
+        ran = world.hames("stop", "aaa1", root)
+    assert (ran.code, ran.out) == (1, f"Stopped {root}.\n") and "version 99" in ran.err

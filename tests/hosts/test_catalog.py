@@ -1,7 +1,9 @@
 """Listing, finding, searching and deleting sessions."""
 
 import contextlib
+import os
 import shutil
+import signal
 import unicodedata
 from pathlib import Path
 
@@ -227,3 +229,14 @@ def test_search_says_when_it_shows_less_or_other_than_was_asked(world, home):
     ran = world.hames("search", "beta alpha", "--limit", "1")
     assert "aaa2" in ran.out and "aaa1" not in ran.out
     assert "Nothing has that phrase" in ran.err and "higher --limit" in ran.err
+
+
+@pytest.mark.slow
+def test_delete_names_a_host_that_does_not_answer(world, hosts):
+    with Server([stall("hm")]) as server:
+        pid = hosts.pid(root := hosts.detach(server))
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            assert "does not answer" in world.hames("delete", root, "--yes").err
+        finally:
+            os.kill(pid, signal.SIGCONT)

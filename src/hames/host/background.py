@@ -91,7 +91,8 @@ class _Host:
 
         host = await open_host(self.home, os.environ, self.opening, listen)
         self.tree, self.server = host.tree, Server(host, "background")
-        self.tree.listeners[self.tree.listeners.index(listen)] = self._hear
+        self.tree.listeners.remove(listen)
+        self.tree.listeners.append(self._hear)
         report = {"events": heard, "cursors": cursors_of(self.tree)}
         self.server.after_command, self.server.on_shutdown = self._engage, self._shut_down
         try:

@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from hames.config import Home, make_private
+from hames.config import HamesError, Home, make_private
 from hames.journal.catalog import is_held, ticket_of
 from hames.version import __version__
 from hames.wire.peer import Handler, Peer, RemoteError
@@ -58,9 +58,25 @@ def run_folder(home: Home) -> Path:
     return home.data / "run"
 
 
+def socket_of(home: Home, name: str) -> Path:
+    """A process that is on its way out has none, but still has its card."""
+    return run_folder(home) / f"{name}.sock"
+
+
+def _card_path(home: Home, name: str) -> Path:
+    return run_folder(home) / f"{name}.card"
+
+
+def silent(root: str) -> HamesError:
+    return HamesError(
+        f"The host of session {root} does not answer. `hames status` shows its process; "
+        "`hames shutdown` ends it."
+    )
+
+
 def card_of(home: Home, name: str) -> Card | None:
     """The card of a live process."""
-    path = run_folder(home) / f"{name}.card"
+    path = _card_path(home, name)
     with contextlib.suppress(OSError, ValueError):
         return msgspec.json.decode(path.read_bytes(), type=Card) if is_held(path) else None
     return None
@@ -100,7 +116,7 @@ async def dial(home: Home, name: str, handler: Handler | None = None) -> tuple[L
     end = socket.socket(socket.AF_UNIX)
     try:
         end.setblocking(False)
-        with _address(run_folder(home) / f"{name}.sock") as address:
+        with _address(socket_of(home, name)) as address:
             end.connect(address)
     except OSError:
         end.close()
@@ -132,7 +148,7 @@ class Post:
         self._card = Card(
             PROTOCOL, __version__, kind, os.getpid(), _this_machine(), time.time(), self.token
         )
-        self._paths = [run_folder(home) / f"{name}.{ending}" for ending in ("sock", "card")]
+        self._socket, self._card_file = socket_of(home, name), _card_path(home, name)
         self._accept = accept
         self._server: asyncio.Server | None = None
         self._held: int | None = None
@@ -146,7 +162,7 @@ class Post:
 
     async def mend(self) -> None:
         """Make whichever file is missing. The first call replaces those of a dead process."""
-        place, card = self._paths
+        place, card = self._socket, self._card_file
         if not (self._server and os.path.exists(place)):
             self.stop_listening()
             make_private(place.parent)
@@ -178,14 +194,14 @@ class Post:
             self._server.close()
             self._server = None
             with contextlib.suppress(OSError):
-                self._paths[0].unlink()
+                self._socket.unlink()
 
     def close(self) -> None:
         self.stop_listening()
         with contextlib.suppress(OSError):
             # The lock may be free already, and the file a successor's.
-            if self._held and os.path.samestat(os.fstat(self._held), self._paths[1].stat()):
-                self._paths[1].unlink()
+            if self._held and os.path.samestat(os.fstat(self._held), self._card_file.stat()):
+                self._card_file.unlink()
         self._drop_card()
 
     def _drop_card(self) -> None:

@@ -10,7 +10,17 @@ from typing import Any
 
 from hames.config import HamesError, Home
 from hames.guest import processes
-from hames.host.cards import KEEPER, Card, ask, card_of, has_keeper, live_roots, run_folder
+from hames.host.cards import (
+    KEEPER,
+    Card,
+    ask,
+    card_of,
+    has_keeper,
+    live_roots,
+    run_folder,
+    silent,
+    socket_of,
+)
 from hames.journal import catalog
 
 _MENDING = 2.5  # a host puts its deleted card back within this
@@ -86,6 +96,9 @@ async def release(home: Home, roots: list[str], *, halt: bool) -> None:
     """End the hosts that only linger, or none if one is in use. `halt` calls off their ticks."""
     roots = [root for root in roots if catalog.is_open(home, root)]
     said = await infos(home, roots, 5)
+    for root in roots:
+        if root not in said and card_of(home, root) and socket_of(home, root).exists():
+            raise silent(root)
     for root, info in said.items():
         if info["working"] or info.get("jobs"):
             raise HamesError(f"Session {root} is at work. First run `hames stop {root}`.")

@@ -11,7 +11,7 @@ import msgspec
 from hames.agent import Listener, Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
-from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, will_restart
+from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, silent, will_restart
 from hames.host.commands import REPEATABLE
 from hames.host.server import mismatch
 from hames.journal import Busy, Delta, Event, new_id
@@ -173,7 +173,7 @@ class Remote:
                 except Busy:
                     pass
             if now - began > _PATIENCE:
-                raise self._silent()
+                raise silent(self.root)
             await asyncio.sleep(0.05)
         return started
 
@@ -199,7 +199,7 @@ class Remote:
                 async with asyncio.timeout(_PATIENCE / 2):
                     ends = await line.call("hello", cursors=self.cursors, **hello)
             except TimeoutError:
-                raise self._silent() from None
+                raise silent(self.root) from None
             except (Closed, RemoteError):  # it has just been replaced
                 return False
             undo.pop_all()
@@ -210,12 +210,6 @@ class Remote:
         if self._focus is not None:
             self.focus(*self._focus)
         return True
-
-    def _silent(self) -> HamesError:
-        return HamesError(
-            f"The host of session {self.root} does not answer. `hames status` shows its process; "
-            "`hames shutdown` ends it."
-        )
 
     async def _hear(self, op: str, args: dict[str, Any]) -> None:
         if op == "bye":

@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-from hames.config import Home, UsageError, working_folder
+from hames.config import HamesError, Home, UsageError, working_folder
 from hames.host import fleet
 from hames.journal import catalog
 from hames.ui.terminal import Parser, complain, count, print_json, print_table, span
@@ -105,11 +105,17 @@ def stop(argv: list[str]) -> int:
     )
     parser.add_argument("sessions", nargs="+", metavar="SESSION")
     args, home = parser.parse_args(argv), Home.find(os.environ)
-    for found in [catalog.find(home, name) for name in args.sessions]:
-        paused = call_on(home, found, "stop")["paused"]
+    status = 0
+    for found in dict.fromkeys(catalog.find(home, name) for name in args.sessions):
+        try:
+            paused = call_on(home, found, "stop")["paused"]
+        except HamesError as error:  # the others must not go on spending because of it
+            complain(f"{found.id}: {error}")
+            status = 1
+            continue
         note = f" Paused its schedules ({paused}); `hames schedule list` shows them."
         print(f"Stopped {found.id}.{note * bool(paused)}")
-    return 0
+    return status
 
 
 def rename(argv: list[str]) -> int:

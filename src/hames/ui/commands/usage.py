@@ -8,6 +8,8 @@ from hames.journal import Folder, State, catalog, children_of, load
 from hames.ui.terminal import Parser, count, print_json, print_table, span
 from hames.wire.text import dollars
 
+_HEADER = ("AGENT", "TURNS", "OWN TOKENS", "TOTAL", "CACHE HITS", "OWN COST", "TOTAL", "TIME")
+
 
 def usage(argv: list[str]) -> int:
     parser = Parser(prog="hames usage", description="Tokens, cost and time of a tree of agents.")
@@ -21,17 +23,7 @@ def usage(argv: list[str]) -> int:
     if args.json:
         print_json(tree)
     else:
-        header = (
-            "AGENT",
-            "TURNS",
-            "OWN TOKENS",
-            "TOTAL",
-            "CACHE HITS",
-            "OWN COST",
-            "TOTAL",
-            "TIME",
-        )
-        print_table(header, _rows(tree, 0))
+        print_table(_HEADER, _rows(tree, 0))
     return 0
 
 
