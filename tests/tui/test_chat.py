@@ -114,8 +114,9 @@ async def test_steering_queueing_editing_the_queue_and_interrupting(world):
             await user.until(lambda: len(server.requests) == 4)
             user.press("escape")
             await user.see("Interrupted by the user.")
+            await user.say("/btw why?", "┆ summary")
             await user.say("Again.", "Back.")
-            user.press("up", "up")
+            user.press("up", "up", "up")
             await user.until(lambda: user.prompt == "Hang.")
         async with chat(world, server) as user:
             user.press("ctrl+r")

@@ -12,13 +12,14 @@ from hames.models import Endpoint, ModelError, Purpose, Reply, Request, Usage, U
 
 
 class _Watcher:
-    def __init__(self, session: Session, purpose: Purpose) -> None:
+    def __init__(self, session: Session, purpose: Purpose, for_user: bool) -> None:
         self.session, self.purpose = session, purpose
         self.counted = False
+        self.from_cell = purpose == "llm" and not for_user
 
     def admit(self) -> None:
         session = self.session
-        if session.halting or (self.purpose == "llm" and session.state.held):
+        if session.halting or (self.from_cell and session.state.held):
             raise HamesError("This session has been stopped.")
         first_try = self.purpose == "turn" and not self.counted
         budget.admit(session, turn=first_try)
@@ -42,9 +43,11 @@ class _Watcher:
         self.session.record(e.Charged(self.purpose, model, usage))
 
 
-async def call(session: Session, endpoint: Endpoint, request: Request) -> Reply:
+async def call(
+    session: Session, endpoint: Endpoint, request: Request, *, for_user: bool = False
+) -> Reply:
     """The caller journals the reply, which charges it."""
-    watcher = _Watcher(session, request.purpose)
+    watcher = _Watcher(session, request.purpose, for_user)
     try:
         return await session.tree.models.call(session.settings, endpoint, request, watcher)
     except ModelError:  # no turn took place; one that is cancelled in flight still counts
@@ -65,6 +68,7 @@ async def side_call(
     system: str = "",
     model: str | None = None,
     thinking: Thinking | None = None,
+    for_user: bool = False,
 ) -> Reply:
     """One plain call outside the conversation: no tools, no history."""
     tree, endpoint = session.tree, side_endpoint(session, model)
@@ -81,7 +85,7 @@ async def side_call(
         room=max(window - size, 1024),
     )
     began = time.monotonic()
-    reply = await call(session, endpoint, request)
+    reply = await call(session, endpoint, request, for_user=for_user)
     seconds = round(time.monotonic() - began, 3)
     texts = (system, prompt, reply.message.text) if session.settings.keep_side_calls else ("",) * 3
     session.record(e.Charged(purpose, reply.model, reply.usage, *texts, reply.id, seconds))

@@ -214,7 +214,7 @@ async def _aside(session: Session, question: str) -> str:
     """Answer a question about the session, which its model never sees."""
     record = transcript(session.view.messages, session.window * BYTES_PER_TOKEN // 2)
     prompt = f"This is an agent's session so far.\n\n{record}\n\nIts user asks you: {question}"
-    return (await calls.side_call(session, "llm", prompt)).message.text
+    return (await calls.side_call(session, "llm", prompt, for_user=True)).message.text
 
 
 @commands.add("branch")
