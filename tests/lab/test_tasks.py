@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -172,6 +173,17 @@ def test_a_report_may_replace_a_report_but_not_tasks(tmp_path):
     paths = [tmp_path / name for name in ("tasks.csv", "old.csv", "new.csv", "new.html")]
     assert [would_spoil(path, []) for path in paths] == [True, False, False, False]
     assert [would_spoil(path, [str(tmp_path)]) for path in paths] == [True, True, True, False]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_refused_and_half_a_character_is_replaced(load, tmp_path):
+    (tmp_path / "start").mkdir()
+    (tmp_path / "start/caf\udce9.txt").touch()
+    for data, name in [(CLEAN, "caf\udce9.csv"), ("prompt,answer,workspace\na,1,start", "t.csv")]:
+        with pytest.raises(UsageError, match=r"caf\\udce9.* is not UTF-8"):
+            load(data, name)
+    (task,) = load(jsonl([ROWS[1] | {"files": {"a": "\ud83d"}}]), "t.jsonl").tasks
+    assert task.files["a"].data == b"?"
 
 
 def test_groups_that_differ_only_in_case_are_one(load):

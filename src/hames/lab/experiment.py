@@ -14,7 +14,7 @@ from hames.config import Settings, UsageError, check, override, read_small
 from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.tasks import TaskSet, load_tasks
 from hames.lab.thresholds import Thresholds
-from hames.wire.text import decode, did_you_mean, one_line, user_path
+from hames.wire.text import decode, did_you_mean, encodable, one_line, user_path
 
 VERSION = 1
 BASELINE = "baseline"
@@ -80,7 +80,7 @@ def read_experiment(path: Path) -> Experiment:
     if slip := next(_slips(table), None):
         raise UsageError(f"{path}: {slip}")
     try:
-        read = msgspec.convert({"name": path.stem} | table, Experiment, strict=False)
+        read = msgspec.convert({"name": encodable(path.stem)} | table, Experiment, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: {str(error).replace('$.', '')}.") from None
     for name in (*read.variants, *read.grid):

@@ -10,7 +10,7 @@ from hames.lab.tasks.folders import NeedsContainer, task_folders
 from hames.lab.tasks.public import reader_for
 from hames.lab.tasks.rows import PATH_COLUMNS, own_task, place
 from hames.lab.tasks.table import read_rows, suffix_of
-from hames.lab.tasks.task import Task, TaskSet
+from hames.lab.tasks.task import Task, TaskSet, path_text
 from hames.sandbox import find_repository
 from hames.wire.text import user_path
 
@@ -78,7 +78,7 @@ def _locate(source: str, base: Path) -> tuple[Path, str]:
         raise UsageError(f"There are no tasks at {path}. For a first try, use {STARTER!r}.")
     if not (path.is_file() or path.is_dir()):
         raise UsageError(f"{source} is no file or folder. Save the tasks in a file, and name that.")
-    return path, str(path)
+    return path, path_text(path)
 
 
 def _covering(paths: set[Path]) -> tuple[str, ...]:
@@ -87,7 +87,7 @@ def _covering(paths: set[Path]) -> tuple[str, ...]:
         paths = {path for path in paths if paths.isdisjoint(path.parents)}
         deepest = max(len(path.parts) for path in paths)
         if len(paths) <= _MOST_HIDDEN or deepest <= 3:
-            return tuple(sorted(map(str, paths)))
+            return tuple(sorted(map(path_text, paths)))
         paths = {path.parent if len(path.parts) == deepest else path for path in paths}
 
 

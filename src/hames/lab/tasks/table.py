@@ -8,12 +8,13 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hames.config import UsageError
-from hames.wire.text import decode, encodable, is_binary, size
+from hames.wire.text import decode, encodable, is_binary, size, without_surrogates
 
 FILE_LIMIT = 4_000_000_000
 _DELIMITERS = ",;\t|"
@@ -48,12 +49,10 @@ class Row:
     def nested(self, column: str) -> Any:
         """A list or an object, which a table's cell holds as JSON. Any other value as it is."""
         value = self.values.get(column)
-        if not (isinstance(value, str) and re.match(r'\s*(\{|\[\s*["\]])', value)):
-            return value
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return value
+        if isinstance(value, str) and re.match(r'\s*(\{|\[\s*["\]])', value):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        return without_surrogates(value)
 
 
 def column_name(text: str) -> str:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.config import UsageError
-from hames.wire.text import size
+from hames.wire.text import encodable, size
 
 FILES_LIMIT = 1_000_000_000  # of one task, which travels to its worker in one message
 OVERLAY = "files/"  # checks under this name are laid over the workspace before grading
@@ -89,6 +89,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(value, order="sorted")).hexdigest()[:16]
 
 
+def path_text(path: Path) -> str:
+    """Paths are stored and sent to workers as text."""
+    if (text := str(path)) != encodable(text):
+        raise UsageError(f"The path {text!a} is not UTF-8. Rename it.")
+    return text
+
+
 def text_files(texts: Mapping[str, str]) -> dict[str, File]:
     return {name: File(text.encode()) for name, text in texts.items()}
 
@@ -100,11 +107,11 @@ def files_in(folder: Path, prefix: str = "") -> dict[str, File]:
         folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
         for name in sorted([*names, *folders]):
             facts = (path := Path(parent, name)).lstat()
-            key = prefix + path.relative_to(folder).as_posix()
+            text, key = path_text(path), prefix + path.relative_to(folder).as_posix()
             if stat.S_ISLNK(facts.st_mode):
                 found[key] = File(os.fsencode(os.readlink(path)), link=True)
             elif stat.S_ISREG(facts.st_mode) and name not in (".DS_Store", ".git"):
-                found[key] = File(path=str(path), executable=bool(facts.st_mode & 0o100))
+                found[key] = File(path=text, executable=bool(facts.st_mode & 0o100))
                 total += facts.st_size
         if total > FILES_LIMIT:
             raise UsageError(f"{folder} is over the limit of {size(FILES_LIMIT)} for one task.")

@@ -24,6 +24,7 @@ def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
     said = [*notes, *precedents(ledger, run), *drift(ledger, run), *_doubts(run)]
     if status != "finished":
         more = " with a higher budget" if status == "budget" else ""
+        more += ", without --again," if run.id != run.plan.id else ""
         said.append(f"{reason or 'It has not ended.'} Run it again{more} to go on.")
     elif failed := [trial for trial in run.trials.values() if trial.failure]:
         some = counted(len(failed), "trial")
