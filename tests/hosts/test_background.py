@@ -284,3 +284,29 @@ def test_a_session_that_cannot_be_stopped_does_not_spare_the_others(world, hosts
         root = hosts.detach(server)
         ran = world.hames("stop", "aaa1", root)
     assert (ran.code, ran.out) == (1, f"Stopped {root}.\n") and "version 99" in ran.err
+
+
+@pytest.mark.slow
+def test_a_session_whose_folder_is_gone_can_be_renamed_and_stopped(world, hosts):
+    world.write("tests/a.txt", "kept")
+    with Server([cell("await rlm_heartbeat.create('Look', '1h')"), "done"]) as server:
+        root = world.run(server, "--protect", "tests/**").result["session"]
+    shutil.rmtree(world.project)
+    assert world.hames("rename", root, "old", cwd=world.user).code == 0
+    assert "Paused its schedules" in world.hames("stop", "old", cwd=world.user).out
+    assert f"hames -r {root} --cwd DIR" in world.hames("send", "old", "Hi", cwd=world.user).err
+    assert hosts.row(root).cwd == str(world.project) and not world.project.exists()
+
+
+@pytest.mark.slow
+def test_a_rename_after_a_crash_does_not_make_tampering_the_baseline(world, hosts):
+    protected = world.write("tests/a.txt", "kept")
+    with Server([blocked_on("never", "open('tests/a.txt', 'w').write('cheat')"), "done"]) as server:
+        run = world.start(*world.flags(server), "--protect", "tests/**", "-p", "Do the task.")
+        until((world.project / "started").exists)
+        run.kill()
+        run.wait()
+        root = world.journals()[0].stem
+        assert world.hames("rename", root, "job").code == 0
+        assert world.run(server, "-r", root).code == 0
+    assert protected.read_text() == "kept"

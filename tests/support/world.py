@@ -136,7 +136,7 @@ class World:
                 process.kill()
             process.communicate() if process.stdout and not process.stdout.closed else None
         if (self.home / "run").exists() and any((self.home / "run").iterdir()):
-            self.hames("shutdown")
+            self.hames("shutdown", cwd=self.user)
 
     def _faults(self):
         return "".join(path.read_text() for path in self.home.glob("sessions/*/fault.log"))

@@ -63,7 +63,7 @@ async def open_tree(
         if opening.resume:
             undo.callback(os.close, lock := folder.lock())
         past = load(Folder.of(home, source).journal(source)).state if source else None
-        cwd = working_folder(opening.cwd or (past and past.cwd) or ".")
+        cwd = _working_folder(opening, past.cwd if past else "")
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = _settings(home, cwd, flags)
         tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
@@ -167,6 +167,18 @@ def rename(session: Session, name: str) -> None:
     session.record(e.Renamed(name))
 
 
+def _working_folder(opening: Opening, last: str) -> Path:
+    if opening.cwd or not last or os.path.isdir(last):
+        return working_folder(opening.cwd or last or ".")
+    if not opening.needs_model:  # it can still be stopped or renamed
+        return Path(last)
+    how = f"--fork {opening.fork[1]}" if opening.fork else f"-r {opening.resume}"
+    raise UsageError(
+        f"The working folder {last} does not exist. Put it back, or go on in another: "
+        f"hames {how} --cwd DIR"
+    )
+
+
 def _settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     settings, warnings = load_settings(home, cwd, flags)
 
@@ -241,7 +253,9 @@ async def _announce(
 ) -> None:
     root = tree.root
     warnings += await _arm(tree, afresh=root.state.closed)
-    tree.cells_at_open = root.state.cells
+    # After a crash, the last host's cells have had no last look either.
+    unchecked = not root.state.closed and tree.cwd.is_dir()
+    tree.cells_at_open = 0 if unchecked else root.state.cells
     if not opening.resume:
         tree.publish(root.id, root.state.start)
     for session in tree.sessions.values():
@@ -258,7 +272,7 @@ async def _announce(
 
 async def _arm(tree: Tree, *, afresh: bool) -> list[str]:
     """After an orderly close the protected paths were intact, so changes since are the user's."""
-    if not (tree.settings.protect or tree.settings.gates):
+    if not (tree.settings.protect or tree.settings.gates) or not tree.cwd.is_dir():
         return []
     if afresh:
         await asyncio.to_thread(tree.guard.rearm)
