@@ -123,6 +123,15 @@ def _check_working(session: Session) -> None:
         raise HamesError("This session has been stopped.")
 
 
+def rename(session: Session, name: str) -> None:
+    if not name or name != one_line(name, 200):
+        raise UsageError("A name is one line of 1 to 200 characters.")
+    siblings = session.parent.children.values() if session.parent else ()
+    if any(each.state.name == name and each is not session for each in siblings):
+        raise UsageError(f"A sibling is named {name!r} already. Choose another name.")
+    session.record(e.Renamed(name))
+
+
 async def delete(child: Session) -> None:
     """Whoever sent it a message that it has not read is told so."""
     parent = child.parent

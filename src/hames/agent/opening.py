@@ -1,6 +1,5 @@
 """Opening a tree: new, resumed or forked. Whatever is wrong is refused before anything is kept."""
 
-import asyncio
 import contextlib
 import os
 import resource
@@ -11,30 +10,20 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import answers, budget, kernels, loop, schedules
-from hames.agent.session import Session
+from hames.agent import answers, family, kernels, loop, schedules
+from hames.agent.configuring import arm_guard, read_settings, vet
+from hames.agent.forking import fork
 from hames.agent.tree import Listener, Tree
 from hames.config import (
-    HamesError,
     Home,
-    Settings,
     UsageError,
     check,
-    load_settings,
     override,
     working_folder,
 )
-from hames.config.settings import PATH_SETTINGS
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
-from hames.sandbox import available, caveats, confine, policy_for
 from hames.version import __version__
-from hames.wire.text import one_line, user_path
-
-_NO_SANDBOX = "This machine has no sandbox that hames can use (`hames doctor` says why)."
-# A kernel's sandbox is fixed when it starts.
-_KERNEL_SETTINGS = {*PATH_SETTINGS, "sandbox", "network", "allow_ports", "pass_env", "held_out"}
-_KERNEL_SETTINGS |= {"kernel_memory", "kernel_command"}
 
 
 class Opening(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,7 +54,7 @@ async def open_tree(
         past = load(Folder.of(home, source).journal(source)).state if source else None
         cwd = _working_folder(opening, past.cwd if past else "")
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
-        settings, warnings = _settings(home, cwd, flags)
+        settings, warnings = read_settings(home, cwd, flags)
         tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
         try:
             if opening.needs_model:
@@ -107,66 +96,6 @@ def take_up(tree: Tree) -> None:
     tree.watch_time()
 
 
-async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
-    """Change settings under a live tree. If they are refused, the old ones stay."""
-    flags, old = override(tree.root.state.settings, check(changes, "settings")), tree.settings
-    settings, warnings = _settings(tree.home, tree.cwd, flags)
-    new_kernels = any(getattr(old, key) != getattr(settings, key) for key in _KERNEL_SETTINGS)
-    if new_kernels and not tree.quiet.is_set():
-        raise UsageError("The sandbox cannot change while agents work. Stop them first.")
-    tree.apply(settings)
-    try:
-        warnings += await vet(tree) + await _arm(tree, afresh=False)
-    except BaseException:
-        tree.apply(old)
-        raise
-    tree.root.record(e.Configured(flags))
-    for _ in range(settings.max_agents - old.max_agents):
-        tree.slots.release()
-    for _ in range(old.max_agents - settings.max_agents):  # taken for good, as they come free
-        tree.own(tree.slots.acquire(), keeps_busy=False)
-    for warning in warnings:
-        tree.root.notice(warning, "warning", once=True)
-    if new_kernels:
-        await asyncio.gather(*map(kernels.unload, list(tree.loaded)))
-
-
-async def vet(tree: Tree) -> list[str]:
-    """Refuse settings that cannot be honoured. Returns warnings."""
-    settings = tree.settings
-    for model in {None, settings.side_model, settings.fallback_model, settings.refine_model}:
-        await budget.require_price(tree.root, tree.endpoint(model))
-    if settings.held_out and not os.path.isdir(settings.held_out):
-        raise UsageError(f"The held-out folder {settings.held_out} does not exist.")
-    if (settings.tools, settings.tool_mode) == ("shell", "text"):
-        raise UsageError("tools=shell needs a model with tool calls. Leave out --tool-mode text.")
-    if any(not gate.strip() for gate in settings.gates):
-        raise UsageError("A gate is empty, so it would always pass. Give it a command.")
-    if tree.autonomous or settings.sandbox != "workspace":
-        require_sandbox(tree)
-    elif not available(settings):
-        return [f"{_NO_SANDBOX} Cells run with all your rights."]
-    policy = policy_for(settings, tree.home, tree.env, workspace=tree.cwd, own=[])
-    if (ruleset := confine(policy).ruleset) is not None:
-        os.close(ruleset)
-    return caveats(policy)
-
-
-def require_sandbox(tree: Tree) -> None:
-    """Unattended work without a sandbox must be asked for by name."""
-    if tree.settings.sandbox not in ("off", "strict") and not available(tree.settings):
-        raise UsageError(f"{_NO_SANDBOX} To run without one, pass --sandbox off.")
-
-
-def rename(session: Session, name: str) -> None:
-    if not name or name != one_line(name, 200):
-        raise UsageError("A name is one line of 1 to 200 characters.")
-    siblings = session.parent.children.values() if session.parent else ()
-    if any(each.state.name == name and each is not session for each in siblings):
-        raise UsageError(f"A sibling is named {name!r} already. Choose another name.")
-    session.record(e.Renamed(name))
-
-
 def _working_folder(opening: Opening, last: str) -> Path:
     if opening.cwd or not last or os.path.isdir(last):
         return working_folder(opening.cwd or last or ".")
@@ -179,56 +108,12 @@ def _working_folder(opening: Opening, last: str) -> Path:
     )
 
 
-def _settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:
-    settings, warnings = load_settings(home, cwd, flags)
-
-    def absolute(path: str) -> str:
-        return str((cwd / user_path(path)).resolve())
-
-    paths: dict[str, Any] = {k: tuple(map(absolute, getattr(settings, k))) for k in PATH_SETTINGS}
-    paths["held_out"] = settings.held_out and absolute(settings.held_out)
-    return msgspec.structs.replace(settings, **paths), warnings
-
-
 async def _create(tree: Tree, opening: Opening) -> None:
     id = tree.folder.root
     start = e.Started(e.VERSION, id, str(tree.cwd), __version__)
-    journal = Journal.create(tree.folder.journal(id), tree.redactor, start)
+    Journal.create(tree.folder.journal(id), tree.redactor, start)
     if opening.fork:
-        try:
-            await asyncio.to_thread(
-                _copy, Folder.of(tree.home, opening.fork[0]), opening.fork[1], tree
-            )
-        except OSError as error:
-            raise HamesError(f"Cannot copy session {opening.fork[1]}: {error}") from None
-        journal = Journal(journal.path, tree.redactor)
-        journal.append(e.Forked(opening.fork[1]))
-        tree.learning.store.inherit(*opening.fork)
-        if opening.leaf is not None:
-            journal.append(e.Branched(opening.leaf))
-
-
-def _copy(source: Folder, session: str, tree: Tree) -> None:
-    """The conversation, the inputs and the variables; not the children or the spend."""
-    target, id = tree.folder, tree.folder.root
-    with source.journal(session).open("rb") as old, target.journal(id).open("ab") as new:
-        old.readline()
-        shutil.copyfileobj(old, new)
-    kept = [(source.files(session), target.files(id))]
-    kept += [(source.scratch(session) / part, target.scratch(id) / part) for part in _SAVED]
-    for old_folder, new_folder in kept:
-        # A kernel wrote these, so a link is copied as a link and never followed.
-        if old_folder.is_dir() and not old_folder.is_symlink():
-            shutil.copytree(old_folder, new_folder, symlinks=True)
-    for part in load(source.journal(session)).state.inputs:
-        original, copy = source.path / part.file, target.path / part.file
-        if original.resolve() == original and not copy.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            moved = target.files(id) / original.name
-            moved.rename(copy) if moved.exists() else shutil.copyfile(original, copy)
-
-
-_SAVED = ("snapshot", "stored", "packages")
+        await fork(tree, *opening.fork, opening.leaf)
 
 
 def _load(tree: Tree) -> None:
@@ -252,10 +137,10 @@ async def _announce(
     tree: Tree, opening: Opening, flags: dict[str, Any], warnings: list[str]
 ) -> None:
     root = tree.root
-    warnings += await _arm(tree, afresh=root.state.closed)
+    warnings += await arm_guard(tree, afresh=root.state.closed)
     # After a crash, the last host's cells have had no last look either.
     unchecked = not root.state.closed and tree.cwd.is_dir()
-    tree.cells_at_open = 0 if unchecked else root.state.cells
+    tree.cells_checked = 0 if unchecked else root.state.cells
     if not opening.resume:
         tree.publish(root.id, root.state.start)
     for session in tree.sessions.values():
@@ -265,18 +150,9 @@ async def _announce(
     if (flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
         root.record(e.Configured(flags, str(tree.cwd)))
     if opening.name:
-        rename(root, opening.name)
+        family.rename(root, opening.name)
     for warning in warnings:
         root.notice(warning, "warning", once=True)
-
-
-async def _arm(tree: Tree, *, afresh: bool) -> list[str]:
-    """After an orderly close the protected paths were intact, so changes since are the user's."""
-    if not (tree.settings.protect or tree.settings.gates) or not tree.cwd.is_dir():
-        return []
-    if afresh:
-        await asyncio.to_thread(tree.guard.rearm)
-    return await asyncio.to_thread(tree.guard.arm)
 
 
 def _damage(journal: Journal) -> list[str]:

@@ -63,7 +63,7 @@ class Tree:
         self.checkpointing: asyncio.Task[Any] | None = None
         self.checkpoints_fail = False  # then none is tried again, but for a rewind
         self.lock: int | None = None
-        self.cells_at_open = 0
+        self.cells_checked = 0  # a later one may have changed protected paths unseen
         self.taken_up = False  # what the last host left unfinished
         self.closing = False
         self.broken: JournalError | None = None
@@ -244,7 +244,7 @@ class Tree:
             return
         try:
             with contextlib.suppress(HamesError, OSError):
-                if self.root.state.cells > self.cells_at_open:
+                if self.root.state.cells > self.cells_checked:
                     await gates.last_look(self.root)
                 self.root.record(e.Closed())
             await self.syncer.flush()

@@ -9,6 +9,8 @@ from hames.agent import (
     Session,
     autonomy,
     calls,
+    configuring,
+    family,
     inputs,
     kernels,
     loop,
@@ -20,7 +22,7 @@ from hames.agent.step import settled
 from hames.agent.table import Table
 from hames.agent.transcript import transcript
 from hames.agent.turn import learn_window
-from hames.config import UsageError, make_private
+from hames.config import UsageError
 from hames.guest.environment import project_environment
 from hames.host.result import Result, Standing, result_of, standing_of
 from hames.journal import BYTES_PER_TOKEN, Event, read_branch_back
@@ -152,12 +154,12 @@ async def _withdraw(session: Session, id: str) -> bool:
 
 @commands.add("configure")
 async def _configure(session: Session, settings: dict[str, Any]) -> None:
-    await opening.configure(session.tree, settings)
+    await configuring.configure(session.tree, settings)
 
 
 @commands.add("rename")
 async def _rename(session: Session, name: str) -> None:
-    opening.rename(session, name)
+    family.rename(session, name)
 
 
 @commands.add("compact")
@@ -178,7 +180,7 @@ async def _goal(
     """Set the tree's goal, change its status, or just read it. It starts no turn."""
     root = session.tree.root
     if text is not None:
-        opening.require_sandbox(session.tree)
+        configuring.require_sandbox(session.tree)
         autonomy.set_goal(root, text, max_tokens)
     elif status and not root.state.goal:
         raise UsageError("There is no goal. Set one first.")
@@ -199,7 +201,6 @@ async def _variables(session: Session) -> list[Variable]:
 async def _shell(session: Session, command: str) -> dict[str, Any]:
     """Run the user's own command in the session's sandbox. The model sees it with its next turn."""
     tree, scratch = session.tree, session.tree.folder.scratch("user")
-    make_private(scratch / "tmp")
     policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
     capture, env = Capture(session.text_limit, tree.redactor), project_environment(session.cwd, env)
     code = await tree.launcher.run(policy, command, env, capture, session.settings.cell_timeout)

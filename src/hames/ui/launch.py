@@ -1,27 +1,21 @@
-"""From a command line to a run: which session, which prompt and input, and which front end."""
+"""From a command line to a run: which session, which prompt, and which front end."""
 
 import argparse
 import contextlib
 import itertools
 import os
-import select
-import stat
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
 
 from hames.agent import Attachment, Opening
-from hames.config import HamesError, Home, UsageError, load_settings, make_private, working_folder
+from hames.config import HamesError, Home, UsageError, working_folder
 from hames.host import Client, Result
-from hames.journal import catalog, new_id
+from hames.journal import catalog
 from hames.ui import flags
+from hames.ui.attaching import attached_file, piped_input, prompt_from, split_words
 from hames.ui.cli import COMMANDS
-from hames.ui.terminal import complain, print_json
-from hames.wire.text import decode, did_you_mean, encodable, size, user_path
-
-_PROMPT_LIMIT = 1_000_000
+from hames.ui.terminal import print_json
+from hames.wire.text import did_you_mean, encodable
 
 
 @dataclass
@@ -73,15 +67,16 @@ def _launch(args: argparse.Namespace) -> int:
     if not (headless or args.detach or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError('There is no terminal for the chat. For a headless run: hames -p "PROMPT"')
 
-    order = Launch(home, *_opening(home, args, settings), encodable(" ".join(words)).strip())
+    opening, session = _opening(home, args, settings)
+    order = Launch(home, opening, session, encodable(" ".join(words)).strip())
     order.goal, order.goal_budget = args.goal and encodable(args.goal), args.goal_budget
     with contextlib.ExitStack() as spools:
-        attachments = [spools.enter_context(attached_file(order, name)) for name in files]
-        if piped := spools.enter_context(_piped(order)):
+        attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]
+        if piped := spools.enter_context(piped_input(home, opening)):
             if order.prompt or order.goal:
                 attachments.insert(0, piped)
             else:
-                order.prompt = _prompt_from(piped)
+                order.prompt = prompt_from(piped)
         order.attachments = tuple(attachments)
         idle = not (order.prompt or order.goal)
         if idle and (files or ((headless or args.detach) and not order.opening.resume)):
@@ -97,14 +92,6 @@ def _launch(args: argparse.Namespace) -> int:
         from hames.ui.tui import chat
 
         return chat(order)
-
-
-def split_words(given: list[str]) -> tuple[list[str], list[str]]:
-    """The prompt's words and the @files. A lone sentence that starts with @ is a prompt."""
-    marked = [word for word in given if word.startswith("@") and len(word) > 1]
-    if len(marked) == len(given):
-        marked = [word for word in marked if " " not in word or os.path.exists(word[1:])]
-    return [word for word in given if word not in marked], [word[1:] for word in marked]
 
 
 def _refuse_commands(words: list[str], asked_for: bool) -> None:
@@ -142,57 +129,3 @@ def _opening(
         name=args.name,
     )
     return opening, resumed and resumed.id
-
-
-@contextlib.contextmanager
-def attached_file(order: Launch, name: str) -> Iterator[Attachment]:
-    places = [user_path(name), Path(order.opening.cwd or ".", name)]
-    path = next((place for place in places if place.exists()), None)
-    if path is None:
-        raise UsageError(f"@{name}: there is no such file.")
-    if path.is_dir():
-        raise UsageError(f"@{name} is a folder. Attach files, or name the folder in the prompt.")
-    if path.is_file():
-        yield Attachment(encodable(name), str(path.absolute()))
-    else:  # as in @<(command)
-        with path.open("rb") as stream, _spooled(order, name, stream) as attachment:
-            yield attachment or Attachment(name, text="")
-
-
-@contextlib.contextmanager
-def _piped(order: Launch) -> Iterator[Attachment | None]:
-    if sys.stdin is None or stat.S_ISCHR(os.fstat(0).st_mode):  # a terminal, or /dev/null
-        yield None
-        return
-    if not select.select([0], [], [], 3)[0]:
-        complain("Waiting for piped input. If there is none, add </dev/null.")
-    with _spooled(order, "stdin", sys.stdin.buffer) as attachment:
-        yield attachment
-
-
-@contextlib.contextmanager
-def _spooled(order: Launch, name: str, stream: IO[bytes]) -> Iterator[Attachment | None]:
-    """Copy a stream to a file that the host takes over; one that it does not take is removed."""
-    if not (chunk := stream.read(1 << 20)):
-        yield None
-        return
-    cwd = Path(order.opening.cwd or ".")
-    limit = load_settings(order.home, cwd, order.opening.settings)[0].input_limit
-    path = make_private(order.home.cache) / f"input-{new_id()}"
-    try:
-        with path.open("wb") as file:
-            while chunk:
-                if file.tell() + len(chunk) > limit:
-                    raise UsageError(f"{name} is over input_limit ({size(limit)}). Raise it.")
-                file.write(chunk)
-                chunk = stream.read(1 << 20)
-        yield Attachment(name, str(path), move=True)
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def _prompt_from(piped: Attachment) -> str:
-    path = Path(piped.path or "")
-    if path.stat().st_size > _PROMPT_LIMIT:
-        raise UsageError('This input is too large to be the prompt. Add one: hames -p "PROMPT"')
-    return decode(path.read_bytes()).strip()

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import os
 
-from hames.agent import Opening
+from hames.agent import Attachment, Opening
 from hames.config import Home, UsageError
 from hames.host import Result, connect
 from hames.journal import catalog
+from hames.ui.attaching import attached_file, split_words
 from hames.ui.headless import report
-from hames.ui.launch import Launch, attached_file, split_words
 from hames.ui.progress import Progress
 from hames.ui.terminal import Parser, print_json
 from hames.wire.text import encodable
@@ -33,23 +33,23 @@ def send(argv: list[str]) -> int:
         about = f" with @{files[0]}" if files else ""
         raise UsageError(f"The message has no text. Say what to do{about}.")
     found = catalog.find(home, args.session)
-    order = Launch(home, Opening(resume=found.root), found.id, text)
+    opening = Opening(resume=found.root)
 
-    async def deliver() -> tuple[str, Result | None]:
-        async with await connect(home, os.environ, order.opening, Progress(quiet=True)) as client:
+    async def deliver(attachments: list[Attachment]) -> tuple[str, Result | None]:
+        async with await connect(home, os.environ, opening, Progress(quiet=True)) as client:
             id = await client.call(
                 "send",
                 found.id,
                 text=text,
                 id=args.id and f"user-{encodable(args.id)}",
                 delivery="follow_up" if args.follow_up else "steer",
-                attachments=order.attachments,
+                attachments=attachments,
             )
             return id, await client.wait(found.id) if args.wait else None
 
     with contextlib.ExitStack() as spools:
-        order.attachments = tuple(spools.enter_context(attached_file(order, n)) for n in files)
-        id, result = asyncio.run(deliver())
+        attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]
+        id, result = asyncio.run(deliver(attachments))
     if result:
         return report(result, json=args.json, quiet=True)
     if args.json:

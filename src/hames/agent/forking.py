@@ -1,0 +1,46 @@
+"""Copying a session into a new tree."""
+
+import asyncio
+import shutil
+
+from hames.agent.tree import Tree
+from hames.config import (
+    HamesError,
+)
+from hames.journal import Folder, Journal, load
+from hames.journal import events as e
+
+_SAVED = ("snapshot", "stored", "packages")
+
+
+async def fork(tree: Tree, root: str, session: str, leaf: int | None) -> None:
+    """Fill the tree's new journal from `session` of the tree `root`, to go on from line `leaf`."""
+    try:
+        await asyncio.to_thread(_copy, Folder.of(tree.home, root), session, tree)
+    except OSError as error:
+        raise HamesError(f"Cannot copy session {session}: {error}") from None
+    journal = Journal(tree.folder.journal(tree.folder.root), tree.redactor)
+    journal.append(e.Forked(session))
+    tree.learning.store.inherit(root, session)
+    if leaf is not None:
+        journal.append(e.Branched(leaf))
+
+
+def _copy(source: Folder, session: str, tree: Tree) -> None:
+    """The conversation, the inputs and the variables; not the children or the spend."""
+    target, id = tree.folder, tree.folder.root
+    with source.journal(session).open("rb") as old, target.journal(id).open("ab") as new:
+        old.readline()
+        shutil.copyfileobj(old, new)
+    kept = [(source.files(session), target.files(id))]
+    kept += [(source.scratch(session) / part, target.scratch(id) / part) for part in _SAVED]
+    for old_folder, new_folder in kept:
+        # A kernel wrote these, so a link is copied as a link and never followed.
+        if old_folder.is_dir() and not old_folder.is_symlink():
+            shutil.copytree(old_folder, new_folder, symlinks=True)
+    for part in load(source.journal(session)).state.inputs:
+        original, copy = source.path / part.file, target.path / part.file
+        if original.resolve() == original and not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            moved = target.files(id) / original.name
+            moved.rename(copy) if moved.exists() else shutil.copyfile(original, copy)
