@@ -150,7 +150,7 @@ def sandbox():
             ruleset = confine(policy).ruleset
             if (ruleset is None) != (mode == "off"):
                 raise Failed("This machine has no Landlock. See `hames doctor`.")
-            sandbox_environment(policy, home, env, scratch)
+            sandbox_environment(policy, env, scratch)
             if not (pid := os.fork()):
                 try:
                     ruleset is None or restrict(ruleset)

@@ -79,7 +79,7 @@ class Machine:
             return subprocess.Popen(
                 [*confinement.prefix, "bash", "-ec", script],
                 cwd=policy.workspace,
-                env=self.env | sandbox_environment(policy, self.home, self.env, self.scratch),
+                env=sandbox_environment(policy, self.env, self.scratch),
                 preexec_fn=None if ruleset is None else lambda: restrict(ruleset),
                 start_new_session=True,
                 stdin=subprocess.PIPE,

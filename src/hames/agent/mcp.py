@@ -12,7 +12,7 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hames.config import HamesError, UsageError, make_private, project_root, split_environment
+from hames.config import HamesError, UsageError, project_root, split_environment
 from hames.guest.environment import project_environment
 from hames.harness import mcp_servers
 from hames.harness.mcp_servers import Config, Server
@@ -97,7 +97,7 @@ class _Connection:
     ) -> tuple[socket.socket, asyncio.Future[int]]:
         tree, root = self.tree, project_root(self.tree.cwd)
         if not self.server.trusted:
-            scratch = make_private(tree.folder.scratch("mcp") / "tmp").parent
+            scratch = tree.folder.scratch("mcp")
             policy, env = tree.sandbox(tree.cwd, scratch)
             env, place = project_environment(tree.cwd, env), root
         else:

@@ -118,7 +118,7 @@ class Tree:
             read_only=read_only,
             gate=gate,
         )
-        return policy, sandbox_environment(policy, self.home, self.visible_env, scratch)
+        return policy, sandbox_environment(policy, self.visible_env, scratch)
 
     @cached_property
     def hidden(self) -> tuple[Path, ...]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
-from hames.guest.environment import UNATTENDED
 from hames.harness.entries import Entry
 from hames.journal import new_id
 from hames.kernel import Capture, Kernel, Launcher
@@ -29,8 +28,7 @@ async def check_skill(
     entry: Entry,
 ) -> str:
     """Returns why the skill cannot be used; nothing if it can."""
-    scratch = home.cache / "checks" / new_id()
-    make_private(scratch / "tmp")
+    scratch = make_private(home.cache / "checks" / new_id())
     visible, secrets = split_environment(env, settings)
     capture = Capture(3000, Redactor(secrets))
     try:
@@ -38,11 +36,10 @@ async def check_skill(
         path.write_text(entry.code, "utf-8")
         confined = available(settings)
         policy = policy_for(settings, home, env, workspace=cwd, own=[scratch], read_only=confined)
-        added = sandbox_environment(policy, home, visible, scratch)
         setup = Setup(
             session="check",
             cwd=str(cwd),
-            env=visible | UNATTENDED | added | {"PWD": str(cwd)},
+            env=sandbox_environment(policy, visible, scratch),
             tree=str(scratch),
             journal=str(scratch / "journal"),
             files=str(scratch),

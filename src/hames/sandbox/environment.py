@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hames.config import Home, make_private, write_whole
+from hames.config import make_private, write_whole
 from hames.guest.environment import UNATTENDED
 from hames.sandbox.policy import Policy
 from hames.sandbox.stores import SECRET_LINE, read_start, user_folder
@@ -44,9 +44,7 @@ _DOWNLOADS = {
 _INSTALLED = {"PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
 
 
-def sandbox_environment(
-    policy: Policy, home: Home, env: Mapping[str, str], scratch: Path
-) -> dict[str, str]:
+def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
     """The whole environment of a cell or a gate. `env` holds no secrets; `scratch` is its own."""
     if not os.path.lexists(scratch / "tmp"):
         make_private(scratch / "tmp")

@@ -79,7 +79,7 @@ async def attempt(
     redactor = Redactor([*secrets, *(env.get(name, "") for name in settings.pass_env)])
     policy = policy_for(settings, site.home, env, workspace=site.workspace, own=[own])
     visible = {name: value for name, value in visible.items() if not name.startswith("XDG_")}
-    visible = sandbox_environment(policy, site.home, visible, own)
+    visible = sandbox_environment(policy, visible, own)
     visible |= {"HOME": str(own), "HAMES_HOME": str(own / "hames")}
 
     id = site.path.name

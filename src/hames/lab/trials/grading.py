@@ -47,7 +47,7 @@ async def by_command(
         gate=True,
     )
     visible, secrets = split_environment(env, settings)
-    visible = sandbox_environment(policy, site.home, visible, scratch) | {
+    visible = sandbox_environment(policy, visible, scratch) | {
         "HAMES_CHECKS": str(site.checks),
         "HAMES_REPLY": str(scratch / "reply"),
         "HAMES_EXPECTED": task.answer,

@@ -65,7 +65,7 @@ def _check_machine(home: Home) -> Iterator[_Finding]:
     keys = {name: find_key(name, preset, os.environ, saved)[1] for name, preset in known}
     found = ", ".join(f"{name} ({source})" for name, source in keys.items() if source)
     yield _Finding("Keys", "ok" if found else "note", found or "none; `hames login` saves one")
-    model = settings.model or default_model(settings, os.environ, saved)
+    model = default_model(settings, os.environ, saved)
     yield _Finding(
         "Model", "ok" if model else "note", model or "none; `hames models` shows the choices"
     )

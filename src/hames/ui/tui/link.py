@@ -89,8 +89,7 @@ class Link:
 
     def read_settings(self, flags: Mapping[str, Any]) -> None:
         self.settings = load_settings(self.home, self.cwd, flags)[0]
-        found = default_model(self.settings, self.env, saved_keys(self.home))
-        self.model = self.settings.model or found or ""
+        self.model = default_model(self.settings, self.env, saved_keys(self.home)) or ""
 
     def check_model(self, changes: Mapping[str, Any]) -> None:
         """Raises what a host would, if it were started with these changes."""
