@@ -152,6 +152,8 @@ class Updates:
 
     def _announce(self, call: Call, seq: int) -> None:
         code = code_in(call.arguments)
+        if code == call.arguments:  # no cell, as with tools=shell
+            code = f"{call.name}({code})"
         # Some servers number their calls afresh after a compaction.
         id = f"{call.id}-{seq}" if call.id in self._used else call.id
         self._used.add(id)
