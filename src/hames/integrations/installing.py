@@ -72,19 +72,16 @@ def installation(source: str | None, folder: str, extras: str = "") -> Installat
         file, data = path.name, path.read_bytes()
     elif (path / "src" / "hames").is_dir():
         parts = [path / part for part in ("pyproject.toml", "README.md", "LICENSE", "src")]
-        file, data = (
-            "hames.zip",
-            _zipped({f"hames/{k}": v for k, v in _files(path, *parts).items()}),
-        )
+        files = {f"hames/{inner}": content for inner, content in _files(path, *parts).items()}
+        file, data = "hames.zip", _zipped(files)
     else:
         raise UsageError(
             f"source={source!r} is no wheel, no checkout of hames and no URL. Leave it out to "
             "install the hames that is running."
         )
     prefix = f"{folder}/{_digest(name.encode() + data)}"
-    return Installation(
-        prefix, f"{name} @ file://{quote(f'{prefix}/{file}')}", data, f"{prefix}/{file}"
-    )
+    copy = f"{prefix}/{file}"
+    return Installation(prefix, f"{name} @ file://{quote(copy)}", data, copy)
 
 
 def config_file(settings: Mapping[str, Any]) -> str:

@@ -70,11 +70,9 @@ class HamesHarness(ACPHarness[HamesHarnessConfig]):  # type: ignore[misc]
     ) -> ACPConfig:
         home, config = self._home(trace, runtime), self.config
         system, prompt = self.resolve_prompt(data)
-        settings: dict[str, Any] = {
-            "sandbox": "workspace" if _on_host(runtime) else "off",
-            "checkpoints": False,
-        }
-        settings |= {"mcp_timeout": config.tool_timeout, **config.settings}
+        sandbox = "workspace" if runtime.config.type == "subprocess" else "off"
+        settings = {"sandbox": sandbox, "checkpoints": False, "mcp_timeout": config.tool_timeout}
+        settings |= config.settings
         told = (settings.get("instructions"), system)
         settings["instructions"] = "\n\n".join(filter(None, told))
         await runtime.write(f"{home}/config.toml", config_file(settings).encode())
@@ -102,10 +100,5 @@ class HamesHarness(ACPHarness[HamesHarnessConfig]):  # type: ignore[misc]
         return installation(self.config.source, f"{runtime.scripts_dir}-hames")
 
     def _home(self, trace: Trace, runtime: Runtime) -> str:
-        return (
-            f"{runtime.scripts_dir}-hames-home-{hashlib.sha256(trace.id.encode()).hexdigest()[:16]}"
-        )
-
-
-def _on_host(runtime: Runtime) -> bool:
-    return bool(runtime.config.type == "subprocess")
+        digest = hashlib.sha256(trace.id.encode()).hexdigest()[:16]
+        return f"{runtime.scripts_dir}-hames-home-{digest}"

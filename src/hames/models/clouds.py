@@ -103,7 +103,9 @@ def _vertex(endpoint: "Endpoint", env: Env) -> "Model":
 
 
 def _google_credentials(endpoint: "Endpoint", env: Env) -> tuple[Any, str | None]:
-    auth: Any = __import__("google.auth.compute_engine").auth
+    import google.auth.compute_engine
+
+    auth: Any = google.auth  # its functions have no types
     gcloud = env.get("CLOUDSDK_CONFIG") or f"{env.get('HOME', '')}/.config/gcloud"
     named = env.get("GOOGLE_APPLICATION_CREDENTIALS")
     if named or os.path.isfile(path := f"{gcloud}/application_default_credentials.json"):
@@ -156,7 +158,7 @@ def _bedrock(endpoint: "Endpoint", env: Env) -> "Model":
 
 
 def _azure(endpoint: "Endpoint", env: Env) -> "Model":
-    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.models import openai
     from pydantic_ai.providers.azure import AzureProvider
 
     if not (url := endpoint.base_url or env.get("AZURE_OPENAI_ENDPOINT")):
@@ -164,13 +166,11 @@ def _azure(endpoint: "Endpoint", env: Env) -> "Model":
     resource, version = url.rstrip("/").partition("/openai")[0], env.get("OPENAI_API_VERSION")
     key = endpoint.key or "none"
     if version:  # the dated API, which older resources and other makers' models need
-        from pydantic_ai.models.openai import OpenAIChatModel
-
         dated = AzureProvider(azure_endpoint=resource, api_key=key, api_version=version)
-        return OpenAIChatModel(endpoint.model, provider=dated)
+        return openai.OpenAIChatModel(endpoint.model, provider=dated)
     provider = AzureProvider(azure_endpoint=f"{resource}/openai/v1", api_key=key)
-    settings = OpenAIResponsesModelSettings(openai_store=False)
-    return OpenAIResponsesModel(endpoint.model, provider=provider, settings=settings)
+    settings = openai.OpenAIResponsesModelSettings(openai_store=False)
+    return openai.OpenAIResponsesModel(endpoint.model, provider=provider, settings=settings)
 
 
 def _other(endpoint: "Endpoint", env: Env) -> "Model":
