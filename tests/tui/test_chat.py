@@ -86,6 +86,20 @@ async def test_cells_stream_then_fold_and_hostile_text_stays_text(world):
 
 
 @piloted
+async def test_a_late_arrival_sees_the_output_so_far(world):
+    waits = "print(6 * 7)\nwhile not os.path.exists('go'): await asyncio.sleep(0.02)\nprint(7 * 9)"
+    with Server([cell(f"{waits}\nawait asyncio.sleep(600)")]) as server:
+        async with chat(world, server) as user:
+            user.enter("Start.")
+            await user.see("└ 42")
+            session = user.session
+        async with chat(world, server, resume=session) as user:
+            await user.see("└ 42")
+            world.write("go", "")
+            assert len(re.findall(r"(?m)^\W+42$", await user.see("  63"))) == 1
+
+
+@piloted
 async def test_steering_queueing_editing_the_queue_and_interrupting(world):
     gate, never = threading.Event(), threading.Event()
     script = [held(cell("1"), gate), "First done.", "Second done.", held("no", never), "Back."]
@@ -143,7 +157,8 @@ async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
             assert server.requests[1].last.strip() == "25000"
 
             await user.say("!echo $((6 * 7)); exit 3", "exit 3  ", "└ 42")
-            user.enter("!echo $$ > pid.new; mv pid.new pid; sleep 100")
+            user.enter("!echo $$ > pid.new; mv pid.new pid; echo $((7 * 9)); sleep 100")
+            await user.see("└ 63")
             await user.until((world.project / "pid").exists)
             user.press("escape")
             await user.see("sleep 100  interrupted")

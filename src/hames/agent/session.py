@@ -48,6 +48,7 @@ class Session:
         self.has_slot = False
         self.waits = 0  # host calls of its kernel that wait for other agents
         self.activity = ""
+        self.live: dict[e.DeltaKind, list[str]] = {}  # of the reply or the cell under way
         self.noticed: set[str] = set()  # texts that are not to be repeated
         self.told_of_cap = False
 
@@ -136,6 +137,8 @@ class Session:
         """Journal an event, then let the listeners know."""
         stored = self.journal.append(event)
         self.tree.syncer.note(self.journal.path)
+        if isinstance(stored, e.Replied | e.CellEnded | e.Ended):
+            self.live.clear()
         if isinstance(stored, e.Replied | e.Charged):
             self.count(stored.usage)
         elif isinstance(stored, e.Delivered | e.Withdrawn | e.Ended | e.Removed):
@@ -148,7 +151,11 @@ class Session:
             each.total += usage
             each.total_turns += turns
 
-    def show(self, kind: Any, text: str) -> None:
+    def show(self, kind: e.DeltaKind, text: str) -> None:
+        if kind == "void":
+            self.live.clear()
+        elif kind not in ("progress", "shell"):
+            self.live.setdefault(kind, []).append(text)
         if self.tree.listeners:
             self.tree.publish(self.id, Delta(kind, self.tree.redactor.text(text)))
 

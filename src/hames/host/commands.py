@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from functools import partial
 from typing import Any, Literal
 
 from hames.agent import (
@@ -202,7 +203,8 @@ async def _shell(session: Session, command: str) -> dict[str, Any]:
     """Run the user's own command in the session's sandbox. The model sees it with its next turn."""
     tree, scratch = session.tree, session.tree.folder.scratch("user")
     policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
-    capture, env = Capture(session.text_limit, tree.redactor), project_environment(session.cwd, env)
+    env = project_environment(session.cwd, env)
+    capture = Capture(session.text_limit, tree.redactor, on_text=partial(session.show, "shell"))
     code = await tree.launcher.run(policy, command, env, capture, session.settings.cell_timeout)
     output = capture.text().rstrip()
     end = "it timed out" if code is None else f"exit code {code}"

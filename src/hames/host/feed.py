@@ -30,9 +30,18 @@ class Feed:
         self._cursors = {id: min(max(cursors.get(id, 0), 0), end) for id, end in ends.items()}
         self._behind = {id: None for id, end in ends.items() if self._cursors[id] < end}
         self._task: asyncio.Task[None] | None = None
-        self.focus: list[str] | None = None  # the sessions whose live text is wanted; None: all
+        self._focus: list[str] | None = None  # the sessions whose live text is wanted; None: all
         tree.listeners.append(self._hear)
         self._hurry()
+
+    def focus(self, sessions: list[str]) -> None:
+        """Send only their live text from now on, starting with what they have written so far."""
+        self._focus = sessions
+        for session in filter(None, map(self._tree.sessions.get, sessions)):
+            if session.live:
+                self._hear(session.id, Delta("void", ""))
+            for kind, pieces in session.live.items():
+                self._hear(session.id, Delta(kind, self._tree.redactor.text("".join(pieces))))
 
     async def level(self) -> None:
         """Returns when all events so far have been sent."""
@@ -46,7 +55,7 @@ class Feed:
 
     def _hear(self, session: str, event: Event | Delta) -> None:
         text = isinstance(event, Delta) and event.kind != "progress"
-        if text and self.focus is not None and session not in self.focus:
+        if text and self._focus is not None and session not in self._focus:
             return
         ready, data = self._peer.writable.is_set(), _encode(event) + b"\n"
         if event.seq < 0:

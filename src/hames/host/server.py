@@ -165,7 +165,7 @@ class _Caller(Line):
         if self in server.clients and op == "command":
             return await server.command(self, **args)
         if self in server.clients and op == "focus":
-            server.clients[self].focus = args["sessions"]
+            server.clients[self].focus(args["sessions"])
             return None
         if not server.post.admits(args) or self in server.clients:
             asyncio.get_running_loop().call_soon(self.close)

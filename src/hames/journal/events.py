@@ -349,11 +349,15 @@ Event = (
 )
 
 
+DeltaKind = Literal["text", "reasoning", "code", "output", "shell", "progress", "void"]
+
+
 class Delta(Base, frozen=True, tag="delta"):
     """The one event that is never stored: live text, which a stored event then replaces.
 
-    `void` takes back the deltas of a failed attempt. `progress` is a passing status line.
+    `void` takes back those so far. `progress` is a passing status line. `shell` is the output
+    of the user's own command.
     """
 
-    kind: Literal["text", "reasoning", "code", "output", "progress", "void"]
+    kind: DeltaKind
     text: str

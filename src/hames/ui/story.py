@@ -63,6 +63,7 @@ class Story:
         self.blocks: list[Block] = []
         self.inbox: dict[str, e.Received] = {}
         self.cell: Block | None = None  # the one that runs
+        self.command: Block | None = None  # the user's own, while it runs
         self.progress = ""
         self._drafts: dict[str, Block] = {}  # of the reply that is streaming, by kind of delta
         self._orphans: list[Event] = []  # their other halves lie before the first event
@@ -127,11 +128,13 @@ class Story:
     def _stream(self, delta: Delta) -> None:
         if delta.kind == "void":
             self._void()
+            if self.cell:
+                self.cell.detail = ""
         elif delta.kind == "progress":
             self.progress = delta.text
-        elif delta.kind == "output":
-            if self.cell:
-                self.cell.detail = (self.cell.detail + delta.text)[-_LIVE_OUTPUT:]
+        elif delta.kind in ("output", "shell"):
+            if block := self.cell if delta.kind == "output" else self.command:
+                block.detail = (block.detail + delta.text)[-_LIVE_OUTPUT:]
         elif draft := self._drafts.get(delta.kind):
             draft.text += delta.text
         else:

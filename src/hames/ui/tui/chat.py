@@ -190,7 +190,13 @@ class Chat(Screen[None], inherit_bindings=False):
     async def _shell(self, command: str) -> None:
         await self._require_model()
         cell = Block("cell", "", one_line(f"! {command}", 300))
-        ran = await self.errand(cell, "shell", command=command)
+        await self.link.open()  # which gives it a new story
+        story = self.link.story
+        story.command = cell
+        try:
+            ran = await self.errand(cell, "shell", command=command)
+        finally:
+            story.command = None
         code = ran["exit_code"]
         cell.status = "timeout" if code is None else f"exit {code}" if code else "ok"
         cell.detail = ran["output"]
