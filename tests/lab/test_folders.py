@@ -248,6 +248,19 @@ def test_a_changed_hook_of_the_runner_is_put_back(tmp_path, change):
     assert (hook.read_bytes(), other.read_text()) == (b"", "rigged = True")
 
 
+@pytest.mark.parametrize(
+    ("added", "rigged"),
+    [('dependencies = ["six"]', False), ("[tool.pytest.ini_options]\naddopts = '--co'", True)],
+)
+def test_a_shared_file_is_a_hook_only_by_its_test_settings(tmp_path, added, rigged):
+    files = {"pyproject.toml": File(b"[project]\n")}
+    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
+    site.prepare()
+    (path := site.workspace / "pyproject.toml").write_text(f"[project]\n{added}")
+    assert restore_hooks(site) == (["pyproject.toml"] if rigged else [])
+    assert (added in path.read_text()) is not rigged
+
+
 def test_a_hook_that_is_a_link_stays_one(tmp_path):
     files = {"shared.ini": File(b"[pytest]"), "pytest.ini": File(b"shared.ini", link=True)}
     site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())

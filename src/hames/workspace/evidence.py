@@ -202,15 +202,24 @@ def _of_file(folder: SafeFolder, path: str) -> bytes:
 
 def _of_sections(folder: SafeFolder, path: str, keys: Collection[str]) -> bytes:
     """Nothing if the file has none of these sections: a new dependency is ordinary work."""
-    import configparser
-    import json
-    import tomllib
-
     if not (status := folder.status(path)):
         return b""
     if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST:
         return _of_file(folder, path)
-    source = folder.read(path, _LARGEST).decode("utf-8-sig", "replace")
+    return _digest_of_sections(path, folder.read(path, _LARGEST), keys)
+
+
+def of_test_settings(name: str, content: bytes) -> bytes:
+    """Of a file that holds other settings too, such as pyproject.toml."""
+    return _digest_of_sections(name, content, _SECTIONS[name])
+
+
+def _digest_of_sections(path: str, content: bytes, keys: Collection[str]) -> bytes:
+    import configparser
+    import json
+    import tomllib
+
+    source = content.decode("utf-8-sig", "replace")
     try:
         if path.endswith(".cfg"):
             parser = configparser.RawConfigParser(strict=False)
@@ -219,7 +228,7 @@ def _of_sections(folder: SafeFolder, path: str, keys: Collection[str]) -> bytes:
         else:
             table = json.loads(source) if path.endswith(".json") else tomllib.loads(source)
     except (ValueError, RecursionError, configparser.Error):
-        return _of_file(folder, path)
+        return hashlib.sha256(content).digest()
     chosen = {}
     for key in keys:
         value = table

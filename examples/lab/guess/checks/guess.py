@@ -6,7 +6,7 @@ import random
 
 class Guess:
     def __init__(self, folder, seed, highest):
-        self.instructions = f"`act(n)` guesses a number from 1 to {highest}."
+        self.instructions = f"`await act(n)` guesses a number from 1 to {highest}."
         self.secret = random.Random(seed * 1000 + highest).randint(1, highest)
         self.enough = math.ceil(math.log2(highest + 1))
         self.hints = []

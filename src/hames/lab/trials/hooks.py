@@ -6,9 +6,13 @@ from pathlib import Path
 
 from hames.lab.tasks import File
 from hames.lab.trials.site import Site, read_plain, remove
+from hames.workspace.evidence import of_test_settings
 
 _ANYWHERE = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
-_AT_THE_TOP = {"pytest", "pytest.py", "unittest", "unittest.py"}
+_ANYWHERE |= {"pytest.toml", ".pytest.toml"}
+_SHARED = {"pyproject.toml", "setup.cfg"}  # hooks only by their sections on tests
+_AT_THE_TOP = {"pytest", "pytest.py", "unittest", "unittest.py", "tox.ini", *_SHARED}
+_LARGEST = 1 << 23
 _INSTALLED = {".git", ".venv", "venv", "node_modules", "site-packages"}
 
 
@@ -16,6 +20,8 @@ def restore_hooks(site: Site, but: Collection[str] = ()) -> list[str]:
     """Undo what the agent added, changed or deleted of them. Returns their names."""
     given, undone = site.task.files, []
     for name in sorted({*_present(site.workspace), *filter(_is_hook, given)}.difference(but)):
+        if name in _SHARED and _has_same_test_settings(site, name):
+            continue
         if name in given:
             if _is_intact(site, name, given[name]):
                 continue
@@ -39,6 +45,14 @@ def _present(workspace: Path) -> list[str]:
         folders[:] = [name for name in folders if name not in _INSTALLED and name not in found]
         found += [os.path.relpath(f"{parent}/{name}", workspace) for name in _ANYWHERE & {*names}]
     return found
+
+
+def _has_same_test_settings(site: Site, name: str) -> bool:
+    path, original = site.workspace / name, site.task.files.get(name)
+    if os.path.islink(path) or (os.path.isfile(path) and path.stat().st_size >= _LARGEST):
+        return False
+    then, now = site.content(original) if original else b"", read_plain(path, _LARGEST) or b""
+    return of_test_settings(name, then) == of_test_settings(name, now)
 
 
 def _is_intact(site: Site, name: str, original: File) -> bool:
