@@ -29,6 +29,8 @@ from support.world import HAMES
         (["-p", "go", "@my notes.txt"], "no such file"),
         (["-p", "go", "@~$report.docx"], "no such file"),
         (["-p", "go", "--gate", "true \udcff"], "not UTF-8"),
+        (["--mode", "acp", "go"], "the editor chooses"),
+        (["-p", "go", "--set", "otel=true"], "`otel` needs"),
         (["-p", "go", "-c"], "no session"),
         (["-p", "go", "-r", "nobody"], "nobody"),
     ],

@@ -162,6 +162,13 @@ def test_a_conversation_streams_is_cancelled_and_resumes(world):
     assert psutil.Process().children(recursive=True) == before
 
 
+def test_a_goal_keeps_the_agent_going(world):
+    with Server(["Done?", cell("await goal.block('No key.')"), "Stuck."]) as server:
+        result = asyncio.run(hames.run("Begin.", goal="It is deployed", **options(world, server)))
+    assert (result.status, "No key." in result.text) == ("blocked", True)
+    assert "The goal is not complete: It is deployed" in server.requests[1].last
+
+
 def test_calls_made_without_a_pause_keep_their_order(world):
     async def main(server):
         async with hames.Session(**options(world, server)) as session:

@@ -4,6 +4,7 @@ import contextlib
 import json
 
 import msgspec
+import pydantic
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from hames.agent.transcript import transcript
 from hames.config import Settings, UsageError, assignment, byte_size, check, duration
 from hames.models import User
 from hames.wire.frames import Call, FrameError, Return, Unpacker, pack
-from hames.wire.schema import parse_answer, to_schema
+from hames.wire.schema import parse_answer, to_schema, to_type
 from hames.wire.text import clip, code_in, decode
 
 values = st.recursive(
@@ -106,6 +107,12 @@ def test_a_sketch_of_an_answer_is_its_schema():
         parse_answer(json.dumps(good).replace("major", "other"), schema)
     with pytest.raises(ValueError, match="one shape"):
         to_schema([int, str])
+
+
+def test_a_pydantic_model_may_stand_inside_another_type():
+    row = pydantic.create_model("Row", line=(int, ...))
+    value = parse_answer('[{"line": 3}]', to_schema(list[row]))
+    assert to_type(value, list[row]) == [row(line=3)]
 
 
 def test_a_call_is_shown_as_the_cell_that_ran():

@@ -4,7 +4,7 @@ import contextlib
 import os
 import resource
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,16 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
 
 
 async def open_tree(
-    home: Home, env: Mapping[str, str], opening: Opening, listener: Listener | None = None
+    home: Home,
+    env: Mapping[str, str],
+    opening: Opening,
+    listener: Listener | None = None,
+    equip: Callable[[Tree], None] | None = None,
 ) -> Tree:
-    """Nothing runs until a message arrives or `take_up` is called. The caller closes the tree."""
+    """Nothing runs until a message arrives or `take_up` is called. The caller closes the tree.
+
+    `equip` is the last step of the opening, and may still refuse it.
+    """
     folder = Folder.of(home, opening.resume or opening.id or new_id())
     source = opening.fork[0] if opening.fork else opening.resume  # the root has the flags
     with contextlib.ExitStack() as undo:
@@ -70,6 +77,8 @@ async def open_tree(
                 warnings += await vet(tree)
             tree.listeners += [listener] if listener else []
             await _announce(tree, opening, flags, warnings)
+            if equip:
+                equip(tree)
         except BaseException:
             await tree.close()
             raise

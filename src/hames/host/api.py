@@ -91,6 +91,7 @@ class Session:
         resume: str | None = None,
         fork: str | None = None,
         name: str | None = None,
+        goal: str | None = None,
         home: PathLike | None = None,
         env: Mapping[str, str | None] | None = None,
         functions: Functions | None = None,
@@ -101,13 +102,14 @@ class Session:
         if resume and fork:
             raise UsageError("Pass resume= or fork=, not both.")
         _check_types(str | os.PathLike, "a path", cwd=cwd, home=home)
-        _check_types(str, "a string", resume=resume, fork=fork, name=name)
+        _check_types(str, "a string", resume=resume, fork=fork, name=name, goal=goal)
         variables = {**os.environ, **(env or {})}
         self._env = {key: str(value) for key, value in variables.items() if value is not None}
         self._env |= {"HAMES_HOME": os.fspath(home)} if home else {}
         self._home = Home.find(self._env)
         self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
         self._resume, self._fork, self._name = resume, fork, name
+        self._goal = goal  # until the first prompt has set it
         self._settings = _checked(settings)
         self._functions = api_values.offered(functions or ())
         self._hooks = Hooks(on_event, veto, self._stop_agents)
@@ -236,6 +238,9 @@ class Session:
         try:
             making = asyncio.to_thread(api_values.attachments, context, files or (), spool)
             attached = await to_the_end(making)
+            if self._goal is not None:
+                await client.call("goal", text=encodable(self._goal))
+                self._goal = None
             await client.call("send", text=encodable(text), attachments=attached, returns=schema)
         finally:
             spool.unlink(missing_ok=True)

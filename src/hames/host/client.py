@@ -84,21 +84,8 @@ async def embed(
 async def open_host(
     home: Home, env: Mapping[str, str], opening: Opening, listener: Listener | None
 ) -> Embedded:
-    tree = await _open_patiently(home, env, opening, listener)
-    try:
-        telemetry.watch(tree)
-    except BaseException:
-        await tree.close()
-        raise
-    return Embedded(tree)
-
-
-async def _open_patiently(
-    home: Home, env: Mapping[str, str], opening: Opening, listener: Listener | None
-) -> Tree:
-    """`hames list` holds a tree's lock for an instant, to see whether it is free."""
-    for _ in range(3):
+    for _ in range(3):  # `hames list` holds a tree's lock for an instant, to see whether it is free
         with contextlib.suppress(Busy):
-            return await open_tree(home, env, opening, listener)
+            return Embedded(await open_tree(home, env, opening, listener, telemetry.watch))
         await asyncio.sleep(0.02)
-    return await open_tree(home, env, opening, listener)
+    return Embedded(await open_tree(home, env, opening, listener, telemetry.watch))

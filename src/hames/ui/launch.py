@@ -58,6 +58,12 @@ def _launch(args: argparse.Namespace) -> int:
     if args.mode == "acp":
         from hames.ui.acp import serve
 
+        named = (args.latest, args.resume, args.fork, args.name)
+        if args.words or args.goal or args.detach or any(named):
+            raise UsageError(
+                "With --mode acp the editor chooses sessions and prompts. Leave out the prompt, "
+                "--goal, --detach, -c, -r, --fork and --name."
+            )
         return serve(home, settings)
     words, files = split_words(args.words)
     headless = args.print or args.mode == "json"

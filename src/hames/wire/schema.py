@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+import sys
+from typing import Any, get_args
 
 from hames.wire.text import encodable, one_line
 
@@ -87,8 +88,8 @@ def to_schema(returns: Any) -> Schema | None:
         return returns
     if isinstance(returns, list | tuple) and returns:
         return {"enum": list(returns)}
-    if hasattr(returns, "model_json_schema"):
-        return dict(returns.model_json_schema())
+    if _holds_model(returns):
+        return dict(sys.modules["pydantic"].TypeAdapter(returns).json_schema())
     try:
         return _unwrapped(msgspec.json.schema(returns))
     except (TypeError, NameError) as error:
@@ -102,12 +103,17 @@ def to_type(value: Any, returns: Any) -> Any:
     """A value that fits `to_schema(returns)`, as the type that was asked for."""
     import msgspec
 
-    if hasattr(returns, "model_validate"):
-        return returns.model_validate(value)
+    if _holds_model(returns):
+        return sys.modules["pydantic"].TypeAdapter(returns).validate_python(value)
     return msgspec.convert(value, returns, strict=False) if _is_type(returns) else value
 
 
 _KEYWORDS = {"type", "enum", "const", "properties", "items", "anyOf", "oneOf", "allOf", "$ref"}
+
+
+def _holds_model(kind: Any) -> bool:
+    """Whether it is a pydantic model, or has one inside, as list[Row] may."""
+    return hasattr(kind, "model_validate") or any(map(_holds_model, get_args(kind)))
 
 
 def _unwrapped(schema: Schema) -> Schema:
