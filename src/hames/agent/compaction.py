@@ -31,7 +31,7 @@ async def compact(session: Session) -> None:
     summary = clip(summary, room // 8)
     searchable = session.settings.history and session.settings.tools == "ipython"
     sections = {
-        "[hames]": f"Your context was compacted. {_HISTORY * searchable}",
+        "[hames]": f"Your context was compacted. {_HISTORY if searchable else ''}",
         "# Requests so far, oldest first": _requests(session, room // 10),
         "# Learned so far": session.tree.learning.after_compaction(session),
         "# Summary": summary,
@@ -54,10 +54,10 @@ async def _summarise(session: Session, instructions: str) -> str:
     limit = min(window * BYTES_PER_TOKEN // 2, _RECORD_LIMIT)
     problem = "it was empty"
     for _ in range(4):
-        earlier = f"summary of before: {clip(view.summary, limit // 3)}\n\n" * bool(view.summary)
+        earlier = f"summary of before: {clip(view.summary, limit // 3)}\n\n" if view.summary else ""
         prompt = template("summary").format(
             words=max(min(window // 25, 2000), 100),
-            instructions=f"The agent asks you to keep: {instructions}" * bool(instructions),
+            instructions=f"The agent asks you to keep: {instructions}" if instructions else "",
             record=earlier + transcript(fresh, limit - len(earlier)),
         )
         try:
@@ -110,8 +110,9 @@ async def _variables(session: Session) -> str:
     if session.state.cells:
         variables = await (await kernels.ensure(session)).variables() or []
         for each in sorted(variables, key=lambda variable: -variable.used):
-            facts = [each.type] + [f"length {each.length}"] * (each.length is not None)
-            facts += [size(each.size)] * (each.size > 1_000_000)
+            facts = [each.type] + ([f"length {each.length}"] if each.length is not None else [])
+            if each.size > 1_000_000:
+                facts.append(size(each.size))
             about = "on disk: stored.load" if each.stored else ", ".join(facts)
             listed.append(f"{each.name} ({about})")
     return "; ".join([*listed, *filter(None, [kernels.take_news(session)])])

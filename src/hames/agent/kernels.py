@@ -171,8 +171,8 @@ async def _start(session: Session) -> Kernel:
             break
     else:
         kernel = await start(restore=False)
-    if not restore:
-        kernel.restored.lost |= {"all variables": "restoring them failed"} if state.cells else {}
+    if state.cells and not restore:
+        kernel.restored.lost["all variables"] = "restoring them failed"
     if (state.cells or kernel.restored.lost) and settings.tools == "ipython":
         session.kernel_news = _news(kernel.restored, state.cells)
     return kernel
@@ -190,7 +190,8 @@ def _news(restored: Restored, cells: int) -> str:
     if restored.lost:
         lines.append(f"Not restored: {some([f'{n} ({why})' for n, why in restored.lost.items()])}.")
     lines.append("Changes to os.environ are gone.")
-    lines += [f"The current folder is still {restored.cwd}."] if restored.cwd else []
+    if restored.cwd:
+        lines.append(f"The current folder is still {restored.cwd}.")
     if missing := cells - restored.cell:
         which = "last cell" if missing == 1 else f"last {missing} cells"
         lines.append(f"What the {which} did to variables is lost; changes to files stand.")

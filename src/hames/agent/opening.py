@@ -75,7 +75,8 @@ async def open_tree(
             _load(tree)
             if opening.needs_model:
                 warnings += await vet(tree)
-            tree.listeners += [listener] if listener else []
+            if listener:
+                tree.listeners.append(listener)
             await _announce(tree, opening, flags, warnings)
             if equip:
                 equip(tree)

@@ -188,7 +188,7 @@ def _tick(session: Session, schedule: Schedule) -> None:
             f"{'Heartbeat' if event.heartbeat else 'Scheduled prompt'} {event.id} ({event.when})"
         )
         if count > 1:
-            about = "at least " * (due == timing.MOST_COUNTED)
+            about = "at least " if due == timing.MOST_COUNTED else ""
             label += f"; {about}{count - 1:,} missed, and merged into this one"
         session.receive(
             "schedule",

@@ -175,7 +175,8 @@ class Kernel:
         self.snapshots = Snapshots(folder, self.variables, given.snapshot_limit)
         failure = await self.do_inputs(setup["inputs"])
         restored = self.snapshots.restore() if restore else Restored()
-        restored.lost |= {"context": failure} if failure else {}
+        if failure:
+            restored.lost["context"] = failure
         return restored
 
     async def do_inputs(self, inputs: list[dict[str, Any]]) -> str:

@@ -169,7 +169,8 @@ def scripts(root: Path, config: Config) -> list[Path]:
     They are chosen by name alone: what stands there must not decide whether it is checked.
     """
     words = [word for word in map(str, config.args) if _SCRIPT.search(word)]
-    words += [config.command] if "/" in config.command else []
+    if "/" in config.command:
+        words.append(config.command)
     places = (os.path.join(root, config.cwd, word) for word in words)
     plain = (re.sub(r".*\$\{(workspaceFolder|PWD)\}", lambda _: str(root), p) for p in places)
     paths = (Path(os.path.normpath(place)) for place in plain)

@@ -89,7 +89,8 @@ class Shelf:
         parts = [sections[kind] for kind in KINDS if kind in sections]
         if cut and kernel:
             parts.append("`rlm.harness.search(words)` and `.get(id)` give the rest, whole.")
-        parts += [_servers(self.servers)] if self.servers and kernel else []
+        if self.servers and kernel:
+            parts.append(_servers(self.servers))
         return "\n\n".join(parts), whole
 
     def reminder(self, query: str, room: int, shown: Container[str]) -> tuple[str, set[str]]:

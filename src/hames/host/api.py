@@ -105,7 +105,8 @@ class Session:
         _check_types(str, "a string", resume=resume, fork=fork, name=name, goal=goal)
         variables = {**os.environ, **(env or {})}
         self._env = {key: str(value) for key, value in variables.items() if value is not None}
-        self._env |= {"HAMES_HOME": os.fspath(home)} if home else {}
+        if home:
+            self._env["HAMES_HOME"] = os.fspath(home)
         self._home = Home.find(self._env)
         self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
         self._resume, self._fork, self._name = resume, fork, name

@@ -158,7 +158,8 @@ class _Spans:
             "hames.purpose": "turn" if isinstance(event, e.Replied) else event.purpose,
             "hames.request_id": event.request,
         }
-        about |= {} if usage.cost is None else {"hames.cost_usd": usage.cost}
+        if usage.cost is not None:
+            about["hames.cost_usd"] = usage.cost
         if isinstance(event, e.Replied):
             reason = "tool_call" if event.message.calls else _FINISHES.get(event.stop, event.stop)
             about["gen_ai.response.finish_reasons"] = [reason]

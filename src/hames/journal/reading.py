@@ -139,7 +139,8 @@ def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
     state = folded.state
     for number, event, end in lines(path, folded.size, state.lines):
         if event is None:
-            folded.damaged += [number + 1] if len(folded.damaged) < 100 else []
+            if len(folded.damaged) < 100:
+                folded.damaged.append(number + 1)
         else:
             live = spans is None or any(number in span for span in spans)
             fold(state, folded.view if live else None, event)

@@ -29,7 +29,8 @@ _START_VARIABLES = ("PATH", "HOME", "TZ", "LANG", "LC_", "LD_LIBRARY_PATH", "DYL
 def python_command(module: str) -> list[str]:
     """Run one of hames's modules, out of reach of the working folder and of PYTHON* variables."""
     found = [str(Path(__file__).parents[2])]
-    found += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    if site.ENABLE_USER_SITE:
+        found.append(site.getusersitepackages())
     code = f"import sys; sys.path += sys.argv[1:]; from {module} import main; main()"
     return [sys.executable, "-I", "-X", "utf8", "-c", code, *found]
 
@@ -62,7 +63,8 @@ class Process:
 class Launcher:
     def __init__(self, env: Mapping[str, str], *, warm: bool) -> None:
         self._env = {key: value for key, value in env.items() if key.startswith(_START_VARIABLES)}
-        self._env |= {"HAMES_WARM": "1"} if warm and CAN_FORK else {}
+        if warm and CAN_FORK:
+            self._env["HAMES_WARM"] = "1"
         self._server: subprocess.Popen[bytes] | None = None
         self._ids = itertools.count(1)
         self._processes: dict[int, Process] = {}
@@ -110,7 +112,8 @@ class Launcher:
             argv = python_command("hames.guest.kernel")
         reading, writing = os.pipe()
         descriptors = [os.dup(channel.fileno() if channel else writing), writing]
-        descriptors += [] if confinement.ruleset is None else [confinement.ruleset]
+        if confinement.ruleset is not None:
+            descriptors.append(confinement.ruleset)
         order = Launch(next(self._ids), str(policy.workspace), dict(env) if argv else {})
         order.argv, order.memory = [*confinement.prefix, *argv] if argv else None, memory
         process = self._processes[order.id] = Process(self, Pipe(reading))

@@ -106,7 +106,8 @@ class MessagesAdapter(Adapter):
             if slot["type"] in _THOUGHTS:
                 content.append(slot)
             elif slot["type"] == "tool_use":
-                content += [_use(calls.pop(0))] if calls else []
+                if calls:
+                    content.append(_use(calls.pop(0)))
             elif (text := texts.pop(0)).strip():
                 content.append({"type": "text", "text": text})
         content += map(_use, calls)

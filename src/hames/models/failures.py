@@ -77,8 +77,10 @@ class ServerError(Exception):
         said = (fields.get("message") or fields.get("detail") or error, more.get("raw"))
         self.message = one_line(": ".join(str(part) for part in said if part), 2000)
         labels = [str(fields[key]) for key in ("code", "type", "param") if fields.get(key)]
-        labels += [str(more["error_code"])] if more.get("error_code") else []
-        labels += ["flagged_input"] if "flagged_input" in more or "reasons" in more else []
+        if more.get("error_code"):
+            labels.append(str(more["error_code"]))
+        if "flagged_input" in more or "reasons" in more:
+            labels.append("flagged_input")
         self.code = str(fields.get("code") or "")
         window = [f"n_ctx: {fields['n_ctx']}"] if "n_ctx" in fields else []  # llama.cpp
         self.text = " ".join([self.message, *labels, *window]).lower()  # for matching

@@ -72,7 +72,8 @@ class ResponsesAdapter(Adapter):
         moved: tuple[Image, ...] = ()
         for result in results:
             inline = bool(result.images) and self.quirks.use("images in tool results", sent)
-            moved += () if inline else result.images
+            if not inline:
+                moved += result.images
             output = _content(result.text, result.images if inline else ())
             items.append(
                 {"type": "function_call_output", "call_id": result.call_id, "output": output}
@@ -147,7 +148,8 @@ class ResponsesReader(Reader):
             case _ if kind in _DELTAS:
                 if text := string(event.get("delta")):
                     self.emit(_DELTAS[kind], text)
-                    self._text += [text] if _DELTAS[kind] == "text" else []
+                    if _DELTAS[kind] == "text":
+                        self._text.append(text)
             case "response.function_call_arguments.delta":
                 if text := string(event.get("delta")):
                     self.emit("code", self._call.add(text))

@@ -135,7 +135,7 @@ class Quirks:
             numbers = [int(number) for number in re.findall(r"(?<![\w.-])\d{3,7}\b", text)]
             if smaller := [number for number in numbers if 256 <= number < sent.cap]:
                 known, self._largest_cap = self._largest_cap, max(smaller)
-                return f"writes at most {max(smaller):,} tokens" * (known != max(smaller))
+                return f"writes at most {max(smaller):,} tokens" if known != max(smaller) else ""
         for part, words in _NAMED.items():
             if part in sent.parts and re.search(words, text):
                 return self._drop(part)
@@ -163,17 +163,18 @@ class Quirks:
         else:
             return self._drop("a reasoning effort")
         new = self._refuse(*(f"effort {effort}" for effort in refused))
-        return f"does not take the effort {sent.effort!r}; using the nearest that it does" * new
+        notice = f"does not take the effort {sent.effort!r}; using the nearest that it does"
+        return notice if new else ""
 
     def _drop(self, part: str) -> str:
-        return f"does not take {part}; adjusting the request" * self._refuse(part)
+        return f"does not take {part}; adjusting the request" if self._refuse(part) else ""
 
     def _drop_images(self, sent: Sent, by_size: bool) -> str:
         """An error rarely says which image it means: suspect the largest, or else the newest."""
         images = sorted(sent.images, key=lambda image: len(image.data)) if by_size else sent.images
         suspects = images[-(1 + len(images) // 8) :]
         new = self._refuse(*(hash(image.data) for image in suspects))
-        return "refused an image; leaving it out" * new
+        return "refused an image; leaving it out" if new else ""
 
     def _refuse(self, *parts: object) -> bool:
         new = not self._refused.issuperset(parts)

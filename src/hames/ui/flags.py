@@ -91,7 +91,8 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
             value = _absolute(value) if key == "held_out" else list(map(_absolute, value))
         value = f"{value}ms" if shape == "MS" else False if flags == "--no-network" else value
         values |= check({key: value}, flags.split()[-1 if flags.startswith("-m") else 0])
-        values |= {"autonomous": True} if flags.startswith("--autonomous-") else {}
+        if flags.startswith("--autonomous-"):
+            values["autonomous"] = True
     return values
 
 

@@ -105,9 +105,12 @@ class Progress:
             return
         self._drawn_at = time.monotonic()
         parts = [self._doing, span(self._drawn_at - self._began)]
-        parts += [f"{count(self._usage.tokens)} tokens"] * bool(self._usage.tokens)
-        parts += [dollars(self._usage.cost)] * bool(self._usage.cost)
-        parts += [f"{len(self._working)} children at work"] * bool(self._working)
+        if self._usage.tokens:
+            parts.append(f"{count(self._usage.tokens)} tokens")
+        if self._usage.cost:
+            parts.append(dollars(self._usage.cost))
+        if self._working:
+            parts.append(f"{len(self._working)} children at work")
         text = inert(one_line(" · ".join(parts), 200))
         while width(text) >= (os.get_terminal_size(self._stream.fileno()).columns or 80):
             text = text[:-1]

@@ -93,7 +93,8 @@ class Checkpoints:
                         continue
                     changed += self._set_aside(folder, path, goal)
                 folder.put(path, goal.mode, store.chunks(goal.content))
-                changed += [] if goal.is_folder else [path]
+                if not goal.is_folder:
+                    changed.append(path)
             return sorted(set(changed))
 
     def _present(self, store: Store) -> Snapshot:

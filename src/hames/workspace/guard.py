@@ -92,7 +92,8 @@ class Guard:
                         continue
                     if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                         entries[path] = Entry(status.st_mode, store.add(folder.chunks(path)))
-                        baseline.linked += [raw(path)] if status.st_nlink > 1 else []
+                        if status.st_nlink > 1:
+                            baseline.linked.append(raw(path))
                     else:
                         entries[path] = Entry(status.st_mode)
                 baseline.globs.extend(map(raw, new))
@@ -126,7 +127,8 @@ class Guard:
             for path, entry in entries.items():
                 if kind := _compare(folder, path, entry, found.get(path), path in linked):
                     own_mode = entry.is_folder and kind == "edited" and not globs.match(path)
-                    kinds |= {} if own_mode else {path: kind}
+                    if not own_mode:
+                        kinds[path] = kind
             for path in (*caches, *(p for p in sorted(kinds) if kinds[p] in ("added", "replaced"))):
                 folder.remove(path, contents=True)
             for path in sorted(kinds.keys() & entries.keys()):
@@ -237,7 +239,8 @@ class Guard:
                     other.endswith(".py") and other.rpartition("/")[0] == parent
                     for other in entries
                 )
-                caches += [path] if beside or globs.match(path) else []
+                if beside or globs.match(path):
+                    caches.append(path)
             elif globs.match(path) or path in entries or detour:
                 found[path] = status
         return found | {path: seen[path] for path in folders_of(found)}, caches

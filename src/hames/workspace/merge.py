@@ -31,7 +31,8 @@ def merge(
         result = new
         if ours not in (old, new):
             result = _combine(store, ours, old, new, worktree, target.root)
-            conflicts += [] if result else [path]
+            if not result:
+                conflicts.append(path)
         if result != ours:
             before[path], after[path] = ours, result
     conflicts += [path for path, entry in after.items() if entry and _blocked(target, path, after)]

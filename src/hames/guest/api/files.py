@@ -131,4 +131,4 @@ def numbered(path: str, offset: int, limit: int) -> str:
     first = max(offset, 1)
     shown = [f"{n:>6}\t{line}" for n, line in enumerate(lines[first - 1 :][:limit], first)]
     more = len(lines) - (first - 1) - len(shown)
-    return "\n".join(shown + [f"[{more} more lines]"] * (more > 0))
+    return "\n".join(shown + ([f"[{more} more lines]"] if more > 0 else []))

@@ -36,7 +36,7 @@ def find(home: Home, name: str) -> Found:
     if not found:
         raise UsageError(f"No session matches {name!r}. `hames list` shows them.")
     if len(found) > 1:
-        some = ", ".join(row[1] for row in found[:8]) + ", …" * (len(found) > 8)
+        some = ", ".join(row[1] for row in found[:8]) + (", …" if len(found) > 8 else "")
         raise UsageError(f"{len(found)} sessions match {name!r}: {some}. Name one by its id.")
     return Found(*found[0][:2])
 

@@ -192,4 +192,4 @@ def _snippet(text: str, term: str) -> str:
         middle = (low + high) // 2
         low, high = (middle, high) if len(_fold(text[:middle])) <= at else (low, middle)
     start = max(low - 25, 0)
-    return "…" * bool(start) + one_line(text[start:], 110)
+    return ("…" if start else "") + one_line(text[start:], 110)

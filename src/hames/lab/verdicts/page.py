@@ -91,7 +91,7 @@ def _section(section: Section, report: Report) -> Iterator[str]:
 def _trials(run: Run, section: Section, links: dict[str, str]) -> Iterator[str]:
     plan = run.plan
     tasks = [task for task in plan.tasks if (task.public or OWN) == section.set]
-    yield f"<h3>Trials</h3><details{' open' * (len(tasks) <= 100)}>"
+    yield f"<h3>Trials</h3><details{' open' if len(tasks) <= 100 else ''}>"
     yield '<summary class="quiet">Each score links to its transcript.</summary><div class="wide">'
     yield "<table><tr>"
     yield from (f"<th>{escape(name)}</th>" for name in ("task", "group", *plan.variants))
@@ -107,7 +107,9 @@ def _trial(trial: Trial | None, links: dict[str, str]) -> str:
     if not trial:
         return '<span class="quiet" title="not run">–</span>'
     kind = {None: "failed", 0: "wrong", 1: "right"}.get(trial.score, "partly")  # type: ignore[arg-type]
-    text = "failed" if trial.score is None else f"{trial.score:.2g}" + "!" * bool(trial.tampering)
+    text = (
+        "failed" if trial.score is None else f"{trial.score:.2g}" + ("!" if trial.tampering else "")
+    )
     about = escape("; ".join((*trial.tampering, trial.reply or trial.detail))[:300])
     link = f' href="{links[trial.session]}"' if trial.session in links else ""
     return f'<a class="{kind}" title="{about}"{link}>{text}</a>'

@@ -18,7 +18,7 @@ def agents(argv: list[str]) -> int:
     if args.json or not interactive():
         from hames.ui.commands.sessions import list_
 
-        return list_(["--tree", *["--json"] * args.json])
+        return list_(["--tree", *(["--json"] if args.json else [])])
     from hames.agent import Opening
     from hames.ui.launch import Launch
     from hames.ui.tui import chat

@@ -27,7 +27,9 @@ def delete(argv: list[str]) -> int:
         raise UsageError("Name the sessions to delete, or give --older-than 30d; not both.")
     chosen = _named(home, args.sessions) if args.sessions else _old(home, args.older_than)
     doomed = [deleting.preview(home, row, snapshots=args.snapshots) for row in chosen]
-    what = f"{'the snapshots of ' * args.snapshots}{len(doomed)} session{'s' * (len(doomed) != 1)}"
+    what = "1 session" if len(doomed) == 1 else f"{len(doomed)} sessions"
+    if args.snapshots:
+        what = f"the snapshots of {what}"
     what += f" ({size(sum(each.bytes for each in doomed))})"
     if doomed and not args.json:
         table = [

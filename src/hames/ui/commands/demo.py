@@ -43,7 +43,8 @@ def demo(argv: list[str]) -> int:
     complain(f"A small broken project is in {project}.")
     if replay:
         home = Home(folder / "home", folder / "home")  # a replay is no part of the user's history
-        terms |= {} if available(settings) else {"sandbox": "off"}  # all its code is ours
+        if not available(settings):
+            terms["sandbox"] = "off"  # all its code is ours
         complain(
             "This is a replay: the model's replies come from a model-written recording. The "
             "kernels, edits and tests are real. With a key (`hames login`), a model does the work."

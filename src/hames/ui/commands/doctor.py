@@ -81,7 +81,7 @@ def _check_home(home: Home, fix: bool) -> Iterator[_Finding]:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         yield _Finding("Home", "problem", f"{home.data} cannot be written. Set HAMES_HOME.")
         return
-    hint = "; `hames delete --older-than 30d` makes room" * (free < _LOW_SPACE)
+    hint = "; `hames delete --older-than 30d` makes room" if free < _LOW_SPACE else ""
     yield _Finding("Home", "problem" if hint else "ok", f"{home.data}, {size(free)} free{hint}")
     for path in (home.sessions, run_folder(home), credentials_file(home)):
         if path.exists() and (mode := path.stat().st_mode) & 0o077:
@@ -92,7 +92,7 @@ def _check_home(home: Home, fix: bool) -> Iterator[_Finding]:
         catalog.discard(catalog.catalog_path(home))
         catalog.discard(catalog.index_path(home))
     rows = catalog.sessions(home)
-    yield _Finding("Catalog", "ok", f"sessions: {len(rows):,}{', indexed anew' * fix}")
+    yield _Finding("Catalog", "ok", f"sessions: {len(rows):,}{', indexed anew' if fix else ''}")
     for row in rows:
         if row.status == "unreadable":
             yield _Finding("Journal", "problem", row.detail)

@@ -59,7 +59,9 @@ def _rows(values: dict[str, Any]) -> list[tuple[str, str, str]]:
         elif value and "'size'" in repr(field.type):
             shown = size(value).replace(".0", "")
         choices = ", ".join(getattr(field.type.type, "values", ()))
-        rows.append((field.name, shown, about["description"] + f" ({choices})" * bool(choices)))
+        rows.append(
+            (field.name, shown, about["description"] + (f" ({choices})" if choices else ""))
+        )
     return rows
 
 

@@ -45,7 +45,9 @@ def _node(id: str, states: dict[str, State], family: dict[str, list[str]]) -> di
 
 def _rows(node: dict[str, Any], depth: int) -> list[tuple[object, ...]]:
     own, total = node["own"], node["total"]
-    name = "  " * depth + (node["name"] or node["session"]) + " (deleted)" * node["deleted"]
+    name = (
+        "  " * depth + (node["name"] or node["session"]) + (" (deleted)" if node["deleted"] else "")
+    )
     hits = f"{total.cache_read_tokens / max(total.input_tokens, 1):.0%}"
     tokens, costs = map(count, (own.tokens, total.tokens)), map(dollars, (own.cost, total.cost))
     row = (name, node["turns"], *tokens, hits, *costs, span(node["seconds"]))

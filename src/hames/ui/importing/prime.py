@@ -166,7 +166,8 @@ class Source:
     def state_of(self, session: Session) -> Path | None:
         id, folder = Path(session.header.id).name, session.path.parent
         places = [base / "session-artifacts" / id for base in (self._home, folder.parent)]
-        places += [folder] if folder.name.startswith("sub-") else []
+        if folder.name.startswith("sub-"):
+            places.append(folder)
         return next(
             (p / "harness" / STATE for p in places if (p / "harness" / STATE).exists()), None
         )

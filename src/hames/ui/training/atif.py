@@ -38,7 +38,8 @@ class Trajectories:
                 {"type": "function", "function": msgspec.to_builtins(tool)} for tool in given.tools
             ]
         document["extra"] = {"name": state.name, "harness_version": state.harness_version or None}
-        document["extra"] |= episode.outcome if id == episode.top else {}
+        if id == episode.top:
+            document["extra"] |= episode.outcome
         return document | {"subagent_trajectories": story.embedded}
 
     def document(self, id: str, steps: list[Json], model: str, usage: Usage) -> Json:
@@ -157,7 +158,8 @@ class _Story:
 
     def _step(self, moment: Moment, source: str, message: object, **more: Any) -> None:
         time = datetime.datetime.fromtimestamp(moment.event.time, datetime.UTC)
-        more |= {"is_copied_context": True} if moment.copied else {}
+        if moment.copied:
+            more["is_copied_context"] = True
         stamp = time.isoformat(timespec="milliseconds")
         self.steps.append({"timestamp": stamp, "source": source, "message": message, **more})
 

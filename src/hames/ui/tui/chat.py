@@ -337,7 +337,8 @@ class Chat(Screen[None], inherit_bindings=False):
         if self._errands:
             doing = [ink("esc calls off your command", DIM)]
         typing = bool(self.composer.field.text)
-        below = [ink(f"↓ more below · {'ctrl+' * typing}end", DIM)] if self.transcript.pin else []
+        key = "ctrl+end" if typing else "end"
+        below = [ink(f"↓ more below · {key}", DIM)] if self.transcript.pin else []
         lines = [[], spread(doing, below, width)] if doing else [spread([], below, width)]
         edge = [[ink("─" * width, DIM)]]
         if self.composer.offers:

@@ -97,10 +97,12 @@ async def _show(change: Change) -> Drawing:
         lines: list[Line] = []
         for name, text in facts.items():
             label = [column(name, 12, BAD if name == "Quarantine" else DIM)]
-            lines += paragraphs(text, width, first=label) if text else []
+            if text:
+                lines += paragraphs(text, width, first=label)
         for each in change.evidence:
             lines.append([column("Evidence", 12, DIM), ink(f"{each.session}:{each.seq}", ACCENT)])
-            lines += paragraphs(each.text, width, first=[ink(" " * 12)]) if each.text else []
+            if each.text:
+                lines += paragraphs(each.text, width, first=[ink(" " * 12)])
         return [*lines, [], *blocks.diff(change.diff, width)]
 
     return draw

@@ -105,7 +105,7 @@ async def vars_(chat: Chat, _: str) -> None:
     rows = [
         (
             each.name,
-            each.type + " (on disk)" * each.stored,
+            each.type + (" (on disk)" if each.stored else ""),
             "" if each.length is None else f"{each.length:,}",
             size(each.size),
             each.used or "",

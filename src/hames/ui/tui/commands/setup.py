@@ -200,7 +200,8 @@ async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
     if keep:
         now = await link.settings_now()
         _make_default(link.home, {"model": now.model, "base_url": now.base_url})
-    chat.note(f"The model is now {changes['model']}{', and is your default' * keep}.", "good")
+    also = ", and is your default" if keep else ""
+    chat.note(f"The model is now {changes['model']}{also}.", "good")
 
 
 def _make_default(home: Home, values: dict[str, str | None]) -> None:
