@@ -33,7 +33,7 @@ def test_commands_flags_and_values_are_offered(offered):
     assert offered("-m anth")[0].startswith("anthropic/claude")
     assert offered("harness ap") == ["approve"]
     assert offered("lab run --js") == ["--json"]
-    assert offered("mcp ")[:3] == ["add", "list", "remove"]
+    assert offered("mcp ")[:3] == ["list", "add", "remove"]
     assert offered("login anthropic") == ["anthropic", "anthropic-messages"]
     assert offered("export --format chat --gates ") == ["passed", "failed"]
     assert offered("--mode=j") == ["--mode=json"] and offered("--mode = j") == ["json"]

@@ -172,7 +172,7 @@ async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
             await user.say("/copy", "Copied")
             assert user.app.clipboard == "Seen."
             await user.say("/usage", "Own cost", "root")
-            await user.say("/export out.md", "Wrote")
+            await user.say("/export out.md", "Wrote out.md")
             assert "Seen." in (world.project / "out.md").read_text()
             world.write("out.md", "mine")
             user.enter("/export out.md")

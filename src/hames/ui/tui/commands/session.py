@@ -166,4 +166,5 @@ async def export(chat: Chat, file: str) -> None:
     path = await asyncio.to_thread(
         save, link.home, link.client.root, link.session, target, markdown
     )
-    chat.note(f"Wrote {path}", "good")
+    shown = path.relative_to(link.cwd) if path.is_relative_to(link.cwd) else path
+    chat.note(f"Wrote {shown}", "good")
