@@ -81,7 +81,7 @@ def rehearse() -> None:
             for call in Unpacker().feed(frame):
                 assert isinstance(call, Call)
                 pack(Return(call.id, await kernel.do_run(**call.args)))
-            kernel.snapshots.after_cell(0)
+                kernel.after_answer(**call.args)
 
     with contextlib.closing(kernel.loop):
         kernel.loop.run_until_complete(run_cells())
@@ -137,7 +137,12 @@ class Kernel:
         except BaseException as error:
             link.send(Return(call.id, error=(type(error).__name__, ascii(str(error))[1:-1])))
         if call.op == "run":
-            self.snapshots.after_cell(call.args["cell"])
+            self.after_answer(**call.args)
+
+    def after_answer(self, code: str, cell: int) -> None:
+        """The part of a cell's work that the host need not wait for."""
+        self.variables.touch(code, cell)
+        self.snapshots.after_cell(cell)
 
     def on_sigint(self, number: int, frame: FrameType | None) -> None:
         """Raise into the model's code, never into the runtime's; cancel a cell that awaits."""
@@ -193,10 +198,10 @@ class Kernel:
         self.snapshots.before_cell()
         self.mend()
         self.interrupted, self.shell.execution_count, link.cell = None, cell, cell
-        self.cell = self.loop.create_task(self.execute(code))
+        self.cell = asyncio.current_task()
         try:
-            error = await self.cell
-        except BaseException as escaped:
+            error = await self.execute(code)
+        except BaseException as escaped:  # a second interrupt, while the first was being shown
             error = escaped
         if link.in_a_fork:  # a cell's os.fork() must not go on as a second kernel
             os._exit(error is not None)
@@ -206,7 +211,6 @@ class Kernel:
             sys.stdout.flush()
             sys.stderr.flush()
         after_cell(self.interrupted)
-        self.variables.touch(code, cell)
         notes, link.notes = link.notes, []
         notes += filter(None, [error and hints.hint(error), self.shadowing()])
         return Ran(error is None, notes[:20], resident_bytes())

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import os
 import re
 import resource
 import sys
@@ -63,10 +64,13 @@ class Variables:
 
 def resident_bytes() -> int:
     try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read(100).split()[1]) * resource.getpagesize()
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
     except OSError:  # macOS has only the peak, in bytes
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    try:
+        return int(os.read(descriptor, 100).split()[1]) * resource.getpagesize()
+    finally:
+        os.close(descriptor)
 
 
 def _names(code: CodeType) -> set[str]:

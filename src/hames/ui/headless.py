@@ -45,7 +45,7 @@ def report(result: Result, *, json: bool, quiet: bool) -> int:
 async def _run(
     order: Launch, progress: Progress, json: bool, prepare: Callable[[Tree], None] | None
 ) -> Result:
-    stopping = asyncio.Event()
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def on_signal() -> None:
         if stopping.is_set():
@@ -53,7 +53,7 @@ async def _run(
         stopping.set()
 
     def listener(session: str, event: Event | Delta) -> None:
-        progress(session, event)
+        loop.call_soon(progress, session, event)  # once the cell or the request has gone out
         if json:
             try:
                 print_event(session, event)
@@ -77,6 +77,7 @@ async def _run(
             await _until_quiet(client, stopping, progress)
             return await client.wait(order.session)
     finally:
+        await asyncio.sleep(0)  # the last events' turn
         progress.clear()
 
 
