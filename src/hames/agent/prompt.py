@@ -81,10 +81,11 @@ def _setting(session: Session) -> str:
             "there: the host undoes it and reports it to the user as tampering."
         )
     if settings.protect and settings.gates:
-        allowed = ", ".join(settings.may_change) or "nothing"
+        allowed = f", other than {', '.join(settings.may_change)}" if settings.may_change else ""
         lines.append(
-            "If they hold tests, a pass does not count after a change to a conftest.py or a test "
-            f"runner's settings, but for what the user allows (may_change: {allowed})."
+            "Protected tests do not count as passed if you add or change a conftest.py or test "
+            f"settings (as in pytest.ini){allowed}. If the task needs that, ask the user to "
+            "resume with --set may_change=FILE."
         )
     return " ".join(lines)
 

@@ -212,7 +212,7 @@ class Kernel:
             sys.stderr.flush()
         after_cell(self.interrupted)
         notes, link.notes = link.notes, []
-        notes += filter(None, [error and hints.hint(error), self.shadowing()])
+        notes += filter(None, [hints.hint(error) if error else None, self.shadowing()])
         return Ran(error is None, notes[:20], resident_bytes())
 
     async def execute(self, code: str) -> BaseException | None:

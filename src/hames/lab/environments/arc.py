@@ -29,9 +29,9 @@ class Arc:
         "`grid` (64 rows of 64 colours from 0 to 15), `frames` (the grids of the last action's "
         "animation), `state` (NOT_FINISHED, GAME_OVER or WIN), `levels_completed`, `levels`, "
         "`actions` (the numbers that you may use) and `actions_taken` (your count so far). "
-        "`await act(n)` takes one and returns the same dict. Action 6 is a click: "
-        "`await act(6, x=3, y=4)`. `await act(0)` restarts the level, counts too, and is all that "
-        "works after GAME_OVER."
+        "`await act(n)` takes one and returns the same dict, of the next level if it ended one. "
+        "Action 6, where offered, is a click: `await act(6, x=3, y=4)`. `await act(0)` is always "
+        "allowed: it restarts the level, counts too, and is all that works after GAME_OVER."
     )
 
     def __init__(self, folder: Path, seed: int) -> None:
