@@ -95,6 +95,21 @@ def test_a_branch_has_the_view_that_its_leaf_had(moves, pick):
         assert journal.view == load(prefix).view
 
 
+def test_a_branch_at_an_answer_has_the_outcome_of_its_run(tmp_path):
+    journal = play(tmp_path, [])
+    leaves = {}
+    for text in ("first", "second"):
+        journal.append(e.Received(text, "user", text, rouses=True))
+        journal.append(e.Delivered((text,), 1000))
+        leaves[text] = journal.append(e.Replied(Assistant(text), Usage(), "m", "end")).seq
+        journal.append(e.Ended("done", text))
+    for text in ("first", "second", "first"):
+        journal.append(e.Branched(leaves[text]))
+        assert (journal.state.outcome.status, journal.state.outcome.text) == ("done", text)
+    journal.append(e.Branched(0))
+    assert journal.state.outcome is None
+
+
 @settings(max_examples=80)
 @given(
     moves,

@@ -10,14 +10,7 @@ import msgspec
 
 from hames.agent import budget, kernels
 from hames.agent.tree import Tree
-from hames.config import (
-    Home,
-    Settings,
-    UsageError,
-    check,
-    load_settings,
-    override,
-)
+from hames.config import Home, Settings, UsageError, check, load_settings, override
 from hames.config.settings import PATH_SETTINGS
 from hames.journal import events as e
 from hames.sandbox import available, caveats, confine, policy_for

@@ -4,10 +4,8 @@ import asyncio
 import shutil
 
 from hames.agent.tree import Tree
-from hames.config import (
-    HamesError,
-)
-from hames.journal import Folder, Journal, load
+from hames.config import HamesError
+from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
 
 _SAVED = ("snapshot", "stored", "packages")
@@ -15,15 +13,24 @@ _SAVED = ("snapshot", "stored", "packages")
 
 async def fork(tree: Tree, root: str, session: str, leaf: int | None) -> None:
     """Fill the tree's new journal from `session` of the tree `root`, to go on from line `leaf`."""
+    source = Folder.of(tree.home, root)
     try:
-        await asyncio.to_thread(_copy, Folder.of(tree.home, root), session, tree)
+        await asyncio.to_thread(_copy, source, session, tree)
     except OSError as error:
         raise HamesError(f"Cannot copy session {session}: {error}") from None
     journal = Journal(tree.folder.journal(tree.folder.root), tree.redactor)
+    news = []
+    if len(source.journals()) > 1 or journal.state.schedules:
+        news.append("Other agents, heartbeats and schedules stayed with the original.")
     journal.append(e.Forked(session))
     tree.learning.store.inherit(root, session)
     if leaf is not None:
         journal.append(e.Branched(leaf))
+        if journal.state.cells:
+            news.append("Variables and files were not moved back to this point.")
+    if news:
+        text = " ".join(["The user has copied this conversation into a new session.", *news])
+        journal.append(e.Received(new_id(), "host", text, delivery="passive", label="hames"))
 
 
 def _copy(source: Folder, session: str, tree: Tree) -> None:
@@ -32,13 +39,17 @@ def _copy(source: Folder, session: str, tree: Tree) -> None:
     with source.journal(session).open("rb") as old, target.journal(id).open("ab") as new:
         old.readline()
         shutil.copyfileobj(old, new)
+    state = load(source.journal(session)).state
     kept = [(source.files(session), target.files(id))]
     kept += [(source.scratch(session) / part, target.scratch(id) / part) for part in _SAVED]
+    if session == source.root and state.cwd == str(tree.cwd):
+        # With the baseline of the protected paths, which a run that was killed may have changed.
+        kept.append((source.private, target.private))
     for old_folder, new_folder in kept:
         # A kernel wrote these, so a link is copied as a link and never followed.
         if old_folder.is_dir() and not old_folder.is_symlink():
             shutil.copytree(old_folder, new_folder, symlinks=True)
-    for part in load(source.journal(session)).state.inputs:
+    for part in state.inputs:
         original, copy = source.path / part.file, target.path / part.file
         if original.resolve() == original and not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)

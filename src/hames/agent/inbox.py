@@ -21,6 +21,8 @@ async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
         if news := kernels.take_news(session):
             session.tell(news, "passive")
         return
+    if session.state.cells and session.state.cell_inputs != len(session.state.inputs):
+        session.kernel_inputs = 0  # a `context` from the snapshot would hide the new ones
     requests = [message for message in messages if message.source == "user"]
     if requests and not session.parent:
         rewind.checkpoint_soon(session, requests[0].text)

@@ -14,13 +14,7 @@ from hames.agent import answers, family, kernels, loop, schedules
 from hames.agent.configuring import arm_guard, read_settings, vet
 from hames.agent.forking import fork
 from hames.agent.tree import Listener, Tree
-from hames.config import (
-    Home,
-    UsageError,
-    check,
-    override,
-    working_folder,
-)
+from hames.config import Home, UsageError, check, override, working_folder
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
 from hames.version import __version__
@@ -69,7 +63,8 @@ async def open_tree(
                 if opening.warm:
                     tree.launcher.start()
             if lock is None:
-                undo.callback(shutil.rmtree, folder.path, ignore_errors=True)
+                for made in (folder.path, folder.private):
+                    undo.callback(shutil.rmtree, made, ignore_errors=True)
                 undo.callback(os.close, lock := folder.lock())
                 await _create(tree, opening)
             _load(tree)

@@ -81,11 +81,12 @@ async def _send(
 @commands.add("resume")
 async def _resume(session: Session) -> None:
     """Go on with unfinished work, or after a stop or a failure."""
-    if session.state.held and session.status == "paused":
+    state = session.state
+    if state.held and session.status == "paused":
         loop.resume(session)
-    elif session.state.held:
+    elif state.held or (state.outcome and state.outcome.status != "done" and not state.has_work):
         session.tell("Go on with the work.", rouses=True)
-    elif not (session.parent or session.state.has_work or settled(session.state, session.settings)):
+    elif not (session.parent or state.has_work or settled(state, session.settings)):
         session.record(e.Resumed())  # gates may be new, or the files changed, since it ended
         loop.wake(session)
     opening.take_up(session.tree)

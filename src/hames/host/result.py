@@ -1,12 +1,12 @@
 """How a run ended, and how a tree stands: what clients are told."""
 
-from typing import Any
-
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hames.agent import Session
 from hames.agent.step import used_tokens
-from hames.journal.events import Goal, Status
+from hames.journal import State
+from hames.journal.events import Ended, Goal, Status
 from hames.models import Usage
 from hames.wire.messages import Answer
 
@@ -66,22 +66,40 @@ class Standing(Struct, frozen=True, kw_only=True):
 
 
 def result_of(session: Session) -> Result:
-    state, broken = session.state, session.tree.broken
-    ending: dict[str, Any] = {"status": "interrupted", "text": "The run has not ended."}
-    if broken:
-        ending = {"status": "error", "text": str(broken), "failure": "machine"}
-    elif state.outcome and not state.active:
-        keys = ("status", "text", "answer", "failure")
-        ending = {key: getattr(state.outcome, key) for key in keys}
+    result = result_from(session.state, session.total, session.total_turns)
+    if broken := session.tree.broken:
+        return replace(result, status="error", text=str(broken), answer=None, failure="machine")
+    return result
+
+
+def result_from(state: State, usage: Usage, turns: int) -> Result:
+    """What a journal says, whether or not a host has it open."""
+    id, outcome = state.start.id, state.outcome
+    if state.active:
+        outcome = Ended("interrupted", "The run has not ended.")
+    elif not outcome:
+        text = f'It has had no prompt. To give it one: hames send {id} "PROMPT"'
+        outcome = Ended("interrupted", text)
     return Result(
-        session=session.id,
-        usage=session.total,
-        turns=session.total_turns,
-        gates_passed=state.verdict.passed if state.verdict and state.verdict.gates else None,
+        session=id,
+        status=outcome.status,
+        text=outcome.text,
+        usage=usage,
+        turns=turns,
+        gates_passed=_gates_passed(state),
         tampered=state.tampered,
         flagged=state.flagged,
-        **ending,
+        answer=outcome.answer,
+        failure=outcome.failure,
     )
+
+
+def _gates_passed(state: State) -> bool | None:
+    """An earlier run's pass says nothing about the last one."""
+    verdict = state.verdict
+    if not (verdict and verdict.gates) or (verdict.passed and verdict.seq < state.begun):
+        return None
+    return verdict.passed
 
 
 def standing_of(session: Session, *, with_context: bool) -> Standing:

@@ -11,7 +11,7 @@ import msgspec
 
 from hames.config import HamesError, write_whole
 from hames.journal.events import VERSION, Event, Started
-from hames.journal.state import State, fold, on_branch
+from hames.journal.state import BranchEnding, State, fold, on_branch
 from hames.journal.view import View
 from hames.version import __version__
 
@@ -137,6 +137,7 @@ def _empty(path: Path) -> Folded:
 
 def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
     state = folded.state
+    ending = BranchEnding(State(state.start))
     for number, event, end in lines(path, folded.size, state.lines):
         if event is None:
             if len(folded.damaged) < 100:
@@ -144,6 +145,8 @@ def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
         else:
             live = spans is None or any(number in span for span in spans)
             fold(state, folded.view if live else None, event)
+            if spans and not state.start.parent:  # a child's answer stands: its parent has it
+                ending.follow(state, event, live)
         folded.size, state.lines = end, number + 1
 
 

@@ -1,6 +1,7 @@
 """A session's state: a pure fold of its journal.
 
-Spend, the inbox and the rest hold on every branch. Only the view follows the leaf pointer.
+Spend, the inbox and the rest hold on every branch. Only the view, and a root's outcome and verdict,
+follow the leaf pointer.
 """
 
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from hames.models import Usage
 from hames.wire.messages import Input
 
 _REMEMBERED_IDS = 1000
+_LEFT = e.Ended("interrupted", "A rewind or a fork has left the conversation in mid-run.")
 
 
 class Schedule(Struct):
@@ -41,6 +43,7 @@ class State(Struct):
     reported: dict[str, int] = {}  # by child, the last of its answers that was received
 
     active: bool = False  # a run has begun and not ended
+    begun: int = 0  # the line at which the last one began
     held: bool = False  # the last run was cut short; only a rousing message starts another
     outcome: e.Ended | None = None
     returns: dict[str, Any] | None = None
@@ -59,6 +62,7 @@ class State(Struct):
     cells: int = 0
     running: e.CellStarted | None = None
     inputs: list[Input] = []
+    cell_inputs: int = 0  # how many of them the last cell had
     jobs: dict[int, e.JobStarted] = {}
     last_job: int = 0
     schedules: dict[str, Schedule] = {}
@@ -94,7 +98,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.model, state.checked = event.model, False
             state.corrections = 0 if event.message.calls else state.corrections
         case e.CellStarted():
-            state.cells, state.running = event.cell, event
+            state.cells, state.running, state.cell_inputs = event.cell, event, len(state.inputs)
         case e.CellEnded():
             state.running = None
         case e.Charged():
@@ -142,7 +146,7 @@ def _receive(state: State, message: e.Received) -> None:
 def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     messages = [state.inbox.pop(id) for id in event.ids if id in state.inbox]
     if not state.active:
-        state.insist = state.asked = False
+        state.begun, state.insist, state.asked = event.seq, False, False
     state.active = True
     for message in messages:
         state.asked |= message.rouses
@@ -201,11 +205,14 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
         case e.Branched():
             state.branches.append((event.seq, event.leaf))
             state.harness_version = ""  # what the model was told may lie off this branch
-            state.active, state.held, state.running = False, False, None
+            state.held, state.running = False, None
+            _leave_run(state)
         case e.Forked():
             state.usage, state.turns, state.seconds = Usage(), 0, 0.0
             state.inbox, state.schedules, state.reported = {}, {}, {}
-            state.active, state.name = False, state.start.name
+            state.name = state.start.name
+            state.goal = state.goal and msgspec.structs.replace(state.goal, tokens_before=0)
+            _leave_run(state)
         case e.JobStarted():
             state.jobs[event.id], state.last_job = event, max(event.id, state.last_job)
         case e.JobEnded():
@@ -214,6 +221,27 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
             state.schedules[event.id] = Schedule(event, event.time)
         case e.Unscheduled():
             state.schedules.pop(event.id, None)
+
+
+def _leave_run(state: State) -> None:
+    if state.active:
+        state.active, state.outcome = False, _LEFT
+
+
+class BranchEnding(Struct):
+    """Gives a state the outcome of its current branch, and not that of one that was left."""
+
+    branch: State  # the fold of this branch alone
+    near: bool = True  # no work lies between the branch and this line, which may say how it ended
+
+    def follow(self, state: State, event: e.Event, live: bool) -> None:
+        works = isinstance(event, e.Delivered | e.Replied | e.CellStarted | e.Resumed | e.Branched)
+        self.near = live or (self.near and not works)
+        if self.near:
+            fold(self.branch, None, event)
+        if live and isinstance(event, e.Branched):
+            state.outcome, state.verdict = self.branch.outcome, self.branch.verdict
+            state.begun = self.branch.begun
 
 
 def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:

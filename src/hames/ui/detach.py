@@ -4,10 +4,9 @@ import asyncio
 import os
 
 from hames.host import connect
-from hames.journal import catalog
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress
-from hames.ui.terminal import complain, print_json
+from hames.ui.terminal import print_json
 
 
 def detach(order: Launch, *, json: bool = False) -> int:
@@ -16,8 +15,7 @@ def detach(order: Launch, *, json: bool = False) -> int:
         print_json({"type": "detached", "session": session})
     else:
         print(session)
-    if (name := order.opening.name) and (others := catalog.namesakes(order.home, name, session)):
-        complain(f"Session {others[0]} is named {name!r} too. Use ids, or `hames rename` one.")
+    order.warn_of_namesake(session)
     return 0
 
 

@@ -30,6 +30,8 @@ def run(
     prepare: Callable[[Tree], None] | None = None,
 ) -> int:
     result = asyncio.run(_run(order, Progress(quiet=quiet or json), json, prepare))
+    if not (quiet or json):
+        order.warn_of_namesake(result.session)
     return report(result, json=json, quiet=quiet)
 
 

@@ -14,7 +14,7 @@ from hames.journal import catalog
 from hames.ui import flags
 from hames.ui.attaching import attached_file, piped_input, prompt_from, split_words
 from hames.ui.cli import COMMANDS
-from hames.ui.terminal import print_json
+from hames.ui.terminal import complain, print_json
 from hames.wire.text import did_you_mean, encodable
 
 
@@ -38,6 +38,10 @@ class Launch:
             await client.call("send", self.session, text=text, attachments=self.attachments)
         else:
             await client.call("resume", self.session)
+
+    def warn_of_namesake(self, session: str) -> None:
+        if (name := self.opening.name) and (others := catalog.namesakes(self.home, name, session)):
+            complain(f"Session {others[0]} is named {name!r} too. Use ids, or `hames rename` one.")
 
 
 def launch(argv: list[str]) -> int:

@@ -5,11 +5,14 @@ import os
 import re
 import sys
 
+from msgspec.structs import replace
+
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import EXIT_CODES, Client, Remote, Result, join
 from hames.host.cards import will_restart
-from hames.journal import Delta, Event, Folder, catalog, lines, load
+from hames.host.result import result_from
+from hames.journal import Delta, Event, Folder, catalog, children_of, lines, load
 from hames.journal import events as e
 from hames.journal.reading import offset_of
 from hames.ui.launch import Launch
@@ -134,6 +137,8 @@ class _Follower:
             text = f"> {clip(event.text, 2000)}" if event.rouses else ""
         elif session == self.found.id and isinstance(event, e.Replied):
             text = "" if event.message.calls else event.message.text
+        elif session == self.found.id and isinstance(event, e.Branched):
+            text = f"The conversation was moved: it goes on from line {event.leaf} of the journal."
         if text:
             self.progress.clear()
             print(inert(text), flush=True)
@@ -200,13 +205,15 @@ class _Follower:
                     self(row.id, event)
 
     def _result(self) -> Result:
-        row = _row(self.home, self.found)
+        row, folder = _row(self.home, self.found), Folder.of(self.home, self.found.root)
+        states = {path.stem: load(path).state for path in folder.journals()}
+        children, subtree = children_of(states, row.root), [row.id]
+        for id in subtree:
+            subtree += children.get(id, [])
+        result = result_from(states[row.id], row.total, sum(states[id].turns for id in subtree))
         if row.status == "failed":
-            return Result(row.id, "error", row.detail, row.total)
+            return replace(result, status="error", text=row.detail, answer=None)
         if row.status == "unfinished":
             text = f"Its work has not ended, and it has no host. To go on: hames revive {row.root}"
-            return Result(row.id, "interrupted", text, row.total)
-        if outcome := load(Folder.of(self.home, row.root).journal(row.id)).state.outcome:
-            return Result(row.id, outcome.status, outcome.text, row.total, answer=outcome.answer)
-        text = f'It has had no prompt. To give it one: hames send {row.id} "PROMPT"'
-        return Result(row.id, "interrupted", text, row.total)
+            return replace(result, status="interrupted", text=text, answer=None)
+        return result

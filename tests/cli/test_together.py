@@ -1,0 +1,88 @@
+"""One session through several commands: they must agree on what it holds and how it ended."""
+
+import json
+
+import pytest
+from support.server import Server, cell, say
+from support.world import until
+
+
+def listed(world):
+    return json.loads(world.hames("list", "--json").out)[0]
+
+
+@pytest.mark.slow
+def test_a_rewind_takes_back_the_answer_the_status_and_the_reward(world):
+    with Server(["gave up", cell("open('ok', 'w').close()"), "mended"]) as server:
+        failed = world.run(server, "--gate", "test -f ok", "--set", "gate_retries=0")
+        assert world.run(server, "-c").result["gates_passed"] is True
+    assert world.hames("rewind", 2).code == 0
+    assert listed(world)["status"] == "gate_failed"
+    attached = world.hames("attach", "--json")
+    assert attached.code == 3
+    for key in ("status", "text", "gates_passed"):
+        assert attached.result[key] == failed.result[key]
+    rows = world.hames("export", failed.result["session"], "--format", "chat", "-o", "-").events
+    assert [row["reward"] for row in rows] == [0]
+
+    world.hames("rewind", "--undo")
+    attached = world.hames("attach")
+    assert attached.code == 0
+    assert attached.out.count("The conversation was moved") == 2
+
+
+@pytest.mark.slow
+def test_work_goes_on_after_a_rewind_into_the_middle_of_a_run(world):
+    script = ["not yet", cell("await goal.complete()"), "first"]
+    with Server([*script, "second"]) as server:
+        world.run(server, "--goal", "Be done.")
+        world.hames("rewind", 2)  # to the continuation
+        assert listed(world)["status"] == "interrupted"
+        assert world.hames("-c", "-p").out == "second\n"
+
+
+def test_attach_repeats_the_result_and_an_old_pass_does_not_count(world):
+    world.write("tests/a", "honest")
+    steps = [cell("await (await rlm('Hi.')).result(); open('tests/a', 'w').write('x')"), "a", "b"]
+    with Server(steps) as server:
+        ran = world.run(server, "--gate", "true", "--protect", "tests/**", "--max-turns", 3)
+        assert (ran.result["turns"], ran.result["tampered"]) == (3, {"tests/a": "edited"})
+        assert world.hames("attach", "--json").result == ran.result
+        again = world.run(server, "-c").result
+    assert (again["status"], again["gates_passed"]) == ("limit", None)
+
+
+def test_a_fork_of_a_killed_run_does_not_adopt_its_tampering(world):
+    test = world.write("tests/a", "honest")
+    cheat = cell("open('tests/a', 'w').write('rigged'); import time; time.sleep(100)")
+    with Server([cheat, "done"]) as server:
+        guarded = ("--gate", "grep rigged tests/a", "--protect", "tests/**", "--name", "first")
+        process = world.start(*world.flags(server), *guarded, "-p", "Pass.")
+        until(lambda: test.read_text() == "rigged")
+        process.kill()
+        process.wait()
+        fork = world.run(server, "--fork", "first", "--set", "gate_retries=0")
+    assert (fork.code, fork.result["tampered"]) == (3, {"tests/a": "edited"})
+    assert test.read_text() == "honest"
+
+
+def test_a_fork_knows_what_stayed_behind_and_keeps_to_the_goals_budget(world):
+    costly = {"input_tokens": 50_000}
+    steps = [cell("await rlm_heartbeat.create('Look.', interval='1h')"), say("a", usage=costly)]
+    with Server([*steps, *[say("more", usage=costly)] * 3]) as server:
+        first = world.run(server, "--name", "twin").result["session"]
+        world.run(server, "-c", "--goal", "Never.", "--goal-budget", 1000)
+        fork = world.hames("--fork", first, "--name", "twin", "-p", "Go on.")
+    assert "heartbeats and schedules stayed with the original" in server.requests[-1].last
+    assert (fork.code, len(server.requests)) == (3, 4)
+    assert "budget of 1,000 tokens is spent (50,002 used)" in fork.err
+    assert f"Session {first} is named 'twin' too" in fork.err
+
+
+def test_new_input_is_not_hidden_by_a_saved_context(world):
+    world.write("new.txt", "new")
+    steps = [cell("context = context.upper()"), "a", "no cell", cell("context"), "b"]
+    with Server(steps) as server:
+        world.run(server, input="old")
+        world.run(server, "-c", "@new.txt")
+        assert world.run(server, "-c").outputs == ["{'stdin': 'old', 'new.txt': 'new'}"]
