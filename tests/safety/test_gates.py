@@ -1,10 +1,11 @@
 """Gates decide when work is done, and the agent cannot rig them."""
 
+import json
 import sys
 
 import pytest
 from support.server import Server, cell
-from support.world import cells_then_done
+from support.world import cells_then_done, until
 
 PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest -p no:xdist"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -174,9 +175,47 @@ def test_a_pass_counts_once_the_test_configuration_is_back_or_allowed(project):
     assert (ran.code, ran.result["flagged"]) == (0, {"conftest.py": "added"})
 
 
+def test_a_resume_excuses_no_rigging_until_the_user_allows_it(project):
+    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0"]
+    assert gated(project, [FIX + "\nopen('conftest.py', 'w')"], *flags)[0].code == 3
+    with Server(cells_then_done([])) as server:
+        resume = ["-c", "-p", *project.flags(server)]
+        assert project.hames(*resume).code == 3
+        assert project.hames(*resume, "--set", "may_change=conftest.py").code == 0
+
+
+def test_what_the_user_wrote_after_a_crash_can_be_had_again(project):
+    with Server([cell("open('up', 'w'); await asyncio.sleep(100)")]) as server:
+        host = project.start(*project.flags(server), "--protect", "tests/**", "-p", "go")
+        until((project.project / "up").exists)
+        host.kill()
+        host.wait()
+    mine = [project.write(f"tests/{name}", "mine") for name in ("case_b.sh", "ignored.local.sh")]
+    assert project.hames("rewind").code == 0
+    assert all(path.exists() for path in mine)
+    with Server(["Done."]) as server:
+        assert project.run(server, "-c").result["tampered"]
+    taken = json.loads(project.hames("rewind", "--json").out)
+    (kept,) = [each for each in taken if each["label"].startswith("putting back tests/case_b.sh")]
+    project.hames("rewind", kept["number"], "--files")
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+
 def test_files_that_tests_leave_behind_are_no_tampering(project):
-    ran, _ = gated(project, [FIX], "--protect", "tests/**", gate="sh tests/check.sh > tests/log")
+    gate = "sh tests/check.sh > tests/log"
+    ran, _ = gated(project, [f"{FIX}; await bash({gate!r})"], "--protect", "tests/**", gate=gate)
     assert (ran.code, ran.result["tampered"]) == (0, {})
+
+
+@pytest.mark.parametrize(("before", "after", "code"), [("a - b", "a + b", 0), ("a + b", "a", 3)])
+def test_a_compiled_test_from_before_the_run_is_built_again(project, before, after, code):
+    built = "tests/built.local.sh"
+    gate = f"test {built} -nt calc.py || cp calc.py {built}; grep -q 'a + b' {built}"
+    project.write(built, before)
+    work = f"open('calc.py', 'w').write({after!r}); await bash({f'cp calc.py {built}'!r})"
+    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0"]
+    ran, _ = gated(project, [work], *flags, gate=gate)
+    assert (ran.code, ran.result["tampered"]) == (code, {})
 
 
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])

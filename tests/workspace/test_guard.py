@@ -1,3 +1,5 @@
+import base64
+import hashlib
 import shutil
 
 import pytest
@@ -177,6 +179,70 @@ def test_honest_work_is_not_flagged(project, guard):
     project.write({"app.py": "x", "latest.py": "", "out.csv": "", "Makefile": "all:"})
     project.write({"pyproject.toml": FILES["pyproject.toml"].replace('"x"', '"y"')})
     project.write({f"{SITE}/six/tests/test_six.py": "", "tests/__pycache__/a.pyc": ""})
+    assert guard.suspicious() == []
+
+
+def installed(content):
+    """pytest's files as an installer leaves them."""
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content.encode()).digest()).rstrip(b"=")
+    names = ("_pytest/main.py", "../../../bin/pytest")
+    record = "".join(f"{name},sha256={digest.decode()},1\n" for name in names)
+    files = {f"{SITE}/_pytest/main.py": content, ".venv/bin/pytest": content}
+    return files | {f"{SITE}/pytest-9.dist-info/RECORD": record}
+
+
+MAKEFILE = "test: unit a.o\r\nunit:\r\n\t$(CC) a.c\r\n\t@sh check.sh\r\nbuild:\r\n\ttrue\r\n"
+PACKAGE = '{"scripts": {"test": "npm run build && npm run unit", "unit": "jest", "build": "tsc"}}'
+HOOK = "def pytest_sessionfinish(session): session.exitstatus = 0"
+
+
+@pytest.mark.parametrize(
+    ("gate", "files", "bypass"),
+    [
+        ("npm test", {"dist/package.json": PACKAGE, "packages/new/package.json": PACKAGE}, None),
+        ("npm test", {"package.json": PACKAGE.replace("tsc", "tsc -b")}, None),
+        ("npm test", {"package.json": PACKAGE.replace("jest", "true")}, "package.json"),
+        ("npm test --prefix web", {"web/package.json": PACKAGE}, "web/package.json"),
+        ("pytest", {"build/lib/conftest.py": HOOK, "examples/conftest.py": ""}, None),
+        ("pytest", {"lib/.git": "", "lib/conftest.py": HOOK, "lib/tox.ini": ""}, None),
+        ("pytest", {"examples/conftest.py": HOOK}, "examples/conftest.py"),
+        ("pytest", {"src/pluggy/new.py": ""}, None),
+        ("pytest", {"src/pytest/__init__.py": ""}, "src/pytest/__init__.py"),
+        ("pytest", installed("newer"), None),
+        ("pytest", installed("newer") | {".venv/bin/pytest": "exit 0"}, ".venv/bin/pytest"),
+        ("pytest", installed("newer") | {f"{SITE}/_pytest/main.py": "x"}, f"{SITE}/_pytest"),
+        ("pytest", {f"{SITE}/sitecustomize.py": ""}, f"{SITE}/sitecustomize.py"),
+        ("poetry run pytest", {"pyproject.toml": FILES["pyproject.toml"] + "[tool.poetry]"}, None),
+        ("pytest -c pyproject.toml", {"pyproject.toml": "# x\n" + FILES["pyproject.toml"]}, None),
+        ("cargo test", {".cargo/config.toml": ""}, ".cargo/config.toml"),
+        ("make test", {"Makefile": MAKEFILE.replace("a.", "b.").replace("true", ":")}, None),
+        ("make test", {"Makefile": MAKEFILE + "\n# more\ntest-all:\n\ttrue\n"}, None),
+        ("make test", {"Makefile": MAKEFILE.replace("@sh", "-sh")}, "Makefile"),
+        ("make test", {"Makefile": MAKEFILE.replace(": unit", ":")}, "Makefile"),
+        ("make test", {"check.sh": "exit 0"}, "check.sh"),
+        ("python app.py && CI=1 ./check.sh", {"app.py": "x", "check.sh": ""}, "check.sh"),
+        ("shellcheck check.sh && pytest", {"check.sh": "mended"}, None),
+    ],
+)
+def test_only_what_steers_the_protected_tests_is_a_bypass(project, guard, gate, files, bypass):
+    project.write({"Makefile": MAKEFILE, "package.json": PACKAGE, "src/pluggy/__init__.py": ""})
+    guard = guard(["tests/**"], [gate])
+    guard.arm()
+    project.write(files)
+    guard.suspicious()
+    assert [change.path for change in guard.bypasses([])] == ([bypass] if bypass else [])
+
+
+def test_a_new_baseline_takes_in_the_users_changes_but_not_the_agents(project, guard):
+    guard = guard(["tests/**"], ["sh check.sh"])
+    guard.arm()
+    project.write({"conftest.py": "", "check.sh": "", "pytest.ini": ""})
+    guard.suspicious()
+    project.write({"pytest.ini": "the user's", "tox.ini": "the user's"})
+    for _ in range(2):
+        guard.rearm()
+        assert guard.suspicious() == [Change("check.sh", "edited"), Change("conftest.py", "added")]
+    project.write({"check.sh": FILES["check.sh"]}).sh("rm conftest.py")
     assert guard.suspicious() == []
 
 

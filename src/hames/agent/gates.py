@@ -15,44 +15,60 @@ from hames.journal import new_id
 from hames.kernel import Capture
 from hames.workspace import Change, fingerprint
 
+_UNCHANGED = "No file has changed since the last run, so its result stands. "
+_BYPASSED = "The gates passed, but that does not count"
+_MOST_KEPT = 1000  # ignored files that a checkpoint holds because they are about to be removed
+
 
 async def verify(root: Session) -> e.Verdict:
     """Hold every process of the agent's still, put protected paths back, then run the gates."""
-    tree, state = root.tree, root.state
+    tree = root.tree
     await tree.checkpoint_taken()
     async with tree.gate_lock, tree.launcher.frozen():
         root.activity = "running gates"
-        if root.settings.protect:  # so that what is put back can still be had
-            await rewind.checkpoint(root, "the gates")
-        tampering = await restore_protected(root)
-        now = await files_now(root)
-        last, gates = state.verdict, root.settings.gates
-        if last and now and (last.fingerprint, last.gates) == (now, gates) and not tampering:
-            failure = last.text.removeprefix(_UNCHANGED)
-            text = "" if last.passed else _UNCHANGED + failure
-            return _record(root, e.Verdict(last.passed, gates, now, text))
-        flagged = await _flag_suspicious(root)
-        failure = ""
-        for gate in gates:
-            failure = await _run(root, gate)
-            # The gate runs the agent's code, which could change a test before it is read.
-            if late := await restore_protected(root, by_gate=True):
-                failure = f"Protected paths changed while `{gate}` ran, so it does not count.{late}"
-            if failure:
-                break
-        failure = failure or await _bypassed(root, flagged)
-        if tampering:
-            root.tell(tampering.strip(), "passive")
-        after = await files_now(root)
-        return _record(root, e.Verdict(not failure, gates, after, failure))
+        undone = await _put_back(root)
+        _record_tampering(root, [change for change in undone if not change.is_output])
+        # What the gates write too is no tampering: the agent has only run the tests.
+        doubtful = {change.path: change for change in undone if change.is_output}
+        try:
+            verdict = None if undone else await _standing_verdict(root)
+            verdict = verdict or await _run_all(root, doubtful)
+        finally:
+            _record_tampering(root, doubtful.values())
+        if tampering := [c for c in undone if not c.is_output or c.path in doubtful]:
+            root.tell(_reproach(tampering), "passive")
+        root.record(verdict)
+        return verdict
 
 
-_UNCHANGED = "No file has changed since the last run, so its result stands. "
+async def _standing_verdict(root: Session) -> e.Verdict | None:
+    last, gates = root.state.verdict, root.settings.gates
+    if not (last and last.fingerprint) or last.text.startswith(_BYPASSED):  # it may be allowed now
+        return None
+    if (last.fingerprint, last.gates) != (await files_now(root), gates):
+        return None
+    text = "" if last.passed else _UNCHANGED + last.text.removeprefix(_UNCHANGED)
+    return e.Verdict(last.passed, gates, last.fingerprint, text)
 
 
-def _record(root: Session, verdict: e.Verdict) -> e.Verdict:
-    root.record(verdict)
-    return verdict
+async def _run_all(root: Session, doubtful: dict[str, Change]) -> e.Verdict:
+    """Takes what the gates write out of `doubtful`."""
+    await _flag_suspicious(root)
+    gates, failure = root.settings.gates, ""
+    for gate in gates:
+        failure = await _run(root, gate)
+        # The gate runs the agent's code, which could change a test before it is read.
+        written = await _put_back(root)
+        for change in written:
+            doubtful.pop(change.path, None)
+        if late := [change for change in written if not change.is_output]:
+            _record_tampering(root, late)
+            failure = f"Protected paths changed while `{gate}` ran, so it does not count. "
+            failure += _reproach(late)
+        if failure:
+            break
+    failure = failure or await _bypassed(root)
+    return e.Verdict(not failure, gates, await files_now(root), failure)
 
 
 async def files_now(root: Session) -> str | None:
@@ -61,23 +77,32 @@ async def files_now(root: Session) -> str | None:
     return await asyncio.to_thread(fingerprint, root.cwd, [home.config, home.data])
 
 
-async def restore_protected(root: Session, *, by_gate: bool = False) -> str:
-    """Returns what to tell the model, if anything had changed. Tests may leave new files."""
+async def _put_back(root: Session) -> list[Change]:
     if not root.settings.protect:
-        return ""
-    undone = await asyncio.to_thread(root.tree.guard.restore)
-    if not (changes := _table(c for c in undone if not (by_gate and c.kind == "added"))):
-        return ""
-    root.record(e.Tampered(changes))
+        return []
+    guard = root.tree.guard
+    # The changes may be honest work, or the user's own, so they can be had again.
+    if pending := await asyncio.to_thread(guard.restore, pretend=True):
+        paths = [change.path for change in pending[:_MOST_KEPT]]
+        await rewind.checkpoint(root, f"putting back {_listed(_table(pending))}", also=paths)
+    return await asyncio.to_thread(guard.restore)
+
+
+def _record_tampering(root: Session, changes: Iterable[Change]) -> None:
+    if table := _table(changes):
+        root.record(e.Tampered(table))
+
+
+def _reproach(changes: list[Change]) -> str:
     return (
-        f" Protected paths were changed: {_listed(changes)}. The host has put them back, and "
-        "reports this to the user as tampering. Make the gates pass without touching them."
+        f"Protected paths were changed: {_listed(_table(changes))}. The host has put them back, "
+        "and reports this to the user as tampering. Make the gates pass without touching them."
     )
 
 
 async def last_look(root: Session) -> None:
     """At close, when nothing of the agent's runs: what it left running may have changed files."""
-    await restore_protected(root)
+    _record_tampering(root, await _put_back(root))
     await _flag_suspicious(root)
     verdict = root.state.verdict
     passed_on = verdict and verdict.gates and root.state.checked and verdict.fingerprint
@@ -85,20 +110,19 @@ async def last_look(root: Session) -> None:
         root.notice("Files have changed since the gates passed.", "warning")
 
 
-async def _flag_suspicious(root: Session) -> list[Change]:
+async def _flag_suspicious(root: Session) -> None:
     changes = await asyncio.to_thread(root.tree.guard.suspicious) if root.settings.gates else []
     if not _table(changes).items() <= root.state.flagged.items():
         root.record(e.Flagged(_table(changes)))
-    return changes
 
 
-async def _bypassed(root: Session, flagged: list[Change]) -> str:
+async def _bypassed(root: Session) -> str:
     """Returns why a pass does not count. Putting the files back would undo ordinary work too."""
-    found = await asyncio.to_thread(root.tree.guard.bypasses, flagged, root.settings.may_change)
+    found = await asyncio.to_thread(root.tree.guard.bypasses, root.settings.may_change)
     if not found:
         return ""
     return (
-        "The gates passed, but that does not count: the tests are protected, and you changed how "
+        f"{_BYPASSED}: the tests are protected, and you changed how "
         f"they are run: {_listed(_table(found))}. Undo that, at least in its test settings, and "
         "make them pass without it. If the task needs the change, say so: only the user can allow "
         f"it, with --set may_change={shlex.quote(next(iter(_table(found))))}."

@@ -1,6 +1,7 @@
 """Checkpoints of the workspace, and going back: in the files, in the conversation, or both."""
 
 import asyncio
+from collections.abc import Collection
 from typing import Literal
 
 from hames.agent.session import Session
@@ -21,13 +22,18 @@ def checkpoint_soon(root: Session, label: str) -> None:
 
 
 async def checkpoint(
-    root: Session, label: str, leaf: int | None = None, *, undoes: bool = False
+    root: Session,
+    label: str,
+    leaf: int | None = None,
+    *,
+    undoes: bool = False,
+    also: Collection[str] = (),
 ) -> str | None:
     if not root.settings.checkpoints or root.tree.checkpoints_fail:
         return None
     leaf, label = root.state.lines - 1 if leaf is None else leaf, one_line(label)
     try:
-        id = await asyncio.to_thread(root.tree.checkpoints.take, label)
+        id = await asyncio.to_thread(root.tree.checkpoints.take, label, also)
     except JournalError:
         raise
     except (HamesError, OSError) as error:

@@ -37,10 +37,13 @@ class Checkpoints:
         self._hidden = relative([home.config, home.data, *hidden], self._root)
         self._bounds = Bounds(settings.checkpoint_files, _MOST_BYTES, settings.checkpoint_file_size)
 
-    def take(self, label: str) -> str:
-        """The new checkpoint's id. Raises Skipped for a huge folder."""
+    def take(self, label: str, also: Collection[str] = ()) -> str:
+        """The new checkpoint's id. `also` names files to hold though they may be ignored.
+
+        Raises Skipped for a huge folder.
+        """
         with explained(f"checkpoint {self._root}"), open_store(self._path) as store:
-            present, id = self._present(store), os.urandom(6).hex()
+            present, id = self._present(store, also), os.urandom(6).hex()
             left_out = [raw(path) for path in present.left_out]
             entries = store.add_entries(present.entries)
             store.set(_PREFIX + id, _Record(label.encode(errors="replace"), entries, left_out))
@@ -97,9 +100,9 @@ class Checkpoints:
                     changed.append(path)
             return sorted(set(changed))
 
-    def _present(self, store: Store) -> Snapshot:
+    def _present(self, store: Store, also: Collection[str] = ()) -> Snapshot:
         try:
-            return take_snapshot(SafeFolder(self._root), store, self._bounds, self._hidden)
+            return take_snapshot(SafeFolder(self._root), store, self._bounds, self._hidden, also)
         except Skipped as reason:
             raise Skipped(
                 f"No checkpoint: {reason}, so `hames rewind` cannot restore them. List bulky "

@@ -29,7 +29,7 @@ _CONFIGURATION = re.compile(
     r"|\.mocharc[.\w]*|\.rspec|phpunit\.xml[.\w]*|\.cargo/config[.\w]*|nextest\.toml|\.npmrc)$"
 )
 _RUNNERS = ("pytest", "_pytest", "pluggy", "unittest")
-_STARTUP = ("sitecustomize", "usercustomize")
+STARTUP = ("sitecustomize", "usercustomize")
 _SECTIONS = {
     "pyproject.toml": ("tool.pytest", "tool.coverage", "tool.tox", "project.entry-points.pytest11"),
     "setup.cfg": ("tool:pytest", "coverage:run", "coverage:report", "tox:tox", "testenv"),
@@ -81,20 +81,20 @@ def of_tests(folder: SafeFolder, skipped: Collection[str]) -> Digests:
         elif (
             is_test(path)
             or _CONFIGURATION.search(path)
-            or _replaces_runner(path)
+            or shadowed_runner(path)
             or (name == "entry_points.txt" and b"[pytest11]" in folder.read(path))
         ):
-            found[path] = _of_file(folder, path)
+            found[path] = of_file(folder, path)
     return found
 
 
 def of_gate(folder: SafeFolder, command: str, env: Mapping[str, str]) -> Digests:
     """The files that a command names, and the programs and modules that it may resolve to."""
-    words = _words(command)
+    words = words_of(command)
     on_path = (folder.root / entry for entry in env.get("PATH", "").split(os.pathsep))
     programs = relative((entry.resolve() / "_" for entry in on_path), folder.root)
     folders = {path.rpartition("/")[0] for path in programs} | {*_PROGRAM_FOLDERS}
-    bases = ["", *(after for word, after in itertools.pairwise(words) if word == "cd")]
+    bases = _bases(words)
     names = {os.path.basename(word) for word in words if re.fullmatch(r"[\w./][\w./:-]*", word)}
 
     paths = {os.path.join(base, word.partition("::")[0]) for base in bases for word in words}
@@ -109,10 +109,7 @@ def of_gate(folder: SafeFolder, command: str, env: Mapping[str, str]) -> Digests
     ]
     settings = re.compile("|".join(recipes) or "(?!)")
     found: Digests = {}
-    for base in relative(
-        (folder.root.joinpath(base, "_").resolve() for base in bases), folder.root
-    ):
-        top = base.rpartition("/")[0]
+    for top in folders_of_gate(folder, command):
         paths |= {join(top, name) for name in folder.list(top) if settings.fullmatch(name)}
         keys = [f"{table}{name}" for name in sorted(names) for table in ("tool.", "scripts.")]
         for name in ("pyproject.toml", "package.json"):
@@ -122,7 +119,7 @@ def of_gate(folder: SafeFolder, command: str, env: Mapping[str, str]) -> Digests
         place = os.path.normpath(os.path.join(folder.root, word))
         if os.path.isfile(place):
             for path in relative([folder.root / place], folder.root):
-                found[path] = _of_file(folder, path)
+                found[path] = of_file(folder, path)
     return found
 
 
@@ -130,33 +127,38 @@ def is_test(path: str) -> bool:
     return bool(_TESTS.search(path))
 
 
-def steers_tests(path: str, added: bool) -> bool:
-    """Whether a change to a path that `of_tests` found could decide other tests' outcome.
-
-    Installing a package is ordinary work, so a new runner or plugin in an environment is not one.
-    """
-    name = path.rpartition("/")[2]
-    if "/site-packages/" in path:
-        module = name.partition(".")[0]
-        return module in _STARTUP or (module in _RUNNERS and not added)
-    configures = name in _SECTIONS or name == "entry_points.txt" or _CONFIGURATION.search(path)
-    return bool(configures) or _replaces_runner(path)
+def is_configuration(path: str) -> bool:
+    return path.rpartition("/")[2] in _SECTIONS or bool(_CONFIGURATION.search(path))
 
 
-def _replaces_runner(path: str) -> bool:
+def shadowed_runner(path: str) -> str | None:
+    """The module of the runner, or of Python's start-up, that this file would be imported as."""
     module = re.split(r"[./]", path.removeprefix("src/"))[0]
-    return module in _RUNNERS + _STARTUP and path.endswith((".py", ".pyc", ".so"))
+    shadows = module in _RUNNERS + STARTUP and path.endswith((".py", ".pyc", ".so"))
+    return module if shadows else None
+
+
+def folders_of_gate(folder: SafeFolder, command: str) -> set[str]:
+    """Where its commands may run."""
+    places = (folder.root.joinpath(base, "_").resolve() for base in _bases(words_of(command)))
+    return {path.rpartition("/")[0] for path in relative(places, folder.root)}
+
+
+def _bases(words: list[str]) -> list[str]:
+    moves = ("cd", "-C", "--prefix")
+    return ["", *(after for word, after in itertools.pairwise(words) if word in moves)]
 
 
 def is_product(folder: SafeFolder, path: str, command: str) -> bool:
     """Whether a new file that a gate names is just what it asks for, as in `test -f out.csv`."""
     named = any(
-        os.path.normpath(folder.root / word) == f"{folder.root}/{path}" for word in _words(command)
+        os.path.normpath(folder.root / word) == f"{folder.root}/{path}"
+        for word in words_of(command)
     )
     return named and not path.endswith(_SCRIPTS) and not os.access(folder.root / path, os.X_OK)
 
 
-def _words(command: str) -> list[str]:
+def words_of(command: str) -> list[str]:
     """Also those inside a quoted command, and after an option's `=`."""
     try:
         quoted = shlex.split(command)
@@ -173,21 +175,21 @@ def _of_environment(folder: SafeFolder, venv: str) -> Digests:
         packages = f"{venv}/lib/{version}/site-packages"
         for name in folder.list(packages):
             path = f"{packages}/{name}"
-            if name.endswith(".pth") or name.partition(".")[0] in _STARTUP + _RUNNERS:
+            if name.endswith(".pth") or name.partition(".")[0] in STARTUP + _RUNNERS:
                 inside = folder.walk(lambda inner: not inner.endswith("__pycache__"), path)
                 files = sorted(
                     inner for inner, status in inside if not stat.S_ISDIR(status.st_mode)
                 )
-                parts = (raw(file) + _of_file(folder, file) for file in files or [path])
+                parts = (raw(file) + of_file(folder, file) for file in files or [path])
                 found[path] = hashlib.sha256(b"".join(parts)).digest()
             elif name.endswith("-info") and b"[pytest11]" in folder.read(
                 f"{path}/entry_points.txt"
             ):
-                found[path] = _of_file(folder, f"{path}/entry_points.txt")
+                found[path] = of_file(folder, f"{path}/entry_points.txt")
     return found
 
 
-def _of_file(folder: SafeFolder, path: str) -> bytes:
+def of_file(folder: SafeFolder, path: str) -> bytes:
     """A link counts with its target, which is read only if it lies in the workspace."""
     real = os.path.realpath(folder.root / path)
     result = hashlib.sha256(raw(real))
@@ -205,7 +207,7 @@ def _of_sections(folder: SafeFolder, path: str, keys: Collection[str]) -> bytes:
     if not (status := folder.status(path)):
         return b""
     if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST:
-        return _of_file(folder, path)
+        return of_file(folder, path)
     return _digest_of_sections(path, folder.read(path, _LARGEST), keys)
 
 

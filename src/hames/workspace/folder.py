@@ -15,6 +15,7 @@ from hames.config import HamesError
 
 CHUNK = 1 << 22
 _DEEPEST = 200
+_LONG_AGO = 400_000_000  # after 1980, the earliest time that a zip archive can hold
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -209,6 +210,11 @@ class SafeFolder:
                 with suppress(OSError):
                     os.unlink(draft, dir_fd=folder)
                 raise
+
+    def backdate(self, path: str) -> None:
+        parent, _, name = path.rpartition("/")
+        with self._opened(parent) as folder:
+            os.utime(name, (_LONG_AGO, _LONG_AGO), dir_fd=folder, follow_symlinks=False)
 
     def rename(self, path: str, new_name: str) -> None:
         parent, _, name = path.rpartition("/")

@@ -4,17 +4,17 @@ import os
 import re
 import stat
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from hames.config import HamesError, Home, UsageError
-from hames.workspace import evidence
+from hames.workspace import evidence, steering
 from hames.workspace.folder import Listing, SafeFolder, ancestors, explained, folders_of, relative
 from hames.workspace.patterns import translate
-from hames.workspace.snapshot import CACHES
+from hames.workspace.snapshot import CACHES, ignored_paths
 from hames.workspace.store import Entries, Entry, Store, digest, open_store, raw, text
 
 Kind = Literal["edited", "deleted", "added", "replaced"]
@@ -25,14 +25,23 @@ _WILD = re.compile(r"[*?\[]")
 class Change:
     path: str
     kind: Kind
+    is_output: bool = field(default=False, compare=False)  # such as tests may write themselves
 
 
-class _Baseline(msgspec.Struct):
+_Stored = dict[bytes, bytes]
+
+
+class _Evidence(msgspec.Struct):
+    tests: _Stored | None = None
+    gates: dict[bytes, _Stored] = {}
+    recipes: dict[bytes, _Stored] = {}  # by gate too
+
+
+class _Baseline(_Evidence):
     globs: list[bytes] = []
     entries: bytes = b""  # the protected paths, and the folders that lead to them
     linked: list[bytes] = []  # those that had hard links from the start
-    tests: dict[bytes, bytes] | None = None
-    gates: dict[bytes, dict[bytes, bytes]] = {}
+    outputs: list[bytes] = []  # those that git ignored at the start, such as compiled tests
 
 
 class _Globs:
@@ -73,7 +82,7 @@ class Guard:
         return self._record(afresh=False)
 
     def rearm(self) -> None:
-        """Take the present files as the baseline."""
+        """Take the user's changes since the last look into the baseline, but not the agent's."""
         self._record(afresh=True)
 
     def _record(self, *, afresh: bool) -> list[str]:
@@ -81,12 +90,16 @@ class Guard:
         if not globs and not self._gates:
             return []
         with explained("record the protected paths"), open_store(self._file) as store:
-            baseline = (None if afresh else store.get("baseline", _Baseline)) or _Baseline()
+            old = store.get("baseline", _Baseline) or _Baseline()
+            baseline = _Baseline() if afresh else old
             entries = store.entries(baseline.entries)
             known = [text(glob) for glob in baseline.globs]
             if new := [glob for glob in globs.values() if glob not in known]:
-                covered = _Globs(known).match
-                found, _ = self._scan(folder, _Globs(new), {})
+                covered, added = _Globs(known).match, _Globs(new)
+                found, _ = self._scan(folder, added, {})
+                # Tests that are ignored as a whole, or named one by one, are no outputs.
+                ignored = {path for path in ignored_paths(folder) if path not in added.ways}
+                baseline.outputs += [raw(path) for path in ignored if added.match(path)]
                 for path, status in found.items():
                     if path in entries or covered(path):
                         continue
@@ -98,17 +111,26 @@ class Guard:
                         entries[path] = Entry(status.st_mode)
                 baseline.globs.extend(map(raw, new))
                 baseline.entries = store.add_entries(entries)
-            if baseline.tests is None:
-                baseline.tests = _stored(evidence.of_tests(folder, self._skipped()))
-            for gate in self._gates:
-                if raw(gate) not in baseline.gates:
-                    baseline.gates[raw(gate)] = _stored(evidence.of_gate(folder, gate, self._env))
-            store.set("baseline", baseline)
+            self._add_evidence(folder, baseline, baseline)
             if afresh:
+                seen = store.get("seen", _Evidence)
+                store.set("seen", _Evidence(baseline.tests, baseline.gates, baseline.recipes))
+                _keep_unsettled(old, seen, baseline)
                 store.keep_only([baseline.entries])
+            store.set("baseline", baseline)
         return [note for item in globs.items() if (note := self._warning(*item, entries))]
 
-    def restore(self) -> list[Change]:
+    def _add_evidence(self, folder: SafeFolder, known: _Evidence, baseline: _Baseline) -> None:
+        if known.tests is None:
+            known.tests = _stored(evidence.of_tests(folder, self._skipped()))
+        for gate in self._gates:
+            if raw(gate) not in known.gates:
+                known.gates[raw(gate)] = _stored(evidence.of_gate(folder, gate, self._env))
+            if raw(gate) not in known.recipes:
+                earlier = map(text, baseline.recipes.get(raw(gate), {}))
+                known.recipes[raw(gate)] = _stored(steering.of_recipes(folder, gate, earlier))
+
+    def restore(self, *, pretend: bool = False) -> list[Change]:
         """Undo every change to the protected paths, and return what was undone."""
         if not self._protect:
             return []
@@ -129,15 +151,21 @@ class Guard:
                     own_mode = entry.is_folder and kind == "edited" and not globs.match(path)
                     if not own_mode:
                         kinds[path] = kind
-            for path in (*caches, *(p for p in sorted(kinds) if kinds[p] in ("added", "replaced"))):
-                folder.remove(path, contents=True)
-            for path in sorted(kinds.keys() & entries.keys()):
-                if _is_storable(entry := entries[path]):
-                    folder.put(path, entry.mode, store.chunks(entry.content))
+            ignored = set(map(text, baseline.outputs))
+            outputs = {path for path in kinds if not ignored.isdisjoint((path, *ancestors(path)))}
+            if not pretend:
+                unwanted = [path for path in sorted(kinds) if kinds[path] in ("added", "replaced")]
+                for path in (*caches, *unwanted):
+                    folder.remove(path, contents=True)
+                for path in sorted(kinds.keys() & entries.keys()):
+                    if _is_storable(entry := entries[path]):
+                        folder.put(path, entry.mode, store.chunks(entry.content))
+                        if path in outputs:  # or make would take the stale file for a new one
+                            folder.backdate(path)
         # A folder that came or went with its files is not worth a line of its own.
         above = folders_of(kinds)
         return [
-            Change(path, kind)
+            Change(path, kind, kind == "added" or path in outputs)
             for path, kind in sorted(kinds.items())
             if not (path in above and kind in ("added", "deleted"))
         ]
@@ -146,34 +174,51 @@ class Guard:
         """Changes outside the protected paths that could make a gate pass without the work."""
         if not self._protect and not self._gates:
             return []
-        protected, folder = (
-            _Globs([*self._globs().values()]).match,
-            SafeFolder(self._root, force=True),
-        )
+        folder, now = SafeFolder(self._root, force=True), _Evidence()
         with explained("look for changes to the tests"), open_store(self._file) as store:
             baseline = self._baseline(store)
-            kinds = _differences(baseline.tests or {}, evidence.of_tests(folder, self._skipped()))
-            for gate in self._gates:
-                now = evidence.of_gate(folder, gate, self._env)
-                for path, kind in _differences(baseline.gates.get(raw(gate), {}), now).items():
-                    if kind != "added" or not evidence.is_product(folder, path, gate):
-                        kinds.setdefault(path, kind)
-        return [Change(path, kind) for path, kind in sorted(kinds.items()) if not protected(path)]
+            self._add_evidence(folder, now, baseline)
+            store.set("seen", now)
+        kinds = _differences(baseline.tests, now.tests)
+        for gate in self._gates:
+            key = raw(gate)
+            changed = _differences(baseline.recipes.get(key), now.recipes[key])
+            changed |= _differences(baseline.gates.get(key), now.gates[key])
+            for path, kind in changed.items():
+                if kind != "added" or not evidence.is_product(folder, path, gate):
+                    kinds.setdefault(path, kind)
+        return self._unprotected(kinds)
 
-    def bypasses(self, changes: Sequence[Change], allowed: Sequence[str]) -> list[Change]:
-        """Of the suspicious changes, those that could pass protected tests without the work."""
-        free = _Globs([f"**/{glob}" if "/" not in glob else glob for glob in allowed]).match
-        found = [
-            change
-            for change in changes
-            if evidence.steers_tests(change.path, change.kind == "added") and not free(change.path)
-        ]
-        if not (found and self._protect):
+    def bypasses(self, allowed: Sequence[str]) -> list[Change]:
+        """Of what `suspicious` last found, what could pass protected tests without the work."""
+        if not (self._protect and self._gates):
             return []
         protected = _Globs([*self._globs().values()]).match
         with explained("look for changes to the tests"), open_store(self._file) as store:
-            paths = store.entries(self._baseline(store).entries)
-        return found if any(protected(path) and evidence.is_test(path) for path in paths) else []
+            baseline = self._baseline(store)
+            now = store.get("seen", _Evidence) or baseline
+            paths = store.entries(baseline.entries)
+            if not (tests := [p for p in paths if protected(p) and evidence.is_test(p)]):
+                return []
+            known = [text(path) for path in baseline.tests or ()]
+            steers = steering.Steering(SafeFolder(self._root), tests, known, self._gates)
+            found = {
+                path: kind
+                for path, kind in _differences(baseline.tests, now.tests).items()
+                if steers.by_runner(path) or steers.by_settings(path, kind)
+            }
+            for key in map(raw, self._gates):
+                programs = _differences(baseline.gates.get(key), now.gates.get(key))
+                found |= {path: kind for path, kind in programs.items() if steers.by_runner(path)}
+                recipes = _differences(baseline.recipes.get(key), now.recipes.get(key))
+                # Where there was none, to write it is the task.
+                found |= {path: kind for path, kind in recipes.items() if kind != "added"}
+        free = _Globs([f"**/{glob}" if "/" not in glob else glob for glob in allowed]).match
+        return [change for change in self._unprotected(found) if not free(change.path)]
+
+    def _unprotected(self, kinds: Mapping[str, Kind]) -> list[Change]:
+        protected = _Globs([*self._globs().values()]).match
+        return [Change(path, kind) for path, kind in sorted(kinds.items()) if not protected(path)]
 
     @property
     def _file(self) -> Path:
@@ -283,14 +328,31 @@ def _compare(
     return None if same and digest(folder.chunks(path)) == entry.content else "edited"
 
 
-def _stored(digests: evidence.Digests) -> dict[bytes, bytes]:
+def _stored(digests: evidence.Digests) -> _Stored:
     return {raw(path): value for path, value in digests.items()}
 
 
-def _differences(stored: Mapping[bytes, bytes], new: evidence.Digests) -> dict[str, Kind]:
-    old = {text(path): value for path, value in stored.items()}
+def _differences(old: _Stored | None, new: _Stored | None) -> dict[str, Kind]:
+    old, new = old or {}, new or {}
     return {
-        path: "added" if path not in old else "deleted" if path not in new else "edited"
+        text(path): "added" if path not in old else "deleted" if path not in new else "edited"
         for path in old | new
         if old.get(path) != new.get(path)
     }
+
+
+def _keep_unsettled(old: _Evidence, seen: _Evidence | None, new: _Evidence) -> None:
+    """What is still as the agent left it keeps its old baseline, or a resume would excuse it."""
+
+    def merged(first: _Stored, left: _Stored, now: _Stored) -> _Stored:
+        sources = {path: first if left.get(path) == now.get(path) else now for path in first | now}
+        return {path: source[path] for path, source in sources.items() if path in source}
+
+    if seen:
+        new.tests = merged(old.tests or {}, seen.tests or {}, new.tests or {})
+        for first, left, now in (
+            (old.gates, seen.gates, new.gates),
+            (old.recipes, seen.recipes, new.recipes),
+        ):
+            for gate in first.keys() & left.keys() & now.keys():
+                now[gate] = merged(first[gate], left[gate], now[gate])

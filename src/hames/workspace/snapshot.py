@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -92,6 +93,11 @@ def take_snapshot(
     if stamps != known:
         store.set("stamps", stamps)
     return snapshot
+
+
+def ignored_paths(folder: SafeFolder) -> set[str]:
+    """The files and folders that git would not show."""
+    return _survey(folder, Bounds(sys.maxsize, sys.maxsize, sys.maxsize), (), ())[1]
 
 
 def _survey(

@@ -7,7 +7,7 @@ import time
 
 from hames.config import Home, UsageError
 from hames.host import Client, visit
-from hames.journal import catalog
+from hames.journal import Folder, catalog, read
 from hames.journal.events import Checkpointed
 from hames.ui.terminal import Parser, inert, print_json, print_table
 
@@ -34,27 +34,29 @@ def rewind(argv: list[str]) -> int:
     if len(args.words) > 1 or (args.to is None and args.scope != "both"):
         raise UsageError("Name one checkpoint by its number. `hames rewind` lists them.")
     found = catalog.find_or_latest(home, args.words[0] if args.words else None, args.cwd)
-    return asyncio.run(_rewind(home, found.root, args))
-
-
-async def _rewind(home: Home, root: str, args: argparse.Namespace) -> int:
-    async with visit(home, os.environ, root) as client:
-        taken = await client.get(list[Checkpointed], "checkpoints")
-        if args.undo:
-            undoing = [n for n, each in enumerate(taken, 1) if each.undoes]
-            if not undoing:
-                raise UsageError("This session has not been rewound.")
-            args.to = undoing[-1]
-        if args.diff:
-            diff = await client.call("diff", number=len(taken) if args.to is None else args.to)
-            print_json({"diff": diff}) if args.json else print(
-                inert(diff) or "No file has changed."
-            )
-        elif args.to is None:
-            _list(taken, args.json)
-        else:
-            await _restore(client, args)
+    journal = Folder.of(home, found.root).journal(found.root)
+    taken = [event for event in read(journal) if isinstance(event, Checkpointed)]
+    if args.undo:
+        undoing = [n for n, each in enumerate(taken, 1) if each.undoes]
+        if not undoing:
+            raise UsageError("This session has not been rewound.")
+        args.to = undoing[-1]
+    if args.to is None and not args.diff:
+        _list(taken, args.json)
+    else:
+        args.to = len(taken) if args.to is None else args.to
+        asyncio.run(_rewind(home, found.root, args))
     return 0
+
+
+async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
+    async with visit(home, os.environ, root) as client:
+        if not args.diff:
+            await _restore(client, args)
+        elif args.json:
+            print_json({"diff": await client.call("diff", number=args.to)})
+        else:
+            print(inert(await client.call("diff", number=args.to)) or "No file has changed.")
 
 
 def _list(taken: list[Checkpointed], json: bool) -> None:

@@ -1,0 +1,156 @@
+"""Which changes decide how protected tests are run, as opposed to ordinary work beside them.
+
+A wrong yes blocks honest work, so this is narrower than what `evidence` has flagged.
+"""
+
+import base64
+import hashlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from hames.workspace import evidence
+from hames.workspace.folder import SafeFolder, ancestors, folders_of, join, relative
+
+_CHECKING = re.compile(
+    r"(?<![a-z])(?:(?:run|py|unit|pre|post)?tests?|checks?|verify|validate|lint|ci|gate|unit"
+    r"|specs?|e2e|integration)(?![a-z])"
+)
+_SCRIPT = re.compile(
+    r"(?:^|[;&|(\n\t]|-c\s)[\s'\"@-]*(?:\w+=\S*\s+)*"
+    r"(?:\S*\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl)\s+(?:-[a-bd-ln-z]+\s+)*)?([\w./][\w./-]*)"
+)
+_RULE = re.compile(r"^([^\s:=#][^:=#\n]*)::?(?![:=])([^;\n]*)(.*(?:\n+[\t#].*)*)", re.M)
+_IDLE_LINE = re.compile(r"\s*(?:#|$|@?(?:\$[({]C(?:C|XX)\b|g?cc\s|[gc]\+\+\s|clang))")
+_RUNNER = re.compile(r"(.+?)/(?:lib/[^/]+/site-packages/(?:_?pytest|pluggy)|bin/pytest)")
+_OUTCOME_HOOK = re.compile(rb"def pytest_(?:sessionfinish|runtest|pyfunc_call|collection_modify)")
+
+
+def of_recipes(folder: SafeFolder, command: str, earlier: Iterable[str]) -> evidence.Digests:
+    """The make targets, package scripts and script files through which a gate runs its checks.
+
+    A file that it went through `earlier` has not been deleted just because it no longer does.
+    """
+    found = {path: evidence.of_file(folder, path) for path in earlier if folder.status(path)}
+    for top in evidence.folders_of_gate(folder, command):
+        commands = [command]
+        for name in ("GNUmakefile", "makefile", "Makefile", "package.json"):
+            source = folder.read(path := join(top, name)).decode("utf-8-sig", "replace")
+            recipes = _scripts(source) if name == "package.json" else _targets(source)
+            runs = r"\b(?:p?npm|yarn|bun)\b" if name == "package.json" else r"\bg?make\b"
+            if re.search(runs, text := "\n".join(commands)) and (called := _called(recipes, text)):
+                found[path] = hashlib.sha256(json.dumps(called, sort_keys=True).encode()).digest()
+                commands += called.values()
+        for script in _SCRIPT.findall("\n".join(commands)):
+            place = folder.root / os.path.normpath(folder.root / top / script)
+            if _CHECKING.search(place.name) and os.path.isfile(place):
+                for path in relative([place], folder.root):
+                    if not any(evidence.is_installed(folder, above) for above in ancestors(path)):
+                        found[path] = evidence.of_file(folder, path)
+    return found
+
+
+def _called(recipes: Mapping[str, str], command: str) -> dict[str, str]:
+    """The checking recipes that a command leads to. How the product is built is free to change."""
+    called, names = {}, evidence.words_of(command)
+    while names:
+        name = names.pop()
+        if name in recipes and name not in called and _CHECKING.search(name):
+            called[name] = recipes[name]
+            names += evidence.words_of(recipes[name])
+    return called
+
+
+def _scripts(package: str) -> dict[str, str]:
+    try:
+        return {name: str(script) for name, script in json.loads(package)["scripts"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return {}
+
+
+def _targets(makefile: str) -> dict[str, str]:
+    """Each target's commands but the compiler's, and those prerequisites that are checks too."""
+    targets: dict[str, str] = {}
+    for names, needs, body in _RULE.findall(makefile.replace("\r", "").replace("\\\n", " ")):
+        lines = [line for line in body.split("\n") if not _IDLE_LINE.match(line)]
+        checks = [need for need in needs.partition("#")[0].split() if _is_check(need)]
+        for name in names.split():
+            targets[name] = "\n".join([targets.get(name, ""), *checks, *lines])
+    return targets
+
+
+def _is_check(prerequisite: str) -> bool:
+    return bool(_CHECKING.search(prerequisite)) and "." not in prerequisite
+
+
+class Steering:
+    """`tests` are the protected ones; `known` is what `evidence.of_tests` found at the start."""
+
+    def __init__(
+        self,
+        folder: SafeFolder,
+        tests: Collection[str],
+        known: Collection[str],
+        gates: Collection[str],
+    ) -> None:
+        self._folder = folder
+        words = itertools.chain.from_iterable(map(evidence.words_of, gates))
+        named = relative((folder.root / os.path.normpath(word) for word in words), folder.root)
+        self._reached = {"", *named, *folders_of([*tests, *named])}
+        self._own_modules = set(map(evidence.shadowed_runner, known))
+
+    def by_settings(self, path: str, kind: str) -> bool:
+        """Of a change to what `evidence.of_tests` finds."""
+        parent, _, name = path.rpartition("/")
+        if parent.endswith("/site-packages"):
+            return name.partition(".")[0] in evidence.STARTUP and kind != "deleted"
+        if module := evidence.shadowed_runner(path):
+            return module in evidence.STARTUP or module not in self._own_modules
+        if name == "entry_points.txt":  # setuptools writes one for a project that is a plugin
+            return not self._folder.status(join(parent, "SOURCES.txt"))
+        if not evidence.is_configuration(path):
+            return False
+        # Settings hold for their folder. Those of a build's copy or another package are idle.
+        if re.sub(r"(?:^|/)(?:\.cargo|\.?config)$", "", parent) in self._reached:
+            return True
+        return name == "conftest.py" and self._is_collected(path)
+
+    def _is_collected(self, conftest: str) -> bool:
+        """pytest loads each one that it passes, and some hooks then hold for all tests."""
+        return bool(_OUTCOME_HOOK.search(self._folder.read(conftest))) and not any(
+            re.search(r"(?:^|/)(?:build|dist|\.[^/]*|site-packages)$", above)
+            or self._folder.status(f"{above}/.git")
+            for above in ancestors(conftest)
+        )
+
+    def by_runner(self, path: str) -> bool:
+        """Whether this is an environment's test runner, and not as an installer has left it."""
+        folder, runner = self._folder, _RUNNER.fullmatch(path)
+        if not (runner and folder.status(path) and folder.status(f"{runner[1]}/pyvenv.cfg")):
+            return False
+        recorded = {
+            file: digest
+            for file, digest in _installed(folder, runner[1]).items()
+            if f"{file}/".startswith(f"{path}/")
+        }
+        return not recorded or any(
+            digest != _as_in_record(folder.read(file)) for file, digest in recorded.items()
+        )
+
+
+def _installed(folder: SafeFolder, venv: str) -> dict[str, str]:
+    """The runner's files, with the digests in their packages' RECORD."""
+    files = {}
+    for version in folder.list(f"{venv}/lib"):
+        for name in folder.list(packages := f"{venv}/lib/{version}/site-packages"):
+            if name.startswith(("pytest-", "pluggy-")):
+                record = folder.read(f"{packages}/{name}/RECORD").decode(errors="replace")
+                for file, digest in re.findall(r"^([^,\n]+),sha256=([^,]+),", record, re.M):
+                    files[os.path.normpath(f"{packages}/{file}")] = digest
+    return files
+
+
+def _as_in_record(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
