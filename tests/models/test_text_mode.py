@@ -12,6 +12,11 @@ from support.server import CHAT, Server, cell, say
         ("So:\n```python\na\n```\nand\n```py\nb\n```", ["a", "b"]),
         ("```IPython\r\n%%bash\r\nls\r\n```\r\n", ["%%bash\nls"]),
         ("````python\ns = '''\n```\n'''\n````", ["s = '''\n```\n'''"]),
+        (
+            "```python\n%%writefile a.md\n```sh\nls\n```\n```python\nshown\n```\nend\n```\nSo.",
+            ["%%writefile a.md\n```sh\nls\n```\n```python\nshown\n```\nend"],
+        ),
+        ("```python\ns = '''\n```json\n1\n```'''\n```\nSo.", ["s = '''\n```json\n1\n```'''"]),
         ("1. Run\n   ```python\n   if a:\n       b\n   ```", ["if a:\n    b"]),
         ("```bash\nls\n```\n```\nplain\n```\n```python\n\n```", []),
         ("````markdown\n```python\nshown\n```\n````", []),

@@ -25,6 +25,7 @@ from hames.wire.text import code_in
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
 _OPENING = re.compile(r"( *)(`{3,}|~{3,})\s*([^\s`]*)[^`]*")
+_NESTED = re.compile(r"(`{3,}|~{3,}) ?[\w+-]+")
 _PYTHON = ("python", "python3", "py", "ipython", "ipython3")
 _INVENTED = re.compile(r"\s*(<output|(`{3,}|~{3,})\s*output\b|\W*output\W*:\W*$)", re.I)
 _WARNING = (
@@ -46,12 +47,15 @@ def read_blocks(text: str) -> tuple[list[str], bool]:
         if not (opening := _OPENING.fullmatch(line)):
             continue
         indent, fence, language = len(opening[1]), opening[2], opening[3].lower()
-        body = []
+        body, nested = [], False
         for inner in lines:
             margin = len(inner) - len(inner.lstrip(" "))
             mark = inner.strip()
-            if margin < indent + 4 and mark.startswith(fence) and not mark.strip(fence[0]):
-                break
+            if margin < indent + 4 and mark.startswith(fence):
+                if not (nested or mark.strip(fence[0])):
+                    break
+                # A block in the block, as in a README that the cell writes, has its own end.
+                nested = not nested and bool(_NESTED.fullmatch(mark))
             body.append(inner[min(margin, indent) :])
         if language in _PYTHON and (code := "\n".join(body)).strip():
             blocks.append(code)
