@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import gzip
+import random
 import socket
 import struct
+from unittest.mock import Mock
 
 import pytest
 
 from hames.models import ModelError
 from hames.models.connections import Connections
+from hames.models.line import Line
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -124,6 +127,45 @@ def test_an_idle_connections_end_is_not_taken_for_a_response(reset):
             return await fetch(connections, url)
 
     assert asyncio.run(run()) == b"ok"
+
+
+async def read_in_pieces(pieces):
+    """The body, or None for a fault. No socket: it would join the pieces as it pleases."""
+    line = Line()
+    line.connection_made(Mock(asyncio.Transport))
+
+    async def read():
+        with contextlib.suppress(OSError):
+            await line.ask(b"")
+            return b"".join([chunk async for chunk in line.body()])
+
+    reading = asyncio.create_task(read())
+    for piece in pieces:
+        await asyncio.sleep(0)
+        line.data_received(piece)
+    line.connection_lost(None)
+    return await reading
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["plain", "gzip"])
+@pytest.mark.parametrize("chunked", [False, True], ids=["sized", "chunked"])
+def test_a_response_split_anywhere_is_whole_and_one_cut_anywhere_is_a_fault(chunked, packed):
+    body = random.Random(1).randbytes(20) + b"\r\n0\r\n\r\n"
+    sent = gzip.compress(body) if packed else body
+    reply = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n"
+    reply += b"content-encoding: gzip\r\n" * packed
+    if chunked:
+        chunks = (b"%x\r\n%b\r\n" % (len(part), part) for part in (sent[:9], sent[9:], b""))
+        reply += b"transfer-encoding: chunked\r\n\r\n" + b"".join(chunks)
+    else:
+        reply += b"content-length: %d\r\n\r\n%b" % (len(sent), sent)
+
+    async def run():
+        for at in range(len(reply)):
+            assert await read_in_pieces([reply[:at], reply[at:]]) == body, at
+            assert await read_in_pieces([reply[:at]]) is None, at
+
+    asyncio.run(run())
 
 
 def test_what_follows_a_response_is_not_taken_for_the_next():
