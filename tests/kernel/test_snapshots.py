@@ -35,6 +35,18 @@ def test_functions_and_classes_come_back_into_the_live_namespace(world):
     assert "Restored: " in news
 
 
+def test_added_import_paths_and_each_functions_own_source_come_back(world):
+    world.write("src/lib.py", "class Thing: size = 3")
+    world.cells(
+        "import sys; sys.path.insert(0, 'src'); import lib; thing = lib.Thing()",
+        "def first(): return 1",
+        "def second(): return 1 / 0",
+    )
+    told, _ = resumed(world, "thing.size", "second()")
+    assert told[0] == "3"
+    assert '"<cell 3>", line 1, in second\n    def second(): return 1 / 0' in told[1]
+
+
 def test_restoring_has_no_side_effect_on_the_users_files(world):
     world.write("noisy.py", "open('imported', 'a').write('x')")
     world.cells(

@@ -63,6 +63,9 @@ class _Pickler(Portable):
             source = linecache.cache.get(obj.__code__.co_filename)
             cells = obj.__closure__ or ()
             return _function, (obj.__code__, len(cells)), (state, cells, source), None, None, _fill
+        if type(obj) is CodeType:  # cloudpickle drops the cell's name, by which its source is found
+            make, parts = self.dispatch_table[CodeType](obj)
+            return make, tuple(obj.co_filename if p == "<dynamic-code>" else p for p in parts)
         if isinstance(obj, io.IOBase) and not isinstance(obj, io.StringIO | io.BytesIO):
             raise TypeError("a file object cannot be saved")
         return super().reducer_override(obj)
@@ -81,7 +84,7 @@ def _fill(function: FunctionType, saved: tuple[dict[str, Any], tuple[CellType, .
         with contextlib.suppress(ValueError):  # an empty cell
             cell.cell_contents = old.cell_contents
     if source:
-        linecache.cache.setdefault(function.__code__.co_filename, source)
+        linecache.cache[function.__code__.co_filename] = source
 
 
 class _Capped:

@@ -38,12 +38,13 @@ class _Manifest(msgspec.Struct):
     lost: dict[str, str] = {}
     submodules: set[str] = set()
     cwd: bytes = b""
+    path: list[tuple[int, bytes]] = []  # what cells added to sys.path, and where
 
 
 class Snapshots:
     def __init__(self, folder: Path, variables: Variables, limit: int) -> None:
         self._folder, self._variables, self._limit = folder, variables, limit
-        self._home = os.getcwd()
+        self._home, self._given_path = os.getcwd(), list(sys.path)
         self._cell = self._saved_cell = 0
         self._saved_hash: int | None = None  # many cells change no variable
         self._large: dict[str, tuple[int, int]] = {}  # name: the object's id, and the cell
@@ -83,6 +84,11 @@ class Snapshots:
         manifest.submodules = self._variables.submodules
         with contextlib.suppress(OSError):
             manifest.cwd = b"" if os.getcwd() == self._home else os.getcwdb()
+        manifest.path = [
+            (index, os.fsencode(entry))
+            for index, entry in enumerate(sys.path)
+            if entry not in self._given_path and isinstance(entry, str)
+        ]
         known, self._large = self._large, {}
         own, first_names = self._variables.own(), dict[int, str]()
         for name, value in own.items():
@@ -193,6 +199,8 @@ class Snapshots:
         with contextlib.suppress(OSError):
             os.chdir(manifest.cwd)
             report.cwd = manifest.cwd.decode(errors="replace")
+        for index, entry in manifest.path:
+            sys.path.insert(index, os.fsdecode(entry))
         for name in sorted(manifest.submodules):
             with contextlib.suppress(Exception, SystemExit), pickling.no_side_effects():
                 importlib.import_module(name)
