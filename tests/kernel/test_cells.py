@@ -49,6 +49,53 @@ def test_text_in_a_cell_reaches_its_file_unchanged(world):
     assert told[4:] == ["42", "12", "plain"]
 
 
+def test_a_shell_line_gets_pythons_values_and_keeps_its_own_syntax(world):
+    lines = {
+        "echo {x} $x ${x} {f.upper()} {pair[0]} '{x}'": "5 5 5 PY a 5",
+        'echo $f.txt $x.real {2 * x} "$x isn\'t"': "py.txt 5 10 5 isn't",
+        "for f in a b; do echo -n $f${f}$x; done": "aa5bb5",
+        "f=sh; echo a | while read -r x; do echo $f $x; done": "sh a",
+        "x=$x printenv x; echo x=$x": "5\nx=5",
+        "echo {x} a | awk '{print}' | awk '{x=$1} {print(x)}'": "5",
+        "echo 123 | grep -E '^[0-9]{3}$' | grep -E '[0-9]{2,3}'": "123",
+        "echo {x,f}.txt '$x' \\$x $json$os": "x.txt f.txt $x $x",
+        """echo '{{.Name}}' '{"a": {"b": 1}}'""": '{{.Name}} {"a": {"b": 1}}',
+        """echo '{{"a": {x}}}'""": '{"a": 5}',
+        "echo '<<' $((1<<2)); cat <<< $x": "<< 4\n5",
+    }
+    told = world.cells("x, f, pair = 5, 'py', ['a', 'b']", *(f"!{line}" for line in lines))
+    assert told[1:] == list(lines.values())
+
+
+def test_magics_do_what_was_asked_or_say_that_they_did_not(world):
+    kept = world.write("a b/kept.py", "precious")
+    told = world.cells(
+        "x = 'a b'\n%cd {x}\n%cd -",
+        "%cd missing\nprint('went', 'on')",
+        "!cat > 'a b/kept.py' <<'END'\nprint('went', 'on')\nEND",
+        "%%bash --out text\necho went on",
+        "%%bash -e\nfalse\necho went on",
+        '%%bash -s "$x" two\necho "$1|$2"',
+        "# first a comment\n\n%%bash\necho ran",
+        " %%writefile spaced\nif a:\n    b",
+        "%%capture c\nprint((await bash('echo awaited')).output)",
+        "c.stdout.strip()",
+        "edit('spaced', 'b', 'c');",
+    )
+    assert told[0] == f"{kept.parent}\n{world.project}"
+    assert "FileNotFoundError" in told[1] and "Use %%bash" in told[2] and "--out" in told[3]
+    assert not any("went on" in text for text in told)
+    assert kept.read_text() == "precious"
+    assert told[4:7] == ["[exit code 1]", "a b|two", "ran"]
+    assert told[9] == "'awaited'"
+    assert (world.project / "spaced").read_text() == "if a:\n    c\n"
+
+
+def test_an_error_shows_while_output_is_captured(world):
+    told = world.cells("import io, sys; sys.stdout = io.StringIO(); 1 / 0", "%%capture\n1 / 0")
+    assert all("ZeroDivisionError" in text for text in told)
+
+
 def test_a_traceback_shows_only_the_models_own_frames(world):
     (told,) = world.cells("def f():\n    return 1 / 0\nf()")
     assert '"<cell 1>", line 2, in f' in told
@@ -93,8 +140,11 @@ def test_commands_use_the_projects_environment_and_imports_say_so(world):
     (site,) = world.project.glob(".venv/lib/python*/site-packages")
     (site / "only_here.py").write_text("where = 'project'")
     told = world.cells(
-        "await bash('python -c \"import only_here; print(only_here.where)\"')", "import only_here"
+        "await bash('python -c \"import only_here; print(only_here.where)\"')",
+        "import only_here",
+        "os.system('python -c \"import only_here; print(only_here.where)\"');",
     )
+    assert told[2] == "project"
     assert told[0] == "project\n[exit code 0]"
     assert sys.executable.rpartition("/")[0] in told[1]
     assert f"{world.project}/.venv/bin/python" in told[1]
@@ -173,6 +223,24 @@ def test_edit_keeps_a_files_encoding_and_line_ends(world, encoding, newline):
     (told,) = world.cells(r"await edit('a.txt', 'café\none', 'café\n1\n1b')")
     assert path.read_bytes() == newline.join(["café", "1", "1b", "two", ""]).encode(encoding)
     assert "-one\n+1\n+1b" in told
+
+
+def test_edit_on_awkward_files(world):
+    padding = b"x" * 70_000
+    cases = [
+        (b"a\r\nb\r\nc\nd\r\n", "b\nc\nd", "B\nD", b"a\r\nB\r\nD\r\n"),
+        (b"a\r\nb\r\n", "\nb", "\nB\\1", b"a\r\nB\\1\r\n"),
+        (b"a\r\nb\r\n", "a", "a\n1", b"a\r\n1\r\nb\r\n"),
+        (b"a\r\nb\r\n", "a\r\n", "a\n", b"a\nb\r\n"),
+        (padding + b"\ncaf\xe9 end", "café end", "thé", padding + b"\nth\xe9"),
+        (b"\x0c\n}\n}\n}\n", "}\n}\n", "", b"\x0c\n}\n}\n}\n"),
+        (b"\x0c\none two\n", "one  two", "", b"\x0c\none two\n"),
+    ]
+    paths = [world.write(str(number), case[0]) for number, case in enumerate(cases)]
+    told = world.cells(*(f"await edit('{n}', *{case[1:3]!r})" for n, case in enumerate(cases)))
+    assert [path.read_bytes() for path in paths] == [case[3] for case in cases]
+    assert "2 times, at lines 2, 3" in told[-2]
+    assert "2|one two" in told[-1]
 
 
 def test_edit_explains_a_miss_and_changes_nothing(world):

@@ -41,9 +41,19 @@ def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
         if result.get("VIRTUAL_ENV") == sys.prefix:
             del result["VIRTUAL_ENV"]
     if venv:
-        path.insert(0, str(venv / "bin"))
+        path = list(dict.fromkeys([str(venv / "bin"), *path]))
         result["VIRTUAL_ENV"] = str(venv)
     return result | {"PATH": os.pathsep.join(path)}
+
+
+def activate(cwd: Path) -> None:
+    """Give this process the project's environment, for `subprocess`, `os.system` and `%%python`."""
+    wanted = project_environment(cwd, os.environ)
+    os.environ["PATH"] = wanted["PATH"]
+    if "VIRTUAL_ENV" in wanted:
+        os.environ["VIRTUAL_ENV"] = wanted["VIRTUAL_ENV"]
+    else:
+        os.environ.pop("VIRTUAL_ENV", None)
 
 
 def _system() -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -27,6 +28,8 @@ def hint(error: BaseException) -> str | None:
         return f"{error.name} is switched off in this session."
     if isinstance(error, SyntaxError) and "'await' outside" in str(error):
         return "Only a cell's top level and `async def` can await; %time and its like cannot."
+    if isinstance(error, RuntimeError) and re.search("loop is (already )?running", str(error)):
+        return "A cell is inside an event loop already. Use `await` at its top level."
     if isinstance(error, FileNotFoundError) and not os.stat(".").st_nlink:
         return f"The current folder was deleted. Go back with os.chdir({link.setup.cwd!r})."
     if isinstance(error, MemoryError):

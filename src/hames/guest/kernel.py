@@ -27,16 +27,10 @@ import msgspec
 from hames.guest import api, hints, processes, values
 from hames.guest.api.jobs import after_cell
 from hames.guest.api.skills import bind
+from hames.guest.environment import activate
 from hames.guest.link import link
-from hames.guest.shell import (
-    Shell,
-    allow_nested_run,
-    make_shell,
-    no_input,
-    packages_folder,
-    show_error,
-    show_value,
-)
+from hames.guest.magics import packages_folder
+from hames.guest.shell import Shell, allow_nested_run, make_shell, no_input, show_error, show_value
 from hames.guest.snapshots import Snapshots
 from hames.guest.variables import Variables, resident_bytes
 from hames.wire.frames import Call, Return, Unpacker, pack
@@ -161,6 +155,7 @@ class Kernel:
         link.setup = given = msgspec.convert(setup, Setup)
         os.environ.update(given.env | {processes.MARK: str(os.getpid())})
         os.environ.pop("HAMES_WARM", None)
+        activate(Path(given.cwd))
         os.chdir(given.cwd)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
@@ -222,9 +217,7 @@ class Kernel:
             self.shell.last_execution_result = None  # it would keep the traceback's frames alive
             if error := result.error_before_exec or result.error_in_exec:
                 return error
-            if code.rstrip().endswith(";"):
-                self.shell.value = None
-            await show_value(self.shell)
+            await show_value(self.shell, quiet=code.rstrip().endswith(";"))
         except BaseException as error:
             show_error(error)
             return error

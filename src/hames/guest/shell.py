@@ -1,16 +1,14 @@
-"""IPython, fitted to a model: plain short tracebacks, the project's shell, safe installs."""
+"""IPython, fitted to a model: cells run as written, and tracebacks are plain and short."""
 
 import ast
 import asyncio
+import contextlib
 import inspect
 import os
-import shlex
-import shutil
 import sys
 import traceback
 import warnings
 from collections.abc import Awaitable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import IPython
@@ -26,8 +24,8 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from hames.guest.api.jobs import Job, bash, start
-from hames.guest.link import link
+from hames.guest import magics
+from hames.guest.api.jobs import Job, start
 
 _RUNTIME = (os.path.dirname(IPython.__file__), os.path.dirname(os.path.dirname(__file__)))
 _RUNTIME_PATHS = (*_RUNTIME, os.path.dirname(asyncio.__file__), "<decorator-gen")
@@ -66,11 +64,14 @@ class Shell(InteractiveShell):
 
     showindentationerror = showsyntaxerror
 
+    def var_expand(self, cmd: str, depth: int = 0, formatter: Any = None) -> str:
+        return magics.expand(cmd, self.user_ns | dict(sys._getframe(depth + 1).f_locals))
+
     def system(self, cmd: str) -> None:
-        _run_visibly(self.var_expand(cmd, depth=1))  # type: ignore[no-untyped-call]
+        magics.run_line(self.var_expand(cmd, depth=1))
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        output = start(self.var_expand(cmd, depth=depth + 1)).output  # type: ignore[no-untyped-call]
+        output = start(self.var_expand(cmd, depth=depth + 1)).output
         return SList(output.splitlines()) if split else output
 
     def ask_exit(self) -> None:
@@ -100,37 +101,57 @@ def _unpasted(lines: list[str]) -> list[str]:
     return lines
 
 
+def _magic_first(lines: list[str]) -> list[str]:
+    """IPython sees a cell magic only at the very start, not after a comment or a stray space."""
+    for number, line in enumerate(lines):
+        if line.lstrip().startswith("%%"):
+            indent = line[: line.index("%")]
+            body = lines[number + 1 :]
+            is_pasted = all(each.startswith(indent) for each in body if each.strip())
+            return [line if is_pasted else line.lstrip(), *body]
+        if line.strip() and not line.lstrip().startswith("#"):
+            break
+    return lines
+
+
 def make_shell() -> Shell:
     config = Config()
     config.HistoryManager.enabled = False
     shell = Shell.instance(config=config, colors="nocolor", automagic=True)
     shell.db = {}
-    shell.input_transformer_manager.cleanup_transforms = [leading_empty_lines, _unpasted]
-    for name in ("bash", "sh"):
-        shell.register_magic_function(_bash_magic, "cell", name)
-    for name, magic in {"pip": _pip, "uv": _uv, "conda": _conda, "mamba": _conda}.items():
-        shell.register_magic_function(magic, "line", name)
+    cleanups = [leading_empty_lines, _magic_first, _unpasted]
+    shell.input_transformer_manager.cleanup_transforms = cleanups
+    shell.loop_runner = lambda cell: asyncio.run(cell)  # for an `await` under %%capture
+    for name, cell_magic in magics.CELL_MAGICS.items():
+        shell.register_magic_function(cell_magic, "cell", name)
+    for name, line_magic in magics.LINE_MAGICS.items():
+        shell.register_magic_function(line_magic, "line", name)
     return shell
 
 
-async def show_value(shell: Shell) -> None:
+async def show_value(shell: Shell, quiet: bool) -> None:
     """Print a cell's last expression. One that lacks its `await` gets it."""
     value, shell.value = shell.value, None
     if inspect.iscoroutine(value) or (isinstance(value, Job) and value.id is None):
         value = await value
-    if value is not None:
+    if value is not None and not quiet:
         shell.user_ns["_"] = value
         print(value if isinstance(value, str) and "\n" in value else repr(value))
 
 
 def show_error(error: BaseException) -> None:
+    """Not through sys.stdout: a cell that fails while capturing it would seem to pass."""
     if isinstance(error, UsageError):
-        print(f"UsageError: {error}", file=sys.stderr)
-        return
-    report = traceback.TracebackException.from_exception(error)
-    _hide_runtime(report)
-    text = "".join(report.format())
-    print(text.replace("asyncio.exceptions.", "").replace("hames.guest.link.", ""), end="")
+        text = f"UsageError: {error}\n"
+    else:
+        report = traceback.TracebackException.from_exception(error)
+        _hide_runtime(report)
+        text = "".join(report.format())
+        text = text.replace("asyncio.exceptions.", "").replace("hames.guest.link.", "")
+    with contextlib.suppress(Exception):
+        sys.stdout.flush()
+    with contextlib.suppress(OSError), open(1, "wb", closefd=False) as out:
+        out.write(text.encode(errors="backslashreplace"))
 
 
 def _hide_runtime(report: traceback.TracebackException) -> None:
@@ -138,58 +159,6 @@ def _hide_runtime(report: traceback.TracebackException) -> None:
     for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
         if linked:
             _hide_runtime(linked)
-
-
-def _run_visibly(command: str, env: dict[str, str] | None = None) -> None:
-    sys.stdout.flush()
-    if code := start(command, echo=True, env=env).exit_code:
-        print(f"[exit code {code}]")
-
-
-def _bash_magic(line: str, cell: str) -> Job | None:
-    """Run the cell in bash, like `await bash(...)`. With --bg, as a background job."""
-    if "--bg" in line.split():
-        return bash(cell, background=True)
-    _run_visibly(cell)
-    return None
-
-
-def packages_folder() -> str:
-    return os.path.join(link.setup.scratch, "packages")
-
-
-def _pip(line: str) -> None:
-    """%pip install NAME installs into this session's kernel; not into hames, nor the project."""
-    words = shlex.split(line)
-    if words[:1] != ["install"]:
-        raise UsageError(
-            "%pip only installs, and only for this kernel. For the project's own packages, "
-            'use await bash("pip ...").'
-        )
-    target = ["install", "--quiet", "--upgrade", "--target", packages_folder(), *words[1:]]
-    _run_visibly(shlex.join(_installer(target)), {"PIP_ROOT_USER_ACTION": "ignore"})
-    sys.path_importer_cache.pop(packages_folder(), None)
-    print(f"[installs of %pip are for this kernel alone, in {packages_folder()}]")
-
-
-def _installer(arguments: list[str]) -> list[str]:
-    from importlib.util import find_spec
-
-    if find_spec("pip"):
-        return [sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", *arguments]
-    if uv := shutil.which("uv"):
-        return [uv, "pip", *arguments, "--python", sys.executable]
-    for wheel in Path(os.__file__).parent.glob("ensurepip/_bundled/pip-*.whl"):
-        return [sys.executable, "-I", f"{wheel}/pip", "--disable-pip-version-check", *arguments]
-    raise UsageError("Neither pip nor uv is at hand. Run code with the project's Python instead.")
-
-
-def _uv(line: str) -> None:
-    _pip(line.strip().removeprefix("pip"))
-
-
-def _conda(line: str) -> None:
-    raise UsageError("Use %pip install for this kernel, or await bash(...) for the project.")
 
 
 def no_input(*_: object, **__: object) -> NoReturn:

@@ -31,6 +31,12 @@ def sniff(data: bytes) -> tuple[str, bytes]:
     return ("cp1252" if broken > valid else "utf-8"), b""
 
 
+def is_legacy(data: bytes | memoryview) -> bool:
+    """Whether it has bytes beyond ASCII, none of them UTF-8. They may lie past `sniff`'s sample."""
+    valid = str(data, "utf-8", "ignore")
+    return valid.isascii() and len(valid) < len(data)
+
+
 def decode(data: bytes) -> str:
     """Text as people save it: with or without a mark, UTF-8, UTF-16 or legacy, any line ends."""
     encoding, mark = sniff(data)
@@ -38,8 +44,7 @@ def decode(data: bytes) -> str:
     try:
         text = str(body, encoding)
     except UnicodeDecodeError:
-        # The sample may have been plain ASCII, with the first legacy byte further on.
-        late_legacy = encoding == "utf-8" and str(body, "utf-8", "ignore").isascii()
+        late_legacy = encoding == "utf-8" and is_legacy(body)
         text = str(body, "cp1252" if late_legacy else encoding, "replace")
     if "\r" not in text:
         return text

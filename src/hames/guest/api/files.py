@@ -1,10 +1,11 @@
 """Editing files and looking at images."""
 
 import os
+import re
 from pathlib import Path
 
 from hames.guest.link import link
-from hames.wire.text import clip, decode, is_binary, size, sniff, user_path
+from hames.wire.text import clip, decode, is_binary, is_legacy, size, sniff, user_path
 
 _IMAGE_LIMIT = 50_000_000
 _EDIT_LIMIT = 100_000_000
@@ -33,20 +34,21 @@ async def edit(
     if not old_str or old_str == new_str:
         raise ValueError("old_str must be some text of the file, and differ from new_str.")
     encoding, mark = sniff(data)
+    if encoding == "utf-8" and not mark and is_legacy(data):
+        encoding = "cp1252"
     errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     before = data[len(mark) :].decode(encoding, errors)
-    crlf = before.count("\r\n") * 2 > before.count("\n")
-    if _crlf(old_str) in before and (crlf or old_str not in before):
-        old_str, new_str = _crlf(old_str), _crlf(new_str)
-    count = before.count(old_str)
-    if count == 0:
+    sought = _pattern(before, old_str)
+    if not sought.search(before):
         raise ValueError(f"old_str is not in {file}. {_near_misses(before, old_str)}")
-    if count > 1 and not replace_all:
+    if not replace_all and len(starts := _starts(sought, before)) > 1:
+        lines = ", ".join(str(before.count("\n", 0, at) + 1) for at in starts[:10])
         raise ValueError(
-            f"old_str is in {file} {count} times, at lines {_lines_of(before, old_str)}. "
+            f"old_str is in {file} {len(starts)} times, at lines {lines}. "
             "Include more of the text around it, or pass replace_all=True."
         )
-    after = before.replace(old_str, new_str)
+    crlf = before.count("\r\n") * 2 > before.count("\n")
+    after = sought.sub(lambda found: _in_place_of(found[0], old_str, new_str, crlf), before)
     try:
         _write(file, data, mark + after.encode(encoding, errors))
     except UnicodeEncodeError as error:
@@ -88,21 +90,40 @@ def _write(file: Path, old: bytes, new: bytes) -> None:
         out.truncate()
 
 
-def _crlf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+def _pattern(text: str, wanted: str) -> re.Pattern[str]:
+    """A model cannot see line ends, so its plain ones match either kind."""
+    pattern = re.escape(wanted)
+    if "\r\n" in text:
+        pattern = r"\r?\n".join(map(re.escape, wanted.split("\n")))
+    return re.compile(pattern)
 
 
-def _lines_of(text: str, part: str) -> str:
-    lines, at = list[int](), -len(part)
-    while len(lines) < 10 and (at := text.find(part, at + len(part))) >= 0:
-        lines.append(text.count("\n", 0, at) + 1)
-    return ", ".join(map(str, lines))
+def _starts(sought: re.Pattern[str], text: str) -> list[int]:
+    """Matches that overlap count too: two of three equal lines can be either pair."""
+    starts, at = [], 0
+    while found := sought.search(text, at):
+        starts.append(at := found.start())
+        at += 2 if text.startswith("\r\n", at) else 1
+    return starts
+
+
+def _in_place_of(found: str, old: str, new: str, mostly_crlf: bool) -> str:
+    """`new` with the line ends of what it replaces, unless to change those is the edit."""
+    crlf = "\r\n" in found if "\n" in found else mostly_crlf
+    if not crlf or new == old.replace("\r\n", "\n"):
+        return new
+    return new.replace("\r\n", "\n").replace("\n", "\r\n")
+
+
+def _lines(text: str) -> list[str]:
+    """As editors and grep count them; `splitlines` also breaks at form feeds and U+2028."""
+    return re.split(r"\r\n?|\n", text.removesuffix("\n").removesuffix("\r")) if text else []
 
 
 def _near_misses(text: str, wanted: str) -> str:
     from difflib import get_close_matches
 
-    lines, sought = text.splitlines(), wanted.strip("\r\n").splitlines() or [wanted]
+    lines, sought = _lines(text), _lines(wanted.strip("\r\n")) or [wanted]
     anchor = max(range(len(sought)), key=lambda i: len(sought[i].strip()))
     stripped = [line.strip()[:300] for line in lines[:50_000]]
     close = get_close_matches(sought[anchor].strip()[:300], set(stripped), n=2, cutoff=0.5)
@@ -121,13 +142,15 @@ def _diff(name: str, before: str, after: str) -> str:
 
     if len(before) > 2_000_000:
         return f"--- {name}\n+++ {name}\n(edited; too large to compare)"
-    lines = unified_diff(before.splitlines(), after.splitlines(), name, name, n=2, lineterm="")
-    return "\n".join(lines)
+    lines = unified_diff(_lines(before), _lines(after), name, name, n=2, lineterm="")
+    return (
+        "\n".join(lines) or f"--- {name}\n+++ {name}\n(the lines are the same but for their ends)"
+    )
 
 
 def numbered(path: str, offset: int, limit: int) -> str:
     """Lines of a file, for the `read` tool of the shell baseline."""
-    lines = decode(_read(user_path(path), _EDIT_LIMIT)).splitlines()
+    lines = _lines(decode(_read(user_path(path), _EDIT_LIMIT)))
     first = max(offset, 1)
     shown = [f"{n:>6}\t{line}" for n, line in enumerate(lines[first - 1 :][:limit], first)]
     more = len(lines) - (first - 1) - len(shown)
