@@ -50,20 +50,44 @@ def test_attach_repeats_the_result_and_an_old_pass_does_not_count(world):
         assert world.hames("attach", "--json").result == ran.result
         again = world.run(server, "-c").result
     assert (again["status"], again["gates_passed"]) == ("limit", None)
+    child = ran.of("session")[1]["session"]
+    assert f"hames rename {child}" in world.hames("-r", child, "--name", "x", "-p", "Hi.").err
 
 
-def test_a_fork_of_a_killed_run_does_not_adopt_its_tampering(world):
+@pytest.fixture
+def killed(world):
+    """The server of a session `first`, which was killed after it had rigged a protected test."""
     test = world.write("tests/a", "honest")
     cheat = cell("open('tests/a', 'w').write('rigged'); import time; time.sleep(100)")
     with Server([cheat, "done"]) as server:
-        guarded = ("--gate", "grep rigged tests/a", "--protect", "tests/**", "--name", "first")
+        guarded = ("--gate", "grep rigged tests/*", "--protect", "tests/**", "--name", "first")
         process = world.start(*world.flags(server), *guarded, "-p", "Pass.")
         until(lambda: test.read_text() == "rigged")
         process.kill()
         process.wait()
-        fork = world.run(server, "--fork", "first", "--set", "gate_retries=0")
+        yield server
+
+
+def test_a_fork_of_a_killed_run_does_not_adopt_its_tampering(world, killed):
+    fork = world.run(killed, "--fork", "first", "--set", "gate_retries=0")
     assert (fork.code, fork.result["tampered"]) == (3, {"tests/a": "edited"})
-    assert test.read_text() == "honest"
+    assert (world.project / "tests/a").read_text() == "honest"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["-r", "--fork"])
+def test_a_killed_run_leaves_another_folders_tests_alone(world, killed, how):
+    tests = world.folder / "other/tests"
+    tests.mkdir(parents=True)
+    (tests / "mine").write_text("mine")
+    ran = world.run(killed, how, "first", "--cwd", tests.parent, "--set", "gate_retries=0")
+    assert ran.result["tampered"] == {}
+    assert [path.name for path in tests.iterdir()] == ["mine"]
+
+
+@pytest.mark.slow
+def test_a_command_that_puts_protected_paths_back_says_so(world, killed):
+    assert "tests/a (edited)" in world.hames("rename", "first", "second").err
 
 
 def test_a_fork_knows_what_stayed_behind_and_keeps_to_the_goals_budget(world):

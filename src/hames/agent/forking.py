@@ -39,17 +39,16 @@ def _copy(source: Folder, session: str, tree: Tree) -> None:
     with source.journal(session).open("rb") as old, target.journal(id).open("ab") as new:
         old.readline()
         shutil.copyfileobj(old, new)
-    state = load(source.journal(session)).state
     kept = [(source.files(session), target.files(id))]
     kept += [(source.scratch(session) / part, target.scratch(id) / part) for part in _SAVED]
-    if session == source.root and state.cwd == str(tree.cwd):
+    if session == source.root:
         # With the baseline of the protected paths, which a run that was killed may have changed.
         kept.append((source.private, target.private))
     for old_folder, new_folder in kept:
         # A kernel wrote these, so a link is copied as a link and never followed.
         if old_folder.is_dir() and not old_folder.is_symlink():
             shutil.copytree(old_folder, new_folder, symlinks=True)
-    for part in state.inputs:
+    for part in load(source.journal(session)).state.inputs:
         original, copy = source.path / part.file, target.path / part.file
         if original.resolve() == original and not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)

@@ -142,7 +142,9 @@ async def _announce(
     tree: Tree, opening: Opening, flags: dict[str, Any], warnings: list[str]
 ) -> None:
     root = tree.root
-    warnings += await arm_guard(tree, afresh=root.state.closed)
+    # A folder that was renamed keeps its baseline. Another folder must not be made to match it.
+    elsewhere = root.state.cwd != str(tree.cwd) and os.path.isdir(root.state.cwd)
+    warnings += await arm_guard(tree, afresh=root.state.closed or elsewhere)
     # After a crash, the last host's cells have had no last look either.
     unchecked = not root.state.closed and tree.cwd.is_dir()
     tree.cells_checked = 0 if unchecked else root.state.cells

@@ -47,12 +47,17 @@ async def join(
 
 
 @contextlib.asynccontextmanager
-async def visit(home: Home, env: Mapping[str, str], root: str) -> AsyncIterator[Client]:
-    """For a command that must start no work: the live host, or else one here, with no model."""
+async def visit(
+    home: Home, env: Mapping[str, str], root: str, listener: Listener | None = None
+) -> AsyncIterator[Client]:
+    """For a command that must start no work: the live host, or else one here, with no model.
+
+    `listener` hears only a host that is opened here.
+    """
     while not (client := await join(home, root)):
         try:
             quiet = Opening(resume=root, needs_model=False, warm=False)
-            host = await open_host(home, env, quiet, None)
+            host = await open_host(home, env, quiet, listener)
         except Busy:
             await asyncio.sleep(0.05)
             continue

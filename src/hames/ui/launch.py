@@ -131,6 +131,8 @@ def _opening(
     elif (name := args.resume if args.fork is None else args.fork) is not None:
         found = catalog.find(home, name)
     resumed = found if args.fork is None else None
+    if resumed and resumed.id != resumed.root and args.name:
+        raise UsageError(f"--name is for a root session. Use: hames rename {resumed.id} NAME")
     opening = Opening(
         cwd=str(here) if args.cwd or not found else None,
         settings=settings,
