@@ -64,7 +64,8 @@ def code_of(call: Call, settings: Settings) -> str:
         given: Any = json.loads(call.arguments, strict=False)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"Nothing ran: the arguments are not valid JSON ({error}).") from None
-    arguments = {"offset": 1, "limit": 400} | (given if isinstance(given, dict) else {})
+    pairs = given.items() if isinstance(given, dict) else ()
+    arguments = {"offset": 1, "limit": 400} | {k: v for k, v in pairs if v is not None}
     for key, kind in schema["properties"].items():
         if not isinstance(arguments.get(key), _TYPES[kind["type"]]):
             raise UsageError(f"Nothing ran: {call.name} needs the {kind['type']} argument `{key}`.")
