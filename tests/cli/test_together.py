@@ -1,10 +1,15 @@
 """One session through several commands: they must agree on what it holds and how it ended."""
 
+import asyncio
 import json
 
 import pytest
 from support.server import Server, cell, say
 from support.world import until
+
+from hames.agent import Opening
+from hames.config import Home
+from hames.host import embed
 
 
 def listed(world):
@@ -110,3 +115,22 @@ def test_new_input_is_not_hidden_by_a_saved_context(world):
         world.run(server, input="old")
         world.run(server, "-c", "@new.txt")
         assert world.run(server, "-c").outputs == ["{'stdin': 'old', 'new.txt': 'new'}"]
+
+
+@pytest.mark.anyio
+async def test_a_secret_in_a_flag_lasts_as_long_as_the_host_and_is_never_journaled(world):
+    headers = {"Authorization": "Bearer a-long-gateway-key", "X-Team": "a-long-team-name"}
+    with Server(["a", "b"]) as server:
+        providers = {"own": {"base_url": server.url, "headers": headers}}
+        opening = Opening(
+            cwd=str(world.project), settings={"model": "own/m", "providers": providers}
+        )
+        async with await embed(Home.find(world.env), world.env, opening) as client:
+            await client.call("configure", settings={"model": "own/n"})
+            await client.call("send", text="Hi.")
+            await client.wait()
+        resumed = await asyncio.to_thread(world.hames, "-c", "-p", "Again.")
+    assert server.requests[0].headers["authorization"] == headers["Authorization"]
+    assert server.requests[1].headers["x-team"] == headers["X-Team"]
+    assert "a-long-gateway-key" not in world.journals()[0].read_text()
+    assert "The setting providers held a secret" in resumed.err

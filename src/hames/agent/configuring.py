@@ -11,6 +11,7 @@ import msgspec
 from hames.agent import budget, kernels
 from hames.agent.tree import Tree
 from hames.config import Home, Settings, UsageError, check, load_settings, override
+from hames.config.credentials import REDACTED
 from hames.config.settings import PATH_SETTINGS
 from hames.journal import events as e
 from hames.sandbox import available, caveats, confine, policy_for
@@ -24,6 +25,12 @@ _KERNEL_SETTINGS |= {"kernel_memory", "kernel_command"}
 
 def read_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     settings, warnings = load_settings(home, cwd, flags)
+    warnings += [
+        f"The setting {name} held a secret, which journals do not keep, so it has {REDACTED} in "
+        "its place now. Give it again, or put it in your config.toml for new sessions."
+        for name, value in flags.items()
+        if REDACTED in str(value)
+    ]
 
     def absolute(path: str) -> str:
         return str((cwd / user_path(path)).resolve())
@@ -35,7 +42,7 @@ def read_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
 
 async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
     """Change settings under a live tree. If they are refused, the old ones stay."""
-    flags, old = override(tree.root.state.settings, check(changes, "settings")), tree.settings
+    flags, old = override(tree.flags, check(changes, "settings")), tree.settings
     settings, warnings = read_settings(tree.home, tree.cwd, flags)
     new_kernels = any(getattr(old, key) != getattr(settings, key) for key in _KERNEL_SETTINGS)
     if new_kernels and not tree.quiet.is_set():
@@ -46,6 +53,7 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
     except BaseException:
         tree.apply(old)
         raise
+    tree.flags = flags
     tree.root.record(e.Configured(flags))
     for _ in range(settings.max_agents - old.max_agents):
         tree.slots.release()

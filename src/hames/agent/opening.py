@@ -57,6 +57,7 @@ async def open_tree(
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = read_settings(home, cwd, flags)
         tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
+        tree.flags = flags
         try:
             if opening.needs_model:
                 tree.endpoint(None)
@@ -72,7 +73,7 @@ async def open_tree(
                 warnings += await vet(tree)
             if listener:
                 tree.listeners.append(listener)
-            await _announce(tree, opening, flags, warnings)
+            await _announce(tree, opening, warnings)
             if equip:
                 equip(tree)
         except BaseException:
@@ -138,9 +139,7 @@ def _load(tree: Tree) -> None:
         todo += [tree.adopt(journal, parent) for journal in born]
 
 
-async def _announce(
-    tree: Tree, opening: Opening, flags: dict[str, Any], warnings: list[str]
-) -> None:
+async def _announce(tree: Tree, opening: Opening, warnings: list[str]) -> None:
     root = tree.root
     # A folder that was renamed keeps its baseline. Another folder must not be made to match it.
     elsewhere = root.state.cwd != str(tree.cwd) and os.path.isdir(root.state.cwd)
@@ -154,8 +153,8 @@ async def _announce(
         if (session is root and opening.resume) or session.state.active:
             session.record(e.Opened())
         warnings += _damage(session.journal)
-    if (flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
-        root.record(e.Configured(flags, str(tree.cwd)))
+    if (tree.flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
+        root.record(e.Configured(tree.flags, str(tree.cwd)))
     if opening.name:
         family.rename(root, opening.name)
     for warning in warnings:

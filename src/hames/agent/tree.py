@@ -44,6 +44,7 @@ class Tree:
     ) -> None:
         self.home, self.env, self.folder, self.cwd = home, dict(env), folder, cwd
         self.warm = warm  # whether a kernel is yet to be started before a cell needs one
+        self.flags: dict[str, Any] = {}  # as the root's journal has them, but with their secrets
         self.sessions: dict[str, Session] = {}
         self.loaded: set[Session] = set()  # those with a kernel
         self.listeners: list[Listener] = []

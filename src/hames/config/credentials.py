@@ -15,6 +15,7 @@ from hames.wire.text import decode
 _SECRET_NAME = re.compile(
     r"(^|_)(API_?KEY|ACCESS_KEY|SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|PRIVATE_KEY)(_|$)", re.I
 )
+_SECRET_HEADER = re.compile(r"authorization|key|token|secret|password|cookie", re.I)
 # Shorter values ("ollama", "none", "test") are placeholders and ordinary words.
 _SHORTEST_SECRET = 10
 REDACTED = "[redacted]"
@@ -54,11 +55,14 @@ def pasted_key(text: str, variable: str) -> str:
 def split_environment(
     env: Mapping[str, str], settings: Settings
 ) -> tuple[dict[str, str], list[str]]:
-    """The variables that cells may see, and the values of those they may not."""
+    """The variables that cells may see, and the secrets among the others and in the settings."""
     named = {provider.key_variable for provider in settings.providers.values()}
     secret = {name for name in env if name in named or _SECRET_NAME.search(name)}
     secret -= set(settings.pass_env)
     values = [env[name].strip() for name in secret]
+    for provider in settings.providers.values():
+        keys = (value for name, value in provider.headers.items() if _SECRET_HEADER.search(name))
+        values += [key.strip().split(" ", 1)[-1] for key in keys]  # without its "Bearer"
     # A key also hides under innocent names, or inside a URL.
     long = [value for value in values if _is_secret(value)]
     visible = {
