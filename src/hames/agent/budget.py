@@ -63,6 +63,11 @@ def _spent(session: Session, setting: str, limit: float, used: float) -> str:
     amount = "some at an unknown price" if used == float("inf") else f"{round(used, 4):,}"
     if session.parent:
         return f"The limit {setting}={limit} of agent {session.name} is reached ({amount} used)."
+    if used == float("inf"):
+        return (
+            f"The limit --max-cost {limit} cannot hold, as some calls had no known price. Resume "
+            "with --set max_cost=none, or go on in a copy with --fork."
+        )
     flag = "--" + setting.replace("_", "-").replace("max-fresh", "autonomous-max")
     return (
         f"The limit {flag} {limit} is reached ({amount} used). Resume with a higher one to go on."

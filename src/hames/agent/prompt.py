@@ -83,9 +83,9 @@ def _setting(session: Session) -> str:
     if settings.protect and settings.gates:
         allowed = f", other than {', '.join(settings.may_change)}" if settings.may_change else ""
         lines.append(
-            "Protected tests do not count as passed if you add or change a conftest.py or test "
-            f"settings (as in pytest.ini){allowed}. If the task needs that, ask the user to "
-            "resume with --set may_change=FILE."
+            "Protected tests do not count as passed if you add or change a conftest.py, test "
+            f"settings (as in pytest.ini) or the script that runs them{allowed}. If the task "
+            "needs that, ask the user to resume with --set may_change=FILE."
         )
     return " ".join(lines)
 

@@ -9,6 +9,7 @@ from hames.config import Home, UsageError
 from hames.host import Client, visit
 from hames.journal import Folder, catalog, read
 from hames.journal.events import Checkpointed
+from hames.ui.progress import report_tampering
 from hames.ui.terminal import Parser, inert, print_json, print_table
 
 
@@ -50,7 +51,7 @@ def rewind(argv: list[str]) -> int:
 
 
 async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
-    async with visit(home, os.environ, root) as client:
+    async with visit(home, os.environ, root, report_tampering) as client:
         if not args.diff:
             await _restore(client, args)
         elif args.json:

@@ -7,8 +7,7 @@ from typing import Any
 
 from hames.config import HamesError, Home, UsageError, working_folder
 from hames.host import fleet
-from hames.journal import Delta, Event, catalog
-from hames.journal.events import Tampered
+from hames.journal import catalog
 from hames.ui.terminal import Parser, complain, count, print_json, print_table, span
 from hames.wire.text import dollars, encodable, one_line
 
@@ -90,14 +89,10 @@ def _schedule_mark(row: catalog.Row) -> str:
 def call_on(home: Home, found: catalog.Found, op: str, **args: Any) -> Any:
     """One command that starts no work, whether or not the session has a host."""
     from hames.host import visit
-    from hames.ui.progress import notice_for
-
-    def listen(_: str, event: Event | Delta) -> None:
-        if isinstance(event, Tampered):  # after a crash, the first host to close puts files back
-            complain(f"{notice_for(event)}")
+    from hames.ui.progress import report_tampering
 
     async def call() -> Any:
-        async with visit(home, os.environ, found.root, listen) as client:
+        async with visit(home, os.environ, found.root, report_tampering) as client:
             return await client.call(op, found.id, **args)
 
     return asyncio.run(call())
