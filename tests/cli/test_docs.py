@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.family import name_of
-from support.manual import PAGES, ROOT, blocks
+from support.manual import PAGES, ROOT, blocks, commands
 from support.server import Server, cell
 
 from hames.ui import cli
@@ -51,20 +51,18 @@ class Parsed(Exception):
     pass
 
 
-def commands():
+def arguments():
     for page in PAGES:
-        for block in blocks(page, "sh"):
-            for line in block.replace("\\\n", " ").splitlines():
-                lexer = shlex.shlex(line, posix=True, punctuation_chars="|;>")
-                lexer.whitespace_split = True
-                if re.search(r"(^|\| )hames\b", line):
-                    words = list(lexer)
-                    words = words[words.index("hames") + 1 :]
-                    end = next((i for i, word in enumerate(words) if word in "|;>"), len(words))
-                    yield pytest.param(words[:end], id=f"{page.stem}: {line[:40]}")
+        for line in commands(page, "hames"):
+            lexer = shlex.shlex(line, posix=True, punctuation_chars="|;>")
+            lexer.whitespace_split = True
+            words = list(lexer)
+            words = words[words.index("hames") + 1 :]
+            end = next((i for i, word in enumerate(words) if word in "|;>"), len(words))
+            yield pytest.param(words[:end], id=f"{page.stem}: {line[:40]}")
 
 
-@pytest.mark.parametrize("argv", list(commands()))
+@pytest.mark.parametrize("argv", list(arguments()))
 def test_a_command_in_the_manual_parses(argv, world, monkeypatch, capsys):
     # `login` looks at stray arguments itself, so as not to echo a key.
     methods = ["parse_known_args"] if argv[:1] == ["login"] else []

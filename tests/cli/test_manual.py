@@ -24,7 +24,7 @@ ELSEWHERE = {
     r".*completion (zsh|fish)": "ecosystem/test_completion.py",
     r"hames lab run small.toml": "lab/test_real_model.py",
 }
-IN_A_TERMINAL = r"hames( login| login \w+| attach \w+| -r \w+| -m [^#]*\d)? *(#.*)?$"
+IN_A_TERMINAL = r"hames( login| login \w+| attach \w+| -r \w+| -m .*\d)?$"
 PEER = ROOT.parent / "shared/peer/home"
 LESSON = "Reply with digits."
 

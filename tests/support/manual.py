@@ -14,4 +14,5 @@ def blocks(page, language):
 def commands(page, program=""):
     """The lines of its shell examples; with `program`, only those that start it."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines = [line.partition("  # ")[0].strip() for line in lines]
     return [line for line in lines if line and re.search(rf"(^|\| ){program}\b", line)]
