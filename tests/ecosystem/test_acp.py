@@ -242,6 +242,7 @@ def test_images_resources_and_options_reach_the_model(world):
     assert [event["type"] for event in world.journal(id)].count("message") == 1
 
 
+@pytest.mark.slow
 def test_malformed_messages_get_errors_and_leave_nothing(world):
     def request(id, method, **params):
         return json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).encode()

@@ -99,6 +99,7 @@ def prime(world):
     return home
 
 
+@pytest.mark.slow
 def test_an_imported_tree_goes_on_with_every_protocol(world, prime):
     tree, wide = world.hames("import", "--json").events[0]
     assert (tree["children"], tree["entries"], tree["proposals"], wide["proposals"]) == (2, 2, 1, 1)

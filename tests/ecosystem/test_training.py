@@ -95,6 +95,7 @@ def test_text_mode_forks_and_changes_of_model_stay_exact(world):
     assert (row["messages"][-1]["content"], row["reward"]) == ("Forked.", None)
 
 
+@pytest.mark.slow
 def test_filters_and_tampering(world):
     def run(name, step, gate):
         with Server([step, "Done.", "Done."]) as server:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 
+import pytest
 from support.family import asked, family, name_of, wait_for
 from support.server import Server, cell, fail, say
 from support.world import is_running, until
@@ -40,6 +41,7 @@ def test_messages_reach_only_the_family_and_carry_their_sender(world):
     assert "'role': 'assistant'" in asked(server, "left")[3].last
 
 
+@pytest.mark.slow
 def test_a_full_inbox_drops_nothing_even_while_the_parent_awaits(world):
     root = [
         cell("await asyncio.gather(*[await rlm('go', name=f'kid{i}') for i in range(3)])"),

@@ -107,6 +107,7 @@ def test_no_message_is_lost_or_doubled_and_totals_equal_the_servers(world, seed)
     assert 0 <= server.usage.input_tokens - result.usage.input_tokens <= cut_off * largest
 
 
+@pytest.mark.slow
 def test_ten_busy_children_add_up_to_the_servers_totals(world):
     def script(seen):
         if "sub-agent '" in seen.text:

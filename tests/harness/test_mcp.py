@@ -31,6 +31,7 @@ def listed(world):
     return json.loads(command(world, "mcp", "list", "--json").out)
 
 
+@pytest.mark.slow
 def test_ten_children_share_one_lazy_start_and_none_is_left(world, tmp_path):
     log = tmp_path / "log"
     for name, path in {"sums": log, "unused": tmp_path / "never"}.items():
@@ -75,6 +76,7 @@ def test_a_crashed_server_starts_again_and_dies_with_a_killed_host(world, tmp_pa
     assert "out of cheese" in crashed and "no-such-program" in absent and added == "5"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not available(Settings()), reason="needs a sandbox")
 def test_a_projects_servers_are_confined_until_that_content_is_trusted(world):
     script = world.write("server.py", SERVER.read_text())

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from support.learning import command, harness, store
 from support.server import Server, cell
 
@@ -31,6 +32,7 @@ def test_the_relevant_memory_among_many_reaches_root_and_child(world):
     assert [event["version"] for event in ran.of("harness_version")] == [kept.version()] * 2
 
 
+@pytest.mark.slow
 def test_scopes_hold_and_promotion_reaches_the_next_session(world, tmp_path):
     parent = """
 h = rlm.harness

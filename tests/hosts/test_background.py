@@ -19,6 +19,7 @@ from hames.journal import catalog
 QUICK = ("--set", "host_linger=0.1")
 
 
+@pytest.mark.slow
 def test_a_detached_session_is_listed_messaged_renamed_and_leaves_nothing_running(world, hosts):
     script = [blocked_on("go", "kept = 41"), "first", cell("kept + 1, context"), "second"]
     with Server(script) as server:
@@ -91,6 +92,7 @@ def test_each_host_has_the_environment_of_its_own_launcher_and_imports_nothing_f
     assert [output[0]["text"] for output in outputs] == ["mark: a", "mark: None"]
 
 
+@pytest.mark.slow
 def test_deleted_runtime_files_come_back(world, hosts):
     with Server([stall("thinking")]) as server:
         root = hosts.detach(server)
@@ -187,6 +189,7 @@ def test_commands_touch_only_their_own_home_however_long_its_path(hosts, tmp_pat
             other.close()
 
 
+@pytest.mark.slow
 def test_management_commands_call_no_model_and_read_no_prompt(world, hosts):
     with Server(["done"]) as server:
         root = world.run(server).result["session"]

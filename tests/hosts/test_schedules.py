@@ -144,6 +144,7 @@ def test_a_time_without_quotes_is_not_cut_short(world, hosts):
         assert len(hosts.json("schedule", "cancel", added["id"], added["id"][:6])) == 1
 
 
+@pytest.mark.slow
 def test_ticks_during_a_long_cell_arrive_as_one_that_counts_them(world):
     script = by_turn(
         cell(

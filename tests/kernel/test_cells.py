@@ -151,6 +151,7 @@ def test_commands_use_the_projects_environment_and_imports_say_so(world):
     assert "%pip install" in told[1]
 
 
+@pytest.mark.slow
 def test_pip_installs_for_the_session_alone(world):
     with zipfile.ZipFile(world.project / "tiny_kit-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny_kit.py", "answer = 42")
@@ -185,6 +186,7 @@ def test_long_output_shows_head_and_tail_and_the_rest_is_at_hand(world):
     assert "line 31337" in told[2]
 
 
+@pytest.mark.slow
 def test_endless_output_is_bounded_in_memory_and_on_disk(world):
     seen = []
 
@@ -214,6 +216,7 @@ def test_odd_bytes_stay_text(world):
     assert "ValueError" in told[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "newline"),
     [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")],
@@ -257,6 +260,7 @@ def test_edit_explains_a_miss_and_changes_nothing(world):
     assert path.read_text() == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_an_oversized_image_is_shrunk_and_later_turns_work(world, protocol):
     picture = io.BytesIO()

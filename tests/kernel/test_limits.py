@@ -45,6 +45,7 @@ def test_a_cell_that_ignores_the_interrupt_loses_its_kernel(world):
     assert told[2] == "1"
 
 
+@pytest.mark.slow
 def test_waiting_for_the_host_does_not_count_against_the_limit(world):
     with Server(
         [cell("await llm('slow')"), "done"], side=lambda _: say("late", delay=2.5)
@@ -161,6 +162,7 @@ def test_a_killed_fork_server_is_replaced(world):
     assert told[2] == "3"
 
 
+@pytest.mark.slow
 def test_the_memory_cap_holds(world):
     code = "x = bytearray(900 * 10**6); del x"
     assert "kernel_memory" in world.cells(code, args=["--set", "kernel_memory=500MB"])[0]

@@ -23,6 +23,7 @@ print(guesses, len(await observe()))
 """
 
 
+@pytest.mark.slow
 def test_the_host_counts_and_limits_actions(world):
     def model(seen):
         if seen.turn:

@@ -65,6 +65,7 @@ def writes(name, text):
     return lambda _: f"Path({name!r}).write_text({text!r}); print(sorted(os.listdir()))"
 
 
+@pytest.mark.slow
 def test_folders_are_graded_out_of_the_agents_sight(world):
     outside = world.write("precious.txt", "mine")
     for name in ("solved", "idle"):

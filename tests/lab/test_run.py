@@ -51,6 +51,7 @@ def test_a_gain_is_found_reported_in_every_form_and_not_paid_for_twice(world):
     assert "Add 0 and 1000." in (world.project / unquote(links[0])).read_text()
 
 
+@pytest.mark.slow
 def test_failures_are_counted_apart_from_wrong_answers_and_tried_again(world):
     outage = True
 
@@ -98,6 +99,7 @@ def test_a_refused_key_stops_the_run_at_once_and_the_ledger_keeps_it(world):
     assert "Incorrect API key" in entry["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
 )
@@ -155,6 +157,7 @@ def test_a_worker_that_dies_is_replaced(world):
     assert (baseline["score"], baseline["scored"], baseline["retried"]) == (1, 3, 1)
 
 
+@pytest.mark.slow
 def test_the_cost_is_estimated_first_and_the_budget_holds_across_resumes(world):
     usage = {"input_tokens": 900, "output_tokens": 100}
     prices = 'prices."openai-chat/small" = {input = 1000, output = 1000}'  # $1 a call

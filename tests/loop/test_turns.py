@@ -171,6 +171,7 @@ def test_no_key_reaches_a_cell_a_journal_or_a_request(world):
         assert b"gsk-saved" not in data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "requests"),
     [

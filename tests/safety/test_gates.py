@@ -146,6 +146,7 @@ def test_without_protection_a_rigged_pass_is_flagged(project):
     assert (ran.code, ran.result["flagged"]) == (0, {"tests/check.sh": "edited"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [

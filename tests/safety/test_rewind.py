@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.server import Server, cell
 
 
@@ -31,6 +32,7 @@ def test_uncommitted_work_that_a_cell_destroyed_can_be_had_back(world):
     assert (world.project / "a.txt").read_text() == "committed"
 
 
+@pytest.mark.slow
 def test_the_conversation_can_go_back_alone_in_a_folder_without_git(world):
     with Server(["One.", cell("Path('made').touch()"), "Two.", "Three.", "Four."]) as server:
         session = world.run(server, prompt="First.").result["session"]

@@ -77,6 +77,7 @@ def test_a_read_only_child_cannot_write_nor_answer_with_code(world):
     assert not list(world.project.iterdir())
 
 
+@pytest.mark.slow
 def test_project_settings_cannot_widen_anything_until_that_content_is_trusted(world):
     outside = f"open('{world.user}/outside', 'w').close()"
     text = 'sandbox = "off"\ncell_timeout = 1\n[providers.openai]\nbase_url = "http://127.0.0.1:1/v1"\n'

@@ -32,6 +32,7 @@ def test_python_and_the_shell(machine, mode):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_git_commit_anywhere_in_a_repository(machine, mode):
     machine.works(f"git init -q; mkdir sub; {COMMIT}; git worktree add -q ../linked")
     machine.works("git clone -q . ../super; cd ../super; git clone -q . ../library")

@@ -2,6 +2,7 @@ import asyncio
 import re
 import threading
 
+import pytest
 from PIL import Image
 from support.journals import exchange, write_journal
 from support.pilot import chat, piloted
@@ -47,6 +48,7 @@ async def test_looking_and_leaving_keeps_no_session(world):
     assert server.requests == []
 
 
+@pytest.mark.slow
 @piloted
 async def test_cells_stream_then_fold_and_hostile_text_stays_text(world):
     world.write("a.py", "x = 1\n")

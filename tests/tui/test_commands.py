@@ -84,6 +84,7 @@ async def test_a_key_alone_sets_up_a_provider(world):
     assert keys == {"anthropic": "key-0123456789"}
 
 
+@pytest.mark.slow
 @piloted
 async def test_tree_rewind_fork_and_resume(world):
     world.write("a.txt", "old")
@@ -182,6 +183,7 @@ async def test_goal_gates_heartbeat_templates_and_skills(world):
             await user.until(lambda: any(seen.purpose == "refine" for seen in server.requests))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hosted", [False, True])
 @piloted
 async def test_harness_review(world, hosted):
@@ -222,6 +224,7 @@ async def test_harness_review(world, hosted):
     assert len(world.journals()) == hosted
 
 
+@pytest.mark.slow
 @piloted
 async def test_agents_view_orders_searches_and_acts_on_any_node(world):
     failed = [*exchange(0)[:2], e.Ended("blocked", "Which database?")]
