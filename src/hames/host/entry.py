@@ -4,6 +4,7 @@ The last two arguments are the role and a label for `ps`. The order comes on sta
 key is ever in a file or on a command line.
 """
 
+import gc
 import os
 import sys
 
@@ -19,6 +20,7 @@ def main() -> None:
         order = line if line.endswith(b"\n") else order
     if not order:
         return
+    gc.set_threshold(20_000)  # as in `ui.cli`
     if role == "host":
         from hames.host.background import serve
 

@@ -128,7 +128,7 @@ def _with_targets(paths: Iterable[Path | str]) -> list[Path]:
     found: list[str] = []
     parents: dict[str, str] = {}
     for path in paths:
-        parent, name = os.path.split(os.path.abspath(path))
+        parent, _, name = os.path.abspath(path).rpartition("/")
         if parent not in parents:
             parents[parent] = _real_folder(parent, parents)
         found.append(place := f"{parents[parent]}/{name}")
@@ -142,7 +142,7 @@ def _with_targets(paths: Iterable[Path | str]) -> list[Path]:
 
 
 def _real_folder(folder: str, known: dict[str, str]) -> str:
-    parent, name = os.path.split(folder)
+    parent, _, name = folder.rpartition("/")
     if parent in known and not os.path.islink(folder):
         return f"{known[parent]}/{name}"
-    return str(_real(folder)).rstrip("/")
+    return str(_real(folder or "/")).rstrip("/")

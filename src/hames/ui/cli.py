@@ -1,5 +1,6 @@
 """The `hames` command. It imports only what the chosen subcommand needs."""
 
+import gc
 import importlib
 import os
 import sys
@@ -40,6 +41,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # imports and listings make many objects, and little garbage
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; this takes its descriptor too
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
@@ -55,6 +57,7 @@ def main() -> None:
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             code = code or int(stream is sys.stdout)
+    gc.freeze()  # spares the collection at exit
     sys.exit(code)
 
 
