@@ -144,23 +144,37 @@ def sandbox():
             (folder / f"user/file{n}").touch()
         env = {"HOME": str(folder / "user"), "PATH": os.defpath}
 
-        def start(mode):
+        def prepare(mode):
             settings = Settings(sandbox=mode)
             policy = policy_for(settings, home, env, workspace=folder / "project", own=[scratch])
-            ruleset = confine(policy).ruleset
-            if (ruleset is None) != (mode == "off"):
-                raise Failed("This machine has no Landlock. See `hames doctor`.")
             sandbox_environment(policy, env, scratch)
+            return confine(policy).ruleset
+
+        def in_the_host(mode):
+            if (ruleset := prepare(mode)) is not None:
+                os.close(ruleset)
+
+        def in_the_fork_server(ruleset):
             if not (pid := os.fork()):
                 try:
                     ruleset is None or restrict(ruleset)
                 finally:
                     os._exit(0)
             os.waitpid(pid, 0)
-            ruleset is None or os.close(ruleset)
 
-        off, on = timed(lambda: start("off"), 100), timed(lambda: start("workspace"), 100)
-    yield Row("what the sandbox adds to a kernel's start", "ms", on - off, off, "without it", 5)
+        def start(mode):
+            """Timed apart: after a fork each page faults anew, and the real host never forks."""
+            if ((ruleset := prepare(mode)) is None) != (mode == "off"):
+                raise Failed("This machine has no Landlock. See `hames doctor`.")
+            took = timed(lambda: in_the_host(mode), 10)
+            took += timed(lambda: in_the_fork_server(ruleset), 10)
+            ruleset is None or os.close(ruleset)
+            return took
+
+        rounds = [(start("off"), start("workspace")) for _ in range(21)]  # in turns, as load drifts
+    off = statistics.median(off for off, _ in rounds)
+    added = statistics.median(on - off for off, on in rounds)
+    yield Row("what the sandbox adds to a kernel's start", "ms", added, off, "without it", 5)
 
 
 def checkpoint():
