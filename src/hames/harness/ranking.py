@@ -24,7 +24,7 @@ _COMMON = frozenset(
         "these this to us was we were what when where which who why will with would you your",
     )
 )
-_SCANNED = 12_000_000  # bytes for one request: the more entries there are, the fewer words count
+_SCANNED = 9_000_000  # bytes for one request: the more entries there are, the fewer words count
 _REMEMBERED = 500
 _READ = 2000  # characters of an entry that count
 
@@ -33,8 +33,8 @@ class Ranker:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self.entries = list(entries)
         texts = [f" {e.title} \1 {e.description} {e.content[:_READ]} " for e in self.entries]
-        # Outside ASCII, one character stands for each byte, so that lengths are offsets.
-        texts = [text if text.isascii() else _bytes(text).decode("latin-1") for text in texts]
+        if not all(map(str.isascii, texts)):  # one character a byte, so that lengths are offsets
+            texts = [text if text.isascii() else _bytes(text).decode("latin-1") for text in texts]
         self._starts = [0, *accumulate(map(len, texts))]
         self._text = "".join(texts).encode("latin-1").translate(_FOLD)
         self._gains: dict[str, dict[int, float]] = {}  # siblings ask much the same
@@ -74,10 +74,11 @@ def _terms(query: str, most: int) -> list[str]:
     query = query if len(query) < 4000 else f"{query[:2000]} {query[-2000:]}"
     found = []
     query = query if query.isascii() else re.sub(_UNSPACED, r" \g<0> ", query)
-    for word in dict.fromkeys(re.findall(r"[^\W_]+", query.casefold())):
+    words = [w for w in dict.fromkeys(re.findall(r"[^\W_]+", query.casefold())) if w not in _COMMON]
+    for word in dict.fromkeys(words[:most] + words[-most:]):
         if not word.isascii() and re.match(_UNSPACED, word):
             found += [word[at : at + 2] for at in range(max(len(word) - 1, 1))]
-        elif word not in _COMMON:
+        else:
             stem = re.sub(r"(?<=\w{4})(ing|ed|ies|es|e|y)$|(?<=\w{3})s$", "", word)
             found.append(f" {word} " if word.isdigit() or len(word) < 3 else f" {stem}")
     terms = list(dict.fromkeys(found))

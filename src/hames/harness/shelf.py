@@ -61,8 +61,9 @@ class Shelf:
 
     @cached_property
     def _newest_first(self) -> dict[Kind, list[Entry]]:
-        entries = list(reversed(self.entries.values()))
-        groups = {kind: [entry for entry in entries if entry.kind == kind] for kind in KINDS}
+        groups: dict[Kind, list[Entry]] = {kind: [] for kind in KINDS}
+        for entry in reversed(self.entries.values()):
+            groups[entry.kind].append(entry)
         return {kind: group for kind, group in groups.items() if group}
 
     def search(self, query: str) -> list[Entry]:
@@ -129,7 +130,10 @@ class Shelf:
         `count` is how many there are, if `entries` are only the first.
         """
         lines, whole, used = list[str](), set[str](), 0
-        index = sum(len(_brief(each).encode()) + 1 for each in entries[: room // _SHORTEST_LINE])
+        index = 0  # the bytes that naming the rest takes, counted only as far as it matters
+        for entry in entries:
+            if (index := index + len(_brief(entry).encode()) + 1) > 2 * room:
+                break
         for entry in entries:
             line, short = self._line(entry), _brief(entry)
             index -= len(short.encode()) + 1

@@ -42,8 +42,8 @@ def folders_of(paths: Iterable[str]) -> set[str]:
 
 def stamp_of(status: os.stat_result) -> int:
     """Names one file in one state. A process can set a file's mtime, but not its ctime."""
-    times = status.st_ctime_ns, status.st_mtime_ns
-    return hash((status.st_dev, status.st_ino, status.st_mode, status.st_size, *times))
+    # The slice is mode, inode, device, links, owner, group and size.
+    return hash((status[:7], status.st_ctime_ns, status.st_mtime_ns))
 
 
 def relative(paths: Iterable[Path], root: Path) -> set[str]:

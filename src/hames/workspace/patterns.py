@@ -4,7 +4,7 @@ The agent can write these, so the expressions use atomic groups: none backtracks
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -100,6 +100,17 @@ class Ignore:
             [(sign, _AnyOf([*group])) for sign, group in groupby(kept, lambda rule: rule.ignores)]
             for kept in ([rule for rule in rules[::-1] if not rule.folders_only], rules[::-1])
         )
+
+    def may_match(self, files: Collection[str]) -> Collection[str]:
+        """Of one folder's files, those that need a verdict. Most have none, and this is quicker."""
+        found: list[str] = []
+        for _, group in self._for_files:
+            if group.by_path:
+                return files
+            found += [name for name in files if name in group.names or name.endswith(group.endings)]
+            if group.by_name:
+                found += filter(group.by_name, files)
+        return found
 
     def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
         """True if ignored, False if taken back with `!`, None if no rule matches."""

@@ -81,15 +81,18 @@ def take_snapshot(
         if stat.S_ISDIR(mode):
             snapshot.entries[path] = Entry(mode)
             continue
-        try:
-            content = known[stamp] if stamp in known else store.add(folder.chunks(path))
-        except OSError:
-            left_out.add(path)
-            continue
-        snapshot.entries[path] = Entry(mode, content)
-        # A file written within one tick of the clock could change again under the same stamp.
-        if started - changed > (20_000_000 if changed % 1_000_000_000 else 2_000_000_000):
+        if (content := known.get(stamp)) is not None:
             stamps[stamp] = content
+        else:
+            try:
+                content = store.add(folder.chunks(path))
+            except OSError:
+                left_out.add(path)
+                continue
+            # A file written within one tick of the clock could change again under the same stamp.
+            if started - changed > (20_000_000 if changed % 1_000_000_000 else 2_000_000_000):
+                stamps[stamp] = content
+        snapshot.entries[path] = Entry(mode, content)
     if stamps != known:
         store.set("stamps", stamps)
     return snapshot
@@ -128,12 +131,15 @@ def _survey(
         prefix = f"{top}/" if top else ""
         if ".gitignore" in listing:
             rules = ((ignore_file(folder.read(prefix + ".gitignore")), "", len(prefix)), *rules)
+        doubtful = {name for ignore, _, _ in rules for name in ignore.may_match(listing)}
         for name, status in listing.items():
             path, kind = prefix + name, stat.S_IFMT(status.st_mode)
             is_folder = kind == stat.S_IFDIR
             if name[0] == "." and name.lower() == ".git":
                 continue
-            unwanted = ignored or _is_ignored(rules, path, name, is_folder)
+            unwanted = ignored or (
+                (is_folder or name in doubtful) and _is_ignored(rules, path, name, is_folder)
+            )
             if path in hidden or (unwanted and path not in tracked.paths):
                 left_out.add(path)
             elif is_folder:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -22,7 +22,7 @@ _SHARDS = 64
 _WAIT = 600
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
     """A file, link or folder. `content` is the digests of its chunks, one after another."""
 
     mode: int
@@ -111,10 +111,12 @@ class Store:
     def add_entries(self, entries: Mapping[str, Entry]) -> bytes:
         """Stored in shards by folder, so that a list much like an earlier one adds little."""
         shards: dict[int, list[tuple[bytes, int, bytes]]] = {}
-        for path, (mode, content) in entries.items():
+        last, rows = None, list[tuple[bytes, int, bytes]]()
+        for path, entry in entries.items():
             name = raw(path)
-            shard = zlib.crc32(name.rpartition(b"/")[0]) % _SHARDS
-            shards.setdefault(shard, []).append((name, mode, content))
+            if (folder := name.rpartition(b"/")[0]) != last:
+                last, rows = folder, shards.setdefault(zlib.crc32(folder) % _SHARDS, [])
+            rows.append((name, entry.mode, entry.content))
         return self.add(msgspec.msgpack.encode(sorted(rows)) for rows in shards.values())
 
     def entries(self, content: bytes) -> Entries:
