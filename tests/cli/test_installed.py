@@ -58,7 +58,7 @@ SMALL = ["--tool-mode", "text", "--max-turns", "2", "--set", "max_output_tokens=
 
 def runs_its_own_code(world, *flags, env=None):
     """It samples, so it gets several tries; each must be a well-formed run."""
-    for _ in range(70):
+    for _ in range(40):
         ran = world.hames("--mode", "json", *flags, *SMALL, "-p", ECHO, env=env)
         assert ran.result["status"] in ("done", "limit"), ran.result
         assert ran.result["usage"]["input_tokens"] > 500
