@@ -100,9 +100,7 @@ def test_a_refused_key_stops_the_run_at_once_and_the_ledger_keeps_it(world):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_run_leaves_nothing_behind_and_resumes(world, how):
     released = threading.Event()
     (temp := world.folder / "temp").mkdir()
