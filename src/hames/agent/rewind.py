@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from pathlib import Path
 from typing import Literal
 
 from hames.agent.session import Session
@@ -44,9 +45,9 @@ async def checkpoint(
     return id
 
 
-def checkpoints(root: Session) -> list[e.Checkpointed]:
+def checkpoints(journal: Path) -> list[e.Checkpointed]:
     """Oldest first. People name one by its place in this list, from 1."""
-    return [event for event in read(root.journal.path) if isinstance(event, e.Checkpointed)]
+    return [event for event in read(journal) if isinstance(event, e.Checkpointed)]
 
 
 def numbered(taken: list[e.Checkpointed], number: int) -> e.Checkpointed:
@@ -57,7 +58,7 @@ def numbered(taken: list[e.Checkpointed], number: int) -> e.Checkpointed:
 
 async def rewind(root: Session, number: int, scope: Scope) -> dict[str, object]:
     """Returns the changed paths, and the number of the checkpoint that undoes this."""
-    taken = await asyncio.to_thread(checkpoints, root)
+    taken = await asyncio.to_thread(checkpoints, root.journal.path)
     target, changed = numbered(taken, number), []
     _require_rest(root)
     root.tree.checkpoints_fail = False

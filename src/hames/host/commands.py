@@ -228,7 +228,7 @@ async def _branch(session: Session, leaf: int) -> None:
 
 @commands.add("checkpoints")
 async def _checkpoints(session: Session) -> list[e.Checkpointed]:
-    return await asyncio.to_thread(rewind.checkpoints, session.tree.root)
+    return await asyncio.to_thread(rewind.checkpoints, session.tree.root.journal.path)
 
 
 @commands.add("diff")

@@ -5,9 +5,10 @@ import asyncio
 import os
 import time
 
+from hames.agent.rewind import checkpoints
 from hames.config import Home, UsageError
 from hames.host import Client, visit
-from hames.journal import Folder, catalog, read
+from hames.journal import Folder, catalog
 from hames.journal.events import Checkpointed
 from hames.ui.progress import report_tampering
 from hames.ui.terminal import Parser, inert, print_json, print_table
@@ -35,8 +36,7 @@ def rewind(argv: list[str]) -> int:
     if len(args.words) > 1 or (args.to is None and args.scope != "both"):
         raise UsageError("Name one checkpoint by its number. `hames rewind` lists them.")
     found = catalog.find_or_latest(home, args.words[0] if args.words else None, args.cwd)
-    journal = Folder.of(home, found.root).journal(found.root)
-    taken = [event for event in read(journal) if isinstance(event, Checkpointed)]
+    taken = checkpoints(Folder.of(home, found.root).journal(found.root))
     if args.undo:
         undoing = [n for n, each in enumerate(taken, 1) if each.undoes]
         if not undoing:
