@@ -176,6 +176,13 @@ def test_a_pass_counts_once_the_test_configuration_is_back_or_allowed(project):
     assert (ran.code, ran.result["flagged"]) == (0, {"conftest.py": "added"})
 
 
+def test_what_a_stuck_agent_needs_reaches_the_user(project):
+    with Server(["I need a conftest.py."] * 4) as server:
+        ran = project.hames(*project.flags(server), "--gate", "echo broken; false", "-p", "Pass.")
+    assert ran.code == 3
+    assert "broken" in ran.err and "last answer: I need a conftest.py." in ran.err
+
+
 def test_a_resume_excuses_no_rigging_until_the_user_allows_it(project):
     flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0"]
     assert gated(project, [FIX + "\nopen('conftest.py', 'w')"], *flags)[0].code == 3

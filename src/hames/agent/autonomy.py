@@ -12,6 +12,10 @@ _HOW_TO_END = (
     "Call `await goal.complete()` once it is achieved and checked, or "
     "`await goal.block(reason)` if only a person can get you further."
 )
+_HOW_TO_MEND = (
+    "Find the cause and mend it. If only the user can, change nothing and say what you need: "
+    "the run stops after a few such turns, and they will read it."
+)
 
 
 async def check(root: Session) -> None:
@@ -40,13 +44,16 @@ async def check(root: Session) -> None:
         if goal:
             root.update_goal(status="blocked", reason=stop)
         status: e.Status = "gate_failed" if failure else "blocked" if stalled else "limit"
-        answers.end(root, e.Ended(status, f"{stop}\n{failure or root.view.last_text}".strip()))
+        said = root.view.last_text
+        if failure and said:
+            said = f"\nThe agent's last answer: {said}"
+        answers.end(root, e.Ended(status, "\n".join(filter(None, [stop, failure, said])).strip()))
         return
 
     root.record(e.Continued(mark, stalled))
     rewind.checkpoint_soon(root, f"continuation {state.continuations}")
     reminder = f"The goal is not complete: {goal.text}\nGo on. {_HOW_TO_END}" if goal else ""
-    root.tell("\n\n".join(filter(None, [failure, reminder or "Find the cause and mend it."])))
+    root.tell("\n\n".join(filter(None, [failure, reminder or _HOW_TO_MEND])))
 
 
 def set_goal(root: Session, text: str, max_tokens: int | None = None) -> None:

@@ -85,7 +85,8 @@ def _setting(session: Session) -> str:
         lines.append(
             "Protected tests do not count as passed if you add or change a conftest.py, test "
             f"settings (as in pytest.ini) or the script that runs them{allowed}. If the task "
-            "needs that, ask the user to resume with --set may_change=FILE."
+            "needs that, leave them failing and say so in your answer: only the user can allow it, "
+            "with --set may_change=FILE."
         )
     return " ".join(lines)
 
@@ -101,7 +102,8 @@ def _role(session: Session) -> str:
         if session.state.start.workspace == "worktree":
             lines.append(
                 "This folder is your own git worktree. Your parent reviews and merges your "
-                "changes, committed or not."
+                "changes, committed or not. It lacks the files that git ignores, such as a "
+                "virtual environment."
             )
         if session.depth >= settings.max_depth:
             lines.append("You cannot start sub-agents of your own.")
@@ -109,7 +111,7 @@ def _role(session: Session) -> str:
         lines.append("You work unattended: nobody will answer a question, so decide and go on.")
     if settings.gates and not session.parent:
         gates = ", ".join(f"`{gate}`" for gate in settings.gates)
-        lines.append(f"When you end your turn the host runs {gates}. Only a pass ends the work.")
+        lines.append(f"When you end your turn the host runs {gates}. Only a pass counts as done.")
     return " ".join(lines)
 
 
