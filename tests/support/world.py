@@ -130,6 +130,14 @@ class World:
         (path,) = self.home.glob(f"sessions/*/{session}.jsonl")
         return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
 
+    def desks(self):
+        """Their processes, each of which is nobody's child once it has started."""
+        label = ["desk", str(self.home)]
+        found = [
+            p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[-2:] == label
+        ]
+        return [p for p in found if is_running(p.pid) and p.ppid() != os.getpid()]
+
     def close(self):
         for process in self.started:
             if process.poll() is None:

@@ -19,7 +19,7 @@ from hames.wire.schema import Schema, demand, parse_answer
 from hames.wire.text import clip, one_line
 from hames.workspace import merge_worktree, worktree_diff
 
-requests = Table()
+requests = Table[Session]()
 
 Count = Annotated[int, Meta(ge=1)]
 Delivery = Literal["steer", "follow_up"]

@@ -1,26 +1,26 @@
-"""Named operations on a session, with arguments checked against their signatures."""
+"""Named operations on a session or a desk, with arguments checked against their signatures."""
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_type_hints
 
 import msgspec
 
-from hames.agent.session import Session
 from hames.config import UsageError
 from hames.wire.text import did_you_mean
 
 Operation = Callable[..., Awaitable[Any]]
 F = TypeVar("F", bound=Operation)
+S = TypeVar("S")
 
 
-class Table:
+class Table(Generic[S]):
     def __init__(self) -> None:
         self._operations: dict[str, Operation] = {}
         self._types: dict[str, dict[str, Any]] = {}
 
     def add(self, name: str) -> Callable[[F], F]:
-        """Register `async def operation(session, typed, arguments)`."""
+        """Register `async def operation(subject, typed, arguments)`."""
 
         def register(operation: F) -> F:
             self._operations[name] = operation
@@ -28,7 +28,7 @@ class Table:
 
         return register
 
-    async def call(self, session: Session, name: str, args: dict[str, Any]) -> Any:
+    async def call(self, subject: S, name: str, args: dict[str, Any]) -> Any:
         if name not in self._operations:
             hint = did_you_mean(name, list(self._operations))
             raise UsageError(f"This hames has no operation {name!r}.{hint}")
@@ -37,7 +37,7 @@ class Table:
             self._types[name] = get_type_hints(operation, include_extras=True)
         checked = {key: _checked(key, value, self._types[name]) for key, value in args.items()}
         try:
-            pending = operation(session, **checked)
+            pending = operation(subject, **checked)
         except TypeError:
             wanted = list(inspect.signature(operation).parameters)[1:]
             raise UsageError(f"{name} takes {', '.join(wanted) or 'nothing'}.") from None

@@ -2,7 +2,8 @@
 
 `embed` runs a host in this process. `connect` and `join` (in `reach`) go through `remote` to a
 `server`, which `cards` lets them find. `background` is the host's own process, and `keeper` starts
-it again. The names load on first use, as `hames list` and the keeper need none of the agent.
+it again. A `desk` answers for what is stored, where no tree is open. The names load on first use,
+as `hames list` and the keeper need none of the agent.
 """
 
 import importlib
@@ -11,6 +12,7 @@ TYPE_CHECKING = False  # spares the keeper's standby importing `typing`
 if TYPE_CHECKING:
     from hames.host.cards import live_roots
     from hames.host.client import Client, Embedded, embed
+    from hames.host.desk import Desk
     from hames.host.reach import connect, join, visit
     from hames.host.remote import Remote
     from hames.host.result import EXIT_CODES, Result, Standing
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "EXIT_CODES",
     "Client",
+    "Desk",
     "Embedded",
     "Remote",
     "Result",
@@ -31,6 +34,7 @@ __all__ = [
 _MODULES = {
     "cards": ("live_roots",),
     "client": ("Client", "Embedded", "embed"),
+    "desk": ("Desk",),
     "reach": ("connect", "join", "visit"),
     "remote": ("Remote",),
     "result": ("EXIT_CODES", "Result", "Standing"),

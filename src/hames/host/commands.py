@@ -32,7 +32,7 @@ from hames.kernel import Capture
 from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
 
-commands = Table()
+commands = Table[Session]()
 # These change nothing, so they end with their connection.
 READING = frozenset(
     ("wait", "status", "history", "inbox", "variables", "checkpoints", "diff", "schedule.list")

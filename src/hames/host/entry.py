@@ -25,6 +25,10 @@ def main() -> None:
         from hames.host.background import serve
 
         serve(order)
+    elif role == "desk":
+        from hames.host import desk_server
+
+        desk_server.serve(order)
     else:
         from hames.host.keeper import keep
 

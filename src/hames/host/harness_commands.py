@@ -1,4 +1,4 @@
-"""The commands that concern the continual harness. Review needs no host: see `hames.harness`."""
+"""The commands that concern the continual harness. Review is in `review_commands`."""
 
 from typing import Any
 

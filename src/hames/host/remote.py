@@ -30,6 +30,10 @@ _TRIES = 8
 _decode = msgspec.json.Decoder(Event | Delta).decode
 
 
+def refusal(error: RemoteError) -> HamesError:
+    return (UsageError if error.kind == "UsageError" else HamesError)(error)
+
+
 class Remote:
     """Without `env` it never starts a host. `cursors` are the lines to replay from, by session."""
 
@@ -93,7 +97,7 @@ class Remote:
             except Closed:
                 continue
             except RemoteError as error:
-                raise (UsageError if error.kind == "UsageError" else HamesError)(error) from None
+                raise refusal(error) from None
             except (ValueError, OverflowError) as error:
                 raise UsageError(f"This cannot be sent to the host: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Starting a background host or the keeper, and how a host reports on its opening."""
+"""Starting a background host, a desk or the keeper, and how a host reports on its opening."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ def order_for(home: Home, **fields: Any) -> bytes:
     return json.dumps({"home": [str(home.config), str(home.data)], **fields}).encode() + b"\n"
 
 
-async def _launch(recipe: Recipe, role: str, label: str, order: bytes) -> bytes:
+async def _launch(recipe: Recipe, role: str, label: str, order: bytes, *shared: int) -> bytes:
     """Start a process that outlives this one. Returns what it writes until it lets go."""
     ours, theirs = socket.socketpair()
     loop, output = asyncio.get_running_loop(), bytearray()
@@ -48,6 +48,7 @@ async def _launch(recipe: Recipe, role: str, label: str, order: bytes) -> bytes:
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=theirs.fileno(),
+                pass_fds=shared,
                 cwd="/",
                 env=recipe["env"],
                 umask=recipe["umask"],
@@ -109,8 +110,20 @@ async def start_host(
     A host that is `awaited` stays for its first client, however idle it is.
     """
     order = order_for(home, opening=opening, command=recipe["command"], awaited=awaited)
+    return await _report(f"The host of session {root}", recipe, "host", root, order)
+
+
+async def start_desk(home: Home, env: Mapping[str, str], socket: int) -> None:
+    """It serves whoever has the other end of `socket`."""
+    name, order = "The process that reads stored sessions", order_for(home, socket=socket)
+    await _report(name, recipe_for(env), "desk", str(home.data), order, socket)
+
+
+async def _report(
+    name: str, recipe: Recipe, role: str, label: str, order: bytes, *shared: int
+) -> dict[str, Any]:
     try:
-        output = await _launch(recipe, "host", root, order)
+        output = await _launch(recipe, role, label, order, *shared)
     except OSError as error:
         raise HamesError(f"Cannot start a host with {recipe['command'][0]}: {error}.") from None
     noise, _, last = output.rpartition(_READY)
@@ -118,7 +131,7 @@ async def start_host(
         report: dict[str, Any] = json.loads(last)
     except ValueError:
         said = one_line((noise + last).decode(errors="replace").strip().rpartition("\n")[2], 300)
-        raise Died(f"The host of session {root} ended as it started. {said}".strip()) from None
+        raise Died(f"{name} ended as it started. {said}".strip()) from None
     if "error" in report:
         raise _ERRORS.get(report["kind"], HamesError)(report["error"])
     return report
