@@ -1,7 +1,8 @@
 """How quickly the terminal UI starts and echoes a key, and what it costs while idle.
 
 The real command runs on a pseudo-terminal of 160x50 against a scripted server. A key's time runs
-from writing it to reading it back. The baseline is a bare Textual app with one TextArea.
+from writing it to reading it back. Idle cost includes the UI's desk. The baseline is a bare Textual
+app with one TextArea.
 """
 
 import contextlib
@@ -42,6 +43,7 @@ SPAWN = "for n in range(1000): await rlm(f'Task {n}')\nprint('all', 'spawned')"
 KEYS, IDLE = 100, 10
 KINDS = {
     "ready": ("{:.2f} s", 1, " s"),
+    "view": ("{:.2f} s", None, ""),
     "key": ("{:.0f} / {:.0f} / {:.0f} ms", 50, " ms"),
     "idle": ("{:.1f}% of a core", 1, "%"),
 }
@@ -50,6 +52,7 @@ _letters = map(chr, itertools.count(0x4E00))  # each new to the screen
 
 class Pty:
     def __init__(self, world, *command):
+        self.world = world
         self.fd, inner = os.openpty()
         fcntl.ioctl(inner, termios.TIOCSWINSZ, struct.pack("4H", 50, 160, 0, 0))
         self.began, self.seen = time.perf_counter(), b""
@@ -99,10 +102,16 @@ class Pty:
 
     def idle(self):
         self.read(3)
-        process = psutil.Process(self.process.pid)
-        before = sum(process.cpu_times()[:2])
+        both = [psutil.Process(self.process.pid), *self.world.desks()]
+        before = sum(sum(each.cpu_times()[:2]) for each in both)
         self.read(IDLE)
-        return (sum(process.cpu_times()[:2]) - before) / IDLE * 100
+        return (sum(sum(each.cpu_times()[:2]) for each in both) - before) / IDLE * 100
+
+    def opening(self, keys, wanted):
+        began = time.perf_counter()
+        self.write(keys)
+        self.read(60, wanted)
+        return time.perf_counter() - began
 
     def close(self):
         self.process.kill()
@@ -122,6 +131,25 @@ def ready(world, *command):
     return statistics.median(times[1:])  # the first may compile
 
 
+def listing(world):
+    times = []
+    for _ in range(5):
+        with start(world, HAMES, "agents") as pty:
+            pty.read(60, "Question 0.")
+            times.append(time.perf_counter() - pty.began)
+    return statistics.median(times)
+
+
+def tree(world, *command):
+    """Each time is a chat's first, so it includes the start of its desk."""
+    times = []
+    for _ in range(5):
+        with start(world, *command) as pty:
+            pty.read(60, "file2499.py")
+            times.append(pty.opening("/tree\r", "Session tree"))
+    return statistics.median(times)
+
+
 def script(seen):
     if seen.purpose != "turn":
         return "summary"
@@ -138,6 +166,8 @@ def measure(world, server):
     yield "", "ready", ready(world, *bare)
     yield "ready for input", "ready", ready(world, *hames)
     yield "ready for input, 10,000 messages", "ready", ready(world, *hames, "-r", long)
+    yield "`hames agents`, until it lists a session", "view", listing(world)
+    yield "`/tree`, 10,000 messages", "view", tree(world, *hames, "-r", long)
     with start(world, *bare) as pty:
         pty.ready()
         yield "", "key", pty.typing()
@@ -173,6 +203,9 @@ def main():
             for name, kind, value in measure(world, server):
                 form, target, unit = KINDS[kind]
                 shown = form.format(*value) if kind == "key" else form.format(value)
+                if target is None:
+                    rows.append((name, shown, "–", "–", ""))
+                    continue
                 baseline = baselines.setdefault(kind, shown)
                 met = (value[1] if kind == "key" else value) <= target
                 rows += [(name, shown, baseline, f"{target}{unit}", verdict(met))] * bool(name)

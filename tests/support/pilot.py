@@ -5,6 +5,7 @@ import contextlib
 import functools
 import time
 
+from support.trespass import trespasses
 from textual import events
 
 from hames.agent import Opening
@@ -23,9 +24,11 @@ async def chat(world, server=None, *, size=(80, 24), resume=None, agents=False, 
     if server:
         settings |= {"model": "openai-chat/m", "base_url": server.url}
     opening = Opening(cwd=None if resume else str(world.project), settings=settings, resume=resume)
-    app = Hames(Launch(Home.find(world.env), opening), world.env, agents=agents)
-    async with app.run_test(size=size) as pilot:
-        yield User(app, pilot)
+    with trespasses(world.home) as touched:
+        app = Hames(Launch(Home.find(world.env), opening), world.env, agents=agents)
+        async with app.run_test(size=size) as pilot:
+            yield User(app, pilot)
+    assert not touched, f"the UI went past its hosts, to {sorted(set(touched))}"
     assert not server or server.refusals == []
 
 

@@ -184,9 +184,9 @@ async def test_goal_gates_heartbeat_templates_and_skills(world):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("hosted", [False, True])
+@pytest.mark.parametrize("host", ["none", "live", "shut down"])
 @piloted
-async def test_harness_review(world, hosted):
+async def test_harness_review(world, host):
     store = Harness(Home.find(world.env), world.project, env=world.env)
 
     def propose(title, **fields):
@@ -199,8 +199,11 @@ async def test_harness_review(world, hosted):
     propose("plums", evidence=(Evidence("abc", 7, "plums were ripe"),))
     with Server() as server:
         async with chat(world, server) as user:
-            if hosted:
+            if host != "none":
                 await user.say("!true", "✓ ! true")
+            if host == "shut down":
+                world.hames("shutdown")
+                await user.see("host was shut down")
             user.enter("/harness")
             await user.see("+All about plums.", "plums were ripe", "abc:7")
             user.press("a")
@@ -221,7 +224,7 @@ async def test_harness_review(world, hosted):
             await user.see("Approved: create memory 'figs'")
     assert [entry.title for entry in store.list()] == ["figs"]
     assert [change.entry.title for change in store.pending()] == ["pears"]
-    assert len(world.journals()) == hosted
+    assert len(world.journals()) == (host != "none")
 
 
 @pytest.mark.slow
@@ -270,6 +273,33 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
             await user.see("r reply")
             user.press("ctrl+t")
             await user.see("↳ scout")
+
+
+@piloted
+async def test_an_export_from_the_chat_is_that_of_the_command(world):
+    write_journal(world, "aaa111", [*exchange(0), *exchange(1), e.Branched(7), *exchange(2)])
+    write_journal(world, "bbb222", exchange(3), root="aaa111", name="kept")
+    write_journal(world, "ccc333", [*exchange(4), e.Removed()], root="aaa111", name="dropped")
+    with Server() as server:
+        async with chat(world, server, resume="aaa111") as user:
+            await user.say("/export out.html", "Wrote out.html")
+            wanted = world.hames("export", "aaa111", "-o", "-").out
+    assert (world.project / "out.html").read_text() == wanted
+    assert "dropped" in wanted and "Question 2." in wanted and "Question 1." not in wanted
+
+
+@piloted
+async def test_skills_that_cannot_be_read_cost_no_other_command(world):
+    (world.home / "harness").mkdir(parents=True)
+    (world.home / "harness/user.ledger").write_text('{"type":"ledger","version":9,"project":""}\n')
+    with Server() as server:
+        async with chat(world, server, size=(200, 30)) as user:
+            user.enter("/help")
+            await user.see("Keys and commands")
+            user.press("escape")
+            await user.miss("Keys and commands")
+            await user.say("/rename mine", "now named mine")
+            assert user.screen.count("user.ledger") == 1
 
 
 @pytest.mark.parametrize("args", [(), ("--json",)])

@@ -44,6 +44,10 @@ def test_type_stream_interrupt_close_the_terminal_and_attach_again(world):
             assert "▌ Now wait." in term.see("context")
             term.press("C-c", "C-c")
             term.see("ended with 0")
+        with Terminal(world, "agents") as term:
+            term.see("Done while you were away.")
+            assert world.desks()
+        until(lambda: not world.desks())
     assert server.refusals == []
 
 

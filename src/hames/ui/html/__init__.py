@@ -1,6 +1,6 @@
 """A tree of sessions as one file to read: HTML (`page`) or Markdown (`markdown`).
 
-`record` reads the journals, and needs no host. Whatever a model or a cell wrote stays text.
+`record` makes of each journal what both forms tell. Whatever a model or a cell wrote stays text.
 """
 
 import os
@@ -9,10 +9,10 @@ from pathlib import Path
 from hames.config import Home, UsageError
 from hames.ui.html.markdown import document
 from hames.ui.html.page import page
-from hames.ui.html.record import read_tree
+from hames.ui.html.record import Agent, read_tree
 from hames.wire.text import user_path
 
-__all__ = ["export_html", "export_markdown", "save", "target_of"]
+__all__ = ["export_html", "export_markdown", "save", "target_of", "write"]
 
 
 def export_html(home: Home, root_id: str, session: str | None = None) -> str:
@@ -36,13 +36,18 @@ def save(
     home: Home, root_id: str, session: str, target: Path, markdown: bool | None = None
 ) -> Path:
     """Write an export to a file, or into a folder. By default the file's suffix picks the form."""
+    return write(read_tree(home, root_id, session), target, markdown)
+
+
+def write(agents: list[Agent], target: Path, markdown: bool | None = None) -> Path:
+    """As `save`, for a subtree that has been read."""
     if markdown is None:
         markdown = target.suffix.lower() in (".md", ".markdown")
-    text = (export_markdown if markdown else export_html)(home, root_id, session)
+    text = (document if markdown else page)(agents)
     mode = "w"
     try:
         if target.is_dir():
-            target /= f"hames-{session}.{'md' if markdown else 'html'}"
+            target /= f"hames-{agents[0].id}.{'md' if markdown else 'html'}"
             target.unlink(missing_ok=True)  # an agent can guess this name, and leave a link there
             mode = "x"
         with target.open(mode, encoding="utf-8", errors="replace") as file:

@@ -4,7 +4,6 @@ import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NamedTuple
 
 from hames.config import Home, UsageError
@@ -59,7 +58,13 @@ class Agent:
 
 def read_tree(home: Home, root: str, session: str | None = None) -> list[Agent]:
     """A session and its descendants, each before its children."""
-    agents = {path.stem: _agent(path) for path in Folder.of(home, root).journals()}
+    paths = Folder.of(home, root).journals()
+    found = [agent_of(path.stem, load(path).state, list(read(path))) for path in paths]
+    return subtree(found, root, session)
+
+
+def subtree(everyone: list[Agent], root: str, session: str | None) -> list[Agent]:
+    agents = {agent.id: agent for agent in everyone}
     if (top := session or root) not in agents:
         raise UsageError(f"There is no session {top}. `hames list` shows them.")
     family = children_of({id: agent.state for id, agent in agents.items()}, root)
@@ -114,11 +119,10 @@ class Axis:
         return min((self._offsets[index] + time - self.starts[index]) / self._length, 1.0)
 
 
-def _agent(path: Path) -> Agent:
-    state, events = load(path).state, list(read(path))
+def agent_of(id: str, state: State, events: list[Event]) -> Agent:
     spans = on_branch(state.branches, state.lines)
     story = Story(event for event in events if any(event.seq in lines for lines in spans))
-    return Agent(path.stem, state, story.blocks, _stretches(events))
+    return Agent(id, state, story.blocks, _stretches(events))
 
 
 def _stretches(events: list[Event]) -> list[Stretch]:

@@ -1,4 +1,5 @@
-"""The terminal UI. It is a client: all work happens in background hosts, and outlives it.
+"""The terminal UI. It is a client: all work happens in background hosts, and outlives it. What is
+stored, it asks a desk for.
 
 `link` follows one session and `roster` all of them. `ui.story` turns events into blocks, which
 `blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`

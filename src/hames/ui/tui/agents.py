@@ -234,8 +234,7 @@ class AgentsView(Picker):
     async def _call(self, row: Session, done: str, op: str, /, **args: str) -> bool:
         """Returns whether the row's host took the command."""
         try:
-            async with self.roster.reach(row, to_work=op == "send") as client:
-                await client.call(op, row.id, **args)
+            await self.roster.call(row, op, **args)
             self.news = [ink(done, GOOD)]
             return True
         except (HamesError, OSError) as error:

@@ -14,6 +14,7 @@ from rich.terminal_theme import TerminalTheme
 from textual.app import App
 
 from hames.config import HamesError, working_folder
+from hames.host import Desk
 from hames.ui.launch import Launch
 from hames.ui.terminal import complain, inert
 from hames.ui.tui import markdown
@@ -66,7 +67,7 @@ class Hames(App[None], inherit_bindings=False):
 
     def __init__(self, order: Launch, env: Mapping[str, str], *, agents: bool = False) -> None:
         self._order, self._env, self._agents = order, env, agents
-        link = Link(order.home, env, order.opening, order.session)
+        link = Link(Desk(order.home, env), order.opening, order.session)
         working_folder(link.cwd)  # refused before the screen is taken
         link.read_settings(order.opening.settings)
         palette = None if "NO_COLOR" in os.environ else PALETTES.get(link.settings.theme)
@@ -118,6 +119,7 @@ class Hames(App[None], inherit_bindings=False):
 
     async def on_unmount(self) -> None:
         await self.chat.link.close()
+        await self.chat.link.desk.close()
 
     def copy_to_clipboard(self, text: str) -> None:
         """By the terminal, which works over ssh, and by the desktop's own tool if there is one."""

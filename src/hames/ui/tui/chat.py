@@ -122,7 +122,7 @@ class Chat(Screen[None], inherit_bindings=False):
 
     async def switch(self, opening: Opening, session: str | None = None) -> None:
         """Show another session. This one's work goes on in its host."""
-        link = Link(self.link.home, self.link.env, opening, session)
+        link = Link(self.link.desk, opening, session)
         if not link.is_new:
             await link.open()
         old, self.link, link.changed, self._since = self.link, link, self.redraw_soon, 0.0

@@ -139,7 +139,7 @@ class Composer:
             self._files = await asyncio.to_thread(files.project_files, link.cwd)
         else:
             with contextlib.suppress(HamesError):  # using one will say what is wrong
-                found = await asyncio.to_thread(prompts, link)
+                found = await prompts(link)
                 self._prompts = {name: prompt.about for name, prompt in found.items()}
         self._edited()
 

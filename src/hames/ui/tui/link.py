@@ -5,6 +5,7 @@ A new session has no host, and nothing on disk, until it is first asked to do so
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +14,10 @@ import msgspec
 
 from hames import host
 from hames.agent import Opening
-from hames.config import HamesError, Home, Settings, load_settings, override, saved_keys
-from hames.host import Client, Standing
+from hames.config import HamesError, Settings, load_settings, override, saved_keys
+from hames.host import Client, Desk, Standing
 from hames.host.result import AT_WORK
-from hames.journal import Delta, Event, Folder, load
+from hames.journal import Delta, Event, State
 from hames.journal import events as e
 from hames.models import Models, default_model
 from hames.ui.story import Block, Story
@@ -33,10 +34,9 @@ def focus(client: Client, *sessions: str) -> None:
 
 
 class Link:
-    def __init__(
-        self, home: Home, env: Mapping[str, str], opening: Opening, session: str | None = None
-    ) -> None:
-        self.home, self.env, self.opening, self.session = home, env, opening, session
+    def __init__(self, desk: Desk, opening: Opening, session: str | None = None) -> None:
+        self.desk, self.opening, self.session = desk, opening, session
+        self.home, self.env = desk.home, desk.env
         self.changed: Callable[[], None] = lambda: None
         self.client: Client | None = None
         self.story = Story()
@@ -83,9 +83,15 @@ class Link:
         return [message for message in self.story.inbox.values() if message.source == "user"]
 
     @property
-    def journal(self) -> Path:
-        assert self.client and self.session
-        return Folder.of(self.home, self.client.root).journal(self.session)
+    def root(self) -> str:
+        assert self.client
+        return self.client.root
+
+    @property
+    def has_host(self) -> bool:
+        """False before the first message, and after a shutdown."""
+        remote = self.client and self.client.transport
+        return isinstance(remote, host.Remote) and not remote.gone
 
     def read_settings(self, flags: Mapping[str, Any]) -> None:
         self.settings = load_settings(self.home, self.cwd, flags)[0]
@@ -98,10 +104,12 @@ class Link:
 
     async def given(self) -> Opening:
         """The folder and the settings that the user gave this tree. A child's folder may differ."""
-        if not self.client:
-            return Opening(cwd=str(self.cwd), settings=dict(self.opening.settings))
-        path = Folder.of(self.home, self.client.root).journal(self.client.root)
-        state = (await asyncio.to_thread(load, path)).state
+        if self.is_new:
+            return Opening(cwd=os.path.abspath(self.cwd), settings=dict(self.opening.settings))
+        root = (await self.open()).root
+        ((_, state),) = await self.desk.all(
+            list[tuple[str, State]], "states", root=root, session=root
+        )
         return Opening(cwd=state.cwd, settings=state.settings)
 
     async def settings_now(self) -> Settings:
@@ -121,6 +129,11 @@ class Link:
         self.story.blocks.append(block)
         self.changed()
         return block
+
+    def complain(self, error: HamesError) -> None:
+        """Of a trouble that may keep coming back."""
+        if str(error) not in (block.text for block in self.story.blocks[-20:]):
+            self.show(Block("note", str(error), status="bad"))
 
     # The host
 
@@ -232,8 +245,7 @@ class Link:
                         await self.reload()
                     behind = self._next
             except HamesError as error:
-                if str(error) not in (block.text for block in self.story.blocks[-20:]):
-                    self.show(Block("note", str(error), status="bad"))
+                self.complain(error)
                 self.standings = [
                     msgspec.structs.replace(each, status="unfinished")
                     if each.status in AT_WORK

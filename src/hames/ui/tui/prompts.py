@@ -1,10 +1,12 @@
 """The user's own slash commands: prompt templates and skills."""
 
+import asyncio
 import contextlib
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,21 +17,25 @@ from hames.wire.text import decode, one_line
 
 class Prompt(NamedTuple):
     about: str
-    fill: Callable[[str], str]
+    fill: Callable[[str], Awaitable[str]]
 
 
-def prompts(link: Link) -> dict[str, Prompt]:
-    """Blocks while it reads them. A template hides a skill of its name."""
-    from hames.harness import visible_skills
+async def prompts(link: Link) -> dict[str, Prompt]:
+    """A template hides a skill of its name. Skills that cannot be read cost nothing else."""
+    if not link.is_new:
+        await link.open()  # which tells its folder
+    desk, cwd = link.desk, os.path.abspath(link.cwd)
 
-    skills = visible_skills(link.home, link.cwd, link.env)
-    found = {skill.name: Prompt(f"skill: {skill.description}", skill.prompt) for skill in skills}
-    for name, template in _templates(link.home, link.cwd).items():
-        try:
-            found[name] = Prompt(template.read()[0], template.fill)
-        except HamesError as error:
-            found[name] = Prompt(str(error), template.fill)
-    return found
+    async def call_up(name: str, request: str) -> str:
+        return await desk.get(str, "skills.prompt", cwd=cwd, name=name, request=request)
+
+    try:
+        skills = await desk.all(list[tuple[str, str]], "skills", cwd=cwd)
+    except HamesError as error:
+        skills = []
+        link.complain(error)
+    found = {name: Prompt(f"skill: {about}", partial(call_up, name)) for name, about in skills}
+    return found | await asyncio.to_thread(_templates, link.home, link.cwd)
 
 
 class Template(NamedTuple):
@@ -45,6 +51,17 @@ class Template(NamedTuple):
         stated = front and re.search(r"(?im)^[ \t]*description[ \t]*:(.*)", front[1])
         return one_line(stated[1].strip(" \t\"'") if stated else body.partition("\n")[0]), body
 
+    def prompt(self) -> Prompt:
+        """One that cannot be read says why, in place of its description."""
+
+        async def fill(arguments: str) -> str:
+            return await asyncio.to_thread(self.fill, arguments)
+
+        try:
+            return Prompt(self.read()[0], fill)
+        except HamesError as error:
+            return Prompt(str(error), fill)
+
     def fill(self, arguments: str) -> str:
         """With $ARGUMENTS and $1 to $9 filled in. Without a place for them, they go last."""
         try:
@@ -59,7 +76,7 @@ class Template(NamedTuple):
         return text if places else f"{text}\n\n{arguments}".strip()
 
 
-def _templates(home: Home, cwd: Path) -> dict[str, Template]:
+def _templates(home: Home, cwd: Path) -> dict[str, Prompt]:
     """The user's own win: a repository, or an agent at work in it, cannot replace one."""
     found, root = {}, project_root(cwd).resolve()
     for folder in (root / ".hames" / "prompts", home.config / "prompts"):
@@ -69,5 +86,5 @@ def _templates(home: Home, cwd: Path) -> dict[str, Template]:
                 # A link out of the project could send any file of the user's to the model.
                 inside = own or Path(os.path.realpath(path)).is_relative_to(root)
                 if path.suffix.lower() == ".md" and path.is_file() and inside:
-                    found[re.sub(r"[^\w.:-]+", "-", path.stem.lower())] = Template(path)
+                    found[re.sub(r"[^\w.:-]+", "-", path.stem.lower())] = Template(path).prompt()
     return found

@@ -1,26 +1,15 @@
-"""Every session on this machine, for the Agents View: from the catalog, and live from its host."""
+"""Every session on this machine, for the Agents View: from the desk, and live from its host."""
 
-import asyncio
 import contextlib
 import itertools
-import os
 import time
-from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
 
 from hames import host
 from hames.agent import Opening
-from hames.config import HamesError, Home
-from hames.host import Client, Standing
+from hames.config import HamesError
+from hames.host import Client, Desk, Standing
 from hames.host.result import AT_WORK
-from hames.journal import (
-    Delta,
-    Event,
-    Folder,
-    catalog,
-    load,
-    read_branch_back,
-)
+from hames.journal import Delta, Event
 from hames.journal.catalog import Row
 from hames.journal.catalog.rows import NEEDS_PERSON
 from hames.ui.story import Story
@@ -35,20 +24,20 @@ def needs_person(row: Row) -> bool:
 
 
 class Roster:
-    def __init__(self, home: Home, env: Mapping[str, str]) -> None:
-        self.home, self.env = home, env
+    def __init__(self, desk: Desk) -> None:
+        self.desk, self.home, self.env = desk, desk.home, desk.env
         self.trees: list[list[Row]] = []  # each parent before its children
         self._stored: dict[str, list[Row]] = {}
         self._live: dict[str, list[Row]] = {}
         self._clients: dict[str, Client] = {}
         self._stale: set[str] = set()
-        self._seen: object = None  # the stamps for which `_stored` holds
+        self._seen: str | None = None  # the stamp for which `_stored` holds
         self._settled: dict[str, int] = {}
         self._roots: set[str] = set()
         self._minute, self._look_at = 0, 0.0
 
     async def update(self) -> bool:
-        """Returns whether anything may have changed. When nothing has, it reads no journal."""
+        """Returns whether anything may have changed. When nothing has, no journal is read."""
         roots = set(host.live_roots(self.home))
         for root in self._clients.keys() - roots:
             await self._leave(root)
@@ -57,10 +46,11 @@ class Roster:
                 await self._join(root)
         changed = self._minute != (minute := int(time.time() // 60))  # ages move on
         if self._seen is None or roots != self._roots or time.monotonic() > self._look_at:
-            seen = await asyncio.to_thread(self._stamps)
+            opened = [root for root, tree in self._stored.items() if tree[0].state != "inactive"]
+            seen = await self.desk.call("sessions.stamp", joined=[*self._clients], opened=opened)
             self._look_at = time.monotonic() + 1 + len(self._stored) / 200
             if seen != self._seen:
-                rows = await asyncio.to_thread(catalog.sessions, self.home)
+                rows = await self.desk.all(list[Row], "sessions")
                 grouped = itertools.groupby(rows, lambda row: row.root)
                 self._stored = {root: list(tree) for root, tree in grouped}
                 self._seen, changed = seen, True
@@ -83,18 +73,16 @@ class Roster:
     async def story(self, row: Row) -> Story:
         if client := self._clients.get(row.root):
             return Story(await client.get(list[Event], "history", row.id, limit=_PREVIEW))
-        path = Folder.of(self.home, row.root).journal(row.id)
-        return Story(await asyncio.to_thread(_last_events, path))
+        where = {"root": row.root, "session": row.id}
+        return Story(await self.desk.all(list[Event], "history", limit=_PREVIEW, **where))
 
-    @contextlib.asynccontextmanager
-    async def reach(self, row: Row, *, to_work: bool) -> AsyncIterator[Client]:
-        """A client of the row's tree. Only work gets a background host started for it."""
-        if to_work:
+    async def call(self, row: Row, op: str, /, **args: str) -> None:
+        """Only a message gets a background host started for it."""
+        if op == "send":
             async with await host.connect(self.home, self.env, Opening(resume=row.root)) as client:
-                yield client
+                await client.call(op, row.id, **args)
         else:
-            async with host.visit(self.home, self.env, row.root) as client:
-                yield client
+            await self.desk.call("visit", root=row.root, session=row.id, op=op, args=args)
         self._seen = None
 
     async def close(self) -> None:
@@ -114,19 +102,6 @@ class Roster:
         self._live.pop(root, None)
         if client := self._clients.pop(root, None):  # the view may close in mid-update
             await client.close()
-
-    def _stamps(self) -> dict[str, object]:
-        """Differs when the catalog may. Only their journals tell of trees that were not joined."""
-        stamps: dict[str, object] = {}
-        with contextlib.suppress(OSError):
-            for root in set(os.listdir(self.home.sessions)) - self._clients.keys():
-                folder, rows = f"{self.home.sessions}/{root}", self._stored.get(root)
-                with contextlib.suppress(OSError):
-                    stamps[root] = os.stat(f"{folder}/{root}.jsonl").st_size
-                    if rows and rows[0].state != "inactive":
-                        sizes = sum(entry.stat().st_size for entry in os.scandir(folder))
-                        stamps[root] = (sizes, catalog.is_open(self.home, root))
-        return stamps
 
     def _rows(self, root: str, standings: list[Standing]) -> list[Row]:
         stored = {row.id: row for row in self._stored.get(root, ())}
@@ -164,9 +139,3 @@ def _rank(tree: list[Row]) -> tuple[bool, bool, float]:
     root = tree[0]
     working = root.state == "running"
     return not needs_person(root), not working, -(root.created if working else root.updated)
-
-
-def _last_events(path: Path) -> list[Event]:
-    folded = load(path)
-    events = read_branch_back(path, folded.size, folded.state)
-    return list(itertools.islice(events, _PREVIEW))[::-1]

@@ -1,6 +1,5 @@
 """The table of slash commands, and running one."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -78,9 +77,9 @@ async def run(chat: "Chat", name: str, arguments: str, follow_up: bool = False) 
 
     typed = f"/{name} {arguments}".strip()
     if name not in COMMANDS:
-        own = await asyncio.to_thread(prompts, chat.link)
+        own = await prompts(chat.link)
         if prompt := own.get(name.removeprefix("skill:")):
-            return await chat.send(prompt.fill(arguments), follow_up=follow_up, typed=typed)
+            return await chat.send(await prompt.fill(arguments), follow_up=follow_up, typed=typed)
         if name not in ALIASES:
             hint = did_you_mean(name, [*COMMANDS, *own]) + " /help lists the commands."
             if arguments:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from hames.agent import Opening
 from hames.config import UsageError
-from hames.journal import Event, read
+from hames.journal import Event
 from hames.journal import events as e
 from hames.ui.story import Block, Story, gist
 from hames.ui.tui import blocks, labels
@@ -29,32 +29,39 @@ class Point:
     block: Block
     leaf: int
     current: bool = False  # on the branch that the model sees
+    before: "Point | None" = field(default=None, repr=False)
     next: list["Point"] = field(default_factory=list)
 
 
-def outline(events: Iterable[Event]) -> tuple[Point, Point]:
-    """The tree of a journal's points: its root, which stands for the start, and where it is now."""
-    root = tip = Point(Block("note", ""), 0)
-    tips, parents, story = {0: root}, dict[Point, Point](), Story()
-    for event in events:
-        story.add(event)
-        made, story.blocks = story.blocks, []
-        if isinstance(event, e.Branched):
-            tip = tips[max((seq for seq in tips if seq <= event.leaf), default=0)]
-        elif isinstance(event, e.CellEnded):
-            tip.leaf = event.seq if tip.block.kind == "cell" else tip.leaf
-        elif isinstance(event, e.Replied | e.CellStarted | e.Compacted | e.Delivered):
-            calls = isinstance(event, e.Replied) and event.message.calls
-            for block in made:
-                if block.kind not in ("thought", "message") and not calls:
-                    point = Point(block, event.seq - (block.kind == "user"))
-                    tip.next.append(point)
-                    parents[point], tip = tip, point
-        tips[event.seq] = tip
-    point = tip
-    while point is not root:
-        point.current, point = True, parents[point]
-    return root, tip
+class Outline:
+    """The tree of a journal's points. `root` stands for the start, and `tip` is where it is now."""
+
+    def __init__(self) -> None:
+        self.root = self.tip = Point(Block("note", ""), 0)
+        self._tips, self._story = {0: self.root}, Story()
+
+    def add(self, events: Iterable[Event]) -> None:
+        tips, story, tip = self._tips, self._story, self.tip
+        for event in events:
+            story.add(event)
+            made, story.blocks = story.blocks, []
+            if isinstance(event, e.Branched):
+                tip = tips[max((seq for seq in tips if seq <= event.leaf), default=0)]
+            elif isinstance(event, e.CellEnded):
+                tip.leaf = event.seq if tip.block.kind == "cell" else tip.leaf
+            elif isinstance(event, e.Replied | e.CellStarted | e.Compacted | e.Delivered):
+                calls = isinstance(event, e.Replied) and event.message.calls
+                for block in made:
+                    if block.kind not in ("thought", "message") and not calls:
+                        tip.next.append(point := Point(block, event.seq - (block.kind == "user")))
+                        point.before, tip = tip, point
+            tips[event.seq] = self.tip = tip
+
+    def rows(self) -> list[Row]:
+        point = self.tip
+        while point.before:
+            point.current, point = True, point.before
+        return list(_rows(self.root, self.tip))
 
 
 def _rows(root: Point, tip: Point) -> Iterator[Row]:
@@ -82,10 +89,10 @@ async def _show(point: Point) -> Drawing:
 
 
 async def _pick(chat: Chat, heading: str, keys: dict[str, str]) -> tuple[str, Point] | None:
-    path = chat.link.journal
-    root, tip = await asyncio.to_thread(lambda: outline(read(path)))
-    rows = await asyncio.to_thread(lambda: list(_rows(root, tip)))
-    here = next((index for index, row in enumerate(rows) if row.value is tip), 0)
+    link, outline = chat.link, Outline()
+    await link.desk.each(list[Event], outline.add, "events", root=link.root, session=link.session)
+    rows = await asyncio.to_thread(outline.rows)
+    here = next((index for index, row in enumerate(rows) if row.value is outline.tip), 0)
     return await chat.ask(Picker(heading, rows, keys, preview=_show, cursor=here))
 
 
@@ -112,8 +119,8 @@ async def clone(chat: Chat, _: str) -> None:
 
 async def _copy(chat: Chat, leaf: int | None) -> None:
     link = chat.link
-    assert link.client and link.session
-    source, flags = (link.client.root, link.session), (await link.given()).settings
+    assert link.session
+    source, flags = (link.root, link.session), (await link.given()).settings
     await chat.switch(Opening(cwd=str(link.cwd), settings=flags, fork=source, leaf=leaf))
 
 

@@ -1,9 +1,8 @@
 """Commands that lead to another session, or out."""
 
-import asyncio
-
 from hames.agent import Opening
-from hames.journal import catalog
+from hames.journal.catalog import Found
+from hames.journal.catalog import Row as Session
 from hames.ui.tui import labels
 from hames.ui.tui.agents import AgentsView
 from hames.ui.tui.chat import Chat
@@ -23,9 +22,9 @@ async def new(chat: Chat, _: str) -> None:
 async def resume(chat: Chat, name: str) -> None:
     link = chat.link
     if name:
-        found = await asyncio.to_thread(catalog.find, link.home, name)
+        found = await link.desk.get(Found, "find", name=name)
         return await chat.switch(Opening(resume=found.root), found.id)
-    sessions = await asyncio.to_thread(catalog.sessions, link.home, children=False)
+    sessions = await link.desk.all(list[Session], "sessions", children=False)
     rows = []
     for each in sorted(sessions, key=lambda each: each.cwd != str(link.cwd)):
         glyph, style = labels.mark(each.status)
@@ -46,7 +45,7 @@ async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
     link = chat.link
     if not chat.is_active:  # its key was pressed twice
         return
-    picked = await chat.ask(AgentsView(Roster(link.home, link.env), link.session))
+    picked = await chat.ask(AgentsView(Roster(link.desk), link.session))
     if not picked:
         if first:
             chat.app.exit()

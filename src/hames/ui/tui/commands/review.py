@@ -1,14 +1,11 @@
 """The continual harness: ask for a refinement, and review what agents want to keep."""
 
-import asyncio
-from pathlib import Path
-
 from msgspec.structs import replace
 
 from hames.config import HamesError
-from hames.harness import Change, Harness, person
+from hames.harness import Change, person
 from hames.harness.changes import WAITING
-from hames.host.review_commands import Action, Decision, Objection, decide
+from hames.host.review_commands import Action, Decision, Objection
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
@@ -33,11 +30,9 @@ async def refine(chat: Chat, instructions: str) -> None:
 
 async def harness(chat: Chat, _: str) -> None:
     link = chat.link
-    folder, settings = Path((await link.given()).cwd or "."), await link.settings_now()
-    store = Harness(link.home, folder, env=link.env, settings=settings)
-    cursor, outcome = 0, Line()
+    cwd, cursor, outcome = (await link.given()).cwd, 0, Line()
     while True:
-        log = (await asyncio.to_thread(store.log))[::-1]
+        log = (await link.desk.all(list[Change], "harness.log", cwd=cwd))[::-1]
         log.sort(key=lambda change: change.status not in WAITING)
         picker = Picker("Harness", [*map(_row, log)], _KEYS, preview=_show, cursor=cursor)
         picker.nothing, picker.news = "Agents have learned nothing here yet.", outcome
@@ -45,14 +40,14 @@ async def harness(chat: Chat, _: str) -> None:
             return
         cursor = picker.cursor
         try:
-            if done := await _decide(chat, store, *picked):
+            if done := await _decide(chat, *picked):
                 chat.note(done)
             outcome = [ink(done, GOOD)]
         except HamesError as error:
             outcome = [ink(str(error), BAD)]
 
 
-async def _decide(chat: Chat, store: Harness, key: str, change: Change) -> str:
+async def _decide(chat: Chat, key: str, change: Change) -> str:
     """Returns what was done: nothing, if the user backs out."""
     (action, done), reason = _ACTIONS[key], None
     if action == "reject":
@@ -60,7 +55,7 @@ async def _decide(chat: Chat, store: Harness, key: str, change: Change) -> str:
         if (reason := await chat.ask(question)) is None:
             return ""
     decision = Decision(action, change.id, person(chat.link.env), reason or "")
-    while objection := await _submit(chat.link, store, decision):
+    while objection := await _submit(chat.link, decision):
         why = change.quarantine if objection.hold == "quarantine" else ""
         if not await chat.ask(Confirm(change.summary, why or objection.why, _YES[objection.hold])):
             return ""
@@ -68,10 +63,14 @@ async def _decide(chat: Chat, store: Harness, key: str, change: Change) -> str:
     return f"{done}: {change.summary}."
 
 
-async def _submit(link: Link, store: Harness, decision: Decision) -> Objection | None:
-    if not link.client:  # a review is no reason to start a session
-        return await asyncio.to_thread(decide, store, decision)
-    answer = await link.call("harness.decide", decision=decision)
+async def _submit(link: Link, decision: Decision) -> Objection | None:
+    if link.has_host:
+        answer = await link.call("harness.decide", decision=decision)
+    else:  # a review is no reason to start one
+        given = await link.given()
+        answer = await link.desk.call(
+            "harness.decide", cwd=given.cwd, settings=given.settings, decision=decision
+        )
     return Objection(**answer) if answer else None
 
 

@@ -10,13 +10,16 @@ import msgspec
 from hames.config import UsageError
 from hames.host import Standing
 from hames.host.result import AT_WORK
-from hames.ui.html import save, target_of
+from hames.journal import Event, State
+from hames.ui.html import target_of, write
+from hames.ui.html.record import Agent, agent_of, subtree
 from hames.ui.markup import table
 from hames.ui.story import Block
 from hames.ui.terminal import count, span
 from hames.ui.tui import slash
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import DIM, column, ink
+from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
 from hames.ui.tui.sheets import Confirm
@@ -50,7 +53,7 @@ def _show_table(
 
 
 async def help_(chat: Chat, word: str) -> None:
-    own = await asyncio.to_thread(prompts, chat.link)
+    own = await prompts(chat.link)
     entries = [("", key, about) for key, about in KEYS.items()]
     entries += [
         (f"/{name} ", f"/{name} {command.arguments}", command.about)
@@ -156,15 +159,20 @@ async def copy(chat: Chat, _: str) -> None:
 
 async def export(chat: Chat, file: str) -> None:
     link, file, markdown = chat.link, file.strip("\"'"), None
-    assert link.client and link.session
     if file.lower() in ("html", "md", "markdown"):
         file, markdown = "", file.lower() != "html"
     target = target_of(file, link.cwd)
     question = Confirm(f"{file} exists", "The export would take its place.", "overwrite")
     if os.path.isfile(target) and not await chat.ask(question):
         return
-    path = await asyncio.to_thread(
-        save, link.home, link.client.root, link.session, target, markdown
-    )
+    path = await asyncio.to_thread(write, await _record(link), target, markdown)
     shown = path.relative_to(link.cwd) if path.is_relative_to(link.cwd) else path
     chat.note(f"Wrote {shown}", "good")
+
+
+async def _record(link: Link) -> list[Agent]:
+    desk, root, everyone = link.desk, link.root, []
+    for id, state in await desk.all(list[tuple[str, State]], "states", root=root):
+        events = await desk.all(list[Event], "events", root=root, session=id)
+        everyone.append(await asyncio.to_thread(agent_of, id, state, events))
+    return subtree(everyone, root, link.session)
