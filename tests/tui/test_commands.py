@@ -234,18 +234,19 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
     write_journal(world, "aaa111", failed, name="stuck")
     write_journal(world, "bbb222", exchange(5), name="finished")
     spawn = "for n in ('scout', 'miner'): await rlm(f'Be the {n}.', name=n)"
+    dig = "import time\n# Dig\ntime.sleep(100)"
 
     def script(seen):
         if "Be the " in seen.text and "Lead." not in seen.text:
             if "Report" in seen.last:
                 return "Reported."
-            return cell("import time; time.sleep(100)") if "miner" in seen.text else "Scouted."
+            return cell(dig) if "miner" in seen.text else "Scouted."
         return cell(spawn) if seen.last.endswith("Lead.") else "Waiting."
 
     with Server(script) as server:
         async with chat(world, server, size=(100, 36), answer_delay=0.1) as user:
             user.enter("Lead.")
-            await user.see("● miner", "1 agent", "Waiting for agents")
+            await user.see("● miner  # Dig   ", "1 agent", "Waiting for agents")
             root = user.session
             user.press("ctrl+t")
             screen = await user.see("1 needs you", "├ ✓ scout", "└ ● miner", "Which database?")

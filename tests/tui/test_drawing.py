@@ -12,7 +12,7 @@ from hames.journal import events as e
 from hames.models import Assistant, Usage
 from hames.ui.markup import literal
 from hames.ui.story import Block, Story, diffstat, gist
-from hames.ui.tui import blocks, files
+from hames.ui.tui import blocks, files, labels
 from hames.ui.tui.history import History
 from hames.ui.tui.ink import ink, length, wrap
 from hames.ui.tui.markdown import Markdown
@@ -101,6 +101,18 @@ def test_markdown_looks():
 )
 def test_a_cell_in_one_line(code, expected):
     assert gist(Block("cell", code)) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("## The cause\n\nIt was **`m`**.", "The cause: It was m."),
+        ("# Why?\nBecause of C# and F# code.", "Why? Because of C# and F# code."),
+        ("Done.\n### **Next**\n- tests\n## End\n", "Done. Next: - tests End"),
+    ],
+)
+def test_a_reply_in_one_line(reply, expected):
+    assert " ".join(labels.unmarked(reply).split()) == expected
 
 
 def test_a_removed_line_of_dashes_is_no_file_header():

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from hames.agent import kernels, tidy
+from hames.agent.gist import gist_of
 from hames.agent.session import Session
 from hames.agent.tools import code_of
 from hames.config import UsageError
@@ -23,7 +24,7 @@ async def run_call(session: Session, call: Call) -> None:
     except UsageError as error:
         session.record(e.CellEnded(call.id, "skipped", str(error)))
         return
-    session.activity = one_line(code)
+    session.activity = one_line(gist_of(code))
     if session.waits:  # a background task of its kernel waits for agents that need the slot
         session.give_slot()
     await tree.checkpoint_taken()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from hames.agent.gist import gist_of
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Image
@@ -29,10 +30,6 @@ _NOTICE_TONES = {
     "git": "warning",
 }
 _LIVE_OUTPUT = 20_000  # characters of a running cell's output; its result then replaces them
-_BASH = re.compile(
-    r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)(\1|$)""", re.S
-)
-_SETUP = re.compile(r"\s*|(from [\w.]+ )?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)*\s*")
 
 
 @dataclass(eq=False, slots=True)
@@ -222,21 +219,6 @@ def gist(cell: Block) -> str:
         paths = (diff.partition("\n")[0].removeprefix("--- ") for diff in cell.diffs)
         return one_line(f"edit {', '.join(dict.fromkeys(paths))}", 300)
     return gist_of(cell.text)
-
-
-def substance(code: str) -> list[str]:
-    """Its lines, without imports and blank ones."""
-    return [line for line in code.split("\n") if not _SETUP.fullmatch(line)]
-
-
-def gist_of(code: str) -> str:
-    """`code` may have been put on one line, as a session's activity is."""
-    code = re.sub(r"^(import \w+ )+(?!as )", "", "\n".join(substance(code[:4000])).strip() or code)
-    if code.startswith("%%bash"):
-        return one_line("$ " + code[6:].strip().replace("\n", "; "), 300)
-    if command := _BASH.match(code):
-        return one_line(f"$ {command[2]}", 300)
-    return one_line(code.partition("\n")[0], 300)
 
 
 def trouble(cell: Block) -> str:

@@ -9,7 +9,6 @@ from rich.cells import cell_len
 from hames.config import HamesError
 from hames.host.result import AT_WORK
 from hames.journal.catalog import Row as Session
-from hames.ui.story import gist_of
 from hames.ui.terminal import count
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.ink import (
@@ -172,7 +171,8 @@ class AgentsView(Picker):
             ink(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
-        doing = gist_of(doing) if row.status in AT_WORK else labels.unmarked(doing)
+        if row.status not in AT_WORK:  # the model's name would crowd out what went wrong
+            doing = labels.unmarked(doing.removeprefix(f"{row.model} "))
         doing = doing or (row.title if row.name else "")
         left = [
             *spread(name, shown.right, self._name_width(width)),

@@ -5,7 +5,8 @@ import textwrap
 import time
 from collections.abc import Iterable
 
-from hames.ui.story import Block, diff_lines, diffstat, gist, substance, trouble
+from hames.agent.gist import substance
+from hames.ui.story import Block, diff_lines, diffstat, gist, trouble
 from hames.ui.terminal import span
 from hames.ui.tui.ink import (
     ACCENT,

@@ -42,8 +42,9 @@ def age(since: float) -> str:
 
 
 def unmarked(markdown: str) -> str:
-    """For a reply that has been put on one line."""
-    return re.sub(r"#+ |\*\*|`", "", markdown)
+    """For a reply that is to stand on one line, where a heading would run into its text."""
+    headed = re.sub(r"(?m)^#+ (.*\w)[ *`]*\n(?=\s*\S)", r"\1: ", markdown[:1000])
+    return re.sub(r"(?m)^#+ |\*\*|`", "", headed)
 
 
 def short_path(path: Path | str, env: Mapping[str, str]) -> str:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 
-from hames.ui.story import gist_of
 from hames.ui.terminal import count, span
 from hames.ui.tui.ink import ACCENT, DIM, ROW_WIDTH, Line, column, ink, length, spread
 from hames.ui.tui.labels import cost, mark
@@ -45,7 +44,7 @@ def children(link: Link, width: int, room: int) -> list[Line]:
     for each in shown:
         glyph, style = mark(each.status)
         left = [ink(f"  {glyph} ", style), column(each.name, names), ink("  ")]
-        left.append(ink(gist_of(each.activity), DIM))
+        left.append(ink(each.activity, DIM))
         spent = f"{count(each.total.tokens)} {cost(each.total):>7}".rstrip()
         lines.append(spread(left, [ink(spent, DIM)], min(width, ROW_WIDTH)))
     if more := len(busy) - len(shown):

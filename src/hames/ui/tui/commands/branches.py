@@ -72,8 +72,8 @@ def _rows(root: Point, tip: Point) -> Iterator[Row]:
         if point is not root:
             block = point.block
             glyph, tone, style = _LOOKS.get(block.kind, ("  ", PLAIN, PLAIN))
-            text = gist(block) if block.kind == "cell" else one_line(block.text, 200)
-            text = labels.unmarked(text) if block.kind == "reply" else text
+            text = labels.unmarked(block.text) if block.kind == "reply" else block.text
+            text = gist(block) if block.kind == "cell" else one_line(text, 200)
             left = [ink(first, DIM), ink(glyph, tone), ink(text, style if point.current else DIM)]
             right = [ink("here ", ACCENT)] if point is tip else []
             right.append(ink(f"{labels.age(block.time):>4}", DIM))

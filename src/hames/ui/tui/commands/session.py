@@ -24,7 +24,7 @@ from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
 from hames.ui.tui.sheets import Confirm
 from hames.wire.messages import Variable
-from hames.wire.text import dollars, one_line, size
+from hames.wire.text import one_line, size
 
 KEYS = {
     "enter": "send; while it works, steer its next step",
@@ -82,6 +82,11 @@ async def name(chat: Chat, text: str) -> None:
 
 async def usage(chat: Chat, _: str) -> None:
     standings, depths, rows = await chat.link.get(list[Standing], "status"), dict[str, int](), []
+    digits = 4 if any(0 < (each.usage.cost or 0) < 0.1 for each in standings) else 2
+
+    def dollars(cost: float | None) -> str:
+        return "unknown" if cost is None else f"${cost:,.{digits}f}"
+
     for each in standings:
         depths[each.id] = depth = depths.get(each.parent or "", -1) + 1
         own, total = each.usage, each.total

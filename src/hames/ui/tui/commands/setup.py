@@ -45,6 +45,7 @@ _KEYLESS = {
     "openai-chat": "any server with this protocol: vLLM, llama.cpp, …",
     "openai-responses": "any server with this protocol",
     "anthropic-messages": "any server with this protocol",
+    "pydantic-ai": "any other provider that this library knows",
 }
 
 
@@ -178,6 +179,8 @@ def _model_hint(provider: str) -> str:
             "A .gguf file, or OWNER/REPOSITORY[:QUANT] on huggingface.co, which is downloaded "
             "with your first message. This one takes about 6 GB."
         )
+    if provider == "pydantic-ai":
+        return "PROVIDER:NAME, such as mistral:mistral-large-latest."
     return "As `ollama list` shows it." if provider == "ollama" else "As the server knows it."
 
 
