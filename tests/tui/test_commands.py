@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from support.journals import exchange, write_journal
 from support.pilot import chat, piloted
-from support.server import Server, cell
+from support.server import Server, cell, fail
 
 from hames.config import Home
 from hames.harness import Edit, Entry, Evidence, Harness
@@ -274,6 +274,14 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
             await user.see("r reply")
             user.press("ctrl+t")
             await user.see("↳ scout")
+
+
+@piloted
+async def test_a_failed_sessions_row_begins_with_what_went_wrong(world):
+    with Server([fail(401, "The key has expired.")]) as server:
+        world.run(server)
+        async with chat(world, server, agents=True) as user:
+            await user.see("error       refused access")
 
 
 @piloted

@@ -1,6 +1,7 @@
 """The Agents View: every session and its descendants as one live tree."""
 
 import asyncio
+import re
 from collections import Counter
 from typing import ClassVar
 
@@ -171,8 +172,10 @@ class AgentsView(Picker):
             ink(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
-        if row.status not in AT_WORK:  # the model's name would crowd out what went wrong
-            doing = labels.unmarked(doing.removeprefix(f"{row.model} "))
+        if row.status == "error":  # the model's name would crowd out what went wrong
+            doing = re.sub(r"^[\w-]+/\S+ ", "", doing)
+        elif row.status not in AT_WORK:
+            doing = labels.unmarked(doing)
         doing = doing or (row.title if row.name else "")
         left = [
             *spread(name, shown.right, self._name_width(width)),
