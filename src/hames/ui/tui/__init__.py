@@ -4,7 +4,8 @@ stored, it asks a desk for.
 `link` follows one session and `roster` all of them. `ui.story` turns events into blocks, which
 `blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`
 (its `transcript`, `panel`, `composer` and `status`), `agents`, and the sheets in `picker` and
-`sheets`. `slash` lists what is in `commands`, and `prompts` finds the user's own.
+`sheets`. `slash` lists what is in `commands`, and `prompts` finds the user's own. Every key goes
+through `typeahead`.
 """
 
 import gc

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import Counter
+from collections.abc import Awaitable
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -30,6 +31,7 @@ from hames.ui.tui.ink import (
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
 from hames.ui.tui.sheets import Confirm, Question
+from hames.ui.tui.typeahead import Typeahead
 from hames.wire.text import one_line
 
 KEYS = {
@@ -51,9 +53,9 @@ class AgentsView(Picker):
     list_share = 3 / 5
     synonyms: ClassVar = {"right": "enter", "ctrl+t": "escape", "q": "escape"}
 
-    def __init__(self, roster: Roster, current: str | None) -> None:
+    def __init__(self, roster: Roster, typeahead: Typeahead, current: str | None) -> None:
         super().__init__("Agents", [], KEYS, preview=self._preview_of)
-        self.roster, self._wanted = roster, current
+        self.roster, self._typeahead, self._wanted = roster, typeahead, current
         self._opened: dict[str, bool] = {}  # as the user has folded them
         self._summary: Line = []
         self._texts: list[tuple[str, str]] = []  # each id, and what a search looks in
@@ -216,35 +218,37 @@ class AgentsView(Picker):
         elif row and key == "enter":
             self.dismiss((key, row))
         elif row:
-            self.run_worker({"r": self._reply, "n": self._rename, "s": self._stop}[key](row))
+            action = {"r": self._reply, "n": self._rename, "s": self._stop}[key]
+            self.run_worker(self._report(self._typeahead.first(action(row))))
+
+    async def _report(self, action: Awaitable[None]) -> None:
+        try:
+            await action
+        except (HamesError, OSError) as error:
+            self.news = [ink(str(error), BAD)]
+        self.canvas.redraw()
 
     async def _reply(self, row: Session) -> None:
         question = Question(f"Reply to {_label(row, 40)}", text=self._unsent.pop(row.id, ""))
-        text = await self.app.push_screen_wait(question)
-        if text and not await self._call(row, f"Sent to {_label(row, 40)}.", "send", text=text):
+        if text := await self._typeahead.ask(question):
             self._unsent[row.id] = text
+            await self._call(row, f"Sent to {_label(row, 40)}.", "send", text=text)
+            del self._unsent[row.id]
 
     async def _rename(self, row: Session) -> None:
-        question = Question(f"Rename {_label(row, 40)}", text=row.name)
-        if name := await self.app.push_screen_wait(question):
+        if name := await self._typeahead.ask(Question(f"Rename {_label(row, 40)}", text=row.name)):
             await self._call(row, f"Renamed to {name}.", "rename", name=name)
 
     async def _stop(self, row: Session) -> None:
         name, about = _label(row, 40), "This ends its work, its agents and its jobs."
-        if await self.app.push_screen_wait(Confirm(f"Stop {name}", about, "stop")):
+        if await self._typeahead.ask(Confirm(f"Stop {name}", about, "stop")):
             await self._call(row, f"Stopped {name}.", "stop")
 
-    async def _call(self, row: Session, done: str, op: str, /, **args: str) -> bool:
-        """Returns whether the row's host took the command."""
-        try:
-            await self.roster.call(row, op, **args)
-            self.news = [ink(done, GOOD)]
-            return True
-        except (HamesError, OSError) as error:
-            self.news = [ink(str(error), BAD)]
-            return False
-        finally:
-            self.canvas.redraw()
+    async def _call(self, row: Session, done: str, op: str, /, **args: str) -> None:
+        self.news = [ink("One moment…", DIM)]
+        self.canvas.redraw()
+        await self.roster.call(row, op, **args)
+        self.news = [ink(done, GOOD)]
 
 
 def _label(row: Session, limit: int = 100) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from rich.terminal_theme import TerminalTheme
+from textual import events
 from textual.app import App
 
 from hames.config import HamesError, working_folder
@@ -20,6 +21,7 @@ from hames.ui.terminal import complain, inert
 from hames.ui.tui import markdown
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.link import Link
+from hames.ui.tui.typeahead import Typeahead
 
 
 def _palette(colours: str) -> TerminalTheme:
@@ -75,21 +77,35 @@ class Hames(App[None], inherit_bindings=False):
         self.theme = "ansi-light" if link.settings.theme == "light" else "ansi-dark"
         if palette:
             self.ansi_theme_dark = self.ansi_theme_light = palette
-        self.chat = Chat(link)
+        self._typeahead = Typeahead(
+            self, super().on_event, lambda text: self.chat.composer.restore(text)
+        )
+        self.chat = Chat(link, self._typeahead)
         self.failure: HamesError | None = None
+        self._drawn = asyncio.Event()
 
     def get_default_screen(self) -> Chat:
         return self.chat
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self._typeahead.take(event)
+        else:
+            await super().on_event(event)
+
+    def on_mount(self) -> None:
+        self.chat.act(self._begin())
 
     def on_ready(self) -> None:
         if not self.is_headless:  # or `kill` would leave the terminal raw, and reporting the mouse
             ending = partial(self.exit, return_code=128 + signal.SIGTERM)
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending)
-        self.chat.do(self._begin())
+        self._drawn.set()
         self.run_worker(_warm_up, thread=True)
 
     async def _begin(self) -> None:
         chat, order = self.chat, self._order
+        await self._drawn.wait()
         if self._agents:
             from hames.ui.tui.commands.places import agents
 
@@ -100,6 +116,7 @@ class Hames(App[None], inherit_bindings=False):
             await login(chat, "", first=True)
         elif chat.link.is_new and not (order.prompt or order.goal):
             chat.link.check_model({})  # now, and not after a prompt has been written
+        self._typeahead.let_go()
         if order.prompt or order.goal or not chat.link.is_new:
             chat.sending["first"] = order.prompt
             try:

@@ -23,6 +23,7 @@ from hames.ui.tui.composer import Composer
 from hames.ui.tui.ink import ACCENT, BOLD, DIM, WARNING, Line, hints, ink, length, spread
 from hames.ui.tui.link import Link
 from hames.ui.tui.transcript import Transcript
+from hames.ui.tui.typeahead import Typeahead
 from hames.wire.text import one_line
 
 T = TypeVar("T")
@@ -31,9 +32,9 @@ _FRAME = 1 / 30  # seconds between redraws while events pour in
 
 
 class Chat(Screen[None], inherit_bindings=False):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, typeahead: Typeahead) -> None:
         super().__init__()
-        self.link = link
+        self.link, self.typeahead = link, typeahead
         self.composer = Composer(self)
         self.transcript = Transcript(self._scrolled, self._empty)
         self.panel = Canvas(self._panel, id="panel", fits=True)
@@ -89,8 +90,13 @@ class Chat(Screen[None], inherit_bindings=False):
 
         self.run_worker(guarded())
 
+    def act(self, work: Coroutine[Any, Any, object]) -> None:
+        """The same for work that may change what the next keys mean, so they wait for it."""
+        self.do(self.typeahead.first(work))
+        self.redraw_soon(1 / 8)
+
     async def ask(self, screen: Screen[T]) -> T:
-        return await self.app.push_screen_wait(screen)
+        return await self.typeahead.ask(screen)
 
     async def errand(self, block: Block, op: str, /, **args: Any) -> Any:
         """A command of the user's own. `block` shows it running, and `esc` calls it off."""
@@ -100,6 +106,7 @@ class Chat(Screen[None], inherit_bindings=False):
             await link.open()
             self._errands.add(call := asyncio.ensure_future(link.call(op, **args)))
             call.add_done_callback(self._errands.discard)
+            self.typeahead.let_go()
             self.redraw()
             return await call
         except BaseException as error:
@@ -122,6 +129,7 @@ class Chat(Screen[None], inherit_bindings=False):
 
     async def switch(self, opening: Opening, session: str | None = None) -> None:
         """Show another session. This one's work goes on in its host."""
+        await self._all_sent()
         link = Link(self.link.desk, opening, session)
         if not link.is_new:
             await link.open()
@@ -131,10 +139,13 @@ class Chat(Screen[None], inherit_bindings=False):
         self.point_out_unfinished()
 
     async def quit(self) -> None:
-        """A message on its way to a host that is still starting gets there first."""
-        while self.sending:
-            await asyncio.sleep(0.05)
+        await self._all_sent()
         self.app.exit()
+
+    async def _all_sent(self) -> None:
+        """A message may be on its way to a host that is still starting."""
+        while self.sending:
+            await asyncio.sleep(0.02)
 
     def point_out_unfinished(self) -> None:
         link = self.link
@@ -147,11 +158,11 @@ class Chat(Screen[None], inherit_bindings=False):
         """After a space, `!` and `/` start no command."""
         self.transcript.pin = None
         if text.startswith("!") and (line := text[1:].strip()):
-            self.do(self._shell(self.composer.field.expanded(line)))
+            self.act(self._shell(self.composer.field.expanded(line)))
         elif command := slash.TYPED.fullmatch(text):
-            self.do(slash.run(self, command[1].lower(), command[2] or "", follow_up))
+            self.act(slash.run(self, command[1].lower(), command[2] or "", follow_up))
         else:
-            self.do(self.send(text.strip(), follow_up=follow_up, typed=text))
+            self.act(self.send(text.strip(), follow_up=follow_up, typed=text))
 
     async def send(self, text: str, *, follow_up: bool = False, typed: str = "") -> None:
         """A message that the host does not take goes back to the prompt, as it was `typed`."""
@@ -159,6 +170,7 @@ class Chat(Screen[None], inherit_bindings=False):
         try:
             await self._require_model()
             self.sending[id] = text
+            self.typeahead.let_go()
             self.redraw()
             attached = files.attachments(text, link.cwd, self.composer.field.pastes)
             delivery = "follow_up" if follow_up else "steer"
@@ -214,9 +226,9 @@ class Chat(Screen[None], inherit_bindings=False):
         elif key == "ctrl+o":
             self.transcript.toggle_verbose()
         elif key == "ctrl+t" or (key == "left" and empty):
-            self.do(slash.run(self, "agents", ""))
+            self.act(slash.run(self, "agents", ""))
         elif key == "question_mark" and empty:
-            self.do(slash.run(self, "help", ""))
+            self.act(slash.run(self, "help", ""))
         elif key == "ctrl+l":
             self.refresh()
         elif key == "ctrl+z":
@@ -252,7 +264,7 @@ class Chat(Screen[None], inherit_bindings=False):
             self.transcript.go(None)
         elif empty and self._flash == again:
             self.flash("")
-            self.do(slash.run(self, "tree", ""))
+            self.act(slash.run(self, "tree", ""))
         elif empty and self.link.client:
             self.flash(again)
 
@@ -317,7 +329,7 @@ class Chat(Screen[None], inherit_bindings=False):
             return
         for canvas in (self.transcript, self.panel, self.status):
             canvas.redraw()
-        if working or self._errands:
+        if working or self._errands or self.typeahead.blocked:
             self.redraw_soon(1 / 8)
 
     def _set_title(self) -> None:
@@ -347,7 +359,8 @@ class Chat(Screen[None], inherit_bindings=False):
         return lines + panel.queued(link, self.sending, width) + edge
 
     def _status(self, width: int, height: int) -> list[Line]:
-        line = [ink(self._flash, WARNING)] if self._flash else status.status_line(self.link, width)
+        flash = self.typeahead.notice or self._flash
+        line = [ink(flash, WARNING)] if flash else status.status_line(self.link, width)
         edge = [ink("─" * width, DIM)]
         if self.working and self.composer.field.text:
             keys = hints({"enter": "steers", "tab": "queues a follow-up"}, width)

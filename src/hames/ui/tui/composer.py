@@ -29,14 +29,18 @@ class Composer:
         self.field = Field(self._key, self._edited)
         self.history = History(link.home, split_environment(link.env, link.settings)[1])
         self.offers: list[tuple[str, str]] = []  # what replaces the typed word, and its meaning
-        self._typed, self._chosen = "", 0
+        self._typed, self._chosen, self._restored = "", 0, ""
         self._files: list[str] = []
         self._prompts: dict[str, str] = {}
         self._listed_at = {"@": -_FRESH, "/": -_FRESH}
 
     def restore(self, text: str) -> None:
-        """Give a text back, without costing the user what they have typed since."""
-        self.field.put("\n".join(filter(None, (text, self.field.text))))
+        """Give a text back: after those given back before, and before what was typed since."""
+        now = self.field.text
+        earlier = self._restored if now.startswith(self._restored) else ""
+        self._restored = "\n".join(filter(None, (earlier, text)))
+        later = now.removeprefix(earlier).removeprefix("\n") if earlier else now
+        self.field.put("\n".join(filter(None, (self._restored, later))))
 
     def restore_message(self, text: str) -> None:
         """The space before one that looks like a command keeps it a message."""
@@ -55,14 +59,14 @@ class Composer:
                 self.history.add(text)
                 chat.submit(text, follow_up=key == "tab")
         elif key == "up" and not field.text and chat.link.queue:
-            chat.do(chat.unqueue(chat.link.queue[-1]))
+            chat.act(chat.unqueue(chat.link.queue[-1]))
         elif (key, row) in (("up", 0), ("down", rows.height - 1)):
             if (recalled := self.history.step(1 if key == "up" else -1, field.text)) is not None:
                 field.put(recalled)
         elif key == "ctrl+r":
-            chat.do(self._search_history())
+            chat.act(self._search_history())
         elif key == "ctrl+g":
-            chat.do(self._edit_outside())
+            chat.act(self._edit_outside())
         elif key == "ctrl+c" and field.text:
             self.history.add(field.text)  # so that Up brings it back
             field.put("")

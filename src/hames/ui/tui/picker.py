@@ -140,8 +140,6 @@ class Picker(Sheet[tuple[str, Any] | None]):
     def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
-        if not self.is_active:  # typed ahead of the key that closed it
-            return
         self.news = []
         if self.searching and event.is_printable and event.character:
             self._find(self.search + event.character)

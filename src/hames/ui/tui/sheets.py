@@ -82,7 +82,7 @@ class Question(Sheet[str | None]):
 
     def on_mount(self) -> None:
         self.query_one("#head", Canvas).redraw()
-        self._input.focus()
+        self.set_focus(self._input)  # at once, for the keys that were typed ahead
         if isinstance(self._input, Field):
             self._input.put(self._text)
 

@@ -43,9 +43,7 @@ async def resume(chat: Chat, name: str) -> None:
 async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
     """With `first`, the program began here, so leaving the view ends it."""
     link = chat.link
-    if not chat.is_active:  # its key was pressed twice
-        return
-    picked = await chat.ask(AgentsView(Roster(link.desk), link.session))
+    picked = await chat.ask(AgentsView(Roster(link.desk), chat.typeahead, link.session))
     if not picked:
         if first:
             chat.app.exit()

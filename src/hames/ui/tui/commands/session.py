@@ -170,6 +170,7 @@ async def export(chat: Chat, file: str) -> None:
     question = Confirm(f"{file} exists", "The export would take its place.", "overwrite")
     if os.path.isfile(target) and not await chat.ask(question):
         return
+    chat.typeahead.let_go()
     path = await asyncio.to_thread(write, await _record(link), target, markdown)
     shown = path.relative_to(link.cwd) if path.is_relative_to(link.cwd) else path
     chat.note(f"Wrote {shown}", "good")

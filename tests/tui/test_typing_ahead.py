@@ -1,0 +1,105 @@
+"""Keys that arrive in one burst, as over a slow line, mean what they would have one by one."""
+
+import signal
+
+import pytest
+from support.journals import exchange, write_journal
+from support.pilot import chat, piloted
+from support.server import Server
+
+
+def said(world, session):
+    return [line["text"] for line in world.journal(session) if line.get("source") == "user"]
+
+
+def echo(seen):
+    return f"Heard {seen.last.split()[-1]}"
+
+
+@pytest.mark.parametrize("command", ["/new", "/clear", "/clone", "/resume other"])
+@piloted
+async def test_messages_go_to_the_session_that_was_meant(world, command):
+    with Server(echo) as server:
+        other = world.run(server, "--name", "other").result["session"]
+        async with chat(world, server) as user:
+            for text in ("before", command, "one", "two"):
+                user.enter(text)
+            assert "✗" not in await user.see("Heard two")
+            assert said(world, user.session)[-2:] == ["one", "two"]
+            (left,) = {path.stem for path in world.journals()} - {user.session, other}
+            assert said(world, left) == ["before"]
+            assert (user.session == other) == command.endswith("other")
+
+
+@piloted
+async def test_skills_and_templates_keep_their_place_among_messages(world):
+    world.write(".hames/prompts/fix.md", "Fix $1")
+    world.write(".hames/skills/greet/SKILL.md", "---\ndescription: Greet\n---\nGreet $ARGUMENTS")
+    with Server(echo) as server:
+        async with chat(world, server) as user:
+            for text in ("/greet bob", "second", "/fix third", "fourth"):
+                user.enter(text)
+            await user.see("Heard fourth")
+            order = [text.split()[-1] for text in said(world, user.session)]
+    assert order == ["bob", "second", "third", "fourth"]
+
+
+@piloted
+async def test_a_list_gets_the_search_that_was_typed_before_it_opened(world):
+    id = write_journal(world, "abc123", [event for n in range(3) for event in exchange(n)])
+    with Server() as server:
+        async with chat(world, server, resume=id) as user:
+            user.enter("/tree")
+            user.enter("question 1")
+            user.press(*" Why?", "ctrl+t", "ctrl+t", *"!")
+            await user.until(lambda: user.prompt == "Question 1. Why?!")
+            assert "Answer 1" not in await user.see("was moved", "Answer 0")
+        assert server.requests == []
+
+
+@piloted
+async def test_a_reply_from_the_agents_view_is_sent_before_the_view_is_left(world):
+    with Server(echo) as server:
+        id = world.run(server, prompt="first").result["session"]
+        async with chat(world, server, agents=True) as user:
+            await user.see("Heard first")
+            user.press("r", "enter", "s", "escape", "n", *"named", "enter", "r", *"see ")
+            user.paste("pasted")
+            user.press("enter", "c", *"hello", "enter")
+            await user.see("Heard hello")
+            assert said(world, id) == ["first", "see pasted"]
+            assert said(world, user.session) == ["hello"]
+    assert "named" in world.hames("list").out
+
+
+@pytest.mark.slow
+@piloted
+async def test_a_command_that_hangs_says_so_and_can_be_called_off(world):
+    with Server() as server:
+        async with chat(world, server) as user:
+            await user.say("/none", "There is no /none")
+            (desk,) = world.desks()
+            desk.send_signal(signal.SIGSTOP)
+            try:
+                user.enter("/resume")
+                user.enter("a search")
+                await user.see("esc calls it off")
+                user.press("escape")
+                await user.see("Called off", "❯ a search")
+            finally:
+                desk.send_signal(signal.SIGCONT)
+            user.press("ctrl+c")
+            assert "Resume a" not in await user.say("/other", "There is no /other")
+        assert server.requests == []
+
+
+@piloted
+async def test_refused_messages_come_back_in_their_order(world):
+    with Server() as server:
+        async with chat(world, server) as user:
+            await user.see("attach a file")
+            world.project.rmdir()  # which only a host finds out, as it starts
+            user.enter("one")
+            user.enter("two")
+            await user.until(lambda: user.screen.count("✗") == 2)
+            assert user.prompt == "one\ntwo"
