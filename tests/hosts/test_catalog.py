@@ -1,6 +1,7 @@
 """Listing, finding, searching and deleting sessions."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -240,3 +241,24 @@ def test_delete_names_a_host_that_does_not_answer(world, hosts):
             assert "does not answer" in world.hames("delete", root, "--yes").err
         finally:
             os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\x00 noise\n" * 3])
+def test_a_session_that_has_lost_its_folder_is_given_no_other(world, content):
+    path = world.home / "sessions/abc123/abc123.jsonl"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(content)
+    (row,) = json.loads(world.hames("list", "--json").out)
+    assert (row["status"], row["updated"]) == ("unreadable", path.stat().st_mtime)
+    with Server(["Done."]) as server:
+        flags = world.flags(server)
+        for args in (
+            ("-r", "abc123", *flags, "--detach", "Go."),
+            ("-r", "abc123", *flags, "-p", "Go."),
+            ("--fork", "abc123", *flags, "--detach", "Go."),
+            ("rename", "abc123", "found"),
+        ):
+            ran = world.hames(*args)
+            assert ran.code == 2 and "abc123 --cwd DIR" in ran.err
+        assert path.read_bytes() == content
+        assert world.run(server, "-r", "abc123", "--cwd", ".").result["text"] == "Done."

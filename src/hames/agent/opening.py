@@ -17,6 +17,7 @@ from hames.agent.tree import Listener, Tree
 from hames.config import Home, UsageError, check, override, working_folder
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
+from hames.journal.folders import deleted
 from hames.version import __version__
 
 
@@ -50,10 +51,12 @@ async def open_tree(
     source = opening.fork[0] if opening.fork else opening.resume  # the root has the flags
     with contextlib.ExitStack() as undo:
         lock = None
+        if source and not os.path.lexists(Folder.of(home, source).journal(source)):
+            raise deleted(source)
         if opening.resume:
             undo.callback(os.close, lock := folder.lock())
         past = load(Folder.of(home, source).journal(source)).state if source else None
-        cwd = _working_folder(opening, past.cwd if past else "")
+        cwd = _working_folder(opening, past.cwd if past else None)
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = read_settings(home, cwd, flags)
         tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
@@ -102,12 +105,18 @@ def take_up(tree: Tree) -> None:
     tree.watch_time()
 
 
-def _working_folder(opening: Opening, last: str) -> Path:
-    if opening.cwd or not last or os.path.isdir(last):
+def _working_folder(opening: Opening, last: str | None) -> Path:
+    """`last` is where the journal says that the session worked."""
+    if opening.cwd or last is None or os.path.isdir(last):
         return working_folder(opening.cwd or last or ".")
+    how = f"--fork {opening.fork[1]}" if opening.fork else f"-r {opening.resume}"
+    if not last:  # this process's own folder is no substitute: a background host's is the root
+        raise UsageError(
+            "The session's journal is damaged, and no longer says in which folder it worked. "
+            f"Name one: hames {how} --cwd DIR"
+        )
     if not opening.needs_model:  # it can still be stopped or renamed
         return Path(last)
-    how = f"--fork {opening.fork[1]}" if opening.fork else f"-r {opening.resume}"
     raise UsageError(
         f"The working folder {last} does not exist. Put it back, or go on in another: "
         f"hames {how} --cwd DIR"

@@ -13,11 +13,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from hames.config import HamesError, Home, make_private
+from hames.config import HamesError, Home, UsageError, make_private
 
 
 class Busy(HamesError):
     """Another host has the tree."""
+
+
+def deleted(session: str) -> UsageError:
+    return UsageError(f"Session {session} has been deleted. `hames list` shows the others.")
 
 
 def new_id() -> str:

@@ -6,6 +6,7 @@ was closed when last read, and whose root journal is unchanged, costs one `stat`
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -197,8 +198,9 @@ def _summary(root: str, path: Path) -> Row:
     try:
         state = load(path).state
     except JournalError as error:
-        row.status, row.detail = "unreadable", str(error)
-        return row
+        return _unreadable(row, path, str(error))
+    if not (state.cwd or state.title or row.parent):
+        return _unreadable(row, path, f"{path} is empty or damaged. Restore it, or delete it.")
     if state.has_work:
         row.status = "working"
     elif outcome := state.outcome:
@@ -208,6 +210,13 @@ def _summary(root: str, path: Path) -> Row:
     row.model = state.start.model or str(state.settings.get("model") or state.model)
     row.usage, row.turns, row.schedules = state.usage, state.turns, list(state.schedules.values())
     row.created, row.updated, row.lines = state.start.time, state.updated, state.lines
+    return row
+
+
+def _unreadable(row: Row, path: Path, why: str) -> Row:
+    row.status, row.detail = "unreadable", why
+    with contextlib.suppress(OSError):
+        row.updated = path.stat().st_mtime
     return row
 
 
