@@ -24,7 +24,8 @@ def test_type_stream_interrupt_close_the_terminal_and_attach_again(world):
             term.press("Enter")
             term.see("Half of a reply")
             term.press("Escape")
-            term.see("Interrupted by the user.")
+            screen = term.see("Interrupted by the user.")
+            assert "Half of a reply" in screen and "was cut off" in screen
             term.enter("Now wait.")
             term.see("Running a cell")
             (ui,) = psutil.Process(int(term.tmux("display", "-p", "#{pane_pid}"))).children()

@@ -112,6 +112,7 @@ class Story:
             case e.CellEnded():
                 self._end_cell(event)
             case e.Ended():
+                self._keep_cut_off()
                 self._void()
                 self._end_run(event)
             case e.Opened():
@@ -149,6 +150,13 @@ class Story:
             place = self.blocks.index(later) if later else len(self.blocks)
             self.blocks.insert(place, block := Block(kind, ""))
         block.text, block.status, block.time = text, "", event.time
+
+    def _keep_cut_off(self) -> None:
+        """People interrupt in order to answer what they were reading."""
+        if (reply := self._drafts.get("text")) and reply.text.strip():
+            del self._drafts["text"]
+            reply.status = "cut off"
+            self.blocks.append(Block("note", "This reply was cut off, so the model won't see it."))
 
     def _void(self) -> None:
         while self._drafts:
