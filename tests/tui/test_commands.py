@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from support.journals import exchange, write_journal
 from support.pilot import chat, piloted
-from support.server import Server, cell, fail
+from support.server import Server, cell, fail, stall
 
 from hames.config import Home
 from hames.harness import Edit, Entry, Evidence, Harness
@@ -282,6 +282,54 @@ async def test_a_failed_sessions_row_begins_with_what_went_wrong(world):
         world.run(server)
         async with chat(world, server, agents=True) as user:
             await user.see("error       refused access")
+
+
+@piloted
+async def test_a_name_that_another_session_has_is_refused(world):
+    write_journal(world, "aaa111", exchange(0), name="early")
+    with Server(["Answer 1"]) as server:
+        late = world.run(server, "--name", "late").result["session"]
+        async with chat(world, server, size=(100, 30)) as user:
+            await user.say("/name early", "aaa111 is named 'early' already")
+            await user.say("/resume late", "Answer 1")
+            await user.say("/name early", "aaa111 is named 'early' already")
+            await user.say("/name late", "now named late")
+            user.press("ctrl+t")
+            await user.see("2 sessions")
+            user.press(*"/early", "enter", "escape", "n", "ctrl+u", *"late", "enter")
+            screen = await user.see(f"{late} is named 'late' already", "❯ ✓ early")
+            assert "✓ late" in screen
+
+
+@pytest.mark.slow
+@piloted
+async def test_commands_bring_back_a_host_that_was_shut_down_but_not_its_work(world):
+    with Server(["Apples.", stall("Half")]) as server:
+        async with chat(world, server, size=(100, 30)) as user:
+            await user.say("One.", "Apples.")
+            user.enter("Two.")
+            await user.until(lambda: len(server.requests) == 2)
+            world.hames("shutdown")
+            await user.see("host was shut down")
+            user.enter("/usage")
+            user.enter("/name again")
+            await user.see("Own cost", "now named again")
+            assert "unfinished" in world.hames("list").out
+
+            world.hames("shutdown")
+            assert world.hames("delete", "again", "--yes").code == 0
+            user.enter("Three.")
+            await user.see("has been deleted", "❯ Three.")
+    assert len(server.requests) == 2 and list((world.home / "sessions").iterdir()) == []
+
+
+@pytest.mark.slow
+@piloted
+async def test_a_preview_shows_text_as_it_streams_and_a_narrow_row_its_name_and_state(world):
+    with Server([stall("Half of a reply" + " and more" * 9)]) as server:
+        world.hames("--detach", "--name", "writer", *world.flags(server), "Write.")
+        async with chat(world, server, size=(30, 24), agents=True) as user:
+            await user.see("● writer    working", "Half of a reply")
 
 
 @piloted

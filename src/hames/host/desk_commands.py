@@ -15,6 +15,7 @@ from hames.harness import Harness, visible_skills
 from hames.host.reach import visit
 from hames.host.review_commands import Decision, Objection, decide
 from hames.journal import Event, Folder, State, catalog, load, read, read_branch_back
+from hames.journal.folders import deleted
 
 
 class Asker(NamedTuple):
@@ -25,7 +26,7 @@ class Asker(NamedTuple):
     def journal(self, root: str, session: str) -> Path:
         path = Folder.of(self.home, root).journal(session)
         if not os.path.exists(path):
-            raise UsageError(f"Session {session} has been deleted. `hames list` shows the others.")
+            raise deleted(session)
         return path
 
 
@@ -65,6 +66,12 @@ async def _stamp(asker: Asker, joined: list[str], opened: list[str]) -> str:
 @commands.add("find")
 async def _find(asker: Asker, name: str) -> catalog.Found:
     return await asyncio.to_thread(catalog.find, asker.home, name)
+
+
+@commands.add("name.check")
+async def _check_name(asker: Asker, name: str, root: str = "") -> None:
+    """Refuses a name that any root but this one has."""
+    await asyncio.to_thread(catalog.require_free_name, asker.home, name, root)
 
 
 @commands.add("states")

@@ -101,6 +101,10 @@ class Remote:
             except (ValueError, OverflowError) as error:
                 raise UsageError(f"This cannot be sent to the host: {error}") from None
 
+    async def rouse(self) -> None:
+        """Start a host that was shut down, or has failed. Its work stays as it is."""
+        await self._ready(rouse=True)
+
     async def close(self) -> None:
         self._closed = True
         if self._watcher:

@@ -5,7 +5,14 @@ knows which trees are open, and which belong in the background.
 """
 
 from hames.journal.catalog.database import discard
-from hames.journal.catalog.finding import Found, find, find_or_latest, latest, namesakes
+from hames.journal.catalog.finding import (
+    Found,
+    find,
+    find_or_latest,
+    latest,
+    namesakes,
+    require_free_name,
+)
 from hames.journal.catalog.presence import (
     Ticket,
     amend_ticket,
@@ -34,6 +41,7 @@ __all__ = [
     "is_open",
     "latest",
     "namesakes",
+    "require_free_name",
     "search",
     "sessions",
     "set_ticket",

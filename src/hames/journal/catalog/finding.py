@@ -53,6 +53,12 @@ def namesakes(home: Home, name: str, root: str) -> list[str]:
     return [id for (id,) in rows]
 
 
+def require_free_name(home: Home, name: str, root: str) -> None:
+    """Commands could not tell two roots of one name apart."""
+    if others := namesakes(home, name, root):
+        raise UsageError(f"Session {others[0]} is named {name!r} already. Choose another.")
+
+
 def latest(home: Home, cwd: Path) -> Found:
     """The root session of this folder that was last at work. One without a prompt is not."""
     found = query(

@@ -125,8 +125,8 @@ def rename(argv: list[str]) -> int:
     parser.add_argument("name", nargs="+")
     args, home = parser.parse_args(argv), Home.find(os.environ)
     found, name = catalog.find(home, args.session), encodable(" ".join(args.name)).strip()
-    if found.id == found.root and (others := catalog.namesakes(home, name, found.id)):
-        raise UsageError(f"Session {others[0]} is named {name!r} already. Choose another.")
+    if found.id == found.root:
+        catalog.require_free_name(home, name, found.id)
     call_on(home, found, "rename", name=name)
     return 0
 

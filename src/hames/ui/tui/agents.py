@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import Counter
 from collections.abc import Awaitable
 from typing import ClassVar
@@ -44,6 +45,7 @@ KEYS = {
     "space": "fold",
     "p": "preview",
 }
+_ROOMY = 56  # columns; with fewer, a row has only room for its name and state
 
 
 class AgentsView(Picker):
@@ -87,6 +89,11 @@ class AgentsView(Picker):
         """A search begins at its first match, not at that one's ancestors."""
         self._wanted = next(iter(self._found()), self._wanted)
         self._arrange()
+
+    def _find(self, search: str) -> None:
+        if not search and self.chosen:  # even if it has to be unfolded
+            self._wanted = self.chosen.id
+        super()._find(search)
 
     def _found(self) -> list[str]:
         if not (words := self.search.lower().split()):
@@ -157,12 +164,13 @@ class AgentsView(Picker):
         return self._summary
 
     def _name_width(self, width: int) -> int:
-        return max(min(self._widest + 2, width * 35 // 100), 10)
+        share = width * 35 // 100 if width >= _ROOMY else width - 14
+        return max(min(self._widest + 2, share), 10)
 
     def legend(self, width: int) -> Line:
         names = self._name_width(width)
         left = [column("session", names + 2, DIM), column("state", 12, DIM), ink("activity", DIM)]
-        return spread(left, [ink(_figures("tokens", "cost", "age"), DIM)], width)
+        return spread(left, _figures(width, "tokens", "cost", "age"), width)
 
     def draw_row(self, index: int, width: int) -> Line:
         shown = self.shown[index]
@@ -184,13 +192,14 @@ class AgentsView(Picker):
             column(f"  {row.status.replace('_', ' ')}", 14, DIM if style is GOOD else style),
             ink(one_line(doing, 200), PLAIN if needs_person(row) else DIM),
         ]
-        figures = _figures(count(row.total.tokens), labels.cost(row.total), labels.age(row.updated))
-        return spread(left, [ink(figures, DIM)], width)
+        figures = count(row.total.tokens), labels.cost(row.total), labels.age(row.updated)
+        return spread(left, _figures(width, *figures), width)
 
     def look(self) -> None:
         """Only when there is something new to see."""
         row = self.chosen
-        if self.previewing and (now := row and (row.id, row.updated)) != self._previewed_as:
+        now = row and (row.id, int(time.time()) if row.status == "working" else row.updated)
+        if self.previewing and now != self._previewed_as:
             self._previewed_as = now
             super().look()
 
@@ -237,6 +246,8 @@ class AgentsView(Picker):
 
     async def _rename(self, row: Session) -> None:
         if name := await self._typeahead.ask(Question(f"Rename {_label(row, 40)}", text=row.name)):
+            if not row.parent:
+                await self.roster.desk.call("name.check", name=name, root=row.id)
             await self._call(row, f"Renamed to {name}.", "rename", name=name)
 
     async def _stop(self, row: Session) -> None:
@@ -255,8 +266,8 @@ def _label(row: Session, limit: int = 100) -> str:
     return one_line(row.name or row.title, limit) or row.id
 
 
-def _figures(tokens: str, cost: str, age: str) -> str:
-    return f"{tokens:>6} {cost:>6} {age:>4}"
+def _figures(width: int, tokens: str, cost: str, age: str) -> Line:
+    return [ink(f"{tokens:>6} {cost:>6} {age:>4}", DIM)] if width >= _ROOMY else []
 
 
 def _searchable(row: Session) -> str:

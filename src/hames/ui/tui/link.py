@@ -155,7 +155,11 @@ class Link:
             return self.client
 
     async def call(self, op: str, /, **args: Any) -> Any:
-        answer = await (await self.open()).call(op, self.session, **args)
+        """On the user's behalf, so it brings back a host that was shut down."""
+        client = await self.open()
+        if isinstance(client.transport, host.Remote):
+            await client.transport.rouse()
+        answer = await client.call(op, self.session, **args)
         self._stale.set()
         return answer
 

@@ -187,8 +187,10 @@ class Picker(Sheet[tuple[str, Any] | None]):
         self.move(1)
 
     def _find(self, search: str) -> None:
-        self.search, self.cursor = search, 0
+        self.search, self.cursor, found = search, 0, self.chosen
         self.refilter()
+        if not search and found is not None:  # the cursor stays on what was found
+            self.move(next((n for n, row in enumerate(self.shown) if row.value is found), 0))
 
     # Drawing
 

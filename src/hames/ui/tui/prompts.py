@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hames.config import HamesError, Home, project_root, read_small
+from hames.config import HamesError, Home, UsageError, project_root, read_small
 from hames.ui.tui.link import Link
 from hames.wire.text import decode, one_line
 
@@ -72,7 +72,9 @@ class Template(NamedTuple):
         def value(found: re.Match[str]) -> str:
             return "".join(words[int(found[1]) - 1 :][:1]) if found[1] else arguments
 
-        text, places = re.subn(r"\$(?:ARGUMENTS\b|([1-9])(?!\d))", value, self.read()[1])
+        if not (body := self.read()[1]) and not arguments:
+            raise UsageError(f"The template {self.path} is empty. Write its prompt there.")
+        text, places = re.subn(r"\$(?:ARGUMENTS\b|([1-9])(?!\d))", value, body)
         return text if places else f"{text}\n\n{arguments}".strip()
 
 

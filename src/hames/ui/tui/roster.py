@@ -72,7 +72,7 @@ class Roster:
 
     async def story(self, row: Row) -> Story:
         if client := self._clients.get(row.root):
-            return Story(await client.get(list[Event], "history", row.id, limit=_PREVIEW))
+            return await _live_story(client, row.id)
         where = {"root": row.root, "session": row.id}
         return Story(await self.desk.all(list[Event], "history", limit=_PREVIEW, **where))
 
@@ -132,6 +132,23 @@ class Roster:
         if not working and self._settled.get(root) != (lines := sum(s.lines for s in standings)):
             self._settled[root], self._seen = lines, None  # the catalog has their last words
         return rows
+
+
+async def _live_story(client: Client, session: str) -> Story:
+    """With what is streaming. A host answers a focus with that, before it answers the command."""
+    heard: list[Event | Delta] = []
+    undo = client.listen(lambda id, event: heard.append(event) if id == session else None)
+    focus(client, session)
+    try:
+        events = await client.get(list[Event], "history", session, limit=_PREVIEW)
+    finally:
+        focus(client)
+        undo()
+    story = Story(events)
+    if all(event.seq < 0 for event in heard):  # or the history may hold the same text
+        for delta in heard:
+            story.add(delta)
+    return story
 
 
 def _rank(tree: list[Row]) -> tuple[bool, bool, float]:

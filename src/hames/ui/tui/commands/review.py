@@ -32,7 +32,9 @@ async def harness(chat: Chat, _: str) -> None:
     link = chat.link
     cwd, cursor, outcome = (await link.given()).cwd, 0, Line()
     while True:
-        log = (await link.desk.all(list[Change], "harness.log", cwd=cwd))[::-1]
+        changes = await link.desk.all(list[Change], "harness.log", cwd=cwd)
+        # One that only makes room for another stands and falls with it.
+        log = [change for change in reversed(changes) if not change.follows]
         log.sort(key=lambda change: change.status not in WAITING)
         picker = Picker("Harness", [*map(_row, log)], _KEYS, preview=_show, cursor=cursor)
         picker.nothing, picker.news = "Agents have learned nothing here yet.", outcome

@@ -72,10 +72,13 @@ async def help_(chat: Chat, word: str) -> None:
 
 
 async def name(chat: Chat, text: str) -> None:
-    link = chat.link
+    link, text = chat.link, one_line(text, 200)
     if link.is_new and not chat.sending:
-        link.opening = msgspec.structs.replace(link.opening, name=one_line(text, 200))
+        await link.desk.call("name.check", name=text)
+        link.opening = msgspec.structs.replace(link.opening, name=text)
     else:
+        if (await link.open()).root == link.session:
+            await link.desk.call("name.check", name=text, root=link.session)
         await link.call("rename", name=text)
     chat.note(f"This session is now named {text}.")
 
@@ -164,6 +167,8 @@ async def copy(chat: Chat, _: str) -> None:
 
 async def export(chat: Chat, file: str) -> None:
     link, file, markdown = chat.link, file.strip("\"'"), None
+    if file == "-":
+        raise UsageError("Name a file. Only `hames export -o -` writes to standard output.")
     if file.lower() in ("html", "md", "markdown"):
         file, markdown = "", file.lower() != "html"
     target = target_of(file, link.cwd)
