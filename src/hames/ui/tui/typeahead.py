@@ -110,8 +110,9 @@ class Typeahead:
             hold.question, hold.since = None, time.monotonic()
 
     def _call_off(self) -> None:
-        for hold in self._holds:
-            if hold.blocks and hold.task:
+        for hold in [hold for hold in self._holds if hold.blocks]:
+            self._holds.remove(hold)  # the keys are free, however long its work takes to end
+            if hold.task:
                 hold.called_off = True
                 hold.task.cancel()
         typed = "".join(map(_text_of, self._keys)).strip()
