@@ -214,3 +214,10 @@ def test_the_users_refinement_saves_a_skill_that_the_live_kernel_can_call(world)
     assert "`await skills.line_count(path)`" in told.last and last.last == "2"
     (row,) = harness(world, "list", "--session", root, "--kind", "skill", cwd=world.user)
     assert (row["calls"], row["failures"]) == (1, 0)
+
+
+def test_the_refiner_is_shown_no_message_that_the_agent_never_got():
+    texts = ("Read.", "Taken back.", "Still queued.")
+    events = [e.Received(text, "user", text, seq=seq) for seq, text in enumerate(texts)]
+    events += [e.Withdrawn("Taken back.", seq=3), e.Delivered(("Read.",), 100, seq=4)]
+    assert Trajectory.of("s", events, 1000).text == "[0] user: Read."

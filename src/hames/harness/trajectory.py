@@ -21,7 +21,14 @@ class Trajectory:
     @classmethod
     def of(cls, session: str, events: Iterable[Event], limit: int) -> "Trajectory":
         """The latest of the events in about `limit` characters, and always the first request."""
-        told = [(event, text) for event in events if (text := describe(event))]
+        told, delivered = [], set[str]()
+        for event in events:
+            if isinstance(event, e.Delivered):
+                delivered.update(event.ids)
+            elif text := describe(event):
+                told.append((event, text))
+        # A message that was taken back, or rewound, had no part in what the agent did.
+        told = [(m, text) for m, text in told if not isinstance(m, e.Received) or m.id in delivered]
         share = max(limit // max(len(told), 1), min(limit // 8, 1500))
         made, room = cls(session), limit
         for event, text in told[:1] + told[:0:-1]:
