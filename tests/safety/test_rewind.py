@@ -21,7 +21,8 @@ def test_uncommitted_work_that_a_cell_destroyed_can_be_had_back(world):
         "Do the task."
     ]
     assert "-my edit" in world.hames("rewind", "1", "--diff").out
-    assert "restored new/b.txt" in world.hames("rewind", "1", "--files").out
+    said = world.hames("rewind", "1", "--files").out
+    assert "restored new/b.txt" in said and "removed junk.txt" in said
     assert (world.project / "a.txt").read_text() == "my edit"
     assert (world.project / "new/b.txt").read_text() == "my new file"
     assert not (world.project / "junk.txt").exists()

@@ -1,6 +1,7 @@
 """Checkpoints of the workspace, and going back: in the files, in the conversation, or both."""
 
 import asyncio
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
@@ -57,7 +58,7 @@ def numbered(taken: list[e.Checkpointed], number: int) -> e.Checkpointed:
 
 
 async def rewind(root: Session, number: int, scope: Scope) -> dict[str, object]:
-    """Returns the changed paths, and the number of the checkpoint that undoes this."""
+    """Returns the changed paths, those now gone, and which checkpoint undoes this."""
     taken = await asyncio.to_thread(checkpoints, root.journal.path)
     target, changed = numbered(taken, number), []
     _require_rest(root)
@@ -71,7 +72,8 @@ async def rewind(root: Session, number: int, scope: Scope) -> dict[str, object]:
     elif changed:
         listed = one_line(", ".join(changed), 1000)
         root.tell(f"The user put these files back as they were earlier: {listed}", "passive")
-    return {"changed": changed, "undo": len(taken) + 1}
+    removed = [path for path in changed if not os.path.lexists(root.cwd / path)]
+    return {"changed": changed, "removed": removed, "undo": len(taken) + 1}
 
 
 def branch(session: Session, leaf: int, *, files_too: bool = False) -> None:

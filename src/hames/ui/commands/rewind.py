@@ -84,8 +84,9 @@ async def _restore(client: Client, args: argparse.Namespace) -> None:
     if args.json:
         print_json(done)
         return
+    removed = set(done.get("removed", ()))  # an older host does not say
     for path in done["changed"]:
-        print(f"restored {inert(path)}")
+        print(f"{'removed' if path in removed else 'restored'} {inert(path)}")
     what = {"both": "files and conversation are", "files": "files are"}.get(args.scope)
     print(f"The {what or 'conversation is'} back at checkpoint {args.to}.")
     print(f"To undo this: hames rewind {client.root} {done['undo']}")
