@@ -13,8 +13,10 @@ from support.server import Server
 
 from hames.config import Home
 from hames.journal import events as e
+from hames.journal import load, read
 from hames.models import Assistant, Image, Usage
 from hames.ui.html import export_html, export_markdown
+from hames.ui.html.record import agent_of
 
 
 def hostile(url):
@@ -64,6 +66,26 @@ def test_the_command_writes_either_form_and_names_what_is_wrong(world):
     ):
         ran = world.hames("export", *args)
         assert ran.code == 2 and cause in ran.err
+
+
+@pytest.mark.parametrize(
+    ("more", "now", "expected", "seconds"),
+    [
+        ([e.Ended("interrupted", time=160)], 500, [("model", 100, 160), ("run", 100, 160)], 60),
+        ([], 150, [("model", 100, 150), ("run", 100, 150)], 50),
+        ([e.CellStarted(1, "c", "x", time=110)], 150, [("cell", 110, 150), ("run", 100, 150)], 50),
+        ([], None, [("run", 100, 100)], 0),
+        ([e.Opened(time=400)], 500, [("run", 100, 100)], 0),
+    ],
+)
+def test_the_timeline_shows_work_that_was_cut_off_or_is_under_way(
+    world, more, now, expected, seconds
+):
+    begun = [e.Received("m", "user", "Go.", time=100), e.Delivered(("m",), 100, time=100)]
+    write_journal(world, "aaa111", [*begun, *more])
+    (path,) = world.journals()
+    agent = agent_of("aaa111", load(path).state, list(read(path)), now)
+    assert (agent.stretches, agent.state.seconds) == (expected, seconds)
 
 
 def test_markdown_gives_a_viewer_no_markup_of_the_model(world):

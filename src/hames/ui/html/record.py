@@ -1,14 +1,18 @@
 """What an export tells of each agent: its story, its spend, and when it was at work."""
 
 import bisect
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hames.config import Home, UsageError
 from hames.journal import Event, Folder, State, children_of, load, on_branch, read
 from hames.journal import events as e
+from hames.journal.catalog import is_open
 from hames.models import Usage
 from hames.ui.story import Block, Story
 from hames.ui.terminal import count, span
@@ -58,8 +62,8 @@ class Agent:
 
 def read_tree(home: Home, root: str, session: str | None = None) -> list[Agent]:
     """A session and its descendants, each before its children."""
-    paths = Folder.of(home, root).journals()
-    found = [agent_of(path.stem, load(path).state, list(read(path))) for path in paths]
+    paths, now = Folder.of(home, root).journals(), time.time() if is_open(home, root) else None
+    found = [agent_of(path.stem, load(path).state, list(read(path)), now) for path in paths]
     return subtree(found, root, session)
 
 
@@ -119,28 +123,45 @@ class Axis:
         return min((self._offsets[index] + time - self.starts[index]) / self._length, 1.0)
 
 
-def agent_of(id: str, state: State, events: list[Event]) -> Agent:
+def agent_of(id: str, state: State, events: list[Event], now: float | None = None) -> Agent:
+    """`now` is given if a host has the tree, so that a run which has not ended is still on."""
     spans = on_branch(state.branches, state.lines)
     story = Story(event for event in events if any(event.seq in lines for lines in spans))
-    return Agent(id, state, story.blocks, _stretches(events))
+    stretches = _stretches(events, now)
+    if stretches and stretches[-1].end == now:
+        state = replace(state, seconds=state.seconds + max(stretches[-1].end - state.updated, 0))
+    return Agent(id, state, story.blocks, stretches)
 
 
-def _stretches(events: list[Event]) -> list[Stretch]:
+def _stretches(events: list[Event], now: float | None) -> list[Stretch]:
     found: list[Stretch] = []
     began, last = None, 0.0
+    under_way: tuple[str, float] | None = (
+        None  # a kind and a start. If it is cut off, no event says so
+    )
+
+    def run(began: float, end: float) -> list[Stretch]:
+        cut_off = [Stretch(*under_way, end)] if under_way and under_way[1] < end else []
+        return [*cut_off, Stretch("run", began, end)]
+
     for event in events:
         match event:
             case e.Forked():  # the work above was another session's
-                found, began = [], None
+                found, began, under_way = [], None, None
             case e.Replied() | e.CellEnded():
                 kind = "model" if isinstance(event, e.Replied) else "cell"
                 found.append(Stretch(kind, event.time - event.seconds, event.time))
                 began = found[-1].start if began is None else began
-            case e.Delivered() | e.Resumed() if began is None:
-                began = event.time
+                under_way = ("model", event.time) if kind == "cell" else None
+            case e.CellStarted():
+                under_way = ("cell", event.time)
+            case e.Delivered() | e.Resumed():
+                began = event.time if began is None else began
+                under_way = ("model", event.time) if isinstance(event, e.Delivered) else None
             case e.Ended() | e.Opened() if began is not None:
-                end = event.time if isinstance(event, e.Ended) else last
-                found.append(Stretch("run", began, end))
-                began = None
+                if isinstance(event, e.Ended) and event.status not in ("interrupted", "error"):
+                    under_way = None
+                found += run(began, event.time if isinstance(event, e.Ended) else last)
+                began = under_way = None
         last = event.time
-    return found + ([] if began is None else [Stretch("run", began, last)])
+    return found + ([] if began is None else run(began, max(now or last, last)))
