@@ -62,6 +62,18 @@ async def test_first_run_leads_to_a_working_model_and_remembers_it(world):
     }
 
 
+@pytest.mark.parametrize("width", [99, 100])
+@piloted
+async def test_a_question_loses_no_letter_at_the_edge(world, width):
+    with Server() as server:
+        async with chat(world, server, size=(width, 24)) as user:
+            user.enter("/login openai-chat")
+            user.press("enter", "enter")
+            assert "Leave it empty if there is none." in " ".join(
+                (await user.see("API key")).split()
+            )
+
+
 @piloted
 async def test_a_key_alone_sets_up_a_provider(world):
     async with chat(world) as user:
@@ -122,7 +134,7 @@ async def test_tree_rewind_fork_and_resume(world):
             first = user.session
             user.enter("/fork")
             await user.see("Fork into")
-            await user.say("apples", "was moved")
+            await user.say("apples", "was moved", f"new session, forked from {first}")
             await user.until(lambda: user.session != first)
             await user.say("Three.", "Dates.")
             assert "Apples." in server.requests[-1].text
@@ -171,8 +183,10 @@ async def test_goal_gates_heartbeat_templates_and_skills(world):
             await user.say("/leak", "There is no /leak")
 
             await user.say("/autonomous gate test -d .", "is on. Gates: test -d .")
+            await user.see("· autonomous")
             await user.say("/goal Ship it", "Goal complete", "Gate `test -d .` passed", "Reached.")
             await user.say("/autonomous off", "is off")
+            await user.miss("· autonomous")
             await user.say("/heartbeat soon", "Give an interval")
             await user.say("/heartbeat 10m Check the build", "Heartbeat (every 10m)")
             user.enter("/heartbeat")
@@ -217,8 +231,8 @@ async def test_harness_review(world, host):
             await user.see("Why?")
             await user.say("cheating", "Rejected: create memory 'cheats'", "a approve")
             user.press(*"/plums", "enter", "u")
-            await user.see("Rolled back", "a approve")
-            user.press(*"/figs", "enter", "a")
+            await user.see("Rolled back", "a approve", "/ plums", "❯ · rolled back")
+            user.press("escape", *"/figs", "enter", "a")
             await user.see("lift the quarantine")
             user.press("y")
             await user.see("Approved: create memory 'figs'")
@@ -270,6 +284,7 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
             user.press("escape", *"/scout", "enter", "enter")
             await user.see("↳ scout", "Be the scout.", "Reported.")
             assert user.session != root
+            await user.say("/goal Dig", "The goal is the root agent's")
             user.press("ctrl+t")
             await user.see("r reply")
             user.press("ctrl+t")

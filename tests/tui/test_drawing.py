@@ -147,6 +147,8 @@ def test_only_marked_files_and_images_are_attached(tmp_path):
         Attachment("a.txt", str(tmp_path / "a.txt")),
         Attachment(f"{tmp_path}/my shot.PNG", str(tmp_path / "my shot.PNG")),
     ]
+    dropped = files.attachments((tmp_path / "my shot.PNG").as_uri(), tmp_path, {})
+    assert [each.path for each in dropped] == [str(tmp_path / "my shot.PNG")]
 
 
 def test_history_survives_damage_and_stays_bounded(tmp_path):

@@ -5,7 +5,7 @@ import signal
 import pytest
 from support.journals import exchange, write_journal
 from support.pilot import chat, piloted
-from support.server import Server
+from support.server import Server, cell
 
 
 def said(world, session):
@@ -70,6 +70,51 @@ async def test_a_reply_from_the_agents_view_is_sent_before_the_view_is_left(worl
             assert said(world, id) == ["first", "see pasted"]
             assert said(world, user.session) == ["hello"]
     assert "named" in world.hames("list").out
+
+
+@piloted
+async def test_what_was_typed_for_a_command_that_fails_is_not_sent(world):
+    with Server() as server:
+        async with chat(world, server) as user:
+            for command in ("/login opnai", "/resume none", "/nwe", "/tree", "/model none/x"):
+                user.enter(command)
+                user.paste("key-0123456789")
+                user.press("enter")
+                await user.until(lambda: user.prompt == "key-0123456789")
+                user.press("ctrl+u")
+                await user.until(lambda: not user.prompt)
+    assert world.journals() == []
+    assert "0123456789" not in (world.home / "prompt-history").read_text()
+
+
+@piloted
+async def test_nothing_is_rewound_unseen_and_a_removal_is_called_one(world):
+    world.write("a.txt", "old")
+    with Server([cell("await edit('a.txt', 'old', 'new')"), "Edited."]) as server:
+        async with chat(world, server) as user:
+            await user.say("Edit.", "Edited.")
+            mine = world.write("mine.txt", "mine")
+            user.enter("/rewind")
+            user.enter("fix the test")
+            await user.see("This would be undone", "1 before Edit.")
+            assert mine.exists() and user.prompt == "fix the test"
+            user.press("f")
+            await user.see("Put back a.txt. Removed mine.txt. To undo this, /rewind to 2.")
+            assert not mine.exists()
+
+
+@piloted
+async def test_tab_the_agents_view_and_quitting_wait_for_what_they_need(world):
+    world.write("notes.txt", "Some notes.")
+    with Server(echo) as server:
+        id = world.run(server, "--name", "other", prompt="first").result["session"]
+        async with chat(world, server) as user:
+            user.press("ctrl+t", *"/other", "enter", "enter", *"@not", "tab", *"second", "enter")
+            await user.until(lambda: said(world, id) == ["first", "@notes.txt second"])
+            user.enter("/export out.md")
+            user.press("ctrl+d")
+            await user.until(lambda: not user.app.is_running)
+    assert "first" in (world.project / "out.md").read_text()
 
 
 @pytest.mark.slow

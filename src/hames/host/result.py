@@ -63,6 +63,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     kernel: int | None  # its pid
     goal: Goal | None
     lines: int
+    autonomous: bool = False  # gates, or the setting, may send it on after its turn
 
 
 def result_of(session: Session) -> Result:
@@ -103,7 +104,7 @@ def _gates_passed(state: State) -> bool | None:
 
 
 def standing_of(session: Session, *, with_context: bool) -> Standing:
-    state = session.state
+    state, settings = session.state, session.settings
     return Standing(
         id=session.id,
         name=state.name,
@@ -111,9 +112,9 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         title=state.title,
         status="paused" if session.tree.broken else session.status,
         activity=session.activity,
-        model=session.own_model or session.settings.model or state.model,
+        model=session.own_model or settings.model or state.model,
         thinking=session.thinking,
-        sandbox="read-only" if session.read_only else session.settings.sandbox,
+        sandbox="read-only" if session.read_only else settings.sandbox,
         cwd=str(session.cwd),
         created=state.start.time,
         updated=state.updated,
@@ -127,4 +128,5 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         kernel=session.kernel.pid if session.kernel and session.kernel.alive else None,
         goal=state.goal,
         lines=state.lines,
+        autonomous=not session.parent and bool(settings.autonomous or settings.gates),
     )

@@ -64,26 +64,29 @@ class AgentsView(Picker):
         self._unsent: dict[str, str] = {}  # by session: a refused reply is offered again
         self._widest = 0  # of the names
         self._previewed_as: object = None
+        self._changed = False  # by the last update
 
     def on_mount(self) -> None:
-        self.run_worker(self._follow())
+        first = self._typeahead.first(self._update())  # keys need rows to act on
+        self.run_worker(self._follow(first))
 
     async def on_unmount(self) -> None:
         await self.roster.close()
 
-    async def _follow(self) -> None:
+    async def _follow(self, update: Awaitable[None]) -> None:
         while True:
-            try:
-                changed = await self.roster.update()
-            except HamesError as error:
-                changed, self.news = True, [ink(str(error), BAD)]
-            if changed:
-                self.nothing = "There are no sessions yet. Press c to start one."
-                self._texts = []
-                self._sum_up()
-                self._arrange()
+            await self._report(update)
             live = sum(len(tree) for tree in self.roster.trees if tree[0].state == "running")
-            await asyncio.sleep(min(0.3 + live / 1000, 1) if changed else 1)
+            await asyncio.sleep(min(0.3 + live / 1000, 1) if self._changed else 1)
+            update = self._update()
+
+    async def _update(self) -> None:
+        self._changed = await self.roster.update()
+        if self._changed:
+            self.nothing = "There are no sessions yet. Press c to start one."
+            self._texts = []
+            self._sum_up()
+            self._arrange()
 
     def refilter(self) -> None:
         """A search begins at its first match, not at that one's ancestors."""
@@ -235,7 +238,7 @@ class AgentsView(Picker):
             await action
         except (HamesError, OSError) as error:
             self.news = [ink(str(error), BAD)]
-        self.canvas.redraw()
+            self.canvas.redraw()
 
     async def _reply(self, row: Session) -> None:
         question = Question(f"Reply to {_label(row, 40)}", text=self._unsent.pop(row.id, ""))
@@ -260,6 +263,7 @@ class AgentsView(Picker):
         self.canvas.redraw()
         await self.roster.call(row, op, **args)
         self.news = [ink(done, GOOD)]
+        self.canvas.redraw()
 
 
 def _label(row: Session, limit: int = 100) -> str:

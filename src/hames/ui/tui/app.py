@@ -77,9 +77,7 @@ class Hames(App[None], inherit_bindings=False):
         self.theme = "ansi-light" if link.settings.theme == "light" else "ansi-dark"
         if palette:
             self.ansi_theme_dark = self.ansi_theme_light = palette
-        self._typeahead = Typeahead(
-            self, super().on_event, lambda text: self.chat.composer.restore(text)
-        )
+        self._typeahead = Typeahead(self, super().on_event, self._unsent)
         self.chat = Chat(link, self._typeahead)
         self.failure: HamesError | None = None
         self._drawn = asyncio.Event()
@@ -92,6 +90,10 @@ class Hames(App[None], inherit_bindings=False):
             self._typeahead.take(event)
         else:
             await super().on_event(event)
+
+    def _unsent(self, text: str) -> None:
+        composer = self.chat.composer
+        composer.restore(composer.field.folded(text))
 
     def on_mount(self) -> None:
         self.chat.act(self._begin())

@@ -26,7 +26,8 @@ class Canvas(Widget):
     def redraw(self) -> None:
         width, height = self.size
         if self._fits:  # while it has no lines, it has no size either
-            width = self.app.size.width - self.styles.gutter.width
+            around = (node.styles.gutter.width for node in self.ancestors_with_self)
+            width = self.app.size.width - sum(around)
         if width < 1:
             return
         old, self.rows = self.rows, self._frame(width, height)

@@ -98,6 +98,11 @@ class Chat(Screen[None], inherit_bindings=False):
     async def ask(self, screen: Screen[T]) -> T:
         return await self.typeahead.ask(screen)
 
+    async def ask_seen(self, screen: Screen[T]) -> T:
+        """For a list in which one key does something that should not be done unseen."""
+        self.typeahead.void()
+        return await self.ask(screen)
+
     async def errand(self, block: Block, op: str, /, **args: Any) -> Any:
         """A command of the user's own. `block` shows it running, and `esc` calls it off."""
         link, block.status, block.time = self.link, "running", time.time()

@@ -32,6 +32,7 @@ class Composer:
         self._typed, self._chosen, self._restored = "", 0, ""
         self._files: list[str] = []
         self._prompts: dict[str, str] = {}
+        self._listing: set[str] = set()  # the kinds that are being read
         self._listed_at = {"@": -_FRESH, "/": -_FRESH}
 
     def restore(self, text: str) -> None:
@@ -49,6 +50,9 @@ class Composer:
     def _key(self, key: str) -> bool:
         field, chat = self.field, self.chat
         key = {"ctrl+p": "up", "ctrl+n": "down"}.get(key, key)
+        if key == "tab" and self._listing and not self.offers:
+            chat.act(self._tab_when_listed())
+            return True
         if self.offers and self._complete(key):
             return True
         rows = field.wrapped_document
@@ -132,19 +136,28 @@ class Composer:
             self.offers, self._chosen = offers, 0
             self.chat.redraw()
 
+    async def _tab_when_listed(self) -> None:
+        while self._listing:
+            await asyncio.sleep(0.01)
+        self._key("tab")
+
     def _list_soon(self, kind: str) -> None:
         if time.monotonic() - self._listed_at[kind] >= _FRESH:
             self._listed_at[kind] = time.monotonic()
+            self._listing.add(kind)
             self.chat.do(self._list(kind))
 
     async def _list(self, kind: str) -> None:
         link = self.chat.link
-        if kind == "@":
-            self._files = await asyncio.to_thread(files.project_files, link.cwd)
-        else:
-            with contextlib.suppress(HamesError):  # using one will say what is wrong
-                found = await prompts(link)
-                self._prompts = {name: prompt.about for name, prompt in found.items()}
+        try:
+            if kind == "@":
+                self._files = await asyncio.to_thread(files.project_files, link.cwd)
+            else:
+                with contextlib.suppress(HamesError):  # using one will say what is wrong
+                    found = await prompts(link)
+                    self._prompts = {name: prompt.about for name, prompt in found.items()}
+        finally:
+            self._listing.discard(kind)
         self._edited()
 
     def menu(self, width: int, room: int) -> list[Line]:

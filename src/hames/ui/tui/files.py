@@ -8,6 +8,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from hames.agent import Attachment
 from hames.config import UsageError
@@ -70,6 +71,8 @@ def attachments(text: str, cwd: Path, pastes: dict[str, str]) -> list[Attachment
         found[name] = Attachment(name, text=pastes[label])
     for marked, *spellings in _PATH.findall(text):
         word = spellings[0] or spellings[1] or spellings[2].replace("\\ ", " ")
+        if word.startswith("file:///"):  # as some terminals drop a file
+            word = unquote(word.removeprefix("file://"))
         for name in (word, word.rstrip(".,;:!?)")):
             if marked or name.lower().endswith(_IMAGES):
                 path = os.path.join(cwd, os.path.expanduser(name))

@@ -46,6 +46,12 @@ class Row:
         return f"{''.join([piece.text for piece in self.left])} {self.search}".lower()
 
 
+def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
+    for word in search.lower().split():
+        rows = [row for row in rows if word in row.text]
+    return rows
+
+
 class Picker(Sheet[tuple[str, Any] | None]):
     """Ends with the key that was pressed and the value of the row.
 
@@ -107,11 +113,8 @@ class Picker(Sheet[tuple[str, Any] | None]):
             self.dismiss((key, self.chosen))
 
     def refilter(self) -> None:
-        words = self.search.lower().split()
-        self.shown = self.rows
-        for word in words:
-            self.shown = [row for row in self.shown if word in row.text]
-        if self._free and words:
+        self.shown = matching(self.rows, self.search)
+        if self._free and self.search.strip():
             value = self._free(self.search.strip())
             if all(row.value != value for row in self.shown):
                 self.shown = [*self.shown, Row(value, [ink(f"Use {value}")])]

@@ -45,6 +45,7 @@ def status_line(link: Link, width: int) -> Line:
     model = link.model_now or "no model: /login"
     sandbox, thinking = (me.sandbox, me.thinking) if me else (settings.sandbox, settings.thinking)
     name = (me.name if me else link.opening.name) or ""
+    autonomous = me.autonomous if me else settings.autonomous or bool(settings.gates)
     wide = width >= ROW_WIDTH
     confined = ink(f"{sandbox} sandbox" if wide else sandbox, DIM)
     left: list[tuple[int, Line]] = [
@@ -52,6 +53,7 @@ def status_line(link: Link, width: int) -> Line:
         (8, [ink(one_line(model if wide else model.rpartition("/")[2], 48), DIM)]),
         (2, [ink(thinking or "", DIM)]),
         (9, [ink("no sandbox", WARNING)]) if sandbox == "off" else (4, [confined]),
+        (7, [ink("autonomous" * autonomous)]),
         (0, [ink(short_path(link.cwd, link.env), DIM)]),
     ]
     right: list[tuple[int, Line]] = []

@@ -24,6 +24,7 @@ T = TypeVar("T")
 Typed = events.Key | events.Paste
 
 _NOTICED, _STUCK = 0.3, 1.5  # seconds. Until the second, esc is just one more key typed ahead
+_BURST = 0.02  # seconds between keys, within which nobody can have read the screen
 
 
 @dataclass(eq=False)
@@ -40,7 +41,7 @@ class _Hold:
 
 
 class Typeahead:
-    """`unsent` gets the text that was typed for something which was then called off."""
+    """`unsent` gets the text of keys that were typed for something which did not come about."""
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class Typeahead:
         self._keys = deque[Typed]()
         self._holds: list[_Hold] = []
         self._pump: asyncio.Task[None] | None = None
+        self._last_key, self._void = 0.0, False
 
     @property
     def blocked(self) -> bool:
@@ -73,8 +75,17 @@ class Typeahead:
         escape = isinstance(event, events.Key) and event.key in ("escape", "ctrl+c")
         if escape and self._waited >= _STUCK:
             self._call_off()
-            return
-        self._keys.append(event)
+        else:
+            self._keys.append(event)
+            self._last_key = time.monotonic()
+            self._wake()
+
+    def void(self) -> None:
+        """The keys that wait, and the rest of their burst, are to have no effect."""
+        self._void = True
+        self._wake()
+
+    def _wake(self) -> None:
         if not self._pump or self._pump.done():
             self._pump = asyncio.create_task(self._pass_on())
 
@@ -90,6 +101,10 @@ class Typeahead:
                 if not hold.called_off:
                     raise
                 raise HamesError("Called off. What had been done by then stays done.") from None
+            except Exception:
+                if hold in self._holds:  # or a key for a mistyped /login would become a message
+                    self.void()
+                raise
             finally:
                 self.let_go()
 
@@ -115,21 +130,31 @@ class Typeahead:
             if hold.task:
                 hold.called_off = True
                 hold.task.cancel()
-        typed = "".join(map(_text_of, self._keys)).strip()
+        self.void()
+
+    async def _give_back(self) -> None:
+        while (left := self._last_key + _BURST - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        typed, self._void = "".join(map(_text_of, self._keys)).strip(), False
         self._keys.clear()
         if typed:
             self._unsent(typed)
 
     async def _pass_on(self) -> None:
-        while self._keys and self._app.is_running:
-            if self.blocked:
+        while (self._keys or self._void) and self._app.is_running:
+            if self._void:
+                await self._give_back()
+            elif self.blocked:
                 await asyncio.sleep(0.005)
-                continue
-            event, target = self._keys.popleft(), self._app.focused or self._app.screen
-            await self._deliver(event)
-            mere_text = isinstance(event, events.Key) and event.is_printable
-            if not (mere_text and isinstance(target, TextArea | Input)) or _text_of(event) == "?":
-                await self._handled_by(target)
+            else:
+                await self._pass(self._keys.popleft())
+
+    async def _pass(self, event: Typed) -> None:
+        target = self._app.focused or self._app.screen
+        await self._deliver(event)
+        mere_text = isinstance(event, events.Key) and event.is_printable
+        if not (mere_text and isinstance(target, TextArea | Input)) or _text_of(event) == "?":
+            await self._handled_by(target)
 
     async def _handled_by(self, target: Widget) -> None:
         """Each widget has a queue of its own, and passes up what it does not take."""

@@ -25,6 +25,8 @@ _INTERVAL = re.compile(
 
 async def goal(chat: Chat, text: str) -> None:
     link, change = chat.link, _GOAL_CHANGES.get(text.lower())
+    if not link.is_new and (await link.open()).root != link.session:
+        raise UsageError("The goal is the root agent's. Go there with ctrl+t, or send a message.")
     if not change and text.lower() not in _GOAL_QUESTIONS:
         await link.call("goal", text=text)
         await chat.send("Work on the goal.")
@@ -77,7 +79,7 @@ async def heartbeat(chat: Chat, text: str) -> None:
     if not rows:
         raise UsageError("There is no heartbeat. Start one as in /heartbeat 10m Check the build.")
     keys = {"p": "pause or resume", "d": "delete"}
-    if picked := await chat.ask(Picker("Heartbeats and schedules", rows, keys)):
+    if picked := await chat.ask_seen(Picker("Heartbeats and schedules", rows, keys)):
         client, (key, each) = await link.open(), picked
         if key == "d":
             await client.call("schedule.cancel", each["session"], id=each["id"])

@@ -122,6 +122,8 @@ async def _copy(chat: Chat, leaf: int | None) -> None:
     assert link.session
     source, flags = (link.root, link.session), (await link.given()).settings
     await chat.switch(Opening(cwd=str(link.cwd), settings=flags, fork=source, leaf=leaf))
+    if leaf is not None:  # the journal's own word of it is off the branch
+        chat.note(f"This is a new session, forked from {source[1]}.")
 
 
 def _offer_again(chat: Chat, point: Point) -> None:
@@ -135,7 +137,11 @@ async def rewind(chat: Chat, _: str) -> None:
     if not taken:
         raise UsageError("This session has no checkpoints.")
     rows = [
-        Row(number, [ink("before ", DIM), ink(each.text)], [ink(labels.age(each.time), DIM)])
+        Row(
+            number,
+            [ink(f"{number} before ", DIM), ink(each.text)],
+            [ink(labels.age(each.time), DIM)],
+        )
         for number, each in enumerate(taken, 1)
     ]
 
@@ -146,10 +152,17 @@ async def rewind(chat: Chat, _: str) -> None:
         return lambda width, height: [head, *blocks.diff(text, width)]
 
     keys = {"enter": "rewind both", "f": "files only", "c": "conversation only"}
-    if picked := await chat.ask(Picker("Rewind", rows[::-1], keys, preview=changes)):
+    if picked := await chat.ask_seen(Picker("Rewind", rows[::-1], keys, preview=changes)):
         scope = {"enter": "both", "f": "files", "c": "conversation"}[picked[0]]
         done = await link.call("rewind", number=picked[1], scope=scope)
         await link.reload()
-        changed = one_line(", ".join(done["changed"]), 300)
-        files = f"Put back {changed}." if changed else "No file was changed."
-        chat.note(f"{files} The first entry of /rewind undoes this.", "good")
+        removed = set(done.get("removed", ()))  # an older host does not say
+        paths = {
+            "Put back": [p for p in done["changed"] if p not in removed],
+            "Removed": sorted(removed),
+        }
+        files = [
+            f"{verb} {one_line(', '.join(each), 300)}." for verb, each in paths.items() if each
+        ]
+        said = " ".join(files) or "No file was changed."
+        chat.note(f"{said} To undo this, /rewind to {done['undo']}.", "good")

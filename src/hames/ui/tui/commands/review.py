@@ -1,5 +1,7 @@
 """The continual harness: ask for a refinement, and review what agents want to keep."""
 
+import re
+
 from msgspec.structs import replace
 
 from hames.config import HamesError
@@ -10,7 +12,7 @@ from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
 from hames.ui.tui.link import Link
-from hames.ui.tui.picker import Drawing, Picker, Row
+from hames.ui.tui.picker import Drawing, Picker, Row, matching
 from hames.ui.tui.sheets import Confirm, Question
 
 _MARKS = {"quarantined": ("!", BAD), "pending": ("?", WARNING), "applied": ("✓", GOOD)}
@@ -30,17 +32,24 @@ async def refine(chat: Chat, instructions: str) -> None:
 
 async def harness(chat: Chat, _: str) -> None:
     link = chat.link
-    cwd, cursor, outcome = (await link.given()).cwd, 0, Line()
+    cwd, outcome = (await link.given()).cwd, Line()
+    search, cursor, stay_on = "", 0, ""
     while True:
         changes = await link.desk.all(list[Change], "harness.log", cwd=cwd)
         # One that only makes room for another stands and falls with it.
         log = [change for change in reversed(changes) if not change.follows]
         log.sort(key=lambda change: change.status not in WAITING)
-        picker = Picker("Harness", [*map(_row, log)], _KEYS, preview=_show, cursor=cursor)
+        rows = [*map(_row, log)]
+        shown = (n for n, row in enumerate(matching(rows, search)) if row.value.id == stay_on)
+        picker = Picker(
+            "Harness", rows, _KEYS, preview=_show, cursor=next(shown, cursor), search=search
+        )
         picker.nothing, picker.news = "Agents have learned nothing here yet.", outcome
-        if not (picked := await chat.ask(picker)):
+        if not (picked := await chat.ask_seen(picker)):
             return
-        cursor = picker.cursor
+        # One that was waiting gives its place to the next.
+        search, cursor = picker.search, picker.cursor
+        stay_on = "" if picked[1].status in WAITING else picked[1].id
         try:
             if done := await _decide(chat, *picked):
                 chat.note(done)
@@ -59,7 +68,8 @@ async def _decide(chat: Chat, key: str, change: Change) -> str:
     decision = Decision(action, change.id, person(chat.link.env), reason or "")
     while objection := await _submit(chat.link, decision):
         why = change.quarantine if objection.hold == "quarantine" else ""
-        if not await chat.ask(Confirm(change.summary, why or objection.why, _YES[objection.hold])):
+        why = why or re.sub(r"(?<=\.) [^.]* --(force|clear)\b[^.]*\.$", "", objection.why)
+        if not await chat.ask_seen(Confirm(change.summary, why, _YES[objection.hold])):
             return ""
         decision = replace(decision, despite=(*decision.despite, objection.hold))
     return f"{done}: {change.summary}."

@@ -146,7 +146,9 @@ async def queue(chat: Chat, _: str) -> None:
     ]
     if not rows:
         raise UsageError("No message is queued.")
-    if picked := await chat.ask(Picker("Queued messages", rows, {"enter": "edit", "d": "drop"})):
+    if picked := await chat.ask_seen(
+        Picker("Queued messages", rows, {"enter": "edit", "d": "drop"})
+    ):
         await chat.unqueue(picked[1], edit=picked[0] == "enter")
 
 
@@ -175,7 +177,6 @@ async def export(chat: Chat, file: str) -> None:
     question = Confirm(f"{file} exists", "The export would take its place.", "overwrite")
     if os.path.isfile(target) and not await chat.ask(question):
         return
-    chat.typeahead.let_go()
     path = await asyncio.to_thread(write, await _record(link), target, markdown)
     shown = path.relative_to(link.cwd) if path.is_relative_to(link.cwd) else path
     chat.note(f"Wrote {shown}", "good")
@@ -183,7 +184,8 @@ async def export(chat: Chat, file: str) -> None:
 
 async def _record(link: Link) -> list[Agent]:
     desk, root, everyone = link.desk, link.root, []
+    now = time.time() if link.has_host else None
     for id, state in await desk.all(list[tuple[str, State]], "states", root=root):
         events = await desk.all(list[Event], "events", root=root, session=id)
-        everyone.append(await asyncio.to_thread(agent_of, id, state, events))
+        everyone.append(await asyncio.to_thread(agent_of, id, state, events, now))
     return subtree(everyone, root, link.session)

@@ -42,7 +42,7 @@ _FIRST = ("anthropic", "openai", "openrouter", "ollama", "local", "openai-chat")
 _KEYLESS = {
     "local": "download a model and run it on this machine",
     "ollama": "a model that your Ollama serves",
-    "openai-chat": "any server with this protocol: vLLM, llama.cpp, …",
+    "openai-chat": "a server of your own: vLLM, llama.cpp, …",
     "openai-responses": "any server with this protocol",
     "anthropic-messages": "any server with this protocol",
     "pydantic-ai": "any other provider that this library knows",
