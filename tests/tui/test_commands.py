@@ -1,3 +1,4 @@
+import asyncio
 import json
 import tomllib
 
@@ -155,13 +156,19 @@ async def test_a_new_default_model_keeps_the_servers_address(world):
     world.home.mkdir()
     config = world.home / "config.toml"
     with Server() as server:
-        config.write_text(f'model = "openai-chat/a"\nbase_url = "{server.url}"\n')
+        old = f'# Mine\nbase_url = "{server.url}"\nmodel = "openai-chat/a"  # "the best"\n'
+        config.write_text(old)
+        config.chmod(0o444)
         async with chat(world) as user:
-            user.enter("/model b")
-            await user.see("Use openai-chat/b")
-            user.press("ctrl+s")
-            await user.see("is your default")
-    assert tomllib.loads(config.read_text()) == {"model": "openai-chat/b", "base_url": server.url}
+            for name, outcome in (("c", "is not your default"), ("b", "and is your default")):
+                assert config.read_text() == old
+                user.enter(f"/model {name}")
+                await user.see(f"Use openai-chat/{name}")
+                user.press("ctrl+s")
+                await user.see(outcome)
+                assert config.stat().st_mode & 0o044 == 0o044
+                config.chmod(0o644)
+    assert config.read_text() == old.replace("chat/a", "chat/b")
 
 
 @piloted
@@ -188,7 +195,8 @@ async def test_goal_gates_heartbeat_templates_and_skills(world):
             await user.say("/autonomous off", "is off")
             await user.miss("· autonomous")
             await user.say("/heartbeat soon", "Give an interval")
-            await user.say("/heartbeat 10m Check the build", "Heartbeat (every 10m)")
+            await user.say("/heartbeat 1h Rest", "Heartbeat (every 1h)")
+            await user.say("/heartbeat 10m Check the build", "(every 10m)", "It replaces: Rest")
             user.enter("/heartbeat")
             await user.see("by the user")
             user.press("d")
@@ -216,7 +224,7 @@ async def test_harness_review(world, host):
             if host != "none":
                 await user.say("!true", "✓ ! true")
             if host == "shut down":
-                world.hames("shutdown")
+                await asyncio.to_thread(world.hames, "shutdown")
                 await user.see("host was shut down")
             user.enter("/harness")
             await user.see("+All about plums.", "plums were ripe", "abc:7")
@@ -324,14 +332,14 @@ async def test_commands_bring_back_a_host_that_was_shut_down_but_not_its_work(wo
             await user.say("One.", "Apples.")
             user.enter("Two.")
             await user.until(lambda: len(server.requests) == 2)
-            world.hames("shutdown")
+            await asyncio.to_thread(world.hames, "shutdown")
             await user.see("host was shut down")
             user.enter("/usage")
             user.enter("/name again")
             await user.see("Own cost", "now named again")
             assert "unfinished" in world.hames("list").out
 
-            world.hames("shutdown")
+            await asyncio.to_thread(world.hames, "shutdown")
             assert world.hames("delete", "again", "--yes").code == 0
             user.enter("Three.")
             await user.see("has been deleted", "❯ Three.")
@@ -345,6 +353,28 @@ async def test_a_preview_shows_text_as_it_streams_and_a_narrow_row_its_name_and_
         world.hames("--detach", "--name", "writer", *world.flags(server), "Write.")
         async with chat(world, server, size=(30, 24), agents=True) as user:
             await user.see("● writer    working", "Half of a reply")
+
+
+@piloted
+async def test_the_cursor_stays_on_what_a_search_found(world):
+    write_journal(world, "aaa111", exchange(0), name="top")
+    for number in range(9):
+        write_journal(world, f"bbb{number}", exchange(1), root="aaa111", name=f"kid{number}")
+    with Server() as server:
+        async with chat(world, server, size=(100, 40), agents=True) as user:
+            await user.see("top")
+            user.press(*"/kid3", "enter", "escape")
+            await user.see("❯ ├ ✓ kid3", "kid8", "kid0")
+
+
+@piloted
+async def test_an_export_does_not_take_the_place_of_a_folder_that_has_gone(world):
+    with Server(["Hello."]) as server:
+        async with chat(world, server) as user:
+            await user.say("Hi.", "Hello.")
+            world.project.rename(world.folder / "moved")
+            await user.say("/export", "There is no folder")
+    assert not world.project.exists()
 
 
 @piloted

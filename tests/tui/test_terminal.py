@@ -102,6 +102,17 @@ def test_escape_sequences_from_a_model_a_cell_or_a_paste_command_nothing(world):
         assert until(lambda: term.tmux("list-buffers")) and "End." in term.tmux("show-buffer")
 
 
+def test_esc_counts_when_the_next_key_follows_quickly(world):
+    script = [stall("Half of a reply" + " and more" * 9)]
+    with Server(script) as server, Terminal(world, *world.flags(server), "Write.") as term:
+        term.see("Half of a reply")
+        term.press("Escape", ";", "run-shell", "sleep 0.07", ";", "send-keys", "-l", "no wait")
+        term.see("Interrupted by the user.")
+        term.see("❯ no wait")
+        term.press("M-b", "X", "Left", "Y")
+        term.see("❯ no YXwait")
+
+
 def test_the_users_editor_writes_the_prompt(world):
     script = world.write("edit.sh", 'grep -q fail "$1" && exit 3; printf " and more\\r\\n" >> "$1"')
     with (

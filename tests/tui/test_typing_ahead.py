@@ -1,5 +1,6 @@
 """Keys that arrive in one burst, as over a slow line, mean what they would have one by one."""
 
+import asyncio
 import signal
 
 import pytest
@@ -101,6 +102,20 @@ async def test_nothing_is_rewound_unseen_and_a_removal_is_called_one(world):
             user.press("f")
             await user.see("Put back a.txt. Removed mine.txt. To undo this, /rewind to 2.")
             assert not mine.exists()
+
+
+@piloted
+async def test_a_key_is_void_until_the_user_can_have_seen_the_list(world):
+    world.write("a.txt", "old")
+    with Server([cell("await edit('a.txt', 'old', 'new')"), "Edited."]) as server:
+        async with chat(world, server) as user:
+            await user.say("Edit.", "Edited.")
+            user.enter("/rewind")
+            while user.app.screen is user.app.chat:
+                await asyncio.sleep(0)
+            user.press("enter", "x")  # a doubled enter, once the list is there
+            await user.see("This would be undone")
+            assert user.prompt == "x" and (world.project / "a.txt").read_text() == "new"
 
 
 @piloted

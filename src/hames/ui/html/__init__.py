@@ -27,8 +27,9 @@ def export_markdown(home: Home, root_id: str, session: str | None = None) -> str
 def target_of(typed: str, cwd: Path = Path()) -> Path:
     """A Path forgets its closing slash, and a missing folder would become a file."""
     target = cwd / user_path(typed)
-    if typed.endswith("/") and not os.path.isdir(target):
-        raise UsageError(f"There is no folder {typed}. Make it first, or name a file.")
+    if os.path.basename(typed) in ("", ".") and not os.path.isdir(target):
+        folder = typed if typed.strip("./") else target
+        raise UsageError(f"There is no folder {folder}. Make it first, or name a file.")
     return target
 
 

@@ -129,12 +129,14 @@ class AgentsView(Picker):
     def _sum_up(self) -> None:
         everyone = [row for tree in self.roster.trees for row in tree]
         waiting = sum(map(needs_person, everyone))
-        working = sum(row.status in AT_WORK for row in everyone)
+        queued = sum(row.status == "queued" for row in everyone)
+        working = sum(row.status in AT_WORK for row in everyone) - queued
         total = len(self.roster.trees)
         self._summary = joined(
             [
                 [ink(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] if waiting else [],
                 [ink(f"{working:,} working", ACCENT)] if working else [],
+                [ink(f"{queued:,} queued", DIM)] if queued else [],
                 [ink(f"{total:,} session{'s' * (total != 1)}", DIM)],
             ]
         )

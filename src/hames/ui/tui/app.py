@@ -18,7 +18,7 @@ from hames.config import HamesError, working_folder
 from hames.host import Desk
 from hames.ui.launch import Launch
 from hames.ui.terminal import complain, inert
-from hames.ui.tui import markdown
+from hames.ui.tui import escape_key, markdown
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.link import Link
 from hames.ui.tui.typeahead import Typeahead
@@ -91,9 +91,9 @@ class Hames(App[None], inherit_bindings=False):
         else:
             await super().on_event(event)
 
-    def _unsent(self, text: str) -> None:
-        composer = self.chat.composer
-        composer.restore(composer.field.folded(text))
+    def _unsent(self, text: str, new_line: bool) -> None:
+        field = self.chat.composer.field
+        field.type("\n" * (new_line and bool(field.text)) + inert(field.folded(text)))
 
     def on_mount(self) -> None:
         self.chat.act(self._begin())
@@ -181,6 +181,7 @@ def _warm_up() -> None:
 
 def run(order: Launch, *, agents: bool = False) -> int:
     app = Hames(order, dict(os.environ), agents=agents)
+    escape_key.install()
     sys.setswitchinterval(0.001)  # or a thread that reads journals would hold up a key
     print("\x1b[22;0t", end="", flush=True)  # the terminal saves its title
     try:

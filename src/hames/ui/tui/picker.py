@@ -193,7 +193,8 @@ class Picker(Sheet[tuple[str, Any] | None]):
         self.search, self.cursor, found = search, 0, self.chosen
         self.refilter()
         if not search and found is not None:  # the cursor stays on what was found
-            self.move(next((n for n, row in enumerate(self.shown) if row.value is found), 0))
+            places = (n for n, row in enumerate(self.shown) if row.value is found)
+            self.move(next(places, self.cursor) - self.cursor)
 
     # Drawing
 

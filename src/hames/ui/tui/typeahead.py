@@ -24,7 +24,8 @@ T = TypeVar("T")
 Typed = events.Key | events.Paste
 
 _NOTICED, _STUCK = 0.3, 1.5  # seconds. Until the second, esc is just one more key typed ahead
-_BURST = 0.02  # seconds between keys, within which nobody can have read the screen
+_GLANCE = 0.25  # seconds in which nobody can have read what has appeared
+_HARMLESS = ("escape", "up", "down", "backspace")
 
 
 @dataclass(eq=False)
@@ -41,19 +42,19 @@ class _Hold:
 
 
 class Typeahead:
-    """`unsent` gets the text of keys that were typed for something which did not come about."""
+    """`unsent` gets the text of each void key, and whether it starts a new line."""
 
     def __init__(
         self,
         app: App[None],
         deliver: Callable[[Typed], Awaitable[None]],
-        unsent: Callable[[str], None],
+        unsent: Callable[[str, bool], None],
     ) -> None:
         self._app, self._deliver, self._unsent = app, deliver, unsent
-        self._keys = deque[Typed]()
+        self._keys = deque[tuple[Typed, bool]]()  # each with whether it is void
         self._holds: list[_Hold] = []
         self._pump: asyncio.Task[None] | None = None
-        self._last_key, self._void = 0.0, False
+        self._void_until, self._new_line = 0.0, False
 
     @property
     def blocked(self) -> bool:
@@ -71,23 +72,26 @@ class Typeahead:
         holds = (hold for hold in self._holds if hold.blocks and not hold.question)
         return max((time.monotonic() - hold.since for hold in holds), default=0)
 
+    @property
+    def voiding(self) -> bool:
+        return time.monotonic() < self._void_until
+
     def take(self, event: Typed) -> None:
-        escape = isinstance(event, events.Key) and event.key in ("escape", "ctrl+c")
-        if escape and self._waited >= _STUCK:
+        key = event.key if isinstance(event, events.Key) else ""
+        if key in ("escape", "ctrl+c") and self._waited >= _STUCK:
             self._call_off()
-        else:
-            self._keys.append(event)
-            self._last_key = time.monotonic()
-            self._wake()
-
-    def void(self) -> None:
-        """The keys that wait, and the rest of their burst, are to have no effect."""
-        self._void = True
-        self._wake()
-
-    def _wake(self) -> None:
+            return
+        void = self.voiding and key not in _HARMLESS
+        if void or key == "escape":
+            self._void_until = time.monotonic() + _GLANCE if void else 0.0
+        self._keys.append((event, void))
         if not self._pump or self._pump.done():
             self._pump = asyncio.create_task(self._pass_on())
+
+    def void(self) -> None:
+        """Until the user has paused to look, keys do nothing but add their text to the prompt."""
+        self._keys = deque((event, True) for event, _ in self._keys)
+        self._void_until, self._new_line = time.monotonic() + _GLANCE, True
 
     def first(self, work: Awaitable[object]) -> Coroutine[Any, Any, None]:
         """From now on, keys wait until `work` ends, asks a question or lets go."""
@@ -132,22 +136,21 @@ class Typeahead:
                 hold.task.cancel()
         self.void()
 
-    async def _give_back(self) -> None:
-        while (left := self._last_key + _BURST - time.monotonic()) > 0:
-            await asyncio.sleep(left)
-        typed, self._void = "".join(map(_text_of, self._keys)).strip(), False
-        self._keys.clear()
-        if typed:
-            self._unsent(typed)
-
     async def _pass_on(self) -> None:
-        while (self._keys or self._void) and self._app.is_running:
-            if self._void:
-                await self._give_back()
+        while self._keys and self._app.is_running:
+            if self._keys[0][1]:
+                self._give_back(self._keys.popleft()[0])
             elif self.blocked:
                 await asyncio.sleep(0.005)
             else:
-                await self._pass(self._keys.popleft())
+                await self._pass(self._keys.popleft()[0])
+
+    def _give_back(self, event: Typed) -> None:
+        if (text := _text_of(event)) == "\n":
+            self._new_line = True
+        elif text:
+            self._unsent(text, self._new_line)
+            self._new_line = False
 
     async def _pass(self, event: Typed) -> None:
         target = self._app.focused or self._app.screen

@@ -67,7 +67,11 @@ async def autonomous(chat: Chat, text: str) -> None:
 async def heartbeat(chat: Chat, text: str) -> None:
     link = chat.link
     if found := _INTERVAL.fullmatch(text):
+        before = await link.call("schedule.list")
         await link.call("schedule.add", text=found[2], when=f"every {found[1]}", heartbeat=True)
+        for old in before:
+            if old["heartbeat"] and old["owner"] == "user":
+                chat.note(f"It replaces: {one_line(old['text'])}")
         return
     if text:
         raise UsageError("Give an interval and a prompt, as in /heartbeat 10m Check the build.")

@@ -164,5 +164,6 @@ async def rewind(chat: Chat, _: str) -> None:
         files = [
             f"{verb} {one_line(', '.join(each), 300)}." for verb, each in paths.items() if each
         ]
-        said = " ".join(files) or "No file was changed."
+        said = " ".join(files) or "The files are as they were."
+        said += " The conversation was rewound." * (scope != "files")
         chat.note(f"{said} To undo this, /rewind to {done['undo']}.", "good")

@@ -1,6 +1,8 @@
 """Choosing a provider, a model and its effort. Nothing here contacts a server."""
 
 import asyncio
+import errno
+import os
 import re
 import tomllib
 from collections.abc import Callable
@@ -202,7 +204,13 @@ async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
     await link.configure(**changes)
     if keep:
         now = await link.settings_now()
-        _make_default(link.home, {"model": now.model, "base_url": now.base_url})
+        try:
+            _make_default(link.home, {"model": now.model, "base_url": now.base_url})
+        except OSError as error:
+            raise UsageError(
+                f"The model is now {changes['model']}, but it is not your default. Cannot write "
+                f"{link.home.settings}: {error.strerror}."
+            ) from None
     also = ", and is your default" if keep else ""
     chat.note(f"The model is now {changes['model']}{also}.", "good")
 
@@ -211,10 +219,14 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
     """Change two lines of the user's file. Its comments and all else stay as they are."""
     old = decode(read_small(home.settings))
     top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", old, maxsplit=1)
-    top = re.sub(rf"(?mi)^[ \t]*({'|'.join(values)})[ \t]*=.*\n?", "", top)
     given = {key: value for key, value in values.items() if value}
-    lines = [f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in given.items()]
-    new = "".join([*lines, top, *tables])
+    for key, value in reversed(values.items()):
+        line = f"{key} = {msgspec.json.encode(value).decode()}"
+        if found := re.search(rf"""(?mi)^[ \t]*{key}[ \t]*=[ \t]*(?:".*?"|'.*?')(.*\n?)""", top):
+            top = top[: found.start()] + (line + found[1] if value else "") + top[found.end() :]
+        elif value:
+            top = f"{line}\n{top}"
+    new = "".join([top, *tables])
     wanted = {key: value for key, value in tomllib.loads(old).items() if key.lower() not in values}
     try:
         sound = tomllib.loads(new) == wanted | given
@@ -222,7 +234,12 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
         sound = False
     if not sound:
         raise UsageError(f"Cannot edit {home.settings} safely. Set `model` there yourself.")
-    write_whole(home.settings.resolve(), new.encode())
+    path = home.settings.resolve()
+    mode = path.stat().st_mode if path.exists() else 0o600
+    if not mode & 0o200:
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    write_whole(path, new.encode())
+    path.chmod(mode)
 
 
 def _models(link: Link, settings: Settings) -> list[Row]:
