@@ -44,6 +44,7 @@ KEYS, IDLE = 100, 10
 KINDS = {
     "ready": ("{:.2f} s", 1, " s"),
     "view": ("{:.2f} s", None, ""),
+    "memory": ("{:.0f} MB", None, ""),
     "key": ("{:.0f} / {:.0f} / {:.0f} ms", 50, " ms"),
     "idle": ("{:.1f}% of a core", 1, "%"),
 }
@@ -193,6 +194,8 @@ def measure(world, server):
         pty.write("\x15")
         world.hames("stop", "swarm")
         yield "idle, Agents View with 1,000 agents", "idle", pty.idle()
+        (desk,) = world.desks()
+        yield "memory (PSS) of its desk", "memory", desk.memory_full_info().pss / 1e6
 
 
 def main():
