@@ -118,6 +118,17 @@ async def test_a_key_is_void_until_the_user_can_have_seen_the_list(world):
             assert user.prompt == "x" and (world.project / "a.txt").read_text() == "new"
 
 
+@pytest.mark.parametrize("key", ["ctrl+c", "ctrl+d"])
+@piloted
+async def test_a_key_that_is_held_after_a_failure_still_quits(world, key):
+    with Server() as server:
+        async with chat(world, server) as user:
+            user.enter("/tree")
+            while not user.app.chat.typeahead.voiding:
+                await asyncio.sleep(0)
+            await user.until(lambda: user.press(key) or not user.app.is_running)
+
+
 @piloted
 async def test_tab_the_agents_view_and_quitting_wait_for_what_they_need(world):
     world.write("notes.txt", "Some notes.")

@@ -25,7 +25,8 @@ Typed = events.Key | events.Paste
 
 _NOTICED, _STUCK = 0.3, 1.5  # seconds. Until the second, esc is just one more key typed ahead
 _GLANCE = 0.25  # seconds in which nobody can have read what has appeared
-_HARMLESS = ("escape", "up", "down", "backspace")
+_WAYS_OUT = ("escape", "ctrl+c")
+_HARMLESS = (*_WAYS_OUT, "up", "down", "backspace")
 
 
 @dataclass(eq=False)
@@ -78,12 +79,14 @@ class Typeahead:
 
     def take(self, event: Typed) -> None:
         key = event.key if isinstance(event, events.Key) else ""
-        if key in ("escape", "ctrl+c") and self._waited >= _STUCK:
+        if key in _WAYS_OUT and self._waited >= _STUCK:
             self._call_off()
             return
         void = self.voiding and key not in _HARMLESS
-        if void or key == "escape":
-            self._void_until = time.monotonic() + _GLANCE if void else 0.0
+        if key in _WAYS_OUT:
+            self._void_until = 0.0
+        elif void and _text_of(event):  # a held ctrl+d or pgup must get through in the end
+            self._void_until = time.monotonic() + _GLANCE
         self._keys.append((event, void))
         if not self._pump or self._pump.done():
             self._pump = asyncio.create_task(self._pass_on())
