@@ -17,7 +17,6 @@ from hames.agent.tree import Listener, Tree
 from hames.config import Home, UsageError, check, override, working_folder
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
-from hames.journal.folders import deleted
 from hames.version import __version__
 
 
@@ -51,11 +50,10 @@ async def open_tree(
     source = opening.fork[0] if opening.fork else opening.resume  # the root has the flags
     with contextlib.ExitStack() as undo:
         lock = None
-        if source and not os.path.lexists(Folder.of(home, source).journal(source)):
-            raise deleted(source)
+        journal = source and Folder.of(home, source).existing(source)  # a lock makes its folder
         if opening.resume:
             undo.callback(os.close, lock := folder.lock())
-        past = load(Folder.of(home, source).journal(source)).state if source else None
+        past = load(journal).state if journal else None
         cwd = _working_folder(opening, past.cwd if past else None)
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = read_settings(home, cwd, flags)

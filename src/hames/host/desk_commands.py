@@ -15,7 +15,6 @@ from hames.harness import Harness, visible_skills
 from hames.host.reach import visit
 from hames.host.review_commands import Decision, Objection, decide
 from hames.journal import Event, Folder, State, catalog, load, read, read_branch_back
-from hames.journal.folders import deleted
 
 
 class Asker(NamedTuple):
@@ -24,10 +23,7 @@ class Asker(NamedTuple):
     send: Callable[[Iterable[object]], Awaitable[None]]  # it iterates in a thread
 
     def journal(self, root: str, session: str) -> Path:
-        path = Folder.of(self.home, root).journal(session)
-        if not os.path.exists(path):
-            raise deleted(session)
-        return path
+        return Folder.of(self.home, root).existing(session)
 
 
 commands = Table[Asker]()

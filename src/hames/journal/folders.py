@@ -20,10 +20,6 @@ class Busy(HamesError):
     """Another host has the tree."""
 
 
-def deleted(session: str) -> UsageError:
-    return UsageError(f"Session {session} has been deleted. `hames list` shows the others.")
-
-
 def new_id() -> str:
     return os.urandom(6).hex()
 
@@ -46,6 +42,12 @@ class Folder:
 
     def journal(self, session: str) -> Path:
         return self.path / f"{session}.jsonl"
+
+    def existing(self, session: str) -> Path:
+        """The journal of a session that may have been deleted since it was named."""
+        if not os.path.lexists(path := self.journal(session)):
+            raise UsageError(f"Session {session} has been deleted. `hames list` shows the others.")
+        return path
 
     def journals(self) -> list[Path]:
         return sorted(self.path.glob("*.jsonl"))
