@@ -101,7 +101,7 @@ class Tree:
 
     @property
     def autonomous(self) -> bool:
-        return bool(self.settings.autonomous or self.settings.gates or self.root.state.goal)
+        return self.settings.unattended or bool(self.root.state.goal)
 
     # The workspace
 

@@ -164,3 +164,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     checkpoints: Annotated[bool, doc("Checkpoint the workspace before each user turn")] = True
     checkpoint_files: Annotated[Count, doc("A workspace with more files is skipped")] = 100_000
     checkpoint_file_size: Annotated[Bytes, doc("Larger files are left out")] = 20_000_000
+
+    @property
+    def unattended(self) -> bool:
+        """Whether a run is autonomous even without a goal."""
+        return self.autonomous or bool(self.gates)

@@ -128,5 +128,5 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         kernel=session.kernel.pid if session.kernel and session.kernel.alive else None,
         goal=state.goal,
         lines=state.lines,
-        autonomous=not session.parent and bool(settings.autonomous or settings.gates),
+        autonomous=not session.parent and settings.unattended,
     )

@@ -45,7 +45,7 @@ def status_line(link: Link, width: int) -> Line:
     model = link.model_now or "no model: /login"
     sandbox, thinking = (me.sandbox, me.thinking) if me else (settings.sandbox, settings.thinking)
     name = (me.name if me else link.opening.name) or ""
-    autonomous = me.autonomous if me else settings.autonomous or bool(settings.gates)
+    autonomous = me.autonomous if me else settings.unattended
     wide = width >= ROW_WIDTH
     confined = ink(f"{sandbox} sandbox" if wide else sandbox, DIM)
     left: list[tuple[int, Line]] = [

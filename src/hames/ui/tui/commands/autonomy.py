@@ -45,7 +45,7 @@ async def goal(chat: Chat, text: str) -> None:
 async def autonomous(chat: Chat, text: str) -> None:
     word, _, command = text.partition(" ")
     now = await chat.link.settings_now()
-    on, gates = now.autonomous or bool(now.gates), list(now.gates)
+    on, gates = now.unattended, list(now.gates)
     match word.lower(), command.strip():
         case "gate", gate if gate:
             on, gates = True, list(dict.fromkeys([*gates, gate]))
