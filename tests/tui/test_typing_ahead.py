@@ -1,6 +1,7 @@
 """Keys that arrive in one burst, as over a slow line, mean what they would have one by one."""
 
 import asyncio
+import contextlib
 import signal
 
 import pytest
@@ -15,6 +16,15 @@ def said(world, session):
 
 def echo(seen):
     return f"Heard {seen.last.split()[-1]}"
+
+
+@contextlib.asynccontextmanager
+async def after_an_edit(world):
+    world.write("a.txt", "old")
+    with Server([cell("await edit('a.txt', 'old', 'new')"), "Edited."]) as server:
+        async with chat(world, server) as user:
+            await user.say("Edit.", "Edited.")
+            yield user
 
 
 @pytest.mark.parametrize("command", ["/new", "/clear", "/clone", "/resume other"])
@@ -90,32 +100,26 @@ async def test_what_was_typed_for_a_command_that_fails_is_not_sent(world):
 
 @piloted
 async def test_nothing_is_rewound_unseen_and_a_removal_is_called_one(world):
-    world.write("a.txt", "old")
-    with Server([cell("await edit('a.txt', 'old', 'new')"), "Edited."]) as server:
-        async with chat(world, server) as user:
-            await user.say("Edit.", "Edited.")
-            mine = world.write("mine.txt", "mine")
-            user.enter("/rewind")
-            user.enter("fix the test")
-            await user.see("This would be undone", "1 before Edit.")
-            assert mine.exists() and user.prompt == "fix the test"
-            user.press("f")
-            await user.see("Put back a.txt. Removed mine.txt. To undo this, /rewind to 2.")
-            assert not mine.exists()
+    async with after_an_edit(world) as user:
+        mine = world.write("mine.txt", "mine")
+        user.enter("/rewind")
+        user.enter("fix the test")
+        await user.see("This would be undone", "1 before Edit.")
+        assert mine.exists() and user.prompt == "fix the test"
+        user.press("f")
+        await user.see("Put back a.txt. Removed mine.txt. To undo this, /rewind to 2.")
+        assert not mine.exists()
 
 
 @piloted
 async def test_a_key_is_void_until_the_user_can_have_seen_the_list(world):
-    world.write("a.txt", "old")
-    with Server([cell("await edit('a.txt', 'old', 'new')"), "Edited."]) as server:
-        async with chat(world, server) as user:
-            await user.say("Edit.", "Edited.")
-            user.enter("/rewind")
-            while user.app.screen is user.app.chat:
-                await asyncio.sleep(0)
-            user.press("enter", "x")  # a doubled enter, once the list is there
-            await user.see("This would be undone")
-            assert user.prompt == "x" and (world.project / "a.txt").read_text() == "new"
+    async with after_an_edit(world) as user:
+        user.enter("/rewind")
+        while user.app.screen is user.app.chat:
+            await asyncio.sleep(0)
+        user.press("enter", "x")  # a doubled enter, once the list is there
+        await user.see("This would be undone")
+        assert user.prompt == "x" and (world.project / "a.txt").read_text() == "new"
 
 
 @pytest.mark.parametrize("key", ["ctrl+c", "ctrl+d"])

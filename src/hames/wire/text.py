@@ -97,8 +97,13 @@ def size(count: float) -> str:
     return f"{count:.1f} GB"
 
 
-def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+def decimals(cost: float | None) -> int:
+    return 4 if cost and 0 < cost < 0.1 else 2
+
+
+def dollars(cost: float | None, digits: int | None = None) -> str:
+    """With `digits`, a column of costs lines up."""
+    return "unknown" if cost is None else f"${cost:,.{digits or decimals(cost)}f}"
 
 
 def code_in(arguments: str) -> str:

@@ -136,9 +136,8 @@ def agent_of(id: str, state: State, events: list[Event], now: float | None = Non
 def _stretches(events: list[Event], now: float | None) -> list[Stretch]:
     found: list[Stretch] = []
     began, last = None, 0.0
-    under_way: tuple[str, float] | None = (
-        None  # a kind and a start. If it is cut off, no event says so
-    )
+    # The kind and start of the step in hand. If it is cut off, no event says so.
+    under_way: tuple[str, float] | None = None
 
     def run(began: float, end: float) -> list[Stretch]:
         cut_off = [Stretch(*under_way, end)] if under_way and under_way[1] < end else []

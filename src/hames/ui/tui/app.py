@@ -93,7 +93,9 @@ class Hames(App[None], inherit_bindings=False):
 
     def _unsent(self, text: str, new_line: bool) -> None:
         field = self.chat.composer.field
-        field.type("\n" * (new_line and bool(field.text)) + inert(field.folded(text)))
+        if new_line and field.text:
+            field.type("\n")
+        field.paste(text)
 
     def on_mount(self) -> None:
         self.chat.act(self._begin())
@@ -182,7 +184,7 @@ def _warm_up() -> None:
 def run(order: Launch, *, agents: bool = False) -> int:
     app = Hames(order, dict(os.environ), agents=agents)
     escape_key.install()
-    sys.setswitchinterval(0.001)  # or a thread that reads journals would hold up a key
+    sys.setswitchinterval(0.001)  # or a thread that draws an export would hold up a key
     print("\x1b[22;0t", end="", flush=True)  # the terminal saves its title
     try:
         app.run()

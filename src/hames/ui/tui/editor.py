@@ -87,18 +87,18 @@ class Field(TextArea, inherit_bindings=False):
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        self.type(inert(self.folded(event.text)))
+        self.paste(event.text)
         self._edited()
 
-    def folded(self, text: str) -> str:
-        """A pasted text, or the label that from now on stands for it."""
+    def paste(self, text: str) -> None:
+        """A large text is typed as a label, which from now on stands for it."""
         text = encodable(text).replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
         if len(text) > _LARGE_PASTE[0] or lines > _LARGE_PASTE[1]:
             extent = f"{lines:,} lines" if lines > 1 else size(len(text.encode()))
             label = f"[paste-{len(self.pastes) + 1}: {extent}]"
             self.pastes[label], text = text, label
-        return text
+        self.type(inert(text))
 
 
 def edit_outside(text: str, env: Mapping[str, str]) -> str:

@@ -24,7 +24,7 @@ from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
 from hames.ui.tui.sheets import Confirm
 from hames.wire.messages import Variable
-from hames.wire.text import one_line, size
+from hames.wire.text import decimals, dollars, one_line, size
 
 KEYS = {
     "enter": "send; while it works, steer its next step",
@@ -85,11 +85,7 @@ async def name(chat: Chat, text: str) -> None:
 
 async def usage(chat: Chat, _: str) -> None:
     standings, depths, rows = await chat.link.get(list[Standing], "status"), dict[str, int](), []
-    digits = 4 if any(0 < (each.usage.cost or 0) < 0.1 for each in standings) else 2
-
-    def dollars(cost: float | None) -> str:
-        return "unknown" if cost is None else f"${cost:,.{digits}f}"
-
+    digits = max(decimals(each.usage.cost) for each in standings)
     for each in standings:
         depths[each.id] = depth = depths.get(each.parent or "", -1) + 1
         own, total = each.usage, each.total
@@ -99,8 +95,8 @@ async def usage(chat: Chat, _: str) -> None:
                 each.turns,
                 count(own.tokens),
                 f"{own.cache_read_tokens / max(own.input_tokens, 1):.0%}",
-                dollars(own.cost),
-                dollars(total.cost),
+                dollars(own.cost, digits),
+                dollars(total.cost, digits),
                 span(each.seconds + (time.time() - each.updated) * (each.status in AT_WORK)),
             )
         )
