@@ -152,10 +152,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Autonomy
     autonomous: Annotated[bool, doc("Go on until the gates pass or a limit is reached")] = False
     gates: Annotated[tuple[str, ...], doc("Commands that must pass before work is done")] = ()
-    protect: Annotated[tuple[str, ...], doc("Globs put back before each gate run")] = ()
+    protect: Annotated[tuple[str, ...], doc("Globs whose files the agent cannot change")] = ()
     may_change: Annotated[
-        tuple[str, ...], doc("Test configuration that may change beside protected tests")
+        tuple[str, ...], doc("Test configuration and new files that a pass may depend on")
     ] = ()
+    evidence: Annotated[bool, doc("A pass needs evidence that the protected tests ran")] = True
     held_out: Annotated[str | None, doc("A folder that only gates can read")] = None
     gate_timeout: Annotated[Seconds, doc("A gate fails after this")] = 600.0
     gate_retries: Annotated[Natural | None, doc("Failed gate runs that may be retried")] = None
@@ -164,6 +165,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     checkpoints: Annotated[bool, doc("Checkpoint the workspace before each user turn")] = True
     checkpoint_files: Annotated[Count, doc("A workspace with more files is skipped")] = 100_000
     checkpoint_file_size: Annotated[Bytes, doc("Larger files are left out")] = 20_000_000
+    checkpoint_space: Annotated[Bytes, doc("Disk space for one workspace's checkpoints")] = (
+        2_000_000_000
+    )
 
     @property
     def unattended(self) -> bool:
