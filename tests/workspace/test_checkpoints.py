@@ -228,3 +228,11 @@ def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoint
     project.sh("rm still")
     checkpoints.restore(ids[100])
     assert project.sh("cat n still") == "100same"
+
+
+def test_originals_are_the_earlier_sides_of_the_files_that_differ(project, checkpoints):
+    project.write({".gitignore": "*.log", "a": "1", "b": "1", "same": "1", "x.log": "1"})
+    id, mode = checkpoints.take(""), (project / "a").stat().st_mode
+    project.write({"a": "2", "d/new": "2", "x.log": "2"}).sh("rm b")
+    assert checkpoints.originals(id) == {"a": (mode, b"1"), "b": (mode, b"1"), "d/new": None}
+    assert checkpoints.originals(id, ["a", "same"]) == {"a": (mode, b"1")}

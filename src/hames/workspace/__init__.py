@@ -5,6 +5,7 @@ The host is not sandboxed and the agent writes these files. So every access goes
 hook, filter, monitor or merge driver can run. All functions block; call them in a thread.
 """
 
+from hames.workspace.aside import move_aside
 from hames.workspace.checkpoints import Checkpoints
 from hames.workspace.guard import Change, Guard
 from hames.workspace.snapshot import Skipped
@@ -25,6 +26,7 @@ __all__ = [
     "create_worktree",
     "fingerprint",
     "merge_worktree",
+    "move_aside",
     "remove_worktree",
     "worktree_diff",
 ]

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from hames.config import HamesError, Home, Settings
-from hames.workspace.diff import render
+from hames.workspace.diff import changed_files, file_at, render
 from hames.workspace.folder import SafeFolder, ancestors, explained, join, relative
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
 from hames.workspace.store import Entry, Store, digest, open_store, raw, shrink, text
@@ -68,6 +68,26 @@ class Checkpoints:
             before = {p: e for p, e in old.entries.items() if not _covers(new.left_out, p)}
             after = {p: e for p, e in new.entries.items() if not _covers(old.left_out, p)}
             return render(store, before, after, summary=stat)
+
+    def originals(
+        self, id: str, paths: Collection[str] | None = None
+    ) -> dict[str, tuple[int, bytes] | None]:
+        """Mode and content at checkpoint `id` of each file that differs now; None if it is new.
+
+        Files that either side left out are not listed.
+        """
+        with explained(f"compare {self._root}"), open_store(self._path) as store:
+            old, new = self._load(store, id), self._present(store)
+            unknown = old.left_out | new.left_out
+            entries = {
+                path: file_at(old.entries, path)
+                for path in changed_files(old.entries, new.entries)
+                if (paths is None or path in paths) and not _covers(unknown, path)
+            }
+            return {
+                path: (entry.mode, store.read(entry.content)) if entry else None
+                for path, entry in entries.items()
+            }
 
     def restore(self, id: str) -> list[str]:
         """Put the files back, and return the paths that changed.
