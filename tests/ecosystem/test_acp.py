@@ -33,7 +33,6 @@ def test_a_prompt_streams_thoughts_cells_and_diffs_and_a_new_process_loads_it(wo
             id = await first.open()
             response = await first.say(id, "Fix add.")
             assert response.stop_reason == "end_turn"
-            assert response.usage.total_tokens == server.usage.tokens
             assert first.text(id, "agent_thought_chunk") == "It subtracts."
             assert first.text(id) == "Mending.Mended."
             assert len({chunk.message_id for chunk in first.of(id, "agent_message_chunk")}) == 2

@@ -19,6 +19,7 @@ from hames.host import Client, Result, Standing
 from hames.host.ending import interrupt_all, to_the_end
 from hames.journal import Delta, Event
 from hames.journal import events as e
+from hames.models import Usage
 from hames.ui.acp import links
 from hames.ui.acp.content import read_prompt
 from hames.ui.acp.updates import Update, Updates, merge
@@ -30,6 +31,12 @@ _COMMANDS = {
 _PAUSE = 0.02  # between batches, in which a fast stream's chunks merge
 _SETTLING = 3.0  # seconds
 _OWN = "default"
+
+
+class _Response(schema.PromptResponse):
+    """Keeps `usage`, which the SDK dropped in 1.2, for the editors that read it there."""
+
+    usage: schema.Usage | None = None
 
 
 class Conversation:
@@ -84,15 +91,9 @@ class Conversation:
             self._updates.notice(f"Not done ({result.status}): {result.text}", "warning")
         await self._report_usage()
         reason = "cancelled" if self._cancels != cancels else self._stop_reason(result)
-        usage = schema.Usage(
-            total_tokens=result.usage.tokens,
-            input_tokens=result.usage.input_tokens,
-            output_tokens=result.usage.output_tokens,
-            cached_read_tokens=result.usage.cache_read_tokens,
-            cached_write_tokens=result.usage.cache_write_tokens,
-        )
+        usage = schema.Usage.model_validate(_counts(result.usage))
         meta = {"hames": msgspec.to_builtins(result), **self.take_links()}
-        return schema.PromptResponse(stop_reason=reason, usage=usage, field_meta=meta)
+        return _Response(stop_reason=reason, usage=usage, field_meta=meta)
 
     def take_links(self) -> dict[str, Any]:
         return {links.KEY: self._links.take()}
@@ -164,7 +165,9 @@ class Conversation:
         used, window = standing.context or (0, 0)
         spent = standing.total.cost
         cost = None if spent is None else schema.Cost(amount=spent, currency="USD")
-        self._queue(schema.UsageUpdate(used=used, size=window, cost=cost))
+        update: dict[str, Any] = {"used": used, "size": window, "cost": cost}
+        update["cumulativeUsage"] = _counts(standing.total)  # an SDK before 1.2 leaves this out
+        self._queue(schema.UsageUpdate.model_validate(update))
         await self._flush()
 
     def _queue(self, update: Update) -> None:
@@ -184,6 +187,16 @@ class Conversation:
             while self._unsent:
                 with contextlib.suppress(ConnectionError):
                     await self._editor.session_update(self._id, self._unsent.popleft())
+
+
+def _counts(usage: Usage) -> dict[str, int]:
+    return {
+        "totalTokens": usage.tokens,
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "cachedReadTokens": usage.cache_read_tokens,
+        "cachedWriteTokens": usage.cache_write_tokens,
+    }
 
 
 def _offered_commands() -> Update:
