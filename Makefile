@@ -1,32 +1,46 @@
 # Each target first sets up .venv, with nothing but Python 3.11+ at hand.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS := dev,lab,local,otel,providers
+# The tested versions. `make newest` goes without them.
+PINS ?= -c constraints.txt
 
-.PHONY: demo test lint bench
-demo: .venv/.base
+.PHONY: demo test lint bench newest constraints
+demo: $(VENV)/.base
 	@$(BIN)/hames demo
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-lint: .venv/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/run.py
+
+# Lint and tests with the newest versions that pyproject.toml allows, in a fresh environment.
+newest:
+	rm -rf build/newest
+	$(MAKE) lint test VENV=build/newest PINS=
+
+# Pins those newest versions, for every platform and Python.
+constraints: | $(BIN)/uv
+	echo uv | $(BIN)/uv pip compile --quiet pyproject.toml - --extra $(EXTRAS) --upgrade \
+		--universal --python-version 3.11 --no-header --no-annotate -o constraints.txt >/dev/null
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hames needs Python 3.11 or later: make PYTHON=python3.12 ...")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PINS) uv
 
-.venv/.base: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e .
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PINS) -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e '.[dev,lab,local,otel,providers]'
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PINS) -e '.[$(EXTRAS)]'
 	@touch $@
