@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Where every stored home was written.
 ORIGIN = Path("/tmp/hames-release")
-_REBUILT = ("home/cache", "home/run")
+_REBUILT = ("home/cache", "home/run/")
 
 
 def pack(archive, replacements):

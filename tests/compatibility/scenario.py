@@ -29,7 +29,7 @@ SKILL = (
 ASK_CHILD = "print(await child.result())"
 QUIET = ("--set", "auto_refine=false")
 # The keys of these tables are data: paths, or the settings that were given.
-DATA = ("tampered", "flagged", "changes", "changed", "settings", "parameters", "tools")
+DATA = ("tampered", "flagged", "changes", "changed", "settings", "parameters", "tools", "identity")
 
 
 def keys(value, path=""):
@@ -58,6 +58,7 @@ class Day:
         for value in values:
             found |= keys(value, value.get("type", "") if isinstance(value, dict) else "")
         self.facts[subject] = sorted(found)
+        print(f"{subject}: exit {ran.code}", ran.err.strip() if ran.code else "")
         return values[-1] if values else None
 
     def json(self, command, *more):
@@ -103,7 +104,7 @@ class Day:
             self.json("lab run lab.toml -q")
         export = ("export", "gated", "--format", "chat", "-o", "training.jsonl")
         assert world.hames(*export).code == 0
-        self.json("schedule add counting", "at 2099-01-01T09:00", "Count again.")
+        self.json("schedule add counting", "every 3000d", "Count again.")
         self.json("status")
         self.json("shutdown")
 
@@ -118,7 +119,6 @@ class Day:
             "harness list --session counting",
             "harness show Style",
             "harness log",
-            "harness review",
             "harness version",
             "lab ledger",
             "lab report",
@@ -131,7 +131,7 @@ class Day:
 
     def change(self):
         world = self.world
-        for command in ("agents", "doctor", "models", "lab tasks tasks.jsonl", "attach gated"):
+        for command in ("agents", "doctor", "models", "lab tasks tasks.jsonl", "attach counting"):
             self.json(command)
         world.hames("mcp", "add", "files", "--", "true")
         self.json("mcp list")
@@ -141,10 +141,15 @@ class Day:
         self.json("harness diff Style")
         self.json("harness observe Style Helped.")
         self.json("harness rollback Style")
-        self.json("harness approve Double")
         self.json("harness promote Style --to user")
         self.json("harness export")
         self.json("harness import")
+        world.cells(
+            *(f"rlm.harness.create_memory({t!r}, 'x', scope='user')" for t in ("Yes", "No"))
+        )
+        self.json("harness review")
+        self.json("harness approve Yes")
+        self.json("harness reject No")
         self.json("harness prune")
         self.json("harness delete Double --scope project")
         (schedule,) = json.loads(world.hames("schedule", "list", "--json").out)
