@@ -33,6 +33,7 @@ from hames.guest.magics import packages_folder
 from hames.guest.shell import Shell, allow_nested_run, make_shell, no_input, show_error, show_value
 from hames.guest.snapshots import Snapshots
 from hames.guest.variables import Variables, resident_bytes
+from hames.guest.waiting import waits_for_host
 from hames.wire.frames import Call, Return, Unpacker, pack
 from hames.wire.messages import Input, Ran, Restored, Setup, Variable
 
@@ -117,8 +118,16 @@ class Kernel:
             if self.cell:
                 self.interrupted = call.args["reason"]
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        elif call.op == "waiting":
+            link.send(Return(call.id, self.cell_waits()))
         else:
             self.loop.call_soon_threadsafe(self.begin, call)
+
+    def cell_waits(self) -> bool:
+        try:
+            return not self.cell or waits_for_host(self.cell)
+        except Exception:  # its tasks changed as they were read; the host will ask again
+            return True
 
     def begin(self, call: Call) -> None:
         task = self.loop.create_task(self.answer(call))

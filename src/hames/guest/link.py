@@ -39,7 +39,7 @@ class Link:
 
     def __init__(self) -> None:
         self._ids = itertools.count(1)
-        self._asked: dict[int, Future[Any]] = {}
+        self._asked: dict[int, tuple[Future[Any], int]] = {}  # each with the thread that asked
         self._lock = threading.Lock()
         self._pid = 0
         self.cell = 0  # the number of the one that runs
@@ -48,6 +48,10 @@ class Link:
     @property
     def in_a_fork(self) -> bool:
         return self._pid not in (0, os.getpid())
+
+    def open_requests(self) -> list[tuple[Future[Any], int]]:
+        """The answers that are still to come, each with the id of the thread that asked."""
+        return list(self._asked.values())
 
     def open(self, reading: int, writing: int) -> None:
         self._reading, self._writing, self._pid = reading, writing, os.getpid()
@@ -64,7 +68,7 @@ class Link:
 
     def _settle(self, frame: Return) -> None:
         try:
-            answer = self._asked.pop(frame.id)
+            answer, _ = self._asked.pop(frame.id)
             if frame.error:
                 answer.set_exception(_ERRORS.get(frame.error[0], HostError)(frame.error[1]))
             else:
@@ -102,7 +106,8 @@ class Link:
 
     def _start(self, op: str, args: dict[str, Any]) -> tuple[int, Future[Any]]:
         number = next(self._ids)
-        answer = self._asked[number] = Future()
+        answer: Future[Any] = Future()
+        self._asked[number] = answer, threading.get_ident()
         try:
             self.send(Call(number, op, args))
         except Exception:

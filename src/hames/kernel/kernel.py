@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import signal
 import socket
-import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
 from hames.config import HamesError, Redactor, Settings
+from hames.kernel.clock import CellClock, OpenRequests
 from hames.kernel.launcher import Launcher, Process
 from hames.kernel.output import Capture
 from hames.sandbox import Policy
@@ -39,8 +39,7 @@ class Kernel:
         self.peer = Peer(self._serve)
         self._process: Process
         self._forked = False
-        self._requests = 0
-        self._waiting_since = self._waited = 0.0
+        self._requests = OpenRequests()
 
     @classmethod
     async def start(
@@ -115,14 +114,17 @@ class Kernel:
         self, reply: asyncio.Future[Any], stop: asyncio.Future[None] | None
     ) -> Literal["interrupted", "timeout"] | None:
         """Wait for the reply, or for a reason to cut the cell short."""
-        end = self._clock() + self._settings.cell_timeout
-        while not reply.done():
-            if stop and stop.done():
-                return "interrupted"
-            if (left := end - self._clock()) <= 0:
-                return "timeout"
-            waits = [reply, stop] if stop else [reply]
-            await asyncio.wait(waits, timeout=left + 0.02, return_when="FIRST_COMPLETED")
+        clock = CellClock(self._settings.cell_timeout, self._requests, self.peer)
+        try:
+            while not reply.done():
+                if stop and stop.done():
+                    return "interrupted"
+                if (pause := clock.advance()) is None:
+                    return "timeout"
+                waits = [reply, stop] if stop else [reply]
+                await asyncio.wait(waits, timeout=pause, return_when="FIRST_COMPLETED")
+        finally:
+            clock.close()
         return None
 
     async def ask(self, op: str, timeout: float = 10, **args: Any) -> Any:
@@ -176,21 +178,6 @@ class Kernel:
                 return
         await self.kill()
 
-    def _clock(self) -> float:
-        """Stands still while the kernel waits for the host, or is held still for a gate."""
-        now = self._unfrozen()
-        return (self._waiting_since if self._requests else now) - self._waited
-
-    def _unfrozen(self) -> float:
-        return time.monotonic() - self._launcher.frozen_seconds
-
     async def _serve(self, op: str, args: dict[str, Any]) -> Any:
-        if not self._requests:
-            self._waiting_since = self._unfrozen()
-        self._requests += 1
-        try:
+        with self._requests:
             return await self._handler(op, args)
-        finally:
-            self._requests -= 1
-            if not self._requests:
-                self._waited += self._unfrozen() - self._waiting_since
