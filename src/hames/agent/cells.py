@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from hames.agent import kernels, tidy
+from hames.agent import kernels, secrets, tidy
 from hames.agent.gist import gist_of
 from hames.agent.session import Session
 from hames.agent.tools import code_of
@@ -18,7 +18,8 @@ from hames.wire.text import clip, one_line
 async def run_call(session: Session, call: Call) -> None:
     tree = session.tree
     try:
-        code = code_of(call, session.settings)
+        code = code_of(_as_written(session, call), session.settings)
+        secrets.check_for_mask(session, code)
         if tree.veto and (refusal := await tree.veto(session.id, code)):
             raise UsageError(f"This cell was refused, and did not run: {refusal}")
     except UsageError as error:
@@ -51,7 +52,7 @@ async def run_call(session: Session, call: Call) -> None:
     output = capture.text(_where(session, number)).rstrip()
     notes = [news, _verdict(session, outcome), *outcome.notes, kernels.take_news(session)]
     denial = explain_denial(session.policy, output) if session.policy else None
-    notes += [denial or "", _git_changes(session)]
+    notes += [denial or "", _git_changes(session), *secrets.cell_notes(session, code, output)]
     said = "\n".join(f"[{clip(note, session.text_limit // 2)}]" for note in notes if note)
     images, diffs, session.images, session.diffs = session.images, session.diffs, [], []
     session.record(
@@ -90,6 +91,12 @@ def abandon_calls(session: Session) -> None:
         else:
             text = "[This cell was not run, as the session was interrupted first.]"
             session.record(e.CellEnded(call.id, "skipped", text))
+
+
+def _as_written(session: Session, call: Call) -> Call:
+    """The context holds the call as it was journaled, without its secrets."""
+    reply = session.journal.unredacted(e.Replied)
+    return reply.message.calls[-len(session.view.open)] if reply else call
 
 
 def _where(session: Session, number: int) -> str:

@@ -12,7 +12,8 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hames.config import HamesError, UsageError, project_root, split_environment
+from hames.config import HamesError, Redactor, UsageError, project_root, split_environment
+from hames.config.redaction import REDACTED
 from hames.guest.environment import project_environment
 from hames.harness import mcp_servers
 from hames.harness.mcp_servers import Config, Server
@@ -32,6 +33,7 @@ class _Connection:
         self.tree, self.server, self.sandbox = tree, server, _sandbox_of(tree)
         self.client: Any = None
         self.opened = asyncio.Event()
+        self.own_keys = Redactor()  # what the server was given, and cells were not
         self.said = Capture(1500, tree.redactor)
         self.failure = "it was closed"
         self.task = tree.own(self._hold(), keeps_busy=False, report=False)
@@ -89,7 +91,8 @@ class _Connection:
             values = {name.replace("-", "_"): str(v) for name, v in config.env.items()}
             values |= {name.replace("-", "_"): value for name, value in config.headers.items()}
             tokens = [v.split()[-1] for n, v in values.items() if "auth" in n.lower() and v.strip()]
-            tree.redactor.add([*split_environment(values, tree.settings)[1], *tokens])
+            for redactor in (tree.redactor, self.own_keys):
+                redactor.add([*split_environment(values, tree.settings)[1], *tokens])
         return config
 
     async def _launch(
@@ -151,7 +154,14 @@ class Servers:
             if live:
                 live.task.cancel()
             live = self._connections[name] = _Connection(self.tree, server)
-        return self.tree.redactor.value(await live.ask(operation, *args))
+        result = await live.ask(operation, *args)
+        if (shown := live.own_keys.value(result)) != result:
+            session.tell(
+                f"A result of MCP server {name!r} held that server's own key. Cells get {REDACTED} "
+                "in its place, so do not write that result back.",
+                "passive",
+            )
+        return shown
 
 
 def _require_confinement(session: Session, server: Server) -> None:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,7 +17,11 @@ from hames.journal.state import fold
 from hames.journal.view import View
 from hames.wire.text import without_surrogates
 
+E = TypeVar("E", bound=Event)
+
 _encode = msgspec.json.Encoder().encode
+# A resume finds its folder, its files and its relatives by these fields, so they stay whole.
+_STRUCTURAL = {"type", "id", "ids", "cwd", "parent", "sender", "origin", "inputs"}
 
 
 class Journal:
@@ -27,15 +32,17 @@ class Journal:
         self._redactor = redactor
         self._view: View | None = None
         self._cached = 0  # the size at which the fold was last cached
+        self._unredacted: dict[type, Any] = {}
         self.repaired = self._repair()
         self._reload()
 
     @classmethod
     def create(cls, path: Path, redactor: Redactor, start: Started, *events: Event) -> "Journal":
         """A journal appears with its first events, or not at all."""
-        stamped = (_stamp(event, seq, redactor) for seq, event in enumerate((start, *events)))
+        stamped = (_stamp(event, seq) for seq, event in enumerate((start, *events)))
+        lines = [_redact(event, line, redactor)[1] for event, line in stamped]
         try:
-            write_whole(path, b"".join(line for _, line in stamped))
+            write_whole(path, b"".join(lines))
         except OSError as error:
             raise _unwritable(path, error) from None
         return cls(path, redactor)
@@ -52,8 +59,10 @@ class Journal:
 
     def append(self, event: Event) -> Event:
         """Write the event, and return it as stored: numbered, timed and with secrets removed."""
-        event, line = _stamp(event, self.state.lines, self._redactor)
+        given, line = _stamp(event, self.state.lines)
+        event, line = _redact(given, line, self._redactor)
         self._write(line)
+        self._unredacted[type(event)] = None if event is given else given
         if isinstance(event, Branched):
             self._reload()
             return event
@@ -64,6 +73,13 @@ class Journal:
             self._cached = self.size
             save_cache(self.path, Folded(self.state, self._view, self.size, self.damaged))
         return event
+
+    def unredacted(self, kind: type[E]) -> E | None:
+        """The last event of this kind as it was given, if redaction changed it. It is not stored.
+
+        Whatever runs, or becomes a value in a kernel, is taken from here.
+        """
+        return self._unredacted.get(kind)
 
     def _write(self, line: bytes) -> None:
         # Opened for each write: a thousand children hold no descriptors, and a deleted file shows.
@@ -83,6 +99,7 @@ class Journal:
 
     def _reload(self) -> None:
         folded = load(self.path)
+        self._unredacted.clear()
         self.state, self.size, self.damaged = folded.state, folded.size, folded.damaged
         self._view = folded.view
         self._cached = folded.size
@@ -112,17 +129,23 @@ class Journal:
             raise _unwritable(self.path, error) from None
 
 
-def _stamp(event: Event, seq: int, redactor: Redactor) -> tuple[Event, bytes]:
+def _stamp(event: Event, seq: int) -> tuple[Event, bytes]:
     event = msgspec.structs.replace(event, seq=seq, time=event.time or round(time.time(), 3))
     try:
         line = _encode(event)
     except UnicodeEncodeError:
         event = msgspec.convert(without_surrogates(msgspec.to_builtins(event)), type(event))
         line = _encode(event)
-    if redactor.found_in_json(line):
-        event = msgspec.convert(redactor.value(msgspec.to_builtins(event)), type(event))
-        line = _encode(event)
     return event, line + b"\n"
+
+
+def _redact(event: Event, line: bytes, redactor: Redactor) -> tuple[Event, bytes]:
+    if not redactor.found_in(line):
+        return event, line
+    fields = msgspec.to_builtins(event)
+    fields |= {key: redactor.value(fields[key]) for key in fields.keys() - _STRUCTURAL}
+    event = msgspec.convert(fields, type(event))
+    return event, _encode(event) + b"\n"
 
 
 def _unwritable(path: Path, error: OSError) -> JournalError:

@@ -13,7 +13,6 @@ from hames.wire.text import size
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.M)  # a progress bar's earlier states
-_MARGIN = 512  # so that a secret at the cut is whole when it is redacted
 _LIVE_LIMIT = 200_000
 
 
@@ -32,12 +31,18 @@ class Capture:
         self._limit = limit + limit // 8  # a small cut would cost the model more than it saves
         self._spool, self._spool_limit, self._on_text = spool, spool_limit, on_text
         self._head, self._tail = bytearray(), bytearray()
+        self._held = b""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def feed(self, data: bytes) -> None:
-        if self._on_text and self.total < _LIVE_LIMIT:
-            self._on_text(self._decoder.decode(self._redactor.raw(data)))
-        keep = self._limit + _MARGIN
+        """A secret may be split between two reads, so what could be its start is held back."""
+        data, self._held = self._redactor.split_stream(self._held + data)
+        self._take(data)
+
+    def _take(self, data: bytes) -> None:
+        if self._on_text and data and self.total < _LIVE_LIMIT:
+            self._on_text(self._decoder.decode(data))
+        keep = self._limit
         self.total += len(data)
         if self.total > self._limit:
             self._write(data if self.spooled else bytes(self._head) + data)
@@ -48,10 +53,12 @@ class Capture:
 
     def text(self, where: str = "") -> str:
         """The output for a model: whole, or its head and tail. `where` says how to get the rest."""
+        held, self._held = self._held, b""
+        self._take(held)
         if self.total <= self._limit:
             return self._clean(self._head)
-        head = self._redactor.raw(bytes(self._head))[: self._half]
-        tail = self._redactor.raw(bytes(self._head + self._tail))[-self._half :]
+        head = self._head[: self._half]
+        tail = (self._head + self._tail)[-self._half :]
         if (end := head.rfind(b"\n", -200)) > 0:  # whole lines, unless they are long
             head = head[:end]
         tail = tail[tail.find(b"\n", 0, 200) + 1 :]
@@ -70,7 +77,7 @@ class Capture:
         if self._spool and (data := data[: self._spool_limit - self.spooled]):
             try:
                 with (make_private(self._spool.parent) / self._spool.name).open("ab") as file:
-                    file.write(self._redactor.raw(data))
+                    file.write(data)
                 self.spooled += len(data)
             except OSError:
                 self._spool = None

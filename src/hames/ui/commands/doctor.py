@@ -11,6 +11,7 @@ import msgspec
 
 from hames.config import HamesError, Home, Settings, load_settings, saved_keys, working_folder
 from hames.config.credentials import credentials_file
+from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.host import fleet
 from hames.host.cards import run_folder
 from hames.journal import catalog
@@ -65,6 +66,8 @@ def _check_machine(home: Home) -> Iterator[_Finding]:
     keys = {name: find_key(name, preset, os.environ, saved)[1] for name, preset in known}
     found = ", ".join(f"{name} ({source})" for name, source in keys.items() if source)
     yield _Finding("Keys", "ok" if found else "note", found or "none; `hames login` saves one")
+    if withheld := ", ".join(withheld_variables(os.environ, settings)):
+        yield _Finding("Withheld", "note", f"{withheld}. Give cells one with {HOW_TO_PASS}")
     model = default_model(settings, os.environ, saved)
     yield _Finding(
         "Model", "ok" if model else "note", model or "none; `hames models` shows the choices"
