@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hames.agent.session import Session
 from hames.config import Home, Settings, UsageError, saved_keys
@@ -10,6 +10,9 @@ from hames.config.redaction import REDACTED, each_string
 from hames.config.secrets import HOW_TO_PASS, is_distinctive, named_secrets, withheld_variables
 from hames.journal import events as e
 from hames.models import ToolResult, providers
+
+if TYPE_CHECKING:
+    from hames.agent.tree import Tree
 
 _REFERENCE = re.compile(r"\[redacted:([^\s\]]+)\]")
 _MASKS = (
@@ -68,18 +71,18 @@ def cell_notes(session: Session, code: str, output: str) -> list[str]:
     return notes
 
 
-def storable_flags(
-    home: Home, env: Mapping[str, str], settings: Settings, flags: Mapping[str, Any]
-) -> dict[str, Any]:
+def storable_flags(tree: "Tree") -> dict[str, Any]:
     """The flags with [redacted:NAME] for each secret, so that a resume can look it up again."""
-    secrets = sorted(_lookup(home, env, settings).items(), key=lambda pair: -len(pair[1]))
+    secrets = sorted(
+        _lookup(tree.home, tree.env, tree.settings).items(), key=lambda pair: -len(pair[1])
+    )
 
     def refer(text: str) -> str:
         for name, secret in secrets:
             text = text.replace(secret, f"[redacted:{name}]")
         return text
 
-    return {key: each_string(value, refer) for key, value in flags.items()}
+    return {key: each_string(value, refer) for key, value in tree.flags.items()}
 
 
 def restored_flags(home: Home, env: Mapping[str, str], flags: Mapping[str, Any]) -> dict[str, Any]:
