@@ -1,20 +1,39 @@
 """Every model call goes through here, to be admitted by the budget and charged to its session."""
 
+import contextlib
+import os
 import time
 from typing import Literal
 
-from hames.agent import budget
+from msgspec.structs import replace
+
+from hames.agent import budget, outages
 from hames.agent.session import Session
 from hames.config import HamesError, Thinking
 from hames.journal import events as e
 from hames.journal import text_tokens
-from hames.models import Endpoint, ModelError, Purpose, Reply, Request, Usage, User
+from hames.models import Endpoint, ModelError, Outage, Purpose, Reply, Request, Usage, User
+from hames.wire.text import one_line
+
+
+class SettingsChanged(Exception):
+    """The user changed them during an outage, so the request must be made anew."""
+
+
+class NotWhole(HamesError):
+    """A side call's reply was cut off or refused."""
+
+    def __init__(self, reply: Reply) -> None:
+        began = one_line(reply.message.text, 200)
+        super().__init__(f"The reply {reply.flaw}." + (f" It began: {began}" if began else ""))
+        self.reply = reply
 
 
 class _Watcher:
     def __init__(self, session: Session, purpose: Purpose, for_user: bool) -> None:
         self.session, self.purpose = session, purpose
         self.counted = False
+        self.in_outage = False  # then its tries are not reported one by one
         self.from_cell = purpose == "llm" and not for_user
 
     def admit(self) -> None:
@@ -27,17 +46,25 @@ class _Watcher:
             self.counted = True
             session.count(Usage(), turns=1)
 
+    def uncount(self) -> None:
+        self.session.count(Usage(), turns=-self.counted)
+        self.counted = False
+
     def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None:
         if self.purpose == "turn":
             self.session.show(kind, text)
 
     def retrying(self, error: ModelError, wait: float) -> None:
+        self.void()
+        if not self.in_outage:
+            self.session.notice(f"{error} Trying again in {wait:.1f} s.", "retry")
+
+    def void(self) -> None:
         if self.purpose == "turn":
             self.session.show("void", "")
-        self.session.notice(f"{error} Trying again in {wait:.1f} s.", "retry")
 
     def notice(self, text: str) -> None:
-        self.session.notice(text, "warning")
+        self.session.notice(text, "warning", once=self.in_outage)
 
     def wasted(self, model: str, usage: Usage) -> None:
         self.session.record(e.Charged(self.purpose, model, usage))
@@ -48,11 +75,20 @@ async def call(
 ) -> Reply:
     """The caller journals the reply, which charges it."""
     watcher = _Watcher(session, request.purpose, for_user)
-    try:
-        return await session.tree.models.call(session.settings, endpoint, request, watcher)
-    except ModelError:  # no turn took place; one that is cancelled in flight still counts
-        session.count(Usage(), turns=-watcher.counted)
-        raise
+    request, settings = replace(request, id=os.urandom(8).hex()), session.settings
+    while True:
+        terms = replace(settings, retries=0) if watcher.in_outage else settings
+        try:
+            return await session.tree.models.call(terms, endpoint, request, watcher)
+        except ModelError as error:
+            watcher.uncount()  # no turn took place; one that is cancelled in flight still counts
+            if for_user or not (isinstance(error, Outage) and outages.is_waited_out(session)):
+                raise
+            watcher.in_outage = True
+            watcher.void()
+            await outages.wait(session, error)
+        if session.settings is not settings:
+            raise SettingsChanged
 
 
 def side_endpoint(session: Session, model: str | None = None) -> Endpoint:
@@ -70,23 +106,32 @@ async def side_call(
     thinking: Thinking | None = None,
     for_user: bool = False,
 ) -> Reply:
-    """One plain call outside the conversation: no tools, no history."""
-    tree, endpoint = session.tree, side_endpoint(session, model)
-    await budget.require_price(session, endpoint)
+    """One plain call outside the conversation: no tools, no history.
+
+    Raises NotWhole for a reply that was cut off or refused.
+    """
+    tree, reply = session.tree, None
     prompt, system = tree.redactor.text(prompt), tree.redactor.text(system)
     size = text_tokens(system + prompt)
-    window = (await tree.models.describe(session.settings, endpoint, size)).context_window
-    request = Request(
-        session=session.id,
-        purpose=purpose,
-        system=system,
-        messages=[User(prompt)],
-        thinking=thinking,
-        room=max(window - size, 1024),
-    )
-    began = time.monotonic()
-    reply = await call(session, endpoint, request, for_user=for_user)
+    while reply is None:
+        endpoint = side_endpoint(session, model)
+        await budget.require_price(session, endpoint)
+        window = (await tree.models.describe(session.settings, endpoint, size)).context_window
+        request = Request(
+            session=session.id,
+            purpose=purpose,
+            system=system,
+            messages=[User(prompt)],
+            thinking=thinking,
+            room=max(window - size, 1024),
+        )
+        began = time.monotonic()
+        with contextlib.suppress(SettingsChanged):
+            reply = await call(session, endpoint, request, for_user=for_user)
     seconds = round(time.monotonic() - began, 3)
-    texts = (system, prompt, reply.message.text) if session.settings.keep_side_calls else ("",) * 3
+    text = reply.message.text + (f"\n[The reply {reply.flaw}.]" if reply.flaw else "")
+    texts = (system, prompt, text) if session.settings.keep_side_calls else ("",) * 3
     session.record(e.Charged(purpose, reply.model, reply.usage, *texts, reply.id, seconds))
+    if reply.flaw:
+        raise NotWhole(reply)
     return reply

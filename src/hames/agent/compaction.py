@@ -17,6 +17,7 @@ from hames.wire.schema import demand
 from hames.wire.text import clip, one_line, size
 
 _RECORD_LIMIT = 600_000
+_MOST_ROOM = 400_000
 _HISTORY = "`history.search(regex)` finds all that came before, uncut."
 
 
@@ -27,7 +28,7 @@ async def compact(session: Session) -> None:
     budget.admit(session, turn=not asked)  # or the summary would be paid for and never read
     summary = await _summarise(session, asked.instructions if asked else "")
     # Shares of the window, in bytes, that leave most of it free.
-    room = min(session.window * BYTES_PER_TOKEN, 400_000)
+    room = min(session.window * BYTES_PER_TOKEN, _MOST_ROOM)
     summary = clip(summary, room // 8)
     searchable = session.settings.history and session.settings.tools == "ipython"
     sections = {
@@ -52,16 +53,23 @@ async def _summarise(session: Session, instructions: str) -> str:
     side = await session.tree.models.describe(session.settings, calls.side_endpoint(session))
     window = min(side.context_window, session.window)
     limit = min(window * BYTES_PER_TOKEN // 2, _RECORD_LIMIT)
-    problem = "it was empty"
+    problem, words = "it was empty", max(min(window // 25, 2000), 100)
+    if cap := session.settings.max_output_tokens:
+        words = max(min(words, cap // 2), 20)
     for _ in range(4):
         earlier = f"summary of before: {clip(view.summary, limit // 3)}\n\n" if view.summary else ""
         prompt = template("summary").format(
-            words=max(min(window // 25, 2000), 100),
+            words=words,
             instructions=f"The agent asks you to keep: {instructions}" if instructions else "",
             record=earlier + transcript(fresh, limit - len(earlier)),
         )
         try:
             reply = await calls.side_call(session, "compact", prompt)
+        except calls.NotWhole as error:
+            problem, words = f"the reply {error.reply.flaw}", max(words // 2, 20)
+            if error.reply.stop == "refusal":
+                break
+            continue
         except ModelError as error:
             if error.kind not in ("overflow", "bad_request"):
                 raise
@@ -71,7 +79,11 @@ async def _summarise(session: Session, instructions: str) -> str:
             return summary
         break
     session.notice(f"Compacting without a new summary: {problem}", "warning")
-    return f"{view.summary}\n(The work since then could not be summarised.)".strip()
+    share = min(session.window * BYTES_PER_TOKEN, _MOST_ROOM) // 17  # both fit a summary's room
+    return (
+        f"{clip(view.summary, share)}\n(The work since then could not be summarised. Excerpts:)\n"
+        f"{transcript([m for m in fresh if m.text != view.preface], share, floor=150)}"
+    ).strip()
 
 
 def _latest(session: Session, room: int) -> str:

@@ -12,6 +12,8 @@ from hames.agent.step import message_limit
 from hames.journal import events as e
 from hames.wire.text import one_line
 
+_REPLACES = "The date and instructions in the notes just above replace those of earlier notes."
+
 
 async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
     if session.state.cells and not kernels.is_live(session):
@@ -26,12 +28,15 @@ async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
     requests = [message for message in messages if message.source == "user"]
     if requests and not session.parent:
         rewind.checkpoint_soon(session, requests[0].text)
-    if (requests or not session.view.messages) and (
-        text := preface(session)
-    ) != session.view.preface:
+    # The date and the instruction files may have changed. Then the new preface is added.
+    old, tick = session.view.preface, any(message.source == "schedule" for message in messages)
+    ids = [message.id for message in messages]
+    if (requests or tick or not session.view.messages) and (text := preface(session)) != old:
         session.record(e.Prefaced(text))
+        if tick and old:
+            ids.insert(0, session.receive("host", _REPLACES, label="hames", delivery="passive"))
     limit = message_limit(session.settings, session.window)
-    session.record(e.Delivered(tuple(message.id for message in messages), limit))
+    session.record(e.Delivered(tuple(ids), limit))
 
 
 async def wait(session: Session, until: float | None) -> None:

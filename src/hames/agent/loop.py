@@ -6,6 +6,7 @@ import time
 
 from hames.agent import answers, autonomy, cells, compaction, inbox, kernels, turn
 from hames.agent.budget import LimitReached
+from hames.agent.repeats import Looping, Repeats
 from hames.agent.session import Session
 from hames.agent.step import Facts, next_step
 from hames.config import HamesError
@@ -19,7 +20,7 @@ DETACH = e.Ended("interrupted", "The host is closing.", paused=True)
 
 async def run(session: Session) -> None:
     """Work until there is nothing left to do or to wait for."""
-    asked = False
+    asked, repeats = False, Repeats(session)
     while not session.halting:
         await turn.learn_window(session)
         session.tree.learning.before_step(session)
@@ -33,10 +34,11 @@ async def run(session: Session) -> None:
                 if not _overtaken(session, facts):
                     asked = await turn.ask(session)
             case "run_cell":
-                await cells.run_call(session, session.view.open[0])
+                await _run_call(session, repeats)
             case "abandon_calls":
                 await cells.recover_calls(session)
             case "deliver":
+                repeats.delivered(step.messages)
                 await inbox.deliver(session, step.messages)
             case "compact":
                 await compaction.compact(session)
@@ -48,6 +50,13 @@ async def run(session: Session) -> None:
                 await answers.finish(session)
             case "rest":
                 return
+
+
+async def _run_call(session: Session, repeats: Repeats) -> None:
+    call, number, began = session.view.open[0], session.state.cells, time.monotonic()
+    await cells.run_call(session, call)
+    if not session.halting:
+        repeats.called(call, session.state.cells > number, time.monotonic() - began)
 
 
 def _overtaken(session: Session, facts: Facts) -> bool:
@@ -115,7 +124,9 @@ async def stop(top: Session, text: str) -> None:
     for session in sessions:
         # One at rest would be set going again by an unread message, or by a descendant's end.
         resting = not (session.task or session.state.active or session.state.held)
-        if resting and any(each.task or each.state.has_work for each in session.subtree()):
+        busy = resting and any(each.task or each.state.has_work for each in session.subtree())
+        revivable = session is session.tree.root and session.state.ended_by_provider
+        if busy or (revivable and not session.task):
             answers.end(session, e.Ended("interrupted", text))
         halt(session, e.Ended("interrupted", text))
     for session in sessions:
@@ -152,7 +163,7 @@ def _failed(session: Session, error: BaseException) -> None:
     if isinstance(error, JournalError):
         session.tree.break_down(error)
     elif isinstance(error, LimitReached):
-        pause(session, "limit", str(error))
+        pause(session, "limit", str(error), "loop" if isinstance(error, Looping) else "")
     elif isinstance(error, ModelError) and error.kind == "quota":
         pause_for_quota(session, error)
     elif isinstance(error, ModelError):

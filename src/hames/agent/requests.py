@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from hames.agent import answers, autonomy, budget, calls, family, loop
+from hames.agent import answers, autonomy, budget, calls, checker, family, loop
 from hames.agent.session import Session
 from hames.agent.table import Table
 from hames.agent.transcript import entry
@@ -15,7 +15,7 @@ from hames.config import HamesError, Thinking, UsageError
 from hames.journal import events as e
 from hames.models import ModelError, prepare_image
 from hames.wire.messages import Answer
-from hames.wire.schema import Schema, demand, parse_answer
+from hames.wire.schema import Schema, demand
 from hames.wire.text import clip, one_line
 from hames.workspace import merge_worktree, worktree_diff
 
@@ -124,6 +124,9 @@ async def _llm(
                 reply = await calls.side_call(
                     session, "llm", asked, system=system, model=model, thinking=thinking
                 )
+        except calls.NotWhole as error:
+            remedy = "Ask for less at once." if error.reply.stop == "length" else ""
+            raise HamesError(f"{error}\n{remedy}".strip()) from None
         except ModelError as error:
             if error.kind == "quota":
                 loop.pause_for_quota(session, error)
@@ -131,11 +134,10 @@ async def _llm(
                 raise HamesError(f"The prompt is too long; split it. {error}") from None
             raise
         text = reply.message.text
-        if reply.stop != "end":
-            why = "was cut off: ask for less at once" if reply.stop == "length" else "is a refusal"
-            raise HamesError(f"The reply {why}. It began: {one_line(text, 200)}")
         try:
-            return parse_answer(text, schema) if schema else text
+            return await checker.parse_answer(session.tree, text, schema) if schema else text
+        except checker.TooCostly as error:
+            raise HamesError(f"The reply may not fit returns=: {error}.") from None
         except ValueError as error:
             problem = str(error)
         asked = f"{prompt}\n\nThis answer did not fit ({problem}):\n{clip(text, 1000)}\nTry again."

@@ -6,6 +6,7 @@ happens to the host. A session has at most one unread tick of a schedule; later 
 
 import asyncio
 import contextlib
+import datetime
 import time
 from typing import Any, Literal
 
@@ -141,7 +142,7 @@ def _running(tree: Tree) -> list[tuple[Session, Schedule]]:
 
 
 def _held(session: Session, event: e.Scheduled) -> bool:
-    """A tick tries again after an error. It does not get past a limit, or a parent that rests.
+    """A tick tries again after an error or a loop. A limit holds it, as does a resting parent.
 
     An interruption silences the heartbeats that were there, until the session is next at work.
     """
@@ -150,7 +151,7 @@ def _held(session: Session, event: e.Scheduled) -> bool:
     if not (session.state.held and (outcome := session.state.outcome)):
         return False
     silenced = outcome.status == "interrupted" and event.heartbeat and event.seq < outcome.seq
-    return silenced or outcome.paused or outcome.status == "limit"
+    return silenced or outcome.paused or (outcome.status == "limit" and outcome.failure != "loop")
 
 
 async def _tick_forever(tree: Tree) -> None:
@@ -199,9 +200,19 @@ def _tick(session: Session, schedule: Schedule) -> None:
             label=label,
             delivery=event.delivery,
             rouses=True,
+            attached=_own_date(event, now),
         )
     if event.when.startswith("at ") and schedule.claimed != event.time:
         session.record(e.Unscheduled(event.id))
+
+
+def _own_date(event: e.Scheduled, now: float) -> str:
+    """The preface has this machine's date. A schedule's zone may be on another day."""
+    with contextlib.suppress(UsageError):
+        there = datetime.datetime.fromtimestamp(now, timing.zone(event.timezone)).date()
+        if event.timezone and there != datetime.date.fromtimestamp(now):
+            return f"[In this schedule's time zone, {event.timezone}, today is {there}.]"
+    return ""
 
 
 def _withdraw(session: Session, id: str) -> int:

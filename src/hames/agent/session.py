@@ -115,10 +115,19 @@ class Session:
     @property
     def status(self) -> str:
         """`queued`, `working`, `waiting`, `paused`, `new`, or how its last run ended."""
+        if self.outage:
+            return "waiting"
         if self.task:
             return self.activity if self.activity in ("queued", "waiting") else "working"
         outcome = self.state.outcome
         return "new" if outcome is None else "paused" if outcome.paused else outcome.status
+
+    @property
+    def outage(self) -> str:
+        """Why it waits for its provider; empty if it does not."""
+        streaming = self.live.keys() - {"output"}
+        notice = self.state.retrying
+        return notice.text if notice and self.task and not streaming else ""
 
     def lineage(self) -> Iterator[Session]:
         """Itself, then its ancestors."""

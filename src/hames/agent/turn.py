@@ -52,6 +52,8 @@ async def ask(session: Session) -> bool:
     _record_equipment(session.tree.root, request)
     try:
         reply = await calls.call(session, session.endpoint, request)
+    except calls.SettingsChanged:
+        return False
     except ModelError as error:
         if error.kind != "overflow":
             raise
@@ -95,6 +97,14 @@ def _review(session: Session, reply: Reply) -> None:
             "Your reply was cut off by the length limit, and nothing in it ran. Go on with the "
             "task in smaller steps. If that was your final answer, give it again, but shorter.",
             "The model's replies keep being cut off. Raise max_output_tokens or the context window",
+        )
+    elif reply.stop == "lost_call":
+        correct(
+            session,
+            "Your reply announced a tool call, but none arrived, so nothing ran. Make the call "
+            "again. If you meant to finish, give your final answer.",
+            "The server keeps announcing tool calls that it does not send. Check its tool call "
+            "parser, or try --tool-mode text",
         )
     elif session.settings.tool_mode == "native" and _TAGGED_CALL.search(
         _QUOTED.sub("", f"{message.text}\n{message.reasoning}")

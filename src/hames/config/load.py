@@ -41,7 +41,10 @@ def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
                 )
             project = {key: value for key, value in project.items() if key not in left}
         values = override(values, project)
-    return msgspec.convert(override(values, check(flags, "settings")), Settings), warnings
+    values = override(values, check(flags, "settings"))
+    if "retries" in values and values.get("wait_for_provider") is None:
+        values["wait_for_provider"] = False
+    return msgspec.convert(values, Settings), warnings
 
 
 def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -59,6 +59,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     providers: Annotated[dict[str, Provider], doc("Custom providers, by name")] = {}
     prices: Annotated[dict[str, Price], doc("Prices by PROVIDER/NAME, over the catalog's")] = {}
     retries: Annotated[Natural, doc("Further tries of a failed model call")] = 6
+    wait_for_provider: Annotated[
+        bool | None, doc("Unset: unattended work does, unless you set `retries`")
+    ] = None
     retry_delay: Annotated[Seconds, doc("First wait before a retry; it doubles")] = 0.5
     max_retry_wait: Annotated[Seconds, doc("Longest Retry-After that is waited out")] = 600.0
     first_token_timeout: Annotated[Seconds, doc("Wait for a reply's first token")] = 600.0
@@ -85,6 +88,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     llm_concurrency: Annotated[Count, doc("`llm` calls in flight for one session")] = 16
     keep_side_calls: Annotated[bool, doc("Journal the text of `llm` and summary calls")] = True
     corrections: Annotated[Natural, doc("Chances to mend an unusable reply or answer")] = 3
+    max_repeats: Annotated[Count | None, doc("Equal rounds of cells that end a run")] = 20
 
     # Parts of the harness, which the lab switches to measure them
     tools: Annotated[Literal["ipython", "shell"], doc("`shell`: bash, read, write, edit")] = (

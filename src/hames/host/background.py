@@ -43,6 +43,8 @@ def settle(tree: Tree) -> None:
     with contextlib.suppress(OSError):
         if wake := schedules.next_wake(tree):
             amend_ticket(home, root, state="asleep" if ticket.valid else ticket.state, wake=wake)
+        elif tree.root.state.ended_by_provider:
+            amend_ticket(home, root, state="halted", wake=None, why="Its provider ended the run.")
         else:
             set_ticket(home, root, None)
 

@@ -64,6 +64,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     goal: Goal | None
     lines: int
     autonomous: bool = False  # gates, or the setting, may send it on after its turn
+    outage: str = ""  # why it waits for its provider
 
 
 def result_of(session: Session) -> Result:
@@ -111,7 +112,7 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         parent=session.parent.id if session.parent else None,
         title=state.title,
         status="paused" if session.tree.broken else session.status,
-        activity=session.activity,
+        activity=session.outage or session.activity,
         model=session.own_model or settings.model or state.model,
         thinking=session.thinking,
         sandbox="read-only" if session.read_only else settings.sandbox,
@@ -129,4 +130,5 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         goal=state.goal,
         lines=state.lines,
         autonomous=not session.parent and settings.unattended,
+        outage=session.outage,
     )

@@ -81,6 +81,7 @@ class Server:
             "jobs": self.jobs,
             "broken": str(self.tree.broken or ""),
             "working": {each.id: each.status for each in sessions if each.task},
+            "outages": {each.id: each.outage for each in sessions if each.outage},
             "kernels": {each.id: each.kernel.pid for each in self.tree.loaded if each.kernel},
         }
 

@@ -5,14 +5,14 @@ follow the leaf pointer.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
 
 from hames.journal import events as e
 from hames.journal.view import View
-from hames.models import Usage
+from hames.models import Failure, Usage
 from hames.wire.messages import Input
 
 _REMEMBERED_IDS = 1000
@@ -58,6 +58,7 @@ class State(Struct):
     seconds: float = 0.0  # at work
     window: int | None = None
     compaction: e.CompactionAsked | None = None
+    retrying: e.Notice | None = None  # why a model call is waiting, until anything gets further
 
     cells: int = 0
     running: e.CellStarted | None = None
@@ -78,6 +79,12 @@ class State(Struct):
     flagged: dict[str, str] = {}
 
     @property
+    def ended_by_provider(self) -> bool:
+        """Whether a failed model call ended the last run, and nothing has happened since."""
+        failure = self.outcome.failure if self.held and self.outcome else ""
+        return failure in get_args(Failure)
+
+    @property
     def has_work(self) -> bool:
         """Whether a host that took the session up would have something to do at once."""
         waking = (message.delivery != "passive" for message in self.inbox.values())
@@ -91,6 +98,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
     state.updated = event.time
     if view is not None:
         view.apply(event)
+    if state.retrying and _gets_further(event):
+        state.retrying = None
     match event:
         case e.Replied():
             state.usage += event.usage
@@ -103,6 +112,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.running = None
         case e.Charged():
             state.usage += event.usage
+        case e.Notice(kind="retry"):
+            state.retrying = event
         case e.Received():
             _receive(state, event)
         case e.Delivered():
@@ -125,6 +136,12 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
         case _:
             _fold_autonomy(state, event)
             _fold_bookkeeping(state, event)
+
+
+def _gets_further(event: e.Event) -> bool:
+    if isinstance(event, e.Charged):
+        return bool(event.request)  # a failed attempt is charged without one
+    return isinstance(event, e.Replied | e.CellEnded | e.Ended | e.Opened | e.Configured | e.Forked)
 
 
 def _receive(state: State, message: e.Received) -> None:

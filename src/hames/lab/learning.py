@@ -53,7 +53,9 @@ class Learner:
             )
             reply = await models.call(settings, endpoint, request, self)
             self.wasted(reply.model, reply.usage)
-            return reply.message.text
+            if reply.flaw:
+                self.bench.say(f"The refiner's reply {reply.flaw}, and is not used.")
+            return "[]" if reply.flaw else reply.message.text
 
         async def check(entry: Entry) -> str:
             return await check_skill(launcher, user.home, user.env, confined, empty, entry)

@@ -169,6 +169,7 @@ class MessagesReader(Reader):
                 if reason == "schema_enforcement_failed":
                     raise ServerError("the model's output did not fit the tool's schema")
                 if reason:
+                    self.announces_call = reason == "tool_use"
                     self.stop = _STOPS.get(reason, "end")
             case "message_stop":
                 self.stop, self.ended = self.stop or "end", True

@@ -178,7 +178,8 @@ class BridgedModel:
             wrote = _length(Assistant(text + thoughts, calls=tuple(calls)))
             usage = Usage(read // 4, wrote // 4 + 1, cost=None)
         message = Assistant(text, thoughts, tuple(calls), origin_of(self.endpoint), tuple(slots))
-        return Reply(message, usage, stop)
+        lost = response.finish_reason == "tool_call" and not calls
+        return Reply(message, usage, "lost_call" if lost else stop)
 
     def _failure(self, error: Exception, patience: str) -> ModelError:
         name = self.endpoint.name

@@ -21,10 +21,11 @@ from hames.models.endpoint import Endpoint, resolve
 from hames.models.limiter import Limiter
 from hames.models.local import check_local
 from hames.models.pacer import Pacer
-from hames.models.types import ModelError, Reply, Request, Usage, Watcher
+from hames.models.types import Garbled, ModelError, Outage, Reply, Request, Usage, Watcher
 
 DEFAULT_WINDOW = 128_000
 _LONGEST_DELAY = 60.0
+_LAST_USUAL_RETRY = Settings().retries - 1  # an outage is waited out at this one's delay
 _FALLBACK_SPELL = 300.0  # how long a model that failed is left alone
 _FIRST_CONTACT_RETRIES = 2  # a server that has never answered is more likely absent than busy
 _FITS_ANY_WINDOW = 6000  # tokens
@@ -90,7 +91,7 @@ class Models:
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
     ) -> Reply:
         health = self._health[endpoint]
-        request, failure = replace(request, id=os.urandom(8).hex()), None
+        request, failure = replace(request, id=request.id or os.urandom(8).hex()), None
         if not settings.fallback_model or time.monotonic() >= health.resting_until:
             try:
                 return await self._persist(settings, endpoint, request, watcher)
@@ -114,9 +115,7 @@ class Models:
             return await self._persist(settings, fallback, request, watcher)
         except _GaveUp as gave_up:
             health.resting_until = 0.0
-            both = f"{failure} The fallback failed too: {gave_up.error}"
-            # Without `window`: it is the fallback's, and would be taken for the model's own.
-            raise ModelError(gave_up.error.kind, both if failure else str(gave_up.error)) from None
+            raise _both_failed(settings, failure, gave_up.error) from None
 
     def forget(self, session: str) -> None:
         """Free what is cached for a session that is unloaded."""
@@ -200,11 +199,13 @@ def _own_price(settings: Settings, endpoint: Endpoint) -> Price | None:
 
 def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) -> float:
     """Seconds until the next try. Raises _GaveUp if there is none."""
+    if error.kind == "quota" and error.retry_after:  # an allowance that says when it is renewed
+        raise _GaveUp(_outage(settings, error))
     if error.kind not in ("transient", "stalled", "rate_limit"):
         raise _GaveUp(error)
     absent = isinstance(error, Unreachable) and not answered
     if absent and failures >= min(settings.retries, _FIRST_CONTACT_RETRIES):
-        raise _GaveUp(error)
+        raise _GaveUp(_outage(settings, error))
     if failures >= settings.retries:
         end = f"Gave up (retries = {settings.retries}); try later, or set fallback_model."
     elif (error.retry_after or 0) > settings.max_retry_wait:
@@ -212,10 +213,33 @@ def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) 
             f"It asks for a wait of {error.retry_after:.0f} s, and max_retry_wait is "
             f"{settings.max_retry_wait:g} s. Try later, or raise that setting."
         )
-    elif error.retry_after:
-        return error.retry_after
     else:
-        # Most rate limits are per minute, so those waits must add up to more than one.
-        first = settings.retry_delay * (4 if error.kind == "rate_limit" else 1)
-        return min(first * 2.0 ** min(failures, 30), _LONGEST_DELAY) * random.uniform(0.75, 1.25)
-    raise _GaveUp(ModelError(error.kind, f"{error} {end}", retry_after=error.retry_after))
+        return error.retry_after or _delay(settings, error, failures)
+    if isinstance(error, Garbled):
+        raise _GaveUp(ModelError(error.kind, f"{error} {end}"))
+    raise _GaveUp(_outage(settings, error, end))
+
+
+def _delay(settings: Settings, error: ModelError, failures: int) -> float:
+    # Most rate limits are per minute, so those waits must add up to more than one.
+    first = settings.retry_delay * (4 if error.kind == "rate_limit" else 1)
+    return min(first * 2.0 ** min(failures, 30), _LONGEST_DELAY) * random.uniform(0.75, 1.25)
+
+
+def _outage(settings: Settings, error: ModelError, advice: str = "") -> Outage:
+    asked = min(error.retry_after or 0, settings.max_retry_wait)
+    wait = max(asked, _delay(settings, error, _LAST_USUAL_RETRY))
+    return Outage(error, f"{error} {advice}".strip(), str(error), wait)
+
+
+def _both_failed(settings: Settings, first: ModelError | None, second: ModelError) -> ModelError:
+    """It is an outage while either model may come back. `first` is None if it was left alone."""
+    message = f"{first} The fallback failed too: {second}" if first else str(second)
+    outages = [each for each in (first, second) if isinstance(each, Outage)]
+    if outages:
+        wait = min(each.wait for each in outages)
+        return Outage(second, message, " ".join(each.cause for each in outages), wait)
+    if not first and second.kind != "overflow":
+        return _outage(settings, second)
+    # Without `window`: it is the fallback's, and would be taken for the model's own.
+    return ModelError(second.kind, message)

@@ -9,7 +9,7 @@ import msgspec
 
 from hames.models.endpoint import Endpoint
 from hames.models.presets import BRIDGE
-from hames.models.types import Failure, ModelError
+from hames.models.types import Failure, Garbled, ModelError
 from hames.wire.text import one_line
 
 _OVERFLOW = re.compile(
@@ -35,6 +35,8 @@ _QUOTA = re.compile(
 _ZAI_QUOTA = re.compile(r"1113|130[89]|131[013-9]|132[01]")  # codes; they come with a 429
 _BRIEF = re.compile(r"per[- _]?(min|second)|retry in \d")
 BLOCKED = re.compile(r"bio_policy|misalignment_policy|flagged_input")
+# Groq reports a call that the model garbled as a 400.
+_GARBLED = re.compile(r"tool_use_failed|output_parse_failed")
 _NO_MODEL = re.compile(
     r"model_not_found|model_decommissioned|(unknown|invalid|no such) model|not a valid model"
     r"|model.{0,120}(not found|not exist)|^model: "
@@ -120,9 +122,7 @@ def kind_of(error: ServerError) -> Failure:
         return "overflow"
     if status < 500 and _NO_MODEL.search(text):
         return "unknown_model"
-    # Groq reports a call that the model garbled as a 400; another sample may be fine.
-    garbled = "tool_use_failed" in text or "output_parse_failed" in text
-    if (status >= 500 and status != 501) or status in (408, 409, 425) or garbled:
+    if (status >= 500 and status != 501) or status in (408, 409, 425) or _GARBLED.search(text):
         return "transient"
     return "bad_request"
 
@@ -155,7 +155,7 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
     elif kind == "bad_request" and re.search(r"support.{0,20}tool|tool.{0,40}(support|req)", said):
         remedy = "If the model has no tool calls, use --tool-mode text."
     stated = _WINDOW.search(error.text) if kind == "overflow" else None
-    return ModelError(
+    return (Garbled if _GARBLED.search(error.text) else ModelError)(
         kind,
         f"{endpoint.name} {cause} (HTTP {status}): {said}. {remedy}".strip(),
         retry_after=_retry_after(error),

@@ -21,6 +21,7 @@ _STOPS: dict[str, Stop] = {
     "sensitive": "refusal",
 }
 _BROKEN = ("error", "network_error", "insufficient_system_resource", "abort")
+_CALLING = re.compile(r"tool_call|tool_use|function_call", re.I)  # MALFORMED_FUNCTION_CALL too
 _GLM = re.compile(r"glm-(4\.[67]|[5-9](\.\d+)?)")  # those that take `tool_stream`
 # Gemini's documented stand-in for the signature of a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -195,6 +196,7 @@ class ChatReader(Reader):
         if reason := choice.get("finish_reason"):
             if reason in _BROKEN:
                 raise ServerError(f"the reply ended with the reason {reason!r}")
+            self.announces_call |= bool(_CALLING.search(reason))
             self.stop = _STOPS.get(reason, "refusal" if self._refused else "end")
 
     def _delta(self, delta: Json) -> None:

@@ -151,13 +151,16 @@ class ResponsesReader(Reader):
                     if _DELTAS[kind] == "text":
                         self._text.append(text)
             case "response.function_call_arguments.delta":
+                self.announces_call = True
                 if text := string(event.get("delta")):
                     self.emit("code", self._call.add(text))
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
                 self.emit("reasoning", "\n\n")
             case "response.output_item.added":
                 self.thinking = event["item"]["type"] == "reasoning"
-                self.progress += event["item"]["type"] == "function_call"
+                if event["item"]["type"] == "function_call":
+                    self.progress += 1
+                    self.announces_call = True
                 self._call = OpenCall()
             case "response.output_item.done":
                 self._items.append(event["item"])

@@ -78,6 +78,7 @@ class Reader(ABC):
     def __init__(self) -> None:
         self.usage: Usage | None = None
         self.stop: Stop | None = None  # set once the reply is known to be complete
+        self.announces_call = False
         self.ended = False  # nothing more is expected
         self.progress = 0  # grows with each piece of the reply; keep-alives don't count
         self.thinking = False  # hidden reasoning is under way, which may be silent for long
@@ -177,7 +178,8 @@ class Reader(ABC):
             raise _malformed(error) from None
         if self.stop != "end":
             message = msgspec.structs.replace(message, calls=())
-        return Reply(message, self.usage or Usage(cost=None), self.stop)
+        lost = self.stop == "end" and self.announces_call and not message.calls
+        return Reply(message, self.usage or Usage(cost=None), "lost_call" if lost else self.stop)
 
     def _unstreamed(self, data: bytes) -> None:
         body = json.loads(data) if data.lstrip().startswith(b"{") else {}

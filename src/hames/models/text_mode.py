@@ -117,11 +117,12 @@ class TextMode:
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         reply = await self.model.stream(self.histories.plain(request), on_delta)
-        if reply.stop != "end" or not request.tools:
+        if reply.stop not in ("end", "lost_call") or not request.tools:
             return reply
         tool = request.tools[0].name
         calls = tuple(
             Call(f"{_OWN_ID}{os.urandom(8).hex()}", tool, encode({"code": code}).decode())
             for code in read_blocks(reply.message.text)[0]
         )
-        return replace(reply, message=replace(reply.message, calls=reply.message.calls + calls))
+        message = replace(reply.message, calls=reply.message.calls + calls)
+        return replace(reply, message=message, stop="end" if calls else reply.stop)

@@ -86,10 +86,11 @@ class Request(Struct, frozen=True, kw_only=True):
     thinking: Thinking | None = None
     # Tokens left in the window. An adapter that must send an output cap keeps it below this.
     room: int | None = None
-    id: str = ""  # given by `Models.call`; the same in each of its attempts
+    id: str = ""  # the same in each attempt; `Models.call` gives one to a request that has none
 
 
-Stop = Literal["end", "length", "refusal"]
+# lost_call: the server announced a tool call, and sent none.
+Stop = Literal["end", "length", "refusal", "lost_call"]
 
 
 class Reply(Struct, frozen=True):
@@ -100,6 +101,18 @@ class Reply(Struct, frozen=True):
     stop: Stop = "end"
     model: str = ""  # PROVIDER/NAME of the model that answered, which may be the fallback
     id: str = ""  # its request's
+
+    @property
+    def flaw(self) -> str:
+        """Why its text is not a whole answer, to follow "The reply"; empty if it is one."""
+        return _FLAWS.get(self.stop, "")
+
+
+_FLAWS = {
+    "length": "was cut off by the length limit",
+    "refusal": "is a refusal",
+    "lost_call": "was cut off at a tool call",
+}
 
 
 Failure = Literal[
@@ -129,6 +142,21 @@ class ModelError(HamesError):
         self.kind = kind
         self.retry_after = retry_after
         self.window = window
+
+
+class Outage(ModelError):
+    """A call that was given up for a cause that passes by itself. Try again after `wait` seconds.
+
+    `cause` is the message without its advice.
+    """
+
+    def __init__(self, last: ModelError, message: str, cause: str, wait: float) -> None:
+        super().__init__(last.kind, message, retry_after=last.retry_after)
+        self.cause, self.wait = cause, wait
+
+
+class Garbled(ModelError):
+    """The server could not parse its model's reply. Another sample may do; waiting does not."""
 
 
 Kind = Literal["text", "reasoning", "code"]  # of a piece of a streamed reply

@@ -67,6 +67,8 @@ class Progress:
         child = self._children.get(session)
         if text := notice_for(event):
             self.line(f"{f'[{child}] ' if child else ''}{text}", dim=False)
+            if isinstance(event, e.Notice) and event.kind == "retry" and not child:
+                self._doing = "waiting for the provider"
         elif not self._quiet:
             self._follow(session, child, event)
         if time.monotonic() - self._drawn_at > 0.1:

@@ -61,6 +61,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     updated: float = 0.0
     schedules: list[Schedule] = []
     removed: bool = False
+    outage: str = ""  # why it, or a descendant, waits for its provider
+    ended_by_provider: bool = False  # `hames revive` takes it up
 
     @property
     def empty(self) -> bool:
@@ -114,11 +116,12 @@ def query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
 
 
 def catalog_path(home: Home) -> Path:
-    return home.cache / "catalog-1.db"
+    return home.cache / "catalog-2.db"
 
 
 def _place(row: Row, live: bool, ticket: Ticket | None) -> None:
     row.total = row.usage
+    row.outage = row.outage if live else ""
     if live:
         row.state = "running" if row.status == "working" else "idle"
     elif ticket and ticket.state == "failed" and not row.parent:
@@ -142,6 +145,7 @@ def _arrange(root: Row, descendants: list[Row]) -> list[Row]:
         for child in children.get(row.id, []):
             row.total += child.total
             row.updated = max(row.updated, child.updated)
+            row.outage = row.outage or child.outage
             row.state = "running" if child.state == "running" else row.state
     return [row for row in ordered if not row.removed]
 
@@ -202,9 +206,10 @@ def _summary(root: str, path: Path) -> Row:
     if not (state.cwd or state.title or row.parent):
         return _unreadable(row, path, f"{path} is empty or damaged. Restore it, or delete it.")
     if state.has_work:
-        row.status = "working"
+        row.status, row.outage = "working", state.retrying.text if state.retrying else ""
     elif outcome := state.outcome:
         row.status, row.detail = "paused" if outcome.paused else outcome.status, outcome.text[:300]
+        row.ended_by_provider = state.ended_by_provider
     row.parent = row.parent and (state.start.parent or root)
     row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
     row.model = state.start.model or str(state.settings.get("model") or state.model)

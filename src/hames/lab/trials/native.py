@@ -71,6 +71,8 @@ async def attempt(
 
     settings = site.confined(without_headers(order.settings))
     settings |= {"frozen": True, "checkpoints": False}
+    if settings.get("wait_for_provider") is None:  # a wait would be scored as the trial's time
+        settings["wait_for_provider"] = False
     settings["protect"] = [*order.settings.get("protect", ()), *order.task.protect]
     install(site.home, order.harness)
     opening = Opening(

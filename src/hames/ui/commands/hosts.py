@@ -45,6 +45,9 @@ def _remarks(found: dict[str, Any]) -> Iterator[str]:
     yield from (
         f"{host['root']}: {host['broken']}" for host in found["hosts"] if host.get("broken")
     )
+    for host in found["hosts"]:
+        if why := next(iter(host.get("outages", {}).values()), None):
+            yield f"{host['root']}: {why}"
     yield from (f"{root}: open in a program that takes no clients." for root in found["embedded"])
     yield from (f"{tree['root']}: {why_waiting(tree)}" for tree in found["waiting"])
 
@@ -52,6 +55,8 @@ def _remarks(found: dict[str, Any]) -> Iterator[str]:
 def why_waiting(tree: dict[str, Any]) -> str:
     if tree["state"] == "failed":
         return f"failed. {tree['why']}"
+    if tree["state"] == "halted" and tree["why"]:
+        return f"{tree['why']} `hames revive` takes it up."
     if not tree["kept"]:
         how = "shut down" if tree["state"] == "halted" else "left without a host"
         return f"{how}, with work or schedules to come. `hames revive` takes it up."
@@ -88,7 +93,8 @@ def revive(argv: list[str]) -> int:
     parser = Parser(
         prog="hames revive",
         description="Take up the unfinished work and the schedules of background sessions, with "
-        "the keys of this environment. What was stopped stays stopped.",
+        "the keys of this environment. That includes a run that its provider ended. What was "
+        "stopped stays stopped.",
     )
     parser.add_argument("sessions", nargs="*", metavar="SESSION", help="these, headless ones too")
     parser.add_argument(
@@ -116,7 +122,10 @@ def revive(argv: list[str]) -> int:
 def _has_business(home: Home, root: str) -> bool:
     """A journal that cannot be read counts, so that the attempt says what is wrong with it."""
     return any(
-        row.state != "inactive" or row.status in ("unfinished", "unreadable") or row.scheduled
+        row.state != "inactive"
+        or row.status in ("unfinished", "unreadable")
+        or row.scheduled
+        or (row.ended_by_provider and not row.parent)
         for row in catalog.sessions(home, root=root)
     )
 
@@ -131,7 +140,9 @@ async def _revive(home: Home, roots: list[str]) -> dict[str, str]:
         env = dict(os.environ) | (ticket.env if ticket else {})
         try:
             async with await connect(home, env, Opening(resume=root)) as client:
-                await client.call("take_up")
+                rows = await asyncio.to_thread(catalog.sessions, home, root=root, children=False)
+                failed = any(row.ended_by_provider for row in rows)
+                await client.call("resume" if failed else "take_up")
         except HamesError as error:
             failures[root] = str(error)
     return failures

@@ -46,6 +46,8 @@ def _ask_hosts(home: Home, rows: list[catalog.Row]) -> None:
         if not (info := said.get(row.root)):
             continue
         row.status = info["working"].get(row.id, row.status)
+        row.outage = row.outage if info.get("outages") else ""
+        row.detail = row.outage or row.detail
         if info["broken"] and (row.status == "working" or not row.parent):
             row.state, row.status, row.detail = "idle", "paused", info["broken"]
             row.needs_person = not row.parent
@@ -78,6 +80,8 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
     for row in rows:
         if row.needs_person and row.status in ("failed", "paused", "unreadable"):
             complain(f"{row.id}: {row.detail}")
+        elif row.outage and not row.parent:
+            complain(f"{row.id}: {row.outage}")
 
 
 def _schedule_mark(row: catalog.Row) -> str:

@@ -28,6 +28,8 @@ def _doing(link: Link) -> str:
     story, doing = link.story, link.standing.activity if link.standing else "starting"
     if draft := story.draft:
         return {"reply": "writing", "cell": "writing a cell"}.get(draft.kind, "thinking")
+    if link.standing and link.standing.outage:
+        return "waiting for the provider"
     if story.cell:
         return "running a cell"
     if doing == "waiting":

@@ -1,0 +1,38 @@
+"""Waiting for a provider that is down, rate-limited or out of reach."""
+
+import asyncio
+import time
+
+from hames.agent.session import Session
+from hames.journal.catalog import ticket_of
+from hames.models import Outage
+
+_WAITING = "Waiting for the provider."
+_REMINDER = 600.0  # seconds between the notices of one outage
+_LOOK_AGAIN = 1.0
+
+
+def is_waited_out(session: Session) -> bool:
+    """Whether the session waits for its provider, and does not give up.
+
+    A side call that outlives its run never waits, as no time limit would end it.
+    """
+    tree = session.tree
+    if not (session.task or session.state.active):
+        return False
+    if session.settings.wait_for_provider is not None:
+        return session.settings.wait_for_provider
+    ticket = ticket_of(tree.home, tree.root.id)
+    return tree.autonomous or bool(tree.root.state.schedules or (ticket and ticket.valid))
+
+
+async def wait(session: Session, outage: Outage) -> None:
+    """Sleep until the next try, or until the settings change. Calls that wait share a notice."""
+    said = session.state.retrying
+    fresh = said and said.text.startswith(_WAITING) and time.time() - said.time < _REMINDER
+    if not fresh:
+        pace = f"Trying again about every {max(outage.wait, 1):.0f} s."
+        session.notice(f"{_WAITING} {outage.cause} {pace}", "retry")
+    settings, end = session.settings, time.monotonic() + outage.wait
+    while session.settings is settings and (left := end - time.monotonic()) > 0:
+        await asyncio.sleep(min(left, _LOOK_AGAIN))
