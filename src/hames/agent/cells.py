@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from hames.agent import kernels, secrets, tidy
+from hames.agent import kernels, recording, secrets, tidy
 from hames.agent.gist import gist_of
 from hames.agent.session import Session
 from hames.agent.tools import code_of
@@ -28,7 +28,12 @@ async def run_call(session: Session, call: Call) -> None:
     session.activity = one_line(gist_of(code))
     if session.waits:  # a background task of its kernel waits for agents that need the slot
         session.give_slot()
-    await tree.checkpoint_taken()
+    async with recording.working(session):
+        await _run(session, call, code)
+
+
+async def _run(session: Session, call: Call, code: str) -> None:
+    tree = session.tree
     kernel = await kernels.ensure(session)
     number, began = session.state.cells + 1, time.monotonic()
     capture = Capture(
