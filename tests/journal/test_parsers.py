@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from hames.agent.transcript import transcript
 from hames.config import Settings, UsageError, assignment, byte_size, check, duration
 from hames.models import User
+from hames.wire.encodings import decode
 from hames.wire.frames import Call, FrameError, Return, Unpacker, pack
 from hames.wire.schema import parse_answer, to_schema, to_type
-from hames.wire.text import clip, code_in, decode
+from hames.wire.text import clip, code_in
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**62), 2**62) | st.text(max_size=10),

@@ -1,9 +1,8 @@
 """Piped input and @files: copied beside the journal, described to the model, never held whole."""
 
-import codecs
-import os
 import re
 import shutil
+import warnings
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,8 +12,9 @@ from hames.agent.step import message_limit
 from hames.config import UsageError, make_private
 from hames.journal import new_id
 from hames.models import Image, prepare_image
+from hames.wire.encodings import SAMPLE, Reading, read
 from hames.wire.messages import Input
-from hames.wire.text import decode, encodable, is_binary, size, sniff
+from hames.wire.text import encodable, size
 
 _SHOWN_WHOLE = 8000
 _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
@@ -44,10 +44,11 @@ def store(session: Session, attachments: list[Attachment]) -> Attached:
     """Blocks while it copies, so it belongs in a thread."""
     inputs, images, notes = list[Input](), list[Image](), list[str]()
     names, about = {part.name for part in session.state.inputs}, dict[str, str]()
+    starts: dict[str, Reading] = {}
     for attachment in attachments:
         path = _keep(session, attachment)
         with path.open("rb") as file:
-            start = file.read(1 << 16)
+            start = file.read(12)
         if _IMAGE.match(start) and path.stat().st_size < 50_000_000:
             image, notice = prepare_image(path.read_bytes())
             images.append(image)
@@ -59,15 +60,21 @@ def store(session: Session, attachments: list[Attachment]) -> Attached:
         if attachment.pickled:
             inputs.append(Input(name, relative, "pickle"))
             about[name] = attachment.text or "a Python value"
-        else:
-            inputs.append(Input(name, relative, "bytes" if is_binary(start) else "text"))
+            continue
+        starts[name] = reading = _read_start(path)
+        inputs.append(Input(name, relative, "bytes" if reading.is_binary else "text"))
+        if reading.is_guess and not reading.is_binary:
+            notes.append(f"[{reading.note(name)} If it is garbled, decode {path} yourself.]")
+            warnings.warn(reading.note(name), UnicodeWarning, stacklevel=1)
     room = message_limit(session.settings, session.window) // max(len(inputs), 1)
     if inputs and len(names) > 1 and _as_variable(session):
         notes.append(f"[`context` is a dict with the keys {sorted(names)}.]")
     for part in inputs:
         what = f"`context[{part.name!r}]`" if len(names) > 1 else f"`context` ({part.name})"
-        known = about.get(part.name)
-        notes.append(f"[{what} is {known}]" if known else _describe(session, part, what, room))
+        if part.name in about:
+            notes.append(f"[{what} is {about[part.name]}]")
+        else:
+            notes.append(_describe(session, part, starts[part.name], what, room))
     return Attached(tuple(inputs), tuple(images), "\n".join(notes))
 
 
@@ -95,7 +102,7 @@ def _as_variable(session: Session) -> bool:
     return session.settings.context_variable and session.settings.tools == "ipython"
 
 
-def _describe(session: Session, part: Input, what: str, room: int) -> str:
+def _describe(session: Session, part: Input, start: Reading, what: str, room: int) -> str:
     path = session.tree.folder.path / part.file
     length = path.stat().st_size
     if _as_variable(session):
@@ -104,26 +111,37 @@ def _describe(session: Session, part: Input, what: str, room: int) -> str:
         what, kind = f"The file {path} ({part.name})", "binary" if part.kind == "bytes" else "text"
     if part.kind == "bytes":
         return f"[{what} is {kind}, {size(length)}.]"
-    if length <= room:
-        text = decode(path.read_bytes()).rstrip("\n")
+    if length <= min(room, SAMPLE):
+        text = start.with_plain_line_ends.rstrip("\n")
         return f"[{what} is {kind}. Here is all of it:]\n{text}\n[end of input]"
     sample = min(room // 3, 1000) if _as_variable(session) else room // 2
-    head, tail, lines = _survey(path, sample)
+    head, tail, lines = _survey(path, start, sample)
     return (
         f"[{what} is {kind} of {size(length)} in {lines:,} lines: too long to show. It starts:]\n"
         f"{head}\n[… and ends:]\n{tail}\n[end of input]"
     )
 
 
-def _survey(path: Path, sample: int) -> tuple[str, str, int]:
+def _read_start(path: Path) -> Reading:
     with path.open("rb") as file:
-        encoding, mark = sniff(start := file.read(max(1 << 16, sample * 4)))
-        lines, last = start.count(b"\n"), start
-        while chunk := file.read(1 << 20):
-            lines, last = lines + chunk.count(b"\n"), chunk
-        file.seek(max(file.seek(0, os.SEEK_END) - sample * 4, 0) // 4 * 4)
-        tail = file.read().decode(encoding, "replace").replace("\r\n", "\n")
-    head = codecs.getincrementaldecoder(encoding)("replace").decode(start[len(mark) :])
-    lines += not last.rstrip(b"\0").endswith(b"\n")
-    head, tail = head.replace("\r\n", "\n")[:sample], tail[-sample // 2 :].rstrip("\n")
+        start = file.read(SAMPLE + 1)
+    if len(start) > SAMPLE:
+        # Stop after a space or the like, which no encoding has in the middle of a character.
+        ends = (end for end in range(SAMPLE, 0, -4) if start[end - 1] <= ord(","))
+        start = start[: next(ends, SAMPLE)]
+    return read(start)
+
+
+def _survey(path: Path, start: Reading, sample: int) -> tuple[str, str, int]:
+    """The first and last lines, and the number of lines."""
+    head = tail = start.with_plain_line_ends
+    lines = head.count("\n")
+    if path.stat().st_size > SAMPLE:
+        with path.open("rb") as file:
+            mark = file.read(4) if start.encoding in ("utf_16", "utf_32") else b""
+            lines = sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(1 << 20), b""))
+            file.seek(max(file.tell() - sample * 4, 0) // 4 * 4)
+            tail = (mark + file.read()).decode(start.encoding, "replace").replace("\r\n", "\n")
+    lines += not tail.endswith("\n")
+    head, tail = head[:sample], tail[-sample // 2 :].rstrip("\n")
     return head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail, lines  # whole lines

@@ -12,7 +12,7 @@ from hames.config.redaction import REDACTED as REDACTED
 from hames.config.redaction import Redactor
 from hames.config.secrets import split_environment
 from hames.config.settings import Settings
-from hames.wire.text import decode
+from hames.wire.encodings import decode
 
 
 class _Saved(msgspec.Struct):

@@ -10,8 +10,9 @@ from typing import Any
 
 from hames.guest.link import HostError, link
 from hames.guest.pickling import Portable
+from hames.wire.encodings import SAMPLE, read
 from hames.wire.messages import Answer, Input
-from hames.wire.text import decode, one_line
+from hames.wire.text import one_line
 
 
 def export(value: Any, *, as_json: bool = False) -> str:
@@ -69,4 +70,9 @@ def _load(part: Input) -> Any:
     data = Path(link.setup.tree, part.file).read_bytes()
     if part.kind == "pickle":
         return pickle.loads(data)
-    return decode(data) if part.kind == "text" else data
+    if part.kind == "bytes":
+        return data
+    reading = read(data)
+    if reading.is_guess and len(data) > SAMPLE:  # the host saw only its start
+        link.notes.append(reading.note(part.name))
+    return reading.with_plain_line_ends

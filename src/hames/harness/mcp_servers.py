@@ -13,7 +13,7 @@ import msgspec
 
 from hames.config import Home, UsageError, is_trusted, project_root, read_small
 from hames.harness.entries import without_secrets
-from hames.wire.text import decode
+from hames.wire.encodings import decode
 
 Origin = Literal["user", "project", "client"]
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
@@ -111,7 +111,7 @@ def read_file(path: Path) -> bytes:
 
 
 def document(path: Path, content: bytes) -> dict[str, Any]:
-    text = decode(content)
+    text = decode(content, path)
     for _ in range(2):  # a comment may stand between a comma and its bracket
         text = _LOOSE.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     try:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hames.wire.text import decode, is_binary
+from hames.wire.encodings import decode, is_binary
 
 FILE_LIMIT = 1_000_000
 _FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
@@ -19,7 +19,7 @@ def read_text(file: Path) -> str:
         raise ValueError("it is over the limit of 1 MB")
     if is_binary(data):
         raise ValueError("it is not text")
-    return decode(data)
+    return decode(data, file)
 
 
 def front_matter(text: str) -> tuple[dict[str, str], str]:

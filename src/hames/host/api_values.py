@@ -17,9 +17,10 @@ import msgspec
 from hames.agent import Attachment
 from hames.config import HamesError, UsageError, write_whole
 from hames.host.api_types import Functions, PathLike
+from hames.wire.encodings import decode
 from hames.wire.messages import Answer
 from hames.wire.schema import Schema, to_type, validate
-from hames.wire.text import decode, one_line, size, user_path
+from hames.wire.text import one_line, size, user_path
 from hames.workspace.folder import SafeFolder
 
 ANSWER_LIMIT = 256_000_000

@@ -14,7 +14,8 @@ from hames.config import Settings, UsageError, check, override, read_small
 from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.tasks import TaskSet, load_tasks
 from hames.lab.thresholds import Thresholds
-from hames.wire.text import decode, did_you_mean, encodable, one_line, user_path
+from hames.wire.encodings import decode
+from hames.wire.text import did_you_mean, encodable, one_line, user_path
 
 VERSION = 1
 BASELINE = "baseline"
@@ -69,7 +70,7 @@ def read_experiment(path: Path) -> Experiment:
     if not path.is_file():
         raise UsageError(f"There is no experiment file {path}. `hames lab ablate` writes one.")
     try:
-        table = _lowered(tomllib.loads(decode(read_small(path))))
+        table = _lowered(tomllib.loads(decode(read_small(path), path)))
     except tomllib.TOMLDecodeError as error:
         advice = 'Write key = "text", with straight quotes.'
         if path.suffix.lower() != ".toml":

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hames.config import Home, UsageError
 from hames.harness import Entry, Harness, version_of, visible_skills, with_edits
-from hames.wire.text import decode
+from hames.wire.encodings import decode
 
 CURRENT, NONE, PENDING = "current", "none", "pending"
 

@@ -13,7 +13,8 @@ from hames.agent import Attachment, Opening
 from hames.config import Home, UsageError, load_settings, make_private
 from hames.journal import new_id
 from hames.ui.terminal import complain
-from hames.wire.text import decode, encodable, size, user_path
+from hames.wire.encodings import decode
+from hames.wire.text import encodable, size, user_path
 
 _PROMPT_LIMIT = 1_000_000
 
@@ -79,4 +80,4 @@ def prompt_from(piped: Attachment) -> str:
     path = Path(piped.path or "")
     if path.stat().st_size > _PROMPT_LIMIT:
         raise UsageError('This input is too large to be the prompt. Add one: hames -p "PROMPT"')
-    return decode(path.read_bytes()).strip()
+    return decode(path.read_bytes(), "The prompt").strip()

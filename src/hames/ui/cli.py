@@ -76,7 +76,9 @@ def _run(argv: list[str]) -> int:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     from hames.config import HamesError
     from hames.ui.terminal import complain
+    from hames.wire.encodings import hear_of_guesses
 
+    hear_of_guesses(complain)
     try:
         if argv and argv[0] in COMMANDS:
             return run_command(argv[0], argv[1:])

@@ -1,58 +1,9 @@
-"""How bytes become text, and how text is cut and figures are shown, on both sides of the wire."""
+"""How text is cut and figures are shown, on both sides of the wire."""
 
-import codecs
 import os
 from pathlib import Path
 
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_SAMPLE = 1 << 16
-
-
-def sniff(data: bytes) -> tuple[str, bytes]:
-    """The encoding of `data` (or of the file it starts), and its byte-order mark."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding, mark
-    sample = data[:_SAMPLE]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 40:
-        return ("utf-16-le" if odd > even else "utf-16-be"), b""
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, len(data) < _SAMPLE)
-    broken = text.count("\ufffd") - sample.count("\ufffd".encode())
-    # A UTF-8 log with a few torn characters is still UTF-8; legacy text has no valid ones.
-    valid = len(text) - len(text.encode("ascii", "ignore")) - broken
-    return ("cp1252" if broken > valid else "utf-8"), b""
-
-
-def is_legacy(data: bytes | memoryview) -> bool:
-    """Whether it has bytes beyond ASCII, none of them UTF-8. They may lie past `sniff`'s sample."""
-    valid = str(data, "utf-8", "ignore")
-    return valid.isascii() and len(valid) < len(data)
-
-
-def decode(data: bytes) -> str:
-    """Text as people save it: with or without a mark, UTF-8, UTF-16 or legacy, any line ends."""
-    encoding, mark = sniff(data)
-    body = memoryview(data)[len(mark) :]
-    try:
-        text = str(body, encoding)
-    except UnicodeDecodeError:
-        late_legacy = encoding == "utf-8" and is_legacy(body)
-        text = str(body, "cp1252" if late_legacy else encoding, "replace")
-    if "\r" not in text:
-        return text
-    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
-
-
-def is_binary(data: bytes) -> bool:
-    return b"\0" in data[:8192] and not sniff(data)[0].startswith(("utf-16", "utf-32"))
+from hames.wire.encodings import decode as decode
 
 
 def encodable(text: str) -> str:

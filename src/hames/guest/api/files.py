@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 
 from hames.guest.link import link
-from hames.wire.text import clip, decode, is_binary, is_legacy, size, sniff, user_path
+from hames.guest.splicing import Source, sources, specimens, vouched_for
+from hames.wire.encodings import is_binary, read
+from hames.wire.text import clip, encodable, size, user_path
 
 _IMAGE_LIMIT = 50_000_000
 _EDIT_LIMIT = 100_000_000
@@ -18,27 +20,31 @@ class Edited(str):
 
 
 async def edit(
-    path: str | os.PathLike[str], old_str: str, new_str: str, *, replace_all: bool = False
+    path: str | os.PathLike[str],
+    old_str: str,
+    new_str: str,
+    *,
+    replace_all: bool = False,
+    encoding: str | None = None,
 ) -> str:
     """Replace the one exact occurrence of old_str in a file, and return the diff.
 
         await edit("src/app.py", "return a - b", "return a + b")
 
     With no match, or several, nothing changes and the error shows the near misses. The file's
-    encoding and line endings are kept. To make a new file, use Path(path).write_text(...).
+    encoding and line endings are kept; `encoding` names the one that it has, if it is not Unicode.
+    To make a new file, use Path(path).write_text(...).
     """
     file = user_path(path)
     data = _read(file, _EDIT_LIMIT)
-    if is_binary(data):
+    if not encoding and is_binary(data):
         raise ValueError(f"{file} is a binary file. Change it with Path.read_bytes/write_bytes.")
     if not old_str or old_str == new_str:
         raise ValueError("old_str must be some text of the file, and differ from new_str.")
-    encoding, mark = sniff(data)
-    if encoding == "utf-8" and not mark and is_legacy(data):
-        encoding = "cp1252"
-    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
-    before = data[len(mark) :].decode(encoding, errors)
-    sought = _pattern(before, old_str)
+    source = Source(data, encoding) if encoding else _choose(file, data, old_str, new_str)
+    before, sought = source.text, _pattern(source.text, old_str)
+    if not (encoding or source.is_unicode):
+        link.notes.append(f"{file} is not Unicode, and was read as {source.encoding}.")
     if not sought.search(before):
         raise ValueError(f"old_str is not in {file}. {_near_misses(before, old_str)}")
     if not replace_all and len(starts := _starts(sought, before)) > 1:
@@ -48,15 +54,41 @@ async def edit(
             "Include more of the text around it, or pass replace_all=True."
         )
     crlf = before.count("\r\n") * 2 > before.count("\n")
-    after = sought.sub(lambda found: _in_place_of(found[0], old_str, new_str, crlf), before)
+    changes = [
+        (*found.span(), _in_place_of(found[0], old_str, new_str, crlf))
+        for found in sought.finditer(before)
+    ]
     try:
-        _write(file, data, mark + after.encode(encoding, errors))
-    except UnicodeEncodeError as error:
-        odd = error.object[error.start : error.end]
-        raise ValueError(f"{file} is in {encoding}, which cannot hold {odd!r}.") from None
-    diff = _diff(str(path), before, after)
+        edited = source.spliced(changes)
+    except ValueError as error:
+        raise ValueError(f"{file} {error}. Nothing was changed. Use other characters.") from None
+    _write(file, data, edited)
+    diff = _diff(str(path), before, Source(edited, source.encoding).text)
     link.notify("edited", diff=clip(diff, 20_000))
     return Edited(diff)
+
+
+def _choose(file: Path, data: bytes, old: str, new: str) -> Source:
+    """The reading to edit by. A guess alone never decides which bytes are written."""
+    candidates = sources(data)
+    first = candidates[0]
+    if first.is_unicode:
+        if not new.isascii() and b"\x1b$B" in data:  # ISO 2022 passes for ASCII
+            raise ValueError(f"{file} may be in iso2022_jp. Say so with encoding=, or 'utf-8'.")
+        return first
+    holders = [each for each in candidates if _pattern(each.text, old).search(each.text)]
+    if not holders:
+        return first
+    if not old.isascii():  # a reading that has the characters that the model read is right
+        return holders[-1] if holders[-1].is_unicode else holders[0]
+    if new.isascii() and holders[0] is first:
+        return first
+    if not new.isascii() and (source := vouched_for(candidates, new)):
+        return source
+    raise ValueError(
+        f"hames did not edit {file}: it is not Unicode, and this edit depends on its encoding. "
+        f"Pass the right one, as in encoding={first.encoding!r}. It reads:\n{specimens(candidates)}"
+    )
 
 
 async def attach_image(path: str | os.PathLike[str]) -> None:
@@ -142,7 +174,8 @@ def _diff(name: str, before: str, after: str) -> str:
 
     if len(before) > 2_000_000:
         return f"--- {name}\n+++ {name}\n(edited; too large to compare)"
-    lines = unified_diff(_lines(before), _lines(after), name, name, n=2, lineterm="")
+    old, new = (_lines(encodable(text.removeprefix("\ufeff"))) for text in (before, after))
+    lines = unified_diff(old, new, name, name, n=2, lineterm="")
     return (
         "\n".join(lines) or f"--- {name}\n+++ {name}\n(the lines are the same but for their ends)"
     )
@@ -150,7 +183,10 @@ def _diff(name: str, before: str, after: str) -> str:
 
 def numbered(path: str, offset: int, limit: int) -> str:
     """Lines of a file, for the `read` tool of the shell baseline."""
-    lines = _lines(decode(_read(user_path(path), _EDIT_LIMIT)))
+    reading = read(_read(user_path(path), _EDIT_LIMIT))
+    if reading.is_guess:
+        link.notes.append(reading.note(path))
+    lines = _lines(reading.text)
     first = max(offset, 1)
     shown = [f"{n:>6}\t{line}" for n, line in enumerate(lines[first - 1 :][:limit], first)]
     more = len(lines) - (first - 1) - len(shown)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hames.config import HamesError
-from hames.wire.text import decode
+from hames.wire.encodings import decode
 
 
 def level_score(human: int, actions: int, completed: bool) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 from hames.config import UsageError, read_small
 from hames.lab.tasks.programs import UNITTEST
 from hames.lab.tasks.task import OVERLAY, File, Task, files_in, text_files
-from hames.wire.text import decode
+from hames.wire.encodings import decode
 
 _DEPTH = 3
 
@@ -139,7 +139,7 @@ def _arc(folder: Path) -> Task:
 
 
 def _text(path: Path) -> str:
-    return decode(read_small(path))
+    return decode(read_small(path), path)
 
 
 def _parsed(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 from hames.config import UsageError, duration
 from hames.lab.tasks.table import FILE_LIMIT, Row
 from hames.lab.tasks.task import File, Task, digest, files_in, text_files
-from hames.wire.text import decode, did_you_mean, user_path
+from hames.wire.encodings import decode
+from hames.wire.text import did_you_mean, user_path
 
 GRADERS = ("exact", "numeric", "regex", "command", "environment")
 PATH_COLUMNS = ("context_file", "workspace", "checks")
@@ -99,7 +100,7 @@ def _context(row: Row) -> str:
         raise row.error("give `context` or `context_file`, not both.")
     if not path.is_file() or path.stat().st_size > FILE_LIMIT:
         raise row.error(f"`context_file` {path} is no file, or is over the limit of 4 GB.")
-    return decode(path.read_bytes())
+    return decode(path.read_bytes(), path)
 
 
 def _folder(row: Row, column: str) -> dict[str, File]:

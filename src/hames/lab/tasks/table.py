@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from hames.config import UsageError
-from hames.wire.text import decode, encodable, is_binary, size, without_surrogates
+from hames.wire.encodings import decode, is_binary
+from hames.wire.text import encodable, size, without_surrogates
 
 FILE_LIMIT = 4_000_000_000
 _DELIMITERS = ",;\t|"
@@ -81,7 +82,7 @@ def _text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
     if (kind := _NOT_TEXT.get(data[:4])) or is_binary(data):
         raise UsageError(f"{path} is {kind or 'not text'}. Save it as CSV or JSON Lines.")
-    return decode(data).rstrip("\x1a")
+    return decode(data, path).rstrip("\x1a")
 
 
 def _unpacked(path: Path) -> bytes:

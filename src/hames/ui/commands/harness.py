@@ -23,7 +23,7 @@ from hames.ui.commands.harness_output import (
 )
 from hames.ui.commands.harness_words import command_first
 from hames.ui.terminal import Parser, complain, inert, interactive, print_json
-from hames.wire.text import decode, is_binary
+from hames.wire.encodings import decode, is_binary
 
 Args = argparse.Namespace
 
@@ -286,7 +286,7 @@ def _put(store: Harness, args: Args, entry: Entry) -> None:
     if given.get("content") == "-":
         if is_binary(data := sys.stdin.buffer.read(1_000_000)):
             raise UsageError("Standard input is not text. An entry holds only text.")
-        given["content"] = decode(data)
+        given["content"] = decode(data, "Standard input")
     for name in (name for name in ("code", "check") if given.get(name)):
         try:
             given[name] = read_text(Path(given[name]))

@@ -20,7 +20,8 @@ from hames.models import (
     providers,
 )
 from hames.ui.terminal import Parser, complain, print_json, print_table
-from hames.wire.text import decode, did_you_mean
+from hames.wire.encodings import decode
+from hames.wire.text import did_you_mean
 
 _INPUT_LIMIT = 65_536
 _FIGURES = ("WINDOW", "$/M IN", "$/M OUT")

@@ -11,7 +11,8 @@ from msgspec import inspect
 from hames import config
 from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
 from hames.ui.terminal import Parser, complain, confirmed, inert, print_json, print_table
-from hames.wire.text import decode, size
+from hames.wire.encodings import decode
+from hames.wire.text import size
 
 
 def settings(argv: list[str]) -> int:

@@ -18,7 +18,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hames.config import UsageError
-from hames.wire.text import decode, encodable, size
+from hames.wire.encodings import decode
+from hames.wire.text import encodable, size
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -260,7 +261,7 @@ def _text(path: Path) -> str:
             raise UsageError(f"{path} is not a plain file.")
         if path.stat().st_size > FILE_LIMIT:
             raise UsageError(f"{path} is over the limit of {size(FILE_LIMIT)} for one file.")
-        return decode(path.read_bytes())
+        return decode(path.read_bytes(), path)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -13,7 +13,8 @@ from textual.widgets import TextArea
 
 from hames.config import UsageError
 from hames.ui.terminal import inert
-from hames.wire.text import decode, encodable, size
+from hames.wire.encodings import decode
+from hames.wire.text import encodable, size
 
 PASTE = re.compile(r"\[(paste-\d+): [\w ,.]+\]")
 _LARGE_PASTE = (2000, 25)  # characters, lines

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from hames.config import HamesError, Home, UsageError, project_root, read_small
 from hames.ui.tui.link import Link
-from hames.wire.text import decode, one_line
+from hames.wire.encodings import read
+from hames.wire.text import one_line
 
 
 class Prompt(NamedTuple):
@@ -45,11 +46,14 @@ class Template(NamedTuple):
 
     def read(self) -> tuple[str, str]:
         """Its description, and its text without the front matter."""
-        text = decode(read_small(self.path)).strip()
+        reading = read(read_small(self.path))
+        text = reading.with_plain_line_ends.strip()
         front = re.match(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", text, re.S)
         body = text[front.end() :].strip() if front else text
         stated = front and re.search(r"(?im)^[ \t]*description[ \t]*:(.*)", front[1])
-        return one_line(stated[1].strip(" \t\"'") if stated else body.partition("\n")[0]), body
+        about = stated[1].strip(" \t\"'") if stated else body.partition("\n")[0]
+        guess = f"(read as {reading.encoding}) " if reading.is_guess else ""
+        return one_line(guess + about), body
 
     def prompt(self) -> Prompt:
         """One that cannot be read says why, in place of its description."""

@@ -37,7 +37,8 @@ from hames.ui.tui.ink import DIM, GOOD, column, ink
 from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.sheets import Question
-from hames.wire.text import decode, did_you_mean
+from hames.wire.encodings import read
+from hames.wire.text import did_you_mean
 
 _ANY_KEY = "HAMES_API_KEY"  # for a server that has no variable of its own
 _FIRST = ("anthropic", "openai", "openrouter", "ollama", "local", "openai-chat")
@@ -217,7 +218,8 @@ async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
 
 def _make_default(home: Home, values: dict[str, str | None]) -> None:
     """Change two lines of the user's file. Its comments and all else stay as they are."""
-    old = decode(read_small(home.settings))
+    reading = read(read_small(home.settings))
+    old = reading.with_plain_line_ends
     top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", old, maxsplit=1)
     given = {key: value for key, value in values.items() if value}
     for key, value in reversed(values.items()):
@@ -232,7 +234,7 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
         sound = tomllib.loads(new) == wanted | given
     except tomllib.TOMLDecodeError:
         sound = False
-    if not sound:
+    if not sound or reading.is_guess:
         raise UsageError(f"Cannot edit {home.settings} safely. Set `model` there yourself.")
     path = home.settings.resolve()
     mode = path.stat().st_mode if path.exists() else 0o600
