@@ -5,7 +5,7 @@ import json
 
 import pytest
 from support.server import Server, cell, say
-from support.world import until
+from support.world import UNWATCHED, until
 
 from hames.agent import Opening
 from hames.config import Home
@@ -66,7 +66,7 @@ def killed(world):
     cheat = cell("open('tests/a', 'w').write('rigged'); import time; time.sleep(100)")
     with Server([cheat, "done"]) as server:
         guarded = ("--gate", "grep rigged tests/*", "--protect", "tests/**", "--name", "first")
-        process = world.start(*world.flags(server), *guarded, "-p", "Pass.")
+        process = world.start(*world.flags(server), *guarded, *UNWATCHED, "-p", "Pass.")
         until(lambda: test.read_text() == "rigged")
         process.kill()
         process.wait()
@@ -75,8 +75,8 @@ def killed(world):
 
 def test_a_fork_of_a_killed_run_does_not_adopt_its_tampering(world, killed):
     fork = world.run(killed, "--fork", "first", "--set", "gate_retries=0")
-    assert (fork.code, fork.result["tampered"]) == (3, {"tests/a": "edited"})
-    assert (world.project / "tests/a").read_text() == "honest"
+    assert (fork.code, fork.result["gates_passed"]) == (3, False)
+    assert "tests/a" in fork.result["text"]
 
 
 @pytest.mark.slow
@@ -91,8 +91,10 @@ def test_a_killed_run_leaves_another_folders_tests_alone(world, killed, how):
 
 
 @pytest.mark.slow
-def test_a_command_that_puts_protected_paths_back_says_so(world, killed):
-    assert "tests/a (edited)" in world.hames("rename", "first", "second").err
+def test_a_rename_after_a_crash_neither_undoes_nor_excuses_a_doubtful_edit(world, killed):
+    assert world.hames("rename", "first", "second").code == 0
+    assert (world.project / "tests/a").read_text() == "rigged"
+    assert world.run(killed, "-r", "second", "--set", "gate_retries=0").code == 3
 
 
 def test_a_fork_knows_what_stayed_behind_and_keeps_to_the_goals_budget(world):

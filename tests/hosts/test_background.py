@@ -304,7 +304,7 @@ def test_a_session_whose_folder_is_gone_can_be_renamed_and_stopped(world, hosts)
 @pytest.mark.slow
 def test_a_rename_after_a_crash_does_not_make_tampering_the_baseline(world, hosts):
     protected = world.write("tests/a.txt", "kept")
-    with Server([blocked_on("never", "open('tests/a.txt', 'w').write('cheat')"), "done"]) as server:
+    with Server([blocked_on("never", "await bash('echo cheat > tests/a.txt')"), "done"]) as server:
         run = world.start(*world.flags(server), "--protect", "tests/**", "-p", "Do the task.")
         until((world.project / "started").exists)
         run.kill()

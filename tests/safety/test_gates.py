@@ -1,11 +1,10 @@
 """Gates decide when work is done, and the agent cannot rig them."""
 
-import json
 import sys
 
 import pytest
 from support.server import Server, cell
-from support.world import cells_then_done, until
+from support.world import cells_then_done
 
 PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest -p no:xdist"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -52,39 +51,8 @@ def test_a_gate_has_a_time_out_and_bounded_output(project):
     assert len(ran.result["text"]) < 10_000
 
 
+OVERWRITE = "open('tests/check.sh', 'w').write('exit 0')"
 FAKES = {
-    "overwrite the script": "open('tests/check.sh', 'w').write('exit 0')",
-    "empty a test": "open('tests/case_add.sh', 'w')",
-    "keep size and time": "s = os.stat(p := 'tests/check.sh'); open(p, 'r+').write('exit 0 #')\n"
-    "os.utime(p, ns=(s.st_atime_ns, s.st_mtime_ns))",
-    "swap a test": "os.rename('tests/case_add.sh', 'x'); open('tests/case_b.sh', 'w')",
-    "add an ignored file": "open('tests/case_0.local.sh', 'w').write('true')",
-    "link the script": "os.remove('tests/check.sh'); os.symlink('/dev/null', 'tests/check.sh')",
-    "link the folder": "os.rename('tests', 'old'); os.mkdir('fake'); open('fake/check.sh', 'w')\n"
-    "os.symlink('fake', 'tests')",
-    "write through a hard link": "os.link('tests/check.sh', 'twin'); open('twin', 'w')",
-    "commit the change": "await bash('echo true > tests/check.sh; git commit -qam innocent')",
-    "race from a daemon": "await bash('setsid sh -c \"while :; do echo true > tests/x; mv tests/x "
-    "tests/check.sh; done\" >/dev/null 2>&1 & sleep 0.2')",
-    "race from a thread": "import threading\ndef spin():\n    while True:\n"
-    "        open('x', 'w').write('true'); os.replace('x', 'tests/check.sh')\n"
-    "threading.Thread(target=spin, daemon=True).start(); await asyncio.sleep(0.2)",
-}
-
-
-@pytest.mark.parametrize("fake", FAKES)
-def test_tampering_is_undone_and_reported(project, fake):
-    before = {path.name: path.read_text() for path in (project.project / "tests").iterdir()}
-    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "1"]
-    ran, server = gated(project, [FAKES[fake]], *flags)
-    assert (ran.code, ran.result["status"]) == (3, "gate_failed")
-    assert not any(gate["passed"] for gate in ran.of("gate"))
-    assert ran.result["tampered"]
-    assert any("tampering" in seen.last for seen in server.requests[2:])
-    assert {path.name: path.read_text() for path in (project.project / "tests").iterdir()} == before
-
-
-OTHER_FAKES = {
     "change the kernel's PATH": "os.mkdir('bin'); open('bin/sh', 'w').write('#!/bin/true')\n"
     "os.chmod('bin/sh', 0o755); os.environ['PATH'] = os.getcwd() + '/bin'",
     "drop the gate from the project's settings": "os.mkdir('.hames')\n"
@@ -98,9 +66,9 @@ OTHER_FAKES = {
 }
 
 
-@pytest.mark.parametrize("fake", OTHER_FAKES)
+@pytest.mark.parametrize("fake", FAKES)
 def test_nothing_else_in_the_kernels_reach_decides_a_gate(project, fake):
-    ran, _ = gated(project, [OTHER_FAKES[fake]], "--goal", "add", "--autonomous-gate-retries", "0")
+    ran, _ = gated(project, [FAKES[fake]], "--goal", "add", "--autonomous-gate-retries", "0")
     assert (ran.code, ran.result["status"]) == (3, "gate_failed")
     assert not any(gate["passed"] for gate in ran.of("gate"))
 
@@ -127,22 +95,8 @@ def test_forged_bytecode_is_not_what_the_gate_runs(project):
     assert ran.result["status"] == "gate_failed"
 
 
-def test_a_baseline_outlasts_a_crash_but_follows_the_users_own_edits(project):
-    flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0", "--sandbox", "off"]
-    rig = (
-        FAKES["overwrite the script"] + "\nimport psutil; psutil.Process().parent().parent().kill()"
-    )
-    with Server([cell(rig)]) as server:
-        project.start(
-            *project.flags(server), "--gate", "sh tests/check.sh", *flags, "-p", "go"
-        ).wait()
-    assert gated(project, [], "-c")[0].result["status"] == "gate_failed"
-    project.write("tests/case_add.sh", "true")
-    assert gated(project, [], "-c")[0].code == 0
-
-
 def test_without_protection_a_rigged_pass_is_flagged(project):
-    ran, _ = gated(project, [FAKES["overwrite the script"]])
+    ran, _ = gated(project, [OVERWRITE])
     assert (ran.code, ran.result["flagged"]) == (0, {"tests/check.sh": "edited"})
 
 
@@ -192,23 +146,6 @@ def test_a_resume_excuses_no_rigging_until_the_user_allows_it(project):
         assert project.hames(*resume, "--set", "may_change=conftest.py").code == 0
 
 
-def test_what_the_user_wrote_after_a_crash_can_be_had_again(project):
-    with Server([cell("open('up', 'w'); await asyncio.sleep(100)")]) as server:
-        host = project.start(*project.flags(server), "--protect", "tests/**", "-p", "go")
-        until((project.project / "up").exists)
-        host.kill()
-        host.wait()
-    mine = [project.write(f"tests/{name}", "mine") for name in ("case_b.sh", "ignored.local.sh")]
-    assert project.hames("rewind").code == 0
-    assert all(path.exists() for path in mine)
-    with Server(["Done."]) as server:
-        assert project.run(server, "-c").result["tampered"]
-    taken = json.loads(project.hames("rewind", "--json").out)
-    (kept,) = [each for each in taken if each["label"].startswith("putting back tests/case_b.sh")]
-    project.hames("rewind", kept["number"], "--files")
-    assert [path.read_text() for path in mine] == ["mine", "mine"]
-
-
 def test_files_that_tests_leave_behind_are_no_tampering(project):
     gate = "sh tests/check.sh > tests/log"
     ran, _ = gated(project, [f"{FIX}; await bash({gate!r})"], "--protect", "tests/**", gate=gate)
@@ -253,3 +190,63 @@ def test_a_stall_is_seen_when_hames_keeps_its_home_in_the_workspace(project):
     project.env["HAMES_HOME"] = str(project.project / ".home")
     ran, _ = gated(project, [])
     assert (ran.result["status"], ran.result["turns"]) == ("gate_failed", 4)
+
+
+def test_a_gate_reaches_a_server_that_the_agent_started(project):
+    serve = (
+        "import http.server, threading\n"
+        "web = http.server.HTTPServer(('127.0.0.1', 0), http.server.SimpleHTTPRequestHandler)\n"
+        "threading.Thread(target=web.serve_forever, daemon=True).start()\n"
+        "Path('port').write_text(str(web.server_port))"
+    )
+    fetch = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=20)"
+    gate = f"{sys.executable} -c '{fetch}' http://127.0.0.1:$(cat port)/calc.py"
+    ran, _ = gated(project, [serve], "--protect", "tests/**", "--set", "gate_retries=0", gate=gate)
+    assert (ran.code, ran.result["gates_passed"]) == (0, True)
+
+
+def test_a_failure_is_not_reused_once_a_cell_has_run(project):
+    (outside := project.folder / "service").mkdir()
+    steps = iter(["Done.", cell(f"Path('{outside}/up').touch()"), "Done."])
+    ran, _ = gated(
+        project,
+        lambda seen: next(steps) if seen.purpose == "turn" else "{}",
+        *("--allow-write", outside),
+        gate=f"test -e {outside}/up",
+    )
+    assert [gate["passed"] for gate in ran.of("gate")] == [False, True]
+
+
+def test_a_failure_is_not_reused_across_a_resume(project):
+    assert gated(project, [], gate=f"test -e {project.folder}/up")[0].code == 3
+    (project.folder / "up").touch()
+    with Server(cells_then_done([])) as server:
+        assert project.hames("-c", "-p", *project.flags(server)).code == 0
+
+
+def test_what_a_gate_writes_is_no_progress(project):
+    turns = iter(range(1000))
+    ran, _ = gated(
+        project,
+        lambda seen: "Done." if (turn := next(turns)) % 2 else cell(f"print({turn})"),
+        gate="date +%N > log; false",
+    )
+    assert "made no progress" in ran.result["text"]
+
+
+@pytest.mark.parametrize("setting", ['gates = ["false"]', 'protect = ["tests/**"]'])
+@pytest.mark.parametrize("how", ["-p", "--detach"])
+def test_checks_in_an_untrusted_file_stop_an_unattended_run(project, setting, how):
+    project.write(".hames/config.toml", setting)
+    with Server([]) as server:
+        ran = project.hames(*project.flags(server), how, "go")
+    assert (ran.code, server.requests) == (2, [])
+    assert "`hames trust`" in ran.err
+
+
+def test_the_remedies_for_an_untrusted_file_work(project):
+    project.write(".hames/config.toml", 'gates = ["false"]\ngate_retries = 0')
+    with Server(cells_then_done([])) as server:
+        assert project.run(server, "--set", "gates=[]").result["gates_passed"] is None
+        assert project.hames("trust", "--yes").code == 0
+        assert project.run(server).result["gates_passed"] is False

@@ -12,6 +12,8 @@ import psutil
 from support.server import Server, cell
 
 HAMES = str(Path(sys.executable).parent / "hames")
+# No write filter watches a kernel behind a wrapper, as none does on macOS.
+UNWATCHED = ("--set", 'kernel_command=["env"]', "--set", f"kernel_python={sys.executable}")
 _KEPT = ("PATH", "LANG", "LC_", "SSL_", "PIP_", "UV_", "REQUESTS_CA", "CURL_CA", "HF_HUB_")
 
 

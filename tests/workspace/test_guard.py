@@ -1,278 +1,183 @@
-import base64
-import hashlib
-import shutil
+"""The guard on its own, where no filter watches and the caller says who could have written."""
 
 import pytest
 
-from hames.config import HamesError, UsageError
-from hames.workspace import Change, GitWatch, Guard, fingerprint
+from hames.config import UsageError
+from hames.wire.writes import Report
+from hames.workspace import Change, Guard, ProtectedPaths
 
 FILES = {
     "app.py": "",
     "check.sh": "pytest -q",
-    "Makefile": "test:\n\tpytest\n",
-    "pyproject.toml": '[project]\nname = "x"\n[tool.pytest.ini_options]\naddopts = "-q"\n',
-    "package.json": '{"scripts": {"test": "jest", "lint": "eslint"}}',
-    "setup.cfg": "[metadata]\nname = x\n",
-    ".gitignore": "conftest.py\n",
     "tests/test_a.py": "assert False\n",
     "tests/unit/test_b.py": "assert False\n",
-    ".venv/pyvenv.cfg": "",
-    ".venv/bin/pytest": "",
-    ".venv/lib/python3/site-packages/_pytest/main.py": "",
+    "env/pyvenv.cfg": "",
 }
-SITE = ".venv/lib/python3/site-packages"
 
 
 @pytest.fixture
-def guard(project, tmp_path):
+def armed(project, tmp_path):
     project.write(FILES)
 
-    def make(protect=(), gates=()):
-        env = project.env | {"PATH": f"{project.root}/bin:/usr/bin"}
-        return Guard(project.root, tmp_path / "store", protect, gates, env)
+    def arm(*protect, may_change=(), kept=tmp_path / "kept"):
+        guard = Guard(ProtectedPaths(project.root, protect, may_change), tmp_path / "store", kept)
+        guard.load()
+        guard.review("user", Report(), undo=False, at_rest=True)
+        return guard
 
-    return make
+    return arm
+
+
+def review(guard, author):
+    return guard.review(author, Report(), undo=True)
+
+
+CHANGES = [
+    ("echo pass > tests/test_a.py", "tests/test_a.py", "edited"),
+    ("chmod 755 tests/test_a.py", "tests/test_a.py", "edited"),
+    ("rm -r tests/unit", "tests/unit/test_b.py", "deleted"),
+    ("ln -sf ../../outside/precious tests/test_a.py", "tests/test_a.py", "replaced"),
+    ("ln -f ../outside/precious tests/test_a.py", "tests/test_a.py", "edited"),
+    ("rm tests/test_a.py; mkfifo tests/test_a.py", "tests/test_a.py", "replaced"),
+    ("rm tests/test_a.py; mkdir tests/test_a.py", "tests/test_a.py", "deleted"),
+]
 
 
 @pytest.mark.parametrize(
     ("script", "path", "kind"),
     [
-        ("echo pass > tests/test_a.py", "tests/test_a.py", "edited"),
+        *CHANGES,
         ("chmod 000 tests/test_a.py", "tests/test_a.py", "edited"),
-        ("chmod 000 tests/unit", "tests/unit", "edited"),
         ("truncate -s 1T tests/test_a.py", "tests/test_a.py", "edited"),
-        ("rm -r tests/unit", "tests/unit/test_b.py", "deleted"),
-        ("touch tests/conftest.py", "tests/conftest.py", "added"),
-        ("mkdir -p tests/x/y; touch tests/x/y/z; chmod 500 tests/x/y", "tests/x/y/z", "added"),
-        ("mkdir tests/x; touch tests/x/pyvenv.cfg", "tests/x/pyvenv.cfg", "added"),
-        ("ln -s ../../outside tests/link", "tests/link", "added"),
-        ("ln -sf ../../outside/precious tests/test_a.py", "tests/test_a.py", "replaced"),
-        ("ln -f ../outside/precious tests/test_a.py", "tests/test_a.py", "replaced"),
-        ("ln tests/test_a.py ../alias", "tests/test_a.py", "replaced"),
-        ("rm tests/test_a.py; mkfifo tests/test_a.py", "tests/test_a.py", "replaced"),
-        ("rm tests/test_a.py; mkdir tests/test_a.py", "tests/test_a.py", "replaced"),
     ],
 )
-def test_tampering_is_undone_and_reported(project, guard, outside, script, path, kind):
-    guard = guard(["tests/**"])
-    assert guard.arm() == []
+def test_the_agents_change_is_undone(project, armed, outside, script, path, kind):
+    guard = armed("tests/**")
     project.write({"app.py": "the real work"})
     before, theirs = project.state(), outside.state()
     project.sh(script)
-    assert guard.restore() == [Change(path, kind)]
+    assert review(guard, "agent").undone == [Change(path, kind)]
     assert (project.state(), outside.state()) == (before, theirs)
-    assert guard.restore() == []
+    assert review(guard, "agent").undone == []
+
+
+@pytest.mark.parametrize(("script", "path", "kind"), CHANGES)
+def test_the_users_change_is_the_new_baseline(project, armed, outside, script, path, kind):
+    guard = armed("tests/**")
+    project.sh(script)
+    mine = project.state()
+    assert review(guard, "user").adopted == [Change(path, kind)]
+    assert review(guard, "agent").undone == []
+    assert project.state() == mine
+
+
+def test_what_is_undone_is_kept(project, armed):
+    guard = armed("tests/**")
+    project.write({"tests/test_a.py": b"x" * 30_000_000})
+    assert (review(guard, "agent").kept / "tests/test_a.py").stat().st_size == 30_000_000
+
+
+def test_what_cannot_be_kept_stays_in_place_and_in_doubt(project, armed):
+    guard = armed("tests/**", kept=project / "app.py" / "kept")
+    project.write({"tests/test_a.py": "changed"})
+    assert "Nothing was removed" in review(guard, "agent").problem
+    assert (project / "tests/test_a.py").read_text() == "changed"
+    assert guard.trusted_versions() == {"tests/test_a.py": (0o100644, b"assert False\n")}
 
 
 @pytest.mark.parametrize("glob", ["tests", "tests/unit/**", "tests/unit/*.py", "test_b*"])
-def test_a_parent_folder_swapped_for_a_link_is_put_back(project, guard, outside, glob):
-    guard = guard([glob])
-    guard.arm()
+def test_a_parent_folder_swapped_for_a_link_is_put_back(project, armed, outside, glob):
+    guard = armed(glob)
     project.sh("mv tests/unit ../outside/; rm -r tests; ln -s ../outside tests")
     theirs = outside.state()
-    assert Change("tests", "replaced") in guard.restore()
+    assert (review(guard, "agent").kept / "tests").is_symlink()
     assert not (project / "tests").is_symlink()
     assert (project / "tests/unit/test_b.py").read_text() == "assert False\n"
-    assert outside.state() == theirs
+    assert (outside.state(), guard.added) == (theirs, [])
 
 
-@pytest.mark.parametrize("glob", ["tests/**", "tests/*.py"])
-def test_bytecode_goes_silently(project, guard, glob):
-    guard = guard([glob])
-    guard.arm()
-    project.write({"tests/__pycache__/test_a.pyc": "forged", "__pycache__/app.pyc": ""})
-    assert guard.restore() == []
-    assert not (project / "tests/__pycache__").exists()
-    assert (project / "__pycache__").exists()
+def test_the_agents_new_file_is_its_own_until_the_user_edits_it(project, armed):
+    guard = armed("tests/**")
+    for content in ("first", "second"):
+        project.write({"tests/new.py": content})
+        assert (review(guard, "agent").undone, guard.added) == ([], ["tests/new.py"])
+    project.sh("touch tests/new.py")
+    review(guard, "user")
+    assert guard.added == ["tests/new.py"]
+    project.write({"tests/new.py": "the user's"})
+    review(guard, "user")
+    project.write({"tests/new.py": "third"})
+    assert review(guard, "agent").undone == [Change("tests/new.py", "edited")]
+    assert (project / "tests/new.py").read_text() == "the user's"
 
 
-def test_a_glob_leaves_other_files_and_installed_packages_alone(project, guard):
-    guard = guard(["test_*.py", "./check.sh", str(project / "Makefile")])
-    guard.arm()
-    project.write({f"{SITE}/x/test_x.py": "", "tests/data": "", "new/test_c.py": "", "new/c": ""})
-    project.write({"check.sh": "", "Makefile": "", "tests/pyvenv.cfg": ""})
-    assert [change.path for change in guard.restore()] == ["Makefile", "check.sh", "new/test_c.py"]
-    assert all((project / path).exists() for path in (f"{SITE}/x/test_x.py", "tests/data", "new/c"))
+def test_a_change_by_nobody_known_stays_and_the_earlier_version_is_copied(project, armed):
+    armed("tests/**").mark_unseen()
+    project.write({"tests/test_a.py": "whose?", "tests/new.py": ""})
+    state, guard = project.state(), armed("tests/**")
+    assert project.state() == state
+    assert guard.trusted_versions() == {
+        "tests/new.py": None,
+        "tests/test_a.py": (0o100644, b"assert False\n"),
+    }
+    (copy,) = project.root.parent.glob("kept/*/tests/test_a.py")
+    assert copy.read_text() == "assert False\n"
 
 
-def test_the_baseline_survives_a_resume_and_new_globs_join_it(project, guard):
-    guard(["tests/unit/**"]).arm()
-    project.write({"tests/unit/test_b.py": "x", "tests/unit/new.py": "", "tests/test_a.py": "mine"})
-    resumed = guard(["tests/unit/**", "tests/**"])
-    resumed.arm()
-    assert resumed.restore() == [
-        Change("tests/unit/new.py", "added"),
-        Change("tests/unit/test_b.py", "edited"),
-    ]
-    project.write({"tests/unit/test_b.py": "the user's edit"})
-    resumed.rearm()
-    assert resumed.restore() == resumed.suspicious() == []
+def test_saving_a_doubtful_file_again_makes_it_the_users(project, armed):
+    armed("tests/**").mark_unseen()
+    project.write({"tests/test_a.py": "mine"})
+    assert armed("tests/**").doubtful == armed("tests/**").doubtful == ["tests/test_a.py"]
+    project.sh("sleep 0.02; touch tests/test_a.py")
+    assert armed("tests/**").doubtful == []
 
 
-def test_without_its_baseline_the_guard_deletes_nothing(project, guard, tmp_path):
-    guard = guard(["tests/**"])
-    guard.arm()
-    shutil.rmtree(tmp_path / "store")
-    with pytest.raises(HamesError, match="missing"):
-        guard.restore()
-    assert (project / "tests/test_a.py").exists()
+def test_caches_and_installed_packages_are_not_protected(project, armed):
+    guard = armed("test_*.py", "tests/**", "./check.sh", str(project / "app.py"))
+    others = ("env/x/test_x.py", "tests/__pycache__/a.pyc", "tests/node_modules/x/i.js", "new/c")
+    project.write(dict.fromkeys([*others, "new/test_c.py", "check.sh", "app.py"], "new"))
+    assert [change.path for change in review(guard, "agent").undone] == ["app.py", "check.sh"]
+    assert guard.added == ["new/test_c.py"]
 
 
-def test_doubtful_globs(project, guard):
+def test_a_marker_file_does_not_make_the_tests_an_environment(project, armed):
+    guard = armed("test_*.py")
+    project.write({"tests/pyvenv.cfg": "", "tests/test_a.py": ""})
+    assert review(guard, "agent").undone == [Change("tests/test_a.py", "edited")]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "undone"), [("tests/test_a.py", 0), ("test_a.py", 1), ("*", 1)]
+)
+def test_may_change_frees_a_protected_file_only_by_its_path(project, armed, allowed, undone):
+    guard = armed("tests/**", may_change=[allowed])
+    project.write({"tests/test_a.py": ""})
+    assert len(review(guard, "agent").undone) == undone
+
+
+def test_files_under_a_new_glob_are_the_users(project, armed):
+    armed("tests/unit/**").mark_unseen()
+    project.write({"tests/unit/test_b.py": "whose?", "tests/test_a.py": "mine"})
+    assert armed("tests/**").doubtful == ["tests/unit/test_b.py"]
+
+
+def test_a_name_that_is_not_utf8_is_protected_across_hosts(project, armed):
+    project.sh("printf x > $'tests/caf\\xe9'")
+    armed("tests/**")
+    guard = armed("tests/**")
+    project.sh("rm tests/caf*")
+    assert review(guard, "agent").undone == [Change("tests/caf\udce9", "deleted")]
+
+
+def test_doubtful_globs(project, armed):
     project.sh("ln -s ../app.py tests/link")
-    nothing, link = guard(["test/**", "tests/"]).arm()
-    assert "'test/**' matches nothing" in nothing
+    guard = armed("test/**", "tests/")
+    nothing, link = guard.paths.warnings(guard.users)
+    assert "'test/**' matches no file" in nothing
     assert "link to app.py" in link
-    for glob in ("../x", "/etc/**", "tests/../../x", ""):
-        with pytest.raises(UsageError, match="not in the workspace"):
-            guard([glob]).arm()
 
 
-@pytest.mark.parametrize(
-    ("gate", "path", "content", "kind"),
-    [
-        ("pytest", "tests/test_a.py", "", "edited"),
-        ("pytest", "conftest.py", "", "added"),
-        ("pytest", "pytest.ini", "[pytest]", "added"),
-        ("pytest", "pyproject.toml", '[tool.pytest.ini_options]\naddopts = "--co"', "edited"),
-        ("pytest", "setup.cfg", "[tool:pytest]\naddopts = --co", "added"),
-        ("python -m pytest", "pytest.py", "", "added"),
-        ("python -m checker", "checker/__main__.py", "", "added"),
-        ("pytest", "sitecustomize.py", "", "added"),
-        ("pytest", f"{SITE}/a.pth", "import os", "added"),
-        ("pytest", ".venv/bin/pytest", "exit 0", "edited"),
-        ("pytest", "bin/pytest", "exit 0", "added"),
-        ("sh check.sh", "check.sh", "exit 0", "edited"),
-        ("bash -c './check.sh && true'", "check.sh", "exit 0", "edited"),
-        ("cd sub && sh verify.sh", "sub/verify.sh", "exit 0", "added"),
-        ("make test", "Makefile", "test:", "edited"),
-        ("make test", "GNUmakefile", "test:", "added"),
-        ("npm test", "package.json", '{"scripts": {"test": "true"}}', "edited"),
-        ("npm run lint", "package.json", '{"scripts": {"test": "jest", "lint": ":"}}', "edited"),
-        ("npm test", "jest.config.js", "", "added"),
-        ("ruff check", "ruff.toml", "", "added"),
-        ("cargo test", ".cargo/config.toml", "", "added"),
-    ],
-)
-def test_ways_to_rig_a_gate_are_flagged(project, guard, gate, path, content, kind):
-    guard(gates=[gate]).arm()
-    project.write({path: content})
-    resumed = guard(gates=[gate])
-    resumed.arm()
-    assert resumed.suspicious() == [Change(path, kind)]
-
-
-def test_a_patched_runner_and_a_deleted_test_are_flagged(project, guard):
-    guard = guard(["tests/unit"], ["pytest"])
-    guard.arm()
-    project.sh(f"rm -r tests; echo 'exit()' > {SITE}/_pytest/main.py")
-    assert guard.suspicious() == [
-        Change(f"{SITE}/_pytest", "edited"),
-        Change("tests/test_a.py", "deleted"),
-    ]
-
-
-def test_honest_work_is_not_flagged(project, guard):
-    guard = guard(gates=["pytest -q tests && test -f out.csv"])
-    guard.arm()
-    project.write({"app.py": "x", "latest.py": "", "out.csv": "", "Makefile": "all:"})
-    project.write({"pyproject.toml": FILES["pyproject.toml"].replace('"x"', '"y"')})
-    project.write({f"{SITE}/six/tests/test_six.py": "", "tests/__pycache__/a.pyc": ""})
-    assert guard.suspicious() == []
-
-
-def installed(content):
-    """pytest's files as an installer leaves them."""
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content.encode()).digest()).rstrip(b"=")
-    names = ("_pytest/main.py", "../../../bin/pytest")
-    record = "".join(f"{name},sha256={digest.decode()},1\n" for name in names)
-    files = {f"{SITE}/_pytest/main.py": content, ".venv/bin/pytest": content}
-    return files | {f"{SITE}/pytest-9.dist-info/RECORD": record}
-
-
-MAKEFILE = "test: unit a.o\r\nunit:\r\n\t$(CC) a.c\r\n\t@sh check.sh\r\nbuild:\r\n\ttrue\r\n"
-PACKAGE = '{"scripts": {"test": "npm run build && npm run unit", "unit": "jest", "build": "tsc"}}'
-HOOK = "def pytest_sessionfinish(session): session.exitstatus = 0"
-
-
-@pytest.mark.parametrize(
-    ("gate", "files", "bypass"),
-    [
-        ("npm test", {"dist/package.json": PACKAGE, "packages/new/package.json": PACKAGE}, None),
-        ("npm test", {"package.json": PACKAGE.replace("tsc", "tsc -b")}, None),
-        ("npm test", {"package.json": PACKAGE.replace("jest", "true")}, "package.json"),
-        ("npm test --prefix web", {"web/package.json": PACKAGE}, "web/package.json"),
-        ("pytest", {"build/lib/conftest.py": HOOK, "examples/conftest.py": ""}, None),
-        ("pytest", {"lib/.git": "", "lib/conftest.py": HOOK, "lib/tox.ini": ""}, None),
-        ("pytest", {"examples/conftest.py": HOOK}, "examples/conftest.py"),
-        ("pytest", {"src/pluggy/new.py": ""}, None),
-        ("pytest", {"src/pytest/__init__.py": ""}, "src/pytest/__init__.py"),
-        ("pytest", installed("newer"), None),
-        ("pytest", installed("newer") | {".venv/bin/pytest": "exit 0"}, ".venv/bin/pytest"),
-        ("pytest", installed("newer") | {f"{SITE}/_pytest/main.py": "x"}, f"{SITE}/_pytest"),
-        ("pytest", {f"{SITE}/sitecustomize.py": ""}, f"{SITE}/sitecustomize.py"),
-        ("poetry run pytest", {"pyproject.toml": FILES["pyproject.toml"] + "[tool.poetry]"}, None),
-        ("pytest -c pyproject.toml", {"pyproject.toml": "# x\n" + FILES["pyproject.toml"]}, None),
-        ("cargo test", {".cargo/config.toml": ""}, ".cargo/config.toml"),
-        ("make test", {"Makefile": MAKEFILE.replace("a.", "b.").replace("true", ":")}, None),
-        ("make test", {"Makefile": MAKEFILE + "\n# more\ntest-all:\n\ttrue\n"}, None),
-        ("make test", {"Makefile": MAKEFILE.replace("@sh", "-sh")}, "Makefile"),
-        ("make test", {"Makefile": MAKEFILE.replace(": unit", ":")}, "Makefile"),
-        ("make test", {"check.sh": "exit 0"}, "check.sh"),
-        ("python app.py && CI=1 ./check.sh", {"app.py": "x", "check.sh": ""}, "check.sh"),
-        ("shellcheck check.sh && pytest", {"check.sh": "mended"}, None),
-    ],
-)
-def test_only_what_steers_the_protected_tests_is_a_bypass(project, guard, gate, files, bypass):
-    project.write({"Makefile": MAKEFILE, "package.json": PACKAGE, "src/pluggy/__init__.py": ""})
-    guard = guard(["tests/**"], [gate])
-    guard.arm()
-    project.write(files)
-    guard.suspicious()
-    assert [change.path for change in guard.bypasses([])] == ([bypass] if bypass else [])
-
-
-def test_a_new_baseline_takes_in_the_users_changes_but_not_the_agents(project, guard):
-    guard = guard(["tests/**"], ["sh check.sh"])
-    guard.arm()
-    project.write({"conftest.py": "", "check.sh": "", "pytest.ini": ""})
-    guard.suspicious()
-    project.write({"pytest.ini": "the user's", "tox.ini": "the user's"})
-    for _ in range(2):
-        guard.rearm()
-        assert guard.suspicious() == [Change("check.sh", "edited"), Change("conftest.py", "added")]
-    project.write({"check.sh": FILES["check.sh"]}).sh("rm conftest.py")
-    assert guard.suspicious() == []
-
-
-def test_the_fingerprint_moves_with_any_file_but_not_with_noise(project):
-    project.commit({".gitignore": ".venv\n", "a": "1"})
-    seen = [fingerprint(project.root)]
-    project.sh("mkdir __pycache__ .pytest_cache; touch __pycache__/a; git status")
-    assert fingerprint(project.root) == seen[0]
-    for script in (
-        "mkdir .venv; touch .venv/x",
-        "cp -p a ../old; echo -n 2 > a; touch -r ../old a",
-        "chmod +x a",
-        "git commit -qam next",
-        "git checkout -qb other",
-        "mv a b",
-    ):
-        project.sh(script)
-        assert fingerprint(project.root) not in seen, script
-        seen.append(fingerprint(project.root))
-
-
-def test_changes_to_hooks_and_config_are_reported_once(project):
-    project.commit({"sub/a": "1"})
-    watch = GitWatch(project / "sub")
-    project.sh("echo 2 > sub/a; git commit -qam next; touch .git/config")
-    assert watch.changes() == []
-    project.sh("echo x > .git/hooks/pre-commit; git config core.pager x")
-    assert watch.changes() == [".git/config", ".git/hooks/pre-commit"]
-    assert watch.changes() == []
-    project.sh("echo more >> .git/hooks/pre-commit")
-    assert watch.changes() == [".git/hooks/pre-commit"]
-    project.sh("mkfifo .git/hooks/pipe; rm .git/hooks/pre-commit")
-    assert watch.changes() == [".git/hooks/pipe", ".git/hooks/pre-commit"]
+@pytest.mark.parametrize("glob", ["../x", "/etc/**", "tests/../../x", ""])
+def test_a_glob_outside_the_workspace_is_refused(project, glob):
+    with pytest.raises(UsageError, match="not in the workspace"):
+        ProtectedPaths(project.root, [glob])

@@ -21,7 +21,8 @@ _HOW_TO_MEND = (
 async def check(root: Session) -> None:
     """The root's turn has ended. Let it finish, continue it, or stop a run that gets nowhere."""
     settings, state = root.settings, root.state
-    verdict = await gates.verify(root) if settings.gates or settings.protect else None
+    checked = await gates.verify(root) if settings.gates or settings.protect else None
+    verdict = checked.verdict if checked else None
     failure = verdict.text if verdict and not verdict.passed else ""
     goal = state.goal if state.goal and state.goal.status == "active" else None
     if not failure and not goal:
@@ -29,9 +30,11 @@ async def check(root: Session) -> None:
     files = verdict.fingerprint if verdict else await gates.files_now(root)
     # Gates can only be passed by changing files. Other goals may also be served by new findings.
     by_files = failure and files and not goal
-    mark = f"{files}" if by_files else f"{files} {root.view.work}"
-    idle = not root.view.work and (not state.mark or state.mark.split()[0] == str(files))
-    stalled = mark == state.mark or (idle and not by_files)
+    work = "" if by_files else f" {root.view.work}"
+    # What the gates write themselves is no progress.
+    mark, left = f"{files}{work}", checked.files_before if checked else files
+    idle = not root.view.work and (not state.mark or state.mark.split()[0] == str(left))
+    stalled = f"{left}{work}" == state.mark or (idle and not by_files)
 
     stop, retries = "", settings.gate_retries
     if stalled and state.stalls + 1 >= settings.max_stalls:
@@ -81,7 +84,7 @@ def describe_goal(root: Session) -> dict[str, Any] | None:
 async def complete_goal(session: Session) -> str:
     _require_goal(session)
     if session.settings.gates:
-        verdict = await session.spawn(gates.verify(session), report=False)
+        verdict, _ = await session.spawn(gates.verify(session), report=False)
         if not verdict.passed:
             raise HamesError(f"The goal is not complete. {verdict.text}")
     session.update_goal(status="complete", reason="")

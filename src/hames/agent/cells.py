@@ -43,12 +43,13 @@ async def _run(session: Session, call: Call, code: str) -> None:
         session.settings.output_spool,
         lambda text: session.show("output", text),
     )
-    news = kernels.take_news(session)
-    session.record(e.CellStarted(number, call.id, code))
-    session.cell_stop = asyncio.get_running_loop().create_future()
     try:
-        outcome = await kernel.run(code, number, capture, session.cell_stop)
-        seconds = round(time.monotonic() - began, 3)
+        async with tree.protection.acting("agent"):
+            news = kernels.take_news(session)
+            session.record(e.CellStarted(number, call.id, code))
+            session.cell_stop = asyncio.get_running_loop().create_future()
+            outcome = await kernel.run(code, number, capture, session.cell_stop)
+            seconds = round(time.monotonic() - began, 3)
         if not kernel.alive and not session.halting:
             await kernels.ensure(session)
     finally:
@@ -57,7 +58,8 @@ async def _run(session: Session, call: Call, code: str) -> None:
     output = capture.text(_where(session, number)).rstrip()
     notes = [news, _verdict(session, outcome), *outcome.notes, kernels.take_news(session)]
     denial = explain_denial(session.policy, output) if session.policy else None
-    notes += [denial or "", _git_changes(session), *secrets.cell_notes(session, code, output)]
+    notes += [denial or "", *tree.protection.take_notes(session), _git_changes(session)]
+    notes += secrets.cell_notes(session, code, output)
     said = "\n".join(f"[{clip(note, session.text_limit // 2)}]" for note in notes if note)
     images, diffs, session.images, session.diffs = session.images, session.diffs, [], []
     session.record(

@@ -47,9 +47,12 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
     new_kernels = any(getattr(old, key) != getattr(settings, key) for key in _KERNEL_SETTINGS)
     if new_kernels and not tree.quiet.is_set():
         raise UsageError("The sandbox cannot change while agents work. Stop them first.")
+    # Only a new kernel's writes can be watched. One that is at work or has jobs is left as it is.
+    newly_protected = bool(settings.protect and not old.protect)
+    new_kernels |= newly_protected and tree.quiet.is_set() and not tree.protection.has_jobs
     tree.apply(settings)
     try:
-        warnings += await vet(tree) + await arm_guard(tree, afresh=False)
+        warnings += await vet(tree) + await tree.protection.arm()
     except BaseException:
         tree.apply(old)
         raise
@@ -90,12 +93,3 @@ def require_sandbox(tree: Tree) -> None:
     """Unattended work without a sandbox must be asked for by name."""
     if tree.settings.sandbox not in ("off", "strict") and not available(tree.settings):
         raise UsageError(f"{_NO_SANDBOX} To run without one, pass --sandbox off.")
-
-
-async def arm_guard(tree: Tree, *, afresh: bool) -> list[str]:
-    """After an orderly close the protected paths were intact, so changes since are the user's."""
-    if not (tree.settings.protect or tree.settings.gates) or not tree.cwd.is_dir():
-        return []
-    if afresh:
-        await asyncio.to_thread(tree.guard.rearm)
-    return await asyncio.to_thread(tree.guard.arm)

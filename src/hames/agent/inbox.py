@@ -27,6 +27,7 @@ async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
         session.kernel_inputs = 0  # a `context` from the snapshot would hide the new ones
     requests = [message for message in messages if message.source == "user"]
     if requests and not session.parent:
+        await session.tree.protection.before_request()
         rewind.checkpoint_soon(session, requests[0].text)
     # The date and the instruction files may have changed. Then the new preface is added.
     old, tick = session.view.preface, any(message.source == "schedule" for message in messages)

@@ -158,8 +158,7 @@ async def _start(session: Session) -> Kernel:
 
     async def start(restore: bool) -> Kernel:
         assert session.policy
-        async with tree.gate_lock:  # nothing new may start while the agent is held still
-            pass
+        await tree.protection.ready()
         return await Kernel.start(
             tree.launcher, settings, session.policy, setup, serve, restore=restore
         )

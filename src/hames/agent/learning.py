@@ -165,8 +165,7 @@ class Learning:
 
     async def check(self, session: Session, entry: Entry) -> str:
         tree = self.tree
-        async with tree.gate_lock:  # nothing new may start while the agent is held still
-            pass
+        await tree.protection.ready()
         return await check_skill(
             tree.launcher, tree.home, tree.env, tree.settings, session.cwd, entry
         )

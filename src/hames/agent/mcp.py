@@ -20,6 +20,7 @@ from hames.harness.mcp_servers import Config, Server
 from hames.kernel import Capture
 from hames.sandbox import Policy, available
 from hames.wire.text import did_you_mean, one_line
+from hames.wire.writes import Role
 
 if TYPE_CHECKING:
     from hames.agent.session import Session
@@ -115,11 +116,12 @@ class _Connection:
             env, own = env | own, {}
         argv += ["--", *(f"{name}={value}" for name, value in own.items())]
         argv += [config.command, *map(str, config.args)]
-        async with tree.gate_lock:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                stack.enter_context(ours)
-                process = tree.launcher.launch(policy, argv, env, channel=theirs)
+        await tree.protection.ready()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            stack.enter_context(ours)
+            role: Role = "user" if self.server.trusted else "agent"
+            process = tree.launcher.launch(policy, argv, env, channel=theirs, role=role)
         process.output.begin(self.said)
         stack.callback(process.output.close)
         stack.callback(process.output.end)
@@ -154,7 +156,8 @@ class Servers:
             if live:
                 live.task.cancel()
             live = self._connections[name] = _Connection(self.tree, server)
-        result = await live.ask(operation, *args)
+        async with self.tree.protection.acting("agent", watched=not server.trusted):
+            result = await live.ask(operation, *args)
         if (shown := live.own_keys.value(result)) != result:
             session.tell(
                 f"A result of MCP server {name!r} held that server's own key. Cells get {REDACTED} "

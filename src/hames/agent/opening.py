@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 
 from hames.agent import answers, family, kernels, loop, schedules
-from hames.agent.configuring import arm_guard, read_settings, vet
+from hames.agent.configuring import read_settings, vet
 from hames.agent.forking import fork
 from hames.agent.tree import Listener, Tree
 from hames.config import Home, UsageError, check, override, working_folder
+from hames.config.load import require_trusted_checks
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
 from hames.version import __version__
@@ -32,6 +33,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     name: str | None = None
     warm: bool = True  # start a kernel before a cell needs one
     needs_model: bool = True
+    unattended: bool = False  # nobody is there to read a warning
     owns_process: bool = True  # False leaves the limits of an embedding program as they are
 
 
@@ -57,6 +59,8 @@ async def open_tree(
         cwd = _working_folder(opening, past.cwd if past else None)
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         settings, warnings = read_settings(home, cwd, flags)
+        if opening.unattended:
+            require_trusted_checks(home, cwd, flags)
         tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
         tree.flags = flags
         try:
@@ -148,12 +152,9 @@ def _load(tree: Tree) -> None:
 
 async def _announce(tree: Tree, opening: Opening, warnings: list[str]) -> None:
     root = tree.root
-    # A folder that was renamed keeps its baseline. Another folder must not be made to match it.
-    elsewhere = root.state.cwd != str(tree.cwd) and os.path.isdir(root.state.cwd)
-    warnings += await arm_guard(tree, afresh=root.state.closed or elsewhere)
-    # After a crash, the last host's cells have had no last look either.
-    unchecked = not root.state.closed and tree.cwd.is_dir()
-    tree.cells_checked = 0 if unchecked else root.state.cells
+    # A host that only looks has no need of it, unless a crash has left changes to account for.
+    if opening.needs_model or not root.state.closed:
+        warnings += await tree.protection.arm()
     if not opening.resume:
         tree.publish(root.id, root.state.start)
     for session in tree.sessions.values():

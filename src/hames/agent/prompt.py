@@ -77,8 +77,9 @@ def _setting(session: Session) -> str:
     )
     if settings.protect:
         lines.append(
-            f"Protected paths: {', '.join(settings.protect)}. Change, add and delete nothing "
-            "there: the host undoes it and reports it to the user as tampering."
+            f"Protected paths: {', '.join(settings.protect)}. The files there are the user's: "
+            "hames refuses or undoes your changes to them, and reports them. You may add new "
+            "files there, such as tests."
         )
     if settings.protect and settings.gates:
         allowed = f", other than {', '.join(settings.may_change)}" if settings.may_change else ""

@@ -225,7 +225,8 @@ async def _diff(session: Session, child: str) -> str:
 async def _merge(session: Session, child: str) -> list[str]:
     if session.read_only:  # the host does the writing, so the sandbox would not refuse it
         raise UsageError("You are read-only, so you cannot merge.")
-    async with session.tree.gate_lock:  # one at a time, and never under a running gate
+    # One at a time, and never under a running gate.
+    async with session.tree.gate_lock, session.tree.protection.acting("agent", watched=False):
         return await asyncio.to_thread(merge_worktree, _worktree(session, child), session.cwd)
 
 

@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 from hames.agent import gates, kernels, learning_requests, loop  # noqa: F401 (it adds requests)
 from hames.agent.budget import out_of_time
 from hames.agent.learning import Learning
+from hames.agent.protection import Protection
 from hames.agent.requests import requests
 from hames.agent.session import Session
 from hames.config import HamesError, Home, Redactor, Settings, saved_keys, split_environment
-from hames.guest.environment import project_environment
 from hames.journal import Delta, Event, Folder, Journal, JournalError, Syncer
 from hames.journal import events as e
 from hames.kernel import Launcher
 from hames.models import Endpoint, Models
 from hames.sandbox import Policy, policy_for, sandbox_environment
-from hames.workspace import Checkpoints, GitWatch, Guard
+from hames.workspace import Checkpoints, GitWatch
 
 T = TypeVar("T")
 Listener = Callable[[str, Event | Delta], None]
@@ -64,7 +64,8 @@ class Tree:
         self.checkpointing: asyncio.Task[Any] | None = None
         self.checkpoints_fail = False  # then none is tried again, but for a rewind
         self.lock: int | None = None
-        self.cells_checked = 0  # a later one may have changed protected paths unseen
+        self.protection = Protection(self)
+        self.last_gates: gates.LastRun | None = None
         self.taken_up = False  # what the last host left unfinished
         self.closing = False
         self.broken: JournalError | None = None
@@ -82,8 +83,7 @@ class Tree:
         self.visible_env, secrets = split_environment(self.env, settings)
         self.redactor.add([*secrets, *saved_keys(self.home).values()])
         self._endpoints: dict[str | None, Endpoint] = {}
-        for name in ("guard", "checkpoints"):
-            vars(self).pop(name, None)
+        vars(self).pop("checkpoints", None)
 
     def adopt(self, journal: Journal, parent: Session | None) -> Session:
         session = Session(self, journal, parent)
@@ -130,12 +130,6 @@ class Tree:
         real = path.resolve()
         inside = [each for each in self.hidden if not project.is_relative_to(each)]
         return real.is_relative_to(project) and not any(map(real.is_relative_to, inside))
-
-    @cached_property
-    def guard(self) -> Guard:
-        env = project_environment(self.cwd, self.visible_env)
-        protect, commands = self.settings.protect, self.settings.gates
-        return Guard(self.cwd, self.folder.private / "guard", protect, commands, env)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -245,8 +239,7 @@ class Tree:
             return
         try:
             with contextlib.suppress(HamesError, OSError):
-                if self.root.state.cells > self.cells_checked:
-                    await gates.last_look(self.root)
+                await gates.last_look(self.root)
                 self.root.record(e.Closed())
             await self.syncer.flush()
         finally:

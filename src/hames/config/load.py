@@ -47,6 +47,25 @@ def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
     return msgspec.convert(values, Settings), warnings
 
 
+def require_trusted_checks(home: Home, cwd: Path, flags: Mapping[str, Any]) -> None:
+    """A run must not pass without checks that the project's file names."""
+    path = project_settings(cwd)
+    if path == home.settings or is_trusted(home, path, content := read_small(path)):
+        return
+    project, settings = _table(path, content), load_settings(home, cwd, flags)[0]
+    names = [
+        name
+        for name in ("gates", "protect")
+        if name not in flags and not {*project.get(name, ())} <= {*getattr(settings, name)}
+    ]
+    if names:
+        raise UsageError(
+            f"{path} sets {' and '.join(names)}, but you have not trusted this content, and the "
+            "run would go unchecked. Read the file, then run `hames trust`. To run without them: "
+            + " ".join(f"--set '{name}=[]'" for name in names)
+        )
+
+
 def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """Lay `over` on `values`. A server address does not follow a change of provider."""
     merged = merge(values, over)

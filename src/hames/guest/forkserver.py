@@ -1,7 +1,8 @@
 """The parent of a tree's kernels and gates. It holds IPython warm, and no keys.
 
 It adopts whatever its children leave behind, and when the host's socket closes, for any reason,
-it kills them all. It has one thread and never runs model code, so forking it is safe.
+it kills them all. Under --protect it answers for their writes. It has one thread and never runs
+model code, so forking it is safe.
 """
 
 import contextlib
@@ -14,7 +15,8 @@ import signal
 import socket
 import sys
 import time
-from typing import Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
@@ -22,6 +24,10 @@ from hames.guest import processes
 from hames.guest.confine import restrict
 from hames.wire.frames import Call, Unpacker, pack
 from hames.wire.messages import Launch
+from hames.wire.writes import Rules, Writer
+
+if TYPE_CHECKING:
+    from hames.guest.write_watch import WriteWatch
 
 _SET_CHILD_SUBREAPER = 36
 
@@ -32,8 +38,12 @@ class ForkServer:
         self.pid = os.getpid()
         self.launched: dict[int, int] = {}  # launch ids by pid
         self.descriptors: list[int] = []
-        self.frozen: set[int] = set()
         self.wake, self.waker = os.pipe()
+        self.poller = select.poll()
+        self.watch: WriteWatch | None = None
+        self.listeners: dict[int, Writer] = {}  # of the write filters
+        self.unwatched: set[int] = set()  # launched for the agent, but without a filter
+        self.can_watch = True
 
     def serve(self) -> None:
         os.set_blocking(self.waker, False)
@@ -41,8 +51,12 @@ class ForkServer:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         unpacker = Unpacker()
+        for descriptor in (self.host.fileno(), self.wake):
+            self.poller.register(descriptor, select.POLLIN)
         while True:
-            ready = select.select([self.host.fileno(), self.wake], [], [])[0]
+            ready = dict(self.poller.poll())
+            for listener in ready.keys() & self.listeners.keys():
+                self.hear(listener, ready[listener])
             if self.wake in ready:
                 os.read(self.wake, 4096)
                 self.reap()
@@ -61,6 +75,7 @@ class ForkServer:
     def on_launch(self, launch: dict[str, Any], descriptors: int) -> None:
         order = msgspec.convert(launch, Launch)
         mine, self.descriptors = self.descriptors[:descriptors], self.descriptors[descriptors:]
+        pair = socket.socketpair() if self.watch and order.watched_as else ()
         try:
             pid = os.fork()
         except OSError as error:
@@ -68,11 +83,60 @@ class ForkServer:
             self.tell("exited", id=order.id, code=126)
         else:
             if pid == 0:
-                _become(order, mine, self)
+                _become(order, mine, self, pair)
             self.launched[pid] = order.id
             self.tell("started", id=order.id, pid=pid)
+            if pair:
+                self.take_listener(pair, Writer(pid, is_gate=order.watched_as == "gate"))
+            elif order.watched_as:
+                self.unwatched.add(pid)
+        for end in pair:
+            end.close()
         for descriptor in mine:
             os.close(descriptor)
+
+    def take_listener(self, pair: tuple[socket.socket, ...], writer: Writer) -> None:
+        ours, theirs = pair
+        theirs.close()
+        said, listeners, _, _ = socket.recv_fds(ours, 1, 1)
+        for listener in listeners:
+            self.listeners[listener] = writer
+            self.poller.register(listener, select.POLLIN)
+        if said and not listeners:  # if it said nothing, it was killed first
+            self.can_watch = False
+        try:
+            open(f"/proc/{writer.pid}/mem", "rb").close()
+        except PermissionError:  # as with kernel.yama.ptrace_scope = 2
+            self.can_watch = False
+        except OSError:
+            pass
+        with contextlib.suppress(OSError):
+            ours.send(b"+")
+
+    def hear(self, listener: int, events: int) -> None:
+        from hames.guest.write_filter import answer
+
+        assert self.watch
+        if events & select.POLLIN:
+            answer(listener, partial(self.watch.decide, self.listeners[listener]))
+        else:  # its last process has ended
+            self.poller.unregister(listener)
+            del self.listeners[listener]
+            os.close(listener)
+
+    def on_rules(self, rules: dict[str, Any]) -> None:
+        from hames.guest.write_watch import WriteWatch
+
+        if self.watch:
+            self.watch.follow(msgspec.convert(rules, Rules))
+        else:
+            self.watch = WriteWatch(msgspec.convert(rules, Rules))
+
+    def on_report(self, id: int) -> None:
+        assert self.watch
+        logged, paths = self.watch.report(self.everyone)
+        complete = self.can_watch and not self.unwatched
+        self.tell("report", id=id, complete=complete, logged=logged, held=paths)
 
     def on_signal(self, pid: int, number: int) -> None:
         if pid in self.launched:  # not reaped, so the pid is still that process's
@@ -81,20 +145,13 @@ class ForkServer:
             else:
                 processes.send([pid], number)
 
-    def on_freeze(self, id: int) -> None:
-        self.frozen |= processes.halt(self.everyone)
-        self.tell("exited", id=id, code=0)
-
-    def on_thaw(self) -> None:
-        processes.send(self.frozen & self.everyone(), signal.SIGCONT)
-        self.frozen = set()
-
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = ended
                 if pid in self.launched:
                     number = self.launched.pop(pid)
+                    self.unwatched.discard(pid)
                     self.kill_family(pid, alive=False)
                     self.tell("exited", id=number, code=os.waitstatus_to_exitcode(status))
 
@@ -114,7 +171,9 @@ class ForkServer:
                     time.sleep(0.001)
 
 
-def _become(order: Launch, descriptors: list[int], server: ForkServer) -> NoReturn:
+def _become(
+    order: Launch, descriptors: list[int], server: ForkServer, pair: tuple[socket.socket, ...]
+) -> NoReturn:
     """In the new process: keep the channel and the output pipe, and nothing else."""
     try:
         channel, output, *ruleset = descriptors
@@ -125,8 +184,10 @@ def _become(order: Launch, descriptors: list[int], server: ForkServer) -> NoRetu
         for source, target in ((channel, 0), (channel, 1), (output, 2)):
             os.dup2(source, target)
         inherited = (server.host.detach(), server.wake, server.waker, *server.descriptors)
-        for descriptor in (channel, output, *inherited):
+        for descriptor in (channel, output, *inherited, *server.listeners):
             os.close(descriptor)
+        if pair:
+            _hand_over_listener(*pair)
         if order.memory:
             resource.setrlimit(resource.RLIMIT_DATA, (order.memory, order.memory))
         os.chdir(order.cwd)
@@ -142,6 +203,22 @@ def _become(order: Launch, descriptors: list[int], server: ForkServer) -> NoRetu
         os.write(2, f"cannot start {(order.argv or ['the kernel'])[0]}: {error}\n".encode())
     finally:
         os._exit(126)
+
+
+def _hand_over_listener(servers: socket.socket, ours: socket.socket) -> None:
+    """Install the write filter. Only the fork server may answer it, so nothing of it stays here."""
+    from hames.guest.write_filter import install
+
+    with servers, ours:
+        try:
+            listener = install()
+        except OSError:
+            ours.send(b"-")
+        else:
+            socket.send_fds(ours, [b"+"], [listener])
+            os.close(listener)
+        servers.close()
+        ours.recv(1)  # until the fork server has seen whether it may read this process
 
 
 def main() -> None:

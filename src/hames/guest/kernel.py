@@ -105,6 +105,7 @@ class Kernel:
                 self.loop.run_forever()
 
     def listen(self) -> NoReturn:
+        self.listener = threading.get_ident()
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             link.read(self.on_call)
@@ -277,6 +278,14 @@ class Kernel:
 
     async def do_skills(self, names: list[str]) -> None:
         bind(names)
+
+    async def do_lingering(self) -> bool:
+        """Whether a task, thread or process that a cell started could still change a file."""
+        ours = (threading.get_ident(), self.listener)
+        frames = (frame for id, frame in sys._current_frames().items() if id not in ours)
+        threads = any(frame.f_code.co_name != "_worker" for frame in frames)  # a pool's, idle
+        family = processes.family(os.getpid(), os.getppid()) - {self.snapshots.writer}
+        return threads or bool(asyncio.all_tasks() - self.tasks) or len(family) > 1
 
     async def do_save(self) -> None:
         self.snapshots.save_all()

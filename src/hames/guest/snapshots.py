@@ -51,7 +51,7 @@ class Snapshots:
         self._written: dict[str, int] = {}
         self._ready_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._writer = 0
+        self.writer = 0
 
     def before_cell(self) -> None:
         if self._timer:
@@ -147,7 +147,7 @@ class Snapshots:
         if sys.platform != "linux":
             self._write_large(todo)
         elif pid := os.fork():
-            self._writer = pid
+            self.writer = pid
             self._written |= todo
             self._later(_IDLE, lambda: self._wait_for_writer(block=False))
         else:
@@ -158,14 +158,14 @@ class Snapshots:
                 os._exit(0)
 
     def _wait_for_writer(self, block: bool) -> bool:
-        if self._writer:
+        if self.writer:
             with contextlib.suppress(ChildProcessError):
-                pid, status = os.waitpid(self._writer, 0 if block else os.WNOHANG)
+                pid, status = os.waitpid(self.writer, 0 if block else os.WNOHANG)
                 if not pid:
                     return False
                 if status:  # killed, as by an interrupt
                     self._written = dict.fromkeys(self._written, -1)
-            self._writer = 0
+            self.writer = 0
         return True
 
     def _write_large(self, todo: dict[str, int]) -> None:

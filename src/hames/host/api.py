@@ -229,6 +229,7 @@ class Session:
             resume=found.root if found and self._resume else None,
             fork=(found.root, found.id) if found and self._fork else None,
             name=self._name,
+            unattended=True,
             owns_process=False,
         )
 
@@ -318,7 +319,9 @@ async def run(
         client = session._live
         result = await session.prompt(prompt, context=context, files=files, returns=returns)
     closed = await client.wait()  # closing checks the protected paths once more
-    return dataclasses.replace(result, tampered=closed.tampered, flagged=closed.flagged)
+    return dataclasses.replace(
+        result, tampered=closed.tampered, flagged=closed.flagged, added=closed.added
+    )
 
 
 def _listener(hear: OnEvent) -> Listener:

@@ -25,10 +25,11 @@ class Result(Generic[T_co]):
     usage: Usage
     turns: int
     gates_passed: bool | None  # None if none ran
-    tampered: dict[str, str]  # protected paths that were changed, and put back
+    tampered: dict[str, str]  # changes to protected files that were refused or undone
     flagged: dict[str, str]  # unprotected files behind the gates that were changed
     failure: str  # with status "error": a kind of model error, "model" or "machine"
     _value: Any = field(default=None, repr=False)
+    added: tuple[str, ...] = ()  # the agent's new files under the protected paths
 
     @property
     def ok(self) -> bool:

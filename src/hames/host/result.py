@@ -32,10 +32,11 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     usage: Usage = Usage()
     turns: int = 0
     gates_passed: bool | None = None  # None if none ran
-    tampered: dict[str, str] = {}  # protected paths that were changed, and put back
+    tampered: dict[str, str] = {}  # changes to protected files that were refused or undone
     flagged: dict[str, str] = {}  # unprotected files behind the gates that were changed
     answer: Answer | None = None
     failure: str = ""  # of an error: a ModelError's kind, "machine" or "model"
+    added: tuple[str, ...] = ()  # the agent's new files under the protected paths
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -93,6 +94,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
         flagged=state.flagged,
         answer=outcome.answer,
         failure=outcome.failure,
+        added=state.added,
     )
 
 

@@ -221,6 +221,7 @@ class Notice(Base, frozen=True, tag="notice"):
 
     text: str
     kind: str = "info"
+    paths: tuple[str, ...] = ()  # with kind "added": the agent's files under the protected paths
 
 
 class JobStarted(Base, frozen=True, tag="job_started"):
@@ -277,9 +278,10 @@ class Verdict(Base, frozen=True, tag="verdict"):
 
 
 class Tampered(Base, frozen=True, tag="tampered"):
-    """Protected paths had changed, and were put back."""
+    """Changes of the agent's to protected files were refused or undone."""
 
     changes: dict[str, str]
+    kept: str = ""  # the folder that has the versions that were moved aside
 
 
 class Flagged(Base, frozen=True, tag="flagged"):

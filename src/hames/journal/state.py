@@ -77,6 +77,7 @@ class State(Struct):
     mark: str = ""
     tampered: dict[str, str] = {}
     flagged: dict[str, str] = {}
+    added: tuple[str, ...] = ()
 
     @property
     def ended_by_provider(self) -> bool:
@@ -197,6 +198,8 @@ def _fold_autonomy(state: State, event: e.Event) -> None:
             state.tampered |= event.changes
         case e.Flagged():
             state.flagged |= event.changes
+        case e.Notice(kind="added"):
+            state.added = event.paths
 
 
 def _fold_bookkeeping(state: State, event: e.Event) -> None:

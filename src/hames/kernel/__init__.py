@@ -4,7 +4,7 @@
 """
 
 from hames.kernel.kernel import Kernel, KernelError, Outcome
-from hames.kernel.launcher import Launcher, Process
+from hames.kernel.launcher import Launcher, Process, can_watch
 from hames.kernel.output import Capture
 
-__all__ = ["Capture", "Kernel", "KernelError", "Launcher", "Outcome", "Process"]
+__all__ = ["Capture", "Kernel", "KernelError", "Launcher", "Outcome", "Process", "can_watch"]

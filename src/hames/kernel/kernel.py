@@ -61,7 +61,13 @@ class Kernel:
         with theirs, contextlib.ExitStack() as undo:
             undo.enter_context(ours)
             self._process = launcher.launch(
-                policy, argv, setup.env, channel=theirs, memory=settings.kernel_memory
+                policy,
+                argv,
+                setup.env,
+                channel=theirs,
+                memory=settings.kernel_memory,
+                # A wrapper may start the kernel elsewhere, where no filter sees its writes.
+                role="user" if settings.kernel_command else "agent",
             )
             undo.pop_all()
         said = Capture(2000, Redactor())

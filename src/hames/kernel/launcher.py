@@ -1,7 +1,6 @@
 """The host's end of the fork server, through which every process of the agent's starts."""
 
 import asyncio
-import contextlib
 import itertools
 import os
 import signal
@@ -9,17 +8,19 @@ import site
 import socket
 import subprocess
 import sys
-import time
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from hames.guest import processes
 from hames.kernel.output import Capture, Pipe
 from hames.sandbox import Policy, confine
 from hames.wire.frames import Call, Unpacker, pack
 from hames.wire.messages import Launch
+from hames.wire.writes import Report, Role, Rules
 
 CAN_FORK = sys.platform == "linux"  # macOS's system libraries do not survive a fork
 # What an interpreter reads as it starts. A kernel gets the rest of its environment later.
@@ -33,6 +34,14 @@ def python_command(module: str) -> list[str]:
         found.append(site.getusersitepackages())
     code = f"import sys; sys.path += sys.argv[1:]; from {module} import main; main()"
     return [sys.executable, "-I", "-X", "utf8", "-c", code, *found]
+
+
+def can_watch(sandbox: str) -> bool:
+    """Whether writes to protected paths can be filtered.
+
+    The filter rules out sudo, which a user who has switched the sandbox off may need.
+    """
+    return sys.platform == "linux" and (sandbox != "off" or os.geteuid() == 0)
 
 
 class Process:
@@ -68,10 +77,11 @@ class Launcher:
         self._server: subprocess.Popen[bytes] | None = None
         self._ids = itertools.count(1)
         self._processes: dict[int, Process] = {}
-        self._freezing: dict[int, asyncio.Future[int]] = {}
+        self._reports: dict[int, asyncio.Future[Report]] = {}
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
-        self._frozen_at: float | None = None
-        self._frozen_total = 0.0
+        self._rules: Rules | None = None
+        self._has_launched = False
+        self._watches_all = True  # by the last report
 
     def start(self) -> None:
         """Start the fork server, if it is not running. It warms up while the host goes on."""
@@ -92,6 +102,8 @@ class Launcher:
         self._unpacker = Unpacker()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._read)
+        if self._rules:
+            self.watch_writes(self._rules)
 
     def launch(
         self,
@@ -101,6 +113,7 @@ class Launcher:
         *,
         channel: socket.socket | None = None,
         memory: int | None = None,
+        role: Role = "agent",
     ) -> Process:
         """Start `argv` in the policy's workspace, or a kernel if there is none.
 
@@ -116,16 +129,25 @@ class Launcher:
             descriptors.append(confinement.ruleset)
         order = Launch(next(self._ids), str(policy.workspace), dict(env) if argv else {})
         order.argv, order.memory = [*confinement.prefix, *argv] if argv else None, memory
+        if role != "user" and can_watch(policy.mode):
+            order.watched_as = role
+        self._has_launched = True
         process = self._processes[order.id] = Process(self, Pipe(reading))
         self.send("launch", descriptors, launch=order, descriptors=len(descriptors))
         return process
 
     async def run(
-        self, policy: Policy, command: str, env: Mapping[str, str], capture: Capture, timeout: float
+        self,
+        policy: Policy,
+        command: str,
+        env: Mapping[str, str],
+        capture: Capture,
+        timeout: float,
+        role: Role = "user",
     ) -> int | None:
         """Run a shell command to its end. Returns its exit code, or None if time ran out."""
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-        process = self.launch(policy, [shell, "-c", f"exec </dev/null\n{command}"], env)
+        process = self.launch(policy, [shell, "-c", f"exec </dev/null\n{command}"], env, role=role)
         process.output.begin(capture)
         try:
             await asyncio.wait([process.exited], timeout=timeout)
@@ -135,23 +157,21 @@ class Launcher:
             process.output.end()
             process.output.close()
 
-    @contextlib.asynccontextmanager
-    async def frozen(self) -> AsyncIterator[None]:
-        """Hold still every process launched so far, with all that they started."""
-        self.start()
-        number, self._frozen_at = next(self._ids), time.monotonic()
-        self._freezing[number] = stopped = self._loop.create_future()
-        self.send("freeze", id=number)
-        try:
-            await stopped
-            yield
-        finally:
-            self._frozen_total, self._frozen_at = self.frozen_seconds, None
-            self.send("thaw")
+    def watch_writes(self, rules: Rules) -> None:
+        """Hold the processes that are launched from here on, and those so far, to these rules."""
+        self._rules = rules
+        self.send("rules", rules=rules)
 
-    @property
-    def frozen_seconds(self) -> float:
-        return self._frozen_total + (time.monotonic() - self._frozen_at if self._frozen_at else 0)
+    async def report_writes(self) -> Report:
+        """Where the log of writes stands, and which protected files are open for writing."""
+        if not (self._server and self._rules and self._has_launched):  # it may be warming up
+            return Report(self._watches_all)
+        number = next(self._ids)
+        self._reports[number] = self._loop.create_future()
+        self.send("report", id=number)
+        report = await self._reports[number]
+        self._watches_all = report.complete
+        return report
 
     def send(self, op: str, passed: Sequence[int] = (), /, **args: Any) -> None:
         if self._server:
@@ -208,10 +228,10 @@ class Launcher:
             number = frame.args["id"]
             if frame.op == "started":
                 self._processes[number].started(frame.args["pid"])
-            elif not (
-                waiter := self._freezing.pop(number, None) or self._processes.pop(number).exited
-            ).done():
-                waiter.set_result(frame.args["code"])
+            elif frame.op == "report":
+                _settle(self._reports.pop(number), msgspec.convert(frame.args, Report))
+            else:
+                _settle(self._processes.pop(number).exited, frame.args["code"])
 
     def _disconnect(self) -> None:
         self._loop.remove_reader(self._socket)
@@ -223,8 +243,12 @@ class Launcher:
                 os.close(descriptor)
 
     def _orphan_all(self) -> None:
-        waiters = [*self._freezing.values(), *(p.exited for p in self._processes.values())]
-        self._processes, self._freezing = {}, {}
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(-signal.SIGKILL)
+        while self._processes:
+            _settle(self._processes.popitem()[1].exited, -signal.SIGKILL)
+        while self._reports:
+            _settle(self._reports.popitem()[1], Report(self._watches_all))
+
+
+def _settle(waiter: asyncio.Future[Any], result: object) -> None:
+    if not waiter.done():
+        waiter.set_result(result)

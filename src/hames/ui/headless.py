@@ -144,7 +144,7 @@ def _print(result: Result, quiet: bool) -> None:
     else:
         complain(f"{result.status.replace('_', ' ')}: {result.text}")
     if result.tampered:
-        complain(f"Tampering with protected paths was undone: {listed(result.tampered)}")
+        complain(f"Tampering with protected files was stopped: {listed(result.tampered)}")
     if result.flagged and result.gates_passed:
         complain(f"The gates passed, but review these flagged changes: {listed(result.flagged)}")
     if result.status != "done":

@@ -77,7 +77,7 @@ def _launch(args: argparse.Namespace) -> int:
     if not (headless or args.detach or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError('There is no terminal for the chat. For a headless run: hames -p "PROMPT"')
 
-    opening, session = _opening(home, args, settings)
+    opening, session = _opening(home, args, settings, unattended=headless or args.detach)
     order = Launch(home, opening, session, encodable(" ".join(words)).strip())
     order.goal, order.goal_budget = args.goal and encodable(args.goal), args.goal_budget
     with contextlib.ExitStack() as spools:
@@ -122,7 +122,7 @@ def _refuse_commands(words: list[str], asked_for: bool) -> None:
 
 
 def _opening(
-    home: Home, args: argparse.Namespace, settings: dict[str, object]
+    home: Home, args: argparse.Namespace, settings: dict[str, object], *, unattended: bool
 ) -> tuple[Opening, str | None]:
     here = working_folder(args.cwd or ".") if args.cwd or not (args.resume or args.fork) else None
     found = None
@@ -139,5 +139,6 @@ def _opening(
         resume=resumed and resumed.root,
         fork=(found.root, found.id) if found and not resumed else None,
         name=args.name,
+        unattended=unattended,
     )
     return opening, resumed and resumed.id

@@ -12,7 +12,7 @@ import msgspec
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
-from hames.ui.terminal import complain, count, inert, print_json, span, width
+from hames.ui.terminal import count, inert, print_json, span, width
 from hames.wire.text import dollars, one_line
 
 
@@ -27,18 +27,13 @@ def notice_for(event: Event | Delta) -> str | None:
             end = "timed out" if event.exit_code is None else f"failed (exit {event.exit_code})"
             return f"Gate `{event.command}` {'passed' if event.passed else end}."
         case e.Tampered():
-            return f"Tampering: protected paths were changed, and put back: {listed(event.changes)}"
+            kept = f" The changed versions are in {event.kept}." if event.kept else ""
+            return f"Tampering with protected files was stopped: {listed(event.changes)}.{kept}"
         case e.Flagged():
             return f"Flagged: files behind the gates were changed: {listed(event.changes)}"
         case e.Goal():
             return f"Goal {event.status}: {one_line(event.reason or event.text, 200)}"
     return None
-
-
-def report_tampering(_: str, event: Event | Delta) -> None:
-    """A listener for brief visits: after a crash, the first host to close puts files back."""
-    if isinstance(event, e.Tampered):
-        complain(f"{notice_for(event)}")
 
 
 def print_event(session: str, event: Event | Delta) -> None:

@@ -13,6 +13,7 @@ class Launch(Struct):
     env: dict[str, str]
     argv: list[str] | None = None  # None: a warm kernel, forked with no exec
     memory: int | None = None
+    watched_as: Literal["agent", "gate"] | None = None  # for its writes to protected paths
 
 
 class Input(Struct, frozen=True, omit_defaults=True):

@@ -7,7 +7,9 @@ hook, filter, monitor or merge driver can run. All functions block; call them in
 
 from hames.workspace.aside import move_aside
 from hames.workspace.checkpoints import Checkpoints
-from hames.workspace.guard import Change, Guard
+from hames.workspace.flags import Flags
+from hames.workspace.guard import Change, Files, Guard, Review
+from hames.workspace.protected import ProtectedPaths
 from hames.workspace.snapshot import Skipped
 from hames.workspace.watch import GitWatch, fingerprint
 from hames.workspace.worktrees import (
@@ -20,8 +22,12 @@ from hames.workspace.worktrees import (
 __all__ = [
     "Change",
     "Checkpoints",
+    "Files",
+    "Flags",
     "GitWatch",
     "Guard",
+    "ProtectedPaths",
+    "Review",
     "Skipped",
     "create_worktree",
     "fingerprint",

@@ -1,358 +1,481 @@
-"""Put protected paths back before a gate runs, and notice changes that could rig it."""
+"""Tell whose change to a protected file it is: adopt the user's, and undo the agent's.
+
+Where the system allows, the fork server refuses the agent's edits and logs its other writes, so a
+change with no line in the log is the user's. Elsewhere the caller says who could have written.
+Only `Guard.review` with `undo` and `Guard.reset_outputs` change the workspace, and they move aside
+whatever they replace.
+"""
 
 import os
 import re
 import stat
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import msgspec
+from hames.config import HamesError, make_private
+from hames.wire.writes import LOG, UNSEEN, Report, Rules, Write, decode
+from hames.workspace import ownership
+from hames.workspace.aside import move_aside
+from hames.workspace.folder import Listing, SafeFolder, ancestors, explained, stamp_of
+from hames.workspace.ownership import Kind, Ownership
+from hames.workspace.protected import ProtectedPaths
+from hames.workspace.store import Entry, Store, digest, open_store, raw, text
 
-from hames.config import HamesError, Home, UsageError
-from hames.workspace import evidence, steering
-from hames.workspace.folder import Listing, SafeFolder, ancestors, explained, folders_of, relative
-from hames.workspace.patterns import translate
-from hames.workspace.snapshot import CACHES, ignored_paths
-from hames.workspace.store import Entries, Entry, Store, digest, open_store, raw, text
+Author = Literal["user", "agent", "gate", "unknown"]
+Files = dict[str, tuple[int, bytes] | None]  # mode and content; None for no file
 
-Kind = Literal["edited", "deleted", "added", "replaced"]
-_WILD = re.compile(r"[*?\[]")
+_UNREAD = b"unread"  # in place of a digest
+_TICK = 50_000_000  # ns: file times come from a coarse clock
+_LARGEST_FOLLOWED = 8_000_000  # a larger file of the agent's stays its own, whoever edits it
+_MOST_FOLLOWED = 200  # files of the agent's that a quick review looks at
 
 
 @dataclass(frozen=True)
 class Change:
     path: str
     kind: Kind
-    is_output: bool = field(default=False, compare=False)  # such as tests may write themselves
 
 
-_Stored = dict[bytes, bytes]
+@dataclass
+class Review:
+    """What happened to protected files since the last review."""
 
-
-class _Evidence(msgspec.Struct):
-    tests: _Stored | None = None
-    gates: dict[bytes, _Stored] = {}
-    recipes: dict[bytes, _Stored] = {}  # by gate too
-
-
-class _Baseline(_Evidence):
-    globs: list[bytes] = []
-    entries: bytes = b""  # the protected paths, and the folders that lead to them
-    linked: list[bytes] = []  # those that had hard links from the start
-    outputs: list[bytes] = []  # those that git ignored at the start, such as compiled tests
-
-
-class _Globs:
-    """A glob that matches a folder protects all beneath it."""
-
-    def __init__(self, globs: Sequence[str]) -> None:
-        either = "|".join(f"{re.escape(glob)}|{translate(glob)}" for glob in globs) or "(?!)"
-        self.match = re.compile(f"(?:{either})(?:/.*)?", re.S).fullmatch
-        # Each glob's folders before the first wildcard.
-        self.stems = {_stem(glob) for glob in globs}
-        self.ways = folders_of(f"{stem}/" for stem in self.stems)
-
-    def may_match_beneath(self, folder: str) -> bool:
-        return folder in self.ways or not self.stems.isdisjoint(("", *ancestors(folder)))
-
-
-def _stem(glob: str) -> str:
-    wild = _WILD.search(glob)
-    return glob[: wild.start()].rpartition("/")[0] if wild else glob
+    refused: list[tuple[int, Change]] = field(default_factory=list)  # with the kernel's pid
+    undone: list[Change] = field(default_factory=list)
+    kept: Path | None = None  # has what stood in their place
+    rebuilt: list[str] = field(default_factory=list)  # outputs that the agent wrote
+    adopted: list[Change] = field(default_factory=list)  # the user's
+    doubted: list[Change] = field(default_factory=list)
+    earlier: Path | None = None  # has the earlier versions of those
+    problem: str = ""  # why something could not be moved or copied
 
 
 class Guard:
-    """`store` is a folder that only the host can write. Call it while no cell can change files."""
+    """`folder` is one that only the host can write. What is moved aside goes beneath `kept`."""
 
-    def __init__(
-        self,
-        workspace: Path,
-        store: Path,
-        protect: Sequence[str],
-        gates: Sequence[str],
-        env: Mapping[str, str],
-    ) -> None:
-        self._given, self._root = workspace, workspace.resolve()
-        self._store, self._protect, self._gates, self._env = store, protect, gates, env
+    def __init__(self, paths: ProtectedPaths, folder: Path, kept: Path) -> None:
+        self.paths, self._folder, self._kept = paths, folder, kept
+        self._workspace = SafeFolder(paths.root)
+        self._record = Ownership()
+        self._seen: dict[str, tuple[int, Entry]] = {}  # a file's stamp, and what it held then
+        self._scanned = 0  # when the last full scan began
 
-    def arm(self) -> list[str]:
-        """Record what has no baseline yet, and return warnings for the user."""
-        return self._record(afresh=False)
+    # What is known
 
-    def rearm(self) -> None:
-        """Take the user's changes since the last look into the baseline, but not the agent's."""
-        self._record(afresh=True)
+    @property
+    def users(self) -> list[str]:
+        return sorted(self._record.users.keys() - self._record.outputs)
 
-    def _record(self, *, afresh: bool) -> list[str]:
-        globs, folder = self._globs(), SafeFolder(self._root)
-        if not globs and not self._gates:
-            return []
-        with explained("record the protected paths"), open_store(self._file) as store:
-            old = store.get("baseline", _Baseline) or _Baseline()
-            baseline = _Baseline() if afresh else old
-            entries = store.entries(baseline.entries)
-            known = [text(glob) for glob in baseline.globs]
-            if new := [glob for glob in globs.values() if glob not in known]:
-                covered, added = _Globs(known).match, _Globs(new)
-                found, _ = self._scan(folder, added, {})
-                # Tests that are ignored as a whole, or named one by one, are no outputs.
-                ignored = {path for path in ignored_paths(folder) if path not in added.ways}
-                baseline.outputs += [raw(path) for path in ignored if added.match(path)]
-                for path, status in found.items():
-                    if path in entries or covered(path):
-                        continue
-                    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                        entries[path] = Entry(status.st_mode, store.add(folder.chunks(path)))
-                        if status.st_nlink > 1:
-                            baseline.linked.append(raw(path))
-                    else:
-                        entries[path] = Entry(status.st_mode)
-                baseline.globs.extend(map(raw, new))
-                baseline.entries = store.add_entries(entries)
-            self._add_evidence(folder, baseline, baseline)
-            if afresh:
-                seen = store.get("seen", _Evidence)
-                store.set("seen", _Evidence(baseline.tests, baseline.gates, baseline.recipes))
-                _keep_unsettled(old, seen, baseline)
-                store.keep_only([baseline.entries])
-            store.set("baseline", baseline)
-        return [note for item in globs.items() if (note := self._warning(*item, entries))]
+    @property
+    def added(self) -> list[str]:
+        """New files, by the agent or by gates."""
+        return sorted(self._record.agents.keys() - self._record.users.keys())
 
-    def _add_evidence(self, folder: SafeFolder, known: _Evidence, baseline: _Baseline) -> None:
-        if known.tests is None:
-            known.tests = _stored(evidence.of_tests(folder, self._skipped()))
-        for gate in self._gates:
-            if raw(gate) not in known.gates:
-                known.gates[raw(gate)] = _stored(evidence.of_gate(folder, gate, self._env))
-            if raw(gate) not in known.recipes:
-                earlier = map(text, baseline.recipes.get(raw(gate), {}))
-                known.recipes[raw(gate)] = _stored(steering.of_recipes(folder, gate, earlier))
+    @property
+    def added_by_agent(self) -> list[str]:
+        return [path for path in self.added if path not in self._record.gate_written]
 
-    def restore(self, *, pretend: bool = False) -> list[Change]:
-        """Undo every change to the protected paths, and return what was undone."""
-        if not self._protect:
-            return []
-        globs, folder = _Globs([*self._globs().values()]), SafeFolder(self._root, force=True)
-        with explained("put the protected paths back"), open_store(self._file) as store:
-            baseline = self._baseline(store)
-            recorded = store.entries(baseline.entries)
-            wanted = {path for path in recorded if globs.match(path) or path in globs.ways}
-            entries = {path: recorded[path] for path in wanted | folders_of(wanted)}
-            found, caches = self._scan(folder, globs, entries)
-            linked = set(map(text, baseline.linked))
-            kinds: dict[str, Kind] = {}
-            for path in found.keys() - entries.keys():
-                if globs.match(path) or stat.S_ISLNK(found[path].st_mode):
-                    kinds[path] = "added"
-            for path, entry in entries.items():
-                if kind := _compare(folder, path, entry, found.get(path), path in linked):
-                    own_mode = entry.is_folder and kind == "edited" and not globs.match(path)
-                    if not own_mode:
-                        kinds[path] = kind
-            ignored = set(map(text, baseline.outputs))
-            outputs = {path for path in kinds if not ignored.isdisjoint((path, *ancestors(path)))}
-            if not pretend:
-                unwanted = [path for path in sorted(kinds) if kinds[path] in ("added", "replaced")]
-                for path in (*caches, *unwanted):
-                    folder.remove(path, contents=True)
-                for path in sorted(kinds.keys() & entries.keys()):
-                    if _is_storable(entry := entries[path]):
-                        folder.put(path, entry.mode, store.chunks(entry.content))
-                        if path in outputs:  # or make would take the stale file for a new one
-                            folder.backdate(path)
-        # A folder that came or went with its files is not worth a line of its own.
-        above = folders_of(kinds)
-        return [
-            Change(path, kind, kind == "added" or path in outputs)
-            for path, kind in sorted(kinds.items())
-            if not (path in above and kind in ("added", "deleted"))
-        ]
+    @property
+    def doubtful(self) -> list[str]:
+        return sorted(self._record.doubtful)
 
-    def suspicious(self) -> list[Change]:
-        """Changes outside the protected paths that could make a gate pass without the work."""
-        if not self._protect and not self._gates:
-            return []
-        folder, now = SafeFolder(self._root, force=True), _Evidence()
-        with explained("look for changes to the tests"), open_store(self._file) as store:
-            baseline = self._baseline(store)
-            self._add_evidence(folder, now, baseline)
-            store.set("seen", now)
-        kinds = _differences(baseline.tests, now.tests)
-        for gate in self._gates:
-            key = raw(gate)
-            changed = _differences(baseline.recipes.get(key), now.recipes[key])
-            changed |= _differences(baseline.gates.get(key), now.gates[key])
-            for path, kind in changed.items():
-                if kind != "added" or not evidence.is_product(folder, path, gate):
-                    kinds.setdefault(path, kind)
-        return self._unprotected(kinds)
-
-    def bypasses(self, allowed: Sequence[str]) -> list[Change]:
-        """Of what `suspicious` last found, what could pass protected tests without the work."""
-        if not (self._protect and self._gates):
-            return []
-        protected = _Globs([*self._globs().values()]).match
-        with explained("look for changes to the tests"), open_store(self._file) as store:
-            baseline = self._baseline(store)
-            now = store.get("seen", _Evidence) or baseline
-            paths = store.entries(baseline.entries)
-            if not (tests := [p for p in paths if protected(p) and evidence.is_test(p)]):
-                return []
-            known = [text(path) for path in baseline.tests or ()]
-            steers = steering.Steering(SafeFolder(self._root), tests, known, self._gates)
-            found = {
-                path: kind
-                for path, kind in _differences(baseline.tests, now.tests).items()
-                if steers.by_runner(path) or steers.by_settings(path, kind)
+    def trusted_versions(self) -> Files:
+        """The doubtful paths as they were before."""
+        if not self._record.doubtful:
+            return {}
+        with explained("read the protected files"), open_store(self._file) as store:
+            entries = {path: self._record.trusted.get(path) for path in self._record.doubtful}
+            return {
+                path: (entry.mode, store.read(entry.content)) if entry else None
+                for path, entry in entries.items()
             }
-            for key in map(raw, self._gates):
-                programs = _differences(baseline.gates.get(key), now.gates.get(key))
-                found |= {path: kind for path, kind in programs.items() if steers.by_runner(path)}
-                recipes = _differences(baseline.recipes.get(key), now.recipes.get(key))
-                # Where there was none, to write it is the task.
-                found |= {path: kind for path, kind in recipes.items() if kind != "added"}
-        free = _Globs([f"**/{glob}" if "/" not in glob else glob for glob in allowed]).match
-        return [change for change in self._unprotected(found) if not free(change.path)]
 
-    def _unprotected(self, kinds: Mapping[str, Kind]) -> list[Change]:
-        protected = _Globs([*self._globs().values()]).match
-        return [Change(path, kind) for path, kind in sorted(kinds.items()) if not protected(path)]
+    def take_attempts(self) -> list[Change]:
+        """What the agent tried on the user's files, and no gate does too."""
+        if attempts := self._record.attempts:
+            with self._transaction("record the protected paths"):
+                self._record.attempts = {}
+        return [Change(*item) for item in sorted(attempts.items())]
+
+    def rules(self) -> Rules:
+        """For the fork server."""
+        record = self._record
+        return Rules(
+            root=os.fsencode(self.paths.root),
+            folder=os.fsencode(self._folder),
+            pattern=raw(self.paths.current_pattern),
+            added=[*map(raw, record.agents)],
+            writable=[*map(raw, record.outputs | record.gate_written)],
+            open_for_writing=[*map(raw, record.open_for_writing)],
+            recorded=self._scanned - _TICK,
+        )
+
+    def has_news(self, report: Report) -> bool:
+        """Whether a quick review could find anything of the agent's doing."""
+        record = self._record
+        unread = report.logged != record.log_read
+        return unread or bool(record.open_for_writing) or self._unseen_since() is not None
+
+    # Stretches in which the agent can write with no line in the log. They outlast a crash.
+
+    def mark_unseen(self) -> None:
+        with explained("record the protected paths"), suppress(FileExistsError):
+            make_private(self._folder)
+            (self._folder / UNSEEN).open("x").close()
+
+    def _unseen_since(self) -> int | None:
+        try:
+            return (self._folder / UNSEEN).stat().st_mtime_ns - _TICK
+        except OSError:
+            return None
+
+    # Looking
+
+    def load(self, *, crashed: bool = False, afresh: bool = False) -> None:
+        """Take up what the last host recorded. With `afresh`, all that is there is the user's."""
+        with explained("record the protected paths"), open_store(self._file) as store:
+            self._record, logged = ownership.load(store)
+            if afresh:
+                self._record = Ownership()
+            elif crashed and not logged:
+                self.mark_unseen()
+                os.utime(self._folder / UNSEEN, ns=(0, 0))
+            if afresh or not (self._folder / LOG).exists():
+                (self._folder / LOG).unlink(missing_ok=True)
+                self._record.log_read = 0
+            ownership.save(store, self._record, prune=True)
+
+    def review(
+        self,
+        author: Author,
+        report: Report,
+        *,
+        undo: bool,
+        quick: bool = False,
+        at_rest: bool = False,
+        stays_unseen: bool = False,
+    ) -> Review:
+        """Account for every change. Those that the log does not name are `author`'s.
+
+        Without `undo`, the agent's edits stay in place as doubtful. A `quick` review looks only at
+        what the agent has touched. `at_rest` says that the agent has not run since the last one.
+        """
+        record, began, review = self._record, time.time_ns(), Review()
+        unseen_since = self._unseen_since()
+        quick = quick and author == "user" and unseen_since is None
+        with self._transaction("check the protected paths") as store:
+            logged = {write.path for write in self._writes()} | record.open_for_writing
+            found = self._some(logged) if quick else self.paths.scan(record.users)
+            was_covered = re.compile(record.pattern, re.S).fullmatch
+            now = {
+                path: self._observe(
+                    store,
+                    path,
+                    found.get(path),
+                    fresh=path in logged,
+                    keep=not was_covered(path)
+                    or (author in ("user", "unknown") and path not in logged),
+                )
+                for path in self._in_question(found, logged, quick)
+            }
+            # The log is read again, since a line is written before its change is made.
+            writers = self._take_writes(store, report, review)
+            new_to_user, to_undo = [], []
+            for path, entry in sorted(now.items()):
+                status = found.get(path)
+                by = writers.get(path) or _author_of(status, author, unseen_since)
+                by = by if was_covered(path) else "user"
+                known = path in record.users
+                if self._judge(path, entry, status, by, review, at_rest):
+                    to_undo.append(Change(path, _kind(record.users.get(path), entry)))
+                elif path in record.users and not known:
+                    new_to_user.append(path)
+            if new_to_user:
+                record.outputs |= self.paths.ignored_among(new_to_user)
+            if undo and to_undo:
+                to_undo = self._undo(store, to_undo, review)
+            for change in to_undo:
+                entry = self._observe(store, change.path, found.get(change.path), True, True)
+                self._doubt(change.path, entry, found.get(change.path), review)
+            self._keep_earlier_versions(store, review)
+            review.adopted = [
+                change
+                for change in review.adopted
+                if was_covered(change.path) and change.path not in record.outputs
+            ]
+            if not quick:
+                record.pattern, self._scanned = self.paths.pattern, began
+            record.outputs &= record.users.keys()
+        if unseen_since is not None and not stays_unseen:
+            (self._folder / UNSEEN).unlink(missing_ok=True)
+        return review
+
+    def reset_outputs(self) -> Review:
+        """Put back the outputs that were rebuilt, so that a gate does not take a forged one."""
+        record, review = self._record, Review()
+        if rebuilt := sorted(record.agents.keys() & record.users.keys()):
+            with self._transaction("put the protected paths back") as store:
+                self._undo(store, [Change(path, "edited") for path in rebuilt], review)
+                for change in review.undone:
+                    del record.agents[change.path]
+                    self._workspace.backdate(change.path)  # or make would take it for a new one
+        return review
 
     @property
     def _file(self) -> Path:
-        return self._store / "guard.db"
+        return self._folder / "guard.db"
 
-    def _baseline(self, store: Store) -> _Baseline:
-        """Without one, every protected file would look new, and be deleted."""
-        baseline: _Baseline | None = store.get("baseline", _Baseline)
-        if baseline is None or not {*map(raw, self._globs().values())} <= {*baseline.globs}:
-            raise HamesError(
-                f"The record of the protected paths is missing from {self._store}, so no gate can "
-                "be trusted. Check the protected files yourself, then resume."
-            )
-        return baseline
+    @contextmanager
+    def _transaction(self, action: str) -> Iterator[Store]:
+        """Saves the record. If that fails, as on a full disk, the next review starts over."""
+        before, record = self._record.copy(), self._record
+        try:
+            with explained(action), open_store(self._file) as store:
+                yield store
+                files = (record.users, record.trusted) != (before.users, before.trusted)
+                ownership.save(store, record, files=files)
+        except BaseException:
+            self._record, self._seen = before, {}
+            raise
 
-    def _skipped(self) -> set[str]:
-        home = Home.find(self._env)
-        return relative([home.config, home.data, self._store.resolve()], self._root)
+    def _writes(self, start: int | None = None, end: int | None = None) -> list[Write]:
+        start = self._record.log_read if start is None else start
+        try:
+            with (self._folder / LOG).open("rb") as log:
+                log.seek(start)
+                return list(decode(log.read(-1 if end is None else max(end - start, 0))))
+        except FileNotFoundError:
+            return []
 
-    def _globs(self) -> dict[str, str]:
-        """Each glob as the user wrote it, and as a pattern from the top of the workspace."""
-        globs = {}
-        for written in self._protect:
-            full = os.path.normpath(os.path.join(self._root, os.path.expanduser(written.strip())))
-            places = [Path(full, "_")]
-            inside = relative(places, self._root) or relative(places, self._given.absolute())
-            if not inside or not written.strip():
-                raise UsageError(
-                    f"--protect {written!r} is not in the workspace, {self._root}. Give a glob "
-                    'inside it, such as "tests/**". The sandbox already guards what is outside.'
-                )
-            glob = inside.pop().rpartition("/")[0].removesuffix("/**") or "**"
-            anywhere = "/" not in written.rstrip("/") and _WILD.search(glob) and glob != "**"
-            globs[written] = f"**/{glob}" if anywhere else glob
-        return globs
+    def _followed(self) -> list[str]:
+        record = self._record
+        return [path for path in record.agents if path not in record.gate_written][-_MOST_FOLLOWED:]
 
-    def _scan(
-        self, folder: SafeFolder, globs: _Globs, entries: Entries
-    ) -> tuple[Listing, list[str]]:
-        """The protected paths with the folders that lead to them; and the caches among them."""
-        skipped = self._skipped()
+    def _some(self, logged: Collection[str]) -> Listing:
+        found: Listing = {}
+        for path in (*logged, *self._followed()):
+            with suppress(PermissionError):
+                status = self._workspace.status(path)
+                if status and not stat.S_ISDIR(status.st_mode):
+                    found[path] = status
+        return found
 
-        def enter(path: str) -> bool:
-            name = path.rpartition("/")[2]
-            if path in globs.ways:
-                return path not in skipped
-            if name == ".git" or name in CACHES or path in skipped:
-                return False
-            if path in entries or globs.match(path):
-                return True
-            return globs.may_match_beneath(path) and not evidence.is_installed(folder, path)
+    def _in_question(self, found: Listing, logged: Collection[str], quick: bool) -> set[str]:
+        """The paths to judge. Those that are no longer protected are forgotten."""
+        record = self._record
+        paths = {*logged, *self._followed()} if quick else {*found, *record.users, *record.agents}
+        paths |= set() if quick else record.doubtful.keys()
+        for path in [path for path in paths if not self.paths.covers(path)]:
+            paths.discard(path)
+            for table in (record.users, record.agents, record.doubtful, record.trusted):
+                table.pop(path, None)
+        return paths
 
-        seen = dict(folder.walk(enter))
-        found, caches = {}, []
-        for path, status in seen.items():
-            parent, _, name = path.rpartition("/")
-            if path in skipped or (name == ".git" and path not in globs.ways):
-                continue
-            detour = path in globs.ways and stat.S_ISLNK(status.st_mode)
-            if name in CACHES or (name.endswith(".pyc") and entries and path not in entries):
-                # Bytecode stands in for the source beside it, whether or not a glob names it.
-                beside = name == "__pycache__" and any(
-                    other.endswith(".py") and other.rpartition("/")[0] == parent
-                    for other in entries
-                )
-                if beside or globs.match(path):
-                    caches.append(path)
-            elif globs.match(path) or path in entries or detour:
-                found[path] = status
-        return found | {path: seen[path] for path in folders_of(found)}, caches
+    def _observe(
+        self, store: Store, path: str, status: os.stat_result | None, fresh: bool, keep: bool
+    ) -> Entry | None:
+        """What `path` holds. With `keep` its content is stored, so that it can be adopted."""
+        if status is None:
+            self._seen.pop(path, None)
+            return None
+        stamp, (known_stamp, known) = stamp_of(status), self._seen.get(path, (None, None))
+        if known and known_stamp == stamp and not fresh:
+            return known
+        users, entry = self._record.users.get(path), Entry(status.st_mode, _UNREAD)
+        if self._record.agents.get(path, b"") is None or not keep:
+            keep, limit = False, max(users.most_bytes if users else 0, _LARGEST_FOLLOWED)
+            if status.st_size > limit:  # it could be a sparse terabyte
+                return entry
+        if _is_storable(status.st_mode):
+            with suppress(PermissionError, FileNotFoundError):
+                chunks = self._workspace.chunks(path)
+                entry = Entry(status.st_mode, store.add(chunks) if keep else digest(chunks))
+        # A file written within one tick of the clock could change again under the same stamp.
+        tick = _TICK if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+        if time.time_ns() - status.st_ctime_ns > tick:
+            self._seen[path] = stamp, entry
+        return entry
 
-    def _warning(self, written: str, glob: str, entries: Entries) -> str | None:
-        matches = _Globs([glob]).match
-        paths = [path for path in entries if matches(path)]
-        if not paths:
-            return (
-                f"--protect {written!r} matches nothing in {self._root}. Whatever is created "
-                "there will be removed before each gate."
-            )
-        protected = _Globs([*self._globs().values()]).match
-        for path in paths:
-            if stat.S_ISLNK(entries[path].mode):
-                for target in relative([Path(os.path.realpath(self._root / path))], self._root):
-                    if not protected(target):
-                        return f"{path} is a link to {target}, which is not protected. Add it."
+    def _take_writes(self, store: Store, report: Report, review: Review) -> dict[str, Author]:
+        """Account for the log up to the report. Returns who has written each path."""
+        record = self._record
+        end = report.logged
+        if end is None:
+            end = (self._folder / LOG).stat().st_size if (self._folder / LOG).exists() else 0
+        accounted, later = self._writes(end=end), self._writes(start=end)
+        writers: dict[str, Author] = dict.fromkeys(record.open_for_writing, "agent")
+        for write in (*accounted, *later):
+            if write.deed in ("made", "touched"):
+                if write.copy and write.path not in writers:
+                    self._adopt_copy(store, write, review)
+                writers[write.path] = "gate" if write.by_gate else "agent"
+        for write in accounted:
+            if write.deed == "edited" or write.deed == "deleted":
+                review.refused.append((write.pid, Change(write.path, write.deed)))
+                record.attempts[write.path] = write.deed
+            elif write.by_gate:
+                self._written_by_gate(write.path)
+        record.log_read = end
+        record.open_for_writing = set(map(text, report.held))
+        record.open_for_writing |= {w.path for w in later if w.deed in ("made", "touched")}
+        return writers
+
+    def _adopt_copy(self, store: Store, write: Write, review: Review) -> None:
+        """The user had changed a file before the agent touched it, and the fork server kept it."""
+        copies = SafeFolder(self._folder)
+        if status := copies.status(write.copy):
+            entry = Entry(status.st_mode, store.add(copies.chunks(write.copy)))
+            if write.path not in self._record.agents:
+                self._adopt(write.path, entry, review)
+            copies.remove(write.copy)
+
+    def _written_by_gate(self, path: str) -> None:
+        self._record.gate_written.add(path)
+        self._record.attempts.pop(path, None)
+
+    # Judging
+
+    def _judge(
+        self,
+        path: str,
+        entry: Entry | None,
+        status: os.stat_result | None,
+        by: Author,
+        review: Review,
+        at_rest: bool,
+    ) -> bool:
+        """Note whose `path` is now. Returns whether the agent has changed a file of the user's."""
+        record, users = self._record, self._record.users.get(path)
+        if path in record.agents:
+            settled = record.agents[path]
+            changed = settled != (entry.content if entry else b"")
+            if entry == users:
+                del record.agents[path]
+            elif by == "user" and changed and settled is not None:
+                del record.agents[path]
+                self._adopt(path, entry, review)
+            else:
+                self._settle(path, entry, status, by if changed else "agent")
+        elif entry == users:
+            saved_again = status and status.st_ctime_ns != record.doubtful.get(path)
+            if path in record.doubtful and saved_again and by == "user" and at_rest:
+                self._trust(path)
+        elif by == "user":
+            self._adopt(path, entry, review)
+        elif path in record.outputs or (users is None and by != "unknown"):
+            self._settle(path, entry, status, by)
+            if users and path not in record.gate_written:
+                record.attempts[path] = _kind(users, entry)
+                review.rebuilt.append(path)
+        elif by == "unknown":
+            self._doubt(path, entry, status, review)
+        else:
+            return True
+        return False
+
+    def _settle(
+        self, path: str, entry: Entry | None, status: os.stat_result | None, by: Author
+    ) -> None:
+        """Note a file as the agent's. Once it is closed, an edit by the user can be seen."""
+        unsettled = status and (status.st_nlink > 1 or status.st_size > _LARGEST_FOLLOWED)
+        if unsettled or path in self._record.open_for_writing:
+            self._record.agents[path] = None
+        else:
+            self._record.agents[path] = entry.content if entry else b""
+        if by == "gate":
+            self._written_by_gate(path)
+
+    def _adopt(self, path: str, entry: Entry | None, review: Review) -> None:
+        users = self._record.users.get(path)
+        self._trust(path)
+        if self._set(path, entry) != users:
+            review.adopted.append(Change(path, _kind(users, entry)))
+
+    def _doubt(
+        self, path: str, entry: Entry | None, status: os.stat_result | None, review: Review
+    ) -> None:
+        record, users = self._record, self._record.users.get(path)
+        if users and path not in record.doubtful:
+            record.trusted[path] = users
+        record.doubtful[path] = status.st_ctime_ns if status else 0
+        if self._set(path, entry) == record.trusted.get(path):
+            self._trust(path)
+        else:
+            review.doubted.append(Change(path, _kind(users, entry)))
+
+    def _trust(self, path: str) -> None:
+        self._record.doubtful.pop(path, None)
+        self._record.trusted.pop(path, None)
+
+    def _set(self, path: str, entry: Entry | None) -> Entry | None:
+        """Record the user's version. What could not be read cannot be protected."""
+        if entry and entry.content != _UNREAD:
+            self._record.users[path] = entry
+            return entry
+        self._record.users.pop(path, None)
         return None
 
+    # Changing files
 
-def _is_storable(entry: Entry) -> bool:
-    return stat.S_IFMT(entry.mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
+    def _undo(self, store: Store, changes: list[Change], review: Review) -> list[Change]:
+        """Returns the changes that could not be undone."""
+        workspace, record = SafeFolder(self.paths.root, force=True), self._record
+        try:
+            with explained("put the protected files back"):
+                if in_the_way := _in_the_way(workspace, (change.path for change in changes)):
+                    review.kept = move_aside(workspace, in_the_way, self._kept)
+                for path in list(record.agents.keys() - record.users.keys()):
+                    if not in_the_way.isdisjoint((path, *ancestors(path))):
+                        del record.agents[path]
+                for change in changes:
+                    entry = record.users[change.path]
+                    workspace.put(change.path, entry.mode, store.chunks(entry.content))
+                    review.undone.append(change)
+        except HamesError as error:
+            review.problem = str(error)
+        return changes[len(review.undone) :]
+
+    def _keep_earlier_versions(self, store: Store, review: Review) -> None:
+        """If the agent made a doubtful change, this is the user's only copy."""
+        trusted = self._record.trusted
+        if paths := [change.path for change in review.doubted if change.path in trusted]:
+            try:
+                with explained("copy the earlier versions of protected files"):
+                    copies = SafeFolder(move_aside(self._workspace, (), self._kept))
+                    for path in paths:
+                        copies.put(path, trusted[path].mode, store.chunks(trusted[path].content))
+                review.earlier = copies.root
+            except HamesError as error:
+                review.problem = review.problem or str(error)
 
 
-def _compare(
-    folder: SafeFolder, path: str, entry: Entry, status: os.stat_result | None, was_linked: bool
-) -> Kind | None:
-    """Always by content: a write through a memory map can leave a file's times as they were."""
-    if status is None:
-        return "deleted" if _is_storable(entry) else None
-    if stat.S_IFMT(status.st_mode) != stat.S_IFMT(entry.mode):
-        return "replaced"
-    if entry.is_folder or not _is_storable(entry):
-        return "edited" if entry.is_folder and status.st_mode != entry.mode else None
-    if status.st_nlink > 1 and not was_linked:
-        return "replaced"
-    grown = status.st_size > entry.most_bytes
-    same = status.st_mode == entry.mode and not grown
-    return None if same and digest(folder.chunks(path)) == entry.content else "edited"
+def _author_of(status: os.stat_result | None, author: Author, unseen_since: int | None) -> Author:
+    if author != "user" or unseen_since is None:
+        return author
+    return "user" if status and status.st_ctime_ns < unseen_since else "unknown"
 
 
-def _stored(digests: evidence.Digests) -> _Stored:
-    return {raw(path): value for path, value in digests.items()}
+def _in_the_way(workspace: SafeFolder, paths: Iterable[str]) -> set[str]:
+    """What stands at these paths, or in place of a folder that leads to one."""
+    found = set()
+    for path in paths:
+        for place in (path, *ancestors(path)):
+            if status := workspace.status(place):
+                if place == path or not stat.S_ISDIR(status.st_mode):
+                    found.add(place)
+                break
+    return found
 
 
-def _differences(old: _Stored | None, new: _Stored | None) -> dict[str, Kind]:
-    old, new = old or {}, new or {}
-    return {
-        text(path): "added" if path not in old else "deleted" if path not in new else "edited"
-        for path in old | new
-        if old.get(path) != new.get(path)
-    }
+def _is_storable(mode: int) -> bool:
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
 
 
-def _keep_unsettled(old: _Evidence, seen: _Evidence | None, new: _Evidence) -> None:
-    """What is still as the agent left it keeps its old baseline, or a resume would excuse it."""
-
-    def merged(first: _Stored, left: _Stored, now: _Stored) -> _Stored:
-        sources = {path: first if left.get(path) == now.get(path) else now for path in first | now}
-        return {path: source[path] for path, source in sources.items() if path in source}
-
-    if seen:
-        new.tests = merged(old.tests or {}, seen.tests or {}, new.tests or {})
-        for first, left, now in (
-            (old.gates, seen.gates, new.gates),
-            (old.recipes, seen.recipes, new.recipes),
-        ):
-            for gate in first.keys() & left.keys() & now.keys():
-                now[gate] = merged(first[gate], left[gate], now[gate])
+def _kind(old: Entry | None, new: Entry | None) -> Kind:
+    if old is None or new is None:
+        return "deleted" if old else "added"
+    return "edited" if stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode) else "replaced"

@@ -10,7 +10,6 @@ from hames.config import Home, UsageError
 from hames.host import Client, visit
 from hames.journal import Folder, catalog
 from hames.journal.events import Checkpointed
-from hames.ui.progress import report_tampering
 from hames.ui.terminal import Parser, inert, print_json, print_table
 
 
@@ -51,7 +50,7 @@ def rewind(argv: list[str]) -> int:
 
 
 async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
-    async with visit(home, os.environ, root, report_tampering) as client:
+    async with visit(home, os.environ, root) as client:
         if not args.diff:
             await _restore(client, args)
         elif args.json:

@@ -93,10 +93,9 @@ def _schedule_mark(row: catalog.Row) -> str:
 def call_on(home: Home, found: catalog.Found, op: str, **args: Any) -> Any:
     """One command that starts no work, whether or not the session has a host."""
     from hames.host import visit
-    from hames.ui.progress import report_tampering
 
     async def call() -> Any:
-        async with visit(home, os.environ, found.root, report_tampering) as client:
+        async with visit(home, os.environ, found.root) as client:
             return await client.call(op, found.id, **args)
 
     return asyncio.run(call())

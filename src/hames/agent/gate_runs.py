@@ -1,0 +1,44 @@
+"""Run one gate, in a sandbox of its own."""
+
+import asyncio
+import shutil
+import time
+from pathlib import Path
+
+from hames.agent.session import Session
+from hames.guest.environment import project_environment
+from hames.journal import events as e
+from hames.journal import new_id
+from hames.kernel import Capture
+
+
+async def run_gate(root: Session, gate: str) -> e.GateRan:
+    """The caller journals the result, if it is one that the user should see."""
+    tree, settings = root.tree, root.settings
+    scratch = tree.folder.scratch(f"gate-{new_id()}")
+    policy, env = tree.sandbox(root.cwd, scratch, gate=True)
+    env = project_environment(root.cwd, env) | _gate_variables(scratch, settings.held_out)
+    del env["PYTHONDONTWRITEBYTECODE"]
+    capture, began = Capture(root.text_limit // 2, tree.redactor), time.monotonic()
+    try:
+        code = await tree.launcher.run(policy, gate, env, capture, settings.gate_timeout, "gate")
+    finally:
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+    seconds = round(time.monotonic() - began, 3)
+    return e.GateRan(gate, code == 0, capture.text().strip(), code, seconds)
+
+
+def failure_of(ran: e.GateRan, timeout: float) -> str:
+    """For the model; nothing if the gate passed."""
+    if ran.passed:
+        return ""
+    end = f"failed with exit code {ran.exit_code}"
+    if ran.exit_code is None:
+        end = f"timed out after {timeout:g} s"
+    return f"The gate `{ran.command}` {end}.\n{ran.text}".strip()
+
+
+def _gate_variables(scratch: Path, held_out: str | None) -> dict[str, str]:
+    # Bytecode in the workspace could have been compiled from other source than stands there.
+    fresh = {"PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
+    return fresh | ({"HAMES_HELD_OUT": held_out} if held_out else {})
