@@ -102,13 +102,25 @@ async def test_what_was_typed_for_a_command_that_fails_is_not_sent(world):
 async def test_nothing_is_rewound_unseen_and_a_removal_is_called_one(world):
     async with after_an_edit(world) as user:
         mine = world.write("mine.txt", "mine")
-        user.enter("/rewind")
+        user.enter("/rewind all")
         user.enter("fix the test")
         await user.see("This would be undone", "1 before Edit.")
         assert mine.exists() and user.prompt == "fix the test"
         user.press("f")
         await user.see("Put back a.txt. Removed mine.txt. To undo this, /rewind to 2.")
         assert not mine.exists()
+
+
+@pytest.mark.slow
+@piloted
+async def test_a_rewind_names_the_users_file_and_leaves_it(world):
+    async with after_an_edit(world) as user:
+        mine = world.write("mine.txt", "mine")
+        user.enter("/rewind")
+        await user.see("This would be undone", "mine.txt")
+        user.press("f")
+        await user.see("Put back a.txt.", "1 path still differs")
+        assert mine.exists()
 
 
 @piloted

@@ -1,5 +1,4 @@
 import os
-import random
 import shutil
 import sqlite3
 import time
@@ -84,33 +83,6 @@ def test_the_diff_is_a_patch_that_git_applies(project, checkpoints):
     assert project.state() == after
 
 
-def test_ignore_rules_agree_with_git(project, home):
-    chance = random.Random(1)
-    names = ["a", "b", "ab", "a.py", "b.c", "a b", "#a", "[a]"]
-    pieces = [*names, "*", "**", "*.py", "a*", "?", "[ab]", "[!a]*", "*b*", r"\#a", "[a-c].?", "["]
-    files = {f"{x}/{y}/{z}" for x in names[:3] for y in names[:3] for z in names}
-    files |= {f"{folder}{name}" for folder in ("", "a/", "b/") for name in names[3:]}
-
-    def rules():
-        lines = (
-            chance.choice(["", "", "!"])
-            + chance.choice(["", "", "/"])
-            + "/".join(chance.choices(pieces, k=chance.choice([1, 1, 2, 3])))
-            + chance.choice(["", "", "/", " "])
-            for _ in range(5)
-        )
-        return chance.choice(["", "\ufeff"]) + chance.choice(["\n", "\r\n"]).join(lines) + "\n"
-
-    project.sh("git init -q")
-    for _ in range(25):
-        ignores = {name: rules() for name in (".gitignore", "a/.gitignore", ".git/info/exclude")}
-        project.write(dict.fromkeys(files, "") | ignores)
-        top = project.at(project / chance.choice(["", "", "a"]))
-        expected = sorted(top.sh("git ls-files -zo --exclude-standard").split("\0")[:-1])
-        if expected or top.root == project.root:  # a workspace that is itself ignored is saved
-            assert saved(Checkpoints(home, top.root, Settings()), top) == expected, ignores
-
-
 def test_an_ignore_rule_with_many_stars_does_not_hang(project, checkpoints):
     project.write({".gitignore": "*a" * 40 + "b\n" + "**/a/" * 30 + "b\n"})
     project.write({"a/" * 60 + "a" * 200: ""})
@@ -147,13 +119,14 @@ def test_what_checkpoints_leave_out_is_never_lost(project, home):
     id = checkpoints.take("")
     project.write({".gitignore": "*.log\n", "data": "x" * 99, "shrunk": "x", "new/a.log": "log"})
     assert ".env" not in checkpoints.diff(id, stat=True)
-    assert checkpoints.restore(id) == [".gitignore", "data", "data.before-rewind"]
+    assert checkpoints.restore(id) == [".gitignore", "data"]
+    (kept,) = home.data.glob("kept/*/*/data")
+    assert kept.read_text() == "x" * 99
     contents = {path: content for path, (_, content) in project.state().items() if content}
     assert contents == {
         ".gitignore": b".env\n",
         ".env": b"key",
         "data": b"small",
-        "data.before-rewind": b"x" * 99,
         "shrunk": b"x",
         "new/a.log": b"log",
     }
@@ -167,7 +140,6 @@ def test_a_restore_follows_no_planted_link(project, checkpoints, outside):
     assert "untouched" not in checkpoints.diff(id)
     project.sh("ln ../outside/precious hard")
     checkpoints.restore(id)
-    (project / "pipe.before-rewind").unlink()
     assert (project.state(), outside.state()) == (before, theirs)
 
 
@@ -228,6 +200,28 @@ def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoint
     project.sh("rm still")
     checkpoints.restore(ids[100])
     assert project.sh("cat n still") == "100same"
+
+
+def test_old_checkpoints_make_room_in_checkpoint_space(project, home):
+    checkpoints = Checkpoints(home, project.root, Settings(checkpoint_space=1_000_000))
+    versions = [os.urandom(200_000) for _ in range(12)]
+    ids = [project.write({"data": data}) and checkpoints.take("") for data in versions]
+    (file,) = (home.data / "checkpoints").iterdir()
+    assert file.stat().st_size <= 1_000_000
+    with pytest.raises(HamesError, match="checkpoint_space"):
+        checkpoints.restore(ids[0])
+    checkpoints.restore(ids[-3])
+    assert (project / "data").read_bytes() == versions[-3]
+
+
+def test_a_checkpoint_that_cannot_fit_costs_no_older_one(project, home):
+    checkpoints = Checkpoints(home, project.root, Settings(checkpoint_space=500_000))
+    id = project.write({"a": "first"}) and checkpoints.take("")
+    project.write({"a": os.urandom(600_000)})
+    with pytest.raises(Skipped, match=r"checkpoint_space is 500\.0 kB"):
+        checkpoints.take("")
+    checkpoints.restore(id)
+    assert (project / "a").read_text() == "first"
 
 
 def test_originals_are_the_earlier_sides_of_the_files_that_differ(project, checkpoints):

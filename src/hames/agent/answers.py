@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from hames.agent import turn
+from hames.agent import checker, recording, turn
 from hames.agent.session import Session
 from hames.config import HamesError
 from hames.journal import events as e
 from hames.wire.messages import Answer
-from hames.wire.schema import demand, parse_answer
+from hames.wire.schema import demand
 
 
 class ChildFailed(HamesError):
@@ -17,6 +17,8 @@ class ChildFailed(HamesError):
 async def finish(session: Session) -> None:
     """The turn is over and nothing is pending. The answer stands if it has the right shape."""
     state, text = session.state, session.view.last_text
+    if reply := session.journal.unredacted(e.Replied):  # a parent's cell may write the answer
+        text = reply.message.text
     if state.goal and state.goal.status == "blocked":
         why = f"The goal is blocked. {state.goal.reason}".strip()
         end(session, e.Ended("blocked", f"{text}\n\n{why}".strip()))
@@ -24,7 +26,7 @@ async def finish(session: Session) -> None:
         end(session, e.Ended("done", text, state.answered.answer, state.answered.checked))
     elif state.returns:
         try:
-            value = parse_answer(text, state.returns)
+            value = await checker.parse_answer(session.tree, text, state.returns)
         except ValueError as problem:
             if state.insist:
                 turn.correct(
@@ -42,7 +44,7 @@ async def finish(session: Session) -> None:
 
 def _in_words(session: Session, text: str) -> e.Ended:
     """A word to a sibling does not replace the value that the parent asked for."""
-    last = session.state.outcome
+    last = session.journal.unredacted(e.Ended) or session.state.outcome
     if last and last.answer and not session.state.asked:
         return e.Ended("done", text, last.answer, last.checked)
     return e.Ended("done", text)
@@ -83,7 +85,8 @@ async def result(parent: Session, child: Session) -> dict[str, Any]:
     try:
         while child.task:
             parent.give_slot()
-            await child.rested.wait()
+            async with recording.waiting(parent, asking.cell if asking else 0):
+                await child.rested.wait()
     finally:
         parent.waits -= 1
     outcome = child.state.outcome
@@ -98,6 +101,7 @@ async def result(parent: Session, child: Session) -> dict[str, Any]:
             f"Child {child.name!r} ended without an answer ({outcome.status}): {outcome.text} "
             f"{remedy}Other children's .result() can be asked again."
         )
+    outcome = child.journal.unredacted(e.Ended) or outcome
     return {
         "text": outcome.text,
         "answer": outcome.answer,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hames.agent import answers, gates, rewind
+from hames.agent import answers, gates, recording, rewind
 from hames.agent.session import Session
 from hames.config import HamesError, UsageError
 from hames.journal import events as e
@@ -21,7 +21,10 @@ _HOW_TO_MEND = (
 async def check(root: Session) -> None:
     """The root's turn has ended. Let it finish, continue it, or stop a run that gets nowhere."""
     settings, state = root.settings, root.state
-    checked = await gates.verify(root) if settings.gates or settings.protect else None
+    checked = None
+    if settings.gates or settings.protect:
+        async with recording.working(root):
+            checked = await gates.verify(root)
     verdict = checked.verdict if checked else None
     failure = verdict.text if verdict and not verdict.passed else ""
     goal = state.goal if state.goal and state.goal.status == "active" else None

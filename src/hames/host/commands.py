@@ -31,12 +31,13 @@ from hames.journal import events as e
 from hames.kernel import Capture
 from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
+from hames.workspace import Reach
 
 commands = Table[Session]()
 # These change nothing, so they end with their connection.
 READING = frozenset(
     ("wait", "status", "history", "inbox", "variables", "checkpoints", "diff", "schedule.list")
-)
+) | {"rewind.preview"}
 # A client repeats these to a restarted host. Of any other, it says that the outcome is unknown.
 REPEATABLE = READING | {"send", "resume", "take_up", "interrupt", "stop", "configure", "rename"}
 REPEATABLE |= {"goal", "schedule.add", "schedule.update"}
@@ -218,7 +219,10 @@ async def _aside(session: Session, question: str) -> str:
     """Answer a question about the session, which its model never sees."""
     record = transcript(session.view.messages, session.window * BYTES_PER_TOKEN // 2)
     prompt = f"This is an agent's session so far.\n\n{record}\n\nIts user asks you: {question}"
-    return (await calls.side_call(session, "llm", prompt, for_user=True)).message.text
+    try:
+        return (await calls.side_call(session, "llm", prompt, for_user=True)).message.text
+    except calls.NotWhole as error:
+        return f"{error.reply.message.text}\n[The reply {error.reply.flaw}.]".lstrip()
 
 
 @commands.add("branch")
@@ -233,14 +237,23 @@ async def _checkpoints(session: Session) -> list[e.Checkpointed]:
 
 @commands.add("diff")
 async def _diff(session: Session, number: int, stat: bool = False) -> str:
-    """What has changed in the files since a checkpoint."""
-    target = rewind.numbered(await _checkpoints(session), number)
-    return await asyncio.to_thread(session.tree.checkpoints.diff, target.id, stat=stat)
+    """What anyone has changed in the files since a checkpoint."""
+    return await rewind.diff(session.tree.root, number, stat)
+
+
+@commands.add("rewind.preview")
+async def _preview_rewind(session: Session, number: int, reach: Reach = "own") -> rewind.Report:
+    work = rewind.preview(session.tree.root, number, reach)
+    return await asyncio.shield(session.tree.own(work, report=False))
 
 
 @commands.add("rewind")
-async def _rewind(session: Session, number: int, scope: rewind.Scope = "both") -> dict[str, object]:
-    return await rewind.rewind(session.tree.root, number, scope)
+async def _rewind(
+    session: Session, number: int, scope: rewind.Scope = "both", reach: Reach = "own"
+) -> rewind.Report:
+    """`reach` is `own` for this session's changes, `force` also for those in doubt, or `all`."""
+    work = rewind.rewind(session.tree.root, number, scope, reach)
+    return await asyncio.shield(session.tree.own(work, report=False))
 
 
 @commands.add("schedule.add")

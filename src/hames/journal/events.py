@@ -193,6 +193,7 @@ class Ended(Base, frozen=True, tag="ended"):
     checked: bool = False  # the answer fits the schema that was asked for
     paused: bool = False
     # With status `error`: a ModelError's kind, "machine", or "model" for unusable replies.
+    # With status `limit`: "loop" if the model went round in one.
     failure: str = ""
 
 

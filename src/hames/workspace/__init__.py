@@ -6,9 +6,10 @@ hook, filter, monitor or merge driver can run. All functions block; call them in
 """
 
 from hames.workspace.aside import move_aside
-from hames.workspace.checkpoints import Checkpoints
+from hames.workspace.checkpoints import Checkpoints, NoCheckpoint
 from hames.workspace.flags import Flags
 from hames.workspace.guard import Change, Files, Guard, Review
+from hames.workspace.planning import Past, Plan, Reach
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.snapshot import Skipped
 from hames.workspace.watch import GitWatch, fingerprint
@@ -26,7 +27,11 @@ __all__ = [
     "Flags",
     "GitWatch",
     "Guard",
+    "NoCheckpoint",
+    "Past",
+    "Plan",
     "ProtectedPaths",
+    "Reach",
     "Review",
     "Skipped",
     "create_worktree",

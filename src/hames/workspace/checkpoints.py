@@ -2,72 +2,118 @@
 
 import hashlib
 import os
-import stat
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from hames.config import HamesError, Home, Settings
+from hames.wire.text import size
+from hames.workspace import records
 from hames.workspace.diff import changed_files, file_at, render
-from hames.workspace.folder import SafeFolder, ancestors, explained, join, relative
-from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
-from hames.workspace.store import Entry, Store, digest, open_store, raw, shrink, text
+from hames.workspace.folder import SafeFolder, explained, relative
+from hames.workspace.ignores import GitConfig
+from hames.workspace.planning import Past, Plan, Planner, Reach
+from hames.workspace.records import CHECKPOINT, Record
+from hames.workspace.restoring import carry_out
+from hames.workspace.snapshot import Bounds, Skipped, Snapshot, Survey, covers, read_files, survey
+from hames.workspace.store import Entries, Store, open_store, shrink
 
 _MOST_BYTES = 1_000_000_000
-_KEPT = 1000  # checkpoints of one workspace; older ones go, a hundred at a time
-_PREFIX = "checkpoint/"
 
 
-class _Record(msgspec.Struct):
-    label: bytes
-    entries: bytes
-    left_out: list[bytes]
+class NoCheckpoint(HamesError):
+    """The store does not have the checkpoint that was asked for."""
 
 
 class Checkpoints:
     """Sessions that share a workspace share its store, and take turns at it."""
 
     def __init__(
-        self, home: Home, workspace: Path, settings: Settings, hidden: Sequence[Path] = ()
+        self,
+        home: Home,
+        workspace: Path,
+        settings: Settings,
+        hidden: Sequence[Path] = (),
+        env: Mapping[str, str] | None = None,
     ) -> None:
-        self._root = workspace.resolve()
-        name = hashlib.sha256(bytes(self._root)).hexdigest()[:24]
+        self.folder = SafeFolder(root := workspace.resolve())
+        self.bounds = Bounds(settings.checkpoint_files, _MOST_BYTES, settings.checkpoint_file_size)
+        self.space = settings.checkpoint_space
+        self.git_config = GitConfig(env)
+        name = hashlib.sha256(bytes(root)).hexdigest()[:24]
         self._path = home.data / "checkpoints" / f"{name}.db"
-        self._hidden = relative([home.config, home.data, *hidden], self._root)
-        self._bounds = Bounds(settings.checkpoint_files, _MOST_BYTES, settings.checkpoint_file_size)
+        self._kept = home.data / "kept"
+        self._hidden = relative([home.config, home.data, *hidden], root)
+
+    @contextmanager
+    def opened(self, verb: str) -> Iterator[Store]:
+        with explained(f"{verb} {self.folder.root}"), open_store(self._path) as store:
+            yield store
 
     def take(self, label: str, also: Collection[str] = ()) -> str:
         """The new checkpoint's id. `also` names files to hold though they may be ignored.
 
         Raises Skipped for a huge folder.
         """
-        with explained(f"checkpoint {self._root}"), open_store(self._path) as store:
-            present, id = self._present(store, also), os.urandom(6).hex()
-            left_out = [raw(path) for path in present.left_out]
-            entries = store.add_entries(present.entries)
-            store.set(_PREFIX + id, _Record(label.encode(errors="replace"), entries, left_out))
-            if len(names := store.names(_PREFIX)) >= _KEPT + 100:
-                _drop(store, names[:-_KEPT])
-            return id
+        self.git_config.forget()
+        with self.opened("checkpoint") as store:
+            started = time.time_ns()
+            present = read_files(self.folder, store, self.survey(also), started)
+            id = self.save(store, Record.of(store, present, ""), label, started)
+        self.give_back_space()
+        return id
+
+    def survey(self, also: Collection[str] = ()) -> Survey:
+        try:
+            return survey(self.folder, self.bounds, self._hidden, also, self.git_config)
+        except Skipped as reason:
+            raise Skipped(
+                f"No checkpoint: {reason}, so `hames rewind` cannot restore them. List bulky "
+                "folders in .gitignore, or work in a smaller folder. The limit on the number of "
+                "files is the setting checkpoint_files."
+            ) from None
+
+    def save(self, store: Store, record: Record, label: str, started: int) -> str:
+        """Make `record` a checkpoint. Raises Skipped if it does not fit even on its own."""
+        id, number = os.urandom(6).hex(), records.next_number(store)
+        named = msgspec.structs.replace(
+            record, label=label.encode(errors="replace"), number=number, time=started / 1e9
+        )
+        store.set(CHECKPOINT + id, named)
+        if not records.make_room(store, self.space):
+            raise Skipped(
+                f"No checkpoint: the files of {self.folder.root} need {size(store.used())}, and "
+                f"checkpoint_space is {size(self.space)}, so `hames rewind` cannot restore them. "
+                "Raise that setting, or list bulky folders in .gitignore."
+            )
+        return id
+
+    def give_back_space(self) -> None:
+        """The file keeps the size that it had before old checkpoints were dropped."""
+        with explained(f"read {self._path}"):
+            if self._path.stat().st_size > self.space:
+                shrink(self._path)
 
     def forget(self, ids: Collection[str]) -> None:
         """Drop these checkpoints, and give back the space that only they need."""
         if ids and self._path.exists():
-            with explained(f"forget checkpoints of {self._root}"):
-                with open_store(self._path) as store:
-                    _drop(store, [_PREFIX + id for id in ids if id.isascii()])
-                shrink(self._path)
+            with self.opened("forget checkpoints of") as store:
+                records.drop(store, [CHECKPOINT + id for id in ids if id.isascii()])
+            shrink(self._path)
 
     def diff(self, id: str, other: str | None = None, *, stat: bool = False) -> str:
         """What changed from checkpoint `id` to `other`, or to the present files."""
-        with explained(f"compare {self._root}"), open_store(self._path) as store:
-            old = self._load(store, id)
-            new = self._present(store) if other is None else self._load(store, other)
+        with self.opened("compare") as store:
+            old = self._load(store, id)[1]
+            new = self._present(store) if other is None else self._load(store, other)[1]
             # Of a file that one side left out, nothing is known.
-            before = {p: e for p, e in old.entries.items() if not _covers(new.left_out, p)}
-            after = {p: e for p, e in new.entries.items() if not _covers(old.left_out, p)}
-            return render(store, before, after, summary=stat)
+            before = {p: e for p, e in old.entries.items() if not covers(new.left_out, p)}
+            after = {p: e for p, e in new.entries.items() if not covers(old.left_out, p)}
+            contents = _Contents(store, self.folder, after if other is None else {})
+            return render(contents, before, after, summary=stat)
 
     def originals(
         self, id: str, paths: Collection[str] | None = None
@@ -76,95 +122,87 @@ class Checkpoints:
 
         Files that either side left out are not listed.
         """
-        with explained(f"compare {self._root}"), open_store(self._path) as store:
-            old, new = self._load(store, id), self._present(store)
+        with self.opened("compare") as store:
+            old, new = self._load(store, id)[1], self._present(store)
             unknown = old.left_out | new.left_out
             entries = {
                 path: file_at(old.entries, path)
                 for path in changed_files(old.entries, new.entries)
-                if (paths is None or path in paths) and not _covers(unknown, path)
+                if (paths is None or path in paths) and not covers(unknown, path)
             }
             return {
                 path: (entry.mode, store.read(entry.content)) if entry else None
                 for path, entry in entries.items()
             }
 
-    def restore(self, id: str) -> list[str]:
-        """Put the files back, and return the paths that changed.
+    def preview(self, id: str, past: Past, reach: Reach) -> tuple[Plan, str]:
+        """What a rewind would do, and a patch of the changes that it would undo."""
+        with self.opened("compare") as store:
+            plan = self._plan(store, id, past, reach)
+            sides = [
+                (path, now, goal)
+                for path, (now, goal) in plan.changes.items()
+                if all(not each or each.is_file or each.is_folder for each in (now, goal))
+                and not covers(set(plan.from_kept), path)
+            ]
+            before = {path: goal for path, _, goal in sides if goal}
+            after = {path: now for path, now, _ in sides if now}
+            return plan, render(_Contents(store, self.folder, after), before, after)
 
-        What checkpoints leave out, then or now, is not deleted. Where such a file is in the
-        way, it is renamed to NAME.before-rewind.
+    def plan(self, id: str, past: Past, reach: Reach) -> Plan:
+        with self.opened("compare") as store:
+            return self._plan(store, id, past, reach)
+
+    def rewind(self, id: str, past: Past, reach: Reach) -> tuple[Plan, Path | None]:
+        """Undo a session's changes since checkpoint `id`, unless the plan has a refusal.
+
+        Returns the plan, and the folder in which all that was replaced or removed is kept.
         """
-        folder = SafeFolder(self._root, force=True)
-        with explained(f"restore {self._root}"), open_store(self._path) as store:
-            target, present = self._load(store, id), self._present(store)
-            wanted = {p: e for p, e in target.entries.items() if not _covers(self._hidden, p)}
-            changed = []
-            for path in sorted(present.entries, reverse=True):
-                entry, goal = present.entries[path], wanted.get(path)
-                stays = (
-                    goal.is_folder == entry.is_folder if goal else _covers(target.left_out, path)
-                )
-                if not stays and folder.remove(path) and not entry.is_folder:
-                    changed.append(path)
-            for path, goal in sorted(wanted.items()):
-                saved = present.entries.get(path)
-                if saved == goal:
-                    continue
-                if not (saved and saved.is_folder == goal.is_folder):
-                    if self._matches(folder, path, goal):
-                        continue
-                    changed += self._set_aside(folder, path, goal)
-                folder.put(path, goal.mode, store.chunks(goal.content))
-                if not goal.is_folder:
-                    changed.append(path)
-            return sorted(set(changed))
+        with self.opened("restore") as store:
+            plan = self._plan(store, id, past, reach)
+            if plan.refusal:
+                return plan, None
+            return plan, carry_out(plan, store, self.folder.root, self._kept / past.session)
 
-    def _present(self, store: Store, also: Collection[str] = ()) -> Snapshot:
-        try:
-            return take_snapshot(SafeFolder(self._root), store, self._bounds, self._hidden, also)
-        except Skipped as reason:
-            raise Skipped(
-                f"No checkpoint: {reason}, so `hames rewind` cannot restore them. List bulky "
-                "folders in .gitignore, or work in a smaller folder. The limit on the number of "
-                "files is the setting checkpoint_files."
-            ) from None
+    def restore(self, id: str) -> list[str]:
+        """Put all files back, whoever changed them, and return the paths that changed."""
+        return self.rewind(id, Past("unnamed"), "all")[0].files
 
-    def _load(self, store: Store, id: str) -> Snapshot:
-        record = store.get(_PREFIX + id, _Record) if id.isascii() else None
-        if record is None:
-            raise HamesError(
-                f"{self._root} has no checkpoint {id!r}. The newest {_KEPT:,} are kept; "
-                "`hames rewind` lists them."
+    def _plan(self, store: Store, id: str, past: Past, reach: Reach) -> Plan:
+        record, then = self._load(store, id)
+        steps = [step for _, step in records.steps(store, record.number)]
+        planner = Planner(self.folder, store, record, then, steps, past, reach)
+        now = self._present(store, planner.paths)
+        return planner.plan(now, self._hidden, self.bounds.file_size)
+
+    def _present(self, store: Store, only: Container[str] | None = None) -> Snapshot:
+        """Read the files without storing them. With `only`, the workspace may be of any size."""
+        self.git_config.forget()
+        started = time.time_ns()
+        if only is None:
+            listed = self.survey()
+        else:
+            bounds = Bounds(file_size=self.bounds.file_size)
+            listed = survey(self.folder, bounds, self._hidden, (), self.git_config)
+        return read_files(self.folder, store, listed, started, storing=False, only=only)
+
+    def _load(self, store: Store, id: str) -> tuple[Record, Snapshot]:
+        if (record := records.load(store, CHECKPOINT + id)) is None:
+            raise NoCheckpoint(
+                f"{self.folder.root} has no checkpoint {id!r}. The newest {records.KEPT:,} are "
+                "kept, as far as they fit in checkpoint_space."
             )
-        return Snapshot(store.entries(record.entries), set(map(text, record.left_out)))
-
-    def _matches(self, folder: SafeFolder, path: str, goal: Entry) -> bool:
-        status = folder.status(path)
-        if status is None or status.st_mode != goal.mode:
-            return False
-        if goal.is_folder:
-            return True
-        return status.st_size <= goal.most_bytes and digest(folder.chunks(path)) == goal.content
-
-    def _set_aside(self, folder: SafeFolder, path: str, goal: Entry) -> list[str]:
-        status = folder.status(path)
-        if status is None or (goal.is_folder and stat.S_ISDIR(status.st_mode)):
-            return []
-        parent, _, name = path.rpartition("/")
-        aside, count = f"{name}.before-rewind", 1
-        while folder.status(join(parent, aside)):
-            count += 1
-            aside = f"{name}.before-rewind-{count}"
-        folder.rename(path, aside)
-        return [join(parent, aside)]
+        return record, record.snapshot(store.entries(record.entries))
 
 
-def _drop(store: Store, names: list[str]) -> None:
-    for name in (*names, "stamps"):  # a stamp vouches that a file's content is stored
-        store.delete(name)
-    store.keep_only(store.get(name, _Record).entries for name in store.names(_PREFIX))
+class _Contents:
+    """The store's contents, and those of present files that it lacks."""
 
+    def __init__(self, store: Store, folder: SafeFolder, present: Entries) -> None:
+        self._store, self._folder = store, folder
+        self._paths = {entry.content: path for path, entry in present.items()}
 
-def _covers(paths: set[str], path: str) -> bool:
-    return bool(paths) and (path in paths or not paths.isdisjoint(ancestors(path)))
+    def chunks(self, content: bytes) -> Iterator[bytes]:
+        if content in self._paths and not self._store.has(content):
+            return self._folder.chunks(self._paths[content])
+        return self._store.chunks(content)

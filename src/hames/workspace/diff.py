@@ -3,12 +3,17 @@
 import re
 import stat
 from collections.abc import Iterator
+from typing import Protocol
 
-from hames.workspace.store import Entries, Entry, Store, raw
+from hames.workspace.store import Entries, Entry, raw
 
 _LONGEST = 50_000  # lines; beyond this, comparing takes too long
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _AWKWARD = re.compile('["\\\\\x00-\x1f\x7f-\x9f\udc80-\udcff]')
+
+
+class Contents(Protocol):
+    def chunks(self, content: bytes) -> Iterator[bytes]: ...
 
 
 def changed_files(old: Entries, new: Entries) -> list[str]:
@@ -20,7 +25,7 @@ def file_at(entries: Entries, path: str) -> Entry | None:
     return None if entry is None or entry.is_folder else entry
 
 
-def render(store: Store, old: Entries, new: Entries, *, summary: bool = False) -> str:
+def render(store: Contents, old: Entries, new: Entries, *, summary: bool = False) -> str:
     """A patch, or with `summary` a line for each file. Empty if no file differs."""
     patches = {
         path: _hunks(store, file_at(old, path), file_at(new, path))
@@ -35,7 +40,7 @@ def render(store: Store, old: Entries, new: Entries, *, summary: bool = False) -
     )
 
 
-def _hunks(store: Store, old: Entry | None, new: Entry | None) -> list[str] | None:
+def _hunks(store: Contents, old: Entry | None, new: Entry | None) -> list[str] | None:
     """None for a file that is binary or too long."""
     from difflib import unified_diff
 

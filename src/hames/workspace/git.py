@@ -3,14 +3,15 @@
 import os
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hames.config import HamesError, UsageError
 from hames.sandbox import Repository, find_program
 from hames.workspace.folder import SafeFolder
-from hames.workspace.store import text
+from hames.workspace.store import raw, text
 
 _TIMEOUT = 60
 _LARGEST_INDEX = 1 << 28
@@ -21,20 +22,32 @@ _ISOLATED = {
     "GIT_NO_LAZY_FETCH": "1",
     "LC_ALL": "C",
 }
+_FINDS_CONFIG = ("HOME", "XDG_CONFIG_HOME")
+
+
+class IgnoreSettings(NamedTuple):
+    excludes_file: Path | None
+    any_case: bool
 
 
 def run(
     arguments: Sequence[str], git_dir: Path, distrusted: Sequence[Path], **env: str
 ) -> tuple[int, bytes]:
     """Exit status and output. `distrusted` folders do not supply the program."""
-    import subprocess
-
     if not (program := find_program("git", distrusted)):
         raise UsageError('A worktree needs git. Install it, or use workspace="shared".')
+    return _run(program, arguments, git_dir, _ISOLATED | env)
+
+
+def _run(
+    program: str, arguments: Sequence[str], git_dir: Path, env: dict[str, str]
+) -> tuple[int, bytes]:
+    import subprocess
+
     try:
         done = subprocess.run(
             [program, "--no-pager", *arguments],
-            env=_ISOLATED | env | {"GIT_DIR": str(git_dir)},
+            env=env | {"GIT_DIR": str(git_dir)},
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -43,6 +56,61 @@ def run(
     except subprocess.TimeoutExpired:
         raise HamesError(f"git {arguments[0]} hung for {_TIMEOUT} s. Check {git_dir}.") from None
     return done.returncode, done.stdout or done.stderr
+
+
+def _program_for(repository: Repository) -> str | None:
+    return find_program("git", [repository.root, repository.common_dir.parent])
+
+
+def ignore_settings(repository: Repository, env: Mapping[str, str]) -> IgnoreSettings:
+    """core.excludesFile and core.ignoreCase, as the user's git reads them.
+
+    `git config` reads configuration files and nothing else. Without git, the defaults hold.
+    """
+    found: dict[str, str] = {}
+    if program := _program_for(repository):
+        own = {k: v for k, v in env.items() if k in _FINDS_CONFIG or k.startswith("GIT_CONFIG_")}
+        query = ["config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$"]
+        failed, output = _run(program, query, repository.git_dir, own)
+        for item in () if failed else os.fsdecode(output).split("\0"):
+            key, has_value, value = item.partition("\n")
+            found[key] = value if has_value else "true"
+    default = os.path.join(env.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
+    file = found.get("core.excludesfile", default)
+    if file.startswith("~/"):
+        file = f"{env['HOME']}/{file[2:]}" if "HOME" in env else ""
+    any_case = found.get("core.ignorecase", "").lower() not in ("", "0", "false", "no", "off")
+    return IgnoreSettings(repository.root / os.path.expanduser(file) if file else None, any_case)
+
+
+def head(repository: Repository) -> str:
+    """The branch and the commit, with a space between. Either can be empty."""
+    common = SafeFolder(repository.common_dir)
+    if common.status("reftable") and (program := _program_for(repository)):
+        asked = (["symbolic-ref", "-q", "HEAD"], ["rev-parse", "-q", "--verify", "HEAD"])
+        answers = [_run(program, each, repository.git_dir, _ISOLATED) for each in asked]
+        return " ".join("" if failed else text(output.strip()) for failed, output in answers)
+    branch, commit = _head_file(repository)
+    if branch and not (commit := text(common.read(branch).strip())):
+        line = rb"^([0-9a-f]+) %b$" % re.escape(raw(branch))
+        packed = re.search(line, common.read("packed-refs", _LARGEST_INDEX), re.M)
+        commit = packed[1].decode() if packed else ""
+    return f"{branch} {commit if re.fullmatch('[0-9a-f]{40,64}', commit) else ''}"
+
+
+def head_files(repository: Repository) -> list[Path]:
+    """The files of which one changes when HEAD moves."""
+    own, common = repository.git_dir, repository.common_dir
+    files = [own / "HEAD", own / "reftable/tables.list", common / "reftable/tables.list"]
+    branch = _head_file(repository)[0]
+    return [*files, common / branch, common / "packed-refs"] if branch else files
+
+
+def _head_file(repository: Repository) -> tuple[str, str]:
+    """The branch that HEAD names, or else its commit."""
+    content = text(SafeFolder(repository.git_dir).read("HEAD", 4096).strip())
+    branch = re.fullmatch(r"ref:\s*(refs/[^\x00-\x20]+)", content)
+    return (branch[1], "") if branch else ("", content)
 
 
 def object_format(repository: Repository) -> str:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 _TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]\\])*+\]|\*+|.", re.S)
 _MEMBER = re.compile(r"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?", re.S)
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z"}
-_CLASSES |= {"lower": "a-z", "space": r"\s", "blank": r" \t", "xdigit": "0-9a-fA-F"}
+_CLASSES |= {"lower": "a-z", "space": r" \t\n\r", "blank": r" \t", "xdigit": "0-9a-fA-F"}
+_CLASSES |= {"punct": r"!-/:-@\[-`{-~", "cntrl": r"\x00-\x1f\x7f", "graph": "!-~", "print": " -~"}
 _PLAIN = re.compile(r"[^*?\[\\]+")
 _NEVER = "(?!)"
 _ANY_FOLDERS = "(?:[^/]+/)*?"
@@ -77,27 +78,44 @@ class _Rule(NamedTuple):
 class _AnyOf:
     """Most rules are a plain name or `*.suffix`; those skip the expressions, for speed."""
 
-    def __init__(self, rules: list[_Rule]) -> None:
+    def __init__(self, rules: list[_Rule], any_case: bool) -> None:
         loose = {rule.glob for rule in rules if not rule.rooted}
-        self.names = {glob for glob in loose if _PLAIN.fullmatch(glob)}
+        plain = {glob for glob in loose if _PLAIN.fullmatch(glob)}
         starred = {glob for glob in loose if glob[0] == "*" and _PLAIN.fullmatch(glob[1:])}
-        self.endings = tuple(glob[1:] for glob in starred)
-        self.by_name = _matcher(loose - self.names - starred)
-        self.by_path = _matcher({rule.glob for rule in rules if rule.rooted})
+        self.names = {_lower(glob) for glob in plain} if any_case else plain
+        self.endings = tuple(_lower(glob[1:]) if any_case else glob[1:] for glob in starred)
+        self.by_name = _matcher(loose - plain - starred, any_case)
+        self.by_path = _matcher({rule.glob for rule in rules if rule.rooted}, any_case)
 
 
-def _matcher(globs: set[str]) -> Callable[[str], object] | None:
-    return re.compile("|".join(map(translate, globs))).fullmatch if globs else None
+def _matcher(globs: set[str], any_case: bool) -> Callable[[str], object] | None:
+    flags = re.ASCII | re.IGNORECASE if any_case else 0
+    return re.compile("|".join(map(translate, globs)), flags).fullmatch if globs else None
+
+
+def _lower(bytewise: str) -> str:
+    return bytewise.encode("latin-1").lower().decode("latin-1")
+
+
+def as_git_compares(name: str, any_case: bool) -> str:
+    """One character for each byte of `name`. With `any_case`, ASCII letters are made small."""
+    if name.isascii():
+        return name.lower() if any_case else name
+    bytewise = name.encode("utf-8", "surrogateescape").decode("latin-1")
+    return _lower(bytewise) if any_case else bytewise
 
 
 class Ignore:
-    """One ignore file."""
+    """One ignore file. Paths and names are given as `as_git_compares` returns them."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, any_case: bool) -> None:
         rules = [rule for line in text.split("\n") if (rule := _rule(line))]
         # The last rule that matches decides; neighbours of one sign are tried together.
         self._for_files, self._for_folders = (
-            [(sign, _AnyOf([*group])) for sign, group in groupby(kept, lambda rule: rule.ignores)]
+            [
+                (sign, _AnyOf([*group], any_case))
+                for sign, group in groupby(kept, lambda rule: rule.ignores)
+            ]
             for kept in ([rule for rule in rules[::-1] if not rule.folders_only], rules[::-1])
         )
 
@@ -126,14 +144,15 @@ class Ignore:
 
 
 @lru_cache(maxsize=256)
-def ignore_file(content: bytes) -> Ignore:
-    return Ignore(content.decode("utf-8-sig", "surrogateescape"))
+def ignore_file(content: bytes, any_case: bool = False) -> Ignore:
+    return Ignore(content.removeprefix(b"\xef\xbb\xbf").decode("latin-1"), any_case)
 
 
 def _rule(line: str) -> _Rule | None:
     line = line.removesuffix("\r")
     bare = line.rstrip(" ")
-    line = line[: len(bare) + 1] if bare.endswith("\\") else bare
+    escaped = (len(bare) - len(bare.rstrip("\\"))) % 2  # the first of the trailing spaces
+    line = line[: len(bare) + escaped]
     glob = line.removeprefix("!").removesuffix("/")
     if not glob or line.startswith("#"):
         return None

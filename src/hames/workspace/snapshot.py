@@ -4,23 +4,26 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Container
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from typing import NamedTuple
 
 from hames.config import HamesError
-from hames.sandbox import find_repository
+from hames.sandbox import Repository, find_repository
 from hames.wire.text import size
 from hames.workspace import git
-from hames.workspace.folder import SafeFolder, folders_of, join, stamp_of
-from hames.workspace.patterns import Ignore, ignore_file
-from hames.workspace.store import Entries, Entry, Store
+from hames.workspace.folder import SafeFolder, ancestors, join, stamp_of
+from hames.workspace.ignores import GitConfig, Rules, Tracked
+from hames.workspace.store import Entries, Entry, Store, digest, raw
 
 CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"))
 DEPENDENCIES = frozenset(("node_modules", ".venv", ".tox", ".nox"))
 _MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")  # of environments and build folders
 _REBUILDABLE = CACHES | DEPENDENCIES
+REPOSITORY = 0o160000  # the mode of an entry that stands for a `.git`; its content is `git.head`
+STAMPS = "stamps"  # the record of contents by stamp, for files whose content is in the store
+_DIGESTS = "digests"  # the same for files that were only read
 
 
 class Skipped(HamesError):
@@ -29,40 +32,41 @@ class Skipped(HamesError):
 
 @dataclass(frozen=True)
 class Bounds:
-    files: int
-    total: int
-    file_size: int
+    files: int = sys.maxsize
+    total: int = sys.maxsize
+    file_size: int = sys.maxsize
 
 
 @dataclass
 class Snapshot:
     entries: Entries = field(default_factory=dict)
     left_out: set[str] = field(default_factory=set)  # present, but ignored, hidden or too large
+    # Large files and each `.git`: enough to see that one has changed, but not to restore it.
+    unstored: Entries = field(default_factory=dict)
+
+    def get(self, path: str) -> Entry | None:
+        return self.entries.get(path) or self.unstored.get(path)
+
+    def knows(self, path: str) -> bool:
+        """Whether it says what was at `path`, even if that is nothing."""
+        return bool(self.get(path)) or not covers(self.left_out, path)
 
 
-class _Tracked:
-    """The paths that no ignore rule can drop. Read only when something is ignored."""
-
-    def __init__(self, root: Path, top: str, also: Collection[str]) -> None:
-        self._root, self._top, self._also = root, top, also
-
-    @cached_property
-    def paths(self) -> set[str]:
-        paths = set(self._also)
-        if repository := find_repository(here := self._root / self._top):
-            inner = "".join(f"{name}/" for name in here.relative_to(repository.root).parts)
-            known, top = git.tracked(repository), join(self._top, "")
-            if inner or top:
-                known = {top + path[len(inner) :] for path in known if path.startswith(inner)}
-            paths |= known
-        return paths | folders_of(paths)
+class Survey(NamedTuple):
+    found: dict[str, tuple[int, int, int]]  # mode, ctime, stamp
+    large: dict[str, os.stat_result]
+    repositories: dict[str, Repository]  # by the path of their `.git`
+    left_out: set[str]
 
 
-_Found = dict[str, tuple[int, int, int]]  # mode, ctime, stamp
+def covers(paths: set[str], path: str) -> bool:
+    """Whether `path` is one of `paths`, or lies beneath one."""
+    return bool(paths) and (path in paths or not paths.isdisjoint(ancestors(path)))
 
-# Each ignore file, innermost first, with what turns our path into its own: text to put before,
-# and how many characters to cut.
-_Rules = tuple[tuple[Ignore, str, int], ...]
+
+def unread(status: os.stat_result) -> Entry:
+    """Stand in for a file that is not read. It stays equal when the file is moved."""
+    return Entry(0, b"%o %d %d" % (status.st_mode, status.st_size, status.st_mtime_ns))
 
 
 def take_snapshot(
@@ -74,43 +78,105 @@ def take_snapshot(
 ) -> Snapshot:
     """Files in `keep` count as tracked. Unchanged files are not read again."""
     started = time.time_ns()
-    found, left_out = _survey(folder, bounds, hidden, keep)
-    known = store.get("stamps", dict[int, bytes]) or {}
-    stamps, snapshot = {}, Snapshot(left_out=left_out)
-    for path, (mode, changed, stamp) in found.items():
+    return read_files(folder, store, survey(folder, bounds, hidden, keep), started)
+
+
+def read_files(
+    folder: SafeFolder,
+    store: Store,
+    listed: Survey,
+    started: int,
+    *,
+    storing: bool = True,
+    only: Container[str] | None = None,
+) -> Snapshot:
+    """Read what a survey, begun at `started`, has found.
+
+    Without `storing`, only digests are taken. With `only`, no other file is read, and nothing is
+    written to the store.
+    """
+    snapshot = Snapshot(left_out=set(listed.left_out))
+    snapshot.unstored = {path: unread(status) for path, status in listed.large.items()}
+    for path, repository in listed.repositories.items():
+        snapshot.unstored[path] = Entry(REPOSITORY, raw(git.head(repository)))
+    stored = store.get(STAMPS, dict[int, bytes]) or {}
+    read = {} if storing else store.get(_DIGESTS, dict[int, bytes]) or {}
+    stamps = {}
+    for path, (mode, changed, stamp) in listed.found.items():
         if stat.S_ISDIR(mode):
             snapshot.entries[path] = Entry(mode)
             continue
-        if (content := known.get(stamp)) is not None:
+        if (content := stored.get(stamp)) is not None:
+            if storing:
+                stamps[stamp] = content
+        elif (content := read.get(stamp)) is not None:
             stamps[stamp] = content
+        elif only is not None and path not in only:
+            snapshot.unstored[path] = Entry(0)
+            continue
         else:
             try:
-                content = store.add(folder.chunks(path))
+                content = (store.add if storing else digest)(folder.chunks(path))
             except OSError:
-                left_out.add(path)
+                snapshot.left_out.add(path)
                 continue
             # A file written within one tick of the clock could change again under the same stamp.
             if started - changed > (20_000_000 if changed % 1_000_000_000 else 2_000_000_000):
                 stamps[stamp] = content
         snapshot.entries[path] = Entry(mode, content)
-    if stamps != known:
-        store.set("stamps", stamps)
+    if only is None and stamps != (stored if storing else read):
+        store.set(STAMPS if storing else _DIGESTS, stamps)
     return snapshot
+
+
+def entry_at(folder: SafeFolder, path: str, most_bytes: int) -> Entry | None:
+    """What is at `path` now, whether or not a snapshot would hold it."""
+    try:
+        if (status := folder.status(path)) is None:
+            return None
+        if stat.S_ISDIR(status.st_mode):
+            return Entry(status.st_mode)
+        if not Entry(status.st_mode).is_file or status.st_size > most_bytes:
+            return unread(status)
+        return Entry(status.st_mode, digest(folder.chunks(path)))
+    except OSError:
+        return Entry(0)
+
+
+def changed_at(folder: SafeFolder, path: str) -> int:
+    """The ctime of `path`, or if it is gone, of the nearest folder above it."""
+    for each in (path, *ancestors(path)):
+        with suppress(OSError):
+            if status := folder.status(each):
+                return status.st_ctime_ns
+    return os.stat(folder.root).st_ctime_ns
 
 
 def ignored_paths(folder: SafeFolder) -> set[str]:
     """The files and folders that git would not show."""
-    return _survey(folder, Bounds(sys.maxsize, sys.maxsize, sys.maxsize), (), ())[1]
+    return survey(folder, Bounds()).left_out
 
 
-def _survey(
-    folder: SafeFolder, bounds: Bounds, hidden: Collection[str], keep: Collection[str]
-) -> tuple[_Found, set[str]]:
+def survey(
+    folder: SafeFolder,
+    bounds: Bounds,
+    hidden: Collection[str] = (),
+    keep: Collection[str] = (),
+    config: GitConfig | None = None,
+) -> Survey:
     """Everything to record, found before a byte is read, so that a huge folder fails fast."""
-    found: _Found = {}
-    left_out: set[str] = set()
+    found, large, repositories, left_out = result = Survey({}, {}, {}, set())
+    root, config = folder.root, config or GitConfig()
+
+    def enter(top: str, repository: Repository | None) -> tuple[Rules, Tracked]:
+        rules = Rules()
+        if repository:
+            repositories[join(top, ".git")] = repository
+            rules = Rules.above(root, top, repository, config)
+        return rules, Tracked(root, top, repository, keep, rules.any_case)
+
     files = total = 0
-    pending = [("", _outer_rules(folder.root), _Tracked(folder.root, "", keep), False)]
+    pending = [("", *enter("", find_repository(root)), False)]
     while pending:
         top, rules, tracked, ignored = pending.pop()
         try:
@@ -122,28 +188,31 @@ def _survey(
             continue
         if top and not ignored and any(marker in listing for marker in _MARKERS):
             ignored = True
-            if top not in tracked.paths:
+            if top not in tracked:
                 del found[top]
                 left_out.add(top)
                 continue
         if top and ".git" in listing:
-            rules, tracked, ignored = (), _Tracked(folder.root, top, keep), False
+            nested, marker = find_repository(root / top), root / top / ".git"
+            (rules, tracked), ignored = enter(top, nested), False
+            repositories.setdefault(f"{top}/.git", Repository(root / top, marker, marker))
         prefix = f"{top}/" if top else ""
         if ".gitignore" in listing:
-            rules = ((ignore_file(folder.read(prefix + ".gitignore")), "", len(prefix)), *rules)
-        doubtful = {name for ignore, _, _ in rules for name in ignore.may_match(listing)}
+            rules = rules.adding(folder.read(prefix + ".gitignore"), prefix)
+        doubtful = rules.may_match(listing)
         for name, status in listing.items():
             path, kind = prefix + name, stat.S_IFMT(status.st_mode)
             is_folder = kind == stat.S_IFDIR
             if name[0] == "." and name.lower() == ".git":
                 continue
-            unwanted = ignored or (
-                (is_folder or name in doubtful) and _is_ignored(rules, path, name, is_folder)
-            )
-            if path in hidden or (unwanted and path not in tracked.paths):
+            unwanted = ignored
+            if not ignored and (is_folder or name in doubtful):
+                verdict = rules.verdict(path, is_folder)
+                unwanted = is_folder and name in _REBUILDABLE if verdict is None else verdict
+            if path in hidden or (unwanted and path not in tracked):
                 left_out.add(path)
             elif is_folder:
-                found[path] = status.st_mode, 0, 0
+                found[path] = status.st_mode, status.st_ctime_ns, stamp_of(status)
                 pending.append((path, rules, tracked, unwanted))
             elif kind == stat.S_IFLNK or (
                 kind == stat.S_IFREG and status.st_size <= bounds.file_size
@@ -152,32 +221,10 @@ def _survey(
                 files, total = files + 1, total + status.st_size
             else:
                 left_out.add(path)
+                if kind == stat.S_IFREG:
+                    large[path] = status
         if max(files, len(found) - files) > bounds.files:
-            raise Skipped(f"{folder.root} has over {bounds.files:,} files")
+            raise Skipped(f"{root} has over {bounds.files:,} files")
         if total > bounds.total:
-            raise Skipped(f"{folder.root} holds over {size(bounds.total)} of files")
-    return found, left_out
-
-
-def _is_ignored(rules: _Rules, path: str, name: str, is_folder: bool) -> bool:
-    for ignore, before, cut in rules:
-        if (verdict := ignore.verdict(before + path[cut:], name, is_folder)) is not None:
-            return verdict
-    return is_folder and name in _REBUILDABLE
-
-
-def _outer_rules(root: Path) -> _Rules:
-    """The rules of the repository that `root` is a part of."""
-    if not (repository := find_repository(root)):
-        return ()
-    files = [
-        (SafeFolder(above).read(".gitignore"), above)
-        for above in root.parents
-        if above.is_relative_to(repository.root)
-    ]
-    files.append((SafeFolder(repository.common_dir).read("info/exclude"), repository.root))
-    return tuple(
-        (ignore_file(content), "".join(name + os.sep for name in root.relative_to(base).parts), 0)
-        for content, base in files
-        if any(line.strip() and line[:1] != b"#" for line in content.splitlines())
-    )
+            raise Skipped(f"{root} holds over {size(bounds.total)} of files")
+    return result

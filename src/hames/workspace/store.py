@@ -37,6 +37,11 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
         """A larger file differs, and need not be read: it could be a sparse terabyte."""
         return len(self.content) // _DIGEST * CHUNK
 
+    @property
+    def is_file(self) -> bool:
+        """Whether it is a file or link whose content is known."""
+        return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
+
 
 Entries = dict[str, Entry]
 
@@ -105,6 +110,18 @@ class Store:
             row = self._run("SELECT data FROM chunks WHERE digest = ?", (key,)).fetchone()
             yield zlib.decompress(row[0] if row else b"")
 
+    def has(self, content: bytes) -> bool:
+        query = "SELECT 1 FROM chunks WHERE digest = ?"
+        return all(self._run(query, (key,)).fetchone() for key in _keys(content))
+
+    def used(self) -> int:
+        """Bytes of the file that are in use."""
+        pages, free, size = (
+            int(self._run(f"PRAGMA {name}").fetchone()[0])
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return (pages - free) * size
+
     def read(self, content: bytes) -> bytes:
         return b"".join(self.chunks(content))
 
@@ -123,6 +140,11 @@ class Store:
         rows = (row for shard in self.chunks(content) for row in msgspec.msgpack.decode(shard))
         return {text(name): Entry(mode, content) for name, mode, content in rows}
 
+    def differing(self, old: bytes, new: bytes) -> tuple[Entries, Entries]:
+        """Two results of `add_entries`, without the shards that they share."""
+        first, second = {*_keys(old)}, {*_keys(new)}
+        return self.entries(b"".join(first - second)), self.entries(b"".join(second - first))
+
     def get(self, name: str, kind: Any = Any) -> Any:
         row = self._run("SELECT data FROM records WHERE name = ?", (name,)).fetchone()
         return msgspec.msgpack.decode(row[0], type=kind) if row else None
@@ -138,11 +160,11 @@ class Store:
         query = "SELECT name FROM records WHERE name GLOB ? ORDER BY rowid"
         return [name for (name,) in self._run(query, (f"{prefix}*",))]
 
-    def keep_only(self, lists: Iterable[bytes]) -> None:
-        """Drop every chunk that these results of `add_entries` do not need."""
+    def keep_only(self, lists: Iterable[bytes], also: Iterable[bytes] = ()) -> None:
+        """Drop every chunk that these results of `add_entries`, and of `add`, do not need."""
         shards = {key for content in lists for key in _keys(content)}
         contents = {entry.content for key in shards for entry in self.entries(key).values()}
-        needed = shards | {key for content in contents for key in _keys(content)}
+        needed = shards | {key for content in (*contents, *also) for key in _keys(content)}
         for (key,) in self._run("SELECT digest FROM chunks").fetchall():
             if key not in needed:
                 self._run("DELETE FROM chunks WHERE digest = ?", (key,))

@@ -3,36 +3,51 @@
 import argparse
 import asyncio
 import os
+import sys
 import time
 
-from hames.agent.rewind import checkpoints
+import msgspec
+
+from hames.agent.rewind import Report, checkpoints
 from hames.config import Home, UsageError
-from hames.host import Client, visit
+from hames.host import visit
 from hames.journal import Folder, catalog
 from hames.journal.events import Checkpointed
+from hames.ui.rewinding import outcome, preview_lines
 from hames.ui.terminal import Parser, inert, print_json, print_table
+from hames.workspace.diff import quoted
 
 
 def rewind(argv: list[str]) -> int:
     parser = Parser(
         prog="hames rewind",
-        usage="hames rewind [SESSION] [NUMBER] [--diff | --files | --conversation | --undo]",
-        description="Without a number, list the checkpoints. With one, go back to it: in the "
-        "files and the conversation, unless you choose one of them.",
+        usage="hames rewind [SESSION] [NUMBER] [--diff | --files | --conversation | --undo] "
+        "[--force | --all]",
+        description="Without a number, list the checkpoints. With one, undo the session's work "
+        "since then: in the files and the conversation, unless you choose one of them. What "
+        "others changed is left alone, and whatever is replaced or removed is kept.",
     )
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--to", type=int, metavar="NUMBER", help="the same as NUMBER")
     parser.add_argument("--cwd", default=".", metavar="DIR", help="take this folder's last session")
     parser.add_argument("--json", action="store_true")
     only = parser.add_mutually_exclusive_group().add_argument
-    only("--diff", action="store_true", help="show what has changed since, and change nothing")
+    only("--diff", action="store_true", help="show what would be undone, and change nothing")
     only("--files", dest="scope", action="store_const", const="files", default="both")
     only("--conversation", dest="scope", action="store_const", const="conversation")
     only("--undo", action="store_true", help="go back to before the last rewind")
+    reach = parser.add_mutually_exclusive_group().add_argument
+    reach(
+        "--force",
+        action="store_true",
+        help="also if HEAD has moved, and in files that others may have changed too",
+    )
+    reach("--all", action="store_true", help="restore every file, whoever changed it")
     args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
     if args.words and args.to is None and args.words[-1].isdecimal() and len(args.words[-1]) < 6:
         args.to = int(args.words.pop())
-    if len(args.words) > 1 or (args.to is None and args.scope != "both"):
+    acts = args.scope != "both" or ((args.force or args.all) and not (args.undo or args.diff))
+    if len(args.words) > 1 or (args.to is None and acts):
         raise UsageError("Name one checkpoint by its number. `hames rewind` lists them.")
     found = catalog.find_or_latest(home, args.words[0] if args.words else None, args.cwd)
     taken = checkpoints(Folder.of(home, found.root).journal(found.root))
@@ -50,13 +65,28 @@ def rewind(argv: list[str]) -> int:
 
 
 async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
+    # An older host knows no `reach`.
+    reach = {"reach": "all" if args.all else "force"} if args.all or args.force else {}
     async with visit(home, os.environ, root) as client:
-        if not args.diff:
-            await _restore(client, args)
-        elif args.json:
-            print_json({"diff": await client.call("diff", number=args.to)})
+        if args.diff:
+            done = await client.call("rewind.preview", number=args.to, **reach)
         else:
-            print(inert(await client.call("diff", number=args.to)) or "No file has changed.")
+            done = await client.call("rewind", number=args.to, scope=args.scope, **reach)
+    report = msgspec.convert(done, Report)
+    if args.json:
+        print_json(done)
+    elif args.diff:
+        # The patch stands alone on stdout, so that it can be piped.
+        print(inert(report.diff), end="")
+        said = inert("\n".join(preview_lines(report)))
+        if said:
+            print(said, file=sys.stderr if report.diff else sys.stdout)
+    else:
+        removed = set(report.removed)
+        for path in report.changed:
+            print(f"{'removed' if path in removed else 'restored'} {inert(quoted(path))}")
+        print(inert("\n".join(outcome(report, args.scope, args.to))))
+        print(f"To undo this: hames rewind {root} {report.undo}")
 
 
 def _list(taken: list[Checkpointed], json: bool) -> None:
@@ -69,23 +99,14 @@ def _list(taken: list[Checkpointed], json: bool) -> None:
         )
     elif taken:
         rows = [
-            (number, time.strftime("%b %d %H:%M:%S", time.localtime(each.time)), each.text)
+            (
+                number,
+                time.strftime("%b %d %H:%M:%S", time.localtime(each.time)),
+                each.text if each.id else f"(conversation only) {each.text}",
+            )
             for number, each in enumerate(taken, 1)
         ]
         print_table(("NUMBER", "TAKEN", "BEFORE"), rows)
         print("\n`hames rewind NUMBER --diff` compares; `hames rewind NUMBER` goes back.")
     else:
         print("This session has no checkpoints.")
-
-
-async def _restore(client: Client, args: argparse.Namespace) -> None:
-    done = await client.call("rewind", number=args.to, scope=args.scope)
-    if args.json:
-        print_json(done)
-        return
-    removed = set(done.get("removed", ()))  # an older host does not say
-    for path in done["changed"]:
-        print(f"{'removed' if path in removed else 'restored'} {inert(path)}")
-    what = {"both": "files and conversation are", "files": "files are"}.get(args.scope)
-    print(f"The {what or 'conversation is'} back at checkpoint {args.to}.")
-    print(f"To undo this: hames rewind {client.root} {done['undo']}")

@@ -3,15 +3,18 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from textwrap import wrap
 
 from hames.agent import Opening
+from hames.agent.rewind import Report
 from hames.config import UsageError
 from hames.journal import Event
 from hames.journal import events as e
+from hames.ui.rewinding import outcome, preview_lines
 from hames.ui.story import Block, Story, gist
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, ink
+from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, Line, ink
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.wire.text import one_line
 
@@ -131,8 +134,11 @@ def _offer_again(chat: Chat, point: Point) -> None:
         chat.composer.restore_message(point.block.text)
 
 
-async def rewind(chat: Chat, _: str) -> None:
-    link = chat.link
+async def rewind(chat: Chat, argument: str) -> None:
+    link, word = chat.link, argument.strip().removeprefix("--")
+    if word and not word.isdecimal() and word not in ("force", "all"):
+        raise UsageError("Use /rewind, /rewind force or /rewind all.")
+    reach = {"reach": word} if word in ("force", "all") else {}  # an older host knows no `reach`
     taken = await link.get(list[e.Checkpointed], "checkpoints")
     if not taken:
         raise UsageError("This session has no checkpoints.")
@@ -140,30 +146,37 @@ async def rewind(chat: Chat, _: str) -> None:
         Row(
             number,
             [ink(f"{number} before ", DIM), ink(each.text)],
-            [ink(labels.age(each.time), DIM)],
+            [ink(("" if each.id else "conversation only  ") + labels.age(each.time), DIM)],
         )
         for number, each in enumerate(taken, 1)
     ]
 
     async def changes(number: int) -> Drawing:
         await asyncio.sleep(0.1)  # not for every row that the cursor passes
-        text = await link.call("diff", number=number)
-        head = [ink("This would be undone:" if text else "No file has changed since.", DIM)]
-        return lambda width, height: [head, *blocks.diff(text, width)]
+        report = await link.get(Report, "rewind.preview", number=number, **reach)
+        said = preview_lines(report) + ["This would be undone:"] * bool(report.diff)
+
+        def draw(width: int, height: int) -> list[Line]:
+            head = [[ink(part, DIM)] for line in said for part in wrap(line, max(width, 20))]
+            return [*head, *blocks.diff(report.diff, width)]
+
+        return draw
 
     keys = {"enter": "rewind both", "f": "files only", "c": "conversation only"}
     if picked := await chat.ask_seen(Picker("Rewind", rows[::-1], keys, preview=changes)):
-        scope = {"enter": "both", "f": "files", "c": "conversation"}[picked[0]]
-        done = await link.call("rewind", number=picked[1], scope=scope)
+        scope, number = {"enter": "both", "f": "files", "c": "conversation"}[picked[0]], picked[1]
+        report = await link.get(Report, "rewind", number=number, scope=scope, **reach)
         await link.reload()
-        removed = set(done.get("removed", ()))  # an older host does not say
+        removed = set(report.removed)
         paths = {
-            "Put back": [p for p in done["changed"] if p not in removed],
-            "Removed": sorted(removed),
+            "Put back": [path for path in report.changed if path not in removed],
+            "Removed": report.removed,
         }
         files = [
             f"{verb} {one_line(', '.join(each), 300)}." for verb, each in paths.items() if each
         ]
-        said = " ".join(files) or "The files are as they were."
-        said += " The conversation was rewound." * (scope != "files")
-        chat.note(f"{said} To undo this, /rewind to {done['undo']}.", "good")
+        first = " ".join([*files, f"To undo this, /rewind to {report.undo}."])
+        whole = not (report.skipped or report.refusal)
+        chat.note(
+            "\n".join([first, *outcome(report, scope, number)]), "good" if whole else "warning"
+        )

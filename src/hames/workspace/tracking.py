@@ -1,0 +1,187 @@
+"""Record which changes to a workspace are one session's.
+
+The session looks at the files whenever its agents begin or cease to be able to write. What differs
+between two looks belongs to whoever could write between them.
+"""
+
+import os
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from hames.config import make_private
+from hames.workspace import git, records
+from hames.workspace.checkpoints import Checkpoints
+from hames.workspace.folder import SafeFolder, stamp_of
+from hames.workspace.planning import Plan
+from hames.workspace.records import SEEN, Author, Change, Record, Step
+from hames.workspace.snapshot import Snapshot, Survey, changed_at, entry_at, read_files
+from hames.workspace.store import Store, raw
+
+Writer = Literal["agent", "unsure"]
+LONGEST_BEAT = 1.0  # seconds
+_SECOND = 1_000_000_000
+# The marker's mtime is one of these, or else the last time at which the agent was seen at work.
+_RECORDED, _UNSURE = 0, 10 * _SECOND
+
+
+class Period(NamedTuple):
+    """A time in which the session could write. `end` is in nanoseconds."""
+
+    writer: Writer
+    start: float
+    end: int
+    crashed: bool = False  # `end` is only the last sign of life
+
+    def author(self, changed: int, direct: bool) -> Author | None:
+        """Who made a change with this ctime, which is a folder's unless `direct`. None: others."""
+        if not self.crashed:
+            # A time in the future comes from a file server's clock, and says nothing.
+            return None if direct and self.end < changed <= time.time_ns() else self.writer
+        rounding = 0 if changed % _SECOND else 2 * _SECOND
+        if changed + rounding < self.end:
+            return self.writer
+        return None if direct and changed > self.end + 3 * LONGEST_BEAT * _SECOND else "unsure"
+
+
+class Tracker:
+    """One session's record. `marker` is a file whose mtime tells the next host of a crash."""
+
+    def __init__(self, session: str, marker: Path) -> None:
+        self._session, self._marker = session, str(marker)
+        self._stamps: dict[str, int | None] = {}  # by absolute path, as of the last look
+
+    @property
+    def watched(self) -> int:
+        """How many paths `unchanged` has to check."""
+        return len(self._stamps)
+
+    def unchanged(self) -> bool:
+        """Whether another look would find the same. This is much quicker than a look."""
+        stamps = self._stamps
+        return bool(stamps) and all(_stamp_at(path) == stamp for path, stamp in stamps.items())
+
+    def mark(self, writer: Writer | None) -> None:
+        """Say who can write from now on. For the agent, repeat it within LONGEST_BEAT."""
+        with suppress(OSError):
+            if writer == "agent":
+                os.utime(self._marker)  # by the same clock as the files' times
+            else:
+                os.utime(self._marker, ns=(0, _UNSURE if writer else _RECORDED))
+
+    def unrecorded(self) -> Period | None:
+        """The period that the last host began and did not record."""
+        try:
+            marked = os.stat(self._marker).st_mtime_ns
+        except OSError:
+            return None
+        if marked == _UNSURE:
+            return Period("unsure", 0, time.time_ns())
+        return None if marked == _RECORDED else Period("agent", 0, marked, crashed=True)
+
+    def look(self, checkpoints: Checkpoints, period: Period | None) -> None:
+        """Record what changed in `period`. With none, the changes are someone else's."""
+        # A rewind can return to what someone else wrote, so only that is stored.
+        try:
+            self._look(checkpoints, period, storing=period is None)
+        except _Full:
+            self._look(checkpoints, period, storing=False)
+
+    def take(
+        self, checkpoints: Checkpoints, period: Period | None, label: str, also: Collection[str]
+    ) -> str:
+        """Look, and make the files a checkpoint. Returns its id."""
+        checkpoints.git_config.forget()
+        id = self._look(checkpoints, period, storing=True, label=label, also=also)
+        checkpoints.give_back_space()
+        return id
+
+    def note_rewind(self, checkpoints: Checkpoints, plan: Plan, kept: Path | None) -> None:
+        changes = [Change(raw(path), *pair, "rewind") for path, pair in plan.changes.items()]
+        now, where = time.time(), bytes(kept) if kept else b""
+        with checkpoints.opened("record the rewind of") as store:
+            records.add_step(store, Step(records.VERSION, self._session, now, now, changes, where))
+        self.look(checkpoints, None)
+
+    def _look(
+        self,
+        checkpoints: Checkpoints,
+        period: Period | None,
+        *,
+        storing: bool,
+        label: str | None = None,
+        also: Collection[str] = (),
+    ) -> str:
+        folder, id, self._stamps = checkpoints.folder, "", {}
+        with checkpoints.opened("checkpoint") as store:
+            started, top = time.time_ns(), _stamp_at(str(folder.root))
+            listed = checkpoints.survey(also)
+            stamps = _stamps_of(folder, listed, started)
+            present = read_files(folder, store, listed, started, storing=storing)
+            last = records.load(store, SEEN + self._session)
+            if (record := Record.of(store, present, self._session)) != last:
+                if last and period:
+                    changes = _changes(checkpoints, store, last, record, present, period)
+                    times = period.start, period.end / _SECOND
+                    records.add_step(store, Step(records.VERSION, self._session, *times, changes))
+                store.set(SEEN + self._session, record)
+            if label is not None:
+                id = checkpoints.save(store, record, label, started)
+            elif storing and store.used() > checkpoints.space:
+                raise _Full
+        if not os.path.exists(self._marker):
+            make_private(Path(self._marker).parent)
+            Path(self._marker).touch()
+            self.mark(None)
+        self._stamps = stamps | {str(folder.root): top} if stamps else {}
+        return id
+
+
+class _Full(Exception):
+    """Storing the contents would take the store over its limit."""
+
+
+def _changes(
+    checkpoints: Checkpoints,
+    store: Store,
+    last: Record,
+    record: Record,
+    present: Snapshot,
+    period: Period,
+) -> list[Change]:
+    folder, (old, new) = checkpoints.folder, store.differing(last.entries, record.entries)
+    earlier, changes = last.snapshot(old), []
+    for path in sorted({*old, *new, *earlier.unstored, *present.unstored}):
+        if not earlier.knows(path):
+            continue
+        before, after = earlier.get(path), present.get(path)
+        if not present.knows(path):
+            after = entry_at(folder, path, checkpoints.bounds.file_size)
+        if before != after:
+            direct = after is not None and (after.is_file or not after.mode)
+            if author := period.author(changed_at(folder, path), direct):
+                changes.append(Change(raw(path), before, after, author))
+    return changes
+
+
+def _stamps_of(folder: SafeFolder, listed: Survey, started: int) -> dict[str, int | None]:
+    """Empty if a file could change again unseen, on a file system that counts whole seconds."""
+    root = str(folder.root)
+    stamps: dict[str, int | None] = {root: None}
+    for path, (_, changed, stamp) in listed.found.items():
+        if not changed % _SECOND and started - changed < 2 * _SECOND:
+            return {}
+        stamps[f"{root}/{path}"] = stamp
+    stamps |= {f"{root}/{path}": stamp_of(status) for path, status in listed.large.items()}
+    for repository in listed.repositories.values():
+        stamps |= {str(file): _stamp_at(str(file)) for file in git.head_files(repository)}
+    return stamps
+
+
+def _stamp_at(path: str) -> int | None:
+    try:
+        return stamp_of(os.lstat(path))
+    except OSError:
+        return None
