@@ -12,7 +12,7 @@ from hames.config.parse import check, merge
 from hames.config.paths import Home, project_root
 from hames.config.settings import Settings
 from hames.config.trust import is_trusted
-from hames.wire.text import decode
+from hames.wire.encodings import decode
 
 FILE_LIMIT = 1_000_000
 
@@ -94,7 +94,7 @@ def _table(path: Path, content: bytes) -> dict[str, Any]:
     if not content:
         return {}
     try:
-        return check(tomllib.loads(decode(content)), str(path))
+        return check(tomllib.loads(decode(content, path)), str(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Write key = "text", with straight quotes.'

@@ -60,7 +60,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prices: Annotated[dict[str, Price], doc("Prices by PROVIDER/NAME, over the catalog's")] = {}
     retries: Annotated[Natural, doc("Further tries of a failed model call")] = 6
     wait_for_provider: Annotated[
-        bool | None, doc("Unset: unattended work does, unless you set `retries`")
+        bool | None, doc("Outlast outages. Unset: if unattended, and `retries` is unset")
     ] = None
     retry_delay: Annotated[Seconds, doc("First wait before a retry; it doubles")] = 0.5
     max_retry_wait: Annotated[Seconds, doc("Longest Retry-After that is waited out")] = 600.0

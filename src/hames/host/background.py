@@ -21,6 +21,7 @@ from hames.host.server import Server
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.journal.catalog import Ticket, amend_ticket, set_ticket, ticket_of, ticket_path
+from hames.wire.encodings import hear_of_guesses
 from hames.wire.peer import RemoteError
 
 # What `hames revive` cannot know after a reboot. The rest of the environment is never stored.
@@ -95,6 +96,8 @@ class _Host:
         self.tree, self.server = host.tree, Server(host, "background")
         self.tree.listeners.remove(listen)
         self.tree.listeners.append(self._hear)
+        loop, root = asyncio.get_running_loop(), self.tree.root  # nobody reads our standard error
+        hear_of_guesses(lambda text: loop.call_soon_threadsafe(root.notice, text, "warning"))
         report = {"events": heard, "cursors": cursors_of(self.tree)}
         self.server.after_command, self.server.on_shutdown = self._engage, self._shut_down
         try:

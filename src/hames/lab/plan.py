@@ -28,7 +28,7 @@ MOST_TRIALS = 1_000_000
 LIMITS = {"max_turns": 100, "max_time": 1800.0}  # of one trial, unless the experiment sets them
 # These change how fast a trial runs, or nothing at all, so a resume may alter them.
 _IMMATERIAL = {"theme", "otel", "host_linger", "host_restarts", "max_requests", "frozen"}
-_IMMATERIAL |= {"retries", "retry_delay", "max_retry_wait", "checkpoints"}
+_IMMATERIAL |= {"retries", "retry_delay", "max_retry_wait", "wait_for_provider", "checkpoints"}
 
 
 @dataclass(frozen=True)
