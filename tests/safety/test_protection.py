@@ -231,3 +231,21 @@ def test_a_merge_cannot_carry_an_edit_in(project):
         ran = project.run(server, *GUARDED)
     assert (ran.code, files(project)) == (3, before)
     assert "hames undid a change" in ran.outputs[1]
+
+
+@WATCHED
+def test_a_rewind_spares_what_the_user_did_to_protected_files_during_a_cell(project):
+    def edit(_):
+        project.write("tests/case_mine.sh", "true")
+        (project.project / "tests/case_add.sh").unlink()
+
+    during_a_cell(project, f"Path('tests/case_new.sh').write_text('true')\n{WAIT}", edit)
+    assert project.hames("rewind", 1).code == 0
+    assert sorted(files(project)) == ["case_mine.sh", "check.sh"]
+
+
+def test_a_file_that_an_undone_rewind_brings_back_is_the_agents_again(project):
+    guarded(project, [FIX, "Path('tests/case_new.sh').write_text('true')"])
+    for command, there in ((1, False), ("--undo", True), (1, False)):
+        assert project.hames("rewind", command).code == 0
+        assert ("case_new.sh" in files(project)) == there

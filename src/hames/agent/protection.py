@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -123,6 +123,17 @@ class Protection:
         if added != root.state.added:
             root.record(e.Notice(texts.added(added), "added", added))
 
+    async def before_rewind(self) -> frozenset[str]:
+        """Returns the protected paths that hold no work of the agent's. This changes no file."""
+        await self.ready()
+        with self._warning_on_failure():
+            await self._review(undo=False, tell=False)
+        return self.guard.as_the_user_left if self.guard else frozenset()
+
+    async def after_rewind(self, paths: Collection[str]) -> None:
+        with self._warning_on_failure():
+            await self._review(undo=False, tell=False, rewound=paths)
+
     async def look(self) -> None:
         await self._review()
 
@@ -192,6 +203,7 @@ class Protection:
         ended: Actor | None = None,
         unwatched: bool = False,
         tell: bool = True,
+        rewound: Collection[str] = (),
     ) -> None:
         """With `followed`, a quick review also looks for the user's edits to the agent's files.
 
@@ -217,6 +229,7 @@ class Protection:
                 undo=undo and not halting,
                 quick=quick,
                 at_rest=at_rest,
+                rewound=rewound,
                 stays_unseen=bool(self._unwatched) or await self._may_linger(),
             )
             review = await _in_thread(review_now)

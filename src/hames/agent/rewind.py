@@ -178,6 +178,7 @@ async def _restore(root: Session, target: e.Checkpointed, past: Past, reach: Rea
         raise HamesError(f"Nothing was rewound. {_refusal(plan)}")
     with suppress(HamesError, OSError):  # then a later rewind takes this for someone else's work
         await asyncio.to_thread(tracker.note_rewind, store, plan, kept)
+    await root.tree.protection.after_rewind(plan.files)
     report = _report(plan)
     report.kept = encodable(str(kept)) if kept else None
     if any(each.state.jobs for each in root.tree.loaded):
@@ -193,7 +194,8 @@ async def _past(root: Session, target: e.Checkpointed) -> Past:
     recorder.failed = False
     await recorder.look()
     origins, runs = await asyncio.to_thread(_origins_and_runs, root.journal.path, target)
-    return Past(root.id, origins, recorder.behind, runs)
+    users = await root.tree.protection.before_rewind()
+    return Past(root.id, origins, recorder.behind, runs, users)
 
 
 def _origins_and_runs(

@@ -62,7 +62,6 @@ class Tree:
         self.git_watch = GitWatch(cwd)
         self.learning = Learning(self)
         self.checkpointing: asyncio.Task[Any] | None = None
-        self.checkpoints_fail = False  # then none is tried again, but for a rewind
         self.lock: int | None = None
         self.protection = Protection(self)
         self.last_gates: gates.LastRun | None = None
@@ -133,7 +132,7 @@ class Tree:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.home, self.cwd, self.settings, self.hidden)
+        return Checkpoints(self.home, self.cwd, self.settings, self.hidden, self.env)
 
     async def checkpoint_taken(self) -> None:
         if self.checkpointing and not self.checkpointing.done():

@@ -83,6 +83,12 @@ class Guard:
     def doubtful(self) -> list[str]:
         return sorted(self._record.doubtful)
 
+    @property
+    def as_the_user_left(self) -> frozenset[str]:
+        """The paths, present or deleted, in which nothing is the agent's work."""
+        record = self._record
+        return frozenset({*self.users, *record.deleted} - record.doubtful.keys())
+
     def trusted_versions(self) -> Files:
         """The doubtful paths as they were before."""
         if not self._record.doubtful:
@@ -158,11 +164,13 @@ class Guard:
         quick: bool = False,
         at_rest: bool = False,
         stays_unseen: bool = False,
+        rewound: Collection[str] = (),
     ) -> Review:
         """Account for every change. Those that the log does not name are `author`'s.
 
         Without `undo`, the agent's edits stay in place as doubtful. A `quick` review looks only at
         what the agent has touched. `at_rest` says that the agent has not run since the last one.
+        A file that is new among the `rewound` paths is the agent's again.
         """
         record, began, review = self._record, time.time_ns(), Review()
         unseen_since = self._unseen_since()
@@ -184,6 +192,7 @@ class Guard:
             }
             # The log is read again, since a line is written before its change is made.
             writers = self._take_writes(store, report, review)
+            writers |= dict.fromkeys({*rewound} - record.users.keys() - record.deleted, "agent")
             new_to_user, to_undo = [], []
             for path, entry in sorted(now.items()):
                 status = found.get(path)
@@ -386,12 +395,14 @@ class Guard:
             self._record.agents[path] = None
         else:
             self._record.agents[path] = entry.content if entry else b""
+        self._record.deleted.discard(path)
         if by == "gate":
             self._written_by_gate(path)
 
     def _adopt(self, path: str, entry: Entry | None, review: Review) -> None:
         users = self._record.users.get(path)
         self._trust(path)
+        (self._record.deleted.discard if entry else self._record.deleted.add)(path)
         if self._set(path, entry) != users:
             review.adopted.append(Change(path, _kind(users, entry)))
 

@@ -19,7 +19,8 @@ class Ownership(msgspec.Struct):
     pattern: str = "(?!)"  # matches the paths that this record is about
     # The user's files, as they should be.
     users: Entries = {}
-    # Those of them that git ignores. The agent may rebuild them.
+    deleted: set[str] = set()  # by the user
+    # The user's files that git ignores. The agent may rebuild them.
     outputs: set[str] = set()
     # Paths that hold what the agent or a gate wrote: new files, and rebuilt outputs. With each is
     # its digest, once it is no longer being written.
@@ -71,7 +72,7 @@ def load(store: Store) -> tuple[Ownership, bool]:
         for path, entry in store.entries(old.entries).items()
         if globs.match(path) and not entry.is_folder
     }
-    return Ownership(globs.pattern, users, set(filter(ignored.match, users))), False
+    return Ownership(globs.pattern, users, outputs=set(filter(ignored.match, users))), False
 
 
 def save(store: Store, record: Ownership, *, files: bool = True, prune: bool = False) -> None:

@@ -42,6 +42,7 @@ class Past:
     unrecorded: bool = False  # its latest changes could not be recorded
     # For a checkpoint of version 1, which has no steps: when the session was at work since.
     runs: Sequence[tuple[float, float]] = ()
+    users: frozenset[str] = frozenset()  # protected paths that are known to be the user's
 
     def owns(self, step: Step) -> bool:
         return step.session == self.session or step.start < self.origins.get(step.session, -1)
@@ -120,6 +121,8 @@ class Planner:
         then, changes = self._then.get(path), self._changes.get(path, [])
         if self._reach == "all":
             return Original(then)
+        if self._reach == "own" and path in self._past.users:
+            return Original(present)
         if self._old_format and changes:
             author = changes[0].author
             first = Change(b"", then, changes[0].before, author if author == "rewind" else "unsure")
