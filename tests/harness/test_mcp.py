@@ -154,6 +154,8 @@ def test_add_list_and_remove_keep_the_rest_of_a_file_and_grant_no_trust_to_it(wo
     ("content", "cause"),
     [
         ("{“mcpServers”: {}}", "straight quotes"),
+        ('```json\n{"mcpServers": {}}\n```', "Remove the ``` lines"),
+        ('{\n"mcpServers":\xa0{}}', "Line 2 has a no-break space"),
         ("[1]", "must have the form"),
         ('{"mcpServers": {"a": {"args": []}}}', "needs a `command`"),
         ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "$.args"),

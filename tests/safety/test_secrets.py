@@ -121,6 +121,14 @@ def test_a_cell_that_would_write_a_mask_over_a_key_is_stopped_once(world):
     assert (world.project / "note").read_text() == "[redacted]"
 
 
+def test_a_child_does_not_write_the_mask_that_its_task_shows(world):
+    task = f"child = await rlm('Save {KEY} in a file.'); await child.result()"
+    root, child = [cell(task), "Done."], [cell("Path('key').write_text('[redacted]')"), "No."]
+    with Server(lambda seen: (child if "the sub-agent" in seen.text else root).pop(0)) as server:
+        world.run(server, env=ENV)
+    assert child == [] and not (world.project / "key").exists()
+
+
 def test_a_mask_that_stands_for_nothing_is_plain_text(world):
     world.cells("Path('note').write_text('[redacted]')", env=ENV)
     assert (world.project / "note").read_text() == "[redacted]"

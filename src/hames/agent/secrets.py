@@ -8,8 +8,7 @@ from hames.agent.session import Session
 from hames.config import Home, Settings, UsageError, saved_keys
 from hames.config.redaction import REDACTED, each_string
 from hames.config.secrets import HOW_TO_PASS, is_distinctive, named_secrets, withheld_variables
-from hames.journal import events as e
-from hames.models import ToolResult, providers
+from hames.models import Assistant, providers
 
 if TYPE_CHECKING:
     from hames.agent.tree import Tree
@@ -50,13 +49,25 @@ def check_for_mask(session: Session, code: str) -> None:
     """Stop the first cell that types a mask which the model was shown: it may overwrite a key."""
     if REDACTED not in code or not session.tree.redactor or _COPIED in session.noticed:
         return
-    results = (each for each in session.view.messages if isinstance(each, ToolResult))
-    if session.journal.unredacted(e.Received) or any(REDACTED in each.text for each in results):
+    told = (each.text for each in session.view.messages if not isinstance(each, Assistant))
+    if any(REDACTED in text and _MASKS not in text for text in told):
         session.notice(_COPIED, "warning", once=True)
         raise UsageError(
             f"hames did not run this cell, because it holds {REDACTED}. {_MASKS} If you do mean "
             "those very characters, send the cell again."
         )
+
+
+def unmasked(session: Session, prompt: str, reply: str) -> str:
+    """A reply of `llm()`, with the secret back in it that the cell's prompt held."""
+    if REDACTED not in reply or not (hidden := session.tree.redactor.secrets_in(prompt)):
+        return reply
+    if len(hidden) == 1 and REDACTED not in prompt:
+        return reply.replace(REDACTED, hidden[0])
+    raise UsageError(
+        f"hames sent this prompt with {REDACTED} for its secrets, and cannot tell which one the "
+        "reply repeats. Put placeholders of your own in the prompt, and swap them back after."
+    )
 
 
 def cell_notes(session: Session, code: str, output: str) -> list[str]:

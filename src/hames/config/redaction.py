@@ -40,6 +40,14 @@ class Redactor:
             data = data.replace(secret, mask)
         return data
 
+    def secrets_in(self, text: str) -> list[str]:
+        found = []
+        for secret, mask in self._masks.items():
+            if secret in text:
+                found.append(secret if mask == REDACTED else secret[1:-1])
+                text = text.replace(secret, mask)
+        return found
+
     def found_in(self, data: bytes) -> bool:
         return any(secret in data for secret in self._raw_masks)
 

@@ -14,6 +14,7 @@ import msgspec
 from hames.config import Home, UsageError, is_trusted, project_root, read_small
 from hames.harness.entries import without_secrets
 from hames.wire.encodings import decode
+from hames.wire.text import syntax_advice
 
 Origin = Literal["user", "project", "client"]
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
@@ -117,7 +118,8 @@ def document(path: Path, content: bytes) -> dict[str, Any]:
     try:
         value = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Use straight quotes.") from None
+        advice = syntax_advice(text, "Use straight quotes.")
+        raise UsageError(f"{path} is not valid JSON: {error}. {advice}") from None
     if not (isinstance(value, dict) and isinstance(value.get(_key(value), None), dict)) and value:
         raise UsageError(f'{path} must have the form {{"mcpServers": {{"NAME": {{…}}}}}}.')
     return value or {}

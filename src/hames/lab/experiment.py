@@ -15,7 +15,7 @@ from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.tasks import TaskSet, load_tasks
 from hames.lab.thresholds import Thresholds
 from hames.wire.encodings import decode
-from hames.wire.text import did_you_mean, encodable, one_line, user_path
+from hames.wire.text import did_you_mean, encodable, one_line, syntax_advice, user_path
 
 VERSION = 1
 BASELINE = "baseline"
@@ -69,10 +69,11 @@ def read_experiment(path: Path) -> Experiment:
     """Its tables come back checked, with paths made absolute."""
     if not path.is_file():
         raise UsageError(f"There is no experiment file {path}. `hames lab ablate` writes one.")
+    text = decode(read_small(path), path)
     try:
-        table = _lowered(tomllib.loads(decode(read_small(path), path)))
+        table = _lowered(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        advice = 'Write key = "text", with straight quotes.'
+        advice = syntax_advice(text, 'Write key = "text", with straight quotes.')
         if path.suffix.lower() != ".toml":
             advice = f"For an experiment on a task file: hames lab ablate {shlex.quote(str(path))}"
         raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None

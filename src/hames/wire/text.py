@@ -1,6 +1,7 @@
 """How text is cut and figures are shown, on both sides of the wire."""
 
 import os
+import re
 from pathlib import Path
 
 from hames.wire.encodings import decode as decode
@@ -65,6 +66,16 @@ def code_in(arguments: str) -> str:
         return encodable(str(json.loads(arguments, strict=False)["code"]))
     except (ValueError, TypeError, KeyError, RecursionError):
         return arguments
+
+
+def syntax_advice(text: str, usual: str) -> str:
+    """For a file that does not parse: what pasting has left in it, or else the `usual` advice."""
+    if text.lstrip().startswith("```"):
+        return "Remove the ``` lines around it."
+    for number, line in enumerate(text.split("\n"), 1):
+        if re.match(r'[^"\'#]*\xa0|\s*"[^"]*"[\s:=]*\xa0', line):
+            return f"Line {number} has a no-break space. Type a plain one."
+    return usual
 
 
 def did_you_mean(word: str, choices: "list[str] | tuple[str, ...]") -> str:

@@ -81,7 +81,9 @@ def _text(path: Path) -> str:
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
     if (kind := _NOT_TEXT.get(data[:4])) or is_binary(data):
-        raise UsageError(f"{path} is {kind or 'not text'}. Save it as CSV or JSON Lines.")
+        raise UsageError(
+            f"{path} is {kind or 'not text: it holds a NUL'}. Save it as CSV or JSON Lines."
+        )
     return decode(data, path).rstrip("\x1a")
 
 
