@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from hames.agent import answers, autonomy, budget, calls, checker, family, loop
+from hames.agent import answers, autonomy, bounds, budget, calls, checker, family, loop
 from hames.agent.session import Session
 from hames.agent.table import Table
 from hames.agent.transcript import entry
@@ -19,7 +19,14 @@ from hames.wire.schema import Schema, demand
 from hames.wire.text import clip, one_line
 from hames.workspace import merge_worktree, worktree_diff
 
-requests = Table[Session]()
+
+class _Requests(Table[Session]):
+    async def call(self, subject: Session, name: str, args: dict[str, Any]) -> Any:
+        bounds.check({"op": name} | args)
+        return await super().call(subject, name, args)
+
+
+requests = _Requests()
 
 Count = Annotated[int, Meta(ge=1)]
 Delivery = Literal["steer", "follow_up"]
@@ -278,8 +285,12 @@ async def _send(
 async def _broadcast(
     session: Session, text: str, role: family.Role | None, delivery: Delivery
 ) -> list[dict[str, Any]]:
-    receivers = family.relatives(session, role)
-    return [await family.send(session, r, text, delivery) for r in receivers if not r.state.removed]
+    receipts = []
+    for receiver in family.relatives(session, role):
+        if not receiver.state.removed:
+            receipts.append(await family.send(session, receiver, text, delivery))
+            await asyncio.sleep(0)  # each is a write to a journal
+    return receipts
 
 
 @requests.add("agent.list")

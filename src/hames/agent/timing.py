@@ -13,6 +13,7 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 
 from hames.config import UsageError, duration
 from hames.journal.state import Schedule
@@ -59,7 +60,13 @@ def next_tick(schedule: Schedule) -> float | None:
         return datetime.fromisoformat(rest).timestamp() if schedule.claimed == event.time else None
     if word == "every":
         return event.time + (_beats(schedule, after) + 1) * duration(rest)
-    return next(_cron(event.when, zone(event.timezone), after), None)
+    return _next_cron(event.when, event.timezone, after)
+
+
+@lru_cache(maxsize=4096)
+def _next_cron(expression: str, timezone: str, after: float) -> float | None:
+    """It is asked again and again, and a rare day takes milliseconds to find."""
+    return next(_cron(expression, zone(timezone), after), None)
 
 
 def ticks_due(schedule: Schedule, now: float) -> int:

@@ -31,12 +31,16 @@ ENTRY_LIMIT = 100_000  # characters, of all fields together
 
 _ALIASES: dict[str, Kind] = {"prompt": "prompt_note", "note": "prompt_note", "spec": "subagent"}
 _CHOICES = {"thinking": get_args(Thinking), "workspace": get_args(Workspace)}
-_SECRET = (  # compiled on first use, which most sessions never reach
-    r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(?:sk|pk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAKIA[0-9A-Z]{16}\b"
+# Compiled on first use, which most sessions never reach. A model writes the text, so no attempt
+# that fails may read far: each of many starts would.
+_SECRET = (
+    r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY|\b(?:sk|pk|rk)[-_](?=[\w-]{0,99}\d)[\w-]{20,}"
     r"|\b(?:gh[pousr]|github_pat|hf|gsk)_\w{30,}|\b(?:xox[abprs]|glpat)-[\w-]{16,}|\bAIza[\w-]{35}"
-    r"|\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.|://[^\s/:@]{1,100}:(?![$<{*])[^\s/@]{6,200}@"
+    r"|\bAKIA[0-9A-Z]{16}\b|(?<![\w-])eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\."
+    r"|://[^\s/:@]{1,100}:(?![$<{*])[^\s/@]{6,200}@"
     r"|(?i:(?:password|passwd|secret|token|api[_ -]?key)[\"']?\s{0,3}(?:[:=]|is)\s{0,3}[\"']?"
-    r"|bearer )(?=[\w+/=-]{0,99}\d)(?=[\w+/=-]{0,99}[a-z])(?!/)[\w+/=-]{12,}(?![\w+/=(.\[-])"
+    r"|bearer )(?=[\w+/=-]{0,99}\d)(?=[\w+/=-]{0,99}[a-z])(?!/)"
+    r"(?:[\w+/=-]{300,}|[\w+/=-]{12,}+(?![(.\[]))"
 )
 
 

@@ -13,6 +13,7 @@ from hames.config import HamesError, Redactor, Settings
 from hames.kernel.clock import CellClock, OpenRequests
 from hames.kernel.launcher import Launcher, Process
 from hames.kernel.output import Capture
+from hames.kernel.turnstile import Turnstile
 from hames.sandbox import Policy
 from hames.wire.messages import Ran, Restored, Setup, Variable
 from hames.wire.peer import Closed, Handler, Peer, RemoteError
@@ -40,6 +41,7 @@ class Kernel:
         self._process: Process
         self._forked = False
         self._requests = OpenRequests()
+        self._turnstile = Turnstile()
 
     @classmethod
     async def start(
@@ -106,6 +108,8 @@ class Kernel:
             if cut := await self._watch(reply, stop):
                 await self._interrupt(reply, "user" if cut == "interrupted" else cut)
             ran = msgspec.convert(await reply, Ran)
+            if not cut:
+                await self._turnstile.enter()  # what the cell reported comes before its end
         except _LOST:
             await self.kill()
             why = "it ignored the interrupt" if cut else await self.obituary()
@@ -186,4 +190,5 @@ class Kernel:
 
     async def _serve(self, op: str, args: dict[str, Any]) -> Any:
         with self._requests:
+            await self._turnstile.enter()
             return await self._handler(op, args)

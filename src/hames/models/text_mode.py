@@ -24,10 +24,10 @@ from hames.wire.text import code_in
 
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
-_OPENING = re.compile(r"( *)(`{3,}|~{3,})\s*([^\s`]*)[^`]*")
+_OPENING = re.compile(r"( *)(`{3,}+|~{3,}+)\s*+([^\s`]*+)[^`]*+")
 _NESTED = re.compile(r"(`{3,}|~{3,}) ?[\w+-]+")
 _PYTHON = ("python", "python3", "py", "ipython", "ipython3")
-_INVENTED = re.compile(r"\s*(<output|(`{3,}|~{3,})\s*output\b|\W*output\W*:\W*$)", re.I)
+_INVENTED = re.compile(r"\s*+(<output|(`{3,}|~{3,})\s*output\b|\W*output\W{0,20}:\W*$)", re.I)
 _WARNING = (
     "[You wrote an output yourself. It was not real, and no block after it was run. "
     "End your reply after the code.]"
