@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from hames.agent import answers, autonomy, bounds, budget, calls, checker, family, loop
+from hames.agent import answers, autonomy, bounds, budget, calls, checker, family, loop, secrets
 from hames.agent.session import Session
 from hames.agent.table import Table
 from hames.agent.transcript import entry
@@ -140,7 +140,7 @@ async def _llm(
             if error.kind == "overflow":
                 raise HamesError(f"The prompt is too long; split it. {error}") from None
             raise
-        text = reply.message.text
+        text = secrets.unmasked(session, f"{system}\n{prompt}", reply.message.text)
         try:
             return await checker.parse_answer(session.tree, text, schema) if schema else text
         except checker.TooCostly as error:

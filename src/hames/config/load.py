@@ -13,6 +13,7 @@ from hames.config.paths import Home, project_root
 from hames.config.settings import Settings
 from hames.config.trust import is_trusted
 from hames.wire.encodings import decode
+from hames.wire.text import syntax_advice
 
 FILE_LIMIT = 1_000_000
 
@@ -93,12 +94,12 @@ def read_small(path: Path) -> bytes:
 def _table(path: Path, content: bytes) -> dict[str, Any]:
     if not content:
         return {}
+    text = decode(content, path)
     try:
-        return check(tomllib.loads(decode(content, path)), str(path))
+        return check(tomllib.loads(text), str(path))
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Write key = "text", with straight quotes.'
-        ) from None
+        advice = syntax_advice(text, 'Write key = "text", with straight quotes.')
+        raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
 
 
 def _narrows(key: str, value: Any, user: Settings) -> bool:
@@ -109,4 +110,4 @@ def _narrows(key: str, value: Any, user: Settings) -> bool:
         return value is not None and (current is None or value <= current)
     if key == "sandbox":
         return current in ("off", "workspace") and value != "off"
-    return key == "network" and not value
+    return key in ("network", "install_packages") and not value

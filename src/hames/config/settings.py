@@ -1,6 +1,6 @@
 """Every setting, with its type, default and meaning. The settings reference is made from this."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -12,6 +12,9 @@ Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
+Temperature = Annotated[float, Meta(ge=0, le=2)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+Seed = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 # These two are also read from text such as "30m" and "2GB".
 Seconds = Annotated[float, Meta(gt=0, le=1e9, title="duration")]
 Bytes = Annotated[int, Meta(ge=1, title="size")]
@@ -56,6 +59,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     )
     context_window: Annotated[Count | None, doc("Tokens. Unset: the model's, or 128,000")] = None
     max_output_tokens: Annotated[Count | None, doc("Cap on one reply")] = None
+    temperature: Annotated[Temperature | None, doc("Of sampling. Unset: the server's own")] = None
+    top_p: Annotated[Share | None, doc("Probability mass that is sampled from")] = None
+    seed: Annotated[Seed | None, doc("Of sampling, where the server takes one")] = None
+    extra_body: Annotated[dict[str, Any], doc("More fields for each request's JSON")] = {}
     providers: Annotated[dict[str, Provider], doc("Custom providers, by name")] = {}
     prices: Annotated[dict[str, Price], doc("Prices by PROVIDER/NAME, over the catalog's")] = {}
     retries: Annotated[Natural, doc("Further tries of a failed model call")] = 6
@@ -82,6 +89,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     kernel_memory: Annotated[Bytes | None, doc("Memory cap of each kernel")] = None
     kernel_command: Annotated[tuple[str, ...], doc("Prefix that starts a kernel elsewhere")] = ()
     kernel_python: Annotated[str | None, doc("The Python with hames, under that prefix")] = None
+    install_packages: Annotated[bool, doc("Install a usual package when a cell imports it")] = True
 
     # Context
     compact_at: Annotated[float, Meta(ge=0.1, le=0.95), doc("Window share that compacts")] = 0.8
