@@ -56,6 +56,19 @@ def activate(cwd: Path) -> None:
         os.environ.pop("VIRTUAL_ENV", None)
 
 
+def pip_command() -> list[str] | None:
+    """pip for hames's Python: the installed one, or the copy that comes with Python."""
+    import sysconfig
+    from importlib.util import find_spec
+
+    distributors = sysconfig.get_config_var("WHEEL_PKG_DIR")  # Debian and Fedora move it
+    bundled = Path(distributors or Path(os.__file__).parent / "ensurepip/_bundled").glob(
+        "pip-*.whl"
+    )
+    ways = [["-m", "pip"]] if find_spec("pip") else [[f"{wheel}/pip"] for wheel in bundled]
+    return [sys.executable, "-I", *ways[0], "--disable-pip-version-check"] if ways else None
+
+
 def _system() -> bool:
     return sys.prefix == sys.base_prefix
 

@@ -6,14 +6,16 @@ import re
 import shlex
 import shutil
 import sys
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from IPython.core.error import UsageError
 
+from hames.guest import packages
 from hames.guest.api.jobs import Job, bash, start
-from hames.guest.link import link
+from hames.guest.environment import pip_command
+from hames.guest.link import HostError, link
+from hames.wire.packages import USUAL
 
 _FIELD = re.compile(
     r"""
@@ -122,33 +124,51 @@ def _cd(line: str) -> None:
 
 
 def packages_folder() -> str:
-    return os.path.join(link.setup.scratch, "packages")
+    return packages.own_folder()
 
 
 def _pip(line: str) -> None:
-    """%pip install NAME installs into this session's kernel; not into hames, nor the project."""
-    words = shlex.split(line)
+    """%pip install NAME is for this kernel and its children; not for hames or the project."""
+    words = shlex.split(line, comments=True)
     if words[:1] != ["install"]:
         raise UsageError(
             "%pip only installs, and only for this kernel. For the project's own packages, "
             'use await bash("pip ...").'
         )
-    target = ["install", "--quiet", "--upgrade", "--target", packages_folder(), *words[1:]]
+    if _from_the_store([word for word in words[1:] if word not in ("-q", "--quiet")]):
+        print("[Ready to import.]")
+        return
+    folder = packages.own_folder()
+    target = ["install", "--quiet", "--upgrade", "--target", folder, *words[1:]]
     _run_visibly(shlex.join(_installer(target)), {"PIP_ROOT_USER_ACTION": "ignore"})
-    sys.path_importer_cache.pop(packages_folder(), None)
-    print(f"[installs of %pip are for this kernel alone, in {packages_folder()}]")
+    sys.path_importer_cache.pop(folder, None)
+    print(f"[installs of %pip are for this kernel and its children, in {folder}]")
+
+
+def _from_the_store(names: list[str]) -> bool:
+    """Usual packages, if asked for with no version or option, need no copy for this session."""
+    modules = {name: module for module, name in reversed(USUAL.items())}
+    if not (names and link.setup.package_store and {*map(str.lower, names)} <= modules.keys()):
+        return False
+    try:
+        for name in names:
+            packages.provide(modules[name.lower()])
+    except HostError:  # the session's own try may be configured otherwise, and shows more
+        return False
+    return True
 
 
 def _installer(arguments: list[str]) -> list[str]:
-    from importlib.util import find_spec
-
-    if find_spec("pip"):
-        return [sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", *arguments]
-    if uv := shutil.which("uv"):
+    pip, uv = pip_command(), shutil.which("uv")
+    if uv and not (pip and "-m" in pip):
         return [uv, "pip", *arguments, "--python", sys.executable]
-    for wheel in Path(os.__file__).parent.glob("ensurepip/_bundled/pip-*.whl"):
-        return [sys.executable, "-I", f"{wheel}/pip", "--disable-pip-version-check", *arguments]
+    if pip:
+        return [*pip, *arguments]
     raise UsageError("Neither pip nor uv is at hand. Run code with the project's Python instead.")
+
+
+def _matplotlib(line: str) -> None:
+    """Does nothing: plt.show() shows you a figure as it is."""
 
 
 def _uv(line: str) -> None:
@@ -160,4 +180,11 @@ def _conda(line: str) -> None:
 
 
 CELL_MAGICS = {"bash": _bash, "sh": _bash}
-LINE_MAGICS = {"cd": _cd, "pip": _pip, "uv": _uv, "conda": _conda, "mamba": _conda}
+LINE_MAGICS = {
+    "cd": _cd,
+    "pip": _pip,
+    "uv": _uv,
+    "conda": _conda,
+    "mamba": _conda,
+    "matplotlib": _matplotlib,
+}

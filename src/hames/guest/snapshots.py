@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from hames.guest import pickling
+from hames.guest import packages, pickling
 from hames.guest.variables import Variables
 from hames.wire.messages import Restored
 from hames.wire.text import one_line
@@ -87,7 +87,9 @@ class Snapshots:
         manifest.path = [
             (index, os.fsencode(entry))
             for index, entry in enumerate(sys.path)
-            if entry not in self._given_path and isinstance(entry, str)
+            if entry not in self._given_path
+            and isinstance(entry, str)
+            and not packages.is_in_store(entry)
         ]
         known, self._large = self._large, {}
         own, first_names = self._variables.own(), dict[int, str]()

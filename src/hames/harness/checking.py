@@ -11,7 +11,7 @@ from typing import Any
 from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
 from hames.harness.entries import Entry
 from hames.journal import new_id
-from hames.kernel import Capture, Kernel, Launcher
+from hames.kernel import Capture, Kernel, Launcher, PackageStore
 from hames.sandbox import available, policy_for, sandbox_environment
 from hames.wire.messages import Setup
 
@@ -36,6 +36,8 @@ async def check_skill(
         path.write_text(entry.code, "utf-8")
         confined = available(settings)
         policy = policy_for(settings, home, env, workspace=cwd, own=[scratch], read_only=confined)
+        store = PackageStore(home, env, settings, launcher, cwd)
+        policy = store.opened_to(policy)
         setup = Setup(
             session="check",
             cwd=str(cwd),
@@ -49,8 +51,18 @@ async def check_skill(
             snapshot_limit=1,
             llm_concurrency=1,
             without=["history"],
+            package_store=str(store.path or ""),
         )
-        kernel = await Kernel.start(launcher, settings, policy, setup, _serve, restore=False)
+
+        async def serve(op: str, args: dict[str, Any]) -> None:
+            if op == "packages.install":
+                await store.install(str(args["module"]), policy, Redactor(secrets), lambda _: None)
+            elif op not in _IGNORED:
+                raise HamesError(
+                    f"A check cannot use {op}. Test the parts that need no model or host."
+                )
+
+        kernel = await Kernel.start(launcher, settings, policy, setup, serve, restore=False)
         try:
             code = f"from hames.guest.skill_code import prove\nskill = {str(path), entry.check}\n"
             code += "await prove(*skill)"
@@ -86,8 +98,3 @@ def check_alone(
 
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(lambda: asyncio.run(check())).result()
-
-
-async def _serve(op: str, args: dict[str, Any]) -> None:
-    if op not in _IGNORED:
-        raise HamesError(f"A check cannot use {op}. Test the parts that need no model or host.")

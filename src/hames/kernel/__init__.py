@@ -6,5 +6,17 @@
 from hames.kernel.kernel import Kernel, KernelError, Outcome
 from hames.kernel.launcher import Launcher, Process, can_watch
 from hames.kernel.output import Capture
+from hames.kernel.packages import STORES_VARIABLE, PackageStore, stores_folder
 
-__all__ = ["Capture", "Kernel", "KernelError", "Launcher", "Outcome", "Process", "can_watch"]
+__all__ = [
+    "STORES_VARIABLE",
+    "Capture",
+    "Kernel",
+    "KernelError",
+    "Launcher",
+    "Outcome",
+    "PackageStore",
+    "Process",
+    "can_watch",
+    "stores_folder",
+]

@@ -41,6 +41,8 @@ class Setup(Struct):
     without: list[str] = []  # parts of the API that are switched off
     functions: dict[str, str] = {}  # the embedding program's own, by name, with their help
     skills: list[str] = []  # the Python names of those with code
+    package_store: str = ""  # filled by the host; none if it installs nothing
+    inherited_packages: list[str] = []  # the ancestors' %pip folders, nearest first
 
 
 class Restored(Struct):

@@ -15,6 +15,7 @@ from typing import Any
 
 from hames.config import HamesError, Home
 from hames.journal import new_id
+from hames.kernel import STORES_VARIABLE, stores_folder
 from hames.lab.tasks import File, Task
 from hames.lab.trials.order import Order
 
@@ -88,7 +89,11 @@ class Site:
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in env.items() if name != "OLDPWD"}
-        return kept | {"HAMES_HOME": str(self.home.data), "GIT_CEILING_DIRECTORIES": str(self.path)}
+        return kept | {
+            "HAMES_HOME": str(self.home.data),
+            "GIT_CEILING_DIRECTORIES": str(self.path),
+            STORES_VARIABLE: str(stores_folder(Home.find(env), env)),  # no trial can write there
+        }
 
     def localized(self, text: str) -> str:
         """`text` with this trial's folders in place of a container's."""

@@ -1,0 +1,23 @@
+"""What a session's kernel can import beyond hames's own packages."""
+
+from hames.agent.session import Session
+from hames.config import project_root
+from hames.kernel import PackageStore
+
+
+def store_of(session: Session) -> PackageStore:
+    tree = session.tree
+    return PackageStore(tree.home, tree.env, tree.settings, tree.launcher, project_root(tree.cwd))
+
+
+def inherited(session: Session) -> list[str]:
+    """Its ancestors' %pip folders. Never a child's, which may have fewer rights."""
+    ancestors = list(session.lineage())[1:]
+    return [str(session.tree.folder.scratch(each.id) / "packages") for each in ancestors]
+
+
+async def install(session: Session, module: str) -> None:
+    assert session.policy
+    await store_of(session).install(
+        module, session.policy, session.tree.redactor, lambda text: session.show("progress", text)
+    )

@@ -1,0 +1,115 @@
+"""Telling the model when an import gave it another copy than the project has."""
+
+import ast
+import glob
+import os
+import shlex
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+from hames.guest.environment import project_environment, project_venv
+from hames.guest.link import link
+from hames.wire.packages import USUAL
+
+_LAYOUTS = ("", "src/", "lib/", "python/", "*/src/", "packages/*/src/")
+
+imported: set[str] = set()  # loaded since the last cell's end, by any code
+_compared: set[str] = set()
+
+
+def notes(code: str) -> list[str]:
+    """For a cell that has run. Importing a module that is loaded reaches no finder."""
+    written = _written_imports(code) if "import" in code else set()
+    names = sorted((written | imported) - sys.stdlib_module_names)
+    imported.clear()
+    found = []
+    for name in names:
+        if not isinstance(file := getattr(sys.modules.get(name), "__file__", None), str):
+            continue
+        if source := project_source(name):
+            if _is_installed(file) and not Path(file).is_relative_to(source):
+                found.append(_other_copy(name, Path(file), source))
+        elif name in written and name in USUAL and name not in _compared:
+            _compared.add(name)
+            found.append(_other_version(name))
+    return list(filter(None, found))
+
+
+def _is_installed(file: str) -> bool:
+    """And not a namesake from a folder that a cell put on the path."""
+    setup, hames = link.setup, str(Path(__file__).parents[1])
+    folders = (hames, setup.package_store, f"{setup.scratch}/packages", *setup.inherited_packages)
+    return "-packages/" in file or any(file.startswith(f"{each}/") for each in folders if each)
+
+
+def _written_imports(code: str) -> set[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return set()
+    names = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import():
+                names += [alias.name for alias in node.names]
+            case ast.ImportFrom(module=str(name), level=0):
+                names.append(name)
+            case ast.Call(ast.Attribute(attr=call) | ast.Name(call), [ast.Constant(str(name)), *_]):
+                names += [name] if call in ("import_module", "__import__") else []
+    return {name.partition(".")[0] for name in names}
+
+
+def project_source(name: str) -> Path | None:
+    """The project's own package or module of this name."""
+    if not name.isidentifier():
+        return None
+    cwd = Path(link.setup.cwd)
+    top = next((each for each in (cwd, *cwd.parents) if os.path.exists(each / ".git")), cwd)
+    patterns = [f"{layout}{name}/__init__.py" for layout in _LAYOUTS]
+    patterns += [f"{name}.py", f"src/{name}.py"]
+    for root in dict.fromkeys((cwd, top)):
+        for pattern in patterns:
+            if found := next(iter(glob.glob(pattern, root_dir=root)), None):
+                return root / found.removesuffix("/__init__.py")
+    return None
+
+
+def command_for(name: str, source: Path) -> str:
+    python = os.path.basename(project_python() or "python3")
+    command = f'PYTHONPATH={shlex.quote(str(source.parent))} {python} -c "import {name}; …"'
+    return f"await bash({command!r})"
+
+
+def _other_copy(name: str, file: Path, source: Path) -> str:
+    return (
+        f"The {name} in this kernel is hames's installed copy ({file}), not the project's "
+        f"({source}), and no edit changes it. For the project's: {command_for(name, source)}."
+    )
+
+
+def _other_version(name: str) -> str:
+    ours, theirs = getattr(sys.modules[name], "__version__", None), project_version(name)
+    if not (ours and theirs) or theirs.startswith(str(ours)):
+        return ""
+    return (
+        f"This kernel has {name} {ours}; the project's environment has {theirs}. "
+        'Where that matters, run the code there, with await bash("python …").'
+    )
+
+
+def project_python() -> str | None:
+    path = project_environment(Path(link.setup.cwd), os.environ)["PATH"]
+    return shutil.which("python", path=path) or shutil.which("python3", path=path)
+
+
+def project_version(module: str) -> str | None:
+    """Of a usual package in the project's virtual environment."""
+    from importlib.metadata import distributions
+
+    if not (venv := project_venv(Path(link.setup.cwd)) or os.environ.get("VIRTUAL_ENV")):
+        return None
+    sites = [*map(str, Path(venv).glob("lib/python*/site-packages"))]
+    return next((each.version for each in distributions(name=USUAL[module], path=sites)), None)

@@ -1,0 +1,124 @@
+"""Where a kernel finds packages, and asking the host for a usual one that is missing.
+
+The path is: this session's %pip folder, its ancestors', hames's own packages, the project, the
+host's store.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from hames.guest import figures, origins
+from hames.guest.import_sites import is_needed
+from hames.guest.link import HostError, link
+from hames.wire.packages import USUAL
+
+
+def own_folder() -> str:
+    return os.path.join(link.setup.scratch, "packages")
+
+
+def set_up() -> None:
+    """The project comes after the runtime: its files cannot stand in for the runtime's modules."""
+    first_site = next((i for i, p in enumerate(sys.path) if p.endswith("-packages")), 0)
+    sys.path[first_site:first_site] = [own_folder(), *link.setup.inherited_packages]
+    sys.path.append(link.setup.cwd)
+    refresh()
+    sys.meta_path.insert(0, _Finder())
+
+
+def is_in_store(path: str) -> bool:
+    return bool(link.setup.package_store) and path.startswith(link.setup.package_store + "/")
+
+
+def refresh() -> None:
+    """Take up what any kernel has had installed since."""
+    for folder in (own_folder(), *link.setup.inherited_packages):
+        if sys.path_importer_cache.get(folder) is None:  # it did not exist at the last import
+            sys.path_importer_cache.pop(folder, None)
+    with contextlib.suppress(OSError):
+        for name in sorted(os.listdir(store := link.setup.package_store)):
+            if not name.startswith(".") and (layer := f"{store}/{name}") not in sys.path:
+                sys.path.append(layer)
+
+
+def provide(module: str) -> None:
+    """Have a usual package installed, unless it is here. The wait stops the cell's clock."""
+    refresh()
+    if not _is_here(module):
+        link.ask_now("packages.install", module=module)
+        refresh()
+
+
+def _is_here(module: str) -> bool:
+    """A folder of data that happens to have the name, such as docx/, is not the package."""
+    if not (spec := _find(module)):
+        return False
+    folders = map(Path, spec.submodule_search_locations or ())
+    return bool(spec.origin) or any(any(folder.rglob("*.py")) for folder in folders)
+
+
+def _find(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
+    others = (f for f in sys.meta_path if not isinstance(f, _Finder) and hasattr(f, "find_spec"))
+    return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+
+
+class _Finder:
+    """Sees each first import before Python's own finders do."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name in figures.PATCHES:
+            return figures.patched_on_load(_find(name, path))
+        if path is None and name not in sys.stdlib_module_names:
+            refresh()
+            origins.imported.add(name)
+            if name in USUAL and _is_missing(name) and is_needed(sys._getframe(1)):
+                try:
+                    provide(name)
+                except HostError as error:
+                    _failures[name] = str(error)
+        return None
+
+
+_failures: dict[str, str] = {}  # by module
+
+
+def _is_missing(name: str) -> bool:
+    """In the repository of a usual package, its release would only mislead."""
+    return not (_is_here(name) or origins.project_source(name))
+
+
+def advice(error: BaseException) -> str | None:
+    """The way on after a failed import, which a library may have wrapped in an error of its own."""
+    cause: BaseException | None = error
+    while isinstance(cause, ImportError) and not isinstance(cause, ModuleNotFoundError):
+        cause = cause.__cause__ or cause.__context__
+    if not isinstance(cause, ModuleNotFoundError):
+        return None
+    name = (cause.name or "").partition(".")[0]
+    if name not in sys.modules and (source := origins.project_source(name)):
+        return (
+            f"{name} is the project's own, and not on this kernel's path. "
+            f"Run it with the project's Python: {origins.command_for(name, source)}."
+        )
+    if name in USUAL and not _is_here(name):
+        if failure := _failures.pop(name, None):
+            return f"{failure} {_without(name)}"
+        return f"Run `import {name}` in a cell, which installs it, and then try again."
+    return (
+        f"This kernel runs on {sys.executable}; shell commands use the project's Python, "
+        f"{origins.project_python() or 'of which there is none'}. Run project code there, as in "
+        'await bash("python script.py"), or get a package for the kernel with %pip install.'
+    )
+
+
+def _without(name: str) -> str:
+    if origins.project_version(name):
+        return f"""The project's Python has it: use await bash('python -c "import {name}; …"')."""
+    return f"Do without {name}: use the standard library (csv, json, math, statistics, urllib)."

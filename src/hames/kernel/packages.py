@@ -1,0 +1,236 @@
+"""The store of usual packages, which the host fills on demand and all kernels read.
+
+Every project shares it, so nothing that an agent can write may shape it: only listed names, only
+wheels, and no program or configuration from the workspace.
+
+STORE/DISTRIBUTION/   it, and the dependencies that were not here yet. Appears whole, by a rename
+      .draft-*/       an install under way, or what a killed one left
+      .cache/  .lock
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
+from hames.guest.environment import pip_command
+from hames.kernel.launcher import Launcher
+from hames.kernel.output import Capture
+from hames.sandbox import Policy, find_program
+from hames.wire.packages import USUAL
+from hames.wire.text import user_path
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+VERSION = 1
+STORES_VARIABLE = "HAMES_PACKAGES"
+_MINUTES = 15
+_SHARED_TEMP = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))
+_SOURCE_VARIABLE = re.compile(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
+_OURS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "PIP_REQUIRE_VIRTUALENV")
+_PIN = re.compile(r"[\w.-]+==\d+(\.\d+)*((a|b|rc|\.post)\d+)*")
+
+
+def stores_folder(home: Home, env: Mapping[str, str]) -> Path:
+    chosen = env.get(STORES_VARIABLE)
+    return user_path(chosen).resolve() if chosen else home.cache / "packages"
+
+
+@dataclass(frozen=True)
+class PackageStore:
+    home: Home
+    env: Mapping[str, str]  # the host's own, with its secrets
+    settings: Settings
+    launcher: Launcher
+    project: Path
+
+    @property
+    def path(self) -> Path | None:
+        """One store for each Python and index. None under a wrapper: its Python may differ."""
+        if self.settings.kernel_command:
+            return None
+        sources = sorted(f"{k}={self.env[k]}" for k in self.env if _SOURCE_VARIABLE.fullmatch(k))
+        without_logins = re.sub(r"://[^/@\s]*@", "://", " ".join(sources))
+        index = hashlib.sha256(os.fsencode(without_logins)).hexdigest()[:8]
+        python = sysconfig.get_config_var("SOABI")
+        return stores_folder(self.home, self.env) / f"{VERSION}-{python}-{index}"
+
+    def opened_to(self, policy: Policy) -> Policy:
+        """`policy`, with the store readable and never writable."""
+        if not (store := self.path):
+            return policy
+        with contextlib.suppress(OSError):  # an install will report it
+            make_private(store)
+        exposed = (store.parent,) if policy.mode != "off" and policy.can_write(store) else ()
+        return replace(policy, readable=(*policy.readable, store), hidden=policy.hidden + exposed)
+
+    async def install(
+        self, module: str, policy: Policy, redactor: Redactor, progress: Callable[[str], None]
+    ) -> None:
+        """Make `module` importable, under the network rules of the asking kernel's `policy`."""
+        if not (name := USUAL.get(module)):
+            raise HamesError(f"{module!r:.80} is not a package that hames installs.")
+        if not (store := self.path):
+            raise HamesError(f"This kernel runs behind a wrapper. Use %pip install {name}.")
+        try:
+            async with _locked(make_private(store) / ".lock"):
+                if (store / name).is_dir() or name in _distributions(_layers(store)):
+                    return
+                progress(f"Installing {name}, once")
+                await asyncio.to_thread(_remove_drafts, store)
+                draft = Path(tempfile.mkdtemp(dir=store, prefix=".draft-"))
+                with self._logins() as logins:
+                    await self._build(name, draft, logins, policy, redactor)
+                (draft / "site").rename(store / name)
+                await asyncio.to_thread(_remove_drafts, store)
+        except OSError as error:
+            raise HamesError(f"hames could not install {name} in {store}: {error}.") from None
+
+    async def _build(
+        self, name: str, draft: Path, logins: Path, kernels: Policy, redactor: Redactor
+    ) -> None:
+        store, target = draft.parent, draft / "site"
+        distrusted = [self.project, kernels.workspace, *kernels.writable, *kernels.temp]
+        distrusted += _SHARED_TEMP
+        # No code but the installer's runs here, so it may read the login to the user's index.
+        policy = replace(
+            kernels,
+            workspace=draft,
+            writable=(draft, make_private(store / ".cache")),
+            readable=(*kernels.readable, logins),
+            hidden=(),
+            temp=(Path("/dev/shm"),),  # for the semaphores of compileall's workers
+            cache=None,
+        )
+        env = self._environment(draft, distrusted)
+
+        async def run(command: list[str]) -> tuple[int | None, str]:
+            # From "/", or uv would look for configuration in the folders above the store.
+            line = f"cd / && . {shlex.quote(str(logins))} && exec {shlex.join(command)}"
+            said = Capture(600, redactor)
+            code = await self.launcher.run(policy, line, env, said, _MINUTES * 60)
+            return code, " ".join(said.text().split())
+
+        await asyncio.to_thread(_write_pins, draft / "pins.txt", store)
+        offline = not (policy.network or policy.ports)
+        command = [*self._installer(distrusted, offline), "--quiet", "--only-binary", ":all:"]
+        command += ["--target", str(target), "--constraint", str(draft / "pins.txt"), name]
+        code, said = await run(command)
+        if code is None:
+            raise HamesError(f"hames gave up installing {name} after {_MINUTES} minutes.")
+        if code and offline:
+            raise HamesError(f"hames cannot install {name}: the user has switched the network off.")
+        if code:
+            raise HamesError(f"hames could not install {name}: {said}")
+        await asyncio.to_thread(_remove_duplicates, target, store)
+        # Kernels cannot write bytecode here, and pandas takes seconds to import without it.
+        await run([sys.executable, "-I", "-m", "compileall", "-qqj0", "-x/tests/\\w", str(target)])
+
+    def _installer(self, distrusted: list[Path], offline: bool) -> list[str]:
+        """pip, unless it is uv that knows the user's index: neither reads the other's settings."""
+        pip, uv = pip_command(), find_program("uv", distrusted)
+        if uv and (not pip or _uv_has_an_index(self.env)):
+            return [uv, "pip", "install", "--python", sys.executable, *["--offline"] * offline]
+        if not pip:
+            raise HamesError("hames cannot install it: neither pip nor uv is at hand.")
+        options = ["--no-compile", "--no-user", "--no-input", "--retries", "1"]
+        return [*pip, "install", *options, *["--no-index"] * offline]
+
+    @contextlib.contextmanager
+    def _logins(self) -> Iterator[Path]:
+        """A script that sets the installers' own variables, which may hold passwords.
+
+        Passed as environment, they would stay in the memory from which kernels are forked.
+        """
+        values = {k: v for k, v in self.env.items() if re.fullmatch(r"(PIP|UV)_\w+", k, re.A)}
+        names = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+        if index := next(filter(None, map(values.get, names)), None):  # for whichever is at hand
+            values = {"PIP_INDEX_URL": index, "UV_INDEX_URL": index} | values
+        lines = [f"export {k}={shlex.quote(v)}\n" for k, v in values.items() if k not in _OURS]
+        with tempfile.NamedTemporaryFile(dir=make_private(self.home.cache), buffering=0) as file:
+            file.write(os.fsencode("".join(lines)))
+            yield Path(file.name)
+
+    def _environment(self, draft: Path, distrusted: list[Path]) -> dict[str, str]:
+        """pip runs programs from PATH, such as rustc to learn its version."""
+        folders = map(os.path.realpath, self.env.get("PATH", os.defpath).split(os.pathsep))
+        safe = [each for each in folders if not any(map(Path(each).is_relative_to, distrusted))]
+        return {
+            **split_environment(self.env, self.settings)[0],
+            "PATH": os.pathsep.join(safe) or os.defpath,
+            "TMPDIR": str(draft),
+            "PIP_CACHE_DIR": str(draft.parent / ".cache/pip"),
+            "UV_CACHE_DIR": str(draft.parent / ".cache/uv"),
+            "PIP_REQUIRE_VIRTUALENV": "0",
+            "PIP_ROOT_USER_ACTION": "ignore",
+        }
+
+
+def _uv_has_an_index(env: Mapping[str, str]) -> bool:
+    if any(name.startswith("UV_") and _SOURCE_VARIABLE.fullmatch(name) for name in env):
+        return True
+    config = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME', '')}/.config"
+    files = filter(Path.is_file, (Path(config, "uv/uv.toml"), Path("/etc/uv/uv.toml")))
+    return any(re.search(rb"(?m)^[^#\n]*(index|find-links)", each.read_bytes()) for each in files)
+
+
+@contextlib.asynccontextmanager
+async def _locked(path: Path) -> AsyncIterator[None]:
+    """Polls, so that a cancelled wait leaves no thread that would take the lock later."""
+    with path.open("a") as file:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(0.1)
+        yield
+
+
+def _layers(store: Path) -> list[str]:
+    return [str(each) for each in store.iterdir() if not each.name.startswith(".")]
+
+
+def _distributions(folders: Iterable[str]) -> dict[str, "Distribution"]:
+    """By normalized name. Of two with one name, the one in the later folder."""
+    from importlib.metadata import distributions
+
+    named = ((each.metadata["Name"], each) for each in distributions(path=list(folders)))
+    return {re.sub(r"[-_.]+", "-", name).lower(): each for name, each in named if name}
+
+
+def _write_pins(path: Path, store: Path) -> None:
+    """A kernel imports the copies that it already has, so a new package must suit them."""
+    present = _distributions([*_layers(store), *site.getsitepackages()])
+    pins = (f"{name}=={each.version}" for name, each in present.items())
+    path.write_text("\n".join(filter(_PIN.fullmatch, pins)))
+
+
+def _remove_duplicates(target: Path, store: Path) -> None:
+    """An install into a folder brings every dependency, also those that the store has."""
+    present = _distributions(_layers(store))
+    for name, distribution in _distributions([str(target)]).items():
+        for file in (distribution.files or ()) if name in present else ():
+            if ".." not in file.parts and not file.is_absolute():
+                (target / file).unlink(missing_ok=True)
+    for folder, _, _ in os.walk(target, topdown=False):
+        if folder != str(target) and not os.listdir(folder):
+            os.rmdir(folder)
+
+
+def _remove_drafts(store: Path) -> None:
+    for draft in store.glob(".draft-*"):
+        shutil.rmtree(draft, ignore_errors=True)
