@@ -69,3 +69,19 @@ def test_a_reply_full_of_near_fences_is_read(world):
     reply = "```python\n1\n```\n" + " " * 300_000 + "x\n" + "~" * 30_000 + "`"
     with Server([reply, "done"]) as server:
         assert world.run(server, "--tool-mode", "text", "--context-window=999999").outputs == ["1"]
+
+
+FILES = {
+    "comments": (".mcp.json", "'/* ' * 300_000"),
+    "quotes": (".mcp.json", r"""'\\"' * 300_000"""),
+    "a skill's key": (".agents/skills/s/SKILL.md", r"'---\na' + ' ' * 900_000 + 'x\n---\nText'"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_that_the_host_reads_is_read_in_one_pass(world, kind):
+    path, text = FILES[kind]
+    world.write(path, "")
+    code = f"Path({path!r}).write_text({text}); skills.read('none')"
+    assert "There is no skill" in outputs(world, code)[0]

@@ -17,12 +17,13 @@ from hames.wire.encodings import decode
 from hames.wire.text import syntax_advice
 
 Origin = Literal["user", "project", "client"]
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]{0,2000}+))?\}")
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|pl|go)$")
 _INSTALLED = ((".venv",), ("venv",), ("node_modules",))
 _KINDS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 # A string, or what editors allow beyond JSON: a comment, or a comma before a closing bracket.
-_LOOSE = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[}\]])', re.S)
+# A string or comment that never ends is kept whole, so that it is read only once.
+_LOOSE = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?\*/|(/\*.*)|,(?=\s*[}\]])', re.S)
 
 
 class Config(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -114,7 +115,7 @@ def read_file(path: Path) -> bytes:
 def document(path: Path, content: bytes) -> dict[str, Any]:
     text = decode(content, path)
     for _ in range(2):  # a comment may stand between a comma and its bracket
-        text = _LOOSE.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+        text = _LOOSE.sub(lambda found: found[1] or found[2] or "\n" * found[0].count("\n"), text)
     try:
         value = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError) as error:
@@ -174,7 +175,7 @@ def scripts(root: Path, config: Config) -> list[Path]:
     if "/" in config.command:
         words.append(config.command)
     places = (os.path.join(root, config.cwd, word) for word in words)
-    plain = (re.sub(r".*\$\{(workspaceFolder|PWD)\}", lambda _: str(root), p) for p in places)
+    plain = (re.sub(r"\A.*\$\{(workspaceFolder|PWD)\}", lambda _: str(root), p) for p in places)
     paths = (Path(os.path.normpath(place)) for place in plain)
     inside = (path for path in paths if path.is_relative_to(root) and os.path.lexists(path))
     return [path for path in inside if path.relative_to(root).parts[:1] not in _INSTALLED]

@@ -6,8 +6,9 @@ from pathlib import Path
 from hames.wire.encodings import decode, is_binary
 
 FILE_LIMIT = 1_000_000
+_FRONT_LIMIT = 50_000  # characters that are read for fields; a cell can write these files
 _FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
-_KEY = re.compile(r"([A-Za-z][\w -]*?)[ \t]*:(.*)")
+_KEY = re.compile(r"([A-Za-z][\w -]{0,99}?)[ \t]*+:(.*)")
 
 
 def read_text(file: Path) -> str:
@@ -32,7 +33,7 @@ def front_matter(text: str) -> tuple[dict[str, str], str]:
         if re.match(r"\s*---[ \t]*\n\s*(name|description|title)\s*:", text, re.I):
             raise ValueError("its front matter has no closing line of ---")
         return {}, text.strip()
-    lines = [line for line in found[1].expandtabs(2).splitlines() if line.strip()]
+    lines = [line for line in found[1][:_FRONT_LIMIT].expandtabs(2).splitlines() if line.strip()]
     margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
     parts: dict[str, list[str]] = {}
     value: list[str] = []
@@ -55,6 +56,7 @@ def _scalar(lines: list[str]) -> str:
     import yaml
 
     try:
-        return value if isinstance(value := yaml.safe_load(text), str) else text
+        node = yaml.compose(text, yaml.SafeLoader)  # loading would expand aliases
+        return str(node.value) if isinstance(node, yaml.ScalarNode) else text
     except yaml.YAMLError:
         return text
