@@ -20,9 +20,10 @@ def plain_server(answer):
             for name, value in ({"content-length": len(data)} | headers).items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(data)
+            if self.command != "HEAD":
+                self.wfile.write(data)
 
-        do_GET = do_POST = do_PUT = respond
+        do_GET = do_HEAD = do_POST = do_PUT = respond
 
         def log_message(self, *_):
             pass

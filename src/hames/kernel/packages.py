@@ -84,6 +84,8 @@ class PackageStore:
         """Make `module` importable, under the network rules of the asking kernel's `policy`."""
         if not (name := USUAL.get(module)):
             raise HamesError(f"{module!r:.80} is not a package that hames installs.")
+        if not self.settings.install_packages:
+            raise HamesError(f"hames does not install {name}: the user has install_packages off.")
         if not (store := self.path):
             raise HamesError(f"This kernel runs behind a wrapper. Use %pip install {name}.")
         try:
@@ -142,7 +144,8 @@ class PackageStore:
 
     def _installer(self, distrusted: list[Path], offline: bool) -> list[str]:
         """pip, unless it is uv that knows the user's index: neither reads the other's settings."""
-        pip, uv = pip_command(), find_program("uv", distrusted)
+        pip = pip_command()
+        uv = shutil.which("uv", path=Path(sys.prefix, "bin")) or find_program("uv", distrusted)
         if uv and (not pip or _uv_has_an_index(self.env)):
             return [uv, "pip", "install", "--python", sys.executable, *["--offline"] * offline]
         if not pip:
