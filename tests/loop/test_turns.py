@@ -121,8 +121,8 @@ def test_a_bad_key_is_an_error_and_the_session_goes_on_later(world):
 TAGGED = '<tool_call>{"name": "ipython", "arguments": {"code": "1"}}</tool_call>'
 
 
-@pytest.mark.parametrize("step", [say(TAGGED), say("", reasoning=TAGGED), say("")])
-def test_a_call_written_as_text_is_corrected_a_bounded_number_of_times(world, step):
+@pytest.mark.parametrize("step", [say(TAGGED[:-20]), say("", reasoning=TAGGED), say("")])
+def test_a_call_that_cannot_run_is_corrected_a_bounded_number_of_times(world, step):
     with Server([step, cell("1"), "done"]) as server:
         assert world.run(server).outputs == ["1"]
     with Server(lambda seen: step) as server:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.server import CHAT, Server, cell, say
+from support.server import CHAT, Server, cell, say, stall
 
 
 @pytest.mark.parametrize(
@@ -29,12 +29,13 @@ def test_python_blocks_become_calls(client, text, codes):
     with Server([text]) as server:
         message = client.use(f"{CHAT}/m", server.url, tool_mode="text").call().message
     assert [json.loads(call.arguments)["code"] for call in message.calls] == codes
-    assert message.text == text
+    guess = "\n```output" if "```output" in text else "\nSo."
+    assert message.text == text.partition(guess)[0]
 
 
 def test_calls_and_results_are_sent_as_text(client, protocol):
-    text = "```python\n6 * 7\n```\n<output>41</output>"
-    with Server([cell("native()"), text, "ok"]) as server:
+    text = "```python\n6 * 7\n```"
+    with Server([cell("native()"), f"{text}\n<output>41</output>", "ok"]) as server:
         client.use(f"{protocol}/m", server.url).turn("Go")
         client.use(f"{protocol}/m", server.url, tool_mode="text").turn(result="42")
         client.turn()
@@ -42,7 +43,7 @@ def test_calls_and_results_are_sent_as_text(client, protocol):
     assert seen.tools == [] and seen.system.startswith("Be brief.\n\nTo use `ipython`")
     assert [role for role, _ in seen.messages] == ["user", "assistant"] * 2 + ["user"]
     assert [seen.messages[i][1] for i in (1, 3)] == ["```python\nnative()\n```", text]
-    assert "not real" in seen.last and seen.last.endswith("<output>\n42\n</output>")
+    assert seen.last == "<output>\n42\n</output>"
     assert seen.raw.startswith(before.raw[:-2])
 
 
@@ -52,3 +53,11 @@ def test_nothing_runs_from_a_cut_reply_or_a_plain_question(client):
         client.use(f"{CHAT}/m", server.url, tool_mode="text")
         assert client.call().message.calls == client.call(tools=()).message.calls == ()
     assert server.requests[1].system == "Be brief."
+
+
+def test_a_reply_that_goes_on_after_its_cell_is_not_waited_for(client, protocol):
+    endless = stall(say("```python\n6 * 7\n```\nThe output of this is, as anyone can see, " * 3))
+    with Server([endless]) as server:
+        reply = client.use(f"{protocol}/m", server.url, tool_mode="text", retries=0).call()
+    assert (reply.message.text, len(reply.message.calls)) == ("```python\n6 * 7\n```", 1)
+    assert reply.usage.input_tokens and reply.usage.output_tokens

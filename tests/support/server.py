@@ -12,6 +12,7 @@ so it must not block; what it raises is raised again when the `with` block ends.
 import asyncio
 import inspect
 import itertools
+import json
 import os
 import resource
 import socket
@@ -81,6 +82,7 @@ class Server:
     """`window` is in tokens of four bytes. `bind` ties thinking to the messages before it.
 
     `record=False` keeps no requests, for long benchmarks. `tls` is an SSL context to serve with.
+    `models` are the rows of `GET /models`.
     """
 
     def __init__(
@@ -96,12 +98,13 @@ class Server:
         max_image=5 * 1024 * 1024,
         record=True,
         tls=None,
+        models=None,
     ):
         self.script = script if callable(script) else deque(script)  # a test may add steps
         self.side = side or (lambda seen: "summary")
         self.strict, self.window, self.max_bytes = strict, window, max_bytes
         self.signature, self.bind, self.max_image = signature, bind, max_image
-        self.record, self.tls = record, tls
+        self.record, self.tls, self.models = record, tls, models
         self.requests, self.refusals = [], []
         self.usage = Totals.fromkeys(COUNTS, 0)
         self.count = self.active = self.peak = self.connections = 0
@@ -160,6 +163,9 @@ class Server:
         target = first.split()[1]
         path = target.partition("?")[0]
         protocol = next((name for end, name in _PATHS.items() if path.endswith(end)), None)
+        if path.endswith("/models") and self.models:
+            listed = raw(json.dumps({"data": self.models}).encode())
+            return await self._send(reader, writer, listed, None)
         if not protocol:
             return await self._send(reader, writer, raw(b"404 page not found", 404), None)
         seen = Seen(protocol, headers, body)

@@ -67,6 +67,7 @@ class Client:
             "purpose": "turn",
             "system": "Be brief.",
             "tools": (TOOL,),
+            "as_text": self.settings.tool_mode == "text",
         } | fields
         request = Request(messages=messages or [User("Hi")], **fields)
         return await self.models.call(self.settings, self.endpoint, request, self.watcher)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hames.agent import checker, recording, turn
+from hames.agent import checker, recording, replies
 from hames.agent.session import Session
 from hames.config import HamesError
 from hames.journal import events as e
@@ -29,7 +29,7 @@ async def finish(session: Session) -> None:
             value = await checker.parse_answer(session.tree, text, state.returns)
         except ValueError as problem:
             if state.insist:
-                turn.correct(
+                replies.correct(
                     session,
                     f"Your answer does not fit: {problem}. {demand(state.returns)}",
                     f"The answer does not fit the schema that was asked for: {problem}",

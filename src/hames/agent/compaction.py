@@ -10,7 +10,7 @@ from hames.agent.prompt import preface, template
 from hames.agent.session import Session
 from hames.agent.step import used_tokens
 from hames.agent.transcript import transcript
-from hames.journal import BYTES_PER_TOKEN
+from hames.journal import BYTES_PER_TOKEN, host_note
 from hames.journal import events as e
 from hames.models import Assistant, ModelError
 from hames.wire.schema import demand
@@ -32,7 +32,7 @@ async def compact(session: Session) -> None:
     summary = clip(summary, room // 8)
     searchable = session.settings.history and session.settings.tools == "ipython"
     sections = {
-        "[hames]": f"Your context was compacted. {_HISTORY if searchable else ''}",
+        "": host_note(f"Your context was compacted. {_HISTORY if searchable else ''}".strip()),
         "# Requests so far, oldest first": _requests(session, room // 10),
         "# Learned so far": session.tree.learning.after_compaction(session),
         "# Summary": summary,

@@ -75,8 +75,6 @@ async def vet(tree: Tree) -> list[str]:
         await budget.require_price(tree.root, tree.endpoint(model))
     if settings.held_out and not os.path.isdir(settings.held_out):
         raise UsageError(f"The held-out folder {settings.held_out} does not exist.")
-    if (settings.tools, settings.tool_mode) == ("shell", "text"):
-        raise UsageError("tools=shell needs a model with tool calls. Leave out --tool-mode text.")
     if any(not gate.strip() for gate in settings.gates):
         raise UsageError("A gate is empty, so it would always pass. Give it a command.")
     if tree.autonomous or settings.sandbox != "workspace":

@@ -6,9 +6,11 @@ import time
 from collections.abc import Sequence
 
 from hames.agent import kernels, rewind
+from hames.agent.manner import manner_of
 from hames.agent.prompt import preface
 from hames.agent.session import Session
 from hames.agent.step import message_limit
+from hames.agent.surroundings import describe
 from hames.journal import events as e
 from hames.wire.text import one_line
 
@@ -36,8 +38,13 @@ async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
         session.record(e.Prefaced(text))
         if tick and old:
             ids.insert(0, session.receive("host", _REPLACES, label="hames", delivery="passive"))
+    asked = "\n".join(message.text for message in messages if message.rouses)
+    if asked and manner_of(session).lean and session.settings.previews:
+        first = not session.state.turns
+        if text := await asyncio.to_thread(describe, session, asked, with_listing=first):
+            ids.insert(0, session.receive("host", text, label="hames", delivery="passive"))
     limit = message_limit(session.settings, session.window)
-    session.record(e.Delivered(tuple(ids), limit))
+    session.record(e.Delivered(tuple(ids), limit, tagged=True))
 
 
 async def wait(session: Session, until: float | None) -> None:

@@ -7,6 +7,7 @@ import time
 from hames.agent import answers, autonomy, cells, compaction, inbox, kernels, turn
 from hames.agent.budget import LimitReached
 from hames.agent.repeats import Looping, Repeats
+from hames.agent.replies import UnusableReply
 from hames.agent.session import Session
 from hames.agent.step import Facts, next_step
 from hames.config import HamesError
@@ -169,7 +170,7 @@ def _failed(session: Session, error: BaseException) -> None:
     elif isinstance(error, ModelError):
         pause(session, "error", str(error), error.kind)
     elif isinstance(error, HamesError | OSError):
-        blame = "model" if isinstance(error, turn.UnusableReply) else "machine"
+        blame = "model" if isinstance(error, UnusableReply) else "machine"
         pause(session, "error", str(error), blame)
     else:
         pause(session, "error", session.tree.report_fault(error), "machine")

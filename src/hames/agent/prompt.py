@@ -7,10 +7,11 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from hames.agent.manner import Manner, manner_of
 from hames.agent.session import Session
 from hames.config import Settings, project_root
 from hames.guest.environment import project_venv
-from hames.journal import BYTES_PER_TOKEN
+from hames.journal import BYTES_PER_TOKEN, host_note
 from hames.wire.text import clip, decode
 
 _RULE_FILES = ("agents.md", "claude.md")
@@ -23,10 +24,14 @@ def template(name: str) -> str:
     return (Path(__file__).parent / "prompts" / f"{name}.md").read_text("utf-8")
 
 
-def system_prompt(settings: Settings) -> str:
+def system_prompt(settings: Settings, manner: Manner | None = None) -> str:
     """A line that ends in <!-- names --> is left out if one of those parts is switched off."""
+    lean, as_text = manner or (settings.prompt == "lean", settings.tool_mode == "text")
     name = "base" if settings.tools == "ipython" else "shell"
+    name = f"{name}_lean" if lean else name
     off = {part for part in _parts(name) if not getattr(settings, part, True)}
+    off.add("native" if as_text else "as_text")
+    off.update(["learning"] if settings.frozen else [])
     return _without(name, frozenset(off).union(settings.prompt_without))
 
 
@@ -51,7 +56,8 @@ def preface(session: Session) -> str:
     settings = session.settings
     rules = _rules(session) if settings.instruction_files else ""
     parts = [rules, settings.instructions, _functions(session), _setting(session), _role(session)]
-    return "[hames]\n" + "\n\n".join(filter(None, parts)) + "\n[end of notes from hames]"
+    text = "\n\n".join(filter(None, parts))
+    return host_note(text)
 
 
 def _functions(session: Session) -> str:
@@ -64,10 +70,14 @@ def _functions(session: Session) -> str:
 def _setting(session: Session) -> str:
     settings = session.settings
     lines = [f"Working folder: {session.cwd} ({sys.platform}). Today is {datetime.date.today()}."]
+    lean = manner_of(session).lean  # then a limit is named when it is met
     if session.read_only or settings.sandbox == "read-only":
         lines.append("The sandbox lets you write only $TMPDIR.")
-    elif settings.sandbox != "off":
+    elif settings.sandbox != "off" and not lean:
         lines.append("The sandbox lets you write the working folder and $TMPDIR.")
+    if lean:
+        protected = f"Do not change {', '.join(settings.protect)}." if settings.protect else ""
+        return " ".join([f"Today is {datetime.date.today()}.", *lines[1:], protected]).strip()
     lines.append("The network is open." if settings.network else "There is no network.")
     if venv := project_venv(session.cwd):
         lines.append(f"Commands run with {venv} active.")

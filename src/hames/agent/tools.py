@@ -8,6 +8,7 @@ from typing import Any
 
 from hames.config import Settings, UsageError
 from hames.models import Call, Tool
+from hames.models.written_calls import KERNEL_NAMES
 from hames.wire.text import encodable
 
 
@@ -57,6 +58,8 @@ def tools_for(settings: Settings) -> tuple[Tool, ...]:
 def code_of(call: Call, settings: Settings) -> str:
     """The cell for a call. Raises UsageError, in words for the model, if there is none."""
     tools = {tool.name: tool for tool in tools_for(settings)}
+    if call.name in KERNEL_NAMES and "ipython" in tools:
+        call = Call(call.id, "ipython", call.arguments)
     if call.name not in tools:
         raise UsageError(f"There is no tool {call.name!r}. You have: {', '.join(tools)}.")
     schema = tools[call.name].parameters

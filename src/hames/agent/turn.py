@@ -1,10 +1,12 @@
-"""One model turn: the request, and what to do about a reply that cannot be used."""
+"""One model turn: the request, and what its reply says about the window."""
 
-import re
 import time
 
-from hames.agent import calls, kernels
+from msgspec.structs import replace
+
+from hames.agent import calls, kernels, replies
 from hames.agent.budget import LimitReached
+from hames.agent.manner import manner_of, switch_to_text
 from hames.agent.prompt import system_prompt
 from hames.agent.session import Session
 from hames.agent.step import used_tokens
@@ -12,20 +14,10 @@ from hames.agent.tools import tools_for
 from hames.config import HamesError
 from hames.journal import events as e
 from hames.journal import text_tokens
-from hames.models import Assistant, ModelError, Reply, Request
+from hames.models import Assistant, Garbled, ModelError, NoTools, Reply, Request
 
 SMALLEST_WINDOW = 2000
-
-_QUOTED = re.compile(r"(?<!`)`[^`\n]+`")  # an answer may well talk about such tags
-_TAGGED_CALL = re.compile(
-    r"(<tool_call>|<function[=_ ]|<invoke |\[TOOL_CALLS\]|<\|python_tag\|>|tool.calls?.begin"
-    r'|<\|tool_call|to=functions\.|<ipython|"(name|tool)":\s*"ipython")(?=[\s\S]{0,300}?'
-    r'(ipython|"code"|=code))'
-)
-
-
-class UnusableReply(HamesError):
-    pass
+_LARGE_WINDOW = 100_000  # often a default, or the model's own where its server allows less
 
 
 async def learn_window(session: Session) -> None:
@@ -40,91 +32,57 @@ async def ask(session: Session) -> bool:
     view, settings, began = session.view, session.settings, time.monotonic()
     session.activity = "thinking"
     kernels.warm_up(session)
+    manner = manner_of(session)
     request = Request(
         session=session.id,
         purpose="turn",
-        system=system_prompt(settings),
+        system=system_prompt(settings, manner),
         messages=view.messages,
         tools=tools_for(settings),
         thinking=session.thinking,
         room=max(session.window - used_tokens(view), 256),
+        as_text=manner.as_text,
+        must_call=session.state.must_call and not session.endpoint.official,
     )
-    _record_equipment(session.tree.root, request)
+    _record_equipment(session, request)
     try:
         reply = await calls.call(session, session.endpoint, request)
     except calls.SettingsChanged:
         return False
     except ModelError as error:
+        if isinstance(error, NoTools | Garbled) and switch_to_text(
+            session, f"The server cannot take {session.endpoint.name}'s tool calls."
+        ):
+            return False
         if error.kind != "overflow":
             raise
         _overflowed(session, str(error), error.window)
         return False
     seconds = round(time.monotonic() - began, 3)
     _notice_silent_cap(session, reply)
+    reply, tried = replies.read_calls(reply, request)
     session.record(
         e.Replied(reply.message, reply.usage, reply.model, reply.stop, seconds, reply.id)
     )
-    _review(session, reply)
+    usage, capped = reply.usage, settings.max_output_tokens
+    at_once = usage.output_tokens < 256 and usage.tokens > 2 * SMALLEST_WINDOW and not capped
+    # With room left in a window that is known, the cap is the server's own.
+    may_be_full = session.window >= _LARGE_WINDOW or usage.tokens > session.window * 0.9
+    if reply.stop == "length" and at_once and may_be_full:
+        _overflowed(session, "The reply was cut off at once.", usage.tokens)
+    await replies.review(session, reply, tried)
     return True
 
 
-def correct(session: Session, request: str, failure: str) -> None:
-    """Ask the model to mend its reply, or give up with `failure` once it has had its chances."""
-    if session.state.corrections >= session.settings.corrections:
-        raise UnusableReply(f"{failure} (corrections={session.settings.corrections} is used up).")
-    session.tell(request, corrects=True)
-
-
-def _record_equipment(root: Session, request: Request) -> None:
-    """With this, the journals hold all that each request said."""
-    old, now = root.state.equipped, (request.system, request.tools, root.settings.tool_mode)
-    if not old or (old.system, old.tools, old.tool_mode) != now:
-        root.record(e.Equipped(*now))
-
-
-def _review(session: Session, reply: Reply) -> None:
-    message, state = reply.message, session.state
-    if reply.stop == "refusal":
-        raise UnusableReply(f"{reply.model} refused to go on. {message.text}".strip())
-    if message.calls:
-        return
-    if reply.stop == "length":
-        usage, capped = reply.usage, session.settings.max_output_tokens
-        if usage.output_tokens < 256 and usage.tokens > 2 * SMALLEST_WINDOW and not capped:
-            _overflowed(session, "The reply was cut off at once.", usage.tokens)
-        correct(
-            session,
-            "Your reply was cut off by the length limit, and nothing in it ran. Go on with the "
-            "task in smaller steps. If that was your final answer, give it again, but shorter.",
-            "The model's replies keep being cut off. Raise max_output_tokens or the context window",
-        )
-    elif reply.stop == "lost_call":
-        correct(
-            session,
-            "Your reply announced a tool call, but none arrived, so nothing ran. Make the call "
-            "again. If you meant to finish, give your final answer.",
-            "The server keeps announcing tool calls that it does not send. Check its tool call "
-            "parser, or try --tool-mode text",
-        )
-    elif session.settings.tool_mode == "native" and _TAGGED_CALL.search(
-        _QUOTED.sub("", f"{message.text}\n{message.reasoning}")
-    ):
-        correct(
-            session,
-            "That looks like a tool call written out as text, so nothing ran. Make it a real call "
-            "of the tool. If you meant to finish, give your answer without it.",
-            "The model writes its tool calls as text. Try --tool-mode text",
-        )
-    elif not (message.text.strip() or state.answered or state.inbox or _waits(session)):
-        correct(
-            session,
-            "Your reply was empty. Go on with the task, or give your final answer.",
-            "The model keeps sending empty replies",
-        )
-
-
-def _waits(session: Session) -> bool:
-    return bool(session.working) or any(job.wakes for job in session.state.jobs.values())
+def _record_equipment(session: Session, request: Request) -> None:
+    """With this, the journals hold all that each request said. The root's holds for the tree."""
+    now = e.Equipped(request.system, request.tools, "text" if request.as_text else "native")
+    root = session.tree.root
+    keeper = (
+        root if manner_of(session) == manner_of(root) and not session.state.equipped else session
+    )
+    if not keeper.state.equipped or replace(keeper.state.equipped, seq=-1, time=0.0) != now:
+        keeper.record(now)
 
 
 def _overflowed(session: Session, cause: str, stated: int | None) -> None:

@@ -19,7 +19,7 @@ FILE_LIMIT = 1_000_000
 
 # A repository, or the agent itself, can write the project's file. Until the user trusts that
 # exact content it may only set these, or lower a limit.
-_HARMLESS = {"thinking", "tool_mode", "context_window", "compact_at", "output_limit"}
+_HARMLESS = {"thinking", "tool_mode", "prompt", "context_window", "compact_at", "output_limit"}
 _LIMITS = {"cell_timeout", "kernel_memory", "llm_concurrency"}
 
 

@@ -54,9 +54,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fallback_model: Annotated[str | None, doc("Answers when the model keeps failing")] = None
     side_model: Annotated[str | None, doc("For `llm`, summaries and other side calls")] = None
     thinking: Annotated[Thinking | None, doc("Reasoning effort. Unset: the model's own")] = None
-    tool_mode: Annotated[Literal["native", "text"], doc("`text`: fenced blocks are cells")] = (
-        "native"
-    )
+    tool_mode: Annotated[
+        Literal["auto", "native", "text"],
+        doc("`text`: fenced blocks are cells. `auto`: for small models, or if native calls fail"),
+    ] = "auto"
+    prompt: Annotated[
+        Literal["auto", "full", "lean"], doc("The base prompt. `auto`: lean for small models")
+    ] = "auto"
+    previews: Annotated[bool, doc("The lean prompt shows the files that a request names")] = True
     context_window: Annotated[Count | None, doc("Tokens. Unset: the model's, or 128,000")] = None
     max_output_tokens: Annotated[Count | None, doc("Cap on one reply")] = None
     temperature: Annotated[Temperature | None, doc("Of sampling. Unset: the server's own")] = None

@@ -17,7 +17,7 @@ from hames.journal.reading import (
     read_branch_back,
 )
 from hames.journal.state import State, children_of, fold, on_branch
-from hames.journal.view import BYTES_PER_TOKEN, View, render, text_tokens, tokens
+from hames.journal.view import BYTES_PER_TOKEN, View, host_note, render, text_tokens, tokens
 
 __all__ = [
     "BYTES_PER_TOKEN",
@@ -34,6 +34,7 @@ __all__ = [
     "children_of",
     "events",
     "fold",
+    "host_note",
     "lines",
     "load",
     "new_id",

@@ -20,6 +20,8 @@ Source = Literal["user", "agent", "answer", "job", "schedule", "host"]
 Delivery = Literal["steer", "follow_up", "passive"]
 Workspace = Literal["shared", "worktree", "read-only"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown", "skipped"]
+# Why the host did not take a reply. call, code: it wrote a call, or a block, that could not run.
+Concern = Literal["", "call", "code", "no_cell", "failed_cell", "no_change"]
 GoalStatus = Literal["active", "paused", "blocked", "complete", "dropped"]
 
 
@@ -94,7 +96,7 @@ class Branched(Base, frozen=True, tag="branched"):
 
 
 class Equipped(Base, frozen=True, tag="equipped"):
-    """The base prompt and tools of the whole tree from here on. Only the root's journal has it."""
+    """The base prompt and tools from here on. The root's hold for a child that has none."""
 
     system: str
     tools: tuple[Tool, ...]
@@ -123,6 +125,7 @@ class Received(Base, frozen=True, tag="message"):
     returns: dict[str, Any] | None = None  # the schema that the next answer must fit
     answer_seq: int = 0  # the line of the child's journal that this reports
     corrects: bool = False  # it asks for a reply to be mended
+    concern: Concern = ""
 
 
 class Delivered(Base, frozen=True, tag="delivered"):
@@ -130,6 +133,7 @@ class Delivered(Base, frozen=True, tag="delivered"):
 
     ids: tuple[str, ...]
     limit: int
+    tagged: bool = False  # the host's notes are between tags, not under a [label]
 
 
 class Withdrawn(Base, frozen=True, tag="withdrawn"):

@@ -51,6 +51,11 @@ class State(Struct):
     asked: bool = False  # this run is at the request of the parent or the user
     answered: e.Answered | None = None
     corrections: int = 0
+    begun_at: float = 0.0
+    questioned: list[e.Concern] = []  # since the last request
+    must_call: bool = False  # the next reply is to mend a call
+    failed_calls: int = 0  # native ones, by this model
+    calls_as_text: bool = False  # they were given up
 
     model: str = ""  # the last one that replied
     usage: Usage = Usage()
@@ -61,6 +66,7 @@ class State(Struct):
     retrying: e.Notice | None = None  # why a model call is waiting, until anything gets further
 
     cells: int = 0
+    last_cell_line: int = 0
     running: e.CellStarted | None = None
     inputs: list[Input] = []
     cell_inputs: int = 0  # how many of them the last cell had
@@ -106,9 +112,11 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.usage += event.usage
             state.turns += 1
             state.model, state.checked = event.model, False
+            state.must_call = False
             state.corrections = 0 if event.message.calls else state.corrections
         case e.CellStarted():
             state.cells, state.running, state.cell_inputs = event.cell, event, len(state.inputs)
+            state.last_cell_line = event.seq
         case e.CellEnded():
             state.running = None
         case e.Charged():
@@ -153,7 +161,13 @@ def _receive(state: State, message: e.Received) -> None:
     state.inputs += message.inputs
     state.held &= not message.rouses
     state.corrections += message.corrects
+    if message.concern in ("call", "code"):
+        state.failed_calls += 1
+        state.must_call = message.concern == "call"
+    elif message.concern:
+        state.questioned.append(message.concern)
     if message.rouses:
+        state.questioned = []
         state.title = state.title or message.text[:200]
     if message.answer_seq:
         state.reported[message.sender] = message.answer_seq
@@ -165,6 +179,7 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     messages = [state.inbox.pop(id) for id in event.ids if id in state.inbox]
     if not state.active:
         state.begun, state.insist, state.asked = event.seq, False, False
+        state.begun_at = event.time
     state.active = True
     for message in messages:
         state.asked |= message.rouses
@@ -173,7 +188,7 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
         if message.source == "user":
             _fresh_chances(state)
     if view is not None and messages:
-        view.deliver(messages, event.limit)
+        view.deliver(messages, event.limit, event.tagged)
 
 
 def _fresh_chances(state: State) -> None:
@@ -212,8 +227,11 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
         case e.Configured():
             if event.settings.get("model") != state.settings.get("model"):
                 state.window = None
+                state.failed_calls, state.calls_as_text = 0, False
             state.settings, state.cwd = event.settings, event.cwd or state.cwd
             state.checked = False
+        case e.Notice(kind="text_mode"):
+            state.calls_as_text = True
         case e.Equipped():
             state.equipped = event
         case e.Versioned():

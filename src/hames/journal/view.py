@@ -76,16 +76,17 @@ class View(Struct):
                 if event.status == "done":
                     self._mark_answered(event.text)
 
-    def deliver(self, messages: list[Received], limit: int) -> None:
+    def deliver(self, messages: list[Received], limit: int, tagged: bool) -> None:
         if any(map(_is_request, messages)) and not self.mid_turn:
             self._mark_answered(self.last_text)
         for message in filter(_is_request, messages):
             text = clip(f"{message.text}\n{message.attached[:600]}".strip(), 6000, _where(message))
             self.requests.append(Exchange(message.seq, text))
         del self.requests[1:-_KEPT_REQUESTS]  # the first one sets the scene
-        texts = [render(message, limit) for message in messages]
+        texts = [render(message, limit, tagged) for message in messages]
         for index, message in enumerate(messages):
-            if index and messages[index - 1].label and not message.label:
+            closed = tagged and messages[index - 1].label == "hames"
+            if index and messages[index - 1].label and not (message.label or closed):
                 texts[index] = f"[The user]\n{texts[index]}"  # or it would read as part of the last
         text = "\n\n".join(texts)
         before = self.estimate
@@ -109,8 +110,15 @@ class View(Struct):
         self.fresh += 1
 
 
-def render(message: Received, limit: int) -> str:
+def host_note(text: str) -> str:
+    """Small models take a [label] for the start of a transcript, and go on writing one."""
+    return f"<hames>\n{text}\n</hames>"
+
+
+def render(message: Received, limit: int, tagged: bool = False) -> str:
     """A message as the model reads it. Only the user's comes without a label."""
+    if tagged and message.label == "hames":
+        return host_note(clip(message.text, limit, _where(message)))
     label = f"[{message.label}]" if message.label else ""
     parts = (label, clip(message.text, limit, _where(message)), message.attached)
     return "\n".join(part for part in parts if part)

@@ -19,6 +19,7 @@ from hames.version import __version__
 _ERROR_LIMIT = 64_000
 # How long a complete reply waits for its usage, and then for the end of its response.
 _USAGE_WAIT, _END_WAIT = 5.0, 0.25
+_CUT_WAIT = 0.1  # for a reply whose rest is not wanted: if it ends by then, it has its usage
 _SLACK = 1.02
 
 
@@ -57,10 +58,11 @@ class HttpModel:
                 raise failure from None
             raise Adjusted(lesson and f"{endpoint.name} {lesson}.", failure) from None
         message, usage = adapter.adopt(reply.message, body), reply.usage
-        if not usage.tokens:
+        if not usage.tokens or (reader.cut and usage.output_tokens < 2):
             written = len(message.text) + len(message.reasoning)
             written += sum(len(call.arguments) for call in message.calls)
-            usage = replace(usage, input_tokens=body.tokens, output_tokens=written // 4 + 1)
+            read = usage.input_tokens or body.tokens
+            usage = replace(usage, input_tokens=read, output_tokens=written // 4 + 1)
         elif reply.stop == "end" and usage.output_tokens == body.sent.cap:
             # Over Responses, llama.cpp calls a reply that ran into the cap complete.
             return Reply(replace(message, calls=()), usage, "length")
@@ -81,7 +83,9 @@ class HttpModel:
                     raise ServerError(said, response.status, response.headers)
                 await self._read(response.chunks, reader, clock, on_delta)
         except TimeoutError:
-            if reader.stop is None:
+            if reader.stop is None and reader.cut:
+                reader.stop = "end"
+            elif reader.stop is None:
                 raise self._stalled(reader) from None
         except ModelError:
             if reader.stop is None:  # else the reply is whole, whatever came after it
@@ -93,8 +97,10 @@ class HttpModel:
         now, state = asyncio.get_running_loop().time, _state(reader)
         async for chunk in chunks:
             for kind, text in reader.feed(chunk):
-                show(kind, text)
-            if state != (state := _state(reader)) and not clock.expired():
+                if show(kind, text) and not reader.cut:
+                    reader.cut = True
+                    clock.reschedule(now() + _CUT_WAIT)
+            if not reader.cut and state != (state := _state(reader)) and not clock.expired():
                 # Moving a timer costs as much as reading an event, so it is given some slack.
                 wait, start = self._patience(reader), now()
                 if not start + wait <= (clock.when() or 0) <= start + wait * _SLACK:

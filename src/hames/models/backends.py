@@ -18,6 +18,7 @@ from hames.models.openai_chat import ChatAdapter
 from hames.models.openai_responses import ResponsesAdapter
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE
+from hames.models.sizes import Listed, ask_server
 from hames.models.text_mode import TextHistories, TextMode
 from hames.models.types import Model, Usage
 
@@ -59,6 +60,12 @@ class Backends:
             self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
         return await self._local[endpoint.model].endpoint()
 
+    async def ask_server(self, endpoint: Endpoint) -> Listed | None:
+        endpoint = await self.served(endpoint)
+        headers = ADAPTERS[endpoint.protocol](endpoint).headers()
+        headers |= {name.lower(): value for name, value in endpoint.headers}
+        return await ask_server(self._connections, endpoint, headers)
+
     async def model(
         self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
     ) -> Model:
@@ -74,7 +81,7 @@ class Backends:
                 self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
             adapter = self._adapters[endpoint]
             model = HttpModel(adapter, self._connections, self._pacer, settings, on_waste)
-        return TextMode(model, self._histories) if settings.tool_mode == "text" else model
+        return TextMode(model, self._histories)
 
     async def _library(self, endpoint: Endpoint) -> Any:
         async with self._bridging:

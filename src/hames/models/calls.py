@@ -17,10 +17,12 @@ from hames.models.backends import Backends
 from hames.models.cache_watch import CacheWatch
 from hames.models.catalog import Catalog, Entry, cost
 from hames.models.connections import Unreachable
-from hames.models.endpoint import Endpoint, resolve
+from hames.models.endpoint import Endpoint, maker, resolve
 from hames.models.limiter import Limiter
 from hames.models.local import check_local
 from hames.models.pacer import Pacer
+from hames.models.presets import BRIDGE
+from hames.models.sizes import Listed, parameters_in
 from hames.models.types import Garbled, ModelError, Outage, Reply, Request, Usage, Watcher
 
 DEFAULT_WINDOW = 128_000
@@ -29,6 +31,7 @@ _LAST_USUAL_RETRY = Settings().retries - 1  # an outage is waited out at this on
 _FALLBACK_SPELL = 300.0  # how long a model that failed is left alone
 _FIRST_CONTACT_RETRIES = 2  # a server that has never answered is more likely absent than busy
 _FITS_ANY_WINDOW = 6000  # tokens
+_MOST_QUESTIONS = 3  # to a server that is not up, about its model
 _LOCAL_REQUESTS = 2  # it answers one at a time, and the others' clocks would be running
 
 
@@ -41,6 +44,9 @@ class Facts(Struct, frozen=True):
 class _Health:
     answered: bool = False
     resting_until: float = 0.0
+    listed: Listed | None = None
+    questions: int = 0
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     cache: CacheWatch = field(default_factory=CacheWatch)
 
 
@@ -76,7 +82,8 @@ class Models:
         """A model's first lookup on a machine takes a second. To spare a first request that wait,
         pass its size as `tokens`: if nothing depends on the answer yet, defaults stand in.
         """
-        window = (await self._backends.served(endpoint)).context_window
+        listed = await self._ask_server(endpoint)
+        window = (await self._backends.served(endpoint)).context_window or listed.window
         own_price = _own_price(settings, endpoint)
         if window and own_price:
             return Facts(window, True)
@@ -86,6 +93,21 @@ class Models:
             can_go = fits and (own_price or settings.max_cost is None)
             entry = Entry() if can_go else await self._catalog.entry(endpoint)
         return Facts(window or entry.window or DEFAULT_WINDOW, bool(own_price or entry.periods))
+
+    def parameters(self, endpoint: Endpoint) -> float | None:
+        """How many the model has, if its name says so or `describe` has learned it."""
+        listed = self._health[endpoint].listed
+        return (listed and listed.parameters) or parameters_in(endpoint.model)
+
+    async def _ask_server(self, endpoint: Endpoint) -> Listed:
+        """A server of the user's own may state the model's size and its window."""
+        health = self._health[endpoint]
+        is_own = endpoint.protocol != BRIDGE and not (endpoint.official or maker(endpoint.model))
+        async with health.asking:
+            if is_own and health.listed is None and health.questions < _MOST_QUESTIONS:
+                health.questions += 1
+                health.listed = await self._backends.ask_server(endpoint)
+        return health.listed or Listed()
 
     async def call(
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
@@ -216,7 +238,7 @@ def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) 
     else:
         return error.retry_after or _delay(settings, error, failures)
     if isinstance(error, Garbled):
-        raise _GaveUp(ModelError(error.kind, f"{error} {end}"))
+        raise _GaveUp(Garbled(error.kind, f"{error} {end}"))
     raise _GaveUp(_outage(settings, error, end))
 
 

@@ -28,7 +28,7 @@ class Connections:
 
     @asynccontextmanager
     async def post(
-        self, url: str, headers: Mapping[str, str], body: bytes
+        self, url: str, headers: Mapping[str, str], body: bytes, method: str = "POST"
     ) -> AsyncIterator[Response]:
         """Raises ModelError for a network fault. A body read to its end frees the connection."""
         idle = self._idle.setdefault(url, [])
@@ -37,12 +37,12 @@ class Connections:
         reusable = False
         try:
             try:
-                response = await transport.post(headers, body)
+                response = await transport.send(method, headers, body)
             except OSError:
                 if not reused:
                     raise
                 # The server closed the idle connection as we wrote to it; llama.cpp often does.
-                response = await transport.post(headers, body)
+                response = await transport.send(method, headers, body)
             except ValueError as error:
                 problem = f"Cannot send a request to {url}: {error}. Check the key and the headers."
                 raise ModelError("bad_request", problem) from None

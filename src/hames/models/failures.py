@@ -9,9 +9,13 @@ import msgspec
 
 from hames.models.endpoint import Endpoint
 from hames.models.presets import BRIDGE
-from hames.models.types import Failure, Garbled, ModelError
+from hames.models.types import Failure, Garbled, ModelError, NoTools
 from hames.wire.text import one_line
 
+_NO_TOOLS = re.compile(
+    r"(not|n't|no endpoints found that) support (tools|tool use|tool call|function call)"
+    r"|tools param requires|tool choice requires --enable|(tools|tool use) (is|are) not supported"
+)
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|prompt (is )?too long|input is too long"
     r"|too many (input |prompt )?tokens|maximum (prompt|model|input|sequence) length|max_model_len"
@@ -154,8 +158,11 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
         remedy = f"Use --model openai-responses/{endpoint.model}, with this server as --base-url."
     elif kind == "bad_request" and re.search(r"support.{0,20}tool|tool.{0,40}(support|req)", said):
         remedy = "If the model has no tool calls, use --tool-mode text."
+    no_tools = kind in ("bad_request", "transient") and _NO_TOOLS.search(error.text)
+    if no_tools and kind == "transient":  # llama.cpp answers 500
+        kind, remedy = "bad_request", "Start it with --jinja, or use --tool-mode text."
     stated = _WINDOW.search(error.text) if kind == "overflow" else None
-    return (Garbled if _GARBLED.search(error.text) else ModelError)(
+    return (NoTools if no_tools else Garbled if _GARBLED.search(error.text) else ModelError)(
         kind,
         f"{endpoint.name} {cause} (HTTP {status}): {said}. {remedy}".strip(),
         retry_after=_retry_after(error),

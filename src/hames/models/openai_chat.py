@@ -63,6 +63,8 @@ class ChatAdapter(Adapter):
                 }
                 for tool in request.tools
             ]
+            if request.must_call and self.quirks.use("tool_choice", sent):
+                options["tool_choice"] = "required"
             # Otherwise a long argument is held back until it is whole, which looks like a stall.
             holds_back = self.endpoint.provider == "zai" and _GLM.fullmatch(self.endpoint.model)
             if holds_back and self.quirks.use("tool_stream", sent):

@@ -20,6 +20,7 @@ _NAMED = {
     "prompt_cache_key": r"prompt_cache_key",
     "strict": r"\bstrict\b",
     "eager_input_streaming": r"eager_input_streaming",
+    "tool_choice": r"tool.choice",
     "tool_stream": r"tool_stream",
     "top-level cache_control": r"cache_control",
     "cache_control": r"cache_control|content.{0,40}(be a|valid|expected|type) string",

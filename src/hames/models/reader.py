@@ -79,6 +79,7 @@ class Reader(ABC):
         self.usage: Usage | None = None
         self.stop: Stop | None = None  # set once the reply is known to be complete
         self.announces_call = False
+        self.cut = False  # the rest is not wanted, so we hang up
         self.ended = False  # nothing more is expected
         self.progress = 0  # grows with each piece of the reply; keep-alives don't count
         self.thinking = False  # hidden reasoning is under way, which may be silent for long

@@ -1,10 +1,12 @@
-"""Tool calls for models that have none: a fenced Python block is a call of the first tool."""
+"""Tool calls for models that have none: a fenced block is a call of the first tool."""
 
 import os
 import re
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,6 +14,7 @@ from hames.models.adapter import encode
 from hames.models.types import (
     Assistant,
     Call,
+    Kind,
     Message,
     Model,
     OnDelta,
@@ -26,40 +29,94 @@ _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
 _OPENING = re.compile(r"( *)(`{3,}+|~{3,}+)\s*+([^\s`]*+)[^`]*+")
 _NESTED = re.compile(r"(`{3,}|~{3,}) ?[\w+-]+")
-_PYTHON = ("python", "python3", "py", "ipython", "ipython3")
-_INVENTED = re.compile(r"\s*+(<output|(`{3,}|~{3,})\s*output\b|\W*output\W{0,20}:\W*$)", re.I)
+# By tool: the languages of its blocks, and its argument.
+_BLOCKS = {
+    "ipython": (("python", "python3", "py", "ipython", "ipython3"), "code"),
+    "bash": (("bash", "sh", "shell"), "command"),
+}
+_EXAMPLES = {"ipython": ("Python", "print(2 + 2)"), "bash": ("Bash", "echo $((2 + 2))")}
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_JOINING = re.compile(r"\s*(?:(?:and|then|next|now|finally)[,:]?\s*)?", re.I)
+_LONGEST_JOINING = 12
+_INVENTED = re.compile(
+    r"\s*(<output|(`{3,}|~{3,})\s*output\b|\W*(output|result|observation)\W*[:\]])", re.I
+)
+_INTENT = re.compile(
+    r"\b(?:let me|let['’]s|I(?:['’]ll| will| am going to))(?: \w+){0,2} "
+    r"(?:run|execute|use|call|check|compute|calculate|read|look|inspect|load|open)\b",
+    re.I,
+)
+# Only journals of format 1 hold such a reply. Later ones are cut before it.
 _WARNING = (
     "[You wrote an output yourself. It was not real, and no block after it was run. "
     "End your reply after the code.]"
 )
 
 
-def read_blocks(text: str) -> tuple[list[str], bool]:
-    """The code of the Python blocks, and whether the model went on to invent their output.
+class Block(NamedTuple):
+    code: str
+    start: int
+    end: int
+    is_closed: bool
 
-    What follows an invented output rests on it, so it is not run.
-    """
-    blocks: list[str] = []
-    lines = iter(text.replace("\r\n", "\n").split("\n"))
+
+def blocks_in(text: str, tool: str) -> Iterator[Block]:
+    """The fenced blocks in that tool's language."""
+    lines = _LINE.finditer(text)
     for line in lines:
-        if blocks and _INVENTED.match(line):
-            return blocks, True
-        if not (opening := _OPENING.fullmatch(line)):
+        if not (opening := _OPENING.fullmatch(line[0].rstrip("\r\n"))):
             continue
         indent, fence, language = len(opening[1]), opening[2], opening[3].lower()
-        body, nested = [], False
-        for inner in lines:
+        body, nested, end = [], False, None
+        for match in lines:
+            inner = match[0].rstrip("\r\n")
             margin = len(inner) - len(inner.lstrip(" "))
             mark = inner.strip()
             if margin < indent + 4 and mark.startswith(fence):
                 if not (nested or mark.strip(fence[0])):
+                    end = match.start() + len(inner)
                     break
                 # A block in the block, as in a README that the cell writes, has its own end.
                 nested = not nested and bool(_NESTED.fullmatch(mark))
             body.append(inner[min(margin, indent) :])
-        if language in _PYTHON and (code := "\n".join(body)).strip():
-            blocks.append(code)
-    return blocks, False
+        if language in _BLOCKS[tool][0] and (code := "\n".join(body)).strip():
+            yield Block(code, line.start(), end or len(text), end is not None)
+
+
+def first_cells(text: str, tool: str) -> list[Block]:
+    """The first block, and those right after it. What follows them rests on a guessed result."""
+    cells: list[Block] = []
+    for block in blocks_in(text, tool):
+        if cells and not _JOINING.fullmatch(text, cells[-1].end, block.start):
+            break
+        cells.append(block)
+    return cells
+
+
+def meant_to_run(text: str, tool: str) -> int:
+    """For a reply that should have used a native call: where such a block ends, or 0.
+
+    A block that an answer only quotes does not count.
+    """
+    if not (cells := first_cells(text, tool)):
+        return 0
+    before, after = text[: cells[0].start], text[cells[-1].end :]
+    announced = bool(_INTENT.search(before[-300:]))
+    in_kernel = any(re.search(r"\bawait (bash|edit|read|write)\(", cell.code) for cell in cells)
+    is_all = not after.strip() and (in_kernel or not before.strip())
+    guessed = _INVENTED.match(after) and (in_kernel or not before.strip())
+    return cells[-1].end if announced or is_all or guessed else 0
+
+
+def _goes_on_after_cells(text: str, tool: str) -> bool:
+    if not ((cells := first_cells(text, tool)) and cells[-1].is_closed):
+        return False
+    rest = text[cells[-1].end :]
+    fence = re.search(r"[`~]", rest)
+    if fence and _JOINING.fullmatch(rest, 0, fence.start()):  # it may open one more cell
+        opened, newline, _ = rest[fence.start() :].partition("\n")
+        return bool(newline) and opened.strip("`~ \r").lower() not in _BLOCKS[tool][0]
+    return len(rest.strip()) > _LONGEST_JOINING
 
 
 class TextHistories:
@@ -84,7 +141,13 @@ class TextHistories:
 
     def plain(self, request: Request) -> Request:
         """The request that is sent in its place."""
-        told = self.instruction.format(tool=request.tools[0].name) if request.tools else ""
+        told = ""
+        # A prompt that shows a block teaches the rest itself.
+        if request.tools and not any(blocks_in(request.system, tool := request.tools[0].name)):
+            language, example = _EXAMPLES[tool]
+            told = self.instruction.format(
+                tool=tool, language=language, fence=language.lower(), example=example
+            )
         system = "\n\n".join(filter(None, [request.system, told]))
         return replace(request, system=system, messages=self.convert(request), tools=())
 
@@ -95,7 +158,7 @@ class TextHistories:
 def _as_text(message: Message, before: Message | None) -> Message:
     if isinstance(message, ToolResult):
         text = f"<output>\n{message.text}\n</output>"
-        if isinstance(before, Assistant) and read_blocks(before.text)[1]:
+        if isinstance(before, Assistant) and _invents_output(before.text):
             text = f"{_WARNING}\n{text}"
         return User(text, message.images)
     if isinstance(message, Assistant) and message.calls:
@@ -104,10 +167,15 @@ def _as_text(message: Message, before: Message | None) -> Message:
     return message
 
 
+def _invents_output(text: str) -> bool:
+    first = next(blocks_in(text, "ipython"), None)
+    return bool(first and any(map(_INVENTED.match, text[first.end :].splitlines())))
+
+
 def _fenced(call: Call) -> str:
     code = code_in(call.arguments)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}python\n{code}\n{fence}"
+    return f"{fence}{'bash' if call.name == 'bash' else 'python'}\n{code}\n{fence}"
 
 
 @dataclass
@@ -116,13 +184,35 @@ class TextMode:
     histories: TextHistories
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
-        reply = await self.model.stream(self.histories.plain(request), on_delta)
-        if reply.stop not in ("end", "lost_call") or not request.tools:
+        if not request.as_text:
+            return await self.model.stream(request, on_delta)
+        if not request.tools:
+            return await self.model.stream(self.histories.plain(request), on_delta)
+        tool, written, fences, enough = request.tools[0].name, "", 0, False
+
+        def watch(kind: Kind, text: str) -> bool:
+            nonlocal written, fences, enough
+            if not enough:
+                on_delta(kind, text)
+            if kind == "text" and not enough:
+                written += text
+                fences = len(written) if "`" in text or "~" in text else fences
+                # Reading the whole reply again is needed only just after a fence.
+                if fences and len(written) - len(text) - fences < 4 * _LONGEST_JOINING:
+                    enough = _goes_on_after_cells(written, tool)
+            return enough
+
+        reply = await self.model.stream(self.histories.plain(request), watch)
+        text, cells = reply.message.text, first_cells(reply.message.text, tool)
+        if reply.stop == "length" and not _goes_on_after_cells(text, tool):
+            cells = []
+        if reply.stop == "refusal" or not cells:
             return reply
-        tool = request.tools[0].name
         calls = tuple(
-            Call(f"{_OWN_ID}{os.urandom(8).hex()}", tool, encode({"code": code}).decode())
-            for code in read_blocks(reply.message.text)[0]
+            Call(f"{_OWN_ID}{os.urandom(8).hex()}", tool, encode({_BLOCKS[tool][1]: code}).decode())
+            for code in (cell.code for cell in cells)
         )
         message = replace(reply.message, calls=reply.message.calls + calls)
-        return replace(reply, message=message, stop="end" if calls else reply.stop)
+        if text[cells[-1].end :].strip():
+            message = replace(message, text=text[: cells[-1].end], replay=())
+        return replace(reply, message=message, stop="end")

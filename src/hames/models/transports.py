@@ -43,12 +43,12 @@ class Direct:
         self._target = quote(target, safe="%/?:@!$&'()*+,;=[]")
         self._line: Line | None = None
 
-    async def post(self, headers: Mapping[str, str], body: bytes) -> Response:
+    async def send(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
         fields = {"host": self._authority, **headers, "content-length": str(len(body))}
         lines = [f"{name}: {value}" for name, value in fields.items()]
         if not "".join(lines).isprintable():  # the message must not show it: it may be a key
             raise ValueError("a header holds a character that HTTP does not allow")
-        head = "\r\n".join([f"POST {self._target} HTTP/1.1", *lines, "\r\n"]).encode()
+        head = "\r\n".join([f"{method} {self._target} HTTP/1.1", *lines, "\r\n"]).encode()
         if not (self._line and self._line.is_reusable()):
             await self.aclose()
             self._line = await self._connect()
@@ -97,11 +97,11 @@ class Proxied:
         )
         self._response: httpx2.Response | None = None
 
-    async def post(self, headers: Mapping[str, str], body: bytes) -> Response:
+    async def send(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
         import httpx2
 
         clock = {"timeout": {"connect": _CONNECT_TIMEOUT}}
-        request = httpx2.Request("POST", self._url, headers=headers, content=body, extensions=clock)
+        request = httpx2.Request(method, self._url, headers=headers, content=body, extensions=clock)
         with _plain_errors():
             self._response = response = await self._transport.handle_async_request(request)
 

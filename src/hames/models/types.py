@@ -86,6 +86,8 @@ class Request(Struct, frozen=True, kw_only=True):
     thinking: Thinking | None = None
     # Tokens left in the window. An adapter that must send an output cap keeps it below this.
     room: int | None = None
+    as_text: bool = False  # the tools are not sent: a fenced block is a call of the first
+    must_call: bool = False  # the server is to force a call, if it can
     id: str = ""  # the same in each attempt; `Models.call` gives one to a request that has none
 
 
@@ -155,12 +157,16 @@ class Outage(ModelError):
         self.cause, self.wait = cause, wait
 
 
+class NoTools(ModelError):
+    """The server takes no tools for this model."""
+
+
 class Garbled(ModelError):
     """The server could not parse its model's reply. Another sample may do; waiting does not."""
 
 
 Kind = Literal["text", "reasoning", "code"]  # of a piece of a streamed reply
-OnDelta = Callable[[Kind, str], None]
+OnDelta = Callable[[Kind, str], bool | None]  # true once the rest of the reply is not wanted
 
 
 class Model(Protocol):

@@ -14,7 +14,7 @@ _SETTINGS: dict[str, tuple[str, str | list[str] | None, str]] = {
     "--base-url": ("base_url", "URL", "a server for openai-chat, openai-responses and others"),
     "--context-window": ("context_window", "N", "the model's window, in tokens"),
     "--thinking": ("thinking", "LEVEL", "off, minimal, low, medium, high, xhigh or max"),
-    "--tool-mode": ("tool_mode", "native|text", "text: fenced Python blocks are the cells"),
+    "--tool-mode": ("tool_mode", "auto|native|text", "text: fenced Python blocks are the cells"),
     "--cell-timeout": ("cell_timeout", "SECONDS", "interrupt a cell after this"),
     "--max-turns": ("max_turns", "N", "limits hold for the whole tree, and across resumes"),
     "--max-tokens": ("max_tokens", "N", "input and output, cached ones too"),

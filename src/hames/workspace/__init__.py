@@ -12,7 +12,7 @@ from hames.workspace.guard import Change, Files, Guard, Review
 from hames.workspace.planning import Past, Plan, Reach
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.snapshot import Skipped
-from hames.workspace.watch import GitWatch, fingerprint
+from hames.workspace.watch import GitWatch, changed_since, fingerprint
 from hames.workspace.worktrees import (
     create_worktree,
     merge_worktree,
@@ -34,6 +34,7 @@ __all__ = [
     "Reach",
     "Review",
     "Skipped",
+    "changed_since",
     "create_worktree",
     "fingerprint",
     "merge_worktree",

@@ -93,3 +93,19 @@ def _stamp_at(path: str) -> int | None:
         with suppress(OSError):
             return stamp_of(status) + stamp_of(os.stat(path))
     return stamp_of(status)
+
+
+def changed_since(workspace: Path, time: float, without: Sequence[Path] = ()) -> bool:
+    """Whether a file was written since. True if there are too many to tell."""
+    root = workspace.resolve()
+    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
+
+    def counts(path: str) -> bool:
+        return path.rpartition("/")[2] not in _NOISE and path not in skipped
+
+    with suppress(OSError):
+        for count, (path, status) in enumerate(SafeFolder(root).walk(counts)):
+            is_file = counts(path) and not stat.S_ISDIR(status.st_mode)
+            if count > _MOST_FILES or (is_file and status.st_ctime > time - 0.02):
+                return True
+    return False

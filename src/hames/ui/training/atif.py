@@ -93,7 +93,7 @@ class _Story:
             case e.Delivered():
                 inbox = moment.state.inbox
                 for message in (inbox[id] for id in event.ids if id in inbox):
-                    text = whole.content(render(message, event.limit), message.images)
+                    text = whole.content(render(message, event.limit, event.tagged), message.images)
                     source = "user" if message.source == "user" or message.rouses else "system"
                     self._step(moment, source, text, extra={"from": message.source})
             case e.Replied():

@@ -78,9 +78,10 @@ class Episode:
 
     def equipment(self, moment: Moment) -> e.Equipped | None:
         """The base prompt and tools that led to a reply. An imported one has none."""
-        if not moment.state.start.parent or not isinstance(reply := moment.event, e.Replied):
+        own = moment.state.equipped or not moment.state.start.parent
+        if own or not isinstance(reply := moment.event, e.Replied):
             return moment.state.equipped
-        # Only the root's journal has them, written just after their first call began.
+        # The root's journal has the shared ones, written just after their first call began.
         latest = reply.time - max(reply.seconds - 1, 0)
         return next((each for each in reversed(self._equipped) if each.time <= latest), None)
 
