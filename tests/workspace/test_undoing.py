@@ -24,7 +24,7 @@ class Agent:
         self.tracker = Tracker(name, home.data / name / "at-work")
 
     def checkpoint(self):
-        return self.tracker.take(self.store, None, "", ())
+        return self.tracker.take(self.store, None, "")
 
     @contextmanager
     def working(self, writer="agent"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from hames.agent.tree import Tree
 
 T = TypeVar("T")
-_CHECKED_INLINE = 300  # paths; checking more would hold up the event loop
-_PATIENCE = 0.05  # seconds that a turn waits for the look after a cell, which then goes on alone
+_SMALL = 300  # paths of a workspace that can be checked without holding up the event loop
+# Seconds that a turn waits for the look after a cell, which then goes on while the model thinks.
+# The short wait outlasts a tick of the clock, so that a later change has a later ctime.
+_LONG_WAIT, _SHORT_WAIT = 0.5, 0.01
 
 
 class Recorder:
@@ -56,6 +58,10 @@ class Recorder:
         return self._missed is not None
 
     @property
+    def is_small(self) -> bool:
+        return self.tracker.watched <= _SMALL
+
+    @property
     def _enabled(self) -> bool:
         settings = self._tree.settings
         return settings.checkpoints and settings.sandbox != "read-only" and not self.failed
@@ -78,8 +84,7 @@ class Recorder:
         if not self.lock.locked():
             if (writer := self._who_writes()) == self._writer:
                 return
-            small = self.tracker.watched <= _CHECKED_INLINE
-            if not self._enabled or (small and self.tracker.unchanged()):
+            if not self._enabled or (self.is_small and self.tracker.unchanged()):
                 self._begin(writer)
                 return
         await asyncio.wait([self._tree.own(self._update(time.time_ns()))], timeout=patience)
@@ -103,10 +108,10 @@ class Recorder:
         else:
             self._begin(self._who_writes())
 
-    async def take(self, label: str, also: Collection[str] = ()) -> str:
+    async def take(self, label: str) -> str:
         """A new checkpoint's id. The caller holds the lock."""
         checkpoints = self._tree.checkpoints
-        return await self._end_period(lambda p: self.tracker.take(checkpoints, p, label, also))
+        return await self._end_period(lambda p: self.tracker.take(checkpoints, p, label))
 
     async def _end_period(self, look: Callable[[Period | None], T], end: int | None = None) -> T:
         writer, period = self._who_writes(), self._missed
@@ -171,7 +176,7 @@ async def working(session: Session) -> AsyncIterator[None]:
             await recorder.update()
             yield
     finally:
-        await recorder.update(_PATIENCE)
+        await recorder.update(_LONG_WAIT if recorder.is_small else _SHORT_WAIT)
 
 
 @asynccontextmanager

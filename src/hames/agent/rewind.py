@@ -1,7 +1,7 @@
 """Checkpoints of the workspace, and going back: in the files, in the conversation, or both."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -38,28 +38,23 @@ def checkpoint_soon(root: Session, label: str) -> None:
     """Taken while the model thinks. The next cell waits for it."""
     tree = root.tree
     if root.settings.checkpoints and root.settings.sandbox != "read-only":
-        leaf = root.state.lines - 1
-        tree.checkpointing = tree.own(checkpoint(root, label, leaf))
+        tree.checkpointing = tree.own(_checkpoint(root, one_line(label), root.state.lines - 1))
 
 
-async def checkpoint(
-    root: Session, label: str, leaf: int | None = None, *, also: Collection[str] = ()
-) -> str | None:
-    leaf, label = root.state.lines - 1 if leaf is None else leaf, one_line(label)
+async def _checkpoint(root: Session, label: str, leaf: int) -> None:
     async with Recorder.of(root.tree).lock:
-        if id := await _take(root, label, also):
+        if id := await _take(root, label):
             root.record(e.Checkpointed(id, leaf, label))
-    return id or None
 
 
-async def _take(root: Session, label: str, also: Collection[str] = ()) -> str:
+async def _take(root: Session, label: str) -> str:
     """The new checkpoint's id; empty if there is none. A failure is told once, and tried again."""
     if not root.settings.checkpoints:
         return ""
     recorder = Recorder.of(root.tree)
     told = recorder.told
     try:
-        id, recorder.told = await recorder.take(label, also), False
+        id, recorder.told = await recorder.take(label), False
     except (HamesError, OSError) as error:
         id, recorder.told = "", True
         if not told:
@@ -195,7 +190,9 @@ async def _past(root: Session, target: e.Checkpointed) -> Past:
     await recorder.look()
     origins, runs = await asyncio.to_thread(_origins_and_runs, root.journal.path, target)
     users = await root.tree.protection.before_rewind()
-    return Past(root.id, origins, recorder.behind, runs, users)
+    # The lock file is made with the session, and never written.
+    copied = (root.tree.folder.path / "lock").stat().st_ctime > target.time
+    return Past(root.id, origins, recorder.behind, runs, users, copied)
 
 
 def _origins_and_runs(

@@ -43,6 +43,7 @@ class Past:
     # For a checkpoint of version 1, which has no steps: when the session was at work since.
     runs: Sequence[tuple[float, float]] = ()
     users: frozenset[str] = frozenset()  # protected paths that are known to be the user's
+    copied: bool = False  # the session's own files are newer than the checkpoint
 
     def owns(self, step: Step) -> bool:
         return step.session == self.session or step.start < self.origins.get(step.session, -1)
@@ -91,7 +92,7 @@ class Planner:
 
     def plan(self, now: Snapshot, hidden: set[str], file_size: int) -> Plan:
         plan, then = self._plan, self._then
-        self._copied = self._old_format and self._is_copy(now)
+        self._copied = self._old_format and self._past.copied and self._is_copy(now)
         repositories = {}
         for path in sorted({*self.paths, *now.entries, *now.unstored}):
             if not then.knows(path) or covers(hidden, path):
@@ -141,8 +142,8 @@ class Planner:
         return any(start - _TICK <= time <= end for start, end in self._past.runs)
 
     def _is_copy(self, now: Snapshot) -> bool:
-        """Whether every file is newer than the session's work, as in a restored backup."""
-        last = max((end for _, end in self._past.runs), default=0) * 1e9
+        """Whether every file is newer than the checkpoint's run, as in a restored backup."""
+        last = self._past.runs[0][1] * 1e9 if self._past.runs else 0
         paths = (path for path in now.entries if path not in self._changes)
         return os.stat(self._folder.root).st_ctime_ns > last and all(
             changed_at(self._folder, path) > last for path in paths

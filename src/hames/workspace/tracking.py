@@ -6,21 +6,21 @@ between two looks belongs to whoever could write between them.
 
 import os
 import time
-from collections.abc import Collection
 from contextlib import suppress
+from operator import eq
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hames.config import make_private
 from hames.workspace import git, records
 from hames.workspace.checkpoints import Checkpoints
-from hames.workspace.folder import SafeFolder, stamp_of
 from hames.workspace.planning import Plan
 from hames.workspace.records import SEEN, Author, Change, Record, Step
 from hames.workspace.snapshot import Snapshot, Survey, changed_at, entry_at, read_files
 from hames.workspace.store import Store, raw
 
 Writer = Literal["agent", "unsure"]
+_Ctimes = dict[str, int | None]  # by absolute path
 LONGEST_BEAT = 1.0  # seconds
 _SECOND = 1_000_000_000
 # The marker's mtime is one of these, or else the last time at which the agent was seen at work.
@@ -51,17 +51,17 @@ class Tracker:
 
     def __init__(self, session: str, marker: Path) -> None:
         self._session, self._marker = session, str(marker)
-        self._stamps: dict[str, int | None] = {}  # by absolute path, as of the last look
+        self._ctimes: _Ctimes = {}  # as of the last look
 
     @property
     def watched(self) -> int:
         """How many paths `unchanged` has to check."""
-        return len(self._stamps)
+        return len(self._ctimes)
 
     def unchanged(self) -> bool:
         """Whether another look would find the same. This is much quicker than a look."""
-        stamps = self._stamps
-        return bool(stamps) and all(_stamp_at(path) == stamp for path, stamp in stamps.items())
+        ctimes = self._ctimes
+        return bool(ctimes) and all(map(eq, map(_ctime, ctimes), ctimes.values()))
 
     def mark(self, writer: Writer | None) -> None:
         """Say who can write from now on. For the agent, repeat it within LONGEST_BEAT."""
@@ -89,12 +89,10 @@ class Tracker:
         except _Full:
             self._look(checkpoints, period, storing=False)
 
-    def take(
-        self, checkpoints: Checkpoints, period: Period | None, label: str, also: Collection[str]
-    ) -> str:
+    def take(self, checkpoints: Checkpoints, period: Period | None, label: str) -> str:
         """Look, and make the files a checkpoint. Returns its id."""
         checkpoints.git_config.forget()
-        id = self._look(checkpoints, period, storing=True, label=label, also=also)
+        id = self._look(checkpoints, period, storing=True, label=label)
         checkpoints.give_back_space()
         return id
 
@@ -112,13 +110,12 @@ class Tracker:
         *,
         storing: bool,
         label: str | None = None,
-        also: Collection[str] = (),
     ) -> str:
-        folder, id, self._stamps = checkpoints.folder, "", {}
+        folder, id = checkpoints.folder, ""
         with checkpoints.opened("checkpoint") as store:
-            started, top = time.time_ns(), _stamp_at(str(folder.root))
-            listed = checkpoints.survey(also)
-            stamps = _stamps_of(folder, listed, started)
+            started, top = time.time_ns(), _ctime(str(folder.root))
+            listed = checkpoints.survey()
+            ctimes = _ctimes_of(folder.root, listed, started)
             present = read_files(folder, store, listed, started, storing=storing)
             last = records.load(store, SEEN + self._session)
             if (record := Record.of(store, present, self._session)) != last:
@@ -135,7 +132,7 @@ class Tracker:
             make_private(Path(self._marker).parent)
             Path(self._marker).touch()
             self.mark(None)
-        self._stamps = stamps | {str(folder.root): top} if stamps else {}
+        self._ctimes = {} if ctimes is None else ctimes | {str(folder.root): top}
         return id
 
 
@@ -166,22 +163,21 @@ def _changes(
     return changes
 
 
-def _stamps_of(folder: SafeFolder, listed: Survey, started: int) -> dict[str, int | None]:
-    """Empty if a file could change again unseen, on a file system that counts whole seconds."""
-    root = str(folder.root)
-    stamps: dict[str, int | None] = {root: None}
-    for path, (_, changed, stamp) in listed.found.items():
+def _ctimes_of(root: Path, listed: Survey, started: int) -> _Ctimes | None:
+    """None if a file could change again unseen, on a file system that counts whole seconds."""
+    ctimes: _Ctimes = {}
+    for path, (_, changed, _) in listed.found.items():
         if not changed % _SECOND and started - changed < 2 * _SECOND:
-            return {}
-        stamps[f"{root}/{path}"] = stamp
-    stamps |= {f"{root}/{path}": stamp_of(status) for path, status in listed.large.items()}
+            return None
+        ctimes[f"{root}/{path}"] = changed
+    ctimes |= {f"{root}/{path}": status.st_ctime_ns for path, status in listed.large.items()}
     for repository in listed.repositories.values():
-        stamps |= {str(file): _stamp_at(str(file)) for file in git.head_files(repository)}
-    return stamps
+        ctimes |= {str(file): _ctime(str(file)) for file in git.head_files(repository)}
+    return ctimes
 
 
-def _stamp_at(path: str) -> int | None:
+def _ctime(path: str) -> int | None:
     try:
-        return stamp_of(os.lstat(path))
+        return os.lstat(path).st_ctime_ns
     except OSError:
         return None
