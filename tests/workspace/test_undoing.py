@@ -196,6 +196,15 @@ def test_packing_refs_does_not_move_head(project, agent):
     assert not agent.rewind(id).refusal
 
 
+def test_a_moved_head_is_seen_in_a_reftable(project, agent):
+    if not project.sh("git init -q -b main --ref-format=reftable && echo made || true"):
+        pytest.skip("needs git 2.45")
+    id = project.commit({"a": "old"}) and agent.checkpoint()
+    assert not agent.rewind(id).refusal
+    project.sh("git commit -qm mine --allow-empty")
+    assert "from branch main at" in agent.rewind(id).refusal
+
+
 def test_head_is_watched_from_a_subfolder_of_a_linked_worktree(project, home, tmp_path):
     project.commit({"sub/a": "old"}).sh("git worktree add -q ../linked")
     inner = project.at(tmp_path / "linked/sub")

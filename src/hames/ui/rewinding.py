@@ -21,7 +21,12 @@ def preview_lines(report: Report) -> list[str]:
     """What a patch does not show of a rewind that has yet to happen."""
     lines = [f"The files would not be rewound. {report.refusal}"] if report.refusal else []
     removed = set(report.removed)
-    unshown = [path for path in report.changed if f"{quoted(f'b/{path}')}\n" not in report.diff]
+    heads = {line for line in report.diff.split("\n") if line.startswith("diff --git ")}
+    unshown = [
+        path
+        for path in report.changed
+        if f"diff --git {quoted(f'a/{path}')} {quoted(f'b/{path}')}" not in heads
+    ]
     for verb, gone in (("removed", True), ("restored", False)):
         if paths := [path for path in unshown if (path in removed) == gone]:
             lines.append(f"Would be {verb} whole: {_named(paths)}")

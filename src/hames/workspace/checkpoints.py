@@ -139,11 +139,12 @@ class Checkpoints:
         """What a rewind would do, and a patch of the changes that it would undo."""
         with self.opened("compare") as store:
             plan = self._plan(store, id, past, reach)
+            whole = plan.whole
             sides = [
                 (path, now, goal)
                 for path, (now, goal) in plan.changes.items()
                 if all(not each or each.is_file or each.is_folder for each in (now, goal))
-                and not covers(set(plan.from_kept), path)
+                and not covers(whole, path)
             ]
             before = {path: goal for path, _, goal in sides if goal}
             after = {path: now for path, now, _ in sides if now}

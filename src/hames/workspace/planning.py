@@ -60,9 +60,14 @@ class Plan:
     refusal: str = ""
 
     @property
+    def whole(self) -> set[str]:
+        """The paths that are moved in or out as they are."""
+        return self.clones | self.from_kept.keys()
+
+    @property
     def files(self) -> list[str]:
         """The changed paths, without folders. A whole repository stands for its files."""
-        whole = self.clones | self.from_kept.keys()
+        whole = self.whole
         files = {
             path
             for path, pair in self.changes.items()
@@ -280,8 +285,7 @@ class Planner:
                 )
             else:
                 blocked = bool(goal) and any(
-                    above not in plan.changes and self._is_no_folder(above, now)
-                    for above in ancestors(path)
+                    self._will_be_a_file(above, now) for above in ancestors(path)
                 )
             if blocked:
                 del plan.changes[path]
@@ -289,8 +293,11 @@ class Planner:
                 if goal and not goal.is_folder:
                     plan.skipped[path] = "blocked"
 
-    def _is_no_folder(self, path: str, now: Snapshot) -> bool:
-        entry = now.get(path) if now.knows(path) else entry_at(self._folder, path, 0)
+    def _will_be_a_file(self, path: str, now: Snapshot) -> bool:
+        if path in self._plan.changes:
+            entry = self._plan.changes[path][1]
+        else:
+            entry = now.get(path) if now.knows(path) else entry_at(self._folder, path, 0)
         return entry is not None and not entry.is_folder
 
     # What checkpoints leave out
