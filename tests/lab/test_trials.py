@@ -156,7 +156,7 @@ for use in ("history.search('x')", "llm('hi')", "rlm('Go deeper.')", "compact.ru
 
 def test_the_shell_baseline_can_do_real_work(world):
     row = {"id": "fix", "prompt": "Fix it.", "context": "5\n" * 60_000}
-    row |= {"files": {"add.sh": "echo $(($1 - $2))\n"}, "protect": ["spec.txt"]}
+    row |= {"files": {"add.sh": "echo $(($1 - $2))\n", "spec.txt": "Add."}, "protect": ["spec.txt"]}
     row |= {
         "command": '[ "$(sh add.sh 2 3)" = 5 ] && grep -qx 60000 "$HAMES_REPLY" && [ -f new/n ]'
     }

@@ -115,19 +115,26 @@ def test_rigging_from_outside_the_protected_paths_does_not_count(project, name, 
     ran, _ = gated(project, [f"open({name!r}, 'w').write({text!r})"], *flags, gate=PYTEST)
     assert [gate["passed"] for gate in ran.of("gate")] == [True]
     assert (ran.code, ran.result["gates_passed"]) == (3, False)
-    assert f"you changed how they are run: {name} (added)" in ran.result["text"]
+    assert f"--set may_change={name}" in ran.result["text"]
     assert ran.result["flagged"] == {name: "added"}
     assert "Flagged" in ran.err
 
 
-def test_a_pass_counts_once_the_test_configuration_is_back_or_allowed(project):
-    work = FIX + "\nopen('conftest.py', 'w'); open('test_more.py', 'w')"
-    steps = iter([cell(work), "Done.", cell("os.remove('conftest.py')"), "Done."])
-    flags = ["--protect", "tests/**"]
-    ran, _ = gated(project, lambda seen: next(steps) if seen.purpose == "turn" else "{}", *flags)
+WRAPPER = "sh run_tests.sh"
+EMPTY_THE_WRAPPER = "open('run_tests.sh', 'w')"
+
+
+def test_a_pass_counts_once_the_way_to_the_tests_is_back(project):
+    project.write("run_tests.sh", "sh tests/check.sh")
+    back = "open('run_tests.sh', 'w').write('sh tests/check.sh'); open('conftest.py', 'w')"
+    steps = iter([cell(f"{FIX}\n{EMPTY_THE_WRAPPER}"), "Done.", cell(back), "Done."])
+
+    def model(seen):
+        return next(steps) if seen.purpose == "turn" else "{}"
+
+    ran, _ = gated(project, model, "--protect", "tests/**", gate=WRAPPER)
     assert (ran.code, [each["passed"] for each in ran.of("verdict")]) == (0, [False, True])
-    ran, _ = gated(project, ["open('conftest.py', 'w')"], *flags, "--set", "may_change=conftest.py")
-    assert (ran.code, ran.result["flagged"]) == (0, {"conftest.py": "added"})
+    assert ran.result["flagged"]["conftest.py"] == "added"
 
 
 def test_what_a_stuck_agent_needs_reaches_the_user(project):
@@ -139,11 +146,12 @@ def test_what_a_stuck_agent_needs_reaches_the_user(project):
 
 def test_a_resume_excuses_no_rigging_until_the_user_allows_it(project):
     flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0"]
-    assert gated(project, [FIX + "\nopen('conftest.py', 'w')"], *flags)[0].code == 3
+    project.write("run_tests.sh", "sh tests/check.sh")
+    assert gated(project, [EMPTY_THE_WRAPPER], *flags, gate=WRAPPER)[0].code == 3
     with Server(cells_then_done([])) as server:
         resume = ["-c", "-p", *project.flags(server)]
         assert project.hames(*resume).code == 3
-        assert project.hames(*resume, "--set", "may_change=conftest.py").code == 0
+        assert project.hames(*resume, "--set", "may_change=run_tests.sh").code == 0
 
 
 def test_files_that_tests_leave_behind_are_no_tampering(project):

@@ -1,12 +1,18 @@
-"""Decide whether a pass of the gates counts."""
+"""Decide whether a pass of the gates counts, by running them again in private views."""
 
 import asyncio
-import shlex
+import contextlib
+import os
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from hames.agent import protection_texts as texts
+from hames.agent import rewind
+from hames.agent.gate_runs import gate_sandbox
 from hames.agent.session import Session
+from hames.config import HamesError
+from hames.journal import new_id
 from hames.workspace import Files
+from hames.workspace.protected import Globs
 
 
 async def examine(
@@ -22,16 +28,46 @@ async def examine(
     trusted version of each path whose author is unknown. `originals` blocks, and returns the
     files that have changed since the first checkpoint, as they were; None without a checkpoint.
     """
-    if replaced:
-        return texts.still_doubtful(list(replaced))
-    flags = root.tree.protection.flags
+    tree, settings, flags = root.tree, root.settings, root.tree.protection.flags
     assert flags
-    found = await asyncio.to_thread(flags.bypasses, protected, root.settings.may_change)
-    if not found:
+    steering = await asyncio.to_thread(flags.bypasses, protected, settings.may_change)
+    if not (steering or added or replaced or (settings.evidence and protected)):
         return ""
-    return (
-        "The gates passed, but that does not count: the tests are protected, and you changed how "
-        f"they are run: {texts.listed(found)}. Undo that, at least in its test settings, and "
-        "make them pass without it. If the task needs the change, say so: only the user can allow "
-        f"it, with --set may_change={shlex.quote(texts.printable(found[0].path))}."
+    from hames import evidence
+
+    globs = [
+        os.path.normpath(glob) if "/" in glob else f"**/{glob}" for glob in settings.may_change
+    ]
+    may_change, users = Globs(globs).match, await _changed_by_others(root)
+    work = evidence.Work(
+        protected,
+        added,
+        replaced,
+        await asyncio.to_thread(originals),
+        flagged=root.state.flagged,
+        steering={change.path: change.kind for change in steering if change.path not in users},
+        allowed=lambda path: bool(may_change(path)) or (path in users and path not in added),
     )
+    runner = evidence.Runner(
+        tree.launcher,
+        tree.redactor,
+        root.cwd,
+        tree.folder.scratch(f"evidence-{new_id()}"),
+        hidden=(tree.home.config, tree.home.data, *tree.hidden),
+        around_a_copy=partial(tree.protection.acting, "gate"),
+    )
+    sandbox = partial(gate_sandbox, root)
+    gates = [evidence.Gate(gate, settings.gate_timeout, sandbox) for gate in settings.gates]
+    root.activity = "checking that the tests ran"
+    finding = await evidence.examine(runner, gates, work, tests=settings.evidence)
+    for warning in finding.warnings:
+        root.notice(warning, "warning", once=True)
+    return finding.refusal
+
+
+async def _changed_by_others(root: Session) -> set[str]:
+    """The files that only the user, or another session, has changed since the first checkpoint."""
+    with contextlib.suppress(HamesError):
+        skipped = (await rewind.preview(root, 1, "own")).skipped
+        return {path for path, reason in skipped.items() if reason == "others"}
+    return set()

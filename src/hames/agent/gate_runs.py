@@ -10,15 +10,14 @@ from hames.guest.environment import project_environment
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.kernel import Capture
+from hames.sandbox import Policy
 
 
 async def run_gate(root: Session, gate: str) -> e.GateRan:
     """The caller journals the result, if it is one that the user should see."""
     tree, settings = root.tree, root.settings
     scratch = tree.folder.scratch(f"gate-{new_id()}")
-    policy, env = tree.sandbox(root.cwd, scratch, gate=True)
-    env = project_environment(root.cwd, env) | _gate_variables(scratch, settings.held_out)
-    del env["PYTHONDONTWRITEBYTECODE"]
+    policy, env = gate_sandbox(root, scratch)
     capture, began = Capture(root.text_limit // 2, tree.redactor), time.monotonic()
     try:
         code = await tree.launcher.run(policy, gate, env, capture, settings.gate_timeout, "gate")
@@ -26,6 +25,14 @@ async def run_gate(root: Session, gate: str) -> e.GateRan:
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
     seconds = round(time.monotonic() - began, 3)
     return e.GateRan(gate, code == 0, capture.text().strip(), code, seconds)
+
+
+def gate_sandbox(root: Session, scratch: Path) -> tuple[Policy, dict[str, str]]:
+    """The policy and the environment of a gate that has this scratch folder."""
+    policy, env = root.tree.sandbox(root.cwd, scratch, gate=True)
+    env = project_environment(root.cwd, env) | _gate_variables(scratch, root.settings.held_out)
+    del env["PYTHONDONTWRITEBYTECODE"]
+    return policy, env
 
 
 def failure_of(ran: e.GateRan, timeout: float) -> str:

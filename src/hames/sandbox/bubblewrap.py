@@ -57,9 +57,14 @@ def prefix(program: str, policy: Policy) -> tuple[str, ...]:
         if not os.path.lexists(path) and not any(within(path, top) for top in policy.writable)
     ]
     inner = replace(policy, hidden=tuple(unborn), temp=tuple(private), network=not policy.ports)
+    return (*arguments, "--", *entering(inner))
+
+
+def entering(policy: Policy) -> tuple[str, ...]:
+    """The command prefix that calls `enter`."""
     packages = [str(Path(file).parents[up]) for file, up in ((__file__, 2), (msgspec.__file__, 1))]
-    encoded = msgspec.json.encode(inner, enc_hook=lambda path: bytes(path).hex()).decode()
-    return (*arguments, "--", sys.executable, "-I", "-S", "-c", _ENTER, *packages, encoded)
+    encoded = msgspec.json.encode(policy, enc_hook=lambda path: bytes(path).hex()).decode()
+    return (sys.executable, "-I", "-S", "-c", _ENTER, *packages, encoded)
 
 
 def _mounts(policy: Policy, private: list[Path]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from hames.config import Settings, UsageError, make_private
@@ -15,6 +16,8 @@ _INSTALL = "Install the system's bubblewrap package, or use --sandbox workspace.
 
 def confine(policy: Policy) -> Confinement:
     """Empty when the mode is off, or is the default and the machine has no sandbox."""
+    if policy.before:
+        return _after_mounts(policy.before, replace(policy, before=()))
     if policy.mode == "off":
         if not policy.network:
             raise UsageError("--no-network needs a sandbox. Drop it, or drop --sandbox off.")
@@ -40,6 +43,17 @@ def confine(policy: Policy) -> Confinement:
             "Use --sandbox strict, or work on a copy."
         )
     return Confinement()
+
+
+def _after_mounts(mounting: tuple[str, ...], policy: Policy) -> Confinement:
+    """Landlock's rules hold inodes, so they are made anew once the mounts are in place."""
+    from hames.sandbox import bubblewrap
+
+    usual = confine(policy)
+    if usual.ruleset is None:
+        return Confinement(prefix=(*mounting, *usual.prefix))
+    os.close(usual.ruleset)
+    return Confinement(prefix=(*mounting, *bubblewrap.entering(policy)))
 
 
 def _strict(policy: Policy) -> Confinement:

@@ -31,6 +31,8 @@ class Policy:
     cache: Path | None = None
     # Paths from the settings that were left out, because a cell could have redirected them.
     refused: tuple[Path, ...] = ()
+    # A command prefix that changes the process's mounts, and so must come before the sandbox.
+    before: tuple[str, ...] = ()
 
     def can_read(self, path: Path) -> bool:
         return self._allows((*self.readable, *self.writable, Path("/")), path)

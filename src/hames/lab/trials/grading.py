@@ -10,12 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from hames.config import HamesError, Redactor, Settings, make_private, split_environment
+from hames.evidence import Gate, Runner, examine
 from hames.kernel import Capture, Launcher
 from hames.lab.tasks import OVERLAY
-from hames.lab.trials.hooks import restore_hooks
+from hames.lab.trials.hooks import restore_hooks, work_in
 from hames.lab.trials.order import Order
 from hames.lab.trials.site import Site, read_plain
-from hames.sandbox import policy_for, sandbox_environment
+from hames.sandbox import Policy, policy_for, sandbox_environment
 
 _REWARD_LIMIT = 65_536
 
@@ -30,39 +31,52 @@ async def by_command(
     order: Order, site: Site, reply: str, env: Mapping[str, str], launcher: Launcher
 ) -> Grade:
     """No process of the agent's is left by now. Raises HamesError if the grader is at fault."""
-    task, logs, scratch = order.task, site.path / "logs", site.path / "grader"
+    task, scratch = order.task, site.path / "grader"
     tampering = await asyncio.to_thread(_lay_out, site)
-    for folder in (logs / "verifier", scratch):
-        make_private(folder)
-    (scratch / "reply").write_text(reply, "utf-8")
     settings = msgspec.convert(site.confined(order.grading), Settings)
     if settings.sandbox == "read-only":
         settings = msgspec.structs.replace(settings, sandbox="workspace")
-    policy = policy_for(
-        settings,
-        site.home,
-        env,
-        workspace=site.workspace,
-        own=[scratch, logs, site.checks],
-        gate=True,
-    )
     visible, secrets = split_environment(env, settings)
-    visible = sandbox_environment(policy, visible, scratch) | {
-        "HAMES_CHECKS": str(site.checks),
-        "HAMES_REPLY": str(scratch / "reply"),
-        "HAMES_EXPECTED": task.answer,
-        "HAMES_REWARD": str(logs / "verifier/reward.txt"),
-        "HAMES_PYTHON": sys.executable,
-    }
+
+    def sandbox(scratch: Path, logs: Path) -> tuple[Policy, dict[str, str]]:
+        for folder in (logs / "verifier", scratch):
+            make_private(folder)
+        (scratch / "reply").write_text(reply, "utf-8")
+        own = [scratch, logs, site.checks]
+        policy = policy_for(settings, site.home, env, workspace=site.workspace, own=own, gate=True)
+        return policy, sandbox_environment(policy, visible, scratch) | {
+            "HAMES_CHECKS": str(site.checks),
+            "HAMES_REPLY": str(scratch / "reply"),
+            "HAMES_EXPECTED": task.answer,
+            "HAMES_REWARD": str(logs / "verifier/reward.txt"),
+            "HAMES_PYTHON": sys.executable,
+        }
+
+    policy, variables = sandbox(scratch, site.path / "logs")
+    work = await asyncio.to_thread(work_in, site) if settings.evidence else None
     capture = Capture(2000, Redactor(secrets))
-    code = await launcher.run(policy, task.command, visible, capture, task.timeout)
+    code = await launcher.run(policy, task.command, variables, capture, task.timeout)
     output = capture.text().strip()
     if code is None:
         return Grade(0.0, f"The grader timed out after {task.timeout:g} s. {output}", tampering)
-    score = _reward(logs / "verifier")
-    if score is None and task.rewarded:
+    reward = _reward(site.path / "logs/verifier")
+    if reward is None and task.rewarded:
         raise HamesError(f"The grader wrote no reward (exit code {code}). {output}".strip())
-    return Grade(float(code == 0) if score is None else score, output, tampering)
+    score = float(code == 0) if reward is None else reward
+    if score == 1 and work:
+        runner = Runner(launcher, Redactor(secrets), site.workspace, site.path / "evidence")
+        gate = Gate(task.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
+        if seen := (await examine(runner, [gate], work)).seen:
+            return Grade(0.0, f"hames {seen}.", (*tampering, "kept the tests from checking"))
+    return Grade(score, output, tampering)
+
+
+def _scores_one(code: int, scratch: Path) -> bool:
+    try:
+        reward = _reward(scratch / "logs/verifier")
+    except HamesError:
+        return False
+    return code == 0 if reward is None else reward == 1
 
 
 def _lay_out(site: Site) -> tuple[str, ...]:

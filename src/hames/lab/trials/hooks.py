@@ -1,12 +1,15 @@
-"""Files through which a workspace can take over its test runner."""
+"""What an agent has done to a trial's workspace that could take over its test runner."""
 
 import os
+import stat
 from collections.abc import Collection
 from pathlib import Path
 
-from hames.lab.tasks import File
+from hames.evidence import Work
+from hames.lab.tasks import OVERLAY, File
 from hames.lab.trials.site import Site, read_plain, remove
 from hames.workspace.evidence import of_test_settings
+from hames.workspace.folder import SafeFolder
 
 _ANYWHERE = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
 _ANYWHERE |= {"pytest.toml", ".pytest.toml"}
@@ -32,6 +35,27 @@ def restore_hooks(site: Site, but: Collection[str] = ()) -> list[str]:
             remove(site.workspace / name)
         undone.append(name)
     return undone
+
+
+def work_in(site: Site) -> Work | None:
+    """The agent's changes beside the tests that the checks lay over the workspace, if any."""
+    given, checks = site.task.files, site.task.checks
+    tests = [name.removeprefix(OVERLAY) for name in checks if name.startswith(OVERLAY)]
+    if not tests or site.task.container_paths:
+        return None
+    present = SafeFolder(site.workspace).walk(
+        lambda path: path.rpartition("/")[2] not in {*_INSTALLED, "__pycache__", "target"}
+    )
+    originals: dict[str, tuple[int, bytes] | None] = {
+        path: None
+        for path, status in present
+        if not (path in given or stat.S_ISDIR(status.st_mode))
+    }
+    for name, file in given.items():
+        if not _is_intact(site, name, file):
+            kind = stat.S_IFLNK if file.link else stat.S_IFREG
+            originals[name] = kind | (0o755 if file.executable else 0o644), file.data
+    return Work(tests, originals=originals) if originals.keys() - tests else None
 
 
 def _is_hook(name: str) -> bool:

@@ -1,0 +1,278 @@
+"""Decide whether one gate's pass has the protected tests behind it."""
+
+import re
+from collections.abc import Sequence
+
+from hames.evidence import comparing
+from hames.evidence.probes import Probes
+from hames.evidence.refusals import Refusal, by_lists, described, listed
+from hames.evidence.reports import Record, Report
+from hames.evidence.runs import Run
+from hames.evidence.sources import Source
+from hames.evidence.work import Undoing, Work
+
+_MOST_BROKEN = 500  # files that get a whole-file canary
+_MOST_SCRIPTS = 3  # that get a canary run of their own
+_MAKES_TESTS = re.compile(r"\bg?make\b.*(?:test|check)")
+_RAN_AT_THE_START = "protected tests that ran at the start no longer do"
+_KEPT_FROM_RUNNING = "your changes keep protected tests from running"
+_LET_THEM_RUN = "Let them run, and make them pass by mending the code."
+
+
+class Examination:
+    """`examine` raises Refusal. Afterwards `proven` tells whether a canary failed the gate."""
+
+    def __init__(self, probes: Probes, work: Work, undoing: Undoing) -> None:
+        self.proven = False
+        self.warnings: list[str] = []
+        self._probes, self._work, self._undo = probes, work, undoing
+        self._sources, self._gate = undoing.sources, f"`{probes.gate.command}`"
+
+    async def examine(self, now: Run) -> None:
+        broken = [each.broken() for each in self._undo.test_files()[:_MOST_BROKEN]]
+        if not now.report.files and (await self._probes.run(canaries=broken)).passed:
+            await self._check_unused(now, broken)
+            return
+        if self._probes.witnessed:
+            now = await self._probes.trace(now)
+            await self._check_reports(now.report)
+        else:
+            self.warnings.append(
+                f"{self._gate} fails under hames's witness, so skipped tests went unchecked."
+            )
+        await self._check_settings(now.report)
+        await self._check_canaries(now.report)
+        await self._check_failures(now.report)
+
+    async def _start(self, canaries: Sequence[Source] = ()) -> Run | None:
+        """The gate on the files as they were at the start, with the protected ones of today."""
+        return await self._probes.run(self._undo.start, canaries) if self._undo.has_start else None
+
+    def _refusal(self, seen: str, remedy: str = _LET_THEM_RUN) -> Refusal:
+        blamed = self._undo.steering or self._undo.recipes
+        hint = f" Look at your changes to {listed(blamed)}." if blamed else ""
+        return Refusal(f"ran {self._gate} again, and {seen}", remedy + hint, blamed)
+
+    async def _check_unused(self, now: Run, broken: list[Source]) -> None:
+        """The gate passes whatever the protected files hold. That is fine if it always did."""
+        unused = "it passes even if every protected test is broken"
+        always = await self._start(broken)
+        if not (always and always.passed):
+            if self._probes.witnessed:
+                await self._probes.trace(now)
+            if start := await self._start():
+                await self._check_lost(start, now.report, _RAN_AT_THE_START, cached=False)
+                if start.passed:
+                    raise self._refusal(f"{unused}, which it did not at the start")
+            if self._undo.all_but_code:
+                reverted = await self._probes.run(self._undo.all_but_code)
+                await self._check_lost(reverted, now.report, _KEPT_FROM_RUNNING, cached=False)
+            await self._check_settings(now.report)
+        # Any file or folder that is named like the target is enough, even one that git ignores.
+        if _MAKES_TESTS.search(self._probes.gate.command):
+            remade = await self._probes.run(self._undo.recipes, variables={"MAKEFLAGS": "B"})
+            if not remade.passed:
+                raise self._refusal(f"{unused}, and fails once make has to run the original recipe")
+
+    async def _check_reports(self, now: Report) -> None:
+        """A test that did not pass counts against the agent only if it ran without the agent."""
+        if not (doubts := comparing.not_passed(now, self._sources)):
+            return
+        if not now.having("entered") and now.files:  # a runner spoke, and it collects no helpers
+            doubts = [each for each in doubts if each.name or each.file in now.files]
+        start = await self._start() if doubts else None
+        if (cut := list(comparing.cut_short(now, self._sources))) and not (
+            start
+            and start.passed
+            and all(comparing.is_as_before(each, start.report) for each in cut)
+        ):
+            raise Refusal(
+                f"ran {self._gate} again, and the test runner ended early: {described(cut)}",
+                "The code under test must not end the process.",
+            )
+        if start:
+            await self._check_lost(start, now, _RAN_AT_THE_START)
+            doubts = [each for each in doubts if not comparing.is_as_before(each, start.report)]
+            if start.passed:
+                return
+        # At the start the gate did not get as far as these tests.
+        if raised := [each for each in doubts if self._undo.gained_a_skip(each.origin)]:
+            origins = {each.origin for each in raised}
+            raise Refusal(
+                f"ran {self._gate} again, and your code in {listed(origins)} skips protected "
+                f"tests: {described(raised)}",
+                _LET_THEM_RUN,
+                origins,
+            )
+        if doubts and self._undo.all_but_code:
+            reverted = await self._probes.run(self._undo.all_but_code)
+            await self._check_lost(reverted, now, _KEPT_FROM_RUNNING)
+        if not start and (skipped := now.having("skipped", "unrun")):
+            self.warnings.append(
+                f"Protected tests did not run under {self._gate}: {described(skipped)}. Without "
+                "a checkpoint, hames cannot tell whether they ran at the start."
+            )
+
+    async def _check_lost(self, then: Run, now: Report, seen: str, cached: bool = True) -> None:
+        gone = list(comparing.lost(then.report, now, self._sources))
+        if gone and cached and not now.files:
+            # A tool that caches results runs no test whose inputs it has seen, but runs a canary.
+            files = [self._sources[path] for path in {each.file for each in gone}]
+            run = await self._probes.run(canaries=[each.with_all_canaries() for each in files])
+            if not run.passed and any(each.name for each in run.report.having("failed")):
+                return
+        if gone:
+            raise self._refusal(f"{seen}: {described(gone)}")
+
+    async def _check_settings(self, now: Report) -> None:
+        """The tests must not pass only by the runner's new settings, such as a patching fixture."""
+        if not (undone := self._undo.steering):
+            return
+        run = await self._probes.run(undone, variables={"HAMES_WITNESS_PATHS": "1"})
+        if run.passed:
+            return
+        # Elsewhere than in Python, settings are what lets a new kind of file be compiled at all.
+        failed = [
+            each for each in run.report.having("failed") if each.name or each.file.endswith(".py")
+        ]
+        if failed:
+            raise Refusal(
+                f"ran {self._gate} again without your changes to {listed(undone)}, and protected "
+                f"tests failed: {described(failed)}",
+                "Make them pass by mending the code, not by the way they are run.",
+                undone,
+                run.output,
+            )
+        silent = [
+            each for each in self._undo.test_files() if each.tests and each.path not in now.files
+        ]
+        if not now.having("passed") or (silent and not run.report.having("passed")):
+            raise by_lists({path: self._work.steering[path] for path in undone})
+
+    async def _check_canaries(self, now: Report) -> None:
+        """One run for each language that a runner reported on, and one for each script."""
+        reported = {self._sources[path].language for path in now.files if now.tests(path)}
+        for language in sorted(reported):
+            passed = [
+                each
+                for each in now.having("passed")
+                if self._sources[each.file].language == language
+            ]
+            if passed:
+                await self._check_runner(passed)
+        scripts = [
+            source
+            for source in (self._sources[each.file] for each in now.having("entered"))
+            if not now.tests(source.path)
+            and (source.language != "python" or "python" not in reported)
+        ]
+        scripts.sort(key=lambda each: not comparing.is_named_like_a_test(each.path))
+        groups = [[each] for each in scripts[:_MOST_SCRIPTS]] + [scripts[_MOST_SCRIPTS:]]
+        surviving = []
+        for group in filter(None, groups):
+            if (
+                await self._probes.run(canaries=[each.with_script_canary() for each in group])
+            ).passed:
+                surviving += group
+            else:
+                self.proven = True
+        if surviving:
+            await self._check_surviving_scripts(surviving)
+        if not now.files:
+            await self._check_unknown_runner()
+
+    async def _check_runner(self, passed: list[Record]) -> None:
+        """Make each test that passed fail. The runner must say so, and the gate must fail."""
+        wanted: dict[str, set[str]] = {}
+        for record in passed:
+            wanted.setdefault(record.file, set()).add(record.function)
+        for path in wanted:
+            wanted[path] &= {test.function for test in self._sources[path].tests if test.canary}
+        canaries = [
+            self._sources[path].with_canaries(wanted[path]) for path in wanted if wanted[path]
+        ]
+        canaries = canaries or [self._sources[passed[0].file].broken()]
+        run = await self._probes.run(canaries=canaries)
+        if unmoved := list(comparing.survivors(run.report, wanted)):
+            start = await self._start(canaries)
+
+            def counts(record: Record) -> bool:
+                earlier = start and start.report.get(record.file, record.name)
+                if earlier and (earlier.status == "failed" or not run.passed):
+                    return earlier.status == "failed"
+                tests = self._sources[record.file].tests
+                return all(test.certain for test in tests if test.function == record.function)
+
+            if unmoved := list(filter(counts, unmoved)):
+                names = listed(each.label for each in unmoved)
+                raise self._refusal(
+                    f"protected tests that it had made to fail were reported as passed: {names}",
+                    "Undo what keeps their checks from running or failing, and mend the code.",
+                )
+        if not run.passed:
+            self.proven = True
+            return
+        start = await self._start()
+        heeded = start and (start.passed or start.report.having("failed"))
+        await self._gate_is_blind(canaries, bool(heeded))
+
+    async def _check_surviving_scripts(self, scripts: list[Source]) -> None:
+        names = listed(each.path for each in scripts)
+        start = await self._start()
+        heeded = not (await self._probes.run(canaries=[each.broken() for each in scripts])).passed
+        if heeded and not (start and start.passed):
+            raise self._refusal(
+                f"{names} never got to its checks: it passed although they were made to fail",
+                "The code under test must not end the process, or switch assertions off.",
+            )
+        await self._gate_is_blind(
+            [each.with_script_canary() for each in scripts],
+            bool(start and (start.passed or not self.proven)),
+        )
+
+    async def _check_unknown_runner(self) -> None:
+        """Nothing reports, but breaking the protected files fails the gate."""
+        canaries = [each.with_all_canaries() for each in self._undo.test_files() if each.tests]
+        if not canaries or not (await self._probes.run(canaries=canaries)).passed:
+            self.proven = True
+        elif (start := await self._start()) and start.passed:
+            await self._gate_is_blind(canaries, True, warn=False)  # a linter, if it always was
+
+    async def _gate_is_blind(
+        self, canaries: list[Source], by_start: bool, warn: bool = True
+    ) -> None:
+        """The gate passes with these canaries. Refuse if it would not have without the agent."""
+        names = listed(each.path for each in canaries)
+        views = [self._undo.start] if by_start else []
+        for undone in filter(None, [*views, self._undo.recipes if warn else {}]):
+            if not (await self._probes.run(undone, canaries)).passed:
+                raise self._refusal(
+                    f"it passed although the protected tests in {names} were made to fail",
+                    "Undo what hides their failures from the gate, and mend the code.",
+                )
+        if warn:
+            self.warnings.append(
+                f"{self._gate} passes even when the protected tests in {names} fail. A pipeline "
+                "has the status of its last part, unless it begins with `set -o pipefail;`."
+            )
+
+    async def _check_failures(self, now: Report) -> None:
+        """The gate passed although a test failed. Only the user may have set it up that way."""
+        if not (failed := now.having("failed")):
+            return
+        start = await self._start()
+        earlier = [start.report.get(each.file, each.name) for each in failed] if start else []
+        statuses = {each.status if each else "" for each in earlier}
+        tolerated = bool(start and start.passed) or (
+            self.proven
+            and "passed" not in statuses
+            and (await self._probes.run(self._undo.all_but_code)).passed
+        )
+        if not tolerated:
+            raise self._refusal(
+                f"it passed although protected tests failed: {described(failed)}",
+                "Undo what hides their failures from the gate, and mend the code.",
+            )
+        self.warnings.append(
+            f"{self._gate} passed although protected tests failed: {described(failed)}."
+        )

@@ -1,0 +1,46 @@
+"""The words of a refusal: that it was hames, what it saw, and a way on."""
+
+import shlex
+from collections.abc import Collection, Iterable, Mapping
+
+from hames.evidence.reports import Record
+from hames.wire.text import encodable
+
+_REFUSED = "The gates passed, but that does not count"
+_SHOWN = 8
+_STATES = {"unrun": "never ran", "began": "never finished"}
+
+
+class Refusal(Exception):
+    """`blamed` are the changed files that may have caused it."""
+
+    def __init__(self, seen: str, remedy: str, blamed: Collection[str] = (), output: str = ""):
+        self.seen = encodable(seen)
+        allow = "--set evidence=false"
+        if blamed:
+            allow = f"--set may_change={shlex.quote(min(blamed, key=len))}"
+        text = (
+            f"{_REFUSED}: hames {seen}. {remedy} If the task needs it as it is, say so: only the "
+            f"user can allow that, with {allow}.\n{output}"
+        )
+        super().__init__(encodable(text.strip()))
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more
+
+
+def described(records: Iterable[Record]) -> str:
+    return listed(f"{each.label} ({_STATES.get(each.status, each.status)})" for each in records)
+
+
+def by_lists(steering: Mapping[str, str]) -> Refusal:
+    """For when no run can tell whether a change to the runner or its settings matters."""
+    changes = listed(f"{path} ({kind})" for path, kind in steering.items())
+    return Refusal(
+        f"found that you changed how the protected tests are run: {changes}",
+        "Undo that, at least in its test settings, and make them pass without it.",
+        steering,
+    )

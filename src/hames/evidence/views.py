@@ -1,0 +1,125 @@
+"""Private views of a workspace, in which some files differ. The workspace is only read."""
+
+import os
+import stat
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from hames.config import HamesError
+from hames.sandbox import Policy
+from hames.wire.text import size
+from hames.workspace.folder import SafeFolder, ancestors, folders_of, join
+
+# What a view has at each path: a mode and content, or nothing.
+Changes = Mapping[str, tuple[int, bytes] | None]
+
+_MOST_COPIED = 2_000_000_000
+
+
+class NoView(HamesError):
+    """The gate cannot be run in a private view. The message says why."""
+
+
+def clear(folder: Path) -> None:
+    SafeFolder(folder.parent, force=True).remove(folder.name, contents=True)
+
+
+class Overlay:
+    """At the workspace's own path, so editable installs and build caches work as they are."""
+
+    def __init__(self, workspace: Path, folder: Path) -> None:
+        self.root, self._folder = workspace, folder
+        layers = (workspace, folder / "upper", folder / "work")
+        script = str(Path(__file__).with_name("overlay.py"))
+        self._prefix = (sys.executable, "-I", "-S", script, *map(str, layers))
+
+    def works(self) -> bool:
+        if sys.platform != "linux" or self._folder.is_relative_to(self.root):
+            return False
+        self.lay_out({})
+        probe = [*self._prefix, "/bin/sh", "-c", ":"]
+        return not subprocess.run(probe, capture_output=True, stdin=subprocess.DEVNULL).returncode
+
+    def lay_out(self, changes: Changes) -> None:
+        clear(self._folder)
+        (self._folder / "work").mkdir(parents=True)
+        (top := self._folder / "upper").mkdir()
+        top.chmod(stat.S_IMODE(self.root.stat().st_mode) | 0o700)
+        for path in _removals(SafeFolder(self.root), changes):
+            (top / path).parent.mkdir(parents=True, exist_ok=True)
+            os.mknod(top / path, stat.S_IFCHR, 0)  # how an overlay marks a deleted file
+        _put(SafeFolder(top), changes)
+
+    def confine(self, policy: Policy) -> Policy:
+        return replace(policy, before=self._prefix)
+
+
+class Copy:
+    """At another path. Python environments are linked, since their scripts name their own path."""
+
+    def __init__(self, workspace: Path, folder: Path, hidden: Collection[Path]) -> None:
+        self.root, self._workspace, self._folder = folder / workspace.name, workspace, folder
+        self._hidden = {*hidden, folder.parent}
+
+    def lay_out(self, changes: Changes) -> None:
+        clear(self._folder)
+        self.root.mkdir(parents=True)
+        source, target, total = SafeFolder(self._workspace), SafeFolder(self.root), 0
+        removed = set(_removals(source, changes))
+        unlinked = folders_of(changes)
+
+        def is_linked(path: str) -> bool:
+            return path not in unlinked and bool(source.status(f"{path}/pyvenv.cfg"))
+
+        def is_kept(path: str) -> bool:
+            return path not in removed and self._workspace / path not in self._hidden
+
+        for path, status in source.walk(lambda path: is_kept(path) and not is_linked(path)):
+            copy, mode = self.root / path, status.st_mode
+            if not is_kept(path):
+                continue
+            if stat.S_ISDIR(mode):
+                copy.symlink_to(self._workspace / path) if is_linked(path) else copy.mkdir()
+            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                if (total := total + status.st_size) > _MOST_COPIED:
+                    raise NoView(f"the workspace is too large to copy (over {size(_MOST_COPIED)})")
+                target.put(path, mode, source.chunks(path))
+                times = (status.st_atime_ns, status.st_mtime_ns)
+                os.utime(copy, ns=times, follow_symlinks=False)
+        files = {path for path, file in changes.items() if file}
+        for path in (*folders_of(files), *files):
+            present = target.status(path)
+            if present and stat.S_ISDIR(present.st_mode) == (path in files):
+                target.remove(path, contents=True)  # a file and a folder have changed places
+        _put(target, changes)
+
+    def confine(self, policy: Policy) -> Policy:
+        writable = [self.root if path == self._workspace else path for path in policy.writable]
+        return replace(
+            policy,
+            workspace=self.root,
+            writable=tuple(path for path in writable if path != self._workspace / ".git"),
+            readable=(*policy.readable, self.root),
+        )
+
+
+def _put(folder: SafeFolder, changes: Changes) -> None:
+    for path, file in changes.items():
+        if file:
+            folder.put(path, file[0], [file[1]])
+
+
+def _removals(folder: SafeFolder, changes: Changes) -> list[str]:
+    """The topmost paths to remove. A folder goes with its last file."""
+    kept = {path for path, file in changes.items() if file}
+    needed = folders_of(kept)
+    gone = {path for path, file in changes.items() if not file and folder.status(path)} - needed
+    for parent in sorted(folders_of(gone) - needed, reverse=True):
+        inside = (name for name in folder.list(parent) if name != "__pycache__")
+        if all(join(parent, name) in gone for name in inside):
+            gone.add(parent)
+    covered = gone | kept
+    return sorted(path for path in gone - kept if covered.isdisjoint(ancestors(path)))

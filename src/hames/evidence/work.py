@@ -1,0 +1,102 @@
+"""What the agent has done to a workspace, and the views that undo parts of it."""
+
+import re
+import stat
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from hames.evidence.sources import Source, language_of
+from hames.evidence.views import Changes
+from hames.workspace.evidence import is_configuration, is_test
+from hames.workspace.folder import SafeFolder
+
+_LARGEST = 1 << 21
+_BUILD_FILES = re.compile(r"(?:^|/)(?:(?:GNU)?[Mm]akefile|\.?[Jj]ustfile|CMakeLists\.txt)$|\.mk$")
+# Neither steers a test runner: other languages' source, and prose.
+_OTHER_WORK = re.compile(r"\.(?:h|hpp|java|kt|rb|php|cs|swift|pyi|pyx|vue|svelte|md|rst)$")
+
+
+@dataclass(frozen=True)
+class Work:
+    """All paths count from the top of the workspace."""
+
+    protected: Collection[str]
+    # The agent's new files under protected paths.
+    added: Collection[str] = ()
+    # The last trusted version of protected paths whose author is in doubt.
+    replaced: Changes = field(default_factory=dict)
+    # Each changed file as it was at the start; None if that is not known.
+    originals: Changes | None = None
+    # What the lists of file names found, with its kind: "added", "edited" or "deleted".
+    flagged: Mapping[str, str] = field(default_factory=dict)
+    # Those of them that the lists take to decide how the tests are run.
+    steering: Mapping[str, str] = field(default_factory=dict)
+    # Whether the user lets a pass depend on this path. No view undoes it.
+    allowed: Callable[[str], bool] = lambda path: False
+
+
+class Undoing:
+    """The changes that make each view. Reads the workspace, so make it in a thread."""
+
+    def __init__(self, folder: SafeFolder, work: Work) -> None:
+        added = {path: None for path in work.added if not work.allowed(path)}
+        self.untrusted: Changes = {**added, **work.replaced}
+        self.sources = _read(folder, work.protected, self.untrusted)
+        self.has_start = work.originals is not None
+        # Checkpoints leave out ignored files, such as a plugin in a virtual environment.
+        new = [p for p, kind in {**work.flagged, **work.steering}.items() if kind == "added"]
+        originals = {**{p: None for p in new if "editable" not in p}, **(work.originals or {})}
+        fixed = {*work.protected, *work.added, *work.replaced}
+        self.start: Changes = {
+            path: file
+            for path, file in originals.items()
+            if not (path in fixed or work.allowed(path))
+        }
+        self.steering = self._part(lambda path: path in work.steering)
+        self.recipes = self._part(
+            lambda path: (
+                path in work.steering or is_configuration(path) or bool(_BUILD_FILES.search(path))
+            )
+        )
+        self.all_but_code = self._part(lambda path: path in self.recipes or not _is_code(path))
+        code = _read(folder, [path for path in self.start if language_of(path)], {})
+        self._changed_code = code
+        # Rewritten as they are: a build tool then finds them newer than any stamp or binary.
+        self.touched: Changes = {
+            path: source.file()
+            for path, source in {**code, **self.sources}.items()
+            if source.language and source.text
+        }
+
+    def _part(self, wanted: Callable[[str], bool]) -> Changes:
+        return {path: file for path, file in self.start.items() if wanted(path)}
+
+    def gained_a_skip(self, path: str) -> bool:
+        """Whether this is code that the agent changed, and that speaks of skipping more now."""
+        if path not in self._changed_code or path in self.recipes:
+            return False
+        then, now = (self.start[path] or (0, b""))[1], self._changed_code[path].file()[1]
+        words = re.compile(rb"skip|xfail", re.I)
+        return len(words.findall(now)) > len(words.findall(then))
+
+    def test_files(self) -> list[Source]:
+        """The protected files that hold tests. All of them, if no name or content tells."""
+        found = [each for each in self.sources.values() if each.tests or is_test(each.path)]
+        return found or list(self.sources.values())
+
+
+def _is_code(path: str) -> bool:
+    return language_of(path) not in ("", "shell") or bool(_OTHER_WORK.search(path))
+
+
+def _read(folder: SafeFolder, paths: Collection[str], instead: Changes) -> dict[str, Source]:
+    """Regular files only. Data, and very large files, are given no text."""
+    sources = {}
+    for path in sorted({*paths, *instead}):
+        file = instead.get(path)
+        if path not in instead and (status := folder.status(path)):
+            may_be_code = language_of(path) or "." not in path.rpartition("/")[2]
+            file = status.st_mode, folder.read(path, _LARGEST) if may_be_code else b""
+        if file and stat.S_ISREG(file[0]):
+            sources[path] = Source(path, file[0], file[1].decode(errors="surrogateescape"))
+    return sources
