@@ -39,6 +39,11 @@ async def _progress(session: Session, text: str) -> None:
     session.show("progress", session.activity)
 
 
+@requests.add("output.limit")
+async def _output_limit(session: Session) -> int:
+    return session.text_limit
+
+
 @requests.add("edited")
 async def _edited(session: Session, diff: str) -> None:
     if len(session.diffs) < 50:

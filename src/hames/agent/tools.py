@@ -42,10 +42,9 @@ _SHELL = (
 )
 _CELLS = {
     "bash": "await bash({command!r})",
-    "read": "from hames.guest.api.files import numbered\n"
+    "read": "from hames.guest.api.text_files import numbered\n"
     "print(numbered({path!r}, {offset}, {limit}))",
-    "write": "Path({path!r}).parent.mkdir(parents=True, exist_ok=True)\n"
-    "print(Path({path!r}).write_text({content!r}), 'characters written')",
+    "write": "await write({path!r}, {content!r})",
     "edit": "await edit({path!r}, {old_str!r}, {new_str!r})",
 }
 _TYPES = {"string": str, "integer": int}

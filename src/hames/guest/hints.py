@@ -12,6 +12,9 @@ from hames.guest import api
 from hames.guest.environment import project_environment
 from hames.guest.link import link
 
+_NAMES = sorted([*api.__all__, *api.COMMON_WORDS])
+_UNAWAITED = r"'coroutine'|(not|found) coroutine"
+
 
 def hint(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError):
@@ -34,7 +37,7 @@ def hint(error: BaseException) -> str | None:
         return f"The current folder was deleted. Go back with os.chdir({link.setup.cwd!r})."
     if isinstance(error, MemoryError):
         return "Memory ran out. The user's kernel_memory setting may cap it: work in pieces."
-    if isinstance(error, TypeError | AttributeError) and "'coroutine' object" in str(error):
+    if isinstance(error, TypeError | AttributeError) and re.search(_UNAWAITED, str(error)):
         return "A call lacks its `await`."
     return None
 
@@ -42,11 +45,11 @@ def hint(error: BaseException) -> str | None:
 def help(thing: Any = None) -> None:
     """help(x) explains x. help() lists the names that are ready in this kernel."""
     if thing is None:
-        names = [name for name in api.__all__ if name not in link.setup.without]
+        names = [name for name in _NAMES if name not in link.setup.without]
         print("Ready here: context, " + ", ".join([*names, *link.setup.functions]) + ".")
         print("help(name) explains each.")
         return
-    if isinstance(thing, str) and thing in api.__all__:
+    if isinstance(thing, str) and thing in _NAMES:
         thing = getattr(api, thing)
     if isinstance(thing, str) and not thing.replace(".", "").isidentifier():
         print(f"A str of {len(thing):,} characters. Slice it, or search it with re.")

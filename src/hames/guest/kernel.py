@@ -4,6 +4,7 @@ It starts with its channel on descriptors 0 and 1 and its output pipe on 2, whet
 or runs under a command prefix (`python -m hames.guest`).
 """
 
+import ast
 import asyncio
 import builtins
 import contextlib
@@ -24,9 +25,9 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from hames.guest import api, hints, processes, values
+from hames.guest import api, await_points, awaiting, hints, processes, values
 from hames.guest.api.jobs import after_cell
-from hames.guest.api.skills import bind
+from hames.guest.api.skills import bind, bound
 from hames.guest.environment import activate
 from hames.guest.link import link
 from hames.guest.magics import packages_folder
@@ -50,6 +51,8 @@ def warm_up() -> Shell:
     shell.run_cell("_ = [1]\nlen(_)")  # type: ignore[no-untyped-call]
     shell.value = None
     del shell.user_ns["_"]
+    shell.user_ns[await_points.HELPERS] = awaiting
+    warnings.filterwarnings("always", "coroutine .* was never awaited")
     builtins.input = getpass.getpass = sys.breakpointhook = no_input
     allow_nested_run()
     warnings.filterwarnings("ignore", "To exit: use")
@@ -93,6 +96,7 @@ class Kernel:
         self.interrupted: str | None = None
         self.tasks: set[asyncio.Task[None]] = set()
         self.hidden: set[str] = set()
+        self.api: dict[str, Any] = {}  # the names that this kernel was given
         self.output = os.dup(2)
 
     def serve(self) -> NoReturn:
@@ -175,8 +179,10 @@ class Kernel:
         sys.path.append(given.cwd)
         sys.dont_write_bytecode, sys.argv = True, [""]
         names = {name: getattr(api, name) for name in api.__all__ if name not in given.without}
-        names |= {name: sys.modules[name] for name in _PRELOADED}
+        names |= {name: getattr(api, name) for name in api.COMMON_WORDS if name not in given.skills}
         names |= {name: _host_function(name, doc) for name, doc in given.functions.items()}
+        self.api = dict(names)
+        names |= {name: sys.modules[name] for name in _PRELOADED}
         for name, value in (names | {"Path": Path, "help": hints.help}).items():
             self.variables.give(name, value)
         bind(given.skills)
@@ -216,6 +222,7 @@ class Kernel:
             sys.stdout.flush()
             sys.stderr.flush()
         after_cell(self.interrupted)
+        link.notes += filter(None, [awaiting.left_undone()])
         notes, link.notes = link.notes, []
         notes += filter(None, [hints.hint(error) if error else None, self.shadowing()])
         return Ran(error is None, notes[:20], resident_bytes())
@@ -223,15 +230,22 @@ class Kernel:
     async def execute(self, code: str) -> BaseException | None:
         try:
             plain = self.shell.transform_cell(code)
+            self.shell.adapt = self.adapt
             result = await self.shell.run_cell_async(code, transformed_cell=plain)
             self.shell.last_execution_result = None  # it would keep the traceback's frames alive
             if error := result.error_before_exec or result.error_in_exec:
                 return error
             await show_value(self.shell, quiet=code.rstrip().endswith(";"))
+            await awaiting.finish_cell(len(self.tasks))
         except BaseException as error:
             show_error(error)
             return error
         return None
+
+    def adapt(self, cell: ast.Module) -> None:
+        namespace = self.shell.user_ns
+        names = {name for name, value in self.api.items() if namespace.get(name) is value}
+        awaiting.collects_errors = await_points.adapt(cell, names | bound(), namespace)
 
     def mend(self) -> None:
         """Undo what the last cell may have done to the runtime."""

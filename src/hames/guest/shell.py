@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
 import IPython
@@ -33,6 +33,8 @@ _RUNTIME_PATHS = (*_RUNTIME, os.path.dirname(asyncio.__file__), "<decorator-gen"
 
 class Shell(InteractiveShell):
     value: Any = None  # of the running cell's last expression
+    # For the next code to be compiled, and not for that of a magic in it, which cannot await.
+    adapt: Callable[[ast.Module], None] | None = None
 
     def init_ipython_dir(self, ipython_dir: Any) -> None:
         """The user's own IPython folder is neither read nor written."""
@@ -54,6 +56,12 @@ class Shell(InteractiveShell):
         if not (magic or word in ("exit", "quit")) and _is_python(raw_cell):
             return raw_cell.removesuffix("\n") + "\n"
         return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
+
+    def transform_ast(self, node: Any) -> Any:
+        adapt, self.adapt = self.adapt, None
+        if adapt:
+            adapt(node)
+        return super().transform_ast(node)  # type: ignore[no-untyped-call]
 
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
         if error := (exc_tuple or sys.exc_info())[1]:

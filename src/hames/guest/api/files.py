@@ -1,25 +1,29 @@
 """Editing files and looking at images."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 
+from hames.guest.awaiting import Done, at_once
 from hames.guest.link import link
 from hames.guest.splicing import Source, sources, specimens, vouched_for
-from hames.wire.encodings import is_binary, read
-from hames.wire.text import clip, encodable, size, user_path
+from hames.wire.encodings import is_binary
+from hames.wire.text import clip, did_you_mean, encodable, size, user_path
 
 _IMAGE_LIMIT = 50_000_000
-_EDIT_LIMIT = 100_000_000
+_LISTED = 50
+EDIT_LIMIT = 100_000_000
 
 
-class Edited(str):
+class Edited(str, Done):
     """A diff, which shows as itself."""
 
     __repr__ = str.__str__
 
 
-async def edit(
+@at_once
+def edit(
     path: str | os.PathLike[str],
     old_str: str,
     new_str: str,
@@ -33,10 +37,10 @@ async def edit(
 
     With no match, or several, nothing changes and the error shows the near misses. The file's
     encoding and line endings are kept; `encoding` names the one that it has, if it is not Unicode.
-    To make a new file, use Path(path).write_text(...).
+    To make a new file, use write(path, text).
     """
     file = user_path(path)
-    data = _read(file, _EDIT_LIMIT)
+    data = read_bytes(file, EDIT_LIMIT)
     if not encoding and is_binary(data):
         raise ValueError(f"{file} is a binary file. Change it with Path.read_bytes/write_bytes.")
     if not old_str or old_str == new_str:
@@ -62,8 +66,8 @@ async def edit(
         edited = source.spliced(changes)
     except ValueError as error:
         raise ValueError(f"{file} {error}. Nothing was changed. Use other characters.") from None
-    _write(file, data, edited)
-    diff = _diff(str(path), before, Source(edited, source.encoding).text)
+    overwrite(file, data, edited)
+    diff = diff_of(str(path), before, Source(edited, source.encoding).text)
     link.notify("edited", diff=clip(diff, 20_000))
     return Edited(diff)
 
@@ -96,19 +100,30 @@ async def attach_image(path: str | os.PathLike[str]) -> None:
 
     For a plot, save it first: plt.savefig("plot.png"); await attach_image("plot.png").
     """
-    notice = await link.ask("attach_image", data=_read(user_path(path), _IMAGE_LIMIT))
+    notice = await link.ask("attach_image", data=read_bytes(user_path(path), _IMAGE_LIMIT))
     link.notes.append(f"Attached {path}. {notice}".strip())
 
 
-def _read(file: Path, limit: int) -> bytes:
+def read_bytes(file: Path, limit: int) -> bytes:
     if not file.is_file():
-        raise FileNotFoundError(f"{file} is not a file. The working folder is {os.getcwd()}.")
+        raise FileNotFoundError(f"{file} is not a file. {_what_is_there(file)}")
     if (length := file.stat().st_size) > limit:
         raise ValueError(f"{file} has {size(length)}; the limit here is {size(limit)}.")
     return file.read_bytes()
 
 
-def _write(file: Path, old: bytes, new: bytes) -> None:
+def _what_is_there(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            names = sorted(each.name + "/" * each.is_dir() for each in path.iterdir())
+            more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+            return f"It is a folder with {', '.join(names[:_LISTED]) or 'nothing'}{more} in it."
+        close = did_you_mean(path.name, os.listdir(path.parent))
+        return f"The working folder is {os.getcwd()}.{close}"
+    return f"The working folder is {os.getcwd()}."
+
+
+def overwrite(file: Path, old: bytes, new: bytes) -> None:
     """In place, which keeps links and modes; a failed write puts the old content back."""
     with file.open("r+b", buffering=0) as out:
         try:
@@ -147,7 +162,7 @@ def _in_place_of(found: str, old: str, new: str, mostly_crlf: bool) -> str:
     return new.replace("\r\n", "\n").replace("\n", "\r\n")
 
 
-def _lines(text: str) -> list[str]:
+def lines_of(text: str) -> list[str]:
     """As editors and grep count them; `splitlines` also breaks at form feeds and U+2028."""
     return re.split(r"\r\n?|\n", text.removesuffix("\n").removesuffix("\r")) if text else []
 
@@ -155,7 +170,7 @@ def _lines(text: str) -> list[str]:
 def _near_misses(text: str, wanted: str) -> str:
     from difflib import get_close_matches
 
-    lines, sought = _lines(text), _lines(wanted.strip("\r\n")) or [wanted]
+    lines, sought = lines_of(text), lines_of(wanted.strip("\r\n")) or [wanted]
     anchor = max(range(len(sought)), key=lambda i: len(sought[i].strip()))
     stripped = [line.strip()[:300] for line in lines[:50_000]]
     close = get_close_matches(sought[anchor].strip()[:300], set(stripped), n=2, cutoff=0.5)
@@ -169,25 +184,13 @@ def _near_misses(text: str, wanted: str) -> str:
     return "It must match exactly, spaces included. The closest text:\n" + "\n…\n".join(blocks)
 
 
-def _diff(name: str, before: str, after: str) -> str:
+def diff_of(name: str, before: str, after: str) -> str:
     from difflib import unified_diff
 
     if len(before) > 2_000_000:
         return f"--- {name}\n+++ {name}\n(edited; too large to compare)"
-    old, new = (_lines(encodable(text.removeprefix("\ufeff"))) for text in (before, after))
+    old, new = (lines_of(encodable(text.removeprefix("\ufeff"))) for text in (before, after))
     lines = unified_diff(old, new, name, name, n=2, lineterm="")
     return (
         "\n".join(lines) or f"--- {name}\n+++ {name}\n(the lines are the same but for their ends)"
     )
-
-
-def numbered(path: str, offset: int, limit: int) -> str:
-    """Lines of a file, for the `read` tool of the shell baseline."""
-    reading = read(_read(user_path(path), _EDIT_LIMIT))
-    if reading.is_guess:
-        link.notes.append(reading.note(path))
-    lines = _lines(reading.text)
-    first = max(offset, 1)
-    shown = [f"{n:>6}\t{line}" for n, line in enumerate(lines[first - 1 :][:limit], first)]
-    more = len(lines) - (first - 1) - len(shown)
-    return "\n".join(shown + ([f"[{more} more lines]"] if more > 0 else []))

@@ -138,6 +138,11 @@ def bind(names: Iterable[str]) -> None:
         sys.meta_path.append(_Finder)
 
 
+def bound() -> set[str]:
+    """The names by which skills can be called."""
+    return _bound
+
+
 @contextlib.contextmanager
 def _counting(name: str, *, successes: bool = True) -> Iterator[None]:
     try:
