@@ -180,7 +180,7 @@ def test_long_output_shows_head_and_tail_and_the_rest_is_at_hand(world):
     )
     assert told[0].startswith("line 0\n")
     assert told[0].endswith("line 49999")
-    assert "history.output(1) has all of it" in told[0]
+    assert "characters cut: history.output(1)[" in told[0]
     assert len(told[0]) < 17_000
     assert told[1] == "(50000, True)"
     assert "line 31337" in told[2]

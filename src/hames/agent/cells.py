@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from hames.agent import kernels, recording, secrets, tidy
+from hames.agent import cuts, kernels, recording, secrets, tidy
 from hames.agent.gist import gist_of
 from hames.agent.session import Session
 from hames.agent.tools import code_of
@@ -12,7 +12,7 @@ from hames.journal import events as e
 from hames.kernel import Capture, Outcome
 from hames.models import Call
 from hames.sandbox import explain_denial, is_attempt
-from hames.wire.text import clip, one_line
+from hames.wire.text import one_line
 
 
 async def run_call(session: Session, call: Call) -> None:
@@ -36,10 +36,11 @@ async def _run(session: Session, call: Call, code: str) -> None:
     tree = session.tree
     kernel = await kernels.ensure(session)
     number, began = session.state.cells + 1, time.monotonic()
+    spool = tree.folder.output(session.id, number)
     capture = Capture(
         session.text_limit,
         tree.redactor,
-        tree.folder.output(session.id, number),
+        spool,
         session.settings.output_spool,
         lambda text: session.show("output", text),
     )
@@ -55,18 +56,20 @@ async def _run(session: Session, call: Call, code: str) -> None:
     finally:
         session.cell_stop = None
 
-    output = capture.text(_where(session, number)).rstrip()
+    whole = f"history.output({number})" if session.settings.history else ""
+    output = capture.text(cuts.from_file(session, spool, whole)).rstrip()
     notes = [news, _verdict(session, outcome), *outcome.notes, kernels.take_news(session)]
     denial = explain_denial(session.policy, output) if session.policy else None
     notes += [denial or "", *tree.protection.take_notes(session), _git_changes(session)]
     notes += secrets.cell_notes(session, code, output)
-    said = "\n".join(f"[{clip(note, session.text_limit // 2)}]" for note in notes if note)
+    said = "\n".join(f"[{note}]" for note in notes if note)
+    said = cuts.clip_to_file(session, said, session.text_limit, f"notes-{number}.txt")
     images, diffs, session.images, session.diffs = session.images, session.diffs, [], []
     session.record(
         e.CellEnded(
             call.id,
             outcome.status,
-            f"{output}\n{clip(said, session.text_limit)}".strip("\n") or "(no output)",
+            f"{output}\n{said}".strip("\n") or "(no output)",
             number,
             seconds,
             capture.spooled > 0,
@@ -104,12 +107,6 @@ def _as_written(session: Session, call: Call) -> Call:
     """The context holds the call as it was journaled, without its secrets."""
     reply = session.journal.unredacted(e.Replied)
     return reply.message.calls[-len(session.view.open)] if reply else call
-
-
-def _where(session: Session, number: int) -> str:
-    if session.settings.history and session.settings.tools == "ipython":
-        return f"history.output({number})"
-    return str(session.tree.folder.output(session.id, number))
 
 
 def _verdict(session: Session, outcome: Outcome) -> str:

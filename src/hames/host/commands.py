@@ -11,6 +11,7 @@ from hames.agent import (
     autonomy,
     calls,
     configuring,
+    cuts,
     family,
     inputs,
     kernels,
@@ -26,7 +27,7 @@ from hames.agent.turn import learn_window
 from hames.config import UsageError
 from hames.guest.environment import project_environment
 from hames.host.result import Result, Standing, result_of, standing_of
-from hames.journal import BYTES_PER_TOKEN, Event, read_branch_back
+from hames.journal import BYTES_PER_TOKEN, Event, new_id, read_branch_back
 from hames.journal import events as e
 from hames.kernel import Capture
 from hames.wire.messages import Variable
@@ -206,9 +207,13 @@ async def _shell(session: Session, command: str) -> dict[str, Any]:
     tree, scratch = session.tree, session.tree.folder.scratch("user")
     policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
     env = project_environment(session.cwd, env)
-    capture = Capture(session.text_limit, tree.redactor, on_text=partial(session.show, "shell"))
+    spool, show = (
+        tree.folder.files(session.id) / f"shell-{new_id()}.txt",
+        partial(session.show, "shell"),
+    )
+    capture = Capture(session.text_limit, tree.redactor, spool, session.settings.output_spool, show)
     code = await tree.launcher.run(policy, command, env, capture, session.settings.cell_timeout)
-    output = capture.text().rstrip()
+    output = capture.text(cuts.from_file(session, spool)).rstrip()
     end = "it timed out" if code is None else f"exit code {code}"
     session.tell(f"The user ran `{command}` ({end}):\n{output}", "passive")
     return {"exit_code": code, "output": output}

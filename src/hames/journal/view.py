@@ -120,7 +120,11 @@ def render(message: Received, limit: int, tagged: bool = False) -> str:
     if tagged and message.label == "hames":
         return host_note(clip(message.text, limit, _where(message)))
     label = f"[{message.label}]" if message.label else ""
-    parts = (label, clip(message.text, limit, _where(message)), message.attached)
+    parts = (
+        label,
+        clip(message.text, limit, whole=f"history[{message.seq}].text"),
+        message.attached,
+    )
     return "\n".join(part for part in parts if part)
 
 

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from hames.config import Redactor, make_private
 from hames.wire.text import size
@@ -14,6 +15,15 @@ from hames.wire.text import size
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.M)  # a progress bar's earlier states
 _LIVE_LIMIT = 200_000
+
+
+class Cut(NamedTuple):
+    """The part of an output that a model is not shown, by characters and by bytes."""
+
+    start: int
+    end: int
+    start_byte: int
+    end_byte: int
 
 
 class Capture:
@@ -33,6 +43,7 @@ class Capture:
         self._head, self._tail = bytearray(), bytearray()
         self._held = b""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._counter, self._characters = codecs.getincrementaldecoder("utf-8")("replace"), 0
 
     def feed(self, data: bytes) -> None:
         """A secret may be split between two reads, so what could be its start is held back."""
@@ -44,6 +55,7 @@ class Capture:
             self._on_text(self._decoder.decode(data))
         keep = self._limit
         self.total += len(data)
+        self._characters += len(self._counter.decode(data))
         if self.total > self._limit:
             self._write(data if self.spooled else bytes(self._head) + data)
         room = keep - len(self._head)
@@ -51,22 +63,27 @@ class Capture:
         self._tail += data[room:][-keep:]
         del self._tail[:-keep]
 
-    def text(self, where: str = "") -> str:
-        """The output for a model: whole, or its head and tail. `where` says how to get the rest."""
+    def text(self, rest: Callable[[Cut], str] | None = None) -> str:
+        """The output for a model: whole, or its head and tail. `rest` says how to get the cut."""
         held, self._held = self._held, b""
         self._take(held)
         if self.total <= self._limit:
             return self._clean(self._head)
-        head = self._head[: self._half]
-        tail = (self._head + self._tail)[-self._half :]
+        kept = self._head + self._tail
+        head = self._head[: _boundary(self._head, self._half)]
+        tail = kept[_boundary(kept, len(kept) - self._half) :]
         if (end := head.rfind(b"\n", -200)) > 0:  # whole lines, unless they are long
-            head = head[:end]
+            head = head[: end + 1]
         tail = tail[tail.find(b"\n", 0, 200) + 1 :]
-        kept = "all of it" if self.spooled == self.total else f"the first {size(self.spooled)}"
-        rest = f"; {where} has {kept}" if where and self.spooled else ""
-        span = f"{len(head)} to {self.total - len(tail)} of {self.total}"
-        gap = f"[… bytes {span} are cut{rest} …]"
-        return f"{self._clean(head)}\n{gap}\n{self._clean(tail)}"
+        count = self._characters + _length(self._counter.getstate()[0])
+        cut = Cut(_length(head), count - _length(tail), len(head), self.total - len(tail))
+        gap = f"{cut.end - cut.start:,} characters cut"
+        if rest and self.spooled:
+            gap += f": {rest(cut)}"
+            if self.spooled < cut.end_byte:
+                gap += f" (only the first {size(self.spooled)} of the output were kept)"
+        start = self._clean(head).removesuffix("\n")
+        return f"{start}\n[… {gap} …]\n{self._clean(tail)}"
 
     def _clean(self, data: bytes | bytearray) -> str:
         text = data.decode(errors="replace").replace("\0", "␀").replace("\r\n", "\n")
@@ -81,6 +98,16 @@ class Capture:
                 self.spooled += len(data)
             except OSError:
                 self._spool = None
+
+
+def _length(data: bytes | bytearray) -> int:
+    return len(data.decode(errors="replace"))
+
+
+def _boundary(data: bytearray, at: int) -> int:
+    """The first place from `at` on that is not inside a character."""
+    last = min(at + 3, len(data))
+    return next((place for place in range(at, last) if data[place] & 0xC0 != 0x80), last)
 
 
 class Pipe:

@@ -21,12 +21,15 @@ def without_surrogates(value: object) -> object:
     return encodable(value) if isinstance(value, str) else value
 
 
-def clip(text: str, limit: int, rest: str = "") -> str:
-    """Head and tail of `text` in about `limit` characters. `rest` says where the whole is."""
+def clip(text: str, limit: int, rest: str = "", *, whole: str = "") -> str:
+    """Head and tail of `text` in about `limit` characters.
+
+    `whole` is an expression that gives `text` in a kernel. Otherwise `rest` says where it is.
+    """
     if len(text) <= limit:
         return text
     half = max(limit // 2, 1)
-    where = f"; {rest}" if rest else ""
+    where = f": {whole}[{half}:{len(text) - half}]" if whole else f"; {rest}" if rest else ""
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters cut{where} …]\n{text[-half:]}"
 
 

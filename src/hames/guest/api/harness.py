@@ -37,7 +37,8 @@ class Entry(dict[str, Any], _Written):
 
     def __repr__(self) -> str:
         status = f", {self.status}" if self.get("status", "applied") != "applied" else ""
-        text = clip(self.description or self.content, 1500, "see .content")
+        field = "description" if self.description else "content"
+        text = clip(self.get(field, ""), 1500, whole=f"rlm.harness.get({self.id!r}).{field}")
         return f"<{self.kind} {self.id} ({self.scope}{status}) {self.title!r}: {text}>"
 
 

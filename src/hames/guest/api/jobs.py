@@ -16,9 +16,10 @@ from typing import Any
 from hames.guest import processes
 from hames.guest.environment import project_environment
 from hames.guest.link import link
-from hames.wire.text import clip, one_line
+from hames.wire.text import one_line
 
 _KEPT = 8_000_000  # bytes of a command's output, at each end
+_TAIL = 1500  # characters of it in a note
 _ARGUMENT_LIMIT = 100_000  # Linux takes 128 kB in one argument
 
 
@@ -58,6 +59,16 @@ class Job:
     @property
     def output(self) -> str:
         self._settle()
+        return self._text()
+
+    def _end(self) -> str:
+        """The end of a background job's output, and how to get the rest."""
+        text = self._text()
+        if (cut := len(text) - _TAIL) <= 0:
+            return text
+        return f"[… {cut:,} characters cut: jobs[{self.id}].output[:{cut}] …]\n{text[cut:]}"
+
+    def _text(self) -> str:
         with self._lock:
             gap = f"\n[… {self._dropped:,} bytes not kept …]\n" if self._dropped else ""
             return (self._head + gap.encode() + self._tail).decode(errors="replace")
@@ -162,8 +173,7 @@ class Job:
             self._echo = False
             _foreground.discard(self)
             if self._announced:
-                tail = (self._head[-4000:] + self._tail[-4000:]).decode(errors="replace")
-                link.notify("job.ended", id=self.id, code=code, tail=tail[-2000:], tell=self._tell)
+                link.notify("job.ended", id=self.id, code=code, tail=self._end(), tell=self._tell)
             self._ended.set_result(code)
 
     @property
@@ -220,7 +230,8 @@ def bash(
     """
     job = start(command, timeout=timeout, cwd=cwd, env=env)
     if background and not job._to_background(wake):  # so quick that it has ended already
-        link.notes.append(f"jobs[{job.id}] has ended already: {clip(repr(job), 2000)}")
+        ended = f"jobs[{job.id}] has ended already, with exit code {job.exit_code}:"
+        link.notes.append(f"{ended}\n{job._end().rstrip() or '(no output)'}")
     return job
 
 
@@ -261,7 +272,7 @@ def after_cell(interrupted: str | None) -> None:
             link.notes.append(
                 f"`{one_line(job.command)}` goes on in the background as jobs[{job.id}]. End your "
                 f"turn to be woken when it ends, or call jobs[{job.id}].kill() if it is stuck. "
-                f"Its output so far:\n{job.output[-1500:] or '(none)'}"
+                f"Its output so far:\n{job._end() or '(none)'}"
             )
     if interrupted:
         running = [job.pid for job in (*jobs.values(), *_foreground) if not job._drained]
