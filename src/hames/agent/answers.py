@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from hames.agent import checker, recording, replies
+from hames.agent.explanation import explanation
 from hames.agent.session import Session
 from hames.config import HamesError
 from hames.journal import events as e
@@ -51,6 +54,9 @@ def _in_words(session: Session, text: str) -> e.Ended:
 
 
 def end(session: Session, ending: e.Ended) -> None:
+    if ending.status in ("limit", "gate_failed", "blocked") and not ending.paused:
+        said = explanation(session, ending.text)
+        ending = replace(ending, text=f"{ending.text}\n\n{said}".strip())
     session.record(ending)
     report(session)
 
@@ -78,8 +84,8 @@ def report(child: Session) -> None:
     )
 
 
-async def result(parent: Session, child: Session) -> dict[str, Any]:
-    """Wait for the child to rest. An answer that a cell takes does not come as a message too."""
+async def wait_for(parent: Session, child: Session) -> None:
+    """Wait for the child to rest, without holding a slot that it may need."""
     asking = parent.state.running
     parent.waits += 1
     try:
@@ -89,6 +95,12 @@ async def result(parent: Session, child: Session) -> dict[str, Any]:
                 await child.rested.wait()
     finally:
         parent.waits -= 1
+
+
+async def result(parent: Session, child: Session) -> dict[str, Any]:
+    """Wait for the child to rest. An answer that a cell takes does not come as a message too."""
+    asking = parent.state.running
+    await wait_for(parent, child)
     outcome = child.state.outcome
     if child.state.removed or outcome is None:
         raise ChildFailed(f"Child {child.name!r} was deleted.")

@@ -50,10 +50,7 @@ async def check(root: Session) -> None:
         if goal:
             root.update_goal(status="blocked", reason=stop)
         status: e.Status = "gate_failed" if failure else "blocked" if stalled else "limit"
-        said = root.view.last_text
-        if failure and said:
-            said = f"\nThe agent's last answer: {said}"
-        answers.end(root, e.Ended(status, "\n".join(filter(None, [stop, failure, said])).strip()))
+        answers.end(root, e.Ended(status, f"{stop}\n{failure}".strip()))
         return
 
     root.record(e.Continued(mark, stalled))
