@@ -193,7 +193,7 @@ def test_worktree_children_write_apart_and_merge_on_request(world):
     assert asked(server, "kid1")[1].last == "[exit code 0]"
     assert told[0].startswith("('base\\n'")
     assert "+kid2" in told[0]
-    assert told[1] == "['a.txt']"
+    assert told[1].startswith("['a.txt']\n[The worktree of 'kid1' is removed")
     assert "conflict" in told[2].lower()
     assert (world.project / "a.txt").read_text() == "kid1\n"
     assert len(world.git("worktree", "list").splitlines()) == 1

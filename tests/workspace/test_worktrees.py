@@ -4,7 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hames.config import HamesError, UsageError
-from hames.workspace import create_worktree, merge_worktree, remove_worktree, worktree_diff
+from hames.workspace import (
+    create_worktree,
+    hand_over_conflicts,
+    merge_worktree,
+    remove_worktree,
+    worktree_diff,
+)
 
 LINES = "".join(f"{number}\n" for number in range(1, 10))
 
@@ -20,8 +26,8 @@ def spawn(project, home):
 def test_a_child_starts_from_the_present_files_and_leaves_no_trace(project, spawn, home):
     project.commit({"a": "1", "gone": "1", ".gitignore": "*.log\n", "sub/b": "1"})
     project.sh("echo 2 > a; git add a; rm gone; echo new > new; ln -s a link")
-    before, status = project.state(), project.sh("git status --short")
     project.write({"x.log": ""})
+    before, status = project.state(), project.sh("git status --short")
     child = spawn()
     assert child.state() == before
     assert child.sh("git status --short") == status
@@ -86,6 +92,56 @@ def test_a_conflict_changes_nothing(project, spawn, outside, ours, theirs, named
         merge_worktree(child.root, project.root)
     assert (project.state(), outside.state()) == before
     assert "harmless" in worktree_diff(child.root)
+
+
+@pytest.fixture
+def clashing(project, spawn):
+    """A child whose merge has just failed."""
+    project.commit({"a": "1\n2\n"})
+    child = spawn().write({"a": "1\ntheirs\n2\n"})
+    project.write({"a": "1\nours\n2\n"})
+    with pytest.raises(HamesError, match="conflict in a"):
+        merge_worktree(child.root, project.root)
+    return child
+
+
+def test_a_conflict_is_over_once_the_parent_has_made_the_change_itself(project, clashing):
+    project.write({"a": "1\nours\ntheirs\n2\n"})
+    assert merge_worktree(clashing.root, project.root) == []
+
+
+def test_another_change_by_either_side_does_not_end_a_conflict(project, clashing):
+    project.write({"a": "1\nours\nmore\n2\n"})
+    clashing.write({"a": "1\ntheirs\n2\n3\n"})
+    with pytest.raises(HamesError, match="conflict in a"):
+        merge_worktree(clashing.root, project.root)
+
+
+def test_conflict_markers_are_never_merged(project, clashing):
+    hand_over_conflicts(clashing.root)
+    clashing.sh("echo 3 >> a")
+    with pytest.raises(HamesError, match="conflict in a"):
+        merge_worktree(clashing.root, project.root)
+    assert merge_worktree(clashing.root, project.root, take=["a"]) == ["a"]
+    assert (project / "a").read_text() == "1\ntheirs\n2\n"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("rm a", "echo 2 > a"), ("echo 2 > a", "rm a"), ("printf '\\0x' > a", "printf '\\0y' > a")],
+)
+def test_the_child_can_resolve_a_conflict_that_markers_cannot_show(project, spawn, ours, theirs):
+    project.commit({"a": "1"})
+    child = spawn()
+    child.sh(theirs)
+    project.sh(ours)
+    for _ in range(2):  # being told is not yet resolving
+        with pytest.raises(HamesError, match="conflict in a"):
+            merge_worktree(child.root, project.root)
+        hand_over_conflicts(child.root)
+    child.write({"a": "both"})
+    assert merge_worktree(child.root, project.root) == ["a"]
+    assert (project / "a").read_text() == "both"
 
 
 def test_a_child_of_a_subfolder_cannot_merge_changes_outside_it(project, spawn, home):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from typing import Any, Literal
 
-from hames.agent import budget, loop
+from hames.agent import budget, loop, worktrees
 from hames.agent.session import Session
 from hames.config import HamesError, Thinking, UsageError
 from hames.journal import Journal, new_id
@@ -48,6 +48,7 @@ async def spawn(
                 cwd = await asyncio.shield(making)
             finally:
                 await asyncio.wait([making])
+        missing = await worktrees.what_is_missing(worktree) if workspace == "worktree" else ""
         _check_spawn(parent, task, name, workspace)  # others may have come in between
         first = e.Received(
             new_id(),
@@ -55,7 +56,7 @@ async def spawn(
             task,
             sender=parent.id,
             rouses=True,
-            attached=_attached(about if context else "", returns),
+            attached=f"{_attached(about if context else '', returns)}\n{missing}".strip(),
             inputs=(Input("context", context, "pickle"),) if context else (),
             returns=returns,
         )
@@ -157,7 +158,7 @@ async def delete(child: Session) -> None:
             parent.record(e.Withdrawn(message.id))  # that it was stopped is no news
     for session in doomed:
         if session.state.start.workspace == "worktree":
-            await asyncio.to_thread(remove_worktree, session.tree.folder.worktree(session.id))
+            await worktrees.remove(session)
 
 
 def relatives(session: Session, role: Role | None = None) -> dict[Session, Role]:
@@ -204,10 +205,12 @@ async def send(
         raise UsageError("The message is empty.")
     from_parent = receiver.parent is sender
     await _wait_for_room(sender, receiver)
+    conflicts = await worktrees.prepare(receiver) if from_parent else ""
     _check_working(sender)
     if receiver.state.removed:
         raise UsageError(f"{receiver.name!r} was deleted, so your message was not read.")
     role = "parent" if from_parent else "child" if sender.parent is receiver else "sibling"
+    terms = _follow_up_terms(receiver, returns) if from_parent else ""
     id = receiver.receive(
         "agent",
         text,
@@ -216,7 +219,7 @@ async def send(
         delivery=delivery,
         rouses=from_parent,
         returns=returns if from_parent else None,
-        attached=_follow_up_terms(receiver, returns) if from_parent else "",
+        attached=f"{conflicts}\n{terms}".strip(),
     )
     return {"id": id, "to": receiver.name, "status": "held" if receiver.state.held else "queued"}
 

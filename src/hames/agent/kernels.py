@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from hames.agent import worktrees
 from hames.agent.session import Session
 from hames.journal import JournalError
 from hames.journal import events as e
@@ -132,6 +133,7 @@ async def _discard(session: Session) -> None:
 
 async def _start(session: Session) -> Kernel:
     tree, settings, state = session.tree, session.settings, session.state
+    await worktrees.ensure(session)
     scratch = tree.folder.scratch(session.id)
     session.policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
     switches = {"llm": settings.llm, "history": settings.history}

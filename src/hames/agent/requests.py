@@ -2,12 +2,24 @@
 
 import asyncio
 import inspect
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from hames.agent import answers, autonomy, bounds, budget, calls, checker, family, loop, secrets
+from hames.agent import (
+    answers,
+    autonomy,
+    bounds,
+    budget,
+    calls,
+    checker,
+    family,
+    kernels,
+    loop,
+    secrets,
+    worktrees,
+)
 from hames.agent.session import Session
 from hames.agent.table import Table
 from hames.agent.transcript import entry
@@ -17,7 +29,6 @@ from hames.models import ModelError, prepare_image
 from hames.wire.messages import Answer
 from hames.wire.schema import Schema, demand
 from hames.wire.text import clip, one_line
-from hames.workspace import merge_worktree, worktree_diff
 
 
 class _Requests(Table[Session]):
@@ -228,18 +239,28 @@ async def _delete(session: Session, child: str) -> None:
     await asyncio.shield(session.tree.own(family.delete(family.find(session, child, "child"))))
 
 
+@requests.add("rlm.path")
+async def _path(session: Session, child: str) -> str:
+    return str(family.find(session, child, "child").cwd)
+
+
 @requests.add("rlm.diff")
 async def _diff(session: Session, child: str) -> str:
-    return await asyncio.to_thread(worktree_diff, _worktree(session, child))
+    return await worktrees.diff(family.find(session, child, "child"))
 
 
 @requests.add("rlm.merge")
-async def _merge(session: Session, child: str) -> list[str]:
+async def _merge(session: Session, child: str, keep: list[str], take: list[str]) -> dict[str, Any]:
     if session.read_only:  # the host does the writing, so the sandbox would not refuse it
         raise UsageError("You are read-only, so you cannot merge.")
+    found, note = family.find(session, child, "child"), ""
     # One at a time, and never under a running gate.
     async with session.tree.gate_lock, session.tree.protection.acting("agent", watched=False):
-        return await asyncio.to_thread(merge_worktree, _worktree(session, child), session.cwd)
+        changed = await worktrees.merge(found, session.cwd, keep, take)
+    if worktrees.is_idle(found):
+        await asyncio.gather(*map(kernels.unload, found.subtree()))
+        note = await asyncio.shield(session.tree.own(worktrees.clear(found)))
+    return {"changed": changed, "note": note}
 
 
 @requests.add("answer.terms")
@@ -262,13 +283,6 @@ def _own_file(session: Session, file: str) -> str:
     if PurePosixPath(file).parent != PurePosixPath("scratch", session.id, "values"):
         raise UsageError(f"{file} is not a value of this session.")
     return file
-
-
-def _worktree(session: Session, name: str) -> Path:
-    child = family.find(session, name, "child")
-    if child.state.start.workspace != "worktree":
-        raise UsageError(f"{child.name!r} has no worktree: it works in your own folder.")
-    return session.tree.folder.worktree(child.id)
 
 
 # Messages
@@ -309,7 +323,7 @@ async def _list_agents(session: Session) -> list[dict[str, Any]]:
 @requests.add("agent.recent")
 async def _recent(session: Session, to: str, limit: Count) -> list[dict[str, str]]:
     entries = map(entry, family.find(session, to).view.messages[1:][-limit:])
-    return [{"role": role, "text": clip(text, 4000)} for role, text in entries]
+    return [{"role": role, "text": text} for role, text in entries]
 
 
 # The goal

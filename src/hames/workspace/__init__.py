@@ -14,7 +14,12 @@ from hames.workspace.protected import ProtectedPaths
 from hames.workspace.snapshot import Skipped
 from hames.workspace.watch import GitWatch, changed_since, fingerprint
 from hames.workspace.worktrees import (
+    Cleared,
+    bulky_paths,
+    clear_worktree,
     create_worktree,
+    hand_over_conflicts,
+    is_cleared,
     merge_worktree,
     remove_worktree,
     worktree_diff,
@@ -23,6 +28,7 @@ from hames.workspace.worktrees import (
 __all__ = [
     "Change",
     "Checkpoints",
+    "Cleared",
     "Files",
     "Flags",
     "GitWatch",
@@ -34,9 +40,13 @@ __all__ = [
     "Reach",
     "Review",
     "Skipped",
+    "bulky_paths",
     "changed_since",
+    "clear_worktree",
     "create_worktree",
     "fingerprint",
+    "hand_over_conflicts",
+    "is_cleared",
     "merge_worktree",
     "move_aside",
     "remove_worktree",

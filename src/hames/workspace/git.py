@@ -150,17 +150,3 @@ def tracked(repository: Repository) -> set[str]:
                     name, at = data[start:end], at + (end - at + 8 & ~7)
                 paths.add(text(name))
     return paths
-
-
-def merge_text(
-    ours: bytes, base: bytes, theirs: bytes, beside: Path, distrusted: Sequence[Path]
-) -> bytes | None:
-    """The three-way merge; None on a conflict. Works in a new folder in the host-only `beside`."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(dir=beside) as folder:
-        files = [Path(folder, name) for name in ("ours", "base", "theirs")]
-        for file, content in zip(files, (ours, base, theirs), strict=True):
-            file.write_bytes(content)
-        status, _ = run(["merge-file", "-q", *map(str, files)], Path(folder, "none"), distrusted)
-        return None if status else files[0].read_bytes()

@@ -1,47 +1,82 @@
 """Apply a child's changes to its parent's files: three-way, and all or nothing."""
 
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
-from hames.config import HamesError
+from hames.config import HamesError, UsageError
 from hames.workspace import git
+from hames.workspace.conflicts import CHILD, PARENT, Choices, Conflict, made_by_hand
 from hames.workspace.diff import changed_files, file_at, quoted
-from hames.workspace.folder import SafeFolder, ancestors, folders_of
+from hames.workspace.folder import SafeFolder, ancestors, folders_of, join
 from hames.workspace.store import Entries, Entry, Store
 
 _Files = dict[str, Entry | None]
 _NAMED = 20
+_MOST_CONFLICTS = 127  # the status of git merge-file counts them; a higher one is an error
+_DELETED = "was deleted by your parent"
+
+
+class Conflicted(HamesError):
+    """Nothing was merged. `ours` has the parent's side of each path that conflicts."""
+
+    def __init__(self, ours: _Files, scope: str) -> None:
+        names = [path.removeprefix(join(scope, "")) for path in sorted(ours)]
+        some = repr(names) if len(names) <= _NAMED else "[paths]"
+        super().__init__(
+            f"Nothing was merged: your files and the child's conflict in {listed(names)}. "
+            'To have the child resolve it: await child.send("Resolve the conflicts"), which '
+            "shows it both versions; then await child.result() and await child.merge(). "
+            "Or read await child.diff(), make those changes in your own files, and merge the "
+            f"rest with await child.merge(keep={some}). take={some} takes the child's version."
+        )
+        self.ours = ours
 
 
 def merge(
-    store: Store, base: Entries, theirs: Entries, target: SafeFolder, scope: str, worktree: Path
+    store: Store,
+    base: Entries,
+    theirs: Entries,
+    target: SafeFolder,
+    scope: str,
+    worktree: Path,
+    earlier: Mapping[str, Conflict],
+    choices: Choices,
 ) -> list[str]:
     """The paths that changed. Only those beneath `scope` may: the parent can write no others."""
-    paths = changed_files(base, theirs)
+    paths = sorted({*changed_files(base, theirs), *earlier})
+    if unknown := [path for path in (*choices.keep, *choices.take) if path not in paths]:
+        raise UsageError(
+            f"Nothing was merged: the child did not change {listed(unknown)}. "
+            f"It changed {listed(paths) or 'nothing'}."
+        )
+    paths = [path for path in paths if path not in choices.keep]
     if outside := [path for path in paths if scope and not path.startswith(f"{scope}/")]:
         raise HamesError(
-            f"Nothing was merged: the child changed {_listed(outside)}, outside your folder "
+            f"Nothing was merged: the child changed {listed(outside)}, outside your folder "
             f"{scope}. Ask it to undo that, then merge again."
         )
     before: _Files = {}
     after: _Files = {}
-    conflicts = []
+    conflicts: _Files = {}
     for path in paths:
         old, new, ours = file_at(base, path), file_at(theirs, path), _present(store, target, path)
-        result = new
-        if ours not in (old, new):
-            result = _combine(store, ours, old, new, worktree, target.root)
-            if not result:
-                conflicts.append(path)
+        known = earlier.get(path)
+        if known and known.is_open(store, new):
+            result = known.theirs if path in choices.take else ours
+            if result != known.theirs:
+                conflicts[path] = ours
+        elif ours in (old, new) or path in choices.take:
+            result = new
+        elif (known and ours != known.ours and made_by_hand(store, ours, old, new)) or old == new:
+            result = ours
+        elif not (result := _combine(store, ours, old, new, worktree, target.root)):
+            conflicts[path] = ours
         if result != ours:
             before[path], after[path] = ours, result
-    conflicts += [path for path, entry in after.items() if entry and _blocked(target, path, after)]
-    if conflicts:
-        raise HamesError(
-            f"Nothing was merged: your files and the child's conflict in {_listed(conflicts)}. "
-            "Read the child's diff and make those changes yourself, or send the child your "
-            "version of these files to build on, then merge again."
-        )
+    blocked = [path for path, entry in after.items() if entry and _blocked(target, path, after)]
+    if conflicts := conflicts | {path: before[path] for path in blocked}:
+        raise Conflicted(conflicts, scope)
     try:
         _apply(store, target, after)
     except BaseException:
@@ -52,6 +87,38 @@ def merge(
         if status and stat.S_ISDIR(status.st_mode) and len(folder) > len(scope):
             target.remove(folder)
     return sorted(after)
+
+
+def hand_over(
+    store: Store, base: Entries, theirs: Entries, target: SafeFolder, path: str, worktree: Path
+) -> tuple[Conflict, str]:
+    """Show the child its parent's side of a conflict, and say what it finds in the file."""
+    ours, old, new = _present(store, target, path), file_at(base, path), file_at(theirs, path)
+    left, there = new, target.root / path
+    if ours and new and all(stat.S_ISREG(entry.mode) for entry in (ours, new, old or ours)):
+        texts = (store.read(entry.content) if entry else b"" for entry in (ours, old, new))
+        _, merged = _merge_text(list(texts), worktree, target.root)
+        if merged is not None:
+            left = Entry(new.mode, store.add([merged]))
+            SafeFolder(worktree, force=True).put(path, new.mode, [merged])
+            return Conflict(ours, True, new, left), "holds both versions, between <<<<<<< markers"
+    if _blocked(target, path, {}):
+        return Conflict(ours), f"needs another name, as something is in its way at {there}"
+    return Conflict(ours, True, new, left), f"is at {there} for your parent" if ours else _DELETED
+
+
+def _merge_text(texts: list[bytes], worktree: Path, root: Path) -> tuple[bool, bytes | None]:
+    """Ours, the base and theirs as one: whether it is clean, and the text. None if binary."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=worktree.parent) as folder:  # only the host writes here
+        files = [Path(folder, name) for name in ("ours", "base", "theirs")]
+        for file, content in zip(files, texts, strict=True):
+            file.write_bytes(content)
+        labels = ["-L", PARENT, "-L", "base", "-L", CHILD]
+        command = ["merge-file", "-q", *labels, *map(str, files)]
+        status, _ = git.run(command, Path(folder, "none"), [root, worktree])
+        return not status, files[0].read_bytes() if 0 <= status <= _MOST_CONFLICTS else None
 
 
 def _present(store: Store, target: SafeFolder, path: str) -> Entry | None:
@@ -82,9 +149,9 @@ def _combine(
         return None
     if ours.content == base.content:
         return Entry(mode, theirs.content)
-    mine, old, new = (store.read(entry.content) for entry in (ours, base, theirs))
-    merged = git.merge_text(mine, old, new, worktree.parent, [root, worktree])
-    return None if merged is None else Entry(mode, store.add([merged]))
+    texts = [store.read(entry.content) for entry in (ours, base, theirs)]
+    is_clean, merged = _merge_text(texts, worktree, root)
+    return Entry(mode, store.add([merged])) if is_clean and merged is not None else None
 
 
 def _blocked(target: SafeFolder, path: str, after: _Files) -> bool:
@@ -107,7 +174,7 @@ def _apply(store: Store, target: SafeFolder, files: _Files) -> None:
         target.put(path, entry.mode, store.chunks(entry.content))
 
 
-def _listed(paths: list[str]) -> str:
+def listed(paths: list[str]) -> str:
     names = sorted(set(paths))
     more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
     return ", ".join(map(quoted, names[:_NAMED])) + more

@@ -8,22 +8,27 @@ files as they were at the start or the last merge.
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from hames.config import HamesError, UsageError, make_private
 from hames.sandbox import Repository, find_repository
 from hames.workspace import git
-from hames.workspace.diff import render
+from hames.workspace.conflicts import Choices, Conflict
+from hames.workspace.diff import changed_files, file_at, render
 from hames.workspace.folder import SafeFolder, explained, join, relative
-from hames.workspace.merge import merge
-from hames.workspace.snapshot import Bounds, Skipped, take_snapshot
-from hames.workspace.store import Entries, Store, open_store, raw, text
+from hames.workspace.ignored import copy_ignored, is_cache
+from hames.workspace.merge import Conflicted, hand_over, merge
+from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
+from hames.workspace.store import Entries, Entry, Store, open_store, raw, text
 
 _BOUNDS = Bounds(files=500_000, total=10_000_000_000, file_size=10_000_000_001)
+_TICK = 0.02  # seconds after which a file system's clock has moved
 _FILE = stat.S_IFREG | 0o644
 
 
@@ -33,6 +38,18 @@ class _Origin(msgspec.Struct):
     name: str  # under .git/worktrees
     hidden: list[bytes]
     base: bytes
+    conflicts: dict[bytes, Conflict] = {}
+    bulky: list[bytes] = []  # ignored paths that were not copied
+    made: int = 0  # a file with an earlier ctime is hames's copy
+    head: str = ""
+
+
+class Cleared(NamedTuple):
+    """What is left of a merged worktree."""
+
+    kept: Path | None  # the folder with the files that the child wrote and git ignores
+    names: list[str]  # of those files
+    commit: str  # the last one, if the child made any
 
 
 def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> Path:
@@ -50,16 +67,22 @@ def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> 
         path.mkdir(mode=0o700)
         try:
             with open_store(_store_of(path)) as store:
-                entries = _files(repository.root, store, left_out, {})
+                found = _snapshot(repository.root, store, left_out, {})
+                entries = found.entries
                 copy = SafeFolder(path, force=True)
                 for file, entry in sorted(entries.items()):
                     copy.put(file, entry.mode, store.chunks(entry.content))
+                bulky = copy_ignored(repository.root, path, found.left_out, left_out)
                 cwd = path / repo_cwd.relative_to(repository.root)
                 cwd.mkdir(parents=True, exist_ok=True)
                 _register(repository, name, path)
                 places = bytes(repository.root), bytes(repository.common_dir)
                 base = store.add_entries(entries)
-                store.set("origin", _Origin(*places, name, [*map(raw, left_out)], base))
+                origin = _Origin(*places, name, [*map(raw, left_out)], base)
+                origin.bulky, origin.head = [*map(raw, bulky)], _commit(path)
+                origin.made = time.time_ns()
+                time.sleep(_TICK)
+                store.set("origin", origin)
         except BaseException:
             _delete(path, repository.common_dir, name)
             raise
@@ -72,10 +95,13 @@ def worktree_diff(path: Path) -> str:
         return render(store, base, present)
 
 
-def merge_worktree(path: Path, into: Path) -> list[str]:
+def merge_worktree(
+    path: Path, into: Path, keep: Sequence[str] = (), take: Sequence[str] = ()
+) -> list[str]:
     """Apply the child's changes to the files of `into`: all, or on a conflict none.
 
-    Returns the changed paths, relative to `into`.
+    At `keep` the parent's file stays, and at `take` the child's replaces it. These and the
+    changed paths, which are returned, are relative to `into`.
     """
     with _opened(path, "merge") as (store, origin, base, present):
         root = Path(text(origin.root))
@@ -83,20 +109,106 @@ def merge_worktree(path: Path, into: Path) -> list[str]:
         if not into.is_relative_to(root):
             raise HamesError(f"This worktree was made from {root}, so it cannot merge into {into}.")
         scope = "/".join(into.relative_to(root).parts)
-        changed = merge(store, base, present, SafeFolder(root), scope, path)
-        origin.base = store.add_entries(present)
+        choices = Choices(*([os.path.relpath(into / p, root) for p in ps] for ps in (keep, take)))
+        earlier = {text(file): conflict for file, conflict in origin.conflicts.items()}
+        try:
+            changed = merge(store, base, present, SafeFolder(root), scope, path, earlier, choices)
+        except Conflicted as error:
+            failure = error
+            for file, ours in error.ours.items():
+                if not (file in earlier and earlier[file].is_open(store, file_at(present, file))):
+                    origin.conflicts[raw(file)] = Conflict(ours)
+            store.set("origin", origin)
+        else:
+            origin.base, origin.conflicts = store.add_entries(present), {}
+            store.set("origin", origin)
+            return [file.removeprefix(join(scope, "")) for file in changed]
+    raise failure  # after the transaction, which an exception would undo
+
+
+def hand_over_conflicts(path: Path) -> dict[Path, str]:
+    """Give the child its parent's side of the last merge's conflicts.
+
+    What the child then makes of such a file builds on the parent's version, and merges cleanly.
+    Returns each file with what the child finds there.
+    """
+    if not (origin := _origin(path)) or not origin.conflicts:
+        return {}
+    with _opened(path, "show the conflicts in") as (store, origin, base, present):
+        parent, told = SafeFolder(Path(text(origin.root))), {}
+        for name, conflict in list(origin.conflicts.items()):
+            if not conflict.handed_over:
+                file = text(name)
+                conflict, told[path / file] = hand_over(store, base, present, parent, file, path)
+                origin.conflicts[name] = conflict
+                if conflict.handed_over:
+                    base.pop(file, None)
+                    base |= {file: conflict.ours} if conflict.ours else {}
+        origin.base = store.add_entries(base)
         store.set("origin", origin)
-        return [file.removeprefix(join(scope, "")) for file in changed]
+        return told
 
 
-def remove_worktree(path: Path) -> None:
+def bulky_paths(path: Path) -> list[Path]:
+    """The parent's ignored files and folders that were too large to copy."""
+    origin = _origin(path)
+    return [Path(text(origin.root), text(each)) for each in origin.bulky] if origin else []
+
+
+def is_cleared(path: Path) -> bool:
+    """Whether the worktree has to be made again before its child can work."""
+    return not path.exists() or (_store_of(path).exists() and not _origin(path))
+
+
+def clear_worktree(path: Path) -> Cleared | None:
+    """Remove a worktree in which all is merged. None if it has changed since, and so stays."""
+    with _opened(path, "clean up") as (_, origin, base, present):
+        if changed_files(base, present):
+            return None
+        kept = path.with_name(f"{path.name}.kept") / origin.name
+        names, commit = sorted(_unmerged(SafeFolder(path), present, origin.made)), _commit(path)
+        source, keeping = SafeFolder(path), SafeFolder(make_private(kept) if names else kept)
+        for name in names:
+            if status := source.status(name):
+                keeping.put(name, status.st_mode, source.chunks(name))
+        # Half a worktree would read as the child's deletions, so it goes in one step.
+        doomed = path.rename(path.with_name(f"{path.name}.{origin.name}"))
+    remove_worktree(path, with_kept=False)
+    SafeFolder(path.parent, force=True).remove(doomed.name, contents=True)
+    return Cleared(kept if names else None, names, "" if commit == origin.head else commit)
+
+
+def _unmerged(folder: SafeFolder, merged: Entries, made: int) -> Iterator[str]:
+    """The files that the child wrote and no merge carries, other than caches."""
+    for name, status in folder.walk(lambda top: not is_cache(top, folder.list(top))):
+        is_new = status.st_ctime_ns > made and Entry(status.st_mode).is_file
+        if is_new and name not in merged and name != ".git":
+            yield name
+
+
+def _commit(path: Path) -> str:
+    repository = find_repository(path)
+    return git.head(repository).partition(" ")[2] if repository else ""
+
+
+def _origin(path: Path) -> _Origin | None:
+    if not _store_of(path).exists():
+        return None
+    with open_store(_store_of(path)) as store:
+        origin: _Origin | None = store.get("origin", _Origin)
+        return origin
+
+
+def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
     """Also when it is partly or wholly gone already."""
     path, origin = path.resolve(), None
-    if _store_of(path).exists():
-        with suppress(HamesError), open_store(_store_of(path)) as store:
-            origin = store.get("origin", _Origin)
+    with suppress(HamesError):
+        origin = _origin(path)
     with explained(f"remove the worktree {path}"):
-        _delete(path, origin and Path(text(origin.common_dir)), origin.name if origin else "")
+        common_dir = Path(text(origin.common_dir)) if origin else None
+        _delete(path, common_dir, origin.name if origin else "")
+        for rest in list(path.parent.glob(f"{path.name}.*")) if with_kept else ():
+            SafeFolder(path.parent, force=True).remove(rest.name, contents=True)
 
 
 def _store_of(path: Path) -> Path:
@@ -123,13 +235,17 @@ def _opened(path: Path, verb: str) -> Iterator[tuple[Store, _Origin, Entries, En
         yield store, origin, base, _files(path, store, set(map(text, origin.hidden)), base)
 
 
-def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries:
+def _snapshot(root: Path, store: Store, hidden: set[str], base: Entries) -> Snapshot:
     try:
-        found = take_snapshot(SafeFolder(root), store, _BOUNDS, hidden, base)
+        return take_snapshot(SafeFolder(root), store, _BOUNDS, hidden, base)
     except Skipped as reason:
         raise HamesError(
             f"{reason}, too much for a worktree. List bulky folders in .gitignore."
         ) from None
+
+
+def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries:
+    found = _snapshot(root, store, hidden, base)
     # A file that cannot be read now has not been deleted.
     unknown = tuple(f"{path}/" for path in found.left_out & base.keys())
     return {p: e for p, e in base.items() if f"{p}/".startswith(unknown)} | found.entries

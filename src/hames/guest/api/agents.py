@@ -1,6 +1,8 @@
 """Sub-agents, and messages within the family."""
 
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,8 +14,11 @@ from hames.wire.messages import Answer
 from hames.wire.schema import to_schema, to_type, validate
 
 
+_Paths = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
+
+
 class Child:
-    """A handle on a sub-agent, with .id and .name.
+    """A handle on a sub-agent, with .id, .name and .path, the folder that it works in.
 
     await child.result()       # waits for its answer; raises ChildFailed if it has none
     await child.send(text)     # a follow-up to the same history and variables; then .result()
@@ -24,6 +29,11 @@ class Child:
 
     def __init__(self, id: str, name: str, returns: Any = None) -> None:
         self.id, self.name, self._returns = id, name, returns
+
+    @property
+    def path(self) -> Path:
+        """The folder that it works in. A worktree is gone between a merge and the next send."""
+        return Path(link.ask_now("rlm.path", child=self.id))
 
     async def result(self) -> Any:
         """Wait until the child is done, and return its latest answer. It can be asked again."""
@@ -55,12 +65,16 @@ class Child:
         """What a worktree child has changed since it began, or was last merged."""
         return str(await link.ask("rlm.diff", child=self.id))
 
-    async def merge(self) -> list[str]:
-        """Apply that diff to your files, and return the changed paths. The worktree stays.
+    async def merge(self, *, keep: _Paths = (), take: _Paths = ()) -> list[str]:
+        """Apply that diff to your files, and return the changed paths.
 
-        On a conflict nothing changes, and the error names the files.
+        On a conflict nothing changes, and the error says what to do. At the paths in keep= your
+        files stay as they are; at those in take= the child's replace them. Afterwards the worktree
+        is removed. If you send the child more, it gets a new copy of your files.
         """
-        return list(await link.ask("rlm.merge", child=self.id))
+        reply = await link.ask("rlm.merge", child=self.id, keep=_paths(keep), take=_paths(take))
+        link.notes += filter(None, [reply["note"]])
+        return list(reply["changed"])
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self.result().__await__()
@@ -196,6 +210,11 @@ class AgentObserve:
 
     async def recent_messages(self, name: "Child | str", limit: int = 10) -> list[dict[str, str]]:
         return list(await link.ask("agent.recent", to=_name(name), limit=limit))
+
+
+def _paths(given: _Paths) -> list[str]:
+    many = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(path) for path in many]
 
 
 def _name(agent: object) -> str:

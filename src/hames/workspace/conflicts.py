@@ -1,0 +1,50 @@
+"""What is remembered of a merge's conflicts, and the ways in which one is resolved."""
+
+import stat
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from hames.workspace.store import Entry, Store
+
+PARENT, CHILD = "your parent's version", "your version"
+_MARK = f"<<<<<<< {PARENT}".encode()
+
+
+class Conflict(msgspec.Struct):
+    """One file on which a merge failed."""
+
+    ours: Entry | None  # the parent's at that time
+    handed_over: bool = False  # the child has been told to resolve it
+    theirs: Entry | None = None  # the child's before that
+    left: Entry | None = None  # and after it, with the markers
+
+    def is_open(self, store: Store, now: Entry | None) -> bool:
+        """Whether the child has yet to resolve what it was handed."""
+        return self.handed_over and (now == self.left or _MARK in _text(store, now))
+
+
+class Choices(NamedTuple):
+    """The paths at which the parent keeps its own file, and those where it takes the child's."""
+
+    keep: Collection[str] = ()
+    take: Collection[str] = ()
+
+
+def made_by_hand(store: Store, ours: Entry | None, base: Entry | None, new: Entry | None) -> bool:
+    """Whether `ours` has every line that the child added, and none that it removed."""
+    if not all(entry and stat.S_ISREG(entry.mode) for entry in (ours, new)):
+        return False
+    mine, old, theirs = (Counter(_text(store, each).splitlines()) for each in (ours, base, new))
+    added, removed = theirs - old, old - theirs
+    return (
+        bool(added or removed)
+        and all(mine[line] >= theirs[line] for line in added)
+        and all(mine[line] <= theirs[line] for line in removed)
+    )
+
+
+def _text(store: Store, entry: Entry | None) -> bytes:
+    return store.read(entry.content) if entry else b""
