@@ -1,6 +1,7 @@
 """All that a kernel can ask of the host. `session` is the asker, known by its channel."""
 
 import asyncio
+import contextlib
 import inspect
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
@@ -237,6 +238,33 @@ async def _stop(session: Session, child: str) -> None:
 @requests.add("rlm.delete")
 async def _delete(session: Session, child: str) -> None:
     await asyncio.shield(session.tree.own(family.delete(family.find(session, child, "child"))))
+
+
+@requests.add("rlm.wait")
+async def _wait(session: Session, children: list[str], seconds: float | None) -> list[str]:
+    """Each child's status, once all are at rest or the time is up."""
+    found = [family.find(session, child, "child") for child in children]
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            for child in found:
+                await answers.wait_for(session, child)
+    return [child.status for child in found]
+
+
+@requests.add("rlm.rename")
+async def _rename(session: Session, name: str, child: str | None) -> None:
+    named = session if child in (None, session.id) else family.find(session, child, "child")
+    if named.parent and name == "parent":
+        raise UsageError("A child cannot be named 'parent'.")
+    family.rename(named, name)
+
+
+@requests.add("rlm.models")
+async def _models(session: Session) -> list[str]:
+    settings = session.settings
+    own = session.own_model or settings.model or session.state.model
+    named = [own, settings.model, settings.side_model, settings.fallback_model]
+    return [*filter(None, dict.fromkeys([*named, settings.refine_model, *settings.prices]))]
 
 
 @requests.add("rlm.path")

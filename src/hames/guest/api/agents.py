@@ -1,18 +1,20 @@
 """Sub-agents, and messages within the family."""
 
+import asyncio
 import os
 from collections.abc import Generator, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import msgspec
 
 from hames.guest import values
 from hames.guest.api.harness import harness
-from hames.guest.link import link
+from hames.guest.link import ChildFailed, link
 from hames.wire.messages import Answer
 from hames.wire.schema import to_schema, to_type, validate
-
 
 _Paths = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
@@ -34,6 +36,10 @@ class Child:
     def path(self) -> Path:
         """The folder that it works in. A worktree is gone between a merge and the next send."""
         return Path(link.ask_now("rlm.path", child=self.id))
+
+    # As Prime Agent names them.
+    rlm_child_id = session_id = property(lambda self: self.id)
+    session_name = property(lambda self: self.name)
 
     async def result(self) -> Any:
         """Wait until the child is done, and return its latest answer. It can be asked again."""
@@ -83,6 +89,22 @@ class Child:
         return f"<child {self.name!r} {self.id}>"
 
 
+@dataclass
+class Collected:
+    """How one child stands. `answer` is what its .result() gives, once it is done."""
+
+    rlm_child_id: str
+    session_name: str
+    status: str  # "queued", "running", "done", "error" or "cancelled"
+    settled: bool = False
+    answer: Any = None
+    error: str | None = None
+
+    @property
+    def answer_preview(self) -> str | None:
+        return None if self.answer is None else str(self.answer)
+
+
 _OPTIONS = {"name", "model", "thinking", "spec", "workspace"}
 _OPTIONS |= {"max_tokens", "max_cost", "max_turns"}
 _WORKTREE = "A worktree's changes reach you by `await child.diff()` and `await child.merge()`."
@@ -106,7 +128,7 @@ class Rlm:
                 see help(child) for diff and merge)
     Also name=; model="provider/name" and thinking="low"|"high"… (default: yours); spec=, a saved
     sub-agent spec's name; and max_tokens=, max_cost=, max_turns= for it and its own children.
-    rlm.list_subagents() and rlm.delete_subagent(child) manage them.
+    rlm.list_subagents(), rlm.collect(timeout_ms=) and rlm.delete_subagent(child) manage them.
     If you are a child: await rlm.answer(value) hands back a variable too large to type.
     """
 
@@ -126,6 +148,64 @@ class Rlm:
         if options.get("workspace") == "worktree" and _WORKTREE not in link.notes:
             link.notes.append(_WORKTREE)
         return Child(child["id"], child["name"], returns)
+
+    async def spawn(self, prompt: str = "", **options: Any) -> Child:
+        """The same as calling rlm(...)."""
+        return await self(options.pop("task", prompt), **options)
+
+    run = spawn
+
+    async def collect(
+        self, targets: Any = None, *, timeout_ms: float | None = 0
+    ) -> list[Collected]:
+        """How some children stand, or all: .status, .settled, .answer and .error of each.
+
+        It waits up to timeout_ms for them to end, or with None for as long as they take.
+        """
+        if isinstance(targets, str | Child | dict | Collected):
+            targets = [targets]
+        children = [
+            each if isinstance(each, Child) else await self.get(each) for each in targets or ()
+        ]
+        children = children or await self.list_subagents()
+        seconds = None if timeout_ms is None else timeout_ms / 1000
+        statuses = await link.ask("rlm.wait", children=[c.id for c in children], seconds=seconds)
+        return list(await asyncio.gather(*map(_collected, children, statuses)))
+
+    async def progress_note(self, message: str) -> SimpleNamespace:
+        """Show the user, in a line, what you are doing. It wakes nobody."""
+        await link.ask("progress", text=message)
+        return SimpleNamespace(accepted=True, retry_after_ms=None)
+
+    async def rename(self, new_name: str, *, session_id: "Child | str | None" = None) -> str:
+        """Rename yourself, or with session_id= one of your children."""
+        child = None if session_id is None else _name(session_id)
+        await link.ask("rlm.rename", name=new_name, child=child)
+        if isinstance(session_id, Child):
+            session_id.name = new_name
+        return new_name
+
+    async def find_models(self, query: str = "", limit: int = 8) -> list[SimpleNamespace]:
+        """The models that the user has set up. Pass one's .selector as model=."""
+        words, found = query.lower().split(), []
+        for selector in await link.ask("rlm.models"):
+            if all(word in selector.lower() for word in words):
+                provider, _, id = selector.partition("/")
+                found.append(SimpleNamespace(selector=selector, provider=provider, id=id, name=id))
+        if not found:
+            link.notes.append('No model that is set up matches. model= takes any "provider/name".')
+        return found[:limit]
+
+    async def create_session(self, *_: Any, **__: Any) -> NoReturn:
+        """Not available here."""
+        raise RuntimeError(
+            "Only the user can start a separate session, with `hames --detach`. "
+            "For a sub-agent, use await rlm(task, name=...)."
+        )
+
+    async def end_turn(self) -> None:
+        """A turn ends with a reply that has no call. This reminds you of that."""
+        link.notes.append("To end your turn, reply now without a call. That reply is your answer.")
 
     async def answer(self, value: Any) -> None:
         """Make a variable your answer, in place of your final text. Then end your turn."""
@@ -212,12 +292,24 @@ class AgentObserve:
         return list(await link.ask("agent.recent", to=_name(name), limit=limit))
 
 
+async def _collected(child: Child, status: str) -> Collected:
+    if status in ("queued", "working", "waiting"):
+        return Collected(child.id, child.name, "queued" if status == "queued" else "running")
+    try:
+        return Collected(child.id, child.name, "done", True, await child.result())
+    except ChildFailed as error:
+        status = "cancelled" if status == "interrupted" else "error"
+        return Collected(child.id, child.name, status, True, error=str(error))
+
+
 def _paths(given: _Paths) -> list[str]:
     many = [given] if isinstance(given, str | os.PathLike) else given
     return [os.fspath(path) for path in many]
 
 
 def _name(agent: object) -> str:
+    if isinstance(agent, Collected):
+        return agent.rlm_child_id
     if isinstance(agent, dict) and "id" in agent:
         return str(agent["id"])
     if not isinstance(agent, Child | str):
