@@ -11,6 +11,7 @@ import msgspec
 from msgspec import inspect
 
 from hames.config.errors import UsageError
+from hames.config.extra_body import check_extra_body, json_or_text
 from hames.config.settings import Settings
 from hames.wire.text import did_you_mean, encodable
 
@@ -49,7 +50,8 @@ def assignment(pair: str) -> dict[str, Any]:
     parts = [quoted or bare for quoted, bare in re.findall(r'"([^"]+)"|([^."]+)', key.strip())]
     if not equals or not parts:
         raise UsageError(f"--set takes KEY=VALUE, as in --set cell_timeout=10m; got {pair!r}.")
-    table: dict[str, Any] = {parts.pop(): value}
+    untyped = parts[0].lower().replace("-", "_") == "extra_body"
+    table: dict[str, Any] = {parts.pop(): json_or_text(value) if untyped else value}
     while parts:
         table = {parts.pop(): table}
     return table
@@ -73,6 +75,7 @@ def check(values: Mapping[str, Any], source: str) -> dict[str, Any]:
             except msgspec.ValidationError as error:
                 cause = str(error).replace(f" - at `$.{key}`", "").replace("`$.", "`")
                 raise UsageError(f"{key} cannot be {value!r}: {cause}.") from None
+        check_extra_body(plain.get("extra_body", {}))
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
     return plain

@@ -19,6 +19,7 @@ from hames.lab.trials.worker import require_sandbox
 from hames.lab.wording import counted
 from hames.models import Models, Usage
 from hames.models.catalog import Catalog, cost
+from hames.models.sampling import sampling_for
 
 _TURNS = 10  # the guess, where no trial has been seen
 _REPLY, _STEP, _PREFACE = 200, 600, 250  # tokens: of a reply, of a cell and its output, of the rest
@@ -39,6 +40,16 @@ async def require_runnable(prepared: Prepared, user: User, budget: Budget) -> No
             settings = msgspec.convert(values, Settings)
             used = {None, settings.side_model, settings.fallback_model}
             await require_models(settings, used, user, budget)
+            await _require_sampling(name, prepared.plan.variants[name], settings, user)
+
+
+async def _require_sampling(name: str, variant: Variant, settings: Settings, user: User) -> None:
+    """A factor that never reaches the model would measure only noise."""
+    async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
+        left_out = sampling_for(settings, models.resolve(settings), settings.thinking).left_out
+    if factor := next((each for each in variant.factors if each in left_out), None):
+        cause = left_out[factor].partition(";")[0]
+        raise UsageError(f"Variant {name!r} changes {factor}, but {cause}. Drop that variant.")
 
 
 async def require_models(

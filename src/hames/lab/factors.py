@@ -53,6 +53,7 @@ _WITH_MODEL = {
     "context_window",
     "tool_mode",
     "max_output_tokens",
+    "extra_body",
     "providers",
     "prices",
 }

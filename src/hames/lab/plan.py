@@ -127,6 +127,8 @@ class Prepared:
     def order(self, key: Key) -> Order:
         name, id, repeat = key
         task, settings = self.tasks[id], self.settings[name]
+        if "seed" in settings:  # or every repeat would be the same trial
+            settings = settings | {"seed": (settings["seed"] + repeat) % 2**31}
         return Order(
             variant=name,
             task=task.loaded(),

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from hames.models.endpoint import Endpoint
 from hames.models.quirks import Quirks, Sent, digest
 from hames.models.reader import Json, Reader
+from hames.models.sampling import Sampling, patched
 from hames.models.types import Assistant, Call, Image, Message, Request, ToolResult, User
 
 _CACHED_SESSIONS = 512
@@ -121,16 +122,19 @@ class Adapter(ABC):
     def system_role(self, sent: Sent) -> str:
         return "system" if self.quirks.use("the system role", sent) else "user"
 
-    def body(self, request: Request, cap: int | None) -> Body:
+    def body(self, request: Request, cap: int | None, sampling: Sampling | None = None) -> Body:
+        sampling = sampling or Sampling()
         transcript, rest = self._transcript(request)
         sent = transcript.sent.copy()
         options = {"model": self.endpoint.model, "stream": True}
         options |= self.options(request, cap, sent)
+        options |= {k: v for k, v in sampling.values.items() if self.quirks.use(k, sent)}
         opening = b"".join(encode(item) + b"," for item in self.opening(request, sent))
         last = self._between(rest, transcript, sent)
         # Writing to a cache costs extra, and nothing follows a one-off question.
         if last and (request.purpose == "turn" or transcript.messages):
             self.mark_end(options, last, sent)
+        options = patched(options, sampling.extra_body)
         head = b'%b,"%b":[%b' % (encode(options)[:-1], self.conversation.encode(), opening)
         if last:
             data = b"".join((head, transcript.encoded, encode(last)[1:], b"}"))

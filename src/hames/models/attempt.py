@@ -1,6 +1,7 @@
 """One attempt at a reply over HTTP: send the request, read the stream, watch the clock."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -13,6 +14,7 @@ from hames.models.connections import Connections
 from hames.models.failures import ServerError, explain
 from hames.models.pacer import Pacer
 from hames.models.reader import Reader
+from hames.models.sampling import Sampling, sampling_for
 from hames.models.types import ModelError, OnDelta, Reply, Request, Usage
 from hames.version import __version__
 
@@ -31,6 +33,13 @@ class Adjusted(ModelError):
         self.notice = notice
 
 
+def say_once(sampling: Sampling, said: set[str]) -> None:
+    """Raise Adjusted if a setting is left out and the user has not been told."""
+    if new := [notice for notice in sampling.left_out.values() if notice not in said]:
+        said.update(new)
+        raise Adjusted(" ".join(new), ModelError("bad_request", new[0]))
+
+
 @dataclass
 class HttpModel:
     adapter: Adapter
@@ -38,10 +47,14 @@ class HttpModel:
     pacer: Pacer
     settings: Settings
     on_waste: Callable[[Usage], None]
+    said: set[str]  # the notices that the user has had
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         adapter, endpoint = self.adapter, self.adapter.endpoint
-        body, reader = adapter.body(request, self.settings.max_output_tokens), adapter.reader()
+        sampling = sampling_for(self.settings, endpoint, request.thinking)
+        say_once(sampling, self.said)
+        body = adapter.body(request, self.settings.max_output_tokens, sampling)
+        reader = adapter.reader()
         try:
             await self._exchange(request, body, reader, on_delta)
             reply = reader.reply()
@@ -51,6 +64,8 @@ class HttpModel:
             if not isinstance(error, ServerError):
                 raise
             failure = explain(error, endpoint)
+            if failure.kind == "bad_request" and (name := _blamed(error, sampling)):
+                raise ModelError(failure.kind, f"{failure} Check extra_body.{name}.") from None
             lesson = (
                 None if reader.progress else adapter.quirks.learn(error, body.sent, len(body.data))
             )
@@ -142,6 +157,12 @@ def labels(request: Request) -> dict[str, str]:
         "X-Hames-Purpose": request.purpose,
         **({"X-ACP-Model-Request-ID": request.id} if request.id else {}),
     }
+
+
+def _blamed(error: ServerError, sampling: Sampling) -> str | None:
+    """The field of `extra_body` that a refusal names. The user's fields are never dropped."""
+    words = set(re.findall(r"[\w-]+", error.text))
+    return next((name for name in sampling.extra_body if name.lower() in words), None)
 
 
 def _state(reader: Reader) -> tuple[int, bool, bool, bool]:

@@ -37,6 +37,7 @@ class Backends:
         self._connections = Connections(env)
         self._histories = TextHistories()
         self._adapters: dict[Endpoint, Adapter] = {}
+        self._said: set[str] = set()
         self._local: dict[str, LocalServer] = {}
         self._bridged: dict[Endpoint, Any] = {}  # pydantic-ai's models
         self._bridging, self._bridges = asyncio.Lock(), contextlib.AsyncExitStack()
@@ -75,12 +76,14 @@ class Backends:
             library = await self._library(endpoint)
             from hames.models.bridge import BridgedModel
 
-            model = BridgedModel(library, endpoint, settings, on_waste)
+            model = BridgedModel(library, endpoint, settings, on_waste, self._said)
         else:
             if endpoint not in self._adapters:
                 self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
             adapter = self._adapters[endpoint]
-            model = HttpModel(adapter, self._connections, self._pacer, settings, on_waste)
+            model = HttpModel(
+                adapter, self._connections, self._pacer, settings, on_waste, self._said
+            )
         return TextMode(model, self._histories)
 
     async def _library(self, endpoint: Endpoint) -> Any:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from pydantic_ai import exceptions as x
@@ -23,9 +23,10 @@ from pydantic_ai.tools import ToolDefinition
 
 from hames.config import Settings
 from hames.models.adapter import arguments_of, filled, origin_of, with_text
-from hames.models.attempt import labels
+from hames.models.attempt import labels, say_once
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, explain, printable
+from hames.models.sampling import sampling_for
 from hames.models.types import (
     Assistant,
     Call,
@@ -54,6 +55,13 @@ _KINDS: dict[type[Exception], Failure] = {
     x.ModelNotFoundError: "unknown_model",
 }
 _MARKS = ("id", "provider_name", "provider_details")
+# The library drops a setting in silence where these of its classes have no field for it.
+_LACKING = {
+    "AnthropicModel": ("seed",),
+    "BedrockConverseModel": ("seed", "extra_body"),
+    "OpenAIResponsesModel": ("seed",),
+    **dict.fromkeys(("GoogleModel", "MistralModel", "CohereModel", "XaiModel"), ("extra_body",)),
+}
 
 
 @dataclass
@@ -62,6 +70,7 @@ class BridgedModel:
     endpoint: Endpoint
     settings: Settings
     on_waste: Callable[[Usage], None]
+    said: set[str]  # the notices that the user has had
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         tools = [
@@ -115,7 +124,13 @@ class BridgedModel:
             options["thinking"] = False if request.thinking == "off" else request.thinking
         if cap := self.settings.max_output_tokens:
             options["max_tokens"] = min(cap, request.room or cap)
-        return options
+        kinds = type(self.library).__mro__
+        lacking = [name for kind in kinds for name in _LACKING.get(kind.__name__, ())]
+        sampling = sampling_for(self.settings, self.endpoint, request.thinking, lacking)
+        say_once(sampling, self.said)
+        if sampling.extra_body:
+            options["extra_body"] = dict(sampling.extra_body)
+        return cast(ModelSettings, options | sampling.values)
 
     def _history(self, request: Request) -> list[m.ModelMessage]:
         history: list[m.ModelMessage] = []

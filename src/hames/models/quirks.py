@@ -14,6 +14,9 @@ from hames.models.types import Image
 
 # Each optional part, and the words by which a server names it. The first match wins.
 _NAMED = {
+    "top_p": r"\btop[_-]?p\b",
+    "temperature": r"\btemperature\b",
+    "seed": r"\bseed\b",
     "stream_options": r"stream_options|include_usage",
     "store": r"\bstore\b",
     "include": r"\binclude\b(?! (a|an|the)\b)|encrypted content is not supported",

@@ -25,12 +25,19 @@ class Claude(NamedTuple):
     shares_window: bool  # input plus the output cap must fit the window
 
 
-def claude(model: str) -> Claude:
+def claude_version(model: str) -> tuple[int, int] | None:
+    """None if the model is no Claude."""
     name = model.lower().replace(".", "-")
-    if "claude" not in name:  # some other model behind this protocol
-        return Claude(False, (), False, "disabled", 32_000, True)
+    if "claude" not in name:
+        return None
     numbers = re.search(r"claude-(?:[a-z]+-)?(\d)(?:-(\d\d?))?(?!\d)", name)
-    version = (int(numbers[1]), int(numbers[2] or 0)) if numbers else (9, 0)
+    return (int(numbers[1]), int(numbers[2] or 0)) if numbers else (9, 0)
+
+
+def claude(model: str) -> Claude:
+    name, version = model.lower(), claude_version(model)
+    if not version:  # some other model behind this protocol
+        return Claude(False, (), False, "disabled", 32_000, True)
     if version < (4, 5):
         cap = 32_000 if version >= (3, 7) else 8192 if version >= (3, 5) else 4096
         return Claude(False, (), False, "disabled", cap, True)
