@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from hames.agent import worktrees
+from hames.agent import packages, worktrees
 from hames.agent.session import Session
 from hames.journal import JournalError
 from hames.journal import events as e
@@ -136,6 +136,8 @@ async def _start(session: Session) -> Kernel:
     await worktrees.ensure(session)
     scratch = tree.folder.scratch(session.id)
     session.policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+    store = packages.store_of(session)
+    session.policy = store.opened_to(session.policy)
     switches = {"llm": settings.llm, "history": settings.history}
     setup = Setup(
         session=session.id,
@@ -152,10 +154,14 @@ async def _start(session: Session) -> Kernel:
         without=[name for name, on in switches.items() if not on],
         functions={name: function.__doc__ or "" for name, function in tree.functions.items()},
         skills=tree.learning.shelf(session).callable,
+        package_store=str(store.path or ""),
+        inherited_packages=packages.inherited(session),
     )
     session.kernel_inputs = len(state.inputs)
 
     async def serve(op: str, args: dict[str, Any]) -> Any:
+        if op == "packages.install":
+            return await packages.install(session, str(args.get("module")))
         return await tree.serve(session, op, args)
 
     async def start(restore: bool) -> Kernel:

@@ -1,8 +1,10 @@
 """What a session's kernel can import beyond hames's own packages."""
 
+from functools import partial
+
 from hames.agent.session import Session
 from hames.config import project_root
-from hames.kernel import PackageStore
+from hames.kernel import InstallFailed, PackageStore
 
 
 def store_of(session: Session) -> PackageStore:
@@ -18,6 +20,9 @@ def inherited(session: Session) -> list[str]:
 
 async def install(session: Session, module: str) -> None:
     assert session.policy
-    await store_of(session).install(
-        module, session.policy, session.tree.redactor, lambda text: session.show("progress", text)
-    )
+    progress = partial(session.show, "progress")
+    try:
+        await store_of(session).install(module, session.policy, session.tree.redactor, progress)
+    except InstallFailed as error:
+        session.notice(f"{error} The installer said: {error.said}", "warning")
+        raise

@@ -3,13 +3,9 @@
 import inspect
 import os
 import re
-import shutil
-import sys
-from pathlib import Path
 from typing import Any
 
-from hames.guest import api
-from hames.guest.environment import project_environment
+from hames.guest import api, packages
 from hames.guest.link import link
 
 _NAMES = sorted([*api.__all__, *api.COMMON_WORDS])
@@ -17,14 +13,8 @@ _UNAWAITED = r"'coroutine'|(not|found) coroutine"
 
 
 def hint(error: BaseException) -> str | None:
-    if isinstance(error, ModuleNotFoundError):
-        path = project_environment(Path(link.setup.cwd), os.environ)["PATH"]
-        python = shutil.which("python", path=path) or shutil.which("python3", path=path)
-        return (
-            f"This kernel runs on {sys.executable}; shell commands use the project's Python, "
-            f"{python or 'of which there is none'}. Run project code there, as in "
-            'await bash("python script.py"), or get a package for the kernel with %pip install.'
-        )
+    if isinstance(error, ImportError):
+        return packages.advice(error)
     if isinstance(error, NameError) and error.name in api.stored.list():
         return f"{error.name} was moved to disk. stored.load({error.name!r}) brings it back."
     if isinstance(error, NameError) and error.name in link.setup.without:

@@ -25,12 +25,11 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from hames.guest import api, await_points, awaiting, hints, processes, values
+from hames.guest import api, await_points, awaiting, hints, origins, packages, processes, values
 from hames.guest.api.jobs import after_cell
 from hames.guest.api.skills import bind, bound
 from hames.guest.environment import activate
 from hames.guest.link import link
-from hames.guest.magics import packages_folder
 from hames.guest.shell import Shell, allow_nested_run, make_shell, no_input, show_error, show_value
 from hames.guest.snapshots import Snapshots
 from hames.guest.variables import Variables, resident_bytes
@@ -173,10 +172,7 @@ class Kernel:
         os.chdir(given.cwd)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
-        # The project comes last: its files cannot stand in for the runtime's modules.
-        first_site = next((i for i, p in enumerate(sys.path) if p.endswith("-packages")), 0)
-        sys.path.insert(first_site, packages_folder())
-        sys.path.append(given.cwd)
+        packages.set_up()
         sys.dont_write_bytecode, sys.argv = True, [""]
         names = {name: getattr(api, name) for name in api.__all__ if name not in given.without}
         names |= {name: getattr(api, name) for name in api.COMMON_WORDS if name not in given.skills}
@@ -223,7 +219,7 @@ class Kernel:
             sys.stderr.flush()
         after_cell(self.interrupted)
         link.notes += filter(None, [awaiting.left_undone()])
-        notes, link.notes = link.notes, []
+        notes, link.notes = link.notes + origins.notes(code), []
         notes += filter(None, [hints.hint(error) if error else None, self.shadowing()])
         return Ran(error is None, notes[:20], resident_bytes())
 

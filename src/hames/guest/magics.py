@@ -123,10 +123,6 @@ def _cd(line: str) -> None:
     print(os.getcwd())
 
 
-def packages_folder() -> str:
-    return packages.own_folder()
-
-
 def _pip(line: str) -> None:
     """%pip install NAME is for this kernel and its children; not for hames or the project."""
     words = shlex.split(line, comments=True)

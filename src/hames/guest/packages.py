@@ -121,4 +121,4 @@ def advice(error: BaseException) -> str | None:
 def _without(name: str) -> str:
     if origins.project_version(name):
         return f"""The project's Python has it: use await bash('python -c "import {name}; …"')."""
-    return f"Do without {name}: use the standard library (csv, json, math, statistics, urllib)."
+    return "Use the standard library (csv, json, math, statistics, urllib)."

@@ -24,7 +24,7 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from hames.guest import magics
+from hames.guest import figures, magics
 from hames.guest.api.jobs import Job, start
 
 _RUNTIME = (os.path.dirname(IPython.__file__), os.path.dirname(os.path.dirname(__file__)))
@@ -134,6 +134,7 @@ def make_shell() -> Shell:
         shell.register_magic_function(cell_magic, "cell", name)
     for name, line_magic in magics.LINE_MAGICS.items():
         shell.register_magic_function(line_magic, "line", name)
+    figures.register(shell)
     return shell
 
 
@@ -145,6 +146,7 @@ async def show_value(shell: Shell, quiet: bool) -> None:
     if value is not None and not quiet:
         shell.user_ns["_"] = value
         print(value if isinstance(value, str) and "\n" in value else repr(value))
+        figures.show_last_value(value)
 
 
 def show_error(error: BaseException) -> None:

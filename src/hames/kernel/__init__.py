@@ -6,11 +6,12 @@
 from hames.kernel.kernel import Kernel, KernelError, Outcome
 from hames.kernel.launcher import Launcher, Process, can_watch
 from hames.kernel.output import Capture
-from hames.kernel.packages import STORES_VARIABLE, PackageStore, stores_folder
+from hames.kernel.packages import STORES_VARIABLE, InstallFailed, PackageStore, stores_folder
 
 __all__ = [
     "STORES_VARIABLE",
     "Capture",
+    "InstallFailed",
     "Kernel",
     "KernelError",
     "Launcher",

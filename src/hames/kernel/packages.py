@@ -42,7 +42,22 @@ _MINUTES = 15
 _SHARED_TEMP = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))
 _SOURCE_VARIABLE = re.compile(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
 _OURS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "PIP_REQUIRE_VIRTUALENV")
+_CAUSES = (
+    (r"No space left|quota exceeded", "the disk is full"),
+    (r"(?i)connection|failed to fetch|timed out|certificate", "the package index is out of reach"),
+    (r"conflict|ResolutionImpossible", "it conflicts with this kernel's packages"),
+    (r"No matching distribution|No solution found", "the index has no wheel that fits"),
+)
 _PIN = re.compile(r"[\w.-]+==\d+(\.\d+)*((a|b|rc|\.post)\d+)*")
+
+
+class InstallFailed(HamesError):
+    """A short cause for the model, and the installer's own words for the user."""
+
+    def __init__(self, name: str, said: str) -> None:
+        cause = next((text for sign, text in _CAUSES if re.search(sign, said)), "")
+        super().__init__(f"hames could not install {name}: {cause or 'the installer failed'}.")
+        self.said = said
 
 
 def stores_folder(home: Home, env: Mapping[str, str]) -> Path:
@@ -60,8 +75,12 @@ class PackageStore:
 
     @property
     def path(self) -> Path | None:
-        """One store for each Python and index. None under a wrapper: its Python may differ."""
-        if self.settings.kernel_command:
+        """One store for each Python and index.
+
+        None under a wrapper, whose Python may differ. None with installs off, or what imports
+        would depend on what other projects and trials happened to install.
+        """
+        if self.settings.kernel_command or not self.settings.install_packages:
             return None
         sources = sorted(f"{k}={self.env[k]}" for k in self.env if _SOURCE_VARIABLE.fullmatch(k))
         without_logins = re.sub(r"://[^/@\s]*@", "://", " ".join(sources))
@@ -123,7 +142,7 @@ class PackageStore:
         async def run(command: list[str]) -> tuple[int | None, str]:
             # From "/", or uv would look for configuration in the folders above the store.
             line = f"cd / && . {shlex.quote(str(logins))} && exec {shlex.join(command)}"
-            said = Capture(600, redactor)
+            said = Capture(2000, redactor)
             code = await self.launcher.run(policy, line, env, said, _MINUTES * 60)
             return code, " ".join(said.text().split())
 
@@ -137,7 +156,7 @@ class PackageStore:
         if code and offline:
             raise HamesError(f"hames cannot install {name}: the user has switched the network off.")
         if code:
-            raise HamesError(f"hames could not install {name}: {said}")
+            raise InstallFailed(name, said)
         await asyncio.to_thread(_remove_duplicates, target, store)
         # Kernels cannot write bytecode here, and pandas takes seconds to import without it.
         await run([sys.executable, "-I", "-m", "compileall", "-qqj0", "-x/tests/\\w", str(target)])
