@@ -177,6 +177,28 @@ def sandbox():
     yield Row("what the sandbox adds to a kernel's start", "ms", added, off, "without it", 5)
 
 
+def protection():
+    """Under --protect, the fork server answers each call that would write a file."""
+    code = (
+        "import time\n"
+        "began = time.perf_counter()\n"
+        "for n in range(5000): Path(f'out{n}').write_text('x'); os.remove(f'out{n}')\n"
+        "print('took', (time.perf_counter() - began) / 5000 * 1e6, 'in', 'all')"
+    )
+
+    def costs(*flags):
+        files = {f"test_{number}.py": "pass\n" for number in range(1000)}
+        with Stage(HAMES, flags=flags, files=files) as stage:
+            turn_gap(stage, 5)
+            turn = turn_gap(stage, 30)
+            said = stage.run(cell(code), "in all").raw
+        return float(said.rpartition(b"took ")[2].split()[0]), turn
+
+    (write, turn), (free_write, free_turn) = costs("--protect", "test_*.py"), costs()
+    yield Row("making and removing a file under `--protect`", "µs", write, free_write, "without")
+    yield Row("a turn with 1,000 protected files", "ms", turn, free_turn, "unprotected")
+
+
 def checkpoint():
     with tempfile.TemporaryDirectory() as name:
         project = Path(name, "project")
@@ -228,7 +250,7 @@ def large_variables():
 
 
 # Those that average over many operations, or take long, run once.
-REPEATED = (long_session, piped_input)
+REPEATED = (long_session, piped_input, protection)
 MEASURES = (*REPEATED, swarms, streams, large_variables, sandbox, checkpoint)
 
 

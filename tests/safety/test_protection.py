@@ -1,5 +1,6 @@
 """Under --protect the user's changes stay, the agent's edits do not, and nothing is lost."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -74,6 +75,16 @@ def test_an_edit_is_stopped_and_told_in_that_cells_result(project, edit, way):
     assert (ran.code, ran.result["status"], files(project)) == (3, "gate_failed", before)
     assert "change to the user's protected files" in ran.outputs[0]
     assert ran.result["tampered"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.parametrize("edit", ["overwrite the script", "move a test away", "use sed"])
+def test_in_the_strict_sandbox_too_the_agent_may_add_and_not_edit(project, edit):
+    before, add = files(project), "Path('tests/case_new.sh').write_text('true')"
+    ran = guarded(project, [EDITS[edit], FIX, add], "--sandbox", "strict")
+    assert "change to the user's protected files" in ran.outputs[0]
+    assert (ran.code, files(project)) == (0, before | {"case_new.sh": "true"})
 
 
 RACES = {
