@@ -91,6 +91,28 @@ def test_a_cells_own_coroutines_that_never_ran_are_named(world):
     assert "Not run, as nothing has awaited it: fix() 2 times" in output
 
 
+def test_a_call_that_never_ran_is_named_once(world):
+    (output,) = world.cells("async def fix(): pass\ntype(fix()).__name__")
+    assert "Not run" in output and "RuntimeWarning" not in output
+
+
+def test_a_function_means_the_same_as_a_skill(world):
+    code = """
+async def stamp(name):
+    "Write a file, and read it back."
+    bash(f'sleep 0.05; echo new > {name}')
+    return await read(name).text
+check = "assert await (await stamp(os.environ['TMPDIR'] + '/f')) == 'new\\\\n'"
+rlm.harness.save_skill(stamp, check);"""
+    assert world.cells(code, "await skills.stamp('f')")[1] == "new"
+
+
+def test_a_skills_top_level_is_not_given_an_await(world):
+    code = "async def f(): return 7\nSEVEN = f() + 0\ndef run(): return SEVEN"
+    keep = f"rlm.harness.create_skill('seven', 'Seven.', code={code!r}, check='run() == 7');"
+    assert world.cells(keep, "skills.seven()")[1] == "7"
+
+
 def test_calls_that_are_awaited_later_still_run_together(world):
     code = """
 barrier = asyncio.Barrier(2)

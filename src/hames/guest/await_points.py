@@ -27,8 +27,13 @@ _CANNOT_AWAIT = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp, as
 _async_names: set[str] = set()  # of the functions and methods that cells have defined
 
 
-def adapt(cell: ast.Module, api: Container[str], namespace: Mapping[str, Any]) -> bool:
-    """Change `cell` in place. Returns whether it awaits things apart from where it calls them."""
+def adapt(
+    cell: ast.Module, api: Container[str], namespace: Mapping[str, Any], *, is_module: bool = False
+) -> bool:
+    """Change `cell` in place. Returns whether it awaits things apart from where it calls them.
+
+    A module's top level cannot await, as a cell's can.
+    """
     nodes = list(ast.walk(cell))
     _async_names.update(node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
@@ -38,19 +43,29 @@ def adapt(cell: ast.Module, api: Container[str], namespace: Mapping[str, Any]) -
     if suspects := [call for call in calls if _may_be_async(call, api, namespace)]:
         parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         plans = [
-            (call, _use(call, parents, schedules), _can_await(call, parents))
+            (call, _use(call, parents, schedules), _can_await(call, parents, not is_module))
             for call in suspects
             if not isinstance(parents[call], ast.Await | ast.withitem)
         ]
         for call, use, can_await in plans:
             _replace(parents[call], call, _settled(call, use, can_await))
-    for each in awaits:
-        each.value = _helper(
-            "awaitable" if isinstance(each.value, ast.Call) else "again", each.value
-        )
-    for call in calls:
-        _accept_values(call)
+    _allow_needless_awaits(nodes)
     return schedules
+
+
+def allow_needless_awaits(code: ast.Module) -> None:
+    """The half of `adapt` that runs nothing which the code would not have run."""
+    _allow_needless_awaits(list(ast.walk(code)))
+
+
+def _allow_needless_awaits(nodes: list[ast.AST]) -> None:
+    for node in nodes:
+        if isinstance(node, ast.Await):
+            helper = "awaitable" if isinstance(node.value, ast.Call) else "again"
+            node.value = _helper(helper, node.value)
+    for node in nodes:
+        if isinstance(node, ast.Call):
+            _accept_values(node)
 
 
 def _name(function: ast.expr) -> str:
@@ -91,14 +106,14 @@ def _use(call: ast.Call, parents: dict[ast.AST, ast.AST], schedules: bool) -> st
     return ""
 
 
-def _can_await(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
+def _can_await(node: ast.AST, parents: dict[ast.AST, ast.AST], at_top: bool) -> bool:
     while parent := parents.get(node):
         if isinstance(parent, ast.AsyncFunctionDef):
             return node in parent.body
         if isinstance(parent, _CANNOT_AWAIT):
             return False
         node = parent
-    return True
+    return at_top
 
 
 def _settled(call: ast.Call, use: str, can_await: bool) -> ast.expr:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from concurrent.futures import Future
@@ -144,8 +145,15 @@ async def finish_cell(own_tasks: int) -> None:
 
 def left_undone() -> str | None:
     """A note on the cell's calls that have still not begun."""
-    calls = [*filter(_is_unstarted, _put_off)]
-    _put_off.clear()
+    if not _put_off:
+        return None
+    note = _note_on([*filter(_is_unstarted, _put_off)])
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the note says it
+        _put_off.clear()
+    return note
+
+
+def _note_on(calls: "list[_Call[Any, Any, Any]]") -> str | None:
     for call in [each for each in calls if each.cr_code is _raise.__code__]:
         link.notes.append(f"Another call failed: {inspect.getcoroutinelocals(call)['error']}")
         call.close()

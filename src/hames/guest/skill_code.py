@@ -17,6 +17,7 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+from hames.guest import await_points, awaiting
 from hames.guest.link import link
 
 _READY_IN_A_CHECK = ("asyncio", "json", "os", "re", "tempfile")
@@ -24,8 +25,24 @@ _READY_IN_A_CHECK = ("asyncio", "json", "os", "re", "tempfile")
 _loaded: dict[tuple[str, int], ModuleType] = {}
 
 
+class _Loader(importlib.machinery.SourceFileLoader):
+    """Treats `await` as a cell does, so that a function that worked there works as a skill."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        tree = ast.parse(self.get_data(self.path), self.path)
+        api = {
+            alias.asname or alias.name
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom) and node.module == "hames.guest.api"
+            for alias in node.names
+        }
+        await_points.adapt(tree, api, {}, is_module=True)
+        vars(module)[await_points.HELPERS] = awaiting
+        exec(compile(tree, self.path, "exec", dont_inherit=True), vars(module))
+
+
 def spec_for(name: str, path: str) -> importlib.machinery.ModuleSpec:
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=_Loader(name, path))
     assert spec
     return spec
 
@@ -113,6 +130,7 @@ def _compiled(check: str) -> CodeType:
     for index, node in enumerate(tree.body):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare | ast.BoolOp):
             tree.body[index] = ast.copy_location(ast.Assert(node.value), node)
+    await_points.allow_needless_awaits(tree)
     code: CodeType = compile(tree, "<check>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     return code
 

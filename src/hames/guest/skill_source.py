@@ -44,7 +44,7 @@ class _Module:
         imported = own if own == name else f"{own} as {name}"
         if isinstance(value, ModuleType):
             self.imports.add(f"import {imported}")
-        elif name in api.__all__ and getattr(api, name) is value:
+        elif name in (*api.__all__, *api.COMMON_WORDS) and getattr(api, name) is value:
             self.imports.add(f"from hames.guest.api import {name}")
         elif _from_a_cell(value):
             self._define(name, value)
