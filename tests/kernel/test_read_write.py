@@ -32,10 +32,29 @@ def test_read_says_what_it_found_instead_of_lines(world):
         "read('src')": "a folder with main.py",
         "read('src/mian.py')": "Did you mean 'main.py'?",
         "read('p.png')": "attach_image",
-        "len(read('src/main.py').splitlines())": "use Path('src/main.py').read_text()",
     }
     for output, expected in zip(world.cells(*cases), cases.values(), strict=True):
         assert expected in output
+
+
+def test_a_page_that_is_not_shown_gets_a_caution(world):
+    world.write("f", "7\n")
+    used = ["len(read('f').splitlines())", "re.findall('[0-9]', read('f'))", "read('f')\nx = 1"]
+    shown = ["read('f')", "print(await read('f'))", "print(f'{read(\"f\")}')", "read('f').text"]
+    cautioned = ["use Path('f').read_text()" in told for told in world.cells(*used, *shown)]
+    assert cautioned == [True] * len(used) + [False] * len(shown)
+
+
+def test_edit_takes_other_harnesses_names_and_points_to_write(world):
+    file = world.write("f", "a")
+    *_, empty, short = world.cells(
+        "edit('f', old='a', new='b')",
+        "edit(path='f', old_string='b', new_string='')",
+        "edit('new', '', 'text')",
+        "edit('f', 'text')",
+    )
+    assert file.read_text() == ""
+    assert "write(path, text)" in empty and "write(path, text)" in short
 
 
 def test_write_makes_folders_and_shows_a_diff(world):

@@ -13,6 +13,7 @@ from hames.wire.text import clip, did_you_mean, encodable, size, user_path
 
 _IMAGE_LIMIT = 50_000_000
 _LISTED = 50
+_WHOLE = "To make a file or replace all of it, use write(path, text)."
 EDIT_LIMIT = 100_000_000
 
 
@@ -25,11 +26,12 @@ class Edited(str, Done):
 @at_once
 def edit(
     path: str | os.PathLike[str],
-    old_str: str,
-    new_str: str,
+    old_str: str | None = None,
+    new_str: str | None = None,
     *,
     replace_all: bool = False,
     encoding: str | None = None,
+    **synonyms: str,
 ) -> str:
     """Replace the one exact occurrence of old_str in a file, and return the diff.
 
@@ -39,12 +41,20 @@ def edit(
     encoding and line endings are kept; `encoding` names the one that it has, if it is not Unicode.
     To make a new file, use write(path, text).
     """
+    for suffix in ("", "_string", "_text"):  # as other harnesses name them
+        old_str = synonyms.pop(f"old{suffix}", old_str)
+        new_str = synonyms.pop(f"new{suffix}", new_str)
+    if synonyms or not (isinstance(old_str, str) and isinstance(new_str, str)):
+        fault = f"has no {next(iter(synonyms))}=" if synonyms else "takes a path and two texts"
+        raise TypeError(f"edit() {fault}: edit(path, old_str, new_str). {_WHOLE}")
+    if not old_str:
+        raise ValueError(f"old_str must be some text of the file. {_WHOLE}")
     file = user_path(path)
     data = read_bytes(file, EDIT_LIMIT)
     if not encoding and is_binary(data):
         raise ValueError(f"{file} is a binary file. Change it with Path.read_bytes/write_bytes.")
-    if not old_str or old_str == new_str:
-        raise ValueError("old_str must be some text of the file, and differ from new_str.")
+    if old_str == new_str:
+        raise ValueError("old_str must differ from new_str.")
     source = Source(data, encoding) if encoding else _choose(file, data, old_str, new_str)
     before, sought = source.text, _pattern(source.text, old_str)
     if not (encoding or source.is_unicode):

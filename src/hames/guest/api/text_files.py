@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from hames.guest.api.files import EDIT_LIMIT, Edited, diff_of, lines_of, overwrite, read_bytes
 from hames.guest.awaiting import Done, at_once
@@ -17,36 +16,36 @@ _USUAL_ROOM = 8000  # characters, where there is no host to ask
 _LONGEST_LINE = 2000
 _NEW_LINES_SHOWN = 10
 _NUMBERED = re.compile(r" {1,5}\d+\t")
+_FOR_LOOKING = "read() gives numbered lines, a page at a time, to print and look at."
+_MOST_NOTES = 2
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 class Page(str, Done):
-    """Numbered lines of a file, for looking at. `.text` has the same lines without numbers."""
+    """Numbered lines of a file, for looking at. `.text` has the same lines without numbers.
 
-    __repr__ = str.__str__
-    text = ""
-    _caution = ""
+    Computing with a page gives a wrong result and no error. So `read` leaves a note for the
+    cell's output, which is taken back if the page is shown.
+    """
 
-    def split(self, *args: Any, **options: Any) -> list[str]:
-        self._warn()
-        return super().split(*args, **options)
+    _text = _note = ""
 
-    def splitlines(self, keepends: bool = False) -> list[str]:
-        self._warn()
-        return super().splitlines(keepends)
+    @property
+    def text(self) -> str:
+        self._withdraw_note()
+        return self._text
 
-    def strip(self, chars: str | None = None, /) -> str:
-        self._warn()
-        return super().strip(chars)
+    def __str__(self) -> str:
+        self._withdraw_note()
+        return super().__str__()
 
-    def count(self, *args: Any) -> int:
-        self._warn()
-        return super().count(*args)
+    __repr__ = __str__
 
-    def _warn(self) -> None:
-        """A model that computes with a page would get a wrong result, and no error."""
-        if self._caution and self._caution not in link.notes:
-            link.notes.append(self._caution)
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def _withdraw_note(self) -> None:
+        link.notes[:] = [note for note in link.notes if note is not self._note]
 
 
 @at_once
@@ -100,11 +99,10 @@ def _page(path: str, start: int, count: int | None, encoding: str | None, *, as_
         go_on = f"offset={last + 1}" if as_tool else f"print(await read({given}, start={last + 1}))"
         shown.append(f"[Lines {first} to {last} of {len(lines)}. For more: {go_on}]")
     page = Page("\n".join(shown))
-    page.text = "".join(f"{line}\n" for line in lines[first - 1 : last])
-    page._caution = (
-        "read() gives numbered lines to look at, a page at a time. "
-        f"To compute with the whole file, use Path({path!r}).read_text()."
-    )
+    page._text = "".join(f"{line}\n" for line in lines[first - 1 : last])
+    page._note = f"{_FOR_LOOKING} To compute with the whole file, use Path({path!r}).read_text()."
+    if sum(note.startswith(_FOR_LOOKING) for note in link.notes) < _MOST_NOTES:
+        link.notes.append(page._note)
     return page
 
 
