@@ -117,15 +117,11 @@ def host_note(text: str) -> str:
 
 def render(message: Received, limit: int, tagged: bool = False) -> str:
     """A message as the model reads it. Only the user's comes without a label."""
+    text = clip(message.text, limit, whole=f"history[{message.seq}].text")
     if tagged and message.label == "hames":
-        return host_note(clip(message.text, limit, _where(message)))
+        return host_note(text)
     label = f"[{message.label}]" if message.label else ""
-    parts = (
-        label,
-        clip(message.text, limit, whole=f"history[{message.seq}].text"),
-        message.attached,
-    )
-    return "\n".join(part for part in parts if part)
+    return "\n".join(part for part in (label, text, message.attached) if part)
 
 
 def text_tokens(text: str) -> int:
