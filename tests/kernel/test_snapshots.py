@@ -92,7 +92,7 @@ def test_trivial_cells_do_not_copy_or_save_large_variables(world):
     told = world.cells(
         count + "big = [bytes([i]) * 10**6 for i in range(200)] + [Counted()]",
         peak,
-        *["y = 1"] * 20,
+        *(f"y = {n}" for n in range(20)),
         peak,
         "len(saves)",
     )
