@@ -73,4 +73,4 @@ def test_a_model_without_sight_is_told(world):
 
     with Server(script) as server:
         assert world.run(server).code == 0
-    assert "An image is left out" in server.requests[-1].last
+    assert "you cannot see it" in server.requests[-1].last

@@ -19,6 +19,8 @@ def hint(error: BaseException) -> str | None:
         return f"{error.name} was moved to disk. stored.load({error.name!r}) brings it back."
     if isinstance(error, NameError) and error.name in link.setup.without:
         return f"{error.name} is switched off in this session."
+    if isinstance(error, NameError) and (statement := packages.import_for(error.name)):
+        return f"If you mean the package, start the cell with `{statement}`."
     if isinstance(error, SyntaxError) and "'await' outside" in str(error):
         return "Only a cell's top level and `async def` can await; %time and its like cannot."
     if isinstance(error, RuntimeError) and re.search("loop is (already )?running", str(error)):

@@ -138,7 +138,7 @@ def _pip(line: str) -> None:
     target = ["install", "--quiet", "--upgrade", "--target", folder, *words[1:]]
     _run_visibly(shlex.join(_installer(target)), {"PIP_ROOT_USER_ACTION": "ignore"})
     sys.path_importer_cache.pop(folder, None)
-    print(f"[installs of %pip are for this kernel and its children, in {folder}]")
+    print("[%pip installs for this kernel and its children, not for shell commands.]")
 
 
 def _from_the_store(names: list[str]) -> bool:

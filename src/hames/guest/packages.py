@@ -17,6 +17,8 @@ from hames.guest.import_sites import is_needed
 from hames.guest.link import HostError, link
 from hames.wire.packages import USUAL
 
+_ALIASES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot", "sns": "seaborn"}
+
 
 def own_folder() -> str:
     return os.path.join(link.setup.scratch, "packages")
@@ -116,6 +118,13 @@ def advice(error: BaseException) -> str | None:
         f"{origins.project_python() or 'of which there is none'}. Run project code there, as in "
         'await bash("python script.py"), or get a package for the kernel with %pip install.'
     )
+
+
+def import_for(name: str | None) -> str | None:
+    """The statement that a cell forgot, if `name` is what a usual package goes by."""
+    if name in _ALIASES:
+        return f"import {_ALIASES[name]} as {name}"
+    return f"import {name}" if name in USUAL else None
 
 
 def _without(name: str) -> str:

@@ -30,7 +30,7 @@ from hames.guest.environment import pip_command
 from hames.kernel.launcher import Launcher
 from hames.kernel.output import Capture
 from hames.sandbox import Policy, find_program
-from hames.wire.packages import USUAL
+from hames.wire.packages import COMPANIONS, USUAL
 from hames.wire.text import user_path
 
 if TYPE_CHECKING:
@@ -150,6 +150,7 @@ class PackageStore:
         offline = not (policy.network or policy.ports)
         command = [*self._installer(distrusted, offline), "--quiet", "--only-binary", ":all:"]
         command += ["--target", str(target), "--constraint", str(draft / "pins.txt"), name]
+        command += COMPANIONS.get(name, ())
         code, said = await run(command)
         if code is None:
             raise HamesError(f"hames gave up installing {name} after {_MINUTES} minutes.")

@@ -211,7 +211,7 @@ class Adapter(ABC):
             shown = tuple(image for image in message.images if self.quirks.shows(image, sent))
             text = message.text
             if len(shown) < len(message.images):
-                text += "\n[An image is left out here: the model's server refused it.]"
+                text += "\n[An image is left out: you cannot see it. Print the values instead.]"
             if isinstance(message, ToolResult):
                 id = transcript.ids.get(message.call_id, message.call_id)
                 results.append(ToolResult(id, filled(text), shown, message.is_error))

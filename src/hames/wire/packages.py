@@ -25,3 +25,6 @@ USUAL = {name: name for name in _SAME_NAME} | {
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
 }
+
+# Installed along with a package that looks for them only once, while it is imported.
+COMPANIONS = {"beautifulsoup4": ("lxml",)}
