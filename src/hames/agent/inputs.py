@@ -105,8 +105,11 @@ def _as_variable(session: Session) -> bool:
 def _describe(session: Session, part: Input, start: Reading, what: str, room: int) -> str:
     path = session.tree.folder.path / part.file
     length = path.stat().st_size
+    # The plain tools see as much of their file as the kernel sees of its variable.
+    is_preview = session.settings.context_variable
+    room = min(room, _SHOWN_WHOLE) if is_preview else room
     if _as_variable(session):
-        room, kind = min(room, _SHOWN_WHOLE), "bytes" if part.kind == "bytes" else "a str"
+        kind = "bytes" if part.kind == "bytes" else "a str"
     else:
         what, kind = f"The file {path} ({part.name})", "binary" if part.kind == "bytes" else "text"
     if part.kind == "bytes":
@@ -114,7 +117,7 @@ def _describe(session: Session, part: Input, start: Reading, what: str, room: in
     if length <= min(room, SAMPLE):
         text = start.with_plain_line_ends.rstrip("\n")
         return f"[{what} is {kind}. Here is all of it:]\n{text}\n[end of input]"
-    sample = min(room // 3, 1000) if _as_variable(session) else room // 2
+    sample = min(room // 3, 1000) if is_preview else room // 2
     head, tail, lines = _survey(path, start, sample)
     return (
         f"[{what} is {kind} of {size(length)} in {lines:,} lines: too long to show. It starts:]\n"

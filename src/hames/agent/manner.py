@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from hames.agent.session import Session
+from hames.config import Settings
 
 SMALL = 10e9  # parameters
 
@@ -12,15 +13,19 @@ class Manner(NamedTuple):
     as_text: bool  # fenced blocks are its calls
 
 
-def manner_of(session: Session) -> Manner:
-    settings = session.settings
-    parameters = session.tree.models.parameters(session.endpoint)
+def manner_for(settings: Settings, parameters: float | None) -> Manner:
+    """At a session's start, with a model of that size."""
     is_small = parameters is not None and parameters < SMALL
     lean = is_small if settings.prompt == "auto" else settings.prompt == "lean"
-    if settings.tool_mode != "auto":
-        return Manner(lean, settings.tool_mode == "text")
+    return Manner(lean, is_small if settings.tool_mode == "auto" else settings.tool_mode == "text")
+
+
+def manner_of(session: Session) -> Manner:
+    manner = manner_for(session.settings, session.tree.models.parameters(session.endpoint))
+    if manner.as_text or session.settings.tool_mode != "auto":
+        return manner
     same_model = (each for each in session.lineage() if each.own_model == session.own_model)
-    return Manner(lean, is_small or any(each.state.calls_as_text for each in same_model))
+    return Manner(manner.lean, any(each.state.calls_as_text for each in same_model))
 
 
 def switch_to_text(session: Session, cause: str) -> bool:

@@ -47,6 +47,9 @@ _CELLS = {
     "write": "await write({path!r}, {content!r})",
     "edit": "await edit({path!r}, {old_str!r}, {new_str!r})",
 }
+_PYTHON_COMMAND = (
+    "from hames.guest.plain_python import with_packages\nawait bash(with_packages({command!r}))"
+)
 _TYPES = {"string": str, "integer": int}
 
 
@@ -71,4 +74,6 @@ def code_of(call: Call, settings: Settings) -> str:
     for key, kind in schema["properties"].items():
         if not isinstance(arguments.get(key), _TYPES[kind["type"]]):
             raise UsageError(f"Nothing ran: {call.name} needs the {kind['type']} argument `{key}`.")
+    if call.name == "bash" and "python" in str(arguments["command"]):
+        return encodable(_PYTHON_COMMAND.format_map(arguments))
     return encodable(_CELLS.get(call.name, "{code}").format_map(arguments))

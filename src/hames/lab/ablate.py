@@ -1,26 +1,30 @@
 """Write the experiment that takes away one part of the harness at a time."""
 
+import asyncio
 import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, convert
 from msgspec.structs import asdict
 
 from hames.config import Settings
 from hames.harness import SWITCHES
 from hames.lab import factors
 from hames.lab.experiment import BASELINE, Experiment
-from hames.lab.plan import Prepared
+from hames.lab.manner import first_manner
+from hames.lab.plan import Prepared, User
 
 _DEFAULTS = asdict(Settings())
 
 
-def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str]) -> str:
+def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], user: User) -> str:
     """`prepared` is the baseline alone. A part that it lacks, or cannot use, gets no variant."""
     agent = prepared.plan.variants[BASELINE].agent
     values = _DEFAULTS | prepared.settings[BASELINE] | {"agent": agent}
+    manner = asyncio.run(first_manner(convert(prepared.settings[BASELINE], Settings), user))
+    values["prompt"] = "lean" if manner.lean else "full"
     lines = ["# Each variant takes one part away. A `regression` means that the part helps."]
     lines += _pairs({"tasks": experiment.tasks, "repeats": experiment.repeats})
     lines += _pairs({key: value for key in ("seed", "jobs") if (value := getattr(experiment, key))})

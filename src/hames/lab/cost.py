@@ -13,6 +13,7 @@ from hames.config import Settings, UsageError
 from hames.journal import BYTES_PER_TOKEN, text_tokens
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ledger, Run
+from hames.lab.manner import first_manner
 from hames.lab.plan import Prepared, User, Variant
 from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
@@ -23,6 +24,7 @@ from hames.models.sampling import sampling_for
 
 _TURNS = 10  # the guess, where no trial has been seen
 _REPLY, _STEP, _PREFACE = 200, 600, 250  # tokens: of a reply, of a cell and its output, of the rest
+_LEAN_PREFACE = 50
 
 
 class Forecast(Struct, frozen=True):
@@ -110,12 +112,20 @@ def _measured(run: Run, variant: Variant) -> list[Trial]:
     return [t for t in run.trials.values() if t.variant in alike and t.metered and not t.failure]
 
 
+def _shown(length: int, settings: Settings) -> int:
+    """How many characters of an input the first request holds."""
+    if not settings.context_variable:
+        return min(length, 64_000)
+    return length if length <= 8000 else 1500
+
+
 async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forecast:
     settings = msgspec.convert(prepared.settings[name], Settings)
     tasks = prepared.tasks.values()
-    shown = 8000 if settings.context_variable and settings.tools == "ipython" else 64_000
-    asked = sum(len(t.prompt) + min(len(t.context), shown) for t in tasks) // len(tasks)
-    first = text_tokens(system_prompt(settings)) + _PREFACE + asked // BYTES_PER_TOKEN
+    manner = await first_manner(settings, user)
+    asked = sum(len(t.prompt) + _shown(len(t.context), settings) for t in tasks) // len(tasks)
+    preface = _LEAN_PREFACE if manner.lean else _PREFACE
+    first = text_tokens(system_prompt(settings, manner)) + preface + asked // BYTES_PER_TOKEN
     whole = sum(len(task.context) for task in tasks) // len(tasks) // BYTES_PER_TOKEN
     turns = min(settings.max_turns or _TURNS, _TURNS)
     read = turns * first + _STEP * turns * (turns - 1) // 2 + whole

@@ -33,6 +33,8 @@ PARTS = (
     Part("no-subagent-specs", "subagent_specs", False, "without its sub-agent specs"),
     Part("no-strategy", "prompt_without", "strategy", "no advice on means in the prompt"),
     Part("no-conduct", "prompt_without", "conduct", "no advice on conduct in the prompt"),
+    Part("full-prompt", "prompt", "full", "the full prompt in place of the lean one"),
+    Part("no-previews", "previews", False, "a request comes without the files that it names"),
     Part("no-instructions", "instructions", "", "without the baseline's instructions"),
     Part("no-thinking", "thinking", "off", "no reasoning"),
 )
@@ -46,6 +48,11 @@ NEEDS: dict[str, tuple[str, ...]] = {
     "max_children": ("tools", "max_depth"),
     "llm_concurrency": ("tools", "llm"),
     "compact_at": ("compaction",),
+}
+# factor: the prompt with which it does nothing
+_IDLE_WITH_PROMPT = {
+    "previews": "full",
+    **dict.fromkeys(("prompt_without", "prompt:strategy", "prompt:conduct"), "lean"),
 }
 # What has to change along with a model or an agent is part of that one change.
 _WITH_MODEL = {
@@ -78,8 +85,8 @@ def lacking(factor: str, values: Values) -> str:
     if values["agent"]:
         passed = factor == "model" and any("{model}" in word for word in values["agent"])
         return "" if passed or factor in _HOLD_FOR_AGENTS else "`agent`"
-    if factor == "tools" and (values["tools"], values["tool_mode"]) == ("shell", "text"):
-        return "tool_mode = text"  # a fenced block can only be a cell
+    if values["prompt"] == _IDLE_WITH_PROMPT.get(factor):
+        return f"prompt = {values['prompt']}"
     for needed in NEEDS.get(factor, ()):
         if values[needed] == "shell" or not values[needed]:
             return f"{needed} = {str(values[needed]).lower()}"
@@ -92,7 +99,9 @@ def taken_along(baseline: Values, variant: Values) -> list[str]:
         return []
     parts = (*_IN_KERNEL, "subagent_specs")
     had = (part for part in parts if baseline[part] and not lacking(part, baseline))
-    return [part for part in had if variant[part] and lacking(part, variant)]
+    lost = [part for part in had if variant[part] and lacking(part, variant)]
+    to_full = variant["prompt"] == "full" != baseline["prompt"]
+    return lost + ["previews"] * (to_full and baseline["previews"])
 
 
 def require_fair(
@@ -101,8 +110,6 @@ def require_fair(
     """`stated` is what the file says of this variant; `declared` is that over its baseline."""
     factors = changed(baseline, variant)
     in_use = [*factors, *(key for key in stated if key in NEEDS and stated[key])]
-    if not variant["agent"]:
-        in_use.append("tools")
     for factor in in_use:
         if (cause := lacking(factor, variant)) and not declared.get("breaks_dependency"):
             raise UsageError(

@@ -3,3 +3,12 @@
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def token_change(share: float) -> str:
+    """A large rise is shown as a multiple: "+798%" gets read as the other side's saving."""
+    return f"{round(share * 100):+}%" if share < 1 else f"×{1 + share:.1f}"
+
+
+def more_tokens(share: float) -> str:
+    return f"{share:.0%} more tokens" if share < 1 else f"{1 + share:.1f} times the tokens"

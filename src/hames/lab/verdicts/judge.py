@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import Clusters, Values, by_task, estimate, holm, mean_of, p_drop
-from hames.lab.wording import counted
+from hames.lab.wording import counted, more_tokens
 
 Verdict = Literal["better", "regression", "equivalent", "inconclusive"]
 
@@ -116,7 +116,7 @@ def _compare(
         elif delta > 0 and p_gains[index] <= gain_level:
             verdict, reason = "better", "the score rose"
         elif costly and surely:
-            verdict, reason = "regression", f"{rise:.0%} more tokens, and no gain shown"
+            verdict, reason = "regression", f"{more_tokens(rise or 0)}, and no gain shown"
         elif p_same[index] <= alpha and not costly:
             verdict, reason = "equivalent", f"the scores are within {margin:g} of each other"
         elif interval[0] > limits.min_gain or interval[1] < 0:

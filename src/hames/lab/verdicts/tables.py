@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hames.lab.ledger import Run
 from hames.lab.verdicts.report import OWN, GroupResult, Interval, Report, Section, VariantResult
-from hames.lab.wording import counted
+from hames.lab.wording import counted, token_change
 from hames.wire.text import dollars
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
@@ -120,7 +120,7 @@ def bracketed(interval: Interval | None) -> str:
 def _tokens(result: VariantResult) -> str:
     if result.tokens_per_trial is None:
         return "unknown"
-    change = "" if result.token_change is None else f" ({round(result.token_change * 100):+}%)"
+    change = "" if result.token_change is None else f" ({token_change(result.token_change)})"
     return f"{result.tokens_per_trial:,.0f}{change}"
 
 

@@ -31,14 +31,14 @@ def ablate(argv: list[str]) -> int:
     flags.add_settings(parser)
     args = parser.parse_intermixed_args(argv)
     experiment, found = baseline_on(args.tasks, flags.settings_of(args), args.repeats)
-    prepared = prepare(experiment, found, this_user(args.cwd))
+    prepared = prepare(experiment, found, user := this_user(args.cwd))
     paths = list(found.sources)
     to_file = args.output not in (None, "", "-")
     if to_file:  # so that the folder can be moved, or committed
         beside = user_path(args.output).resolve().parent
         paths = [os.path.relpath(p, beside) if Path(p).is_relative_to(beside) else p for p in paths]
     experiment = replace(experiment, tasks=paths if len(paths) > 1 else paths[0])
-    text = ablation(experiment, prepared, args.grid)
+    text = ablation(experiment, prepared, args.grid, user)
     write_new(args.output, text)
     if to_file:
         name = shlex.quote(args.output)
