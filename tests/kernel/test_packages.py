@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import os
 import signal
 import socket
@@ -12,7 +13,7 @@ import pytest
 from support.family import asked, family
 from support.lab import experiment, run_trials, sums
 from support.plain_server import plain_server
-from support.server import Server, cell
+from support.server import Server, call, cell
 from support.world import until
 
 PANDAS = """
@@ -364,3 +365,14 @@ def test_the_repository_of_a_usual_package_gets_no_release_of_it(world, index):
     world.write("src/sympy/__init__.py", "")
     assert "sympy is the project's own" in world.cells("import sympy")[0]
     assert index.requests == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command", ["python3 -c 'import os, pandas as pd; print(pd.DataFrame.size)'", "python3 a.py"]
+)
+def test_the_plain_tools_get_them_too(world, index, command):
+    world.write("a.py", "from pandas import DataFrame\nprint(DataFrame.size)\n")
+    with Server([call("bash", json.dumps({"command": command})), "Done."]) as server:
+        world.run(server, "--set", "tools=shell")
+    assert "666" in server.requests[1].last
