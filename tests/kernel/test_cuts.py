@@ -48,3 +48,24 @@ def test_the_marks_expression_gives_the_missing_part(world, text, code, flags):
     with Server(family(root=root, kid=[text])) as server:
         world.run(server, "--set", "output_limit=4000", "--set", "answer_delay=0.01", *flags)
         assert any(text.strip() in each for each in restored(world, server))
+
+
+def test_a_gates_cut_output_can_be_had_too(world):
+    world.write("f", LINES)
+
+    def script(seen):
+        return paste(seen) if MARK.search(seen.last) else "done"
+
+    with Server(script) as server:
+        world.run(server, "--set", "output_limit=4000", "--gate", "cat f; test -f cut")
+        assert any(LINES.strip() in each for each in restored(world, server))
+
+
+def test_a_held_out_gates_output_is_not_kept_whole(world, tmp_path):
+    (held_out := tmp_path / "held-out").mkdir()
+    (held_out / "f").write_text(LINES)
+    gate = ("--gate", 'cat "$HAMES_HELD_OUT/f"; false', "--set", f"held_out={held_out}")
+    with Server(lambda seen: "done") as server:
+        world.run(server, "--set", "output_limit=4000", *gate)
+        assert "characters cut …]" in server.requests[-1].last
+    assert not list(world.home.rglob("gate-*.txt"))

@@ -5,6 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
+from hames.agent import cuts
 from hames.agent.session import Session
 from hames.guest.environment import project_environment
 from hames.journal import events as e
@@ -18,13 +19,17 @@ async def run_gate(root: Session, gate: str) -> e.GateRan:
     tree, settings = root.tree, root.settings
     scratch = tree.folder.scratch(f"gate-{new_id()}")
     policy, env = gate_sandbox(root, scratch)
-    capture, began = Capture(root.text_limit // 2, tree.redactor), time.monotonic()
+    file = tree.folder.files(root.id) / f"{scratch.name}.txt"
+    spool = None if settings.held_out else file  # all of it could give held-out tests away
+    capture = Capture(root.text_limit // 2, tree.redactor, spool, settings.output_spool)
+    began = time.monotonic()
     try:
         code = await tree.launcher.run(policy, gate, env, capture, settings.gate_timeout, "gate")
     finally:
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
     seconds = round(time.monotonic() - began, 3)
-    return e.GateRan(gate, code == 0, capture.text().strip(), code, seconds)
+    output = capture.text(cuts.from_file(root, file)).strip()
+    return e.GateRan(gate, code == 0, output, code, seconds)
 
 
 def gate_sandbox(root: Session, scratch: Path) -> tuple[Policy, dict[str, str]]:
