@@ -118,6 +118,21 @@ def test_neither_an_unlisted_name_nor_a_probe_is_looked_up(world, index):
     assert index.requests == []
 
 
+def test_a_forgotten_import_is_named(world):
+    told = world.cells("pd.read_csv('a.csv')", "sympy.pi", "unheard_of")
+    assert "`import pandas as pd`" in told[0]
+    assert "`import sympy`" in told[1]
+    assert "import" not in told[2]
+
+
+@pytest.mark.slow
+def test_a_parser_comes_with_the_package_that_looks_for_it_once(world, index):
+    index.wheels |= wheel("beautifulsoup4") | wheel("lxml")
+    told = world.cells("%pip install beautifulsoup4", "import lxml; lxml.answer")
+    assert told == ["[Ready to import.]", "42"]
+    assert list(world.home.glob("cache/packages/*/beautifulsoup4/lxml"))
+
+
 @pytest.mark.slow
 def test_what_an_ordinary_call_needs_is_installed(world, index):
     told = world.cells("import pandas; pandas.read_excel(), pandas.plot()", "pandas.hidden_need()")
@@ -376,3 +391,10 @@ def test_the_plain_tools_get_them_too(world, index, command):
     with Server([call("bash", json.dumps({"command": command})), "Done."]) as server:
         world.run(server, "--set", "tools=shell")
     assert "666" in server.requests[1].last
+
+
+@pytest.mark.slow
+def test_the_real_pandas_writes_and_reads_a_workbook(world):
+    """From the index that this machine's pip uses."""
+    write = "import pandas as pd; pd.DataFrame({'n': [40, 2]}).to_excel('a.xlsx')"
+    assert world.cells(write, "int(pd.read_excel('a.xlsx').n.sum())") == ["(no output)", "42"]
