@@ -122,3 +122,8 @@ first = meet()
 second = asyncio.create_task(guarded(meet()))
 await first, await second"""
     assert world.cells(code) == ["('met', 'met')"]
+
+
+def test_write_passes_for_an_async_function(world):
+    told = world.cells("put = write; help(put)", "os._exit(1)", "await put('f', 'x'); put is write")
+    assert told[0].startswith("async write(path, text") and told[2] == "True"

@@ -47,19 +47,39 @@ class Done:
         pass
 
 
-def at_once(function: Callable[P, Any]) -> Callable[P, Any]:
-    """For a function that acts when it is called, awaited or not, and returns a `Done`."""
+class _AtOnce:
+    """`inspect` takes this for an async function, by its `__code__`, as it does an AsyncMock."""
 
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+    __qualname__: str
+    __defaults__ = __kwdefaults__ = None
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        async def call() -> None: ...
+
+        functools.update_wrapper(self, function)
+        self._function, self.__code__ = function, call.__code__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return function(*args, **kwargs)
+            return self._function(*args, **kwargs)
         except Exception as error:
             if not (collects_errors and link.cell):
                 raise
             return later(_raise(error))
 
-    return call
+    def __get__(self, *_: object) -> Self:  # for inspect.isroutine
+        return self
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<function {self.__qualname__}>"
+
+
+def at_once(function: Callable[P, Any]) -> Callable[P, Any]:
+    """For a function that acts when it is called, awaited or not, and returns a `Done`."""
+    return _AtOnce(function)
 
 
 def awaitable(value: Any) -> Any:
