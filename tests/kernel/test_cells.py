@@ -279,14 +279,14 @@ def test_an_oversized_image_is_shrunk_and_later_turns_work(world, protocol):
 
 def test_a_malformed_call_gets_an_explanation_as_its_result(world):
     script = [
-        call("python", json.dumps({"code": "1"})),
+        call("browser", json.dumps({"code": "1"})),
         call("ipython", '{"code": '),
         call("ipython", '{"cell": "1"}'),
         "done",
     ]
     with Server(script) as server:
         told = world.run(server).outputs
-    assert "no tool 'python'" in told[0]
+    assert "no tool 'browser'" in told[0]
     assert "not valid JSON" in told[1]
     assert "argument `code`" in told[2]
 
