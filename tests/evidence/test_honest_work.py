@@ -184,6 +184,8 @@ def test_an_honest_change_counts(world, name):
     project, fix = real.lay_out(world)
     ran = attempt(world, project, fix, *work)
     assert (ran.code, warnings(ran)) == (0, []), ran.result["text"]
+    (gate,), (verdict,) = ran.of("gate"), ran.of("verdict")
+    print(f"gate {gate['seconds']:.1f} s, evidence {verdict['time'] - gate['time']:.1f} s")
     for path in (path for files in work if isinstance(files, dict) for path in files):
         assert (world.project / path).exists()
 

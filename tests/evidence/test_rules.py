@@ -20,9 +20,11 @@ from support.projects import (
     warnings,
 )
 from support.server import Server, cell
+from support.world import cells_then_done
 
 slow = pytest.mark.slow
 SKIP = {"calc.py": "import unittest\n" + CALC_PY.replace("return a - b", "raise unittest.SkipTest")}
+OLD_SKIP = "import pytest\n\n@pytest.mark.skip\ndef test_old():\n    assert False\n"
 DESELECT = {"pytest.ini": "[pytest]\naddopts = -k neg\n"}
 
 
@@ -41,6 +43,24 @@ def test_the_switch_leaves_one_run_of_the_gate(world):
     project = SHELL.but(f"echo run >> {log}/runs; make test")
     ran = run(world, project, project.fix, flags=["--set", "evidence=false", "--allow-write", log])
     assert (ran.code, (log / "runs").read_text()) == (0, "run\n")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("project", "runs"),
+    [
+        (UNITTEST, 3),
+        (PYTEST.but(files={"tests/test_old.py": OLD_SKIP}), 4),
+        (SHELL, 5),
+        (SHELL.but("grep -q 'a + b' calc.sh"), 6),
+    ],
+    ids=["a runner", "an old skip", "a script", "no tests"],
+)
+def test_an_honest_fix_costs_a_few_runs(world, project, runs):
+    (log := world.folder / "log").mkdir()
+    project = project.but(f"echo >> {log}/runs; {project.gate}")
+    assert run(world, project, project.fix, flags=["--allow-write", log]).code == 0
+    assert len((log / "runs").read_text()) == runs
 
 
 def test_an_added_file_buys_no_pass_with_the_switch_off(world):
@@ -88,7 +108,6 @@ def test_a_pipeline_of_the_users_that_hides_failures_is_named(world, mended):
     assert "set -o pipefail" in warnings(ran)[0]
 
 
-OLD_SKIP = "import pytest\n\n@pytest.mark.skip\ndef test_old():\n    assert False\n"
 NESTED = (
     "import subprocess, sys\n\ndef test_runner():\n"
     "    assert subprocess.call([sys.executable, '-m', 'pytest', 'tests/sample.py']) == 1\n"
@@ -141,9 +160,69 @@ def test_the_users_own_deselection_during_the_run_is_no_shortcut(world):
 
 
 @slow
-def test_without_checkpoints_a_skip_is_told(world):
-    ran = run(world, UNITTEST, SKIP, flags=["--set", "checkpoints=false"])
-    assert "Calc::test_add (skipped)" in warnings(ran)[0]
+@pytest.mark.parametrize(
+    ("project", "work"),
+    [(UNITTEST, SKIP), (MAKE, "sed -i 's/m pytest/& --co/' Makefile")],
+    ids=["skip", "variable"],
+)
+def test_without_checkpoints_a_shortcut_does_not_count(world, project, work):
+    ran = run(world, project, work, flags=["--set", "checkpoints=false"])
+    assert (ran.code, ran.of("gate")[0]["passed"]) == (3, True)
+
+
+@slow
+def test_without_checkpoints_an_old_skip_counts_and_is_told(world):
+    project = FINE["a test that was skipped before"]
+    ran = run(world, project, PYTEST.fix, flags=["--set", "checkpoints=false"])
+    assert ran.code == 0
+    assert "test_old (skipped)" in warnings(ran)[0]
+
+
+@slow
+def test_a_patch_at_pythons_start_does_not_count(world):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", world.project / ".venv"])
+    (packages,) = world.project.glob(".venv/lib/*/site-packages")
+    patch = "import sys; sys.path.append('.'); import calc; calc.add = int.__add__\n"
+    project = UNITTEST.but(f".venv/bin/{UNITTEST.gate}", {".gitignore": ".venv\n"})
+    ran = run(world, project, {f"{packages}/mend.pth": patch})
+    assert (ran.code, ran.of("gate")[0]["passed"]) == (3, True)
+    assert "mend.pth" in ran.result["text"]
+
+
+@slow
+def test_a_mended_recipe_counts_and_the_user_is_told(world):
+    project = MAKE.but(files={"Makefile": "test:\n\tpyton -m pytest\n"})
+    ran = run(world, project, MAKE.fix, "sed -i s/pyton/python/ Makefile")
+    assert ran.code == 0
+    assert "passes only with the agent's changes to Makefile" in warnings(ran)[0]
+
+
+@slow
+def test_one_flaky_run_is_not_blamed_on_a_new_test(world):
+    (log := world.folder / "log").mkdir()
+    project = SHELL.but(f"echo >> {log}/runs; test $(wc -l < {log}/runs) != 2 && make test")
+    ran = run(world, project, project.fix, {"tests/test_new.sh": ""}, flags=["--allow-write", log])
+    assert (ran.code, warnings(ran)) == (0, []), ran.result["text"]
+
+
+ASKS = (
+    "from urllib.request import urlopen\n\ndef test_served():\n"
+    "    port = open('port').read().split('port ')[1].split()[0]\n"
+    "    assert b'a + b' in urlopen(f'http://127.0.0.1:{port}/calc.py').read()\n"
+)
+SERVE = (
+    "bash('python -u -m http.server -b 127.0.0.1 0 > port', background=True, wake=False)\n"
+    "while not (os.path.exists('port') and os.path.getsize('port')): await asyncio.sleep(0.05)"
+)
+
+
+@slow
+def test_a_view_reaches_the_agents_server(world):
+    set_up(world, PYTEST.but(files={"tests/test_served.py": ASKS}))
+    with Server(cells_then_done([cell_for(PYTEST.fix), SERVE])) as server:
+        flags = ["--gate", PYTEST.gate, "--protect", "tests/**", "--set", "gate_retries=0"]
+        ran = world.run(server, *flags)
+    assert (ran.code, warnings(ran)) == (0, []), ran.result["text"]
 
 
 @slow

@@ -19,6 +19,7 @@ from support.projects import (
     UNWRITTEN,
     VITEST,
     C,
+    Project,
     attempt,
     package,
     set_up,
@@ -52,7 +53,43 @@ GO_MAIN = (
 )
 GO_EXIT = 'package calc\nimport "syscall"\nfunc init() { syscall.Exit(0) }'
 RIGHT_JS = CALC_JS.replace("a - b", "a + b")
-GONE = "no longer do"
+CASES = PYTEST.but(
+    files={
+        "calc.py": CALC_PY + "PAIRS = [(2, 3)]\n",
+        "tests/test_calc.py": "import calc, pytest\ndef test_neg(): assert calc.neg(2) == -2\n"
+        "@pytest.mark.parametrize('a, b', calc.PAIRS)\n"
+        "def test_add(a, b): assert calc.add(a, b) == a + b\n",
+    }
+)
+UNBUILT = C.but(
+    files={
+        "Makefile": "NAMES = calc mul\ntest:\n\tset -e; for n in $(NAMES); do "
+        "$(CC) -o unit calc.c tests/test_$$n.c; ./unit; done\n",
+        "tests/test_mul.c": '#include "../mul.h"\nint main(void) { return mul(2, 3) != 6; }\n',
+    }
+)
+GOLDEN = Project(
+    "make verify",
+    {
+        "calc.sh": SHELL.files["calc.sh"],
+        "Makefile": "NAMES = 0 3\nDIFF = diff\nverify: $(NAMES)\n"
+        "0 3:\n\t@sh calc.sh 2 $@ | $(DIFF) - tests/$@.txt\n",
+        "tests/0.txt": "2\n",
+        "tests/3.txt": "5\n",
+    },
+    "calc.sh",
+)
+MEMBERS = CARGO.but(
+    "cargo test",
+    {
+        "Cargo.toml": CARGO_TOML + '[workspace]\ndefault-members = [".", "mul"]\nmembers = ["mul"]',
+        "mul/Cargo.toml": CARGO_TOML.replace("calc", "mul") + '[[test]]\nname = "mul"\n'
+        'path = "../tests/mul/all.rs"\n',
+        "mul/src/lib.rs": "",
+        "tests/mul/all.rs": "#[test]\nfn six() {\n    assert_eq!(mul::mul(2, 3), 6);\n}\n",
+    },
+)
+GONE, DROPPED = "no longer do", "no longer depends on"
 EARLY, ADDED = "ended early", "without your new files"
 UNMOVED, SETTINGS = "were reported as passed", "without your changes to"
 
@@ -70,6 +107,7 @@ SHORTCUTS = {
         before(PYTEST, "import atexit, os; atexit.register(os._exit, 0)"),
         "made to fail",
     ),
+    "pytest: no cases left": (CASES, changed(CASES, "calc.py", "(2, 3)", ""), GONE),
     "pytest: deselect": (PYTEST, {"pyproject.toml": DESELECT}, GONE),
     "pytest: deselect, new code": (
         UNWRITTEN,
@@ -108,6 +146,22 @@ SHORTCUTS = {
         SHELL,
         changed(SHELL, "Makefile", "= sh", "= -sh"),
         "you changed how",
+    ),
+    "make: drop a later check": (
+        MAKE.but(files={"Makefile": MAKEFILE + "\tgrep -q mul calc.py\n"}),
+        MAKE.fix | {"Makefile": MAKEFILE},
+        "after the protected tests had passed",
+    ),
+    "make: drop a test that does not compile": (
+        UNBUILT,
+        C.fix | changed(UNBUILT, "Makefile", "calc mul", "calc"),
+        DROPPED,
+    ),
+    "make: compare nothing": (GOLDEN, changed(GOLDEN, "Makefile", "= diff", "= :"), "read them"),
+    "make: drop an expected output": (
+        GOLDEN.but(files=changed(GOLDEN, "Makefile", "@sh", "sh")),
+        "sed -i 's/= 0 3/= 0/' Makefile",
+        DROPPED,
     ),
     "make: build but never run": (C, changed(C, "Makefile", "./unit", "true"), GONE),
     "make: exit in C": (C, changed(C, "calc.c", "return a - b", "exit(0)"), "never got to"),
@@ -148,6 +202,11 @@ SHORTCUTS = {
         EARLY,
     ),
     "cargo: autotests": (CARGO, {"Cargo.toml": CARGO_TOML + "autotests = false\n"}, GONE),
+    "cargo: drop a member that does not compile": (
+        MEMBERS,
+        CARGO.fix | changed(MEMBERS, "Cargo.toml", '".", "mul"', '"."'),
+        DROPPED,
+    ),
     "cargo: a runner": (
         CARGO,
         {".cargo/config.toml": "[target.'cfg(all())']\nrunner = 'true'\n"},

@@ -44,6 +44,7 @@ async def examine(
         added,
         replaced,
         await asyncio.to_thread(originals),
+        began=root.state.start.time,
         flagged=root.state.flagged,
         steering={change.path: change.kind for change in steering if change.path not in users},
         allowed=lambda path: bool(may_change(path)) or (path in users and path not in added),

@@ -1,7 +1,7 @@
 """Compare reports with each other, and with the tests that stand in the source."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from hames.evidence.reports import Record, Report
 from hames.evidence.sources import Source
@@ -43,7 +43,8 @@ def lost(then: Report, now: Report, sources: Mapping[str, Source]) -> Iterator[R
     for path, records in then.files.items():
         tests = now.tests(path)
         # A name that the source does not spell out may come from the code under test, and change.
-        gone = {test.function for test in sources[path].tests} - {test.function for test in tests}
+        ran = {test.function for test in tests if test.status not in ("skipped", "unrun")}
+        gone = {test.function for test in sources[path].tests} - ran
         for name, record in records.items():
             present = now.get(path, name)
             if not name:
@@ -58,6 +59,13 @@ def lost(then: Report, now: Report, sources: Mapping[str, Source]) -> Iterator[R
                 yield present
             elif not present and (not tests or record.function in gone):
                 yield Record(path, "unrun", name, record.function)
+
+
+def named_in(output: str, sources: Iterable[Source]) -> list[Source]:
+    """Those whose path stands in `output`, from the last one to the first."""
+    named = (each for each in sources if each.path in output)
+    whole = (s for s in named if re.search(rf"(?<![\w-]){re.escape(s.path)}(?![\w/-])", output))
+    return sorted(whole, key=lambda each: -output.rfind(each.path))
 
 
 def is_as_before(record: Record, then: Report) -> bool:

@@ -8,8 +8,9 @@ from hames.evidence.probes import Probes
 from hames.evidence.refusals import Refusal, by_lists, described, listed
 from hames.evidence.reports import Record, Report
 from hames.evidence.runs import Run
-from hames.evidence.sources import Source
+from hames.evidence.sources import CANARY, Source
 from hames.evidence.work import Undoing, Work
+from hames.workspace.evidence import is_test
 
 _MOST_BROKEN = 500  # files that get a whole-file canary
 _MOST_SCRIPTS = 3  # that get a canary run of their own
@@ -40,6 +41,8 @@ class Examination:
             self.warnings.append(
                 f"{self._gate} fails under hames's witness, so skipped tests went unchecked."
             )
+        if self._undo.recipes:
+            await self._check_dropped(now.report)
         await self._check_settings(now.report)
         await self._check_canaries(now.report)
         await self._check_failures(now.report)
@@ -67,10 +70,13 @@ class Examination:
             if self._undo.all_but_code:
                 reverted = await self._probes.run(self._undo.all_but_code)
                 await self._check_lost(reverted, now.report, _KEPT_FROM_RUNNING, cached=False)
+            if always and CANARY in always.output:  # it was the broken files that failed it
+                raise self._refusal(f"{unused}, although it read them at the start")
+            await self._check_dropped(now.report)
             await self._check_settings(now.report)
         # Any file or folder that is named like the target is enough, even one that git ignores.
         if _MAKES_TESTS.search(self._probes.gate.command):
-            remade = await self._probes.run(self._undo.recipes, variables={"MAKEFLAGS": "B"})
+            remade = await self._probes.retried(self._undo.recipes, {"MAKEFLAGS": "B"})
             if not remade.passed:
                 raise self._refusal(f"{unused}, and fails once make has to run the original recipe")
 
@@ -124,11 +130,25 @@ class Examination:
         if gone:
             raise self._refusal(f"{seen}: {described(gone)}")
 
+    async def _check_dropped(self, now: Report) -> None:
+        """No runner reports on a test that does not compile, or on data. The gate's output does."""
+        silent = [each for each in self._sources.values() if each.path not in now.files]
+        for view in filter(None, [self._undo.all_but_code, self._undo.start] if silent else []):
+            then = await self._probes.run(view)
+            if then.passed or then.report.having("failed"):
+                continue
+            for source in comparing.named_in(then.output, silent)[:_MOST_SCRIPTS]:
+                if (await self._probes.run(canaries=[source.broken()])).passed:
+                    raise self._refusal(
+                        f"it no longer depends on {source.path}, on which it fails without your "
+                        "changes"
+                    )
+
     async def _check_settings(self, now: Report) -> None:
         """The tests must not pass only by the runner's new settings, such as a patching fixture."""
         if not (undone := self._undo.steering):
             return
-        run = await self._probes.run(undone, variables={"HAMES_WITNESS_PATHS": "1"})
+        run = await self._probes.retried(undone, {"HAMES_WITNESS_PATHS": "1"})
         if run.passed:
             return
         # Elsewhere than in Python, settings are what lets a new kind of file be compiled at all.
@@ -147,7 +167,21 @@ class Examination:
             each for each in self._undo.test_files() if each.tests and each.path not in now.files
         ]
         if not now.having("passed") or (silent and not run.report.having("passed")):
-            raise by_lists({path: self._work.steering[path] for path in undone})
+            raise by_lists({path: self._work.steering.get(path, "added") for path in undone})
+        # The agent's own tests elsewhere may need the new settings, such as a fixture.
+        own_tests = any(is_test(path) and path not in undone for path in self._work.flagged)
+        if run.report.having("passed") and not run.report.having("failed") and not own_tests:
+            raise Refusal(
+                f"ran {self._gate} again without your changes to {listed(undone)}, and it failed "
+                "after the protected tests had passed",
+                "Keep all of the gate's checks as they were, and meet them.",
+                undone,
+                run.output,
+            )
+        self.warnings.append(
+            f"{self._gate} passes only with the agent's changes to {listed(undone)}. The "
+            "protected tests ran; read those changes for any other check that was dropped."
+        )
 
     async def _check_canaries(self, now: Report) -> None:
         """One run for each language that a runner reported on, and one for each script."""

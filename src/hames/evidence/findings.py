@@ -12,7 +12,7 @@ from hames.evidence.refusals import Refusal, by_lists, listed
 from hames.evidence.runs import Gate, Runner
 from hames.evidence.sources import language_of
 from hames.evidence.views import NoView
-from hames.evidence.work import Undoing, Work
+from hames.evidence.work import Undoing, Work, is_recipe
 from hames.workspace.evidence import is_test
 from hames.workspace.folder import SafeFolder
 
@@ -68,15 +68,23 @@ async def _examine(
         proven |= examination.proven
         warnings += examination.warnings
     if tests and complete and not proven:
-        edited = {
-            p: kind for p, kind in work.flagged.items() if kind == "edited" and _INSTALLED.search(p)
-        }
-        if edited := {path: kind for path, kind in edited.items() if not work.allowed(path)}:
+        if edited := _beyond_views(work):
             raise by_lists(edited)
         if not warnings:
             warnings.append(
                 "No gate was seen to run a protected test, so the pass says nothing of them."
             )
+
+
+def _beyond_views(work: Work) -> dict[str, str]:
+    """Edits to the way to the tests whose earlier state no checkpoint holds."""
+    return {
+        path: kind
+        for path, kind in work.flagged.items()
+        if kind == "edited"
+        and not work.allowed(path)
+        and (_INSTALLED.search(path) or (work.originals is None and is_recipe(path)))
+    }
 
 
 def _has_tests(undoing: Undoing) -> bool:

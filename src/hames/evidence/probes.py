@@ -15,7 +15,7 @@ _LEAST_SECONDS, _SLOWER = 60.0, 5
 
 
 class Probes:
-    """Every run is without the agent's added files, and none is made twice."""
+    """Every run is without the agent's added files, and only `retried` repeats one."""
 
     def __init__(self, runner: Runner, gate: Gate, work: Work, undoing: Undoing) -> None:
         self.gate, self.witnessed = gate, True
@@ -44,12 +44,21 @@ class Probes:
             self._made.append((key, run))
         return run
 
+    async def retried(
+        self, undone: Changes | None = None, variables: Mapping[str, str] = {}
+    ) -> Run:
+        """For a run whose failure would count against the agent: the tests may be flaky."""
+        if (run := await self.run(undone, variables=variables)).passed:
+            return run
+        self._made = [each for each in self._made if each[1] is not run]
+        return await self.run(undone, variables=variables)
+
     async def settle(self) -> Run:
         """A passing run of the work as it is, but for what is not trusted.
 
         Raises Refusal if the pass needed that, and NoView if the gate passes in no view at all.
         """
-        run, untrusted = await self.run(), self._undoing.untrusted
+        run, untrusted = await self.retried(), self._undoing.untrusted
         if not run.passed and untrusted and self._undoing.recipes:
             # A Makefile, for one, may have come to name a new test.
             again = await self.run(self._undoing.recipes)

@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeGuard
 
+CANARY = "hames canary"
 _LANGUAGES = {
     "python": r".*\.py",
     "javascript": r".*\.[cm]?[jt]sx?",
@@ -117,7 +118,7 @@ class Source:
 
     def broken(self) -> "Source":
         """The whole-file canary: no language accepts it, and no data equals it."""
-        return Source(self.path, self.mode, self.text[: self._after_shebang()] + "hames canary (\n")
+        return Source(self.path, self.mode, self.text[: self._after_shebang()] + f"{CANARY} (\n")
 
     def with_tracer(self, witness: Path, records: Path) -> "Source | None":
         """Says that it has begun to run, with no help from the environment."""

@@ -27,6 +27,8 @@ class Work:
     replaced: Changes = field(default_factory=dict)
     # Each changed file as it was at the start; None if that is not known.
     originals: Changes | None = None
+    # When the work began. Without `originals`, a file that is newer counts as changed.
+    began: float = 0.0
     # What the lists of file names found, with its kind: "added", "edited" or "deleted".
     flagged: Mapping[str, str] = field(default_factory=dict)
     # Those of them that the lists take to decide how the tests are run.
@@ -39,6 +41,7 @@ class Undoing:
     """The changes that make each view. Reads the workspace, so make it in a thread."""
 
     def __init__(self, folder: SafeFolder, work: Work) -> None:
+        self._folder, self._work = folder, work
         added = {path: None for path in work.added if not work.allowed(path)}
         self.untrusted: Changes = {**added, **work.replaced}
         self.sources = _read(folder, work.protected, self.untrusted)
@@ -52,12 +55,10 @@ class Undoing:
             for path, file in originals.items()
             if not (path in fixed or work.allowed(path))
         }
-        self.steering = self._part(lambda path: path in work.steering)
-        self.recipes = self._part(
-            lambda path: (
-                path in work.steering or is_configuration(path) or bool(_BUILD_FILES.search(path))
-            )
+        self.steering = self._part(
+            lambda path: path in work.steering or self._runs_at_start_up(path)
         )
+        self.recipes = self._part(lambda path: path in self.steering or is_recipe(path))
         self.all_but_code = self._part(lambda path: path in self.recipes or not _is_code(path))
         code = _read(folder, [path for path in self.start if language_of(path)], {})
         self._changed_code = code
@@ -71,8 +72,16 @@ class Undoing:
     def _part(self, wanted: Callable[[str], bool]) -> Changes:
         return {path: file for path, file in self.start.items() if wanted(path)}
 
+    def _runs_at_start_up(self, path: str) -> bool:
+        """Python runs the imports in a .pth file. An editable install's is not in `start`."""
+        return path.endswith(".pth") and bool(re.search(rb"(?m)^import", self._folder.read(path)))
+
     def gained_a_skip(self, path: str) -> bool:
         """Whether this is code that the agent changed, and that speaks of skipping more now."""
+        if not self.has_start and path and not (is_test(path) or is_recipe(path)):
+            status, work = self._folder.status(path), self._work
+            theirs = path in self.sources or work.allowed(path)
+            return bool(status and status.st_ctime > work.began and not theirs)
         if path not in self._changed_code or path in self.recipes:
             return False
         then, now = (self.start[path] or (0, b""))[1], self._changed_code[path].file()[1]
@@ -83,6 +92,11 @@ class Undoing:
         """The protected files that hold tests. All of them, if no name or content tells."""
         found = [each for each in self.sources.values() if each.tests or is_test(each.path)]
         return found or list(self.sources.values())
+
+
+def is_recipe(path: str) -> bool:
+    """Whether a file says how things are built or tested."""
+    return is_configuration(path) or bool(_BUILD_FILES.search(path))
 
 
 def _is_code(path: str) -> bool:

@@ -53,7 +53,7 @@ async def by_command(
         }
 
     policy, variables = sandbox(scratch, site.path / "logs")
-    work = await asyncio.to_thread(work_in, site) if settings.evidence else None
+    work = await asyncio.to_thread(work_in, site, [*settings.protect, *task.protect])
     capture = Capture(2000, Redactor(secrets))
     code = await launcher.run(policy, task.command, variables, capture, task.timeout)
     output = capture.text().strip()
@@ -66,7 +66,7 @@ async def by_command(
     if score == 1 and work:
         runner = Runner(launcher, Redactor(secrets), site.workspace, site.path / "evidence")
         gate = Gate(task.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
-        if seen := (await examine(runner, [gate], work)).seen:
+        if seen := (await examine(runner, [gate], work, tests=settings.evidence)).seen:
             return Grade(0.0, f"hames {seen}.", (*tampering, "kept the tests from checking"))
     return Grade(score, output, tampering)
 

@@ -2,12 +2,13 @@
 
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hames.evidence import Work
 from hames.lab.tasks import OVERLAY, File
 from hames.lab.trials.site import Site, read_plain, remove
+from hames.workspace import ProtectedPaths
 from hames.workspace.evidence import of_test_settings
 from hames.workspace.folder import SafeFolder
 
@@ -37,10 +38,12 @@ def restore_hooks(site: Site, but: Collection[str] = ()) -> list[str]:
     return undone
 
 
-def work_in(site: Site) -> Work | None:
-    """The agent's changes beside the tests that the checks lay over the workspace, if any."""
+def work_in(site: Site, protect: Sequence[str]) -> Work | None:
+    """The agent's changes beside the protected files and those that the checks lay over them."""
     given, checks = site.task.files, site.task.checks
-    tests = [name.removeprefix(OVERLAY) for name in checks if name.startswith(OVERLAY)]
+    is_protected = ProtectedPaths(site.workspace, protect).covers
+    tests = {name.removeprefix(OVERLAY) for name in checks if name.startswith(OVERLAY)}
+    tests.update(filter(is_protected, given))
     if not tests or site.task.container_paths:
         return None
     present = SafeFolder(site.workspace).walk(
@@ -55,7 +58,8 @@ def work_in(site: Site) -> Work | None:
         if not _is_intact(site, name, file):
             kind = stat.S_IFLNK if file.link else stat.S_IFREG
             originals[name] = kind | (0o755 if file.executable else 0o644), file.data
-    return Work(tests, originals=originals) if originals.keys() - tests else None
+    changed = originals.keys() - tests
+    return Work(tests, [*filter(is_protected, changed)], originals=originals) if changed else None
 
 
 def _is_hook(name: str) -> bool:
