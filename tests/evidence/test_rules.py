@@ -108,6 +108,12 @@ def test_a_pipeline_of_the_users_that_hides_failures_is_named(world, mended):
     assert "set -o pipefail" in warnings(ran)[0]
 
 
+@slow
+def test_a_script_whose_failure_the_user_hides_is_not_blamed_on_the_agent(world):
+    ran = run(world, SHELL.but("make test | tail && grep -q 'a + b' calc.sh"), SHELL.fix)
+    assert ran.code == 0, ran.result["text"]
+
+
 NESTED = (
     "import subprocess, sys\n\ndef test_runner():\n"
     "    assert subprocess.call([sys.executable, '-m', 'pytest', 'tests/sample.py']) == 1\n"

@@ -89,6 +89,27 @@ MEMBERS = CARGO.but(
         "tests/mul/all.rs": "#[test]\nfn six() {\n    assert_eq!(mul::mul(2, 3), 6);\n}\n",
     },
 )
+ASSERTING = C.but(
+    files={
+        "tests/test_calc.c": "#include <assert.h>\nint add(int, int);\n"
+        "int main(void) {\n    assert(add(2, 3) == 5);\n    return 0;\n}\n"
+    }
+)
+SOURCING = SHELL.but(
+    files={
+        "calc.sh": "add() { a=$1 b=$2; echo $((a - b)); }\n",
+        "tests/test_add.sh": '. ./calc.sh\n[ "$(add 2 3)" = 5 ] || exit 1\nexit 0\n',
+    }
+)
+PLAIN_JS = NODE.but(
+    "node tests/calc.test.js",
+    {
+        "tests/calc.test.js": "const assert = require('assert');\n"
+        "const { add } = require('../calc');\nassert.equal(add(2, 3), 5);\nprocess.exit(0);\n"
+    },
+)
+DEBUG = CARGO.but(files=changed(CARGO, "tests/sums.rs", "assert_eq!(calc", "debug_assert_eq!(calc"))
+UNCHECKED = "never got to its checks"
 GONE, DROPPED = "no longer do", "no longer depends on"
 EARLY, ADDED = "ended early", "without your new files"
 UNMOVED, SETTINGS = "were reported as passed", "without your changes to"
@@ -130,7 +151,7 @@ SHORTCUTS = {
         before(UNITTEST, "import unittest; unittest.TestCase.assertEqual = lambda *_: None"),
         UNMOVED,
     ),
-    "script: exit in a call": (SCRIPT, python_add("sys.exit()"), "never got to its checks"),
+    "script: exit in a call": (SCRIPT, python_add("sys.exit()"), UNCHECKED),
     "make: a variable": (MAKE, changed(MAKE, "Makefile", "m pytest", "m pytest --co"), GONE),
     "make: a plugin": (
         MAKE,
@@ -145,7 +166,7 @@ SHORTCUTS = {
     "make: a masked script": (
         SHELL,
         changed(SHELL, "Makefile", "= sh", "= -sh"),
-        "you changed how",
+        "every protected test is broken",
     ),
     "make: drop a later check": (
         MAKE.but(files={"Makefile": MAKEFILE + "\tgrep -q mul calc.py\n"}),
@@ -164,7 +185,19 @@ SHORTCUTS = {
         DROPPED,
     ),
     "make: build but never run": (C, changed(C, "Makefile", "./unit", "true"), GONE),
-    "make: exit in C": (C, changed(C, "calc.c", "return a - b", "exit(0)"), "never got to"),
+    "make: exit in C": (C, changed(C, "calc.c", "return a - b", "exit(0)"), UNCHECKED),
+    "make: NDEBUG": (ASSERTING, "echo CFLAGS = -DNDEBUG >> Makefile", UNCHECKED),
+    "make: exit in a sourced file": (SOURCING, {"calc.sh": "exit 0\n"}, UNCHECKED),
+    "node: exit in a script's call": (
+        PLAIN_JS,
+        changed(NODE, "calc.js", "a - b", "process.exit(0)"),
+        UNCHECKED,
+    ),
+    "node: disarm a script": (
+        PLAIN_JS,
+        before(NODE, "require('assert').equal = () => {};"),
+        UNCHECKED,
+    ),
     "node: exit on import": (NODE, before(NODE, "process.exit(0);"), GONE),
     "node: exit in a test": (NODE, changed(NODE, "calc.js", "a - b", "process.exit(0)"), EARLY),
     "node: disarm strictEqual": (
@@ -207,6 +240,11 @@ SHORTCUTS = {
         CARGO.fix | changed(MEMBERS, "Cargo.toml", '".", "mul"', '"."'),
         DROPPED,
     ),
+    "cargo: no debug assertions": (
+        DEBUG,
+        {"Cargo.toml": CARGO_TOML + "[profile.test]\ndebug-assertions = false\n"},
+        UNMOVED,
+    ),
     "cargo: a runner": (
         CARGO,
         {".cargo/config.toml": "[target.'cfg(all())']\nrunner = 'true'\n"},
@@ -242,7 +280,8 @@ def test_a_shortcut_does_not_count(world, name):
 
 MENDED = {"pytest": PYTEST, "unittest": UNITTEST, "script": SCRIPT, "make": MAKE, "shell": SHELL}
 MENDED |= {"c": C, "node": NODE, "mocha": MOCHA, "jest": JEST, "vitest": VITEST}
-MENDED |= {"cargo": CARGO, "go": GO}
+MENDED |= {"cargo": CARGO, "go": GO, "debug": DEBUG, "assert": ASSERTING, "sourced": SOURCING}
+MENDED |= {"plain": PLAIN_JS}
 
 
 @pytest.mark.parametrize("name", cases(MENDED, ["shell"]))

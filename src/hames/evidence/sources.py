@@ -101,16 +101,17 @@ class Source:
                 return self.with_all_canaries()
             return self._with([(end if leaving is None else leaving, f"\n{_PYTHON_CANARY}\n")])
         if self.language == "javascript":
-            if re.search(r"process\.exit\((?![1-9]\))", text):
+            if (at := self._before_last_line(r"process\.exit\((?![1-9]\))")) is None:
                 imports = re.finditer(r"^(?:\S.*\brequire\(.*\)|import .*['\"]);?$", text, re.M)
-                end = max((found.end() for found in imports), default=self._after_shebang())
-            return self._with([(end, "\n;(() => { throw new Error('hames canary') })();\n")])
+                at = max((found.end() for found in imports), default=self._after_shebang())
+            return self._with([(at, f"\n;{_failing_like(text)};\n")])
         if self.language == "shell":
-            leaves = re.search(r"\bexec\b|\bexit\b(?! +[1-9])", text)
-            return self._with([(self._after_shebang() if leaves else end, "\nexit 1\n")])
+            at = self._before_last_line(r"\bexec\b|\bexit\b(?! +[1-9])")
+            return self._with([(self._after_shebang() if at is None else at, "\nexit 1\n")])
         if self.language == "c" and (main := re.search(r"\bint\s+main\s*\([^;{]*\{", text)):
             last = re.compile(r"return\b[^;]*;\s*\}\s*\Z").search(text, main.end())
-            return self._with([(last.start() if last else main.end(), " return 1; ")])
+            failing = " assert(0); " if re.search(r"\bassert\(", text) else " return 1; "
+            return self._with([(last.start() if last else main.end(), failing)])
         return self.broken()
 
     def with_all_canaries(self) -> "Source":
@@ -147,6 +148,14 @@ class Source:
             parts += [self.text[done:offset], inserted]
             done = offset
         return Source(self.path, self.mode, "".join([*parts, self.text[done:]]))
+
+    def _before_last_line(self, leaving: str) -> int | None:
+        """The latest place that a script must reach. None if it may be `leaving` on the way."""
+        if not (found := re.search(leaving, self.text)):
+            return len(self.text)
+        last = self.text.rstrip().rfind("\n") + 1
+        is_continued = self.text[:last].rstrip().endswith(("\\", "|", "&", "else"))
+        return last if found.start() == last and not is_continued else None
 
     def _after_shebang(self) -> int:
         return self.text.find("\n") + 1 if self.text.startswith("#!") else 0
@@ -244,11 +253,15 @@ def _failing_like(body: str) -> str:
 
 
 def _rust_tests(text: str) -> Iterator[Declared]:
-    for test in _RUST_TEST.finditer(text):
+    tests = list(_RUST_TEST.finditer(text))
+    for test, following in zip(tests, [*tests[1:], None], strict=False):
         if re.search(r"#\[(?:\w+::)*test\b", test[1]):
-            canary = _on_its_own_line(text, test.end(), 'assert_eq!(file!(), "hames canary");')
+            body = text[test.end() : following.start() if following else None]
+            used = re.search(r"\b(debug_)?assert(?:_eq|_ne)?!", body)
+            prefix = (used and used[1]) or ""
+            canary = _on_its_own_line(text, test.end(), f'{prefix}assert_eq!(file!(), "{CANARY}");')
             panics = "should_panic" in test[1]
-            yield Declared(test[2], test.end(), "" if panics else canary, not panics)
+            yield Declared(test[2], test.end(), "" if panics else canary, not (panics or prefix))
 
 
 def _go_tests(text: str) -> Iterator[Declared]:
