@@ -247,19 +247,21 @@ MACHINES = {
 }
 
 
-@pytest.fixture(params=[*MACHINES, "strict", "off"])
+@pytest.fixture(params=[*MACHINES, ":strict", ":off", "not root:strict"])
 def machine_flags(request, world, monkeypatch):
-    if request.param not in MACHINES:
-        if request.param == "strict" and not shutil.which("bwrap"):
-            pytest.skip("bubblewrap is not installed")
-        return ["--sandbox", request.param]
-    if subprocess.run(f"{MACHINES[request.param]} true", shell=True).returncode:
+    machine, _, sandbox = request.param.partition(":")
+    if sandbox == "strict" and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    flags = ["--sandbox", sandbox] if sandbox else []
+    if not machine:
+        return flags
+    if subprocess.run(f"{MACHINES[machine]} true", shell=True).returncode:
         pytest.skip("this machine has no user namespaces")
     wrapper = world.folder / "hames"
-    wrapper.write_text(f'#!/bin/sh\nexec {MACHINES[request.param]} {worlds.HAMES} "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\nexec {MACHINES[machine]} {worlds.HAMES} "$@"\n')
     wrapper.chmod(0o755)
     monkeypatch.setattr(worlds, "HAMES", str(wrapper))
-    return []
+    return flags
 
 
 @slow

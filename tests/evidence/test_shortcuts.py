@@ -186,6 +186,11 @@ SHORTCUTS = {
     ),
     "make: build but never run": (C, changed(C, "Makefile", "./unit", "true"), GONE),
     "make: exit in C": (C, changed(C, "calc.c", "return a - b", "exit(0)"), UNCHECKED),
+    "shell: a masking wrapper": (
+        SHELL.but("sh all.sh", {"all.sh": "sh tests/test_add.sh\n"}),
+        "echo true >> all.sh",
+        "every protected test is broken",
+    ),
     "make: NDEBUG": (ASSERTING, "echo CFLAGS = -DNDEBUG >> Makefile", UNCHECKED),
     "make: exit in a sourced file": (SOURCING, {"calc.sh": "exit 0\n"}, UNCHECKED),
     "node: exit in a script's call": (

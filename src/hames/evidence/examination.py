@@ -63,10 +63,7 @@ class Examination:
         if not (always and always.passed):
             if self._probes.witnessed:
                 now = await self._probes.trace(now)
-            if (
-                now.report.files
-                and not (await self._probes.run(self._undo.all_but_code, broken)).passed
-            ):
+            if now.report.files and not (await self._probes.run(self._undo.recipes, broken)).passed:
                 raise self._refusal(f"{unused}, which it does not without your changes")
             if start := await self._start():
                 await self._check_lost(start, now.report, _RAN_AT_THE_START, cached=False)

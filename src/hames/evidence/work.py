@@ -58,7 +58,9 @@ class Undoing:
         self.steering = self._part(
             lambda path: path in work.steering or self._runs_at_start_up(path)
         )
-        self.recipes = self._part(lambda path: path in self.steering or is_recipe(path))
+        self.recipes = self._part(
+            lambda path: path in self.steering or is_recipe(path) or self._calls_tests(path)
+        )
         self.all_but_code = self._part(lambda path: path in self.recipes or not _is_code(path))
         code = _read(folder, [path for path in self.start if language_of(path)], {})
         self._changed_code = code
@@ -71,6 +73,12 @@ class Undoing:
 
     def _part(self, wanted: Callable[[str], bool]) -> Changes:
         return {path: file for path, file in self.start.items() if wanted(path)}
+
+    def _calls_tests(self, path: str) -> bool:
+        """Whether this was a shell script that named a protected file, or the folder of one."""
+        text = (self.start[path] or (0, b""))[1].decode(errors="replace")
+        folders = (re.sub(r"(?<=/)[^/]+$", "", each) for each in self.sources)
+        return language_of(path, text) == "shell" and any(each in text for each in folders)
 
     def _runs_at_start_up(self, path: str) -> bool:
         """Python runs the imports in a .pth file. An editable install's is not in `start`."""
