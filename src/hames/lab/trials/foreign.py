@@ -37,6 +37,7 @@ class _Listener:
         self.journal = journal
         self.text = ""  # since the last tool call
         self.cost: float | None = None
+        self.tokens: Any = {}  # since SDK 1.2 they come in an update, and not in the response
 
     async def __call__(self, method: str, params: Any, _: bool) -> Any:
         if method == "session/request_permission":  # the sandbox is what holds it back
@@ -52,8 +53,11 @@ class _Listener:
             case {"sessionUpdate": "tool_call", "title": str(title)}:
                 self.flush(Usage())
                 self.journal.append(e.Notice(f"Tool call: {encodable(clip(title, 2000))}"))
-            case {"cost": {"currency": "USD", "amount": int(amount) | float(amount)}}:
-                self.cost = float(amount)
+            case {"sessionUpdate": "usage_update", **update}:
+                self.tokens = update.get("cumulativeUsage") or self.tokens
+                match update.get("cost"):
+                    case {"currency": "USD", "amount": int(amount) | float(amount)}:
+                        self.cost = float(amount)
         return None
 
     def flush(self, usage: Usage) -> None:
@@ -139,7 +143,7 @@ async def _converse(connection: Connection, site: Site, prompt: str) -> Any:
 
 
 def _outcome(answer: Any, listener: _Listener) -> Attempt:
-    told = answer.get("usage") or {}
+    told = answer.get("usage") or listener.tokens
     written = int(told.get("outputTokens", 0))
     # Agents differ on whether `inputTokens` includes cached ones. The total does.
     read = max(int(told.get("totalTokens", 0)) - written, int(told.get("inputTokens", 0)))
