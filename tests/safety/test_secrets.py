@@ -159,3 +159,31 @@ def test_the_doctor_lists_what_is_withheld(world):
     findings = json.loads(world.hames("doctor", "--json", env=ENV).out)
     (withheld,) = (each["detail"] for each in findings if each["check"] == "Withheld")
     assert withheld.startswith("DEPLOY_TOKEN.")
+
+
+def test_the_user_and_the_model_hear_at_the_start_what_is_withheld(world):
+    with Server(["Hello."]) as server:
+        ran = world.run(server, env=ENV)
+    assert "Withheld from cells and gates: DEPLOY_TOKEN" in ran.err
+    assert "withholds these variables from cells and gates: DEPLOY_TOKEN" in server.requests[0].text
+
+
+def test_a_models_key_alone_is_worth_no_warning(world):
+    with Server(["Hello."]) as server:
+        assert world.run(server, env={"HAMES_API_KEY": KEY}).of("notice") == []
+
+
+def test_a_gate_with_a_secret_runs_as_given_after_a_resume(world):
+    with Server(["Done.", "Done again."]) as server:
+        first = world.run(server, "--gate", f"echo {KEY} > seen", env=ENV)
+        (world.project / "seen").unlink()
+        world.run(server, "-c", env=ENV)
+    assert (world.project / "seen").read_text() == f"{KEY}\n"
+    assert leaks(world, first, server) == []
+
+
+def test_a_resume_without_the_secret_of_a_gate_names_its_variable(world):
+    with Server(["Done."]) as server:
+        world.run(server, "--gate", f"echo {KEY}", env=ENV)
+        ran = world.run(server, "-c")
+    assert (ran.code, "Set DEPLOY_TOKEN again" in ran.err) == (2, True)

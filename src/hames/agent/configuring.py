@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import budget, kernels
+from hames.agent import budget, kernels, secrets
 from hames.agent.tree import Tree
 from hames.config import Home, Settings, UsageError, check, load_settings, override
 from hames.config.credentials import REDACTED
@@ -57,7 +57,7 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
         tree.apply(old)
         raise
     tree.flags = flags
-    tree.root.record(e.Configured(flags))
+    tree.root.record(e.Configured(secrets.storable_flags(tree)))
     for _ in range(settings.max_agents - old.max_agents):
         tree.slots.release()
     for _ in range(old.max_agents - settings.max_agents):  # taken for good, as they come free
@@ -77,14 +77,15 @@ async def vet(tree: Tree) -> list[str]:
         raise UsageError(f"The held-out folder {settings.held_out} does not exist.")
     if any(not gate.strip() for gate in settings.gates):
         raise UsageError("A gate is empty, so it would always pass. Give it a command.")
+    withheld = secrets.withheld_warnings(tree.env, settings)
     if tree.autonomous or settings.sandbox != "workspace":
         require_sandbox(tree)
     elif not available(settings):
-        return [f"{_NO_SANDBOX} Cells run with all your rights."]
+        return [*withheld, f"{_NO_SANDBOX} Cells run with all your rights."]
     policy = policy_for(settings, tree.home, tree.env, workspace=tree.cwd, own=[])
     if (ruleset := confine(policy).ruleset) is not None:
         os.close(ruleset)
-    return caveats(policy)
+    return withheld + caveats(policy)
 
 
 def require_sandbox(tree: Tree) -> None:

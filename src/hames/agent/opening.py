@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import answers, family, kernels, loop, schedules
+from hames.agent import answers, family, kernels, loop, schedules, secrets
 from hames.agent.configuring import read_settings, vet
 from hames.agent.forking import fork
 from hames.agent.tree import Listener, Tree
@@ -58,6 +58,9 @@ async def open_tree(
         past = load(journal).state if journal else None
         cwd = _working_folder(opening, past.cwd if past else None)
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
+        flags = secrets.restored_flags(home, env, flags)
+        if opening.needs_model:
+            secrets.require_restored(flags)
         settings, warnings = read_settings(home, cwd, flags)
         if opening.unattended:
             require_trusted_checks(home, cwd, flags)
@@ -161,8 +164,9 @@ async def _announce(tree: Tree, opening: Opening, warnings: list[str]) -> None:
         if (session is root and opening.resume) or session.state.active:
             session.record(e.Opened())
         warnings += _damage(session.journal)
-    if (tree.flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
-        root.record(e.Configured(tree.flags, str(tree.cwd)))
+    flags = secrets.storable_flags(tree)
+    if (flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
+        root.record(e.Configured(flags, str(tree.cwd)))
     if opening.name:
         family.rename(root, opening.name)
     for warning in warnings:

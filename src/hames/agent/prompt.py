@@ -7,6 +7,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from hames.agent import secrets
 from hames.agent.manner import Manner, manner_of
 from hames.agent.session import Session
 from hames.config import Settings, project_root
@@ -79,6 +80,7 @@ def _setting(session: Session) -> str:
         protected = f"Do not change {', '.join(settings.protect)}." if settings.protect else ""
         return " ".join([f"Today is {datetime.date.today()}.", *lines[1:], protected]).strip()
     lines.append("The network is open." if settings.network else "There is no network.")
+    lines += secrets.preface_lines(session)
     if venv := project_venv(session.cwd):
         lines.append(f"Commands run with {venv} active.")
     lines.append(
@@ -93,11 +95,16 @@ def _setting(session: Session) -> str:
         )
     if settings.protect and settings.gates:
         allowed = f", other than {', '.join(settings.may_change)}" if settings.may_change else ""
+        rule = (
+            "A pass counts only if the protected tests really ran, and pass without your new files "
+            "under the protected paths and without your changes to test settings"
+            if settings.evidence
+            else "Protected tests do not count as passed if you add or change a conftest.py, test "
+            "settings (as in pytest.ini) or the script that runs them"
+        )
         lines.append(
-            "Protected tests do not count as passed if you add or change a conftest.py, test "
-            f"settings (as in pytest.ini) or the script that runs them{allowed}. If the task "
-            "needs that, leave them failing and say so in your answer: only the user can allow it, "
-            "with --set may_change=FILE."
+            f"{rule}{allowed}. If the task needs more, leave them failing and say so in your "
+            "answer: only the user can allow it, with --set may_change=FILE."
         )
     return " ".join(lines)
 

@@ -27,7 +27,7 @@ _SETTINGS: dict[str, tuple[str, str | list[str] | None, str]] = {
     "--max-agents": ("max_agents", "N", "children working at once; the rest queue"),
     "--autonomous": ("autonomous", None, "work unattended until the gates pass"),
     "--gate --autonomous-gate": ("gates", ["COMMAND"], "must pass before the work is done"),
-    "--protect": ("protect", ["GLOB"], "put back before each gate run"),
+    "--protect": ("protect", ["GLOB"], "files that the agent cannot change"),
     "--held-out": ("held_out", "DIR", "readable by gates alone, as $HAMES_HELD_OUT"),
     "--sandbox": ("sandbox", "MODE", "workspace (default), read-only, strict or off"),
     "--no-network": ("network", None, "cut cells off the network"),
