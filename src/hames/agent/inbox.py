@@ -41,8 +41,11 @@ async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
     asked = "\n".join(message.text for message in messages if message.rouses)
     if asked and manner_of(session).lean and session.settings.previews:
         first = not session.state.turns
-        if text := await asyncio.to_thread(describe, session, asked, with_listing=first):
-            ids.insert(0, session.receive("host", text, label="hames", delivery="passive"))
+        before, after = await asyncio.to_thread(describe, session, asked, with_listing=first)
+        if before:
+            ids.insert(0, session.receive("host", before, label="hames", delivery="passive"))
+        if after:
+            ids.append(session.receive("host", after, label="hames", delivery="passive"))
     limit = message_limit(session.settings, session.window)
     session.record(e.Delivered(tuple(ids), limit, tagged=True))
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from hames.agent import samples
+from hames.agent.manner import manner_of
 from hames.agent.session import Session
 from hames.agent.step import message_limit
 from hames.config import UsageError, make_private
@@ -16,7 +18,7 @@ from hames.wire.encodings import SAMPLE, Reading, read
 from hames.wire.messages import Input
 from hames.wire.text import encodable, size
 
-_SHOWN_WHOLE = 8000
+_SHOWN_WHOLE, _SHOWN_WHOLE_IF_LEAN = 8000, 3000
 _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
 
 
@@ -107,7 +109,8 @@ def _describe(session: Session, part: Input, start: Reading, what: str, room: in
     length = path.stat().st_size
     # The plain tools see as much of their file as the kernel sees of its variable.
     is_preview = session.settings.context_variable
-    room = min(room, _SHOWN_WHOLE) if is_preview else room
+    lean = manner_of(session).lean
+    room = min(room, _SHOWN_WHOLE_IF_LEAN if lean else _SHOWN_WHOLE) if is_preview else room
     if _as_variable(session):
         kind = "bytes" if part.kind == "bytes" else "a str"
     else:
@@ -117,6 +120,13 @@ def _describe(session: Session, part: Input, start: Reading, what: str, room: in
     if length <= min(room, SAMPLE):
         text = start.with_plain_line_ends.rstrip("\n")
         return f"[{what} is {kind}. Here is all of it:]\n{text}\n[end of input]"
+    if is_preview and lean:
+        text = start.with_plain_line_ends
+        shown = f"[{what} is {kind} of {size(length)}. It starts:]\n{samples.first_lines(text)}"
+        if not _as_variable(session):
+            return f"{shown}\n[and goes on]"
+        code = samples.code_to_read(text, what.split("`")[1])
+        return f"{shown}\n[It goes on. To read all of it, begin your code with:\n{code}]"
     sample = min(room // 3, 1000) if is_preview else room // 2
     head, tail, lines = _survey(path, start, sample)
     return (

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hames.agent import packages, worktrees
+from hames.agent.manner import manner_of
 from hames.agent.session import Session
 from hames.journal import JournalError
 from hames.journal import events as e
@@ -156,6 +157,7 @@ async def _start(session: Session) -> Kernel:
         skills=tree.learning.shelf(session).callable,
         package_store=str(store.path or ""),
         inherited_packages=packages.inherited(session),
+        lean=manner_of(session).lean,
     )
     session.kernel_inputs = len(state.inputs)
 

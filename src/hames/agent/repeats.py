@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from hames.agent.budget import LimitReached
 from hames.agent.gist import gist_of
+from hames.agent.manner import manner_of
 from hames.agent.session import Session
 from hames.journal import events as e
 from hames.models import Call, ToolResult
@@ -95,6 +96,7 @@ class Repeats:
                 f"(max_repeats={most}). Send it a hint, or try another model."
             )
         first = max(min(_FIRST_REMARK, (most or _FIRST_REMARK * 2) // 2), 2)
+        first = 2 if manner_of(session).lean else first  # each round makes its next one likelier
         if rounds >= max(first * factor, self._remarked * 2):
             self._remarked = rounds
             ending = " If this goes on, the run will be ended." if most else ""

@@ -3,10 +3,13 @@
 import inspect
 import os
 import re
+import sys
+import traceback
 from typing import Any
 
 from hames.guest import api, packages
 from hames.guest.link import link
+from hames.wire.text import one_line
 
 _NAMES = sorted([*api.__all__, *api.COMMON_WORDS])
 _UNAWAITED = r"'coroutine'|(not|found) coroutine"
@@ -21,17 +24,42 @@ def hint(error: BaseException) -> str | None:
         return f"{error.name} is switched off in this session."
     if isinstance(error, NameError) and (statement := packages.import_for(error.name)):
         return f"If you mean the package, start the cell with `{statement}`."
+    if isinstance(error, NameError) and error.name in sys.stdlib_module_names:
+        return f"If you mean the module, start the cell with `import {error.name}`."
     if isinstance(error, SyntaxError) and "'await' outside" in str(error):
         return "Only a cell's top level and `async def` can await; %time and its like cannot."
     if isinstance(error, RuntimeError) and re.search("loop is (already )?running", str(error)):
         return "A cell is inside an event loop already. Use `await` at its top level."
     if isinstance(error, FileNotFoundError) and not os.stat(".").st_nlink:
         return f"The current folder was deleted. Go back with os.chdir({link.setup.cwd!r})."
+    if isinstance(error, OSError) and (advice := _about_input(error)):
+        return advice
+    if isinstance(error, KeyError) and (columns := _columns(error)):
+        return f"The table's columns are: {one_line(columns, 500)}"
     if isinstance(error, MemoryError):
         return "Memory ran out. The user's kernel_memory setting may cap it: work in pieces."
     if isinstance(error, TypeError | AttributeError) and re.search(_UNAWAITED, str(error)):
         return "A call lacks its `await`."
     return None
+
+
+def _about_input(error: OSError) -> str | None:
+    if not (link.setup.inputs and isinstance(error.filename, str)):
+        return None
+    if "\n" in error.filename:
+        return "That is the text itself, not a path. To use it as a file: io.StringIO(text)."
+    if isinstance(error, FileNotFoundError) and link.lean:
+        return "The attached input is no file. It is in the variable `context`."
+    return None
+
+
+def _columns(error: KeyError) -> str:
+    """Of the data frame that raised."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        table = frame.f_locals.get("self")
+        if type(table).__name__ == "DataFrame":
+            return ", ".join(map(repr, list(getattr(table, "columns", ()))[:100]))
+    return ""
 
 
 def help(thing: Any = None) -> None:

@@ -25,7 +25,17 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from hames.guest import api, await_points, awaiting, hints, origins, packages, processes, values
+from hames.guest import (
+    api,
+    await_points,
+    awaiting,
+    forgiving,
+    hints,
+    origins,
+    packages,
+    processes,
+    values,
+)
 from hames.guest.api.jobs import after_cell
 from hames.guest.api.skills import bind, bound
 from hames.guest.environment import activate
@@ -166,6 +176,7 @@ class Kernel:
 
     async def do_setup(self, setup: dict[str, Any], restore: bool) -> Restored:
         link.setup = given = msgspec.convert(setup, Setup)
+        link.lean = given.lean
         os.environ.update(given.env | {processes.MARK: str(os.getpid())})
         os.environ.pop("HAMES_WARM", None)
         activate(Path(given.cwd))
@@ -221,6 +232,8 @@ class Kernel:
         link.notes += filter(None, [awaiting.left_undone()])
         notes, link.notes = link.notes + origins.notes(code), []
         notes += filter(None, [hints.hint(error) if error else None, self.shadowing()])
+        if link.lean and not error:
+            notes += filter(None, [forgiving.only_defined(code)])
         return Ran(error is None, notes[:20], resident_bytes())
 
     async def execute(self, code: str) -> BaseException | None:

@@ -36,6 +36,7 @@ _ERRORS: dict[str, type[Exception]] = {
 
 class Link:
     setup: Setup
+    lean = False  # the model is a small one
 
     def __init__(self) -> None:
         self._ids = itertools.count(1)

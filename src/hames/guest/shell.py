@@ -24,8 +24,9 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from hames.guest import figures, magics
+from hames.guest import figures, forgiving, magics
 from hames.guest.api.jobs import Job, start
+from hames.guest.link import link
 
 _RUNTIME = (os.path.dirname(IPython.__file__), os.path.dirname(os.path.dirname(__file__)))
 _RUNTIME_PATHS = (*_RUNTIME, os.path.dirname(asyncio.__file__), "<decorator-gen")
@@ -153,6 +154,8 @@ def show_error(error: BaseException) -> None:
     """Not through sys.stdout: a cell that fails while capturing it would seem to pass."""
     if isinstance(error, UsageError):
         text = f"UsageError: {error}\n"
+    elif link.lean:
+        text = forgiving.short_traceback(error)
     else:
         report = traceback.TracebackException.from_exception(error)
         _hide_runtime(report)

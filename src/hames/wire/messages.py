@@ -43,6 +43,7 @@ class Setup(Struct):
     skills: list[str] = []  # the Python names of those with code
     package_store: str = ""  # filled by the host; none if it installs nothing
     inherited_packages: list[str] = []  # the ancestors' %pip folders, nearest first
+    lean: bool = False  # the model is a small one
 
 
 class Restored(Struct):

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from hames.guest import forgiving
 from hames.guest.awaiting import Done, at_once
 from hames.guest.link import link
 from hames.guest.splicing import Source, sources, specimens, vouched_for
@@ -54,11 +55,14 @@ def edit(
     if not encoding and is_binary(data):
         raise ValueError(f"{file} is a binary file. Change it with Path.read_bytes/write_bytes.")
     if old_str == new_str:
-        raise ValueError("old_str must differ from new_str.")
+        raise ValueError("old_str must differ from new_str, or nothing would change.")
     source = Source(data, encoding) if encoding else _choose(file, data, old_str, new_str)
     before, sought = source.text, _pattern(source.text, old_str)
     if not (encoding or source.is_unicode):
         link.notes.append(f"{file} is not Unicode, and was read as {source.encoding}.")
+    if link.lean and not sought.search(before):
+        old_str, new_str = forgiving.reindented(before, old_str, new_str)
+        sought = _pattern(before, old_str)
     if not sought.search(before):
         raise ValueError(f"old_str is not in {file}. {_near_misses(before, old_str)}")
     if not replace_all and len(starts := _starts(sought, before)) > 1:
@@ -79,6 +83,8 @@ def edit(
     overwrite(file, data, edited)
     diff = diff_of(str(path), before, Source(edited, source.encoding).text)
     link.notify("edited", diff=clip(diff, 20_000))
+    if link.lean:
+        forgiving.after_change(file)
     return Edited(diff)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from hames.guest import forgiving
 from hames.guest.api.files import EDIT_LIMIT, Edited, diff_of, lines_of, overwrite, read_bytes
 from hames.guest.awaiting import Done, at_once
 from hames.guest.link import HostError, link
@@ -171,6 +172,8 @@ def write(
     else:
         diff = diff_of(str(path), before[0].text, after)
     link.notify("edited", diff=clip(diff, 20_000))
+    if link.lean:
+        forgiving.after_change(file)
     return Edited(_start_of(diff) if old is None else diff)
 
 
