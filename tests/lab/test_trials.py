@@ -223,7 +223,7 @@ class Agent:
         usage = schema.Usage(total_tokens=70, input_tokens=20, output_tokens=10)
         # Each version of the SDK sends the usage in one of these, and drops it from the other.
         spent = schema.UsageUpdate(
-            session_update="usage_update", used=70, size=1000, cumulative_usage=usage
+            session_update="usage_update", used=70, size=1000, cumulative_usage=usage.model_dump()
         )
         await self.client.session_update(session_id, spent)
         return acp.PromptResponse(stop_reason="end_turn", usage=usage)

@@ -61,3 +61,12 @@ def test_a_reply_that_goes_on_after_its_cell_is_not_waited_for(client, protocol)
         reply = client.use(f"{protocol}/m", server.url, tool_mode="text", retries=0).call()
     assert (reply.message.text, len(reply.message.calls)) == ("```python\n6 * 7\n```", 1)
     assert reply.usage.input_tokens and reply.usage.output_tokens
+
+
+def test_a_fence_that_a_sentence_follows_ends_the_cell(client):
+    with Server(["```python\na\n``` will fail, because there is no a."]) as server:
+        message = client.use(f"{CHAT}/m", server.url, tool_mode="text").call().message
+    assert (message.text, json.loads(message.calls[0].arguments)) == (
+        "```python\na\n```",
+        {"code": "a"},
+    )

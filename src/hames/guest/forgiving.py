@@ -36,7 +36,7 @@ def _indent(line: str) -> str:
 
 
 def after_change(file: Path) -> None:
-    """Have the next import load the project's modules anew, and ask for a check."""
+    """Have the next import load the project's modules anew, and say how it went."""
     if file.suffix != ".py":
         return
     project = link.setup.cwd + os.sep
@@ -53,7 +53,7 @@ def after_change(file: Path) -> None:
     except (OSError, ValueError, RecursionError):
         pass
     else:
-        link.notes.append(f"{file} is changed. Now import it, and print a result to check it.")
+        link.notes.append(f"{file} is changed. If that was all, give your final answer.")
 
 
 def only_defined(code: str) -> str | None:

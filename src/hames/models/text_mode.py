@@ -28,6 +28,7 @@ from hames.wire.text import code_in
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
 _OPENING = re.compile(r"( *)(`{3,}+|~{3,}+)\s*+([^\s`]*+)[^`]*+")
+_PROSE = re.compile(r"[.,:]? \w+ \w+ ")  # a sentence that goes on after the closing fence
 _NESTED = re.compile(r"(`{3,}|~{3,}) ?[\w+-]+")
 # By tool: the languages of its blocks, and its argument.
 _BLOCKS = {
@@ -73,8 +74,9 @@ def blocks_in(text: str, tool: str) -> Iterator[Block]:
             margin = len(inner) - len(inner.lstrip(" "))
             mark = inner.strip()
             if margin < indent + 4 and mark.startswith(fence):
-                if not (nested or mark.strip(fence[0])):
-                    end = match.start() + len(inner)
+                rest = mark.lstrip(fence[0])
+                if not nested and (not rest or _PROSE.match(rest)):
+                    end = match.start() + len(inner.rstrip()) - len(rest)
                     break
                 # A block in the block, as in a README that the cell writes, has its own end.
                 nested = not nested and bool(_NESTED.fullmatch(mark))
