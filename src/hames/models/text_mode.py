@@ -28,7 +28,7 @@ from hames.wire.text import code_in
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
 _OPENING = re.compile(r"( *)(`{3,}+|~{3,}+)\s*+([^\s`]*+)[^`]*+")
-_PROSE = re.compile(r"[.,:]? \w+ \w+ ")  # a sentence that goes on after the closing fence
+_PROSE = re.compile(r"[.,:]? \w+ \w")  # a sentence that goes on after the closing fence
 _NESTED = re.compile(r"(`{3,}|~{3,}) ?[\w+-]+")
 # By tool: the languages of its blocks, and its argument.
 _BLOCKS = {
