@@ -211,3 +211,13 @@ def test_a_failure_leaves_nothing_behind(project, spawn, home, outside):
     assert list(outside.state()) == ["precious"]
     with pytest.raises(HamesError, match="removed"):
         worktree_diff(home.data / "child")
+
+
+def test_only_the_executable_bit_of_a_mode_is_merged(project, spawn):
+    project.commit({"shared": "1", "same": "1", "run": "1"}).sh("chmod 664 shared same run")
+    child = spawn()
+    child.write({"shared": "2"}).sh("chmod 644 shared same; chmod 755 run")
+    assert worktree_diff(child.root).count("old mode") == 1
+    assert merge_worktree(child.root, project.root) == ["run", "shared"]
+    modes = {name: (project / name).stat().st_mode & 0o777 for name in ("shared", "same", "run")}
+    assert modes == {"shared": 0o664, "same": 0o664, "run": 0o755}

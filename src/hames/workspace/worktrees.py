@@ -248,7 +248,16 @@ def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries
     found = _snapshot(root, store, hidden, base)
     # A file that cannot be read now has not been deleted.
     unknown = tuple(f"{path}/" for path in found.left_out & base.keys())
-    return {p: e for p, e in base.items() if f"{p}/".startswith(unknown)} | found.entries
+    unread = {p: e for p, e in base.items() if f"{p}/".startswith(unknown)}
+    return unread | {p: _with_mode_of(base.get(p), e) for p, e in found.entries.items()}
+
+
+def _with_mode_of(old: Entry | None, new: Entry) -> Entry:
+    """As in git, only the executable bit is a change: `git stash` resets the rest to the umask."""
+    both_plain = old and stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)
+    if old and both_plain and not (old.mode ^ new.mode) & stat.S_IXUSR:
+        return Entry(old.mode, new.content)
+    return new
 
 
 def _register(repository: Repository, name: str, path: Path) -> None:
