@@ -120,8 +120,7 @@ def _role(session: Session) -> str:
         if session.state.start.workspace == "worktree":
             lines.append(
                 "This folder is your own git worktree. Your parent reviews and merges your "
-                "changes, committed or not. It lacks the files that git ignores, such as a "
-                "virtual environment."
+                "changes, committed or not, but not those to files that git ignores."
             )
         if session.depth >= settings.max_depth:
             lines.append("You cannot start sub-agents of your own.")
