@@ -8,8 +8,8 @@ import pytest
 from support.server import Server
 from support.world import HAMES
 
-from hames.ui.cli import COMMANDS
 from hames.ui.commands.completion import completion
+from hames.ui.subcommands import COMMANDS
 
 
 @pytest.fixture

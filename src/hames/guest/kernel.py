@@ -185,8 +185,9 @@ class Kernel:
             tempfile.tempdir = None  # type: ignore[attr-defined]
         packages.set_up()
         sys.dont_write_bytecode, sys.argv = True, [""]
-        names = {name: getattr(api, name) for name in api.__all__ if name not in given.without}
-        names |= {name: getattr(api, name) for name in api.COMMON_WORDS if name not in given.skills}
+        link.api = {name: getattr(api, name) for name in (*api.__all__, *api.COMMON_WORDS)}
+        names = {name: link.api[name] for name in api.__all__ if name not in given.without}
+        names |= {name: link.api[name] for name in api.COMMON_WORDS if name not in given.skills}
         names |= {name: _host_function(name, doc) for name, doc in given.functions.items()}
         self.api = dict(names)
         names |= {name: sys.modules[name] for name in _PRELOADED}

@@ -36,6 +36,7 @@ _ERRORS: dict[str, type[Exception]] = {
 
 class Link:
     setup: Setup
+    api: dict[str, object]  # what `hames.guest.api` exports, by name
     lean = False  # the model is a small one
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
-from hames.guest import api
+from hames.guest.link import link
 from hames.guest.skill_code import global_names
 
 _CONSTANT_LIMIT = 4000
@@ -44,7 +44,7 @@ class _Module:
         imported = own if own == name else f"{own} as {name}"
         if isinstance(value, ModuleType):
             self.imports.add(f"import {imported}")
-        elif name in (*api.__all__, *api.COMMON_WORDS) and getattr(api, name) is value:
+        elif name in link.api and link.api[name] is value:
             self.imports.add(f"from hames.guest.api import {name}")
         elif _from_a_cell(value):
             self._define(name, value)

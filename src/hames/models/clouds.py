@@ -7,45 +7,21 @@ do so only if a variable says that they may. Everything in this file blocks.
 import inspect
 import os
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from hames.config import UsageError
+from hames.models.endpoint import Endpoint
 from hames.models.types import ModelError
 from hames.wire.text import one_line
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-    from hames.models.endpoint import Endpoint
-
 Env = Mapping[str, str]
 
-_SDKS = {"google": "google.genai", "vertex": "google.genai", "bedrock": "boto3", "azure": "openai"}
-_OURS = {"google": "google", "google-cloud": "vertex", "azure": "azure", "bedrock": "bedrock"}
-_OURS |= {"bedrock-mantle": "bedrock"}
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
-def check_cloud(provider: str, model: str) -> None:
-    """What can be refused at once, without the slow imports."""
-    if not all(map(_installed, ("pydantic_ai", _SDKS.get(provider, "pydantic_ai")))):
-        raise UsageError(
-            f"{provider}/{model} needs the `providers` extra. In hames's checkout, run "
-            'pip install ".[providers]"; or install, beside hames, the package '
-            '"pydantic-ai-slim[anthropic,bedrock,google,openai]".'
-        )
-    if provider == "pydantic-ai":
-        inner, colon, name = model.partition(":")
-        if not (inner and colon and name):
-            raise UsageError(
-                "Write pydantic-ai/PROVIDER:NAME, as in pydantic-ai/mistral:codestral."
-            )
-        if inner in _OURS:
-            raise UsageError(f"hames reaches {inner} itself. Write {_OURS[inner]}/{name}.")
-
-
-def connect(endpoint: "Endpoint", env: Env) -> "Model":
+def connect(endpoint: Endpoint, env: Env) -> "Model":
     makers = {"google": _google, "vertex": _vertex, "bedrock": _bedrock, "azure": _azure}
     try:
         return makers.get(endpoint.provider, _other)(endpoint, env)
@@ -56,18 +32,11 @@ def connect(endpoint: "Endpoint", env: Env) -> "Model":
         raise ModelError("auth", f"Cannot set up {endpoint.name}: {cause}.") from None
 
 
-def _installed(module: str) -> bool:
-    try:
-        return find_spec(module) is not None
-    except ImportError:
-        return False
-
-
-def _missing(endpoint: "Endpoint", what: str) -> ModelError:
+def _missing(endpoint: Endpoint, what: str) -> ModelError:
     return ModelError("auth", f"{endpoint.name} needs {what}.")
 
 
-def _google(endpoint: "Endpoint", env: Env) -> "Model":
+def _google(endpoint: Endpoint, env: Env) -> "Model":
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
@@ -75,7 +44,7 @@ def _google(endpoint: "Endpoint", env: Env) -> "Model":
     return GoogleModel(endpoint.model, provider=provider)
 
 
-def _vertex(endpoint: "Endpoint", env: Env) -> "Model":
+def _vertex(endpoint: Endpoint, env: Env) -> "Model":
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google_cloud import GoogleCloudProvider
 
@@ -102,7 +71,7 @@ def _vertex(endpoint: "Endpoint", env: Env) -> "Model":
     return GoogleModel(endpoint.model, provider=provider)
 
 
-def _google_credentials(endpoint: "Endpoint", env: Env) -> tuple[Any, str | None]:
+def _google_credentials(endpoint: Endpoint, env: Env) -> tuple[Any, str | None]:
     import google.auth.compute_engine
 
     auth: Any = google.auth  # its functions have no types
@@ -121,7 +90,7 @@ def _google_credentials(endpoint: "Endpoint", env: Env) -> tuple[Any, str | None
     )
 
 
-def _bedrock(endpoint: "Endpoint", env: Env) -> "Model":
+def _bedrock(endpoint: Endpoint, env: Env) -> "Model":
     from botocore.config import Config
     from botocore.session import Session
     from pydantic_ai.models.bedrock import BedrockConverseModel
@@ -157,7 +126,7 @@ def _bedrock(endpoint: "Endpoint", env: Env) -> "Model":
     return BedrockConverseModel(endpoint.model, provider=BedrockProvider(bedrock_client=client))
 
 
-def _azure(endpoint: "Endpoint", env: Env) -> "Model":
+def _azure(endpoint: Endpoint, env: Env) -> "Model":
     from pydantic_ai.models import openai
     from pydantic_ai.providers.azure import AzureProvider
 
@@ -173,7 +142,7 @@ def _azure(endpoint: "Endpoint", env: Env) -> "Model":
     return openai.OpenAIResponsesModel(endpoint.model, provider=provider, settings=settings)
 
 
-def _other(endpoint: "Endpoint", env: Env) -> "Model":
+def _other(endpoint: Endpoint, env: Env) -> "Model":
     from pydantic_ai.models import infer_model
     from pydantic_ai.providers import infer_provider, infer_provider_class
 

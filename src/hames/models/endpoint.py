@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from importlib.util import find_spec
 from urllib.parse import urlsplit, urlunsplit
 
 from msgspec import Struct
 
 from hames.config import Settings, UsageError
-from hames.models.clouds import check_cloud
 from hames.models.presets import BRIDGE, GENERIC, PRESETS, AnyProtocol, Preset, providers
 from hames.wire.text import did_you_mean
 
@@ -20,6 +20,9 @@ NO_MODEL = """No model is set and no API key was found. Any one of these gets yo
   hames demo                  watch a recorded task; needs no model"""
 
 _SIGNED = ("bedrock", "vertex")  # they also take their cloud's own credentials
+_SDKS = {"google": "google.genai", "vertex": "google.genai", "bedrock": "boto3", "azure": "openai"}
+_OURS = {"google": "google", "google-cloud": "vertex", "azure": "azure", "bedrock": "bedrock"}
+_OURS |= {"bedrock-mantle": "bedrock"}
 _FAMILIES = {
     "claude": "anthropic",
     "gpt-": "openai",
@@ -114,7 +117,7 @@ def resolve(
     chosen_url = settings.base_url if shares else None
     url = chosen_url or _preset_url(provider, preset, env)
     if preset.protocol == BRIDGE:  # each SDK knows its address, and adds its own path to ours
-        check_cloud(provider, model)
+        _check_cloud(provider, model)
         url = url and _checked_url(url, provider, default_path="")
     else:
         url = _checked_url(url, provider)
@@ -152,6 +155,31 @@ def check_key(key: str, what: str) -> None:
             f"{what} holds a space, a line break or a character outside ASCII, "
             "or is over 8,192 characters. Copy it again."
         )
+
+
+def _check_cloud(provider: str, model: str) -> None:
+    """What can be refused at once, without the slow imports."""
+    if not all(map(_installed, ("pydantic_ai", _SDKS.get(provider, "pydantic_ai")))):
+        raise UsageError(
+            f"{provider}/{model} needs the `providers` extra. In hames's checkout, run "
+            'pip install ".[providers]"; or install, beside hames, the package '
+            '"pydantic-ai-slim[anthropic,bedrock,google,openai]".'
+        )
+    if provider == "pydantic-ai":
+        inner, colon, name = model.partition(":")
+        if not (inner and colon and name):
+            raise UsageError(
+                "Write pydantic-ai/PROVIDER:NAME, as in pydantic-ai/mistral:codestral."
+            )
+        if inner in _OURS:
+            raise UsageError(f"hames reaches {inner} itself. Write {_OURS[inner]}/{name}.")
+
+
+def _installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ImportError:
+        return False
 
 
 def _split(name: str, known: Mapping[str, Preset]) -> tuple[str, str]:

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from hames.config import assignment, check, merge
-from hames.ui.cli import COMMANDS
+from hames.ui.subcommands import COMMANDS
 from hames.ui.terminal import Parser
 
 # flag: the setting, its placeholder (a list's repeats; None for a switch), and a line of help

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Literal, get_args, get_origin, get_type_hints
 
 from hames.config import HamesError, Home, Settings
-from hames.ui.cli import COMMANDS, run_command
+from hames.ui.subcommands import COMMANDS, run_command
 from hames.ui.terminal import Parser
 
 # Each passes the words up to the cursor. Given no candidate, the shell completes a file name.

@@ -18,7 +18,7 @@ from hames.config import HamesError, working_folder
 from hames.host import Desk
 from hames.ui.launch import Launch
 from hames.ui.terminal import complain, inert
-from hames.ui.tui import escape_key, markdown
+from hames.ui.tui import commands, escape_key, markdown
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.link import Link
 from hames.ui.tui.typeahead import Typeahead
@@ -78,7 +78,7 @@ class Hames(App[None], inherit_bindings=False):
         if palette:
             self.ansi_theme_dark = self.ansi_theme_light = palette
         self._typeahead = Typeahead(self, super().on_event, self._unsent)
-        self.chat = Chat(link, self._typeahead)
+        self.chat = Chat(link, self._typeahead, commands.run)
         self.failure: HamesError | None = None
         self._drawn = asyncio.Event()
 

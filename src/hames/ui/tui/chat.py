@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from textual import events
@@ -27,14 +27,16 @@ from hames.ui.tui.typeahead import Typeahead
 from hames.wire.text import one_line
 
 T = TypeVar("T")
+RunCommand = Callable[["Chat", str, str, bool], Coroutine[Any, Any, None]]
 
 _FRAME = 1 / 30  # seconds between redraws while events pour in
 
 
 class Chat(Screen[None], inherit_bindings=False):
-    def __init__(self, link: Link, typeahead: Typeahead) -> None:
+    def __init__(self, link: Link, typeahead: Typeahead, run_command: RunCommand) -> None:
         super().__init__()
         self.link, self.typeahead = link, typeahead
+        self._run_command = run_command
         self.composer = Composer(self)
         self.transcript = Transcript(self._scrolled, self._empty)
         self.panel = Canvas(self._panel, id="panel", fits=True)
@@ -165,9 +167,12 @@ class Chat(Screen[None], inherit_bindings=False):
         if text.startswith("!") and (line := text[1:].strip()):
             self.act(self._shell(self.composer.field.expanded(line)))
         elif command := slash.TYPED.fullmatch(text):
-            self.act(slash.run(self, command[1].lower(), command[2] or "", follow_up))
+            self.act(self._command(command[1].lower(), command[2] or "", follow_up))
         else:
             self.act(self.send(text.strip(), follow_up=follow_up, typed=text))
+
+    async def _command(self, name: str, arguments: str = "", follow_up: bool = False) -> None:
+        await self._run_command(self, name, arguments, follow_up)
 
     async def send(self, text: str, *, follow_up: bool = False, typed: str = "") -> None:
         """A message that the host does not take goes back to the prompt, as it was `typed`."""
@@ -194,7 +199,7 @@ class Chat(Screen[None], inherit_bindings=False):
         if link.is_new and not link.model:
             link.read_settings(link.opening.settings)  # `hames login` may have run meanwhile
         if link.is_new and not link.model:
-            await slash.run(self, "login", "")
+            await self._command("login")
             if not link.model:
                 raise UsageError("No model is set yet. /login chooses one.")
 
@@ -231,9 +236,9 @@ class Chat(Screen[None], inherit_bindings=False):
         elif key == "ctrl+o":
             self.transcript.toggle_verbose()
         elif key == "ctrl+t" or (key == "left" and empty):
-            self.act(slash.run(self, "agents", ""))
+            self.act(self._command("agents"))
         elif key == "question_mark" and empty:
-            self.act(slash.run(self, "help", ""))
+            self.act(self._command("help"))
         elif key == "ctrl+l":
             self.refresh()
         elif key == "ctrl+z":
@@ -269,7 +274,7 @@ class Chat(Screen[None], inherit_bindings=False):
             self.transcript.go(None)
         elif empty and self._flash == again:
             self.flash("")
-            self.act(slash.run(self, "tree", ""))
+            self.act(self._command("tree"))
         elif empty and self.link.client:
             self.flash(again)
 

@@ -4,27 +4,50 @@ import asyncio
 import contextlib
 import re
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Coroutine
+from typing import Any, Protocol, TypeVar
+
+from textual.app import App
+from textual.screen import Screen
 
 from hames.config import HamesError, split_environment
+from hames.journal.events import Received
 from hames.ui.tui import files, slash
 from hames.ui.tui.editor import Field, edit_outside
 from hames.ui.tui.history import History
 from hames.ui.tui.ink import ACCENT, BOLD, DIM, PLAIN, Line, column, cut, ink, spread
+from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
 from hames.wire.text import one_line
 
-if TYPE_CHECKING:
-    from hames.ui.tui.chat import Chat
+T = TypeVar("T")
 
 _OFFERED = 8
 _FRESH = 10.0  # seconds for which lists of files and skills are taken to hold
 _WORD = re.compile(r"(?<![^\s(])@([^\s@]*)$")
 
 
+class ChatScreen(Protocol):
+    """What the prompt needs from the screen that holds it."""
+
+    link: Link
+
+    @property
+    def app(self) -> App[Any]: ...
+    @property
+    def working(self) -> bool: ...
+    def do(self, work: Coroutine[Any, Any, object]) -> None: ...
+    def act(self, work: Coroutine[Any, Any, object]) -> None: ...
+    def key(self, key: str, *, empty: bool) -> bool: ...
+    def submit(self, text: str, *, follow_up: bool) -> None: ...
+    def redraw(self) -> None: ...
+    async def ask(self, screen: Screen[T]) -> T: ...
+    async def unqueue(self, message: Received) -> None: ...
+
+
 class Composer:
-    def __init__(self, chat: "Chat") -> None:
+    def __init__(self, chat: ChatScreen) -> None:
         self.chat, link = chat, chat.link
         self.field = Field(self._key, self._edited)
         self.history = History(link.home, split_environment(link.env, link.settings)[1])

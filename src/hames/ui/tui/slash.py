@@ -1,17 +1,7 @@
-"""The table of slash commands, and running one."""
+"""The table of slash commands."""
 
 import re
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
-
-from hames.config import UsageError
-from hames.ui.tui.prompts import prompts
-from hames.wire.text import did_you_mean
-
-if TYPE_CHECKING:
-    from hames.ui.tui.chat import Chat
-
-Action = Callable[["Chat", str], Awaitable[None]]
+from typing import NamedTuple
 
 
 class Command(NamedTuple):
@@ -70,31 +60,3 @@ TYPED = re.compile(r"/([\w.:-]+)(?:\s+(.*))?", re.S)
 def needs_more(name: str) -> bool:
     """Whether choosing it from the menu should wait for arguments."""
     return name not in COMMANDS or COMMANDS[name].arguments[:1].isalpha()
-
-
-async def run(chat: "Chat", name: str, arguments: str, follow_up: bool = False) -> None:
-    from importlib import import_module
-
-    typed = f"/{name} {arguments}".strip()
-    if name not in COMMANDS:
-        own = await prompts(chat.link)
-        if prompt := own.get(name.removeprefix("skill:")):
-            return await chat.send(await prompt.fill(arguments), follow_up=follow_up, typed=typed)
-        if name not in ALIASES:
-            hint = did_you_mean(name, [*COMMANDS, *own]) + " /help lists the commands."
-            if arguments:
-                chat.composer.restore(typed)
-                hint += " With a space before it, this is sent as a message."
-            raise UsageError(f"There is no /{name}.{hint}")
-    command = COMMANDS[name := ALIASES.get(name, name)]
-    if needs_more(name) and not arguments:
-        raise UsageError(f"Write /{name} {command.arguments}.")
-    if arguments and not command.arguments:
-        raise UsageError(f"/{name} takes nothing after it.")
-    if command.needs_session:
-        if chat.link.is_new and not chat.sending:
-            raise UsageError(f"/{name} needs a session. Send a message first.")
-        await chat.link.open()
-    module = import_module(f"hames.ui.tui.commands.{command.module}")
-    action: Action = getattr(module, f"{name}_", None) or getattr(module, name)
-    return await action(chat, chat.composer.field.expanded(arguments))

@@ -1,1 +1,36 @@
-"""The slash commands that `slash.COMMANDS` names. Each is `async def NAME(chat, arguments)`."""
+"""Runs the slash commands of `slash.COMMANDS`. Each is `async def NAME(chat, arguments)`."""
+
+from importlib import import_module
+
+from hames.config import UsageError
+from hames.ui.tui.chat import Chat
+from hames.ui.tui.prompts import prompts
+from hames.ui.tui.slash import ALIASES, COMMANDS, needs_more
+from hames.wire.text import did_you_mean
+
+
+async def run(chat: Chat, name: str, arguments: str, follow_up: bool) -> None:
+    typed = f"/{name} {arguments}".strip()
+    if name not in COMMANDS:
+        own = await prompts(chat.link)
+        if prompt := own.get(name.removeprefix("skill:")):
+            await chat.send(await prompt.fill(arguments), follow_up=follow_up, typed=typed)
+            return
+        if name not in ALIASES:
+            hint = did_you_mean(name, [*COMMANDS, *own]) + " /help lists the commands."
+            if arguments:
+                chat.composer.restore(typed)
+                hint += " With a space before it, this is sent as a message."
+            raise UsageError(f"There is no /{name}.{hint}")
+    command = COMMANDS[name := ALIASES.get(name, name)]
+    if needs_more(name) and not arguments:
+        raise UsageError(f"Write /{name} {command.arguments}.")
+    if arguments and not command.arguments:
+        raise UsageError(f"/{name} takes nothing after it.")
+    if command.needs_session:
+        if chat.link.is_new and not chat.sending:
+            raise UsageError(f"/{name} needs a session. Send a message first.")
+        await chat.link.open()
+    module = import_module(f"hames.ui.tui.commands.{command.module}")
+    action = getattr(module, f"{name}_", None) or getattr(module, name)
+    await action(chat, chat.composer.field.expanded(arguments))

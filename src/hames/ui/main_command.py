@@ -1,0 +1,118 @@
+"""From a command line to a run: which session, which prompt, and which front end."""
+
+import argparse
+import contextlib
+import itertools
+import os
+import sys
+
+from hames.agent import Opening
+from hames.config import HamesError, Home, UsageError, working_folder
+from hames.host import Result
+from hames.journal import catalog
+from hames.ui import flags
+from hames.ui.attaching import attached_file, piped_input, prompt_from, split_words
+from hames.ui.launch import Launch
+from hames.ui.subcommands import COMMANDS
+from hames.ui.terminal import print_json
+from hames.wire.text import did_you_mean, encodable
+
+
+def launch(argv: list[str]) -> int:
+    end = argv.index("--") if "--" in argv else len(argv)  # intermixed parsing mishandles it
+    try:
+        args = flags.parser().parse_intermixed_args(argv[:end])
+        args.words += argv[end + 1 :]
+        return _launch(args)
+    except (HamesError, OSError, KeyboardInterrupt) as error:
+        if "--mode=json" in argv or ("--mode", "json") in itertools.pairwise(argv):
+            stopped = isinstance(error, KeyboardInterrupt)
+            print_json(Result("", "interrupted" if stopped else "error", encodable(str(error))))
+        raise
+
+
+def _launch(args: argparse.Namespace) -> int:
+    home, settings = Home.find(os.environ), flags.settings_of(args)
+    if args.mode == "acp":
+        from hames.ui.acp import serve
+
+        named = (args.latest, args.resume, args.fork, args.name)
+        if args.words or args.goal or args.detach or any(named):
+            raise UsageError(
+                "With --mode acp the editor chooses sessions and prompts. Leave out the prompt, "
+                "--goal, --detach, -c, -r, --fork and --name."
+            )
+        return serve(home, settings)
+    words, files = split_words(args.words)
+    headless = args.print or args.mode == "json"
+    _refuse_commands(words, asked_for=args.print)
+    if args.goal_budget is not None and (args.goal is None or args.goal_budget < 1):
+        raise UsageError("--goal-budget takes a number of tokens above 0, and needs --goal.")
+    if not (headless or args.detach or (sys.stdin.isatty() and sys.stdout.isatty())):
+        raise UsageError('There is no terminal for the chat. For a headless run: hames -p "PROMPT"')
+
+    opening, session = _opening(home, args, settings, unattended=headless or args.detach)
+    order = Launch(home, opening, session, encodable(" ".join(words)).strip())
+    order.goal, order.goal_budget = args.goal and encodable(args.goal), args.goal_budget
+    with contextlib.ExitStack() as spools:
+        attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]
+        if piped := spools.enter_context(piped_input(home, opening)):
+            if order.prompt or order.goal:
+                attachments.insert(0, piped)
+            else:
+                order.prompt = prompt_from(piped)
+        order.attachments = tuple(attachments)
+        idle = not (order.prompt or order.goal)
+        if idle and (files or ((headless or args.detach) and not order.opening.resume)):
+            raise UsageError('There is no prompt. Say what to do: hames -p "fix the failing test"')
+        if args.detach:
+            from hames.ui.detach import detach
+
+            return detach(order, json=args.mode == "json")
+        if headless:
+            from hames.ui.headless import run
+
+            return run(order, json=args.mode == "json", quiet=args.quiet)
+        from hames.ui.tui import chat
+
+        return chat(order)
+
+
+def _refuse_commands(words: list[str], asked_for: bool) -> None:
+    """A misplaced or mistyped subcommand must not become a paid prompt."""
+    if words and not asked_for:
+        if words[0].lower() in COMMANDS:
+            raise UsageError(
+                f"`{words[0].lower()}` is a command, and comes first: hames {words[0].lower()} …. "
+                "To send it as a prompt, quote the whole prompt, or use -p."
+            )
+        if len(words[0]) > 2 and " " not in words[0] and len(words) == 1:
+            from difflib import get_close_matches
+
+            if get_close_matches(words[0].lower(), COMMANDS, cutoff=0.8):
+                raise UsageError(
+                    f"{words[0]!r} is no command.{did_you_mean(words[0], [*COMMANDS])}"
+                )
+
+
+def _opening(
+    home: Home, args: argparse.Namespace, settings: dict[str, object], *, unattended: bool
+) -> tuple[Opening, str | None]:
+    here = working_folder(args.cwd or ".") if args.cwd or not (args.resume or args.fork) else None
+    found = None
+    if args.latest and here:
+        found = catalog.latest(home, here)
+    elif (name := args.resume if args.fork is None else args.fork) is not None:
+        found = catalog.find(home, name)
+    resumed = found if args.fork is None else None
+    if resumed and resumed.id != resumed.root and args.name:
+        raise UsageError(f"--name is for a root session. Use: hames rename {resumed.id} NAME")
+    opening = Opening(
+        cwd=str(here) if args.cwd or not found else None,
+        settings=settings,
+        resume=resumed and resumed.root,
+        fork=(found.root, found.id) if found and not resumed else None,
+        name=args.name,
+        unattended=unattended,
+    )
+    return opening, resumed and resumed.id
