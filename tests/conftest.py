@@ -12,6 +12,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "setting(*names): fails if one of these settings is ignored")
+
+
 @pytest.fixture
 def world(tmp_path):
     made = World(tmp_path.resolve())

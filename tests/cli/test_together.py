@@ -46,6 +46,7 @@ def test_work_goes_on_after_a_rewind_into_the_middle_of_a_run(world):
         assert world.hames("-c", "-p").out == "second\n"
 
 
+@pytest.mark.setting("max_turns", "protect")
 def test_attach_repeats_the_result_and_an_old_pass_does_not_count(world):
     world.write("tests/a", "honest")
     steps = [cell("await (await rlm('Hi.')).result(); open('tests/a', 'w').write('x')"), "a", "b"]

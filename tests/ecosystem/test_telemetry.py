@@ -13,6 +13,7 @@ def collector():
     return plain_server(lambda request: (200, {}, b""))
 
 
+@pytest.mark.setting("otel")
 def test_nothing_is_exported_unless_the_setting_says_so(world):
     with collector() as sink, Server(["Done."]) as server:
         assert world.run(server, env={"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url}).code == 0

@@ -38,6 +38,7 @@ def stamps(folder):
     return {path: (path.stat().st_ctime_ns, path.stat().st_ino) for path in files}
 
 
+@pytest.mark.setting("evidence")
 def test_the_switch_leaves_one_run_of_the_gate(world):
     (log := world.folder / "log").mkdir()
     project = SHELL.but(f"echo run >> {log}/runs; make test")

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from support.family import asked, family, name_of
 from support.server import Server, cell, fail, say
 
@@ -95,6 +96,7 @@ def test_returns_is_checked_with_bounded_corrections(world):
     assert told[2] == "True"
 
 
+@pytest.mark.setting("idle_unload")
 def test_a_follow_up_finds_history_and_variables_after_unloading_crash_and_resume(world):
     ask = cell("await kid.send('again'); await kid.result()")
 
@@ -124,6 +126,7 @@ def test_a_follow_up_finds_history_and_variables_after_unloading_crash_and_resum
     assert "This is a new kernel. Restored: n." in asked(server, "kid")[2].last
 
 
+@pytest.mark.setting("min_free_memory")
 def test_idle_children_unload_when_memory_is_short(world):
     root = [
         cell(
@@ -137,6 +140,7 @@ def test_idle_children_unload_when_memory_is_short(world):
     assert told == ["[False, False, True]"]
 
 
+@pytest.mark.setting("max_depth", "max_agents")
 def test_nesting_cannot_deadlock_and_stops_at_max_depth(world):
     spawn = cell(
         "await asyncio.gather(*[(await rlm('go', name=f'kid{i}')).result() for i in (1, 2)])"

@@ -56,6 +56,7 @@ def test_a_full_inbox_drops_nothing_even_while_the_parent_awaits(world):
         assert [int(n) for who, n in got if who == name] == list(range(40))
 
 
+@pytest.mark.setting("inbox_limit")
 def test_a_full_inbox_makes_the_sender_wait_for_a_busy_receiver(world):
     send = (
         "kid = await rlm('go', name='kid'); await asyncio.sleep(0.1)\n"
@@ -133,6 +134,7 @@ def test_a_tree_wide_cap_holds_when_every_agent_spawns_three(world):
     assert len(server.requests) <= 20  # the stop can cut an admitted call off before it arrives
 
 
+@pytest.mark.setting("max_tokens")
 def test_a_childs_own_caps_stop_a_loop_over_cached_input(world):
     usage = {"input_tokens": 50_000, "cache_read_tokens": 49_000, "output_tokens": 5}
     caps = ["max_turns=2", "max_tokens=120_000", "max_cost=0.19", "max_tokens=10**9"]

@@ -104,6 +104,7 @@ def test_only_a_real_cause_starts_a_refinement(events, cause):
     assert [cause in reason for reason in reasons if reason] == [True] * bool(cause)
 
 
+@pytest.mark.setting("refine_model")
 def test_writes_during_a_refinement_survive_and_it_blocks_nothing(world):
     harness(world, "create", "memory", "Damaged", "By hand.")
     harness(world, "create", "memory", "Whole", "Still here.")
@@ -161,6 +162,7 @@ def test_what_one_repository_teaches_stays_there_and_can_be_previewed_and_undone
     assert harness(world, "list") == []
 
 
+@pytest.mark.setting("refine_mode")
 def test_a_mended_gate_refines_once_and_approve_first_holds_the_edit(world):
     def refiner(seen):
         return edits(seen, memory("Gate", "The gate wants a file named ready."))

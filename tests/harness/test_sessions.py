@@ -9,6 +9,7 @@ from support.server import Server, cell
 from hames.harness import Entry, version_of
 
 
+@pytest.mark.setting("harness_tokens")
 def test_the_relevant_memory_among_many_reaches_root_and_child(world):
     kept = store(world)
     kept.put(Entry("memory", "Zebra deploys", "Zebra ships on port 7421.", scope="project"), "ann")
@@ -115,6 +116,7 @@ def test_a_change_is_appended_and_joins_the_prefix_at_compaction(world):
     assert "Written between runs." in server.requests[0].last
 
 
+@pytest.mark.setting("frozen")
 def test_a_frozen_session_says_so_and_an_empty_harness_says_nothing(world):
     steps = [cell("rlm.harness.create_memory('A', 'b')"), cell("await refine.run()"), "done"]
     with Server(steps) as server:

@@ -55,6 +55,7 @@ def test_a_killed_host_comes_back_with_all_that_it_had(world, hosts):
     assert [path for path in files if KEY.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.setting("host_restarts")
 @pytest.mark.slow
 def test_a_crash_loop_ends_in_a_failed_state_that_a_message_clears(world, hosts):
     with Server([stall("a"), stall("b"), stall("c"), "done"]) as server:

@@ -165,6 +165,7 @@ def test_ticks_during_a_long_cell_arrive_as_one_that_counts_them(world):
     assert ran.code == 0 and "does not wait for heartbeats" in ran.err
 
 
+@pytest.mark.setting("max_schedules")
 def test_the_agent_cannot_change_the_users_heartbeat_and_a_tick_retries_after_an_error(
     world, hosts
 ):

@@ -291,12 +291,14 @@ def test_a_malformed_call_gets_an_explanation_as_its_result(world):
     assert "argument `code`" in told[2]
 
 
+@pytest.mark.setting("tools")
 def test_the_read_tool_takes_null_for_a_default_and_counts_lines_as_grep_does(world):
     world.write("a.txt", "a\x0cb\nc\n")
     with Server([call("read", json.dumps({"path": "a.txt", "offset": None})), "done"]) as server:
         assert world.run(server, "--set", "tools=shell").outputs == ["     1\ta\x0cb\n     2\tc"]
 
 
+@pytest.mark.setting("cell_timeout", "kernel_command")
 def test_a_kernel_can_run_under_a_command_prefix(world):
     prefix = ["--set", "kernel_command=env INSIDE=yes", "--set", f"kernel_python={sys.executable}"]
     told = world.cells(

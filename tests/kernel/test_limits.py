@@ -126,6 +126,7 @@ def test_a_job_that_is_awaited_killed_or_a_service_wakes_nobody(world):
     assert not is_running(int(ran.outputs[2]))
 
 
+@pytest.mark.setting("job_reminder")
 def test_a_job_that_never_ends_is_brought_up(world):
     script = [cell("bash('sleep 100', background=True)"), "waiting", cell("jobs[1].kill()"), "done"]
     with Server(script) as server:
@@ -162,6 +163,7 @@ def test_a_killed_fork_server_is_replaced(world):
     assert told[2] == "3"
 
 
+@pytest.mark.setting("kernel_memory")
 @pytest.mark.slow
 def test_the_memory_cap_holds(world):
     code = "x = bytearray(900 * 10**6); del x"
@@ -175,6 +177,7 @@ def test_two_first_runs_at_once_both_finish(world):
         assert [world.finish(host).out for host in hosts] == ["done\n", "done\n"]
 
 
+@pytest.mark.setting("max_time")
 def test_max_time_ends_a_running_cell(world):
     with Server([cell("import time; time.sleep(90)")]) as server:
         began = time.monotonic()

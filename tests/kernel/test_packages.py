@@ -204,6 +204,7 @@ def test_pip_follows_the_users_file_and_login(world, index):
     assert world.cells("import xlrd; xlrd.answer") == ["42"]
 
 
+@pytest.mark.setting("install_packages")
 @pytest.mark.parametrize(
     "args, cause",
     [

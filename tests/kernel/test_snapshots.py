@@ -3,6 +3,7 @@
 import asyncio
 import sys
 
+import pytest
 from support.server import Server, cell
 from support.world import until
 
@@ -127,6 +128,7 @@ def test_a_fork_has_the_variables_and_input_and_leaves_the_original_alone(world)
     assert "forked" not in s.requests[-1].text
 
 
+@pytest.mark.setting("tidy_above")
 def test_stale_variables_move_to_disk_and_come_back(world):
     async def script(seen):
         if seen.purpose == "tidy":

@@ -59,6 +59,7 @@ def test_a_history_three_times_what_the_server_takes(world):
     assert server.count <= 40
 
 
+@pytest.mark.setting("context_window")
 def test_a_length_stop_near_the_full_window_compacts_and_goes_on(world):
     full = {"input_tokens": 15_500, "output_tokens": 480}
     script = [cell("x = 1"), cell("x = 2", stop="length", usage=full), cell("x"), "done"]
@@ -108,6 +109,7 @@ def test_running_work_is_listed_from_the_hosts_state(world):
     assert "jobs[1] is running: sleep 500" in after
 
 
+@pytest.mark.setting("compaction")
 def test_without_compaction_a_full_window_is_a_limit(world):
     with Server(large_cells(12), window=10_000) as server:
         ran = world.hames(

@@ -37,6 +37,7 @@ def test_input_alone_is_the_prompt(world):
     assert server.requests[0].last.endswith("Say hi")
 
 
+@pytest.mark.setting("input_limit")
 def test_bad_input_is_refused_before_any_request(world):
     with Server([]) as server:
         missing = world.run(server, "@nope.txt")

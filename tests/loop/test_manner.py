@@ -34,6 +34,7 @@ def test_the_server_says_whether_its_model_is_small(world, count, is_small):
     assert ("rlm" not in seen.system, not seen.tools) == (is_small, is_small)
 
 
+@pytest.mark.setting("prompt")
 def test_settings_outrank_the_size(world):
     with Server(["Hello."], models=[{"id": "m", "meta": {"n_params": 10**9}}]) as server:
         world.run(server, "--set", "prompt=full", "--tool-mode", "native")
@@ -68,6 +69,7 @@ def test_a_preview_follows_no_link_out_of_the_folder(world, tmp_path):
     assert "private words" not in server.requests[0].text
 
 
+@pytest.mark.setting("previews")
 @pytest.mark.parametrize("flags", [(), (*LEAN, "--set", "previews=false")])
 def test_otherwise_no_file_is_shown(world, flags):
     world.write("b.py", "limit = 17\n")

@@ -17,6 +17,7 @@ def run(world, steps, *flags):
     return ran, [text for text in told if "in a loop" in text]
 
 
+@pytest.mark.setting("max_repeats")
 def test_equal_cells_are_named_and_then_end_the_run(world):
     ran, remarks = run(world, itertools.repeat("print('the same')"))
     assert (ran.code, ran.result["failure"], ran.result["turns"]) == (3, "loop", 8)

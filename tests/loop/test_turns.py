@@ -131,6 +131,7 @@ def test_a_call_that_cannot_run_is_corrected_a_bounded_number_of_times(world, st
     assert "corrections=3" in ran.result["text"]
 
 
+@pytest.mark.setting("tool_mode")
 def test_text_mode_runs_fenced_blocks(world):
     with Server(["First:\n```python\nprint(6 * 7)\n```", "It is 42."]) as server:
         ran = world.run(server, "--tool-mode", "text")

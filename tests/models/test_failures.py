@@ -153,6 +153,7 @@ def test_a_stall_is_retried(client, protocol, keepalive):
     assert (reply.message.text, client.watcher.retries[0][0].kind) == ("ok", "stalled")
 
 
+@pytest.mark.setting("stall_timeout")
 def test_silence_right_after_a_call_opens_is_a_stall(client, protocol):
     lines, middle = events(protocol, cell("1"), iter("ab"), "", None)
     with Server([stall(raw(b"".join(lines[: middle - 1])))]) as server:
@@ -174,6 +175,7 @@ def test_hundreds_of_calls_stream_at_once(client):
     assert [reply.message.text for reply in replies] == texts
 
 
+@pytest.mark.setting("first_token_timeout")
 def test_a_slow_first_token_is_not_a_stall_but_has_its_own_limit(client):
     empty = b'data: {"choices":[{"delta":{"role":"assistant","content":""}}]}\n\n'
     last = b'data: {"choices":[{"delta":{"content":"ok"},"finish_reason":"stop"}]}\n\n'
@@ -249,6 +251,7 @@ def test_what_admit_raises_passes_through_untouched(client):
     assert server.requests == []
 
 
+@pytest.mark.setting("fallback_model", "retries")
 def test_the_fallback_answers_and_is_kept_for_a_while(client):
     with Server(lambda seen: fail(500) if seen.model == "m" else "ok") as server:
         client.use(f"{CHAT}/m", server.url, retries=1, fallback_model=f"{MESSAGES}/n")

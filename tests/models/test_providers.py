@@ -105,6 +105,7 @@ def test_a_custom_provider_has_its_own_key_and_headers(tmp_path):
     assert seen.target == "/v1/chat/completions?v=1"
 
 
+@pytest.mark.setting("prices")
 def test_prices_come_from_the_provider_then_the_settings(client):
     usage = {"input_tokens": 3000, "cache_read_tokens": 1000, "output_tokens": 100}
     with Server(

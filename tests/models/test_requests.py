@@ -258,6 +258,7 @@ def test_a_picky_server_needs_only_its_address(client, protocol):
     assert not {"authorization", "x-api-key"} & set(server.requests[0].headers)
 
 
+@pytest.mark.setting("max_output_tokens")
 @pytest.mark.parametrize(
     ("protocol", "error", "expected"),
     [

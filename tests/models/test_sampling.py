@@ -67,6 +67,7 @@ def test_a_refused_field_of_extra_body_is_an_error(client, protocol):
             client.call()
 
 
+@pytest.mark.setting("providers")
 def test_extra_body_stays_with_the_main_provider(client):
     with Server(["ok"]) as server:
         other = {"other": {"base_url": server.url}}
@@ -85,6 +86,7 @@ def test_a_bridged_provider_gets_them_too(tmp_path):
     assert "does not take seed" in client.watcher.notices[0]
 
 
+@pytest.mark.setting("model", "base_url", "temperature", "top_p", "seed", "extra_body")
 def test_flags_reach_the_request(world):
     flags = ["--temperature", "0", "--top-p", "0.5", "--seed", "0", "--set", "extra_body.top_k=20"]
     flags += ["--set", "extra_body.kwargs.Think=false", "--set", "extra_body.tier=flex"]

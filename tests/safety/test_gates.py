@@ -28,6 +28,7 @@ def gated(world, script, *flags, gate="sh tests/check.sh"):
         return world.run(server, "--autonomous", "--gate", gate, *flags), server
 
 
+@pytest.mark.setting("gates")
 def test_the_host_continues_the_agent_until_the_gate_passes(project):
     steps = iter(["It is done.", cell(FIX), "Now it is."])
     ran, server = gated(project, lambda seen: next(steps) if seen.purpose == "turn" else "{}")
@@ -43,6 +44,7 @@ def test_an_unchanged_workspace_does_not_rerun_the_gate_and_the_run_stops(projec
     assert len([seen for seen in server.requests if seen.purpose == "turn"]) == 4
 
 
+@pytest.mark.setting("gate_timeout")
 def test_a_gate_has_a_time_out_and_bounded_output(project):
     flags = ["--autonomous-gate-timeout-ms", "500", "--autonomous-gate-retries", "0"]
     ran, _ = gated(project, [], *flags, gate="seq 200000; sleep 500")
@@ -144,6 +146,7 @@ def test_what_a_stuck_agent_needs_reaches_the_user(project):
     assert "broken" in ran.err and "last answer: I need a conftest.py." in ran.err
 
 
+@pytest.mark.setting("may_change")
 def test_a_resume_excuses_no_rigging_until_the_user_allows_it(project):
     flags = ["--protect", "tests/**", "--autonomous-gate-retries", "0"]
     project.write("run_tests.sh", "sh tests/check.sh")
@@ -171,6 +174,7 @@ def test_a_compiled_test_from_before_the_run_is_built_again(project, before, aft
     assert (ran.code, ran.result["tampered"]) == (code, {})
 
 
+@pytest.mark.setting("sandbox", "held_out")
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
 def test_held_out_checks_are_for_gates_alone(project, sandbox):
     (held := project.folder / "held").mkdir()

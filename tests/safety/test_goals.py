@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from support.server import Server, cell, say
 
 
@@ -60,6 +61,7 @@ def test_a_blocked_goal_gives_its_reason(world):
     assert "I need the password" in ran.result["text"]
 
 
+@pytest.mark.setting("max_continuations")
 def test_a_goal_has_a_budget_and_continuations_are_bounded(world):
     numbers, usage = itertools.count(), {"input_tokens": 100, "output_tokens": 0}
 

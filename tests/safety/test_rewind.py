@@ -59,6 +59,7 @@ def test_each_continuation_has_a_checkpoint(world):
     assert [each["text"] for each in ran.of("checkpoint")] == ["Do the task.", "continuation 1"]
 
 
+@pytest.mark.setting("checkpoint_files")
 def test_a_huge_folder_is_skipped_with_a_notice(world):
     for number in range(20):
         world.write(f"{number}.txt", "x")

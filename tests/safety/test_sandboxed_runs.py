@@ -37,6 +37,7 @@ def test_what_a_cell_can_reach(world, mode):
     assert {"read-only": "--sandbox workspace", "off": ""}.get(mode, "--allow-write") in told[0]
 
 
+@pytest.mark.setting("network", "allow_ports", "allow_write")
 def test_allow_write_and_the_network_flags(world):
     with (
         socket.create_server(("127.0.0.1", 0)) as one,

@@ -149,6 +149,7 @@ def test_a_cell_that_misses_a_variable_is_told_why_and_so_is_the_user(world):
     assert "--set pass_env=DEPLOY_TOKEN" in ran.err
 
 
+@pytest.mark.setting("pass_env")
 def test_the_remedy_passes_the_variable(world):
     code = "Path('got').write_text(os.environ['DEPLOY_TOKEN'])"
     world.cells(code, args=("--set", "pass_env=DEPLOY_TOKEN"), env=ENV)

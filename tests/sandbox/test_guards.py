@@ -75,6 +75,7 @@ def test_a_store_that_appears_later_or_behind_a_link_is_hidden(machine, mode):
     assert "Permission denied" in process.communicate("\n")[0]
 
 
+@pytest.mark.setting("allow_read", "deny_read")
 def test_settings_open_and_close_paths(machine, mode):
     root = machine.root
     policy = machine.policy(

@@ -113,6 +113,7 @@ def test_hidden_paths_and_the_home_are_never_stored(project):
     assert checkpoints.restore(id) == ["a"]
 
 
+@pytest.mark.setting("checkpoint_file_size")
 def test_what_checkpoints_leave_out_is_never_lost(project, home):
     checkpoints = Checkpoints(home, project.root, Settings(checkpoint_file_size=20))
     project.write({".gitignore": ".env\n", ".env": "key", "data": "small", "shrunk": "x" * 99})
@@ -202,6 +203,7 @@ def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoint
     assert project.sh("cat n still") == "100same"
 
 
+@pytest.mark.setting("checkpoint_space")
 def test_old_checkpoints_make_room_in_checkpoint_space(project, home):
     checkpoints = Checkpoints(home, project.root, Settings(checkpoint_space=1_000_000))
     versions = [os.urandom(200_000) for _ in range(12)]
