@@ -42,6 +42,22 @@ def test_commands_flags_and_values_are_offered(offered):
     assert offered("--cwd ") == offered("import ") == []
 
 
+def test_nested_commands_offer_their_own_words(offered):
+    assert offered("lab ta") == ["tasks"]
+    assert offered("lab tasks ") == ["check", "from-git", "from-csv"]
+    assert offered("lab tasks check ") == []
+    assert offered("lab tasks from-git --com") == ["--commits"]
+    assert offered("mcp add --transport ") == ["stdio", "http", "sse"]
+
+
+def test_settings_are_offered_only_for_the_flag_that_takes_one(offered):
+    assert offered("mcp add --env ") == []
+
+
+def test_hidden_flags_are_not_offered(offered):
+    assert offered("--autonomous-") == ["--autonomous-gate"]
+
+
 def test_sessions_are_offered_only_where_one_belongs(offered, world):
     with Server(["Done."]) as server:
         world.run(server, "--name", "mine")

@@ -16,8 +16,21 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _NOT_NARROW = re.compile(r"[^\x00-\u02ff…]")
 
 
+class HelpShown(SystemExit):
+    """Ends a command after --help. Shell completion catches it to get the command's parser."""
+
+    def __init__(self, parser: "Parser") -> None:
+        super().__init__(0)
+        self.parser = parser
+
+
 class Parser(argparse.ArgumentParser):
-    """A wrong flag is a UsageError like any other."""
+    """An argument parser that raises UsageError for a wrong flag."""
+
+    subcommands: Sequence[str] = ()  # those that the command dispatches itself, without argparse
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise HelpShown(self)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")

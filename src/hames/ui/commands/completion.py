@@ -1,8 +1,9 @@
 """`hames completion`: scripts for bash, zsh and fish, which ask hames itself what may come next.
 
-Flags and subcommands are read from each command's own --help, so they cannot go stale.
+Flags and subcommands are read from each command's own parser, so they cannot go stale.
 """
 
+import argparse
 import contextlib
 import io
 import os
@@ -12,7 +13,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 from hames.config import HamesError, Home, Settings
 from hames.ui.subcommands import COMMANDS, run_command
-from hames.ui.terminal import Parser
+from hames.ui.terminal import HelpShown, Parser
 
 # Each passes the words up to the cursor. Given no candidate, the shell completes a file name.
 _SCRIPTS = {
@@ -85,79 +86,73 @@ def _completions(words: list[str]) -> list[str]:
 def _candidates(before: list[str], current: str) -> list[str]:
     if not before and not current.startswith("-"):
         return list(COMMANDS)
-    path, text = _command(before)
-    options = _options(text)
-    if current.startswith("--") and "=" in current:
-        flag = current.partition("=")[0]
-        return [f"{flag}={value}" for value in _values(options.get(flag, ""), "")]
-    if before and (placeholder := options.get(before[-1])):
-        return _values(placeholder, current)
+    parser, arguments = _find_parser(before)
+    options = {flag: action for action in parser._actions for flag in action.option_strings}
+    with_value = {flag: action for flag, action in options.items() if action.nargs != 0}
+    flag, equals, _ = current.partition("=")
+    if equals and flag in with_value:
+        return [f"{flag}={value}" for value in _values(with_value[flag], "")]
+    if before and before[-1] in with_value:
+        return _values(with_value[before[-1]], current)
     if current.startswith("-"):
-        return [*options, "--help"]
-    if not path:
-        return []
-    after = pairwise(before[len(path) - 1 :])
-    is_first = all(word.startswith("-") or options.get(flag) for flag, word in after)
-    usage = text.partition("\n\n")[0]
-    if not is_first:
-        return _values("SESSION", current) if "[SESSION ...]" in usage else []
-    # The usage without its flags: "usage: hames send session TEXT …"
-    arguments = re.sub(r"\[-[^]]*\]|--\S+ \S+|[][]", "", usage).split()[2 + len(path) :]
-    return _subcommands(path, text) or _values("".join(arguments[:1]).upper(), current)
+        return [flag for flag, action in options.items() if action.help != argparse.SUPPRESS]
+    position = sum(
+        not word.startswith("-") and previous not in with_value
+        for previous, word in pairwise(["", *arguments])
+    )
+    if position == 0 and parser.subcommands:
+        return list(parser.subcommands)
+    for index, action in enumerate(parser._get_positional_actions()):
+        if index == position or action.dest == "sessions":
+            return _values(action, current)
+    return []
 
 
-def _command(words: list[str]) -> tuple[list[str], str]:
-    """The command and subcommand that the words start with, and its help."""
+def _find_parser(words: list[str]) -> tuple[Parser, list[str]]:
+    """Return the parser of the command that `words` start with, and the words after the command."""
     if not (words and words[0] in COMMANDS):
-        return [], _help([])
-    if words[0] == "export":  # its options depend on the format
-        chosen = [word for word in words if word.removeprefix("--format=") in ("chat", "atif")]
-        return words[:1], _help(["export", *(["--format", "chat"] if chosen else [])])
-    text = _help(words[:1])
-    if words[1:2] and words[1] in _subcommands(words[:1], text):
-        return words[:2], _help(words[:2])
-    return words[:1], text
-
-
-def _help(path: list[str]) -> str:
-    if not path:
         from hames.ui import flags
 
-        return flags.parser().format_help().partition("\ncommands:")[0]
-    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        run_command(path[0], [*path[1:], "--help"])
-    return text.getvalue()
+        return flags.parser(), words
+    formats = {word.removeprefix("--format=") for word in words}
+    if words[0] == "export" and formats & {"chat", "atif"}:  # these have a parser of their own
+        return _parser_of(["export", "--format", "chat"]), words[1:]
+    length = 1
+    parser = _parser_of(words[:length])
+    while length < len(words) and words[length] in _subcommands(parser):
+        inner = _parser_of(words[: length + 1])
+        if inner.prog == parser.prog:  # an optional word, as in `lab tasks check`
+            inner.subcommands = ()
+        parser = inner
+        length += 1
+    return parser, words[length:]
 
 
-def _options(text: str) -> dict[str, str]:
-    """Each flag in a help text, with the placeholder of its value if it takes one."""
-    options: dict[str, str] = {}
-    # "  -m, --model NAME" or "  -m NAME, --model NAME", by the version of Python
-    for line in re.findall(r"^  (-\S+(?: \S+)*)", text, re.M):
-        spelt = [part.partition(" ") for part in line.split(", ")]
-        options |= {flag: spelt[-1][2] for flag, _, _ in spelt}
-    return options
+def _parser_of(command: list[str]) -> Parser:
+    """Run a command with --help, which stops it as soon as it has built its parser."""
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            run_command(command[0], [*command[1:], "--help"])
+    except HelpShown as shown:
+        return shown.parser
+    raise HamesError(f"`hames {' '.join(command)}` has no parser.")
 
 
-def _subcommands(path: list[str], text: str) -> list[str]:
-    """Or the choices for a first argument."""
-    usage, _, rest = text.partition("\n\n")
-    if rest.startswith("commands:"):
-        return re.findall(r"^  ([a-z][\w-]*)", rest.partition("\n\n")[0], re.M)
-    if "[-h]" not in usage:  # written out, as in "hames mcp list | remove NAME"
-        forms = re.findall(rf"hames {' '.join(path)} (.*)", usage)
-        return re.findall(r"(?:^|\| )\[?([a-z][a-z-]*)", "\n".join(forms), re.M)
-    braces = re.search(r"^  \{([\w,-]+)\}", rest, re.M) if len(path) == 1 else None
-    return braces[1].split(",") if braces else re.findall(r"^    ([a-z][\w-]*)\b", rest, re.M)
+def _subcommands(parser: Parser) -> list[str]:
+    groups = (action for action in parser._actions if action.nargs == argparse.PARSER)
+    return [*parser.subcommands, *(name for group in groups for name in group.choices or ())]
 
 
-def _values(placeholder: str, current: str) -> list[str]:
+def _values(action: argparse.Action, current: str) -> list[str]:
+    if action.choices:
+        return list(map(str, action.choices))
+    placeholder = str(action.metavar or action.dest.upper())
     if placeholder == "SESSION":
         from hames.journal import catalog
 
         rows = catalog.sessions(Home.find(os.environ), children=False)[:200]
         return [word for row in rows for word in (row.name, row.id) if word]
-    if placeholder == "KEY=VALUE":
+    if action.dest == "set":
         name, equals, _ = current.partition("=")
         if equals:
             return [f"{name}={value}" for value in _setting_values(name)]
@@ -169,8 +164,8 @@ def _values(placeholder: str, current: str) -> list[str]:
         if placeholder == "PROVIDER":
             return list(known)
         return [f"{name}/{preset.default_model}" for name, preset in known.items()]
-    if re.fullmatch(r"\{.*\}|[a-z-]+(\|[a-z-]+)+", placeholder):
-        return re.split("[,|]", placeholder.strip("{}"))
+    if re.fullmatch(r"[a-z-]+(\|[a-z-]+)+", placeholder):
+        return placeholder.split("|")
     return _setting_values(_SETTINGS.get(placeholder, ""))
 
 

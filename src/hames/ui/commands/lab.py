@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from hames.config import Home, UsageError, working_folder
+from hames.ui.terminal import Parser
 from hames.wire.text import did_you_mean, user_path
 
 if TYPE_CHECKING:
@@ -32,11 +33,16 @@ N = TypeVar("N", int, float)
 
 def lab(argv: list[str]) -> int:
     if not argv or argv[0] in ("-h", "--help", "help"):
-        print("usage: hames lab COMMAND [--help]\n\ncommands:")
-        print("\n".join(f"  {name:<8} {text}" for name, text in SUBCOMMANDS.items()))
-        print("\nA first experiment:\n  hames lab ablate starter -m MODEL -o first.toml")
-        print("  hames lab run first.toml --dry-run")
-        return 0
+        listing = "\n".join(f"  {name:<8} {text}" for name, text in SUBCOMMANDS.items())
+        parser = Parser(
+            usage="hames lab COMMAND [--help]",
+            description=f"commands:\n{listing}",
+            epilog="A first experiment:\n  hames lab ablate starter -m MODEL -o first.toml\n"
+            "  hames lab run first.toml --dry-run",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        parser.subcommands = tuple(SUBCOMMANDS)
+        parser.parse_args(["--help"])
     if argv[0] not in SUBCOMMANDS:
         hint = did_you_mean(argv[0], [*SUBCOMMANDS]) or " See `hames lab --help`."
         raise UsageError(f"There is no command `hames lab {argv[0]}`.{hint}")

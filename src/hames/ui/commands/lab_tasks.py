@@ -31,6 +31,7 @@ def tasks(argv: list[str]) -> int:
         "       hames lab tasks from-csv FILE [-o FILE] [--help]",
         description="Read a task set, name every bad row, and say what is in it.",
     )
+    parser.subcommands = ("check", *makers)
     parser.add_argument(
         "tasks", nargs="*", default=[STARTER], help="files, folders or an experiment"
     )

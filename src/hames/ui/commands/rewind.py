@@ -27,7 +27,7 @@ def rewind(argv: list[str]) -> int:
         "since then: in the files and the conversation, unless you choose one of them. What "
         "others changed is left alone, and whatever is replaced or removed is kept.",
     )
-    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("words", nargs="*", metavar="SESSION", help=argparse.SUPPRESS)
     parser.add_argument("--to", type=int, metavar="NUMBER", help="the same as NUMBER")
     parser.add_argument("--cwd", default=".", metavar="DIR", help="take this folder's last session")
     parser.add_argument("--json", action="store_true")
