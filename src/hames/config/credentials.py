@@ -5,9 +5,10 @@ from pathlib import Path
 
 import msgspec
 
+from hames.base.files import write_whole
 from hames.config.errors import UsageError
 from hames.config.load import read_small
-from hames.config.paths import Home, write_whole
+from hames.config.paths import Home
 from hames.config.redaction import REDACTED as REDACTED
 from hames.config.redaction import Redactor
 from hames.config.secrets import split_environment

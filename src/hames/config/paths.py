@@ -1,7 +1,6 @@
-"""Where hames keeps things, and how it writes a file whole."""
+"""Where hames keeps its files."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,26 +42,6 @@ class Home:
     def cache(self) -> Path:
         """What the host can rebuild."""
         return self.data / "cache"
-
-
-def make_private(folder: Path) -> Path:
-    """Create `folder`, and any missing parent, for the owner only."""
-    if not folder.is_dir():
-        make_private(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace `path` with an owner-only file; a reader sees the old content or the new."""
-    draft = make_private(path.parent) / f".{path.name}.{os.urandom(4).hex()}"
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
 
 
 def project_root(cwd: Path) -> Path:

@@ -3,7 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from hames.config.paths import Home, write_whole
+from hames.base.files import write_whole
+from hames.config.paths import Home
 
 
 def _mark(home: Home, path: Path) -> Path:

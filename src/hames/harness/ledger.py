@@ -1,18 +1,17 @@
 """One append-only file of changes. The entries of its scope are a fold of it."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from hames.config import HamesError, make_private
+from hames.base import jsonl
+from hames.config import HamesError
 from hames.harness.changes import FORMAT, Change, Decision, Header, Observation, Record, Use
 from hames.harness.entries import Entry
 
 _decode = msgspec.json.Decoder(Record).decode
-_BOM = b"\xef\xbb\xbf"
 
 
 class Ledger:
@@ -67,38 +66,25 @@ class Ledger:
         """All of the records, or none."""
         self.refresh()
         try:
-            make_private(self.path.parent)
-            descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-            try:
-                size = os.fstat(descriptor).st_size
-                head = [] if size else [Header(FORMAT, str(self.project or ""))]
-                data = msgspec.json.Encoder().encode_lines([*head, *records])
-                if size and os.pread(descriptor, 1, size - 1) != b"\n":
-                    data = b"\n" + data  # after a line that a crash tore
-                if os.write(descriptor, data) < len(data):
-                    os.ftruncate(descriptor, size)
-                    raise OSError(0, "the disk is full")
-                if durable:
-                    os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            header = Header(FORMAT, str(self.project or ""))
+            jsonl.append(self.path, *records, header=header, durable=durable)
         except OSError as error:
             raise HamesError(f"Cannot write {self.path}: {error.strerror}.") from None
         self.refresh()
 
     def _read(self, data: bytes) -> None:
-        found = not self._size and re.search(rb'"version":\s*(\d{1,9})', data.partition(b"\n")[0])
-        if found and int(found[1]) > FORMAT:
+        version = 0 if self._size else jsonl.format_version(data.partition(b"\n")[0])
+        if version > FORMAT:
             raise HamesError(
-                f"{self.path} has ledger format version {int(found[1])}, and this hames reads up "
+                f"{self.path} has ledger format version {version}, and this hames reads up "
                 f"to version {FORMAT}. Upgrade hames."
             )
         lines, used = data.split(b"\n"), len(data)
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
-                    self._fold(_decode(line.removeprefix(_BOM)))
-            except (ValueError, RecursionError) as error:
+                    self._fold(_decode(line.removeprefix(jsonl.BOM)))
+            except jsonl.DAMAGED as error:
                 if number == len(lines):  # still being written
                     used -= len(line)
                 elif len(self.problems) < 20:

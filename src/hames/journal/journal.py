@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from hames.base import jsonl
 from hames.config import Redactor, write_whole
 from hames.journal.events import Branched, Event, Started
 from hames.journal.reading import CACHE_EVERY, Folded, JournalError, load, save_cache
@@ -33,7 +34,10 @@ class Journal:
         self._view: View | None = None
         self._cached = 0  # the size at which the fold was last cached
         self._unredacted: dict[type, Any] = {}
-        self.repaired = self._repair()
+        try:
+            self.repaired = jsonl.repair(path)
+        except OSError as error:
+            raise _unwritable(path, error) from None
         self._reload()
 
     @classmethod
@@ -84,16 +88,7 @@ class Journal:
     def _write(self, line: bytes) -> None:
         # Opened for each write: a thousand children hold no descriptors, and a deleted file shows.
         try:
-            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
-            try:
-                rest = memoryview(line)
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-            except OSError:
-                os.ftruncate(descriptor, self.size)
-                raise
-            finally:
-                os.close(descriptor)
+            jsonl.append_line(self.path, line, self.size)
         except OSError as error:
             raise _unwritable(self.path, error) from None
 
@@ -103,30 +98,6 @@ class Journal:
         self.state, self.size, self.damaged = folded.state, folded.size, folded.damaged
         self._view = folded.view
         self._cached = folded.size
-
-    def _repair(self) -> bool:
-        """End the file on a whole line. What is cut off is kept beside it."""
-        try:
-            with self.path.open("r+b") as file:
-                end = start = file.seek(0, os.SEEK_END)
-                torn = b""
-                while start and b"\n" not in torn:
-                    step = min(start, max(len(torn), 1))
-                    start = file.seek(start - step)
-                    torn = file.read(step) + torn
-                if not (torn := torn.rpartition(b"\n")[2]):
-                    return False
-                try:
-                    msgspec.json.decode(torn)
-                except (ValueError, RecursionError):
-                    write_whole(self.path.with_suffix(".torn"), torn)
-                    file.truncate(end - len(torn))
-                    return True
-                file.seek(end)
-                file.write(b"\n")  # only the line end was missing
-                return False
-        except OSError as error:
-            raise _unwritable(self.path, error) from None
 
 
 def _stamp(event: Event, seq: int) -> tuple[Event, bytes]:

@@ -1,7 +1,6 @@
 """Reading a journal: its lines, and their fold, which a cache makes quick for a long one."""
 
 import contextlib
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from hames.base import jsonl
 from hames.config import HamesError, write_whole
 from hames.journal.events import VERSION, Event, Started
 from hames.journal.state import BranchEnding, State, fold, on_branch
@@ -153,16 +153,15 @@ def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
 def parse(line: bytes, number: int) -> Event | None:
     """The event on line `number`, or None if that is damaged."""
     try:
-        event: Event = _decode(line.removeprefix(b"\xef\xbb\xbf"))
-    except (ValueError, RecursionError):
+        event: Event = _decode(line.removeprefix(jsonl.BOM))
+    except jsonl.DAMAGED:
         return None
     return event if event.seq == number else msgspec.structs.replace(event, seq=number)
 
 
 def _check_version(path: Path, line: bytes) -> None:
-    found = re.search(rb'"version":\s*(\d{1,9})', line)
-    if found and int(found[1]) > VERSION:
+    if (version := jsonl.format_version(line)) > VERSION:
         raise JournalError(
-            f"{path} has journal format version {int(found[1])}, and this hames ({__version__}) "
+            f"{path} has journal format version {version}, and this hames ({__version__}) "
             f"reads up to version {VERSION}. Upgrade hames to open it."
         )

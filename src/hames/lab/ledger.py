@@ -18,6 +18,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from hames.base import jsonl
 from hames.config import HamesError, Home, UsageError, make_private, write_whole
 from hames.journal import Folder
 from hames.lab.plan import VERSION, Plan
@@ -73,7 +74,7 @@ class Run:
 
     def load(self) -> "Run":
         self.trials, self.retried, self.spent = {}, [], Usage()
-        for record in _read(self.path / "trials.jsonl", Trial | _Spent):
+        for record in jsonl.read(self.path / "trials.jsonl", Trial | _Spent):
             self._fold(record)
         return self
 
@@ -103,7 +104,7 @@ class Run:
         self._add(finished.trial)
 
     def _add(self, record: Trial | _Spent) -> None:
-        _append(self.path / "trials.jsonl", record)
+        jsonl.append(self.path / "trials.jsonl", record)
         self._fold(record)
 
     def _fold(self, record: Trial | _Spent) -> None:
@@ -120,7 +121,7 @@ class Ledger:
         self.path = home.data / "lab"
 
     def lines(self, run: str = "", event: str = "") -> list[Line]:
-        lines: list[Line] = list(_read(self.path / "ledger.jsonl", Line))
+        lines: list[Line] = list(jsonl.read(self.path / "ledger.jsonl", Line))
         if newer := next((line.version for line in lines if line.version > VERSION), None):
             raise UsageError(f"The lab's ledger has format version {newer}. Upgrade hames.")
         return [line for line in lines if run in ("", line.run) and event in ("", line.event)]
@@ -130,7 +131,7 @@ class Ledger:
 
     def note(self, run: str, event: Event, **fields: Any) -> None:
         line = Line(version=VERSION, time=time.time(), run=run, event=event, **fields)
-        _append(make_private(self.path) / "ledger.jsonl", line)
+        jsonl.append(self.path / "ledger.jsonl", line)
 
     def begun(self) -> dict[str, Line]:
         """The first line of each run, oldest first."""
@@ -185,23 +186,3 @@ class Ledger:
             return msgspec.convert(stored, Plan)
         except (OSError, msgspec.DecodeError) as error:
             raise HamesError(f"The record of experiment {id} cannot be read: {error}") from None
-
-
-def _read(path: Path, kind: Any) -> Iterator[Any]:
-    """A line that a kill tore is skipped: its trial is run again."""
-    decode = msgspec.json.Decoder(kind).decode
-    try:
-        with path.open("rb") as file:
-            for line in file:
-                try:
-                    yield decode(line)
-                except ValueError:
-                    continue
-    except FileNotFoundError:
-        return
-
-
-def _append(path: Path, record: object) -> None:
-    with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-        torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * bool(torn) + msgspec.json.encode(record) + b"\n")

@@ -1,11 +1,11 @@
 """The prompts that the user has sent before."""
 
 import contextlib
-import os
 
 import msgspec
 
-from hames.config import Home, Redactor, UsageError, make_private, saved_keys, write_whole
+from hames.base import jsonl
+from hames.config import Home, Redactor, UsageError, saved_keys, write_whole
 
 _HISTORY_BYTES = 1_000_000
 
@@ -29,11 +29,10 @@ class History:
         if self._texts is None:
             found: dict[str, None] = {}
             with contextlib.suppress(OSError):
-                for line in self._path.read_bytes().split(b"\n"):
-                    with contextlib.suppress(ValueError):
-                        if (past := msgspec.json.decode(line, type=_Past)).version == 1:
-                            found.pop(past.text, None)
-                            found[past.text] = None
+                for past in jsonl.read(self._path, _Past):
+                    if past.version == 1:
+                        found.pop(past.text, None)
+                        found[past.text] = None
             self._texts = list(found)
         return self._texts
 
@@ -42,12 +41,7 @@ class History:
         with contextlib.suppress(OSError, UsageError):  # a prompt matters more than its record
             text = "/login" if text.lower().startswith("/login") else text
             text = Redactor([*self._secrets, *saved_keys(self._home).values()]).text(text)
-            make_private(self._path.parent)
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            with open(os.open(self._path, flags, 0o600), "ab") as file:
-                file.write(msgspec.json.encode(_Past(1, text)) + b"\n")
-                full = file.tell() > _HISTORY_BYTES
-            if full:
+            if jsonl.append(self._path, _Past(1, text)) > _HISTORY_BYTES:
                 newer = self._path.read_bytes()[-_HISTORY_BYTES // 2 :]
                 write_whole(self._path, newer.partition(b"\n")[2])
 

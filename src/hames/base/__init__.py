@@ -1,0 +1,1 @@
+"""The lowest layer: private files, atomic writes and append-only JSON Lines."""
