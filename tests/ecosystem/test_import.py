@@ -12,7 +12,7 @@ from hames.config import Home, UsageError
 from hames.harness import Harness
 from hames.journal import load
 from hames.models import Assistant, ToolResult, User
-from hames.ui.importing import Source, bring_tree
+from hames.ui.importing import Source, import_tree
 
 PEER = Path(__file__).parents[3] / "shared" / "peer" / "home"
 ROOT = "0199aaaa-0000-7000-8000-000000000001"
@@ -134,15 +134,15 @@ def test_an_imported_tree_goes_on_with_every_protocol(world, prime):
     assert len(exported.events) == len(server.requests)
 
 
-def bring(world, path):
-    return bring_tree(Home(world.home, world.home), world.env, Source(path), path, None)
+def run_import(world, path):
+    return import_tree(Home(world.home, world.home), world.env, Source(path), path, None)
 
 
 @pytest.mark.parametrize(
     ("where", "old", "new", "words"),
     [
         ("sessions/*.jsonl", '"version": 3', '"version": 4', "format version 4"),
-        ("sessions/*.jsonl", '"type": "session"', '"type": "other"', "not a session"),
+        ("sessions/*.jsonl", '"type": "session"', '"type": "other"', "not a Prime Agent session"),
         ("sessions/*.jsonl", '"Old news."', "[", "line 2"),
         ("sessions/*.jsonl", '"input": 10', '"input": -1', "line 3"),
         ("**/c2.jsonl", '"role": "user"', '"role": 7', "c2.jsonl, line 2"),
@@ -154,7 +154,7 @@ def test_a_damaged_file_is_named_and_nothing_is_written(world, prime, where, old
     (path,) = prime.glob(where)
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(UsageError, match=words):
-        bring(world, prime / "sessions" / f"{ROOT}.jsonl")
+        run_import(world, prime / "sessions" / f"{ROOT}.jsonl")
     assert [path for path in world.home.rglob("*") if path.is_file()] == []
 
 
@@ -168,10 +168,10 @@ def test_one_bad_session_does_not_keep_the_others_out(world, prime):
 def test_what_an_import_leaves_behind_is_named(world):
     entries = [user("Go."), assistant("A"), {"type": "child_usage_attributed"}]
     path = session(world.folder / "s.jsonl", entries, cwd=str(world.project))
-    (note,) = bring(world, path).notes
-    assert "children, whose files were not found" in note and bring(world, path).notes == []
+    (note,) = run_import(world, path).notes
+    assert "children, whose files were not found" in note and run_import(world, path).notes == []
     session(path, [*entries, user("More.") | {"timestamp": "2026-01-03T00:00:00Z"}])
-    again = bring(world, path)
+    again = run_import(world, path)
     assert not again.new and f"hames delete {again.session}" in again.notes[0]
 
 
@@ -188,7 +188,7 @@ def test_files_as_they_are_saved_read_alike(world):
     for number, form in enumerate(forms):
         path = session(world.folder / f"{number}.jsonl", entries)
         path.write_bytes(form(path.read_text()))
-        report = bring(world, path)
+        report = run_import(world, path)
         assert (report.title, bool(report.notes)) == ("Café", number == 3)
         assert world.journal(report.session)[5]["text"].endswith("steps\nassistant: Oui")
 
@@ -207,7 +207,7 @@ _entry = st.one_of(
 @settings(max_examples=60)
 @given(st.lists(_entry, max_size=8))
 def test_any_order_of_entries_makes_a_history_that_providers_take(world, entries):
-    id = bring(world, session(world.folder / f"{next(_count)}.jsonl", entries)).session
+    id = run_import(world, session(world.folder / f"{next(_count)}.jsonl", entries)).session
     folded = load(world.home / "sessions" / id / f"{id}.jsonl")
     assert not (folded.state.active or folded.view.open or folded.damaged)
     owed, before = [], Assistant()
@@ -224,7 +224,7 @@ def test_any_order_of_entries_makes_a_history_that_providers_take(world, entries
 def test_an_unfinished_goal_goes_on(world):
     data = {"status": "active", "objective": "Ship it.", "tokenBudget": 90, "tokensUsed": 7}
     goal = {"type": "custom", "customType": "thread_goal_state", "data": data}
-    id = bring(
+    id = run_import(
         world, session(world.folder / "g.jsonl", [user("Go."), assistant("A"), goal])
     ).session
     found = load(world.home / "sessions" / id / f"{id}.jsonl").state.goal

@@ -240,7 +240,7 @@ def test_a_report_that_could_not_be_written_or_would_do_harm_is_refused_first(wo
     with Server(answer) as server:
         experiment(world, server, sums(1))
         for outputs, cause in [
-            (["--csv", "tasks.jsonl"], "would spoil tasks"),
+            (["--csv", "tasks.jsonl"], "would overwrite or alter tasks"),
             (["--csv", "a.csv", "--trials", "./a.csv"], "named for two reports"),
             (["--html", "no/r.html"], "existing, writable folder"),
             (["--html", "-"], "needs a file"),

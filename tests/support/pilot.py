@@ -66,7 +66,7 @@ class User:
             assert time.monotonic() < deadline, f"timed out waiting {what}\n{self.screen}"
             assert self.app.is_running, "the app has ended"
             await asyncio.sleep(0.05)
-        while self.app.chat.typeahead.voiding:  # as long as a person takes to read it
+        while self.app.chat.typeahead.diverting:  # as long as a person takes to read it
             await asyncio.sleep(0.05)
         return value
 

@@ -74,14 +74,14 @@ def draw(ansi, size, palette, wide_font, path):
         x, y = EDGE, EDGE + row * HIGH
         for index, char in enumerate(line.plain):
             style, cells = line.get_style_at_offset(console, index), cell_len(char)
-            ink = style.color.get_truecolor(palette) if style.color else fore
+            styled = style.color.get_truecolor(palette) if style.color else fore
             paper = style.bgcolor.get_truecolor(palette, False) if style.bgcolor else back
-            ink = (
-                tuple((3 * a + 2 * b) // 5 for a, b in zip(ink, paper, strict=True))
+            styled = (
+                tuple((3 * a + 2 * b) // 5 for a, b in zip(styled, paper, strict=True))
                 if style.dim
-                else ink
+                else styled
             )
-            ink, paper = (paper, ink) if style.reverse else (ink, paper)
+            styled, paper = (paper, styled) if style.reverse else (styled, paper)
             pen.rectangle((x, y, x + cells * WIDE - 1, y + HIGH - 1), paper)
             font = (
                 wide
@@ -92,7 +92,7 @@ def draw(ansi, size, palette, wide_font, path):
                 if style.bold
                 else mono
             )
-            pen.text((x, y + 14), char, ink, font, anchor="ls")
+            pen.text((x, y + 14), char, styled, font, anchor="ls")
             x += cells * WIDE
     image.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
 

@@ -14,7 +14,7 @@ from hames.ui.markup import literal
 from hames.ui.story import Block, Story, diffstat, gist
 from hames.ui.tui import blocks, files, labels
 from hames.ui.tui.history import History
-from hames.ui.tui.ink import ink, length, wrap
+from hames.ui.tui.lines import length, styled, wrap
 from hames.ui.tui.markdown import Markdown
 
 PIECES = ["\n", "\n\n", "```", "```python\n", "~~~", "| a | b |\n", "|---|--:|\n", "|", "- ", "1. "]
@@ -65,7 +65,7 @@ def test_every_block_fits_its_width_and_holds_no_control_character(text, width, 
 
 @given(st.text("ab 한", max_size=80), st.integers(4, 30), st.booleans())
 def test_wrapping_loses_nothing_but_spaces(text, width, words):
-    lines = wrap([ink(text[:7]), ink(text[7:])], width, words=words)
+    lines = wrap([styled(text[:7]), styled(text[7:])], width, words=words)
     assert "".join(texts(lines)).replace(" ", "") == text.replace(" ", "")
 
 
@@ -112,7 +112,7 @@ def test_a_cell_in_one_line(code, expected):
     ],
 )
 def test_a_reply_in_one_line(reply, expected):
-    assert " ".join(labels.unmarked(reply).split()) == expected
+    assert " ".join(labels.without_markdown(reply).split()) == expected
 
 
 def test_a_removed_line_of_dashes_is_no_file_header():

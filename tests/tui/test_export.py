@@ -85,7 +85,7 @@ def test_the_timeline_shows_work_that_was_cut_off_or_is_under_way(
     write_journal(world, "aaa111", [*begun, *more])
     (path,) = world.journals()
     agent = agent_of("aaa111", load(path).state, list(read(path)), now)
-    assert (agent.stretches, agent.state.seconds) == (expected, seconds)
+    assert (agent.time_spans, agent.state.seconds) == (expected, seconds)
 
 
 def test_markdown_gives_a_viewer_no_markup_of_the_model(world):

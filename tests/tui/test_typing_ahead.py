@@ -140,7 +140,7 @@ async def test_a_key_that_is_held_after_a_failure_still_quits(world, key):
     with Server() as server:
         async with chat(world, server) as user:
             user.enter("/tree")
-            while not user.app.chat.typeahead.voiding:
+            while not user.app.chat.typeahead.diverting:
                 await asyncio.sleep(0)
             await user.until(lambda: user.press(key) or not user.app.is_running)
 
@@ -170,9 +170,9 @@ async def test_a_command_that_hangs_says_so_and_can_be_called_off(world):
             try:
                 user.enter("/resume")
                 user.enter("a search")
-                await user.see("esc calls it off")
+                await user.see("esc cancels")
                 user.press("escape")
-                await user.see("Called off", "❯ a search")
+                await user.see("Cancelled", "❯ a search")
             finally:
                 desk.send_signal(signal.SIGCONT)
             user.press("ctrl+c")

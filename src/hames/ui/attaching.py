@@ -1,4 +1,4 @@
-"""What comes with a prompt on the command line: @files and piped input."""
+"""Read the attachments of a command-line prompt: @files and piped input."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from typing import IO
 from hames.agent import Attachment, Opening
 from hames.config import Home, UsageError, load_settings, make_private
 from hames.journal import new_id
-from hames.ui.terminal import complain
+from hames.ui.terminal import warn
 from hames.wire.encodings import decode
 from hames.wire.text import encodable, size, user_path
 
@@ -20,7 +20,10 @@ _PROMPT_LIMIT = 1_000_000
 
 
 def split_words(given: list[str]) -> tuple[list[str], list[str]]:
-    """The prompt's words and the @files. A lone sentence that starts with @ is a prompt."""
+    """Split arguments into prompt words and @files.
+
+    A lone sentence that starts with @ is a prompt.
+    """
     marked = [word for word in given if word.startswith("@") and len(word) > 1]
     if len(marked) == len(given):
         marked = [word for word in marked if " " not in word or os.path.exists(word[1:])]
@@ -48,7 +51,7 @@ def piped_input(home: Home, opening: Opening) -> Iterator[Attachment | None]:
         yield None
         return
     if not select.select([0], [], [], 3)[0]:
-        complain("Waiting for piped input. If there is none, add </dev/null.")
+        warn("Waiting for piped input. If there is none, add </dev/null.")
     with _spooled(home, opening, "stdin", sys.stdin.buffer) as attachment:
         yield attachment
 
@@ -57,7 +60,10 @@ def piped_input(home: Home, opening: Opening) -> Iterator[Attachment | None]:
 def _spooled(
     home: Home, opening: Opening, name: str, stream: IO[bytes]
 ) -> Iterator[Attachment | None]:
-    """Copy a stream to a file that the host takes over; one that it does not take is removed."""
+    """Copy a stream to a file for the host to move.
+
+    Remove the file if the host does not take it.
+    """
     if not (chunk := stream.read(1 << 20)):
         yield None
         return

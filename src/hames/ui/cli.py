@@ -11,7 +11,7 @@ from hames.version import __version__
 def main() -> None:
     gc.set_threshold(20_000)  # imports and listings make many objects, and little garbage
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # closed by the caller; this takes its descriptor too
+        if getattr(sys, name) is None:  # closed by the caller; reopening fills its descriptor
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         code = _run(sys.argv[1:])
@@ -25,7 +25,7 @@ def main() -> None:
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             code = code or int(stream is sys.stdout)
-    gc.freeze()  # spares the collection at exit
+    gc.freeze()  # skip the collection at exit
     sys.exit(code)
 
 
@@ -36,21 +36,21 @@ def _run(argv: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     from hames.config import HamesError
-    from hames.ui.terminal import complain
+    from hames.ui.terminal import warn
     from hames.wire.encodings import hear_of_guesses
 
-    hear_of_guesses(complain)
+    hear_of_guesses(warn)
     try:
         if argv and argv[0] in COMMANDS:
             return run_command(argv[0], argv[1:])
-        from hames.ui.main_command import launch
+        from hames.ui.main_command import run_main
 
-        return launch(["--help"] if argv == ["help"] else argv)
+        return run_main(["--help"] if argv == ["help"] else argv)
     except HamesError as error:
-        complain(str(error))
+        warn(str(error))
         return error.exit_code
     except BrokenPipeError:
         raise
     except OSError as error:
-        complain(f"{error.filename or 'A system call failed'}: {error.strerror or error}.")
+        warn(f"{error.filename or 'A system call failed'}: {error.strerror or error}.")
         return 1

@@ -9,17 +9,19 @@ from hames.ui.progress import Progress
 from hames.ui.terminal import print_json
 
 
-def detach(order: Launch, *, json: bool = False) -> int:
-    session = asyncio.run(_start(order))
+def detach(launch: Launch, *, json: bool = False) -> int:
+    session = asyncio.run(_start(launch))
     if json:
         print_json({"type": "detached", "session": session})
     else:
         print(session)
-    order.warn_of_namesake(session)
+    launch.warn_if_name_taken(session)
     return 0
 
 
-async def _start(order: Launch) -> str:
-    async with await connect(order.home, os.environ, order.opening, Progress(quiet=True)) as client:
-        await order.begin(client)
-        return order.session or client.root
+async def _start(launch: Launch) -> str:
+    async with await connect(
+        launch.home, os.environ, launch.opening, Progress(quiet=True)
+    ) as client:
+        await launch.begin(client)
+        return launch.session or client.root

@@ -8,7 +8,7 @@ from hames.config import assignment, check, merge
 from hames.ui.subcommands import COMMANDS
 from hames.ui.terminal import Parser
 
-# flag: the setting, its placeholder (a list's repeats; None for a switch), and a line of help
+# flag: (setting, placeholder, help). A placeholder in a list repeats; None is a switch.
 _SETTINGS: dict[str, tuple[str, str | list[str] | None, str]] = {
     "-m --model": ("model", "PROVIDER/NAME", "see `hames models`"),
     "--base-url": ("base_url", "URL", "a server for openai-chat, openai-responses and others"),
@@ -67,7 +67,7 @@ def parser() -> Parser:
     past = made.add_mutually_exclusive_group().add_argument
     past("-c", "--continue", dest="latest", action="store_true", help="this folder's last session")
     past("-r", "--resume", metavar="SESSION", help="by id, unique prefix or name")
-    past("--fork", metavar="SESSION", help="go on in a copy")
+    past("--fork", metavar="SESSION", help="continue in a copy")
     add_settings(made)
     return made
 
@@ -90,7 +90,7 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     for flags, (key, shape, _) in _SETTINGS.items():
         if (value := getattr(args, flags)) is None:
             continue
-        if key in ("allow_write", "held_out"):  # as the shell that they were typed in means them
+        if key in ("allow_write", "held_out"):  # relative to the user's shell
             value = _absolute(value) if key == "held_out" else list(map(_absolute, value))
         value = f"{value}ms" if shape == "MS" else False if flags == "--no-network" else value
         values |= check({key: value}, flags.split()[-1 if flags.startswith("-m") else 0])

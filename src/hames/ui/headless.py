@@ -1,6 +1,6 @@
-"""`hames -p`: run a tree in this process until it is quiet, and print the answer.
+"""`hames -p`: run a tree in this process until it is idle, and print the answer.
 
-A tree that lives in the background stays there: the run is then a client of its host.
+If the tree already has a background host, the run is a client of that host.
 """
 
 import asyncio
@@ -18,20 +18,20 @@ from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import ticket_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
-from hames.ui.terminal import complain, count, inert, on_stop_signals, print_json
+from hames.ui.terminal import count, escape_controls, on_stop_signals, print_json, warn
 from hames.wire.text import dollars
 
 
 def run(
-    order: Launch,
+    launch: Launch,
     *,
     json: bool = False,
     quiet: bool = False,
     prepare: Callable[[Tree], None] | None = None,
 ) -> int:
-    result = asyncio.run(_run(order, Progress(quiet=quiet or json), json, prepare))
+    result = asyncio.run(_run(launch, Progress(quiet=quiet or json), json, prepare))
     if not (quiet or json):
-        order.warn_of_namesake(result.session)
+        launch.warn_if_name_taken(result.session)
     return report(result, json=json, quiet=quiet)
 
 
@@ -45,72 +45,75 @@ def report(result: Result, *, json: bool, quiet: bool) -> int:
 
 
 async def _run(
-    order: Launch, progress: Progress, json: bool, prepare: Callable[[Tree], None] | None
+    launch: Launch, progress: Progress, json: bool, prepare: Callable[[Tree], None] | None
 ) -> Result:
-    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
 
     def on_signal() -> None:
         if stopping.is_set():
-            os._exit(130)  # the fork server sees the host go, and ends what it started
+            os._exit(130)  # the fork server notices, and kills the kernels
         stopping.set()
 
     def listener(session: str, event: Event | Delta) -> None:
-        loop.call_soon(progress, session, event)  # once the cell or the request has gone out
+        loop.call_soon(progress, session, event)  # do not delay the cell or request
         if json:
             try:
                 print_event(session, event)
-            except OSError:  # nobody can read it
+            except OSError:  # the output was closed
                 stopping.set()
 
     on_stop_signals(on_signal)
     try:
-        if not _in_background(order):
+        if not _in_background(launch):
             try:
-                return await _run_here(order, listener, stopping, progress, prepare)
+                return await _run_here(launch, listener, stopping, progress, prepare)
             except Busy:
                 await asyncio.sleep(1.5)  # a background host may be opening it just now
-                if not _in_background(order):
+                if not _in_background(launch):
                     raise
         from hames.host import connect
 
-        async with await connect(order.home, os.environ, order.opening, listener) as client:
+        async with await connect(launch.home, os.environ, launch.opening, listener) as client:
             if not stopping.is_set():
-                await order.begin(client)
+                await launch.begin(client)
             await _until_quiet(client, stopping, progress)
-            return await client.wait(order.session)
+            return await client.wait(launch.session)
     finally:
-        await asyncio.sleep(0)  # the last events' turn
+        await asyncio.sleep(0)  # let the last events print
         progress.clear()
 
 
-def _in_background(order: Launch) -> bool:
-    if not (root := order.opening.resume):
+def _in_background(launch: Launch) -> bool:
+    if not (root := launch.opening.resume):
         return False
-    card, ticket = card_of(order.home, root), ticket_of(order.home, root)
+    card = card_of(launch.home, root)
+    ticket = ticket_of(launch.home, root)
     return card.kind == "background" if card else bool(ticket and ticket.valid)
 
 
 async def _run_here(
-    order: Launch,
+    launch: Launch,
     listener: Listener,
     stopping: asyncio.Event,
     progress: Progress,
     prepare: Callable[[Tree], None] | None,
 ) -> Result:
-    host = await open_host(order.home, os.environ, order.opening, listener)
-    client, server = Client(host), Server(host, "headless")
+    host = await open_host(launch.home, os.environ, launch.opening, listener)
+    client = Client(host)
+    server = Server(host, "headless")
     try:
-        with contextlib.suppress(OSError):  # the run can do without visitors
+        with contextlib.suppress(OSError):  # the run works without a socket for clients
             await server.open()
         if prepare:
             prepare(host.tree)
         if not stopping.is_set():
-            await order.begin(client)
+            await launch.begin(client)
         await _until_quiet(client, stopping, progress)
         await server.dismiss("The headless run has ended.")
-        if not host.tree.quiet.is_set():  # a last message was acknowledged
+        if not host.tree.quiet.is_set():  # a message arrived at the last moment
             await _until_quiet(client, stopping, progress)
-        if order.opening.resume:  # it may have finished what a shutdown had left
+        if launch.opening.resume:  # it may have finished work left by a shutdown
             from hames.host.background import settle
 
             settle(host.tree)
@@ -123,7 +126,7 @@ async def _run_here(
     finally:
         await server.close()
     # Closing checks the protected paths once more, so the result is read after it.
-    return await client.wait(order.session)
+    return await client.wait(launch.session)
 
 
 async def _until_quiet(client: Client, stopping: asyncio.Event, progress: Progress) -> None:
@@ -140,18 +143,16 @@ async def _until_quiet(client: Client, stopping: asyncio.Event, progress: Progre
 
 def _print(result: Result, quiet: bool) -> None:
     if result.status == "done":
-        print(inert(result.text) if sys.stdout.isatty() else result.text, flush=True)
+        print(escape_controls(result.text) if sys.stdout.isatty() else result.text, flush=True)
     else:
-        complain(f"{result.status.replace('_', ' ')}: {result.text}")
+        warn(f"{result.status.replace('_', ' ')}: {result.text}")
     if result.tampered:
-        complain(f"Tampering with protected files was stopped: {listed(result.tampered)}")
+        warn(f"Tampering with protected files was stopped: {listed(result.tampered)}")
     if result.flagged and result.gates_passed:
-        complain(f"The gates passed, but review these flagged changes: {listed(result.flagged)}")
+        warn(f"The gates passed, but review these flagged changes: {listed(result.flagged)}")
     if result.status != "done":
-        complain(f'To go on: hames -r {result.session} -p "PROMPT"')
+        warn(f'To continue: hames -r {result.session} -p "PROMPT"')
     elif not quiet:
         usage = result.usage
         cost = "" if usage.cost is None else f", {dollars(usage.cost)}"
-        complain(
-            f"Session {result.session}: {result.turns} turns, {count(usage.tokens)} tokens{cost}"
-        )
+        warn(f"Session {result.session}: {result.turns} turns, {count(usage.tokens)} tokens{cost}")

@@ -6,7 +6,7 @@ from hames.agent import Attachment, Opening
 from hames.config import Home
 from hames.host import Client
 from hames.journal import catalog
-from hames.ui.terminal import complain
+from hames.ui.terminal import warn
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Launch:
     goal_budget: int | None = None
 
     async def begin(self, client: Client) -> None:
-        """Set the goal and send the prompt. Without either, take up unfinished work."""
+        """Set the goal and send the prompt. Without either, resume unfinished work."""
         if self.goal is not None:
             await client.call("goal", text=self.goal, max_tokens=self.goal_budget)
         if text := self.prompt or (self.goal and "Work on the goal."):
@@ -30,6 +30,6 @@ class Launch:
         else:
             await client.call("resume", self.session)
 
-    def warn_of_namesake(self, session: str) -> None:
+    def warn_if_name_taken(self, session: str) -> None:
         if (name := self.opening.name) and (others := catalog.namesakes(self.home, name, session)):
-            complain(f"Session {others[0]} is named {name!r} too. Use ids, or `hames rename` one.")
+            warn(f"Session {others[0]} is named {name!r} too. Use ids, or `hames rename` one.")

@@ -1,4 +1,4 @@
-"""From a command line to a run: which session, which prompt, and which front end."""
+"""Turn a command line into a run: choose the session, the prompt and the front end."""
 
 import argparse
 import contextlib
@@ -18,12 +18,12 @@ from hames.ui.terminal import print_json
 from hames.wire.text import did_you_mean, encodable
 
 
-def launch(argv: list[str]) -> int:
+def run_main(argv: list[str]) -> int:
     end = argv.index("--") if "--" in argv else len(argv)  # intermixed parsing mishandles it
     try:
         args = flags.parser().parse_intermixed_args(argv[:end])
         args.words += argv[end + 1 :]
-        return _launch(args)
+        return _run(args)
     except (HamesError, OSError, KeyboardInterrupt) as error:
         if "--mode=json" in argv or ("--mode", "json") in itertools.pairwise(argv):
             stopped = isinstance(error, KeyboardInterrupt)
@@ -31,8 +31,9 @@ def launch(argv: list[str]) -> int:
         raise
 
 
-def _launch(args: argparse.Namespace) -> int:
-    home, settings = Home.find(os.environ), flags.settings_of(args)
+def _run(args: argparse.Namespace) -> int:
+    home = Home.find(os.environ)
+    settings = flags.settings_of(args)
     if args.mode == "acp":
         from hames.ui.acp import serve
 
@@ -52,30 +53,31 @@ def _launch(args: argparse.Namespace) -> int:
         raise UsageError('There is no terminal for the chat. For a headless run: hames -p "PROMPT"')
 
     opening, session = _opening(home, args, settings, unattended=headless or args.detach)
-    order = Launch(home, opening, session, encodable(" ".join(words)).strip())
-    order.goal, order.goal_budget = args.goal and encodable(args.goal), args.goal_budget
+    launch = Launch(home, opening, session, encodable(" ".join(words)).strip())
+    launch.goal = args.goal and encodable(args.goal)
+    launch.goal_budget = args.goal_budget
     with contextlib.ExitStack() as spools:
         attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]
         if piped := spools.enter_context(piped_input(home, opening)):
-            if order.prompt or order.goal:
+            if launch.prompt or launch.goal:
                 attachments.insert(0, piped)
             else:
-                order.prompt = prompt_from(piped)
-        order.attachments = tuple(attachments)
-        idle = not (order.prompt or order.goal)
-        if idle and (files or ((headless or args.detach) and not order.opening.resume)):
+                launch.prompt = prompt_from(piped)
+        launch.attachments = tuple(attachments)
+        idle = not (launch.prompt or launch.goal)
+        if idle and (files or ((headless or args.detach) and not launch.opening.resume)):
             raise UsageError('There is no prompt. Say what to do: hames -p "fix the failing test"')
         if args.detach:
             from hames.ui.detach import detach
 
-            return detach(order, json=args.mode == "json")
+            return detach(launch, json=args.mode == "json")
         if headless:
             from hames.ui.headless import run
 
-            return run(order, json=args.mode == "json", quiet=args.quiet)
+            return run(launch, json=args.mode == "json", quiet=args.quiet)
         from hames.ui.tui import chat
 
-        return chat(order)
+        return chat(launch)
 
 
 def _refuse_commands(words: list[str], asked_for: bool) -> None:
@@ -91,7 +93,7 @@ def _refuse_commands(words: list[str], asked_for: bool) -> None:
 
             if get_close_matches(words[0].lower(), COMMANDS, cutoff=0.8):
                 raise UsageError(
-                    f"{words[0]!r} is no command.{did_you_mean(words[0], [*COMMANDS])}"
+                    f"Unknown command {words[0]!r}.{did_you_mean(words[0], [*COMMANDS])}"
                 )
 
 

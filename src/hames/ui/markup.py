@@ -1,10 +1,10 @@
-"""Markdown in which a text stays that text: writing it, and reading a model's."""
+"""Write Markdown with text safely escaped, and parse a model's Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hames.ui.terminal import inert
+from hames.ui.terminal import escape_controls
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -12,25 +12,25 @@ if TYPE_CHECKING:
 
 
 def literal(text: str) -> str:
-    """One line of Markdown that reads as `text`."""
-    return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(inert(text).split()))
+    """Escape `text` as one line of Markdown."""
+    return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(escape_controls(text).split()))
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> str:
-    """The last `numbers` columns stand to the right."""
+    """Format a Markdown table. The last `numbers` columns are right-aligned."""
     lines = [" | ".join(literal(str(cell)) for cell in row) for row in (head, *rows)]
     lines.insert(1, " | ".join(["---"] * (len(head) - numbers) + ["---:"] * numbers))
     return "\n".join(f"| {line} |" for line in lines)
 
 
 def fenced(text: str, language: str = "") -> str:
-    """A block of code, whose fence is longer than any inside."""
+    """Format a code block, with a fence longer than any inside it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
 
 
 def reply_parser(**options: Any) -> "MarkdownIt":
-    """HTML is text, an image is only a link, and `__init__.py` keeps its underscores."""
+    """Make a parser for replies, with no HTML or images. `__init__.py` keeps its underscores."""
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("commonmark", {"html": False, **options})
@@ -41,4 +41,6 @@ def reply_parser(**options: Any) -> "MarkdownIt":
 def _keep_dunders(state: "StateCore") -> None:
     for token in (child for block in state.tokens for child in block.children or ()):
         if token.tag == "strong" and token.markup == "__":
-            token.type, token.nesting, token.content = "text", 0, "__"
+            token.type = "text"
+            token.nesting = 0
+            token.content = "__"

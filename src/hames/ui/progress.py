@@ -12,12 +12,12 @@ import msgspec
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
-from hames.ui.terminal import count, inert, print_json, span, width
+from hames.ui.terminal import count, escape_controls, print_json, span, width
 from hames.wire.text import dollars, one_line
 
 
 def notice_for(event: Event | Delta) -> str | None:
-    """The events that every front end shows as a short notice."""
+    """Return the short notice that every front end shows for this event, if any."""
     match event:
         case e.Notice():
             return event.text
@@ -37,7 +37,7 @@ def notice_for(event: Event | Delta) -> str | None:
 
 
 def print_event(session: str, event: Event | Delta) -> None:
-    """As a line of `--mode json`, which has no live text."""
+    """Print an event as a line of `--mode json`, which leaves out streaming deltas."""
     if not isinstance(event, Delta):
         print_json(msgspec.to_builtins(event) | {"session": session})
 
@@ -47,16 +47,19 @@ def listed(changes: dict[str, str]) -> str:
 
 
 class Progress:
-    """A listener. With `quiet` it prints only notices."""
+    """An event listener that prints progress. With `quiet` it prints only notices."""
 
     def __init__(self, *, quiet: bool = False, stream: TextIO | None = None) -> None:
-        self._stream, self._quiet = stream or sys.stderr, quiet
+        self._stream = stream or sys.stderr
+        self._quiet = quiet
         self._live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
         self._dim = self._live and not os.environ.get("NO_COLOR")
         self._children: dict[str, str] = {}  # names by id
         self._working: set[str] = set()
-        self._usage, self._began = Usage(), time.monotonic()
-        self._doing, self._drawn_at = "starting", 0.0
+        self._usage = Usage()
+        self._began = time.monotonic()
+        self._doing = "starting"
+        self._drawn_at = 0.0
 
     def __call__(self, session: str, event: Event | Delta) -> None:
         child = self._children.get(session)
@@ -99,7 +102,11 @@ class Progress:
 
     def line(self, text: str, *, dim: bool = True) -> None:
         if text:
-            text = f"\x1b[2m{inert(text)}\x1b[0m" if dim and self._dim else inert(text)
+            text = (
+                f"\x1b[2m{escape_controls(text)}\x1b[0m"
+                if dim and self._dim
+                else escape_controls(text)
+            )
             self._write(("\r\x1b[K" if self._live else "") + text + "\n")
             self._drawn_at = 0.0
 
@@ -114,7 +121,7 @@ class Progress:
             parts.append(dollars(self._usage.cost))
         if self._working:
             parts.append(f"{len(self._working)} children at work")
-        text = inert(one_line(" · ".join(parts), 200))
+        text = escape_controls(one_line(" · ".join(parts), 200))
         while width(text) >= (os.get_terminal_size(self._stream.fileno()).columns or 80):
             text = text[:-1]
         self._write(f"\r\x1b[K{text}")
@@ -132,5 +139,5 @@ class Progress:
         try:
             self._stream.write(text)
             self._stream.flush()
-        except OSError:  # nobody is watching any more; the work goes on
+        except OSError:  # the output was closed; the work continues
             self._live = False

@@ -18,7 +18,7 @@ _REASONS = {
 
 
 def preview_lines(report: Report) -> list[str]:
-    """What a patch does not show of a rewind that has yet to happen."""
+    """Describe the parts of a rewind preview that its patch does not show."""
     lines = [f"The files would not be rewound. {report.refusal}"] if report.refusal else []
     removed = set(report.removed)
     heads = {line for line in report.diff.split("\n") if line.startswith("diff --git ")}
@@ -35,7 +35,7 @@ def preview_lines(report: Report) -> list[str]:
 
 
 def outcome(report: Report, scope: str, number: int) -> list[str]:
-    """What a rewind left, where it kept the old files, and how far it got."""
+    """Describe a finished rewind: what it skipped, where it kept old files, and its result."""
     lines = _remarks(report)
     if report.kept:
         lines.append(f"What was replaced or removed is kept in {report.kept}")
@@ -64,5 +64,6 @@ def _remarks(report: Report) -> list[str]:
 
 
 def _named(paths: list[str]) -> str:
-    named, more = ", ".join(map(quoted, paths[:_MOST_NAMED])), len(paths) - _MOST_NAMED
+    named = ", ".join(map(quoted, paths[:_MOST_NAMED]))
+    more = len(paths) - _MOST_NAMED
     return f"{named} and {more:,} more (--json lists all)" if more > 0 else named

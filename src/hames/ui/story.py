@@ -1,4 +1,4 @@
-"""A session's events as the blocks that a person reads. The chat and the exports share it."""
+"""Turn a session's events into display blocks, for both the chat and the exports."""
 
 import re
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ _LIVE_OUTPUT = 20_000  # characters of a running cell's output; its result then 
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """`text` is a cell's code, and `detail` its output. Elsewhere `detail` starts folded."""
+    """One item of a transcript. For a cell, `text` is its code and `detail` its output."""
 
     kind: Kind
     text: str
@@ -54,7 +54,10 @@ class Block:
 
 
 class Story:
-    """Takes events in order. It may start in the middle, and be given what came before later."""
+    """Builds blocks from events in order.
+
+    It may start mid-session; `prepend` adds earlier events.
+    """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.blocks: list[Block] = []
@@ -62,9 +65,9 @@ class Story:
         self.cell: Block | None = None  # the one that runs
         self.command: Block | None = None  # the user's own, while it runs
         self.progress = ""
-        self._drafts: dict[str, Block] = {}  # of the reply that is streaming, by kind of delta
-        self._orphans: list[Event] = []  # their other halves lie before the first event
-        self.began = 0.0  # when the present run did
+        self._drafts: dict[str, Block] = {}  # the streaming reply's blocks, by kind of delta
+        self._orphans: list[Event] = []  # those whose matching event is not loaded yet
+        self.began = 0.0  # when the current run started
         self.under_way = False  # a run has begun and not ended
         for event in events:
             self.add(event)
@@ -72,12 +75,13 @@ class Story:
     def prepend(self, events: list[Event]) -> int:
         """Add earlier events. Returns the number of blocks that they made."""
         earlier = Story([*events, *self._orphans])
-        self.blocks[:0], self._orphans = earlier.blocks, earlier._orphans
+        self.blocks[:0] = earlier.blocks
+        self._orphans = earlier._orphans
         return len(earlier.blocks)
 
     @property
     def draft(self) -> Block | None:
-        """What the model is writing now."""
+        """The block that the model is writing now."""
         return next(reversed(self._drafts.values()), None)
 
     @property
@@ -88,9 +92,11 @@ class Story:
         if not isinstance(event, Delta):
             self.progress = ""
         if isinstance(event, e.Delivered | e.Replied | e.CellStarted | e.Resumed):
-            self.under_way, self.began = True, self.began or event.time
+            self.under_way = True
+            self.began = self.began or event.time
         elif isinstance(event, e.Branched | e.Forked):
-            self.under_way, self.began = False, 0.0
+            self.under_way = False
+            self.began = 0.0
         match event:
             case Delta():
                 self._stream(event)
@@ -101,11 +107,13 @@ class Story:
             case e.Delivered():
                 if missing := tuple(id for id in event.ids if id not in self.inbox):
                     self._orphans.append(e.Delivered(missing, 0))
-                self.blocks += [_said(self.inbox.pop(id)) for id in event.ids if id in self.inbox]
+                self.blocks += [
+                    _message_block(self.inbox.pop(id)) for id in event.ids if id in self.inbox
+                ]
             case e.Replied():
-                self._settle("reasoning", "thought", event.message.reasoning, event)
-                self._settle("text", "reply", event.message.text, event)
-                self._void()
+                self._finish_draft("reasoning", "thought", event.message.reasoning, event)
+                self._finish_draft("text", "reply", event.message.text, event)
+                self._drop_drafts()
             case e.CellStarted():
                 self.cell = Block("cell", event.code, status="running", time=event.time)
                 self.blocks.append(self.cell)
@@ -113,10 +121,10 @@ class Story:
                 self._end_cell(event)
             case e.Ended():
                 self._keep_cut_off()
-                self._void()
+                self._drop_drafts()
                 self._end_run(event)
             case e.Opened():
-                self._void()
+                self._drop_drafts()
                 self.began = 0.0
                 if self.cell:
                     self.cell.status = "cut off"
@@ -125,7 +133,7 @@ class Story:
 
     def _stream(self, delta: Delta) -> None:
         if delta.kind == "void":
-            self._void()
+            self._drop_drafts()
             if self.cell:
                 self.cell.detail = ""
         elif delta.kind == "progress":
@@ -141,31 +149,34 @@ class Story:
             self._drafts[delta.kind] = Block(_DRAFTS[delta.kind], delta.text, status="writing")
             self.blocks.append(self._drafts[delta.kind])
 
-    def _settle(self, delta: str, kind: Kind, text: str, event: e.Replied) -> None:
-        """The draft becomes the stored block, so a reader who has scrolled into it stays put."""
+    def _finish_draft(self, delta: str, kind: Kind, text: str, event: e.Replied) -> None:
+        """Finish a draft block in place, so that the reader's scroll position holds."""
         if not text.strip():
             return
         if not (block := self._drafts.pop(delta, None)):
             later = self._drafts.get("text")
             place = self.blocks.index(later) if later else len(self.blocks)
             self.blocks.insert(place, block := Block(kind, ""))
-        block.text, block.status, block.time = text, "", event.time
+        block.text = text
+        block.status = ""
+        block.time = event.time
 
     def _keep_cut_off(self) -> None:
-        """People interrupt in order to answer what they were reading."""
+        """Keep an interrupted reply on screen, since people interrupt to answer what they read."""
         if (reply := self._drafts.get("text")) and reply.text.strip():
             del self._drafts["text"]
             reply.status = "cut off"
             self.blocks.append(Block("note", "This reply was cut off, so the model won't see it."))
 
-    def _void(self) -> None:
+    def _drop_drafts(self) -> None:
         while self._drafts:
             draft = self._drafts.popitem()[1]
             places = range(len(self.blocks) - 1, -1, -1)
             del self.blocks[next(place for place in places if self.blocks[place] is draft)]
 
     def _end_cell(self, event: e.CellEnded) -> None:
-        cell, self.cell = self.cell, None
+        cell = self.cell
+        self.cell = None
         if cell:
             cell.status, cell.detail, cell.seconds = event.status, event.text, event.seconds
             cell.diffs, cell.images = event.diffs, event.images
@@ -175,7 +186,9 @@ class Story:
             self._orphans.append(event)
 
     def _end_run(self, event: e.Ended) -> None:
-        began, self.began, self.under_way = self.began, 0.0, False
+        began = self.began
+        self.began = 0.0
+        self.under_way = False
         if event.status == "interrupted":
             self.blocks.append(Block("note", event.text or "Interrupted.", status="warning"))
         elif event.status != "done":
@@ -189,7 +202,7 @@ class Story:
                 self.blocks.append(Block("note", f"Done in {span(event.time - began)}."))
 
 
-def _said(message: e.Received) -> Block:
+def _message_block(message: e.Received) -> Block:
     if message.source == "user" or (message.rouses and message.source == "agent"):
         title = "" if message.source == "user" else message.label
         names = [part.name for part in message.inputs] + ["an image"] * len(message.images)
@@ -199,12 +212,15 @@ def _said(message: e.Received) -> Block:
 
 
 def _note(event: Event) -> Block | None:
-    text, detail, tone = notice_for(event), "", ""
+    text = notice_for(event)
+    detail = ""
+    tone = ""
     match event:
         case e.Notice():
             tone = _NOTICE_TONES.get(event.kind, "")
         case e.GateRan():
-            detail, tone = event.text, "good" if event.passed else "bad"
+            detail = event.text
+            tone = "good" if event.passed else "bad"
         case e.Compacted():
             detail = event.summary
         case e.Tampered() | e.Flagged():
@@ -222,15 +238,15 @@ def _note(event: Event) -> Block | None:
 
 
 def gist(cell: Block) -> str:
-    """One line that says what a cell does: its edits, its command, or its first real line."""
+    """Summarise a cell in one line: its edits, its command, or its first real line."""
     if cell.diffs:
         paths = (diff.partition("\n")[0].removeprefix("--- ") for diff in cell.diffs)
         return one_line(f"edit {', '.join(dict.fromkeys(paths))}", 300)
     return gist_of(cell.text)
 
 
-def trouble(cell: Block) -> str:
-    """Why a cell did not succeed: what it raised, its last command's exit code, or its status."""
+def failure_reason(cell: Block) -> str:
+    """Say why a cell failed: its exception, its last command's exit code, or its status."""
     end = cell.detail[-4000:].rstrip()
     if cell.status == "error":
         return ["error", *re.findall(r"(?m)^[\w.]*(?:Error|Exception|Exit)\b.*", end)][-1]
@@ -240,8 +256,9 @@ def trouble(cell: Block) -> str:
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:
-    """Each line of a unified diff with its role: file, hunk, added, removed or context."""
-    roles, found = {"+": "added", "-": "removed", "@": "hunk"}, []
+    """Pair each line of a unified diff with its role: file, hunk, added, removed or context."""
+    roles = {"+": "added", "-": "removed", "@": "hunk"}
+    found = []
     in_hunk = False
     for line in diff.rstrip("\n").split("\n"):
         in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))

@@ -1,4 +1,4 @@
-"""Code as pieces of text with a role, for the terminal and for HTML."""
+"""Tokenise code for syntax highlighting, in the terminal and in HTML."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 def tokens(code: str, language: str, roles: Mapping[Any, T]) -> Iterator[tuple[T | None, str]]:
-    """All of `code`. `roles` maps Pygments's token types, each with its subtypes."""
+    """Split `code` into (role, text) pairs.
+
+    `roles` maps Pygments token types and their subtypes.
+    """
     if language == "python" and code.startswith("%%bash"):
         language = "bash"
     if not (lexer := _lexer(language.lower())):
@@ -28,6 +31,6 @@ def tokens(code: str, language: str, roles: Mapping[Any, T]) -> Iterator[tuple[T
 
 @lru_cache(64)
 def _lexer(language: str) -> Any:
-    """Only Pygments's own: for any other name it would search every installed package."""
+    """Find a built-in Pygments lexer. An unknown name would search every installed package."""
     known = any(language in entry[2] for entry in LEXERS.values())
     return get_lexer_by_name(language) if known else None

@@ -1,4 +1,4 @@
-"""Writing to a terminal. What a model or a cell wrote stays text."""
+"""Terminal input and output, with control characters escaped."""
 
 import argparse
 import contextlib
@@ -36,13 +36,13 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def inert(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot command the terminal."""
+def escape_controls(text: str) -> str:
+    """Escape the control characters in `text`, so that it cannot command the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def interactive() -> bool:
-    """Whether a person can both read and answer."""
+    """Whether both stdin and stdout are terminals."""
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
@@ -54,7 +54,7 @@ def confirmed(question: str) -> bool:
 
 
 def on_stop_signals(handler: Callable[[], None]) -> None:
-    """Have the running loop call it for an interrupt, a termination or a hang-up."""
+    """Call `handler` from the running loop on SIGINT, SIGTERM or SIGHUP."""
     import asyncio
     import signal
 
@@ -63,24 +63,26 @@ def on_stop_signals(handler: Callable[[], None]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, handler)
 
 
-def complain(text: str) -> None:
+def warn(text: str) -> None:
     with contextlib.suppress(OSError):
-        print(f"hames: {inert(text)}", file=sys.stderr)
+        print(f"hames: {escape_controls(text)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:
-    """One line."""
+    """Print `value` as one line of JSON."""
     sys.stdout.flush()
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     sys.stdout.buffer.flush()
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numbers: int = 0) -> None:
-    """The last `numbers` columns stand to the right."""
+    """Print aligned columns. The last `numbers` of them are right-aligned."""
     columns = []
     for index, column in enumerate(zip(header, *rows, strict=True)):
         texts = map(str, column)
-        cells = [t if t.isprintable() else inert(re.sub(r"[\n\t]", " ", t)) for t in texts]
+        cells = [
+            t if t.isprintable() else escape_controls(re.sub(r"[\n\t]", " ", t)) for t in texts
+        ]
         widths = list(map(width, cells))
         room = max(widths)
         pad = str.ljust if index < len(header) - numbers else str.rjust

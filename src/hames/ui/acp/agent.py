@@ -1,4 +1,4 @@
-"""The requests of an ACP client."""
+"""Handle an ACP client's requests."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from hames.models import find_key, providers
 from hames.ui.acp.content import read_servers
 from hames.ui.acp.conversation import Conversation
 from hames.ui.acp.stdio import Stdio
-from hames.ui.terminal import complain, on_stop_signals
+from hames.ui.terminal import on_stop_signals, warn
 from hames.version import __version__
 from hames.wire.text import one_line
 
@@ -34,7 +34,7 @@ Servers = list[Any] | None
 def serve(home: Home, settings: dict[str, Any]) -> int:
     """Serve one client until it leaves. `settings` apply to each of its sessions."""
     if sys.stdin.isatty():
-        complain("--mode acp waits for an editor's messages on stdin. Ctrl-D ends it.")
+        warn("--mode acp waits for an editor's messages on stdin. Ctrl-D ends it.")
     asyncio.run(_serve(Agent(home, settings)))
     return 0
 
@@ -49,7 +49,7 @@ async def _serve(agent: "Agent") -> None:
 
 
 class Agent:
-    """The SDK calls these methods by name, and answers any other as unknown."""
+    """The ACP request handlers. The SDK calls them by name, and rejects any other method."""
 
     def __init__(self, home: Home, settings: dict[str, Any]) -> None:
         self._home, self._settings = home, settings
@@ -87,7 +87,7 @@ class Agent:
     async def new_session(
         self, cwd: str, mcp_servers: Servers = None, **_: Any
     ) -> schema.NewSessionResponse:
-        with _explained():
+        with _as_request_errors():
             made = await self._open(cwd, mcp_servers, None)
             options = await made.options()
         return schema.NewSessionResponse(session_id=made.client.root, config_options=options)
@@ -107,7 +107,7 @@ class Agent:
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
-        with _explained():
+        with _as_request_errors():
             if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
                 raise UsageError(f"{cursor!r:.80} is not a cursor that session/list gave out.")
             if cwd and (not os.path.isabs(cwd) or "\0" in cwd):
@@ -118,7 +118,7 @@ class Agent:
         return schema.ListSessionsResponse(sessions=found[start : start + _PAGE], next_cursor=more)
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        with _explained():
+        with _as_request_errors():
             return await self._find(session_id).prompt(prompt)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -129,7 +129,7 @@ class Agent:
         self, config_id: str, session_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
         conversation = self._find(session_id)
-        with _explained():
+        with _as_request_errors():
             await conversation.choose(config_id, value)
         return schema.SetSessionConfigOptionResponse(config_options=await conversation.options())
 
@@ -149,7 +149,7 @@ class Agent:
         if not (id.isalnum() and os.path.isfile(Folder.of(self._home, id).journal(id))):
             text = f"There is no root session {id!r:.80}. session/list names them."
             raise RequestError(_NOT_FOUND, text)
-        with _explained():
+        with _as_request_errors():
             conversation = self._conversations.get(id) or await self._open(cwd, servers, id)
             if replay:
                 await conversation.replay()
@@ -159,7 +159,9 @@ class Agent:
     async def _open(self, cwd: str, servers: Servers, resume: str | None) -> Conversation:
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):
             raise UsageError(f"cwd must be the absolute path of a folder, and {cwd!r:.200} is not.")
-        id, wanted, models = resume or new_id(), read_servers(servers or ()), self._models(cwd)
+        id = resume or new_id()
+        wanted = read_servers(servers or ())
+        models = self._models(cwd)
         made = Conversation(self._editor, self._home, id, cwd, models, notices=self._notices)
         opening = Opening(cwd=cwd, settings=self._settings, resume=resume, id=id)
         made.client = client = await embed(self._home, os.environ, opening, made)
@@ -175,7 +177,7 @@ class Agent:
         return made
 
     def _models(self, cwd: str) -> list[str]:
-        """For the client's menu: the user's own, and the default of each provider with a key."""
+        """List the models to offer: those configured, and each keyed provider's default."""
         settings, _ = load_settings(self._home, Path(cwd), self._settings)
         saved = saved_keys(self._home)
         defaults = [
@@ -201,8 +203,8 @@ def _listed(home: Home, cwd: str | None) -> list[schema.SessionInfo]:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    """Clients show an error's message, so that is where the cause and the remedy go."""
+def _as_request_errors() -> Iterator[None]:
+    """Turn our errors into JSON-RPC errors. Clients show only the message."""
     try:
         yield
     except (HamesError, OSError) as error:

@@ -1,4 +1,4 @@
-"""What a client sends with a request, in hames's terms: prompts and MCP servers."""
+"""Convert a client's prompts and MCP servers to hames's types."""
 
 import base64
 import re
@@ -14,8 +14,12 @@ from hames.config import UsageError
 
 
 def read_prompt(blocks: Sequence[Any], spool: Path) -> tuple[str, list[Attachment]]:
-    """Embedded resources become `context`. A link stays a name: the agent reads it, sandboxed."""
-    text, attachments = "", list[Attachment]()
+    """Return a prompt's text and attachments.
+
+    A link stays a name, for the agent to read in its sandbox.
+    """
+    text = ""
+    attachments = list[Attachment]()
     for block in blocks:
         match block:
             case schema.TextContentBlock():
@@ -39,7 +43,10 @@ def read_prompt(blocks: Sequence[Any], spool: Path) -> tuple[str, list[Attachmen
 
 
 def read_servers(servers: Sequence[Any]) -> dict[str, dict[str, Any]]:
-    """As `mcp.json` would have them. A client's names are free text, and may be empty."""
+    """Convert servers to the form of `mcp.json`.
+
+    A client's names are free text, and may be empty.
+    """
     found: dict[str, dict[str, Any]] = {}
     for server in servers:
         name = re.sub(r"[^\w .@/:-]+", "-", server.name).strip(" .@/:-")[:90] or "tools"

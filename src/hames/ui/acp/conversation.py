@@ -28,9 +28,9 @@ _COMMANDS = {
     "compact": ("Summarise the context; variables stay", "what to keep"),
     "goal": ("Keep working until this is achieved", "the goal"),
 }
-_PAUSE = 0.02  # between batches, in which a fast stream's chunks merge
-_SETTLING = 3.0  # seconds
-_OWN = "default"
+_PAUSE = 0.02  # seconds between batches, so that a fast stream's chunks merge
+_CANCEL_SECONDS = 3.0  # seconds
+_DEFAULT_EFFORT = "default"
 
 
 class _Response(schema.PromptResponse):
@@ -40,20 +40,27 @@ class _Response(schema.PromptResponse):
 
 
 class Conversation:
-    """A listener of its tree. Nothing is sent before `release`: the client must know the id."""
+    """Forwards a tree's events to the client.
 
-    client: Client  # set once the tree is open; this hears the opening too
+    Nothing is sent before `release`, since the client must first learn the session's id.
+    """
+
+    client: Client  # set once the tree is open; events arrive before that
 
     def __init__(
         self, editor: Editor, home: Home, id: str, cwd: str, models: list[str], *, notices: bool
     ) -> None:
         self._editor, self._home, self._id, self._models = editor, home, id, models
-        self._updates, self._links = Updates(self._queue, id, cwd, notices=notices), links.Links()
+        self._updates = Updates(self._queue, id, cwd, notices=notices)
+        self._links = links.Links()
         self._unsent: deque[Update] = deque([_offered_commands()])
-        self._sending, self._waiting = asyncio.Lock(), asyncio.Event()
+        self._sending = asyncio.Lock()
+        self._waiting = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
         self._one_command = asyncio.Lock()  # a cancel ends the prompts before it, and no later one
-        self._cancels, self._endings, self._refused = 0, 0, False
+        self._cancels = 0
+        self._endings = 0
+        self._refused = False
 
     def __call__(self, session: str, event: Event | Delta) -> None:
         self._updates(session, event)
@@ -67,7 +74,8 @@ class Conversation:
         self._sender = self._sender or asyncio.create_task(self._keep_sending())
 
     async def replay(self) -> None:
-        news, self._unsent = self._unsent, deque()
+        news = self._unsent
+        self._unsent = deque()
         history = await self.client.get(list[Event], "history", limit=sys.maxsize)
         for event in history:
             self._updates.replay(event)
@@ -75,11 +83,12 @@ class Conversation:
         await self._report_usage()
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
-        """Ends when the tree is quiet. A second prompt meanwhile steers the first."""
+        """Run a prompt until the tree is idle. A second prompt meanwhile steers the first."""
         cancels = self._cancels
         try:
             async with self._one_command:
-                endings, self._refused = self._endings, False
+                endings = self._endings
+                self._refused = False
                 worked = await self._submit(blocks)
             result = await self.client.wait()
         except asyncio.CancelledError:
@@ -105,21 +114,23 @@ class Conversation:
             # The cancelled prompt must see the tree quiet before the next one starts. A schedule
             # may wake it first, and then a further cancel has to get through.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.client.wait(), _SETTLING)
+                await asyncio.wait_for(self.client.wait(), _CANCEL_SECONDS)
 
     async def options(self) -> list[Any]:
-        standing = await self._standing()
-        self._models = list(dict.fromkeys([*self._models, standing.model]))
-        levels = [_OWN, *get_args(Thinking)]
+        status = await self._status()
+        self._models = list(dict.fromkeys([*self._models, status.model]))
+        levels = [_DEFAULT_EFFORT, *get_args(Thinking)]
         return [
-            _select("model", "model", standing.model, self._models),
-            _select("thinking", "thought_level", standing.thinking or _OWN, levels),
+            _select("model", "model", status.model, self._models),
+            _select("thinking", "thought_level", status.thinking or _DEFAULT_EFFORT, levels),
         ]
 
     async def choose(self, option: str, value: object) -> None:
         if option not in ("model", "thinking"):
             raise UsageError(f"There is no option {option!r}. Choose model or thinking.")
-        await self.client.call("configure", settings={option: None if value == _OWN else value})
+        await self.client.call(
+            "configure", settings={option: None if value == _DEFAULT_EFFORT else value}
+        )
 
     async def close(self) -> None:
         try:
@@ -130,7 +141,7 @@ class Conversation:
                 self._sender.cancel()
 
     async def _submit(self, blocks: Sequence[Any]) -> bool:
-        """Returns whether a run was started."""
+        """Send the prompt or run its slash command. Return whether a run started."""
         with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
             text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
             command = re.fullmatch(r"/(compact|goal)(?:\s+(.*))?", text, re.S)
@@ -156,17 +167,17 @@ class Conversation:
                 return "cancelled"
         return "end_turn"
 
-    async def _standing(self) -> Standing:
+    async def _status(self) -> Standing:
         return (await self.client.get(list[Standing], "status", descendants=False))[0]
 
     async def _report_usage(self) -> None:
-        """The last update before a response, so all the others are sent first."""
-        standing = await self._standing()
-        used, window = standing.context or (0, 0)
-        spent = standing.total.cost
+        """Send a usage update, and flush all updates ahead of the response."""
+        status = await self._status()
+        used, window = status.context or (0, 0)
+        spent = status.total.cost
         cost = None if spent is None else schema.Cost(amount=spent, currency="USD")
         update: dict[str, Any] = {"used": used, "size": window, "cost": cost}
-        update["cumulativeUsage"] = _counts(standing.total)  # an SDK before 1.2 leaves this out
+        update["cumulativeUsage"] = _counts(status.total)  # an SDK before 1.2 leaves this out
         self._queue(schema.UsageUpdate.model_validate(update))
         await self._flush()
 

@@ -1,4 +1,4 @@
-"""Which model call led to which, in the form that verifiers and prime-rl read.
+"""Record which model call led to which, in the form that verifiers and prime-rl read.
 
 A call is known by the id in its X-ACP-Model-Request-ID header. Only answered calls are linked.
 """
@@ -14,18 +14,20 @@ _Cause = tuple[str, str]  # a call, and the kind of edge that leaves it
 
 
 class Links:
-    """A listener."""
+    """An event listener that collects the edges between model calls."""
 
     def __init__(self) -> None:
         self._edges: list[dict[str, str]] = []
         self._last: dict[str, str] = {}  # by session, its latest turn
-        self._causes: dict[str, dict[_Cause, None]] = defaultdict(dict)  # of its next turn
+        # by session, the causes of its next turn
+        self._causes: dict[str, dict[_Cause, None]] = defaultdict(dict)
         self._summary: dict[str, str] = {}
         self._unread: dict[tuple[str, str], _Cause] = {}
 
     def take(self) -> dict[str, list[dict[str, str]]]:
-        """The edges since this was last asked."""
-        edges, self._edges = self._edges, []
+        """Return and clear the edges collected so far."""
+        edges = self._edges
+        self._edges = []
         return {"edges": edges}
 
     def __call__(self, session: str, event: Event | Delta) -> None:

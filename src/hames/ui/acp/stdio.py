@@ -15,19 +15,23 @@ from typing import Any
 from hames.wire.text import encodable, size, without_surrogates
 
 LINE_LIMIT = 64_000_000
-_PARTING = 10.0  # seconds for short requests that were still open when the input ended
+_DRAIN_SECONDS = 10.0  # seconds for short requests that were still open when the input ended
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
 
 Message = dict[str, Any]
 
 
 class Stdio:
-    """`on_reply` hears each result once it is written."""
+    """JSON-RPC lines on stdin and stdout.
+
+    `on_reply` is called with each result once it is written.
+    """
 
     def __init__(self, on_reply: Callable[[Any], None]) -> None:
         self._on_reply = on_reply
         # From here on a stray print goes to stderr, and no child process can read the protocol.
-        source, self._sink = os.dup(0), os.dup(1)
+        source = os.dup(0)
+        self._sink = os.dup(1)
         os.dup2(2, 1)
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
@@ -39,7 +43,7 @@ class Stdio:
         threading.Thread(target=self._read, args=(source, loop), daemon=True).start()
 
     def end(self) -> None:
-        """As if the client had closed its side."""
+        """Shut down as if the client had closed its side."""
         self._open.clear()
         self._answered.set()
         self._lines.put_nowait(b"")
@@ -53,7 +57,7 @@ class Stdio:
                     self._open.add(repr(message["id"]))
                 return message
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PARTING):
+            async with asyncio.timeout(_DRAIN_SECONDS):
                 while self._open:
                     self._answered.clear()
                     await self._answered.wait()
@@ -104,10 +108,10 @@ class Stdio:
                 rest = rest[os.write(self._sink, rest) :]
 
     def _read(self, source: int, loop: asyncio.AbstractEventLoop) -> None:
-        """In a thread. Of a line over the limit, only enough is kept to tell that it is."""
+        """Read lines, in a thread. An overlong line is truncated to just over the limit."""
         line = bytearray()
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            while chunk := _some(source):
+            while chunk := _read_chunk(source):
                 *whole, rest = chunk.split(b"\n")
                 for end in whole:
                     loop.call_soon_threadsafe(self._lines.put_nowait, bytes(line + end) or b" ")
@@ -117,7 +121,7 @@ class Stdio:
                 loop.call_soon_threadsafe(self._lines.put_nowait, last)
 
 
-def _some(descriptor: int) -> bytes:
+def _read_chunk(descriptor: int) -> bytes:
     while True:
         try:
             return os.read(descriptor, 1 << 20)
@@ -128,5 +132,5 @@ def _some(descriptor: int) -> bytes:
 
 
 def _until_ready(descriptor: int, *, writing: bool) -> None:
-    """A client may have left its pipes non-blocking."""
+    """Wait for a descriptor. A client may have left its pipes non-blocking."""
     select.select([] if writing else [descriptor], [descriptor] if writing else [], [])

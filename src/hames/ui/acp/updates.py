@@ -1,6 +1,6 @@
-"""A tree's events as ACP session updates.
+"""Convert a tree's events to ACP session updates.
 
-The root speaks and thinks. Its cells, its gates and each sub-agent are tool calls.
+The root's text and reasoning are message chunks. Its cells, gates and sub-agents are tool calls.
 """
 
 import json
@@ -42,13 +42,14 @@ class _Child:
 
 
 class Updates:
-    """A listener. A client that cannot show notices gets them as tool calls."""
+    """An event listener that sends updates. A client without notices gets them as tool calls."""
 
     def __init__(
         self, send: Callable[[Update], None], root: str, cwd: str, *, notices: bool
     ) -> None:
         self._send, self._root, self._cwd, self._notices = send, root, cwd, notices
-        self._message, self._streamed = new_id(), {"text": "", "reasoning": ""}
+        self._message = new_id()
+        self._streamed = {"text": "", "reasoning": ""}
         self._cells: dict[str, _Cell] = {}  # by the call's id
         self._used: set[str] = set()
         self._running: _Cell | None = None
@@ -61,7 +62,7 @@ class Updates:
             self._of_child(session, event)
 
     def replay(self, event: Event) -> None:
-        """An event of the root's from before, for a client that loads the session."""
+        """Send one of the root's past events, to a client that is loading the session."""
         if isinstance(event, e.Received) and event.source == "user":
             self._send(schema.UserMessageChunk(content=_text(event.text), message_id=event.id))
         elif not isinstance(event, e.Notice):
@@ -88,7 +89,8 @@ class Updates:
                 self._change(cell.id, content=[_fenced(cell.code, "python"), _fenced(cell.output)])
             case e.Replied():
                 for kind in ("reasoning", "text"):
-                    whole, shown = getattr(event.message, kind), self._streamed[kind]
+                    whole = getattr(event.message, kind)
+                    shown = self._streamed[kind]
                     self._say(kind, whole[len(shown) :] if whole.startswith(shown) else "")
                 self._next_message()
                 for call in event.message.calls:
@@ -119,7 +121,7 @@ class Updates:
             elif isinstance(event, e.Delivered | e.Resumed | e.CellStarted):
                 child = _Child(id, self._cwd)  # from before the session was loaded
             else:
-                return  # and still at rest
+                return  # an old child that is still idle
             self._children[id] = child
             self._start(id, f"Sub-agent {child.name}", "think", "pending", [])
         match event:
@@ -148,7 +150,8 @@ class Updates:
             self._send(chunk(content=_text(text), message_id=f"{self._message}-{kind}"))
 
     def _next_message(self) -> None:
-        self._message, self._streamed = new_id(), {"text": "", "reasoning": ""}
+        self._message = new_id()
+        self._streamed = {"text": "", "reasoning": ""}
 
     def _announce(self, call: Call, seq: int) -> None:
         code = code_in(call.arguments)
@@ -158,7 +161,8 @@ class Updates:
         id = f"{call.id}-{seq}" if call.id in self._used else call.id
         self._used.add(id)
         self._cells[call.id] = _Cell(id, code)
-        content, title = [_fenced(code, "python")], one_line(code) or call.name
+        content = [_fenced(code, "python")]
+        title = one_line(code) or call.name
         given = json.loads(arguments_of(call))
         self._start(id, title, "execute", "pending", content, name=call.name, raw_input=given)
 
@@ -193,7 +197,7 @@ class Updates:
 
 
 def merge(earlier: Update, later: Update) -> bool:
-    """Fold `later` into an update that is still unsent, if one can stand for both."""
+    """Merge `later` into an unsent update if possible. Return whether it was merged."""
     if type(earlier) is not type(later):
         return False
     if isinstance(later, schema.AgentMessageChunk | schema.AgentThoughtChunk):
@@ -208,7 +212,7 @@ def merge(earlier: Update, later: Update) -> bool:
 
 
 def _diffs(event: e.CellEnded, cwd: str) -> Iterator[schema.FileEditToolCallContent]:
-    """One for each hunk: journals keep the lines around a change, and not the whole file."""
+    """Yield a diff for each hunk. Journals keep only the lines around a change."""
     for diff in event.diffs:
         head, *hunks = re.split(r"^@@ .* @@.*\n", diff, flags=re.M)
         path = os.path.expanduser(head.partition("\n")[0].removeprefix("--- "))

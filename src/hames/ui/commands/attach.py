@@ -17,10 +17,10 @@ from hames.journal import events as e
 from hames.journal.reading import offset_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, print_event
-from hames.ui.terminal import Parser, complain, inert, interactive, print_json
+from hames.ui.terminal import Parser, escape_controls, interactive, print_json, warn
 from hames.wire.text import clip
 
-_RECENT = 40  # lines of the past that are shown without --from
+_RECENT = 40  # lines of history to show without --from
 _PAST_THE_END = 10**12
 
 
@@ -45,32 +45,33 @@ def attach(argv: list[str]) -> int:
         metavar="CURSOR",
         help="0 for everything, a line of this session, or ID:LINE,ID:LINE…",
     )
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session)
     as_lines = args.plain or args.json or args.follow or args.cursor is not None
     if not as_lines and interactive():
         from hames.ui.tui import chat
 
         return int(chat(Launch(home, Opening(resume=found.root), found.id)))
-    _row(home, found)  # one that cannot be read is refused
+    _row(home, found)  # raises if the journal is unreadable
     follower = _Follower(home, found, _cursors(home, found, args.cursor), json=args.json)
     try:
         result = asyncio.run(follower.run(stay=args.follow))
     except (KeyboardInterrupt, HamesError) as error:
         follower.progress.clear()
         if not isinstance(error, _Deleted):
-            complain(f"To go on from here: hames attach {found.id} --from {follower.cursor}")
+            warn(f"To continue from here: hames attach {found.id} --from {follower.cursor}")
         raise
     follower.progress.clear()
     if args.json:
         print_json(result)
     elif result.status != "done":
-        complain(f"{result.status.replace('_', ' ')}: {result.text}")
+        warn(f"{result.status.replace('_', ' ')}: {result.text}")
     return EXIT_CODES[result.status]
 
 
 def _cursors(home: Home, found: catalog.Found, text: str | None) -> dict[str, int]:
-    """A session that has no cursor is replayed from its start."""
+    """Parse --from into a starting line for each session. One left out replays from its start."""
     ids = [path.stem for path in Folder.of(home, found.root).journals()]
     if text is not None and re.fullmatch(r"[^:,]+:[0-9]{1,13}(,[^:,]+:[0-9]{1,13})*", text):
         pairs = (part.split(":") for part in text.split(","))
@@ -107,7 +108,7 @@ class _Follower:
     ) -> None:
         self.home, self.found, self.cursors, self.json = home, found, cursors, json
         self.progress = Progress(stream=sys.stdout, quiet=json)
-        self.unread = asyncio.Event()  # nobody reads the output any more
+        self.unread = asyncio.Event()  # set when the reader closes our output
         for row in () if json else catalog.sessions(home, root=found.root):
             if row.id != found.id:  # so that their lines carry their names
                 self.progress(
@@ -141,10 +142,10 @@ class _Follower:
             text = f"The conversation was moved: it goes on from line {event.leaf} of the journal."
         if text:
             self.progress.clear()
-            print(inert(text), flush=True)
+            print(escape_controls(text), flush=True)
 
     async def run(self, *, stay: bool) -> Result:
-        """Looking at an inactive session loads nothing."""
+        """Follow the session until it ends. An inactive one is replayed without starting a host."""
         while True:
             if client := await self._join():
                 async with client:
@@ -177,7 +178,7 @@ class _Follower:
         return None
 
     async def _until(self, client: Client, stay: bool) -> Result | None:
-        """None if the host ends first."""
+        """Wait for the session's result. Return None if the host ends first."""
         assert isinstance(client.transport, Remote)
         client.transport.focus()
         ending = client.transport.ended.wait() if stay else client.wait(self.found.id)
@@ -194,7 +195,8 @@ class _Follower:
     def _replay(self) -> None:
         folder = Folder.of(self.home, self.found.root)
         for row in catalog.sessions(self.home, root=self.found.root):
-            path, seq = folder.journal(row.id), self.cursors.get(row.id, 0)
+            path = folder.journal(row.id)
+            seq = self.cursors.get(row.id, 0)
             if seq >= row.lines:
                 continue
             now = load(path)
@@ -205,15 +207,19 @@ class _Follower:
                     self(row.id, event)
 
     def _result(self) -> Result:
-        row, folder = _row(self.home, self.found), Folder.of(self.home, self.found.root)
+        row = _row(self.home, self.found)
+        folder = Folder.of(self.home, self.found.root)
         states = {path.stem: load(path).state for path in folder.journals()}
-        children, subtree = children_of(states, row.root), [row.id]
+        children = children_of(states, row.root)
+        subtree = [row.id]
         for id in subtree:
             subtree += children.get(id, [])
         result = result_from(states[row.id], row.total, sum(states[id].turns for id in subtree))
         if row.status == "failed":
             return replace(result, status="error", text=row.detail, answer=None)
         if row.status == "unfinished":
-            text = f"Its work has not ended, and it has no host. To go on: hames revive {row.root}"
+            text = (
+                f"Its work has not ended, and it has no host. To continue: hames revive {row.root}"
+            )
             return replace(result, status="interrupted", text=text, answer=None)
         return result

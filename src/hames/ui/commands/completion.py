@@ -67,7 +67,7 @@ def completion(argv: list[str]) -> int:
 
 
 def _completions(words: list[str]) -> list[str]:
-    """For the last word. bash splits words at "=", and replaces only what follows it."""
+    """Complete the last word. bash splits words at "=", and replaces only what follows it."""
     joined: list[str] = []
     for previous, word in pairwise(["", *words]):
         if joined and "=" in (previous, word):
@@ -170,7 +170,7 @@ def _values(action: argparse.Action, current: str) -> list[str]:
 
 
 def _setting_values(name: str) -> list[str]:
-    """Those of a switch, or of a setting with a fixed choice."""
+    """List the values of a boolean setting, or of one with fixed choices."""
 
     def of(kind: object) -> list[str]:
         if kind is bool:

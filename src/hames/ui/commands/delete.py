@@ -18,34 +18,35 @@ def delete(argv: list[str]) -> int:
         "Without --yes, show what would go, and on a terminal ask.",
     )
     parser.add_argument("sessions", nargs="*", metavar="SESSION")
-    parser.add_argument("--older-than", metavar="30d", help="all that have rested for this long")
+    parser.add_argument("--older-than", metavar="30d", help="all that were inactive for this long")
     parser.add_argument("--snapshots", action="store_true", help="only their saved variables")
     parser.add_argument("-y", "--yes", action="store_true")
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    args = parser.parse_intermixed_args(argv)
+    home = Home.find(os.environ)
     if bool(args.sessions) == (args.older_than is not None):
         raise UsageError("Name the sessions to delete, or give --older-than 30d; not both.")
     chosen = _named(home, args.sessions) if args.sessions else _old(home, args.older_than)
-    doomed = [deleting.preview(home, row, snapshots=args.snapshots) for row in chosen]
-    what = "1 session" if len(doomed) == 1 else f"{len(doomed)} sessions"
+    previews = [deleting.preview(home, row, snapshots=args.snapshots) for row in chosen]
+    what = "1 session" if len(previews) == 1 else f"{len(previews)} sessions"
     if args.snapshots:
         what = f"the snapshots of {what}"
-    what += f" ({size(sum(each.bytes for each in doomed))})"
-    if doomed and not args.json:
+    what += f" ({size(sum(each.bytes for each in previews))})"
+    if previews and not args.json:
         table = [
             (d.id, d.name, d.sessions, d.worktrees, size(d.bytes), one_line(d.title, 50))
-            for d in doomed
+            for d in previews
         ]
         print_table(("ID", "NAME", "AGENTS", "WORKTREES", "SIZE", "TASK"), table)
     can_ask = not args.json and interactive()
-    agreed = bool(doomed) and (args.yes or (can_ask and confirmed(f"Delete {what}?")))
+    agreed = bool(previews) and (args.yes or (can_ask and confirmed(f"Delete {what}?")))
     if agreed:
         roots = [row.id for row in chosen]
         asyncio.run(fleet.release(home, roots, halt=not args.snapshots))
         deleting.delete(home, roots, snapshots=args.snapshots)
     if args.json:
-        print_json({"deleted": agreed, "sessions": doomed})
-    elif doomed:
+        print_json({"deleted": agreed, "sessions": previews})
+    elif previews:
         print(f"Deleted {what}." if agreed else f"Nothing is deleted yet. --yes deletes {what}.")
     else:
         print("No inactive session is that old.")
@@ -56,13 +57,13 @@ def _named(home: Home, names: list[str]) -> list[catalog.Row]:
     rows = []
     for found in dict.fromkeys(catalog.find(home, name) for name in names):
         if found.id != found.root:
-            raise UsageError(f"{found.id} is a child, and goes only with its root, {found.root}.")
+            raise UsageError(f"{found.id} is a child. Delete it with its root, {found.root}.")
         rows += catalog.sessions(home, root=found.root, children=False)
     return rows
 
 
 def _old(home: Home, age: str) -> list[catalog.Row]:
-    """One that waits for a tick is not old, and one that cannot be read has no age."""
+    """List the sessions older than `age`, except unreadable ones and those with pending work."""
     seconds = duration(age)
     if not age.strip()[-1].isalpha():
         raise UsageError(f"--older-than needs a unit, as in {age.strip()}d for days.")

@@ -11,7 +11,7 @@ from hames.sandbox import available
 from hames.ui import flags, headless
 from hames.ui.demo import Replay, bundled, python
 from hames.ui.launch import Launch
-from hames.ui.terminal import Parser, complain
+from hames.ui.terminal import Parser, warn
 
 _TASK = (
     "The tests of this project fail. Give each failing module to a sub-agent of its own, "
@@ -24,7 +24,8 @@ def demo(argv: list[str]) -> int:
     parser.add_argument("--replay", action="store_true", help="use the recording, not your model")
     parser.add_argument("--mode", choices=("text", "json"), default="text")
     flags.add_settings(parser)
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     chosen = flags.settings_of(args)
     folder = Path(tempfile.mkdtemp(prefix="hames-demo-")).resolve()
     project = folder / "pantry"
@@ -40,22 +41,22 @@ def demo(argv: list[str]) -> int:
         "protect": ["tests", "README.md"],
         "max_turns": 40,
     }
-    complain(f"A small broken project is in {project}.")
+    warn(f"A small broken project is in {project}.")
     if replay:
-        home = Home(folder / "home", folder / "home")  # a replay is no part of the user's history
+        home = Home(folder / "home", folder / "home")  # keep a replay out of the user's history
         if not available(settings):
-            terms["sandbox"] = "off"  # all its code is ours
-        complain(
+            terms["sandbox"] = "off"  # a replay runs only our own code
+        warn(
             "This is a replay: the model's replies come from a model-written recording. The "
             "kernels, edits and tests are real. With a key (`hames login`), a model does the work."
         )
     else:
-        complain(f"{model} will repair it, in at most 40 turns. --replay costs nothing.")
+        warn(f"{model} will repair it, in at most 40 turns. --replay costs nothing.")
 
     def prepare(tree: Tree) -> None:
         if replay:
             tree.models = Replay(tree)
 
     opening = Opening(cwd=str(project), settings=terms | chosen, needs_model=not replay)
-    order = Launch(home, opening, prompt=_TASK)
-    return headless.run(order, json=args.mode == "json", prepare=prepare)
+    launch = Launch(home, opening, prompt=_TASK)
+    return headless.run(launch, json=args.mode == "json", prepare=prepare)

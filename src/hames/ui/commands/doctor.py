@@ -1,4 +1,4 @@
-"""`hames doctor`: what this machine enforces, and what needs mending."""
+"""`hames doctor`: what this machine enforces, and what needs fixing."""
 
 import asyncio
 import os
@@ -33,13 +33,14 @@ class _Finding(msgspec.Struct):
 def doctor(argv: list[str]) -> int:
     parser = Parser(
         prog="hames doctor",
-        description="What this machine enforces, and what needs mending. It calls no model.",
+        description="What this machine enforces, and what needs fixing. It calls no model.",
     )
     parser.add_argument(
         "--fix", action="store_true", help="remove leftovers and rebuild the catalog"
     )
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     findings = [*_check_machine(home), *_check_home(home, args.fix)]
     for finding in findings:
         finding.detail = encodable(finding.detail)
@@ -55,7 +56,8 @@ def _check_machine(home: Home) -> Iterator[_Finding]:
     from hames.models import default_model, find_key, providers
 
     yield _Finding("Version", "ok", f"hames {__version__}, Python {sys.version.split()[0]}")
-    settings, saved = Settings(), {}
+    settings = Settings()
+    saved = {}
     try:
         settings, warnings = load_settings(home, working_folder("."), {})
         yield from (_Finding("Settings", "note", warning) for warning in warnings)

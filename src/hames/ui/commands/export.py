@@ -6,7 +6,7 @@ import sys
 
 from hames.config import Home
 from hames.journal import catalog
-from hames.ui.terminal import Parser, inert
+from hames.ui.terminal import Parser, escape_controls
 
 
 def export(argv: list[str]) -> int:
@@ -18,7 +18,8 @@ def export(argv: list[str]) -> int:
         return export_for_training(argv)
     from hames.ui.html import export_html, export_markdown, save, target_of
 
-    args, home = _parser().parse_args(argv), Home.find(os.environ)
+    args = _parser().parse_args(argv)
+    home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
     markdown = args.format and args.format != "html"
     if args.output == "-":
@@ -26,7 +27,7 @@ def export(argv: list[str]) -> int:
         sys.stdout.buffer.write(text.encode(errors="replace"))
     else:
         path = target_of(args.output or ".")
-        print(inert(str(save(home, found.root, found.id, path, markdown))))
+        print(escape_controls(str(save(home, found.root, found.id, path, markdown))))
     return 0
 
 

@@ -13,23 +13,24 @@ from hames.harness.entries import SCOPES, SWITCHES, WRITABLE, with_fields
 from hames.harness.ranking import Ranker
 from hames.harness.skill_file import read_text
 from hames.harness.skills import discover
+from hames.ui.commands.argument_order import command_first
 from hames.ui.commands.harness_output import (
     plain_entry,
     print_changes,
+    print_details,
     print_entries,
     print_entry,
-    print_whole,
     report,
 )
-from hames.ui.commands.harness_words import command_first
-from hames.ui.terminal import Parser, complain, inert, interactive, print_json
+from hames.ui.terminal import Parser, escape_controls, interactive, print_json, warn
 from hames.wire.encodings import decode, is_binary
 
 Args = argparse.Namespace
 
 
 def harness(argv: list[str]) -> int:
-    args, home = _parser().parse_args(command_first(argv)), Home.find(os.environ)
+    args = _parser().parse_args(command_first(argv))
+    home = Home.find(os.environ)
     cwd = working_folder(args.cwd)
     tree = args.owner = None
     if args.session:
@@ -41,7 +42,7 @@ def harness(argv: list[str]) -> int:
     store = Harness(home, cwd, tree=tree, settings=settings)
     args.by = getattr(args, "by", None) or person(os.environ)
     for problem in store.problems():
-        complain(problem)
+        warn(problem)
     args.run(store, args)
     return 0
 
@@ -75,8 +76,8 @@ def _parser() -> Parser:
             add("--code", metavar="FILE", help="a skill's Python module")
             add("--check", metavar="FILE", help="Python that raises unless the module works")
             add("--model", metavar="PROVIDER/NAME", help="a spec's default for its sub-agent")
-            add("--thinking", metavar="LEVEL", help="the same")
-            add("--workspace", metavar="shared|worktree|read-only", help="the same")
+            add("--thinking", metavar="LEVEL", help="a spec's default effort")
+            add("--workspace", metavar="shared|worktree|read-only", help="a spec's default")
         return add
 
     command(_list, "scope", "kind")
@@ -108,7 +109,7 @@ def _parser() -> Parser:
 
 
 def _list(store: Harness, args: Args) -> None:
-    """the entries in force, and skill folders"""
+    """list the active entries and skill folders"""
     folders = _skill_folders(store, args)
     print_entries(store, args, _everything(store, args, folders), folders)
     if not args.json and (waiting := len(store.pending())):
@@ -116,14 +117,14 @@ def _list(store: Harness, args: Args) -> None:
 
 
 def _search(store: Harness, args: Args) -> None:
-    """entries by relevance"""
+    """find entries by relevance"""
     folders = _skill_folders(store, args)
     found = Ranker(_everything(store, args, folders)).best(" ".join(args.words))
     print_entries(store, args, found[:50], folders)
 
 
 def _show(store: Harness, args: Args) -> None:
-    """one entry, with its history; or one change"""
+    """show an entry with its history, or one change"""
     try:
         entry = store.get(args.id, args.scope)
         place = entry.session
@@ -131,7 +132,8 @@ def _show(store: Harness, args: Args) -> None:
         if not (skill := _skill_folders(store, args).get(args.id)):
             _diff(store, args)
             return
-        entry, place = skill.entry, str(skill.file)
+        entry = skill.entry
+        place = str(skill.file)
     history = [change for change in store.log() if change.entry.id == entry.id]
     print_entry(args, entry, place, history)
 
@@ -157,7 +159,7 @@ def _delete(store: Harness, args: Args) -> None:
 
 
 def _log(store: Harness, args: Args) -> None:
-    """every change, newest first"""
+    """list every change, newest first"""
     changes = store.log(args.scope)
     if args.id:
         ids = {change.entry.id for change in store.changes(args.id)}
@@ -166,28 +168,28 @@ def _log(store: Harness, args: Args) -> None:
 
 
 def _diff(store: Harness, args: Args) -> None:
-    """a change, with its evidence"""
-    print_whole(args, store.changes(args.id))
+    """show a change with its evidence"""
+    print_details(args, store.changes(args.id))
 
 
 def _review(store: Harness, args: Args) -> None:
-    """proposals and quarantined changes; on a terminal, decide on each"""
+    """show proposals and quarantined changes; on a terminal, decide on each"""
     if not (waiting := store.pending()) and not args.json:
         print("Nothing waits for review.")
     elif args.json or not interactive():
-        print_whole(args, waiting)
+        print_details(args, waiting)
         if not args.json:
             print("Decide with `hames harness approve ID` or `hames harness reject ID`.")
     else:
         for change in waiting:
-            print_whole(args, [change])
+            print_details(args, [change])
             answer = _ask("[a]pprove, [r]eject, [s]kip or [q]uit? ")[:1]
             if answer == "q":
                 break
             try:
                 _decide(store, args, change, answer)
             except HamesError as error:
-                complain(str(error))
+                warn(str(error))
 
 
 def _decide(store: Harness, args: Args, change: Change, answer: str) -> None:
@@ -197,12 +199,12 @@ def _decide(store: Harness, args: Args, change: Change, answer: str) -> None:
         try:
             report(args, "Approved", store.approve(change.id, args.by))
         except Quarantined as error:
-            if _ask(f"{inert(str(error))}\nType 'clear' to approve it now: ") == "clear":
+            if _ask(f"{escape_controls(str(error))}\nType 'clear' to approve it now: ") == "clear":
                 report(args, "Approved", store.approve(change.id, args.by, clear=True))
 
 
 def _approve(store: Harness, args: Args) -> None:
-    """put a proposal in force"""
+    """apply a proposal"""
     options = {"clear": args.clear, "force": args.force, "independent": args.independent}
     report(args, "Approved", store.approve(args.id, args.by, **options))
 
@@ -213,7 +215,7 @@ def _reject(store: Harness, args: Args) -> None:
 
 
 def _promote(store: Harness, args: Args) -> None:
-    """lift an entry to the project, or to all your projects"""
+    """move an entry up to the project, or to all your projects"""
     _refuse_folder(store, args)
     report(args, "Promoted", store.promote(args.id, args.by, args.to, clear=args.clear))
 
@@ -224,7 +226,7 @@ def _rollback(store: Harness, args: Args) -> None:
 
 
 def _observe(store: Harness, args: Args) -> None:
-    """record what came of a change"""
+    """record a change's outcome"""
     store.observe(changes := store.changes(args.id), args.text)
     report(args, "Noted", changes)
 
@@ -238,11 +240,13 @@ def _export(store: Harness, args: Args) -> None:
     """write the project's entries as plain files"""
     count = files.export(store.list(args.scope or "project"), folder := _export_folder(store, args))
     done = {"folder": str(folder), "entries": count}
-    print_json(done) if args.json else print(inert(f"Entries written to {folder}: {count}."))
+    print_json(done) if args.json else print(
+        escape_controls(f"Entries written to {folder}: {count}.")
+    )
 
 
 def _import(store: Harness, args: Args) -> None:
-    """propose what such files add or change"""
+    """propose the entries in exported files"""
     if args.scope == "session":
         raise UsageError("Files are imported into the project or the user scope.")
     entries = files.read_export(folder := _export_folder(store, args), args.scope or "project")
@@ -253,14 +257,14 @@ def _import(store: Harness, args: Args) -> None:
 
 
 def _version(store: Harness, args: Args) -> None:
-    """the hash of what a new session here starts with"""
+    """print the hash of the entries that a new session starts with"""
     print_json({"version": store.version()}) if args.json else print(store.version())
 
 
 def _skill_folders(store: Harness, args: Args) -> dict[str, Skill]:
     skills, problems = discover(store.home, store.cwd, os.environ)
     for problem in problems if args.run is _list else ():
-        complain(problem)
+        warn(problem)
     return {skill.name: skill for skill in skills}
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from hames.harness import Change, Entry, Harness, Skill
 from hames.harness.changes import Use
-from hames.ui.terminal import inert, print_json, print_table, span
+from hames.ui.terminal import escape_controls, print_json, print_table, span
 from hames.wire.text import one_line
 
 Args = argparse.Namespace
@@ -28,7 +28,11 @@ def print_entry(args: Args, entry: Entry, place: str, history: list[Change]) -> 
     if args.json:
         print_json(plain_entry(entry) | {"changes": list(map(_plain_change, history))})
         return
-    print(inert(f"{entry.id}: {entry.kind}, {entry.scope} {place}".strip() + f"\n{entry.text}\n"))
+    print(
+        escape_controls(
+            f"{entry.id}: {entry.kind}, {entry.scope} {place}".strip() + f"\n{entry.text}\n"
+        )
+    )
     if history:
         print_changes(args, history)
 
@@ -36,7 +40,8 @@ def print_entry(args: Args, entry: Entry, place: str, history: list[Change]) -> 
 def print_entries(
     store: Harness, args: Args, entries: list[Entry], folders: dict[str, Skill]
 ) -> None:
-    uses, rows = store.uses(), []
+    uses = store.uses()
+    rows = []
     for entry in entries:
         use, folder = uses.get(entry.id, Use(entry.id)), folders.get(entry.id)
         more = {"file": folder and str(folder.file), "calls": use.calls, "failures": use.failures}
@@ -69,7 +74,7 @@ def print_changes(args: Args, changes: list[Change]) -> None:
         print_table(("CHANGE", "AGE", "SCOPE", "STATUS", "AUTHOR", "ENTRY", ""), rows)
 
 
-def print_whole(args: Args, changes: list[Change]) -> None:
+def print_details(args: Args, changes: list[Change]) -> None:
     if args.json:
         print_changes(args, changes)
         return
@@ -80,7 +85,7 @@ def print_whole(args: Args, changes: list[Change]) -> None:
         lines = [f"{change.id} {change.status}: {change.summary} in the {change.scope} scope"]
         lines += [f"  {name}: {value}" for name, value in facts.items() if value]
         lines += [f"  evidence: {e.session}[{e.seq}] {e.text}" for e in change.evidence]
-        print(inert("\n".join([*lines, change.diff, ""])))
+        print(escape_controls("\n".join([*lines, change.diff, ""])))
 
 
 def report(args: Args, verb: str, changes: list[Change]) -> None:
@@ -90,7 +95,7 @@ def report(args: Args, verb: str, changes: list[Change]) -> None:
     for change in changes:
         head = f"{verb} {change.reverts}, by this" if verb == "Rolled back" else verb
         what = f"{change.summary} in the {change.scope} scope"
-        print(inert(f"{head}: {what}, as change {change.id}."))
+        print(escape_controls(f"{head}: {what}, as change {change.id}."))
     if not changes:
         print("There is nothing to change.")
     elif verb == "Proposed":

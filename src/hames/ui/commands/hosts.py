@@ -10,19 +10,20 @@ from hames.config import HamesError, Home, duration
 from hames.host import fleet
 from hames.host.cards import live_roots
 from hames.journal import catalog
-from hames.ui.terminal import Parser, complain, inert, print_json, print_table, span
+from hames.ui.terminal import Parser, escape_controls, print_json, print_table, span, warn
 from hames.wire.text import encodable
 
 
 def status(argv: list[str]) -> int:
     parser = Parser(prog="hames status", description="The hosts of this home, and the keeper.")
     parser.add_argument("--json", action="store_true")
-    args, found = parser.parse_args(argv), asyncio.run(fleet.survey(Home.find(os.environ)))
+    args = parser.parse_args(argv)
+    found = asyncio.run(fleet.survey(Home.find(os.environ)))
     if args.json:
         print_json(found | {"home": encodable(found["home"])})
         return 0
     keeper = found["keeper"]
-    print(inert(f"Home: {found['home']}"))
+    print(escape_controls(f"Home: {found['home']}"))
     print(f"Keeper: {', '.join(map(str, keeper['processes'])) if keeper else 'not running'}")
     if found["hosts"]:
         header = ("SESSION", "KIND", "PID", "HAMES", "UP", "CLIENTS", "AT WORK", "ITS PROCESSES")
@@ -30,7 +31,7 @@ def status(argv: list[str]) -> int:
     else:
         print("No host is running.")
     for line in _remarks(found):
-        print(inert(line))
+        print(escape_controls(line))
     return 0
 
 
@@ -56,10 +57,10 @@ def why_waiting(tree: dict[str, Any]) -> str:
     if tree["state"] == "failed":
         return f"failed. {tree['why']}"
     if tree["state"] == "halted" and tree["why"]:
-        return f"{tree['why']} `hames revive` takes it up."
+        return f"{tree['why']} `hames revive` resumes it."
     if not tree["kept"]:
         how = "shut down" if tree["state"] == "halted" else "left without a host"
-        return f"{how}, with work or schedules to come. `hames revive` takes it up."
+        return f"{how}, with work or schedules to come. `hames revive` resumes it."
     if tree["state"] == "asleep":
         return f"asleep; wakes in {span(max(tree['wake'] - time.time(), 0))}."
     return "its host is being started again."
@@ -74,7 +75,8 @@ def shutdown(argv: list[str]) -> int:
     parser.add_argument("--timeout", default="30s", help="then hosts are killed (default 30s)")
     parser.add_argument("--force", action="store_true", help="the same as --timeout 1s")
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     ended = asyncio.run(fleet.shut_down(home, 1 if args.force else duration(args.timeout)))
     waiting = [root for root, ticket in fleet.tickets(home).items() if ticket.state == "halted"]
     headless = list(live_roots(home))
@@ -85,14 +87,14 @@ def shutdown(argv: list[str]) -> int:
     if waiting:
         print(f"Work or schedules of {', '.join(waiting)} wait for `hames revive`.")
     if headless:
-        print(f"Headless runs go on: {', '.join(headless)}. `hames stop` ends one.")
+        print(f"Headless runs continue: {', '.join(headless)}. `hames stop` ends one.")
     return 0
 
 
 def revive(argv: list[str]) -> int:
     parser = Parser(
         prog="hames revive",
-        description="Take up the unfinished work and the schedules of background sessions, with "
+        description="Resume the unfinished work and the schedules of background sessions, with "
         "the keys of this environment. That includes a run that its provider ended. What was "
         "stopped stays stopped.",
     )
@@ -101,11 +103,12 @@ def revive(argv: list[str]) -> int:
         "--boot", action="store_true", help="leave out what was shut down, or has failed"
     )
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     tickets = fleet.tickets(home)
     if args.sessions:
         named = dict.fromkeys(catalog.find(home, name).root for name in args.sessions)
-        roots = [root for root in named if root in tickets or _has_business(home, root)]
+        roots = [root for root in named if root in tickets or _has_pending_work(home, root)]
     else:
         roots = [root for root, ticket in tickets.items() if ticket.valid or not args.boot]
     failures = asyncio.run(_revive(home, roots))
@@ -113,14 +116,14 @@ def revive(argv: list[str]) -> int:
     if args.json:
         print_json({"revived": revived, "failed": failures})
     elif revived or not failures:
-        print(f"Took up {', '.join(revived)}." if revived else "There is nothing to take up.")
+        print(f"Resumed {', '.join(revived)}." if revived else "There is nothing to resume.")
     for root, why in failures.items():
-        complain(f"{root}: {why}")
+        warn(f"{root}: {why}")
     return int(bool(failures))
 
 
-def _has_business(home: Home, root: str) -> bool:
-    """A journal that cannot be read counts, so that the attempt says what is wrong with it."""
+def _has_pending_work(home: Home, root: str) -> bool:
+    """Whether a tree has work to resume. An unreadable one counts, so that its error is shown."""
     return any(
         row.state != "inactive"
         or row.status in ("unfinished", "unreadable")

@@ -1,4 +1,4 @@
-"""`hames import`: go on in hames with what was begun in Prime Agent."""
+"""`hames import`: continue Prime Agent's sessions in hames."""
 
 import os
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from hames.config import HamesError, Home, working_folder
-from hames.ui.importing import Imported, Source, bring_state, bring_tree
-from hames.ui.terminal import Parser, complain, inert, print_json
+from hames.ui.importing import Imported, Source, import_state, import_tree
+from hames.ui.terminal import Parser, escape_controls, print_json, warn
 from hames.wire.text import one_line, user_path
 
 
@@ -21,33 +21,36 @@ def import_(argv: list[str]) -> int:
     add("paths", nargs="*", metavar="PATH", help="its folder (default), a session or a state file")
     add("--cwd", metavar="DIR", help="the sessions' working folder, if it has moved")
     add("--json", action="store_true", help="print one JSON list")
-    args, env = parser.parse_intermixed_args(argv), os.environ
-    home, cwd = Home.find(env), args.cwd and working_folder(args.cwd)
+    args = parser.parse_intermixed_args(argv)
+    env = os.environ
+    home = Home.find(env)
+    cwd = args.cwd and working_folder(args.cwd)
     paths = args.paths or [env.get("PRIME_AGENT_CODING_AGENT_DIR") or "~/.prime/agent"]
     work: list[tuple[Path, Callable[[], Imported]]] = []
     for source in [Source(user_path(path)) for path in paths]:
-        work += [(p, partial(bring_tree, home, env, source, p, cwd or None)) for p in source.roots]
+        work += [(p, partial(import_tree, home, env, source, p, cwd or None)) for p in source.roots]
         if source.state:
-            work.append((source.state, partial(bring_state, home, env, source.state)))
+            work.append((source.state, partial(import_state, home, env, source.state)))
 
-    reports, code = [], 0
-    for path, bring in work:
+    reports = []
+    code = 0
+    for path, run_import in work:
         try:
-            reports.append(report := bring())
-        except HamesError as error:  # one damaged file does not keep the others out
+            reports.append(report := run_import())
+        except HamesError as error:  # one damaged file must not stop the rest
             reports.append(Imported(str(path), new=False, error=str(error)))
-            complain(f"Not imported: {error}")
+            warn(f"Not imported: {error}")
             code = error.exit_code
         else:
             if not args.json:
-                print(inert(_describe(report)))
+                print(escape_controls(_describe(report)))
     if args.json:
         print_json(reports)
         return code
     if any(report.proposals for report in reports):
         print("Proposals take effect once you approve them: hames harness review")
     if last := next((report.session for report in reversed(reports) if report.session), None):
-        print(f"To go on: hames -r {last}")
+        print(f"To continue: hames -r {last}")
     return code
 
 

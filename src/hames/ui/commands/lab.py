@@ -1,4 +1,4 @@
-"""`hames lab` and `hames improve`: which subcommand, and what they all share."""
+"""Dispatch `hames lab` and `hames improve`, and hold the helpers that they share."""
 
 import argparse
 import importlib
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 # Each is the function of that name in the module `lab_NAME`.
 SUBCOMMANDS = {
-    "run": "run an experiment, or go on with it",
+    "run": "run an experiment, or resume it",
     "report": "an experiment's result: a table, JSON, CSV or HTML",
     "ablate": "write the experiment that takes away one part at a time",
     "tasks": "check a task set, or make one from git history or a labelled CSV",
     "ledger": "every experiment so far",
-    "promote": "put in force what an experiment has shown to help, or undo that",
+    "promote": "apply what an experiment has shown to help, or undo that",
 }
 WHICH = "its id, the start of one, its name or its file"
 _EXTRA = ("numpy", "scipy", "matplotlib", "dateutil")
@@ -60,7 +60,7 @@ def this_user(cwd: str | None = None) -> "User":
 
 
 def between(low: N, high: N) -> Callable[[str], N]:
-    """An argument's type."""
+    """Return an argparse type for a number from `low` to `high`."""
 
     def number(text: str) -> N:
         with suppress(ValueError):
@@ -80,7 +80,7 @@ def writable(name: str) -> Path:
 
 
 def write_new(name: str | None, text: str) -> None:
-    """Print it, if there is no name."""
+    """Write `text` to a new file, or to stdout if there is no name."""
     if not name or name == "-":
         print(text, end="")
         return

@@ -12,7 +12,7 @@ from hames.lab.plan import prepare
 from hames.lab.tasks import STARTER
 from hames.ui import flags
 from hames.ui.commands.lab import between, this_user, write_new
-from hames.ui.terminal import Parser, complain
+from hames.ui.terminal import Parser, warn
 from hames.wire.text import user_path
 
 
@@ -42,5 +42,5 @@ def ablate(argv: list[str]) -> int:
     write_new(args.output, text)
     if to_file:
         name = shlex.quote(args.output)
-        complain(f"Wrote {args.output}. For its cost: hames lab run {name} --dry-run")
+        warn(f"Wrote {args.output}. For its cost: hames lab run {name} --dry-run")
     return 0

@@ -16,7 +16,7 @@ from hames.ui.commands.lab_spending import (
     exit_code,
     until_signalled,
 )
-from hames.ui.terminal import Parser, count, inert, print_json
+from hames.ui.terminal import Parser, count, escape_controls, print_json
 from hames.wire.text import dollars
 
 
@@ -62,16 +62,18 @@ def _print_improvement(made: Improvement) -> None:
     for number, each in enumerate(made.rounds, 1):
         score = "" if each.training_score is None else f", scoring {each.training_score:.3f}"
         print(f"\nRound {number}: trained in {each.training}{score}.")
-        print(inert("".join(f"  {edit}\n" for edit in each.edits)), end="")
+        print(escape_controls("".join(f"  {edit}\n" for edit in each.edits)), end="")
         if each.report:
             print_report(each.report)
         if each.objection:
-            print(inert(f"Not proposed: {each.objection}."))
+            print(escape_controls(f"Not proposed: {each.objection}."))
     print(f"\nSpent {count(made.usage.tokens)} tokens; cost: {dollars(made.usage.cost)}.")
     if made.experiment:
-        print(
-            "The candidate did better. Read it with `hames harness review`, then put it in force:"
-        )
+        print("The candidate did better. Read it with `hames harness review`, then apply it:")
         print(f"  hames lab promote {made.experiment}")
     else:
-        print(inert(f"Nothing is proposed, and the harness is as it was. {made.reason}".strip()))
+        print(
+            escape_controls(
+                f"Nothing is proposed, and the harness is as it was. {made.reason}".strip()
+            )
+        )

@@ -20,7 +20,7 @@ class _Entry(Struct, kw_only=True):
     name: str
     time: float
     task_set: str
-    repeats_run: str | None  # the last one before it that asked the same
+    repeats_run: str | None  # the previous run of the same experiment
     status: str = "unfinished"
     reason: str = ""
     verdicts: dict[str, str] = {}

@@ -4,13 +4,13 @@ from hames.harness import person
 from hames.lab import promotion
 from hames.lab.ledger import Ledger
 from hames.ui.commands.lab import WHICH, this_user
-from hames.ui.terminal import Parser, inert, print_json
+from hames.ui.terminal import Parser, escape_controls, print_json
 
 
 def promote(argv: list[str]) -> int:
     parser = Parser(
         prog="hames lab promote",
-        description="Put in force the harness changes that an experiment has shown to help.",
+        description="Apply the harness changes that an experiment has shown to help.",
     )
     add = parser.add_argument
     add("experiment", help=WHICH)
@@ -32,7 +32,11 @@ def promote(argv: list[str]) -> int:
     if args.json:
         print_json({"experiment": run.id, "by": by, "changes": changes})
         return 0
-    print(inert("".join(f"{change.id}  {change.summary}\n" for change in changes)), end="")
+    print(
+        escape_controls("".join(f"{change.id}  {change.summary}\n" for change in changes)), end=""
+    )
     undo = f"To undo: hames lab promote {run.id} --rollback"
-    print(inert(f"Rolled back by {by}." if args.rollback else f"Promoted by {by}. {undo}"))
+    print(
+        escape_controls(f"Rolled back by {by}." if args.rollback else f"Promoted by {by}. {undo}")
+    )
     return 0

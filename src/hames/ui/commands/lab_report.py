@@ -1,4 +1,4 @@
-"""`hames lab report`, and the forms in which `run` and `improve` give a result too."""
+"""`hames lab report`, and the report output that `run` and `improve` share."""
 
 import argparse
 import sys
@@ -14,11 +14,11 @@ from hames.lab.verdicts.report import Report
 from hames.ui.commands.lab import WHICH, this_user, writable
 from hames.ui.terminal import (
     Parser,
-    complain,
     count,
-    inert,
+    escape_controls,
     print_json,
     print_table,
+    warn,
 )
 from hames.wire.text import dollars, user_path
 
@@ -47,7 +47,7 @@ def add_outputs(parser: Parser) -> None:
 
 
 def check_outputs(args: argparse.Namespace, sources: Sequence[str]) -> None:
-    """Before the run, not after it. `sources` are those of the tasks."""
+    """Check the output options before any money is spent. `sources` are the task files."""
     if [args.csv, args.trials].count("-") + args.json > 1:
         raise UsageError(
             "Only one of --json, --csv and --trials can print. Give the others a file."
@@ -60,11 +60,16 @@ def check_outputs(args: argparse.Namespace, sources: Sequence[str]) -> None:
         if paths.count(path) > 1:
             raise UsageError(f"{name} is named for two reports. Give each its own file.")
         if path.suffix == ".toml" or would_spoil(path, sources):
-            raise UsageError(f"{name} would spoil tasks or an experiment. Choose another name.")
+            raise UsageError(
+                f"{name} would overwrite or alter tasks or an experiment. Choose another name."
+            )
 
 
 def show(run: Run, result: Report, args: argparse.Namespace) -> None:
-    """Files first, as a reader of our output may leave early. It is printed even if they fail."""
+    """Write the report files, then print the report even if that failed.
+
+    Files come first because a reader may close our output early.
+    """
     texts = {}
     if args.csv:
         texts[args.csv] = tables.variants_csv(result)
@@ -79,26 +84,26 @@ def show(run: Run, result: Report, args: argparse.Namespace) -> None:
             from hames.ui.html import export_html
 
             write_page(user_path(args.html), run, result, export_html)
-            complain(f"The report is in {args.html}")
+            warn(f"The report is in {args.html}")
     finally:
         if args.json:
             print_json(result)
         elif printed:
-            print(inert(printed) if sys.stdout.isatty() else printed, end="")
+            print(escape_controls(printed) if sys.stdout.isatty() else printed, end="")
         else:
             print_report(result)
 
 
 def print_report(result: Report) -> None:
     spent = f"{count(result.usage.tokens)} tokens, cost {dollars(result.usage.cost)}"
-    print(inert(f"{result.name} ({result.id}): {result.status}; {spent}"))
+    print(escape_controls(f"{result.name} ({result.id}): {result.status}; {spent}"))
     for section in result.sections:
-        print(inert(f"\n{tables.heading(section, result.repeats)}"))
+        print(escape_controls(f"\n{tables.heading(section, result.repeats)}"))
         print_table(*tables.variants_table(section, result))
-        print(inert("\n".join(["", *tables.remarks(section)])))
+        print(escape_controls("\n".join(["", *tables.remarks(section)])))
         for header, rows in (tables.grid_table(section), tables.groups_table(section)):
             if rows:
                 print()
                 print_table(header, rows)
     if result.notes:
-        print(inert("\n".join(["", *result.notes])))
+        print(escape_controls("\n".join(["", *result.notes])))

@@ -19,12 +19,12 @@ from hames.wire.text import user_path
 
 
 def run(argv: list[str]) -> int:
-    parser = Parser(prog="hames lab run", description="Run an experiment, or go on with it.")
+    parser = Parser(prog="hames lab run", description="Run an experiment, or resume it.")
     add = parser.add_argument
     add("file", help="the experiment, in TOML")
     add("--again", action="store_true", help="start afresh, though it was run before")
     add("--max-cost", metavar="USD", type=between(0.0, 1e9), help="for all trials together")
-    add("--max-tokens", metavar="N", type=between(1, 10**15), help="likewise")
+    add("--max-tokens", metavar="N", type=between(1, 10**15), help="for all trials together")
     add_bench_flags(parser)
     add_outputs(parser)
     args = parser.parse_args(argv)

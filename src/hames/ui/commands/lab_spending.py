@@ -1,4 +1,4 @@
-"""What `hames lab run` and `hames improve` share: the two commands that spend money."""
+"""Shared code of `hames lab run` and `hames improve`, the two commands that spend money."""
 
 import argparse
 import asyncio
@@ -19,13 +19,13 @@ from hames.lab.verdicts.history import precedents
 from hames.ui.commands.lab import between, this_user
 from hames.ui.terminal import (
     Parser,
-    complain,
     count,
-    inert,
+    escape_controls,
     on_stop_signals,
     print_json,
     print_table,
     span,
+    warn,
 )
 from hames.wire.text import dollars
 
@@ -48,7 +48,7 @@ def add_bench_flags(parser: Parser) -> None:
 def bench_for(args: argparse.Namespace, experiment: Experiment, cwd: str | None = None) -> Bench:
     bench = Bench(this_user(cwd), experiment.budget, args.jobs or experiment.jobs, args.ray)
     if not args.quiet:
-        meter = _Meter()
+        meter = _ProgressLine()
         bench.say, bench.on_progress = meter.say, meter.draw
     return bench
 
@@ -56,7 +56,7 @@ def bench_for(args: argparse.Namespace, experiment: Experiment, cwd: str | None 
 def until_signalled(bench: Bench, work: Coroutine[Any, Any, T]) -> T:
     def on_signal() -> None:
         if bench.interrupted:
-            os._exit(130)  # the workers see us go, and clean up
+            os._exit(130)  # the workers notice our exit and clean up
         bench.interrupt()
 
     async def watched() -> T:
@@ -92,7 +92,7 @@ def dry_run(prepared: Prepared, bench: Bench, *, json: bool, again: bool, rounds
         return
     rows = [[name, *_cells(each)] for name, each in [*found.items(), ("in all", total)]]
     print_table(["variant", "trials", "tokens", "cost", "estimated from"], rows)
-    print(inert("\n".join(["", *notes, "Nothing was run."])))
+    print(escape_controls("\n".join(["", *notes, "Nothing was run."])))
 
 
 def _cells(guess: Forecast) -> list[str]:
@@ -103,8 +103,8 @@ def _cells(guess: Forecast) -> list[str]:
     return [f"{guess.trials:,}", tokens, cost, guess.basis]
 
 
-class _Meter:
-    """One line that redraws itself on a terminal; elsewhere, a line now and then."""
+class _ProgressLine:
+    """Shows progress: one live line on a terminal, otherwise a line every 30 seconds."""
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty()
@@ -114,15 +114,18 @@ class _Meter:
 
     def say(self, text: str) -> None:
         _clear_line()
-        complain(text)
+        warn(text)
 
     def draw(self, runner: Runner) -> None:
-        now, done, size = time.monotonic(), runner.scored + runner.failed, runner.run.plan.size
+        now = time.monotonic()
+        done = runner.scored + runner.failed
+        size = runner.run.plan.size
         if runner is not self._runner:
             self._runner, self._began, self._drawn, self._before = runner, now, now, done
         if now - self._drawn < (0.2 if self._live else 30) and done < size:
             return
-        self._drawn, spent = now, runner.run.spent + runner.outside
+        self._drawn = now
+        spent = runner.run.spent + runner.outside
         parts = [f"{done:,} of {size:,} trials", f"{count(spent.tokens)} tokens"]
         if spent.cost:
             parts.append(dollars(spent.cost))
@@ -135,7 +138,7 @@ class _Meter:
             room = shutil.get_terminal_size().columns - 1
             print(f"\r\x1b[K{', '.join(parts)[:room]}", end="", file=sys.stderr, flush=True)
         else:
-            complain(", ".join(parts))
+            warn(", ".join(parts))
 
 
 def _clear_line() -> None:

@@ -16,7 +16,7 @@ from hames.lab.tasks.aggregate import aggregation_tasks, labelled
 from hames.lab.tasks.from_git import DEFAULT_TEST, History
 from hames.lab.wording import counted
 from hames.ui.commands.lab import between, this_user, write_new
-from hames.ui.terminal import Parser, complain, inert, print_json, print_table
+from hames.ui.terminal import Parser, escape_controls, print_json, print_table, warn
 from hames.wire.text import did_you_mean, one_line, user_path
 
 
@@ -72,9 +72,7 @@ def _from_csv(argv: list[str]) -> int:
     shape = {key: getattr(args, key) for key in ("contexts", "size", "labels", "seed")}
     rows = [json.dumps(row, ensure_ascii=False) for row in aggregation_tasks(items, **shape)]
     write_new(args.output, "\n".join(rows) + "\n")
-    complain(
-        f"{len(rows)} tasks on {counted(args.contexts, 'context')}, from {len(items):,} texts."
-    )
+    warn(f"{len(rows)} tasks on {counted(args.contexts, 'context')}, from {len(items):,} texts.")
     return 0
 
 
@@ -93,17 +91,19 @@ def _from_git(argv: list[str]) -> int:
     add("--timeout", type=duration, default=600.0, help="of one run of the tests (10m)")
     add("--json", action="store_true")
     args = parser.parse_args(argv)
-    user, history = this_user(), History(user_path(args.repository).resolve())
+    user = this_user()
+    history = History(user_path(args.repository).resolve())
     out = user_path(args.output).resolve()
     commits = list(history.candidates(args.revision, args.commits))
     settings = msgspec.to_builtins(load_settings(user.home, Path("/"), {})[0])
-    made, skipped = list[str](), dict[str, str]()
+    made = list[str]()
+    skipped = dict[str, str]()
 
     async def work() -> None:
         mined = mine(history, commits, out, user, settings, args.test, args.timeout)
         async with contextlib.aclosing(mined):
             async for commit, why in mined:
-                complain(f"{commit.id[:10]} {one_line(commit.message, 50)}: {why or 'a task'}")
+                warn(f"{commit.id[:10]} {one_line(commit.message, 50)}: {why or 'a task'}")
                 if why:
                     skipped[commit.id[:10]] = why
                 else:
@@ -123,10 +123,10 @@ def _from_git(argv: list[str]) -> int:
         )
     if not made:
         raise HamesError(
-            f"No task came of {counted(len(commits), 'commit')} to both tests and code. "
+            f"No task could be made from {counted(len(commits), 'commit')} to both tests and code. "
             "If their tests do not run, give the command with --test."
         )
     if not args.json:
-        print(inert(f"Wrote {counted(len(made), 'task')} to {out}."))
+        print(escape_controls(f"Wrote {counted(len(made), 'task')} to {out}."))
         print("Read each instruction.md: a commit's message may say too little, or give the fix.")
     return 0

@@ -14,8 +14,8 @@ from hames import config
 from hames.config import Home, UsageError, working_folder, write_whole
 from hames.harness import mcp_servers
 from hames.harness.entries import without_secrets
-from hames.ui.commands.harness_words import command_first
-from hames.ui.terminal import Parser, complain, inert, print_json, print_table
+from hames.ui.commands.argument_order import command_first
+from hames.ui.terminal import Parser, escape_controls, print_json, print_table, warn
 from hames.wire.text import did_you_mean, one_line
 
 Args = argparse.Namespace
@@ -66,20 +66,21 @@ def _parse(words: list[str]) -> Args:
 
 
 def _add(home: Home, cwd: Path, args: Args) -> None:
-    server, path = _server(args, cwd), _files(home, cwd)[args.scope or "user"]
+    server = _server(args, cwd)
+    path = _files(home, cwd)[args.scope or "user"]
     mcp_servers.checked(args.name, server)
     _change(home, path, args.name, server)
     program, known = server.get("command"), mcp_servers.configured(home, cwd)[0].get(args.name)
     if program and not re.search("[/$]", program) and not shutil.which(program):
-        complain(f"{program} is not on PATH. Install it before an agent needs this server.")
+        warn(f"{program} is not on PATH. Install it before an agent needs this server.")
     if args.scope == "project":
         if without_secrets(text := json.dumps(server)) != text:
-            complain(f"{path} now holds what looks like a secret. Write '${{VARIABLE}}' instead.")
+            warn(f"{path} now holds what looks like a secret. Write '${{VARIABLE}}' instead.")
         if not (known and known.trusted and known.origin == "project"):
             print("It is not trusted yet. Run `hames trust`.")
     elif known:
         for script in mcp_servers.scripts(config.project_root(cwd), known.config):
-            complain(f"Agents here can edit {script}, and it will run with no sandbox.")
+            warn(f"Agents here can edit {script}, and it will run with no sandbox.")
 
 
 def _remove(home: Home, cwd: Path, args: Args) -> None:
@@ -118,12 +119,14 @@ def _server(args: Args, cwd: Path) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
             target = shlex.split(target[0])
     if args.scope != "project":  # it will not start in this folder
-        target = [_anchored(word, cwd, first=not index) for index, word in enumerate(target)]
+        target = [
+            _absolute_if_path(word, cwd, first=not index) for index, word in enumerate(target)
+        ]
     env = _pairs(args.env, "=", "--env KEY=VALUE")
     return {"type": "stdio", "command": target[0], "args": target[1:], "env": env}
 
 
-def _anchored(word: str, cwd: Path, *, first: bool) -> str:
+def _absolute_if_path(word: str, cwd: Path, *, first: bool) -> str:
     looks_like_path = "/" in word or ("." in word and not first)
     exists = looks_like_path and os.path.exists(cwd / word)
     return os.path.abspath(cwd / word) if exists else word
@@ -142,10 +145,10 @@ def _read(path: Path) -> tuple[bytes, dict[str, Any]]:
 
 
 def _change(home: Home, path: Path, name: str, server: dict[str, Any] | None) -> None:
-    """A project's file stays trusted only if all else in it was."""
+    """Add, replace or remove a server. A project's file stays trusted only if it already was."""
     old, document = _read(path)
     servers = mcp_servers.servers_in(document)
-    vouched = not servers or config.is_trusted(home, path, old)
+    was_trusted = not servers or config.is_trusted(home, path, old)
     verb = "Removed" if server is None else "Replaced" if name in servers else "Added"
     if server is None:
         del servers[name]
@@ -155,15 +158,15 @@ def _change(home: Home, path: Path, name: str, server: dict[str, Any] | None) ->
     write_whole(path.resolve(), content)  # it may be a link into the user's dotfiles
     if path != mcp_servers.user_file(home):
         path.chmod(0o644)
-        if vouched:
+        if was_trusted:
             config.trust(home, path, content)
-    print(inert(f"{verb} {name}: {path}"))
+    print(escape_controls(f"{verb} {name}: {path}"))
 
 
 def _list(home: Home, cwd: Path, args: Args) -> None:
     servers, problems = mcp_servers.configured(home, cwd)
     for problem in problems:
-        complain(problem)
+        warn(problem)
     rows = [(s.name, s.origin, s.config.type, s.trusted, s.target) for s in servers.values()]
     header = ("name", "scope", "transport", "trusted", "target")
     if args.json:

@@ -19,7 +19,7 @@ from hames.models import (
     known_models,
     providers,
 )
-from hames.ui.terminal import Parser, complain, print_json, print_table
+from hames.ui.terminal import Parser, print_json, print_table, warn
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean
 
@@ -109,7 +109,7 @@ def _load() -> tuple[Home, Settings]:
     home = Home.find(os.environ)
     settings, warnings = load_settings(home, Path.cwd(), {})
     for warning in warnings:
-        complain(warning)
+        warn(warning)
     return home, settings
 
 
@@ -140,7 +140,9 @@ def _save(home: Home, provider: str, key: str | None) -> None:
 
 
 def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]:
-    saved, rows, found = saved_keys(home), [], {}
+    saved = saved_keys(home)
+    rows = []
+    found = {}
     for name, preset in providers(settings).items():
         source = find_key(name, preset, os.environ, saved)[1]
         rows.append(
@@ -170,7 +172,8 @@ def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]
 
 
 def _overview(listing: dict[str, Any]) -> None:
-    by_name, rows = {model["name"]: model for model in listing["models"]}, []
+    by_name = {model["name"]: model for model in listing["models"]}
+    rows = []
     for provider in listing["providers"]:
         name, variable = provider["name"], provider["key_variable"]
         key = f"no ({variable})" if variable else "not needed"

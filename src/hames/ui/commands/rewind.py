@@ -14,7 +14,7 @@ from hames.host import visit
 from hames.journal import Folder, catalog
 from hames.journal.events import Checkpointed
 from hames.ui.rewinding import outcome, preview_lines
-from hames.ui.terminal import Parser, inert, print_json, print_table
+from hames.ui.terminal import Parser, escape_controls, print_json, print_table
 from hames.workspace.diff import quoted
 
 
@@ -43,7 +43,8 @@ def rewind(argv: list[str]) -> int:
         help="also if HEAD has moved, and in files that others may have changed too",
     )
     reach("--all", action="store_true", help="restore every file, whoever changed it")
-    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    args = parser.parse_intermixed_args(argv)
+    home = Home.find(os.environ)
     if args.words and args.to is None and args.words[-1].isdecimal() and len(args.words[-1]) < 6:
         args.to = int(args.words.pop())
     acts = args.scope != "both" or ((args.force or args.all) and not (args.undo or args.diff))
@@ -65,7 +66,7 @@ def rewind(argv: list[str]) -> int:
 
 
 async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
-    # An older host knows no `reach`.
+    # An older host does not accept `reach`.
     reach = {"reach": "all" if args.all else "force"} if args.all or args.force else {}
     async with visit(home, os.environ, root) as client:
         if args.diff:
@@ -77,15 +78,15 @@ async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
         print_json(done)
     elif args.diff:
         # The patch stands alone on stdout, so that it can be piped.
-        print(inert(report.diff), end="")
-        said = inert("\n".join(preview_lines(report)))
+        print(escape_controls(report.diff), end="")
+        said = escape_controls("\n".join(preview_lines(report)))
         if said:
             print(said, file=sys.stderr if report.diff else sys.stdout)
     else:
         removed = set(report.removed)
         for path in report.changed:
-            print(f"{'removed' if path in removed else 'restored'} {inert(quoted(path))}")
-        print(inert("\n".join(outcome(report, args.scope, args.to))))
+            print(f"{'removed' if path in removed else 'restored'} {escape_controls(quoted(path))}")
+        print(escape_controls("\n".join(outcome(report, args.scope, args.to))))
         print(f"To undo this: hames rewind {root} {report.undo}")
 
 

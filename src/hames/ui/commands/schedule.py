@@ -14,7 +14,7 @@ from hames.host import connect, fleet
 from hames.host.cards import KEEPER, card_of
 from hames.journal import catalog
 from hames.ui.commands.sessions import call_on
-from hames.ui.terminal import Parser, complain, print_json, print_table, span
+from hames.ui.terminal import Parser, print_json, print_table, span, warn
 from hames.wire.text import encodable, one_line
 
 
@@ -53,7 +53,7 @@ def schedule(argv: list[str]) -> int:
     else:
         _print(rows)
     if args.verb == "list" and rows:
-        _warn_of_unkept(home, rows)
+        _warn_if_unwatched(home, rows)
     return 0
 
 
@@ -63,7 +63,7 @@ def _add(home: Home, args: argparse.Namespace) -> dict[str, Any]:
     words = [encodable(word).strip() for word in (args.when, *args.words)]
     length = _length_of_when(words, timezone)
     when, text = " ".join(words[:length]), " ".join(words[length:])
-    timing.normal(when, timezone, time.time())  # refused before a host is started for it
+    timing.normal(when, timezone, time.time())  # validate before starting a host
     return _in_background(
         home,
         found,
@@ -77,7 +77,10 @@ def _add(home: Home, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _length_of_when(words: list[str], timezone: str) -> int:
-    """Without quotes it is two words, or three as in `every 2 hours` and `at 2030-01-31 09:00`."""
+    """Count the words of the time expression.
+
+    Unquoted it has two, or three as in `every 2 hours`.
+    """
     if words[0].lower() not in ("in", "at", "every"):
         return 1
     with contextlib.suppress(UsageError):
@@ -97,20 +100,21 @@ def _change(home: Home, verb: str, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_background(home: Home, found: catalog.Found, op: str, **args: Any) -> dict[str, Any]:
-    """The host gives the keeper this environment, to wake the session with."""
+    """Run `op` on a background host, which gives the keeper this environment for later wake-ups."""
 
     async def call() -> Any:
         async with await connect(home, os.environ, Opening(resume=found.root)) as client:
             return await client.call(op, found.id, **args)
 
     if (card := card_of(home, found.root)) and card.kind == "headless":
-        complain(f"This is a headless run. When it has ended: hames revive {found.root}")
+        warn(f"This is a headless run. When it has ended: hames revive {found.root}")
     return dict(asyncio.run(call()))
 
 
 def _list(home: Home, name: str | None) -> list[dict[str, Any]]:
     found = None if name is None else catalog.find(home, name)
-    inside, rows = {found and found.id}, []
+    inside = {found and found.id}
+    rows = []
     for row in catalog.sessions(home, root=found.root if found else None):
         if row.id in inside or row.parent in inside:
             inside.add(row.id)
@@ -121,8 +125,9 @@ def _list(home: Home, name: str | None) -> list[dict[str, Any]]:
 
 
 def _named(home: Home, ids: list[str]) -> list[dict[str, Any]]:
-    """Each once, by its id or a unique prefix."""
-    known, chosen = _list(home, None), {}
+    """Find schedules by id or unique prefix, without duplicates."""
+    known = _list(home, None)
+    chosen = {}
     for id in ids:
         found = [row for row in known if id and row["id"].startswith(id)]
         if len(found) != 1:
@@ -151,8 +156,8 @@ def _print(rows: list[dict[str, Any]]) -> None:
         print("No schedules.")
 
 
-def _warn_of_unkept(home: Home, rows: list[dict[str, Any]]) -> None:
+def _warn_if_unwatched(home: Home, rows: list[dict[str, Any]]) -> None:
     keeper = asyncio.run(fleet.infos(home, [KEEPER], 2)).get(KEEPER, {})
     for root in dict.fromkeys(row["root"] for row in rows if row["next"]):
         if root not in keeper.get("wards", ()) and not catalog.is_open(home, root):
-            complain(f"Nothing is running that would wake {root}. To start it: hames revive {root}")
+            warn(f"Nothing is running that would wake {root}. To start it: hames revive {root}")

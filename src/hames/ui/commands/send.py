@@ -1,4 +1,4 @@
-"""`hames send`: a message to a session, in its own host."""
+"""`hames send`: send a message to a session."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,8 @@ def send(argv: list[str]) -> int:
     parser.add_argument("--follow-up", action="store_true", help="only when its turn has ended")
     parser.add_argument("--id", default="", help="a repeat with the same id adds nothing")
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    args = parser.parse_intermixed_args(argv)
+    home = Home.find(os.environ)
     words, files = split_words(args.words)
     if not (text := encodable(" ".join(words)).strip()):
         about = f" with @{files[0]}" if files else ""

@@ -8,19 +8,20 @@ from typing import Any
 from hames.config import HamesError, Home, UsageError, working_folder
 from hames.host import fleet
 from hames.journal import catalog
-from hames.ui.terminal import Parser, complain, count, print_json, print_table, span
+from hames.ui.terminal import Parser, count, print_json, print_table, span, warn
 from hames.wire.text import dollars, encodable, one_line
 
 _SHOWN = 30
 
 
 def list_(argv: list[str]) -> int:
-    parser = Parser(prog="hames list", description="Sessions, the last at work first.")
+    parser = Parser(prog="hames list", description="List sessions, most recently active first.")
     parser.add_argument("-a", "--all", action="store_true", help=f"not just the last {_SHOWN}")
     parser.add_argument("--tree", action="store_true", help="with their descendants")
     parser.add_argument("--here", action="store_true", help="only those of this folder")
     parser.add_argument("--json", action="store_true", help="all, with descendants, as an array")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     cwd = working_folder(".") if args.here else None
     rows = catalog.sessions(home, cwd=cwd, children=args.tree or args.json)
     if live := [row for row in rows if row.state != "inactive"]:
@@ -35,12 +36,12 @@ def list_(argv: list[str]) -> int:
     shown = {row.id for row in roots}
     _print_sessions([row for row in rows if row.root in shown])
     if hidden := sum(not row.parent for row in rows) - len(shown):
-        complain(f"{hidden:,} more; --all shows them.")
+        warn(f"{hidden:,} more; --all shows them.")
     return 0
 
 
 def _ask_hosts(home: Home, rows: list[catalog.Row]) -> None:
-    """A journal cannot tell waiting from working, nor say that it cannot be written."""
+    """Update `rows` from their live hosts. A journal cannot show waiting, or a failed write."""
     said = asyncio.run(fleet.infos(home, list({row.root for row in rows}), 0.5))
     for row in rows:
         if not (info := said.get(row.root)):
@@ -49,9 +50,11 @@ def _ask_hosts(home: Home, rows: list[catalog.Row]) -> None:
         row.outage = row.outage if info.get("outages") else ""
         row.detail = row.outage or row.detail
         if info["broken"] and (row.status == "working" or not row.parent):
-            row.state, row.status, row.detail = "idle", "paused", info["broken"]
+            row.state = "idle"
+            row.status = "paused"
+            row.detail = info["broken"]
             row.needs_person = not row.parent
-        elif row.status == "working" and not info["working"]:  # opened, and not taken up
+        elif row.status == "working" and not info["working"]:  # open, but not resumed
             row.state, row.status = "idle", "unfinished"
 
 
@@ -59,7 +62,8 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
     if not rows:
         print('No sessions. Start one: hames, or hames --detach "PROMPT"')
         return
-    now, table = time.time(), []
+    now = time.time()
+    table = []
     depths: dict[str | None, int] = {None: -1}
     for row in rows:
         depth = depths[row.id] = depths.get(row.parent, 0) + 1
@@ -79,9 +83,9 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
     print_table(("ID", "NAME", "STATE", "STATUS", "AGO", "TOKENS", "COST", "IN", "TASK"), table)
     for row in rows:
         if row.needs_person and row.status in ("failed", "paused", "unreadable"):
-            complain(f"{row.id}: {row.detail}")
+            warn(f"{row.id}: {row.detail}")
         elif row.outage and not row.parent:
-            complain(f"{row.id}: {row.outage}")
+            warn(f"{row.id}: {row.outage}")
 
 
 def _schedule_mark(row: catalog.Row) -> str:
@@ -91,7 +95,7 @@ def _schedule_mark(row: catalog.Row) -> str:
 
 
 def call_on(home: Home, found: catalog.Found, op: str, **args: Any) -> Any:
-    """One command that starts no work, whether or not the session has a host."""
+    """Run one operation that starts no work, whether or not the session has a host."""
     from hames.host import visit
 
     async def call() -> Any:
@@ -105,16 +109,17 @@ def stop(argv: list[str]) -> int:
     parser = Parser(
         prog="hames stop",
         description="Stop a session and its descendants, end their processes and pause their "
-        "schedules. A new message makes it go on.",
+        "schedules. A new message resumes it.",
     )
     parser.add_argument("sessions", nargs="+", metavar="SESSION")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     status = 0
     for found in dict.fromkeys(catalog.find(home, name) for name in args.sessions):
         try:
             paused = call_on(home, found, "stop")["paused"]
-        except HamesError as error:  # the others must not go on spending because of it
-            complain(f"{found.id}: {error}")
+        except HamesError as error:  # still stop the others, which cost money
+            warn(f"{found.id}: {error}")
             status = 1
             continue
         note = f" Paused its schedules ({paused}); `hames schedule list` shows them."
@@ -126,8 +131,10 @@ def rename(argv: list[str]) -> int:
     parser = Parser(prog="hames rename", description="Name a session.")
     parser.add_argument("session")
     parser.add_argument("name", nargs="+")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
-    found, name = catalog.find(home, args.session), encodable(" ".join(args.name)).strip()
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
+    found = catalog.find(home, args.session)
+    name = encodable(" ".join(args.name)).strip()
     if found.id == found.root:
         catalog.require_free_name(home, name, found.id)
     call_on(home, found, "rename", name=name)
@@ -144,7 +151,8 @@ def search(argv: list[str]) -> int:
     parser.add_argument("--in", dest="session", metavar="SESSION", help="every match in this one")
     parser.add_argument("-n", "--limit", type=int, default=50)
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_intermixed_args(argv), Home.find(os.environ)
+    args = parser.parse_intermixed_args(argv)
+    home = Home.find(os.environ)
     if not 0 < args.limit < 10**9:
         raise UsageError("--limit takes a number from 1 to 999999999.")
     session = None if args.session is None else catalog.find(home, args.session).id
@@ -159,9 +167,9 @@ def search(argv: list[str]) -> int:
         ]
         print_table(("SESSION", "AGO", "LINE", "HITS", "TEXT"), rows)
     else:
-        complain("Nothing matches.")
+        warn("Nothing matches.")
     if more:
-        complain(f"These are the newest {args.limit:,}; a higher --limit shows more.")
+        warn(f"These are the newest {args.limit:,}; a higher --limit shows more.")
     return 0
 
 
@@ -173,5 +181,5 @@ def _hits(home: Home, words: list[str], session: str | None, limit: int) -> list
         return hits
     # People also quote a few loose words, as for a search box.
     if hits := catalog.search(home, loose, session=session, limit=limit):
-        complain("Nothing has that phrase. These have its words.")
+        warn("Nothing has that phrase. These have its words.")
     return hits

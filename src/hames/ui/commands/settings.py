@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from hames import config
 from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
-from hames.ui.terminal import Parser, complain, confirmed, inert, print_json, print_table
+from hames.ui.terminal import Parser, confirmed, escape_controls, print_json, print_table, warn
 from hames.wire.encodings import decode
 from hames.wire.text import size
 
@@ -20,14 +20,15 @@ def settings(argv: list[str]) -> int:
     parser.add_argument("--cwd", default=".", metavar="DIR")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--markdown", action="store_true", help="the defaults, as a table")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     if args.markdown:
         print(reference())
         return 0
     cwd = Path(args.cwd).resolve()
     values, warnings = load_settings(home, cwd, {})
     for warning in warnings:
-        complain(warning)
+        warn(warning)
     plain = msgspec.to_builtins(values)
     for provider in plain["providers"].values():
         provider["headers"] = dict.fromkeys(provider["headers"], "[redacted]")
@@ -51,12 +52,13 @@ def _rows(values: dict[str, Any]) -> list[tuple[str, str, str]]:
     rows = []
     for field in described.fields:
         assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
-        value, about = values[field.name], field.type.extra_json_schema
+        value = values[field.name]
+        about = field.type.extra_json_schema
         shown = (
             msgspec.json.encode(value).decode().strip('"') if value not in (None, (), {}) else ""
         )
         if value and "duration" in repr(field.type):
-            shown = _exactly(value)
+            shown = _format_duration(value)
         elif value and "'size'" in repr(field.type):
             shown = size(value).replace(".0", "")
         choices = ", ".join(getattr(field.type.type, "values", ()))
@@ -66,8 +68,8 @@ def _rows(values: dict[str, Any]) -> list[tuple[str, str, str]]:
     return rows
 
 
-def _exactly(seconds: float) -> str:
-    """In the largest unit that needs no rounding."""
+def _format_duration(seconds: float) -> str:
+    """Format a duration in the largest unit that needs no rounding."""
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds > length and seconds % length == 0:
             return f"{seconds / length:.0f}{unit}"
@@ -75,7 +77,7 @@ def _exactly(seconds: float) -> str:
 
 
 def trustable(cwd: Path) -> list[Path]:
-    """A project's files that can widen what hames does."""
+    """List the project files that need the user's trust."""
     from hames.harness import mcp_servers, skills
 
     return [project_settings(cwd), *mcp_servers.trustable(cwd), *skills.trustable(cwd)]
@@ -84,13 +86,14 @@ def trustable(cwd: Path) -> list[Path]:
 def trust(argv: list[str]) -> int:
     parser = Parser(
         prog="hames trust",
-        description="Vouch for this project's settings and MCP servers, as they are now. A "
+        description="Trust this project's settings and MCP servers, as they are now. A "
         "repository or an agent can write these files, so any change needs your trust again.",
     )
     parser.add_argument("--cwd", default=".", metavar="DIR")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
     parser.add_argument("--revoke", action="store_true")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     files = {path: read_small(path) for path in trustable(Path(args.cwd).resolve())}
     if not any(files.values()):
         print(f"There is nothing to trust: no {' or '.join(map(str, files))}.")
@@ -98,15 +101,15 @@ def trust(argv: list[str]) -> int:
         if args.revoke:
             config.distrust(home, path)
         elif content and not config.is_trusted(home, path, content):
-            print(f"--- {path}\n{inert(decode(content)).rstrip()}\n")
-            if args.yes or _agrees(path):
+            print(f"--- {path}\n{escape_controls(decode(content)).rstrip()}\n")
+            if args.yes or _confirm_trust(path):
                 config.trust(home, path, content)
         if content:
             print(f"{path} is {'' if config.is_trusted(home, path, content) else 'not '}trusted.")
     return 0
 
 
-def _agrees(path: Path) -> bool:
+def _confirm_trust(path: Path) -> bool:
     if not sys.stdin.isatty():
         raise UsageError("There is no terminal to ask on. Read the above, then pass --yes.")
     return confirmed(f"Trust {path.name}?")

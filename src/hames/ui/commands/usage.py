@@ -16,7 +16,8 @@ def usage(argv: list[str]) -> int:
     parser.add_argument("session", nargs="?", help="default: this folder's last session")
     parser.add_argument("--cwd", default=".", metavar="DIR")
     parser.add_argument("--json", action="store_true")
-    args, home = parser.parse_args(argv), Home.find(os.environ)
+    args = parser.parse_args(argv)
+    home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
     states = {path.stem: load(path).state for path in Folder.of(home, found.root).journals()}
     tree = _node(found.id, states, children_of(states, found.root))

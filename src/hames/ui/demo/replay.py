@@ -1,4 +1,4 @@
-"""Stands where the models stand, and answers from the recording."""
+"""A stand-in for the models that answers from the demo's recording."""
 
 import asyncio
 import json
@@ -25,7 +25,8 @@ def bundled(name: str) -> dict[str, Any]:
 class Replay(Models):
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree.home, {}, lambda _: None)
-        self._tree, self._replies = tree, bundled("recording")
+        self._tree = tree
+        self._replies = bundled("recording")
 
     def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
         return Endpoint("demo", "recording", "openai-chat", "")
@@ -44,7 +45,7 @@ class Replay(Models):
         role = session.name if session.parent else "root"
         replies = self._replies.get(role if request.purpose == "turn" else request.purpose)
         if not replies:
-            raise HamesError("The recording has no reply for this: the run took another course.")
+            raise HamesError("The recording has no reply for this: the run has diverged from it.")
         reply = {key: self._fill(text) for key, text in replies.pop(0).items()}
         arguments = json.dumps({"code": reply.get("code", "").strip()})
         calls = (Call(new_id(), "ipython", arguments),) if "code" in reply else ()
@@ -59,5 +60,5 @@ class Replay(Models):
 
 
 def python() -> str:
-    """The interpreter for the project, by its short name if that is on PATH."""
+    """Return the interpreter for the project, by its short name if that is on PATH."""
     return "python3" if shutil.which("python3") else shlex.quote(sys.executable)

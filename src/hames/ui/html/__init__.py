@@ -1,6 +1,6 @@
-"""A tree of sessions as one file to read: HTML (`page`) or Markdown (`markdown`).
+"""Export a tree of sessions as one file: HTML (`page`) or Markdown (`markdown`).
 
-`record` makes of each journal what both forms tell. Whatever a model or a cell wrote stays text.
+`record` extracts what both formats show. Text from a model or a cell is always escaped.
 """
 
 import os
@@ -16,7 +16,7 @@ __all__ = ["export_html", "export_markdown", "save", "target_of", "write"]
 
 
 def export_html(home: Home, root_id: str, session: str | None = None) -> str:
-    """A page that needs no other file and runs no script. With `session`, only that subtree."""
+    """Return a self-contained page without scripts. With `session`, cover only that subtree."""
     return page(read_tree(home, root_id, session))
 
 
@@ -25,7 +25,7 @@ def export_markdown(home: Home, root_id: str, session: str | None = None) -> str
 
 
 def target_of(typed: str, cwd: Path = Path()) -> Path:
-    """A Path forgets its closing slash, and a missing folder would become a file."""
+    """Resolve an export's target. A trailing slash needs a check, because Path drops it."""
     target = cwd / user_path(typed)
     if os.path.basename(typed) in ("", ".") and not os.path.isdir(target):
         folder = typed if typed.strip("./") else target

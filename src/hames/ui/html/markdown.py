@@ -1,4 +1,4 @@
-"""The Markdown export. A reply stays Markdown unless a viewer could take it for more than that."""
+"""The Markdown export. A reply that a viewer could treat as HTML is put in a code fence."""
 
 import re
 from functools import cache
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
 from hames.ui.markup import fenced, literal, table
-from hames.ui.story import Block, trouble
-from hames.ui.terminal import inert, span
+from hames.ui.story import Block, failure_reason
+from hames.ui.terminal import escape_controls, span
 from hames.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -35,12 +35,13 @@ def document(agents: list[Agent]) -> str:
 
 
 def _timeline(agents: list[Agent]) -> str:
-    axis, lines = Axis(agents), []
+    axis = Axis(agents)
+    lines = []
     if not axis.starts:
         return "Nobody has worked yet."
     for agent in agents:
         track = [" "] * _TRACK
-        for kind, start, end in sorted(agent.stretches, key=lambda each: each.kind != "run"):
+        for kind, start, end in sorted(agent.time_spans, key=lambda each: each.kind != "run"):
             left = min(int(axis.at(start) * _TRACK), _TRACK - 1)
             for place in range(left, max(int(axis.at(end) * _TRACK), left + 1)):
                 track[place] = _MARKS[kind]
@@ -55,9 +56,8 @@ def _block(block: Block) -> list[str]:
             who = f"### {literal(block.title or 'User')}, {moment(block.time, '%H:%M')}"
             return [who, _quoted(_prose(block.text)), literal(block.detail)]
         case "cell":
-            parts = [
-                f"**Cell** ({literal(one_line(trouble(block))) or 'ok'}, {span(block.seconds)})"
-            ]
+            outcome = literal(one_line(failure_reason(block))) or "ok"
+            parts = [f"**Cell** ({outcome}, {span(block.seconds)})"]
             parts += [_fenced(block.text, "python"), *(_fenced(d, "diff") for d in block.diffs)]
             return parts if block.repeats_diff else [*parts, _fenced(block.detail)]
         case "thought" | "message":
@@ -73,12 +73,13 @@ def _quoted(text: str) -> str:
 
 
 def _fenced(text: str, language: str = "text") -> str:
-    return fenced(inert(text).rstrip(), language)
+    return fenced(escape_controls(text).rstrip(), language)
 
 
 def _prose(text: str) -> str:
-    """As it is, unless it has HTML, an image, an odd link or a fence that it never closes."""
-    text, found = inert(text).strip(), dict[str, object]()
+    """Return `text`, fenced if it has HTML, an image, an unusual link or an unclosed fence."""
+    text = escape_controls(text).strip()
+    found = dict[str, object]()
     blocks = _parser().parse(f"{text}\n\nend", found)
     tokens = [*blocks, *(child for block in blocks for child in block.children or ())]
     links = (str(token.attrs["href"]) for token in tokens if token.type == "link_open")

@@ -1,4 +1,4 @@
-"""The HTML export. It has no script, and its policy forbids scripts and every fetch besides."""
+"""The HTML export. It has no script, and its content policy forbids scripts and fetches."""
 
 import html
 import re
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
 from hames.ui.markup import reply_parser
-from hames.ui.story import Block, diff_lines, diffstat, gist, trouble
-from hames.ui.terminal import inert, span
+from hames.ui.story import Block, diff_lines, diffstat, failure_reason, gist
+from hames.ui.terminal import escape_controls, span
 from hames.version import __version__
 from hames.wire.text import one_line
 
@@ -22,7 +22,8 @@ _TRACK = 1000  # the timeline's width, in its own units
 
 
 def page(agents: list[Agent]) -> str:
-    top, style = agents[0], files("hames.ui.html").joinpath("page.css").read_text("utf-8")
+    top = agents[0]
+    style = files("hames.ui.html").joinpath("page.css").read_text("utf-8")
     summary = "".join(
         f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>"
         for name, value in facts(agents).items()
@@ -44,7 +45,7 @@ def page(agents: list[Agent]) -> str:
 
 
 def _text(text: str) -> str:
-    return html.escape(inert(text))
+    return html.escape(escape_controls(text))
 
 
 def _link(agent: Agent) -> str:
@@ -69,12 +70,14 @@ def _spend(agents: list[Agent]) -> str:
 
 
 def _timeline(agents: list[Agent]) -> str:
-    axis, rows = Axis(agents), []
+    axis = Axis(agents)
+    rows = []
     if not axis.starts:
         return "<p>Nobody has worked yet.</p>"
     for agent in agents:
-        marks, drawn = [], set()
-        for kind, start, end in sorted(agent.stretches, key=lambda each: each.kind != "run"):
+        marks = []
+        drawn = set()
+        for kind, start, end in sorted(agent.time_spans, key=lambda each: each.kind != "run"):
             left = min(round(axis.at(start) * _TRACK), _TRACK - 1)
             length = max(round(axis.at(end) * _TRACK) - left, 1)
             if (kind, left, length) not in drawn:  # a long run has many turns to a pixel
@@ -85,7 +88,7 @@ def _timeline(agents: list[Agent]) -> str:
                 )
         box = f'viewBox="0 0 {_TRACK} 1" preserveAspectRatio="none"'
         rows.append(f"{_link(agent)}<svg {box}>{''.join(marks)}</svg>")
-    last = max(each.end for agent in agents for each in agent.stretches)
+    last = max(each.end for agent in agents for each in agent.time_spans)
     ends = [moment(time, "%b %d %H:%M:%S") for time in (axis.starts[0], last)]
     legend = '<i class="model"></i>model <i class="cell"></i>cell <i class="run"></i>waiting'
     return (
@@ -125,7 +128,7 @@ def _block(block: Block) -> str:
             return _folded(f"note {block.status}", _text(block.text), body)
         case "note":
             return f'<p class="note {block.status}">{_text(block.text)}</p>'
-    return f'<div class="reply">{_markdown().render(inert(block.text))}</div>'
+    return f'<div class="reply">{_markdown().render(escape_controls(block.text))}</div>'
 
 
 def _folded(kind: str, summary: str, body: str) -> str:
@@ -137,9 +140,9 @@ def _cell(cell: Block) -> str:
     if cell.diffs:
         added, removed = diffstat(cell.diffs)
         parts.append(f'<span class="good">+{added}</span><span class="bad">−{removed}</span>')
-    if why := trouble(cell):
+    if why := failure_reason(cell):
         parts.append(f'<span class="bad">{_text(one_line(why, 40))}</span>')
-    body = f"<pre>{_highlighted(inert(cell.text), 'python')}</pre>"
+    body = f"<pre>{_highlighted(escape_controls(cell.text), 'python')}</pre>"
     for diff in cell.diffs:
         lines = (f'<span class="{role}">{_text(line)}\n</span>' for role, line in diff_lines(diff))
         body += f'<pre class="diff">{"".join(lines)}</pre>'

@@ -1,4 +1,4 @@
-"""What an export tells of each agent: its story, its spend, and when it was at work."""
+"""Collect what an export shows of each agent: its transcript, its spend and its timeline."""
 
 import bisect
 import time
@@ -21,8 +21,8 @@ from hames.wire.text import dollars, one_line
 SPEND = ("Turns", "Input", "Cached", "Output", "Own cost", "With children", "Time")
 
 
-class Stretch(NamedTuple):
-    kind: str  # "run" lies under "model" and "cell"; where it shows, the agent waited
+class TimeSpan(NamedTuple):
+    kind: str  # "run", "model" or "cell"; the parts of a run outside the other two are waiting
     start: float
     end: float
 
@@ -32,7 +32,7 @@ class Agent:
     id: str
     state: State
     blocks: list[Block]
-    stretches: list[Stretch]
+    time_spans: list[TimeSpan]
     depth: int = 0
     total: Usage = field(default_factory=Usage)
 
@@ -53,7 +53,7 @@ class Agent:
 
     @property
     def spend(self) -> tuple[str, ...]:
-        """In the order of SPEND."""
+        """The values for the columns in SPEND."""
         own = self.state.usage
         tokens = map(count, (own.input_tokens, own.cache_read_tokens, own.output_tokens))
         costs = map(dollars, (own.cost, self.total.cost))
@@ -61,8 +61,9 @@ class Agent:
 
 
 def read_tree(home: Home, root: str, session: str | None = None) -> list[Agent]:
-    """A session and its descendants, each before its children."""
-    paths, now = Folder.of(home, root).journals(), time.time() if is_open(home, root) else None
+    """Read a session and its descendants, each parent before its children."""
+    paths = Folder.of(home, root).journals()
+    now = time.time() if is_open(home, root) else None
     found = [agent_of(path.stem, load(path).state, list(read(path)), now) for path in paths]
     return subtree(found, root, session)
 
@@ -101,18 +102,20 @@ def moment(time: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:
 
 
 class Axis:
-    """Time from 0 to 1. The pauses in which nobody worked are cut short."""
+    """Maps time to the range 0 to 1, shortening the pauses in which no agent worked."""
 
     def __init__(self, agents: list[Agent]) -> None:
         busy: list[list[float]] = []
-        for start, end in sorted(each[1:] for agent in agents for each in agent.stretches):
+        for start, end in sorted(each[1:] for agent in agents for each in agent.time_spans):
             if busy and start <= busy[-1][1]:
                 busy[-1][1] = max(busy[-1][1], end)
             else:
                 busy.append([start, end])
         self.worked = sum(end - start for start, end in busy)
         gap = self.worked / max(50, 5 * len(busy))
-        self.starts, self._offsets, length = [start for start, _ in busy], [], 0.0
+        self.starts = [start for start, _ in busy]
+        self._offsets = []
+        length = 0.0
         for start, end in busy:
             self._offsets.append(length)
             length += end - start + gap
@@ -124,32 +127,35 @@ class Axis:
 
 
 def agent_of(id: str, state: State, events: list[Event], now: float | None = None) -> Agent:
-    """`now` is given if a host has the tree, so that a run which has not ended is still on."""
+    """Build one agent's record. Pass `now` if the tree has a live host, to extend an open run."""
     spans = on_branch(state.branches, state.lines)
     story = Story(event for event in events if any(event.seq in lines for lines in spans))
-    stretches = _stretches(events, now)
-    if stretches and stretches[-1].end == now:
-        state = replace(state, seconds=state.seconds + max(stretches[-1].end - state.updated, 0))
-    return Agent(id, state, story.blocks, stretches)
+    time_spans = _time_spans(events, now)
+    if time_spans and time_spans[-1].end == now:
+        state = replace(state, seconds=state.seconds + max(time_spans[-1].end - state.updated, 0))
+    return Agent(id, state, story.blocks, time_spans)
 
 
-def _stretches(events: list[Event], now: float | None) -> list[Stretch]:
-    found: list[Stretch] = []
-    began, last = None, 0.0
-    # The kind and start of the step in hand. If it is cut off, no event says so.
+def _time_spans(events: list[Event], now: float | None) -> list[TimeSpan]:
+    found: list[TimeSpan] = []
+    began = None
+    last = 0.0
+    # The kind and start of the current step. No event marks its end if it is cut off.
     under_way: tuple[str, float] | None = None
 
-    def run(began: float, end: float) -> list[Stretch]:
-        cut_off = [Stretch(*under_way, end)] if under_way and under_way[1] < end else []
-        return [*cut_off, Stretch("run", began, end)]
+    def run(began: float, end: float) -> list[TimeSpan]:
+        cut_off = [TimeSpan(*under_way, end)] if under_way and under_way[1] < end else []
+        return [*cut_off, TimeSpan("run", began, end)]
 
     for event in events:
         match event:
             case e.Forked():  # the work above was another session's
-                found, began, under_way = [], None, None
+                found = []
+                began = None
+                under_way = None
             case e.Replied() | e.CellEnded():
                 kind = "model" if isinstance(event, e.Replied) else "cell"
-                found.append(Stretch(kind, event.time - event.seconds, event.time))
+                found.append(TimeSpan(kind, event.time - event.seconds, event.time))
                 began = found[-1].start if began is None else began
                 under_way = ("model", event.time) if kind == "cell" else None
             case e.CellStarted():

@@ -1,4 +1,4 @@
-"""A session of Prime Agent's as the events of a journal."""
+"""Convert a Prime Agent session to journal events."""
 
 import base64
 import json
@@ -29,39 +29,43 @@ Content = str | list[prime.Block] | None
 
 
 class Conversion:
-    """`events` follow the journal's first line. Every run in them has ended."""
+    """Builds `events`, which follow the journal's first line. Every run in them is ended."""
 
     def __init__(self, session: prime.Session, parent: str | None) -> None:
         self.events: list[Event] = []
-        self.name, self.goal, self._path = "", prime.Goal(), session.path
+        self.name = ""
+        self.goal = prime.Goal()
+        self._path = session.path
         self.time = self.began = session.header.time or 1.0
-        self._parent, self._active, self._cells = parent, False, 0
+        self._parent = parent
+        self._active = False
+        self._cells = 0
         self._answer: str | None = None  # while the last run is done and no other has begun
         self._open: dict[str, Call] = {}
-        self._said: list[Message] = []
-        self._starts: dict[str, int] = {}  # by entry, how much was said before it
+        self._messages: list[Message] = []
+        self._starts: dict[str, int] = {}  # by entry, the number of messages before it
         for line in session.entries:
             self.time = line.time or self.time
-            self._starts[line.id] = len(self._said)
-            self._take(line)
+            self._starts[line.id] = len(self._messages)
+            self._convert(line)
         self._end("interrupted", "Prime Agent had not finished this.")
 
     def add(self, event: Event) -> None:
         self.events.append(msgspec.structs.replace(event, time=self.time))
 
-    def _take(self, line: prime.Line) -> None:
+    def _convert(self, line: prime.SessionLine) -> None:
         match line.type:
             case "message" if line.message:
                 self._message(line.message)
             case "custom_message":
                 self._custom(line.custom_type, line.content, line.details)
             case "branch_summary":
-                self._hear("host", f"On a branch that was left:\n{line.summary}", label="hames")
+                self._receive("host", f"On a branch that was left:\n{line.summary}", label="hames")
             case "compaction":
                 self._close_calls()
-                start = self._starts.get(line.first_kept_entry_id, len(self._said))
+                start = self._starts.get(line.first_kept_entry_id, len(self._messages))
                 text = f"[hames] Your context was compacted.\n\n# Summary\n{line.summary}"
-                if kept := transcript(self._said[start:], _KEPT_LIMIT):
+                if kept := transcript(self._messages[start:], _KEPT_LIMIT):
                     text += f"\n\n# Your last steps\n{kept}"
                 self.add(e.Compacted(text, line.summary, _PREFACE, line.tokens_before))
             case "session_info":
@@ -72,7 +76,7 @@ class Conversion:
     def _message(self, message: prime.Message) -> None:
         match message.role:
             case "user":
-                self._hear("user", message.content, rouses=True)
+                self._receive("user", message.content, rouses=True)
             case "assistant":
                 self._reply(message)
             case "toolResult" if call := self._open.pop(message.tool_call_id, None):
@@ -82,7 +86,7 @@ class Conversion:
                 self._result(call, "error" if failed else "ok", text or "(no output)", images)
             case "bashExecution" if not message.exclude_from_context:
                 text = f"The user ran `{message.command}`:\n{message.output}"
-                self._hear("host", text, label="hames")
+                self._receive("host", text, label="hames")
             case "custom" | "hookMessage":
                 self._custom(message.custom_type, message.content, message.details)
 
@@ -90,33 +94,37 @@ class Conversion:
         if kind in _UNSEEN:
             self.add(e.Notice(_read(content)[0]))
         elif kind != "agent_message":
-            self._hear("host", content, label="Prime Agent")
+            self._receive("host", content, label="Prime Agent")
         elif self._parent and _field(details, "fromRelationship") == "parent":
             task = _field(details, "message") or content
-            self._hear("agent", task, sender=self._parent, rouses=True)
+            self._receive("agent", task, sender=self._parent, rouses=True)
         else:
-            self._hear("agent", content)
+            self._receive("agent", content)
 
-    def _hear(self, source: e.Source, content: Content, **fields: Any) -> None:
+    def _receive(self, source: e.Source, content: Content, **fields: Any) -> None:
         self._close_calls()
-        (text, images), id = _read(content), new_id()
+        (text, images) = _read(content)
+        id = new_id()
         self.add(e.Received(id, source, text, images=images, **fields))
         self.add(e.Delivered((id,), max(len(text), 1)))
-        self._said.append(User(text))
-        self._active, answer = True, self._answer
+        self._messages.append(User(text))
+        self._active = True
+        answer = self._answer
         if source == "host" and answer is not None:
-            self._end("done", answer)  # a note between two runs, which is owed no reply
+            self._end("done", answer)  # a note between two runs needs no reply
         else:
             self._answer = None
 
     def _reply(self, message: prime.Message) -> None:
         self._close_calls()
-        spend, model = message.usage or prime.Spend(), f"{message.provider}/{message.model}"
+        spend = message.usage or prime.Spend()
+        model = f"{message.provider}/{message.model}"
         read = spend.input + spend.cache_read + spend.cache_write
         cost = spend.cost.total if spend.cost else None if read else 0.0
         usage = Usage(read, spend.output, spend.cache_read, spend.cache_write, cost)
-        self._active, self._answer = True, None
-        if message.stop_reason in ("error", "aborted"):  # its model never saw these again either
+        self._active = True
+        self._answer = None
+        if message.stop_reason in ("error", "aborted"):  # its model did not see these again either
             self.add(e.Charged("turn", model, usage))
             status: e.Status = "error" if message.stop_reason == "error" else "interrupted"
             self._end(status, message.error_message or "Interrupted.")
@@ -130,7 +138,7 @@ class Conversion:
         self.add(
             e.Replied(said, usage, model, "length" if message.stop_reason == "length" else "end")
         )
-        self._said.append(said)
+        self._messages.append(said)
         if not said.calls:
             self._end("done", said.text)
 
@@ -140,7 +148,7 @@ class Conversion:
         self._cells += 1
         self.add(e.CellStarted(self._cells, call.id, code_in(call.arguments)))
         self.add(e.CellEnded(call.id, status, text, self._cells, images=images))
-        self._said.append(ToolResult(call.id, text))
+        self._messages.append(ToolResult(call.id, text))
 
     def _close_calls(self) -> None:
         for call in self._open.values():
@@ -163,7 +171,8 @@ def _field(data: Any, key: str) -> str:
 def _read(content: Content) -> tuple[str, tuple[Image, ...]]:
     if not isinstance(content, list):
         return content or "", ()
-    texts, images = [block.text for block in content if block.type == "text"], []
+    texts = [block.text for block in content if block.type == "text"]
+    images = []
     for block in (block for block in content if block.type == "image"):
         try:
             usable = block.mime_type in _IMAGES and base64.b64decode(block.data, validate=True)

@@ -77,8 +77,8 @@ class Message(Struct, rename="camel"):
     exclude_from_context: bool = False
 
 
-class Line(Struct, rename="camel"):
-    """The header or an entry. Fields and types that are not named here are passed over."""
+class SessionLine(Struct, rename="camel"):
+    """A line of a session file: the header or an entry. Unknown fields are ignored."""
 
     type: str
     id: str = ""
@@ -112,7 +112,7 @@ class Goal(Struct, rename="camel"):
     tokens_used: Count = 0
 
 
-class Learned(Struct):
+class HarnessEntry(Struct):
     title: str = ""
     content: str = ""
     reference: dict[str, Any] | None = None
@@ -120,13 +120,13 @@ class Learned(Struct):
 
 
 class _State(Struct):
-    entries: dict[str, dict[str, Learned]]
+    entries: dict[str, dict[str, HarnessEntry]]
 
 
 class Session(Struct):
     path: Path
-    header: Line
-    entries: list[Line]  # its current branch
+    header: SessionLine
+    entries: list[SessionLine]  # its current branch
     deleted: bool
     notes: list[str]
 
@@ -159,7 +159,7 @@ class Source:
         self.roots = sorted([*folder.glob("*.jsonl"), *folder.glob("--*--/*.jsonl")])
         self.state = path / "harness" / STATE if (path / "harness" / STATE).exists() else None
         if not (self.roots or self.state):
-            raise UsageError(f"{path} holds no sessions and no harness state of Prime Agent's.")
+            raise UsageError(f"{path} holds no sessions or harness state from Prime Agent.")
 
     def children(self, session: Session) -> list[Path]:
         return sorted(self._children.get(session.header.id, []))
@@ -184,40 +184,42 @@ class Source:
 
 
 def read_session(path: Path) -> Session:
-    text, notes = _text(path), list[str]()
+    text = _text(path)
+    notes = list[str]()
     numbered = [pair for pair in enumerate(text.split("\n"), 1) if pair[1].strip()]
     if len(numbered) > 1 and not text.endswith("\n") and not _is_json(numbered[-1][1]):
-        notes.append(f"The last line of {path.name} is torn, and is left out.")
+        notes.append(f"The last line of {path.name} is incomplete, and is left out.")
         numbered.pop()
     raw = [(f"{path}, line {number}", line) for number, line in numbered]
     header = _parse(*raw[0], dict[str, Any]) if raw else {}
     if header.get("type") != "session" or not header.get("id") or "hames" in header:
-        raise UsageError(f"{path} is not a session of Prime Agent's: it lacks that header.")
+        raise UsageError(f"{path} is not a Prime Agent session: its header is missing.")
     _check_version(path, header.get("version"), SESSION_VERSION)
-    lines = [_parse(where, line, Line) for where, line in raw]
+    lines = [_parse(where, line, SessionLine) for where, line in raw]
     for line, (where, _) in zip(lines, raw, strict=True):
         if line.type == "message" and line.message is None:
-            raise UsageError(f"{where}: this entry has no message. Mend or delete the line.")
+            raise UsageError(f"{where}: this entry has no message. Fix or delete the line.")
     if unknown := sorted({kind for line in lines for kind in _kinds(line)} - _KNOWN):
         notes.append(f"{path.name} has parts that hames does not know, and left out: {unknown}.")
     if lines[0].version < 2:  # a plain list, without ids
         for index, line in enumerate(lines[1:], 1):
-            line.id, line.parent_id = str(index), str(index - 1) if index > 1 else None
+            line.id = str(index)
+            line.parent_id = str(index - 1) if index > 1 else None
             line.first_kept_entry_id = str(line.first_kept_entry_index)
     record = path.with_name("rlm-subagent.json")
     status = _parse(str(record), _text(record), dict[str, Any]) if record.exists() else {}
     return Session(path, lines[0], _branch(lines[1:]), status.get("status") == "deleted", notes)
 
 
-def read_goal(path: Path, line: Line) -> Goal:
+def read_goal(path: Path, line: SessionLine) -> Goal:
     try:
         return msgspec.convert(line.data, Goal)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{path} has a damaged goal ({error}). Mend it.") from None
+        raise UsageError(f"{path} has a damaged goal ({error}). Fix it.") from None
 
 
-def read_state(path: Path) -> list[tuple[str, Learned]]:
-    """Each entry, with its kind."""
+def read_state(path: Path) -> list[tuple[str, HarnessEntry]]:
+    """Read a harness state file as (kind, entry) pairs."""
     text = _text(path)
     _check_version(path, _parse(str(path), text, dict[str, Any]).get("schema"), STATE_VERSION)
     entries = _parse(str(path), text, _State).entries
@@ -227,16 +229,17 @@ def read_state(path: Path) -> list[tuple[str, Learned]]:
     return [(kind, entry) for kind, group in entries.items() for entry in group.values()]
 
 
-def _kinds(line: Line) -> list[str]:
+def _kinds(line: SessionLine) -> list[str]:
     content = line.message.content if line.message else line.content
     blocks = [block.type for block in content] if isinstance(content, list) else []
     return [line.type, *([line.message.role] if line.message else []), *blocks]
 
 
-def _branch(entries: list[Line]) -> list[Line]:
-    """From the last entry back. Where a parent is lost, the line above stands in."""
+def _branch(entries: list[SessionLine]) -> list[SessionLine]:
+    """Follow parents back from the last entry. If a parent is missing, use the line above."""
     places = {entry.id: index for index, entry in enumerate(entries)}
-    branch, index = [], len(entries) - 1
+    branch = []
+    index = len(entries) - 1
     while index >= 0:
         branch.append(entry := entries[index])
         index = min(places.get(entry.parent_id, index), index - 1) if entry.parent_id else -1
@@ -244,7 +247,7 @@ def _branch(entries: list[Line]) -> list[Line]:
 
 
 def _parent_of(path: Path) -> str | None:
-    """A child whose header is damaged belongs to the session whose folder holds it."""
+    """Return the id of a child's parent: from its header or, if that is damaged, its folder."""
     try:
         with path.open("rb") if path.is_file() else open(os.devnull, "rb") as file:
             header = json.loads(decode(file.read(1 << 16)).lstrip().partition("\n")[0])
@@ -281,7 +284,7 @@ def _parse(where: str, text: str, kind: type[T]) -> T:
         return msgspec.json.decode(text, type=kind)
     except (ValueError, RecursionError) as error:
         raise UsageError(
-            f"{where} is not as Prime Agent writes it ({error}). Mend or delete it, and try again."
+            f"{where} is not in Prime Agent's format ({error}). Fix or delete it, and try again."
         ) from None
 
 

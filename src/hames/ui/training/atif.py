@@ -12,25 +12,26 @@ from hames.journal import events as e
 from hames.journal import render
 from hames.models import Image, Usage
 from hames.models.adapter import arguments_of
-from hames.ui.training.episodes import Episode, Moment
+from hames.ui.training.episodes import Episode, ReplayStep
 
 SCHEMA = "ATIF-v1.8"
 Json = dict[str, Any]
 
 
 class Trajectories:
-    """ATIF keeps images as files. They gather in `images`, by their path under `image_folder`."""
+    """Builds ATIF documents. Their images collect in `images`, by path under `image_folder`."""
 
     def __init__(self, episode: Episode, image_folder: str | None) -> None:
         self.episode, self._image_folder = episode, image_folder
         self.images: dict[str, bytes] = {}
 
     def of(self, id: str) -> Json:
-        episode, state = self.episode, self.episode.states[id]
-        story = _Story(self, list(episode.children.get(id, ())))
+        episode = self.episode
+        state = self.episode.states[id]
+        story = _SessionSteps(self, list(episode.children.get(id, ())))
         for moment in episode.replay(id):
             story.add(moment)
-        story.adopt(float("inf"))
+        story.embed_children(float("inf"))
         total = sum((episode.states[each].usage for each in episode.subtree(id)), Usage())
         document = self.document(id, story.steps, state.model, total)
         if given := episode.root.equipped:
@@ -73,20 +74,20 @@ class Trajectories:
         return [{"type": "text", "text": text}, *parts] if parts else text
 
 
-class _Story:
+class _SessionSteps:
     """The steps of one session."""
 
     def __init__(self, whole: Trajectories, children: list[str]) -> None:
-        self._whole, self._unborn = whole, children
+        self._whole, self._pending_children = whole, children
         self.steps: list[Json] = []
         self.embedded: list[Json] = []
         self._results: dict[str, Json] = {}  # of the latest reply's calls
         self._running: Json | None = None
         self._system: str | None = None
 
-    def add(self, moment: Moment) -> None:
+    def add(self, moment: ReplayStep) -> None:
         event, whole = moment.event, self._whole
-        self.adopt(event.time)
+        self.embed_children(event.time)
         match event:
             case e.Prefaced():
                 self._step(moment, "system", event.text)
@@ -111,13 +112,17 @@ class _Story:
             case e.Charged() if event.prompt and not moment.copied:
                 self._side_call(f"{moment.state.start.id}-{event.seq}", event)
 
-    def adopt(self, until: float) -> None:
+    def embed_children(self, until: float) -> None:
         """Embed the children that were started before this time."""
-        while self._unborn and self._whole.episode.states[self._unborn[0]].start.time < until:
-            self._embed(self._whole.of(self._unborn.pop(0)), "sub-agent")
+        while (
+            self._pending_children
+            and self._whole.episode.states[self._pending_children[0]].start.time < until
+        ):
+            self._embed(self._whole.of(self._pending_children.pop(0)), "sub-agent")
 
-    def _reply(self, moment: Moment, event: e.Replied) -> None:
-        given, message = self._whole.episode.equipment(moment), event.message
+    def _reply(self, moment: ReplayStep, event: e.Replied) -> None:
+        given = self._whole.episode.prompt_and_tools(moment)
+        message = event.message
         if given and given.system != self._system:
             first = self._system is None and not any(s["source"] == "agent" for s in self.steps)
             self._system = given.system
@@ -156,7 +161,7 @@ class _Story:
         reference = {"trajectory_id": document["trajectory_id"]}
         result.setdefault("subagent_trajectory_ref", []).append(reference)
 
-    def _step(self, moment: Moment, source: str, message: object, **more: Any) -> None:
+    def _step(self, moment: ReplayStep, source: str, message: object, **more: Any) -> None:
         time = datetime.datetime.fromtimestamp(moment.event.time, datetime.UTC)
         if moment.copied:
             more["is_copied_context"] = True

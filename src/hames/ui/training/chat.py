@@ -1,4 +1,4 @@
-"""One JSON line for each model call: what it saw, then what it said.
+"""Export one JSON line for each model call: its input, then its reply.
 
 The messages are written by the same code that writes requests, so they cannot drift apart.
 """
@@ -15,7 +15,7 @@ from hames.models import Assistant, Endpoint, Message, Request, User
 from hames.models.openai_chat import ChatAdapter
 from hames.models.quirks import Sent
 from hames.models.text_mode import TextHistories
-from hames.ui.training.episodes import Episode, Moment
+from hames.ui.training.episodes import Episode, ReplayStep
 
 VERSION = 1
 
@@ -26,14 +26,15 @@ class _Body(msgspec.Struct):
 
 
 class _Writer(ChatAdapter):
-    """Chat Completions as a plain server gets it, whichever protocol the call really used."""
+    """Writes messages in plain Chat Completions form, whichever protocol the call really used."""
 
     def __init__(self, model: str) -> None:
         super().__init__(Endpoint("openai-chat", "", "openai-chat", ""))
-        self.model, self.histories = model, TextHistories()
+        self.model = model
+        self.histories = TextHistories()
 
     def _replayable(self, message: Assistant, transcript: Any) -> Assistant:
-        """A model is shown earlier reasoning only if it is its own, and its provider takes it."""
+        """Keep earlier reasoning only where the real request would have included it."""
         shown = message.replay and self.model in (message.origin, message.origin.rpartition("@")[0])
         kept = super()._replayable(message, transcript)
         return replace(kept, reasoning=message.reasoning if shown else "", replay=())
@@ -54,7 +55,7 @@ class _Writer(ChatAdapter):
 
 
 def lines(episode: Episode, *, merge: bool) -> Iterator[bytes]:
-    """With `merge`, a turn is left out if the next one's messages start with all of its own."""
+    """Yield an episode's lines. With `merge`, skip a turn that the next one extends."""
     for id in episode.subtree(episode.top):
         held: dict[str, Any] | None = None
         for row in _rows(episode, id):
@@ -71,7 +72,8 @@ def lines(episode: Episode, *, merge: bool) -> Iterator[bytes]:
 
 
 def _rows(episode: Episode, id: str) -> Iterator[dict[str, Any]]:
-    writer_for, outcome = cache(_Writer), episode.outcome
+    writer_for = cache(_Writer)
+    outcome = episode.outcome
     for moment in episode.replay(id):
         event, start = moment.event, moment.state.start
         if moment.copied or not isinstance(event, e.Replied | e.Charged):
@@ -97,13 +99,13 @@ def _rows(episode: Episode, id: str) -> Iterator[dict[str, Any]]:
             }
 
 
-def _exchange(episode: Episode, moment: Moment, writer: _Writer) -> _Body | None:
+def _exchange(episode: Episode, moment: ReplayStep, writer: _Writer) -> _Body | None:
     event, id = moment.event, moment.state.start.id
     if isinstance(event, e.Charged) and event.prompt:
         asked: list[Message] = [User(event.prompt)]
         request = Request(session=id, purpose="llm", system=event.system, messages=asked)
         return writer.exchange(request, Assistant(event.reply))
-    if isinstance(event, e.Replied) and (given := episode.equipment(moment)):
+    if isinstance(event, e.Replied) and (given := episode.prompt_and_tools(moment)):
         seen = moment.view.messages
         request = Request(
             session=id, purpose="turn", system=given.system, messages=seen, tools=given.tools

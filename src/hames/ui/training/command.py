@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hames.config import Home, UsageError
 from hames.journal import Folder, JournalError, catalog
-from hames.ui.terminal import Parser, complain, inert
+from hames.ui.terminal import Parser, escape_controls, warn
 from hames.ui.training import chat, files
 from hames.ui.training.episodes import Episode
 from hames.wire.text import user_path
@@ -35,16 +35,16 @@ def export(argv: list[str]) -> int:
         raise UsageError(f"There is nothing to export. {_summary(left_out)}".strip())
     target = _export(itertools.chain([first], episodes), args, single)
     if left_out:
-        complain(_summary(left_out))
+        warn(_summary(left_out))
     if target and not files.is_stream(target):
-        print(inert(str(target)))
+        print(escape_controls(str(target)))
     return 0
 
 
 def _export(
     episodes: Iterable[Episode], args: argparse.Namespace, single: str | None
 ) -> Path | None:
-    """Returns the file or folder that was written; None for stdout."""
+    """Write the export. Return the file or folder written, or None for stdout."""
     if args.format == "chat":
         target = _target(args.output, f"hames-{single or 'chat'}.jsonl")
         lines = (line for each in episodes for line in chat.lines(each, merge=args.merge))
@@ -105,7 +105,7 @@ def _trials(home: Home, name: str, variants: list[str]) -> list[Episode]:
     if unknown := set(variants) - set(known):
         raise UsageError(f"{run.id} has no variant {unknown.pop()!r}. It has: {', '.join(known)}.")
     if run.plan.look:
-        complain(f"{run.id} ran held-out tasks. A model trained on them cannot be tested on them.")
+        warn(f"{run.id} ran held-out tasks. A model trained on them cannot be tested on them.")
     episodes = []
     for _, trial in sorted(run.trials.items()):
         folder = Folder.of(run.home, trial.session)
@@ -124,9 +124,9 @@ def _wanted(
     while found:
         episode = found.pop(0)  # so that only one tree's states are in memory
         try:
-            reason = _objection(episode, args)
-        except JournalError as error:  # one tree does not keep the others out
-            complain(str(error))
+            reason = _reason_to_skip(episode, args)
+        except JournalError as error:  # one unreadable tree must not stop the rest
+            warn(str(error))
             reason = "as unreadable"
         if reason:
             left_out[reason] += 1
@@ -134,8 +134,8 @@ def _wanted(
             yield episode
 
 
-def _objection(episode: Episode, args: argparse.Namespace) -> str | None:
-    """Why a tree is left out."""
+def _reason_to_skip(episode: Episode, args: argparse.Namespace) -> str | None:
+    """Return the reason to leave a tree out, if any."""
     reward, gates = episode.reward, episode.gates_passed
     if args.format == "chat" and episode.damaged:
         return "with a damaged journal, which no longer says what each call saw"
@@ -146,7 +146,7 @@ def _objection(episode: Episode, args: argparse.Namespace) -> str | None:
     if args.min_reward is not None and (reward is None or reward < args.min_reward):
         return "by --min-reward"
     if args.format == "chat" and not any(chat.lines(episode, merge=False)):
-        return "without an answered model call of hames's"
+        return "without a model call made by hames"
     return None
 
 

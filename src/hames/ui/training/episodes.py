@@ -11,7 +11,7 @@ from hames.journal import events as e
 
 
 @dataclass
-class Moment:
+class ReplayStep:
     """An event, with the state and the model's context right before it."""
 
     event: Event
@@ -28,7 +28,7 @@ class Episode:
 
     @cached_property
     def states(self) -> dict[str, State]:
-        """Every session of the tree, oldest first."""
+        """The state of every session in the tree, oldest first."""
         found = {id: state for id, state, _ in self._journals}
         return dict(sorted(found.items(), key=lambda pair: pair[1].start.time))
 
@@ -42,7 +42,7 @@ class Episode:
 
     @property
     def gates_passed(self) -> bool | None:
-        """A pass counts only if the run ended with it."""
+        """Whether the run ended with passing gates, or None if no gate ran."""
         verdict = self.root.verdict
         return verdict.passed and self.status == "done" if verdict and verdict.gates else None
 
@@ -59,7 +59,7 @@ class Episode:
 
     @cached_property
     def tampered(self) -> bool:
-        """By the standard that quarantines what a tree has learned."""
+        """Whether the tree tampered with its checks, judged as for quarantine."""
         return bool(self.lab.get("tampering") or Conduct.of(self.folder).stretches)
 
     @property
@@ -76,8 +76,8 @@ class Episode:
         for child in self.children.get(id, ()):
             yield from self.subtree(child)
 
-    def equipment(self, moment: Moment) -> e.Equipped | None:
-        """The base prompt and tools that led to a reply. An imported one has none."""
+    def prompt_and_tools(self, moment: ReplayStep) -> e.Equipped | None:
+        """Return the base prompt and tools behind a reply. An imported reply has none."""
         own = moment.state.equipped or not moment.state.start.parent
         if own or not isinstance(reply := moment.event, e.Replied):
             return moment.state.equipped
@@ -85,17 +85,19 @@ class Episode:
         latest = reply.time - max(reply.seconds - 1, 0)
         return next((each for each in reversed(self._equipped) if each.time <= latest), None)
 
-    def replay(self, id: str) -> Iterator[Moment]:
-        """The current branch of a session. What was rewound is left out."""
-        path, final = self.folder.journal(id), self.states[id]
+    def replay(self, id: str) -> Iterator[ReplayStep]:
+        """Yield each event of a session's current branch, with the state before it."""
+        path = self.folder.journal(id)
+        final = self.states[id]
         spans = on_branch(final.branches, final.lines)
         fork = max((each.seq for each in read(path) if isinstance(each, e.Forked)), default=0)
-        state, view = State(final.start), View()
+        state = State(final.start)
+        view = View()
         for event in read(path):
             if event.seq >= final.lines:
-                return  # it is at work, and has gone on since its outcome was read
+                return  # written after the outcome was read
             if live := any(event.seq in span for span in spans):
-                yield Moment(event, state, view, event.seq < fork)
+                yield ReplayStep(event, state, view, event.seq < fork)
             fold(state, view if live else None, event)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Writing an export. A target of None is stdout."""
+"""Write an export to disk. A target of None is stdout."""
 
 import contextlib
 import os
@@ -15,7 +15,9 @@ from hames.ui.training.episodes import Episode
 
 
 def write_trajectory(episode: Episode, target: Path | None) -> None:
-    """To a file, with its images in a folder beside it; or as one line to a stream."""
+    """Write a trajectory to a file, with its images in a folder beside it, or as a line to a
+    stream.
+    """
     file = None if target is None or is_stream(target) else target
     whole = Trajectories(episode, f"{file.stem}.images" if file else None)
     data = msgspec.json.encode(whole.of(episode.top))
@@ -28,7 +30,7 @@ def write_trajectory(episode: Episode, target: Path | None) -> None:
 
 
 def write(target: Path | None, chunks: Iterable[bytes]) -> None:
-    """A file appears whole, or not at all. A pipe or a device is written as it is."""
+    """Replace a file atomically, or write directly to a pipe or device."""
     if target is None:
         sys.stdout.buffer.writelines(chunks)
         return

@@ -1,11 +1,11 @@
-"""The terminal UI. It is a client: all work happens in background hosts, and outlives it. What is
-stored, it asks a desk for.
+"""The terminal UI. It is only a client: work runs in background hosts, and stored data comes from a
+desk.
 
-`link` follows one session and `roster` all of them. `ui.story` turns events into blocks, which
-`blocks` and `markdown` turn into lines of `ink`, which a `canvas` paints. The screens are `chat`
-(its `transcript`, `panel`, `composer` and `status`), `agents`, and the sheets in `picker` and
-`sheets`. `slash` lists what is in `commands`, and `prompts` finds the user's own. Every key goes
-through `typeahead`.
+`link` follows one session and `roster` all of them. `ui.story` turns events into blocks, `blocks`
+and `markdown` turn those into `lines` of styled text, and a `canvas` paints them. The screens are
+`chat` (with `transcript`, `panel`, `composer` and `status`), `agents`, and the dialogs in `picker`
+and `dialogs`. `slash` lists the commands in `commands`, and `prompts` finds the user's own. Every
+key goes through `typeahead`.
 """
 
 import gc
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from hames.ui.launch import Launch
 
 
-def chat(order: "Launch", *, agents: bool = False) -> int:
+def chat(launch: "Launch", *, agents: bool = False) -> int:
     """Run until the user quits. With `agents`, begin in the Agents View."""
     gc.disable()  # until the imports are done, which leave no garbage
     from hames.ui.tui.app import run
 
-    gc.freeze()  # a collection that walked all of them would hold up a key
+    gc.freeze()  # a collection over the imports would delay a key
     gc.enable()
-    return run(order, agents=agents)
+    return run(launch, agents=agents)

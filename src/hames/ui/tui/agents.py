@@ -14,7 +14,8 @@ from hames.host.result import AT_WORK
 from hames.journal.catalog import Row as Session
 from hames.ui.terminal import count
 from hames.ui.tui import blocks, labels
-from hames.ui.tui.ink import (
+from hames.ui.tui.dialogs import Confirm, Question
+from hames.ui.tui.lines import (
     ACCENT,
     BAD,
     BOLD,
@@ -22,16 +23,15 @@ from hames.ui.tui.ink import (
     GOOD,
     PLAIN,
     WARNING,
-    Line,
+    StyledLine,
     column,
-    ink,
     joined,
     length,
     spread,
+    styled,
 )
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
-from hames.ui.tui.sheets import Confirm, Question
 from hames.ui.tui.typeahead import Typeahead
 from hames.wire.text import one_line
 
@@ -45,11 +45,11 @@ KEYS = {
     "space": "fold",
     "p": "preview",
 }
-_ROOMY = 56  # columns; with fewer, a row has only room for its name and state
+_WIDE = 56  # columns; with fewer, a row has only room for its name and state
 
 
 class AgentsView(Picker):
-    """Ends with ("enter", a session), ("c", None) for a new one, or None."""
+    """The list of sessions. Returns ("enter", a session), ("c", None) for a new one, or None."""
 
     nothing = "Looking for sessions…"
     list_share = 3 / 5
@@ -59,15 +59,15 @@ class AgentsView(Picker):
         super().__init__("Agents", [], KEYS, preview=self._preview_of)
         self.roster, self._typeahead, self._wanted = roster, typeahead, current
         self._opened: dict[str, bool] = {}  # as the user has folded them
-        self._summary: Line = []
+        self._summary: StyledLine = []
         self._texts: list[tuple[str, str]] = []  # each id, and what a search looks in
         self._unsent: dict[str, str] = {}  # by session: a refused reply is offered again
-        self._widest = 0  # of the names
+        self._widest = 0  # the width of the longest name
         self._previewed_as: object = None
         self._changed = False  # by the last update
 
     def on_mount(self) -> None:
-        first = self._typeahead.first(self._update())  # keys need rows to act on
+        first = self._typeahead.hold_during(self._update())  # keys need rows to act on
         self.run_worker(self._follow(first))
 
     async def on_unmount(self) -> None:
@@ -85,11 +85,11 @@ class AgentsView(Picker):
         if self._changed:
             self.nothing = "There are no sessions yet. Press c to start one."
             self._texts = []
-            self._sum_up()
+            self._update_summary()
             self._arrange()
 
     def refilter(self) -> None:
-        """A search begins at its first match, not at that one's ancestors."""
+        """Apply the search, and select its first match rather than that match's ancestors."""
         self._wanted = next(iter(self._found()), self._wanted)
         self._arrange()
 
@@ -110,7 +110,9 @@ class AgentsView(Picker):
 
     def _arrange(self) -> None:
         wanted = self._wanted or (self.chosen.id if self.chosen else None)
-        words, rows, found = self.search.split(), list[Row](), set[str | None](self._found())
+        words = self.search.split()
+        rows = list[Row]()
+        found = set[str | None](self._found())
         for tree in self.roster.trees:
             if words:
                 tree = _with_ancestors(tree, found)
@@ -126,7 +128,7 @@ class AgentsView(Picker):
         self._wanted = None if rows else self._wanted
         self.move(0)
 
-    def _sum_up(self) -> None:
+    def _update_summary(self) -> None:
         everyone = [row for tree in self.roster.trees for row in tree]
         waiting = sum(map(needs_person, everyone))
         queued = sum(row.status == "queued" for row in everyone)
@@ -134,15 +136,18 @@ class AgentsView(Picker):
         total = len(self.roster.trees)
         self._summary = joined(
             [
-                [ink(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] if waiting else [],
-                [ink(f"{working:,} working", ACCENT)] if working else [],
-                [ink(f"{queued:,} queued", DIM)] if queued else [],
-                [ink(f"{total:,} session{'s' * (total != 1)}", DIM)],
+                [styled(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] if waiting else [],
+                [styled(f"{working:,} working", ACCENT)] if working else [],
+                [styled(f"{queued:,} queued", DIM)] if queued else [],
+                [styled(f"{total:,} session{'s' * (total != 1)}", DIM)],
             ]
         )
 
     def _branches(self, tree: list[Session], unfolded: bool) -> list[Row]:
-        """A row's `left` holds the lines that lead to it, and its `right` how many it hides."""
+        """Build a tree's rows.
+
+        `left` holds the tree lines, and `right` the number of folded rows.
+        """
         last = {row.parent: row.id for row in tree}
         sizes = Counter[str | None]()
         for row in reversed(tree):
@@ -154,64 +159,69 @@ class AgentsView(Picker):
                 continue
             lead = below = ""
             if row.parent:
-                stem, is_last = stems[row.parent], last[row.parent] == row.id
+                stem = stems[row.parent]
+                is_last = last[row.parent] == row.id
                 lead, below = (f"{stem}└ ", f"{stem}  ") if is_last else (f"{stem}├ ", f"{stem}│ ")
             shut = not (unfolded or self._opened.get(row.id, bool(row.parent)))
             if not shut:
                 stems[row.id] = below
-            hidden = [ink(f" +{sizes[row.id]:,}", ACCENT)] if shut and sizes[row.id] else []
-            rows.append(Row(row, [ink(lead, DIM)], hidden))
+            hidden = [styled(f" +{sizes[row.id]:,}", ACCENT)] if shut and sizes[row.id] else []
+            rows.append(Row(row, [styled(lead, DIM)], hidden))
         return rows
 
     # Drawing
 
-    def summary(self) -> Line:
+    def summary(self) -> StyledLine:
         return self._summary
 
     def _name_width(self, width: int) -> int:
-        share = width * 35 // 100 if width >= _ROOMY else width - 14
+        share = width * 35 // 100 if width >= _WIDE else width - 14
         return max(min(self._widest + 2, share), 10)
 
-    def legend(self, width: int) -> Line:
+    def legend(self, width: int) -> StyledLine:
         names = self._name_width(width)
-        left = [column("session", names + 2, DIM), column("state", 12, DIM), ink("activity", DIM)]
+        left = [
+            column("session", names + 2, DIM),
+            column("state", 12, DIM),
+            styled("activity", DIM),
+        ]
         return spread(left, _figures(width, "tokens", "cost", "age"), width)
 
-    def draw_row(self, index: int, width: int) -> Line:
+    def draw_row(self, index: int, width: int) -> StyledLine:
         shown = self.shown[index]
         row: Session = shown.value
         glyph, style = labels.mark(row.status)
         name = [
             *shown.left,
-            ink(f"{glyph} ", style),
-            ink(_label(row), PLAIN if row.parent else BOLD),
+            styled(f"{glyph} ", style),
+            styled(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
         if row.status == "error":  # the model's name would crowd out what went wrong
             doing = re.sub(r"^[\w-]+/\S+ ", "", doing)
         elif row.status not in AT_WORK:
-            doing = labels.unmarked(doing)
+            doing = labels.without_markdown(doing)
         doing = doing or (row.title if row.name else "")
         left = [
             *spread(name, shown.right, self._name_width(width)),
             column(f"  {row.status.replace('_', ' ')}", 14, DIM if style is GOOD else style),
-            ink(one_line(doing, 200), PLAIN if needs_person(row) else DIM),
+            styled(one_line(doing, 200), PLAIN if needs_person(row) else DIM),
         ]
         figures = count(row.total.tokens), labels.cost(row.total), labels.age(row.updated)
         return spread(left, _figures(width, *figures), width)
 
-    def look(self) -> None:
-        """Only when there is something new to see."""
+    def update_preview(self) -> None:
+        """Refresh the preview if the selected session has changed."""
         row = self.chosen
         now = row and (row.id, int(time.time()) if row.status == "working" else row.updated)
         if self.previewing and now != self._previewed_as:
             self._previewed_as = now
-            super().look()
+            super().update_preview()
 
     async def _preview_of(self, row: Session) -> Drawing:
         story = await self.roster.story(row)
         facts = (row.id, row.model, labels.short_path(row.cwd, self.roster.env))
-        head = [ink(" · ".join(filter(None, facts)), DIM)]
+        head = [styled(" · ".join(filter(None, facts)), DIM)]
         return lambda width, height: [
             spread(head, [], width),
             *blocks.tail(story.blocks, width, height - 1),
@@ -225,7 +235,7 @@ class AgentsView(Picker):
             self.dismiss((key, None))
         elif key == "p":
             self.previewing = not self.previewing
-            self.look()
+            self.update_preview()
         elif row and key == "space":
             self._opened[row.id] = not self._opened.get(row.id, bool(row.parent))
             self._arrange()
@@ -233,13 +243,13 @@ class AgentsView(Picker):
             self.dismiss((key, row))
         elif row:
             action = {"r": self._reply, "n": self._rename, "s": self._stop}[key]
-            self.run_worker(self._report(self._typeahead.first(action(row))))
+            self.run_worker(self._report(self._typeahead.hold_during(action(row))))
 
     async def _report(self, action: Awaitable[None]) -> None:
         try:
             await action
         except (HamesError, OSError) as error:
-            self.news = [ink(str(error), BAD)]
+            self.news = [styled(str(error), BAD)]
             self.canvas.redraw()
 
     async def _reply(self, row: Session) -> None:
@@ -256,15 +266,16 @@ class AgentsView(Picker):
             await self._call(row, f"Renamed to {name}.", "rename", name=name)
 
     async def _stop(self, row: Session) -> None:
-        name, about = _label(row, 40), "This ends its work, its agents and its jobs."
+        name = _label(row, 40)
+        about = "This ends its work, its agents and its jobs."
         if await self._typeahead.ask(Confirm(f"Stop {name}", about, "stop")):
             await self._call(row, f"Stopped {name}.", "stop")
 
     async def _call(self, row: Session, done: str, op: str, /, **args: str) -> None:
-        self.news = [ink("One moment…", DIM)]
+        self.news = [styled("One moment…", DIM)]
         self.canvas.redraw()
         await self.roster.call(row, op, **args)
-        self.news = [ink(done, GOOD)]
+        self.news = [styled(done, GOOD)]
         self.canvas.redraw()
 
 
@@ -272,8 +283,8 @@ def _label(row: Session, limit: int = 100) -> str:
     return one_line(row.name or row.title, limit) or row.id
 
 
-def _figures(width: int, tokens: str, cost: str, age: str) -> Line:
-    return [ink(f"{tokens:>6} {cost:>6} {age:>4}", DIM)] if width >= _ROOMY else []
+def _figures(width: int, tokens: str, cost: str, age: str) -> StyledLine:
+    return [styled(f"{tokens:>6} {cost:>6} {age:>4}", DIM)] if width >= _WIDE else []
 
 
 def _searchable(row: Session) -> str:

@@ -1,4 +1,4 @@
-"""The Textual application: its looks, how it begins, and what it says when it ends."""
+"""The Textual application: its styles, its start and its exit message."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from textual.app import App
 from hames.config import HamesError, working_folder
 from hames.host import Desk
 from hames.ui.launch import Launch
-from hames.ui.terminal import complain, inert
+from hames.ui.terminal import escape_controls, warn
 from hames.ui.tui import commands, escape_key, markdown
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.link import Link
@@ -25,7 +25,7 @@ from hames.ui.tui.typeahead import Typeahead
 
 
 def _palette(colours: str) -> TerminalTheme:
-    """Background, foreground, then black, red, green, yellow, blue, magenta, cyan and white."""
+    """Parse hex colours: background, foreground, then the eight ANSI colours in order."""
     back, fore, *eight = ((c[0], c[1], c[2]) for c in map(bytes.fromhex, colours.split()))
     return TerminalTheme(back, fore, eight)
 
@@ -38,7 +38,7 @@ _CLIPBOARDS = {"WAYLAND_DISPLAY": ["wl-copy"], "DISPLAY": ["xclip", "-selection"
 
 
 class Hames(App[None], inherit_bindings=False):
-    """With the theme `auto`, every colour is the terminal's own. The others bring a palette."""
+    """The application. The theme `auto` uses the terminal's colours; the others have a palette."""
 
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
@@ -67,11 +67,11 @@ class Hames(App[None], inherit_bindings=False):
     #question Field, #question Input { margin: 1 0; }
     """
 
-    def __init__(self, order: Launch, env: Mapping[str, str], *, agents: bool = False) -> None:
-        self._order, self._env, self._agents = order, env, agents
-        link = Link(Desk(order.home, env), order.opening, order.session)
-        working_folder(link.cwd)  # refused before the screen is taken
-        link.read_settings(order.opening.settings)
+    def __init__(self, launch: Launch, env: Mapping[str, str], *, agents: bool = False) -> None:
+        self._order, self._env, self._agents = launch, env, agents
+        link = Link(Desk(launch.home, env), launch.opening, launch.session)
+        working_folder(link.cwd)  # fail before taking over the screen
+        link.read_settings(launch.opening.settings)
         palette = None if "NO_COLOR" in os.environ else PALETTES.get(link.settings.theme)
         super().__init__(ansi_color=palette is None)
         self.theme = "ansi-light" if link.settings.theme == "light" else "ansi-dark"
@@ -98,7 +98,7 @@ class Hames(App[None], inherit_bindings=False):
         field.paste(text)
 
     def on_mount(self) -> None:
-        self.chat.act(self._begin())
+        self.chat.start_holding_keys(self._begin())
 
     def on_ready(self) -> None:
         if not self.is_headless:  # or `kill` would leave the terminal raw, and reporting the mouse
@@ -108,29 +108,29 @@ class Hames(App[None], inherit_bindings=False):
         self.run_worker(_warm_up, thread=True)
 
     async def _begin(self) -> None:
-        chat, order = self.chat, self._order
+        chat, launch = self.chat, self._order
         await self._drawn.wait()
         if self._agents:
-            from hames.ui.tui.commands.places import agents
+            from hames.ui.tui.commands.switching import agents
 
             return await agents(chat, "", first=True)
         if chat.link.is_new and not chat.link.model:
             from hames.ui.tui.commands.setup import login
 
             await login(chat, "", first=True)
-        elif chat.link.is_new and not (order.prompt or order.goal):
-            chat.link.check_model({})  # now, and not after a prompt has been written
-        self._typeahead.let_go()
-        if order.prompt or order.goal or not chat.link.is_new:
-            chat.sending["first"] = order.prompt
+        elif chat.link.is_new and not (launch.prompt or launch.goal):
+            chat.link.check_model({})  # before the user writes a prompt
+        self._typeahead.release()
+        if launch.prompt or launch.goal or not chat.link.is_new:
+            chat.sending["first"] = launch.prompt
             try:
                 client = await chat.link.open()
-                if order.prompt or order.goal:
-                    await order.begin(client)
+                if launch.prompt or launch.goal:
+                    await launch.begin(client)
                     await chat.link.refresh()
                 else:
-                    chat.point_out_unfinished()
-            except HamesError as error:  # what was asked for on the command line cannot be had
+                    chat.warn_if_unfinished()
+            except HamesError as error:  # the command line's request failed
                 self.failure = error
                 self.exit()
             finally:
@@ -143,21 +143,21 @@ class Hames(App[None], inherit_bindings=False):
         await self.chat.link.desk.close()
 
     def copy_to_clipboard(self, text: str) -> None:
-        """By the terminal, which works over ssh, and by the desktop's own tool if there is one."""
-        super().copy_to_clipboard(text := inert(text))
+        """Copy through the terminal, which works over ssh, and through any desktop tool."""
+        super().copy_to_clipboard(text := escape_controls(text))
         tools = [["pbcopy"]] if sys.platform == "darwin" else []
         tools += [tool for variable, tool in _CLIPBOARDS.items() if self._env.get(variable)]
         if tool := next((tool for tool in tools if shutil.which(tool[0])), None):
-            self.chat.do(asyncio.to_thread(_pipe, tool, text))
+            self.chat.start(asyncio.to_thread(_pipe, tool, text))
         self.chat.flash(f"Copied {len(text):,} characters.")
 
     def _print_error_renderables(self) -> None:
-        """Textual's own report shows local variables, and keys are among them."""
+        """Print a plain traceback. Textual's own shows local variables, which include API keys."""
         if error := self._exception:
             traceback.print_exception(getattr(error, "error", error))
-            complain("A fault in the terminal UI. Please report it, with the lines above.")
+            warn("The terminal UI crashed. Please report it, with the lines above.")
 
-    def farewell(self) -> str:
+    def exit_message(self) -> str:
         link = self.chat.link
         if not link.session or not link.client:
             return ""
@@ -176,15 +176,15 @@ def _pipe(tool: list[str], text: str) -> None:
 
 
 def _warm_up() -> None:
-    """Load the parser and the lexer now, so that the first reply does not hold up a key."""
+    """Load the parser and the lexer now, so that the first reply does not delay typing."""
     markdown.inline("`a` *b*")
     markdown.code_lines("a = 1", "python", 80, "")
 
 
-def run(order: Launch, *, agents: bool = False) -> int:
-    app = Hames(order, dict(os.environ), agents=agents)
+def run(launch: Launch, *, agents: bool = False) -> int:
+    app = Hames(launch, dict(os.environ), agents=agents)
     escape_key.install()
-    sys.setswitchinterval(0.001)  # or a thread that draws an export would hold up a key
+    sys.setswitchinterval(0.001)  # or an export's thread would delay typing
     print("\x1b[22;0t", end="", flush=True)  # the terminal saves its title
     try:
         app.run()
@@ -192,6 +192,6 @@ def run(order: Launch, *, agents: bool = False) -> int:
         print("\x1b[23;0t", end="", flush=True)
     if app.failure:
         raise app.failure
-    if words := app.farewell():
+    if words := app.exit_message():
         print(words)
     return app.return_code or 0

@@ -1,4 +1,4 @@
-"""How each block of a story looks, folded and open."""
+"""Draw each kind of transcript block, folded or open."""
 
 import re
 import textwrap
@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 
 from hames.agent.gist import substance
-from hames.ui.story import Block, diff_lines, diffstat, gist, trouble
+from hames.ui.story import Block, diff_lines, diffstat, failure_reason, gist
 from hames.ui.terminal import span
-from hames.ui.tui.ink import (
+from hames.ui.tui.lines import (
     ACCENT,
     BAD,
     BOLD,
@@ -18,11 +18,11 @@ from hames.ui.tui.ink import (
     ITALIC,
     PLAIN,
     WARNING,
-    Line,
+    StyledLine,
     cut,
-    ink,
     length,
     paragraphs,
+    styled,
 )
 from hames.ui.tui.markdown import Markdown, code_lines
 from hames.wire.text import clip, one_line
@@ -31,23 +31,25 @@ MARGIN = 2  # cells before a reply, where other blocks have their mark
 
 _SHOWN = 200_000  # characters of one block; the journal has the rest
 _LIVE = 8  # lines of a cell's code, and of its output, while it runs
-_SAID = 12  # lines of the user's message, while it is folded
+_USER_LINES = 12  # lines of the user's message, while it is folded
 _GUTTER = "  │ "
 _TONES = {"good": ("✓ ", GOOD), "warning": ("! ", WARNING), "bad": ("✗ ", BAD)}
-_UNANSWERED = {"running": "…", "interrupted": "Called off.", "error": "No answer."}
+_UNANSWERED = {"running": "…", "interrupted": "Cancelled.", "error": "No answer."}
 _DIFF = {"added": GOOD, "removed": BAD, "context": PLAIN, "hunk": DIM, "file": BOLD}
 
 
 def apart(before: Block, block: Block) -> bool:
-    """Whether a blank line lies between two blocks. The one-line kinds stand close."""
+    """Whether a blank line separates two blocks. One-line kinds have none between them."""
     return not {before.kind, block.kind} <= {"cell", "thought", "message", "note"}
 
 
-def draw(block: Block, width: int, opened: bool, markdown: Markdown | None = None) -> list[Line]:
-    """`markdown` is what drew this block the last time, if it is still growing."""
+def draw(
+    block: Block, width: int, opened: bool, markdown: Markdown | None = None
+) -> list[StyledLine]:
+    """Draw a block. Pass the same `markdown` each time for a block that is still streaming."""
     match block.kind:
         case "user":
-            return _said(block, width, opened)
+            return _user_message(block, width, opened)
         case "cell":
             return _cell(block, width, opened)
         case "thought" | "message":
@@ -57,15 +59,15 @@ def draw(block: Block, width: int, opened: bool, markdown: Markdown | None = Non
     text = block.text.strip() or _UNANSWERED.get(block.status, "")
     lines = (markdown or Markdown(width - MARGIN)).lines(text)
     if block.kind == "reply":
-        margin = ink(" " * MARGIN)
+        margin = styled(" " * MARGIN)
         return [[margin, *line] for line in lines]
-    edge = ink("┆ ", DIM)
+    edge = styled("┆ ", DIM)
     return paragraphs(block.title, width, BOLD, [edge], [edge]) + [[edge, *line] for line in lines]
 
 
-def tail(blocks: list[Block], width: int, height: int) -> list[Line]:
-    """The end of a story, folded."""
-    lines: list[Line] = []
+def tail(blocks: list[Block], width: int, height: int) -> list[StyledLine]:
+    """Draw the last `height` lines of a transcript, folded."""
+    lines: list[StyledLine] = []
     for index in reversed(range(len(blocks))):
         lines[:0] = draw(blocks[index], width, False)
         if len(lines) >= height:
@@ -75,8 +77,8 @@ def tail(blocks: list[Block], width: int, height: int) -> list[Line]:
     return lines[-height:] if height > 0 else []
 
 
-def diff(text: str, width: int, gutter: str = "") -> list[Line]:
-    edge = [ink(gutter, DIM)]
+def diff(text: str, width: int, gutter: str = "") -> list[StyledLine]:
+    edge = [styled(gutter, DIM)]
     return [
         row
         for role, line in diff_lines(clip(text, _SHOWN))
@@ -84,47 +86,48 @@ def diff(text: str, width: int, gutter: str = "") -> list[Line]:
     ]
 
 
-def unframed(rows: Iterable[str]) -> str:
-    """Rows from the screen without their gutters, as one wants them on the clipboard."""
+def without_gutters(rows: Iterable[str]) -> str:
+    """Strip the gutters from screen rows, for the clipboard."""
     return textwrap.dedent("\n".join(re.sub(r"^ *[│▌┆]( |$)", "", row) for row in rows))
 
 
-def _said(block: Block, width: int, opened: bool) -> list[Line]:
-    edge = [ink("▌ ", ACCENT)]
+def _user_message(block: Block, width: int, opened: bool) -> list[StyledLine]:
+    edge = [styled("▌ ", ACCENT)]
     text = clip(block.text.strip(), _SHOWN if opened else 4000)
     lines = paragraphs(text, width, BOLD, edge, edge)
-    if len(lines) > _SAID + 1 and not opened:
-        lines[_SAID:] = [[*edge, ink("… ctrl+o shows the rest", DIM)]]
-    above = [[*edge, ink(block.title, DIM)]] if block.title else []
+    if len(lines) > _USER_LINES + 1 and not opened:
+        lines[_USER_LINES:] = [[*edge, styled("… ctrl+o shows the rest", DIM)]]
+    above = [[*edge, styled(block.title, DIM)]] if block.title else []
     return (
         above + lines + (paragraphs(block.detail, width, DIM, edge, edge) if block.detail else [])
     )
 
 
-def _folded(block: Block, width: int, opened: bool) -> list[Line]:
-    thought, text = block.kind == "thought", block.text.strip()
+def _folded(block: Block, width: int, opened: bool) -> list[StyledLine]:
+    thought = block.kind == "thought"
+    text = block.text.strip()
     style = DIM + ITALIC if thought else DIM
     title = block.title or ("Thinking" if block.status else "Thought")
-    head = [ink("∴ " if thought else "← ", DIM), ink(title, style if thought else PLAIN)]
+    head = [styled("∴ " if thought else "← ", DIM), styled(title, style if thought else PLAIN)]
     if opened:
-        edge = [ink(_GUTTER, DIM)]
+        edge = [styled(_GUTTER, DIM)]
         return [cut(head, width), *paragraphs(clip(text, _SHOWN), width, style, edge, edge)]
     # While it thinks, the latest line says more than the first.
     sample = text[-2000:].rpartition("\n")[2] if block.status else text
-    return [cut([*head, ink(f"  {one_line(sample, 400)}", style)], width)]
+    return [cut([*head, styled(f"  {one_line(sample, 400)}", style)], width)]
 
 
-def _note(block: Block, width: int, opened: bool) -> list[Line]:
+def _note(block: Block, width: int, opened: bool) -> list[StyledLine]:
     mark, tone = _TONES.get(block.status, ("· ", DIM))
     style = {"bad": BAD, "": DIM}.get(block.status, PLAIN)
-    lines = paragraphs(clip(block.text, 8000), width, style, [ink(mark, tone)])
+    lines = paragraphs(clip(block.text, 8000), width, style, [styled(mark, tone)])
     if block.detail.strip() and (opened or block.status == "bad"):
         shown = _output(block.detail, width)
         lines += shown if opened else shown[-3:]
     return lines
 
 
-def _cell(cell: Block, width: int, opened: bool) -> list[Line]:
+def _cell(cell: Block, width: int, opened: bool) -> list[StyledLine]:
     lines = [_summary(cell, width)]
     if cell.status in ("writing", "running") and not (opened or cell.title):
         code = substance(cell.text[-4000:])
@@ -145,39 +148,40 @@ def _cell(cell: Block, width: int, opened: bool) -> list[Line]:
     return lines
 
 
-def _summary(cell: Block, width: int) -> Line:
-    mark, facts = ink("✓ ", GOOD), list[Line]()
+def _summary(cell: Block, width: int) -> StyledLine:
+    mark = styled("✓ ", GOOD)
+    facts = list[StyledLine]()
     if cell.status in ("writing", "running"):
-        mark = ink("○ " if cell.status == "writing" else "● ", ACCENT)
+        mark = styled("○ " if cell.status == "writing" else "● ", ACCENT)
         if cell.time and (waited := int(time.time() - cell.time)) >= 1:
-            facts.append([ink(span(waited).replace(".0", ""), DIM)])
+            facts.append([styled(span(waited).replace(".0", ""), DIM)])
     else:
-        if why := trouble(cell):
-            mark = ink("✗ ", BAD)
-            facts.append([ink(one_line(why, max(width // 2, 12)), BAD)])
+        if why := failure_reason(cell):
+            mark = styled("✗ ", BAD)
+            facts.append([styled(one_line(why, max(width // 2, 12)), BAD)])
         if cell.diffs:
             added, removed = diffstat(cell.diffs)
-            facts.append([ink(f"+{added}", GOOD), ink(f" −{removed}", BAD)])
+            facts.append([styled(f"+{added}", GOOD), styled(f" −{removed}", BAD)])
         elif cell.status == "ok" and (count := cell.detail.strip().count("\n") + 1) > 1:
-            facts.append([ink(f"{count:,} lines", DIM)])
+            facts.append([styled(f"{count:,} lines", DIM)])
         if cell.images:
-            facts.append([ink("image", DIM)])
+            facts.append([styled("image", DIM)])
         took = f"{cell.seconds * 1000:.0f}ms" if cell.seconds < 1 else span(cell.seconds)
-        facts.append([ink(took, DIM)])
-    after = [piece for fact in facts for piece in (ink("  "), *fact)]
+        facts.append([styled(took, DIM)])
+    after = [piece for fact in facts for piece in (styled("  "), *fact)]
     text = cell.title or gist(cell)
     verb = re.match(r"\$ |edit |! ", text)
     if verb:
-        what = [ink(verb[0], CODE), ink(text[verb.end() :])]
+        what = [styled(verb[0], CODE), styled(text[verb.end() :])]
     else:
         what = code_lines(text, "python", 1000, "")[0]
     return cut([mark, *cut(what, max(width - 2 - length(after), 8)), *after], width)
 
 
-def _output(text: str, width: int) -> list[Line]:
+def _output(text: str, width: int) -> list[StyledLine]:
     if not text.strip():
         return []
     lines = clip(text.rstrip(), _SHOWN).split("\n")
     # As on a terminal, a progress bar shows only its last state.
     last = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
-    return paragraphs(last, width, DIM, [ink("  └ ", DIM)], words=False)
+    return paragraphs(last, width, DIM, [styled("  └ ", DIM)], words=False)

@@ -16,11 +16,11 @@ from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.ui.story import Block
-from hames.ui.terminal import inert
+from hames.ui.terminal import escape_controls
 from hames.ui.tui import files, panel, slash, status
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.composer import Composer
-from hames.ui.tui.ink import ACCENT, BOLD, DIM, WARNING, Line, hints, ink, length, spread
+from hames.ui.tui.lines import ACCENT, BOLD, DIM, WARNING, StyledLine, hints, length, spread, styled
 from hames.ui.tui.link import Link
 from hames.ui.tui.transcript import Transcript
 from hames.ui.tui.typeahead import Typeahead
@@ -42,18 +42,18 @@ class Chat(Screen[None], inherit_bindings=False):
         self.panel = Canvas(self._panel, id="panel", fits=True)
         self.status = Canvas(self._status, id="status")
         self.sending: dict[str, str] = {}  # texts that the host has yet to confirm, by id
-        self._since = 0.0  # when the present work began
+        self._since = 0.0  # when the current work started
         self._flash, self._title = "", ""
         self._due: asyncio.TimerHandle | None = None
         self._flash_timer: Timer | None = None
         self._paging = False
-        self._errands: set[asyncio.Future[Any]] = set()
+        self._user_calls: set[asyncio.Future[Any]] = set()
 
     def compose(self) -> ComposeResult:
         yield self.transcript
         yield self.panel
         with Horizontal(id="prompt"):
-            yield Canvas(lambda *_: [[ink("❯", BOLD + ACCENT)]], id="caret")
+            yield Canvas(lambda *_: [[styled("❯", BOLD + ACCENT)]], id="caret")
             yield self.composer.field
         yield self.status
 
@@ -69,18 +69,18 @@ class Chat(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def on_key(self, event: events.Key) -> None:
-        """Only if a click has taken the focus from the prompt."""
+        """Return the focus to the prompt, if a click has moved it."""
         self.composer.field.focus()
         self.composer.field.post_message(events.Key(event.key, event.character))
 
-    # What commands build on
+    # Helpers for slash commands
 
     @property
     def working(self) -> bool:
         return self.link.busy or bool(self.sending)
 
-    def do(self, work: Coroutine[Any, Any, object]) -> None:
-        """Start some work. If it is refused, the reason joins the transcript."""
+    def start(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run `work` in the background, and show any error in the transcript."""
 
         async def guarded() -> None:
             try:
@@ -92,28 +92,32 @@ class Chat(Screen[None], inherit_bindings=False):
 
         self.run_worker(guarded())
 
-    def act(self, work: Coroutine[Any, Any, object]) -> None:
-        """The same for work that may change what the next keys mean, so they wait for it."""
-        self.do(self.typeahead.first(work))
+    def start_holding_keys(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run `work` like `start`, and hold later keys until it ends, as it may change their
+        meaning.
+        """
+        self.start(self.typeahead.hold_during(work))
         self.redraw_soon(1 / 8)
 
     async def ask(self, screen: Screen[T]) -> T:
         return await self.typeahead.ask(screen)
 
-    async def ask_seen(self, screen: Screen[T]) -> T:
-        """For a list in which one key does something that should not be done unseen."""
-        self.typeahead.void()
+    async def ask_without_typeahead(self, screen: Screen[T]) -> T:
+        """Show a dialog whose keys act at once, without passing it keys that were typed ahead."""
+        self.typeahead.divert()
         return await self.ask(screen)
 
-    async def errand(self, block: Block, op: str, /, **args: Any) -> Any:
-        """A command of the user's own. `block` shows it running, and `esc` calls it off."""
-        link, block.status, block.time = self.link, "running", time.time()
+    async def run_for_user(self, block: Block, op: str, /, **args: Any) -> Any:
+        """Run an operation for the user. `block` shows its progress, and `esc` cancels it."""
+        link = self.link
+        block.status = "running"
+        block.time = time.time()
         link.show(block)
         try:
             await link.open()
-            self._errands.add(call := asyncio.ensure_future(link.call(op, **args)))
-            call.add_done_callback(self._errands.discard)
-            self.typeahead.let_go()
+            self._user_calls.add(call := asyncio.ensure_future(link.call(op, **args)))
+            call.add_done_callback(self._user_calls.discard)
+            self.typeahead.release()
             self.redraw()
             return await call
         except BaseException as error:
@@ -127,7 +131,7 @@ class Chat(Screen[None], inherit_bindings=False):
         self.link.show(Block("note", text, status=tone))
 
     def flash(self, text: str) -> None:
-        """A word in place of the status line, for a moment."""
+        """Show a message in place of the status line for two seconds."""
         if self._flash_timer:
             self._flash_timer.stop()
         self._flash_timer = self.set_timer(2, lambda: self.flash("")) if text else None
@@ -140,47 +144,54 @@ class Chat(Screen[None], inherit_bindings=False):
         link = Link(self.link.desk, opening, session)
         if not link.is_new:
             await link.open()
-        old, self.link, link.changed, self._since = self.link, link, self.redraw_soon, 0.0
+        old = self.link
+        self.link = link
+        link.changed = self.redraw_soon
+        self._since = 0.0
         self.redraw()
         await old.close()
-        self.point_out_unfinished()
+        self.warn_if_unfinished()
 
     async def quit(self) -> None:
         await self._all_sent()
         self.app.exit()
 
     async def _all_sent(self) -> None:
-        """A message may be on its way to a host that is still starting."""
+        """Wait until the host, which may still be starting, has confirmed every message."""
         while self.sending:
             await asyncio.sleep(0.02)
 
-    def point_out_unfinished(self) -> None:
+    def warn_if_unfinished(self) -> None:
         link = self.link
         if link.story.under_way and not link.busy:
-            self.note("This session was cut off in mid-work. /continue takes it up.", "warning")
+            self.note("This session was interrupted. /continue resumes it.", "warning")
 
     # Input
 
     def submit(self, text: str, *, follow_up: bool = False) -> None:
-        """After a space, `!` and `/` start no command."""
+        """Send the prompt as a message or run it as a command.
+
+        A leading space makes it a message.
+        """
         self.transcript.pin = None
         if text.startswith("!") and (line := text[1:].strip()):
-            self.act(self._shell(self.composer.field.expanded(line)))
+            self.start_holding_keys(self._shell(self.composer.field.expanded(line)))
         elif command := slash.TYPED.fullmatch(text):
-            self.act(self._command(command[1].lower(), command[2] or "", follow_up))
+            self.start_holding_keys(self._command(command[1].lower(), command[2] or "", follow_up))
         else:
-            self.act(self.send(text.strip(), follow_up=follow_up, typed=text))
+            self.start_holding_keys(self.send(text.strip(), follow_up=follow_up, typed=text))
 
     async def _command(self, name: str, arguments: str = "", follow_up: bool = False) -> None:
         await self._run_command(self, name, arguments, follow_up)
 
     async def send(self, text: str, *, follow_up: bool = False, typed: str = "") -> None:
-        """A message that the host does not take goes back to the prompt, as it was `typed`."""
-        link, id = self.link, new_id()
+        """Send a message. If the host refuses it, put `typed` back in the prompt."""
+        link = self.link
+        id = new_id()
         try:
             await self._require_model()
             self.sending[id] = text
-            self.typeahead.let_go()
+            self.typeahead.release()
             self.redraw()
             attached = files.attachments(text, link.cwd, self.composer.field.pastes)
             delivery = "follow_up" if follow_up else "steer"
@@ -212,11 +223,11 @@ class Chat(Screen[None], inherit_bindings=False):
     async def _shell(self, command: str) -> None:
         await self._require_model()
         cell = Block("cell", "", one_line(f"! {command}", 300))
-        await self.link.open()  # which gives it a new story
+        await self.link.open()  # opening replaces `link.story`
         story = self.link.story
         story.command = cell
         try:
-            ran = await self.errand(cell, "shell", command=command)
+            ran = await self.run_for_user(cell, "shell", command=command)
         finally:
             story.command = None
         code = ran["exit_code"]
@@ -224,7 +235,7 @@ class Chat(Screen[None], inherit_bindings=False):
         cell.detail = ran["output"]
 
     def key(self, key: str, *, empty: bool) -> bool:
-        """The keys that are not about the prompt's text. Returns whether this was one."""
+        """Handle a key that does not edit the prompt. Return whether it was handled."""
         page = max(self.transcript.size.height - 2, 1)
         scrolls = {"pageup": -page, "pagedown": page, "ctrl+up": -1, "ctrl+down": 1}
         if key in scrolls:
@@ -232,13 +243,13 @@ class Chat(Screen[None], inherit_bindings=False):
         elif key == "ctrl+end" or (key == "end" and empty):
             self.transcript.go(None)
         elif key == "ctrl+home" or (key == "home" and empty):
-            self.do(self._to_the_start())
+            self.start(self._to_the_start())
         elif key == "ctrl+o":
             self.transcript.toggle_verbose()
         elif key == "ctrl+t" or (key == "left" and empty):
-            self.act(self._command("agents"))
+            self.start_holding_keys(self._command("agents"))
         elif key == "question_mark" and empty:
-            self.act(self._command("help"))
+            self.start_holding_keys(self._command("help"))
         elif key == "ctrl+l":
             self.refresh()
         elif key == "ctrl+z":
@@ -248,18 +259,18 @@ class Chat(Screen[None], inherit_bindings=False):
         elif key == "ctrl+c":
             self._ctrl_c()
         elif key == "ctrl+d" and empty:
-            self.do(self.quit())
+            self.start(self.quit())
         else:
             return False
         return True
 
     def _interrupt(self) -> bool:
-        """The user's own commands first, and the agent only if there are none."""
-        if self._errands:
-            for call in self._errands:
+        """Cancel the user's running commands or, if there are none, interrupt the agent."""
+        if self._user_calls:
+            for call in self._user_calls:
                 call.cancel()
         elif self.working or self.link.story.under_way:
-            self.do(self.link.call("interrupt"))
+            self.start(self.link.call("interrupt"))
         else:
             return False
         return True
@@ -274,14 +285,14 @@ class Chat(Screen[None], inherit_bindings=False):
             self.transcript.go(None)
         elif empty and self._flash == again:
             self.flash("")
-            self.act(self._command("tree"))
+            self.start_holding_keys(self._command("tree"))
         elif empty and self.link.client:
             self.flash(again)
 
     def _ctrl_c(self) -> None:
         again = "Press ctrl+c again to quit."
         if self._flash == again:
-            self.do(self.quit())
+            self.start(self.quit())
         else:
             self._interrupt()
         self.flash(again)
@@ -290,9 +301,9 @@ class Chat(Screen[None], inherit_bindings=False):
 
     def _scrolled(self) -> None:
         self.panel.redraw()
-        if self.transcript.near_top and not (self.link.exhausted or self._paging):
+        if self.transcript.near_top and not (self.link.fully_loaded or self._paging):
             self._paging = True
-            self.do(self._page())
+            self.start(self._page())
 
     async def _page(self) -> None:
         try:
@@ -304,14 +315,14 @@ class Chat(Screen[None], inherit_bindings=False):
 
     async def _to_the_start(self) -> None:
         link = self.link
-        while not link.exhausted and link is self.link:
+        while not link.fully_loaded and link is self.link:
             self.transcript.prepended(await link.earlier())
         self.transcript.go((0, 0))
 
     # Drawing
 
     @property
-    def backdrop(self) -> list[Line]:
+    def backdrop(self) -> list[StyledLine]:
         return self.transcript.rows
 
     def redraw_soon(self, delay: float = _FRAME) -> None:
@@ -323,7 +334,7 @@ class Chat(Screen[None], inherit_bindings=False):
         self._due = loop.call_later(delay, self.call_later, self.redraw)
 
     def redraw(self) -> None:
-        """Nothing is scheduled while nothing happens, so an idle chat costs no CPU."""
+        """Redraw the screen. An idle chat schedules no further redraw, so it costs no CPU."""
         link = self.link
         if self._due:
             self._due.cancel()
@@ -339,40 +350,41 @@ class Chat(Screen[None], inherit_bindings=False):
             return
         for canvas in (self.transcript, self.panel, self.status):
             canvas.redraw()
-        if working or self._errands or self.typeahead.blocked:
+        if working or self._user_calls or self.typeahead.blocked:
             self.redraw_soon(1 / 8)
 
     def _set_title(self) -> None:
-        me = self.link.standing
+        me = self.link.status_now
         name = (me.name or me.title if me else "") or self.link.cwd.name
-        title = inert(one_line(f"{'● ' * self.link.busy}hames · {name}", 60))
+        title = escape_controls(one_line(f"{'● ' * self.link.busy}hames · {name}", 60))
         if title != self._title and (driver := self.app._driver):
             self._title = title
             driver.write(f"\x1b]2;{title}\a")
 
-    def _empty(self, width: int, height: int) -> list[Line]:
+    def _empty(self, width: int, height: int) -> list[StyledLine]:
         return status.welcome(self.link, width) if self.link.is_new or self.link.client else []
 
-    def _panel(self, width: int, height: int) -> list[Line]:
-        link, room = self.link, max(self.app.size.height // 6, 2)
+    def _panel(self, width: int, height: int) -> list[StyledLine]:
+        link = self.link
+        room = max(self.app.size.height // 6, 2)
         doing = panel.activity(link, self._since) if self._since else []
-        if self._errands:
-            doing = [ink("esc calls off your command", DIM)]
+        if self._user_calls:
+            doing = [styled("esc cancels your command", DIM)]
         typing = bool(self.composer.field.text)
         key = "ctrl+end" if typing else "end"
-        below = [ink(f"↓ more below · {key}", DIM)] if self.transcript.pin else []
+        below = [styled(f"↓ more below · {key}", DIM)] if self.transcript.pin else []
         lines = [[], spread(doing, below, width)] if doing else [spread([], below, width)]
-        edge = [[ink("─" * width, DIM)]]
+        edge = [[styled("─" * width, DIM)]]
         if self.composer.offers:
             return lines + self.composer.menu(width, room * 2) + edge
         lines += panel.children(link, width, room)
         return lines + panel.queued(link, self.sending, width) + edge
 
-    def _status(self, width: int, height: int) -> list[Line]:
+    def _status(self, width: int, height: int) -> list[StyledLine]:
         flash = self.typeahead.notice or self._flash
-        line = [ink(flash, WARNING)] if flash else status.status_line(self.link, width)
-        edge = [ink("─" * width, DIM)]
+        line = [styled(flash, WARNING)] if flash else status.status_line(self.link, width)
+        edge = [styled("─" * width, DIM)]
         if self.working and self.composer.field.text:
             keys = hints({"enter": "steers", "tab": "queues a follow-up"}, width)
-            edge = [ink("─" * (width - length(keys) - 3) + " ", DIM), *keys, ink(" ─", DIM)]
+            edge = [styled("─" * (width - length(keys) - 3) + " ", DIM), *keys, styled(" ─", DIM)]
         return [edge, line]

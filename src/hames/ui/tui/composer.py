@@ -15,7 +15,7 @@ from hames.journal.events import Received
 from hames.ui.tui import files, slash
 from hames.ui.tui.editor import Field, edit_outside
 from hames.ui.tui.history import History
-from hames.ui.tui.ink import ACCENT, BOLD, DIM, PLAIN, Line, column, cut, ink, spread
+from hames.ui.tui.lines import ACCENT, BOLD, DIM, PLAIN, StyledLine, column, cut, spread, styled
 from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
@@ -24,7 +24,7 @@ from hames.wire.text import one_line
 T = TypeVar("T")
 
 _OFFERED = 8
-_FRESH = 10.0  # seconds for which lists of files and skills are taken to hold
+_CACHE_SECONDS = 10.0  # seconds for which the lists of files and skills are cached
 _WORD = re.compile(r"(?<![^\s(])@([^\s@]*)$")
 
 
@@ -37,8 +37,8 @@ class ChatScreen(Protocol):
     def app(self) -> App[Any]: ...
     @property
     def working(self) -> bool: ...
-    def do(self, work: Coroutine[Any, Any, object]) -> None: ...
-    def act(self, work: Coroutine[Any, Any, object]) -> None: ...
+    def start(self, work: Coroutine[Any, Any, object]) -> None: ...
+    def start_holding_keys(self, work: Coroutine[Any, Any, object]) -> None: ...
     def key(self, key: str, *, empty: bool) -> bool: ...
     def submit(self, text: str, *, follow_up: bool) -> None: ...
     def redraw(self) -> None: ...
@@ -48,18 +48,21 @@ class ChatScreen(Protocol):
 
 class Composer:
     def __init__(self, chat: ChatScreen) -> None:
-        self.chat, link = chat, chat.link
+        self.chat = chat
+        link = chat.link
         self.field = Field(self._key, self._edited)
         self.history = History(link.home, split_environment(link.env, link.settings)[1])
         self.offers: list[tuple[str, str]] = []  # what replaces the typed word, and its meaning
-        self._typed, self._chosen, self._restored = "", 0, ""
+        self._typed = ""
+        self._chosen = 0
+        self._restored = ""
         self._files: list[str] = []
         self._prompts: dict[str, str] = {}
         self._listing: set[str] = set()  # the kinds that are being read
-        self._listed_at = {"@": -_FRESH, "/": -_FRESH}
+        self._listed_at = {"@": -_CACHE_SECONDS, "/": -_CACHE_SECONDS}
 
     def restore(self, text: str) -> None:
-        """Give a text back: after those given back before, and before what was typed since."""
+        """Put unsent text back in the prompt, after text restored earlier and before new typing."""
         now = self.field.text
         earlier = self._restored if now.startswith(self._restored) else ""
         self._restored = "\n".join(filter(None, (earlier, text)))
@@ -67,14 +70,14 @@ class Composer:
         self.field.put("\n".join(filter(None, (self._restored, later))))
 
     def restore_message(self, text: str) -> None:
-        """The space before one that looks like a command keeps it a message."""
+        """Restore a message, with a leading space if it looks like a command."""
         self.restore(f" {text}" if text.startswith(("!", "/")) else text)
 
     def _key(self, key: str) -> bool:
         field, chat = self.field, self.chat
         key = {"ctrl+p": "up", "ctrl+n": "down"}.get(key, key)
         if key == "tab" and self._listing and not self.offers:
-            chat.act(self._tab_when_listed())
+            chat.start_holding_keys(self._tab_when_listed())
             return True
         if self.offers and self._complete(key):
             return True
@@ -86,14 +89,14 @@ class Composer:
                 self.history.add(text)
                 chat.submit(text, follow_up=key == "tab")
         elif key == "up" and not field.text and chat.link.queue:
-            chat.act(chat.unqueue(chat.link.queue[-1]))
+            chat.start_holding_keys(chat.unqueue(chat.link.queue[-1]))
         elif (key, row) in (("up", 0), ("down", rows.height - 1)):
             if (recalled := self.history.step(1 if key == "up" else -1, field.text)) is not None:
                 field.put(recalled)
         elif key == "ctrl+r":
-            chat.act(self._search_history())
+            chat.start_holding_keys(self._search_history())
         elif key == "ctrl+g":
-            chat.act(self._edit_outside())
+            chat.start_holding_keys(self._edit_outside())
         elif key == "ctrl+c" and field.text:
             self.history.add(field.text)  # so that Up brings it back
             field.put("")
@@ -105,14 +108,15 @@ class Composer:
 
     async def _search_history(self) -> None:
         rows = [
-            Row(text, [ink(one_line(text, 300))], search=text) for text in self.history.texts[::-1]
+            Row(text, [styled(one_line(text, 300))], search=text)
+            for text in self.history.texts[::-1]
         ]
         if picked := await self.chat.ask(Picker("Earlier prompts", rows)):
             self.field.put(picked[1])
 
     async def _edit_outside(self) -> None:
         problem = None
-        with self.chat.app.suspend():  # it does not take the terminal back after an exception
+        with self.chat.app.suspend():  # suspend() does not restore the terminal after an exception
             try:
                 text = edit_outside(self.field.text, self.chat.link.env)
             except HamesError as error:
@@ -139,10 +143,12 @@ class Composer:
         return True
 
     def _edited(self) -> None:
-        before, offers = self.field.before_cursor, list[tuple[str, str]]()
+        before = self.field.before_cursor
+        offers = list[tuple[str, str]]()
         if re.fullmatch(r"/[\w.:-]*", before) and self.field.text == before:
             self._list_soon("/")
-            self._typed, wanted = before, before[1:].lower()
+            self._typed = before
+            wanted = before[1:].lower()
             known = {name: command.about for name, command in slash.COMMANDS.items()}
             known |= {name: about for name, about in self._prompts.items() if name not in known}
             meant = wanted if wanted in known else slash.ALIASES.get(wanted)
@@ -156,7 +162,8 @@ class Composer:
             spelled = (path.replace(" ", "\\ ") for path in paths if path.isprintable())
             offers = [(f"@{path}", "") for path in spelled]
         if offers != self.offers:
-            self.offers, self._chosen = offers, 0
+            self.offers = offers
+            self._chosen = 0
             self.chat.redraw()
 
     async def _tab_when_listed(self) -> None:
@@ -165,10 +172,10 @@ class Composer:
         self._key("tab")
 
     def _list_soon(self, kind: str) -> None:
-        if time.monotonic() - self._listed_at[kind] >= _FRESH:
+        if time.monotonic() - self._listed_at[kind] >= _CACHE_SECONDS:
             self._listed_at[kind] = time.monotonic()
             self._listing.add(kind)
-            self.chat.do(self._list(kind))
+            self.chat.start(self._list(kind))
 
     async def _list(self, kind: str) -> None:
         link = self.chat.link
@@ -183,7 +190,7 @@ class Composer:
             self._listing.discard(kind)
         self._edited()
 
-    def menu(self, width: int, room: int) -> list[Line]:
+    def menu(self, width: int, room: int) -> list[StyledLine]:
         room = min(room, _OFFERED)
         top = max(self._chosen - room + 1, 0)
         wide = min(max(len(word) for word, _ in self.offers) + 2, 28)
@@ -191,9 +198,9 @@ class Composer:
         for index, (word, about) in enumerate(self.offers[top : top + room], top):
             on = index == self._chosen
             style = BOLD + ACCENT if on else PLAIN
-            name = column(word, wide, style) if about else ink(word, style)
-            line = [ink("❯ " if on else "  ", style), name, ink(about, PLAIN if on else DIM)]
+            name = column(word, wide, style) if about else styled(word, style)
+            line = [styled("❯ " if on else "  ", style), name, styled(about, PLAIN if on else DIM)]
             lines.append(cut(line, width))
         if (more := len(self.offers) - top - room) > 0:
-            lines[-1] = spread(lines[-1], [ink(f"↓ {more} more", DIM)], min(width, 78))
+            lines[-1] = spread(lines[-1], [styled(f"↓ {more} more", DIM)], min(width, 78))
         return lines

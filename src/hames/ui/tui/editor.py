@@ -12,7 +12,7 @@ from textual.binding import Binding
 from textual.widgets import TextArea
 
 from hames.config import UsageError
-from hames.ui.terminal import inert
+from hames.ui.terminal import escape_controls
 from hames.wire.encodings import decode
 from hames.wire.text import encodable, size
 
@@ -34,7 +34,7 @@ _ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(Tex
 
 
 class Field(TextArea, inherit_bindings=False):
-    """`keys` sees each key first, and returns whether it took it.
+    """A text field. `keys` sees each key first, and returns whether it handled it.
 
     Editing keys run here and not as bindings, which take a detour through the app: in a burst of
     keys, a later letter would overtake an earlier Backspace.
@@ -47,11 +47,11 @@ class Field(TextArea, inherit_bindings=False):
         self.pastes: dict[str, str] = {}  # by the label that stands for each in the text
 
     def put(self, text: str) -> None:
-        self.replace(inert(encodable(text)), (0, 0), self.document.end)
+        self.replace(escape_controls(encodable(text)), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
 
     def expanded(self, text: str) -> str:
-        """`text` with its pastes written out."""
+        """Replace the paste labels in `text` with their contents."""
         return PASTE.sub(lambda found: self.pastes.get(found[0], found[0]), text)
 
     @property
@@ -78,11 +78,11 @@ class Field(TextArea, inherit_bindings=False):
         elif self._keys(event.key):
             return
         elif event.key == "backspace" and (label := self._paste_before_cursor()):
-            self.type("", erase=len(label))  # a part of it would be sent as mere words
+            self.type("", erase=len(label))  # a partial label would be sent as plain text
         elif event.key in _ACTIONS:
             await self.run_action(_ACTIONS[event.key])
         elif event.is_printable and event.character:
-            self.type(inert(event.character))
+            self.type(escape_controls(event.character))
         self._edited()
 
     async def _on_paste(self, event: events.Paste) -> None:
@@ -92,18 +92,19 @@ class Field(TextArea, inherit_bindings=False):
         self._edited()
 
     def paste(self, text: str) -> None:
-        """A large text is typed as a label, which from now on stands for it."""
+        """Insert pasted text. A large paste is shown as a label."""
         text = encodable(text).replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
         if len(text) > _LARGE_PASTE[0] or lines > _LARGE_PASTE[1]:
             extent = f"{lines:,} lines" if lines > 1 else size(len(text.encode()))
             label = f"[paste-{len(self.pastes) + 1}: {extent}]"
-            self.pastes[label], text = text, label
-        self.type(inert(text))
+            self.pastes[label] = text
+            text = label
+        self.type(escape_controls(text))
 
 
 def edit_outside(text: str, env: Mapping[str, str]) -> str:
-    """Blocks while the user's editor has the terminal."""
+    """Edit `text` in the user's editor, blocking until it exits."""
     command = env.get("VISUAL") or env.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="hames-") as folder:
         path = Path(folder, "prompt.md")

@@ -21,7 +21,7 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 def project_files(cwd: Path) -> list[str]:
-    """What git would list, or else what is not hidden."""
+    """List the project's files as git does or, outside git, all that are not hidden."""
     # The repository's own configuration must not get to run a program.
     git = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
     with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -41,7 +41,7 @@ def _walk(top: Path) -> Iterator[str]:
 
 
 def matches(typed: str, files: list[str], cwd: Path, limit: int) -> list[str]:
-    """Best first: by the start of a file's name, by a part of its path, by letters in order."""
+    """Return the best paths for `typed`: by name prefix, then substring, then letters in order."""
     if typed.startswith(("/", "~/", "./", "../")):
         folder, _, start = typed.rpartition("/")
         with contextlib.suppress(OSError, ValueError):
@@ -62,7 +62,7 @@ def matches(typed: str, files: list[str], cwd: Path, limit: int) -> list[str]:
 
 
 def attachments(text: str, cwd: Path, pastes: dict[str, str]) -> list[Attachment]:
-    """The prompt's pastes, its @files, and the images that it names. Other words are words."""
+    """Collect a prompt's attachments: its pastes, its @files and the images that it names."""
     found: dict[str, Attachment] = {}
     for paste in PASTE.finditer(text):
         label, name = paste[0], paste[1]

@@ -1,4 +1,4 @@
-"""How every screen puts a status, a cost, an age or a path in a few cells."""
+"""Short labels for a status, a cost, an age or a path."""
 
 import re
 import time
@@ -9,7 +9,7 @@ from rich.style import Style
 
 from hames.models import Usage
 from hames.ui.terminal import span
-from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING
+from hames.ui.tui.lines import ACCENT, BAD, DIM, GOOD, WARNING
 
 _MARKS = {
     "working": ("●", ACCENT),
@@ -30,7 +30,7 @@ def mark(status: str) -> tuple[str, Style]:
 
 
 def cost(usage: Usage) -> str:
-    """Nothing, where the price is unknown."""
+    """Format a cost, or return "" if the price is unknown."""
     if usage.cost is None or not usage.tokens:
         return ""
     return "<$0.01" if 0 < usage.cost < 0.005 else f"${usage.cost:,.2f}"
@@ -41,8 +41,8 @@ def age(since: float) -> str:
     return "now" if seconds < 60 else "1m" if seconds < 90 else span(seconds)
 
 
-def unmarked(markdown: str) -> str:
-    """For a reply that is to stand on one line, where a heading would run into its text."""
+def without_markdown(markdown: str) -> str:
+    """Strip Markdown marks, to show a reply on one line."""
     headed = re.sub(r"(?m)^#+ (.*\w)[ *`]*\n(?=\s*\S)", r"\1: ", markdown[:1000])
     return re.sub(r"(?m)^#+ |\*\*|`", "", headed)
 

@@ -1,4 +1,4 @@
-"""One session as the chat knows it: its story and its tree's standing, kept current by its host.
+"""The chat's connection to one session. It keeps the transcript and the tree's status current.
 
 A new session has no host, and nothing on disk, until it is first asked to do something.
 """
@@ -28,7 +28,7 @@ _PAGE = 400  # events
 
 
 def focus(client: Client, *sessions: str) -> None:
-    """Hear the live text of these sessions only. A swarm's would take a fifth of a core."""
+    """Subscribe to the deltas of these sessions only. A swarm's would take a fifth of a core."""
     if isinstance(client.transport, host.Remote):
         client.transport.focus(*sessions)
 
@@ -40,12 +40,14 @@ class Link:
         self.changed: Callable[[], None] = lambda: None
         self.client: Client | None = None
         self.story = Story()
-        self.standings: list[Standing] = []  # the session, then its descendants
-        self.exhausted = True  # the story goes back to the session's start
-        self.settings, self.model = Settings(), ""  # what a new session would start with
+        self.statuses: list[Standing] = []  # the session, then its descendants
+        self.fully_loaded = True  # the story goes back to the session's start
+        self.settings = Settings()
+        self.model = ""  # what a new session would start with
         self._first = self._next = 0  # the story covers these lines of the journal
         self._early: list[Event | Delta] | None = []  # what came while the history was read
-        self._opening_lock, self._stale = asyncio.Lock(), asyncio.Event()
+        self._opening_lock = asyncio.Lock()
+        self._stale = asyncio.Event()
         self._watcher: asyncio.Task[None] | None = None
         if self.is_new:
             self.read_settings(opening.settings)
@@ -55,28 +57,28 @@ class Link:
         return not (self.client or self.opening.resume or self.opening.fork)
 
     @property
-    def standing(self) -> Standing | None:
-        return self.standings[0] if self.standings else None
+    def status_now(self) -> Standing | None:
+        return self.statuses[0] if self.statuses else None
 
     @property
     def model_now(self) -> str:
-        return (self.standing.model if self.standing else "") or self.model
+        return (self.status_now.model if self.status_now else "") or self.model
 
     @property
     def busy(self) -> bool:
-        return bool(self.standing and self.standing.status in AT_WORK)
+        return bool(self.status_now and self.status_now.status in AT_WORK)
 
     @property
     def working_children(self) -> list[Standing]:
-        return [each for each in self.standings[1:] if each.status in AT_WORK]
+        return [each for each in self.statuses[1:] if each.status in AT_WORK]
 
     @property
     def tree_busy(self) -> bool:
-        return any(each.status in AT_WORK for each in self.standings)
+        return any(each.status in AT_WORK for each in self.statuses)
 
     @property
     def cwd(self) -> Path:
-        return Path(self.standing.cwd if self.standing else self.opening.cwd or ".")
+        return Path(self.status_now.cwd if self.status_now else self.opening.cwd or ".")
 
     @property
     def queue(self) -> list[e.Received]:
@@ -89,7 +91,7 @@ class Link:
 
     @property
     def has_host(self) -> bool:
-        """False before the first message, and after a shutdown."""
+        """Whether a host is connected: not before the first message, nor after a shutdown."""
         remote = self.client and self.client.transport
         return isinstance(remote, host.Remote) and not remote.gone
 
@@ -98,12 +100,15 @@ class Link:
         self.model = default_model(self.settings, self.env, saved_keys(self.home)) or ""
 
     def check_model(self, changes: Mapping[str, Any]) -> None:
-        """Raises what a host would, if it were started with these changes."""
+        """Raise the error that a host would raise if it were started with these changes."""
         settings = load_settings(self.home, self.cwd, override(self.opening.settings, changes))[0]
         Models(self.home, self.env, lambda text: None).resolve(settings)
 
-    async def given(self) -> Opening:
-        """The folder and the settings that the user gave this tree. A child's folder may differ."""
+    async def root_opening(self) -> Opening:
+        """Return the folder and settings that the user gave this tree.
+
+        A child's folder may differ.
+        """
         if self.is_new:
             return Opening(cwd=os.path.abspath(self.cwd), settings=dict(self.opening.settings))
         root = (await self.open()).root
@@ -113,7 +118,7 @@ class Link:
         return Opening(cwd=state.cwd, settings=state.settings)
 
     async def settings_now(self) -> Settings:
-        given = await self.given()
+        given = await self.root_opening()
         return load_settings(self.home, Path(given.cwd or "."), given.settings)[0]
 
     async def configure(self, **changes: Any) -> None:
@@ -125,24 +130,24 @@ class Link:
         self.opening = msgspec.structs.replace(self.opening, settings=flags)
 
     def show(self, block: Block) -> Block:
-        """Add a block of the chat's own, which no journal has."""
+        """Add a block that exists only in the chat, not in the journal."""
         self.story.blocks.append(block)
         self.changed()
         return block
 
-    def complain(self, error: HamesError) -> None:
-        """Of a trouble that may keep coming back."""
+    def show_error(self, error: HamesError) -> None:
+        """Show an error, unless it was shown recently."""
         if str(error) not in (block.text for block in self.story.blocks[-20:]):
             self.show(Block("note", str(error), status="bad"))
 
     # The host
 
     async def open(self) -> Client:
-        """Whoever asks first is answered first, so messages keep their order."""
+        """Connect to the host. Callers return in order, so messages keep their order."""
         async with self._opening_lock:
             if not self.client:
                 self._early = []
-                client = await host.connect(self.home, self.env, self.opening, self._hear)
+                client = await host.connect(self.home, self.env, self.opening, self._on_event)
                 self.session = self.session or client.root
                 focus(client, self.session)
                 try:
@@ -150,12 +155,13 @@ class Link:
                 except BaseException:
                     await client.close()
                     raise
-                self.client, self._watcher = client, asyncio.create_task(self._watch())
+                self.client = client
+                self._watcher = asyncio.create_task(self._watch())
                 self.changed()
             return self.client
 
     async def call(self, op: str, /, **args: Any) -> Any:
-        """On the user's behalf, so it brings back a host that was shut down."""
+        """Run an operation for the user, restarting the host if it was shut down."""
         client = await self.open()
         if isinstance(client.transport, host.Remote):
             await client.transport.rouse()
@@ -172,12 +178,13 @@ class Link:
         events = await self.get(list[Event], "history", before=first, limit=_PAGE)
         if story is not self.story or first != self._first:
             return 0
-        self._first, self.exhausted = events[0].seq if events else 0, len(events) < _PAGE
+        self._first = events[0].seq if events else 0
+        self.fully_loaded = len(events) < _PAGE
         return story.prepend(events)
 
     async def refresh(self) -> None:
         assert self.client
-        self.standings = await self.client.get(list[Standing], "status", self.session)
+        self.statuses = await self.client.get(list[Standing], "status", self.session)
 
     async def reload(self) -> None:
         async with self._opening_lock:
@@ -196,17 +203,19 @@ class Link:
         try:
             events = await client.get(list[Event], "history", self.session, limit=_PAGE)
             inbox = await client.get(list[e.Received], "inbox", self.session)
-            self.standings = await client.get(list[Standing], "status", self.session)
+            self.statuses = await client.get(list[Standing], "status", self.session)
         finally:
             self._early = None
-        story, self._next = Story(events), events[-1].seq + 1 if events else 0
+        story = Story(events)
+        self._next = events[-1].seq + 1 if events else 0
         # The inbox holds on every branch. One that was since delivered is needed for that event.
         taken = {id for event in early if isinstance(event, e.Delivered) for id in event.ids}
         story.inbox = {id: story.inbox[id] for id in story.inbox if id in taken}
         story.inbox |= {message.id: message for message in inbox}
         if self.is_new:
             story.blocks[:0] = self.story.blocks
-        self.story, self.exhausted = story, len(events) < _PAGE
+        self.story = story
+        self.fully_loaded = len(events) < _PAGE
         self._first = events[0].seq if events else 0
         # Deltas from before the history's last line are in it already.
         stored = [n for n, event in enumerate(early, 1) if 0 <= event.seq < self._next]
@@ -214,7 +223,7 @@ class Link:
             self._take(event)
         self.changed()
 
-    def _hear(self, session: str, event: Event | Delta) -> None:
+    def _on_event(self, session: str, event: Event | Delta) -> None:
         if not isinstance(event, Delta):
             self._stale.set()
         if session != self.session:
@@ -226,7 +235,7 @@ class Link:
             self._early.append(event)
 
     def _take(self, event: Event | Delta) -> None:
-        """After a gap, or a move to another branch, `_watch` finds the story behind."""
+        """Add an event. After a gap or a change of branch, skip it: `_watch` then reloads."""
         if event.seq < 0:
             self.story.add(event)
         elif event.seq == self._next and not isinstance(event, e.Branched):
@@ -234,7 +243,7 @@ class Link:
             self._next += 1
 
     async def _watch(self) -> None:
-        """Ask how the tree stands after each event, and every second while it works."""
+        """Refresh the tree's status after each event, and every second while it works."""
         behind = None
         while True:
             with contextlib.suppress(TimeoutError):
@@ -243,18 +252,18 @@ class Link:
             self._stale.clear()
             try:
                 await self.refresh()
-                if self.standings[0].lines > self._next:
+                if self.statuses[0].lines > self._next:
                     self._stale.set()
-                    if behind == self._next:  # so it is not just on its way
+                    if behind == self._next:  # still behind, so events were missed
                         await self.reload()
                     behind = self._next
             except HamesError as error:
-                self.complain(error)
-                self.standings = [
+                self.show_error(error)
+                self.statuses = [
                     msgspec.structs.replace(each, status="unfinished")
                     if each.status in AT_WORK
                     else each
-                    for each in self.standings
+                    for each in self.statuses
                 ]
             self.changed()
-            await asyncio.sleep(0.05 + len(self.standings) / 1000)
+            await asyncio.sleep(0.05 + len(self.statuses) / 1000)

@@ -16,7 +16,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from hames.ui.markup import reply_parser
-from hames.ui.tui.ink import (
+from hames.ui.tui.lines import (
     ACCENT,
     BAD,
     BOLD,
@@ -25,9 +25,9 @@ from hames.ui.tui.ink import (
     GOOD,
     ITALIC,
     PLAIN,
-    Line,
-    ink,
+    StyledLine,
     length,
+    styled,
     wrap,
 )
 
@@ -64,12 +64,15 @@ class _Fence(NamedTuple):
 class Markdown:
     def __init__(self, width: int) -> None:
         self.width = width
-        self._source, self._lines = "", list[Line]()  # what can no longer change
+        self._source = ""  # the text that can no longer change
+        self._lines: list[StyledLine] = []
         self._fence: _Fence | None = None  # the one that is open there
 
-    def lines(self, text: str) -> list[Line]:
+    def lines(self, text: str) -> list[StyledLine]:
         if not text.startswith(self._source):
-            self._source, self._lines, self._fence = "", [], None
+            self._source = ""
+            self._lines = []
+            self._fence = None
         pieces = list(_pieces(text[len(self._source) :].split("\n"), self._fence, self.width))
         done = len(self._source)
         for source, fence, lines in pieces[:-2]:  # the last may yet join the one before it
@@ -82,12 +85,14 @@ class Markdown:
 
 def _pieces(
     lines: list[str], fence: _Fence | None, width: int
-) -> Iterator[tuple[list[str], _Fence | None, list[Line]]]:
-    """Some lines of source, the fence that is open after them, and how they look."""
+) -> Iterator[tuple[list[str], _Fence | None, list[StyledLine]]]:
+    """Yield each chunk's source lines, the fence still open after it, and its drawn lines."""
     start = 0
     while start < len(lines):
-        line, end, limit = lines[start], start + 1, min(start + _CHUNK, len(lines))
-        drawn: list[Line] = []
+        line = lines[start]
+        end = start + 1
+        limit = min(start + _CHUNK, len(lines))
+        drawn: list[StyledLine] = []
         if fence and _closes(line, fence):
             fence = None
         elif fence:
@@ -116,45 +121,47 @@ def _is_row(line: str) -> bool:
 
 
 @lru_cache(32)
-def code_lines(code: str, language: str, width: int, gutter: str) -> list[Line]:
+def code_lines(code: str, language: str, width: int, gutter: str) -> list[StyledLine]:
     from hames.ui.syntax import tokens
 
     code = code.replace("\r\n", "\n").expandtabs(4)
-    rows: list[Line] = [[]]
+    rows: list[StyledLine] = [[]]
     for style, text in tokens(code, language if len(code) < _HIGHLIGHT_LIMIT else "", _SYNTAX):
         first, *others = text.split("\n")
-        rows[-1].append(ink(first, style or PLAIN))
-        rows += [[ink(other, style or PLAIN)] for other in others]
-    edge, merged = [ink(gutter, DIM)], (list(Segment.simplify(row)) for row in rows)
-    return [line for row in merged for line in wrap(row, width, edge, [*edge, ink("  ")])]
+        rows[-1].append(styled(first, style or PLAIN))
+        rows += [[styled(other, style or PLAIN)] for other in others]
+    edge = [styled(gutter, DIM)]
+    merged = (list(Segment.simplify(row)) for row in rows)
+    return [line for row in merged for line in wrap(row, width, edge, [*edge, styled("  ")])]
 
 
-def _prose(line: str, width: int, margin: Line) -> list[Line]:
+def _prose(line: str, width: int, margin: StyledLine) -> list[StyledLine]:
     if len(line) > _LONG:
-        return wrap([ink(line)], width, margin, margin)
+        return wrap([styled(line)], width, margin, margin)
     if (quote := re.match(r" *> ?", line)) and len(margin) < 6:
-        return _prose(line[quote.end() :], width, [*margin, ink("▎ ", DIM)])
+        return _prose(line[quote.end() :], width, [*margin, styled("▎ ", DIM)])
     if heading := re.match(r" {0,3}(#{1,6}) +(.*)", line):
         style = BOLD + ACCENT if len(heading[1]) < 3 else BOLD
         return wrap(inline(heading[2], style), width, margin, margin)
     if re.fullmatch(r" *([-*_])( *\1){2,}", line):
-        return [[*margin, ink("─" * min(width - length(margin), 40), DIM)]]
+        return [[*margin, styled("─" * min(width - length(margin), 40), DIM)]]
     item = _ITEM.match(line)
     assert item
     mark = "•" if item[2] in ("-", "*", "+") else item[2]
     mark = ("☐" if item[3] == " " else "☑") if item[3] else mark
     lead = item[1][: width // 2] + (f"{mark} " if mark else "")
-    first, rest = [*margin, ink(lead, DIM)], [*margin, ink(" " * len(lead))]
+    first, rest = [*margin, styled(lead, DIM)], [*margin, styled(" " * len(lead))]
     return wrap(inline(line[item.end() :]), width, first, rest)
 
 
 @lru_cache(1024)
-def inline(text: str, base: Style = PLAIN) -> Line:
-    """A link shows its address, so that it cannot pass for another."""
+def inline(text: str, base: Style = PLAIN) -> StyledLine:
+    """Draw inline Markdown. A link shows its address, so that its text cannot mislead."""
     if len(text) > _LONG or not _MARKED.search(text):
-        return [ink(text, base)]
-    line: Line = []
-    styles, address = [base], ""
+        return [styled(text, base)]
+    line: StyledLine = []
+    styles = [base]
+    address = ""
     for token in _parser().parseInline(text)[0].children or ():
         name = token.type.rpartition("_")[0]
         if token.nesting > 0:
@@ -163,19 +170,19 @@ def inline(text: str, base: Style = PLAIN) -> Line:
         elif token.nesting < 0:
             styles.pop()
             if name == "link" and address and (not line or line[-1].text != address):
-                line.append(ink(f" ({address})", DIM))
+                line.append(styled(f" ({address})", DIM))
         elif token.content:
-            line.append(ink(token.content, styles[-1] + (CODE if name == "code" else PLAIN)))
+            line.append(styled(token.content, styles[-1] + (CODE if name == "code" else PLAIN)))
     return line
 
 
 def _cells(row: str) -> list[str]:
-    """A bar inside code, as in `int | None`, divides nothing."""
+    """Split a table row. A bar inside code, as in `int | None`, is not a separator."""
     cells = re.findall(r"((?:\\.|`[^`]*`|[^|])*)\|", row.strip()[1:].removesuffix("|") + "|")
     return [cell.strip().replace("\\|", "|") for cell in cells]
 
 
-def _table(source: list[str], width: int) -> list[Line]:
+def _table(source: list[str], width: int) -> list[StyledLine]:
     texts = list(map(_cells, source))
     ruled = len(texts) > 1 and all(re.fullmatch(r":?-+:?", cell) for cell in texts[1])
     rules = texts.pop(1) if ruled else []
@@ -186,19 +193,19 @@ def _table(source: list[str], width: int) -> list[Line]:
     ]
     widths = [min(max(map(length, cells)), width) for cells in zip_longest(*rows, fillvalue=[])]
     if len(widths) * 6 > width:
-        return [line for row in source for line in wrap([ink(row)], width)]
+        return [line for row in source for line in wrap([styled(row)], width)]
     while sum(widths) + 2 * (len(widths) - 1) > width:
         widths[widths.index(max(widths))] -= 1
-    lines: list[Line] = []
+    lines: list[StyledLine] = []
     for row in rows:
         cells = [wrap(cell, room) for cell, room in zip(row, widths, strict=False)]
         for parts in zip_longest(*cells, fillvalue=[]):
             lines.append([])
             for index, part in enumerate(parts):
-                blank = ink(" " * (widths[index] - length(part)))
+                blank = styled(" " * (widths[index] - length(part)))
                 if index:
-                    lines[-1].append(ink("  "))
+                    lines[-1].append(styled("  "))
                 lines[-1] += [blank, *part] if index in to_right else [*part, blank]
         if ruled and row is rows[0]:
-            lines.append([ink("  ".join("─" * room for room in widths), DIM)])
+            lines.append([styled("  ".join("─" * room for room in widths), DIM)])
     return lines

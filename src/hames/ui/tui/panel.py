@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 
 from hames.ui.terminal import count, span
-from hames.ui.tui.ink import ACCENT, DIM, ROW_WIDTH, Line, column, ink, length, spread
 from hames.ui.tui.labels import cost, mark
+from hames.ui.tui.lines import ACCENT, DIM, ROW_WIDTH, StyledLine, column, length, spread, styled
 from hames.ui.tui.link import Link
 from hames.wire.text import one_line
 
@@ -14,21 +14,22 @@ _QUEUED = 3  # messages that are shown
 _READ_WHEN = {"steer": "next step", "follow_up": "afterwards"}
 
 
-def activity(link: Link, since: float) -> Line:
+def activity(link: Link, since: float) -> StyledLine:
     now = time.time()
     minutes, seconds = divmod(int(now - since), 60)
     took = f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
     took = span(now - since) if minutes >= 90 else took
     spinner = _SPINNER[int(now * 8) % len(_SPINNER)]
     doing = link.story.progress or _doing(link).capitalize()
-    return [ink(f"{spinner} ", ACCENT), ink(doing), ink(f"  {took} · esc interrupts", DIM)]
+    return [styled(f"{spinner} ", ACCENT), styled(doing), styled(f"  {took} · esc interrupts", DIM)]
 
 
 def _doing(link: Link) -> str:
-    story, doing = link.story, link.standing.activity if link.standing else "starting"
+    story = link.story
+    doing = link.status_now.activity if link.status_now else "starting"
     if draft := story.draft:
         return {"reply": "writing", "cell": "writing a cell"}.get(draft.kind, "thinking")
-    if link.standing and link.standing.outage:
+    if link.status_now and link.status_now.outage:
         return "waiting for the provider"
     if story.cell:
         return "running a cell"
@@ -37,25 +38,25 @@ def _doing(link: Link) -> str:
     return doing if doing in ("starting", "compacting", "running gates", "queued") else "thinking"
 
 
-def children(link: Link, width: int, room: int) -> list[Line]:
+def children(link: Link, width: int, room: int) -> list[StyledLine]:
     busy = link.working_children
     shown = sorted(busy, key=lambda each: each.status == "queued")
     shown = shown if len(shown) <= room else shown[: room - 1]
-    names = min(max((length([ink(each.name)]) for each in shown), default=0), 20)
+    names = min(max((length([styled(each.name)]) for each in shown), default=0), 20)
     lines = []
     for each in shown:
         glyph, style = mark(each.status)
-        left = [ink(f"  {glyph} ", style), column(each.name, names), ink("  ")]
-        left.append(ink(each.activity, DIM))
+        left = [styled(f"  {glyph} ", style), column(each.name, names), styled("  ")]
+        left.append(styled(each.activity, DIM))
         spent = f"{count(each.total.tokens)} {cost(each.total):>7}".rstrip()
-        lines.append(spread(left, [ink(spent, DIM)], min(width, ROW_WIDTH)))
+        lines.append(spread(left, [styled(spent, DIM)], min(width, ROW_WIDTH)))
     if more := len(busy) - len(shown):
-        lines.append([ink(f"  … and {more:,} more · ctrl+t shows all", DIM)])
+        lines.append([styled(f"  … and {more:,} more · ctrl+t shows all", DIM)])
     return lines
 
 
-def queued(link: Link, sending: Mapping[str, str], width: int) -> list[Line]:
-    """`sending` holds, by id, the texts that the host has yet to confirm."""
+def queued(link: Link, sending: Mapping[str, str], width: int) -> list[StyledLine]:
+    """Draw the queued messages. `sending` holds, by id, those that the host has not confirmed."""
     if not link.client:
         return [_message("sending", text, "", width) for text in sending.values() if text]
     if link.busy and not link.story.under_way:  # it is read at once, and would only flicker
@@ -63,13 +64,13 @@ def queued(link: Link, sending: Mapping[str, str], width: int) -> list[Line]:
     waiting = [each for each in link.queue if each.id not in sending]
     lines = []
     if (more := len(waiting) - _QUEUED) > 0:
-        lines.append([ink(f"  … and {more} more · /queue", DIM)])
+        lines.append([styled(f"  … and {more} more · /queue", DIM)])
     for each in waiting[-_QUEUED:]:
         when = _READ_WHEN.get(each.delivery, "") if link.busy else "held"
         lines.append(_message(when, each.text, "↑ edits" if each is waiting[-1] else "", width))
     return lines
 
 
-def _message(when: str, text: str, hint: str, width: int) -> Line:
-    left = [ink("↳ ", ACCENT), ink(f"{when}  ", DIM), ink(one_line(text, 300))]
-    return spread(left, [ink(hint, DIM)], min(width, ROW_WIDTH))
+def _message(when: str, text: str, hint: str, width: int) -> StyledLine:
+    left = [styled("↳ ", ACCENT), styled(f"{when}  ", DIM), styled(one_line(text, 300))]
+    return spread(left, [styled(hint, DIM)], min(width, ROW_WIDTH))

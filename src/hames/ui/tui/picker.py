@@ -1,4 +1,4 @@
-"""The sheet for choosing from a list, with a search and perhaps a preview."""
+"""The dialog for choosing from a list, with a search and an optional preview."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,24 +11,24 @@ from textual.app import ComposeResult
 
 from hames.config import HamesError
 from hames.ui.tui.canvas import Canvas
-from hames.ui.tui.ink import (
+from hames.ui.tui.dialogs import Dialog, rule
+from hames.ui.tui.lines import (
     ACCENT,
     BAD,
     BOLD,
     DIM,
     REVERSE,
     ROW_WIDTH,
-    Line,
+    StyledLine,
     cut,
     hints,
-    ink,
     paragraphs,
     spread,
+    styled,
     wrap,
 )
-from hames.ui.tui.sheets import Sheet, rule
 
-Drawing = Callable[[int, int], list[Line]]  # takes a width and a height
+Drawing = Callable[[int, int], list[StyledLine]]  # takes a width and a height
 _SIDE_BY_SIDE = 140  # columns
 _STEPS = {"up": -1, "ctrl+p": -1, "k": -1, "down": 1, "ctrl+n": 1, "j": 1}
 _PREVIEW_STEPS = {"shift+up": -1, "shift+down": 1, "pageup": -10, "pagedown": 10}
@@ -37,9 +37,9 @@ _PREVIEW_STEPS = {"shift+up": -1, "shift+down": 1, "pageup": -10, "pagedown": 10
 @dataclass
 class Row:
     value: Any
-    left: Line
-    right: Line = field(default_factory=list)
-    search: str = ""  # what it is found by, if that is more than it shows
+    left: StyledLine
+    right: StyledLine = field(default_factory=list)
+    search: str = ""  # extra text for the search to match
 
     @cached_property
     def text(self) -> str:
@@ -52,11 +52,11 @@ def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
     return rows
 
 
-class Picker(Sheet[tuple[str, Any] | None]):
-    """Ends with the key that was pressed and the value of the row.
+class Picker(Dialog[tuple[str, Any] | None]):
+    """A list to choose from. Returns the key that was pressed and the row's value.
 
-    Typing searches; where letters are among `keys`, a search starts with `/`. With `free`, what
-    it makes of the search is a choice too. A picker with a preview fills the screen.
+    Typing searches; if `keys` include letters, a search starts with `/`. `free` turns the search
+    text into one more choice. A picker with a preview fills the screen.
     """
 
     nothing = "Nothing here."
@@ -79,9 +79,9 @@ class Picker(Sheet[tuple[str, Any] | None]):
         self.heading, self.rows, self.shown = heading, rows, rows
         self.keys = dict(keys or {"enter": "choose"})
         self.cursor, self.search = cursor, search
-        self.news: Line = []  # shown above the keys until the next one is pressed
-        self._lettered = any(len(key) == 1 for key in self.keys)
-        self.searching = not self._lettered
+        self.news: StyledLine = []  # shown above the keys until the next one is pressed
+        self._has_letter_keys = any(len(key) == 1 for key in self.keys)
+        self.searching = not self._has_letter_keys
         self._preview, self._free, self._tall = preview, free, tall
         self.previewing = preview is not None
         self._drawing: Drawing | None = None
@@ -101,7 +101,7 @@ class Picker(Sheet[tuple[str, Any] | None]):
         self.refilter()
 
     @property
-    def backdrop(self) -> list[Line]:
+    def backdrop(self) -> list[StyledLine]:
         return self.canvas.rows
 
     @property
@@ -117,21 +117,21 @@ class Picker(Sheet[tuple[str, Any] | None]):
         if self._free and self.search.strip():
             value = self._free(self.search.strip())
             if all(row.value != value for row in self.shown):
-                self.shown = [*self.shown, Row(value, [ink(f"Use {value}")])]
+                self.shown = [*self.shown, Row(value, [styled(f"Use {value}")])]
         self.move(0)
 
     def move(self, by: int) -> None:
         self.cursor = max(min(self.cursor + by, len(self.shown) - 1), 0)
         self._scrolled = 0
-        self.look()
+        self.update_preview()
         self.canvas.redraw()
 
-    def look(self) -> None:
+    def update_preview(self) -> None:
         if self._preview:
-            look: Any = self._look  # not yet a coroutine, as the next may cancel it unstarted
-            self.run_worker(look, group="preview", exclusive=True)
+            load: Any = self._load_preview  # not a coroutine, which could be cancelled unstarted
+            self.run_worker(load, group="preview", exclusive=True)
 
-    async def _look(self) -> None:
+    async def _load_preview(self) -> None:
         assert self._preview
         try:
             self._drawing = await self._preview(self.chosen) if self.shown else None
@@ -158,10 +158,10 @@ class Picker(Sheet[tuple[str, Any] | None]):
         elif key in ("ctrl+u", "ctrl+w"):
             self.searching = True
             self._find("")
-        elif self._lettered and key == "escape" and self.search:
+        elif self._has_letter_keys and key == "escape" and self.search:
             self.searching = False
             self._find("")
-        elif self._lettered and self.searching and key in ("enter", "escape", "up", "down"):
+        elif self._has_letter_keys and self.searching and key in ("enter", "escape", "up", "down"):
             self.searching = False
             self.move(_STEPS.get(key, 0))
         else:
@@ -169,7 +169,8 @@ class Picker(Sheet[tuple[str, Any] | None]):
         return True
 
     def _list_key(self, key: str) -> None:
-        whole, page = len(self.shown), self._page
+        whole = len(self.shown)
+        page = self._page
         moves = _STEPS | {"pageup": -page, "pagedown": page, "home": -whole, "end": whole}
         if key in ("escape", "ctrl+c", "ctrl+d"):
             self.dismiss(None)
@@ -190,7 +191,9 @@ class Picker(Sheet[tuple[str, Any] | None]):
         self.move(1)
 
     def _find(self, search: str) -> None:
-        self.search, self.cursor, found = search, 0, self.chosen
+        found = self.chosen
+        self.search = search
+        self.cursor = 0
         self.refilter()
         if not search and found is not None:  # the cursor stays on what was found
             places = (n for n, row in enumerate(self.shown) if row.value is found)
@@ -198,60 +201,61 @@ class Picker(Sheet[tuple[str, Any] | None]):
 
     # Drawing
 
-    def summary(self) -> Line:
+    def summary(self) -> StyledLine:
         total = len(self.shown)
-        return [ink(f"{self.cursor + 1}/{total}", DIM)] if total > self._page else []
+        return [styled(f"{self.cursor + 1}/{total}", DIM)] if total > self._page else []
 
-    def legend(self, width: int) -> Line:
-        """What stands above the rows while nobody searches."""
+    def legend(self, width: int) -> StyledLine:
+        """Return the line above the rows, shown when there is no search."""
         return []
 
-    def draw_row(self, index: int, width: int) -> Line:
+    def draw_row(self, index: int, width: int) -> StyledLine:
         return spread(self.shown[index].left, self.shown[index].right, min(width, ROW_WIDTH))
 
-    def _frame(self, width: int, height: int) -> list[Line]:
+    def _frame(self, width: int, height: int) -> list[StyledLine]:
         news = wrap(self.news, width)[:4] if self.news or self._preview else []
-        room, self._overflows = max(height - 2 - len(news), 2), False
+        room = max(height - 2 - len(news), 2)
+        self._overflows = False
         if not self.previewing:
             body = self._list(width, room)
         elif width >= _SIDE_BY_SIDE:
             left = int(width * self.list_share)
-            pairs = zip_longest(self._list(left, room), self._previewed(width - left - 3, room))
-            body = [[*spread(a or [], [], left), ink(" │ ", DIM), *(b or [])] for a, b in pairs]
+            pairs = zip_longest(self._list(left, room), self._draw_preview(width - left - 3, room))
+            body = [[*spread(a or [], [], left), styled(" │ ", DIM), *(b or [])] for a, b in pairs]
         else:
             body = self._list(width, min(max(len(self.rows), 1) + 1, int(room * self.list_share)))
-            body += [[ink("─" * width, DIM)], *self._previewed(width, room - len(body) - 1)]
+            body += [[styled("─" * width, DIM)], *self._draw_preview(width, room - len(body) - 1)]
         body += [[]] * (room - len(body))
         return [rule(self.heading, width, self.summary()), *body, *news, self._hints(width)]
 
-    def _hints(self, width: int) -> Line:
+    def _hints(self, width: int) -> StyledLine:
         keys = dict(self.keys)
-        if self._lettered:
+        if self._has_letter_keys:
             keys = {"enter": "done"} if self.searching else keys | {"/": "search"}
         if self._overflows:
             keys["pgdn"] = "more"
         return cut(hints(keys | {"esc": "back"}, width), width)
 
-    def _list(self, width: int, height: int) -> list[Line]:
+    def _list(self, width: int, height: int) -> list[StyledLine]:
         self._page = page = max(height - 1, 1)
         top = min(self._top, self.cursor, max(len(self.shown) - page, 0))
         self._top = top = max(top, self.cursor - page + 1)
-        head = [ink("  "), *self.legend(width - 2)]
+        head = [styled("  "), *self.legend(width - 2)]
         if self.searching or self.search:
-            caret = [ink(" ", REVERSE)] if self.searching else []
-            hint = [] if self.search else [ink(" type to search", DIM)]
-            head = [ink("/ ", DIM), ink(self.search), *caret, *hint]
+            caret = [styled(" ", REVERSE)] if self.searching else []
+            hint = [] if self.search else [styled(" type to search", DIM)]
+            head = [styled("/ ", DIM), styled(self.search), *caret, *hint]
         lines = [head]
         for index in range(top, min(top + page, len(self.shown))):
             row = self.draw_row(index, width - 2)
             if index == self.cursor:
-                row = [ink(piece.text, BOLD + ACCENT) for piece in row]
-            lines.append([ink("❯ " if index == self.cursor else "  ", BOLD + ACCENT), *row])
+                row = [styled(piece.text, BOLD + ACCENT) for piece in row]
+            lines.append([styled("❯ " if index == self.cursor else "  ", BOLD + ACCENT), *row])
         if not self.shown:
-            lines.append([ink(f"  {'Nothing matches.' if self.search else self.nothing}", DIM)])
+            lines.append([styled(f"  {'Nothing matches.' if self.search else self.nothing}", DIM)])
         return lines + [[]] * (height - len(lines))
 
-    def _previewed(self, width: int, height: int) -> list[Line]:
+    def _draw_preview(self, width: int, height: int) -> list[StyledLine]:
         lines = self._drawing(width, height) if self._drawing else []
         self._overflows = len(lines) > height
         self._scrolled = max(min(self._scrolled, len(lines) - height), 0)

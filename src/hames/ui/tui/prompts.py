@@ -22,10 +22,11 @@ class Prompt(NamedTuple):
 
 
 async def prompts(link: Link) -> dict[str, Prompt]:
-    """A template hides a skill of its name. Skills that cannot be read cost nothing else."""
+    """Find the user's templates and skills. A template hides a skill of the same name."""
     if not link.is_new:
-        await link.open()  # which tells its folder
-    desk, cwd = link.desk, os.path.abspath(link.cwd)
+        await link.open()  # to learn its folder
+    desk = link.desk
+    cwd = os.path.abspath(link.cwd)
 
     async def call_up(name: str, request: str) -> str:
         return await desk.get(str, "skills.prompt", cwd=cwd, name=name, request=request)
@@ -34,7 +35,7 @@ async def prompts(link: Link) -> dict[str, Prompt]:
         skills = await desk.all(list[tuple[str, str]], "skills", cwd=cwd)
     except HamesError as error:
         skills = []
-        link.complain(error)
+        link.show_error(error)
     found = {name: Prompt(f"skill: {about}", partial(call_up, name)) for name, about in skills}
     return found | await asyncio.to_thread(_templates, link.home, link.cwd)
 
@@ -45,7 +46,7 @@ class Template(NamedTuple):
     path: Path
 
     def read(self) -> tuple[str, str]:
-        """Its description, and its text without the front matter."""
+        """Return the description, and the text without its front matter."""
         reading = read(read_small(self.path))
         text = reading.with_plain_line_ends.strip()
         front = re.match(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", text, re.S)
@@ -56,7 +57,7 @@ class Template(NamedTuple):
         return one_line(guess + about), body
 
     def prompt(self) -> Prompt:
-        """One that cannot be read says why, in place of its description."""
+        """Make the slash command. If the file is unreadable, the error is its description."""
 
         async def fill(arguments: str) -> str:
             return await asyncio.to_thread(self.fill, arguments)
@@ -67,7 +68,7 @@ class Template(NamedTuple):
             return Prompt(str(error), fill)
 
     def fill(self, arguments: str) -> str:
-        """With $ARGUMENTS and $1 to $9 filled in. Without a place for them, they go last."""
+        """Fill in $ARGUMENTS and $1 to $9. If there are no placeholders, append the arguments."""
         try:
             words = shlex.split(arguments)
         except ValueError:  # an apostrophe
@@ -83,8 +84,9 @@ class Template(NamedTuple):
 
 
 def _templates(home: Home, cwd: Path) -> dict[str, Prompt]:
-    """The user's own win: a repository, or an agent at work in it, cannot replace one."""
-    found, root = {}, project_root(cwd).resolve()
+    """Find the templates. The user's own take priority, so a repository cannot replace one."""
+    found = {}
+    root = project_root(cwd).resolve()
     for folder in (root / ".hames" / "prompts", home.config / "prompts"):
         with contextlib.suppress(OSError):
             for path in sorted(folder.iterdir()):

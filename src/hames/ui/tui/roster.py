@@ -15,12 +15,12 @@ from hames.journal.catalog.rows import NEEDS_PERSON
 from hames.ui.story import Story
 from hames.ui.tui.link import focus
 
-_FORGOTTEN = 7 * 86400  # seconds after which a failed session no longer comes first
+_ATTENTION_SECONDS = 7 * 86400  # seconds after which a failed session no longer comes first
 _PREVIEW = 80  # events
 
 
 def needs_person(row: Row) -> bool:
-    return row.needs_person and time.time() - row.updated < _FORGOTTEN
+    return row.needs_person and time.time() - row.updated < _ATTENTION_SECONDS
 
 
 class Roster:
@@ -34,10 +34,14 @@ class Roster:
         self._seen: str | None = None  # the stamp for which `_stored` holds
         self._settled: dict[str, int] = {}
         self._roots: set[str] = set()
-        self._minute, self._look_at = 0, 0.0
+        self._minute = 0
+        self._look_at = 0.0
 
     async def update(self) -> bool:
-        """Returns whether anything may have changed. When nothing has, no journal is read."""
+        """Refresh the rows, and return whether any may have changed.
+
+        If none has, no journal is read.
+        """
         roots = set(host.live_roots(self.home))
         for root in self._clients.keys() - roots:
             await self._leave(root)
@@ -53,7 +57,8 @@ class Roster:
                 rows = await self.desk.all(list[Row], "sessions")
                 grouped = itertools.groupby(rows, lambda row: row.root)
                 self._stored = {root: list(tree) for root, tree in grouped}
-                self._seen, changed = seen, True
+                self._seen = seen
+                changed = True
                 self._stale |= roots
         self._minute, self._roots = minute, roots
         for root, client in list(self._clients.items()):
@@ -77,7 +82,7 @@ class Roster:
         return Story(await self.desk.all(list[Event], "history", limit=_PREVIEW, **where))
 
     async def call(self, row: Row, op: str, /, **args: str) -> None:
-        """Only a message gets a background host started for it."""
+        """Run an operation on a session. Only `send` starts a background host."""
         if op == "send":
             async with await host.connect(self.home, self.env, Opening(resume=row.root)) as client:
                 await client.call(op, row.id, **args)
@@ -103,11 +108,11 @@ class Roster:
         if client := self._clients.pop(root, None):  # the view may close in mid-update
             await client.close()
 
-    def _rows(self, root: str, standings: list[Standing]) -> list[Row]:
+    def _rows(self, root: str, statuses: list[Standing]) -> list[Row]:
         stored = {row.id: row for row in self._stored.get(root, ())}
-        working = any(each.status in AT_WORK for each in standings)
+        working = any(each.status in AT_WORK for each in statuses)
         rows = []
-        for each in standings:
+        for each in statuses:
             old = stored.get(each.id)
             known = old and (old.status, old.updated >= each.updated) == (each.status, True)
             doing = each.activity if each.status in AT_WORK else old.detail if old and known else ""
@@ -129,13 +134,15 @@ class Roster:
                     updated=each.updated,
                 )
             )
-        if not working and self._settled.get(root) != (lines := sum(s.lines for s in standings)):
-            self._settled[root], self._seen = lines, None  # the catalog has their last words
+        if not working and self._settled.get(root) != (lines := sum(s.lines for s in statuses)):
+            # reread their final messages from the catalog
+            self._settled[root] = lines
+            self._seen = None
         return rows
 
 
 async def _live_story(client: Client, session: str) -> Story:
-    """With what is streaming. A host answers a focus with that, before it answers the command."""
+    """Load recent history plus the streaming text, which a host sends on a focus."""
     heard: list[Event | Delta] = []
     undo = client.listen(lambda id, event: heard.append(event) if id == session else None)
     focus(client, session)
@@ -152,7 +159,10 @@ async def _live_story(client: Client, session: str) -> Story:
 
 
 def _rank(tree: list[Row]) -> tuple[bool, bool, float]:
-    """Working trees go by their start, or they would trade places with every event."""
+    """Return a tree's sort key.
+
+    Working trees sort by start time, so that they keep their places.
+    """
     root = tree[0]
     working = root.state == "running"
     return not needs_person(root), not working, -(root.created if working else root.updated)

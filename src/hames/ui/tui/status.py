@@ -1,24 +1,24 @@
-"""The status line below the prompt, and the welcome of a chat that is still empty."""
+"""The status line below the prompt, and the welcome text of an empty chat."""
 
 from rich.style import Style
 
 from hames.host import Standing
 from hames.ui.terminal import count
-from hames.ui.tui.ink import (
+from hames.ui.tui.labels import cost, short_path
+from hames.ui.tui.lines import (
     ACCENT,
     BOLD,
     DIM,
     PLAIN,
     ROW_WIDTH,
     WARNING,
-    Line,
+    StyledLine,
     cut,
-    ink,
     joined,
     length,
     spread,
+    styled,
 )
-from hames.ui.tui.labels import cost, short_path
 from hames.ui.tui.link import Link
 from hames.version import __version__
 from hames.wire.text import one_line
@@ -32,41 +32,42 @@ _TIPS = {
 }
 
 
-def welcome(link: Link, width: int) -> list[Line]:
-    title = [ink("  hames", BOLD + ACCENT), ink(f" {__version__}", DIM)]
-    lines = [[], title, [ink(f"  {short_path(link.cwd, link.env)}", DIM)], []]
-    lines += [[ink(f"  {key:<8}"), ink(what, DIM)] for key, what in _TIPS.items()]
+def welcome(link: Link, width: int) -> list[StyledLine]:
+    title = [styled("  hames", BOLD + ACCENT), styled(f" {__version__}", DIM)]
+    lines = [[], title, [styled(f"  {short_path(link.cwd, link.env)}", DIM)], []]
+    lines += [[styled(f"  {key:<8}"), styled(what, DIM)] for key, what in _TIPS.items()]
     return [cut(line, width) for line in lines]
 
 
-def status_line(link: Link, width: int) -> Line:
-    """Each part has a rank. On a narrow terminal the lowest go first."""
-    me, settings = link.standing, link.settings
+def status_line(link: Link, width: int) -> StyledLine:
+    """Draw the status line. A narrow terminal drops the parts of lowest rank first."""
+    me, settings = link.status_now, link.settings
     model = link.model_now or "no model: /login"
     sandbox, thinking = (me.sandbox, me.thinking) if me else (settings.sandbox, settings.thinking)
     name = (me.name if me else link.opening.name) or ""
     autonomous = me.autonomous if me else settings.unattended
     wide = width >= ROW_WIDTH
-    confined = ink(f"{sandbox} sandbox" if wide else sandbox, DIM)
-    left: list[tuple[int, Line]] = [
-        (9 if me and me.parent else 3, [ink(f"↳ {name}" if me and me.parent else name, BOLD)]),
-        (8, [ink(one_line(model if wide else model.rpartition("/")[2], 48), DIM)]),
-        (2, [ink(thinking or "", DIM)]),
-        (9, [ink("no sandbox", WARNING)]) if sandbox == "off" else (4, [confined]),
-        (7, [ink("autonomous" * autonomous)]),
-        (0, [ink(short_path(link.cwd, link.env), DIM)]),
+    confined = styled(f"{sandbox} sandbox" if wide else sandbox, DIM)
+    left: list[tuple[int, StyledLine]] = [
+        (9 if me and me.parent else 3, [styled(f"↳ {name}" if me and me.parent else name, BOLD)]),
+        (8, [styled(one_line(model if wide else model.rpartition("/")[2], 48), DIM)]),
+        (2, [styled(thinking or "", DIM)]),
+        (9, [styled("no sandbox", WARNING)]) if sandbox == "off" else (4, [confined]),
+        (7, [styled("autonomous" * autonomous)]),
+        (0, [styled(short_path(link.cwd, link.env), DIM)]),
     ]
-    right: list[tuple[int, Line]] = []
+    right: list[tuple[int, StyledLine]] = []
     if me:
-        agents, spent = len(link.working_children), cost(me.total)
+        agents = len(link.working_children)
+        spent = cost(me.total)
         goal = me.goal.status if me.goal and me.goal.status != "complete" else ""
         right = [
-            (3, [ink(goal and f"goal {goal}", WARNING if goal == "blocked" else PLAIN)]),
-            (2, [ink(_some(me.jobs, "job"), DIM)]),
-            (5, [ink(_some(agents, "agent"), ACCENT)]),
+            (3, [styled(goal and f"goal {goal}", WARNING if goal == "blocked" else PLAIN)]),
+            (2, [styled(_some(me.jobs, "job"), DIM)]),
+            (5, [styled(_some(agents, "agent"), ACCENT)]),
             (6, _fill(me, with_bar=wide)),
-            (1 if spent else 7, [ink(f"{count(me.total.tokens)} tokens", DIM)]),
-            (7, [ink(spent)]),
+            (1 if spent else 7, [styled(f"{count(me.total.tokens)} tokens", DIM)]),
+            (7, [styled(spent)]),
         ]
     for floor in range(10):
         sides = [
@@ -82,10 +83,11 @@ def _some(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number > 1)}" if number else ""
 
 
-def _fill(standing: Standing, with_bar: bool) -> Line:
-    if not standing.context:
+def _fill(status_now: Standing, with_bar: bool) -> StyledLine:
+    if not status_now.context:
         return []
-    share = min(standing.context[0] / max(standing.context[1], 1), 1)
-    style, full = WARNING if share >= 0.7 else DIM, round(share * 8)
-    bar = [ink("━" * full, style + Style(dim=False)), ink("─" * (8 - full) + " ", DIM)]
-    return [ink("context ", DIM), *(bar if with_bar else []), ink(f"{share:.0%}", style)]
+    share = min(status_now.context[0] / max(status_now.context[1], 1), 1)
+    style = WARNING if share >= 0.7 else DIM
+    full = round(share * 8)
+    bar = [styled("━" * full, style + Style(dim=False)), styled("─" * (8 - full) + " ", DIM)]
+    return [styled("context ", DIM), *(bar if with_bar else []), styled(f"{share:.0%}", style)]

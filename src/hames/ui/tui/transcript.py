@@ -1,4 +1,4 @@
-"""The scrolling story. Only the blocks on screen are laid out, so its length costs nothing.
+"""The scrolling transcript. Only visible blocks are laid out, so its length costs nothing.
 
 The view either follows the end, or is pinned by its top row to a line of one block. Nothing that
 arrives below a pinned view can move it.
@@ -16,7 +16,7 @@ from textual.strip import Strip
 from hames.ui.story import Block, Story
 from hames.ui.tui import blocks
 from hames.ui.tui.canvas import Canvas
-from hames.ui.tui.ink import REVERSE, Line
+from hames.ui.tui.lines import REVERSE, StyledLine
 from hames.ui.tui.markdown import Markdown
 
 Place = tuple[int, int]  # a block's index, and one of its lines
@@ -29,17 +29,22 @@ _NEAR_TOP = 60  # blocks
 class _Drawn:
     markdown: Markdown
     key: tuple[object, ...] = ()
-    lines: tuple[Line, ...] = ()
+    lines: tuple[StyledLine, ...] = ()
 
 
 class Transcript(Canvas):
-    """`moved` hears of scrolling. `empty` draws what stands there before the first block."""
+    """The transcript widget.
 
-    def __init__(self, moved: Callable[[], None], empty: Callable[[int, int], list[Line]]) -> None:
+    `moved` is called on scrolling; `empty` draws it when it has no blocks.
+    """
+
+    def __init__(
+        self, moved: Callable[[], None], empty: Callable[[int, int], list[StyledLine]]
+    ) -> None:
         super().__init__(self._visible, id="transcript")
         self._moved, self._empty = moved, empty
         self.verbose = False
-        self._followed = False  # the end, until the mouse went down
+        self._followed = False  # whether the view followed the end before the click
         self.show(Story())
 
     def show(self, story: Story) -> None:
@@ -78,11 +83,13 @@ class Transcript(Canvas):
         self._moved()
 
     def toggle_verbose(self) -> None:
-        self.verbose, self.toggled = not self.verbose, set()
+        self.verbose = not self.verbose
+        self.toggled = set()
         self.redraw()
 
-    def _lines(self, index: int) -> tuple[Line, ...]:
-        block, width = self.story.blocks[index], self.size.width
+    def _lines(self, index: int) -> tuple[StyledLine, ...]:
+        block = self.story.blocks[index]
+        width = self.size.width
         drawn = self._drawn.pop(block, None)
         if not drawn or drawn.markdown.width != width - blocks.MARGIN:
             drawn = _Drawn(Markdown(width - blocks.MARGIN))
@@ -94,28 +101,29 @@ class Transcript(Canvas):
         clock = block.status == "running" and int(time.time() - block.time)
         if drawn.key != (key := (block.text, block.detail, block.status, opened, gap, clock)):
             lines = blocks.draw(block, width, opened, drawn.markdown)
-            drawn.key, drawn.lines = key, ([], *lines) if gap else tuple(lines)
+            drawn.key = key
+            drawn.lines = ([], *lines) if gap else tuple(lines)
         return drawn.lines
 
     def _within(self, place: Place) -> Place:
-        """Blocks shrink when they are folded, and a failed reply is taken back."""
+        """Clamp a position. Blocks shrink when folded, and a failed reply is removed."""
         index = min(place[0], len(self.story.blocks) - 1)
         return index, max(min(place[1], len(self._lines(index)) - 1), 0)
 
     def _end(self) -> Place:
-        """The top row of a view that follows."""
+        """Return the top row of a view that follows the end."""
         wanted = self.size.height
         for index in reversed(range(len(self.story.blocks))):
             if (wanted := wanted - len(self._lines(index))) <= 0:
                 return index, -wanted
         return 0, 0
 
-    def _visible(self, width: int, height: int) -> list[Line]:
+    def _visible(self, width: int, height: int) -> list[StyledLine]:
         self._places = []
         if not self.story.blocks:
             return self._empty(width, height)
         start, skipped = self._within(self.pin) if self.pin else self._end()
-        rows: list[Line] = []
+        rows: list[StyledLine] = []
         for index in range(start, len(self.story.blocks)):
             if len(rows) >= height:
                 break
@@ -129,7 +137,7 @@ class Transcript(Canvas):
 
     # The mouse: the wheel scrolls, a click folds, a drag copies.
 
-    def _selection(self, rows: list[Line]) -> list[tuple[int, Strip, Strip, Strip]]:
+    def _selection(self, rows: list[StyledLine]) -> list[tuple[int, Strip, Strip, Strip]]:
         if not self._drag or self._drag[0] == self._drag[1]:
             return []
         first, last = sorted(self._drag, key=lambda point: point.transpose)
@@ -165,7 +173,7 @@ class Transcript(Canvas):
             return
         if selected := self._selection(self.rows):
             texts = (chosen.text.rstrip() for _, _, chosen, _ in selected)
-            self.app.copy_to_clipboard(blocks.unframed(texts))
+            self.app.copy_to_clipboard(blocks.without_gutters(texts))
         elif 0 <= (y := self._drag[0].y) < len(self._places):
             self.toggled ^= {self.story.blocks[self._within(self._places[y])[0]]}
             self._followed = self._followed and self.pin is not None and self.pin >= self._end()

@@ -23,18 +23,18 @@ from hames.config import HamesError
 T = TypeVar("T")
 Typed = events.Key | events.Paste
 
-_NOTICED, _STUCK = 0.3, 1.5  # seconds. Until the second, esc is just one more key typed ahead
-_GLANCE = 0.25  # seconds in which nobody can have read what has appeared
-_WAYS_OUT = ("escape", "ctrl+c")
-_HARMLESS = (*_WAYS_OUT, "up", "down", "backspace")
+_NOTICED, _STUCK = 0.3, 1.5  # seconds until a hold is shown, and until esc cancels it
+_REACTION_TIME = 0.25  # seconds that a user needs to notice a new screen
+_CANCEL_KEYS = ("escape", "ctrl+c")
+_HARMLESS = (*_CANCEL_KEYS, "up", "down", "backspace")
 
 
 @dataclass(eq=False)
-class _Hold:
+class _KeyHold:
     since: float = field(default_factory=time.monotonic)
     task: asyncio.Task[Any] | None = None
     question: Screen[Any] | None = None  # while this is up, the keys are for it
-    called_off: bool = False
+    cancelled: bool = False
 
     @property
     def blocks(self) -> bool:
@@ -43,7 +43,10 @@ class _Hold:
 
 
 class Typeahead:
-    """`unsent` gets the text of each void key, and whether it starts a new line."""
+    """Queues keys while work holds them.
+
+    `unsent` gets the text of each diverted key, and whether it starts a new line.
+    """
 
     def __init__(
         self,
@@ -52,10 +55,11 @@ class Typeahead:
         unsent: Callable[[str, bool], None],
     ) -> None:
         self._app, self._deliver, self._unsent = app, deliver, unsent
-        self._keys = deque[tuple[Typed, bool]]()  # each with whether it is void
-        self._holds: list[_Hold] = []
+        self._keys = deque[tuple[Typed, bool]]()  # each with whether it is diverted
+        self._holds: list[_KeyHold] = []
         self._pump: asyncio.Task[None] | None = None
-        self._void_until, self._new_line = 0.0, False
+        self._divert_until = 0.0
+        self._new_line = False
 
     @property
     def blocked(self) -> bool:
@@ -63,10 +67,10 @@ class Typeahead:
 
     @property
     def notice(self) -> str:
-        """Why keys have no effect, once the user could wonder."""
+        """A status message that explains a noticeable wait."""
         if self._waited < _NOTICED:
             return ""
-        return "One moment…" + " esc calls it off." * (self._waited >= _STUCK)
+        return "One moment…" + " esc cancels." * (self._waited >= _STUCK)
 
     @property
     def _waited(self) -> float:
@@ -74,70 +78,75 @@ class Typeahead:
         return max((time.monotonic() - hold.since for hold in holds), default=0)
 
     @property
-    def voiding(self) -> bool:
-        return time.monotonic() < self._void_until
+    def diverting(self) -> bool:
+        return time.monotonic() < self._divert_until
 
     def take(self, event: Typed) -> None:
         key = event.key if isinstance(event, events.Key) else ""
-        if key in _WAYS_OUT and self._waited >= _STUCK:
-            self._call_off()
+        if key in _CANCEL_KEYS and self._waited >= _STUCK:
+            self._cancel()
             return
-        void = self.voiding and key not in _HARMLESS
-        if key in _WAYS_OUT:
-            self._void_until = 0.0
-        elif void and _text_of(event):  # a held ctrl+d or pgup must get through in the end
-            self._void_until = time.monotonic() + _GLANCE
-        self._keys.append((event, void))
+        diverted = self.diverting and key not in _HARMLESS
+        if key in _CANCEL_KEYS:
+            self._divert_until = 0.0
+        elif diverted and _text_of(event):  # a held ctrl+d or pgup must get through in the end
+            self._divert_until = time.monotonic() + _REACTION_TIME
+        self._keys.append((event, diverted))
         if not self._pump or self._pump.done():
             self._pump = asyncio.create_task(self._pass_on())
 
-    def void(self) -> None:
-        """Until the user has paused to look, keys do nothing but add their text to the prompt."""
+    def divert(self) -> None:
+        """Divert keys until the user pauses: they only add their text to the prompt."""
         self._keys = deque((event, True) for event, _ in self._keys)
-        self._void_until, self._new_line = time.monotonic() + _GLANCE, True
+        self._divert_until = time.monotonic() + _REACTION_TIME
+        self._new_line = True
 
-    def first(self, work: Awaitable[object]) -> Coroutine[Any, Any, None]:
-        """From now on, keys wait until `work` ends, asks a question or lets go."""
-        self._holds.append(hold := _Hold())
+    def hold_during(self, work: Awaitable[object]) -> Coroutine[Any, Any, None]:
+        """Hold keys from now until `work` ends, asks a question or calls `release`."""
+        self._holds.append(hold := _KeyHold())
 
         async def holding() -> None:
             hold.task = asyncio.current_task()
             try:
                 await work
             except asyncio.CancelledError:
-                if not hold.called_off:
+                if not hold.cancelled:
                     raise
-                raise HamesError("Called off. What had been done by then stays done.") from None
+                raise HamesError("Cancelled. Anything already done is not undone.") from None
             except Exception:
                 if hold in self._holds:  # or a key for a mistyped /login would become a message
-                    self.void()
+                    self.divert()
                 raise
             finally:
-                self.let_go()
+                self.release()
 
         return holding()
 
-    def let_go(self) -> None:
-        """What the current task has left to do does not bear on later keys."""
+    def release(self) -> None:
+        """Stop holding keys for the current task."""
         self._holds = [hold for hold in self._holds if hold.task is not asyncio.current_task()]
 
     async def ask(self, screen: Screen[T]) -> T:
-        """If the current task holds the keys, it has them back as the answer is given."""
+        """Show a dialog and give it the keys.
+
+        A hold by the current task resumes after the answer.
+        """
         task = asyncio.current_task()
-        hold = next((hold for hold in self._holds if hold.task is task), _Hold())
+        hold = next((hold for hold in self._holds if hold.task is task), _KeyHold())
         hold.question = screen
         try:
             return await self._app.push_screen_wait(screen)
         finally:
-            hold.question, hold.since = None, time.monotonic()
+            hold.question = None
+            hold.since = time.monotonic()
 
-    def _call_off(self) -> None:
+    def _cancel(self) -> None:
         for hold in [hold for hold in self._holds if hold.blocks]:
             self._holds.remove(hold)  # the keys are free, however long its work takes to end
             if hold.task:
-                hold.called_off = True
+                hold.cancelled = True
                 hold.task.cancel()
-        self.void()
+        self.divert()
 
     async def _pass_on(self) -> None:
         while self._keys and self._app.is_running:
@@ -163,11 +172,11 @@ class Typeahead:
             await self._handled_by(target)
 
     async def _handled_by(self, target: Widget) -> None:
-        """Each widget has a queue of its own, and passes up what it does not take."""
+        """Wait until `target` and its ancestors, which each have a queue, have handled the key."""
         for node in target.ancestors_with_self:
             reached = asyncio.Event()
             if isinstance(node, Widget) and node.call_later(reached.set):
-                # One that the key has closed may never get to it.
+                # A widget that the key has closed may never answer.
                 while not reached.is_set() and node.is_running:
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(0.02):

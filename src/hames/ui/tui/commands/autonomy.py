@@ -6,7 +6,7 @@ import time
 from hames.config import UsageError
 from hames.ui.terminal import count, span
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import DIM, ink
+from hames.ui.tui.lines import DIM, styled
 from hames.ui.tui.picker import Picker, Row
 from hames.wire.text import one_line
 
@@ -24,7 +24,8 @@ _INTERVAL = re.compile(
 
 
 async def goal(chat: Chat, text: str) -> None:
-    link, change = chat.link, _GOAL_CHANGES.get(text.lower())
+    link = chat.link
+    change = _GOAL_CHANGES.get(text.lower())
     if not link.is_new and (await link.open()).root != link.session:
         raise UsageError("The goal is the root agent's. Go there with ctrl+t, or send a message.")
     if not change and text.lower() not in _GOAL_QUESTIONS:
@@ -45,16 +46,19 @@ async def goal(chat: Chat, text: str) -> None:
 async def autonomous(chat: Chat, text: str) -> None:
     word, _, command = text.partition(" ")
     now = await chat.link.settings_now()
-    on, gates = now.unattended, list(now.gates)
+    on = now.unattended
+    gates = list(now.gates)
     match word.lower(), command.strip():
         case "gate", gate if gate:
-            on, gates = True, list(dict.fromkeys([*gates, gate]))
+            on = True
+            gates = list(dict.fromkeys([*gates, gate]))
             await chat.link.configure(autonomous=True, gates=gates)
         case "on", "":
             on = True
             await chat.link.configure(autonomous=True)
         case "off", "":
-            on, gates = False, []
+            on = False
+            gates = []
             await chat.link.configure(autonomous=False, gates=[])
         case "" | "status", "":
             pass
@@ -78,13 +82,14 @@ async def heartbeat(chat: Chat, text: str) -> None:
     rows = []
     for each in [] if link.is_new else await link.call("schedule.list"):
         due = f"in {span(max(each['next'] - time.time(), 0))}" if each["next"] else "paused"
-        right = [ink(f"{each['when']} · {due} · by the {each['owner']}", DIM)]
-        rows.append(Row(each, [ink(one_line(each["text"], 200))], right))
+        right = [styled(f"{each['when']} · {due} · by the {each['owner']}", DIM)]
+        rows.append(Row(each, [styled(one_line(each["text"], 200))], right))
     if not rows:
         raise UsageError("There is no heartbeat. Start one as in /heartbeat 10m Check the build.")
     keys = {"p": "pause or resume", "d": "delete"}
-    if picked := await chat.ask_seen(Picker("Heartbeats and schedules", rows, keys)):
-        client, (key, each) = await link.open(), picked
+    if picked := await chat.ask_without_typeahead(Picker("Heartbeats and schedules", rows, keys)):
+        client = await link.open()
+        (key, each) = picked
         if key == "d":
             await client.call("schedule.cancel", each["session"], id=each["id"])
         else:

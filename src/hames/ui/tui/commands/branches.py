@@ -1,4 +1,4 @@
-"""Going back: to any point of the conversation, in this session or a copy, or to a checkpoint."""
+"""Commands that go back to an earlier point or checkpoint, in this session or a copy."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from hames.ui.rewinding import outcome, preview_lines
 from hames.ui.story import Block, Story, gist
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, Line, ink
+from hames.ui.tui.lines import ACCENT, BOLD, CODE, DIM, PLAIN, WARNING, StyledLine, styled
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.wire.text import one_line
 
@@ -24,9 +24,9 @@ _LOOKS = {"user": ("▌ ", ACCENT, BOLD), "cell": ("› ", CODE, DIM), "note": (
 
 @dataclass(eq=False)
 class Point:
-    """A block, and the line of the journal from which the conversation can go on there.
+    """A block, and the journal line from which the conversation can continue.
 
-    That is after the block, but before a message of the user's, which can then be put otherwise.
+    That line is after the block, or before it for a user's message, so that it can be reworded.
     """
 
     block: Block
@@ -37,17 +37,19 @@ class Point:
 
 
 class Outline:
-    """The tree of a journal's points. `root` stands for the start, and `tip` is where it is now."""
+    """The tree of a journal's points. `root` is the start, and `tip` the current position."""
 
     def __init__(self) -> None:
         self.root = self.tip = Point(Block("note", ""), 0)
-        self._tips, self._story = {0: self.root}, Story()
+        self._tips = {0: self.root}
+        self._story = Story()
 
     def add(self, events: Iterable[Event]) -> None:
         tips, story, tip = self._tips, self._story, self.tip
         for event in events:
             story.add(event)
-            made, story.blocks = story.blocks, []
+            made = story.blocks
+            story.blocks = []
             if isinstance(event, e.Branched):
                 tip = tips[max((seq for seq in tips if seq <= event.leaf), default=0)]
             elif isinstance(event, e.CellEnded):
@@ -57,29 +59,35 @@ class Outline:
                 for block in made:
                     if block.kind not in ("thought", "message") and not calls:
                         tip.next.append(point := Point(block, event.seq - (block.kind == "user")))
-                        point.before, tip = tip, point
+                        point.before = tip
+                        tip = point
             tips[event.seq] = self.tip = tip
 
     def rows(self) -> list[Row]:
         point = self.tip
         while point.before:
-            point.current, point = True, point.before
+            point.current = True
+            point = point.before
         return list(_rows(self.root, self.tip))
 
 
 def _rows(root: Point, tip: Point) -> Iterator[Row]:
-    """The current branch runs straight down. One that was left hangs from where it parted."""
+    """Draw the tree. The current branch runs straight down, and others hang from their forks."""
     todo = [(root, "", "")]
     while todo:
         point, first, rest = todo.pop()
         if point is not root:
             block = point.block
             glyph, tone, style = _LOOKS.get(block.kind, ("  ", PLAIN, PLAIN))
-            text = labels.unmarked(block.text) if block.kind == "reply" else block.text
+            text = labels.without_markdown(block.text) if block.kind == "reply" else block.text
             text = gist(block) if block.kind == "cell" else one_line(text, 200)
-            left = [ink(first, DIM), ink(glyph, tone), ink(text, style if point.current else DIM)]
-            right = [ink("here ", ACCENT)] if point is tip else []
-            right.append(ink(f"{labels.age(block.time):>4}", DIM))
+            left = [
+                styled(first, DIM),
+                styled(glyph, tone),
+                styled(text, style if point.current else DIM),
+            ]
+            right = [styled("here ", ACCENT)] if point is tip else []
+            right.append(styled(f"{labels.age(block.time):>4}", DIM))
             yield Row(point, left, right, f"{block.text[:2000]} {block.detail[:2000]}")
         ways = sorted(point.next, key=lambda each: each.current)
         if ways and (ways[-1].current or not point.current):
@@ -92,7 +100,8 @@ async def _show(point: Point) -> Drawing:
 
 
 async def _pick(chat: Chat, heading: str, keys: dict[str, str]) -> tuple[str, Point] | None:
-    link, outline = chat.link, Outline()
+    link = chat.link
+    outline = Outline()
     await link.desk.each(list[Event], outline.add, "events", root=link.root, session=link.session)
     rows = await asyncio.to_thread(outline.rows)
     here = next((index for index, row in enumerate(rows) if row.value is outline.tip), 0)
@@ -100,7 +109,7 @@ async def _pick(chat: Chat, heading: str, keys: dict[str, str]) -> tuple[str, Po
 
 
 async def tree(chat: Chat, _: str) -> None:
-    keys = {"enter": "go on from here", "ctrl+f": "in a new session"}
+    keys = {"enter": "continue from here", "ctrl+f": "in a new session"}
     if picked := await _pick(chat, "Session tree", keys):
         if picked[0] == "enter":
             await chat.link.call("branch", leaf=picked[1].leaf)
@@ -123,9 +132,10 @@ async def clone(chat: Chat, _: str) -> None:
 async def _copy(chat: Chat, leaf: int | None) -> None:
     link = chat.link
     assert link.session
-    source, flags = (link.root, link.session), (await link.given()).settings
+    source = (link.root, link.session)
+    flags = (await link.root_opening()).settings
     await chat.switch(Opening(cwd=str(link.cwd), settings=flags, fork=source, leaf=leaf))
-    if leaf is not None:  # the journal's own word of it is off the branch
+    if leaf is not None:  # the journal's Forked event is not on this branch
         chat.note(f"This is a new session, forked from {source[1]}.")
 
 
@@ -135,18 +145,19 @@ def _offer_again(chat: Chat, point: Point) -> None:
 
 
 async def rewind(chat: Chat, argument: str) -> None:
-    link, word = chat.link, argument.strip().removeprefix("--")
+    link = chat.link
+    word = argument.strip().removeprefix("--")
     if word and not word.isdecimal() and word not in ("force", "all"):
         raise UsageError("Use /rewind, /rewind force or /rewind all.")
-    reach = {"reach": word} if word in ("force", "all") else {}  # an older host knows no `reach`
+    reach = {"reach": word} if word in ("force", "all") else {}  # an older host rejects `reach`
     taken = await link.get(list[e.Checkpointed], "checkpoints")
     if not taken:
         raise UsageError("This session has no checkpoints.")
     rows = [
         Row(
             number,
-            [ink(f"{number} before ", DIM), ink(each.text)],
-            [ink(("" if each.id else "conversation only  ") + labels.age(each.time), DIM)],
+            [styled(f"{number} before ", DIM), styled(each.text)],
+            [styled(("" if each.id else "conversation only  ") + labels.age(each.time), DIM)],
         )
         for number, each in enumerate(taken, 1)
     ]
@@ -156,14 +167,16 @@ async def rewind(chat: Chat, argument: str) -> None:
         report = await link.get(Report, "rewind.preview", number=number, **reach)
         said = preview_lines(report) + ["This would be undone:"] * bool(report.diff)
 
-        def draw(width: int, height: int) -> list[Line]:
-            head = [[ink(part, DIM)] for line in said for part in wrap(line, max(width, 20))]
+        def draw(width: int, height: int) -> list[StyledLine]:
+            head = [[styled(part, DIM)] for line in said for part in wrap(line, max(width, 20))]
             return [*head, *blocks.diff(report.diff, width)]
 
         return draw
 
     keys = {"enter": "rewind both", "f": "files only", "c": "conversation only"}
-    if picked := await chat.ask_seen(Picker("Rewind", rows[::-1], keys, preview=changes)):
+    if picked := await chat.ask_without_typeahead(
+        Picker("Rewind", rows[::-1], keys, preview=changes)
+    ):
         scope, number = {"enter": "both", "f": "files", "c": "conversation"}[picked[0]], picked[1]
         report = await link.get(Report, "rewind", number=number, scope=scope, **reach)
         await link.reload()

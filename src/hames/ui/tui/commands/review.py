@@ -10,10 +10,20 @@ from hames.harness.changes import WAITING
 from hames.host.review_commands import Action, Decision, Objection
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import ACCENT, BAD, DIM, GOOD, WARNING, Line, column, ink, paragraphs
+from hames.ui.tui.dialogs import Confirm, Question
+from hames.ui.tui.lines import (
+    ACCENT,
+    BAD,
+    DIM,
+    GOOD,
+    WARNING,
+    StyledLine,
+    column,
+    paragraphs,
+    styled,
+)
 from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Drawing, Picker, Row, matching
-from hames.ui.tui.sheets import Confirm, Question
 
 _MARKS = {"quarantined": ("!", BAD), "pending": ("?", WARNING), "applied": ("✓", GOOD)}
 _KEYS = {"a": "approve", "r": "reject", "u": "roll back"}
@@ -32,11 +42,14 @@ async def refine(chat: Chat, instructions: str) -> None:
 
 async def harness(chat: Chat, _: str) -> None:
     link = chat.link
-    cwd, outcome = (await link.given()).cwd, Line()
-    search, cursor, stay_on = "", 0, ""
+    cwd = (await link.root_opening()).cwd
+    outcome = StyledLine()
+    search = ""
+    cursor = 0
+    stay_on = ""
     while True:
         changes = await link.desk.all(list[Change], "harness.log", cwd=cwd)
-        # One that only makes room for another stands and falls with it.
+        # Hide a change that depends on another, since the two are decided together.
         log = [change for change in reversed(changes) if not change.follows]
         log.sort(key=lambda change: change.status not in WAITING)
         rows = [*map(_row, log)]
@@ -44,23 +57,25 @@ async def harness(chat: Chat, _: str) -> None:
         picker = Picker(
             "Harness", rows, _KEYS, preview=_show, cursor=next(shown, cursor), search=search
         )
-        picker.nothing, picker.news = "Agents have learned nothing here yet.", outcome
-        if not (picked := await chat.ask_seen(picker)):
+        picker.nothing = "Agents have learned nothing here yet."
+        picker.news = outcome
+        if not (picked := await chat.ask_without_typeahead(picker)):
             return
-        # One that was waiting gives its place to the next.
+        # After a decision on a waiting change, select the next one.
         search, cursor = picker.search, picker.cursor
         stay_on = "" if picked[1].status in WAITING else picked[1].id
         try:
             if done := await _decide(chat, *picked):
                 chat.note(done)
-            outcome = [ink(done, GOOD)]
+            outcome = [styled(done, GOOD)]
         except HamesError as error:
-            outcome = [ink(str(error), BAD)]
+            outcome = [styled(str(error), BAD)]
 
 
 async def _decide(chat: Chat, key: str, change: Change) -> str:
-    """Returns what was done: nothing, if the user backs out."""
-    (action, done), reason = _ACTIONS[key], None
+    """Approve, reject or roll back a change. Return a summary, or "" if the user backs out."""
+    (action, done) = _ACTIONS[key]
+    reason = None
     if action == "reject":
         question = Question(f"Reject: {change.summary}", "Why? You may leave this empty.")
         if (reason := await chat.ask(question)) is None:
@@ -69,7 +84,7 @@ async def _decide(chat: Chat, key: str, change: Change) -> str:
     while objection := await _submit(chat.link, decision):
         why = change.quarantine if objection.hold == "quarantine" else ""
         why = why or re.sub(r"(?<=\.) [^.]* --(force|clear)\b[^.]*\.$", "", objection.why)
-        if not await chat.ask_seen(Confirm(change.summary, why, _YES[objection.hold])):
+        if not await chat.ask_without_typeahead(Confirm(change.summary, why, _YES[objection.hold])):
             return ""
         decision = replace(decision, despite=(*decision.despite, objection.hold))
     return f"{done}: {change.summary}."
@@ -78,8 +93,8 @@ async def _decide(chat: Chat, key: str, change: Change) -> str:
 async def _submit(link: Link, decision: Decision) -> Objection | None:
     if link.has_host:
         answer = await link.call("harness.decide", decision=decision)
-    else:  # a review is no reason to start one
-        given = await link.given()
+    else:  # do not start a host just for a review
+        given = await link.root_opening()
         answer = await link.desk.call(
             "harness.decide", cwd=given.cwd, settings=given.settings, decision=decision
         )
@@ -89,8 +104,10 @@ async def _submit(link: Link, decision: Decision) -> Objection | None:
 def _row(change: Change) -> Row:
     glyph, style = _MARKS.get(change.status, ("·", DIM))
     state = column(f"{glyph} {change.status.replace('_', ' ')}", 15, style)
-    right = [ink(f"{change.scope} {labels.age(change.time):>4}", DIM)]
-    return Row(change, [state, ink(change.summary)], right, f"{change.id} {change.entry.content}")
+    right = [styled(f"{change.scope} {labels.age(change.time):>4}", DIM)]
+    return Row(
+        change, [state, styled(change.summary)], right, f"{change.id} {change.entry.content}"
+    )
 
 
 async def _show(change: Change) -> Drawing:
@@ -104,16 +121,18 @@ async def _show(change: Change) -> Drawing:
         "Rejected": change.reason,
     }
 
-    def draw(width: int, height: int) -> list[Line]:
-        lines: list[Line] = []
+    def draw(width: int, height: int) -> list[StyledLine]:
+        lines: list[StyledLine] = []
         for name, text in facts.items():
             label = [column(name, 12, BAD if name == "Quarantine" else DIM)]
             if text:
                 lines += paragraphs(text, width, first=label)
         for each in change.evidence:
-            lines.append([column("Evidence", 12, DIM), ink(f"{each.session}:{each.seq}", ACCENT)])
+            lines.append(
+                [column("Evidence", 12, DIM), styled(f"{each.session}:{each.seq}", ACCENT)]
+            )
             if each.text:
-                lines += paragraphs(each.text, width, first=[ink(" " * 12)])
+                lines += paragraphs(each.text, width, first=[styled(" " * 12)])
         return [*lines, [], *blocks.diff(change.diff, width)]
 
     return draw

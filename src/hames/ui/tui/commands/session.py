@@ -1,4 +1,4 @@
-"""Commands about the session at hand."""
+"""Commands that act on the current session."""
 
 import asyncio
 import os
@@ -18,11 +18,11 @@ from hames.ui.story import Block
 from hames.ui.terminal import count, span
 from hames.ui.tui import slash
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import DIM, column, ink
+from hames.ui.tui.dialogs import Confirm
+from hames.ui.tui.lines import DIM, column, styled
 from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
-from hames.ui.tui.sheets import Confirm
 from hames.wire.messages import Variable
 from hames.wire.text import decimals, dollars, one_line, size
 
@@ -30,7 +30,7 @@ KEYS = {
     "enter": "send; while it works, steer its next step",
     "tab": "complete; while it works, queue a follow-up",
     "ctrl+j, shift+enter": "a new line; so does \\ before enter",
-    "esc": "interrupt; twice at rest, open /tree",
+    "esc": "interrupt; twice when idle, open /tree",
     "up, down, ctrl+r": "earlier prompts; up also edits a queued one",
     "@, !": "attach a file; run a shell command",
     "ctrl+g": "write the prompt in $EDITOR",
@@ -62,7 +62,7 @@ async def help_(chat: Chat, word: str) -> None:
     entries += [(f"/{name} ", f"/{name}", prompt.about) for name, prompt in own.items()]
     wide = 24 if chat.app.size.width < 100 else 36
     rows = [
-        Row(typed, [column(name, wide), ink(f" {about}", DIM)]) for typed, name, about in entries
+        Row(typed, [column(name, wide), styled(f" {about}", DIM)]) for typed, name, about in entries
     ]
     picker = Picker(
         "Keys and commands", rows, {"enter": "put it in the prompt"}, search=word, tall=True
@@ -72,7 +72,8 @@ async def help_(chat: Chat, word: str) -> None:
 
 
 async def name(chat: Chat, text: str) -> None:
-    link, text = chat.link, one_line(text, 200)
+    link = chat.link
+    text = one_line(text, 200)
     if link.is_new and not chat.sending:
         await link.desk.call("name.check", name=text)
         link.opening = msgspec.structs.replace(link.opening, name=text)
@@ -84,9 +85,11 @@ async def name(chat: Chat, text: str) -> None:
 
 
 async def usage(chat: Chat, _: str) -> None:
-    standings, depths, rows = await chat.link.get(list[Standing], "status"), dict[str, int](), []
-    digits = max(decimals(each.usage.cost) for each in standings)
-    for each in standings:
+    statuses = await chat.link.get(list[Standing], "status")
+    depths = dict[str, int]()
+    rows = []
+    digits = max(decimals(each.usage.cost) for each in statuses)
+    for each in statuses:
         depths[each.id] = depth = depths.get(each.parent or "", -1) + 1
         own, total = each.usage, each.total
         rows.append(
@@ -100,7 +103,8 @@ async def usage(chat: Chat, _: str) -> None:
                 span(each.seconds + (time.time() - each.updated) * (each.status in AT_WORK)),
             )
         )
-    head, me = ("Agent", "Turns", "Tokens", "Cached", "Own cost", "Tree", "Time"), standings[0]
+    head = ("Agent", "Turns", "Tokens", "Cached", "Own cost", "Tree", "Time")
+    me = statuses[0]
     title = f"Usage: {count(me.total.tokens)} tokens"
     if me.context:
         title += f"; the context holds {count(me.context[0])} of {count(me.context[1])}"
@@ -132,17 +136,20 @@ async def compact(chat: Chat, instructions: str) -> None:
 
 async def btw(chat: Chat, question: str) -> None:
     block = Block("aside", "", f"By the way: {one_line(question, 300)}")
-    block.text, block.status = await chat.errand(block, "aside", question=question), ""
+    block.text = await chat.run_for_user(block, "aside", question=question)
+    block.status = ""
 
 
 async def queue(chat: Chat, _: str) -> None:
     rows = [
-        Row(each, [ink(one_line(each.text, 300))], [ink(each.delivery.replace("_", "-"), DIM)])
+        Row(
+            each, [styled(one_line(each.text, 300))], [styled(each.delivery.replace("_", "-"), DIM)]
+        )
         for each in chat.link.queue
     ]
     if not rows:
         raise UsageError("No message is queued.")
-    if picked := await chat.ask_seen(
+    if picked := await chat.ask_without_typeahead(
         Picker("Queued messages", rows, {"enter": "edit", "d": "drop"})
     ):
         await chat.unqueue(picked[1], edit=picked[0] == "enter")
@@ -164,7 +171,9 @@ async def copy(chat: Chat, _: str) -> None:
 
 
 async def export(chat: Chat, file: str) -> None:
-    link, file, markdown = chat.link, file.strip("\"'"), None
+    link = chat.link
+    file = file.strip("\"'")
+    markdown = None
     if file == "-":
         raise UsageError("Name a file. Only `hames export -o -` writes to standard output.")
     if file.lower() in ("html", "md", "markdown"):
@@ -179,7 +188,9 @@ async def export(chat: Chat, file: str) -> None:
 
 
 async def _record(link: Link) -> list[Agent]:
-    desk, root, everyone = link.desk, link.root, []
+    desk = link.desk
+    root = link.root
+    everyone = []
     now = time.time() if link.has_host else None
     for id, state in await desk.all(list[tuple[str, State]], "states", root=root):
         events = await desk.all(list[Event], "events", root=root, session=id)

@@ -33,10 +33,10 @@ from hames.models import (
 )
 from hames.ui.terminal import count
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import DIM, GOOD, column, ink
+from hames.ui.tui.dialogs import Question
+from hames.ui.tui.lines import DIM, GOOD, column, styled
 from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
-from hames.ui.tui.sheets import Question
 from hames.wire.encodings import read
 from hames.wire.text import did_you_mean
 
@@ -53,8 +53,9 @@ _KEYLESS = {
 
 
 async def model(chat: Chat, name: str) -> None:
-    """A bare word, as in `/model sonnet`, is searched for."""
-    link, settings = chat.link, await chat.link.settings_now()
+    """Choose the model. A bare word, as in `/model sonnet`, starts a search."""
+    link = chat.link
+    settings = await chat.link.settings_now()
 
     def is_whole(text: str) -> bool:
         return "/" in text or text.lower() in providers(settings)
@@ -74,10 +75,14 @@ async def model(chat: Chat, name: str) -> None:
 
 
 async def effort(chat: Chat, level: str) -> None:
-    link, levels = chat.link, get_args(Thinking)
+    link = chat.link
+    levels = get_args(Thinking)
     if not level:
-        now = link.standing.thinking if link.standing else link.settings.thinking
-        rows = [Row(each, [ink(each)], [ink("now" if each == now else "", DIM)]) for each in levels]
+        now = link.status_now.thinking if link.status_now else link.settings.thinking
+        rows = [
+            Row(each, [styled(each)], [styled("now" if each == now else "", DIM)])
+            for each in levels
+        ]
         cursor = levels.index(now or "medium")
         if not (picked := await chat.ask(Picker("Reasoning effort", rows, cursor=cursor))):
             return
@@ -89,8 +94,10 @@ async def effort(chat: Chat, level: str) -> None:
 
 
 async def login(chat: Chat, name: str, *, first: bool = False) -> None:
-    link, name = chat.link, name.lower()
-    known, saved = providers(await link.settings_now()), saved_keys(link.home)
+    link = chat.link
+    name = name.lower()
+    known = providers(await link.settings_now())
+    saved = saved_keys(link.home)
     if name and name not in known:  # not echoed: it may be a key
         hint = did_you_mean(name, list(known))
         raise UsageError(f"That is not a provider.{hint} /login alone lists them.")
@@ -101,8 +108,8 @@ async def login(chat: Chat, name: str, *, first: bool = False) -> None:
     for each in sorted(known, key=lambda each: each not in _FIRST):
         about = _KEYLESS.get(each) or known[each].default_model
         key = find_key(each, known[each], link.env, saved)[0]
-        has_key = [ink("✓ has a key", GOOD)] if key else []
-        rows.append(Row(each, [column(each, 20), ink(about, DIM)], has_key))
+        has_key = [styled("✓ has a key", GOOD)] if key else []
+        rows.append(Row(each, [column(each, 20), styled(about, DIM)], has_key))
     heading = "Welcome. Where does your model run?" if first else "Provider"
     while picked := await chat.ask(Picker(heading, rows)):
         if await _set_up(chat, picked[1], known[picked[1]]):
@@ -110,9 +117,14 @@ async def login(chat: Chat, name: str, *, first: bool = False) -> None:
 
 
 async def _set_up(chat: Chat, provider: str, preset: Preset) -> bool:
-    """False if the user backs out. For the provider in use, the present values are offered."""
-    link, changes = chat.link, dict[str, Any]()
-    settings, default = await link.settings_now(), _default(link)
+    """Ask for a provider's details, offering the current ones.
+
+    Return False if the user backs out.
+    """
+    link = chat.link
+    changes = dict[str, Any]()
+    settings = await link.settings_now()
+    default = _default(link)
     in_use = link.model_now.partition("/")[0] == provider
     name = (link.model_now.partition("/")[2] if in_use else "") or preset.default_model
     changes["model"] = f"{provider}/{name}"
@@ -134,7 +146,8 @@ async def _set_up(chat: Chat, provider: str, preset: Preset) -> bool:
 
     steps = []
     if provider in GENERIC:
-        url, about = settings.base_url if in_use else "", "Such as http://127.0.0.1:8080/v1"
+        url = settings.base_url if in_use else ""
+        about = "Such as http://127.0.0.1:8080/v1"
         steps.append(_Step("The server's address", about, take_address, url or ""))
     if not (preset.key_variable and preset.default_model):
         steps.append(_Step("The model's name", _model_hint(provider), take_name, name))
@@ -157,8 +170,9 @@ class _Step(NamedTuple):
     secret: bool = False
 
     async def ask(self, chat: Chat) -> bool:
-        """An answer that `take` refuses is asked for again, with the reason."""
-        problem, text = "", self.text
+        """Ask until `take` accepts the answer. Return False if the user backs out."""
+        problem = ""
+        text = self.text
         while True:
             answer = await chat.ask(Question(self.heading, self.about, text, self.secret, problem))
             if answer is None:
@@ -167,11 +181,12 @@ class _Step(NamedTuple):
                 self.take(answer)
                 return True
             except UsageError as error:
-                problem, text = str(error), answer
+                problem = str(error)
+                text = answer
 
 
 def _default(link: Link) -> str | None:
-    """The model that `hames` would start with here, given no flag."""
+    """Return the model that `hames` would start with here, given no flag."""
     settings = load_settings(link.home, link.cwd, {})[0]
     return default_model(settings, link.env, saved_keys(link.home))
 
@@ -217,7 +232,7 @@ async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
 
 
 def _make_default(home: Home, values: dict[str, str | None]) -> None:
-    """Change two lines of the user's file. Its comments and all else stay as they are."""
+    """Save the default model in the user's settings file, leaving all other lines unchanged."""
     reading = read(read_small(home.settings))
     old = reading.with_plain_line_ends
     top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", old, maxsplit=1)
@@ -245,15 +260,17 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
 
 
 def _models(link: Link, settings: Settings) -> list[Row]:
-    """Those of the providers that have a key, each provider's default first."""
-    saved, now = saved_keys(link.home), link.model_now
-    rows = {now: Row(now, [ink(now)], [ink("now", DIM)])} if now else {}
+    """List the models of the providers that have a key, each provider's default first."""
+    saved = saved_keys(link.home)
+    now = link.model_now
+    rows = {now: Row(now, [styled(now)], [styled("now", DIM)])} if now else {}
     for provider, preset in providers(settings).items():
         if preset.key_variable and find_key(provider, preset, link.env, saved)[0]:
             entries = known_models(provider, preset)
             for name in sorted(entries, key=lambda n: (n == preset.default_model, n), reverse=True):
-                window, price = entries[name].window, entries[name].price()
+                window = entries[name].window
+                price = entries[name].price()
                 rates = f"${price.input:g} / ${price.output:g}" if price else ""
-                right = [ink(f"{count(window) if window else '':>5} {rates:>15}", DIM)]
-                rows.setdefault(full := f"{provider}/{name}", Row(full, [ink(full)], right))
+                right = [styled(f"{count(window) if window else '':>5} {rates:>15}", DIM)]
+                rows.setdefault(full := f"{provider}/{name}", Row(full, [styled(full)], right))
     return list(rows.values())

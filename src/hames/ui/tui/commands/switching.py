@@ -1,4 +1,4 @@
-"""Commands that lead to another session, or out."""
+"""Commands that switch sessions or quit."""
 
 from hames.agent import Opening
 from hames.journal.catalog import Found
@@ -6,7 +6,7 @@ from hames.journal.catalog import Row as Session
 from hames.ui.tui import labels
 from hames.ui.tui.agents import AgentsView
 from hames.ui.tui.chat import Chat
-from hames.ui.tui.ink import DIM, ink
+from hames.ui.tui.lines import DIM, styled
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.roster import Roster
 from hames.wire.text import one_line
@@ -14,7 +14,7 @@ from hames.wire.text import one_line
 
 async def new(chat: Chat, _: str) -> None:
     left = chat.link
-    await chat.switch(await left.given())
+    await chat.switch(await left.root_opening())
     if left.tree_busy:
         chat.flash("The other session keeps working. ctrl+t shows it.")
 
@@ -29,11 +29,11 @@ async def resume(chat: Chat, name: str) -> None:
     for each in sorted(sessions, key=lambda each: each.cwd != str(link.cwd)):
         glyph, style = labels.mark(each.status)
         title = one_line(each.title, 200)
-        left = [ink(f"{glyph} ", style)]
-        left += [ink(f"{each.name}  "), ink(title, DIM)] if each.name else [ink(title)]
+        left = [styled(f"{glyph} ", style)]
+        left += [styled(f"{each.name}  "), styled(title, DIM)] if each.name else [styled(title)]
         place = "" if each.cwd == str(link.cwd) else each.cwd.rpartition("/")[2]
         if each.id != link.session and (each.title or each.name):
-            right = [ink(f"{one_line(place, 20)} {labels.age(each.updated):>4}", DIM)]
+            right = [styled(f"{one_line(place, 20)} {labels.age(each.updated):>4}", DIM)]
             rows.append(Row(each.id, left, right, f"{each.id} {each.cwd}"))
     if picked := await chat.ask(Picker("Resume a session", rows, {"enter": "resume"})):
         await chat.switch(Opening(resume=picked[1]))
@@ -41,7 +41,7 @@ async def resume(chat: Chat, name: str) -> None:
 
 
 async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
-    """With `first`, the program began here, so leaving the view ends it."""
+    """Show the Agents View. With `first`, the program started here, so leaving the view quits."""
     link = chat.link
     picked = await chat.ask(AgentsView(Roster(link.desk), chat.typeahead, link.session))
     if not picked:

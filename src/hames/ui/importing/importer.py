@@ -1,4 +1,4 @@
-"""Writing what was read. A tree is built aside and moved into place, so it is whole or absent."""
+"""Write imported sessions and entries. A tree is staged, then moved into place in one step."""
 
 import hashlib
 import json
@@ -31,13 +31,13 @@ class Imported(Struct):
     new: bool = True
     title: str = ""
     children: int = 0
-    entries: int = 0  # in force, in their session
+    entries: int = 0  # applied in their own session
     proposals: int = 0
     notes: list[str] = []
     error: str | None = None
 
 
-def bring_tree(
+def import_tree(
     home: Home, env: Mapping[str, str], source: prime.Source, path: Path, cwd: Path | None
 ) -> Imported:
     root = prime.read_session(path)
@@ -51,40 +51,46 @@ def bring_tree(
         report.notes.append(f"Its folder {cwd} is not on this machine. Resume it with --cwd DIR.")
     staging = Path(tempfile.mkdtemp(prefix="import-", dir=make_private(home.cache)))
     try:
-        aside = Harness(Home(home.config, staging), cwd, tree=folder.root, env=env)
-        _Tree(source, aside, report, cwd).write(root, None)
+        staged = Harness(Home(home.config, staging), cwd, tree=folder.root, env=env)
+        _TreeWriter(source, staged, report, cwd).write(root, None)
         if not report.children and root.had_children:
             report.notes.append(
                 "It had children, whose files were not found. To get them: `hames delete` it, "
                 "and import the folder that holds both sessions/ and session-artifacts/."
             )
         make_private(home.sessions)
-        Folder.of(aside.home, folder.root).path.rename(folder.path)
+        Folder.of(staged.home, folder.root).path.rename(folder.path)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return report
 
 
-def bring_state(home: Home, env: Mapping[str, str], path: Path) -> Imported:
-    """What holds beyond one session waits for the user's approval."""
-    report, harness = Imported(str(path)), Harness(home, Path.cwd(), env=env)
+def import_state(home: Home, env: Mapping[str, str], path: Path) -> Imported:
+    """Import the user's harness state as proposals, which wait for approval."""
+    report = Imported(str(path))
+    harness = Harness(home, Path.cwd(), env=env)
     entries = _entries(path, harness, report, "user", "")
     # What was offered before is not offered again, even if it was rejected.
     known = {change.after.substance for change in harness.log("user") if change.after}
     fresh = [entry for entry in entries if entry.substance not in known]
-    report.proposals, report.new = len(harness.propose(fresh, _AUTHOR, _TRIGGER)), bool(fresh)
+    report.proposals = len(harness.propose(fresh, _AUTHOR, _TRIGGER))
+    report.new = bool(fresh)
     return report
 
 
-class _Tree:
+class _TreeWriter:
     def __init__(self, source: prime.Source, harness: Harness, report: Imported, cwd: Path) -> None:
-        self._source, self._harness, self._report, self._cwd = source, harness, report, str(cwd)
+        self._source = source
+        self._harness = harness
+        self._report = report
+        self._cwd = str(cwd)
         self._folder = Folder.of(harness.home, str(harness.tree))
         self._written: set[str] = set()
         self._tokens = 0
 
     def write(self, session: prime.Session, parent: str | None) -> Journal:
-        id, report = _id(session), self._report
+        id = _id(session)
+        report = self._report
         self._written.add(id)
         made = Conversion(session, parent)
         for child in map(prime.read_session, self._source.children(session)):
@@ -92,7 +98,7 @@ class _Tree:
                 continue
             state = self.write(child, id).state
             report.children += 1
-            if state.outcome:  # its parent has heard all that it had to say
+            if state.outcome:  # mark its answer as already read by the parent
                 heard = e.Received(new_id(), "answer", "", "passive", state.start.id)
                 made.add(msgspec.structs.replace(heard, answer_seq=state.outcome.seq))
                 made.add(e.Withdrawn(heard.id))
@@ -104,11 +110,13 @@ class _Tree:
         made.add(e.Removed() if session.deleted and parent else e.Closed())
         name = made.name or (f"child-{id[:6]}" if parent else "")
         start = e.Started(e.VERSION, id, self._cwd, __version__, name, parent, time=made.began)
-        path, redactor = self._folder.journal(id), self._harness.redactor
+        path = self._folder.journal(id)
+        redactor = self._harness.redactor
         journal = Journal.create(path, redactor, start, *made.events)
         os.utime(path, (made.time, made.time))  # `hames -c` goes by this
-        report.title, report.notes = name or journal.state.title, report.notes + session.notes
-        self._learn(session, id)
+        report.title = name or journal.state.title
+        report.notes = report.notes + session.notes
+        self._import_entries(session, id)
         return journal
 
     def _goal(self, made: Conversion) -> None:
@@ -116,14 +124,17 @@ class _Tree:
         if goal.objective and goal.status == "active":
             before = max(self._tokens - goal.tokens_used, 0)
             made.add(e.Goal(goal.objective, max_tokens=goal.token_budget, tokens_before=before))
-            self._report.notes.append(f"Its goal goes on with the next prompt: {goal.objective}")
+            self._report.notes.append(f"Its goal continues with the next prompt: {goal.objective}")
         elif goal.objective and goal.status not in ("complete", "idle"):
             self._report.notes.append(
-                f"To take up its goal ({goal.status}): --goal {goal.objective!r}"
+                f"To resume its goal ({goal.status}): --goal {goal.objective!r}"
             )
 
-    def _learn(self, session: prime.Session, id: str) -> None:
-        """A skill's code would run when it is checked, so that waits for approval too."""
+    def _import_entries(self, session: prime.Session, id: str) -> None:
+        """Import a session's entries.
+
+        Skills with code become proposals, as checking would run it.
+        """
         if not (path := self._source.state_of(session)):
             return
         harness, report = self._harness, self._report
@@ -139,7 +150,7 @@ class _Tree:
 
 
 def _since_import(root: prime.Session, folder: Folder) -> list[str]:
-    """A note, if the session went on in Prime Agent. The import's last event has its last time."""
+    """Return a note if the session has continued in Prime Agent since it was imported."""
     events = read(folder.journal(folder.root))
     ends = (event.time for event in events if isinstance(event, e.Received) and event.text == NOTE)
     imported = next(ends, math.inf)
@@ -147,28 +158,29 @@ def _since_import(root: prime.Session, folder: Folder) -> list[str]:
     if (latest or 0) <= imported:
         return []
     return [
-        "It has gone on in Prime Agent since. To replace hames's copy, with all that was done "
+        "It has continued in Prime Agent since. To replace hames's copy, with all that was done "
         f"in it here: hames delete {folder.root}, and import again."
     ]
 
 
 def _id(session: prime.Session) -> str:
-    """The same in every import. It starts like Prime Agent's, so the same prefix finds it."""
+    """Derive a stable session id. It starts like Prime Agent's, so the same prefix finds it."""
     old = session.header.id
     start = old[:8] if re.match("[0-9a-f]{8}", old) and not session.header.rlm_depth else ""
     return (start + hashlib.sha256(old.encode()).hexdigest())[: 16 if start else 12]
 
 
 def _entries(path: Path, harness: Harness, report: Imported, scope: Scope, id: str) -> list[Entry]:
-    """One that hames would refuse from anyone, as for holding a secret, is named and left out."""
+    """Read harness entries. An invalid one, such as one with a secret, is skipped with a note."""
     entries: dict[tuple[str, str], Entry] = {}
     for kind, old in prime.read_state(path):
         try:
             code = _code(old) if kind == "skill" else ""
             usage = f"\n\nArguments: {json.dumps(old.arguments)}" if code and old.arguments else ""
             entry = Entry(kind_of(kind), old.title, old.content + usage, "", scope, id, code=code)
-            entry, copy = validated(entry, harness.redactor), 1
-            while (entry.kind, entry.name or entry.title) in entries:  # there, titles may repeat
+            entry = validated(entry, harness.redactor)
+            copy = 1
+            while (entry.kind, entry.name or entry.title) in entries:  # titles may repeat
                 copy += 1
                 entry = msgspec.structs.replace(entry, title=f"{copy} {old.title[:190]}")
             entries[entry.kind, entry.name or entry.title] = entry
@@ -177,8 +189,8 @@ def _entries(path: Path, harness: Harness, report: Imported, scope: Scope, id: s
     return list(entries.values())
 
 
-def _code(skill: prime.Learned) -> str:
-    """A skill there points to a function that is installed. One that does not is only text."""
+def _code(skill: prime.HarnessEntry) -> str:
+    """Return a module that imports the function which a skill refers to, or "" if it has none."""
     reference = skill.reference or {}
     module, function = reference.get("import"), reference.get("callable")
     if not (isinstance(module, str) and isinstance(function, str)):

@@ -1,4 +1,4 @@
-"""What `hames harness` and `hames mcp` do to their arguments before parsing them."""
+"""Argument preprocessing for `hames harness` and `hames mcp`."""
 
 from hames.config import UsageError
 from hames.wire.text import encodable
@@ -7,9 +7,9 @@ _WITH_A_VALUE = ("--cwd", "--session", "--scope", "-s", "--kind", "--by")
 
 
 def command_first(argv: list[str]) -> list[str]:
-    """Options may stand before the command, and the default command is `list`."""
-    if unfit := [word for word in argv if word != encodable(word)]:
-        raise UsageError(f"The argument {unfit[0]!a:.60} is not UTF-8. Convert it first.")
+    """Move the subcommand before any options. The default subcommand is `list`."""
+    if invalid := [word for word in argv if word != encodable(word)]:
+        raise UsageError(f"The argument {invalid[0]!a:.60} is not UTF-8. Convert it first.")
     at = 0
     while at < len(argv) and argv[at].startswith("-"):
         at += 2 if argv[at] in _WITH_A_VALUE else 1

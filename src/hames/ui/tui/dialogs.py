@@ -1,4 +1,4 @@
-"""Sheets that rise from the bottom of the screen, to confirm something or to ask for a text."""
+"""Dialogs at the bottom of the screen, to confirm something or to ask for text."""
 
 from typing import TypeVar
 
@@ -10,34 +10,34 @@ from textual.widgets import Input
 
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.editor import Field
-from hames.ui.tui.ink import BAD, BOLD, DIM, Line, cut, hints, ink, length, paragraphs
+from hames.ui.tui.lines import BAD, BOLD, DIM, StyledLine, cut, hints, length, paragraphs, styled
 
 T = TypeVar("T")
 
 
-def rule(title: str, width: int, right: Line | None = None) -> Line:
-    ends = [ink(" "), *right, ink(" ─", DIM)] if right else []
-    start = cut([ink("─ ", DIM), ink(title, BOLD), ink(" ")], width - length(ends))
-    return [*start, ink("─" * (width - length(start) - length(ends)), DIM), *ends]
+def rule(title: str, width: int, right: StyledLine | None = None) -> StyledLine:
+    ends = [styled(" "), *right, styled(" ─", DIM)] if right else []
+    start = cut([styled("─ ", DIM), styled(title, BOLD), styled(" ")], width - length(ends))
+    return [*start, styled("─" * (width - length(start) - length(ends)), DIM), *ends]
 
 
-class Sheet(Screen[T], inherit_bindings=False):
-    """Above it stands a dim still of the screen beneath, which gives its rows as `backdrop`.
+class Dialog(Screen[T], inherit_bindings=False):
+    """A dialog below a dimmed copy of the previous screen's `backdrop` rows.
 
     Under a transparent screen, Textual would paint both screens whole for every key.
     """
 
     def compose(self) -> ComposeResult:
         rows = getattr(self.app.screen_stack[-2], "backdrop", [])
-        still = [[ink(piece.text, DIM) for piece in row] for row in rows]
+        still = [[styled(piece.text, DIM) for piece in row] for row in rows]
         yield Canvas(lambda width, height: still[: height - 1], id="backdrop")
 
 
-class Confirm(Sheet[bool]):
+class Confirm(Dialog[bool]):
     def __init__(self, heading: str, about: str, yes: str) -> None:
         super().__init__()
 
-        def frame(width: int, height: int) -> list[Line]:
+        def frame(width: int, height: int) -> list[StyledLine]:
             keys = hints({"y": yes.lower(), "esc": "back"}, width)
             return [rule(heading, width), *paragraphs(about, width), [], keys]
 
@@ -56,8 +56,8 @@ class Confirm(Sheet[bool]):
             self.dismiss(event.key.lower() == "y")
 
 
-class Question(Sheet[str | None]):
-    """Ends with the answer, or with None. A secret one is never drawn."""
+class Question(Dialog[str | None]):
+    """Asks for text, and returns it or None. A secret answer is never drawn."""
 
     def __init__(
         self, heading: str, about: str = "", text: str = "", secret: bool = False, problem: str = ""
@@ -75,9 +75,11 @@ class Question(Sheet[str | None]):
             yield self._input
             yield Canvas(lambda width, _: [hints(keys, width)], id="keys")
 
-    def _head(self, width: int, height: int) -> list[Line]:
+    def _head(self, width: int, height: int) -> list[StyledLine]:
         about = paragraphs(self._about, width, DIM) if self._about else []
-        problem = paragraphs(self._problem, width, BAD, [ink("✗ ", BAD)]) if self._problem else []
+        problem = (
+            paragraphs(self._problem, width, BAD, [styled("✗ ", BAD)]) if self._problem else []
+        )
         return [rule(self._heading, width), *problem, *about]
 
     def on_mount(self) -> None:
