@@ -6,7 +6,7 @@ EXTRAS := dev,lab,local,otel,providers
 # The tested versions. `make newest` goes without them.
 PINS ?= -c constraints.txt
 
-.PHONY: demo test lint bench newest constraints
+.PHONY: demo test lint prove-settings bench newest constraints
 demo: $(VENV)/.base
 	@$(BIN)/hames demo
 
@@ -18,6 +18,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Checks that each setting's test fails when hames ignores the setting.
+prove-settings: $(VENV)/.dev
+	$(BIN)/python tests/settings/prove.py $(SETTINGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/run.py

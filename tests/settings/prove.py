@@ -59,7 +59,16 @@ class Copy:
         venv.create(folder / "venv", symlinks=True)
         self.python = folder / "venv/bin/python"
         (packages,) = folder.glob("venv/lib/python*/site-packages")
-        (packages / "copy.pth").write_text(f"{folder / 'src'}\n{sysconfig.get_path('purelib')}\n")
+        # Hard links, since the strict sandbox may not show what a symbolic link points at.
+        shutil.copytree(
+            sysconfig.get_path("purelib"),
+            packages,
+            ignore=shutil.ignore_patterns("*hames*.pth"),
+            copy_function=os.link,
+            dirs_exist_ok=True,
+        )
+        (packages / "hames.pth").write_text(str(folder / "src"))
+
         launcher = Path(sys.executable).with_name("hames").read_text()
         command = self.python.with_name("hames")
         command.write_text(launcher.replace(sys.executable, str(self.python)))
@@ -71,11 +80,11 @@ class Copy:
         Path(importlib.util.cache_from_source(self.settings_file)).unlink(missing_ok=True)
 
     def pytest(self, *tests):
-        options = ["-qx", "-m", "", "--tb=no", "-rfE", f"--timeout={TEST_TIMEOUT}"]
+        options = ["-qx", "-m", "", "--tb=short", "-rfE", f"--timeout={TEST_TIMEOUT}"]
         return subprocess.run(
             [self.python, "-m", "pytest", "-p", "no:cacheprovider", *options, *tests],
             cwd=ROOT,
-            env=os.environ | {"COLUMNS": "300"},
+            env=os.environ | {"COLUMNS": "240"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -97,7 +106,7 @@ def main(names):
         return f"No test is marked with {', '.join(unmarked)}."
 
     unproven = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=sys.prefix) as folder:  # hard links need one file system
         copy = Copy(Path(folder).resolve())
         control = copy.pytest(*sorted({test for name in names for test in marked[name]}))
         if control.returncode:
