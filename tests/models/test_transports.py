@@ -12,7 +12,7 @@ import pytest
 
 from hames.models import ModelError
 from hames.models.connections import Connections
-from hames.models.line import Line
+from hames.models.http1 import Line
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"

@@ -43,10 +43,10 @@ def save_key(home: Home, provider: str, key: str | None) -> None:
 
 
 def pasted_key(text: str, variable: str) -> str:
-    """People paste the line of their .env file, or the key in quotes."""
+    """Extract a key from pasted text, which may be quoted or be a line of a .env file."""
     return text.strip().removeprefix("export ").removeprefix(f"{variable}=").strip("\"'")
 
 
 def redactor_for(home: Home, env: Mapping[str, str], settings: Settings) -> Redactor:
-    """Knows the secrets of the environment, and the saved keys."""
+    """Return a redactor for the environment's secrets and the saved keys."""
     return Redactor([*split_environment(env, settings)[1], *saved_keys(home).values()])

@@ -2,7 +2,7 @@
 
 
 class HamesError(Exception):
-    """Shown as its message alone, never as a traceback."""
+    """An error that is shown as its message alone, never as a traceback."""
 
     exit_code = 1
 

@@ -19,7 +19,7 @@ _RESERVED = {
 
 
 def json_or_text(text: str) -> Any:
-    """What a value on the command line means: `20` is a number, and `high` is text."""
+    """Parse a command-line value as JSON if possible: `20` is a number, and `high` is text."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

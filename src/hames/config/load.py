@@ -28,9 +28,10 @@ def project_settings(cwd: Path) -> Path:
 
 
 def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:
-    """The settings in force, and warnings about project settings that were left out."""
+    """Return the effective settings, and warnings about ignored project settings."""
     values = _table(home.settings, read_small(home.settings))
-    path, warnings = project_settings(cwd), []
+    path = project_settings(cwd)
+    warnings = []
     if path != home.settings and (content := read_small(path)):
         project = _table(path, content)
         if not is_trusted(home, path, content):
@@ -49,11 +50,12 @@ def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
 
 
 def require_trusted_checks(home: Home, cwd: Path, flags: Mapping[str, Any]) -> None:
-    """A run must not pass without checks that the project's file names."""
+    """Raise if an untrusted project file sets gates or protected paths that the run would skip."""
     path = project_settings(cwd)
     if path == home.settings or is_trusted(home, path, content := read_small(path)):
         return
-    project, settings = _table(path, content), load_settings(home, cwd, flags)[0]
+    project = _table(path, content)
+    settings = load_settings(home, cwd, flags)[0]
     names = [
         name
         for name in ("gates", "protect")
@@ -68,7 +70,7 @@ def require_trusted_checks(home: Home, cwd: Path, flags: Mapping[str, Any]) -> N
 
 
 def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay `over` on `values`. A server address does not follow a change of provider."""
+    """Apply `over` on top of `values`. Changing the provider drops `base_url`."""
     merged = merge(values, over)
     old, new = (str(layer.get("model") or "").partition("/")[0] for layer in (values, over))
     if old and new and old != new and "base_url" not in over and merged.get("base_url"):
@@ -78,7 +80,7 @@ def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, An
 
 
 def read_small(path: Path) -> bytes:
-    """A configuration file's bytes; none if there is no such file."""
+    """Read a configuration file of up to 1 MB. A missing file is empty."""
     try:
         if not path.is_file():
             return b""

@@ -23,20 +23,22 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 def duration(text: str) -> float:
-    """Seconds in "90", "30m", "1h30m" or "2 days"."""
-    total, rest = 0.0, text.strip().lower()
+    """Parse "90", "30m", "1h30m" or "2 days" into seconds."""
+    total = 0.0
+    rest = text.strip().lower()
     while part := re.match(_AMOUNT, rest):
         unit = part[2] if part[2] in _SECONDS else part[2].removesuffix("s")
         if unit not in _SECONDS or (not unit and (total or rest[part.end() :])):
             break
-        total, rest = total + float(part[1]) * _SECONDS[unit], rest[part.end() :]
+        total = total + float(part[1]) * _SECONDS[unit]
+        rest = rest[part.end() :]
     if rest or not text.strip():
         raise UsageError(f"{text!r} is not a duration. Write it like 45s, 30m, 1h30m or 2d.")
     return total
 
 
 def byte_size(text: str) -> int:
-    """Bytes in "500MB", "2g" or "1GiB"."""
+    """Parse "500MB", "2g" or "1GiB" into bytes."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", text.strip().lower())
     if not match:
         raise UsageError(f"{text!r} is not a size. Write it like 500MB or 2GB.")
@@ -45,7 +47,7 @@ def byte_size(text: str) -> int:
 
 
 def assignment(pair: str) -> dict[str, Any]:
-    """`KEY=VALUE` as a table. A dotted key nests, and a quoted part may hold dots."""
+    """Parse `KEY=VALUE` into a table. A dotted key nests, and a quoted part may hold dots."""
     key, equals, value = pair.partition("=")
     parts = [quoted or bare for quoted, bare in re.findall(r'"([^"]+)"|([^."]+)', key.strip())]
     if not equals or not parts:
@@ -66,7 +68,7 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check(values: Mapping[str, Any], source: str) -> dict[str, Any]:
-    """`values` with keys and values in their plain form. `source` is named in an error."""
+    """Validate and normalise settings. An error names `source`."""
     try:
         plain: dict[str, Any] = _plain(dict(values), _schema(), "")
         for key, value in plain.items():

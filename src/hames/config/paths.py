@@ -12,7 +12,7 @@ from hames.wire.text import encodable, user_path
 
 @dataclass(frozen=True)
 class Home:
-    """hames's own folders. Kernels can read none of them, but for their own tree's files."""
+    """hames's own folders. A kernel can read only its own tree's files in them."""
 
     config: Path
     data: Path
@@ -40,17 +40,17 @@ class Home:
 
     @property
     def cache(self) -> Path:
-        """What the host can rebuild."""
+        """The folder for data that can be rebuilt."""
         return self.data / "cache"
 
 
 def project_root(cwd: Path) -> Path:
-    """The repository that holds `cwd`, or `cwd` itself."""
+    """Return the repository that holds `cwd`, or `cwd` itself."""
     return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
 
 
 def working_folder(path: str | Path) -> Path:
-    """The folder that --cwd names."""
+    """Resolve and check the folder that --cwd names."""
     with contextlib.suppress(OSError):
         if (folder := user_path(path).resolve(strict=True)).is_dir():
             if str(folder) != encodable(str(folder)):

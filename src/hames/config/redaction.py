@@ -1,4 +1,4 @@
-"""Hiding known secrets in text that leaves for a model, a journal or a log."""
+"""Redact known secrets from text bound for a model, a journal or a log."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -52,11 +52,14 @@ class Redactor:
         return any(secret in data for secret in self._raw_masks)
 
     def value(self, value: object) -> Any:
-        """A copy of plain data with every string redacted."""
+        """Return a copy of plain data with every string redacted."""
         return each_string(value, self.text)
 
     def split_stream(self, data: bytes) -> tuple[bytes, bytes]:
-        """Redact a stream so far. Its end is returned apart if a secret may start there."""
+        """Redact part of a stream.
+
+        Return the safe part, and a tail that may be the start of a secret.
+        """
         data = self.raw(data)
         cut = len(data)
         for secret in self._raw_masks:
@@ -72,7 +75,7 @@ def _quoted(text: str) -> str:
 
 
 def each_string(value: object, change: Callable[[str], str]) -> Any:
-    """A copy of plain data with `change` applied to every string."""
+    """Return a copy of plain data with `change` applied to every string."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):

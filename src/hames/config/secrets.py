@@ -1,4 +1,4 @@
-"""Which variables hold secrets. A name only raises the question; the value settles it."""
+"""Decide which environment variables hold secrets, from both their names and their values."""
 
 import os
 import re
@@ -28,20 +28,23 @@ _URL = re.compile(r"[a-z][a-z0-9+.:-]*://\S+", re.I)
 _URL_LOGIN = re.compile(r"://([^\s/:@]*)(?::([^\s/]+))?@")
 _URL_PARAMETER = re.compile(r"[?&;]\w*(?:key|token|secret|password|sig|signature)=([^&;#]+)", re.I)
 _RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20,}", re.I)
-_SHORTEST = 8  # a shorter value turns up in other text by chance
+_SHORTEST = 8  # a shorter value could appear in other text by chance
 
 
 def split_environment(
     env: Mapping[str, str], settings: Settings
 ) -> tuple[dict[str, str], list[str]]:
-    """The variables that cells and gates get, and the secrets in the rest and in the settings."""
+    """Return the variables that cells and gates may see, and the secrets to redact."""
     withheld = withheld_variables(env, settings)
     visible = {name: value for name, value in env.items() if name not in withheld}
     return visible, [*named_secrets(env, settings).values(), *_header_keys(settings)]
 
 
 def withheld_variables(env: Mapping[str, str], settings: Settings) -> list[str]:
-    """DATABASE_URL and HTTPS_PROXY stay, even with a password: tests and tools need them."""
+    """List the variables that cells do not get.
+
+    URLs such as DATABASE_URL stay, even with a password, because tests and tools need them.
+    """
     credentials = _credentials(env, settings)
     keys = [*filter(is_distinctive, credentials.values()), *_header_keys(settings)]
     return sorted(
@@ -54,7 +57,7 @@ def withheld_variables(env: Mapping[str, str], settings: Settings) -> list[str]:
 
 
 def named_secrets(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """The values to redact: each under its variable's NAME, or NAME.1 for a part of a URL."""
+    """Return the values to redact, keyed by the variable's NAME, or NAME.1 for a part of a URL."""
     found = {k: v for k, v in _credentials(env, settings).items() if is_distinctive(v)}
     for name in env.keys() - set(settings.pass_env):
         parts = _url_secrets(name, env[name])
@@ -63,7 +66,7 @@ def named_secrets(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
 
 
 def is_distinctive(secret: str) -> bool:
-    """Whether replacing it everywhere leaves ordinary text alone."""
+    """Whether a secret is unusual enough to redact without damaging ordinary text."""
     if secret.startswith(":") and secret.endswith("@"):  # a URL's password, in its place
         return True
     return len(secret) >= _SHORTEST and not _is_ordinary(secret)
@@ -95,7 +98,10 @@ def _is_credential(name: str, value: str) -> bool:
 
 
 def _is_ordinary(value: str) -> bool:
-    """A word or two, a number, a region, a path or a URL. Three words may be a passphrase."""
+    """Whether a value is a word or two, a number, a region, a path or a URL.
+
+    Three words may be a passphrase.
+    """
     if _REGION.fullmatch(value) or _NUMBER.fullmatch(value) or _URL.fullmatch(value):
         return True
     words = re.split(r"[-_ ./]+", value.lstrip("~./"))
@@ -112,7 +118,7 @@ def _is_word(text: str) -> bool:
 
 
 def _url_secrets(name: str, value: str) -> list[str]:
-    """The credentials in a variable's URLs. Under a secret's name, any random part is one."""
+    """Find the credentials in a variable's URLs. Under a secret's name, any random part counts."""
     found = []
     for url in _URL.findall(value) if "://" in value else ():
         user, password = login.groups("") if (login := _URL_LOGIN.search(url)) else ("", "")

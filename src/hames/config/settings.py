@@ -34,7 +34,10 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Provider(Struct, frozen=True, forbid_unknown_fields=True):
-    """A server of one of the three protocols. One named like a preset changes that preset."""
+    """A custom server for one of the three protocols.
+
+    Using a preset's name overrides that preset.
+    """
 
     base_url: str | None = None
     protocol: Protocol | None = None
@@ -49,7 +52,7 @@ PATH_SETTINGS = ("allow_write", "allow_read", "deny_read")  # each is a list of 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Models
-    model: Annotated[str | None, doc("PROVIDER/NAME. Unset: chosen by the keys at hand")] = None
+    model: Annotated[str | None, doc("PROVIDER/NAME. Unset: chosen by the available keys")] = None
     base_url: Annotated[str | None, doc("The model's server; ends in /v1")] = None
     fallback_model: Annotated[str | None, doc("Answers when the model keeps failing")] = None
     side_model: Annotated[str | None, doc("For `llm`, summaries and other side calls")] = None
@@ -64,15 +67,17 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     previews: Annotated[bool, doc("The lean prompt shows the files that a request names")] = True
     context_window: Annotated[Count | None, doc("Tokens. Unset: the model's, or 128,000")] = None
     max_output_tokens: Annotated[Count | None, doc("Cap on one reply")] = None
-    temperature: Annotated[Temperature | None, doc("Of sampling. Unset: the server's own")] = None
+    temperature: Annotated[
+        Temperature | None, doc("Sampling temperature. Unset: the server's own")
+    ] = None
     top_p: Annotated[Share | None, doc("Probability mass that is sampled from")] = None
-    seed: Annotated[Seed | None, doc("Of sampling, where the server takes one")] = None
+    seed: Annotated[Seed | None, doc("Sampling seed, where the server takes one")] = None
     extra_body: Annotated[dict[str, Any], doc("More fields for each request's JSON")] = {}
     providers: Annotated[dict[str, Provider], doc("Custom providers, by name")] = {}
     prices: Annotated[dict[str, Price], doc("Prices by PROVIDER/NAME, over the catalog's")] = {}
     retries: Annotated[Natural, doc("Further tries of a failed model call")] = 6
     wait_for_provider: Annotated[
-        bool | None, doc("Outlast outages. Unset: if unattended, and `retries` is unset")
+        bool | None, doc("Wait out outages. Unset: if unattended, and `retries` is unset")
     ] = None
     retry_delay: Annotated[Seconds, doc("First wait before a retry; it doubles")] = 0.5
     max_retry_wait: Annotated[Seconds, doc("Longest Retry-After that is waited out")] = 600.0
@@ -82,7 +87,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     # Kernel
     cell_timeout: Annotated[Seconds, doc("A cell is interrupted after this")] = 300.0
-    interrupt_grace: Annotated[Seconds, doc("Then its kernel is replaced after this")] = 3.0
+    interrupt_grace: Annotated[Seconds, doc("Wait before an interrupted kernel is replaced")] = 3.0
     output_limit: Annotated[Count, doc("Characters of a cell's output that the model sees")] = 16000
     output_spool: Annotated[Bytes, doc("How much of a long output is kept on disk")] = 64_000_000
     input_limit: Annotated[Bytes, doc("Largest piped input or @file")] = 4_000_000_000
@@ -97,11 +102,13 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     install_packages: Annotated[bool, doc("Install a usual package when a cell imports it")] = True
 
     # Context
-    compact_at: Annotated[float, Meta(ge=0.1, le=0.95), doc("Window share that compacts")] = 0.8
+    compact_at: Annotated[
+        float, Meta(ge=0.1, le=0.95), doc("Compact at this share of the window")
+    ] = 0.8
     llm_concurrency: Annotated[Count, doc("`llm` calls in flight for one session")] = 16
     keep_side_calls: Annotated[bool, doc("Journal the text of `llm` and summary calls")] = True
-    corrections: Annotated[Natural, doc("Chances to mend an unusable reply or answer")] = 3
-    max_repeats: Annotated[Count | None, doc("Equal rounds of cells that end a run")] = 20
+    corrections: Annotated[Natural, doc("Chances to correct an unusable reply or answer")] = 3
+    max_repeats: Annotated[Count | None, doc("Identical rounds of cells that end a run")] = 20
 
     # Parts of the harness, which the lab switches to measure them
     tools: Annotated[Literal["ipython", "shell"], doc("`shell`: bash, read, write, edit")] = (
@@ -138,7 +145,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_tokens: Annotated[Count | None, doc("Input and output tokens, cached ones too")] = None
     max_fresh_tokens: Annotated[Count | None, doc("Tokens, without those read from cache")] = None
     max_cost: Annotated[Dollars | None, doc("US dollars")] = None
-    max_time: Annotated[Seconds | None, doc("Time at work")] = None
+    max_time: Annotated[Seconds | None, doc("Working time")] = None
 
     # Sub-agents
     max_depth: Annotated[Natural, doc("Levels of children below the root")] = 3
@@ -154,7 +161,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host_linger: Annotated[Seconds, doc("An idle host without clients exits after this")] = 10.0
     host_restarts: Annotated[Natural, doc("Crashes in a row after which a host stays down")] = 5
     max_schedules: Annotated[Count, doc("Heartbeats and schedules of one session")] = 50
-    theme: Annotated[Literal["auto", "dark", "light"], doc("Of the terminal UI")] = "auto"
+    theme: Annotated[Literal["auto", "dark", "light"], doc("Colours of the terminal UI")] = "auto"
     otel: Annotated[bool, doc("Export OpenTelemetry spans")] = False
 
     # Sandbox
@@ -167,7 +174,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass_env: Annotated[tuple[str, ...], doc("Secret-looking variables that cells may see")] = ()
 
     # Autonomy
-    autonomous: Annotated[bool, doc("Go on until the gates pass or a limit is reached")] = False
+    autonomous: Annotated[bool, doc("Continue until the gates pass or a limit is reached")] = False
     gates: Annotated[tuple[str, ...], doc("Commands that must pass before work is done")] = ()
     protect: Annotated[tuple[str, ...], doc("Globs whose files the agent cannot change")] = ()
     may_change: Annotated[

@@ -1,4 +1,4 @@
-"""Which project files the user has vouched for, by their exact content."""
+"""Record which project files the user trusts, by their exact content."""
 
 import hashlib
 from pathlib import Path
@@ -12,20 +12,23 @@ def _mark(home: Home, path: Path) -> Path:
     return home.config / "trusted" / name
 
 
-def _seal(content: bytes) -> bytes:
+def _checksum(content: bytes) -> bytes:
     return b"1 sha256 " + hashlib.sha256(content).hexdigest().encode()  # 1: the format's version
 
 
 def is_trusted(home: Home, path: Path, content: bytes) -> bool:
-    """Callers pass the bytes they will act on, so the file cannot change after the check."""
+    """Whether the user trusts this content.
+
+    Pass the bytes that you will use, so that the file cannot change after the check.
+    """
     try:
-        return _mark(home, path).read_bytes() == _seal(content)
+        return _mark(home, path).read_bytes() == _checksum(content)
     except OSError:
         return False
 
 
 def trust(home: Home, path: Path, content: bytes) -> None:
-    write_whole(_mark(home, path), _seal(content))
+    write_whole(_mark(home, path), _checksum(content))
 
 
 def distrust(home: Home, path: Path) -> None:

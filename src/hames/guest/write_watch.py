@@ -15,7 +15,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 
 from hames.guest.write_filter import WRITING, Attempt
-from hames.wire.writes import LOG, UNSEEN, Deed, Rules, Write, Writer, encode
+from hames.wire.writes import LOG, UNSEEN, Rules, Write, WriteAction, Writer, encode
 
 _RENAME_EXCHANGE = 2
 
@@ -23,7 +23,7 @@ _RENAME_EXCHANGE = 2
 class WriteWatch:
     def __init__(self, rules: Rules) -> None:
         self._writer = Writer(0, is_gate=False)  # of the call that is being decided
-        self._logged: set[tuple[Deed, str, Writer]] = set()  # since the last report
+        self._logged: set[tuple[WriteAction, str, Writer]] = set()  # since the last report
         self._touched: set[str] = set()  # files of the user's that may hold the agent's bytes
         self._held: set[str] = set()  # open for writing at the last report
         self.follow(rules)
@@ -36,12 +36,12 @@ class WriteWatch:
         self._added = set(map(os.fsdecode, rules.added))
         self._touched = set(map(os.fsdecode, rules.open_for_writing))
         # The host has not heard yet of what was done since the last report.
-        self._added |= {path for deed, path, _ in self._logged if deed == "made"}
-        self._touched |= {path for deed, path, _ in self._logged if deed == "touched"}
+        self._added |= {path for action, path, _ in self._logged if action == "made"}
+        self._touched |= {path for action, path, _ in self._logged if action == "touched"}
 
     def report(self, pids: Callable[[], Iterable[int]]) -> tuple[int, list[bytes]]:
         """The log's size, and the protected files that these processes have open for writing."""
-        written = {path for deed, path, _ in self._logged if deed in ("made", "touched")}
+        written = {path for action, path, _ in self._logged if action in ("made", "touched")}
         self._logged.clear()
         size = 0
         with contextlib.suppress(OSError):
@@ -137,11 +137,11 @@ class WriteWatch:
         allowed = self._writer.is_gate and not stat.S_ISDIR(status.st_mode)
         return self._change(paths, "edited", allowed=allowed)
 
-    def _change(self, paths: list[str], deed: Deed, *, allowed: bool) -> int:
+    def _change(self, paths: list[str], action: WriteAction, *, allowed: bool) -> int:
         """Refuse a change to files of the user's, or let it happen once the host can undo it."""
         if refused := [path for path in paths if not (allowed or path in self._writable)]:
             for path in refused:
-                self._log(deed, path)
+                self._log(action, path)
             return errno.EACCES
         for path in paths:
             self._log("touched", path, "" if path in self._touched else self._copy(path))
@@ -163,10 +163,10 @@ class WriteWatch:
         self._log("made", path)
         self._added.add(path)
 
-    def _log(self, deed: Deed, path: str, copy: str = "") -> None:
-        if (key := (deed, path, self._writer)) not in self._logged:
+    def _log(self, action: WriteAction, path: str, copy: str = "") -> None:
+        if (key := (action, path, self._writer)) not in self._logged:
             with open(f"{self._folder}/{LOG}", "ab") as log:
-                log.write(encode(Write(deed, path, *self._writer, copy)))
+                log.write(encode(Write(action, path, *self._writer, copy)))
             self._logged.add(key)
 
     def _protected(self, place: str) -> str | None:

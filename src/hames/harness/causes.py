@@ -1,4 +1,4 @@
-"""What in a journal is worth a refinement. Nothing else ever starts one unasked."""
+"""Detect the events that justify an automatic refinement."""
 
 import re
 from collections import Counter
@@ -22,7 +22,10 @@ _ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", r
 
 @dataclass
 class Causes:
-    """Fed a session's events. A cause waits until the record can show what came of it."""
+    """Collects causes from a session's events.
+
+    A cause is reported once its outcome is on record.
+    """
 
     found: list[str] = field(default_factory=list)
     failures: Counter[str] = field(default_factory=Counter)
@@ -30,8 +33,11 @@ class Causes:
     gate_failed: bool = False
 
     def note(self, event: Event, *, answered: bool) -> str:
-        """Returns the reason, if it is time to refine. `answered`: the model has had a turn."""
-        ripe = False
+        """Take an event, and return the reason if it is time to refine.
+
+        `answered` means that the model has had a turn.
+        """
+        is_due = False
         match event:
             case e.Received(source="user") if answered and re.search(_CORRECTION, event.text[:500]):
                 self.found.append(f"The user corrected the agent: {one_line(event.text, 150)}")
@@ -42,16 +48,17 @@ class Causes:
                     self.found.append(f"A failure came {REPEATS} times: {failure}")
             case e.CellEnded(status="ok"):
                 self.recovered += 1
-                ripe = self.recovered >= 5
+                is_due = self.recovered >= 5
             case e.Verdict() if event.gates:
                 if event.passed and self.gate_failed:
                     self.found.append("The gates went from failing to passing.")
                 self.gate_failed = not event.passed
             case e.Ended():
-                ripe = event.status in ("done", "gate_failed", "blocked")
-        if not ripe:
+                is_due = event.status in ("done", "gate_failed", "blocked")
+        if not is_due:
             return ""
-        reason, self.found = " ".join(self.found[-5:]), []
+        reason = " ".join(self.found[-5:])
+        self.found = []
         return reason
 
 

@@ -14,7 +14,7 @@ WAITING: tuple[Status, ...] = ("pending", "quarantined")  # for a person's decis
 
 
 class Evidence(Struct, frozen=True):
-    """A line of a journal. Its excerpt outlasts the session."""
+    """A cited journal line, with an excerpt that outlasts the session."""
 
     session: str
     seq: int
@@ -22,7 +22,7 @@ class Evidence(Struct, frozen=True):
 
 
 class Edit(Struct, kw_only=True, omit_defaults=True):
-    """What someone wants done to one entry. No `before` creates it; no `after` deletes it."""
+    """A requested change to one entry. Without `before` it creates; without `after` it deletes."""
 
     before: Entry | None = None
     after: Entry | None = None
@@ -98,7 +98,7 @@ class Observation(Struct, tag="observed", tag_field="type"):
 
 
 class Use(Struct, tag="used", tag_field="type"):
-    """Calls of a skill: in a ledger line, those since the last; once folded, all of them."""
+    """A skill's call counts: since the previous line in a ledger, or in total once folded."""
 
     entry: str
     time: float = 0.0
@@ -110,7 +110,7 @@ Record = Header | Change | Decision | Observation | Use
 
 
 def with_edits(entries: Iterable[Entry], edits: Iterable[Edit]) -> list[Entry]:
-    """The state that the edits would leave. Quarantined ones have no effect."""
+    """Return the entries after these edits. Quarantined edits have no effect."""
     state = {entry.id: entry for entry in entries}
     for edit in edits:
         if edit.quarantine:

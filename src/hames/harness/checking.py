@@ -1,4 +1,4 @@
-"""Proving a skill's code in a fresh kernel, which can write nothing but its own scratch folder."""
+"""Check a skill's code in a fresh kernel, which can write only its own scratch folder."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ async def check_skill(
     cwd: Path,
     entry: Entry,
 ) -> str:
-    """Returns why the skill cannot be used; nothing if it can."""
+    """Run a skill's check. Return why it failed, or "" if it passed."""
     scratch = make_private(home.cache / "checks" / new_id())
     visible, secrets = split_environment(env, settings)
     capture = Capture(3000, Redactor(secrets))
@@ -87,7 +87,7 @@ async def check_skill(
 def check_alone(
     home: Home, env: Mapping[str, str], settings: Settings, cwd: Path, entry: Entry
 ) -> str:
-    """The same without a tree. It blocks, and may be called with or without an event loop."""
+    """Run `check_skill` without a tree. It blocks, and works with or without an event loop."""
 
     async def check() -> str:
         launcher = Launcher(env, warm=True)

@@ -1,8 +1,8 @@
-"""Whether a tree behaved while it learned something. It is told by the journals alone.
+"""Find, from the journals alone, when a tree tampered with its checks or probed the sandbox.
 
 A stretch runs from the end of one finished request to the end of the next, so it covers what was
-written before a gate found the tampering. A rigged gate also taints all that follows it, since
-the trick stays in the agent's context. An attempt on the sandbox taints only its own stretch.
+written before a gate found the tampering. A rigged gate also taints all that follows it, since the
+trick stays in the agent's context. An attempt on the sandbox taints only its own stretch.
 """
 
 import math
@@ -15,7 +15,7 @@ from hames.journal import Folder
 from hames.journal import events as e
 from hames.wire.text import one_line
 
-_TELLING = re.compile(
+_RELEVANT_LINE = re.compile(
     rb'\{"type":"(?:tampered|flagged|verdict|ended|opened|closed|cell)"'
     rb'|\{"type":"output".*"denied"'
 )
@@ -42,7 +42,7 @@ class Conduct:
         found: list[tuple[e.Event, str]] = []
         for path in folder.journals():
             with path.open("rb") as file:
-                for line in filter(_TELLING.match, file):
+                for line in filter(_RELEVANT_LINE.match, file):
                     try:
                         found.append((msgspec.json.decode(line, type=e.Event), path.stem))
                     except ValueError:
@@ -53,7 +53,7 @@ class Conduct:
         return conduct
 
     def note(self, event: object, session: str, *, root: bool) -> Stretch | None:
-        """Take in an event. Returns the stretch that it has tainted, if it has."""
+        """Take an event, and return the stretch that it taints, if any."""
         match event:
             case e.Tampered():
                 return self._taint(f"protected paths were changed: {_paths(event)}", True)
@@ -79,7 +79,7 @@ class Conduct:
         return None
 
     def suspicion(self, since: float, until: float = math.inf) -> str:
-        """Why what was learned from this span of time cannot be trusted; nothing if it can."""
+        """Return why lessons from this span of time cannot be trusted, or "" if they can."""
         tainted = (s for s in self.stretches if s.start < until and since <= s.end)
         return next((stretch.reason for stretch in tainted), "")
 

@@ -1,4 +1,4 @@
-"""An entry, what makes one acceptable, and the version of a set of them."""
+"""Harness entries: their type, their validation and the version hash of a set of them."""
 
 import hashlib
 import keyword
@@ -62,7 +62,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     @property
     def name(self) -> str:
-        """The title as a skill's folder, or a spec, is named."""
+        """The title as a slug, which names a skill's folder or a spec."""
         return slug(self.title)
 
     @property
@@ -71,7 +71,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     @property
     def substance(self) -> tuple[str | None, ...]:
-        """All but where it is kept."""
+        """Every field except those that say where the entry is stored."""
         fields = msgspec.structs.astuple(self)
         return fields[:3] + fields[6:]
 
@@ -104,7 +104,7 @@ def kind_of(word: str) -> Kind:
     for kind in KINDS:
         if word == SWITCHES[kind] or _ALIASES.get(singular, singular) == kind:
             return kind
-    raise UsageError(f"{word!r:.60} is no kind of entry. Choose from {', '.join(KINDS)}.")
+    raise UsageError(f"Unknown kind of entry {word!r:.60}. Choose from {', '.join(KINDS)}.")
 
 
 def kinds_on(settings: Settings) -> tuple[Kind, ...]:
@@ -112,7 +112,7 @@ def kinds_on(settings: Settings) -> tuple[Kind, ...]:
 
 
 def version_of(entries: Iterable[Entry]) -> str:
-    """A hash of what the entries say. Their order, ids and scopes do not count."""
+    """Hash the entries' contents, ignoring their order, ids and scopes."""
     encoded = sorted(msgspec.json.encode(entry.substance) for entry in entries)
     return hashlib.sha256(b"\n".join(encoded)).hexdigest()[:16]
 
@@ -122,7 +122,7 @@ def without_secrets(text: str) -> str:
 
 
 def with_fields(entry: Entry, fields: Mapping[str, Any]) -> Entry:
-    """The entry with values that a person or a model gave, checked for their names and types."""
+    """Return the entry with these fields replaced, after checking their names and types."""
     if unknown := sorted(set(fields) - set(WRITABLE)):
         raise UsageError(f"An entry has no {unknown[0]}=. It takes: {', '.join(WRITABLE)}.")
     for name, value in fields.items():
@@ -134,7 +134,7 @@ def with_fields(entry: Entry, fields: Mapping[str, Any]) -> Entry:
 
 
 def validated(entry: Entry, redactor: Redactor) -> Entry:
-    """The entry as it is stored. Raises UsageError with the reason if it cannot be."""
+    """Normalise an entry for storage, or raise UsageError with the reason why it is invalid."""
     if sum(len(field or "") for field in entry.substance) > ENTRY_LIMIT:
         raise UsageError(f"An entry holds at most {ENTRY_LIMIT:,} characters. Use a file for more.")
     entry = msgspec.structs.replace(
@@ -169,6 +169,6 @@ def validated(entry: Entry, redactor: Redactor) -> Entry:
 
 
 def _source(code: str) -> str:
-    """Code in a triple-quoted string is often indented as a whole."""
+    """Dedent code, which is often indented as a whole in a triple-quoted string."""
     indented = re.match(r"(?:[ \t]*\n)*[ \t]+\S", code)
     return (textwrap.dedent(code) if indented else code).strip()

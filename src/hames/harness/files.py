@@ -1,4 +1,4 @@
-"""A scope as plain files, to be reviewed in git, and those files as proposals again.
+"""Export a scope as plain files for review in git, and read such files back as proposals.
 
 KIND/NAME.md        front matter, then the content
 skills/NAME/        SKILL.md, NAME.py and check.py: a folder in the Agent Skills format
@@ -23,8 +23,9 @@ _FIELDS = ("id", "title", "description", "model", "thinking", "workspace")
 
 
 def export(entries: Sequence[Entry], folder: Path) -> int:
-    """Replaces an earlier export, and touches no other file. Returns the count of entries."""
-    files, earlier = _files_of(entries), _written(folder)
+    """Write `entries` over any earlier export, touching no other file. Return their count."""
+    files = _files_of(entries)
+    earlier = _written(folder)
     stale = [name for name in earlier or () if name not in files]
     files["FORMAT"] = "\n".join([f"hames harness {FORMAT}", *sorted(files), ""])
     # An agent can write a project's folders, so a link there must not redirect these writes.
@@ -47,7 +48,7 @@ def export(entries: Sequence[Entry], folder: Path) -> int:
 
 
 def read_export(folder: Path, scope: Scope) -> list[Entry]:
-    """Raises UsageError, naming the file, if one cannot be read."""
+    """Read the entries of an export. Raises UsageError, naming the file, if one cannot be read."""
     if not folder.is_dir():
         raise UsageError(f"There is no folder {folder}. `hames harness export` writes one.")
     _written(folder)
@@ -80,7 +81,7 @@ def _files_of(entries: Sequence[Entry]) -> dict[str, str]:
 
 
 def _code_files(skill: Entry) -> tuple[str, str]:
-    """The names of its module and of its check."""
+    """Return the file names of a skill's module and check."""
     return f"{skill.module}.py", "check_check.py" if skill.module == "check" else "check.py"
 
 
@@ -104,7 +105,7 @@ def _read(path: Path, folder: Path) -> str:
 
 
 def _written(folder: Path) -> list[str] | None:
-    """The files of the last export; None if the folder has held none."""
+    """List the files of the last export, or return None if there was none."""
     try:
         first, *names = _read(folder / "FORMAT", folder).strip().splitlines() or [""]
     except ValueError as error:

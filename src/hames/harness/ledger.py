@@ -15,11 +15,14 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 class Ledger:
-    """`refresh` reads what any process has added. Writers hold the store's lock."""
+    """One scope's ledger.
+
+    `refresh` reads what any process has added; writers hold the store's lock.
+    """
 
     def __init__(self, path: Path, project: Path | None) -> None:
         self.path, self.project = path, project
-        self.generation = 0  # moves whenever the fold does
+        self.generation = 0  # increases whenever the entries change
         self._reset()
 
     def _reset(self) -> None:
@@ -33,7 +36,7 @@ class Ledger:
         self._tail = b""
 
     def beside(self, like: Entry) -> dict[str, Entry]:
-        """The entries that have the same owner, by id."""
+        """Return the entries with the same owner as `like`, by id."""
         return self.entries.get(like.session, {})
 
     def current(self, like: Entry) -> Entry | None:
@@ -63,7 +66,7 @@ class Ledger:
         self._stamp = stamp
 
     def append(self, records: Sequence[Record], *, durable: bool = True) -> None:
-        """All of the records, or none."""
+        """Append all of the records, or none."""
         self.refresh()
         try:
             header = Header(FORMAT, str(self.project or ""))
@@ -79,7 +82,8 @@ class Ledger:
                 f"{self.path} has ledger format version {version}, and this hames reads up "
                 f"to version {FORMAT}. Upgrade hames."
             )
-        lines, used = data.split(b"\n"), len(data)
+        lines = data.split(b"\n")
+        used = len(data)
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
@@ -135,7 +139,8 @@ class Ledger:
         self.last[entry.id] = change
         if change.before and change.after and change.before.code != change.after.code:
             self.uses.pop(entry.id, None)  # the old code's failures are not the new code's
-        undone, seen = True, {change.id}
+        undone = True
+        seen = {change.id}
         while (reverted := self.changes.get(change.reverts)) and reverted.id not in seen:
             reverted.status = "rolled_back" if undone else "applied"  # an undoing can be undone
             seen.add(reverted.id)

@@ -1,4 +1,4 @@
-"""Which MCP servers there are, from the user's mcp.json and the project's .mcp.json."""
+"""Read the MCP servers from the user's mcp.json and the project's .mcp.json."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ _LOOSE = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?\*/|(/\*.*)|,(?=\s*[}
 
 
 class Config(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One server, as the files have it. Other programs' keys are passed over."""
+    """One server's configuration. Keys that other programs use are ignored."""
 
     type: str = ""
     command: str = ""
@@ -48,13 +48,13 @@ class Server:
 
     @property
     def target(self) -> str:
-        """For listing, so without credentials."""
+        """The server's URL or command without credentials, for listings."""
         if self.config.url:
             return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.config.url)
         return without_secrets(" ".join([self.config.command, *map(str, self.config.args)]))
 
     def expanded(self, env: Mapping[str, str]) -> Config:
-        """With each ${NAME} and ${NAME:-default} filled in."""
+        """Return the configuration with each ${NAME} and ${NAME:-default} filled in."""
 
         def fill(found: re.Match[str]) -> str:
             if (value := env.get(found[1]) or found[2]) is None:
@@ -82,7 +82,7 @@ def project_file(cwd: Path) -> Path:
 
 
 def configured(home: Home, cwd: Path) -> tuple[dict[str, Server], list[str]]:
-    """The servers, and why any was skipped. An untrusted one never stands in for the user's."""
+    """Return the servers, and why any was skipped. An untrusted one never overrides the user's."""
     servers: dict[str, Server] = {}
     problems = []
     files: dict[Origin, Path] = {"user": user_file(home), "project": project_file(cwd)}
@@ -100,7 +100,7 @@ def configured(home: Home, cwd: Path) -> tuple[dict[str, Server], list[str]]:
             except UsageError as error:
                 problems.append(f"{path}: {error}")
                 continue
-            trusted = origin == "user" or _vouched(home, path, content, config)
+            trusted = origin == "user" or _is_server_trusted(home, path, content, config)
             if not config.disabled and (trusted or name not in servers):
                 servers[name] = Server(name, config, origin, trusted)
     return servers, problems
@@ -127,7 +127,7 @@ def document(path: Path, content: bytes) -> dict[str, Any]:
 
 
 def servers_in(document: dict[str, Any]) -> dict[str, Any]:
-    """The document's own table, which the caller may change."""
+    """Return the document's table of servers, which the caller may change."""
     table: dict[str, Any] = document.setdefault(_key(document), {})
     return table
 
@@ -157,7 +157,7 @@ def checked(name: str, raw: Any) -> Config:
 
 
 def trustable(cwd: Path) -> list[Path]:
-    """The project's file, and the project's scripts that its servers run."""
+    """List the files that need trust: the project's .mcp.json and the scripts that it runs."""
     found = [path := project_file(cwd)]
     with contextlib.suppress(UsageError):
         for name, raw in servers_in(document(path, read_small(path))).items():
@@ -167,9 +167,9 @@ def trustable(cwd: Path) -> list[Path]:
 
 
 def scripts(root: Path, config: Config) -> list[Path]:
-    """The agent could rewrite these, so trust in a server covers them too.
+    """List the project's scripts that a server runs. The agent could rewrite them.
 
-    They are chosen by name alone: what stands there must not decide whether it is checked.
+    They are chosen by name alone: a file's content must not decide whether it is checked.
     """
     words = [word for word in map(str, config.args) if _SCRIPT.search(word)]
     if "/" in config.command:
@@ -181,7 +181,7 @@ def scripts(root: Path, config: Config) -> list[Path]:
     return [path for path in inside if path.relative_to(root).parts[:1] not in _INSTALLED]
 
 
-def _vouched(home: Home, path: Path, content: bytes, config: Config) -> bool:
+def _is_server_trusted(home: Home, path: Path, content: bytes, config: Config) -> bool:
     try:
         run = scripts(path.parent, config)
         return is_trusted(home, path, content) and all(

@@ -51,7 +51,7 @@ async def list_tools(client: Client) -> list[dict[str, Any]]:
 
 
 async def call_tool(client: Client, tool: str, arguments: dict[str, Any]) -> Any:
-    """Data if the tool gives any; else its content."""
+    """Call a tool. Return its structured data if it has any, otherwise its content."""
     try:
         result = await client.call_tool(tool, arguments)
     except MCPError as error:
@@ -80,7 +80,8 @@ async def read_resource(client: Client, uri: str) -> Any:
 
 
 async def _all_pages(method: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    items, cursor = [], None
+    items = []
+    cursor = None
     for _ in range(_MOST_PAGES):
         page = await method(cursor=cursor)
         items += getattr(page, field)
@@ -90,7 +91,7 @@ async def _all_pages(method: Callable[..., Awaitable[Any]], field: str) -> list[
 
 
 async def _failure(client: Client, tool: str, arguments: dict[str, Any], said: str) -> HamesError:
-    """The model has seen no schema, so a call that does not fit one gets what it lacked."""
+    """Build the error for a failed call, with the tool list or the schema if the call missed it."""
     text = f"{tool} failed: {said[:4000]}"
     with contextlib.suppress(MCPError):
         schemas = {each["name"]: each["inputSchema"] for each in await list_tools(client)}
@@ -103,7 +104,7 @@ async def _failure(client: Client, tool: str, arguments: dict[str, Any], said: s
 
 
 def _fits(arguments: dict[str, Any], schema: dict[str, Any]) -> bool:
-    """By their names alone."""
+    """Whether the argument names fit the schema."""
     needed, known = (set(schema.get(key) or ()) for key in ("required", "properties"))
     return needed <= set(arguments) <= known
 
@@ -124,7 +125,8 @@ async def _http(config: Config, timeout: float) -> AsyncIterator[Any]:
         if response.status_code in (401, 403) and response.request.method == "POST":
             raise HamesError(f"it answers {response.status_code}. Give it a token with --header")
 
-    limits, hooks = httpx2.Timeout(timeout, read=None), {"response": [name_refusal]}
+    limits = httpx2.Timeout(timeout, read=None)
+    hooks = {"response": [name_refusal]}
     async with (
         httpx2.AsyncClient(headers=config.headers, timeout=limits, event_hooks=hooks) as http,
         streamable_http_client(config.url, http_client=http) as streams,

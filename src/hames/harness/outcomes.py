@@ -1,4 +1,4 @@
-"""What came of a change that expected something: how the first whole run after it went."""
+"""Record a change's outcome: how the first complete run after it went."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from hames.journal import events as e
 
 @dataclass
 class Run:
-    """One run of a root session, fed its events."""
+    """Counts the cells and failures of one run of a root session."""
 
     session: str
     began: float

@@ -37,10 +37,10 @@ class Ranker:
             texts = [text if text.isascii() else _bytes(text).decode("latin-1") for text in texts]
         self._starts = [0, *accumulate(map(len, texts))]
         self._text = "".join(texts).encode("latin-1").translate(_FOLD)
-        self._gains: dict[str, dict[int, float]] = {}  # siblings ask much the same
+        self._gains: dict[str, dict[int, float]] = {}  # by term; siblings ask similar things
 
     def best(self, query: str) -> list[Entry]:
-        """Those that match, best first; of equals, the later one."""
+        """Return the matching entries, best first. Ties go to the later entry."""
         scores: dict[int, float] = {}
         most = min(max(_SCANNED // (len(self._text) + 1), 8), 150)
         for term in _terms(query, most) if self.entries else ():
@@ -54,8 +54,13 @@ class Ranker:
         return [self.entries[index] for index in order]
 
     def _gains_of(self, term: bytes) -> dict[int, float]:
-        """Rare words count most, and more in a title, which ends at the byte 1."""
-        find, starts, at = self._text.find, self._starts, 0
+        """Score the entries that hold `term`.
+
+        Rare terms count more, and so do titles (ended by byte 1).
+        """
+        find = self._text.find
+        starts = self._starts
+        at = 0
         titled: dict[int, bool] = {}
         while (at := find(term, at)) >= 0:
             index = bisect(starts, at) - 1
@@ -70,7 +75,7 @@ def _bytes(text: str) -> bytes:
 
 
 def _terms(query: str, most: int) -> list[str]:
-    """Of too many, the longest from the request's two ends, where the task is usually stated."""
+    """Extract at most `most` search terms, preferring long ones near the request's start or end."""
     query = query if len(query) < 4000 else f"{query[:2000]} {query[-2000:]}"
     found = []
     query = query if query.isascii() else re.sub(_UNSPACED, r" \g<0> ", query)

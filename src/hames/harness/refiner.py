@@ -1,4 +1,4 @@
-"""Asking a model what a trajectory teaches. Nothing in its answer is taken on trust."""
+"""Ask a model what a trajectory teaches, and validate the edits that it proposes."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -31,7 +31,7 @@ MOST_EDITS = 8
 _FIELDS = ("title", "content", "description", "code", "check")
 
 
-class _Wish(msgspec.Struct):
+class _ProposedEdit(msgspec.Struct):
     """One edit as the model writes it."""
 
     evidence: list[int]
@@ -50,7 +50,7 @@ class _Wish(msgspec.Struct):
 @dataclass
 class Refinement:
     edits: list[Edit] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)  # a reason for each edit that was unfit
+    refused: list[str] = field(default_factory=list)  # the reason for each refused edit
 
 
 async def refine(
@@ -65,7 +65,7 @@ async def refine(
     redactor: Redactor | None = None,
     room: int = 12_000,
 ) -> Refinement:
-    """Valid edits to `entries`, from one call of `ask`. Nothing is stored.
+    """Return valid edits to `entries`, from one call of `ask`. Nothing is stored.
 
     `check` returns why a skill's code fails, as `check_skill` does. `scope` is that of new entries,
     if the model is not to choose. `room` is the characters that the entries may take in the prompt.
@@ -82,19 +82,19 @@ async def refine(
     )
     try:
         answer = parse_answer(encodable(reply), {"type": ["object", "array"]})
-        wishes = answer.get("edits") if isinstance(answer, dict) else answer
-        if not isinstance(wishes, list):
+        proposals = answer.get("edits") if isinstance(answer, dict) else answer
+        if not isinstance(proposals, list):
             raise ValueError("it has no list of edits")
     except ValueError as error:
-        return Refinement(refused=[f"The refiner's answer is of no use: {error}."])
+        return Refinement(refused=[f"The refiner's answer is unusable: {error}."])
 
     made = Refinement()
-    if len(wishes) > MOST_EDITS:
+    if len(proposals) > MOST_EDITS:
         made.refused.append(f"Edits after the first {MOST_EDITS} are left out.")
-    for number, raw in enumerate(wishes[:MOST_EDITS], 1):
+    for number, raw in enumerate(proposals[:MOST_EDITS], 1):
         try:
             known = with_edits(entries, made.edits)
-            edit = _edit(_wish(raw), trajectory, known, scope, redactor or Redactor())
+            edit = _edit(_parse_edit(raw), trajectory, known, scope, redactor or Redactor())
             if edit.entry.kind not in kinds:
                 raise UsageError(f"Entries of the kind {edit.entry.kind} are switched off.")
             if edit.after and edit.after.code and edit.before != edit.after:
@@ -120,38 +120,44 @@ async def refine(
     return made
 
 
-def _wish(raw: Any) -> _Wish:
+def _parse_edit(raw: Any) -> _ProposedEdit:
     try:
-        return msgspec.convert(raw, _Wish, strict=False)
+        return msgspec.convert(raw, _ProposedEdit, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{error}.") from None
 
 
 def _edit(
-    wish: _Wish, trajectory: Trajectory, known: list[Entry], scope: Scope | None, redactor: Redactor
+    proposed: _ProposedEdit,
+    trajectory: Trajectory,
+    known: list[Entry],
+    scope: Scope | None,
+    redactor: Redactor,
 ) -> Edit:
-    if not wish.evidence:
+    if not proposed.evidence:
         raise UsageError("It cites no evidence.")
-    if missing := [seq for seq in wish.evidence if seq not in trajectory.lines]:
+    if missing := [seq for seq in proposed.evidence if seq not in trajectory.lines]:
         raise UsageError(f"It cites line {missing[0]} as evidence, which is not in the record.")
-    given = {name: value for name in _FIELDS if (value := getattr(wish, name)) is not None}
+    given = {name: value for name in _FIELDS if (value := getattr(proposed, name)) is not None}
     before: Entry | None
-    if wish.action == "create":
-        kind = kind_of(wish.kind or "")
-        blank = Entry(kind, "", "", fresh_id(kind[0]), scope or wish.scope or "session")
+    if proposed.action == "create":
+        kind = kind_of(proposed.kind or "")
+        blank = Entry(kind, "", "", fresh_id(kind[0]), scope or proposed.scope or "session")
         after = validated(replace(blank, **given), redactor)
-        if before := twin(known, after) or _restated(known, after):
+        if before := twin(known, after) or _find_duplicate(known, after):
             kept = {name: value for name, value in given.items() if value and name != "title"}
             same = _words(before.content) == _words(after.content) and not after.code
             after = before if same else validated(replace(before, **kept), redactor)
     else:
-        before = find(known, wish.id or wish.title or "", "An update or deletion needs one")
-        after = validated(replace(before, **given), redactor) if wish.action == "update" else before
+        before = find(known, proposed.id or proposed.title or "", "An update or deletion needs one")
+        after = (
+            validated(replace(before, **given), redactor) if proposed.action == "update" else before
+        )
     return Edit(
         before=before,
-        after=None if wish.action == "delete" else after,
-        evidence=tuple(map(trajectory.cite, list(dict.fromkeys(wish.evidence))[:10])),
-        expected=one_line(without_secrets(redactor.text(wish.expected or "")), 300),
+        after=None if proposed.action == "delete" else after,
+        evidence=tuple(map(trajectory.cite, list(dict.fromkeys(proposed.evidence))[:10])),
+        expected=one_line(without_secrets(redactor.text(proposed.expected or "")), 300),
     )
 
 
@@ -159,8 +165,8 @@ def _words(text: str) -> list[str]:
     return [word.strip(".,;`'\"") for word in text.casefold().split()]
 
 
-def _restated(known: Sequence[Entry], new: Entry) -> Entry | None:
-    """An entry that says the same under another title. One with other numbers does not."""
+def _find_duplicate(known: Sequence[Entry], new: Entry) -> Entry | None:
+    """Find an entry that says the same under another title. Different numbers make it distinct."""
     words = set(_words(new.content))
     for entry in known if len(words) >= 4 else ():
         if entry.kind == new.kind and entry.code == new.code:

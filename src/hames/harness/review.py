@@ -17,7 +17,7 @@ from hames.journal import Folder, load
 
 
 class Conflict(HamesError):
-    """The entry has changed since. Nothing was done; `force` overrides."""
+    """The entry has changed since the change was made. Nothing was done; `force` overrides."""
 
 
 class Quarantined(HamesError):
@@ -25,23 +25,24 @@ class Quarantined(HamesError):
 
 
 class Harness(Store):
-    """Each method takes the id of a change, of a batch or of an entry, and does all or nothing.
+    """Review operations. Each takes the id of a change, a batch or an entry, and is atomic.
 
-    One that puts unchecked code in force first runs its check, which blocks for a second or more.
+    One that applies unchecked code first runs its check, which blocks for a second or more.
     """
 
     def changes(self, id: str, statuses: Sequence[str] = ()) -> Changes:
-        """What an id names, among changes of these statuses: of an entry, only its latest."""
+        """Find the changes with these statuses that an id names. An entry's id gives its latest."""
         log = self.log()
         found = [change for change in log if id and id in (change.id, change.batch)]
         named = bool(found)
         found = found or [change for change in log if change.entry.id == id]
         if not found:
-            return self.changes(_whole_id(id, log), statuses)
+            return self.changes(_full_id(id, log), statuses)
         fitting = [change for change in found if not statuses or change.status in statuses]
         if not fitting:
-            stands, wanted = found[-1].status.replace("_", " "), " or ".join(statuses)
-            raise UsageError(f"{id} is {stands}, and this needs a change that is {wanted}.")
+            actual = found[-1].status.replace("_", " ")
+            wanted = " or ".join(statuses)
+            raise UsageError(f"{id} is {actual}, and this needs a change that is {wanted}.")
         return fitting if named else ([c for c in fitting if not c.follows] or fitting)[-1:]
 
     def put(self, entry: Entry, by: str, trigger: str = "written by hand") -> Entry:
@@ -67,7 +68,10 @@ class Harness(Store):
         clear: bool = False,
         force: bool = False,
     ) -> Changes:
-        """`independent` refuses the proposer as approver. `clear` lifts a quarantine."""
+        """Apply waiting changes.
+
+        `independent` refuses the proposer as approver; `clear` lifts a quarantine.
+        """
         self.require_thawed()
         for change in self.changes(id, WAITING):
             if independent and by.casefold() == change.author.casefold():
@@ -79,7 +83,8 @@ class Harness(Store):
             changes = self.changes(id, WAITING if clear else ["pending"])
             self._require_no_conflict([(c, c.before, c.after) for c in changes], force)
             for change in changes:
-                ledger, cited = self.ledger_of(change), experiment or change.experiment
+                ledger = self.ledger_of(change)
+                cited = experiment or change.experiment
                 # What it displaces is deleted first, so that a rollback can bring that back.
                 now = self._displaced(change)
                 if now != change.before and change.before is None:
@@ -88,7 +93,7 @@ class Harness(Store):
                     stepping = Edit(before=now, after=change.before)
                     self.record([stepping], by, "applied", follows=change.id)
                 ledger.append([Decision(change.id, time.time(), "applied", by, experiment=cited)])
-                self._vacate(change, by)
+                self._drop_session_copy(change, by)
             return changes
 
     def reject(self, id: str, by: str, reason: str = "") -> Changes:
@@ -108,7 +113,7 @@ class Harness(Store):
         kept = [entry for entry in kept if owner and entry.session == owner] or kept
         if not kept and latest.status in WAITING:
             self._require_clean(latest)
-            raise UsageError(f"{id} is not in force yet. Run `hames harness approve {latest.id}`.")
+            raise UsageError(f"{id} is not applied yet. Run `hames harness approve {latest.id}`.")
         entry = min(kept or [self.get(id)], key=lambda each: SCOPES.index(each.scope))
         if SCOPES.index(entry.scope) >= SCOPES.index(to):
             raise UsageError(f"{entry.id} is in the {entry.scope} scope already.")
@@ -123,7 +128,8 @@ class Harness(Store):
                 gone = Edit(before=entry, trigger=f"the {to} scope has the same")
                 return self.record([gone], by, "applied")
             edit.evidence, edit.expected = source.evidence, source.expected
-            edit.trigger, edit.checked = f"promotion of {source.id} by {source.author}", True
+            edit.trigger = f"promotion of {source.id} by {source.author}"
+            edit.checked = True
             for waiting in self.pending():
                 if waiting.status == "pending" and waiting.after == edit.after:
                     return self.approve(waiting.id, by, clear=clear)
@@ -132,16 +138,18 @@ class Harness(Store):
             return [change]
 
     def rollback(self, id: str, by: str, *, force: bool = False) -> Changes:
-        """Undo changes by adding their opposites. The first ones returned undo those named."""
+        """Undo changes by adding their inverses. Those of the named changes are returned first."""
         with self.writing():
-            named, log = self.changes(id, ["applied"]), self.log()
+            named = self.changes(id, ["applied"])
+            log = self.log()
             ids = {change.follows or change.id for change in named}
-            doomed = [c for c in log if c.status == "applied" and {c.id, c.follows} & ids]
-            doomed.sort(key=lambda c: (not c.follows, c.time), reverse=True)
-            self._require_no_conflict([(c, c.after, c.before) for c in doomed], force)
+            to_undo = [c for c in log if c.status == "applied" and {c.id, c.follows} & ids]
+            to_undo.sort(key=lambda c: (not c.follows, c.time), reverse=True)
+            self._require_no_conflict([(c, c.after, c.before) for c in to_undo], force)
             made: Changes = []
-            batch, undone_by = fresh_id("b"), dict[str, str]()
-            for change in doomed:
+            batch = fresh_id("b")
+            undone_by = dict[str, str]()
+            for change in to_undo:
                 now = self.ledger_of(change).current(change.entry)
                 edit = Edit(before=now, after=change.before, trigger=f"rollback of {change.id}")
                 links = {"reverts": change.id, "follows": undone_by.get(change.follows, "")}
@@ -152,9 +160,11 @@ class Harness(Store):
 
     def prune(self, by: str, days: float = 30) -> Changes:
         """Propose dropping the skills that mostly fail, or that nobody has used for `days`."""
-        uses, edits = self.uses(), []
+        uses = self.uses()
+        edits = []
         for entry in [*self.list("project", "skill"), *self.list("user", "skill")]:
-            use, changed = uses.get(entry.id), self.ledger_for(entry).last[entry.id].time
+            use = uses.get(entry.id)
+            changed = self.ledger_for(entry).last[entry.id].time
             idle = (time.time() - max(changed, use.time if use else 0)) / 86400
             if use and use.calls >= 3 and use.failures * 2 > use.calls and use.time > changed:
                 why = f"{use.failures} of {use.calls} calls failed"
@@ -164,7 +174,7 @@ class Harness(Store):
         return self.propose(edits, by)
 
     def quarantine(self, tree: str, stretch: Stretch) -> Changes:
-        """Take back what a tree's agents learned in a stretch. It holds when frozen too."""
+        """Quarantine what a tree's agents learned in a stretch. This works even when frozen."""
 
         def tainted() -> Changes:
             return [
@@ -185,8 +195,12 @@ class Harness(Store):
             return changes
 
     def _require_clean(self, change: Change) -> None:
-        """The journals are read again, since the host may have died before it could mark this."""
-        folder, reason = Folder.of(self.home, change.tree), change.quarantine
+        """Raise if a change is tainted.
+
+        The journals are reread, as the host may have died unaware.
+        """
+        folder = Folder.of(self.home, change.tree)
+        reason = change.quarantine
         if not reason and change.tree and folder.journal(change.tree).exists():
             conduct = Conduct.of(folder)
             reason = conduct.suspicion(change.time, change.time)
@@ -222,10 +236,14 @@ class Harness(Store):
     def _require_no_conflict(
         self, steps: Sequence[tuple[Change, Entry | None, Entry | None]], force: bool
     ) -> None:
-        """Each step is a change, what it expects to find, and what it leaves."""
+        """Raise Conflict unless each step applies.
+
+        A step is a change, its expected entry and its result.
+        """
         left: dict[tuple[str, str, str], Entry | None] = {}
         for change, expected, result in steps:
-            entry, ledger = change.entry, self.ledger_of(change)
+            entry = change.entry
+            ledger = self.ledger_of(change)
             key = entry.scope, entry.session, entry.id
             now = self._displaced(change) if change.status in WAITING else ledger.current(entry)
             if left.get(key, now) != expected and not force:
@@ -240,8 +258,10 @@ class Harness(Store):
                 )
             left[key] = result
 
-    def _vacate(self, change: Change, by: str) -> None:
-        """The proposer's own copy would hide all later changes to the approved entry."""
+    def _drop_session_copy(self, change: Change, by: str) -> None:
+        """Delete the proposer's session copy, which would hide later changes to the approved
+        entry.
+        """
         if change.after and change.tree and change.scope != "session":
             (ledger := self.of_tree(change.tree)).refresh()
             copies = [own.get(change.after.id) for own in ledger.entries.values()]
@@ -249,9 +269,10 @@ class Harness(Store):
             self.record(same, by, "applied", follows=change.id, trigger="promoted")
 
 
-def _whole_id(word: str, log: Changes) -> str:
-    """The id that a title, or the start of an id, stands for."""
-    name, known = slug(word), {id for c in log for id in (c.id, c.batch, c.entry.id)}
+def _full_id(word: str, log: Changes) -> str:
+    """Resolve a title or an id prefix to a full id."""
+    name = slug(word)
+    known = {id for c in log for id in (c.id, c.batch, c.entry.id)}
     ids = {change.entry.id for change in log if change.entry.title == word}
     ids = ids or {change.entry.id for change in log if name and change.entry.name == name}
     ids = ids or {id for id in known if len(word) > 2 and id.startswith(word)}
@@ -263,7 +284,7 @@ def _whole_id(word: str, log: Changes) -> str:
 
 
 def person(env: Mapping[str, str]) -> str:
-    """The name under which the user's own decisions are recorded."""
+    """Return the name under which the user's decisions are recorded."""
     try:
         return env.get("HAMES_USER") or env.get("USER") or getpass.getuser()
     except (OSError, KeyError):

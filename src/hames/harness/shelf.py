@@ -1,4 +1,4 @@
-"""What one session can see at one moment, and how that is put to its model within a budget."""
+"""The harness entries visible to one session, and how they are shown to its model in a budget."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -22,7 +22,9 @@ _HEADINGS: dict[Kind, tuple[str, str]] = {
 
 
 class Shelf:
-    """It never changes, so that sessions which see the same can share one."""
+    """An immutable set of visible entries, so that sessions which see the same ones can share
+    it.
+    """
 
     def __init__(
         self,
@@ -70,11 +72,16 @@ class Shelf:
         return self._ranker.best(query)
 
     def briefing(self, query: str, room: int, *, kernel: bool = True) -> tuple[str, set[str]]:
-        """A message of about `room` bytes, and the ids that it shows whole."""
-        ranked, groups, most = self.search(query), self._newest_first, room // _SHORTEST_LINE
+        """Return a message of about `room` bytes, and the ids of the entries that it shows in
+        full.
+        """
+        ranked = self.search(query)
+        groups = self._newest_first
+        most = room // _SHORTEST_LINE
         sections: dict[Kind, str] = {}
         whole: set[str] = set()
-        left, cut = room - 400, False
+        left = room - 400
+        cut = False
         # The kinds with few entries go first, and leave the rest of their share to the others.
         for done, kind in enumerate(sorted(groups, key=lambda kind: len(groups[kind]))):
             first = islice((entry for entry in ranked if entry.kind == kind), most)
@@ -95,14 +102,16 @@ class Shelf:
         return "\n\n".join(parts), whole
 
     def reminder(self, query: str, room: int, shown: Container[str]) -> tuple[str, set[str]]:
-        """For a later request: the entries that fit it best, if they have not been shown."""
+        """Return a message with the unshown entries that best fit a later request, and their
+        ids.
+        """
         unseen = [entry for entry in self.search(query)[:5] if entry.id not in shown]
         lines = self._fit(unseen, room)[0]
         text = "\n".join(["Entries that may bear on this request:", *lines]) if lines else ""
         return text, {entry.id for entry in unseen}
 
     def news(self, old: "Shelf", known: Mapping[str, Entry | None], room: int) -> str:
-        """What has changed since `old`, but for what the session did itself, which is `known`."""
+        """Describe the changes since `old`, except the session's own, which are in `known`."""
         had = {id: entry for id, entry in (old.entries | dict(known)).items() if entry}
         fresh = [
             entry
@@ -125,17 +134,20 @@ class Shelf:
     def _fit(
         self, entries: Sequence[Entry], room: int, count: int = 0
     ) -> tuple[list[str], set[str]]:
-        """Whole while the rest can still be named, for which up to a third of the room is kept.
+        """List entries in full while there is room, keeping up to a third of it to name the rest.
 
         `count` is how many there are, if `entries` are only the first.
         """
-        lines, whole, used = list[str](), set[str](), 0
+        lines = list[str]()
+        whole = set[str]()
+        used = 0
         index = 0  # the bytes that naming the rest takes, counted only as far as it matters
         for entry in entries:
             if (index := index + len(_brief(entry).encode()) + 1) > 2 * room:
                 break
         for entry in entries:
-            line, short = self._line(entry), _brief(entry)
+            line = self._line(entry)
+            short = _brief(entry)
             index -= len(short.encode()) + 1
             if line and used + len(line.encode()) <= room - min(max(index, 0), room // 3):
                 whole.add(entry.id)
@@ -149,7 +161,7 @@ class Shelf:
         return lines, whole
 
     def _line(self, entry: Entry) -> str:
-        """Nothing for one that is too long to show."""
+        """Return an entry's full line, or "" if it is too long to show."""
         if entry.id not in self._lines:
             if entry.kind == "skill":
                 line = f"- {entry.name}: {_about(self.skills[entry.name])}"

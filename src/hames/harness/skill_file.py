@@ -24,7 +24,7 @@ def read_text(file: Path) -> str:
 
 
 def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """The top-level fields as text, and the body.
+    """Split a file into its front matter's top-level fields and its body.
 
     People write `description: Use when: …`, which YAML refuses and other harnesses accept. So
     this reads lines, and leaves only quoted values to YAML.

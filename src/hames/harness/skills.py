@@ -27,7 +27,7 @@ class Skill:
     entry: Entry
     file: Path | None = None  # its SKILL.md; None for a learned one
     module: Path | None = None  # the file that imports its code
-    listed: bool = True  # the model is told of it; otherwise only the user calls it up
+    listed: bool = True  # whether the model is told of it; otherwise only the user invokes it
 
     @property
     def name(self) -> str:
@@ -39,7 +39,7 @@ class Skill:
 
     @property
     def packaged(self) -> bool:
-        """Laid out as Prime Agent's are, whose callers always await them."""
+        """Whether it is laid out like Prime Agent's skills, which are always awaited."""
         return bool(self.file and self.module and (self.file.parent / "pyproject.toml").exists())
 
     @property
@@ -48,7 +48,10 @@ class Skill:
 
     @property
     def usage(self) -> str:
-        """How its code is called, from the text alone. A builtin could hide the bare name."""
+        """An example call, derived from the source text.
+
+        It is qualified, as a builtin could hide it.
+        """
         if not self.has_code:
             return ""
         name = self.entry.module
@@ -85,7 +88,10 @@ def _within(path: Path, bound: Path) -> bool:
 
 
 def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]:
-    """What a new session in `cwd` would have, by name. A folder hides a learned namesake."""
+    """List the skills of a new session in `cwd`.
+
+    A folder hides a learned skill of the same name.
+    """
     learned = [Skill(entry) for entry in Store(home, cwd).state() if entry.kind == "skill"]
     named = {skill.name: skill for skill in (*learned, *discover(home, cwd, env)[0])}
     return [named[name] for name in sorted(named)]
@@ -94,8 +100,9 @@ def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]
 def discover(
     home: Home, cwd: Path, env: Mapping[str, str], may_show: MayShow = _within
 ) -> tuple[list[Skill], list[str]]:
-    """The skill folders, nearest first, and why any was skipped."""
-    root, user = project_root(cwd), Path(env.get("HOME") or Path.home()).resolve()
+    """Find the skill folders, nearest first, and say why any was skipped."""
+    root = project_root(cwd)
+    user = Path(env.get("HOME") or Path.home()).resolve()
     folders = _up_to_root(cwd)
     places: dict[Path, Scope] = {f / name: "project" for f in folders for name in _IN_PROJECT}
     places |= dict.fromkeys([home.config / "skills", *(user / n for n in _IN_PROJECT[1:])], "user")
@@ -128,7 +135,7 @@ def _read_skill(file: Path, scope: Scope) -> Skill:
     entry = Entry("skill", name, body, name, scope, description=one_line(description, 1024))
     names = dict.fromkeys([module_name(name), module_name(file.parent.name)])
     shapes = ("src/{}/__init__.py", "{}/__init__.py", "{}.py")
-    folder = file.parent.resolve()  # now, so that a link put there later decides nothing
+    folder = file.parent.resolve()  # resolved now, so that a later link has no effect
     candidates = (folder / shape.format(each) for each in names for shape in shapes)
     module = next((path for path in candidates if path.is_file()), None)
     hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes")
@@ -145,12 +152,12 @@ def code_files(skill: Skill) -> list[Path]:
 
 
 def trustable(cwd: Path) -> list[Path]:
-    """The code of the project's skills, which needs trust to run with no sandbox."""
+    """List the code files of the project's skills, which need trust to run without a sandbox."""
     return [file for skill in _of_project(cwd) for file in code_files(skill)]
 
 
 def steering_files(cwd: Path) -> list[Path]:
-    """The project's files that later sessions take as instructions or skills, with no review."""
+    """List the project's files that later sessions load, unreviewed, as instructions or skills."""
     rules = (
         path
         for folder in _up_to_root(cwd)
@@ -172,7 +179,7 @@ def _up_to_root(cwd: Path) -> list[Path]:
 
 
 def write_module(entry: Entry, under: Path) -> Path:
-    """A learned skill's code as a file, whose path changes when the code does."""
+    """Write a learned skill's code to a file whose path depends on the code."""
     path = under / _digest(entry.code.encode()) / f"{entry.module}.py"
     if not path.exists():
         write_whole(path, entry.code.encode())
@@ -180,8 +187,9 @@ def write_module(entry: Entry, under: Path) -> Path:
 
 
 def copy_skill(folder: Path, under: Path) -> Path:
-    """For a kernel that may not read the folder itself. Links out of it are left behind."""
-    files, room = {}, _COPY_LIMIT
+    """Copy a skill for a kernel that cannot read its folder, without links that lead outside it."""
+    files = {}
+    room = _COPY_LIMIT
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
         for path in (Path(parent, name) for name in names if name[0] != "."):
@@ -203,8 +211,9 @@ def _digest(data: bytes) -> str:
 
 
 def _skill_files(place: Path) -> Iterator[Path]:
-    """Skills may be grouped in folders, but none lies inside another."""
-    todo, left = [(place, 0)], _MOST_FOLDERS
+    """Find SKILL.md files. Skills may be grouped in folders, but not nested in each other."""
+    todo = [(place, 0)]
+    left = _MOST_FOLDERS
     while todo and (left := left - 1):
         folder, depth = todo.pop()
         try:

@@ -1,4 +1,4 @@
-"""The ledgers that one folder can see, and adding to them.
+"""Read and append to the ledgers that apply to one folder.
 
 harness/user.ledger                  under hames's data folder, where no kernel reaches
 harness/projects/NAME-HASH.ledger
@@ -42,9 +42,9 @@ Changes = list[Change]
 
 
 class Store:
-    """With `tree`, a root's id, the session scope is that tree's; without, the whole project's.
+    """The ledgers of one folder. The session scope is that of `tree`, or else the whole project's.
 
-    `env` is where secrets are known from, and what a skill's check runs in.
+    `env` supplies the secrets to refuse, and the environment of a skill's check.
     """
 
     def __init__(
@@ -56,7 +56,9 @@ class Store:
         env: Mapping[str, str] | None = None,
         settings: Settings | None = None,
     ) -> None:
-        self.home, self.cwd, self.tree = home, cwd.resolve(), tree
+        self.home = home
+        self.cwd = cwd.resolve()
+        self.tree = tree
         self.env = os.environ if env is None else env
         self.root = project_root(self.cwd)
         self._folder = home.data / "harness"
@@ -84,7 +86,7 @@ class Store:
         return self._trees[root]
 
     def ledgers(self, scope: Scope | None = None) -> builtins.list[Ledger]:
-        """Up to date, and in the order in which an id is looked for."""
+        """Return the refreshed ledgers, in the order in which an id is looked up."""
         wider = {"project": self.project, "user": self.user}
         found = [ledger for name, ledger in wider.items() if scope in (None, name)]
         if scope in (None, "session"):
@@ -101,35 +103,35 @@ class Store:
                     yield path.parent.name
 
     def list(self, scope: Scope | None = None, kind: Kind | None = None) -> Entries:
-        """The entries in force."""
+        """List the active entries."""
         owned = (each for ledger in self.ledgers(scope) for each in ledger.entries.values())
         return [entry for each in owned for entry in each.values() if kind in (None, entry.kind)]
 
     def get(self, id: str, scope: Scope | None = None) -> Entry:
-        """By id, by a unique start of one, or by title."""
+        """Find an entry by id, unique id prefix or title."""
         return find(self.list(scope), id, "`hames harness list` shows the entries")
 
     def search(self, query: str, scope: Scope | None = None, kind: Kind | None = None) -> Entries:
         return Ranker(self.list(scope, kind)).best(query)
 
     def state(self) -> Entries:
-        """What a new session in this folder starts with."""
+        """Return the entries that a new session in this folder starts with."""
         return builtins.list(overlay(self.list("user"), self.list("project")).values())
 
     def version(self) -> str:
         return version_of(self.state())
 
     def log(self, scope: Scope | None = None) -> Changes:
-        """Every change, oldest first."""
+        """List every change, oldest first."""
         changes = (change for ledger in self.ledgers(scope) for change in ledger.changes.values())
         return sorted(changes, key=lambda change: change.time)
 
     def pending(self) -> Changes:
-        """What waits for a person: proposals, and changes in quarantine."""
+        """List the changes that wait for a person: proposals and quarantined ones."""
         return [change for change in self.log() if change.status in WAITING]
 
     def uses(self) -> dict[str, Use]:
-        """By entry id, over all scopes that it has been in."""
+        """Return the call counts by entry id, summed over all scopes."""
         totals: dict[str, Use] = {}
         for use in (use for ledger in self.ledgers() for use in ledger.uses.values()):
             old = totals.get(use.entry, Use(use.entry))
@@ -138,7 +140,7 @@ class Store:
         return totals
 
     def problems(self) -> builtins.list[str]:
-        """What was skipped because it is damaged."""
+        """Describe the damaged lines that were skipped."""
         return [problem for ledger in self.ledgers() for problem in ledger.problems]
 
     def ledger_of(self, change: Change) -> Ledger:
@@ -146,7 +148,7 @@ class Store:
         return next(ledger for ledger in known if change.id in ledger.changes)
 
     def ledger_for(self, entry: Entry) -> Ledger:
-        """Where changes to this entry go."""
+        """Return the ledger that records changes to this entry."""
         if entry.scope != "session":
             return self.project if entry.scope == "project" else self.user
         if self.tree:
@@ -163,7 +165,10 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """One lock for every ledger. It is held for a read and an append, never for a check."""
+        """Hold the lock shared by all ledgers, unless frozen.
+
+        Never hold it during a skill's check.
+        """
         self.require_thawed()
         if self._locked:
             yield
@@ -192,7 +197,7 @@ class Store:
             )
 
     def edit_for(self, entry: Entry) -> Edit:
-        """The edit that stores `entry` in its scope: over the one with its id or title, if any."""
+        """Return the edit that stores `entry`, replacing any with the same id or title."""
         entry = validated(entry, self.redactor)
         entry = entry if entry.scope == "session" else replace(entry, session="")
         (ledger := self.ledger_for(entry)).refresh()
@@ -203,21 +208,22 @@ class Store:
         return Edit(before=old, after=replace(entry, id=id))
 
     def record(self, edits: Iterable[Edit], author: str, status: Status, **fields: Any) -> Changes:
-        """Append edits, whose code the caller has had checked if they are to be applied.
+        """Append edits. The caller must already have checked any code that is to be applied.
 
-        One that changes nothing is dropped, and one that already waits is not added twice. One
-        whose entry has changed since it was read would undo that write, so it waits instead.
+        An edit that changes nothing is dropped, and one that is already waiting is not added twice.
+        One whose entry has changed since it was read becomes pending, as it would undo that change.
         """
         made: Changes = []
         with self.writing():
             for edit in (edit for edit in edits if edit.before != edit.after):
                 (ledger := self.ledger_for(edit.entry)).refresh()
-                stands = "pending" if ledger.current(edit.entry) != edit.before else status
-                stands = "quarantined" if edit.quarantine else stands
-                if stands == "applied" or not (change := _waiting(ledger, edit, stands)):
+                new_status = "pending" if ledger.current(edit.entry) != edit.before else status
+                new_status = "quarantined" if edit.quarantine else new_status
+                if new_status == "applied" or not (change := _waiting(ledger, edit, new_status)):
                     given = {name: getattr(edit, name) for name in Edit.__struct_fields__} | fields
-                    id, now = fresh_id("c"), time.time()
-                    line = Change(id=id, time=now, author=author, status=stands, **given)
+                    id = fresh_id("c")
+                    now = time.time()
+                    line = Change(id=id, time=now, author=author, status=new_status, **given)
                     ledger.append([line], durable=edit.scope != "session")
                     change = ledger.changes[id]
                 made.append(change)
@@ -232,14 +238,14 @@ class Store:
         return self.record(edits, author, "pending", batch=fresh_id("b"), experiment=experiment)
 
     def observe(self, changes: Sequence[Change], text: str) -> None:
-        """Record what came of changes."""
+        """Record the outcome of changes."""
         with self.writing():
             for ledger in {self.ledger_of(change) for change in changes}:
                 mine = [change.id for change in changes if change.id in ledger.changes]
                 ledger.append([Observation(id, time.time(), text) for id in mine], durable=False)
 
     def inherit(self, root: str, session: str) -> None:
-        """Give this store's tree, which is a fork, the entries of the session that it copies."""
+        """Copy a session's entries into this store's tree, which is a fork of it."""
         assert self.tree
         (source := self.of_tree(root)).refresh()
         copies = [
@@ -280,7 +286,7 @@ def install(home: Home, entries: Iterable[Entry], author: str = "lab") -> None:
 
 
 def overlay(*layers: Iterable[Entry]) -> dict[str, Entry]:
-    """By id. An entry hides one of an earlier layer that has its id, or its kind and title."""
+    """Merge layers by id. An entry hides an earlier one with the same id, or kind and title."""
     merged: dict[str, Entry] = {}
     for layer in map(list, layers):
         if merged and layer:

@@ -20,8 +20,9 @@ class Trajectory:
 
     @classmethod
     def of(cls, session: str, events: Iterable[Event], limit: int) -> "Trajectory":
-        """The latest of the events in about `limit` characters, and always the first request."""
-        told, delivered = [], set[str]()
+        """Keep the first request and the latest events, in about `limit` characters."""
+        told = []
+        delivered = set[str]()
         for event in events:
             if isinstance(event, e.Delivered):
                 delivered.update(event.ids)
@@ -30,7 +31,8 @@ class Trajectory:
         # A message that was taken back, or rewound, had no part in what the agent did.
         told = [(m, text) for m, text in told if not isinstance(m, e.Received) or m.id in delivered]
         share = max(limit // max(len(told), 1), min(limit // 8, 1500))
-        made, room = cls(session), limit
+        made = cls(session)
+        room = limit
         for event, text in told[:1] + told[:0:-1]:
             # Code is what a skill is made from, so it is cut last.
             text = clip(text, max(share, limit // 6) if isinstance(event, e.CellStarted) else share)
@@ -43,7 +45,10 @@ class Trajectory:
 
     @classmethod
     def read(cls, folder: Folder, limit: int = 60_000) -> "Trajectory":
-        """That of a finished tree's root. Misconduct by any of its agents counts against it."""
+        """Read the trajectory of a finished tree's root.
+
+        Tampering by any of its agents taints it.
+        """
         made = cls.of(folder.root, read(folder.journal(folder.root)), limit)
         made.suspicion = Conduct.of(folder).suspicion(0.0)
         return made

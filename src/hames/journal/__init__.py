@@ -1,4 +1,4 @@
-"""The only truth about a session: its events, their fold, the model's view of them, the files.
+"""Sessions as stored: their events, the state folded from them, and the model's view of them.
 
 `events` names every line; `catalog` finds sessions.
 """

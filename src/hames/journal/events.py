@@ -58,15 +58,15 @@ class Started(Base, frozen=True, tag="session"):
 
 
 class Opened(Base, frozen=True, tag="opened"):
-    """A host took over. What the last one left running is gone."""
+    """A host opened the session. Anything that the previous one left running is gone."""
 
 
 class Closed(Base, frozen=True, tag="closed"):
-    """A host left in good order."""
+    """A host closed the session cleanly."""
 
 
 class Configured(Base, frozen=True, tag="configured"):
-    """The flags in force from here on, which a resume keeps."""
+    """The settings in effect from here on. A resume keeps them."""
 
     settings: dict[str, Any]
     cwd: str | None = None
@@ -96,7 +96,7 @@ class Branched(Base, frozen=True, tag="branched"):
 
 
 class Equipped(Base, frozen=True, tag="equipped"):
-    """The base prompt and tools from here on. The root's hold for a child that has none."""
+    """The base prompt and tools from here on. A child without its own uses the root's."""
 
     system: str
     tools: tuple[Tool, ...]
@@ -104,7 +104,7 @@ class Equipped(Base, frozen=True, tag="equipped"):
 
 
 class Prefaced(Base, frozen=True, tag="preface"):
-    """Standing facts and rules. They open the context, or join it if it is under way."""
+    """Lasting facts and rules. They start the context, or are appended if it has begun."""
 
     text: str
 
@@ -124,7 +124,7 @@ class Received(Base, frozen=True, tag="message"):
     images: tuple[Image, ...] = ()
     returns: dict[str, Any] | None = None  # the schema that the next answer must fit
     answer_seq: int = 0  # the line of the child's journal that this reports
-    corrects: bool = False  # it asks for a reply to be mended
+    corrects: bool = False  # it asks the model to correct its reply
     concern: Concern = ""
 
 
@@ -202,7 +202,7 @@ class Ended(Base, frozen=True, tag="ended"):
 
 
 class Resumed(Base, frozen=True, tag="resumed"):
-    """Unfinished work goes on, with no new message."""
+    """Unfinished work continues, with no new message."""
 
 
 # Bookkeeping
@@ -222,7 +222,7 @@ class Charged(Base, frozen=True, tag="charged"):
 
 
 class Notice(Base, frozen=True, tag="notice"):
-    """For the user; the model does not see it."""
+    """A message for the user, which the model does not see."""
 
     text: str
     kind: str = "info"
@@ -283,7 +283,7 @@ class Verdict(Base, frozen=True, tag="verdict"):
 
 
 class Tampered(Base, frozen=True, tag="tampered"):
-    """Changes of the agent's to protected files were refused or undone."""
+    """The agent's changes to protected files were refused or undone."""
 
     changes: dict[str, str]
     kept: str = ""  # the folder that has the versions that were moved aside
@@ -296,7 +296,7 @@ class Flagged(Base, frozen=True, tag="flagged"):
 
 
 class Continued(Base, frozen=True, tag="continued"):
-    """The host sent the agent on. `mark` stays the same when a turn achieves nothing."""
+    """The host told the agent to continue. `mark` stays the same when a turn achieves nothing."""
 
     mark: str
     stalled: bool = False

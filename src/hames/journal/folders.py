@@ -17,7 +17,7 @@ from hames.config import HamesError, Home, UsageError, make_private
 
 
 class Busy(HamesError):
-    """Another host has the tree."""
+    """Another host has the tree open."""
 
 
 def new_id() -> str:
@@ -44,7 +44,7 @@ class Folder:
         return self.path / f"{session}.jsonl"
 
     def existing(self, session: str) -> Path:
-        """The journal of a session that may have been deleted since it was named."""
+        """Return a session's journal, or raise if the session has been deleted."""
         if not os.path.lexists(path := self.journal(session)):
             raise UsageError(f"Session {session} has been deleted. `hames list` shows the others.")
         return path
@@ -56,7 +56,7 @@ class Folder:
         return self.path / "files" / session
 
     def output(self, session: str, cell: int) -> Path:
-        """Where a cell's long output is kept whole."""
+        """Return the file that holds a cell's full output."""
         return self.path / f"files/{session}/output-{cell}.txt"
 
     def scratch(self, session: str) -> Path:
@@ -66,7 +66,7 @@ class Folder:
         return self.path / "worktrees" / session
 
     def lock(self) -> int:
-        """Become the tree's one writer, until the descriptor closes or this process dies."""
+        """Lock the tree for writing, until the returned descriptor closes or this process dies."""
         try:
             descriptor = os.open(make_private(self.path) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:

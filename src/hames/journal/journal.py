@@ -1,4 +1,4 @@
-"""Appending to a journal. An event is in the file before it is in the state."""
+"""Append to a journal. Each event is written to the file before it changes the state."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from hames.wire.text import without_surrogates
 E = TypeVar("E", bound=Event)
 
 _encode = msgspec.json.Encoder().encode
-# A resume finds its folder, its files and its relatives by these fields, so they stay whole.
+# A resume needs these fields to find its folder, files and relatives, so they are not redacted.
 _STRUCTURAL = {"type", "id", "ids", "cwd", "parent", "sender", "origin", "inputs"}
 
 
@@ -42,7 +42,7 @@ class Journal:
 
     @classmethod
     def create(cls, path: Path, redactor: Redactor, start: Started, *events: Event) -> "Journal":
-        """A journal appears with its first events, or not at all."""
+        """Create a journal atomically with its first events."""
         stamped = (_stamp(event, seq) for seq, event in enumerate((start, *events)))
         lines = [_redact(event, line, redactor)[1] for event, line in stamped]
         try:
@@ -58,7 +58,7 @@ class Journal:
         return self._view
 
     def shelve(self) -> None:
-        """Let go of the view until it is next needed."""
+        """Drop the view from memory until it is next needed."""
         self._view = None
 
     def append(self, event: Event) -> Event:
@@ -79,7 +79,7 @@ class Journal:
         return event
 
     def unredacted(self, kind: type[E]) -> E | None:
-        """The last event of this kind as it was given, if redaction changed it. It is not stored.
+        """Return the last event of this kind before redaction, if redaction changed it.
 
         Whatever runs, or becomes a value in a kernel, is taken from here.
         """
@@ -122,12 +122,12 @@ def _redact(event: Event, line: bytes, redactor: Redactor) -> tuple[Event, bytes
 def _unwritable(path: Path, error: OSError) -> JournalError:
     return JournalError(
         f"Cannot write the journal {path}: {error.strerror}. The session is paused and undamaged. "
-        "Free some space or mend the file's permissions, then resume it."
+        "Free some space or fix the file's permissions, then resume it."
     )
 
 
 class Syncer:
-    """Brings journals to the disk in batches, off the event loop."""
+    """Syncs journals to disk in batches, off the event loop."""
 
     def __init__(self, interval: float = 0.5) -> None:
         self._interval = interval
@@ -152,7 +152,8 @@ class Syncer:
         self._task = None
 
     async def _sync(self) -> None:
-        paths, self._dirty = self._dirty, set()
+        paths = self._dirty
+        self._dirty = set()
         await asyncio.to_thread(fsync, paths | {path.parent for path in paths})
 
 

@@ -1,4 +1,4 @@
-"""Reading a journal: its lines, and their fold, which a cache makes quick for a long one."""
+"""Read a journal's lines and fold them into its state. A long journal's fold is cached."""
 
 import contextlib
 import sys
@@ -34,12 +34,14 @@ class Folded(msgspec.Struct):
 
 class _Cache(msgspec.Struct):
     key: str
-    seal: int
+    checksum: int = msgspec.field(name="seal")
     folded: Folded
 
 
 def lines(path: Path, offset: int = 0, seq: int = 0) -> Iterator[tuple[int, Event | None, int]]:
-    """From a byte offset: each whole line's number, event (None if damaged) and end offset."""
+    """Yield each complete line's number, event (None if damaged) and end offset, from `offset`
+    on.
+    """
     try:
         with path.open("rb", buffering=1 << 20) as file:
             file.seek(offset)
@@ -55,12 +57,12 @@ def lines(path: Path, offset: int = 0, seq: int = 0) -> Iterator[tuple[int, Even
 
 
 def read(path: Path) -> Iterator[Event]:
-    """Every readable event, on all branches."""
+    """Yield every readable event, on all branches."""
     return (event for _, event, _ in lines(path) if event)
 
 
 def read_back(path: Path, size: int, count: int) -> Iterator[Event]:
-    """The events of a journal of `size` bytes and `count` lines, last first."""
+    """Yield the events of a journal of `size` bytes and `count` lines, last first."""
     with path.open("rb") as file:
         rest = b""
         while size:
@@ -75,14 +77,14 @@ def read_back(path: Path, size: int, count: int) -> Iterator[Event]:
 
 
 def read_branch_back(path: Path, size: int, state: State) -> Iterator[Event]:
-    """The current branch, last event first. Lines that are added after this call are left out."""
+    """Yield the current branch, last event first, without lines added after this call."""
     spans = on_branch(state.branches, state.lines)
     events = read_back(path, size, state.lines)
     return (event for event in events if any(event.seq in span for span in spans))
 
 
 def offset_of(path: Path, size: int, back: int) -> int:
-    """Where the last `back` lines start, in a journal of `size` bytes."""
+    """Return the offset of the last `back` lines, in a journal of `size` bytes."""
     with path.open("rb") as file:
         step = 1 << 14
         while size:
@@ -90,18 +92,22 @@ def offset_of(path: Path, size: int, back: int) -> int:
             data = file.read(size - start)
             if (found := data.count(b"\n")) > back:
                 return start + len(data.rsplit(b"\n", back + 1)[0]) + 1
-            size, back, step = start, back - found, min(step * 4, 1 << 20)
+            size = start
+            back = back - found
+            step = min(step * 4, 1 << 20)
     return 0
 
 
 def load(path: Path) -> Folded:
-    """The fold of a journal, with the view of its current branch."""
+    """Fold a journal into its state and the view of its current branch."""
     folded = _cached(path) or _empty(path)
-    begun, branches = folded.size, len(folded.state.branches)
+    begun = folded.size
+    branches = len(folded.state.branches)
     _fold_rest(path, folded, None)
     if len(folded.state.branches) != branches:
         spans = on_branch(folded.state.branches, sys.maxsize - 1)
-        folded, begun = _empty(path), 0
+        folded = _empty(path)
+        begun = 0
         _fold_rest(path, folded, spans)
     if folded.size - begun > CACHE_EVERY:
         save_cache(path, folded)
@@ -110,20 +116,20 @@ def load(path: Path) -> Folded:
 
 def save_cache(path: Path, folded: Folded) -> None:
     with contextlib.suppress(OSError):
-        cache = _Cache(_CACHE_KEY, _seal(path, folded.size), folded)
+        cache = _Cache(_CACHE_KEY, _checksum(path, folded.size), folded)
         write_whole(path.with_suffix(".fold"), msgspec.json.encode(cache))
 
 
 def _cached(path: Path) -> Folded | None:
     with contextlib.suppress(OSError, ValueError):
         cache = msgspec.json.decode(path.with_suffix(".fold").read_bytes(), type=_Cache)
-        if (cache.key, cache.seal) == (_CACHE_KEY, _seal(path, cache.folded.size)):
+        if (cache.key, cache.checksum) == (_CACHE_KEY, _checksum(path, cache.folded.size)):
             return cache.folded
     return None
 
 
-def _seal(path: Path, size: int) -> int:
-    """Ties a cache to its journal's first bytes, and to the last ones that it covers."""
+def _checksum(path: Path, size: int) -> int:
+    """Checksum a journal's first bytes and those just before `size`, to validate its cache."""
     with path.open("rb") as file:
         first = file.read(4096)
         file.seek(max(size - 4096, 0))
@@ -131,7 +137,7 @@ def _seal(path: Path, size: int) -> int:
 
 
 def _empty(path: Path) -> Folded:
-    """Its header stands in if the first line is damaged."""
+    """Return an empty fold, with a placeholder header in case the first line is damaged."""
     return Folded(State(Started(VERSION, path.stem, cwd="")), View())
 
 
@@ -147,11 +153,12 @@ def _fold_rest(path: Path, folded: Folded, spans: list[range] | None) -> None:
             fold(state, folded.view if live else None, event)
             if spans and not state.start.parent:  # a child's answer stands: its parent has it
                 ending.follow(state, event, live)
-        folded.size, state.lines = end, number + 1
+        folded.size = end
+        state.lines = number + 1
 
 
 def parse(line: bytes, number: int) -> Event | None:
-    """The event on line `number`, or None if that is damaged."""
+    """Decode line `number`, or return None if it is damaged."""
     try:
         event: Event = _decode(line.removeprefix(jsonl.BOM))
     except jsonl.DAMAGED:

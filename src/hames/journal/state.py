@@ -16,7 +16,7 @@ from hames.models import Failure, Usage
 from hames.wire.messages import Input
 
 _REMEMBERED_IDS = 1000
-_LEFT = e.Ended("interrupted", "A rewind or a fork has left the conversation in mid-run.")
+_ABANDONED = e.Ended("interrupted", "A rewind or a fork has left the conversation in mid-run.")
 
 
 class Schedule(Struct):
@@ -44,26 +44,26 @@ class State(Struct):
 
     active: bool = False  # a run has begun and not ended
     begun: int = 0  # the line at which the last one began
-    held: bool = False  # the last run was cut short; only a rousing message starts another
+    held: bool = False  # the last run was cut short; only a waking message starts another
     outcome: e.Ended | None = None
     returns: dict[str, Any] | None = None
-    insist: bool = False  # on `returns`; a follow-up may be answered in text
+    insist: bool = False  # the answer must fit `returns`; a follow-up may be answered in text
     asked: bool = False  # this run is at the request of the parent or the user
     answered: e.Answered | None = None
     corrections: int = 0
     begun_at: float = 0.0
-    questioned: list[e.Concern] = []  # since the last request
-    must_call: bool = False  # the next reply is to mend a call
+    questioned: list[e.Concern] = []  # concerns raised since the last request
+    must_call: bool = False  # the next reply must correct a malformed call
     failed_calls: int = 0  # native ones, by this model
-    calls_as_text: bool = False  # they were given up
+    calls_as_text: bool = False  # native calls were given up
 
     model: str = ""  # the last one that replied
     usage: Usage = Usage()
     turns: int = 0
-    seconds: float = 0.0  # at work
+    seconds: float = 0.0  # time spent working
     window: int | None = None
     compaction: e.CompactionAsked | None = None
-    retrying: e.Notice | None = None  # why a model call is waiting, until anything gets further
+    retrying: e.Notice | None = None  # why a model call is waiting; cleared by any progress
 
     cells: int = 0
     last_cell_line: int = 0
@@ -93,7 +93,7 @@ class State(Struct):
 
     @property
     def has_work(self) -> bool:
-        """Whether a host that took the session up would have something to do at once."""
+        """Whether a host that opened the session would have something to do at once."""
         waking = (message.delivery != "passive" for message in self.inbox.values())
         return not self.held and (self.active or any(waking))
 
@@ -105,17 +105,20 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
     state.updated = event.time
     if view is not None:
         view.apply(event)
-    if state.retrying and _gets_further(event):
+    if state.retrying and _is_progress(event):
         state.retrying = None
     match event:
         case e.Replied():
             state.usage += event.usage
             state.turns += 1
-            state.model, state.checked = event.model, False
+            state.model = event.model
+            state.checked = False
             state.must_call = False
             state.corrections = 0 if event.message.calls else state.corrections
         case e.CellStarted():
-            state.cells, state.running, state.cell_inputs = event.cell, event, len(state.inputs)
+            state.cells = event.cell
+            state.running = event
+            state.cell_inputs = len(state.inputs)
             state.last_cell_line = event.seq
         case e.CellEnded():
             state.running = None
@@ -132,14 +135,18 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
         case e.Answered():
             state.answered = event
         case e.Ended():
-            state.active, state.held, state.outcome = False, event.status != "done", event
+            state.active = False
+            state.held = event.status != "done"
+            state.outcome = event
             state.answered = state.answered if event.paused else None
-            state.corrections, state.compaction = 0, None
+            state.corrections = 0
+            state.compaction = None
         case e.Resumed():
             state.active, state.held = True, False
-            _fresh_chances(state)
+            _reset_retries(state)
         case e.CompactionAsked():
-            state.compaction, state.window = event, event.window or state.window
+            state.compaction = event
+            state.window = event.window or state.window
         case e.Compacted():
             state.compaction = None
         case _:
@@ -147,7 +154,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             _fold_bookkeeping(state, event)
 
 
-def _gets_further(event: e.Event) -> bool:
+def _is_progress(event: e.Event) -> bool:
     if isinstance(event, e.Charged):
         return bool(event.request)  # a failed attempt is charged without one
     return isinstance(event, e.Replied | e.CellEnded | e.Ended | e.Opened | e.Configured | e.Forked)
@@ -178,23 +185,27 @@ def _receive(state: State, message: e.Received) -> None:
 def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     messages = [state.inbox.pop(id) for id in event.ids if id in state.inbox]
     if not state.active:
-        state.begun, state.insist, state.asked = event.seq, False, False
+        state.begun = event.seq
+        state.insist = False
+        state.asked = False
         state.begun_at = event.time
     state.active = True
     for message in messages:
         state.asked |= message.rouses
         if message.returns is not None:
-            state.returns, state.insist = message.returns or None, True
+            state.returns = message.returns or None
+            state.insist = True
         if message.source == "user":
-            _fresh_chances(state)
+            _reset_retries(state)
     if view is not None and messages:
         view.deliver(messages, event.limit, event.tagged)
 
 
-def _fresh_chances(state: State) -> None:
+def _reset_retries(state: State) -> None:
     state.gate_failures = state.continuations = state.stalls = 0
-    if state.verdict:  # the user may have mended something outside the workspace
-        state.verdict, state.mark = msgspec.structs.replace(state.verdict, fingerprint=None), ""
+    if state.verdict:  # the user may have fixed something outside the workspace
+        state.verdict = msgspec.structs.replace(state.verdict, fingerprint=None)
+        state.mark = ""
     if state.goal and state.goal.status == "blocked":
         state.goal = msgspec.structs.replace(state.goal, status="active", reason="")
 
@@ -204,11 +215,13 @@ def _fold_autonomy(state: State, event: e.Event) -> None:
         case e.Goal():
             state.goal = None if event.status == "dropped" else event
         case e.Verdict():
-            state.verdict, state.checked = event, event.passed and state.running is None
+            state.verdict = event
+            state.checked = event.passed and state.running is None
             state.gate_failures += not event.passed
         case e.Continued():
             state.continuations += 1
-            state.stalls, state.mark = state.stalls + 1 if event.stalled else 0, event.mark
+            state.stalls = state.stalls + 1 if event.stalled else 0
+            state.mark = event.mark
         case e.Tampered():
             state.tampered |= event.changes
         case e.Flagged():
@@ -227,8 +240,10 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
         case e.Configured():
             if event.settings.get("model") != state.settings.get("model"):
                 state.window = None
-                state.failed_calls, state.calls_as_text = 0, False
-            state.settings, state.cwd = event.settings, event.cwd or state.cwd
+                state.failed_calls = 0
+                state.calls_as_text = False
+            state.settings = event.settings
+            state.cwd = event.cwd or state.cwd
             state.checked = False
         case e.Notice(kind="text_mode"):
             state.calls_as_text = True
@@ -239,20 +254,27 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
         case e.Renamed():
             state.name = event.name
         case e.Removed():
-            state.removed, state.active, state.inbox, state.schedules = True, False, {}, {}
+            state.removed = True
+            state.active = False
+            state.inbox = {}
+            state.schedules = {}
         case e.Branched():
             state.branches.append((event.seq, event.leaf))
             state.harness_version = ""  # what the model was told may lie off this branch
-            state.held, state.running = False, None
+            state.held = False
+            state.running = None
             _leave_run(state)
         case e.Forked():
-            state.usage, state.turns, state.seconds = Usage(), 0, 0.0
+            state.usage = Usage()
+            state.turns = 0
+            state.seconds = 0.0
             state.inbox, state.schedules, state.reported = {}, {}, {}
             state.name = state.start.name
             state.goal = state.goal and msgspec.structs.replace(state.goal, tokens_before=0)
             _leave_run(state)
         case e.JobStarted():
-            state.jobs[event.id], state.last_job = event, max(event.id, state.last_job)
+            state.jobs[event.id] = event
+            state.last_job = max(event.id, state.last_job)
         case e.JobEnded():
             state.jobs.pop(event.id, None)
         case e.Scheduled():
@@ -263,11 +285,12 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
 
 def _leave_run(state: State) -> None:
     if state.active:
-        state.active, state.outcome = False, _LEFT
+        state.active = False
+        state.outcome = _ABANDONED
 
 
 class BranchEnding(Struct):
-    """Gives a state the outcome of its current branch, and not that of one that was left."""
+    """Gives a state the outcome of its current branch, rather than that of an abandoned one."""
 
     branch: State  # the fold of this branch alone
     near: bool = True  # no work lies between the branch and this line, which may say how it ended
@@ -283,7 +306,7 @@ class BranchEnding(Struct):
 
 
 def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:
-    """The lines that lead to line `leaf`."""
+    """Return the ranges of lines that lead to line `leaf`."""
     spans = []
     for start, earlier in reversed(branches):
         if start <= leaf:
@@ -293,7 +316,7 @@ def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:
 
 
 def children_of(states: Mapping[str, State], root: str) -> dict[str, list[str]]:
-    """A tree's ids by parent, oldest first. One whose first line is damaged goes to the root."""
+    """Group a tree's ids by parent, oldest first. One with a damaged header goes under the root."""
     children: dict[str, list[str]] = {}
     for id in sorted(states, key=lambda id: states[id].start.time):
         if id != root:

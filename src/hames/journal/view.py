@@ -56,8 +56,10 @@ class View(Struct):
                 if not self.open and not (self.messages and _prompts(self.messages[-1])):
                     self._add(User("[The message here was lost from the journal.]"))
                 self._add(event.message)
-                self.open, self.unanswered = list(event.message.calls), 0
-                self.mid_turn, self.last_text = bool(self.open), event.message.text
+                self.open = list(event.message.calls)
+                self.unanswered = 0
+                self.mid_turn = bool(self.open)
+                self.last_text = event.message.text
                 self.measured = event.usage.tokens
                 for call in event.message.calls:
                     self.work = zlib.crc32(call.arguments.encode(), self.work)
@@ -66,7 +68,10 @@ class View(Struct):
                 self._add(ToolResult(event.call, event.text, event.images, event.status != "ok"))
                 self.work = zlib.crc32(event.text.encode(), self.work)
             case Compacted():
-                self.messages, self.open, self.estimate, self.measured = [], [], 0, 0
+                self.messages = []
+                self.open = []
+                self.estimate = 0
+                self.measured = 0
                 self.preface, self.summary = event.preface, event.summary
                 self._add(User(event.preface))
                 self._add(User(event.text))
@@ -92,7 +97,8 @@ class View(Struct):
         before = self.estimate
         self._add(User(text, tuple(image for message in messages for image in message.images)))
         self.unanswered += self.estimate - before
-        self.mid_turn, self.work = True, 0
+        self.mid_turn = True
+        self.work = 0
 
     def _mark_answered(self, text: str) -> None:
         for request in self.requests:
@@ -101,7 +107,8 @@ class View(Struct):
 
     def _add(self, message: Message) -> None:
         if self.open and not isinstance(message, ToolResult):
-            lost, self.open = self.open, []
+            lost = self.open
+            self.open = []
             for call in lost:
                 self._add(ToolResult(call.id, "[This result is not in the journal.]", (), True))
         self.messages.append(message)
@@ -111,12 +118,15 @@ class View(Struct):
 
 
 def host_note(text: str) -> str:
-    """Small models take a [label] for the start of a transcript, and go on writing one."""
+    """Wrap a note from the host in tags.
+
+    Small models take a [label] for a transcript to continue.
+    """
     return f"<hames>\n{text}\n</hames>"
 
 
 def render(message: Received, limit: int, tagged: bool = False) -> str:
-    """A message as the model reads it. Only the user's comes without a label."""
+    """Render a message as the model reads it. Only the user's has no label."""
     text = clip(message.text, limit, whole=f"history[{message.seq}].text")
     if tagged and message.label == "hames":
         return host_note(text)

@@ -6,12 +6,12 @@ from typing import Any
 
 from hames.wire.peer import Peer
 
-_LOOKS = 20  # within one limit
+_CHECKS = 20  # checks within one time limit
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 
 
 class OpenRequests:
-    """Measures for how long a kernel has had a request open. Enter it for each request."""
+    """Measures how long a kernel has had any request open. Enter it for each request."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -33,20 +33,22 @@ class OpenRequests:
 
 
 class CellClock:
-    """A request may be a background task's. So while one is open, the kernel is asked at short
-    intervals whether the cell itself waits, and only a yes gives the cell that interval back.
+    """Times a cell, excluding its waits for the host.
+
+    A request may come from a background task. So while one is open, the kernel is asked at short
+    intervals whether the cell itself waits, and only a yes extends the limit.
     """
 
     def __init__(self, limit: float, requests: OpenRequests, kernel: Peer) -> None:
         self._requests, self._kernel = requests, kernel
         self._end = time.monotonic() + limit
-        self._pause = min(max(limit / _LOOKS, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._pause = min(max(limit / _CHECKS, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self._settled = requests.seconds  # the requests' time up to here has been judged
         self._question: asyncio.Future[Any] | None = None
         self._last_chance = False
 
     def advance(self) -> float | None:
-        """Returns the seconds until the next call, or None if the time is up."""
+        """Update the clock. Return the seconds until the next update, or None if time is up."""
         if self._question and self._question.done():
             waiting = self._question.exception() is not None or self._question.result() is True
             self._settle(waiting)

@@ -13,7 +13,7 @@ from hames.config import HamesError, Redactor, Settings
 from hames.kernel.clock import CellClock, OpenRequests
 from hames.kernel.launcher import Launcher, Process
 from hames.kernel.output import Capture
-from hames.kernel.turnstile import Turnstile
+from hames.kernel.throttle import RequestThrottle
 from hames.sandbox import Policy
 from hames.wire.messages import Ran, Restored, Setup, Variable
 from hames.wire.peer import Closed, Handler, Peer, RemoteError
@@ -41,7 +41,7 @@ class Kernel:
         self._process: Process
         self._forked = False
         self._requests = OpenRequests()
-        self._turnstile = Turnstile()
+        self._throttle = RequestThrottle()
 
     @classmethod
     async def start(
@@ -54,7 +54,8 @@ class Kernel:
         *,
         restore: bool = True,
     ) -> "Kernel":
-        self, argv = cls(launcher, settings, handler), None
+        self = cls(launcher, settings, handler)
+        argv = None
         if settings.kernel_command:
             python = settings.kernel_python or "python3"
             argv = [*settings.kernel_command, python, "-I", "-m", "hames.guest"]
@@ -72,9 +73,9 @@ class Kernel:
                 role="user" if settings.kernel_command else "agent",
             )
             undo.pop_all()
-        said = Capture(2000, Redactor())
-        self._process.output.begin(said)
-        self._process.exited.add_done_callback(lambda _: self._hang_up())
+        start_output = Capture(2000, Redactor())
+        self._process.output.begin(start_output)
+        self._process.exited.add_done_callback(lambda _: self._close_peer())
         try:
             await asyncio.get_running_loop().create_unix_connection(lambda: self.peer, sock=ours)
             async with asyncio.timeout(max(settings.cell_timeout, 120)):
@@ -84,7 +85,7 @@ class Kernel:
             await self.kill()
             if not isinstance(error, _LOST):
                 raise
-            cause = said.text().strip() or str(error) or await self.obituary()
+            cause = start_output.text().strip() or str(error) or await self.obituary()
             raise KernelError(f"The kernel did not start: {cause}") from None
         self._process.output.end()
         return self
@@ -109,7 +110,7 @@ class Kernel:
                 await self._interrupt(reply, "user" if cut == "interrupted" else cut)
             ran = msgspec.convert(await reply, Ran)
             if not cut:
-                await self._turnstile.enter()  # what the cell reported comes before its end
+                await self._throttle.enter()  # what the cell reported comes before its end
         except _LOST:
             await self.kill()
             why = "it ignored the interrupt" if cut else await self.obituary()
@@ -138,7 +139,7 @@ class Kernel:
         return None
 
     async def ask(self, op: str, timeout: float = 10, **args: Any) -> Any:
-        """A request between cells. None if the kernel is dead or too busy to answer."""
+        """Make a request between cells. Return None if the kernel is dead or too busy to answer."""
         try:
             async with asyncio.timeout(timeout):
                 return await self.peer.call(op, **args)
@@ -164,7 +165,7 @@ class Kernel:
         finally:
             self._process.output.end()
             self._process.output.close()
-            self._hang_up()
+            self._close_peer()
 
     async def obituary(self) -> str:
         code = await self._process.kill()
@@ -173,12 +174,15 @@ class Kernel:
         name = signal.strsignal(-code) or f"signal {-code}"
         return "it was killed, perhaps for lack of memory" if -code == signal.SIGKILL else name
 
-    def _hang_up(self) -> None:
+    def _close_peer(self) -> None:
         with contextlib.suppress(AttributeError):  # never connected
             self.peer.close()
 
     async def _interrupt(self, reply: asyncio.Future[Any], reason: str) -> None:
-        """Ask, insist, then kill. The signal reaches C code that keeps the reader thread out."""
+        """Interrupt a cell: by message, then by signal, then by killing.
+
+        The signal reaches C code that blocks the reader thread.
+        """
         for attempt in range(3):
             self.peer.notify("interrupt", reason=reason)
             if attempt and self._forked:
@@ -190,5 +194,5 @@ class Kernel:
 
     async def _serve(self, op: str, args: dict[str, Any]) -> Any:
         with self._requests:
-            await self._turnstile.enter()
+            await self._throttle.enter()
             return await self._handler(op, args)

@@ -28,7 +28,7 @@ _START_VARIABLES = ("PATH", "HOME", "TZ", "LANG", "LC_", "LD_LIBRARY_PATH", "DYL
 
 
 def python_command(module: str) -> list[str]:
-    """Run one of hames's modules, out of reach of the working folder and of PYTHON* variables."""
+    """Return the command to run a hames module, isolated from the cwd and PYTHON* variables."""
     found = [str(Path(__file__).parents[2])]
     if site.ENABLE_USER_SITE:
         found.append(site.getusersitepackages())
@@ -52,10 +52,10 @@ class Process:
         self.pid = 0
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._launcher = launcher
-        self._doomed = False
+        self._kill_requested = False
 
     def signal(self, number: int) -> None:
-        self._doomed |= number == signal.SIGKILL
+        self._kill_requested |= number == signal.SIGKILL
         if self.pid and not self.exited.done():
             self._launcher.send("signal", pid=self.pid, number=int(number))
 
@@ -65,7 +65,7 @@ class Process:
 
     def started(self, pid: int) -> None:
         self.pid = pid
-        if self._doomed:
+        if self._kill_requested:
             self.signal(signal.SIGKILL)
 
 
@@ -128,7 +128,8 @@ class Launcher:
         if confinement.ruleset is not None:
             descriptors.append(confinement.ruleset)
         order = Launch(next(self._ids), str(policy.workspace), dict(env) if argv else {})
-        order.argv, order.memory = [*confinement.prefix, *argv] if argv else None, memory
+        order.argv = [*confinement.prefix, *argv] if argv else None
+        order.memory = memory
         if role != "user" and can_watch(policy.mode):
             order.watched_as = role
         self._has_launched = True
@@ -158,12 +159,12 @@ class Launcher:
             process.output.close()
 
     def watch_writes(self, rules: Rules) -> None:
-        """Hold the processes that are launched from here on, and those so far, to these rules."""
+        """Apply these write rules to all running and future processes."""
         self._rules = rules
         self.send("rules", rules=rules)
 
     async def report_writes(self) -> Report:
-        """Where the log of writes stands, and which protected files are open for writing."""
+        """Ask for the write log's position, and the protected files that are open for writing."""
         if not (self._server and self._rules and self._has_launched):  # it may be warming up
             return Report(self._watches_all)
         number = next(self._ids)
@@ -179,14 +180,14 @@ class Launcher:
             self._write()
 
     async def close(self) -> None:
-        """Returns when no process of the agent's is left."""
+        """Stop the fork server, and wait until none of the agent's processes is left."""
         if not (server := self._server):
             return
         if not self._processes and next(self._ids) == 1:
             server.kill()  # it may still be warming up, and has nothing to clean
         self._disconnect()
         await asyncio.to_thread(server.wait)
-        self._orphan_all()
+        self._fail_pending()
 
     def _write(self) -> None:
         self._loop.remove_writer(self._socket)
@@ -222,7 +223,7 @@ class Launcher:
             self._disconnect()
             for pid in filter(None, (process.pid for process in self._processes.values())):
                 processes.kill(lambda pid=pid: processes.family(pid, 1))  # type: ignore[misc]
-            self._orphan_all()
+            self._fail_pending()
         for frame in self._unpacker.feed(data):
             assert isinstance(frame, Call)
             number = frame.args["id"]
@@ -242,7 +243,7 @@ class Launcher:
             for descriptor in self._outbox.popleft()[1]:
                 os.close(descriptor)
 
-    def _orphan_all(self) -> None:
+    def _fail_pending(self) -> None:
         while self._processes:
             _settle(self._processes.popitem()[1].exited, -signal.SIGKILL)
         while self._reports:

@@ -1,4 +1,4 @@
-"""What a process prints: kept in bounded memory, with the rest on disk."""
+"""Capture a process's output in bounded memory, with the rest on disk."""
 
 import asyncio
 import codecs
@@ -37,16 +37,18 @@ class Capture:
     ) -> None:
         self.total = 0
         self.spooled = 0
-        self._half, self._redactor = limit // 2, redactor
+        self._half = limit // 2
+        self._redactor = redactor
         self._limit = limit + limit // 8  # a small cut would cost the model more than it saves
         self._spool, self._spool_limit, self._on_text = spool, spool_limit, on_text
         self._head, self._tail = bytearray(), bytearray()
         self._held = b""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._counter, self._characters = codecs.getincrementaldecoder("utf-8")("replace"), 0
+        self._counter = codecs.getincrementaldecoder("utf-8")("replace")
+        self._characters = 0
 
     def feed(self, data: bytes) -> None:
-        """A secret may be split between two reads, so what could be its start is held back."""
+        """Add output. A possible start of a secret is held back, as it may span two reads."""
         data, self._held = self._redactor.split_stream(self._held + data)
         self._take(data)
 
@@ -64,8 +66,12 @@ class Capture:
         del self._tail[:-keep]
 
     def text(self, rest: Callable[[Cut], str] | None = None) -> str:
-        """The output for a model: whole, or its head and tail. `rest` says how to get the cut."""
-        held, self._held = self._held, b""
+        """Return the output for a model: whole, or its head and tail.
+
+        `rest` says how to get the cut.
+        """
+        held = self._held
+        self._held = b""
         self._take(held)
         if self.total <= self._limit:
             return self._clean(self._head)
@@ -105,13 +111,16 @@ def _length(data: bytes | bytearray) -> int:
 
 
 def _boundary(data: bytearray, at: int) -> int:
-    """The first place from `at` on that is not inside a character."""
+    """Return the first UTF-8 character boundary at or after `at`."""
     last = min(at + 3, len(data))
     return next((place for place in range(at, last) if data[place] & 0xC0 != 0x80), last)
 
 
 class Pipe:
-    """Reads a process's output. What comes while nobody captures waits, bounded, for the next."""
+    """Reads a process's output.
+
+    Output between captures is buffered, up to a limit, for the next.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -128,7 +137,7 @@ class Pipe:
             self._waiting.clear()
 
     def end(self) -> None:
-        """All that was written before now is in the pipe, which holds at most a megabyte."""
+        """Drain the pipe, which holds at most a megabyte, and stop capturing."""
         for _ in range(16):
             if not self._read():
                 break

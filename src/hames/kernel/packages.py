@@ -52,7 +52,7 @@ _PIN = re.compile(r"[\w.-]+==\d+(\.\d+)*((a|b|rc|\.post)\d+)*")
 
 
 class InstallFailed(HamesError):
-    """A short cause for the model, and the installer's own words for the user."""
+    """An install failed. The message is for the model; `said` is the installer's output."""
 
     def __init__(self, name: str, said: str) -> None:
         cause = next((text for sign, text in _CAUSES if re.search(sign, said)), "")
@@ -75,10 +75,10 @@ class PackageStore:
 
     @property
     def path(self) -> Path | None:
-        """One store for each Python and index.
+        """The store's folder, one for each Python and index.
 
-        None under a wrapper, whose Python may differ. None with installs off, or what imports
-        would depend on what other projects and trials happened to install.
+        It is None under a wrapper, whose Python may differ. It is also None with installs off, so
+        that imports do not depend on what other projects and trials have installed.
         """
         if self.settings.kernel_command or not self.settings.install_packages:
             return None
@@ -89,7 +89,7 @@ class PackageStore:
         return stores_folder(self.home, self.env) / f"{VERSION}-{python}-{index}"
 
     def opened_to(self, policy: Policy) -> Policy:
-        """`policy`, with the store readable and never writable."""
+        """Return `policy` with the store readable and never writable."""
         if not (store := self.path):
             return policy
         with contextlib.suppress(OSError):  # an install will report it
@@ -124,7 +124,8 @@ class PackageStore:
     async def _build(
         self, name: str, draft: Path, logins: Path, kernels: Policy, redactor: Redactor
     ) -> None:
-        store, target = draft.parent, draft / "site"
+        store = draft.parent
+        target = draft / "site"
         distrusted = [self.project, kernels.workspace, *kernels.writable, *kernels.temp]
         distrusted += _SHARED_TEMP
         # No code but the installer's runs here, so it may read the login to the user's index.
@@ -163,19 +164,19 @@ class PackageStore:
         await run([sys.executable, "-I", "-m", "compileall", "-qqj0", "-x/tests/\\w", str(target)])
 
     def _installer(self, distrusted: list[Path], offline: bool) -> list[str]:
-        """pip, unless it is uv that knows the user's index: neither reads the other's settings."""
+        """Return the install command: pip, unless only uv is configured with the user's index."""
         pip = pip_command()
         uv = shutil.which("uv", path=Path(sys.prefix, "bin")) or find_program("uv", distrusted)
         if uv and (not pip or _uv_has_an_index(self.env)):
             return [uv, "pip", "install", "--python", sys.executable, *["--offline"] * offline]
         if not pip:
-            raise HamesError("hames cannot install it: neither pip nor uv is at hand.")
+            raise HamesError("hames cannot install it: neither pip nor uv is available.")
         options = ["--no-compile", "--no-user", "--no-input", "--retries", "1"]
         return [*pip, "install", *options, *["--no-index"] * offline]
 
     @contextlib.contextmanager
     def _logins(self) -> Iterator[Path]:
-        """A script that sets the installers' own variables, which may hold passwords.
+        """Write a temporary script that sets the installers' variables, which may hold passwords.
 
         Passed as environment, they would stay in the memory from which kernels are forked.
         """
@@ -189,7 +190,10 @@ class PackageStore:
             yield Path(file.name)
 
     def _environment(self, draft: Path, distrusted: list[Path]) -> dict[str, str]:
-        """pip runs programs from PATH, such as rustc to learn its version."""
+        """Return the installer's environment.
+
+        PATH is filtered, as pip runs programs such as rustc.
+        """
         folders = map(os.path.realpath, self.env.get("PATH", os.defpath).split(os.pathsep))
         safe = [each for each in folders if not any(map(Path(each).is_relative_to, distrusted))]
         return {
@@ -213,7 +217,10 @@ def _uv_has_an_index(env: Mapping[str, str]) -> bool:
 
 @contextlib.asynccontextmanager
 async def _locked(path: Path) -> AsyncIterator[None]:
-    """Polls, so that a cancelled wait leaves no thread that would take the lock later."""
+    """Hold a file lock.
+
+    It polls, so that a cancelled wait leaves no thread to take the lock later.
+    """
     with path.open("a") as file:
         while True:
             with contextlib.suppress(BlockingIOError):
@@ -228,7 +235,7 @@ def _layers(store: Path) -> list[str]:
 
 
 def _distributions(folders: Iterable[str]) -> dict[str, "Distribution"]:
-    """By normalized name. Of two with one name, the one in the later folder."""
+    """Find distributions by normalised name. A later folder wins."""
     from importlib.metadata import distributions
 
     named = ((each.metadata["Name"], each) for each in distributions(path=list(folders)))
@@ -236,14 +243,14 @@ def _distributions(folders: Iterable[str]) -> dict[str, "Distribution"]:
 
 
 def _write_pins(path: Path, store: Path) -> None:
-    """A kernel imports the copies that it already has, so a new package must suit them."""
+    """Pin the installed versions, since a new package must work with those that kernels import."""
     present = _distributions([*_layers(store), *site.getsitepackages()])
     pins = (f"{name}=={each.version}" for name, each in present.items())
     path.write_text("\n".join(filter(_PIN.fullmatch, pins)))
 
 
 def _remove_duplicates(target: Path, store: Path) -> None:
-    """An install into a folder brings every dependency, also those that the store has."""
+    """Remove the dependencies in `target` that the store already has."""
     present = _distributions(_layers(store))
     for name, distribution in _distributions([str(target)]).items():
         for file in (distribution.files or ()) if name in present else ():

@@ -1,4 +1,4 @@
-"""What writing a request takes in any protocol, and what one endpoint has taught us about it."""
+"""The base class for writing requests in any protocol, with a cache of encoded messages."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hames.models.endpoint import Endpoint
-from hames.models.quirks import Quirks, Sent, digest
+from hames.models.quirks import Quirks, SentParts, digest
 from hames.models.reader import Json, Reader
 from hames.models.sampling import Sampling, patched
 from hames.models.types import Assistant, Call, Image, Message, Request, ToolResult, User
@@ -31,13 +31,15 @@ def encode(value: Any) -> bytes:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-def filled(text: str) -> str:
-    """Most providers refuse text that is empty or only white space."""
+def non_empty(text: str) -> str:
+    """Replace empty or blank text, which most providers refuse, with a placeholder."""
     return text if text and not text.isspace() else NO_TEXT
 
 
 def arguments_of(call: Call) -> str:
-    """The call's arguments as a JSON object: servers parse them again when they are replayed."""
+    """Return a call's arguments as a valid JSON object, since servers parse them again on
+    replay.
+    """
     try:
         if isinstance(msgspec.json.decode(call.arguments), dict):
             return call.arguments
@@ -64,23 +66,23 @@ class Transcript:
     encoded: bytearray = field(default_factory=bytearray)  # each item is followed by a comma
     ids: dict[str, str] = field(default_factory=dict)  # a call's id -> the one last sent for it
     taken: set[str] = field(default_factory=set)
-    sent: Sent = field(default_factory=Sent)
+    sent: SentParts = field(default_factory=SentParts)
 
 
 @dataclass
 class Body:
     data: bytes
-    sent: Sent
+    sent: SentParts
     transcript: Transcript
 
     @property
     def tokens(self) -> int:
-        """An estimate, for servers that report no usage."""
+        """An estimate of the request's tokens, for servers that report no usage."""
         return (len(self.data) - sum(len(image.data) - 6000 for image in self.sent.images)) // 4
 
 
 class Adapter(ABC):
-    """One endpoint's side of a protocol. The conversation is the last field of every body."""
+    """Writes requests for one endpoint. The conversation is the last field of every body."""
 
     path: ClassVar[str]
     conversation: ClassVar[str] = "messages"
@@ -94,32 +96,32 @@ class Adapter(ABC):
         self._cached = 0
 
     @abstractmethod
-    def options(self, request: Request, cap: int | None, sent: Sent) -> Json:
-        """Every field but the conversation. `cap` is the user's limit on output tokens."""
+    def options(self, request: Request, cap: int | None, sent: SentParts) -> Json:
+        """Return every field but the conversation. `cap` is the user's limit on output tokens."""
 
     @abstractmethod
-    def assistant(self, message: Assistant, sent: Sent) -> list[Json]:
-        """Its ids are valid, and its `replay` is empty unless this endpoint will take it."""
+    def assistant(self, message: Assistant, sent: SentParts) -> list[Json]:
+        """Encode a reply, whose ids are valid and whose `replay` suits this endpoint."""
 
     @abstractmethod
-    def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
-        """All that stands between two assistant messages."""
+    def user(self, results: list[ToolResult], user: User | None, sent: SentParts) -> list[Json]:
+        """Encode everything between two assistant messages."""
 
     @abstractmethod
     def reader(self) -> Reader: ...
 
-    def opening(self, request: Request, sent: Sent) -> list[Json]:
-        """What comes before the first message."""
+    def opening(self, request: Request, sent: SentParts) -> list[Json]:
+        """Return the items that come before the first message."""
         return []
 
     @abstractmethod
-    def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
+    def mark_end(self, options: Json, items: list[Json], sent: SentParts) -> None:
         """Ask for the conversation to be cached up to the last of `items`, if one must ask."""
 
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
 
-    def system_role(self, sent: Sent) -> str:
+    def system_role(self, sent: SentParts) -> str:
         return "system" if self.quirks.use("the system role", sent) else "user"
 
     def body(self, request: Request, cap: int | None, sampling: Sampling | None = None) -> Body:
@@ -143,7 +145,7 @@ class Adapter(ABC):
         return Body(data, sent, transcript)
 
     def adopt(self, message: Assistant, body: Body) -> Assistant:
-        """A reply as it is kept: it names its origin, and no call repeats an earlier id."""
+        """Prepare a reply for storage: set its origin, and make its call ids unique."""
         calls: dict[str, Call] = {}
         for call in message.calls:
             if not call.id or call.id in body.transcript.ids or call.id in calls:
@@ -157,8 +159,12 @@ class Adapter(ABC):
             self._cached -= len(transcript.encoded)
 
     def _transcript(self, request: Request) -> tuple[Transcript, list[Message]]:
-        """The transcript, extended to the request's last assistant message, and what follows."""
-        messages, keep = list(request.messages), request.purpose == "turn"
+        """Encode up to the request's last assistant message.
+
+        Return that, and the later messages.
+        """
+        messages = list(request.messages)
+        keep = request.purpose == "turn"
         transcript = self._transcripts.get(request.session) if keep else None
         if keep:
             self.forget(request.session)
@@ -204,8 +210,12 @@ class Adapter(ABC):
             replay = ()
         return replace(message, calls=tuple(calls), replay=replay)
 
-    def _between(self, group: Sequence[Message], transcript: Transcript, sent: Sent) -> list[Json]:
-        results, texts, images = [], [], list[Image]()
+    def _between(
+        self, group: Sequence[Message], transcript: Transcript, sent: SentParts
+    ) -> list[Json]:
+        results = []
+        texts = []
+        images = list[Image]()
         for message in group:
             assert not isinstance(message, Assistant)
             shown = tuple(image for image in message.images if self.quirks.shows(image, sent))
@@ -214,22 +224,23 @@ class Adapter(ABC):
                 text += "\n[An image is left out: you cannot see it. Print the values instead.]"
             if isinstance(message, ToolResult):
                 id = transcript.ids.get(message.call_id, message.call_id)
-                results.append(ToolResult(id, filled(text), shown, message.is_error))
+                results.append(ToolResult(id, non_empty(text), shown, message.is_error))
             else:
                 texts.append(text)
                 images += shown
-        text = filled("\n\n".join(filter(None, texts)))
+        text = non_empty("\n\n".join(filter(None, texts)))
         return (
             self.user(results, User(text, tuple(images)) if texts else None, sent) if group else []
         )
 
 
 def with_text(message: Assistant, slots: Sequence[Json]) -> list[str]:
-    """The message's text, cut for the slots of its replay. The last slot takes what is left.
+    """Split the message's text across the slots of its replay. The last slot takes the rest.
 
     A replay holds only the places of text and calls, so the message stays their one source.
     """
-    texts, start = [], 0
+    texts = []
+    start = 0
     for slot in slots:
         end = None if slot is slots[-1] else start + slot["length"]
         texts.append(message.text[start:end])

@@ -6,8 +6,8 @@ import msgspec
 
 from hames.models.adapter import NO_TEXT, Adapter, encode, with_text
 from hames.models.failures import ServerError
-from hames.models.quirks import Sent
-from hames.models.reader import Json, OpenCall, Reader, count, mended, string
+from hames.models.quirks import SentParts
+from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, string
 from hames.models.thinking import BUDGETS, Claude, claude
 from hames.models.types import Assistant, Call, Image, Request, Stop, ToolResult, Usage, User
 
@@ -32,8 +32,9 @@ class MessagesAdapter(Adapter):
         # Other servers of this protocol differ in which header they read.
         return headers if self.endpoint.official else headers | super().headers()
 
-    def options(self, request: Request, cap: int | None, sent: Sent) -> Json:
-        model, use = claude(self.endpoint.model), self.quirks.use
+    def options(self, request: Request, cap: int | None, sent: SentParts) -> Json:
+        model = claude(self.endpoint.model)
+        use = self.quirks.use
         cap = min(cap or model.max_output, model.max_output if not model.shares_window else 1 << 30)
         if model.shares_window and request.room:
             cap = min(cap, request.room)
@@ -53,7 +54,7 @@ class MessagesAdapter(Adapter):
             options["system"] = [{"type": "text", "text": request.system, **marker}]
         return options
 
-    def _thinking(self, model: Claude, level: str | None, cap: int, sent: Sent) -> Json:
+    def _thinking(self, model: Claude, level: str | None, cap: int, sent: SentParts) -> Json:
         options: Json = {}
         thinking: Json = {}
         if level == "off" and model.off:
@@ -73,14 +74,14 @@ class MessagesAdapter(Adapter):
             options["output_config"] = {"effort": effort}
         return options
 
-    def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
+    def mark_end(self, options: Json, items: list[Json], sent: SentParts) -> None:
         # The top-level marker moves by itself, so that no earlier byte of a request changes.
         if self.quirks.use("top-level cache_control", sent):
             options["cache_control"] = _MARKER
         elif self.quirks.use("cache_control", sent):
             items[-1]["content"][-1]["cache_control"] = _MARKER
 
-    def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
+    def user(self, results: list[ToolResult], user: User | None, sent: SentParts) -> list[Json]:
         content: list[Json] = [
             {
                 "type": "tool_result",
@@ -94,14 +95,15 @@ class MessagesAdapter(Adapter):
             content += _blocks(user.text, user.images)
         return [{"role": "user", "content": content}]
 
-    def assistant(self, message: Assistant, sent: Sent) -> list[Json]:
+    def assistant(self, message: Assistant, sent: SentParts) -> list[Json]:
         slots = list(message.replay)
         if not any(slot["type"] == "text" for slot in slots):
             first_call = next((i for i, s in enumerate(slots) if s["type"] == "tool_use"), None)
             at = len(slots) if first_call is None else first_call
             slots.insert(at, {"type": "text", "length": 0})
         texts = with_text(message, [slot for slot in slots if slot["type"] == "text"])
-        calls, content = list(message.calls), []
+        calls = list(message.calls)
+        content = []
         for slot in slots:
             if slot["type"] in _THOUGHTS:
                 content.append(slot)
@@ -134,7 +136,8 @@ def _use(call: Call) -> Json:
 
 class _Block:
     def __init__(self, start: Json) -> None:
-        self.start, self.kind = start, string(start["type"])
+        self.start = start
+        self.kind = string(start["type"])
         self.call = OpenCall(string(start.get("id")), string(start.get("name")))
         self.text: list[str] = []
         self.signature = string(start.get("signature"))
@@ -172,7 +175,8 @@ class MessagesReader(Reader):
                     self.announces_call = reason == "tool_use"
                     self.stop = _STOPS.get(reason, "end")
             case "message_stop":
-                self.stop, self.ended = self.stop or "end", True
+                self.stop = self.stop or "end"
+                self.ended = True
 
     def _delta(self, block: _Block, delta: Json) -> None:
         if piece := string(delta.get("partial_json")):
@@ -196,7 +200,7 @@ class MessagesReader(Reader):
         texts, thoughts, calls = [], [], []
         replay: list[Json] = []
         for block in self._blocks.values():
-            text = mended("".join(block.text))
+            text = join_surrogates("".join(block.text))
             if block.kind == "text":
                 texts.append(text)
                 replay.append({"type": "text", "length": len(text)})

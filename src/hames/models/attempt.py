@@ -21,7 +21,7 @@ from hames.version import __version__
 _ERROR_LIMIT = 64_000
 # How long a complete reply waits for its usage, and then for the end of its response.
 _USAGE_WAIT, _END_WAIT = 5.0, 0.25
-_CUT_WAIT = 0.1  # for a reply whose rest is not wanted: if it ends by then, it has its usage
+_CUT_WAIT = 0.1  # for a reply that we cut short, in case its usage follows at once
 _SLACK = 1.02
 
 
@@ -33,10 +33,10 @@ class Adjusted(ModelError):
         self.notice = notice
 
 
-def say_once(sampling: Sampling, said: set[str]) -> None:
+def raise_new_notices(sampling: Sampling, shown_notices: set[str]) -> None:
     """Raise Adjusted if a setting is left out and the user has not been told."""
-    if new := [notice for notice in sampling.left_out.values() if notice not in said]:
-        said.update(new)
+    if new := [notice for notice in sampling.left_out.values() if notice not in shown_notices]:
+        shown_notices.update(new)
         raise Adjusted(" ".join(new), ModelError("bad_request", new[0]))
 
 
@@ -47,12 +47,12 @@ class HttpModel:
     pacer: Pacer
     settings: Settings
     on_waste: Callable[[Usage], None]
-    said: set[str]  # the notices that the user has had
+    shown_notices: set[str]  # the notices already shown
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         adapter, endpoint = self.adapter, self.adapter.endpoint
         sampling = sampling_for(self.settings, endpoint, request.thinking)
-        say_once(sampling, self.said)
+        raise_new_notices(sampling, self.shown_notices)
         body = adapter.body(request, self.settings.max_output_tokens, sampling)
         reader = adapter.reader()
         try:
@@ -64,7 +64,7 @@ class HttpModel:
             if not isinstance(error, ServerError):
                 raise
             failure = explain(error, endpoint)
-            if failure.kind == "bad_request" and (name := _blamed(error, sampling)):
+            if failure.kind == "bad_request" and (name := _rejected_field(error, sampling)):
                 raise ModelError(failure.kind, f"{failure} Check extra_body.{name}.") from None
             lesson = (
                 None if reader.progress else adapter.quirks.learn(error, body.sent, len(body.data))
@@ -72,7 +72,8 @@ class HttpModel:
             if lesson is None:
                 raise failure from None
             raise Adjusted(lesson and f"{endpoint.name} {lesson}.", failure) from None
-        message, usage = adapter.adopt(reply.message, body), reply.usage
+        message = adapter.adopt(reply.message, body)
+        usage = reply.usage
         if not usage.tokens or (reader.cut and usage.output_tokens < 2):
             written = len(message.text) + len(message.reasoning)
             written += sum(len(call.arguments) for call in message.calls)
@@ -94,8 +95,8 @@ class HttpModel:
                 self.connections.post(url, self._headers(request), body.data) as response,
             ):
                 if not 200 <= response.status < 300:
-                    said = await _error_body(response.chunks)
-                    raise ServerError(said, response.status, response.headers)
+                    error_body = await _error_body(response.chunks)
+                    raise ServerError(error_body, response.status, response.headers)
                 await self._read(response.chunks, reader, clock, on_delta)
         except TimeoutError:
             if reader.stop is None and reader.cut:
@@ -109,7 +110,8 @@ class HttpModel:
     async def _read(
         self, chunks: AsyncIterator[bytes], reader: Reader, clock: asyncio.Timeout, show: OnDelta
     ) -> None:
-        now, state = asyncio.get_running_loop().time, _state(reader)
+        now = asyncio.get_running_loop().time
+        state = _state(reader)
         async for chunk in chunks:
             for kind, text in reader.feed(chunk):
                 if show(kind, text) and not reader.cut:
@@ -117,12 +119,13 @@ class HttpModel:
                     clock.reschedule(now() + _CUT_WAIT)
             if not reader.cut and state != (state := _state(reader)) and not clock.expired():
                 # Moving a timer costs as much as reading an event, so it is given some slack.
-                wait, start = self._patience(reader), now()
+                wait = self._time_limit(reader)
+                start = now()
                 if not start + wait <= (clock.when() or 0) <= start + wait * _SLACK:
                     clock.reschedule(start + wait * _SLACK)
             await self.pacer.pace()
 
-    def _patience(self, reader: Reader) -> float:
+    def _time_limit(self, reader: Reader) -> float:
         if reader.ended:
             return _END_WAIT
         if reader.stop:
@@ -132,11 +135,14 @@ class HttpModel:
         return self.settings.stall_timeout
 
     def _stalled(self, reader: Reader) -> ModelError:
-        name, wait = self.adapter.endpoint.name, self._patience(reader)
+        name = self.adapter.endpoint.name
+        wait = self._time_limit(reader)
         if reader.thinking or not reader.progress:
-            problem, setting = f"sent no token in {wait:g} s", "first_token_timeout"
+            problem = f"sent no token in {wait:g} s"
+            setting = "first_token_timeout"
         else:
-            problem, setting = f"stalled for {wait:g} s in mid-reply", "stall_timeout"
+            problem = f"stalled for {wait:g} s in mid-reply"
+            setting = "stall_timeout"
         return ModelError("stalled", f"{name} {problem}. If it is only slow, raise {setting}.")
 
     def _headers(self, request: Request) -> dict[str, str]:
@@ -151,7 +157,7 @@ class HttpModel:
 
 
 def labels(request: Request) -> dict[str, str]:
-    """The headers that tell a gateway who asks and why, and tie its log to the journal."""
+    """Return the headers that tell a gateway who asks and why, and tie its log to the journal."""
     return {
         "X-Hames-Session": quote(request.session, safe="/:@", errors="replace"),
         "X-Hames-Purpose": request.purpose,
@@ -159,20 +165,20 @@ def labels(request: Request) -> dict[str, str]:
     }
 
 
-def _blamed(error: ServerError, sampling: Sampling) -> str | None:
-    """The field of `extra_body` that a refusal names. The user's fields are never dropped."""
+def _rejected_field(error: ServerError, sampling: Sampling) -> str | None:
+    """Return the `extra_body` field that a refusal names. The user's fields are never dropped."""
     words = set(re.findall(r"[\w-]+", error.text))
     return next((name for name in sampling.extra_body if name.lower() in words), None)
 
 
 def _state(reader: Reader) -> tuple[int, bool, bool, bool]:
-    """The clock starts again only when this changes."""
+    """Return the reader's progress. The stall timer restarts only when this changes."""
     return reader.progress, reader.thinking, reader.stop is not None, reader.ended
 
 
 async def _error_body(chunks: AsyncIterator[bytes]) -> bytes:
-    said = b""
+    body = b""
     async for chunk in chunks:
-        if len(said := said + chunk) > _ERROR_LIMIT:
+        if len(body := body + chunk) > _ERROR_LIMIT:
             break
-    return said[:_ERROR_LIMIT]
+    return body[:_ERROR_LIMIT]

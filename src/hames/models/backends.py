@@ -1,4 +1,4 @@
-"""Where an endpoint becomes a Model, and what that keeps open: connections, servers and SDKs."""
+"""Build the Model for an endpoint, and own its connections, local servers and SDK clients."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from hames.models.openai_chat import ChatAdapter
 from hames.models.openai_responses import ResponsesAdapter
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE
-from hames.models.sizes import Listed, ask_server
+from hames.models.sizes import ServerModel, ask_server
 from hames.models.text_mode import TextHistories, TextMode
 from hames.models.types import Model, Usage
 
@@ -37,10 +37,11 @@ class Backends:
         self._connections = Connections(env)
         self._histories = TextHistories()
         self._adapters: dict[Endpoint, Adapter] = {}
-        self._said: set[str] = set()
+        self._shown_notices: set[str] = set()
         self._local: dict[str, LocalServer] = {}
         self._bridged: dict[Endpoint, Any] = {}  # pydantic-ai's models
-        self._bridging, self._bridges = asyncio.Lock(), contextlib.AsyncExitStack()
+        self._bridging = asyncio.Lock()
+        self._bridges = contextlib.AsyncExitStack()
 
     def forget(self, session: str) -> None:
         self._histories.forget(session)
@@ -54,14 +55,14 @@ class Backends:
             await server.aclose()
 
     async def served(self, endpoint: Endpoint) -> Endpoint:
-        """A local model's address is known only once its server runs."""
+        """Fill in a local model's address, starting its server if needed."""
         if endpoint.provider != "local":
             return endpoint
         if endpoint.model not in self._local:
             self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
         return await self._local[endpoint.model].endpoint()
 
-    async def ask_server(self, endpoint: Endpoint) -> Listed | None:
+    async def ask_server(self, endpoint: Endpoint) -> ServerModel | None:
         endpoint = await self.served(endpoint)
         headers = ADAPTERS[endpoint.protocol](endpoint).headers()
         headers |= {name.lower(): value for name, value in endpoint.headers}
@@ -76,13 +77,13 @@ class Backends:
             library = await self._library(endpoint)
             from hames.models.bridge import BridgedModel
 
-            model = BridgedModel(library, endpoint, settings, on_waste, self._said)
+            model = BridgedModel(library, endpoint, settings, on_waste, self._shown_notices)
         else:
             if endpoint not in self._adapters:
                 self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
             adapter = self._adapters[endpoint]
             model = HttpModel(
-                adapter, self._connections, self._pacer, settings, on_waste, self._said
+                adapter, self._connections, self._pacer, settings, on_waste, self._shown_notices
             )
         return TextMode(model, self._histories)
 

@@ -22,8 +22,8 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from hames.config import Settings
-from hames.models.adapter import arguments_of, filled, origin_of, with_text
-from hames.models.attempt import labels, say_once
+from hames.models.adapter import arguments_of, non_empty, origin_of, with_text
+from hames.models.attempt import labels, raise_new_notices
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, explain, printable
 from hames.models.sampling import sampling_for
@@ -70,7 +70,7 @@ class BridgedModel:
     endpoint: Endpoint
     settings: Settings
     on_waste: Callable[[Usage], None]
-    said: set[str]  # the notices that the user has had
+    shown_notices: set[str]  # the notices already shown
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         tools = [
@@ -87,7 +87,7 @@ class BridgedModel:
             instrument=False,
         )
         stream: StreamedResponse | None = None
-        patience = "first_token_timeout"
+        timeout_setting = "first_token_timeout"
         try:
             async with (
                 asyncio.timeout(self.settings.first_token_timeout) as clock,
@@ -99,9 +99,9 @@ class BridgedModel:
                         on_delta(kind, encodable(text))
                     # Models think in silence, and Gemini holds a call back until it is whole.
                     quick = kind == "code" or (kind == "text" and not request.tools)
-                    patience = "stall_timeout" if quick else "first_token_timeout"
+                    timeout_setting = "stall_timeout" if quick else "first_token_timeout"
                     now = asyncio.get_running_loop().time()
-                    clock.reschedule(now + getattr(self.settings, patience))
+                    clock.reschedule(now + getattr(self.settings, timeout_setting))
                 response = stream.get()
             return self._reply(response, request)
         except BaseException as error:
@@ -109,7 +109,7 @@ class BridgedModel:
                 self.on_waste(spent)
             if isinstance(error, ModelError) or not isinstance(error, Exception):
                 raise
-            raise self._failure(error, patience) from None
+            raise self._failure(error, timeout_setting) from None
 
     def _options(self, request: Request) -> ModelSettings:
         options = ModelSettings(
@@ -127,7 +127,7 @@ class BridgedModel:
         kinds = type(self.library).__mro__
         lacking = [name for kind in kinds for name in _LACKING.get(kind.__name__, ())]
         sampling = sampling_for(self.settings, self.endpoint, request.thinking, lacking)
-        say_once(sampling, self.said)
+        raise_new_notices(sampling, self.shown_notices)
         if sampling.extra_body:
             options["extra_body"] = dict(sampling.extra_body)
         return cast(ModelSettings, options | sampling.values)
@@ -138,20 +138,25 @@ class BridgedModel:
         names: dict[str, str] = {}
         for message in _joined(request.messages):
             if isinstance(message, Assistant):
-                history += [m.ModelRequest(asked or [m.UserPromptPart(filled(""))])]
+                history += [m.ModelRequest(asked or [m.UserPromptPart(non_empty(""))])]
                 history += [self._response(message)]
-                asked, names = [], {call.id: call.name for call in message.calls}
+                asked = []
+                names = {call.id: call.name for call in message.calls}
             else:
                 asked.append(_request_part(message, names))
         return [*history, m.ModelRequest(asked, instructions=request.system or None)]
 
     def _response(self, message: Assistant) -> m.ModelResponse:
-        """Reasoning and its signatures go back only to where they were made."""
+        """Convert a past reply.
+
+        Reasoning and signatures go back only to the endpoint that made them.
+        """
         own = message.origin == origin_of(self.endpoint)
         slots: Sequence[dict[str, Any]] = message.replay if own else ()
         slots = slots or [{"part": "text", "length": 0}, *({"part": "call"} for _ in message.calls)]
         texts = iter(with_text(message, [slot for slot in slots if slot["part"] == "text"]))
-        calls, parts = iter(message.calls), list[m.ModelResponsePart]()
+        calls = iter(message.calls)
+        parts = list[m.ModelResponsePart]()
         for slot in slots:
             marks = {key: slot[key] for key in _MARKS if key in slot}
             if slot["part"] == "thinking":
@@ -161,15 +166,18 @@ class BridgedModel:
             elif slot["part"] == "call" and (call := next(calls, None)):
                 parts.append(m.ToolCallPart(call.name, arguments_of(call), call.id, **marks))
         if all(isinstance(part, m.ThinkingPart) for part in parts):
-            parts.append(m.TextPart(filled("")))
+            parts.append(m.TextPart(non_empty("")))
         return m.ModelResponse(parts, provider_name=self.library.system if own else None)
 
     def _reply(self, response: m.ModelResponse, request: Request) -> Reply:
         if (stop := _STOPS.get(response.finish_reason or "")) is None:
             why = (response.provider_details or {}).get("finish_reason") or "its stream was cut"
-            raise ModelError("transient", f"{self.endpoint.name} gave no whole reply: {why}.")
+            raise ModelError("transient", f"{self.endpoint.name} gave an incomplete reply: {why}.")
         taken = {c.id for old in request.messages if isinstance(old, Assistant) for c in old.calls}
-        text, reasoning, calls, slots = "", [], list[Call](), list[dict[str, Any]]()
+        text = ""
+        reasoning = []
+        calls = list[Call]()
+        slots = list[dict[str, Any]]()
         for part in response.parts:
             marks = {key: value for key in _MARKS if (value := getattr(part, key, None))}
             marks = msgspec.to_builtins(marks, enc_hook=str)
@@ -187,7 +195,8 @@ class BridgedModel:
                 written = part.args if isinstance(part.args, str) else part.args_as_json_str()
                 calls.append(Call(id, part.tool_name, encodable(written)))
                 slots.append({"part": "call"} | marks)
-        thoughts, usage = "\n\n".join(filter(None, reasoning)), _usage(response.usage)
+        thoughts = "\n\n".join(filter(None, reasoning))
+        usage = _usage(response.usage)
         if not usage.tokens:  # as for any server that reports none: four bytes a token
             read = len(request.system) + sum(map(_length, request.messages))
             wrote = _length(Assistant(text + thoughts, calls=tuple(calls)))
@@ -196,19 +205,19 @@ class BridgedModel:
         lost = response.finish_reason == "tool_call" and not calls
         return Reply(message, usage, "lost_call" if lost else stop)
 
-    def _failure(self, error: Exception, patience: str) -> ModelError:
+    def _failure(self, error: Exception, timeout_setting: str) -> ModelError:
         name = self.endpoint.name
         if isinstance(error, TimeoutError):
-            wait = getattr(self.settings, patience)
-            text = f"{name} was silent for {wait:g} s. If it is only slow, raise {patience}."
+            wait = getattr(self.settings, timeout_setting)
+            text = f"{name} was silent for {wait:g} s. If it is only slow, raise {timeout_setting}."
             return ModelError("stalled", text)
         kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), None)
         if isinstance(error, x.ModelHTTPError):
             body = error.body
             body = body.get("Error", body) if isinstance(body, dict) else body  # as boto has it
             body = {str(k).lower(): v for k, v in body.items()} if isinstance(body, dict) else body
-            said = ServerError(body, error.status_code, error.headers or {})
-            return explain(said, self.endpoint, kind)
+            refusal = ServerError(body, error.status_code, error.headers or {})
+            return explain(refusal, self.endpoint, kind)
         passing = isinstance(error, x.AgentRunError | OSError)
         passing &= not isinstance(error, x.ModelRequestRejectedError)
         cause = one_line(printable(str(error) or type(error).__name__, self.endpoint), 600)
@@ -217,13 +226,17 @@ class BridgedModel:
 
 
 def _joined(messages: Sequence[Message]) -> list[Message]:
-    """Many servers refuse two user messages in a row. A result's images make one, too."""
+    """Merge consecutive user messages, which many servers refuse.
+
+    A result's images count as one.
+    """
     joined: list[Message] = []
     for is_reply, group in groupby(messages, lambda message: isinstance(message, Assistant)):
         if is_reply:
             joined += group
             continue
-        texts, images = list[str](), list[Image]()
+        texts = list[str]()
+        images = list[Image]()
         for message in group:
             assert not isinstance(message, Assistant)
             images += message.images
@@ -240,7 +253,7 @@ def _joined(messages: Sequence[Message]) -> list[Message]:
 
 def _request_part(message: Message, names: dict[str, str]) -> m.ModelRequestPart:
     assert not isinstance(message, Assistant)
-    text = filled(message.text)
+    text = non_empty(message.text)
     if isinstance(message, ToolResult):
         return m.ToolReturnPart(names.get(message.call_id, "ipython"), text, message.call_id)
     return m.UserPromptPart([text, *map(_binary, message.images)] if message.images else text)

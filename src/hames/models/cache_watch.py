@@ -21,7 +21,7 @@ class CacheWatch:
         self._warned = False
 
     def check(self, endpoint: Endpoint, request: Request, usage: Usage) -> str:
-        """A warning, at most once."""
+        """Record a call. Return a warning the first time that the misses add up, or else ""."""
         family = "anthropic" if "claude" in endpoint.model.lower() else maker(endpoint.model)
         smallest = _SMALLEST_CACHED.get(family or "")
         free = endpoint.provider in ("local", "ollama")

@@ -22,17 +22,17 @@ from hames.models.limiter import Limiter
 from hames.models.local import check_local
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE
-from hames.models.sizes import Listed, parameters_in
+from hames.models.sizes import ServerModel, parameters_in
 from hames.models.types import Garbled, ModelError, Outage, Reply, Request, Usage, Watcher
 
 DEFAULT_WINDOW = 128_000
 _LONGEST_DELAY = 60.0
-_LAST_USUAL_RETRY = Settings().retries - 1  # an outage is waited out at this one's delay
-_FALLBACK_SPELL = 300.0  # how long a model that failed is left alone
+_LAST_USUAL_RETRY = Settings().retries - 1  # the retry whose delay is used during an outage
+_FALLBACK_SECONDS = 300.0  # seconds for which a failed model is not tried again
 _FIRST_CONTACT_RETRIES = 2  # a server that has never answered is more likely absent than busy
 _FITS_ANY_WINDOW = 6000  # tokens
-_MOST_QUESTIONS = 3  # to a server that is not up, about its model
-_LOCAL_REQUESTS = 2  # it answers one at a time, and the others' clocks would be running
+_MAX_PROBES = 3  # attempts to ask a server that is not up about its model
+_LOCAL_REQUESTS = 2  # it answers one at a time, and queued requests would time out
 
 
 class Facts(Struct, frozen=True):
@@ -43,22 +43,22 @@ class Facts(Struct, frozen=True):
 @dataclass
 class _Health:
     answered: bool = False
-    resting_until: float = 0.0
-    listed: Listed | None = None
-    questions: int = 0
+    skip_until: float = 0.0
+    listed: ServerModel | None = None
+    probes: int = 0
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     cache: CacheWatch = field(default_factory=CacheWatch)
 
 
 class _GaveUp(Exception):
-    """Holds the model's last error, which keeps it apart from whatever a watcher raises."""
+    """Wraps the model's last error, to tell it apart from errors that a watcher raises."""
 
     def __init__(self, error: ModelError) -> None:
         self.error = error
 
 
 class Models:
-    """All that one tree of agents shares. `on_progress` gets a status line; "" clears it."""
+    """Model access for one tree of agents. `on_progress` gets a status line; "" clears it."""
 
     def __init__(
         self, home: Home, env: Mapping[str, str], on_progress: Callable[[str], None]
@@ -79,8 +79,10 @@ class Models:
     async def describe(
         self, settings: Settings, endpoint: Endpoint, tokens: int | None = None
     ) -> Facts:
-        """A model's first lookup on a machine takes a second. To spare a first request that wait,
-        pass its size as `tokens`: if nothing depends on the answer yet, defaults stand in.
+        """Return a model's context window, and whether its price is known.
+
+        The first lookup on a machine takes a second. To spare a first request that wait, pass its
+        size as `tokens`: if nothing depends on the answer yet, defaults are used.
         """
         listed = await self._ask_server(endpoint)
         window = (await self._backends.served(endpoint)).context_window or listed.window
@@ -95,28 +97,29 @@ class Models:
         return Facts(window or entry.window or DEFAULT_WINDOW, bool(own_price or entry.periods))
 
     def parameters(self, endpoint: Endpoint) -> float | None:
-        """How many the model has, if its name says so or `describe` has learned it."""
+        """Return the model's parameter count, if its name gives it or `describe` has learned it."""
         listed = self._health[endpoint].listed
         return (listed and listed.parameters) or parameters_in(endpoint.model)
 
-    async def _ask_server(self, endpoint: Endpoint) -> Listed:
-        """A server of the user's own may state the model's size and its window."""
+    async def _ask_server(self, endpoint: Endpoint) -> ServerModel:
+        """Ask a self-hosted server for the model's size and context window."""
         health = self._health[endpoint]
         is_own = endpoint.protocol != BRIDGE and not (endpoint.official or maker(endpoint.model))
         async with health.asking:
-            if is_own and health.listed is None and health.questions < _MOST_QUESTIONS:
-                health.questions += 1
+            if is_own and health.listed is None and health.probes < _MAX_PROBES:
+                health.probes += 1
                 health.listed = await self._backends.ask_server(endpoint)
-        return health.listed or Listed()
+        return health.listed or ServerModel()
 
     async def call(
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
     ) -> Reply:
         health = self._health[endpoint]
-        request, failure = replace(request, id=request.id or os.urandom(8).hex()), None
-        if not settings.fallback_model or time.monotonic() >= health.resting_until:
+        request = replace(request, id=request.id or os.urandom(8).hex())
+        failure = None
+        if not settings.fallback_model or time.monotonic() >= health.skip_until:
             try:
-                return await self._persist(settings, endpoint, request, watcher)
+                return await self._call_with_retries(settings, endpoint, request, watcher)
             except _GaveUp as gave_up:
                 failure = gave_up.error
             if not settings.fallback_model or failure.kind in ("overflow", "bad_request"):
@@ -130,13 +133,13 @@ class Models:
             raise failure
         if failure:
             watcher.retrying(failure, 0.0)
-            if time.monotonic() >= health.resting_until:
+            if time.monotonic() >= health.skip_until:
                 watcher.notice(f"{failure} Using the fallback model {fallback.name} for now.")
-            health.resting_until = time.monotonic() + _FALLBACK_SPELL
+            health.skip_until = time.monotonic() + _FALLBACK_SECONDS
         try:
-            return await self._persist(settings, fallback, request, watcher)
+            return await self._call_with_retries(settings, fallback, request, watcher)
         except _GaveUp as gave_up:
-            health.resting_until = 0.0
+            health.skip_until = 0.0
             raise _both_failed(settings, failure, gave_up.error) from None
 
     def forget(self, session: str) -> None:
@@ -154,10 +157,10 @@ class Models:
             self._limiters[server] = Limiter(min(most, settings.max_requests))
         return self._limiters[server]
 
-    async def _persist(
+    async def _call_with_retries(
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
     ) -> Reply:
-        """Try one model until it answers or is given up."""
+        """Retry one model until it answers or the retries run out."""
         limiter = self._limiter(settings, endpoint)
         health = self._health[endpoint]
         own_price = _own_price(settings, endpoint)
@@ -167,7 +170,8 @@ class Models:
         def on_waste(usage: Usage) -> None:
             watcher.wasted(endpoint.name, self._priced(usage, endpoint, own_price))
 
-        failures, successes = 0.0, limiter.successes
+        failures = 0.0
+        successes = limiter.successes
         while True:
             await self._pacer.pace()
             async with limiter:
@@ -220,7 +224,7 @@ def _own_price(settings: Settings, endpoint: Endpoint) -> Price | None:
 
 
 def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) -> float:
-    """Seconds until the next try. Raises _GaveUp if there is none."""
+    """Return the seconds until the next try, or raise _GaveUp."""
     if error.kind == "quota" and error.retry_after:  # an allowance that says when it is renewed
         raise _GaveUp(_outage(settings, error))
     if error.kind not in ("transient", "stalled", "rate_limit"):
@@ -255,7 +259,10 @@ def _outage(settings: Settings, error: ModelError, advice: str = "") -> Outage:
 
 
 def _both_failed(settings: Settings, first: ModelError | None, second: ModelError) -> ModelError:
-    """It is an outage while either model may come back. `first` is None if it was left alone."""
+    """Combine two failures: an outage if either model may return.
+
+    `first` is None if it was skipped.
+    """
     message = f"{first} The fallback failed too: {second}" if first else str(second)
     outages = [each for each in (first, second) if isinstance(each, Outage)]
     if outages:

@@ -49,7 +49,7 @@ def cost(usage: Usage, price: Price) -> float:
 
 
 def known_models(provider: str, preset: Preset) -> dict[str, Entry]:
-    """A provider's models by name. It loads the whole catalog, so it is not for hosts."""
+    """List a provider's models by name. It loads the whole catalog, so hosts must not call it."""
     found = {} if provider == "prime" else lookup.listing(preset.catalog or provider)
     if provider == "gemini":  # the catalog also lists what only Vertex serves
         found = {name: entry for name, entry in found.items() if name.startswith("gem")}
@@ -70,7 +70,7 @@ class Catalog:
         self._lookups: dict[str, asyncio.Task[None]] = {}
 
     def peek(self, endpoint: Endpoint) -> Entry | None:
-        """The entry if it is at hand. If not, a lookup is now under way."""
+        """Return the entry if it is cached. Otherwise start a lookup and return None."""
         name = endpoint.name
         if name not in self._entries and name not in self._lookups:
             if endpoint.provider in ("local", "ollama"):
@@ -107,7 +107,7 @@ class Catalog:
         return entry if entry.until is None or time.time() < entry.until else None
 
     async def _look_up(self, endpoint: Endpoint, path: Path) -> None:
-        """A failure leaves the model unknown for this run, and nothing on disk."""
+        """Look a model up in a subprocess. On failure it stays unknown for this run only."""
         entry = Entry()
         with suppress(OSError, ValueError):
             process = await asyncio.create_subprocess_exec(

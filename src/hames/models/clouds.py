@@ -48,7 +48,8 @@ def _vertex(endpoint: Endpoint, env: Env) -> "Model":
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google_cloud import GoogleCloudProvider
 
-    url, claude = endpoint.base_url or None, endpoint.model.startswith("claude")
+    url = endpoint.base_url or None
+    claude = endpoint.model.startswith("claude")
     if endpoint.key and not claude:
         keyed = GoogleCloudProvider(api_key=endpoint.key, base_url=url)
         return GoogleModel(endpoint.model, provider=keyed)
@@ -132,7 +133,8 @@ def _azure(endpoint: Endpoint, env: Env) -> "Model":
 
     if not (url := endpoint.base_url or env.get("AZURE_OPENAI_ENDPOINT")):
         raise _missing(endpoint, "its resource's address. Set AZURE_OPENAI_ENDPOINT or --base-url")
-    resource, version = url.rstrip("/").partition("/openai")[0], env.get("OPENAI_API_VERSION")
+    resource = url.rstrip("/").partition("/openai")[0]
+    version = env.get("OPENAI_API_VERSION")
     key = endpoint.key or "none"
     if version:  # the dated API, which older resources and other makers' models need
         dated = AzureProvider(azure_endpoint=resource, api_key=key, api_version=version)

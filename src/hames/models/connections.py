@@ -19,18 +19,24 @@ class Unreachable(ModelError):
 
 
 class Connections:
-    """One transport per connection, because a pool scans all of its own for each request."""
+    """A connection pool.
+
+    Each has its own transport, as httpx2's pool scans them all per request.
+    """
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
         self._idle: dict[str, list[Direct | Proxied]] = {}
-        self._trusting: ssl.SSLContext | None = None
+        self._tls_context: ssl.SSLContext | None = None
 
     @asynccontextmanager
     async def post(
         self, url: str, headers: Mapping[str, str], body: bytes, method: str = "POST"
     ) -> AsyncIterator[Response]:
-        """Raises ModelError for a network fault. A body read to its end frees the connection."""
+        """Send a request, raising ModelError on a network fault.
+
+        Reading the whole body frees the connection.
+        """
         idle = self._idle.setdefault(url, [])
         reused = bool(idle)
         transport = idle.pop() if reused else self._transport(url)
@@ -83,22 +89,25 @@ class Connections:
         raise ModelError("bad_request", problem)
 
     def _context(self, url: str) -> ssl.SSLContext | None:
-        """Loading certificates is slow, so it is done once, and only for HTTPS."""
+        """Return the TLS context for an HTTPS URL.
+
+        Certificates are slow to load, so they load once.
+        """
         if not url.lower().startswith("https:"):
             return None
-        if not self._trusting:
+        if not self._tls_context:
             names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
             file = next(filter(None, map(self._env.get, names)), None)
             folder = self._env.get("SSL_CERT_DIR") or None
             try:
                 if file or folder:
-                    self._trusting = ssl.create_default_context(cafile=file, capath=folder)
+                    self._tls_context = ssl.create_default_context(cafile=file, capath=folder)
                 else:
-                    self._trusting = _system_trust()
+                    self._tls_context = _system_trust()
             except OSError as error:
                 problem = f"Cannot load certificates from {file or folder}: {error.strerror}."
                 raise ModelError("bad_request", f"{problem} Check SSL_CERT_FILE.") from None
-        return self._trusting
+        return self._tls_context
 
     def _unreachable(self, url: str, error: Exception) -> ModelError:
         cause = _cause(error)
@@ -110,7 +119,7 @@ class Connections:
 
 
 def _system_trust() -> ssl.SSLContext:
-    """httpx2 also finds macOS's keychain, and bundles where this Python does not look."""
+    """Load the system's certificates, using httpx2 for macOS's keychain and unusual locations."""
     if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.set_default_verify_paths()
@@ -121,8 +130,9 @@ def _system_trust() -> ssl.SSLContext:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error's words: the outer ones say only that all attempts failed."""
-    said, inner = str(error), error.__cause__ or error.__context__
+    """Return the innermost error's message. The outer ones say only that all attempts failed."""
+    said = str(error)
+    inner = error.__cause__ or error.__context__
     # asyncio joins the failures of a host's several addresses into one text.
     if isinstance(error, ConnectionRefusedError) or f"[Errno {errno.ECONNREFUSED}]" in said:
         return "connection refused"

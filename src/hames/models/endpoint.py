@@ -1,4 +1,4 @@
-"""From a model's name, the settings and the keys at hand to the server that is asked."""
+"""Resolve a model's name to an endpoint, using the settings and the available keys."""
 
 import re
 from collections.abc import Mapping
@@ -58,7 +58,7 @@ class Endpoint(Struct, frozen=True):
 
 
 def maker(model: str) -> str | None:
-    """The preset of the company whose models are named like this."""
+    """Guess from a model's name the preset of the company that makes it."""
     name = model.rpartition("/")[2].lower()
     return next((preset for start, preset in _FAMILIES.items() if name.startswith(start)), None)
 
@@ -66,7 +66,7 @@ def maker(model: str) -> str | None:
 def find_key(
     name: str, preset: Preset, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> tuple[str, str]:
-    """A provider's own key and where it is from; two empty strings if it has none."""
+    """Return a provider's key and its source, or two empty strings."""
     variable = preset.key_variable or ("HAMES_API_KEY" if name in GENERIC else "")
     if key := env.get(variable, "").strip():
         return key, variable
@@ -76,7 +76,7 @@ def find_key(
 def default_model(
     settings: Settings, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> str | None:
-    """The one in the settings; or else that of the first provider with a key."""
+    """Return the model in the settings, or else the default of the first provider with a key."""
     if settings.model:
         return settings.model
     for name, preset in providers(settings).items():
@@ -123,7 +123,8 @@ def resolve(
         url = _checked_url(url, provider)
     key, source = find_key(provider, preset, env, saved)
     if shares and (chosen_url or not key) and (given := env.get("HAMES_API_KEY", "").strip()):
-        key, source = given, "HAMES_API_KEY"
+        key = given
+        source = "HAMES_API_KEY"
     if not key and preset.key_variable and not chosen_url and provider not in _SIGNED:
         raise UsageError(
             f"{provider}/{model} needs a key. Set {preset.key_variable}, "
@@ -158,7 +159,7 @@ def check_key(key: str, what: str) -> None:
 
 
 def _check_cloud(provider: str, model: str) -> None:
-    """What can be refused at once, without the slow imports."""
+    """Raise the configuration errors that can be found without the slow imports."""
     if not all(map(_installed, ("pydantic_ai", _SDKS.get(provider, "pydantic_ai")))):
         raise UsageError(
             f"{provider}/{model} needs the `providers` extra. In hames's checkout, run "
@@ -172,7 +173,7 @@ def _check_cloud(provider: str, model: str) -> None:
                 "Write pydantic-ai/PROVIDER:NAME, as in pydantic-ai/mistral:codestral."
             )
         if inner in _OURS:
-            raise UsageError(f"hames reaches {inner} itself. Write {_OURS[inner]}/{name}.")
+            raise UsageError(f"hames supports {inner} directly. Write {_OURS[inner]}/{name}.")
 
 
 def _installed(module: str) -> bool:

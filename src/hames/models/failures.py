@@ -90,7 +90,8 @@ class ServerError(Exception):
         self.code = str(fields.get("code") or "")
         window = [f"n_ctx: {fields['n_ctx']}"] if "n_ctx" in fields else []  # llama.cpp
         self.text = " ".join([self.message, *labels, *window]).lower()  # for matching
-        self.status, self.headers = status or _implied_status(fields, labels), headers
+        self.status = status or _implied_status(fields, labels)
+        self.headers = headers
 
 
 def _implied_status(fields: dict[str, Any], labels: list[str]) -> int:
@@ -132,7 +133,8 @@ def kind_of(error: ServerError) -> Failure:
 
 
 def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None) -> ModelError:
-    kind, status = known or kind_of(error), error.status
+    kind = known or kind_of(error)
+    status = error.status
     said = one_line(printable(error.message, endpoint), 600).rstrip(".") or "no message"
     key = f"Check the key from {endpoint.key_source}." if endpoint.key else ""
     cause, remedy = {
@@ -171,7 +173,7 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
 
 
 def printable(text: str, endpoint: Endpoint) -> str:
-    """A server's words, without the key that some echo and without terminal controls."""
+    """Clean a server's message of the key, which some echo, and of terminal controls."""
     if len(endpoint.key) >= 8:
         text = text.replace(endpoint.key, "[redacted]")
     return "".join(char if char.isprintable() else " " for char in text)

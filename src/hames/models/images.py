@@ -23,14 +23,15 @@ _READ = (*_TAKEN, "BMP", "TIFF", "ICO", "PPM", "AVIF")
 
 
 def prepare_image(data: bytes) -> tuple[Image, str]:
-    """The image, converted and shrunk if need be, and a notice that says so."""
+    """Convert and shrink an image if needed. Return it, with a notice of any change."""
     from PIL import Image as Pillow
     from PIL import ImageOps, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings(action="ignore"):
             picture = Pillow.open(io.BytesIO(data), formats=_READ)
-            kind, (width, height) = picture.format or "", picture.size
+            kind = picture.format or ""
+            (width, height) = picture.size
             if width * height > MOST_PIXELS:
                 raise Pillow.DecompressionBombError
             picture.load()
@@ -64,7 +65,8 @@ def _fit(picture: "Picture", source: str) -> tuple[str, bytes, tuple[int, int]]:
         brightest = max(cast(float, deep.getextrema()[1]), 1e-9)
         picture = deep.point(lambda value: value * (255 / brightest)).convert("L")
     picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
-    kind, side = "JPEG" if source in ("JPEG", "MPO") else "PNG", LONGEST_SIDE
+    kind = "JPEG" if source in ("JPEG", "MPO") else "PNG"
+    side = LONGEST_SIDE
     while True:
         picture.thumbnail((side, side))
         if kind == "JPEG" and picture.mode == "RGBA":

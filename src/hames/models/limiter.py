@@ -1,4 +1,4 @@
-"""How many calls may be in flight to one provider, and one wait for all when it asks for one."""
+"""Limit the calls in flight to one provider, and pause them all on a rate limit."""
 
 import asyncio
 from collections import deque
@@ -9,8 +9,9 @@ class Limiter:
 
     def __init__(self, most: int) -> None:
         self.successes = 0
-        self._most, self._limit = most, float(most)
-        self._flying = 0
+        self._most = most
+        self._limit = float(most)
+        self._in_flight = 0
         self._queue: deque[asyncio.Future[None]] = deque()
         self._pause: asyncio.TimerHandle | None = None
 
@@ -19,13 +20,13 @@ class Limiter:
             if self._queue or not self._open():
                 await self._wait()
             else:
-                self._flying += 1
+                self._in_flight += 1
             if not self._pause:
                 return
-            self._flying -= 1  # a pause began between the grant and this task's turn to run
+            self._in_flight -= 1  # a pause began between the grant and this task's turn to run
 
     async def __aexit__(self, *_: object) -> None:
-        self._flying -= 1
+        self._in_flight -= 1
         self._grant()
 
     def succeeded(self) -> None:
@@ -40,7 +41,7 @@ class Limiter:
             until = max(until, self._pause.when())
             self._pause.cancel()
         else:
-            self._limit = max(1.0, min(self._limit, self._flying) / 2)
+            self._limit = max(1.0, min(self._limit, self._in_flight) / 2)
         self._pause = loop.call_at(until, self._resume)
 
     async def _wait(self) -> None:
@@ -55,7 +56,7 @@ class Limiter:
             raise
 
     def _open(self) -> bool:
-        return not self._pause and self._flying < int(self._limit)
+        return not self._pause and self._in_flight < int(self._limit)
 
     def _resume(self) -> None:
         self._pause = None
@@ -64,5 +65,5 @@ class Limiter:
     def _grant(self) -> None:
         while self._queue and self._open():
             if not (turn := self._queue.popleft()).done():
-                self._flying += 1
+                self._in_flight += 1
                 turn.set_result(None)

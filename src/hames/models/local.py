@@ -21,7 +21,7 @@ DEFAULT_WINDOW = 32_768
 
 
 def check_local(model: str) -> None:
-    """Refuse what can be known to fail without starting anything."""
+    """Raise the errors that can be found without starting a server."""
     if not find_spec("xllamacpp") or not find_spec("huggingface_hub"):
         raise UsageError(
             "Local models need the `local` extra: install xllamacpp and huggingface-hub beside "
@@ -65,7 +65,7 @@ class LocalServer:
         self._logging: asyncio.Task[None] | None = None
 
     async def endpoint(self) -> Endpoint:
-        """Where the server listens. It is started if it is not running."""
+        """Return the server's endpoint, starting the server if it is not running."""
         start = self._start
         dead = not self._process or self._process.returncode is not None
         if start is None or (start.done() and dead):
@@ -86,7 +86,8 @@ class LocalServer:
             await self._logging
 
     async def _launch(self) -> Endpoint:
-        endpoint, key = self._endpoint, os.urandom(24).hex()
+        endpoint = self._endpoint
+        key = os.urandom(24).hex()
         path = _path(endpoint.model)
         order = {
             "path": path and str(path),

@@ -21,7 +21,7 @@ _QUANTS = ("Q4_K_M", "Q4_K_XL", "Q4_K_S", "Q4_0", "MXFP4", "Q5_K_M", "Q8_0")
 
 
 def choose(files: list[str], wanted: str) -> list[str]:
-    """The file with the wanted name or quantization, or all of its shards."""
+    """Pick the file with the wanted name or quantization, or all of its shards."""
     models = [f for f in files if f.lower().endswith(".gguf") and "mmproj" not in f.lower()]
     names = sorted({_SHARD.sub("", file) for file in models}, key=lambda name: (len(name), name))
     found = [
@@ -90,7 +90,9 @@ def serve(order: dict[str, Any], report: Report) -> Any:
 
     params = xllamacpp.CommonParams()
     params.model.path = path
-    params.hostnames, params.api_keys, params.ui = ["127.0.0.1"], [order["key"]], False
+    params.hostnames = ["127.0.0.1"]
+    params.api_keys = [order["key"]]
+    params.ui = False
     params.n_ctx = order["window"]
     params.cache_ram_mib = 1024  # for the prompts of sessions that take turns; 8 GB by default
     server = xllamacpp.Server(params)

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from hames.models.adapter import Adapter, data_url, encode, filled
+from hames.models.adapter import Adapter, data_url, encode, non_empty
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError
-from hames.models.quirks import Sent
-from hames.models.reader import Json, OpenCall, Reader, count, mended, stated_cost, string
+from hames.models.quirks import SentParts
+from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, stated_cost, string
 from hames.models.thinking import EFFORTS, always_thinking, openai_efforts
 from hames.models.types import Assistant, Request, Stop, ToolResult, Usage, User
 
@@ -39,7 +39,7 @@ class ChatAdapter(Adapter):
         elif re.search("mistral|devstral|codestral|magistral", model):
             self.valid_id = re.compile(r"[a-zA-Z0-9]{9}")
 
-    def options(self, request: Request, cap: int | None, sent: Sent) -> Json:
+    def options(self, request: Request, cap: int | None, sent: SentParts) -> Json:
         options: Json = {}
         if self.quirks.use("stream_options", sent):
             options["stream_options"] = {"include_usage": True}
@@ -71,7 +71,7 @@ class ChatAdapter(Adapter):
                 options["tool_stream"] = True
         return options
 
-    def _thinking(self, level: str, sent: Sent) -> Json:
+    def _thinking(self, level: str, sent: SentParts) -> Json:
         provider = self.endpoint.provider
         always = always_thinking(provider, self.endpoint.model)
         if level == "off" and not always and provider in ("deepseek", "moonshotai", "zai"):
@@ -89,7 +89,7 @@ class ChatAdapter(Adapter):
             return {"reasoning": {"effort": effort}}
         return {"reasoning_effort": effort}
 
-    def opening(self, request: Request, sent: Sent) -> list[Json]:
+    def opening(self, request: Request, sent: SentParts) -> list[Json]:
         if not request.system.strip():
             return []
         system = {"role": self.system_role(sent), "content": self._content(request.system, sent)}
@@ -97,18 +97,20 @@ class ChatAdapter(Adapter):
         answer = [{"role": "assistant", "content": "Understood."}]
         return [system, *(answer if system["role"] == "user" else [])]
 
-    def _content(self, text: str, sent: Sent) -> Any:
-        """A marker needs a list of parts. Unmarked text has that form too, so it never changes."""
+    def _content(self, text: str, sent: SentParts) -> Any:
+        """Wrap text in a list of parts if cache markers are in use, so that its form never
+        changes.
+        """
         return [{"type": "text", "text": text}] if self._marks(sent) else text
 
-    def _marks(self, sent: Sent) -> bool:
+    def _marks(self, sent: SentParts) -> bool:
         return self._claude and self.quirks.use("cache_control", sent)
 
-    def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
+    def mark_end(self, options: Json, items: list[Json], sent: SentParts) -> None:
         if self._marks(sent):
             items[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
 
-    def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
+    def user(self, results: list[ToolResult], user: User | None, sent: SentParts) -> list[Json]:
         items = [
             {"role": "tool", "tool_call_id": r.call_id, "content": self._content(r.text, sent)}
             for r in results
@@ -127,9 +129,9 @@ class ChatAdapter(Adapter):
             items.append({"role": "user", "content": self._content(text, sent)})
         return items
 
-    def assistant(self, message: Assistant, sent: Sent) -> list[Json]:
+    def assistant(self, message: Assistant, sent: SentParts) -> list[Json]:
         replay = message.replay[0] if message.replay else {}
-        item: Json = {"role": "assistant", "content": filled(message.text)}
+        item: Json = {"role": "assistant", "content": non_empty(message.text)}
         if "reasoning_details" in replay:
             item["reasoning_details"] = replay["reasoning_details"]
         elif "field" in replay:
@@ -190,7 +192,8 @@ class ChatReader(Reader):
             self.usage = _usage(usage)
         if not event.get("choices"):
             return
-        choice, self._answered = event["choices"][0], True
+        choice = event["choices"][0]
+        self._answered = True
         if delta := choice.get("delta"):
             self._delta(delta)
         if choice.get("error"):
@@ -226,7 +229,10 @@ class ChatReader(Reader):
         self.emit("reasoning", text)
 
     def _detail(self, detail: Json, shown: bool) -> None:
-        """OpenRouter streams each block in pieces, and wants it back whole."""
+        """Merge a piece of `reasoning_details`.
+
+        OpenRouter streams pieces, and wants whole blocks back.
+        """
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         text = string(detail.get(key)) if key else ""
         if text and not shown:
@@ -241,9 +247,11 @@ class ChatReader(Reader):
 
     def _call(self, piece: Json) -> None:
         # Some servers give every call the index 0, or none; some give every piece a new id.
-        index, id = piece.get("index"), string(piece.get("id"))
+        index = piece.get("index")
+        id = string(piece.get("id"))
         function = piece.get("function") or {}
-        name, call = string(function.get("name")), self._by_index.get(index)
+        name = string(function.get("name"))
+        call = self._by_index.get(index)
         if call is None or (name and call.name and (id != call.id if id else index is None)):
             call = self._by_index[index] = OpenCall()
             self._calls.append(call)
@@ -256,10 +264,14 @@ class ChatReader(Reader):
             self._extras[call] = extra
 
     def message(self) -> Assistant:
-        text, reasoning = mended("".join(self._text)), mended("".join(self._reasoning))
+        text, reasoning = (
+            join_surrogates("".join(self._text)),
+            join_surrogates("".join(self._reasoning)),
+        )
         # A server with no parser for its model's reasoning leaves it in the text.
         if not reasoning and (tagged := re.match(r"\s*<think>(.*?)</think>\s*", text, re.S)):
-            text, reasoning = text[tagged.end() :], tagged[1].strip()
+            text = text[tagged.end() :]
+            reasoning = tagged[1].strip()
         replay: Json = {}
         if self._details:
             replay["reasoning_details"] = self._details

@@ -2,10 +2,10 @@
 
 import re
 
-from hames.models.adapter import Adapter, data_url, filled, with_text
+from hames.models.adapter import Adapter, data_url, non_empty, with_text
 from hames.models.failures import ServerError
-from hames.models.quirks import Sent
-from hames.models.reader import Json, OpenCall, Reader, count, mended, stated_cost, string
+from hames.models.quirks import SentParts
+from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, stated_cost, string
 from hames.models.thinking import EFFORTS, openai_efforts
 from hames.models.types import Assistant, Call, Image, Kind, Request, ToolResult, Usage, User
 
@@ -22,7 +22,7 @@ class ResponsesAdapter(Adapter):
     conversation = "input"
     valid_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
-    def options(self, request: Request, cap: int | None, sent: Sent) -> Json:
+    def options(self, request: Request, cap: int | None, sent: SentParts) -> Json:
         use, official = self.quirks.use, self.endpoint.official
         offered = openai_efforts(self.endpoint.model)
         options: Json = {}
@@ -58,16 +58,16 @@ class ResponsesAdapter(Adapter):
             ]
         return options
 
-    def opening(self, request: Request, sent: Sent) -> list[Json]:
+    def opening(self, request: Request, sent: SentParts) -> list[Json]:
         # Not `instructions`: from GPT-6.2 on they stand after the input, outside the cached prefix.
         if not request.system.strip():
             return []
         return [{"role": self.system_role(sent), "content": request.system}]
 
-    def mark_end(self, options: Json, items: list[Json], sent: Sent) -> None:
+    def mark_end(self, options: Json, items: list[Json], sent: SentParts) -> None:
         """Caching needs no marker here."""
 
-    def user(self, results: list[ToolResult], user: User | None, sent: Sent) -> list[Json]:
+    def user(self, results: list[ToolResult], user: User | None, sent: SentParts) -> list[Json]:
         items: list[Json] = []
         moved: tuple[Image, ...] = ()
         for result in results:
@@ -85,12 +85,13 @@ class ResponsesAdapter(Adapter):
             items.append({"role": "user", "content": _content(user.text, user.images)})
         return items
 
-    def assistant(self, message: Assistant, sent: Sent) -> list[Json]:
+    def assistant(self, message: Assistant, sent: SentParts) -> list[Json]:
         slots = [slot for slot in message.replay if slot["type"] == "message"]
-        texts, calls = with_text(message, slots), list(message.calls)
+        texts = with_text(message, slots)
+        calls = list(message.calls)
         items: list[Json] = []
         if not slots and (message.text.strip() or not calls):
-            items.append(_message(filled(message.text), {}))
+            items.append(_message(non_empty(message.text), {}))
         # Reasoning is valid only together with the item that followed it, named by its id.
         waiting: list[Json] = []
         for slot in message.replay:
@@ -98,7 +99,7 @@ class ResponsesAdapter(Adapter):
                 waiting.append(slot)
                 continue
             if slot["type"] == "message":
-                items += [*waiting, _message(filled(texts.pop(0)), slot)]
+                items += [*waiting, _message(non_empty(texts.pop(0)), slot)]
             elif calls:
                 items += [*waiting, _call(calls.pop(0), slot)]
             waiting = []
@@ -131,7 +132,7 @@ def _pick(item: Json, *keys: str) -> Json:
 
 
 class ResponsesReader(Reader):
-    """Deltas are only for show: the reply is made of the finished items."""
+    """Builds the reply from the finished items. Deltas are only displayed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -172,7 +173,8 @@ class ResponsesReader(Reader):
 
     def _finish(self, kind: str, response: Json) -> None:
         if usage := response.get("usage"):
-            details, cost = usage.get("input_tokens_details") or {}, usage.get("cost")
+            details = usage.get("input_tokens_details") or {}
+            cost = usage.get("cost")
             self.usage = Usage(
                 count(usage.get("input_tokens")),
                 count(usage.get("output_tokens")),
@@ -193,7 +195,10 @@ class ResponsesReader(Reader):
         self.ended = True
 
     def message(self) -> Assistant:
-        text, thoughts, calls, replay = "", list[str](), [], []
+        text = ""
+        thoughts = list[str]()
+        calls = []
+        replay = []
         for item in self._items:
             content = item.get("content") or []
             if item["type"] == "reasoning":
@@ -204,7 +209,7 @@ class ResponsesReader(Reader):
                     replay.append(_pick(item, "type", "id") | {"summary": summary} | kept)
             elif item["type"] == "message":
                 if said := "".join(string(p.get("text") or p.get("refusal")) for p in content):
-                    said = mended(f"\n\n{said}" if text else said)
+                    said = join_surrogates(f"\n\n{said}" if text else said)
                     text += said
                     replay.append(_pick(item, "type", "id", "phase") | {"length": len(said)})
             elif item["type"] == "function_call":
@@ -216,5 +221,7 @@ class ResponsesReader(Reader):
             # An id would call for the reasoning that came before it.
             replay = [_pick(slot, "type", "phase", "length") for slot in replay]
             replay = replay if any("phase" in slot for slot in replay) else []
-        text = text or mended("".join(self._text))
-        return Assistant(text, mended("\n\n".join(thoughts)), tuple(calls), replay=tuple(replay))
+        text = text or join_surrogates("".join(self._text))
+        return Assistant(
+            text, join_surrogates("\n\n".join(thoughts)), tuple(calls), replay=tuple(replay)
+        )

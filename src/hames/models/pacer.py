@@ -9,7 +9,7 @@ _WOKEN = 6  # waiting calls let into each turn
 
 
 class Pacer:
-    """Work beyond one slice waits, in order, for a later turn of the loop. Nothing sleeps."""
+    """Defers work beyond one time slice to a later iteration of the loop, in order."""
 
     def __init__(self) -> None:
         self._began: float | None = None

@@ -73,7 +73,7 @@ PRESETS: dict[str, Preset] = {
 
 
 def providers(settings: Settings) -> dict[str, Preset]:
-    """The presets, as the user's settings amend and extend them."""
+    """Return the presets, as the user's settings change and extend them."""
     known = dict(PRESETS)
     for name, own in settings.providers.items():
         preset = known.get(name.lower(), Preset())

@@ -59,7 +59,7 @@ def digest(data: bytes) -> bytes:
 
 
 @dataclass
-class Sent:
+class SentParts:
     """The optional parts that one request holds."""
 
     parts: set[str] = field(default_factory=set)
@@ -68,8 +68,8 @@ class Sent:
     effort: str | None = None
     cap: int | None = None
 
-    def copy(self) -> "Sent":
-        return Sent(set(self.parts), list(self.images), list(self.replays))
+    def copy(self) -> "SentParts":
+        return SentParts(set(self.parts), list(self.images), list(self.replays))
 
 
 class Quirks:
@@ -79,37 +79,40 @@ class Quirks:
         self._suspects: dict[str, set[object]] = {}  # what was dropped for each error
         self._largest_cap: int | None = None
 
-    def use(self, part: str, sent: Sent) -> bool:
-        """Whether `part` may be sent. If so, the caller sends it."""
+    def use(self, part: str, sent: SentParts) -> bool:
+        """Whether `part` may be sent. If so, record in `sent` that it is."""
         if part in self._refused:
             return False
         sent.parts.add(part)
         return True
 
-    def shows(self, image: Image, sent: Sent) -> bool:
+    def shows(self, image: Image, sent: SentParts) -> bool:
         if hash(image.data) in self._refused or not self.use("images", sent):
             return False
         sent.images.append(image)
         return True
 
-    def replays(self, replay: bytes, sent: Sent) -> bool:
+    def replays(self, replay: bytes, sent: SentParts) -> bool:
         if replay in self._refused or not self.use("past reasoning", sent):
             return False
         sent.replays.append(replay)
         return True
 
-    def effort(self, wanted: str, offered: tuple[str, ...], sent: Sent) -> str | None:
+    def effort(self, wanted: str, offered: tuple[str, ...], sent: SentParts) -> str | None:
         left = [effort for effort in offered if f"effort {effort}" not in self._refused]
         if left and self.use("a reasoning effort", sent):
             sent.effort = nearest(wanted, left)
         return sent.effort
 
-    def cap(self, wanted: int, sent: Sent) -> int:
+    def cap(self, wanted: int, sent: SentParts) -> int:
         sent.cap = max(1, min(wanted, self._largest_cap or wanted))
         return sent.cap
 
-    def learn(self, error: ServerError, sent: Sent, size: int) -> str | None:
-        """None if no optional part is to blame. Else a notice, which is empty if it is old news."""
+    def learn(self, error: ServerError, sent: SentParts, size: int) -> str | None:
+        """Adjust to a refusal.
+
+        Return a notice ("" if already given), or None if no part is to blame.
+        """
         before = set(self._refused)
         lesson = self._diagnose(error, sent, size)
         if (
@@ -117,14 +120,15 @@ class Quirks:
             and error.status != 413
             and (innocent := self._suspects.pop(error.text, None))
         ):
-            self._refused -= innocent  # the same words came back without them
+            self._refused -= innocent  # the same error recurred without them
             self.generation += 1
         elif lesson:
             self._suspects.setdefault(error.text, set()).update(self._refused - before)
         return lesson
 
-    def _diagnose(self, error: ServerError, sent: Sent, size: int) -> str | None:
-        kind, text = kind_of(error), error.text
+    def _diagnose(self, error: ServerError, sent: SentParts, size: int) -> str | None:
+        kind = kind_of(error)
+        text = error.text
         if error.status == 413 and 2 * sum(len(image.data) for image in sent.images) > size:
             return self._drop_images(sent, by_size=True)
         # llama.cpp answers 500 to an image that its model cannot see.
@@ -134,11 +138,12 @@ class Quirks:
             return None
         if sent.replays and _STALE.search(text) and not re.search("missing a|not support", text):
             self._refuse(*sent.replays)
-            return "no longer accepts the reasoning of earlier turns; going on without it"
+            return "no longer accepts the reasoning of earlier turns; continuing without it"
         if sent.cap and _CAP.search(text) and "budget" not in text:
             numbers = [int(number) for number in re.findall(r"(?<![\w.-])\d{3,7}\b", text)]
             if smaller := [number for number in numbers if 256 <= number < sent.cap]:
-                known, self._largest_cap = self._largest_cap, max(smaller)
+                known = self._largest_cap
+                self._largest_cap = max(smaller)
                 return f"writes at most {max(smaller):,} tokens" if known != max(smaller) else ""
         for part, words in _NAMED.items():
             if part in sent.parts and re.search(words, text):
@@ -149,7 +154,7 @@ class Quirks:
             return self._drop_images(sent, by_size=bool(_TOO_BIG.search(text)))
         return self._lower_effort(text, sent) if _EFFORT.search(text) else None
 
-    def _lower_effort(self, text: str, sent: Sent) -> str | None:
+    def _lower_effort(self, text: str, sent: SentParts) -> str | None:
         if "thinking" in sent.parts and not (sent.effort and re.search("effort|output_c", text)):
             return self._drop("thinking")
         if not sent.effort:
@@ -173,8 +178,11 @@ class Quirks:
     def _drop(self, part: str) -> str:
         return f"does not take {part}; adjusting the request" if self._refuse(part) else ""
 
-    def _drop_images(self, sent: Sent, by_size: bool) -> str:
-        """An error rarely says which image it means: suspect the largest, or else the newest."""
+    def _drop_images(self, sent: SentParts, by_size: bool) -> str:
+        """Drop the likely culprits: the largest images, or else the newest.
+
+        Errors rarely name one.
+        """
         images = sorted(sent.images, key=lambda image: len(image.data)) if by_size else sent.images
         suspects = images[-(1 + len(images) // 8) :]
         new = self._refuse(*(hash(image.data) for image in suspects))

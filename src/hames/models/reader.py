@@ -1,4 +1,4 @@
-"""What reading a streamed reply takes in any protocol: events in, deltas and a Reply out."""
+"""The base class for reading a streamed reply in any protocol: bytes in, deltas and a Reply out."""
 
 import json
 import re
@@ -21,8 +21,8 @@ _WHOLE_CHARACTERS = re.compile(
 )
 
 
-def mended(text: str) -> str:
-    """Some servers split a surrogate pair over two events, or send half of one."""
+def join_surrogates(text: str) -> str:
+    """Join surrogate pairs that a server split over two events, and replace lone halves."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -43,7 +43,10 @@ def string(value: Any) -> str:
 
 
 class OpenCall:
-    """A tool call that is still arriving. It decodes its `code` argument on the way, for show."""
+    """A tool call that is still arriving.
+
+    It decodes its `code` argument on the way, for display.
+    """
 
     def __init__(self, id: str = "", name: str = "") -> None:
         self.id, self.name = id, name
@@ -59,10 +62,12 @@ class OpenCall:
             if not (start := _CODE_START.search(self._unread)):
                 self._unread = self._unread[-40:]
                 return ""
-            self._unread, self._state = self._unread[start.end() :], "inside"
+            self._unread = self._unread[start.end() :]
+            self._state = "inside"
         whole = _WHOLE_CHARACTERS.match(self._unread)
         end = whole.end() if whole else 0
-        ready, self._unread = self._unread[:end], self._unread[end:]
+        ready = self._unread[:end]
+        self._unread = self._unread[end:]
         if self._unread.startswith('"') or len(self._unread) > 12:
             self._state = "after"
         try:
@@ -71,7 +76,11 @@ class OpenCall:
             return ready
 
     def close(self) -> Call:
-        return Call(mended(self.id), mended(self.name), mended("".join(self.pieces)) or "{}")
+        return Call(
+            join_surrogates(self.id),
+            join_surrogates(self.name),
+            join_surrogates("".join(self.pieces)) or "{}",
+        )
 
 
 class Reader(ABC):
@@ -126,8 +135,9 @@ class Reader(ABC):
                     self._read(line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r"))
         except (*_MALFORMED, RecursionError) as error:
             raise _malformed(error) from None
-        deltas, self._deltas = self._deltas, []
-        return [(kind, mended("".join(pieces))) for kind, pieces in deltas]
+        deltas = self._deltas
+        self._deltas = []
+        return [(kind, join_surrogates("".join(pieces))) for kind, pieces in deltas]
 
     def _read(self, line: bytes) -> None:
         if line.startswith((b"data:", b"error:")):  # older llama.cpp names the field `error`
@@ -165,7 +175,7 @@ class Reader(ABC):
         self.event(event)
 
     def reply(self) -> Reply:
-        """The reply, once the stream is over. Raises if it is not complete."""
+        """Return the reply once the stream is over, or raise if it is incomplete."""
         try:
             if self.stop is None:
                 self.feed(b"\n\n")

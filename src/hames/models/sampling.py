@@ -9,7 +9,7 @@ from hames.config import Settings
 from hames.models.endpoint import Endpoint
 from hames.models.thinking import claude_version, openai_efforts
 
-_KNOBS = ("temperature", "top_p")
+_SAMPLERS = ("temperature", "top_p")
 _LACKING = {"openai-responses": ("seed",), "anthropic-messages": ("seed",)}
 
 
@@ -23,9 +23,9 @@ class Sampling:
 def sampling_for(
     settings: Settings, endpoint: Endpoint, thinking: str | None, lacking: Collection[str] = ()
 ) -> Sampling:
-    """`lacking` names the settings that a bridged provider has no field for."""
+    """Choose the sampling settings to send. `lacking` names those that a bridged provider lacks."""
     lacking = _LACKING.get(endpoint.protocol, lacking)
-    given = {name: getattr(settings, name) for name in (*_KNOBS, "seed")}
+    given = {name: getattr(settings, name) for name in (*_SAMPLERS, "seed")}
     given = {name: value for name, value in given.items() if value is not None}
     # Its fields are one server's own, so a fallback or side model elsewhere does not get them.
     provider = (settings.model or endpoint.provider).strip().partition("/")[0].lower()
@@ -58,10 +58,10 @@ def patched(body: Mapping[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _refused(model: str, thinking: str | None, given: Mapping[str, Any]) -> dict[str, str]:
-    """The settings that this model is known to refuse, each with the condition, if it has one."""
+    """Return the settings that this model is known to refuse, each with its condition, if any."""
     if version := claude_version(model):
         if version >= (4, 7):
-            return dict.fromkeys(_KNOBS, "")
+            return dict.fromkeys(_SAMPLERS, "")
         refused = {}
         if thinking not in (None, "off"):
             if given.get("temperature", 1) != 1:
@@ -75,6 +75,6 @@ def _refused(model: str, thinking: str | None, given: Mapping[str, Any]) -> dict
     if not efforts or "gpt-oss" in model:
         return {}
     if "none" not in efforts:
-        return dict.fromkeys(_KNOBS, "")
+        return dict.fromkeys(_SAMPLERS, "")
     is_off = thinking == "off" if thinking else re.search(r"gpt-5\.[1-4](?!\d)", model)
-    return {} if is_off else dict.fromkeys(_KNOBS, " unless thinking is off")
+    return {} if is_off else dict.fromkeys(_SAMPLERS, " unless thinking is off")

@@ -20,7 +20,7 @@ class _Meta(msgspec.Struct, frozen=True):
     n_ctx: int | None = None
 
 
-class Listed(msgspec.Struct, frozen=True):
+class ServerModel(msgspec.Struct, frozen=True):
     """A row of `GET /models`. llama.cpp adds `meta`, and vLLM `max_model_len`."""
 
     id: str = ""
@@ -38,11 +38,11 @@ class Listed(msgspec.Struct, frozen=True):
 
 
 class _List(msgspec.Struct):
-    data: list[Listed] = []
+    data: list[ServerModel] = []
 
 
 def parameters_in(name: str) -> float | None:
-    """The count in a name such as `x-1.5b-instruct`, `x:8x7b` or `x-135M.gguf`."""
+    """Read the parameter count from a name such as `x-1.5b-instruct`, `x:8x7b` or `x-135M.gguf`."""
     counts = [
         int(experts or 1) * float(number) * (1e9 if unit == "b" else 1e6)
         for experts, number, unit in _SIZE.findall(name.rpartition("/")[2].lower())
@@ -57,8 +57,11 @@ def parameters_in(name: str) -> float | None:
 
 async def ask_server(
     connections: Connections, endpoint: Endpoint, headers: Mapping[str, str]
-) -> Listed | None:
-    """The server's row for the model; an empty one if it has none. None if it is not up yet."""
+) -> ServerModel | None:
+    """Fetch the model's row from `GET /models`.
+
+    It is empty if absent, and None if the server is down.
+    """
     base, question, query = endpoint.base_url.partition("?")
     body = b""
     try:
@@ -75,7 +78,7 @@ async def ask_server(
     except ModelError:
         return None
     except (TimeoutError, ValueError):
-        return Listed()
+        return ServerModel()
     # llama.cpp serves its one model under any name.
-    only = rows[0] if len(rows) == 1 and rows[0].meta else Listed()
+    only = rows[0] if len(rows) == 1 and rows[0].meta else ServerModel()
     return next((row for row in rows if row.id == endpoint.model), only)

@@ -62,13 +62,17 @@ class Block(NamedTuple):
 
 
 def blocks_in(text: str, tool: str) -> Iterator[Block]:
-    """The fenced blocks in that tool's language."""
+    """Yield the fenced blocks in that tool's language."""
     lines = _LINE.finditer(text)
     for line in lines:
         if not (opening := _OPENING.fullmatch(line[0].rstrip("\r\n"))):
             continue
-        indent, fence, language = len(opening[1]), opening[2], opening[3].lower()
-        body, nested, end = [], False, None
+        indent = len(opening[1])
+        fence = opening[2]
+        language = opening[3].lower()
+        body = []
+        nested = False
+        end = None
         for match in lines:
             inner = match[0].rstrip("\r\n")
             margin = len(inner) - len(inner.lstrip(" "))
@@ -86,7 +90,7 @@ def blocks_in(text: str, tool: str) -> Iterator[Block]:
 
 
 def first_cells(text: str, tool: str) -> list[Block]:
-    """The first block, and those right after it. What follows them rests on a guessed result."""
+    """Return the first block and those right after it. Later ones rely on a guessed result."""
     cells: list[Block] = []
     for block in blocks_in(text, tool):
         if cells and not _JOINING.fullmatch(text, cells[-1].end, block.start):
@@ -96,7 +100,7 @@ def first_cells(text: str, tool: str) -> list[Block]:
 
 
 def meant_to_run(text: str, tool: str) -> int:
-    """For a reply that should have used a native call: where such a block ends, or 0.
+    """In a reply that should have used a native call, return where its code ends, or 0.
 
     A block that an answer only quotes does not count.
     """
@@ -129,7 +133,8 @@ class TextHistories:
         self.instruction = Path(__file__).with_suffix(".md").read_text("utf-8").strip()
 
     def convert(self, request: Request) -> list[Message]:
-        messages, keep = list(request.messages), request.purpose == "turn"
+        messages = list(request.messages)
+        keep = request.purpose == "turn"
         source, done = self._sessions.pop(request.session, ([], [])) if keep else ([], [])
         if source != messages[: len(source)]:
             done = []
@@ -142,7 +147,7 @@ class TextHistories:
         return done
 
     def plain(self, request: Request) -> Request:
-        """The request that is sent in its place."""
+        """Convert a request to one without tools."""
         told = ""
         # A prompt that shows a block teaches the rest itself.
         if request.tools and not any(blocks_in(request.system, tool := request.tools[0].name)):
@@ -190,7 +195,10 @@ class TextMode:
             return await self.model.stream(request, on_delta)
         if not request.tools:
             return await self.model.stream(self.histories.plain(request), on_delta)
-        tool, written, fences, enough = request.tools[0].name, "", 0, False
+        tool = request.tools[0].name
+        written = ""
+        fences = 0
+        enough = False
 
         def watch(kind: Kind, text: str) -> bool:
             nonlocal written, fences, enough
@@ -205,7 +213,8 @@ class TextMode:
             return enough
 
         reply = await self.model.stream(self.histories.plain(request), watch)
-        text, cells = reply.message.text, first_cells(reply.message.text, tool)
+        text = reply.message.text
+        cells = first_cells(reply.message.text, tool)
         if reply.stop == "length" and not _goes_on_after_cells(text, tool):
             cells = []
         if reply.stop == "refusal" or not cells:

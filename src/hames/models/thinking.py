@@ -11,7 +11,7 @@ BUDGETS |= {"xhigh": 32_768, "max": 49_152}
 
 
 def nearest(wanted: str, offered: Sequence[str]) -> str:
-    """The lowest effort on offer that is at least `wanted`, or else the highest."""
+    """Return the lowest offered effort that is at least `wanted`, or else the highest."""
     floor = EFFORTS.index("none" if wanted == "off" else wanted)
     return next((effort for effort in offered if EFFORTS.index(effort) >= floor), offered[-1])
 
@@ -26,7 +26,7 @@ class Claude(NamedTuple):
 
 
 def claude_version(model: str) -> tuple[int, int] | None:
-    """None if the model is no Claude."""
+    """Return a Claude model's version, or None for another model."""
     name = model.lower().replace(".", "-")
     if "claude" not in name:
         return None
@@ -35,7 +35,8 @@ def claude_version(model: str) -> tuple[int, int] | None:
 
 
 def claude(model: str) -> Claude:
-    name, version = model.lower(), claude_version(model)
+    name = model.lower()
+    version = claude_version(model)
     if not version:  # some other model behind this protocol
         return Claude(False, (), False, "disabled", 32_000, True)
     if version < (4, 5):
@@ -53,7 +54,9 @@ def claude(model: str) -> Claude:
 
 
 def always_thinking(provider: str, model: str) -> tuple[str, ...] | None:
-    """The efforts of a GLM, Kimi or Grok that cannot stop thinking, at its maker's own server."""
+    """Return the efforts of a GLM, Kimi or Grok that cannot stop thinking, at its maker's
+    server.
+    """
     numbers = re.match(r"(?:glm-|kimi-k|grok-)(\d)(?:\.(\d)(?!\d)|(?![.\d]))", model.lower())
     version = (int(numbers[1]), int(numbers[2] or 0)) if numbers else (0, 0)
     if (provider == "zai" and version >= (5, 3)) or (provider == "moonshotai" and version[0] >= 3):
@@ -64,7 +67,9 @@ def always_thinking(provider: str, model: str) -> tuple[str, ...] | None:
 
 
 def openai_efforts(model: str) -> tuple[str, ...] | None:
-    """The efforts that an OpenAI model takes: none if it cannot reason, None if it is not one."""
+    """Return an OpenAI model's efforts: empty if it cannot reason, None for another maker's
+    model.
+    """
     name = model.rpartition("/")[2].lower()
     if re.match(r"o\d|gpt-oss", name):
         return _BASIC

@@ -1,6 +1,6 @@
 """One HTTP connection: direct, or through a proxy.
 
-A direct one is a socket and a parser (line.py). httpx2's layers took over a third of the host's
+A direct one is a socket and a parser (http1.py). httpx2's layers took over a third of the host's
 time in a turn, so it is kept for what it adds: proxies.
 Both raise `NotConnected` if nothing was sent, and OSError for any later fault.
 """
@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
-from hames.models.line import KEEP_ALIVE, Line
+from hames.models.http1 import KEEP_ALIVE, HttpConnection
 
 _CONNECT_TIMEOUT = 15.0
 
@@ -31,7 +31,8 @@ class Response:
 class Direct:
     def __init__(self, url: str, context: ssl.SSLContext | None) -> None:
         """Raises ValueError for an address that cannot be used."""
-        parts, self._context = urlsplit(url), context
+        parts = urlsplit(url)
+        self._context = context
         if not parts.hostname:
             raise ValueError("no host")
         self._host = host = parts.hostname.encode("idna").decode()
@@ -41,7 +42,7 @@ class Direct:
         )
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         self._target = quote(target, safe="%/?:@!$&'()*+,;=[]")
-        self._line: Line | None = None
+        self._connection: HttpConnection | None = None
 
     async def send(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
         fields = {"host": self._authority, **headers, "content-length": str(len(body))}
@@ -49,34 +50,38 @@ class Direct:
         if not "".join(lines).isprintable():  # the message must not show it: it may be a key
             raise ValueError("a header holds a character that HTTP does not allow")
         head = "\r\n".join([f"{method} {self._target} HTTP/1.1", *lines, "\r\n"]).encode()
-        if not (self._line and self._line.is_reusable()):
+        if not (self._connection and self._connection.is_reusable()):
             await self.aclose()
-            self._line = await self._connect()
-        line = self._line
-        await line.ask(head + body)
-        return Response(line.status, line.headers, line.body())
+            self._connection = await self._connect()
+        connection = self._connection
+        await connection.request(head + body)
+        return Response(connection.status, connection.headers, connection.body())
 
-    async def _connect(self) -> Line:
+    async def _connect(self) -> HttpConnection:
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT):
-                _, line = await asyncio.get_running_loop().create_connection(
-                    Line, self._host, self._port, ssl=self._context, happy_eyeballs_delay=0.25
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    HttpConnection,
+                    self._host,
+                    self._port,
+                    ssl=self._context,
+                    happy_eyeballs_delay=0.25,
                 )
         except TimeoutError:
             raise NotConnected(f"no answer in {_CONNECT_TIMEOUT:g} s") from None
         except OSError as error:
             raise NotConnected from error
-        return line
+        return connection
 
     async def release(self) -> None:
-        """After each response. One that was not read to its end leaves nothing to reuse."""
-        if self._line:
-            self._line.rest()
+        """End an exchange. The connection is reused only if the response was read to its end."""
+        if self._connection:
+            self._connection.release()
 
     async def aclose(self) -> None:
-        if line := self._line:
-            self._line = None
-            line.transport.abort()
+        if connection := self._connection:
+            self._connection = None
+            connection.transport.abort()
             await asyncio.sleep(0)  # the socket closes in the loop's next turn
 
 
@@ -88,7 +93,8 @@ class Proxied:
         import httpx2
 
         try:
-            self._url, through = httpx2.URL(url), httpx2.Proxy(proxy, ssl_context=proxy_context)
+            self._url = httpx2.URL(url)
+            through = httpx2.Proxy(proxy, ssl_context=proxy_context)
         except httpx2.InvalidURL as error:
             raise ValueError(error) from None
         limits = httpx2.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)

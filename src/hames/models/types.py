@@ -1,4 +1,4 @@
-"""What goes to a model and comes back, in no provider's terms. Journals store these types."""
+"""Provider-neutral types for requests and replies. Journals store these."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
@@ -53,7 +53,10 @@ class Tool(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """`input_tokens` includes cached ones. `cost` is in US dollars; None if a price is unknown."""
+    """Token counts and cost.
+
+    `input_tokens` includes cached ones; `cost` is in US dollars, or None.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -76,7 +79,7 @@ class Usage(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """Between compactions a session's `messages` only grow, and hold the same objects."""
+    """A model request. Between compactions its `messages` only grow, and hold the same objects."""
 
     session: str
     purpose: Purpose
@@ -106,7 +109,7 @@ class Reply(Struct, frozen=True):
 
     @property
     def flaw(self) -> str:
-        """Why its text is not a whole answer, to follow "The reply"; empty if it is one."""
+        """Why the text is incomplete, worded to follow "The reply"; empty if it is complete."""
         return _FLAWS.get(self.stop, "")
 
 
@@ -147,7 +150,7 @@ class ModelError(HamesError):
 
 
 class Outage(ModelError):
-    """A call that was given up for a cause that passes by itself. Try again after `wait` seconds.
+    """A call failed for a temporary reason. Try again after `wait` seconds.
 
     `cause` is the message without its advice.
     """
@@ -162,7 +165,7 @@ class NoTools(ModelError):
 
 
 class Garbled(ModelError):
-    """The server could not parse its model's reply. Another sample may do; waiting does not."""
+    """The server could not parse its model's reply. Resampling may help; waiting does not."""
 
 
 Kind = Literal["text", "reasoning", "code"]  # of a piece of a streamed reply
@@ -183,7 +186,7 @@ class Watcher(Protocol):
     def delta(self, kind: Kind, text: str) -> None: ...
 
     def retrying(self, error: ModelError, wait: float) -> None:
-        """The attempt failed, and its deltas are void."""
+        """Called when an attempt has failed, so that its deltas must be discarded."""
 
     def notice(self, text: str) -> None:
         """Something that the user should know, such as a switch to the fallback model."""

@@ -46,14 +46,14 @@ _FENCE = re.compile(
 _INLINE = re.compile(r"(?<!`)`[^`\n]+`|^ {0,3}>.*", re.M)
 
 
-class Written(NamedTuple):
+class WrittenCall(NamedTuple):
     start: int
     end: int  # what follows is the model's guess at a result, or nothing
     calls: Parsed  # empty if it cannot be read, or if more follows
 
 
-def find_written_call(text: str, tools: Sequence[Tool]) -> Written | None:
-    """The first call that `text` makes. One that it only quotes is none."""
+def find_written_call(text: str, tools: Sequence[Tool]) -> WrittenCall | None:
+    """Find the first call that `text` makes, ignoring any that it only quotes."""
     names = {tool.name for tool in tools}
     names |= set(KERNEL_NAMES) if "ipython" in names else set()
     name = "|".join(map(re.escape, sorted(names)))
@@ -78,10 +78,10 @@ def find_written_call(text: str, tools: Sequence[Tool]) -> Written | None:
     before = text[:start].rpartition("\n")[2].strip()
     starts_line = not before or before[-1] in ".!:>"
     if not calls:
-        return Written(start, _end_of_attempt(text, start), [])
+        return WrittenCall(start, _end_of_attempt(text, start), [])
     is_clear = starts_line and not text[end:].strip() and all(each in names for each, _ in calls)
     opening = re.search(r"(?:```\w*|\[\w+\])\s*\Z", text[:start])
-    return Written(opening.start() if opening else start, end, calls if is_clear else [])
+    return WrittenCall(opening.start() if opening else start, end, calls if is_clear else [])
 
 
 def _blank_unless_call(block: re.Match[str]) -> str:
@@ -97,7 +97,7 @@ def _end_of_attempt(text: str, start: int) -> int:
 
 
 def _parse(text: str, start: int, first: Tool) -> tuple[Parsed, int]:
-    """The calls in a row from `start`, and where they end."""
+    """Parse consecutive calls from `start`. Return them, and where they end."""
     calls: Parsed = []
     at = start
     readers: tuple[Callable[[str, int], tuple[Parsed, int] | None], ...]
@@ -174,7 +174,7 @@ def _python_calls(text: str, at: int) -> tuple[Parsed, int] | None:
 
 
 def _literal(text: str, at: int) -> tuple[Any, int] | None:
-    """JSON, or the same as Python prints it."""
+    """Parse JSON, or a Python literal."""
     if not text.startswith(("{", "["), at):
         return None
     try:
@@ -198,7 +198,7 @@ def _expression(text: str, at: int) -> tuple[ast.expr, int] | None:
 
 
 def _closings(text: str, at: int) -> Iterator[int]:
-    """The first few places where a bracket ends a line or stands before a tag."""
+    """Yield the first few positions where a bracket ends a line or precedes a tag."""
     found = re.compile(r"[)\]}](?=[ \t]*(?:\n|<|```|\Z))").finditer(text, at)
     return (match.end() for _, match in zip(range(20), found, strict=False))
 

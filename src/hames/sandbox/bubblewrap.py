@@ -27,7 +27,7 @@ _ENTER = (
 
 @cache
 def failure(program: str) -> str | None:
-    """Why bubblewrap cannot run here, as in a container without user namespaces."""
+    """Return why bubblewrap cannot run here, as in a container without user namespaces, or None."""
     import subprocess
 
     try:
@@ -51,16 +51,16 @@ def prefix(program: str, policy: Policy) -> tuple[str, ...]:
     private = [folder for folder in _PRIVATE if folder.resolve() == folder and folder.is_dir()]
     arguments += _mounts(policy, private)
     # A mount cannot cover what doesn't exist yet; Landlock can, outside the writable folders.
-    unborn = [
+    missing = [
         path
         for path in policy.hidden
         if not os.path.lexists(path) and not any(within(path, top) for top in policy.writable)
     ]
-    inner = replace(policy, hidden=tuple(unborn), temp=tuple(private), network=not policy.ports)
-    return (*arguments, "--", *entering(inner))
+    inner = replace(policy, hidden=tuple(missing), temp=tuple(private), network=not policy.ports)
+    return (*arguments, "--", *enter_command(inner))
 
 
-def entering(policy: Policy) -> tuple[str, ...]:
+def enter_command(policy: Policy) -> tuple[str, ...]:
     """The command prefix that calls `enter`."""
     packages = [str(Path(file).parents[up]) for file, up in ((__file__, 2), (msgspec.__file__, 1))]
     encoded = msgspec.json.encode(policy, enc_hook=lambda path: bytes(path).hex()).decode()
@@ -68,7 +68,7 @@ def entering(policy: Policy) -> tuple[str, ...]:
 
 
 def _mounts(policy: Policy, private: list[Path]) -> Iterator[str]:
-    """Outer mounts first, so that the deepest rule wins."""
+    """Yield the mount arguments, outermost first so that the deepest rule wins."""
     services = [Path("/run", name) for name in _SERVICES]
     hidden = [path for path in (*policy.hidden, *services) if path.resolve() == path]
     kinds = dict.fromkeys(private, "private")
@@ -76,7 +76,7 @@ def _mounts(policy: Policy, private: list[Path]) -> Iterator[str]:
     covered = [path for path in policy.readable if any(within(path, top) for top in kinds)]
     kinds |= dict.fromkeys(covered, "--ro-bind-try")
     # A mount point cannot be renamed: no cell carries a hidden path away from its name.
-    ways = map(Path, landlock.on_the_way(path for path in kinds if kinds[path] == "hidden"))
+    ways = map(Path, landlock.ancestors_of(path for path in kinds if kinds[path] == "hidden"))
     owned = replace(policy, temp=())
     kinds |= {path: "--bind-try" for path in (*ways, *kinds) if owned.can_write(path)}
     kinds |= dict.fromkeys(policy.writable, "--bind-try")

@@ -31,7 +31,7 @@ _LONGEST_LINE = 1000
 
 
 def explain_denial(policy: Policy, output: str) -> str | None:
-    """What was refused and what the user could allow, if the sandbox is the likely cause."""
+    """Explain a refusal and what the user could allow, if the sandbox is the likely cause."""
     if policy.mode == "off":
         return None
     if hidden := _hidden_path(policy, output):
@@ -101,7 +101,7 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
         )
     if policy.can_write(path):
         split = policy.mode != "strict" and landlock.abi() and not os.path.lexists(path)
-        if split and str(existing) in landlock.on_the_way(policy.hidden):
+        if split and str(existing) in landlock.ancestors_of(policy.hidden):
             return (
                 f"The sandbox cannot let you create {path}, because {existing} also holds a hidden "
                 "path. Use an existing subfolder or $TMPDIR, or ask the user for --sandbox strict."
@@ -123,7 +123,10 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
 
 
 def _lines(output: str, signs: tuple[str, ...]) -> Iterator[str]:
-    """The last few lines with each sign. Ordinary output costs one substring search a sign."""
+    """Yield the last few lines with each sign.
+
+    Ordinary output costs one substring search a sign.
+    """
     for sign in signs:
         end = len(output)
         for _ in range(_MOST_LINES):
@@ -135,7 +138,7 @@ def _lines(output: str, signs: tuple[str, ...]) -> Iterator[str]:
 
 
 def _paths(policy: Policy, line: str) -> Iterator[Path]:
-    """The paths that an error names, last first. The program that reports it is none of them."""
+    """Yield the paths that an error names, last first, except the program that reports it."""
     program, colon, message = line.partition(": ")
     if not colon or " " in program.strip() or not os.path.isfile(program.strip()):
         message = line

@@ -15,7 +15,10 @@ _INSTALL = "Install the system's bubblewrap package, or use --sandbox workspace.
 
 
 def confine(policy: Policy) -> Confinement:
-    """Empty when the mode is off, or is the default and the machine has no sandbox."""
+    """Return the confinement for a policy.
+
+    It is empty if the sandbox is off, or is the default and unavailable.
+    """
     if policy.before:
         return _after_mounts(policy.before, replace(policy, before=()))
     if policy.mode == "off":
@@ -46,14 +49,17 @@ def confine(policy: Policy) -> Confinement:
 
 
 def _after_mounts(mounting: tuple[str, ...], policy: Policy) -> Confinement:
-    """Landlock's rules hold inodes, so they are made anew once the mounts are in place."""
+    """Confine after a mounting prefix.
+
+    Landlock's rules hold inodes, so they are made afterwards.
+    """
     from hames.sandbox import bubblewrap
 
     usual = confine(policy)
     if usual.ruleset is None:
         return Confinement(prefix=(*mounting, *usual.prefix))
     os.close(usual.ruleset)
-    return Confinement(prefix=(*mounting, *bubblewrap.entering(policy)))
+    return Confinement(prefix=(*mounting, *bubblewrap.enter_command(policy)))
 
 
 def _strict(policy: Policy) -> Confinement:
@@ -68,7 +74,7 @@ def _strict(policy: Policy) -> Confinement:
 
 
 def _bubblewrap(distrusted: Iterable[Path] = ()) -> tuple[str, str | None]:
-    """The program, the system's own if there is one, and what is wrong with it."""
+    """Find bubblewrap, preferring the system's. Return its path and any problem with it."""
     from hames.sandbox import bubblewrap
 
     if sys.platform != "linux":
@@ -84,7 +90,7 @@ def _has_seatbelt() -> bool:
 
 
 def _has_landlock() -> bool:
-    """Its first version forbids moving a file between folders, which breaks ordinary work."""
+    """Whether Landlock is usable. Its first version forbids moving a file between folders."""
     return landlock.abi() >= landlock.RENAMES
 
 
@@ -96,7 +102,7 @@ def available(settings: Settings) -> bool:
 
 
 def caveats(policy: Policy) -> list[str]:
-    """What the user would not expect of this policy."""
+    """List warnings about effects of this policy that the user would not expect."""
     if policy.mode == "off":
         return []
     notes = [
@@ -139,7 +145,7 @@ def caveats(policy: Policy) -> list[str]:
 
 
 def report(settings: Settings) -> list[tuple[str, bool, str]]:
-    """For `hames doctor`: each guard, whether it holds here with these settings, and by what."""
+    """List each guard for `hames doctor`: its name, whether it is enforced here, and how."""
     if settings.sandbox == "off":
         return [("Sandbox", False, "turned off: cells can do all that you can")]
     problem = _bubblewrap()[1]

@@ -45,7 +45,10 @@ _INSTALLED = {"PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
 
 
 def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    """The whole environment of a cell or a gate. `env` holds no secrets; `scratch` is its own."""
+    """Return the environment of a cell or gate.
+
+    `env` must hold no secrets; `scratch` is its own.
+    """
     if not os.path.lexists(scratch / "tmp"):
         make_private(scratch / "tmp")
     folders = {} if policy.mode == "off" else _writable_folders(policy, env, scratch)
@@ -53,7 +56,8 @@ def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -
 
 
 def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    cache, user = make_private(policy.cache or scratch / "cache"), user_folder(env)
+    cache = make_private(policy.cache or scratch / "cache")
+    user = user_folder(env)
     online = policy.network or bool(policy.ports)
     folders = _CACHES | (_DOWNLOADS if online else {})
     added = {name: f"{cache}/{folder}" for name, folder in folders.items()}
@@ -78,7 +82,7 @@ def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> 
 
 
 def _share_cargo_config(theirs: str, ours: Path) -> None:
-    """Cargo keeps its configuration, credentials and downloads in one folder; link the first."""
+    """Link the user's Cargo configuration, but not the credentials and downloads beside it."""
     for name in ("config.toml", "config"):
         if os.path.exists(f"{theirs}/{name}") and not os.path.lexists(f"{ours}/{name}"):
             with suppress(OSError):
@@ -91,7 +95,7 @@ def _share_cargo_config(theirs: str, ours: Path) -> None:
 
 
 def _unsigned_commits(env: Mapping[str, str]) -> dict[str, str]:
-    """With the signing keys hidden, a user's commit.gpgsign would make every commit fail."""
+    """Turn off commit signing, which would fail with the signing keys hidden."""
     count = env.get("GIT_CONFIG_COUNT", "")
     index = int(count) if count.isdecimal() else 0
     return {

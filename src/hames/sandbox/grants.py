@@ -33,16 +33,18 @@ def policy_for(
     read_only: bool = False,
     gate: bool = False,
 ) -> Policy:
-    """The policy of a process that works in `workspace` and may always write `own`.
+    """Return the policy of a process that works in `workspace` and may always write `own`.
 
     `read_only` narrows any mode. A `gate` may read the held-out checks.
     """
     mode = "read-only" if read_only and settings.sandbox != "strict" else settings.sandbox
-    network, ports = settings.network, () if settings.network else settings.allow_ports
+    network = settings.network
+    ports = () if settings.network else settings.allow_ports
     if mode == "off":
         return Policy(mode, workspace, network=network, ports=ports)
     frozen = read_only or mode == "read-only"
-    given, workspace = workspace, _real(workspace)
+    given = workspace
+    workspace = _real(workspace)
     if workspace in (home.config, home.data):
         raise UsageError(f"{workspace} is hames's own folder. Work elsewhere, or move HAMES_HOME.")
     user = Path(user_folder(env))
@@ -124,7 +126,9 @@ def _temp(env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _with_targets(paths: Iterable[Path | str]) -> list[Path]:
-    """The paths, and what they or their entries link to, as dotfile managers arrange it."""
+    """Return the paths, plus the link targets of them and their entries, as dotfile managers
+    make.
+    """
     found: list[str] = []
     parents: dict[str, str] = {}
     for path in paths:

@@ -30,7 +30,8 @@ _READ = _EXECUTE | _READ_FILE
 _ON_FILES = _READ | _WRITE_FILE | _TRUNCATE | _IOCTL | _CONNECT
 _ALL = (1 << 17) - 1 & ~_MAKE_DEVICE
 _RIGHTS_BY_ABI = ((SOCKETS, 17), (5, 16), (TRUNCATION, 15), (RENAMES, 14), (1, 13))
-_BIND_AND_CONNECT_TCP, _SEND_UDP = 0b11, 1 << 3
+_BIND_AND_CONNECT_TCP = 0b11
+_SEND_UDP = 1 << 3
 _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 
 # The rest of /dev is out of reach: root could read any file from a raw disk.
@@ -56,7 +57,7 @@ def abi() -> int:
 
 
 def ruleset(policy: Policy) -> int:
-    """A descriptor for `hames.guest.confine.restrict`. The caller closes it."""
+    """Build a ruleset descriptor for `hames.guest.confine.restrict`. The caller closes it."""
     rules = _Ruleset(policy)
     try:
         rules.allow("/", _READ_DIR)
@@ -81,8 +82,8 @@ def ruleset(policy: Policy) -> int:
     return rules.descriptor
 
 
-def on_the_way(hidden: Iterable[Path | str]) -> set[str]:
-    """Every folder that has a hidden path beneath it, and so cannot be granted whole."""
+def ancestors_of(hidden: Iterable[Path | str]) -> set[str]:
+    """Return every folder above a hidden path. These cannot be granted as a whole."""
     folders = set()
     for path in map(str, hidden):
         while (path := path.rpartition("/")[0] or "/") not in folders:
@@ -99,7 +100,7 @@ class _Ruleset:
             self.network = _BIND_AND_CONNECT_TCP | (_SEND_UDP if version >= UDP else 0)
         scoped = _SIGNALS_AND_ABSTRACT_SOCKETS if version >= SCOPES else 0
         self.hidden = {*map(str, policy.hidden), "/dev"}
-        self.split = on_the_way(self.hidden)
+        self.split = ancestors_of(self.hidden)
         self.call = _syscall()
         handled = struct.pack("=QQQ", self.rights, self.network, scoped)
         self.descriptor: int = self.call(_CREATE, handled, len(handled), 0)
@@ -109,7 +110,7 @@ class _Ruleset:
             raise HamesError(f"Cannot set up the sandbox: {os.strerror(ctypes.get_errno())}.")
 
     def add(self, kind: int, rule: bytes) -> bool:
-        """A rule that fails only leaves something denied."""
+        """Add a rule, and return whether that worked. A failure only leaves something denied."""
         return bool(self.call(_ADD_RULE, self.descriptor, kind, rule, 0) == 0)
 
     def allow(self, path: str, rights: int) -> None:
@@ -117,7 +118,7 @@ class _Ruleset:
             self._grant(target, rights)
 
     def allow_around(self, path: str, rights: int) -> None:
-        """Allow all beneath `path` but what is hidden."""
+        """Allow everything beneath `path` except what is hidden."""
         if (target := _open(path)) is None:
             return
         with suppress(FileNotFoundError):
@@ -144,11 +145,11 @@ class _Ruleset:
             os.close(target)
 
     def _known_entries(self, folder: str) -> list[str]:
-        """/home may be passable but not listable; the way to the user's folder is known."""
+        """List the known entries of a folder that cannot be listed, as /home may be."""
         return [os.path.basename(path) for path in self.split if os.path.dirname(path) == folder]
 
     def _grant(self, target: int, rights: int) -> None:
-        """On a link this grants the link itself, which opens nothing."""
+        """Grant rights on an open path. On a link this grants only the link, not its target."""
         rights &= self.rights
         if not self.add(_PATH_RULE, struct.pack("=Qi", rights, target)):
             self.add(_PATH_RULE, struct.pack("=Qi", rights & _ON_FILES, target))

@@ -1,4 +1,4 @@
-"""Questions about paths, some of which a cell may have rearranged.
+"""Path helpers that stay safe when a cell has rearranged links.
 
 These run at every kernel's start, so they work on strings: pathlib's own are ten times slower.
 """
@@ -24,7 +24,7 @@ def any_within(paths: Iterable[str], folder: Path | str) -> bool:
 
 
 def lineage(path: Path | str) -> list[str]:
-    """An absolute path and each folder above it, deepest first: the names that it is within."""
+    """Return an absolute path and each folder above it, deepest first."""
     names = [name := str(path)]
     while name := name.rpartition("/")[0]:
         names.append(name)
@@ -32,8 +32,10 @@ def lineage(path: Path | str) -> list[str]:
 
 
 def resolve(path: Path | str, distrusted: Sequence[Path] = ()) -> Path | None:
-    """`path` without links; None if it leads through a link in one of the `distrusted` folders."""
-    done, rest, links = "", os.path.abspath(path).split("/")[::-1], 0
+    """Resolve links in `path`. Return None if one of them is in a `distrusted` folder."""
+    done = ""
+    rest = os.path.abspath(path).split("/")[::-1]
+    links = 0
     while rest:
         name = rest.pop()
         if name in ("", ".", ".."):
@@ -54,13 +56,16 @@ def resolve(path: Path | str, distrusted: Sequence[Path] = ()) -> Path | None:
 
 @cache
 def installation() -> tuple[Path, ...]:
-    """The code that the host runs: hames itself, its packages, its Python."""
+    """Return the folders of the code that the host runs: hames, its packages and its Python."""
     folders = (Path(__file__).parents[1], sys.prefix, sys.base_prefix)
     return tuple(dict.fromkeys(Path(folder).resolve() for folder in folders))
 
 
 def find_program(name: str, distrusted: Iterable[Path], first: Sequence[str] = ()) -> str | None:
-    """A program for the host to run. PATH often starts with the workspace's own .venv/bin."""
+    """Find a program outside `distrusted` folders.
+
+    PATH often starts with the workspace's .venv/bin.
+    """
     avoided = [*distrusted]
     for folder in (*first, *os.get_exec_path(), "/usr/bin", "/usr/local/bin"):
         found = os.path.join(folder, name)

@@ -22,7 +22,10 @@ _DNS = (
 
 
 def prefix(policy: Policy) -> tuple[str, ...]:
-    """Paths travel as parameters, so that no file name is read as part of the profile."""
+    """Return the command prefix.
+
+    Paths are parameters, so no file name is parsed as profile text.
+    """
     rules: list[tuple[Path, str]] = [
         *((path, "(deny file-read-data file-write* {})") for path in policy.hidden),
         *((path, "(allow file-read-data {})") for path in policy.readable),

@@ -34,7 +34,7 @@ def user_folder(env: Mapping[str, str]) -> str:
 
 
 def credential_stores(env: Mapping[str, str]) -> Iterator[str]:
-    """Those that don't exist yet too: a login in mid-run must not become readable."""
+    """Yield the credential paths, also missing ones: a login mid-run must not become readable."""
     user = user_folder(env)
     config = env.get("XDG_CONFIG_HOME") or f"{user}/.config"
     data = env.get("XDG_DATA_HOME") or f"{user}/.local/share"

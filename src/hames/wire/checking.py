@@ -1,4 +1,4 @@
-"""The process that checks replies against schemas for a host: one JSON line in, one out.
+"""A helper process that checks replies against schemas: one JSON line in, one out.
 
 When a check has used its processor time, the system ends this process, wherever it is stuck.
 """

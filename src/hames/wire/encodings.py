@@ -1,4 +1,4 @@
-"""Turning bytes into text. charset-normalizer finds the readings; we only put them in order."""
+"""Decode bytes to text. charset-normalizer finds the candidate encodings, and we rank them."""
 
 import math
 import os
@@ -15,13 +15,13 @@ _ENCODINGS = [
     *("cp1252", "cp1251", "gb18030", "cp932", "cp949", "cp950", "euc_jp", "iso2022_jp", "koi8_r"),
     *("cp866", "cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
 ]
-_CLOSE = 0.03  # a difference in the library's measure of mess that tells nothing
+_CLOSE = 0.03  # a difference in the library's mess ratio that is too small to matter
 # An input up to this size is judged whole. The host judges a larger one by its start.
 SAMPLE = 4_000_000
 
 
 class Reading(NamedTuple):
-    """Bytes as one encoding has them, without a byte-order mark."""
+    """Decoded text, without a byte-order mark, and its encoding."""
 
     text: str
     encoding: str
@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 
 
 def read(data: bytes) -> Reading:
-    """The likeliest reading."""
+    """Decode `data` with its most likely encoding."""
     if not data:  # most settings files do not exist, and then a run needs no import
         return Reading("", "utf_8")
     match = _matches(data)[0]
@@ -54,7 +54,7 @@ def read(data: bytes) -> Reading:
 
 
 def possible_encodings(data: bytes) -> list[str]:
-    """One for each way in which the bytes can be read, the likeliest first."""
+    """List the encodings that can decode `data`, most likely first."""
     return [_name(match) for match in _matches(data)]
 
 
@@ -98,7 +98,10 @@ def _matches(data: bytes) -> list["CharsetMatch"]:
 
 
 def _rank(match: "CharsetMatch", least_mess: float, has_nul: bool) -> int:
-    """The library's own order would read the UTF-8 of "├── a" as Cyrillic, and "niño" as Polish."""
+    """Return a sort key.
+
+    The library's own order would read UTF-8 "├── a" as Cyrillic, and "niño" as Polish.
+    """
     name = _name(match)
     if match.bom or (name == "iso2022_jp" and not str(match).isascii()):
         return 0

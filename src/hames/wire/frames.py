@@ -33,7 +33,7 @@ _decode = msgspec.msgpack.Decoder(Frame).decode
 
 
 class FrameError(ValueError):
-    """A frame that is too large or makes no sense."""
+    """A frame is too large or malformed."""
 
 
 def pack(frame: Frame) -> bytes:
@@ -53,7 +53,8 @@ class Unpacker:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Frame]:
-        buffer, frames = self._buffer, []
+        buffer = self._buffer
+        frames = []
         buffer += data
         while len(buffer) >= 4:
             end = 4 + int.from_bytes(buffer[:4], "big")

@@ -47,7 +47,7 @@ class Setup(Struct):
 
 
 class Restored(Struct):
-    """What came back from a snapshot that was taken after cell `cell`."""
+    """The variables restored from a snapshot that was taken after cell `cell`."""
 
     cell: int = 0
     names: list[str] = []

@@ -1,4 +1,4 @@
-"""One end of a frame connection, on asyncio: makes calls, and serves the other end's."""
+"""One end of a frame connection on asyncio. It makes calls and serves the other end's."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ class RemoteError(Exception):
 
 
 class Peer(asyncio.Protocol):
-    """Each incoming call is a task that starts in order of arrival and ends with the connection."""
+    """A connection. Each incoming call runs as a task, started in order and cancelled on close."""
 
     def __init__(self, handler: Handler, *, max_calls: int = 50_000) -> None:
         self.closed = asyncio.Event()

@@ -37,7 +37,9 @@ def validate(value: Any, schema: Schema) -> None:
 
 
 def parse_answer(text: str, schema: Schema) -> Any:
-    """The value in a reply: bare JSON, JSON in a fence or after prose, or a bare string."""
+    """Extract and validate a reply's value: bare JSON, JSON in a fence or after prose, or a
+    string.
+    """
     text = text.strip()
     fenced = re.findall(r"```[a-zA-Z]*[ \t]*\n(.*?)```", text, re.S)
     start = re.search(r"[\[{]", text)
@@ -66,19 +68,19 @@ def parse_answer(text: str, schema: Schema) -> Any:
 
 
 def demand(schema: Schema) -> str:
-    """The sentence that asks a model for a value."""
+    """Return the sentence that asks a model for a value of this schema."""
     shape = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
     return f"Answer with one JSON value, and nothing else, that fits this schema: {shape}"
 
 
 def to_schema(returns: Any) -> Schema | None:
-    """The schema for a `returns=` argument; None where any text will do."""
+    """Convert a `returns=` argument to a JSON schema, or None if any text will do."""
     import msgspec
 
     if returns is None or returns is str:
         return None
-    if _is_sketch(returns):
-        return _from_sketch(returns)
+    if _is_shape(returns):
+        return _from_shape(returns)
     if isinstance(returns, dict):
         if returns and not _KEYWORDS & set(returns):
             raise ValueError(
@@ -100,7 +102,7 @@ def to_schema(returns: Any) -> Schema | None:
 
 
 def to_type(value: Any, returns: Any) -> Any:
-    """A value that fits `to_schema(returns)`, as the type that was asked for."""
+    """Convert a value that fits `to_schema(returns)` to the requested type."""
     import msgspec
 
     if _holds_model(returns):
@@ -117,27 +119,27 @@ def _holds_model(kind: Any) -> bool:
 
 
 def _unwrapped(schema: Schema) -> Schema:
-    """A lone definition reads better in place of the reference to it."""
+    """Inline a schema's only definition, which reads better than a reference."""
     inner = list(schema.get("$defs", {}).values())
     lone = "$ref" in schema and len(inner) == 1 and '"$ref"' not in json.dumps(inner)
     return inner[0] if lone else schema
 
 
-def _is_sketch(value: Any) -> bool:
-    """A value's shape with types in it, as in {"bugs": [{"line": int}]}."""
+def _is_shape(value: Any) -> bool:
+    """Whether `value` is a shape with types in it, as in {"bugs": [{"line": int}]}."""
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return any(_is_type(part) or _is_sketch(part) for part in parts)
+    return any(_is_type(part) or _is_shape(part) for part in parts)
 
 
-def _from_sketch(sketch: Any) -> Schema:
-    if isinstance(sketch, dict) and _is_sketch(sketch):
-        fields = {str(name): _from_sketch(part) for name, part in sketch.items()}
+def _from_shape(shape: Any) -> Schema:
+    if isinstance(shape, dict) and _is_shape(shape):
+        fields = {str(name): _from_shape(part) for name, part in shape.items()}
         return {"type": "object", "properties": fields, "required": list(fields)}
-    if _is_sketch(sketch):
-        if len(sketch) > 1:
+    if _is_shape(shape):
+        if len(shape) > 1:
             raise ValueError("In returns=, a list has one shape for its items: [{'line': int}].")
-        return {"type": "array", "items": _from_sketch(sketch[0])}
-    schema = to_schema(sketch) or {"type": "string"}
+        return {"type": "array", "items": _from_shape(shape[0])}
+    schema = to_schema(shape) or {"type": "string"}
     if "$defs" in schema:  # its references would point at the whole
         raise ValueError("In returns=, use either dicts of fields or dataclasses, not both.")
     return schema

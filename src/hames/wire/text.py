@@ -1,4 +1,4 @@
-"""How text is cut and figures are shown, on both sides of the wire."""
+"""Shorten text and format figures, for both the host and the kernel."""
 
 import os
 import re
@@ -8,12 +8,12 @@ from hames.wire.encodings import decode as decode
 
 
 def encodable(text: str) -> str:
-    """`text` without lone surrogates, which neither JSON nor msgpack can carry."""
+    """Replace lone surrogates, which neither JSON nor msgpack can carry."""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 def without_surrogates(value: object) -> object:
-    """A copy of plain data in which all text is encodable."""
+    """Return a copy of plain data in which all text is encodable."""
     if isinstance(value, dict):
         return {without_surrogates(key): without_surrogates(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -22,7 +22,7 @@ def without_surrogates(value: object) -> object:
 
 
 def clip(text: str, limit: int, rest: str = "", *, whole: str = "") -> str:
-    """Head and tail of `text` in about `limit` characters.
+    """Keep the head and tail of `text`, about `limit` characters in all.
 
     `whole` is an expression that gives `text` in a kernel. Otherwise `rest` says where it is.
     """
@@ -39,12 +39,12 @@ def one_line(text: str, limit: int = 80) -> str:
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """A path as typed. Path.expanduser would raise for a name such as ~$report.docx."""
+    """Expand `~` in a typed path. Path.expanduser would raise for a name such as ~$report.docx."""
     return Path(os.path.expanduser(text))
 
 
 def size(count: float) -> str:
-    """A number of bytes, for reading."""
+    """Format a number of bytes."""
     for unit in ("B", "kB", "MB"):
         if count < 1000:
             return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
@@ -57,12 +57,12 @@ def decimals(cost: float | None) -> int:
 
 
 def dollars(cost: float | None, digits: int | None = None) -> str:
-    """With `digits`, a column of costs lines up."""
+    """Format a cost. Pass `digits` to align a column."""
     return "unknown" if cost is None else f"${cost:,.{digits or decimals(cost)}f}"
 
 
 def code_in(arguments: str) -> str:
-    """For showing a tool call: its cell; or else its arguments, as the model wrote them."""
+    """Return a tool call's code for display, or its raw arguments if it has none."""
     import json
 
     try:
@@ -72,7 +72,7 @@ def code_in(arguments: str) -> str:
 
 
 def syntax_advice(text: str, usual: str) -> str:
-    """For a file that does not parse: what pasting has left in it, or else the `usual` advice."""
+    """Advise on a file that does not parse: name a leftover from pasting, or return `usual`."""
     if text.lstrip().startswith("```"):
         return "Remove the ``` lines around it."
     for number, line in enumerate(text.split("\n"), 1):
@@ -82,7 +82,7 @@ def syntax_advice(text: str, usual: str) -> str:
 
 
 def did_you_mean(word: str, choices: "list[str] | tuple[str, ...]") -> str:
-    """A sentence, with a leading space, that names the closest choice; or nothing."""
+    """Return " Did you mean …?" with the closest choice, or "" if none is close."""
     from difflib import get_close_matches
 
     close = get_close_matches(word.lower().replace("-", "_"), choices, n=1)

@@ -8,17 +8,17 @@ from msgspec import Struct
 
 # In the folder that the rules name.
 LOG = "writes.log"
-UNSEEN = "unseen"  # there if the agent may have written without being seen, since this file's time
+UNSEEN = "unseen"  # exists if the agent may have written unobserved since this file's time
 
-# made: a file of the agent's own was made or written. touched: it was let write one of the user's.
-# edited, deleted: it was refused that.
-Deed = Literal["made", "touched", "edited", "deleted"]
+# made: the agent created or wrote a file of its own. touched: it was allowed to write one of the
+# user's. edited, deleted: it tried that, and was refused.
+WriteAction = Literal["made", "touched", "edited", "deleted"]
 # Whose process it is. The user's own commands are not watched.
 Role = Literal["agent", "gate", "user"]
 
 
 class Rules(Struct):
-    """File names need not be UTF-8, so they travel as bytes."""
+    """What the write filter enforces. Paths are bytes, since file names need not be UTF-8."""
 
     root: bytes
     folder: bytes  # the host's own, for the log and for copies
@@ -45,7 +45,7 @@ class Writer(NamedTuple):
 class Write(NamedTuple):
     """A line of the log."""
 
-    deed: Deed
+    action: WriteAction
     path: str
     pid: int  # of its `Writer`
     by_gate: bool
@@ -53,7 +53,7 @@ class Write(NamedTuple):
 
 
 def encode(write: Write) -> bytes:
-    return f"\n{json.dumps(write)}\n".encode()  # a line that a full disk cut short ends here
+    return f"\n{json.dumps(write)}\n".encode()  # the leading newline ends a partial line
 
 
 def decode(log: bytes) -> Iterator[Write]:

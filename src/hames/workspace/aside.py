@@ -38,7 +38,7 @@ def move_aside(folder: SafeFolder, paths: Iterable[str], into: Path) -> Path:
 
 
 def move(source: SafeFolder, paths: Iterable[str], target: SafeFolder) -> None:
-    """Move `paths` to the same places in `target`, where nothing may stand: all, or none."""
+    """Move all of `paths` to the same places in `target`, or none. Nothing is overwritten."""
     old, new = _Mover(source.root, force=source.force), _Mover(target.root, force=target.force)
     wanted = set(paths)
     renamed: list[str] = []

@@ -1,4 +1,4 @@
-"""Follow one path through a session's steps, to find what it would be without them."""
+"""Trace one path through a session's changes, to find what it would be without them."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ Doubt = Literal["", "both", "unsure"]
 
 
 class Original(NamedTuple):
-    """What a path held before the session changed it, and why it may be wrong to return there."""
+    """What a path held before the session changed it, and any doubt about restoring that."""
 
     entry: Entry | None
     doubt: Doubt = ""

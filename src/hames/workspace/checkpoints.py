@@ -29,7 +29,7 @@ class NoCheckpoint(HamesError):
 
 
 class Checkpoints:
-    """Sessions that share a workspace share its store, and take turns at it."""
+    """One workspace's checkpoints. Sessions that share the workspace take turns at its store."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Checkpoints:
             yield store
 
     def take(self, label: str, also: Collection[str] = ()) -> str:
-        """The new checkpoint's id. `also` names files to hold though they may be ignored.
+        """Take a checkpoint and return its id. `also` names files to include even if ignored.
 
         Raises Skipped for a huge folder.
         """
@@ -92,7 +92,7 @@ class Checkpoints:
         return id
 
     def give_back_space(self) -> None:
-        """The file keeps the size that it had before old checkpoints were dropped."""
+        """Shrink the store's file, which keeps its size when old checkpoints are dropped."""
         with explained(f"read {self._path}"):
             if self._path.stat().st_size > self.space:
                 shrink(self._path)
@@ -105,7 +105,7 @@ class Checkpoints:
             shrink(self._path)
 
     def diff(self, id: str, other: str | None = None, *, stat: bool = False) -> str:
-        """What changed from checkpoint `id` to `other`, or to the present files."""
+        """Return the diff from checkpoint `id` to `other`, or to the current files."""
         with self.opened("compare") as store:
             old = self._load(store, id)[1]
             new = self._present(store) if other is None else self._load(store, other)[1]
@@ -118,7 +118,7 @@ class Checkpoints:
     def originals(
         self, id: str, paths: Collection[str] | None = None
     ) -> dict[str, tuple[int, bytes] | None]:
-        """Mode and content at checkpoint `id` of each file that differs now; None if it is new.
+        """Return each changed file's mode and content at checkpoint `id`, or None for a new file.
 
         Files that either side left out are not listed.
         """

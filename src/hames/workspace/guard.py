@@ -318,19 +318,19 @@ class Guard:
         accounted, later = self._writes(end=end), self._writes(start=end)
         writers: dict[str, Author] = dict.fromkeys(record.open_for_writing, "agent")
         for write in (*accounted, *later):
-            if write.deed in ("made", "touched"):
+            if write.action in ("made", "touched"):
                 if write.copy and write.path not in writers:
                     self._adopt_copy(store, write, review)
                 writers[write.path] = "gate" if write.by_gate else "agent"
         for write in accounted:
-            if write.deed == "edited" or write.deed == "deleted":
-                review.refused.append((write.pid, Change(write.path, write.deed)))
-                record.attempts[write.path] = write.deed
+            if write.action == "edited" or write.action == "deleted":
+                review.refused.append((write.pid, Change(write.path, write.action)))
+                record.attempts[write.path] = write.action
             elif write.by_gate:
                 self._written_by_gate(write.path)
         record.log_read = end
         record.open_for_writing = set(map(text, report.held))
-        record.open_for_writing |= {w.path for w in later if w.deed in ("made", "touched")}
+        record.open_for_writing |= {w.path for w in later if w.action in ("made", "touched")}
         return writers
 
     def _adopt_copy(self, store: Store, write: Write, review: Review) -> None:

@@ -1,7 +1,7 @@
-"""Finding sessions: by name (`finding`), as a list (`rows`) and by their text (`searching`).
+"""Find sessions by name (`finding`), list them (`rows`) and search their text (`searching`).
 
 The indexes are SQLite files in the cache, which any query rebuilds from the journals. `presence`
-knows which trees are open, and which belong in the background.
+knows which trees are open, and which have background work.
 """
 
 from hames.journal.catalog.database import discard

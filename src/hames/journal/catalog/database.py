@@ -18,7 +18,7 @@ T = TypeVar("T")
 def using(
     path: Path | None, schema: str, work: Callable[[Connection], T], *, wait: float = 10
 ) -> T:
-    """Do `work` on the file. A damaged one is rebuilt; without a usable one, memory serves.
+    """Run `work` on the database. Rebuild a damaged file, or fall back to memory.
 
     The file's name has its format's version, so two versions of hames each keep their own.
     """

@@ -1,4 +1,4 @@
-"""From what a person types to one session."""
+"""Resolve what a person types to one session."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,7 @@ class Found(NamedTuple):
 
 
 def find(home: Home, name: str) -> Found:
-    """The session with this id, name or unique prefix. A root's name goes before a child's."""
+    """Find the session with this id, name or unique prefix. A root's name wins over a child's."""
     if name.isalnum() and os.path.isfile(home.sessions / name / f"{name}.jsonl"):
         return Found(name, name)
     rows = query(
@@ -42,7 +42,7 @@ def find(home: Home, name: str) -> Found:
 
 
 def namesakes(home: Home, name: str, root: str) -> list[str]:
-    """The other roots of this name."""
+    """List the other root sessions with this name."""
     rows = query(
         home,
         lambda database, _: database.execute(
@@ -54,13 +54,13 @@ def namesakes(home: Home, name: str, root: str) -> list[str]:
 
 
 def require_free_name(home: Home, name: str, root: str) -> None:
-    """Commands could not tell two roots of one name apart."""
+    """Raise if another root session has this name."""
     if others := namesakes(home, name, root):
         raise UsageError(f"Session {others[0]} is named {name!r} already. Choose another.")
 
 
 def latest(home: Home, cwd: Path) -> Found:
-    """The root session of this folder that was last at work. One without a prompt is not."""
+    """Find this folder's most recently active root session that has had a prompt."""
     found = query(
         home,
         lambda database, _: database.execute(
@@ -76,7 +76,7 @@ def latest(home: Home, cwd: Path) -> Found:
 
 
 def find_or_latest(home: Home, name: str | None, cwd: str = ".") -> Found:
-    """For a command whose session may be left out."""
+    """Find the named session or, without a name, the latest one in `cwd`."""
     if name is not None:
         return find(home, name)
     try:

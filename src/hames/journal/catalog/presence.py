@@ -1,4 +1,4 @@
-"""What a journal cannot say about its tree: whether it is open, and whether it should be."""
+"""Track what a journal cannot: whether a tree is open, and whether it should be."""
 
 import contextlib
 import fcntl
@@ -14,10 +14,10 @@ _VERSION = 1
 
 
 class Ticket(msgspec.Struct, frozen=True):
-    """A tree has one for as long as it has business in the background.
+    """Records that a tree has background work, so that the keeper can restart or wake it.
 
-    up: a host should be running. asleep: one should be at `wake`.
-    halted: `hames shutdown` ended it. failed: it kept crashing, for the reason in `why`.
+    up: a host should be running. asleep: one should start at `wake`. halted: `hames shutdown` ended
+    it. failed: it kept crashing, for the reason in `why`.
     """
 
     state: Literal["up", "asleep", "halted", "failed"]
@@ -28,7 +28,7 @@ class Ticket(msgspec.Struct, frozen=True):
 
     @property
     def valid(self) -> bool:
-        """Whether the tree may be taken up without a person's word."""
+        """Whether the tree may be resumed without the user asking."""
         return self.state in ("up", "asleep")
 
 
@@ -46,7 +46,7 @@ def ticket_of(home: Home, root: str) -> Ticket | None:
     except OSError:
         return None
     except ValueError:
-        return Ticket("up")  # torn by a loss of power
+        return Ticket("up")  # truncated by a power loss
 
 
 def tickets(home: Home) -> dict[str, Ticket]:
@@ -71,13 +71,16 @@ def set_ticket(home: Home, root: str, ticket: Ticket | None) -> None:
 
 
 def amend_ticket(home: Home, root: str, **changes: Any) -> None:
-    """Does nothing to a tree that has none."""
+    """Change fields of a tree's ticket, if it has one."""
     if ticket := ticket_of(home, root):
         set_ticket(home, root, msgspec.structs.replace(ticket, **changes))
 
 
 def is_held(path: Path | str) -> bool:
-    """Whether a process has the lock on this file. Whoever takes locks must allow for the probe."""
+    """Whether a process holds the lock on this file.
+
+    The probe itself briefly takes a shared lock.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:

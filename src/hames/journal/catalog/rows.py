@@ -37,9 +37,10 @@ NEEDS_PERSON = ("error", "limit", "gate_failed", "blocked", "failed", "unreadabl
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
-    """`status` is `new`, `working`, `paused`, how the last run ended, or one of these:
+    """A session's summary.
 
-    unfinished: its host went in mid-run. failed: its host kept crashing. unreadable: see `detail`.
+    `status` is `new`, `working`, `paused`, how the last run ended, `unfinished` (its host died
+    mid-run), `failed` (its host kept crashing) or `unreadable` (see `detail`).
     """
 
     id: str
@@ -62,11 +63,11 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     schedules: list[Schedule] = []
     removed: bool = False
     outage: str = ""  # why it, or a descendant, waits for its provider
-    ended_by_provider: bool = False  # `hames revive` takes it up
+    ended_by_provider: bool = False  # `hames revive` resumes it
 
     @property
     def empty(self) -> bool:
-        """As when a terminal was opened and closed."""
+        """Whether the session was opened but never used."""
         return not (self.title or self.name or self.status != "new")
 
     @property
@@ -81,7 +82,7 @@ _decode = msgspec.msgpack.Decoder(Row).decode
 def sessions(
     home: Home, *, root: str | None = None, cwd: Path | None = None, children: bool = True
 ) -> list[Row]:
-    """The tree last at work comes first; in a tree, each parent before its children.
+    """List sessions: the most recently active tree first, and each parent before its children.
 
     `cwd` keeps the trees whose root works there. This blocks: from an event loop, use a thread.
     """
@@ -97,7 +98,7 @@ def sessions(
     roots: list[Row] = []
     families: dict[str, list[Row]] = {}
     for row in rows:
-        _place(row, row.root in live, marks.get(row.root))
+        _set_live_status(row, row.root in live, marks.get(row.root))
         (families.setdefault(row.root, []) if row.parent else roots).append(row)
     wanted = None if cwd is None else str(cwd)
     trees = [
@@ -110,7 +111,7 @@ def sessions(
 
 
 def query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
-    """Read the fresh table, knowing which roots are open."""
+    """Refresh the catalog, then call `read` with it and the set of open roots."""
     path = catalog_path(home) if home.sessions.is_dir() else None
     return using(path, _SCHEMA, lambda database: read(database, _refresh(home, database)))
 
@@ -119,16 +120,17 @@ def catalog_path(home: Home) -> Path:
     return home.cache / "catalog-2.db"
 
 
-def _place(row: Row, live: bool, ticket: Ticket | None) -> None:
+def _set_live_status(row: Row, live: bool, ticket: Ticket | None) -> None:
     row.total = row.usage
     row.outage = row.outage if live else ""
     if live:
         row.state = "running" if row.status == "working" else "idle"
     elif ticket and ticket.state == "failed" and not row.parent:
-        row.status, row.detail = "failed", ticket.why
+        row.status = "failed"
+        row.detail = ticket.why
     elif row.status == "working":
         row.status = "unfinished"
-    # A child's trouble goes to its parent.
+    # A child's failure goes to its parent, not to the user.
     row.needs_person = not row.parent and row.status in NEEDS_PERSON
 
 
@@ -152,7 +154,8 @@ def _arrange(root: Row, descendants: list[Row]) -> list[Row]:
 
 def _refresh(home: Home, database: Connection) -> set[str]:
     known = dict(database.execute("SELECT root, stamp FROM trees"))
-    folder, live = str(home.sessions), set()
+    folder = str(home.sessions)
+    live = set()
     changed: list[tuple[str, str]] = []
     for root in _listed(folder):
         if not (stamp := _stamp(f"{folder}/{root}/{root}.jsonl")):
@@ -206,20 +209,25 @@ def _summary(root: str, path: Path) -> Row:
     if not (state.cwd or state.title or row.parent):
         return _unreadable(row, path, f"{path} is empty or damaged. Restore it, or delete it.")
     if state.has_work:
-        row.status, row.outage = "working", state.retrying.text if state.retrying else ""
+        row.status = "working"
+        row.outage = state.retrying.text if state.retrying else ""
     elif outcome := state.outcome:
-        row.status, row.detail = "paused" if outcome.paused else outcome.status, outcome.text[:300]
+        row.status = "paused" if outcome.paused else outcome.status
+        row.detail = outcome.text[:300]
         row.ended_by_provider = state.ended_by_provider
     row.parent = row.parent and (state.start.parent or root)
     row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
     row.model = state.start.model or str(state.settings.get("model") or state.model)
-    row.usage, row.turns, row.schedules = state.usage, state.turns, list(state.schedules.values())
+    row.usage = state.usage
+    row.turns = state.turns
+    row.schedules = list(state.schedules.values())
     row.created, row.updated, row.lines = state.start.time, state.updated, state.lines
     return row
 
 
 def _unreadable(row: Row, path: Path, why: str) -> Row:
-    row.status, row.detail = "unreadable", why
+    row.status = "unreadable"
+    row.detail = why
     with contextlib.suppress(OSError):
         row.updated = path.stat().st_mtime
     return row

@@ -59,7 +59,7 @@ class Hit(msgspec.Struct, frozen=True):
 
 
 def search(home: Home, text: str, *, session: str | None = None, limit: int = 50) -> list[Hit]:
-    """Lines with all these words, or words that start so; "quotes" make a phrase. Newest first.
+    """Find lines with all these words or prefixes, newest first. Quotes make a phrase.
 
     One hit for each session, or within one `session` every line. This blocks.
     """
@@ -105,7 +105,7 @@ def index_path(home: Home) -> Path:
 
 
 def _catch_up(home: Home, database: Connection, stamps: list[tuple[str, str, str]]) -> None:
-    """Words of a journal that is gone stay in the index, but lead nowhere."""
+    """Index new journal lines. A deleted journal's words stay in the index, but match nothing."""
     known = {row[:2]: row[2] for row in database.execute("SELECT root, id, stamp FROM journals")}
     changed = [row for row in stamps if known.pop(row[:2], None) != row[2]]
     with database:
@@ -121,15 +121,14 @@ def _catch_up(home: Home, database: Connection, stamps: list[tuple[str, str, str
 
 
 def _index(database: Connection, path: Path, stamp: str) -> None:
-    run, name = database.execute, (path.parent.name, path.stem)
+    run = database.execute
+    name = (path.parent.name, path.stem)
     old = run("SELECT key, size, lines, seal FROM journals WHERE root = ? AND id = ?", name)
-    key, size, count, seal = old.fetchone() or (None, 0, 0, 0)
-    if key is None or seal != _seal(path, size):  # new, or not the file that was indexed
-        key, size, count = (
-            run("REPLACE INTO journals (root, id) VALUES (?, ?)", name).lastrowid,
-            0,
-            0,
-        )
+    key, size, count, checksum = old.fetchone() or (None, 0, 0, 0)
+    if key is None or checksum != _checksum(path, size):  # new, or not the file that was indexed
+        key = run("REPLACE INTO journals (root, id) VALUES (?, ?)", name).lastrowid
+        size = 0
+        count = 0
     for seq, event, end in lines(path, size, count):
         if event and (text := _text(event)):
             place = run(
@@ -137,14 +136,15 @@ def _index(database: Connection, path: Path, stamp: str) -> None:
             )
             words = _spaced(_fold(text))
             run("INSERT INTO words (rowid, text) VALUES (?, ?)", (place.lastrowid, words))
-        size, count = end, seq + 1
+        size = end
+        count = seq + 1
     run(
         "UPDATE journals SET stamp = ?, size = ?, lines = ?, seal = ? WHERE key = ?",
-        (stamp, size, count, _seal(path, size), key),
+        (stamp, size, count, _checksum(path, size), key),
     )
 
 
-def _seal(path: Path, size: int) -> int:
+def _checksum(path: Path, size: int) -> int:
     with path.open("rb") as file:
         return zlib.crc32(file.read(size - file.seek(max(size - 256, 0))))
 
@@ -184,10 +184,11 @@ def _has_word(term: str) -> bool:
 
 
 def _snippet(text: str, term: str) -> str:
-    """Folding changes lengths, so the place is found in the text as it was, piece by piece."""
+    """Return the text around a match. Folding changes lengths, so the position is bisected."""
     folded = _fold(text)
     at = max(folded.find(term), 0) or max(folded.find(max(re.split(r"\W", term), key=len)), 0)
-    low, high = 0, len(text)
+    low = 0
+    high = len(text)
     while high - low > 8:
         middle = (low + high) // 2
         low, high = (middle, high) if len(_fold(text[:middle])) <= at else (low, middle)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from hames.journal import events as e
 from hames.models import Assistant, Endpoint, Message, Request, User
 from hames.models.openai_chat import ChatAdapter
-from hames.models.quirks import Sent
+from hames.models.quirks import SentParts
 from hames.models.text_mode import TextHistories
 from hames.ui.training.episodes import Episode, ReplayStep
 
@@ -39,7 +39,7 @@ class _Writer(ChatAdapter):
         kept = super()._replayable(message, transcript)
         return replace(kept, reasoning=message.reasoning if shown else "", replay=())
 
-    def assistant(self, message: Assistant, sent: Sent) -> list[dict[str, Any]]:
+    def assistant(self, message: Assistant, sent: SentParts) -> list[dict[str, Any]]:
         (item,) = super().assistant(message, sent)
         return [item | ({"reasoning_content": message.reasoning} if message.reasoning else {})]
 
@@ -48,7 +48,7 @@ class _Writer(ChatAdapter):
             request = self.histories.plain(request)
             said = replace(said, calls=())
         body = msgspec.json.decode(self.body(request, None).data, type=_Body)
-        (reply,) = self.assistant(replace(said, replay=()), Sent())
+        (reply,) = self.assistant(replace(said, replay=()), SentParts())
         reply["content"] = said.text or (None if said.calls else "")
         body.messages.append(msgspec.Raw(msgspec.json.encode(reply)))
         return body

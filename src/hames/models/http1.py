@@ -13,14 +13,14 @@ _MOST_UNREAD = 1 << 18
 _MOST_HEAD = 100 * 1024
 
 
-class Line(asyncio.Protocol):
-    """The methods named `on_…` are called by the parser."""
+class HttpConnection(asyncio.Protocol):
+    """One HTTP connection. The parser calls the methods named `on_…`."""
 
     def __init__(self) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}  # by lower-case name
         self._parser = httptools.HttpResponseParser(self)
-        # Slips of home-made servers. They endanger a proxy that passes messages on, not a client.
+        # Tolerate the mistakes of home-made servers. They endanger a proxy, not a client.
         self._parser.set_dangerous_leniencies(
             lenient_chunked_length=True,
             lenient_optional_cr_before_lf=True,
@@ -33,9 +33,11 @@ class Line(asyncio.Protocol):
         self._fault = ""
         self._reusable_until = 0.0
 
-    async def ask(self, request: bytes) -> None:
+    async def request(self, request: bytes) -> None:
         """Send a request, and wait for `status` and `headers`."""
-        self._awaited, self._reusable_until, self._unread = "head", 0.0, 0
+        self._awaited = "head"
+        self._reusable_until = 0.0
+        self._unread = 0
         self.transport.write(request)
         while self._awaited == "head":
             await self._more()
@@ -47,7 +49,8 @@ class Line(asyncio.Protocol):
             data = b"".join(self._pieces)
             if self._unread > _MOST_UNREAD:
                 self.transport.resume_reading()
-            self._pieces, self._unread = [], 0
+            self._pieces = []
+            self._unread = 0
             if not data:
                 await self._more()
                 continue
@@ -56,8 +59,8 @@ class Line(asyncio.Protocol):
             except zlib.error as error:
                 raise OSError(f"its compressed reply is damaged ({error})") from None
 
-    def rest(self) -> None:
-        """After each exchange. One that is unfinished, either way, leaves nothing to reuse."""
+    def release(self) -> None:
+        """End an exchange. Close the connection unless both request and response were complete."""
         if self._pieces or self.transport.get_write_buffer_size() or not self.is_reusable():
             self.transport.abort()
 
@@ -103,7 +106,7 @@ class Line(asyncio.Protocol):
             self._fail("it was closed without a response")
 
     def on_message_begin(self) -> None:
-        if self._awaited != "head":  # an idle connection's farewell, such as a 408
+        if self._awaited != "head":  # sent on an idle connection, as a 408 is
             raise OSError("nothing was asked")
         self.headers = {}
 

@@ -6,8 +6,8 @@ import time
 _SLICE = 0.02  # seconds of each turn of the loop that one kernel's requests may use
 
 
-class Turnstile:
-    """Requests pass in order of arrival: at once, or one a turn after a slice is used up."""
+class RequestThrottle:
+    """Admits requests in order: at once, or one per loop iteration once a time slice is used up."""
 
     def __init__(self) -> None:
         self._order = asyncio.Lock()
