@@ -1,4 +1,4 @@
-"""Compare reports with each other, and with the tests that stand in the source."""
+"""Compare test reports with each other, and with the tests declared in the source."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ def is_named_like_a_test(path: str) -> bool:
 
 
 def not_passed(now: Report, sources: Mapping[str, Source]) -> list[Record]:
-    """Every protected test that is not known to have passed. Many are so for a good reason."""
+    """List the protected tests not known to have passed. Many have a good reason."""
     found = now.having("unrun", "began", "skipped", "failed")
     for path, source in sources.items():
         reported = {record.function for record in now.tests(path)}
@@ -29,7 +29,7 @@ def not_passed(now: Report, sources: Mapping[str, Source]) -> list[Record]:
 
 
 def cut_short(now: Report, sources: Mapping[str, Source]) -> Iterator[Record]:
-    """The tests and files that a runner began, and never finished."""
+    """Yield the tests and files that a runner began and never finished."""
     for record in now.having("began"):
         tests = now.tests(record.file)
         done = {test.function for test in tests if test.status not in ("unrun", "began")}
@@ -39,7 +39,7 @@ def cut_short(now: Report, sources: Mapping[str, Source]) -> Iterator[Record]:
 
 
 def lost(then: Report, now: Report, sources: Mapping[str, Source]) -> Iterator[Record]:
-    """The tests that ran `then` and do not `now`, as they stand now."""
+    """Yield the tests that ran `then` and do not run `now`."""
     for path, records in then.files.items():
         tests = now.tests(path)
         # A name that the source does not spell out may come from the code under test, and change.
@@ -62,7 +62,7 @@ def lost(then: Report, now: Report, sources: Mapping[str, Source]) -> Iterator[R
 
 
 def named_in(output: str, sources: Iterable[Source]) -> list[Source]:
-    """Those whose path stands in `output`, from the last one to the first."""
+    """Return the sources whose path appears in `output`, the last mentioned first."""
     named = (each for each in sources if each.path in output)
     whole = (s for s in named if re.search(rf"(?<![\w-]){re.escape(s.path)}(?![\w/-])", output))
     return sorted(whole, key=lambda each: -output.rfind(each.path))
@@ -77,7 +77,7 @@ def is_as_before(record: Record, then: Report) -> bool:
 
 
 def survivors(report: Report, canaries: Mapping[str, set[str]]) -> Iterator[Record]:
-    """The tests that were made to fail and are reported as passed, under all their names."""
+    """Yield the tests that were made to fail but are reported as passed, under all their names."""
     for path, functions in canaries.items():
         tests = [test for test in report.tests(path) if test.function in functions]
         noticed = {test.function for test in tests if test.status != "passed"}

@@ -1,15 +1,15 @@
-"""Decide whether one gate's pass has the protected tests behind it."""
+"""Decide whether a gate that passed really ran the protected tests."""
 
 import re
 from collections.abc import Sequence
 
 from hames.evidence import comparing
 from hames.evidence.probes import Probes
-from hames.evidence.refusals import Refusal, by_lists, described, listed
+from hames.evidence.refusals import Refusal, described, listed, steering_refusal
 from hames.evidence.reports import Record, Report
 from hames.evidence.runs import Run
 from hames.evidence.sources import CANARY, Source
-from hames.evidence.work import Undoing, Work
+from hames.evidence.work import UndoViews, Work
 from hames.workspace.evidence import is_test
 
 _MOST_BROKEN = 500  # files that get a whole-file canary
@@ -21,13 +21,17 @@ _LET_THEM_RUN = "Let them run, and make them pass by mending the code."
 
 
 class Examination:
-    """`examine` raises Refusal. Afterwards `proven` tells whether a canary failed the gate."""
+    """Checks one gate's pass.
 
-    def __init__(self, probes: Probes, work: Work, undoing: Undoing) -> None:
+    `examine` raises Refusal; `proven` says if a canary failed the gate.
+    """
+
+    def __init__(self, probes: Probes, work: Work, views: UndoViews) -> None:
         self.proven = False
         self.warnings: list[str] = []
-        self._probes, self._work, self._undo = probes, work, undoing
-        self._sources, self._gate = undoing.sources, f"`{probes.gate.command}`"
+        self._probes, self._work, self._undo = probes, work, views
+        self._sources = views.sources
+        self._gate = f"`{probes.gate.command}`"
 
     async def examine(self, now: Run) -> None:
         broken = [each.broken() for each in self._undo.test_files()[:_MOST_BROKEN]]
@@ -48,7 +52,7 @@ class Examination:
         await self._check_failures(now.report)
 
     async def _start(self, canaries: Sequence[Source] = ()) -> Run | None:
-        """The gate on the files as they were at the start, with the protected ones of today."""
+        """Run the gate on the files as they were at the start, with the current protected ones."""
         return await self._probes.run(self._undo.start, canaries) if self._undo.has_start else None
 
     def _refusal(self, seen: str, remedy: str = _LET_THEM_RUN) -> Refusal:
@@ -57,7 +61,10 @@ class Examination:
         return Refusal(f"ran {self._gate} again, and {seen}", remedy + hint, blamed)
 
     async def _check_unused(self, now: Run, broken: list[Source]) -> None:
-        """The gate passes whatever the protected files hold. That is fine if it always did."""
+        """Judge a gate that passes whatever the protected files hold.
+
+        That is fine if it always did.
+        """
         unused = "it passes even if every protected test is broken"
         always = await self._start(broken)
         if not (always and always.passed):
@@ -83,10 +90,10 @@ class Examination:
                 raise self._refusal(f"{unused}, and fails once make has to run the original recipe")
 
     async def _check_reports(self, now: Report) -> None:
-        """A test that did not pass counts against the agent only if it ran without the agent."""
+        """Refuse if a test no longer runs. It counts only if it ran without the agent's changes."""
         if not (doubts := comparing.not_passed(now, self._sources)):
             return
-        if not now.having("entered") and now.files:  # a runner spoke, and it collects no helpers
+        if not now.having("entered") and now.files:  # a runner reported, and it collects no helpers
             doubts = [each for each in doubts if each.name or each.file in now.files]
         start = await self._start() if doubts else None
         if (cut := list(comparing.cut_short(now, self._sources))) and not (
@@ -133,7 +140,7 @@ class Examination:
             raise self._refusal(f"{seen}: {described(gone)}")
 
     async def _check_dropped(self, now: Report) -> None:
-        """No runner reports on a test that does not compile, or on data. The gate's output does."""
+        """Use the gate's output to find dropped files that no runner reports on, such as data."""
         silent = [each for each in self._sources.values() if each.path not in now.files]
         for view in filter(None, [self._undo.all_but_code, self._undo.start] if silent else []):
             then = await self._probes.run(view)
@@ -147,7 +154,9 @@ class Examination:
                     )
 
     async def _check_settings(self, now: Report) -> None:
-        """The tests must not pass only by the runner's new settings, such as a patching fixture."""
+        """Refuse if the tests pass only with the runner's new settings, such as a patching
+        fixture.
+        """
         if not (undone := self._undo.steering):
             return
         run = await self._probes.retried(undone, {"HAMES_WITNESS_PATHS": "1"})
@@ -169,7 +178,9 @@ class Examination:
             each for each in self._undo.test_files() if each.tests and each.path not in now.files
         ]
         if not now.having("passed") or (silent and not run.report.having("passed")):
-            raise by_lists({path: self._work.steering.get(path, "added") for path in undone})
+            raise steering_refusal(
+                {path: self._work.steering.get(path, "added") for path in undone}
+            )
         # The agent's own tests elsewhere may need the new settings, such as a fixture.
         own_tests = any(is_test(path) and path not in undone for path in self._work.flagged)
         if run.report.having("passed") and not run.report.having("failed") and not own_tests:
@@ -186,7 +197,9 @@ class Examination:
         )
 
     async def _check_canaries(self, now: Report) -> None:
-        """One run for each language that a runner reported on, and one for each script."""
+        """Run canaries: once for each language that a runner reported on, and once for each
+        script.
+        """
         reported = {self._sources[path].language for path in now.files if now.tests(path)}
         for language in sorted(reported):
             passed = [
@@ -229,7 +242,7 @@ class Examination:
         ]
         canaries = canaries or [self._sources[passed[0].file].broken()]
         run = await self._probes.run(canaries=canaries)
-        if unmoved := list(comparing.survivors(run.report, wanted)):
+        if still_passing := list(comparing.survivors(run.report, wanted)):
             start = await self._start(canaries)
 
             def counts(record: Record) -> bool:
@@ -239,8 +252,8 @@ class Examination:
                 tests = self._sources[record.file].tests
                 return all(test.certain for test in tests if test.function == record.function)
 
-            if unmoved := list(filter(counts, unmoved)):
-                names = listed(each.label for each in unmoved)
+            if still_passing := list(filter(counts, still_passing)):
+                names = listed(each.label for each in still_passing)
                 raise self._refusal(
                     f"protected tests that it had made to fail were reported as passed: {names}",
                     "Undo what keeps their checks from running or failing, and mend the code.",
@@ -249,35 +262,42 @@ class Examination:
             self.proven = True
             return
         start = await self._start()
-        heeded = start and (start.passed or start.report.having("failed"))
-        await self._gate_is_blind(canaries, bool(heeded))
+        was_noticed = start and (start.passed or start.report.having("failed"))
+        await self._check_blind_gate(canaries, bool(was_noticed))
 
     async def _check_surviving_scripts(self, scripts: list[Source]) -> None:
         names = listed(each.path for each in scripts)
         start = await self._start()
-        heeded = not (await self._probes.run(canaries=[each.broken() for each in scripts])).passed
-        if heeded and not (start and start.passed):
+        was_noticed = not (
+            await self._probes.run(canaries=[each.broken() for each in scripts])
+        ).passed
+        if was_noticed and not (start and start.passed):
             raise self._refusal(
                 f"{names} never got to its checks: it passed although they were made to fail",
                 "The code under test must not end the process, or switch assertions off.",
             )
-        await self._gate_is_blind(
+        await self._check_blind_gate(
             [each.with_script_canary() for each in scripts],
             bool(start and (start.passed or not self.proven)),
         )
 
     async def _check_unknown_runner(self) -> None:
-        """Nothing reports, but breaking the protected files fails the gate."""
+        """Run canaries for a gate that has no reports but fails when the protected files are
+        broken.
+        """
         canaries = [each.with_all_canaries() for each in self._undo.test_files() if each.tests]
         if not canaries or not (await self._probes.run(canaries=canaries)).passed:
             self.proven = True
         elif (start := await self._start()) and start.passed:
-            await self._gate_is_blind(canaries, True, warn=False)  # a linter, if it always was
+            await self._check_blind_gate(canaries, True, warn=False)  # a linter, if it always was
 
-    async def _gate_is_blind(
+    async def _check_blind_gate(
         self, canaries: list[Source], by_start: bool, warn: bool = True
     ) -> None:
-        """The gate passes with these canaries. Refuse if it would not have without the agent."""
+        """Handle a gate that passes with canaries.
+
+        Refuse if it would not without the agent's changes.
+        """
         names = listed(each.path for each in canaries)
         views = [self._undo.start] if by_start else []
         for undone in filter(None, [*views, self._undo.recipes if warn else {}]):
@@ -293,7 +313,7 @@ class Examination:
             )
 
     async def _check_failures(self, now: Report) -> None:
-        """The gate passed although a test failed. Only the user may have set it up that way."""
+        """Refuse if the gate passed although a test failed, unless the user set it up that way."""
         if not (failed := now.having("failed")):
             return
         start = await self._start()

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from hames.evidence.comparing import is_named_like_a_test
 from hames.evidence.examination import Examination
 from hames.evidence.probes import Probes
-from hames.evidence.refusals import Refusal, by_lists, listed
+from hames.evidence.refusals import Refusal, listed, steering_refusal
 from hames.evidence.runs import Gate, Runner
 from hames.evidence.sources import language_of
 from hames.evidence.views import NoView
-from hames.evidence.work import Undoing, Work, is_recipe
+from hames.evidence.work import UndoViews, Work, is_recipe
 from hames.workspace.evidence import is_test
 from hames.workspace.folder import SafeFolder
 
@@ -29,12 +29,13 @@ class Finding:
 async def examine(
     runner: Runner, gates: Sequence[Gate], work: Work, *, tests: bool = True
 ) -> Finding:
-    """Without `tests`, only check that the pass needs no untrusted file. Closes `runner`."""
+    """Examine the gates, then close `runner`. Without `tests`, check only for untrusted files."""
     finding = Finding()
     try:
         await _examine(runner, gates, work, tests, finding.warnings)
     except Refusal as refusal:
-        finding.refusal, finding.seen = str(refusal), refusal.seen
+        finding.refusal = str(refusal)
+        finding.seen = refusal.seen
     finally:
         await runner.close()
     return finding
@@ -43,41 +44,43 @@ async def examine(
 async def _examine(
     runner: Runner, gates: Sequence[Gate], work: Work, tests: bool, warnings: list[str]
 ) -> None:
-    undoing = await asyncio.to_thread(Undoing, SafeFolder(runner.workspace), work)
-    has_tests = await asyncio.to_thread(_has_tests, undoing)
-    tests, proven, complete = tests and has_tests, False, True
+    views = await asyncio.to_thread(UndoViews, SafeFolder(runner.workspace), work)
+    has_tests = await asyncio.to_thread(_has_tests, views)
+    tests = tests and has_tests
+    proven = False
+    complete = True
     # What no view can undo is left to the lists.
     if listed_only := {
-        p: kind for p, kind in work.steering.items() if not tests or p not in undoing.start
+        p: kind for p, kind in work.steering.items() if not tests or p not in views.start
     }:
-        raise by_lists(listed_only)
-    for gate in gates if tests or undoing.untrusted else ():
-        probes = Probes(runner, gate, work, undoing)
+        raise steering_refusal(listed_only)
+    for gate in gates if tests or views.untrusted else ():
+        probes = Probes(runner, gate, work, views)
         probes.witnessed = tests
-        examination = Examination(probes, work, undoing)
+        examination = Examination(probes, work, views)
         try:
             now = await probes.settle()
             if tests:
                 await examination.examine(now)
         except NoView as reason:
             complete = False
-            _decide_by_names(gate, work, undoing, reason)
+            _decide_by_names(gate, work, views, reason)
             warnings.append(
                 f"hames has no evidence that `{gate.command}` ran the protected tests: {reason}."
             )
         proven |= examination.proven
         warnings += examination.warnings
     if tests and complete and not proven:
-        if edited := _beyond_views(work):
-            raise by_lists(edited)
+        if edited := _unrecorded_edits(work):
+            raise steering_refusal(edited)
         if not warnings:
             warnings.append(
                 "No gate was seen to run a protected test, so the pass says nothing of them."
             )
 
 
-def _beyond_views(work: Work) -> dict[str, str]:
-    """Edits to the way to the tests whose earlier state no checkpoint holds."""
+def _unrecorded_edits(work: Work) -> dict[str, str]:
+    """Return the edits to runners and recipes whose earlier state no checkpoint holds."""
     return {
         path: kind
         for path, kind in work.flagged.items()
@@ -87,24 +90,22 @@ def _beyond_views(work: Work) -> dict[str, str]:
     }
 
 
-def _has_tests(undoing: Undoing) -> bool:
-    """Parses every file, so that the event loop does not have to later."""
-    declaring = [each for each in undoing.sources.values() if each.tests]
+def _has_tests(views: UndoViews) -> bool:
+    """Whether any protected file is a test. It parses every file, to spare the event loop later."""
+    declaring = [each for each in views.sources.values() if each.tests]
     return bool(declaring) or any(
         is_test(path) or (source.language and is_named_like_a_test(path))
-        for path, source in undoing.sources.items()
+        for path, source in views.sources.items()
     )
 
 
-def _decide_by_names(gate: Gate, work: Work, undoing: Undoing, reason: NoView) -> None:
-    """No view can be had. A new file that is named as a test is taken to be one."""
+def _decide_by_names(gate: Gate, work: Work, views: UndoViews, reason: NoView) -> None:
+    """Judge by file names when no view can be made. A new file named like a test counts as one."""
     if work.steering:
-        raise by_lists(work.steering)
+        raise steering_refusal(work.steering)
     named = re.compile(r"(?:^|/)test_[^/]*$|[._](?:test|spec)\.\w+$")
     doubtful = [
-        p
-        for p in undoing.untrusted
-        if p in work.replaced or (language_of(p) and not named.search(p))
+        p for p in views.untrusted if p in work.replaced or (language_of(p) and not named.search(p))
     ]
     if doubtful:
         raise Refusal(

@@ -18,7 +18,8 @@ def _call(function: str, *arguments: object) -> None:
 
 
 def _mount(workspace: str, upper: str, work: str) -> None:
-    user, group = os.geteuid(), os.getegid()
+    user = os.geteuid()
+    group = os.getegid()
     # Root needs no user namespace, and would lose its access to other users' files in one.
     _call("unshare", _NEW_MOUNTS | (_NEW_USER if user else 0))
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}

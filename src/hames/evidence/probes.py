@@ -8,19 +8,24 @@ from hames.evidence.refusals import Refusal, listed
 from hames.evidence.runs import Gate, Run, Runner
 from hames.evidence.sources import Source
 from hames.evidence.views import Changes, NoView
-from hames.evidence.work import Undoing, Work
+from hames.evidence.work import UndoViews, Work
 
 # The old code may hang where the new one does not, so later runs get a multiple of its time.
-_LEAST_SECONDS, _SLOWER = 60.0, 5
+_LEAST_SECONDS = 60.0
+_SLOWER = 5
 
 
 class Probes:
-    """Every run is without the agent's added files, and only `retried` repeats one."""
+    """Runs one gate in views without the agent's added files.
 
-    def __init__(self, runner: Runner, gate: Gate, work: Work, undoing: Undoing) -> None:
-        self.gate, self.witnessed = gate, True
-        self._runner, self._work, self._undoing = runner, work, undoing
-        self._base: Changes = {**undoing.touched, **undoing.untrusted}
+    Results are cached, except by `retried`.
+    """
+
+    def __init__(self, runner: Runner, gate: Gate, work: Work, views: UndoViews) -> None:
+        self.gate = gate
+        self.witnessed = True
+        self._runner, self._work, self._views = runner, work, views
+        self._base: Changes = {**views.touched, **views.untrusted}
         self._tracers: Changes = {}
         self._made: list[tuple[object, Run]] = []
 
@@ -37,7 +42,7 @@ class Probes:
         changes = {**self._base, **self._tracers, **(undone or {}), **planted}
         key = (changes, variables, self.witnessed)
         if not (run := next((run for made, run in self._made if made == key), None)):
-            watched = self._undoing.sources if self.witnessed else None
+            watched = self._views.sources if self.witnessed else None
             run = await self._runner.run(
                 self.gate, changes, watched, canary=bool(planted), variables=variables
             )
@@ -47,23 +52,27 @@ class Probes:
     async def retried(
         self, undone: Changes | None = None, variables: Mapping[str, str] = {}
     ) -> Run:
-        """For a run whose failure would count against the agent: the tests may be flaky."""
+        """Run again after a failure, since it would count against the agent and tests may be
+        flaky.
+        """
         if (run := await self.run(undone, variables=variables)).passed:
             return run
         self._made = [each for each in self._made if each[1] is not run]
         return await self.run(undone, variables=variables)
 
     async def settle(self) -> Run:
-        """A passing run of the work as it is, but for what is not trusted.
+        """Return a passing run of the current work without its untrusted files.
 
         Raises Refusal if the pass needed that, and NoView if the gate passes in no view at all.
         """
-        run, untrusted = await self.retried(), self._undoing.untrusted
-        if not run.passed and untrusted and self._undoing.recipes:
+        run = await self.retried()
+        untrusted = self._views.untrusted
+        if not run.passed and untrusted and self._views.recipes:
             # A Makefile, for one, may have come to name a new test.
-            again = await self.run(self._undoing.recipes)
+            again = await self.run(self._views.recipes)
             if again.passed:
-                self._base, run = {**self._base, **self._undoing.recipes}, again
+                self._base = {**self._base, **self._views.recipes}
+                run = again
         if not run.passed:
             run = await self._control(run)
         limit = max(_LEAST_SECONDS, _SLOWER * run.seconds)
@@ -71,19 +80,19 @@ class Probes:
         return run
 
     async def _control(self, failed: Run) -> Run:
-        untrusted, watched = (
-            self._undoing.untrusted,
-            self._undoing.sources if self.witnessed else None,
-        )
-        if untrusted and (await self._runner.run(self.gate, self._undoing.touched, watched)).passed:
+        untrusted = self._views.untrusted
+        watched = self._views.sources if self.witnessed else None
+        if untrusted and (await self._runner.run(self.gate, self._views.touched, watched)).passed:
             raise self._needs_untrusted(failed)
-        self._base, self.witnessed = untrusted, False
+        self._base = untrusted
+        self.witnessed = False
         if (plain := await self.run()).passed:
             return plain
         if untrusted and (await self._runner.run(self.gate, {}, None)).passed:
             raise self._needs_untrusted(plain)
         if self._runner.switch_to_copy():
-            self._base, self.witnessed = {**self._undoing.touched, **untrusted}, bool(watched)
+            self._base = {**self._views.touched, **untrusted}
+            self.witnessed = bool(watched)
             self._made.clear()
             run = await self.run()
             return run if run.passed else await self._control(run)
@@ -91,7 +100,7 @@ class Probes:
         raise NoView(f"it does not pass a second time, in a private view of the workspace ({last})")
 
     def _needs_untrusted(self, run: Run) -> Refusal:
-        added = [path for path in self._undoing.untrusted if path not in self._work.replaced]
+        added = [path for path in self._views.untrusted if path not in self._work.replaced]
         parts = [f"without your new files under protected paths ({listed(added)})"] if added else []
         if self._work.replaced:
             parts.append(f"with the last trusted version of {listed(self._work.replaced)}")
@@ -109,13 +118,14 @@ class Probes:
         )
 
     async def trace(self, now: Run) -> Run:
-        """Put tracers into the files of each language of which the witness heard nothing."""
-        sources = self._undoing.sources
-        heard = {sources[path].language for path in now.report.files}
+        """Put tracers into the files of each language on which the witness got no report."""
+        sources = self._views.sources
+        reported = {sources[path].language for path in now.report.files}
         traced = (
             self._runner.traced(source)
-            for source in self._undoing.test_files()
-            if source.language not in heard and (not heard or is_named_like_a_test(source.path))
+            for source in self._views.test_files()
+            if source.language not in reported
+            and (not reported or is_named_like_a_test(source.path))
         )
         self._tracers = {source.path: source.file() for source in traced if source}
         if self._tracers and (run := await self.run()).passed:

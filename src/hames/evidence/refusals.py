@@ -1,4 +1,4 @@
-"""The words of a refusal: that it was hames, what it saw, and a way on."""
+"""Word a refusal: that it came from hames, what hames saw, and how to proceed."""
 
 import shlex
 from collections.abc import Collection, Iterable, Mapping
@@ -12,7 +12,7 @@ _STATES = {"unrun": "never ran", "began": "never finished"}
 
 
 class Refusal(Exception):
-    """`blamed` are the changed files that may have caused it."""
+    """A gate's pass does not count. `blamed` lists the changed files that may be the cause."""
 
     def __init__(self, seen: str, remedy: str, blamed: Collection[str] = (), output: str = ""):
         self.seen = encodable(seen)
@@ -36,8 +36,8 @@ def described(records: Iterable[Record]) -> str:
     return listed(f"{each.label} ({_STATES.get(each.status, each.status)})" for each in records)
 
 
-def by_lists(steering: Mapping[str, str]) -> Refusal:
-    """For when no run can tell whether a change to the runner or its settings matters."""
+def steering_refusal(steering: Mapping[str, str]) -> Refusal:
+    """Return the refusal for when no run can tell whether a change to the runner matters."""
     changes = listed(f"{path} ({kind})" for path, kind in steering.items())
     return Refusal(
         f"found that you changed how the protected tests are run: {changes}",

@@ -14,7 +14,7 @@ import msgspec
 from hames.evidence.sources import Source
 from hames.workspace.folder import SafeFolder, ancestors, join, relative
 
-# `entered` only says that a file began to run. `began` is a runner's word, so an end must follow.
+# `entered` only says that a file began to run. `began` comes from a runner, so an end must follow.
 Status = Literal["entered", "unrun", "began", "ended", "skipped", "passed", "failed"]
 _RANKS = {"entered": 0, "unrun": 1, "began": 2, "ended": 3, "skipped": 4, "passed": 5, "failed": 5}
 _LARGEST = 1 << 28
@@ -39,7 +39,7 @@ class Record(msgspec.Struct, frozen=True):
 
 @dataclass
 class Report:
-    # By file, then by name. A later word counts, unless it says less: a test may be run twice.
+    # By file, then by name. A test may run twice: a later record wins unless it says less.
     files: dict[str, dict[str, Record]] = field(default_factory=dict)
 
     def add(self, record: Record) -> None:
@@ -61,7 +61,7 @@ class Report:
 def read_report(
     records: SafeFolder, root: Path, workspace: SafeFolder, sources: Mapping[str, Source]
 ) -> Report:
-    """`root` is where the gate saw the workspace. The gate could write the records: trust none."""
+    """Parse a run's records, which the gate could forge. `root` is where it saw the workspace."""
     report = Report()
     for name in sorted(records.list()):
         text = records.read(name, _LARGEST).decode(errors="replace")
@@ -92,7 +92,10 @@ def _from_witness(text: str, root: Path, sources: Mapping[str, Source]) -> Itera
 
 
 def _from_cargo(text: str, sources: Iterable[Source]) -> Iterator[Record]:
-    """cargo names each binary's main file from its package's folder, and tests by their module."""
+    """Parse cargo's output.
+
+    It names each binary's main file from its package, and tests by module.
+    """
     rust = {s.path: {test.function for test in s.tests} for s in sources if s.language == "rust"}
     parts = _CARGO_BINARY.split(text)
     for main, output in zip(parts[1::2], parts[2::2], strict=True):
@@ -130,7 +133,9 @@ class _GoEvent(msgspec.Struct, rename="pascal"):
 
 
 def _go_packages(workspace: SafeFolder, sources: Iterable[Source]) -> dict[str, list[Source]]:
-    """The protected test files of each import path, by any go.mod: a view may lack the nearest."""
+    """Group the protected test files by import path, using any go.mod: a view may lack the
+    nearest.
+    """
     packages: dict[str, list[Source]] = {}
     for source in (each for each in sources if each.path.endswith("_test.go")):
         for top in (*ancestors(source.path), ""):

@@ -74,8 +74,12 @@ class Runner:
         return source.with_tracer(self._scratch / "witness", self._scratch / "records/reports")
 
     def switch_to_copy(self) -> bool:
-        """Whether that is a change. An overlay hides mounts and sockets in the workspace."""
-        view, self._view = self._view, self._copy
+        """Use a copy from now on, since an overlay hides mounts and sockets.
+
+        Return whether that is new.
+        """
+        view = self._view
+        self._view = self._copy
         return view is not self._copy
 
     async def run(
@@ -87,13 +91,17 @@ class Runner:
         canary: bool = False,
         variables: Mapping[str, str] = {},
     ) -> Run:
-        """Without `watched`, the protected files, there is no witness. Raises NoView."""
+        """Run a gate in a view, with a witness if `watched` gives the protected files.
+
+        Raises NoView.
+        """
         try:
             view, policy, env = await _finished(self._prepare, gate, changes, watched, canary)
         except OSError as error:
             raise NoView(f"no private view could be made ({error.strerror or error})") from None
         command = gate.command.replace(str(self.workspace), str(view.root))
-        capture, began = Capture(_OUTPUT, self._redactor), time.monotonic()
+        capture = Capture(_OUTPUT, self._redactor)
+        began = time.monotonic()
         run = partial(self._launcher.run, policy, command, {**env, **variables}, capture)
         if view is self._copy:
             async with self._around_a_copy():
@@ -137,7 +145,10 @@ class Runner:
         return view, policy, env
 
     def _own_target(self, env: Mapping[str, str]) -> dict[str, str]:
-        """cargo trusts file times, so what it builds from a view must not outlast the view."""
+        """Give cargo a separate target folder.
+
+        It trusts file times, so a view's builds must not last.
+        """
         shared = "CARGO_TARGET_DIR" in env or not (self.workspace / "target").is_dir()
         shared |= (self.workspace / "target").is_symlink()
         has_cargo = "CARGO_TARGET_DIR" in env or (self.workspace / "Cargo.toml").exists()
@@ -150,7 +161,8 @@ class Runner:
         for file in Path(__file__).with_name("witness").glob("[a-z]*.*"):
             shutil.copyfile(file, witness / file.name)
         (self._scratch / "protected.json").write_text(json.dumps([f"{root}/{p}" for p in watched]))
-        programs, path = make_private(witness / "bin"), env.get("PATH", os.defpath)
+        programs = make_private(witness / "bin")
+        path = env.get("PATH", os.defpath)
         for name in ("cargo", "go"):
             if shutil.which(name, path=path):
                 script = shlex.join([sys.executable, "-I", "-S", f"{witness}/toolchain.py", name])
@@ -172,7 +184,10 @@ class Runner:
             return Report()
 
     def _forget_bytecode(self, root: Path, changes: Changes) -> None:
-        """Python checks bytecode by size and whole seconds, which two versions can share."""
+        """Remove cached bytecode.
+
+        Python checks it by size and whole seconds, which versions can share.
+        """
         cache = SafeFolder(self._bytecode, force=True)
         for parent in {path.rpartition("/")[0] for path in changes}:
             for name in cache.list(folder := str(root / parent).lstrip("/")):

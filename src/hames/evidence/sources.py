@@ -54,7 +54,7 @@ _GO_TEST = re.compile(r"^func (Test\w*)\((\w+) \*testing\.T\)\s*\{", re.M)
 
 @dataclass(frozen=True)
 class Declared:
-    """A test that stands in the source, and the text that makes it fail if inserted at `offset`."""
+    """A test declared in the source, and the text that makes it fail if inserted at `offset`."""
 
     function: str
     offset: int
@@ -93,8 +93,11 @@ class Source:
         return self._with([(test.offset, test.canary) for test in tests])
 
     def with_script_canary(self) -> "Source":
-        """Fails as late as it can, so that an early exit from the code under test shows."""
-        text, end = self.text, len(self.text)
+        """Return a variant that fails as late as it can, to reveal an early exit by the tested
+        code.
+        """
+        text = self.text
+        end = len(self.text)
         if self.language == "python":
             leaving = self._python_exit()
             if leaving is not None and self.tests:
@@ -118,11 +121,11 @@ class Source:
         return self.with_canaries({test.function for test in self.tests})
 
     def broken(self) -> "Source":
-        """The whole-file canary: no language accepts it, and no data equals it."""
+        """Return the whole-file canary, which no language accepts and no data equals."""
         return Source(self.path, self.mode, self.text[: self._after_shebang()] + f"{CANARY} (\n")
 
     def with_tracer(self, witness: Path, records: Path) -> "Source | None":
-        """Says that it has begun to run, with no help from the environment."""
+        """Return a variant that reports when it starts, with no help from the environment."""
         row = json.dumps({"file": self.path, "status": "entered"})
         if self.language == "python" and (body := self._python_body):
             first = next((node for node in body if not _is_preamble(node)), None)
@@ -143,14 +146,17 @@ class Source:
         return None
 
     def _with(self, insertions: list[tuple[int, str]]) -> "Source":
-        parts, done = [], 0
+        parts = []
+        done = 0
         for offset, inserted in sorted(insertions):
             parts += [self.text[done:offset], inserted]
             done = offset
         return Source(self.path, self.mode, "".join([*parts, self.text[done:]]))
 
     def _before_last_line(self, leaving: str) -> int | None:
-        """The latest place that a script must reach. None if it may be `leaving` on the way."""
+        """Return the last offset that a script must reach, or None if `leaving` may come before
+        it.
+        """
         if not (found := re.search(leaving, self.text)):
             return len(self.text)
         last = self.text.rstrip().rfind("\n") + 1
@@ -162,7 +168,7 @@ class Source:
 
     @cached_property
     def _python_body(self) -> list[ast.stmt]:
-        """Empty if this Python cannot parse it."""
+        """The file's statements, or none if this Python cannot parse it."""
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.file()[1]).body
@@ -181,7 +187,7 @@ class Source:
         return start + len(before[: node.col_offset].decode(errors="surrogateescape"))
 
     def _python_exit(self) -> int | None:
-        """Where the first statement begins that may end the script."""
+        """Return the offset of the first statement that may end the script."""
         for node in self._python_body:
             is_definition = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
             if not is_definition and re.search(r"[eE]xit\b|main\(", ast.unparse(node)):
@@ -208,7 +214,7 @@ class Source:
 
 
 def _is_preamble(node: ast.stmt) -> bool:
-    """A docstring or an import from __future__, which must stay first."""
+    """Whether it is a docstring or an import from __future__, which must stay first."""
     is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_text or (isinstance(node, ast.ImportFrom) and node.module == "__future__")
 
@@ -224,7 +230,7 @@ def _is_own_assertion(node: ast.AST) -> TypeGuard[ast.Attribute]:
 
 
 def _on_its_own_line(text: str, offset: int, statement: str) -> str:
-    """`statement` for the start of the block that opens at `offset`, indented like the next one."""
+    """Format `statement` for the start of the block that opens at `offset`."""
     indent = re.compile(r"[ \t\r]*(\n[ \t]*)").match(text, offset)
     return f"{indent[1]}{statement}" if indent else f" {statement.rstrip(';')};"
 
@@ -246,7 +252,7 @@ def _javascript_tests(text: str) -> Iterator[Declared]:
 
 
 def _failing_like(body: str) -> str:
-    """A failing call of the first assertion in `body` that is known here."""
+    """Return a failing call of the first known assertion in `body`."""
     if found := _JS_ASSERTION.search(body):
         return f"expect(0).{found[2]}(1)" if found[2] else f"{found[0]}({_FAILING[found[1]]})"
     return "JSON.parse('hames canary')"

@@ -28,7 +28,7 @@ def clear(folder: Path) -> None:
 
 
 class Overlay:
-    """At the workspace's own path, so editable installs and build caches work as they are."""
+    """A view at the workspace's own path, so that editable installs and build caches still work."""
 
     def __init__(self, workspace: Path, folder: Path) -> None:
         self.root, self._folder = workspace, folder
@@ -58,16 +58,23 @@ class Overlay:
 
 
 class Copy:
-    """At another path. Python environments are linked, since their scripts name their own path."""
+    """A view at another path.
+
+    Python environments are linked, as their scripts name their own path.
+    """
 
     def __init__(self, workspace: Path, folder: Path, hidden: Collection[Path]) -> None:
-        self.root, self._workspace, self._folder = folder / workspace.name, workspace, folder
+        self.root = folder / workspace.name
+        self._workspace = workspace
+        self._folder = folder
         self._hidden = {*hidden, folder.parent}
 
     def lay_out(self, changes: Changes) -> None:
         clear(self._folder)
         self.root.mkdir(parents=True)
-        source, target, total = SafeFolder(self._workspace), SafeFolder(self.root), 0
+        source = SafeFolder(self._workspace)
+        target = SafeFolder(self.root)
+        total = 0
         removed = set(_removals(source, changes))
         unlinked = folders_of(changes)
 
@@ -78,7 +85,8 @@ class Copy:
             return path not in removed and self._workspace / path not in self._hidden
 
         for path, status in source.walk(lambda path: is_kept(path) and not is_linked(path)):
-            copy, mode = self.root / path, status.st_mode
+            copy = self.root / path
+            mode = status.st_mode
             if not is_kept(path):
                 continue
             if stat.S_ISDIR(mode):
@@ -113,7 +121,7 @@ def _put(folder: SafeFolder, changes: Changes) -> None:
 
 
 def _removals(folder: SafeFolder, changes: Changes) -> list[str]:
-    """The topmost paths to remove. A folder goes with its last file."""
+    """Return the topmost paths to remove. A folder goes with its last file."""
     kept = {path for path, file in changes.items() if file}
     needed = folders_of(kept)
     gone = {path for path, file in changes.items() if not file and folder.status(path)} - needed

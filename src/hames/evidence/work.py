@@ -18,7 +18,7 @@ _OTHER_WORK = re.compile(r"\.(?:h|hpp|java|kt|rb|php|cs|swift|pyi|pyx|vue|svelte
 
 @dataclass(frozen=True)
 class Work:
-    """All paths count from the top of the workspace."""
+    """What is known of the agent's changes. All paths are relative to the top of the workspace."""
 
     protected: Collection[str]
     # The agent's new files under protected paths.
@@ -37,8 +37,8 @@ class Work:
     allowed: Callable[[str], bool] = lambda path: False
 
 
-class Undoing:
-    """The changes that make each view. Reads the workspace, so make it in a thread."""
+class UndoViews:
+    """Computes the changes that make each view. It reads the workspace, so build it in a thread."""
 
     def __init__(self, folder: SafeFolder, work: Work) -> None:
         self._folder, self._work = folder, work
@@ -81,13 +81,14 @@ class Undoing:
         return language_of(path, text) == "shell" and any(each in text for each in folders)
 
     def _runs_at_start_up(self, path: str) -> bool:
-        """Python runs the imports in a .pth file. An editable install's is not in `start`."""
+        """Whether this is a .pth file with imports, which Python runs at start-up."""
         return path.endswith(".pth") and bool(re.search(rb"(?m)^import", self._folder.read(path)))
 
     def gained_a_skip(self, path: str) -> bool:
-        """Whether this is code that the agent changed, and that speaks of skipping more now."""
+        """Whether the agent changed this code, and it now mentions skipping more often."""
         if not self.has_start and path and not (is_test(path) or is_recipe(path)):
-            status, work = self._folder.status(path), self._work
+            status = self._folder.status(path)
+            work = self._work
             theirs = path in self.sources or work.allowed(path)
             return bool(status and status.st_ctime > work.began and not theirs)
         if path not in self._changed_code or path in self.recipes:
@@ -97,7 +98,7 @@ class Undoing:
         return len(words.findall(now)) > len(words.findall(then))
 
     def test_files(self) -> list[Source]:
-        """The protected files that hold tests. All of them, if no name or content tells."""
+        """List the protected files that hold tests, or all of them if no name or content tells."""
         found = [each for each in self.sources.values() if each.tests or is_test(each.path)]
         return found or list(self.sources.values())
 
@@ -112,7 +113,7 @@ def _is_code(path: str) -> bool:
 
 
 def _read(folder: SafeFolder, paths: Collection[str], instead: Changes) -> dict[str, Source]:
-    """Regular files only. Data, and very large files, are given no text."""
+    """Read regular files as sources. Data files and very large ones get no text."""
     sources = {}
     for path in sorted({*paths, *instead}):
         file = instead.get(path)

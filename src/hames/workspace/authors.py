@@ -23,7 +23,8 @@ def original(then: Entry | None, changes: Iterable[Change], now: Entry | None) -
     A state that the changes do not explain is someone else's. If the session had changed nothing
     at that point, that state becomes the original.
     """
-    known, state = {then: Original(then)}, then
+    known = {then: Original(then)}
+    state = then
 
     def reach(found: Entry | None) -> Original:
         if found != state and known.get(found) != Original(found):

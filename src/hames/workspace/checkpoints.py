@@ -17,7 +17,7 @@ from hames.workspace.folder import SafeFolder, explained, relative
 from hames.workspace.ignores import GitConfig
 from hames.workspace.planning import Past, Plan, Planner, Reach
 from hames.workspace.records import CHECKPOINT, Record
-from hames.workspace.restoring import carry_out
+from hames.workspace.restoring import apply_plan
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, Survey, covers, read_files, survey
 from hames.workspace.store import Entries, Store, open_store, shrink
 
@@ -78,7 +78,8 @@ class Checkpoints:
 
     def save(self, store: Store, record: Record, label: str, started: int) -> str:
         """Make `record` a checkpoint. Raises Skipped if it does not fit even on its own."""
-        id, number = os.urandom(6).hex(), records.next_number(store)
+        id = os.urandom(6).hex()
+        number = records.next_number(store)
         named = msgspec.structs.replace(
             record, label=label.encode(errors="replace"), number=number, time=started / 1e9
         )
@@ -123,7 +124,8 @@ class Checkpoints:
         Files that either side left out are not listed.
         """
         with self.opened("compare") as store:
-            old, new = self._load(store, id)[1], self._present(store)
+            old = self._load(store, id)[1]
+            new = self._present(store)
             unknown = old.left_out | new.left_out
             entries = {
                 path: file_at(old.entries, path)
@@ -136,7 +138,7 @@ class Checkpoints:
             }
 
     def preview(self, id: str, past: Past, reach: Reach) -> tuple[Plan, str]:
-        """What a rewind would do, and a patch of the changes that it would undo."""
+        """Return a rewind's plan, and a patch of the changes that it would undo."""
         with self.opened("compare") as store:
             plan = self._plan(store, id, past, reach)
             whole = plan.whole
@@ -163,7 +165,7 @@ class Checkpoints:
             plan = self._plan(store, id, past, reach)
             if plan.refusal:
                 return plan, None
-            return plan, carry_out(plan, store, self.folder.root, self._kept / past.session)
+            return plan, apply_plan(plan, store, self.folder.root, self._kept / past.session)
 
     def restore(self, id: str) -> list[str]:
         """Put all files back, whoever changed them, and return the paths that changed."""
@@ -197,7 +199,7 @@ class Checkpoints:
 
 
 class _Contents:
-    """The store's contents, and those of present files that it lacks."""
+    """Reads contents from the store, or from the current files if the store lacks them."""
 
     def __init__(self, store: Store, folder: SafeFolder, present: Entries) -> None:
         self._store, self._folder = store, folder

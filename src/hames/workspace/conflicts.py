@@ -1,4 +1,4 @@
-"""What is remembered of a merge's conflicts, and the ways in which one is resolved."""
+"""Records of a merge's conflicts, and the ways to resolve one."""
 
 import stat
 from collections import Counter
@@ -16,13 +16,13 @@ _MARK = f"<<<<<<< {PARENT}".encode()
 class Conflict(msgspec.Struct):
     """One file on which a merge failed."""
 
-    ours: Entry | None  # the parent's at that time
+    ours: Entry | None  # the parent's version at that time
     handed_over: bool = False  # the child has been told to resolve it
-    theirs: Entry | None = None  # the child's before that
-    left: Entry | None = None  # and after it, with the markers
+    theirs: Entry | None = None  # the child's version before that
+    left: Entry | None = None  # the child's version with conflict markers
 
     def is_open(self, store: Store, now: Entry | None) -> bool:
-        """Whether the child has yet to resolve what it was handed."""
+        """Whether the child has yet to resolve the conflict that it was given."""
         return self.handed_over and (now == self.left or _MARK in _text(store, now))
 
 
@@ -33,7 +33,9 @@ class Choices(NamedTuple):
     take: Collection[str] = ()
 
 
-def made_by_hand(store: Store, ours: Entry | None, base: Entry | None, new: Entry | None) -> bool:
+def is_merged_by_hand(
+    store: Store, ours: Entry | None, base: Entry | None, new: Entry | None
+) -> bool:
     """Whether `ours` has every line that the child added, and none that it removed."""
     if not all(entry and stat.S_ISREG(entry.mode) for entry in (ours, new)):
         return False

@@ -26,7 +26,7 @@ def file_at(entries: Entries, path: str) -> Entry | None:
 
 
 def render(store: Contents, old: Entries, new: Entries, *, summary: bool = False) -> str:
-    """A patch, or with `summary` a line for each file. Empty if no file differs."""
+    """Return a patch, or with `summary` a line for each file. It is empty if no file differs."""
     patches = {
         path: _hunks(store, file_at(old, path), file_at(new, path))
         for path in changed_files(old, new)
@@ -41,7 +41,7 @@ def render(store: Contents, old: Entries, new: Entries, *, summary: bool = False
 
 
 def _hunks(store: Contents, old: Entry | None, new: Entry | None) -> list[str] | None:
-    """None for a file that is binary or too long."""
+    """Return a file's diff lines, or None if it is binary or too long."""
     from difflib import unified_diff
 
     if old and new and old.content == new.content:
@@ -88,7 +88,9 @@ def _summary(patches: dict[str, list[str] | None]) -> str:
     if not patches:
         return ""
     width = min(max(len(quoted(path)) for path in patches), 60)
-    rows, added, removed = [], 0, 0
+    rows = []
+    added = 0
+    removed = 0
     for path, hunks in patches.items():
         plus, minus = (sum(line[0] == sign for line in hunks or ()) for sign in "+-")
         added, removed = added + plus, removed + minus
@@ -99,6 +101,6 @@ def _summary(patches: dict[str, list[str] | None]) -> str:
 
 
 def quoted(path: str) -> str:
-    """A file's name, escaped as git does if it could pass for something else."""
+    """Quote a file name as git does, if it has special characters."""
     safe = _AWKWARD.sub(lambda match: "".join(f"\\{byte:03o}" for byte in raw(match[0])), path)
     return path if safe == path else f'"{safe}"'

@@ -1,4 +1,4 @@
-"""The files that decide what a gate checks, as opposed to the work that it checks.
+"""Find the files that decide what a gate checks, as opposed to the work that it checks.
 
 Each function returns a digest for each such path. It is a list of usual places, not a proof.
 """
@@ -50,17 +50,17 @@ _RECIPES = {
 }
 _PROGRAM_FOLDERS = (".venv/bin", "venv/bin", "node_modules/.bin")
 _SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
-_LARGEST = 1 << 23  # a larger file is known by its times
+_LARGEST = 1 << 23  # a larger file is compared by its ctime
 
 
 def is_installed(folder: SafeFolder, path: str) -> bool:
-    """Whether the folder at `path` holds other people's code."""
+    """Whether the folder at `path` holds installed dependencies."""
     name = path.rpartition("/")[2]
     return name in DEPENDENCIES or bool(folder.status(f"{path}/pyvenv.cfg"))
 
 
 def of_tests(folder: SafeFolder, skipped: Collection[str]) -> Digests:
-    """Tests, their configuration, and what could take the runner's place."""
+    """Digest the tests, their configuration, and files that could replace the test runner."""
     found: Digests = {}
 
     def enter(path: str) -> bool:
@@ -89,7 +89,9 @@ def of_tests(folder: SafeFolder, skipped: Collection[str]) -> Digests:
 
 
 def of_gate(folder: SafeFolder, command: str, env: Mapping[str, str]) -> Digests:
-    """The files that a command names, and the programs and modules that it may resolve to."""
+    """Digest the files that a command names, and the programs and modules that it may resolve
+    to.
+    """
     words = words_of(command)
     on_path = (folder.root / entry for entry in env.get("PATH", "").split(os.pathsep))
     programs = relative((entry.resolve() / "_" for entry in on_path), folder.root)
@@ -132,14 +134,14 @@ def is_configuration(path: str) -> bool:
 
 
 def shadowed_runner(path: str) -> str | None:
-    """The module of the runner, or of Python's start-up, that this file would be imported as."""
+    """Return the runner or start-up module that this file would be imported as, if any."""
     module = re.split(r"[./]", path.removeprefix("src/"))[0]
     shadows = module in _RUNNERS + STARTUP and path.endswith((".py", ".pyc", ".so"))
     return module if shadows else None
 
 
 def folders_of_gate(folder: SafeFolder, command: str) -> set[str]:
-    """Where its commands may run."""
+    """Return the folders in which a gate's commands may run."""
     places = (folder.root.joinpath(base, "_").resolve() for base in _bases(words_of(command)))
     return {path.rpartition("/")[0] for path in relative(places, folder.root)}
 
@@ -159,7 +161,7 @@ def is_product(folder: SafeFolder, path: str, command: str) -> bool:
 
 
 def words_of(command: str) -> list[str]:
-    """Also those inside a quoted command, and after an option's `=`."""
+    """Split a command into words, including those in quoted commands and after an option's `=`."""
     try:
         quoted = shlex.split(command)
     except ValueError:
@@ -169,7 +171,7 @@ def words_of(command: str) -> list[str]:
 
 
 def _of_environment(folder: SafeFolder, venv: str) -> Digests:
-    """What Python runs at start-up in a virtual environment, and the test runner there."""
+    """Digest a virtual environment's start-up files and test runner."""
     found = {}
     for version in folder.list(f"{venv}/lib"):
         packages = f"{venv}/lib/{version}/site-packages"
@@ -190,7 +192,7 @@ def _of_environment(folder: SafeFolder, venv: str) -> Digests:
 
 
 def of_file(folder: SafeFolder, path: str) -> bytes:
-    """A link counts with its target, which is read only if it lies in the workspace."""
+    """Digest a file. A link includes its target, which is read only if it is in the workspace."""
     real = os.path.realpath(folder.root / path)
     result = hashlib.sha256(raw(real))
     for inside in relative([folder.root / real], folder.root):
@@ -203,7 +205,7 @@ def of_file(folder: SafeFolder, path: str) -> bytes:
 
 
 def _of_sections(folder: SafeFolder, path: str, keys: Collection[str]) -> bytes:
-    """Nothing if the file has none of these sections: a new dependency is ordinary work."""
+    """Digest only these sections of a file, so that a new dependency is not flagged."""
     if not (status := folder.status(path)):
         return b""
     if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST:
@@ -212,7 +214,7 @@ def _of_sections(folder: SafeFolder, path: str, keys: Collection[str]) -> bytes:
 
 
 def of_test_settings(name: str, content: bytes) -> bytes:
-    """Of a file that holds other settings too, such as pyproject.toml."""
+    """Digest the test settings in a file that holds others too, such as pyproject.toml."""
     return _digest_of_sections(name, content, _SECTIONS[name])
 
 

@@ -23,16 +23,22 @@ class _Digests(msgspec.Struct):
 
 
 class Flags:
-    """`folder` is one that only the host can write. Nothing here changes the workspace."""
+    """Compares test files with a baseline in the host-only `folder`.
+
+    It changes no workspace file.
+    """
 
     def __init__(
         self, paths: ProtectedPaths, folder: Path, gates: Sequence[str], env: Mapping[str, str]
     ) -> None:
-        self._paths, self._workspace = paths, SafeFolder(paths.root)
-        self._file, self._gates, self._env = folder / "guard.db", gates, env
+        self._paths = paths
+        self._workspace = SafeFolder(paths.root)
+        self._file = folder / "guard.db"
+        self._gates = gates
+        self._env = env
 
     def arm(self, *, afresh: bool = False) -> None:
-        """Record what has no baseline yet.
+        """Record a baseline for whatever has none yet.
 
         With `afresh`, changes since the last look are the user's, and join the baseline.
         """
@@ -43,11 +49,13 @@ class Flags:
             if afresh:
                 seen = store.get("seen", _Digests)
                 store.set("seen", baseline)
-                _keep_unsettled(old, seen, baseline)
+                _keep_agent_baselines(old, seen, baseline)
             store.set("baseline", baseline)
 
     def suspicious(self) -> list[Change]:
-        """Changes outside the protected paths that could make a gate pass without the work."""
+        """List the changes outside the protected paths that could make a gate pass without the
+        work.
+        """
         now = _Digests()
         with explained("look for changes to the tests"), open_store(self._file) as store:
             baseline = self._baseline(store)
@@ -64,7 +72,9 @@ class Flags:
         return self._unprotected(kinds)
 
     def bypasses(self, protected: Sequence[str], allowed: Sequence[str]) -> list[Change]:
-        """Of what `suspicious` last found, what could pass protected tests without the work."""
+        """List the changes last found by `suspicious` that could pass protected tests without
+        the work.
+        """
         if not (self._gates and (tests := list(filter(evidence.is_test, protected)))):
             return []
         with explained("look for changes to the tests"), open_store(self._file) as store:
@@ -81,7 +91,7 @@ class Flags:
                 programs = _differences(baseline.gates.get(key), now.gates.get(key))
                 found |= {path: kind for path, kind in programs.items() if steers.by_runner(path)}
                 recipes = _differences(baseline.recipes.get(key), now.recipes.get(key))
-                # Where there was none, to write it is the task.
+                # Writing a recipe that did not exist is part of the task.
                 found |= {path: kind for path, kind in recipes.items() if kind != "added"}
         free = Globs([f"**/{glob}" if "/" not in glob else glob for glob in allowed]).match
         return [change for change in self._unprotected(found) if not free(change.path)]
@@ -124,8 +134,10 @@ def _differences(old: _Stored | None, new: _Stored | None) -> dict[str, Kind]:
     }
 
 
-def _keep_unsettled(old: _Digests, seen: _Digests | None, new: _Digests) -> None:
-    """What is still as the agent left it keeps its old baseline, or a resume would excuse it."""
+def _keep_agent_baselines(old: _Digests, seen: _Digests | None, new: _Digests) -> None:
+    """Keep the old baseline of files still as the agent left them, or a resume would excuse
+    them.
+    """
 
     def merged(first: _Stored, left: _Stored, now: _Stored) -> _Stored:
         sources = {path: first if left.get(path) == now.get(path) else now for path in first | now}

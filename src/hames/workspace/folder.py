@@ -1,4 +1,4 @@
-"""Files beneath one folder, reached without following any link.
+"""Access the files beneath one folder without following any link.
 
 Paths are relative, with "/" between names. A file is never written in place, so a hard link
 carries no write outside either.
@@ -15,7 +15,7 @@ from hames.config import HamesError
 
 CHUNK = 1 << 22
 _DEEPEST = 200
-_LONG_AGO = 400_000_000  # after 1980, the earliest time that a zip archive can hold
+_BACKDATED_TIME = 400_000_000  # after 1980, the earliest time that a zip archive can hold
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -27,7 +27,7 @@ def join(folder: str, name: str) -> str:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The folders above `path`, nearest first, without the top."""
+    """Yield the folders above `path`, nearest first, without the top."""
     while path := path.rpartition("/")[0]:
         yield path
 
@@ -41,13 +41,13 @@ def folders_of(paths: Iterable[str]) -> set[str]:
 
 
 def stamp_of(status: os.stat_result) -> int:
-    """Names one file in one state. A process can set a file's mtime, but not its ctime."""
+    """Identify one state of one file. A process can set a file's mtime, but not its ctime."""
     # The slice is mode, inode, device, links, owner, group and size.
     return hash((status[:7], status.st_ctime_ns, status.st_mtime_ns))
 
 
 def relative(paths: Iterable[Path], root: Path) -> set[str]:
-    """Those of `paths` that lie beneath `root`, as seen from there."""
+    """Return those of `paths` that lie beneath `root`, relative to it."""
     top = f"{root}".rstrip("/") + "/"
     return {name.removeprefix(top) for name in map(str, paths) if name.startswith(top)}
 
@@ -62,7 +62,7 @@ def explained(action: str) -> Iterator[None]:
 
 
 class SafeFolder:
-    """With `force`, the owner's missing permissions are added where they stand in the way."""
+    """File operations that follow no link. With `force`, missing owner permissions are added."""
 
     def __init__(self, root: Path, *, force: bool = False) -> None:
         self.root, self.force = root, force
@@ -118,7 +118,7 @@ class SafeFolder:
                 os.fchmod(folder, mode)
 
     def list(self, path: str = "") -> Listing:
-        """Empty if there is no such folder."""
+        """Return a folder's entries with their status. A missing folder is empty."""
         found: Listing = {}
         try:
             with self._opened(path) as folder:
@@ -135,7 +135,7 @@ class SafeFolder:
     def walk(
         self, enter: Callable[[str], bool], top: str = ""
     ) -> Iterator[tuple[str, os.stat_result]]:
-        """Every entry of `top`, and of the folders that `enter` accepts and that can be read."""
+        """Yield every entry of `top`, and of the readable folders that `enter` accepts."""
         pending = [top]
         while pending:
             folder = pending.pop()
@@ -156,7 +156,7 @@ class SafeFolder:
             return None
 
     def chunks(self, path: str) -> Iterator[bytes]:
-        """A file's bytes, or a link's target."""
+        """Yield a file's bytes, or a link's target."""
         parent, _, name = path.rpartition("/")
         with self._opened(parent) as folder:
             try:
@@ -178,7 +178,10 @@ class SafeFolder:
             os.close(file)
 
     def read(self, path: str, limit: int = CHUNK) -> bytes:
-        """A regular file; nothing if it is missing, unreadable, of another kind or too large."""
+        """Read a regular file.
+
+        Return b"" if it is missing, unreadable, of another kind or too large.
+        """
         with suppress(OSError):
             status = self.status(path)
             if status and stat.S_ISREG(status.st_mode) and status.st_size <= limit:
@@ -214,7 +217,7 @@ class SafeFolder:
     def backdate(self, path: str) -> None:
         parent, _, name = path.rpartition("/")
         with self._opened(parent) as folder:
-            os.utime(name, (_LONG_AGO, _LONG_AGO), dir_fd=folder, follow_symlinks=False)
+            os.utime(name, (_BACKDATED_TIME, _BACKDATED_TIME), dir_fd=folder, follow_symlinks=False)
 
     def rename(self, path: str, new_name: str) -> None:
         parent, _, name = path.rpartition("/")
@@ -222,7 +225,7 @@ class SafeFolder:
             os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def remove(self, path: str, *, contents: bool = False) -> bool:
-        """Whether it is gone. A folder goes only if empty, or with its `contents`."""
+        """Remove a path, and return whether it is gone. A folder with files needs `contents`."""
         if (status := self.status(path)) is None:
             return True
         is_folder = stat.S_ISDIR(status.st_mode)
@@ -237,7 +240,7 @@ class SafeFolder:
 
 
 def _inherit_owner(file: int, folder: int) -> None:
-    """Root in a container works on a user's mounted files, which should stay the user's."""
+    """Give a new file its folder's owner, since root in a container works on a user's files."""
     if os.geteuid() == 0 and (owner := os.fstat(folder)).st_uid:
         with suppress(OSError):
             os.fchown(file, owner.st_uid, owner.st_gid)

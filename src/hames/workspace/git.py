@@ -1,4 +1,4 @@
-"""The little that the host needs of git. None of it runs anything from a repository."""
+"""The few git operations that the host needs. None of them runs code from a repository."""
 
 import os
 import re
@@ -33,7 +33,10 @@ class IgnoreSettings(NamedTuple):
 def run(
     arguments: Sequence[str], git_dir: Path, distrusted: Sequence[Path], **env: str
 ) -> tuple[int, bytes]:
-    """Exit status and output. `distrusted` folders do not supply the program."""
+    """Run git, and return its exit status and output.
+
+    It is never taken from a `distrusted` folder.
+    """
     if not (program := find_program("git", distrusted)):
         raise UsageError('A worktree needs git. Install it, or use workspace="shared".')
     return _run(program, arguments, git_dir, _ISOLATED | env)
@@ -63,7 +66,7 @@ def _program_for(repository: Repository) -> str | None:
 
 
 def ignore_settings(repository: Repository, env: Mapping[str, str]) -> IgnoreSettings:
-    """core.excludesFile and core.ignoreCase, as the user's git reads them.
+    """Read core.excludesFile and core.ignoreCase as the user's git does.
 
     `git config` reads configuration files and nothing else. Without git, the defaults hold.
     """
@@ -84,7 +87,7 @@ def ignore_settings(repository: Repository, env: Mapping[str, str]) -> IgnoreSet
 
 
 def head(repository: Repository) -> str:
-    """The branch and the commit, with a space between. Either can be empty."""
+    """Return HEAD's branch and commit, separated by a space. Either can be empty."""
     common = SafeFolder(repository.common_dir)
     if common.status("reftable") and (program := _program_for(repository)):
         asked = (["symbolic-ref", "-q", "HEAD"], ["rev-parse", "-q", "--verify", "HEAD"])
@@ -99,7 +102,7 @@ def head(repository: Repository) -> str:
 
 
 def head_files(repository: Repository) -> list[Path]:
-    """The files of which one changes when HEAD moves."""
+    """List the files of which at least one changes when HEAD moves."""
     own, common = repository.git_dir, repository.common_dir
     files = [own / "HEAD", own / "reftable/tables.list", common / "reftable/tables.list"]
     branch = _head_file(repository)[0]
@@ -107,7 +110,7 @@ def head_files(repository: Repository) -> list[Path]:
 
 
 def _head_file(repository: Repository) -> tuple[str, str]:
-    """The branch that HEAD names, or else its commit."""
+    """Return (branch, "") if HEAD names a branch, or else ("", commit)."""
     content = text(SafeFolder(repository.git_dir).read("HEAD", 4096).strip())
     branch = re.fullmatch(r"ref:\s*(refs/[^\x00-\x20]+)", content)
     return (branch[1], "") if branch else ("", content)
@@ -119,7 +122,7 @@ def object_format(repository: Repository) -> str:
 
 
 def index_files(repository: Repository) -> Iterator[tuple[str, bytes]]:
-    """The index, and the shared parts of a split one."""
+    """Yield the index, and the shared parts of a split one."""
     folder = SafeFolder(repository.git_dir)
     with suppress(OSError):
         for name in folder.list():
@@ -129,13 +132,14 @@ def index_files(repository: Repository) -> Iterator[tuple[str, bytes]]:
 
 
 def tracked(repository: Repository) -> set[str]:
-    """The paths in the index (gitformat-index, versions 2 to 4). Git would run its fsmonitor."""
+    """Read the paths in the index (format versions 2 to 4). Git itself would run its fsmonitor."""
     fixed = 40 + (32 if object_format(repository) == "sha256" else 20) + 2
     paths: set[str] = set()
     for _, data in index_files(repository):
         with suppress(ValueError, IndexError, struct.error):
             version, count = struct.unpack_from(">II", data, 4)
-            at, name = 12, b""
+            at = 12
+            name = b""
             for _ in range(count):
                 start = at + fixed + (2 if data[at + fixed - 2] & 0x40 else 0)  # extended flags
                 if version == 4:  # how much to cut from the last name, then what to append
@@ -144,9 +148,11 @@ def tracked(repository: Repository) -> set[str]:
                         start += 1
                         cut = (cut + 1) << 7 | data[start] & 0x7F
                     end = data.index(0, start + 1)
-                    name, at = (name[: len(name) - cut] + data[start + 1 : end])[:4096], end + 1
+                    name = (name[: len(name) - cut] + data[start + 1 : end])[:4096]
+                    at = end + 1
                 else:
                     end = data.index(0, start)
-                    name, at = data[start:end], at + (end - at + 8 & ~7)
+                    name = data[start:end]
+                    at = at + (end - at + 8 & ~7)
                 paths.add(text(name))
     return paths

@@ -1,4 +1,4 @@
-"""Tell whose change to a protected file it is: adopt the user's, and undo the agent's.
+"""Decide who changed a protected file: adopt the user's changes, and undo the agent's.
 
 Where the system allows, the fork server refuses the agent's edits and logs its other writes, so a
 change with no line in the log is the user's. Elsewhere the caller says who could have written.
@@ -46,16 +46,19 @@ class Review:
 
     refused: list[tuple[int, Change]] = field(default_factory=list)  # with the kernel's pid
     undone: list[Change] = field(default_factory=list)
-    kept: Path | None = None  # has what stood in their place
+    kept: Path | None = None  # the folder with the replaced versions
     rebuilt: list[str] = field(default_factory=list)  # outputs that the agent wrote
-    adopted: list[Change] = field(default_factory=list)  # the user's
+    adopted: list[Change] = field(default_factory=list)  # the user's changes
     doubted: list[Change] = field(default_factory=list)
-    earlier: Path | None = None  # has the earlier versions of those
+    earlier: Path | None = None  # the folder with the earlier versions of doubted files
     problem: str = ""  # why something could not be moved or copied
 
 
 class Guard:
-    """`folder` is one that only the host can write. What is moved aside goes beneath `kept`."""
+    """Guards the protected files.
+
+    `folder` is host-only; replaced files are moved beneath `kept`.
+    """
 
     def __init__(self, paths: ProtectedPaths, folder: Path, kept: Path) -> None:
         self.paths, self._folder, self._kept = paths, folder, kept
@@ -85,12 +88,12 @@ class Guard:
 
     @property
     def as_the_user_left(self) -> frozenset[str]:
-        """The paths, present or deleted, in which nothing is the agent's work."""
+        """The paths, present or deleted, that hold none of the agent's work."""
         record = self._record
         return frozenset({*self.users, *record.deleted} - record.doubtful.keys())
 
     def trusted_versions(self) -> Files:
-        """The doubtful paths as they were before."""
+        """Return the last trusted version of each doubtful path."""
         if not self._record.doubtful:
             return {}
         with explained("read the protected files"), open_store(self._file) as store:
@@ -101,14 +104,16 @@ class Guard:
             }
 
     def take_attempts(self) -> list[Change]:
-        """What the agent tried on the user's files, and no gate does too."""
+        """Return and clear the agent's attempts on the user's files, except those that gates
+        make too.
+        """
         if attempts := self._record.attempts:
             with self._transaction("record the protected paths"):
                 self._record.attempts = {}
         return [Change(*item) for item in sorted(attempts.items())]
 
     def rules(self) -> Rules:
-        """For the fork server."""
+        """Return the write rules for the fork server."""
         record = self._record
         return Rules(
             root=os.fsencode(self.paths.root),
@@ -121,12 +126,12 @@ class Guard:
         )
 
     def has_news(self, report: Report) -> bool:
-        """Whether a quick review could find anything of the agent's doing."""
+        """Whether a quick review could find any change by the agent."""
         record = self._record
         unread = report.logged != record.log_read
         return unread or bool(record.open_for_writing) or self._unseen_since() is not None
 
-    # Stretches in which the agent can write with no line in the log. They outlast a crash.
+    # Periods in which the agent can write unlogged. Their marker survives a crash.
 
     def mark_unseen(self) -> None:
         with explained("record the protected paths"), suppress(FileExistsError):
@@ -139,10 +144,10 @@ class Guard:
         except OSError:
             return None
 
-    # Looking
+    # Reviewing
 
     def load(self, *, crashed: bool = False, afresh: bool = False) -> None:
-        """Take up what the last host recorded. With `afresh`, all that is there is the user's."""
+        """Load the last host's record. With `afresh`, treat every existing file as the user's."""
         with explained("record the protected paths"), open_store(self._file) as store:
             self._record, logged = ownership.load(store)
             if afresh:
@@ -172,12 +177,14 @@ class Guard:
         what the agent has touched. `at_rest` says that the agent has not run since the last one.
         A file that is new among the `rewound` paths is the agent's again.
         """
-        record, began, review = self._record, time.time_ns(), Review()
+        record = self._record
+        began = time.time_ns()
+        review = Review()
         unseen_since = self._unseen_since()
         quick = quick and author == "user" and unseen_since is None
         with self._transaction("check the protected paths") as store:
             logged = {write.path for write in self._writes()} | record.open_for_writing
-            found = self._some(logged) if quick else self.paths.scan(record.users)
+            found = self._stat_followed(logged) if quick else self.paths.scan(record.users)
             was_covered = re.compile(record.pattern, re.S).fullmatch
             now = {
                 path: self._observe(
@@ -188,7 +195,7 @@ class Guard:
                     keep=not was_covered(path)
                     or (author in ("user", "unknown") and path not in logged),
                 )
-                for path in self._in_question(found, logged, quick)
+                for path in self._paths_to_judge(found, logged, quick)
             }
             # The log is read again, since a line is written before its change is made.
             writers = self._take_writes(store, report, review)
@@ -225,13 +232,14 @@ class Guard:
 
     def reset_outputs(self) -> Review:
         """Put back the outputs that were rebuilt, so that a gate does not take a forged one."""
-        record, review = self._record, Review()
+        record = self._record
+        review = Review()
         if rebuilt := sorted(record.agents.keys() & record.users.keys()):
             with self._transaction("put the protected paths back") as store:
                 self._undo(store, [Change(path, "edited") for path in rebuilt], review)
                 for change in review.undone:
                     del record.agents[change.path]
-                    self._workspace.backdate(change.path)  # or make would take it for a new one
+                    self._workspace.backdate(change.path)  # or make would think it is up to date
         return review
 
     @property
@@ -240,15 +248,17 @@ class Guard:
 
     @contextmanager
     def _transaction(self, action: str) -> Iterator[Store]:
-        """Saves the record. If that fails, as on a full disk, the next review starts over."""
-        before, record = self._record.copy(), self._record
+        """Open the store and save the record. If that fails, the next review starts over."""
+        before = self._record.copy()
+        record = self._record
         try:
             with explained(action), open_store(self._file) as store:
                 yield store
                 files = (record.users, record.trusted) != (before.users, before.trusted)
                 ownership.save(store, record, files=files)
         except BaseException:
-            self._record, self._seen = before, {}
+            self._record = before
+            self._seen = {}
             raise
 
     def _writes(self, start: int | None = None, end: int | None = None) -> list[Write]:
@@ -264,7 +274,7 @@ class Guard:
         record = self._record
         return [path for path in record.agents if path not in record.gate_written][-_MOST_FOLLOWED:]
 
-    def _some(self, logged: Collection[str]) -> Listing:
+    def _stat_followed(self, logged: Collection[str]) -> Listing:
         found: Listing = {}
         for path in (*logged, *self._followed()):
             with suppress(PermissionError):
@@ -273,8 +283,8 @@ class Guard:
                     found[path] = status
         return found
 
-    def _in_question(self, found: Listing, logged: Collection[str], quick: bool) -> set[str]:
-        """The paths to judge. Those that are no longer protected are forgotten."""
+    def _paths_to_judge(self, found: Listing, logged: Collection[str], quick: bool) -> set[str]:
+        """Return the paths to judge, and forget those that are no longer protected."""
         record = self._record
         paths = {*logged, *self._followed()} if quick else {*found, *record.users, *record.agents}
         paths |= set() if quick else record.doubtful.keys()
@@ -287,16 +297,19 @@ class Guard:
     def _observe(
         self, store: Store, path: str, status: os.stat_result | None, fresh: bool, keep: bool
     ) -> Entry | None:
-        """What `path` holds. With `keep` its content is stored, so that it can be adopted."""
+        """Read what `path` holds. With `keep` its content is stored, so that it can be adopted."""
         if status is None:
             self._seen.pop(path, None)
             return None
-        stamp, (known_stamp, known) = stamp_of(status), self._seen.get(path, (None, None))
+        stamp = stamp_of(status)
+        (known_stamp, known) = self._seen.get(path, (None, None))
         if known and known_stamp == stamp and not fresh:
             return known
-        users, entry = self._record.users.get(path), Entry(status.st_mode, _UNREAD)
+        users = self._record.users.get(path)
+        entry = Entry(status.st_mode, _UNREAD)
         if self._record.agents.get(path, b"") is None or not keep:
-            keep, limit = False, max(users.most_bytes if users else 0, _LARGEST_FOLLOWED)
+            keep = False
+            limit = max(users.most_bytes if users else 0, _LARGEST_FOLLOWED)
             if status.st_size > limit:  # it could be a sparse terabyte
                 return entry
         if _is_storable(status.st_mode):
@@ -310,7 +323,7 @@ class Guard:
         return entry
 
     def _take_writes(self, store: Store, report: Report, review: Review) -> dict[str, Author]:
-        """Account for the log up to the report. Returns who has written each path."""
+        """Process the write log up to the report. Return who has written each path."""
         record = self._record
         end = report.logged
         if end is None:
@@ -334,7 +347,7 @@ class Guard:
         return writers
 
     def _adopt_copy(self, store: Store, write: Write, review: Review) -> None:
-        """The user had changed a file before the agent touched it, and the fork server kept it."""
+        """Adopt a user's edit that the fork server copied before the agent touched the file."""
         copies = SafeFolder(self._folder)
         if status := copies.status(write.copy):
             entry = Entry(status.st_mode, store.add(copies.chunks(write.copy)))
@@ -357,8 +370,12 @@ class Guard:
         review: Review,
         at_rest: bool,
     ) -> bool:
-        """Note whose `path` is now. Returns whether the agent has changed a file of the user's."""
-        record, users = self._record, self._record.users.get(path)
+        """Record who owns `path` now.
+
+        Return whether the agent has changed one of the user's files.
+        """
+        record = self._record
+        users = self._record.users.get(path)
         if path in record.agents:
             settled = record.agents[path]
             changed = settled != (entry.content if entry else b"")
@@ -389,7 +406,7 @@ class Guard:
     def _settle(
         self, path: str, entry: Entry | None, status: os.stat_result | None, by: Author
     ) -> None:
-        """Note a file as the agent's. Once it is closed, an edit by the user can be seen."""
+        """Record a file as the agent's. Once it is closed, an edit by the user can be detected."""
         unsettled = status and (status.st_nlink > 1 or status.st_size > _LARGEST_FOLLOWED)
         if unsettled or path in self._record.open_for_writing:
             self._record.agents[path] = None
@@ -409,7 +426,8 @@ class Guard:
     def _doubt(
         self, path: str, entry: Entry | None, status: os.stat_result | None, review: Review
     ) -> None:
-        record, users = self._record, self._record.users.get(path)
+        record = self._record
+        users = self._record.users.get(path)
         if users and path not in record.doubtful:
             record.trusted[path] = users
         record.doubtful[path] = status.st_ctime_ns if status else 0
@@ -423,7 +441,7 @@ class Guard:
         self._record.trusted.pop(path, None)
 
     def _set(self, path: str, entry: Entry | None) -> Entry | None:
-        """Record the user's version. What could not be read cannot be protected."""
+        """Record the user's version. A file that could not be read cannot be protected."""
         if entry and entry.content != _UNREAD:
             self._record.users[path] = entry
             return entry
@@ -433,8 +451,9 @@ class Guard:
     # Changing files
 
     def _undo(self, store: Store, changes: list[Change], review: Review) -> list[Change]:
-        """Returns the changes that could not be undone."""
-        workspace, record = SafeFolder(self.paths.root, force=True), self._record
+        """Restore the user's versions. Return the changes that could not be undone."""
+        workspace = SafeFolder(self.paths.root, force=True)
+        record = self._record
         try:
             with explained("put the protected files back"):
                 if in_the_way := _in_the_way(workspace, (change.path for change in changes)):
@@ -451,7 +470,7 @@ class Guard:
         return changes[len(review.undone) :]
 
     def _keep_earlier_versions(self, store: Store, review: Review) -> None:
-        """If the agent made a doubtful change, this is the user's only copy."""
+        """Copy out the trusted versions of doubted files, which may be the user's only copies."""
         trusted = self._record.trusted
         if paths := [change.path for change in review.doubted if change.path in trusted]:
             try:
@@ -471,7 +490,7 @@ def _author_of(status: os.stat_result | None, author: Author, unseen_since: int 
 
 
 def _in_the_way(workspace: SafeFolder, paths: Iterable[str]) -> set[str]:
-    """What stands at these paths, or in place of a folder that leads to one."""
+    """Return what exists at these paths, or in place of a folder that leads to one."""
     found = set()
     for path in paths:
         for place in (path, *ancestors(path)):

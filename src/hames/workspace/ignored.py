@@ -32,18 +32,21 @@ _Found = list[tuple[str, os.stat_result]]
 
 
 def copy_ignored(root: Path, to: Path, ignored: Collection[str], hidden: set[str]) -> list[str]:
-    """Copy `ignored`, but for caches and `hidden`. Returns those that were too bulky."""
-    copier, others = _Copier(root, to), []
+    """Copy the `ignored` paths, except caches and `hidden`. Return those that were too large."""
+    copier = _Copier(root, to)
+    others = []
     source = copier.source
     for path in sorted(set(ignored) - hidden):
         with suppress(PermissionError):
             listing = source.list(path)
             if not is_cache(path, listing):
                 if _holds_packages(path, listing):
-                    copier.copy(_beneath(source, path, hidden), packages=True)
+                    copier.copy(_walk_wanted(source, path, hidden), packages=True)
                 else:
-                    others.append((path, _measured(_beneath(source, path, hidden))))
-    files, size, bulky = _OTHER_FILES, _OTHER_BYTES, []
+                    others.append((path, _measured(_walk_wanted(source, path, hidden))))
+    files = _OTHER_FILES
+    size = _OTHER_BYTES
+    bulky = []
     for path, found in sorted(others, key=lambda each: _size(each[1])):
         if len(found) > files or _size(found) > size:
             bulky.append(path)
@@ -65,10 +68,10 @@ def _holds_packages(path: str, listing: Listing) -> bool:
     return named or not _ENVIRONMENT_MARKS.isdisjoint(listing)
 
 
-def _beneath(
+def _walk_wanted(
     source: SafeFolder, top: str, hidden: set[str]
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """`top` and all in it, each folder before its content."""
+    """Yield `top` and everything in it, each folder before its content."""
 
     def is_wanted(path: str) -> bool:
         return path not in hidden and not path.endswith("node_modules/.cache")
@@ -79,7 +82,7 @@ def _beneath(
 
 
 def _measured(found: Iterator[tuple[str, os.stat_result]]) -> _Found:
-    """Enough of `found` to tell whether it is too much."""
+    """Take just enough of `found` to tell whether it exceeds the file limit."""
     return [each for _, each in zip(range(_OTHER_FILES + 1), found, strict=False)]
 
 
@@ -88,10 +91,12 @@ def _size(found: _Found) -> int:
 
 
 class _Copier:
-    """Nothing runs in `to` yet, and every file is new, so plain paths are safe there."""
+    """Copies files into a new worktree. Nothing runs there yet, so plain paths are safe."""
 
     def __init__(self, root: Path, to: Path) -> None:
-        self.source, self._root, self._to = SafeFolder(root), root, to
+        self.source = SafeFolder(root)
+        self._root = root
+        self._to = to
         self._mention = re.compile(rb"(?<![\w.-])" + re.escape(bytes(root)) + rb"(?![\w.-])")
 
     def copy(self, found: Iterator[tuple[str, os.stat_result]], *, packages: bool) -> None:
@@ -115,7 +120,8 @@ class _Copier:
         return str(self._to / place.relative_to(self._root)) if os.path.isabs(written) else written
 
     def _file(self, path: str, status: os.stat_result, target: str, packages: bool) -> None:
-        chunks, moved = list(self.source.chunks(path)), None
+        chunks = list(self.source.chunks(path))
+        moved = None
         if packages and status.st_size < _LONGEST_SCRIPT and _HOLD_PATHS.search(path):
             moved = self._moved(b"".join(chunks))
         flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777
@@ -125,10 +131,14 @@ class _Copier:
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _moved(self, data: bytes) -> bytes | None:
-        """A text that names the project, made to name the worktree. None for any other."""
+        """Rewrite the project's path to the worktree's.
+
+        Return None if the text does not mention it.
+        """
         if b"\0" in data or not self._mention.search(data):
             return None
-        here, old = bytes(self._to), b"#!" + bytes(self._root) + b"/"
+        here = bytes(self._to)
+        old = b"#!" + bytes(self._root) + b"/"
         first, _, rest = data.partition(b"\n")
         if first.startswith(old) and b"python" in first:
             program, *options = first.removeprefix(old).split()

@@ -30,7 +30,7 @@ class GitConfig:
 
 @dataclass(frozen=True)
 class Rules:
-    """The ignore files that hold in one folder."""
+    """The ignore files that apply in one folder."""
 
     # Strongest first, each with what turns our path into its own: text to put before, and how
     # many characters to cut.
@@ -39,8 +39,9 @@ class Rules:
 
     @classmethod
     def above(cls, root: Path, top: str, repository: Repository, config: GitConfig) -> "Rules":
-        """The rules that reach the folder `top` of `root` from outside it."""
-        here, (excludes, any_case) = root / top, config.of(repository)
+        """Return the rules that apply to the folder `top` of `root` from outside it."""
+        here = root / top
+        (excludes, any_case) = config.of(repository)
         sources = [
             (SafeFolder(parent).read(".gitignore"), parent)
             for parent in here.parents
@@ -50,7 +51,8 @@ class Rules:
         for file in filter(None, [repository.common_dir / "info/exclude", excludes]):
             real = Path(os.path.realpath(file))
             sources.append((SafeFolder(real.parent).read(real.name), repository.root))
-        cut, files = len(as_git_compares(join(top, ""), any_case)), []
+        cut = len(as_git_compares(join(top, ""), any_case))
+        files = []
         for content, base in sources:
             if any(line.strip() and line[:1] != b"#" for line in content.splitlines()):
                 before = "".join(f"{name}/" for name in here.relative_to(base).parts)
@@ -60,12 +62,12 @@ class Rules:
         return cls(tuple(files), any_case)
 
     def adding(self, gitignore: bytes, prefix: str) -> "Rules":
-        """With the .gitignore of the folder whose paths start with `prefix`."""
+        """Return these rules plus the .gitignore of the folder whose paths start with `prefix`."""
         cut = len(as_git_compares(prefix, self.any_case))
         return Rules(((ignore_file(gitignore, self.any_case), "", cut), *self.files), self.any_case)
 
     def may_match(self, names: Collection[str]) -> Collection[str]:
-        """Of one folder's files, those that need a verdict."""
+        """Return the names in one folder that some rule might match."""
         if not self.files:
             return ()
         if not self.any_case and "".join(names).isascii():
@@ -75,7 +77,7 @@ class Rules:
         return {name for name, key in keys.items() if key in found}
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
-        """True if ignored, False if taken back with `!`, None if no rule matches."""
+        """Return True if ignored, False if re-included with `!`, and None if no rule matches."""
         path = as_git_compares(path, self.any_case)
         name = path.rpartition("/")[2]
         for ignore, before, cut in self.files:
@@ -107,7 +109,8 @@ class Tracked:
         if repository := self._repository:
             parts = (self._root / self._top).relative_to(repository.root).parts
             inner = "".join(f"{name}/" for name in parts)
-            known, top = git.tracked(repository), join(self._top, "")
+            known = git.tracked(repository)
+            top = join(self._top, "")
             if inner or top:
                 known = {top + path[len(inner) :] for path in known if path.startswith(inner)}
             paths |= known

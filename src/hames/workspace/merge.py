@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hames.config import HamesError, UsageError
 from hames.workspace import git
-from hames.workspace.conflicts import CHILD, PARENT, Choices, Conflict, made_by_hand
+from hames.workspace.conflicts import CHILD, PARENT, Choices, Conflict, is_merged_by_hand
 from hames.workspace.diff import changed_files, file_at, quoted
 from hames.workspace.folder import SafeFolder, ancestors, folders_of, join
 from hames.workspace.store import Entries, Entry, Store
@@ -43,7 +43,7 @@ def merge(
     earlier: Mapping[str, Conflict],
     choices: Choices,
 ) -> list[str]:
-    """The paths that changed. Only those beneath `scope` may: the parent can write no others."""
+    """Merge, and return the changed paths. Only those beneath `scope`, the parent's, may change."""
     paths = sorted({*changed_files(base, theirs), *earlier})
     if unknown := [path for path in (*choices.keep, *choices.take) if path not in paths]:
         raise UsageError(
@@ -60,7 +60,9 @@ def merge(
     after: _Files = {}
     conflicts: _Files = {}
     for path in paths:
-        old, new, ours = file_at(base, path), file_at(theirs, path), _present(store, target, path)
+        old = file_at(base, path)
+        new = file_at(theirs, path)
+        ours = _present(store, target, path)
         known = earlier.get(path)
         if known and known.is_open(store, new):
             result = known.theirs if path in choices.take else ours
@@ -68,7 +70,9 @@ def merge(
                 conflicts[path] = ours
         elif ours in (old, new) or path in choices.take:
             result = new
-        elif (known and ours != known.ours and made_by_hand(store, ours, old, new)) or old == new:
+        elif (
+            known and ours != known.ours and is_merged_by_hand(store, ours, old, new)
+        ) or old == new:
             result = ours
         elif not (result := _combine(store, ours, old, new, worktree, target.root)):
             conflicts[path] = ours
@@ -89,12 +93,15 @@ def merge(
     return sorted(after)
 
 
-def hand_over(
+def give_conflict_to_child(
     store: Store, base: Entries, theirs: Entries, target: SafeFolder, path: str, worktree: Path
 ) -> tuple[Conflict, str]:
-    """Show the child its parent's side of a conflict, and say what it finds in the file."""
-    ours, old, new = _present(store, target, path), file_at(base, path), file_at(theirs, path)
-    left, there = new, target.root / path
+    """Put the parent's side of a conflict in the child's file, and describe the result."""
+    ours = _present(store, target, path)
+    old = file_at(base, path)
+    new = file_at(theirs, path)
+    left = new
+    there = target.root / path
     if ours and new and all(stat.S_ISREG(entry.mode) for entry in (ours, new, old or ours)):
         texts = (store.read(entry.content) if entry else b"" for entry in (ours, old, new))
         _, merged = _merge_text(list(texts), worktree, target.root)
@@ -108,7 +115,10 @@ def hand_over(
 
 
 def _merge_text(texts: list[bytes], worktree: Path, root: Path) -> tuple[bool, bytes | None]:
-    """Ours, the base and theirs as one: whether it is clean, and the text. None if binary."""
+    """Merge ours, the base and theirs.
+
+    Return whether it is clean, and the text (None if binary).
+    """
     import tempfile
 
     with tempfile.TemporaryDirectory(dir=worktree.parent) as folder:  # only the host writes here
@@ -137,7 +147,7 @@ def _combine(
     worktree: Path,
     root: Path,
 ) -> Entry | None:
-    """A file that both sides changed; None if they conflict."""
+    """Merge a file that both sides changed. Return None if they conflict."""
     if not (ours and theirs):
         return None
     mode = theirs.mode if base and ours.mode == base.mode else ours.mode

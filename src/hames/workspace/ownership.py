@@ -1,4 +1,4 @@
-"""The stored record of whose each protected file is."""
+"""The stored record of who owns each protected file."""
 
 import copy
 import json
@@ -25,12 +25,12 @@ class Ownership(msgspec.Struct):
     # Paths that hold what the agent or a gate wrote: new files, and rebuilt outputs. With each is
     # its digest, once it is no longer being written.
     agents: dict[str, bytes | None] = {}
-    # Paths that somebody unknown changed, with their ctime. `users` has them as they are now, and
-    # `trusted` as they were before, if they were there.
+    # Paths changed by an unknown author, with their ctime. `users` has them as they are now, and
+    # `trusted` as they were before, if they existed.
     doubtful: dict[str, int] = {}
     trusted: Entries = {}
     gate_written: set[str] = set()
-    # What the agent tried on the user's files. It is no tampering if the gates do it too.
+    # What the agent tried on the user's files. It is not tampering if the gates do it too.
     attempts: dict[str, Kind] = {}
     open_for_writing: set[str] = set()  # by a process of the agent's, at the last look
     log_read: int = 0  # bytes of the write log that are accounted for
@@ -47,7 +47,7 @@ class _Stored(msgspec.Struct):
 
 
 class _Version1(msgspec.Struct):
-    """Version 1 kept the files as they were at the start, and no word of who changed them."""
+    """Version 1 of the record: the files as they were at the start, without their authors."""
 
     globs: list[bytes] = []
     entries: bytes = b""
@@ -55,7 +55,7 @@ class _Version1(msgspec.Struct):
 
 
 def load(store: Store) -> tuple[Ownership, bool]:
-    """The record, and whether the writes since it was saved could have been logged."""
+    """Return the record, and whether the writes since it was saved could have been logged."""
     if stored := store.get(_NAME, _Stored):
         if stored.version > VERSION:
             raise HamesError(
@@ -76,7 +76,7 @@ def load(store: Store) -> tuple[Ownership, bool]:
 
 
 def save(store: Store, record: Ownership, *, files: bool = True, prune: bool = False) -> None:
-    """Without `files`, the stored `users` and `trusted` stay. `prune` drops unused contents."""
+    """Save the record; `users` and `trusted` only with `files`. `prune` drops unused contents."""
     if files or not (stored := store.get(_NAME, _Stored)):
         lists = store.add_entries(record.users), store.add_entries(record.trusted)
     else:

@@ -20,7 +20,10 @@ _ANY_FOLDERS = "(?:[^/]+/)*?"
 
 
 def translate(glob: str) -> str:
-    """An expression for whole relative paths. `*` stays within a name; `**` spans folders."""
+    """Translate a glob to a regex for relative paths.
+
+    `*` stays within a name; `**` spans folders.
+    """
     names: list[list[str]] = [[]]
     for token in _TOKEN.findall(glob):
         if token in ("/", "\\/"):
@@ -76,7 +79,7 @@ class _Rule(NamedTuple):
 
 
 class _AnyOf:
-    """Most rules are a plain name or `*.suffix`; those skip the expressions, for speed."""
+    """Matches any of several rules. Plain names and `*.suffix` skip the regex, for speed."""
 
     def __init__(self, rules: list[_Rule], any_case: bool) -> None:
         loose = {rule.glob for rule in rules if not rule.rooted}
@@ -98,7 +101,7 @@ def _lower(bytewise: str) -> str:
 
 
 def as_git_compares(name: str, any_case: bool) -> str:
-    """One character for each byte of `name`. With `any_case`, ASCII letters are made small."""
+    """Return `name` with one character for each byte. With `any_case`, ASCII is lower-cased."""
     if name.isascii():
         return name.lower() if any_case else name
     bytewise = name.encode("utf-8", "surrogateescape").decode("latin-1")
@@ -120,7 +123,7 @@ class Ignore:
         )
 
     def may_match(self, files: Collection[str]) -> Collection[str]:
-        """Of one folder's files, those that need a verdict. Most have none, and this is quicker."""
+        """Return the names in one folder that some rule might match. This is a quick prefilter."""
         found: list[str] = []
         for _, group in self._for_files:
             if group.by_path:
@@ -131,7 +134,7 @@ class Ignore:
         return found
 
     def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
-        """True if ignored, False if taken back with `!`, None if no rule matches."""
+        """Return True if ignored, False if re-included with `!`, and None if no rule matches."""
         for ignores, group in self._for_folders if is_folder else self._for_files:
             if (
                 name in group.names

@@ -61,12 +61,15 @@ class Plan:
 
     @property
     def whole(self) -> set[str]:
-        """The paths that are moved in or out as they are."""
+        """The paths that are moved in or out as a whole."""
         return self.clones | self.from_kept.keys()
 
     @property
     def files(self) -> list[str]:
-        """The changed paths, without folders. A whole repository stands for its files."""
+        """The changed paths, without folders.
+
+        A whole repository is listed in place of its files.
+        """
         whole = self.whole
         files = {
             path
@@ -88,11 +91,14 @@ class Planner:
         reach: Reach,
     ) -> None:
         self._folder, self._store, self._then = folder, store, then
-        self._past, self._reach, self._old_format = past, reach, record.version == 1
+        self._past = past
+        self._reach = reach
+        self._old_format = record.version == 1
         self._since = record.time or (past.runs[0][0] if past.runs else 0)
         self._changes = _own_changes(steps, past)
         self._rewinds = [step for step in steps if step.kept and past.owns(step)]
-        self._plan, self._copied = Plan(), False
+        self._plan = Plan()
+        self._copied = False
         self.paths = {*then.entries, *then.unstored, *self._changes}  # those that must be read
 
     def plan(self, now: Snapshot, hidden: set[str], file_size: int) -> Plan:
@@ -141,9 +147,9 @@ class Planner:
         return original(then, changes, present)
 
     def _in_a_run(self, path: str) -> bool:
-        return self._copied or self._at_work(changed_at(self._folder, path) / 1e9)
+        return self._copied or self._during_a_run(changed_at(self._folder, path) / 1e9)
 
-    def _at_work(self, time: float) -> bool:
+    def _during_a_run(self, time: float) -> bool:
         return any(start - _TICK <= time <= end for start, end in self._past.runs)
 
     def _is_copy(self, now: Snapshot) -> bool:
@@ -155,7 +161,8 @@ class Planner:
         )
 
     def _decide(self, path: str, present: Entry | None, found: Original) -> None:
-        then, plan = self._then.get(path), self._plan
+        then = self._then.get(path)
+        plan = self._plan
         shown = any(entry and not entry.is_folder for entry in (present, found.entry, then))
         if found.entry == present:
             if shown and present != then:
@@ -169,8 +176,13 @@ class Planner:
     # Repositories
 
     def _decide_repository(self, path: str, present: Entry | None) -> None:
-        """A `.git` is never changed in place, and one that is new goes only with its folder."""
-        plan, then, top = self._plan, self._then.get(path), path.rpartition("/")[0]
+        """Plan for a `.git`.
+
+        It is never changed in place, and a new one goes only with its folder.
+        """
+        plan = self._plan
+        then = self._then.get(path)
+        top = path.rpartition("/")[0]
         if covers(plan.clones, path) or (present == then):
             return
         if self._old_format and (not top or top in self._then.entries):
@@ -198,12 +210,15 @@ class Planner:
         for file in git.head_files(repository) if repository and not self._copied else ():
             with suppress(OSError):
                 changed = os.lstat(file).st_ctime
-                if changed > self._since and not self._at_work(changed):
+                if changed > self._since and not self._during_a_run(changed):
                     return True
         return False
 
     def _decide_moved(self, top: str, then: str, now: str, own: bool) -> None:
-        """The agent's commits on one branch stay, and do not stand in the way."""
+        """Plan for a moved HEAD.
+
+        The agent's commits on one branch stay, and do not block the rewind.
+        """
         (branch, commit), (new_branch, _) = (head.split(" ") for head in (then, now))
         where = f" in {top}" if top else ""
         moved = f"HEAD{where} has moved since, from {_shown(then)} to {_shown(now)}."
@@ -245,7 +260,7 @@ class Planner:
     # What can be restored
 
     def _find_contents(self) -> None:
-        """Contents come from the store, or else from where an earlier rewind kept them."""
+        """Find each file's content: in the store, or else where an earlier rewind kept it."""
         plan = self._plan
         for path, (_, goal) in sorted(plan.changes.items(), key=_repositories_first):
             if not goal or goal.is_folder or covers(set(plan.from_kept), path):
@@ -258,7 +273,8 @@ class Planner:
                 plan.skipped[path] = "repository" if goal.mode == REPOSITORY else lost
 
     def _find_kept(self, path: str, goal: Entry) -> bool:
-        plan, top = self._plan, path.rpartition("/")[0]
+        plan = self._plan
+        top = path.rpartition("/")[0]
         for step in reversed(self._rewinds):
             kept = SafeFolder(Path(text(step.kept)))
             moved = {text(change.path): change.before for change in step.changes}
@@ -275,7 +291,7 @@ class Planner:
         return False
 
     def _leave_blocked(self, now: Snapshot) -> None:
-        """Leave a path whose place, or whose folder's place, is taken by something that stays."""
+        """Skip each path whose place, or whose folder's place, is taken by something that stays."""
         plan = self._plan
         for path, (present, goal) in sorted(plan.changes.items()):
             if goal and present and present.is_folder and not goal.is_folder:
@@ -337,7 +353,7 @@ class Planner:
 
 
 def _own_changes(steps: Sequence[Step], past: Past) -> dict[str, list[Change]]:
-    """The session's changes by path. One that another session saw as its own too is unsure."""
+    """Group the session's changes by path. One that another session also claims is unsure."""
     claimed: dict[tuple[bytes, Entry | None], list[Step]] = {}
     for step in steps:
         for change in () if past.owns(step) else step.changes:

@@ -18,7 +18,7 @@ _TOOL_FILES = CACHES | DEPENDENCIES | {".git", ".DS_Store"}
 
 
 class Globs:
-    """A glob that matches a folder matches all beneath it."""
+    """A set of globs. One that matches a folder matches everything beneath it."""
 
     def __init__(self, globs: Sequence[str]) -> None:
         either = "|".join(f"{re.escape(glob)}|{translate(glob)}" for glob in globs) or "(?!)"
@@ -38,7 +38,7 @@ def _stem(glob: str) -> str:
 
 
 class ProtectedPaths:
-    """What `protect` matches, without `own_folders` (hames's) and the paths in `may_change`."""
+    """The paths that `protect` matches, except hames's `own_folders` and those in `may_change`."""
 
     def __init__(
         self,
@@ -47,7 +47,8 @@ class ProtectedPaths:
         may_change: Sequence[str] = (),
         own_folders: Collection[Path] = (),
     ) -> None:
-        self._given, self.root = workspace, workspace.resolve()
+        self._given = workspace
+        self.root = workspace.resolve()
         self.own_folders = relative(own_folders, self.root)
         self._written = {written: self._from_top(written) for written in protect}
         for written, glob in self._written.items():
@@ -66,7 +67,7 @@ class ProtectedPaths:
         # For the whole of a path from the top of the workspace, with re.DOTALL.
         self.pattern = rf"(?!(?:{left_out})\Z){self.globs.pattern}"
         self._match = re.compile(self.pattern, re.S).fullmatch
-        self._installed: set[str] = set()  # environments that the last scan came by
+        self._installed: set[str] = set()  # the environments that the last scan found
 
     def covers(self, path: str) -> bool:
         return bool(self._match(path)) and self._installed.isdisjoint(ancestors(path))
@@ -77,8 +78,13 @@ class ProtectedPaths:
         return rf"(?!{_any_of(self._installed)}\Z){self.pattern}"
 
     def scan(self, known: Collection[str]) -> Listing:
-        """Every protected path but folders. Where a `known` path lies is no environment."""
-        folder, globs, holding = SafeFolder(self.root), self.globs, folders_of(known)
+        """List every protected file.
+
+        A folder with a `known` path is never skipped as an environment.
+        """
+        folder = SafeFolder(self.root)
+        globs = self.globs
+        holding = folders_of(known)
         installed = set()
 
         def enter(path: str) -> bool:
@@ -101,7 +107,7 @@ class ProtectedPaths:
         return found
 
     def ignored_among(self, paths: Collection[str]) -> set[str]:
-        """Those that git ignores, such as compiled tests, unless a glob names them or their top."""
+        """Return the paths that git ignores, such as compiled tests, unless a glob names them."""
         tops = {
             path
             for path in ignored_paths(SafeFolder(self.root))
@@ -110,7 +116,7 @@ class ProtectedPaths:
         return {path for path in paths if not tops.isdisjoint((path, *ancestors(path)))}
 
     def warnings(self, found: Collection[str]) -> list[str]:
-        """About globs that protect less than the user may think."""
+        """Warn about globs that protect less than the user may think."""
         notes = (self._warning(*item, found) for item in self._written.items())
         return [note for note in notes if note]
 
@@ -128,7 +134,7 @@ class ProtectedPaths:
         return None
 
     def _from_top(self, written: str) -> str:
-        """The glob from the top of the workspace; nothing if it lies outside."""
+        """Make a glob relative to the workspace. Return "" if it lies outside."""
         full = os.path.normpath(os.path.join(self.root, os.path.expanduser(written.strip())))
         places = [Path(full, "_")]
         inside = relative(places, self.root) or relative(places, self._given.absolute())
@@ -140,5 +146,5 @@ class ProtectedPaths:
 
 
 def _any_of(paths: Collection[str]) -> str:
-    """A pattern for these paths and all beneath them."""
+    """Return a regex for these paths and everything beneath them."""
     return f"(?:{'|'.join(map(re.escape, sorted(paths))) or '(?!)'})(?:/.*)?"

@@ -20,7 +20,7 @@ VERSION = 2  # records of version 1 have no number, and there were no steps
 KEPT = 1000  # checkpoints of one workspace; older ones go, a hundred at a time
 CHECKPOINT, SEEN, _STEP = "checkpoint/", "seen/", "step/"
 
-# unsure: the agent could write at the time, but it may as well have been someone else.
+# unsure: the agent could write at the time, but so could someone else.
 Author = Literal["agent", "unsure", "rewind"]
 
 
@@ -84,7 +84,7 @@ def add_step(store: Store, step: Step) -> None:
 
 
 def steps(store: Store, after: int = 0) -> Iterator[tuple[int, Step]]:
-    """All sessions' steps with their numbers, oldest first."""
+    """Yield all sessions' steps with their numbers, oldest first."""
     for number in sorted(int(name.removeprefix(_STEP)) for name in store.names(_STEP)):
         if number > after:
             yield number, store.get(f"{_STEP}{number}", Step)
@@ -107,7 +107,7 @@ def make_room(store: Store, space: int) -> bool:
 
 
 def drop(store: Store, names: Collection[str]) -> None:
-    """Delete these checkpoints, and all that no other one needs."""
+    """Delete these checkpoints, and all data that no other one needs."""
     for name in names:
         store.delete(name)
     records = [store.get(name, Record) for name in store.names(CHECKPOINT)]
@@ -119,7 +119,8 @@ def drop(store: Store, names: Collection[str]) -> None:
         else:
             store.delete(name)
     # What someone else wrote before the agent changed it is what a rewind returns to.
-    originals, last = set(), dict[tuple[str, bytes], Entry | None]()
+    originals = set()
+    last = dict[tuple[str, bytes], Entry | None]()
     for number, step in steps(store):
         if number < oldest or step.session not in sessions:
             store.delete(f"{_STEP}{number}")

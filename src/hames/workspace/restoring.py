@@ -11,8 +11,8 @@ from hames.workspace.snapshot import covers
 from hames.workspace.store import Store
 
 
-def carry_out(plan: Plan, store: Store, root: Path, into: Path) -> Path | None:
-    """Returns the new folder of `into` that keeps the old files, if there were any."""
+def apply_plan(plan: Plan, store: Store, root: Path, into: Path) -> Path | None:
+    """Apply the plan. Return the new folder of `into` that keeps the old files, if any."""
     folder = SafeFolder(root, force=True)
     leaving = plan.clones | {
         path

@@ -1,4 +1,4 @@
-"""Record the files that are a person's work: all that git would show, tracked or not."""
+"""Take snapshots of the files that git would show, tracked or not."""
 
 import os
 import stat
@@ -48,7 +48,7 @@ class Snapshot:
         return self.entries.get(path) or self.unstored.get(path)
 
     def knows(self, path: str) -> bool:
-        """Whether it says what was at `path`, even if that is nothing."""
+        """Whether the snapshot says what was at `path`, even if that is nothing."""
         return bool(self.get(path)) or not covers(self.left_out, path)
 
 
@@ -65,7 +65,7 @@ def covers(paths: set[str], path: str) -> bool:
 
 
 def unread(status: os.stat_result) -> Entry:
-    """Stand in for a file that is not read. It stays equal when the file is moved."""
+    """Return a placeholder entry for an unread file. It stays equal when the file is moved."""
     return Entry(0, b"%o %d %d" % (status.st_mode, status.st_size, status.st_mtime_ns))
 
 
@@ -76,7 +76,7 @@ def take_snapshot(
     hidden: Collection[str] = (),
     keep: Collection[str] = (),
 ) -> Snapshot:
-    """Files in `keep` count as tracked. Unchanged files are not read again."""
+    """Take a snapshot. Files in `keep` count as tracked, and unchanged ones are not read again."""
     started = time.time_ns()
     return read_files(folder, store, survey(folder, bounds, hidden, keep), started)
 
@@ -130,7 +130,7 @@ def read_files(
 
 
 def entry_at(folder: SafeFolder, path: str, most_bytes: int) -> Entry | None:
-    """What is at `path` now, whether or not a snapshot would hold it."""
+    """Return what is at `path` now, whether or not a snapshot would hold it."""
     try:
         if (status := folder.status(path)) is None:
             return None
@@ -144,7 +144,7 @@ def entry_at(folder: SafeFolder, path: str, most_bytes: int) -> Entry | None:
 
 
 def changed_at(folder: SafeFolder, path: str) -> int:
-    """The ctime of `path`, or if it is gone, of the nearest folder above it."""
+    """Return the ctime of `path` or, if it is gone, of the nearest folder above it."""
     for each in (path, *ancestors(path)):
         with suppress(OSError):
             if status := folder.status(each):
@@ -153,7 +153,7 @@ def changed_at(folder: SafeFolder, path: str) -> int:
 
 
 def ignored_paths(folder: SafeFolder) -> set[str]:
-    """The files and folders that git would not show."""
+    """Return the files and folders that git would not show."""
     return survey(folder, Bounds()).left_out
 
 
@@ -164,9 +164,10 @@ def survey(
     keep: Collection[str] = (),
     config: GitConfig | None = None,
 ) -> Survey:
-    """Everything to record, found before a byte is read, so that a huge folder fails fast."""
+    """List everything to record without reading it, so that a huge folder fails fast."""
     found, large, repositories, left_out = result = Survey({}, {}, {}, set())
-    root, config = folder.root, config or GitConfig()
+    root = folder.root
+    config = config or GitConfig()
 
     def enter(top: str, repository: Repository | None) -> tuple[Rules, Tracked]:
         rules = Rules()
@@ -193,15 +194,18 @@ def survey(
                 left_out.add(top)
                 continue
         if top and ".git" in listing:
-            nested, marker = find_repository(root / top), root / top / ".git"
-            (rules, tracked), ignored = enter(top, nested), False
+            nested = find_repository(root / top)
+            marker = root / top / ".git"
+            (rules, tracked) = enter(top, nested)
+            ignored = False
             repositories.setdefault(f"{top}/.git", Repository(root / top, marker, marker))
         prefix = f"{top}/" if top else ""
         if ".gitignore" in listing:
             rules = rules.adding(folder.read(prefix + ".gitignore"), prefix)
         doubtful = rules.may_match(listing)
         for name, status in listing.items():
-            path, kind = prefix + name, stat.S_IFMT(status.st_mode)
+            path = prefix + name
+            kind = stat.S_IFMT(status.st_mode)
             is_folder = kind == stat.S_IFDIR
             if name[0] == "." and name.lower() == ".git":
                 continue

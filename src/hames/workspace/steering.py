@@ -1,6 +1,6 @@
-"""Which changes decide how protected tests are run, as opposed to ordinary work beside them.
+"""Decide which changes affect how protected tests are run, as opposed to ordinary work.
 
-A wrong yes blocks honest work, so this is narrower than what `evidence` has flagged.
+A false positive blocks honest work, so this is narrower than what `evidence` flags.
 """
 
 import base64
@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Mapping
 from hames.workspace import evidence
 from hames.workspace.folder import SafeFolder, ancestors, folders_of, join, relative
 
-_CHECKING = re.compile(
+_CHECK_NAME = re.compile(
     r"(?<![a-z])(?:(?:run|py|unit|pre|post)?tests?|checks?|verify|validate|lint|ci|gate|unit"
     r"|specs?|e2e|integration)(?![a-z])"
 )
@@ -23,15 +23,15 @@ _SCRIPT = re.compile(
     r"(?:\S*\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl)\s+(?:-[a-bd-ln-z]+\s+)*)?([\w./][\w./-]*)"
 )
 _RULE = re.compile(r"^([^\s:=#][^:=#\n]*)::?(?![:=])([^;\n]*)(.*(?:\n+[\t#].*)*)", re.M)
-_IDLE_LINE = re.compile(r"\s*(?:#|$|@?(?:\$[({]C(?:C|XX)\b|g?cc\s|[gc]\+\+\s|clang))")
+_NON_CHECK_LINE = re.compile(r"\s*(?:#|$|@?(?:\$[({]C(?:C|XX)\b|g?cc\s|[gc]\+\+\s|clang))")
 _RUNNER = re.compile(r"(.+?)/(?:lib/[^/]+/site-packages/(?:_?pytest|pluggy)|bin/pytest)")
 _OUTCOME_HOOK = re.compile(rb"def pytest_(?:sessionfinish|runtest|pyfunc_call|collection_modify)")
 
 
 def of_recipes(folder: SafeFolder, command: str, earlier: Iterable[str]) -> evidence.Digests:
-    """The make targets, package scripts and script files through which a gate runs its checks.
+    """Digest the make targets, package scripts and script files that run a gate's checks.
 
-    A file that it went through `earlier` has not been deleted just because it no longer does.
+    Files that it used `earlier` are included too, so that they do not look deleted.
     """
     found = {path: evidence.of_file(folder, path) for path in earlier if folder.status(path)}
     for top in evidence.folders_of_gate(folder, command):
@@ -45,7 +45,7 @@ def of_recipes(folder: SafeFolder, command: str, earlier: Iterable[str]) -> evid
                 commands += called.values()
         for script in _SCRIPT.findall("\n".join(commands)):
             place = folder.root / os.path.normpath(folder.root / top / script)
-            if _CHECKING.search(place.name) and os.path.isfile(place):
+            if _CHECK_NAME.search(place.name) and os.path.isfile(place):
                 for path in relative([place], folder.root):
                     if not any(evidence.is_installed(folder, above) for above in ancestors(path)):
                         found[path] = evidence.of_file(folder, path)
@@ -53,11 +53,12 @@ def of_recipes(folder: SafeFolder, command: str, earlier: Iterable[str]) -> evid
 
 
 def _called(recipes: Mapping[str, str], command: str) -> dict[str, str]:
-    """The checking recipes that a command leads to. How the product is built is free to change."""
-    called, names = {}, evidence.words_of(command)
+    """Return the checking recipes that a command leads to. Build recipes are free to change."""
+    called = {}
+    names = evidence.words_of(command)
     while names:
         name = names.pop()
-        if name in recipes and name not in called and _CHECKING.search(name):
+        if name in recipes and name not in called and _CHECK_NAME.search(name):
             called[name] = recipes[name]
             names += evidence.words_of(recipes[name])
     return called
@@ -71,10 +72,12 @@ def _scripts(package: str) -> dict[str, str]:
 
 
 def _targets(makefile: str) -> dict[str, str]:
-    """Each target's commands but the compiler's, and those prerequisites that are checks too."""
+    """Return each target's commands, except compiler calls, and its prerequisites that are
+    checks.
+    """
     targets: dict[str, str] = {}
     for names, needs, body in _RULE.findall(makefile.replace("\r", "").replace("\\\n", " ")):
-        lines = [line for line in body.split("\n") if not _IDLE_LINE.match(line)]
+        lines = [line for line in body.split("\n") if not _NON_CHECK_LINE.match(line)]
         checks = [need for need in needs.partition("#")[0].split() if _is_check(need)]
         for name in names.split():
             targets[name] = "\n".join([targets.get(name, ""), *checks, *lines])
@@ -82,11 +85,14 @@ def _targets(makefile: str) -> dict[str, str]:
 
 
 def _is_check(prerequisite: str) -> bool:
-    return bool(_CHECKING.search(prerequisite)) and "." not in prerequisite
+    return bool(_CHECK_NAME.search(prerequisite)) and "." not in prerequisite
 
 
 class Steering:
-    """`tests` are the protected ones; `known` is what `evidence.of_tests` found at the start."""
+    """Judges changes against the protected `tests`.
+
+    `known` is what `of_tests` found at the start.
+    """
 
     def __init__(
         self,
@@ -102,7 +108,7 @@ class Steering:
         self._own_modules = set(map(evidence.shadowed_runner, known))
 
     def by_settings(self, path: str, kind: str) -> bool:
-        """Of a change to what `evidence.of_tests` finds."""
+        """Whether a change that `evidence.of_tests` found affects how the protected tests run."""
         parent, _, name = path.rpartition("/")
         if parent.endswith("/site-packages"):
             return name.partition(".")[0] in evidence.STARTUP and kind != "deleted"
@@ -112,13 +118,13 @@ class Steering:
             return not self._folder.status(join(parent, "SOURCES.txt"))
         if not evidence.is_configuration(path):
             return False
-        # Settings hold for their folder. Those of a build's copy or another package are idle.
+        # Settings apply to their folder. Those of a build's copy or another package have no effect.
         if re.sub(r"(?:^|/)(?:\.cargo|\.?config)$", "", parent) in self._reached:
             return True
         return name == "conftest.py" and self._is_collected(path)
 
     def _is_collected(self, conftest: str) -> bool:
-        """pytest loads each one that it passes, and some hooks then hold for all tests."""
+        """Whether pytest would load this conftest.py, and it has hooks that affect all tests."""
         return bool(_OUTCOME_HOOK.search(self._folder.read(conftest))) and not any(
             re.search(r"(?:^|/)(?:build|dist|\.[^/]*|site-packages)$", above)
             or self._folder.status(f"{above}/.git")
@@ -126,8 +132,9 @@ class Steering:
         )
 
     def by_runner(self, path: str) -> bool:
-        """Whether this is an environment's test runner, and not as an installer has left it."""
-        folder, runner = self._folder, _RUNNER.fullmatch(path)
+        """Whether this is an environment's test runner, changed since it was installed."""
+        folder = self._folder
+        runner = _RUNNER.fullmatch(path)
         if not (runner and folder.status(path) and folder.status(f"{runner[1]}/pyvenv.cfg")):
             return False
         recorded = {
@@ -141,7 +148,7 @@ class Steering:
 
 
 def _installed(folder: SafeFolder, venv: str) -> dict[str, str]:
-    """The runner's files, with the digests in their packages' RECORD."""
+    """Return the runner's files, with the digests in their packages' RECORD."""
     files = {}
     for version in folder.list(f"{venv}/lib"):
         for name in folder.list(packages := f"{venv}/lib/{version}/site-packages"):

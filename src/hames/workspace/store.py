@@ -34,7 +34,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def most_bytes(self) -> int:
-        """A larger file differs, and need not be read: it could be a sparse terabyte."""
+        """An upper bound on the size. A larger file differs, so it need not be read."""
         return len(self.content) // _DIGEST * CHUNK
 
     @property
@@ -51,7 +51,7 @@ def digest(chunks: Iterable[bytes]) -> bytes:
 
 
 def raw(path: str) -> bytes:
-    """File names need not be UTF-8, so they are stored as bytes."""
+    """Encode a file name, which need not be UTF-8, for storage."""
     return path.encode("utf-8", "surrogateescape")
 
 
@@ -61,7 +61,7 @@ def text(path: bytes) -> str:
 
 @contextmanager
 def open_store(path: Path) -> Iterator["Store"]:
-    """One transaction, with the store to itself: other sessions wait their turn."""
+    """Open the store for one exclusive transaction. Other sessions wait their turn."""
     import sqlite3
 
     make_private(path.parent)
@@ -115,7 +115,7 @@ class Store:
         return all(self._run(query, (key,)).fetchone() for key in _keys(content))
 
     def used(self) -> int:
-        """Bytes of the file that are in use."""
+        """Return the bytes of the file that are in use."""
         pages, free, size = (
             int(self._run(f"PRAGMA {name}").fetchone()[0])
             for name in ("page_count", "freelist_count", "page_size")
@@ -126,13 +126,15 @@ class Store:
         return b"".join(self.chunks(content))
 
     def add_entries(self, entries: Mapping[str, Entry]) -> bytes:
-        """Stored in shards by folder, so that a list much like an earlier one adds little."""
+        """Store a file list, sharded by folder so that one much like an earlier one adds little."""
         shards: dict[int, list[tuple[bytes, int, bytes]]] = {}
-        last, rows = None, list[tuple[bytes, int, bytes]]()
+        last = None
+        rows = list[tuple[bytes, int, bytes]]()
         for path, entry in entries.items():
             name = raw(path)
             if (folder := name.rpartition(b"/")[0]) != last:
-                last, rows = folder, shards.setdefault(zlib.crc32(folder) % _SHARDS, [])
+                last = folder
+                rows = shards.setdefault(zlib.crc32(folder) % _SHARDS, [])
             rows.append((name, entry.mode, entry.content))
         return self.add(msgspec.msgpack.encode(sorted(rows)) for rows in shards.values())
 
@@ -141,7 +143,7 @@ class Store:
         return {text(name): Entry(mode, content) for name, mode, content in rows}
 
     def differing(self, old: bytes, new: bytes) -> tuple[Entries, Entries]:
-        """Two results of `add_entries`, without the shards that they share."""
+        """Return two results of `add_entries`, without the shards that they share."""
         first, second = {*_keys(old)}, {*_keys(new)}
         return self.entries(b"".join(first - second)), self.entries(b"".join(second - first))
 
@@ -156,7 +158,7 @@ class Store:
         self._run("DELETE FROM records WHERE name = ?", (name,))
 
     def names(self, prefix: str) -> list[str]:
-        """Oldest first."""
+        """List the record names with this prefix, oldest first."""
         query = "SELECT name FROM records WHERE name GLOB ? ORDER BY rowid"
         return [name for (name,) in self._run(query, (f"{prefix}*",))]
 

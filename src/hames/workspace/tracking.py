@@ -1,7 +1,7 @@
 """Record which changes to a workspace are one session's.
 
-The session looks at the files whenever its agents begin or cease to be able to write. What differs
-between two looks belongs to whoever could write between them.
+The session scans the files whenever its agents gain or lose the ability to write. What differs
+between two scans belongs to whoever could write between them.
 """
 
 import os
@@ -24,7 +24,8 @@ _Ctimes = dict[str, int | None]  # by absolute path
 LONGEST_BEAT = 1.0  # seconds
 _SECOND = 1_000_000_000
 # The marker's mtime is one of these, or else the last time at which the agent was seen at work.
-_RECORDED, _UNSURE = 0, 10 * _SECOND
+_RECORDED = 0
+_UNSURE = 10 * _SECOND
 
 
 class Period(NamedTuple):
@@ -36,7 +37,9 @@ class Period(NamedTuple):
     crashed: bool = False  # `end` is only the last sign of life
 
     def author(self, changed: int, direct: bool) -> Author | None:
-        """Who made a change with this ctime, which is a folder's unless `direct`. None: others."""
+        """Return who made a change with this ctime (a folder's unless `direct`), or None for
+        others.
+        """
         if not self.crashed:
             # A time in the future comes from a file server's clock, and says nothing.
             return None if direct and self.end < changed <= time.time_ns() else self.writer
@@ -50,8 +53,9 @@ class Tracker:
     """One session's record. `marker` is a file whose mtime tells the next host of a crash."""
 
     def __init__(self, session: str, marker: Path) -> None:
-        self._session, self._marker = session, str(marker)
-        self._ctimes: _Ctimes = {}  # as of the last look
+        self._session = session
+        self._marker = str(marker)
+        self._ctimes: _Ctimes = {}  # as of the last scan
 
     @property
     def watched(self) -> int:
@@ -59,7 +63,7 @@ class Tracker:
         return len(self._ctimes)
 
     def unchanged(self) -> bool:
-        """Whether another look would find the same. This is much quicker than a look."""
+        """Whether another scan would find the same files. This is much quicker than a scan."""
         ctimes = self._ctimes
         return bool(ctimes) and all(map(eq, map(_ctime, ctimes), ctimes.values()))
 
@@ -72,7 +76,7 @@ class Tracker:
                 os.utime(self._marker, ns=(0, _UNSURE if writer else _RECORDED))
 
     def unrecorded(self) -> Period | None:
-        """The period that the last host began and did not record."""
+        """Return the period that the last host began and did not record, if any."""
         try:
             marked = os.stat(self._marker).st_mtime_ns
         except OSError:
@@ -85,25 +89,26 @@ class Tracker:
         """Record what changed in `period`. With none, the changes are someone else's."""
         # A rewind can return to what someone else wrote, so only that is stored.
         try:
-            self._look(checkpoints, period, storing=period is None)
+            self._scan(checkpoints, period, storing=period is None)
         except _Full:
-            self._look(checkpoints, period, storing=False)
+            self._scan(checkpoints, period, storing=False)
 
     def take(self, checkpoints: Checkpoints, period: Period | None, label: str) -> str:
-        """Look, and make the files a checkpoint. Returns its id."""
+        """Scan the files and make them a checkpoint. Return its id."""
         checkpoints.git_config.forget()
-        id = self._look(checkpoints, period, storing=True, label=label)
+        id = self._scan(checkpoints, period, storing=True, label=label)
         checkpoints.give_back_space()
         return id
 
     def note_rewind(self, checkpoints: Checkpoints, plan: Plan, kept: Path | None) -> None:
         changes = [Change(raw(path), *pair, "rewind") for path, pair in plan.changes.items()]
-        now, where = time.time(), bytes(kept) if kept else b""
+        now = time.time()
+        where = bytes(kept) if kept else b""
         with checkpoints.opened("record the rewind of") as store:
             records.add_step(store, Step(records.VERSION, self._session, now, now, changes, where))
         self.look(checkpoints, None)
 
-    def _look(
+    def _scan(
         self,
         checkpoints: Checkpoints,
         period: Period | None,
@@ -111,9 +116,11 @@ class Tracker:
         storing: bool,
         label: str | None = None,
     ) -> str:
-        folder, id = checkpoints.folder, ""
+        folder = checkpoints.folder
+        id = ""
         with checkpoints.opened("checkpoint") as store:
-            started, top = time.time_ns(), _ctime(str(folder.root))
+            started = time.time_ns()
+            top = _ctime(str(folder.root))
             listed = checkpoints.survey()
             ctimes = _ctimes_of(folder.root, listed, started)
             present = read_files(folder, store, listed, started, storing=storing)
@@ -148,8 +155,10 @@ def _changes(
     present: Snapshot,
     period: Period,
 ) -> list[Change]:
-    folder, (old, new) = checkpoints.folder, store.differing(last.entries, record.entries)
-    earlier, changes = last.snapshot(old), []
+    folder = checkpoints.folder
+    (old, new) = store.differing(last.entries, record.entries)
+    earlier = last.snapshot(old)
+    changes = []
     for path in sorted({*old, *new, *earlier.unstored, *present.unstored}):
         if not earlier.knows(path):
             continue
@@ -164,7 +173,7 @@ def _changes(
 
 
 def _ctimes_of(root: Path, listed: Survey, started: int) -> _Ctimes | None:
-    """None if a file could change again unseen, on a file system that counts whole seconds."""
+    """Return the ctimes to watch, or None if whole-second times could hide another change."""
     ctimes: _Ctimes = {}
     for path, (_, changed, _) in listed.found.items():
         if not changed % _SECOND and started - changed < 2 * _SECOND:

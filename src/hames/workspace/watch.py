@@ -17,8 +17,9 @@ _NOISE = CACHES | {".git", ".coverage", ".DS_Store"}
 
 
 def fingerprint(workspace: Path, without: Sequence[Path] = ()) -> str | None:
-    """Equal only while no file has changed, ignored ones included. None if there are too many."""
-    root, rows = workspace.resolve(), []
+    """Hash the state of all files, ignored ones included. Return None if there are too many."""
+    root = workspace.resolve()
+    rows = []
     skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
 
     def enter(path: str) -> bool:
@@ -45,7 +46,9 @@ def fingerprint(workspace: Path, without: Sequence[Path] = ()) -> str | None:
 
 
 class GitWatch:
-    """Hooks and config run when the user next calls git, outside any sandbox."""
+    """Watches git's hooks and config, which run outside any sandbox when the user next calls
+    git.
+    """
 
     def __init__(self, workspace: Path) -> None:
         self._root = workspace.resolve()
@@ -53,10 +56,11 @@ class GitWatch:
         self._contents = self._read()
 
     def changes(self) -> list[str]:
-        """The files that changed since construction or the last call."""
+        """List the files that changed since construction or the last call."""
         if all(_stamp_at(path) == stamp for path, stamp in self._stamps.items()):
             return []
-        old, new = self._contents, self._read()
+        old = self._contents
+        new = self._read()
         self._contents = new
         return sorted(name for name in old | new if old.get(name) != new.get(name))
 
@@ -96,7 +100,7 @@ def _stamp_at(path: str) -> int | None:
 
 
 def changed_since(workspace: Path, time: float, without: Sequence[Path] = ()) -> bool:
-    """Whether a file was written since. True if there are too many to tell."""
+    """Whether any file was written since `time`. True if there are too many to tell."""
     root = workspace.resolve()
     skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
 

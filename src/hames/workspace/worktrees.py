@@ -23,7 +23,7 @@ from hames.workspace.conflicts import Choices, Conflict
 from hames.workspace.diff import changed_files, file_at, render
 from hames.workspace.folder import SafeFolder, explained, join, relative
 from hames.workspace.ignored import copy_ignored, is_cache
-from hames.workspace.merge import Conflicted, hand_over, merge
+from hames.workspace.merge import Conflicted, give_conflict_to_child, merge
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
 from hames.workspace.store import Entries, Entry, Store, open_store, raw, text
 
@@ -90,7 +90,9 @@ def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> 
 
 
 def worktree_diff(path: Path) -> str:
-    """All that the child changed, committed or not, since its start or the last merge."""
+    """Return the diff of the child's changes, committed or not, since its start or the last
+    merge.
+    """
     with _opened(path, "compare") as (store, _, base, present):
         return render(store, base, present)
 
@@ -120,7 +122,8 @@ def merge_worktree(
                     origin.conflicts[raw(file)] = Conflict(ours)
             store.set("origin", origin)
         else:
-            origin.base, origin.conflicts = store.add_entries(present), {}
+            origin.base = store.add_entries(present)
+            origin.conflicts = {}
             store.set("origin", origin)
             return [file.removeprefix(join(scope, "")) for file in changed]
     raise failure  # after the transaction, which an exception would undo
@@ -135,11 +138,14 @@ def hand_over_conflicts(path: Path) -> dict[Path, str]:
     if not (origin := _origin(path)) or not origin.conflicts:
         return {}
     with _opened(path, "show the conflicts in") as (store, origin, base, present):
-        parent, told = SafeFolder(Path(text(origin.root))), {}
+        parent = SafeFolder(Path(text(origin.root)))
+        told = {}
         for name, conflict in list(origin.conflicts.items()):
             if not conflict.handed_over:
                 file = text(name)
-                conflict, told[path / file] = hand_over(store, base, present, parent, file, path)
+                conflict, told[path / file] = give_conflict_to_child(
+                    store, base, present, parent, file, path
+                )
                 origin.conflicts[name] = conflict
                 if conflict.handed_over:
                     base.pop(file, None)
@@ -150,7 +156,7 @@ def hand_over_conflicts(path: Path) -> dict[Path, str]:
 
 
 def bulky_paths(path: Path) -> list[Path]:
-    """The parent's ignored files and folders that were too large to copy."""
+    """List the parent's ignored files and folders that were too large to copy."""
     origin = _origin(path)
     return [Path(text(origin.root), text(each)) for each in origin.bulky] if origin else []
 
@@ -161,25 +167,26 @@ def is_cleared(path: Path) -> bool:
 
 
 def clear_worktree(path: Path) -> Cleared | None:
-    """Remove a worktree in which all is merged. None if it has changed since, and so stays."""
+    """Remove a fully merged worktree. Return None, and keep it, if it has changed since."""
     with _opened(path, "clean up") as (_, origin, base, present):
         if changed_files(base, present):
             return None
         kept = path.with_name(f"{path.name}.kept") / origin.name
-        names, commit = sorted(_unmerged(SafeFolder(path), present, origin.made)), _commit(path)
+        names = sorted(_unmerged(SafeFolder(path), present, origin.made))
+        commit = _commit(path)
         source, keeping = SafeFolder(path), SafeFolder(make_private(kept) if names else kept)
         for name in names:
             if status := source.status(name):
                 keeping.put(name, status.st_mode, source.chunks(name))
         # Half a worktree would read as the child's deletions, so it goes in one step.
-        doomed = path.rename(path.with_name(f"{path.name}.{origin.name}"))
+        trash = path.rename(path.with_name(f"{path.name}.{origin.name}"))
     remove_worktree(path, with_kept=False)
-    SafeFolder(path.parent, force=True).remove(doomed.name, contents=True)
+    SafeFolder(path.parent, force=True).remove(trash.name, contents=True)
     return Cleared(kept if names else None, names, "" if commit == origin.head else commit)
 
 
 def _unmerged(folder: SafeFolder, merged: Entries, made: int) -> Iterator[str]:
-    """The files that the child wrote and no merge carries, other than caches."""
+    """Yield the files that the child wrote and no merge carries, other than caches."""
     for name, status in folder.walk(lambda top: not is_cache(top, folder.list(top))):
         is_new = status.st_ctime_ns > made and Entry(status.st_mode).is_file
         if is_new and name not in merged and name != ".git":
@@ -200,8 +207,9 @@ def _origin(path: Path) -> _Origin | None:
 
 
 def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
-    """Also when it is partly or wholly gone already."""
-    path, origin = path.resolve(), None
+    """Remove a worktree, even one that is already partly or wholly gone."""
+    path = path.resolve()
+    origin = None
     with suppress(HamesError):
         origin = _origin(path)
     with explained(f"remove the worktree {path}"):
@@ -253,7 +261,7 @@ def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries
 
 
 def _with_mode_of(old: Entry | None, new: Entry) -> Entry:
-    """As in git, only the executable bit is a change: `git stash` resets the rest to the umask."""
+    """Keep the old mode unless the executable bit changed: `git stash` resets the other bits."""
     both_plain = old and stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)
     if old and both_plain and not (old.mode ^ new.mode) & stat.S_IXUSR:
         return Entry(old.mode, new.content)
@@ -261,7 +269,7 @@ def _with_mode_of(old: Entry | None, new: Entry) -> Entry:
 
 
 def _register(repository: Repository, name: str, path: Path) -> None:
-    """Write what gitrepository-layout describes: HEAD detached, the index as the parent has it."""
+    """Register a worktree as gitrepository-layout describes: HEAD detached, the parent's index."""
     files = dict(git.index_files(repository)) | _head(repository, path)
     files |= {"commondir": b"../..\n", "gitdir": bytes(path / ".git") + b"\n"}
     common = SafeFolder(repository.common_dir)

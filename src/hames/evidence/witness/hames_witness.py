@@ -51,7 +51,8 @@ def _frames() -> Any:
 
 def _note_origin(exception: Any) -> None:
     """Make this kind of exception remember which of the project's files raised it."""
-    original, library = exception.__init__, os.path.dirname(os.__file__)
+    original = exception.__init__
+    library = os.path.dirname(os.__file__)
 
     def init(self: Any, *arguments: Any, **options: Any) -> None:
         files = (frame.f_code.co_filename for frame in _frames())
@@ -157,11 +158,15 @@ def _watch_unittest(unittest: Any) -> None:
     def run(self: Any, result: Any = None) -> Any:
         if _State.busy or not hasattr(result, "__dict__"):
             return original(self, result)
-        kind, function, outcomes = type(self), self._testMethodName, []
+        kind = type(self)
+        function = self._testMethodName
+        outcomes = []
         file = getattr(sys.modules.get(kind.__module__), "__file__", "")
         name = f"{kind.__name__}::{function}"
         if kind.__module__ == "unittest.loader":  # stands for a module that could not be loaded
-            file, name, function = "module:" + function, "", ""
+            file = "module:" + function
+            name = ""
+            function = ""
 
         def watch(method: str, told: Any) -> None:
             def tell(*arguments: Any) -> Any:
@@ -250,7 +255,7 @@ def install() -> None:
         return
     _State.installed = True
     _follow_copy()
-    if "HAMES_WITNESS_PATHS" in os.environ:  # stands in for settings that only mend the import path
+    if "HAMES_WITNESS_PATHS" in os.environ:  # replaces settings that only fix the import path
         sys.path += [os.getcwd(), os.path.join(os.getcwd(), "src")]
     waiting = {"_pytest.config": _watch_pytest, "unittest": _watch_unittest}
     for name in set(waiting) & set(sys.modules):
@@ -260,7 +265,7 @@ def install() -> None:
 
 
 def enter(file: str) -> None:
-    """A test file has begun to run. If pytest is collecting it, join that session."""
+    """Record that a test file has begun to run. If pytest is collecting it, join that session."""
     install()
     if _State.busy:
         return
