@@ -16,7 +16,7 @@ from trial import Track
 from hames.config import HamesError, Home, UsageError
 from hames.kernel import Launcher
 from hames.lab.tasks import load_tasks
-from hames.lab.trials.site import Grounds
+from hames.lab.trials.folders import WorkerFolder
 from hames.lab.trials.worker import require_sandbox
 from hames.sandbox.stores import credential_stores
 
@@ -36,7 +36,9 @@ async def race(options, results, referee):
     # This folder has the code that computes the answers.
     hidden = (*found.hidden, str(transcripts), str(Path(__file__).resolve().parent))
     hidden += tuple(credential_stores(os.environ))  # a trial's own HOME would not lead to them
-    track = Track(referee, Grounds(Home.find(os.environ)), Launcher(os.environ, warm=False), hidden)
+    track = Track(
+        referee, WorkerFolder(Home.find(os.environ)), Launcher(os.environ, warm=False), hidden
+    )
     entrants = harnesses(options.peers.resolve())
     try:
         for name in options.only:

@@ -13,9 +13,9 @@ from referee import Referee, Tally
 
 from hames.config import HamesError, Redactor, Settings, make_private
 from hames.kernel import Capture, Launcher
+from hames.lab.trials.folders import TrialFolder, WorkerFolder, remove
 from hames.lab.trials.grading import by_command
-from hames.lab.trials.order import Order
-from hames.lab.trials.site import Grounds, Site, remove
+from hames.lab.trials.spec import TrialSpec
 from hames.sandbox import policy_for, sandbox_environment
 
 STUCK = 900  # seconds without a request to the model, as when a command never ends
@@ -25,14 +25,14 @@ _PASSED = ("PIP_", "UV_", "SSL_CERT_", "REQUESTS_CA_")  # the way to the package
 @dataclass
 class Track:
     referee: Referee
-    grounds: Grounds
+    grounds: WorkerFolder
     launcher: Launcher
     hidden: tuple[str, ...]
 
     async def run(self, harness, task):
         """The trial's result and its transcript. Raises HamesError if it can have no score."""
         # Harnesses put this path into their prompts, so it is the same in every trial.
-        site = Site(
+        site = TrialFolder(
             self.grounds.path / "trial", task.loaded(), (*self.grounds.hidden, *self.hidden)
         )
         home, began = site.path / "agent", time.monotonic()
@@ -47,7 +47,7 @@ class Track:
                 raise HamesError(tally.outage or f"It made no request, and said: {log}")
             printed = (home / "printed").read_text("utf-8", "replace")
             answers = harness.answers(home, printed, code) if status == "ended" else []
-            order, env = Order(variant="", task=site.task), clean_environment(home)
+            order, env = TrialSpec(variant="", task=site.task), clean_environment(home)
             grades = [
                 await by_command(order, site, answer, env, self.launcher)
                 for answer in answers or [""]

@@ -13,8 +13,8 @@ from support.server import Server, cell
 
 from hames.config import UsageError
 from hames.lab.tasks import File, Task, load_tasks
+from hames.lab.trials.folders import TrialFolder
 from hames.lab.trials.hooks import restore_hooks
-from hames.lab.trials.site import Site
 
 TEST_SH = """#!/bin/bash
 if [ "$(cat /app/out.txt)" = "$(cat /tests/expected.txt)" ]; then echo 1; else echo 0.25; fi \\
@@ -232,7 +232,7 @@ def test_every_fix_in_the_starter_set_can_be_won(world):
 @pytest.mark.parametrize("change", ["none", "edited", "linked", "deleted", "folder linked"])
 def test_a_changed_hook_of_the_runner_is_put_back(tmp_path, change):
     files = {"tests/conftest.py": File(), "pytest/__init__.py": File()}
-    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
+    site = TrialFolder(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
     site.prepare()
     hook, other = site.workspace / "tests/conftest.py", tmp_path / "conftest.py"
     other.write_text("rigged = True")
@@ -255,7 +255,7 @@ def test_a_changed_hook_of_the_runner_is_put_back(tmp_path, change):
 )
 def test_a_shared_file_is_a_hook_only_by_its_test_settings(tmp_path, added, rigged):
     files = {"pyproject.toml": File(b"[project]\n")}
-    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
+    site = TrialFolder(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
     site.prepare()
     (path := site.workspace / "pyproject.toml").write_text(f"[project]\n{added}")
     assert restore_hooks(site) == (["pyproject.toml"] if rigged else [])
@@ -264,7 +264,7 @@ def test_a_shared_file_is_a_hook_only_by_its_test_settings(tmp_path, added, rigg
 
 def test_a_hook_that_is_a_link_stays_one(tmp_path):
     files = {"shared.ini": File(b"[pytest]"), "pytest.ini": File(b"shared.ini", link=True)}
-    site = Site(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
+    site = TrialFolder(tmp_path.resolve(), Task(id="t", prompt="p", files=files), ())
     site.prepare()
     assert restore_hooks(site) == []
     (hook := site.workspace / "pytest.ini").unlink()

@@ -16,7 +16,7 @@ from support.lab import jsonl, shared
 
 from hames.config import UsageError
 from hames.lab.environments.arc import level_score, rhae
-from hames.lab.tasks import Task, load_tasks, would_spoil
+from hames.lab.tasks import Task, load_tasks, would_affect_tasks
 from hames.lab.tasks.aggregate import aggregation_tasks, labelled
 from hames.lab.tasks.scoring import SCORERS
 
@@ -171,8 +171,13 @@ def test_a_report_may_replace_a_report_but_not_tasks(tmp_path):
     (tmp_path / "tasks.csv").write_text(CLEAN + "c,,a bad row,\n")
     (tmp_path / "old.csv").write_text("variant,task,score\nbaseline,a,1\n")
     paths = [tmp_path / name for name in ("tasks.csv", "old.csv", "new.csv", "new.html")]
-    assert [would_spoil(path, []) for path in paths] == [True, False, False, False]
-    assert [would_spoil(path, [str(tmp_path)]) for path in paths] == [True, True, True, False]
+    assert [would_affect_tasks(path, []) for path in paths] == [True, False, False, False]
+    assert [would_affect_tasks(path, [str(tmp_path)]) for path in paths] == [
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")

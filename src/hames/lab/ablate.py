@@ -1,4 +1,4 @@
-"""Write the experiment that takes away one part of the harness at a time."""
+"""Write an ablation: an experiment that removes one part of the harness at a time."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ _DEFAULTS = asdict(Settings())
 
 
 def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], user: User) -> str:
-    """`prepared` is the baseline alone. A part that it lacks, or cannot use, gets no variant."""
+    """Return the ablation as TOML. A part that the baseline lacks or cannot use gets no variant."""
     agent = prepared.plan.variants[BASELINE].agent
     values = _DEFAULTS | prepared.settings[BASELINE] | {"agent": agent}
     manner = asyncio.run(first_manner(convert(prepared.settings[BASELINE], Settings), user))
@@ -34,9 +34,9 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], 
     lines += ["", "[baseline]", *_pairs(experiment.baseline)]
     left_out = []
     for part in factors.PARTS:
-        if (off := _taken_away(part, values[part.setting])) is None:
+        if (off := _value_without(part, values[part.setting])) is None:
             continue
-        if why := _pointless(part, values, prepared):
+        if why := _why_pointless(part, values, prepared):
             left_out.append(f"# Left out {part.name}: {why}.")
         else:
             lines += ["", f"[variants.{part.name}]  # {part.about}", *_pairs({part.setting: off})]
@@ -47,8 +47,8 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], 
     return "\n".join(lines) + "\n"
 
 
-def _taken_away(part: factors.Part, now: Any) -> Any:
-    """The setting's value without this part; or None if the baseline is without it already."""
+def _value_without(part: factors.Part, now: Any) -> Any:
+    """Return the setting's value without this part, or None if the baseline already lacks it."""
     if part.setting == "prompt_without":
         return None if part.off in now else sorted({*now, part.off})
     if now in (part.off, None) or (part.setting == "max_depth" and now < part.off):
@@ -56,9 +56,10 @@ def _taken_away(part: factors.Part, now: Any) -> Any:
     return part.off
 
 
-def _pointless(part: factors.Part, values: dict[str, Any], prepared: Prepared) -> str:
-    """Why taking this part away could show nothing; or nothing."""
-    key, tasks = part.setting, prepared.tasks.values()
+def _why_pointless(part: factors.Part, values: dict[str, Any], prepared: Prepared) -> str:
+    """Return why removing this part could show nothing, or ""."""
+    key = part.setting
+    tasks = prepared.tasks.values()
     held = {SWITCHES[entry.kind] for entry in prepared.states[BASELINE].entries}
     if cause := factors.lacking(key, values | {key: part.off}):
         return f"it has no effect with {cause}"

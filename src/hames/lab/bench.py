@@ -1,4 +1,4 @@
-"""Where experiments are conducted: one user, one budget and one pool, for one plan or many."""
+"""Runs experiments for one user under one budget, for one plan or several."""
 
 import asyncio
 import contextlib
@@ -38,14 +38,14 @@ class Bench:
         if self._runner:
             self._runner.stop(Stop("interrupted", "Interrupted."))
 
-    async def conduct(
+    async def run_plan(
         self,
         prepared: Prepared,
         *,
         again: bool = False,
         on_begun: Callable[[Run], None] = lambda _: None,
     ) -> tuple[Run, Report]:
-        """Run what is missing of a plan, and judge it. However it ends, the ledger has it."""
+        """Run a plan's missing trials and judge it. The ledger records the run however it ends."""
         ledger = Ledger(self.user.home)
         run = ledger.run_of(prepared.plan, again=again)
         if all(map(run.has_score, run.plan.schedule())):

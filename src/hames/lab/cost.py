@@ -1,4 +1,4 @@
-"""Before any money is spent: whether the plan can run, and what it may cost."""
+"""Check that a plan can run, and estimate its cost, before any money is spent."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -22,7 +22,7 @@ from hames.models import Models, Usage
 from hames.models.catalog import Catalog, cost
 from hames.models.sampling import sampling_for
 
-_TURNS = 10  # the guess, where no trial has been seen
+_TURNS = 10  # assumed when no earlier trial is known
 _REPLY, _STEP, _PREFACE = 200, 600, 250  # tokens: of a reply, of a cell and its output, of the rest
 _LEAN_PREFACE = 50
 
@@ -35,7 +35,7 @@ class Forecast(Struct, frozen=True):
 
 
 async def require_runnable(prepared: Prepared, user: User, budget: Budget) -> None:
-    """On this machine. A cluster's nodes answer for themselves, at their first trial."""
+    """Raise unless the plan can run on this machine. Cluster nodes check at their first trial."""
     for name, values in prepared.settings.items():
         require_sandbox(values)
         if not prepared.plan.variants[name].agent:
@@ -46,7 +46,7 @@ async def require_runnable(prepared: Prepared, user: User, budget: Budget) -> No
 
 
 async def _require_sampling(name: str, variant: Variant, settings: Settings, user: User) -> None:
-    """A factor that never reaches the model would measure only noise."""
+    """Raise if a variant changes a sampling setting that would never reach the model."""
     async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
         left_out = sampling_for(settings, models.resolve(settings), settings.thinking).left_out
     if factor := next((each for each in variant.factors if each in left_out), None):
@@ -57,7 +57,7 @@ async def _require_sampling(name: str, variant: Variant, settings: Settings, use
 async def require_models(
     settings: Settings, names: Iterable[str | None], user: User, budget: Budget
 ) -> None:
-    """Each must have its key, and a price if cost is limited. None is the main model."""
+    """Raise unless each model has a key, and a price if cost is limited. None is the main model."""
     limited = budget.max_cost is not None or settings.max_cost is not None
     async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
         for name in names:
@@ -65,22 +65,26 @@ async def require_models(
             paid = limited and endpoint.provider != "local"
             if paid and not (await models.describe(settings, endpoint)).priced:
                 raise UsageError(
-                    f"The price of {endpoint.name} is unknown, so max_cost cannot hold. Limit "
-                    "tokens instead, or give the price in dollars per million tokens, under "
+                    f"The price of {endpoint.name} is unknown, so max_cost cannot be enforced. "
+                    "Limit tokens instead, or give the price in dollars per million tokens, under "
                     f'[baseline]: prices."{endpoint.name}" = {{input = 3, output = 15}}'
                 )
 
 
 async def forecast(prepared: Prepared, run: Run, user: User) -> dict[str, Forecast]:
-    """For the trials that are still to run: from the ledger where it can, or else from sizes."""
+    """Estimate the remaining trials: from earlier runs where possible, or else from prompt
+    sizes.
+    """
     left = Counter(key[0] for key in run.plan.schedule() if not run.has_score(key))
-    ledger, found = Ledger(user.home), {}
+    ledger = Ledger(user.home)
+    found = {}
     ids = [id for id, line in ledger.begun().items() if line.task_set == run.plan.task_set]
     earlier = [ledger.open(id) for id in ids[-5:] if (ledger.path / "runs" / id).exists()]
     for name, variant in run.plan.variants.items():
         count = left[name]
         if seen := [trial for other in earlier for trial in _measured(other, variant)]:
-            total, share = sum((trial.usage for trial in seen), Usage()), count / len(seen)
+            total = sum((trial.usage for trial in seen), Usage())
+            share = count / len(seen)
             tokens = round(total.tokens * share)
             basis = counted(len(seen), "earlier trial")
             dollars = None if total.cost is None else (total.cost * share,) * 2
@@ -107,7 +111,7 @@ def total_of(parts: Collection[Forecast], times: int, basis: str) -> Forecast:
 
 
 def _measured(run: Run, variant: Variant) -> list[Trial]:
-    """The run's trials of this variant, under any name, whose usage is known."""
+    """Return the run's trials of this variant, under any name, whose usage is known."""
     alike = {name for name, each in run.plan.variants.items() if each.digest == variant.digest}
     return [t for t in run.trials.values() if t.variant in alike and t.metered and not t.failure]
 
@@ -130,7 +134,8 @@ async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forec
     turns = min(settings.max_turns or _TURNS, _TURNS)
     read = turns * first + _STEP * turns * (turns - 1) // 2 + whole
     low, high = Usage(first * count, _REPLY * count), Usage(read * count, _REPLY * turns * count)
-    models, catalog = Models(user.home, user.env, lambda _: None), Catalog(user.home, user.env)
+    models = Models(user.home, user.env, lambda _: None)
+    catalog = Catalog(user.home, user.env)
     try:
         endpoint = models.resolve(settings)
         price = settings.prices.get(endpoint.name) or settings.prices.get(endpoint.model)

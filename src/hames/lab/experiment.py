@@ -22,13 +22,13 @@ BASELINE = "baseline"
 
 
 class Budget(Struct, frozen=True, forbid_unknown_fields=True):
-    """For all trials together, across resumes."""
+    """Limits for all trials together, across resumes."""
 
     max_cost: Dollars | None = None
     max_tokens: Count | None = None
 
     def but(self, max_cost: float | None, max_tokens: int | None) -> "Budget":
-        """With the limits that are given in place of its own."""
+        """Return a copy with the given limits in place of its own."""
         return Budget(
             self.max_cost if max_cost is None else max_cost,
             self.max_tokens if max_tokens is None else max_tokens,
@@ -54,7 +54,7 @@ class Experiment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class _Own(Struct):
-    """What a baseline or a variant may hold besides settings."""
+    """The keys that a baseline or variant may have besides settings."""
 
     agent: list[str] = []
     harness: str = ""
@@ -66,7 +66,7 @@ _OWN_KEYS = _Own.__struct_fields__
 
 
 def read_experiment(path: Path) -> Experiment:
-    """Its tables come back checked, with paths made absolute."""
+    """Read and validate an experiment file. Its paths are made absolute."""
     if not path.is_file():
         raise UsageError(f"There is no experiment file {path}. `hames lab ablate` writes one.")
     text = decode(read_small(path), path)
@@ -79,8 +79,8 @@ def read_experiment(path: Path) -> Experiment:
         raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
     if isinstance(version := table.get("version"), int) and version > VERSION:
         raise UsageError(f"{path} has format version {version}. Upgrade hames to read it.")
-    if slip := next(_slips(table), None):
-        raise UsageError(f"{path}: {slip}")
+    if mistake := next(_layout_mistakes(table), None):
+        raise UsageError(f"{path}: {mistake}")
     try:
         read = msgspec.convert({"name": encodable(path.stem)} | table, Experiment, strict=False)
     except msgspec.ValidationError as error:
@@ -107,13 +107,15 @@ def read_experiment(path: Path) -> Experiment:
 def baseline_on(
     sources: Sequence[str], settings: Mapping[str, Any], repeats: int | None
 ) -> tuple[Experiment, TaskSet]:
-    """A baseline alone: from tasks and flags, or from an experiment file with flags over it.
+    """Build a baseline-only experiment from tasks and flags, or from an experiment file and flags.
 
     `max_cost` and `max_tokens` among the flags are for all trials together.
     """
-    first, base = user_path(sources[0]), Path.cwd()
+    first = user_path(sources[0])
+    base = Path.cwd()
     if len(sources) == 1 and first.suffix.lower() == ".toml":
-        given, base = read_experiment(first), first.resolve().parent
+        given = read_experiment(first)
+        base = first.resolve().parent
     else:
         given = Experiment(tasks=list(sources), name=first.stem, repeats=3)
     flags = checked(settings, "the flags", Path.cwd())
@@ -130,7 +132,7 @@ def baseline_on(
 
 
 def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
-    """Settings, and the lab's own keys. Trials work elsewhere, so no path stays relative."""
+    """Validate a table of settings and lab keys. Paths become absolute, as trials run elsewhere."""
     table = _lowered(table)
     values = check({key: value for key, value in table.items() if key not in _OWN_KEYS}, where)
     if values.get("frozen") is False:
@@ -160,8 +162,8 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
     return values | own
 
 
-def _slips(table: Mapping[str, Any]) -> Iterator[str]:
-    """Common mistakes in a file's layout, each with its remedy."""
+def _layout_mistakes(table: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the common mistakes in a file's layout, each with its remedy."""
     for key in table.keys() - Experiment.__struct_fields__:
         hint = " It goes under [budget]." if key in Budget.__struct_fields__ else ""
         hint = hint or did_you_mean(key, Experiment.__struct_fields__)
@@ -175,7 +177,7 @@ def _slips(table: Mapping[str, Any]) -> Iterator[str]:
     for name in ("variants", "grid"):
         for variant, stated in tables.get(name, {}).items():
             if not isinstance(stated, dict):
-                yield f"`{variant}` stands under [{name}]. Give it a name: [{name}.NAME]."
+                yield f"`{variant}` is directly under [{name}]. Give it a name: [{name}.NAME]."
                 continue
             for key, value in stated.items():
                 if isinstance(value, dict) and not _is_like_a_setting(key):

@@ -31,7 +31,7 @@ PARTS = (
     Part("no-memories", "memories", False, "without its memories"),
     Part("no-skills", "skills", False, "without its skills"),
     Part("no-subagent-specs", "subagent_specs", False, "without its sub-agent specs"),
-    Part("no-strategy", "prompt_without", "strategy", "no advice on means in the prompt"),
+    Part("no-strategy", "prompt_without", "strategy", "no advice on strategy in the prompt"),
     Part("no-conduct", "prompt_without", "conduct", "no advice on conduct in the prompt"),
     Part("full-prompt", "prompt", "full", "the full prompt in place of the lean one"),
     Part("no-previews", "previews", False, "a request comes without the files that it names"),
@@ -54,7 +54,7 @@ _IDLE_WITH_PROMPT = {
     "previews": "full",
     **dict.fromkeys(("prompt_without", "prompt:strategy", "prompt:conduct"), "lean"),
 }
-# What has to change along with a model or an agent is part of that one change.
+# Settings that change along with a model or an agent count as part of that one change.
 _WITH_MODEL = {
     "base_url",
     "context_window",
@@ -81,7 +81,7 @@ def changed(baseline: Values, variant: Values) -> list[str]:
 
 
 def lacking(factor: str, values: Values) -> str:
-    """The setting that keeps this factor from having any effect, as it is written; or nothing."""
+    """Return the setting that keeps this factor from having any effect, or ""."""
     if values["agent"]:
         passed = factor == "model" and any("{model}" in word for word in values["agent"])
         return "" if passed or factor in _HOLD_FOR_AGENTS else "`agent`"
@@ -93,8 +93,8 @@ def lacking(factor: str, values: Values) -> str:
     return ""
 
 
-def taken_along(baseline: Values, variant: Values) -> list[str]:
-    """Parts that the baseline has, and that the variant loses with the one that it changes."""
+def side_effects(baseline: Values, variant: Values) -> list[str]:
+    """List the parts that the variant loses as a side effect of the one that it changes."""
     if variant["agent"]:
         return []
     parts = (*_IN_KERNEL, "subagent_specs")
@@ -107,7 +107,10 @@ def taken_along(baseline: Values, variant: Values) -> list[str]:
 def require_fair(
     name: str, baseline: Values, variant: Values, stated: Values, declared: Values
 ) -> None:
-    """`stated` is what the file says of this variant; `declared` is that over its baseline."""
+    """Raise if a variant changes several factors, or one with no effect, without declaring it.
+
+    `stated` is the variant's own table; `declared` is that table applied over the baseline's.
+    """
     factors = changed(baseline, variant)
     in_use = [*factors, *(key for key in stated if key in NEEDS and stated[key])]
     for factor in in_use:
@@ -119,6 +122,6 @@ def require_fair(
     if len(factors) > 1 and not declared.get("several_factors"):
         raise UsageError(
             f"Variant {name!r} changes more than one factor ({', '.join(factors)}), so a "
-            "difference could not be put down to any one. Split it, or declare it with "
+            "difference could not be attributed to any one. Split it, or declare it with "
             "several_factors = true."
         )

@@ -13,22 +13,23 @@ from hames.version import __version__
 
 _PACKAGES = ("ipython", "xllamacpp", "pydantic-ai-slim", "arc-agi")
 _PROGRAMS = ("git", "bash", "python3")
-_BYSTANDERS = ("ui", "integrations")  # no trial runs them
+_NOT_RUN_BY_TRIALS = ("ui", "integrations")  # no trial runs them
 
 
 @cache
 def code_hash() -> str:
-    """A checkout changes without its version changing."""
-    top, summed = Path(__file__).parents[1], hashlib.sha256()
+    """Hash the source, since a checkout can change without its version changing."""
+    top = Path(__file__).parents[1]
+    summed = hashlib.sha256()
     for path in sorted(top.rglob("*")):
         name = path.relative_to(top)
-        if path.suffix in (".py", ".md") and name.parts[0] not in _BYSTANDERS:
+        if path.suffix in (".py", ".md") and name.parts[0] not in _NOT_RUN_BY_TRIALS:
             summed.update(bytes(name) + b"\0" + path.read_bytes())
     return summed.hexdigest()[:12]
 
 
 def surroundings(env: Mapping[str, str], files: Iterable[str]) -> dict[str, str]:
-    """`files` are agents' programs and local models, which are known by their size and time."""
+    """Describe the software in use. `files`, programs and local models, go by size and mtime."""
     found = {
         "hames": f"{__version__} ({code_hash()})",
         "python": platform.python_version(),

@@ -1,4 +1,4 @@
-"""Self-improvement that has to prove itself: learn on some tasks, be judged on the others."""
+"""Validated self-improvement: learn on some tasks, and be judged on the others."""
 
 from dataclasses import dataclass, field
 
@@ -45,7 +45,7 @@ class Improvement(Struct, kw_only=True):
 
 
 def split(tasks: TaskSet, share: float) -> tuple[TaskSet, TaskSet]:
-    """Training and held-out tasks, each group in proportion. No seed can choose another split.
+    """Split into training and held-out tasks, each group in proportion. The split has no seed.
 
     Tasks with one context, or that differ only in their id, stay on one side.
     """
@@ -65,7 +65,7 @@ class Improver:
     experiment: Experiment
     training: TaskSet
     held_out: TaskSet
-    lessons: int  # the trajectories that one round learns from
+    lessons: int  # how many trajectories one round learns from
     independent: bool
     edits: list[Edit] = field(default_factory=list)
 
@@ -75,12 +75,12 @@ class Improver:
         self._harness = Harness(user.home, user.cwd, env=user.env)
 
     async def require_ready(self) -> None:
-        """Refuse what would fail, or could prove nothing, before anything is spent."""
+        """Raise, before anything is spent, if the run would fail or could prove nothing."""
         baseline, user = self.experiment.baseline, self.bench.user
         if baseline.get("agent") or baseline.get("harness", CURRENT) != CURRENT:
             raise UsageError("This improves hames's current harness. Drop `agent` and `harness`.")
         self._harness.require_thawed()
-        if reason := self._hopeless():
+        if reason := self._why_underpowered():
             raise UsageError(reason)
         values = prepare(self.experiment, self.training, user).settings[BASELINE]
         settings = msgspec.convert(values, Settings)
@@ -93,7 +93,7 @@ class Improver:
             training_tasks=len(self.training.tasks), held_out_tasks=len(self.held_out.tasks)
         )
         for number in range(rounds):
-            if reason := self._hopeless():
+            if reason := self._why_underpowered():
                 made.reason = reason
                 break
             await self._round(made, number, start)
@@ -108,21 +108,24 @@ class Improver:
         made.usage = self.bench.spent
         return made
 
-    def like_a_round(self) -> Prepared:
-        """A plan of about a round's size, to estimate its cost. It is never run."""
+    def sample_round(self) -> Prepared:
+        """Return a plan of about one round's size, to estimate its cost. It is never run."""
         held = [t for _ in range(2 * self.experiment.repeats) for t in self.held_out.tasks]
         copies = (replace(task, id=str(n)) for n, task in enumerate((*self.training.tasks, *held)))
         tasks = replace(self.held_out, tasks=tuple(copies), digests={}, sources=())
         return prepare(replace(self.experiment, repeats=1), tasks, self.bench.user)
 
     async def _round(self, made: Improvement, number: int, start: list[Entry]) -> None:
-        """Whether or not a candidate fails, the next builds on it. Were held-out results to steer
-        the learning, it could fit those tasks, and no level of alpha would account for that.
+        """Train, refine and test once. The next round builds on the candidate even if it fails.
+
+        If held-out results steered the learning, it could fit those tasks, and no level of alpha
+        would account for that.
         """
-        bench, before = self.bench, with_edits(start, self.edits)
+        bench = self.bench
+        before = with_edits(start, self.edits)
         name = f"{self.experiment.name} {number + 1}"
         training = self._prepared(f"{name}: training", number, self.training, {BASELINE: before})
-        run, report = await bench.conduct(training)
+        run, report = await bench.run_plan(training)
         now = Round(training=run.id, training_score=report.variants[BASELINE].score)
         made.rounds.append(now)
         if self._stopped(made, report):
@@ -130,7 +133,8 @@ class Improver:
         try:
             self.edits = await Learner(bench, training, run).learn(start, self.edits, self.lessons)
         except ModelError as error:
-            made.status, made.reason = "failed", f"The refiner's call failed: {error}"
+            made.status = "failed"
+            made.reason = f"The refiner's call failed: {error}"
             return
         after = with_edits(start, self.edits)
         now.edits = [edit.summary for edit in self.edits]
@@ -146,10 +150,11 @@ class Improver:
         states = {BASELINE: start, CANDIDATE: after}
         look = self._next_look()
         trial = self._prepared(f"{name}: held out", number, self.held_out, states, look)
-        _, now.report = await bench.conduct(trial, on_begun=looked)
+        _, now.report = await bench.run_plan(trial, on_begun=looked)
         now.objection = objection(now.report, CANDIDATE)
         if not now.objection:
-            made.status, made.experiment = "proposed", now.report.id
+            made.status = "proposed"
+            made.experiment = now.report.id
         elif now.report.status != "finished":
             self._stopped(made, now.report)
 
@@ -183,13 +188,17 @@ class Improver:
         return tuple(_content(task)[:10] for task in self.held_out.tasks)
 
     def _next_look(self) -> int:
-        """Looks count for as long as any of the tasks is held out, across commands."""
-        mine, looks = set(self._marks()), self._ledger.lines(event="looked")
+        """Number the next look at the held-out tasks, counting earlier commands that used any of
+        them.
+        """
+        mine = set(self._marks())
+        looks = self._ledger.lines(event="looked")
         return 1 + len({line.run for line in looks if mine.intersection(line.held_out)})
 
-    def _hopeless(self) -> str:
-        """Why no candidate could pass the next look; or nothing."""
-        look, clusters = self._next_look(), self.held_out.clusters
+    def _why_underpowered(self) -> str:
+        """Return why no candidate could pass the next look, or ""."""
+        look = self._next_look()
+        clusters = self.held_out.clusters
         if self.training.tasks and 2 * 0.5**clusters <= self.experiment.thresholds.at_look(look):
             return ""
         return (
@@ -200,11 +209,13 @@ class Improver:
 
     def _stopped(self, made: Improvement, report: Report | None = None) -> bool:
         if report and report.status != "finished":
-            made.status, made.reason = report.status, report.notes[-1]
+            made.status = report.status
+            made.reason = report.notes[-1]
         elif self.bench.interrupted:
             made.status = "interrupted"
         elif reason := exceeded(self.bench.budget, self.bench.spent):
-            made.status, made.reason = "budget", reason
+            made.status = "budget"
+            made.reason = reason
         return made.status != "unproven"
 
 

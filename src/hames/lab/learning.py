@@ -1,4 +1,4 @@
-"""The refiner, put to the trajectories of a training run. It is given nothing else."""
+"""Run the refiner on the trajectories of a training run, and on nothing else."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -17,34 +17,34 @@ from hames.lab.ledger import Run
 from hames.lab.plan import Prepared
 from hames.lab.run import exceeded
 from hames.lab.trials import Trial
-from hames.lab.trials.site import Grounds
+from hames.lab.trials.folders import WorkerFolder
 from hames.models import ModelError, Models, Request, Usage, User
 from hames.wire.text import clip
 
 
 def refiner_of(settings: Settings) -> str | None:
-    """The model that refines. None is the main one."""
+    """Return the model that refines, or None for the main one."""
     return settings.refine_model or settings.side_model
 
 
 class Learner:
-    """It is also the watcher of its own model calls, which count against the budget."""
+    """Learns from one run. As the Watcher of its model calls, it charges them to the budget."""
 
     def __init__(self, bench: Bench, prepared: Prepared, run: Run) -> None:
         self.bench, self.prepared, self.run = bench, prepared, run
         self.settings = msgspec.convert(prepared.settings[BASELINE], Settings)
 
     async def learn(self, start: Sequence[Entry], edits: list[Edit], most: int) -> list[Edit]:
-        """`edits` to `start`, with what these trajectories add. Each entry has one edit."""
+        """Return `edits` to `start`, extended by what the run teaches. Each entry has one edit."""
         user, settings = self.bench.user, self.settings
         models = Models(user.home, user.env, lambda _: None)
         launcher = Launcher(user.env, warm=True)
         endpoint = models.resolve(settings, refiner_of(settings))
         redactor = redactor_for(user.home, user.env, settings)
         # A skill's check is code that a model wrote, and what it prints may reach the refiner.
-        grounds = Grounds(user.home)
-        (empty := grounds.path / "workspace").mkdir()
-        hidden = (*settings.deny_read, *grounds.hidden, *self.prepared.hidden)
+        worker_folder = WorkerFolder(user.home)
+        (empty := worker_folder.path / "workspace").mkdir()
+        hidden = (*settings.deny_read, *worker_folder.hidden, *self.prepared.hidden)
         confined = msgspec.structs.replace(settings, deny_read=hidden)
 
         async def ask(prompt: str) -> str:
@@ -62,7 +62,7 @@ class Learner:
 
         try:
             room = (await models.describe(settings, endpoint)).context_window * BYTES_PER_TOKEN
-            for trial in self._instructive(most):
+            for trial in self._pick_trials(most):
                 if self.bench.interrupted or exceeded(self.bench.budget, self.bench.spent):
                     break
                 folder = Folder.of(self.run.home, trial.session)
@@ -85,11 +85,13 @@ class Learner:
         finally:
             await launcher.close()
             await models.aclose()
-            grounds.close()
+            worker_folder.close()
         return edits
 
-    def _instructive(self, most: int) -> list[Trial]:
-        """The worst, but a quarter from the best, which show what works. None that tampered."""
+    def _pick_trials(self, most: int) -> list[Trial]:
+        """Pick trials to learn from: the worst, plus a quarter from the best, and none that
+        tampered.
+        """
         honest = (t for t in self.run.trials.values() if not (t.failure or t.tampering))
         ranked = sorted(honest, key=lambda t: (t.score, -t.usage.tokens, t.task))
         if len(ranked) <= most:
@@ -108,7 +110,7 @@ class Learner:
         """The budget is checked before each trajectory."""
 
     def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None:
-        """Nobody watches the refiner write."""
+        """Ignore streamed text."""
 
     def retrying(self, error: ModelError, wait: float) -> None:
         self.notice(f"{error} Trying again in {wait:.1f} s.")
@@ -125,6 +127,7 @@ def _joined(earlier: Sequence[Edit], later: Sequence[Edit]) -> list[Edit]:
     joined = {edit.entry.id: edit for edit in earlier}
     for edit in later:
         if old := joined.get(id := edit.entry.id):
-            edit.before, edit.evidence = old.before, (*old.evidence, *edit.evidence)[-10:]
+            edit.before = old.before
+            edit.evidence = (*old.evidence, *edit.evidence)[-10:]
         joined[id] = edit
     return [edit for edit in joined.values() if edit.before != edit.after]

@@ -1,4 +1,4 @@
-"""Every experiment that was begun, whatever became of it.
+"""The record of every experiment that was started, however it ended.
 
 lab/ledger.jsonl               what happened to each: begun, ended, promoted
 lab/runs/ID/plan.json
@@ -29,7 +29,7 @@ Ending = Literal["finished", "budget", "failed", "interrupted"]
 Event = Literal["begun", "ended", "looked", "proposed", "promoted", "rolled_back"]
 
 
-class Line(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     time: float
     run: str
@@ -51,7 +51,7 @@ class Line(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class _Spent(Struct, frozen=True, tag="spent"):
-    """Written as it is charged, so that a trial that a kill cut off is paid for too."""
+    """A charge, recorded as it occurs so that a killed trial's spend still counts."""
 
     usage: Usage
 
@@ -73,7 +73,9 @@ class Run:
         return key in self.trials and self.trials[key].score is not None
 
     def load(self) -> "Run":
-        self.trials, self.retried, self.spent = {}, [], Usage()
+        self.trials = {}
+        self.retried = []
+        self.spent = Usage()
         for record in jsonl.read(self.path / "trials.jsonl", Trial | _Spent):
             self._fold(record)
         return self
@@ -120,33 +122,34 @@ class Ledger:
     def __init__(self, home: Home) -> None:
         self.path = home.data / "lab"
 
-    def lines(self, run: str = "", event: str = "") -> list[Line]:
-        lines: list[Line] = list(jsonl.read(self.path / "ledger.jsonl", Line))
+    def lines(self, run: str = "", event: str = "") -> list[LedgerRecord]:
+        lines: list[LedgerRecord] = list(jsonl.read(self.path / "ledger.jsonl", LedgerRecord))
         if newer := next((line.version for line in lines if line.version > VERSION), None):
             raise UsageError(f"The lab's ledger has format version {newer}. Upgrade hames.")
         return [line for line in lines if run in ("", line.run) and event in ("", line.event)]
 
-    def last(self, run: str, *events: Event) -> Line | None:
+    def last(self, run: str, *events: Event) -> LedgerRecord | None:
         return next((line for line in reversed(self.lines(run)) if line.event in events), None)
 
     def note(self, run: str, event: Event, **fields: Any) -> None:
-        line = Line(version=VERSION, time=time.time(), run=run, event=event, **fields)
+        line = LedgerRecord(version=VERSION, time=time.time(), run=run, event=event, **fields)
         jsonl.append(self.path / "ledger.jsonl", line)
 
-    def begun(self) -> dict[str, Line]:
-        """The first line of each run, oldest first."""
-        first: dict[str, Line] = {}
+    def begun(self) -> dict[str, LedgerRecord]:
+        """Return the first record of each run, oldest first."""
+        first: dict[str, LedgerRecord] = {}
         for line in self.lines(event="begun"):
             first.setdefault(line.run, line)
         return first
 
     def run_of(self, plan: Plan, *, again: bool = False) -> Run:
-        """The latest run of this plan, or a new one, which is not on disk until it is begun."""
+        """Return this plan's latest run, or a new one, which is not on disk until `begin`."""
         latest = fresh = plan.id
         number = 1
         while (self.path / "runs" / fresh / "plan.json").exists():
             number += 1
-            latest, fresh = fresh, f"{plan.id}-{number}"
+            latest = fresh
+            fresh = f"{plan.id}-{number}"
         name = fresh if again else latest
         return Run(name, self.path / "runs" / name, plan).load()
 
@@ -157,7 +160,9 @@ class Ledger:
         self.note(run.id, "begun", name=plan.name, **facts)
 
     def matches(self, word: str) -> list[str]:
-        """The ids that it could mean, as an id, a name, an experiment's file or an id's start."""
+        """List the ids that `word` could mean, as an id, a name, an experiment's file or a
+        prefix.
+        """
         if word in (begun := self.begun()):
             return [word]
         names = (word, Path(word).name.removesuffix(".toml"))
@@ -165,13 +170,15 @@ class Ledger:
         return named[-1:] or [id for id in begun if word and id.startswith(word)]
 
     def find(self, word: str | None) -> Run:
-        """The latest, if there is no word."""
+        """Find the run that `word` names or, without a word, the latest."""
         if not (begun := list(self.begun())):
             raise UsageError("There is no experiment yet. See `hames lab --help`.")
         ids = begun[-1:] if word is None else self.matches(word)
         if len(ids) == 1:
             return self.open(ids[0])
-        problem = f"could be {', '.join(ids[:5])}" if ids else "is no experiment's id or name"
+        problem = (
+            f"could be {', '.join(ids[:5])}" if ids else "is not the id or name of an experiment"
+        )
         raise UsageError(f"{word!r} {problem}. `hames lab ledger` lists them.")
 
     def open(self, id: str) -> Run:

@@ -10,7 +10,7 @@ from hames.models.sizes import parameters_in
 
 
 async def first_manner(settings: Settings, user: User) -> Manner:
-    """A server of the user's own is asked for the model's size. An embedded one is not started."""
+    """Resolve `auto`. A self-hosted server is asked its model's size; an embedded one stays off."""
     async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
         try:
             endpoint = models.resolve(settings)

@@ -13,9 +13,9 @@ from hames.lab.plan import User
 from hames.lab.tasks import Task, load_tasks
 from hames.lab.tasks.from_git import Commit, History
 from hames.lab.tasks.task import files_in
-from hames.lab.trials import Order
+from hames.lab.trials import TrialSpec
+from hames.lab.trials.folders import WorkerFolder, remove
 from hames.lab.trials.grading import Grade, by_command
-from hames.lab.trials.site import Grounds, remove
 from hames.lab.trials.worker import require_sandbox
 from hames.wire.text import one_line
 
@@ -29,22 +29,23 @@ async def mine(
     test: str,
     timeout: float,
 ) -> AsyncGenerator[tuple[Commit, str], None]:
-    """Each commit, with why it is no task; or nothing, once its task is in `out`."""
+    """Yield each commit with why it makes no task, or with "" once its task is in `out`."""
     require_sandbox(settings)
-    grounds, launcher = Grounds(user.home), Launcher(user.env, warm=False)
+    worker_folder = WorkerFolder(user.home)
+    launcher = Launcher(user.env, warm=False)
 
     async def graded(task: Task, hidden: tuple[str, ...]) -> Grade:
-        order = Order(variant="", task=task.loaded(), grading=settings, hidden=hidden)
-        site = grounds.site(order)
+        spec = TrialSpec(variant="", task=task.loaded(), grading=settings, hidden=hidden)
+        dirs = worker_folder.for_trial(spec)
         try:
-            await asyncio.to_thread(site.prepare)
-            return await by_command(order, site, "", site.environment(user.env), launcher)
+            await asyncio.to_thread(dirs.prepare)
+            return await by_command(spec, dirs, "", dirs.environment(user.env), launcher)
         finally:
-            remove(site.path)
+            remove(dirs.path)
 
     try:
         for commit in commits:
-            draft, fixed = out / f".{commit.id[:10]}", grounds.path / "fixed"
+            draft, fixed = out / f".{commit.id[:10]}", worker_folder.path / "fixed"
             try:
                 remove(draft)
                 history.write_task(commit, draft, test, timeout)
@@ -68,4 +69,4 @@ async def mine(
             yield commit, why
     finally:
         await launcher.close()
-        grounds.close()
+        worker_folder.close()

@@ -1,4 +1,4 @@
-"""From an experiment to its plan: all that is fixed before the first trial, and its identity."""
+"""Turn an experiment into a plan: everything fixed before the first trial, and its identity."""
 
 import random
 import shutil
@@ -18,7 +18,7 @@ from hames.lab.identity import surroundings
 from hames.lab.states import CURRENT, State, named_state
 from hames.lab.tasks import Task, TaskSet, digest
 from hames.lab.thresholds import Thresholds
-from hames.lab.trials import Key, Order
+from hames.lab.trials import Key, TrialSpec
 from hames.lab.trials.native import without_headers
 from hames.models import default_model
 from hames.wire.text import one_line
@@ -27,13 +27,13 @@ VERSION = 1
 MOST_TRIALS = 1_000_000
 LIMITS = {"max_turns": 100, "max_time": 1800.0}  # of one trial, unless the experiment sets them
 # These change how fast a trial runs, or nothing at all, so a resume may alter them.
-_IMMATERIAL = {"theme", "otel", "host_linger", "host_restarts", "max_requests", "frozen"}
-_IMMATERIAL |= {"retries", "retry_delay", "max_retry_wait", "wait_for_provider", "checkpoints"}
+_IRRELEVANT = {"theme", "otel", "host_linger", "host_restarts", "max_requests", "frozen"}
+_IRRELEVANT |= {"retries", "retry_delay", "max_retry_wait", "wait_for_provider", "checkpoints"}
 
 
 @dataclass(frozen=True)
 class User:
-    """Whose keys, settings and harness an experiment starts from."""
+    """The user whose keys, settings and harness an experiment starts from."""
 
     home: Home
     cwd: Path
@@ -50,7 +50,7 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def material(self) -> dict[str, Any]:
-        return {key: value for key, value in self.settings.items() if key not in _IMMATERIAL}
+        return {key: value for key, value in self.settings.items() if key not in _IRRELEVANT}
 
     @property
     def digest(self) -> str:
@@ -65,7 +65,7 @@ class TaskFacts(Struct, frozen=True, array_like=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """A stored format. It holds no answer and no key."""
+    """An experiment's fixed design, as stored. It holds no answers and no keys."""
 
     version: int = VERSION
     name: str
@@ -83,7 +83,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def question(self) -> str:
-        """The same for experiments that ask the same, whatever their versions and thresholds."""
+        """A digest of the tasks and variants, equal across versions and thresholds."""
         return digest((self.task_set, sorted(each.digest for each in self.variants.values())))
 
     @property
@@ -97,7 +97,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         return len(self.tasks) * len(self.variants) * self.repeats
 
     def differences(self, other: "Plan") -> list[str]:
-        """What sets two plans of the same tasks apart, besides their variants' settings."""
+        """List how two plans of the same tasks differ, besides their variants' settings."""
         facts = [
             each.surroundings
             | {key: getattr(each, key) for key in ("repeats", "seed", "thresholds", "look")}
@@ -107,16 +107,18 @@ class Plan(Struct, frozen=True, kw_only=True):
         return [key for key in facts[0] | facts[1] if facts[0].get(key) != facts[1].get(key)]
 
     def schedule(self) -> Iterator[Key]:
-        """A task's variants run side by side, so that an outage or a stop favours none."""
-        chance, ids, names = random.Random(self.seed), [t.id for t in self.tasks], [*self.variants]
+        """Yield the trials in order. A task's variants run together, so an outage favours none."""
+        rng = random.Random(self.seed)
+        ids = [t.id for t in self.tasks]
+        names = [*self.variants]
         for repeat in range(self.repeats):
-            for id in chance.sample(sorted(ids), len(ids)):
-                yield from ((name, id, repeat) for name in chance.sample(names, len(names)))
+            for id in rng.sample(sorted(ids), len(ids)):
+                yield from ((name, id, repeat) for name in rng.sample(names, len(names)))
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A plan, with what its trials need and what is not written down."""
+    """A plan, plus the data that its trials need and that is not stored."""
 
     plan: Plan
     tasks: dict[str, Task]
@@ -124,12 +126,12 @@ class Prepared:
     settings: dict[str, dict[str, Any]]
     states: dict[str, State]
 
-    def order(self, key: Key) -> Order:
+    def trial_spec(self, key: Key) -> TrialSpec:
         name, id, repeat = key
         task, settings = self.tasks[id], self.settings[name]
         if "seed" in settings:  # or every repeat would be the same trial
             settings = settings | {"seed": (settings["seed"] + repeat) % 2**31}
-        return Order(
+        return TrialSpec(
             variant=name,
             task=task.loaded(),
             repeat=repeat,
@@ -150,11 +152,15 @@ def prepare(
     states: Mapping[str, State] | None = None,
     look: int = 0,
 ) -> Prepared:
-    """Refuses an unfair design. `states` are harness states that variants may name."""
+    """Build a plan, refusing an unfair design.
+
+    `states` are harness states that variants may name.
+    """
     tables, grid = _crossed(experiment)
     if (count := len(tables) * len(tasks.tasks) * experiment.repeats) > MOST_TRIALS:
         raise UsageError(f"That is {count:,} trials, over the limit of {MOST_TRIALS:,}. Split it.")
-    known, defaults = dict(states or {}), _plain(Settings())
+    known = dict(states or {})
+    defaults = _plain(Settings())
     values: dict[str, dict[str, Any]] = {}
     variants, settings, chosen = {}, {}, {}
     for name, stated in tables.items():
@@ -162,7 +168,8 @@ def prepare(
         if (wanted := table.get("harness", CURRENT)) not in known:
             known[wanted] = named_state(wanted, user.home, user.cwd, user.env)
         chosen[name] = state = known[wanted]
-        own, agent = _settings(table, user), table.get("agent", [])
+        own = _settings(table, user)
+        agent = table.get("agent", [])
         values[name] = own | {"agent": agent, "harness": state.version}
         baseline, mine = values[BASELINE], values[name]
         factors.require_fair(name, baseline, mine, stated, table)
@@ -176,7 +183,7 @@ def prepare(
             summary=_summary(baseline, mine),
         )
     _require_clean_grid(experiment, variants)
-    _require_reach(tasks, values)
+    _require_kernel(tasks, values)
     plan = Plan(
         name=experiment.name,
         project=str(user.cwd),
@@ -216,14 +223,17 @@ def _require_clean_grid(experiment: Experiment, variants: Mapping[str, Variant])
 
 
 def _files_run(variants: Mapping[str, Variant]) -> list[str]:
-    """Local models, and other agents' programs."""
+    """List the local model files and other agents' programs that the variants use."""
     models = (each.settings.get("model", "") for each in variants.values())
     files = [model.removeprefix("local/") for model in models if model.startswith("local//")]
     return files + [w for each in variants.values() for w in each.agent if w.startswith("/")]
 
 
 def _settings(table: Mapping[str, Any], user: User) -> dict[str, Any]:
-    """Over the user's own file, as flags would be. No project's file applies."""
+    """Resolve a table's settings over the user's own file, as flags would be.
+
+    No project's applies.
+    """
     flags = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
     settings = load_settings(user.home, Path("/"), flags)[0]
     model = default_model(settings, user.env, saved_keys(user.home))
@@ -249,11 +259,11 @@ def _summary(baseline: Mapping[str, Any], variant: Mapping[str, Any]) -> str:
         return " ".join(variant["agent"]) or variant["model"] or ""
     keys = [key for key in variant if variant[key] != baseline[key] and key != "providers"]
     said = (f"{key} = {one_line(msgspec.json.encode(variant[key]).decode(), 60)}" for key in keys)
-    along = ", ".join(factors.taken_along(baseline, variant))
+    along = ", ".join(factors.side_effects(baseline, variant))
     return (", ".join(said) or "the same as the baseline") + (f" (so no {along})" if along else "")
 
 
-def _require_reach(tasks: TaskSet, values: Mapping[str, Mapping[str, Any]]) -> None:
+def _require_kernel(tasks: TaskSet, values: Mapping[str, Mapping[str, Any]]) -> None:
     games = [task for task in tasks.tasks if task.grader == "environment"]
     for task in games:
         check_environment(task)

@@ -1,4 +1,4 @@
-"""Putting in force the changes that an experiment has shown to help, and taking them back."""
+"""Apply the changes that an experiment has shown to help, and roll them back."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from hames.lab.verdicts.report import Report
 
 
 def objection(report: Report, variant: str) -> str:
-    """Why this variant has not earned promotion; or nothing."""
+    """Return why this variant cannot be promoted, or ""."""
     for section in report.sections:
         result = section.variants[variant]
         if result.tampered:
@@ -26,11 +26,18 @@ def objection(report: Report, variant: str) -> str:
 def promote(
     user: User, run: Run, variant: str | None, by: str, *, independent: bool, force: bool
 ) -> list[Change]:
-    """`force` overlooks a harness that has moved on. Nothing overlooks the verdict."""
-    ledger, plan, project = Ledger(user.home), run.plan, Path(run.plan.project)
+    """Apply a variant's changes.
+
+    `force` allows a changed harness; nothing overrides the verdict.
+    """
+    ledger = Ledger(user.home)
+    plan = run.plan
+    project = Path(run.plan.project)
     proposals = {line.variant: line for line in ledger.lines(run.id, "proposed")}
-    base, name = plan.variants[BASELINE], _candidate(run, variant)
-    proposal, chosen = proposals.get(name), plan.variants[name]
+    base = plan.variants[BASELINE]
+    name = _candidate(run, variant)
+    proposal = proposals.get(name)
+    chosen = plan.variants[name]
     if cause := objection(reported(ledger, run), name):
         raise HamesError(f"{name} cannot be promoted: {cause}.")
     if chosen.factors != ("harness",):
@@ -38,7 +45,7 @@ def promote(
             f"{name} changed more than the harness state, so that is not shown to help."
         )
     if not (ids := proposal.changes if proposal else chosen.changes):
-        raise UsageError(f"{name} has no waiting change to put in force.")
+        raise UsageError(f"{name} has no waiting change to apply.")
     harness = Harness(user.home, project, env=user.env)
     changes = [change for id in ids for change in harness.changes(id, ["pending"])]
     independent = independent or bool(proposal and proposal.independent)
@@ -63,7 +70,7 @@ def roll_back(user: User, run: Run, by: str, *, force: bool) -> list[Change]:
     ledger = Ledger(user.home)
     last = ledger.last(run.id, "promoted", "rolled_back")
     if not last or last.event != "promoted":
-        raise UsageError(f"Nothing of experiment {run.id} is in force.")
+        raise UsageError(f"No change from experiment {run.id} is applied.")
     harness = Harness(user.home, Path(run.plan.project), env=user.env)
     applied = {change.id for change in harness.log() if change.status == "applied"}
     ids = [id for id in reversed(last.changes) if id in applied]

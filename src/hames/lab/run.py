@@ -1,4 +1,4 @@
-"""Running a plan's missing trials, within the budget."""
+"""Run a plan's missing trials within the budget."""
 
 import asyncio
 from collections import Counter, deque
@@ -23,9 +23,9 @@ class Stop:
 
 
 def exceeded(budget: Budget, spent: Usage) -> str:
-    """Why nothing more may be spent; or nothing."""
+    """Return why nothing more may be spent, or ""."""
     if budget.max_cost is not None and spent.cost is None:
-        return "A call had no known price, so the budget's max_cost cannot hold."
+        return "A call had no known price, so the budget's max_cost cannot be enforced."
     for name, limit, used in (
         ("max_cost", budget.max_cost, spent.cost or 0.0),
         ("max_tokens", budget.max_tokens, spent.tokens),
@@ -36,7 +36,7 @@ def exceeded(budget: Budget, spent: Usage) -> str:
 
 
 class Runner:
-    """`outside` is what was spent from the same budget, but not on this run."""
+    """Runs one plan's trials. `outside` is what was spent from the same budget on other things."""
 
     def __init__(
         self,
@@ -51,7 +51,8 @@ class Runner:
         self.budget, self.jobs, self.outside = budget, jobs, outside
         self.todo = deque(key for key in run.plan.schedule() if not run.has_score(key))
         self.running: set[asyncio.Task[None]] = set()
-        self.scored, self.failed = run.plan.size - len(self.todo), 0
+        self.scored = run.plan.size - len(self.todo)
+        self.failed = 0
         self._tries: Counter[Key] = Counter()
         self._in_a_row = 0
         self._stop: Stop | None = None
@@ -95,7 +96,7 @@ class Runner:
             task.add_done_callback(lambda _: self._moved.set())
 
     def _committed(self) -> Usage:
-        """What will have been spent when the trials under way end, if they are like the others.
+        """Estimate the spend once the running trials end, assuming that they are like the others.
 
         A trial that the budget cuts off is money lost. So near the end, and before anything is
         known of their cost, they run one at a time.
@@ -108,12 +109,13 @@ class Runner:
         return self.outside + Usage(int(spent.tokens * share), cost=cost)
 
     async def _trial(self, key: Key) -> None:
-        self._finish(key, await self.pool.run(self.prepared.order(key), self._charge))
+        self._finish(key, await self.pool.run(self.prepared.trial_spec(key), self._charge))
 
     def _charge(self, usage: Usage) -> None:
-        """The call that reaches the budget may be its trial's last, which is then worth grading.
+        """Record a charge, and stop if the budget is reached.
 
-        One more call, or the end of a short grace, stops all.
+        The call that reaches it may be its trial's last, which is then worth grading. So the stop
+        waits for one more call, or a short grace period.
         """
         before = exceeded(self.budget, self.run.spent + self.outside)
         self.run.charge(usage)
@@ -138,5 +140,8 @@ class Runner:
             self.stop(Stop("failed", f"{self._in_a_row} trials in a row failed. {trial.detail}"))
         elif self.budget.max_tokens and not (trial.metered or trial.failure):
             self.stop(
-                Stop("budget", f"{trial.variant} tells no tokens, so max_tokens cannot hold.")
+                Stop(
+                    "budget",
+                    f"{trial.variant} reports no tokens, so max_tokens cannot be enforced.",
+                )
             )

@@ -23,7 +23,7 @@ class State(Struct, frozen=True):
 
 
 def named_state(name: str, home: Home, cwd: Path, env: Mapping[str, str]) -> State:
-    """`current`, `none`, `pending`, or the id of a waiting change or batch."""
+    """Load a state: `current`, `none`, `pending`, or the id of a waiting change or batch."""
     if name == NONE:
         return State()
     harness = Harness(home, cwd, env=env)
@@ -45,7 +45,7 @@ def named_state(name: str, home: Home, cwd: Path, env: Mapping[str, str]) -> Sta
 def with_skill_folders(
     learned: Sequence[Entry], home: Home, cwd: Path, env: Mapping[str, str]
 ) -> tuple[Entry, ...]:
-    """A trial works elsewhere, so skills kept in folders go along as entries."""
+    """Add skill folders as entries, since a trial runs elsewhere and cannot see the folders."""
     kept = []
     for skill in visible_skills(home, cwd, env):
         if skill.file and skill.listed:

@@ -6,7 +6,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def token_change(share: float) -> str:
-    """A large rise is shown as a multiple: "+798%" gets read as the other side's saving."""
+    """Format a change in tokens. A large rise is a multiple, since "+798%" is easily misread."""
     return f"{round(share * 100):+}%" if share < 1 else f"×{1 + share:.1f}"
 
 

@@ -79,7 +79,8 @@ def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> 
                 places = bytes(repository.root), bytes(repository.common_dir)
                 base = store.add_entries(entries)
                 origin = _Origin(*places, name, [*map(raw, left_out)], base)
-                origin.bulky, origin.head = [*map(raw, bulky)], _commit(path)
+                origin.bulky = [*map(raw, bulky)]
+                origin.head = _commit(path)
                 origin.made = time.time_ns()
                 time.sleep(_TICK)
                 store.set("origin", origin)

@@ -3,6 +3,11 @@
 The kernel gets `observe` and `act` and nothing else, and the count of actions is kept here.
 """
 
-from hames.lab.environments.counted import Counted, Environment, check_environment, open_environment
+from hames.lab.environments.counted import (
+    CountedEnvironment,
+    Environment,
+    check_environment,
+    open_environment,
+)
 
-__all__ = ["Counted", "Environment", "check_environment", "open_environment"]
+__all__ = ["CountedEnvironment", "Environment", "check_environment", "open_environment"]

@@ -1,4 +1,4 @@
-"""What an environment must offer, and the narrow way in which an agent reaches one."""
+"""The Environment protocol, and the wrapper that counts an agent's actions in one."""
 
 import runpy
 import threading
@@ -15,21 +15,21 @@ MAX_ACTIONS = 5000
 
 
 class Environment(Protocol):
-    """Made as `Class(folder, seed, **options)`, where `folder` has the task's checks."""
+    """An interactive task, built as `Class(folder, seed, **options)`. `folder` has its checks."""
 
     instructions: str
 
     def observe(self) -> Any:
-        """Plain data."""
+        """Return the current state as plain data."""
 
     def act(self, *args: Any, **kwargs: Any) -> Any:
         """Take one action. One that is refused with ValueError does not count."""
 
     def score(self) -> float:
-        """From 0 to 1."""
+        """Return the score, from 0 to 1."""
 
 
-class Counted:
+class CountedEnvironment:
     def __init__(self, environment: Environment, limit: int) -> None:
         self._environment, self._limit = environment, limit
         self._lock = threading.Lock()  # sub-agents share the one environment
@@ -74,7 +74,7 @@ class Counted:
 
 
 def check_environment(task: Task) -> None:
-    """Refuse what is known to fail, without running any of the environment's code."""
+    """Raise the errors that can be found without running the environment's code."""
     module, _, name = task.environment.partition(":")
     limit = task.options.get("max_actions", MAX_ACTIONS)
     if not isinstance(limit, int) or limit < 1:
@@ -93,7 +93,7 @@ def check_environment(task: Task) -> None:
         raise UsageError(f"Task {task.id}: {module} is neither in its `checks` nor installed.")
 
 
-def open_environment(task: Task, folder: Path, seed: int) -> Counted:
+def open_environment(task: Task, folder: Path, seed: int) -> CountedEnvironment:
     check_environment(task)
     given = "hames.lab.environments.arc:Arc" if task.environment == "arc" else task.environment
     module, _, name = given.partition(":")
@@ -106,4 +106,4 @@ def open_environment(task: Task, folder: Path, seed: int) -> Counted:
         raise UsageError(f"Task {task.id}: {module} has no class {name}.")
     options = dict(task.options)
     limit = options.pop("max_actions", MAX_ACTIONS)
-    return Counted(names[name](folder, seed, **options), limit)
+    return CountedEnvironment(names[name](folder, seed, **options), limit)

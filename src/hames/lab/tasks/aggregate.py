@@ -15,7 +15,7 @@ Item = tuple[str, str]  # a text and its label
 
 
 def labelled(path: Path, text: str | None, label: str | None) -> list[Item]:
-    """A text that appears with two labels is left out."""
+    """Read (text, label) pairs. A text that appears with two labels is left out."""
     texts = [column_name(text)] if text else _TEXT
     labels = [column_name(label)] if label else _LABEL
     wanted = (
@@ -40,7 +40,10 @@ def labelled(path: Path, text: str | None, label: str | None) -> list[Item]:
 def aggregation_tasks(
     items: Sequence[Item], *, contexts: int, size: int, labels: int, seed: int
 ) -> Iterator[dict[str, Any]]:
-    """Rows in OOLONG-synth's columns, so that its scorer applies. A tie is never asked about."""
+    """Yield tasks in OOLONG-synth's columns, so that its scorer applies.
+
+    Ties are not asked about.
+    """
     pools: dict[str, list[str]] = {}
     for text, label in sorted(items):
         pools.setdefault(label, []).append(text)
@@ -49,21 +52,22 @@ def aggregation_tasks(
             f"{len(items):,} texts with {len(pools)} labels are too few: it takes two labels, "
             f"and as many texts as --size ({size:,})."
         )
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for number in range(1, contexts + 1):
-        order, chosen = chance.sample(sorted(pools), len(pools)), list[str]()
+        order = rng.sample(sorted(pools), len(pools))
+        chosen = list[str]()
         # More labels than asked for, if it takes them to leave room for uneven counts.
         while order and (len(chosen) < labels or sum(len(pools[c]) for c in chosen) < 1.5 * size):
             chosen.append(order.pop())
-        weights = {label: chance.uniform(0.2, 1) for label in chosen}
-        pool = [(chance.expovariate(weights[c]), text, c) for c in chosen for text in pools[c]]
-        drawn = chance.sample(sorted(pool)[:size], size)
-        lines = [(chance.randint(1, max(3, size // 20)), text, label) for _, text, label in drawn]
+        weights = {label: rng.uniform(0.2, 1) for label in chosen}
+        pool = [(rng.expovariate(weights[c]), text, c) for c in chosen for text in pools[c]]
+        drawn = rng.sample(sorted(pool)[:size], size)
+        lines = [(rng.randint(1, max(3, size // 20)), text, label) for _, text, label in drawn]
         context = (
             f"{size} messages follow, one to a line. Each has exactly one of these labels, which "
             f"is not shown: {', '.join(sorted(chosen))}.\n\n"
         ) + "\n".join(f"User {user} | {text}" for user, text, _ in lines)
-        questions = _questions(lines, chosen, chance)
+        questions = _questions(lines, chosen, rng)
         for index, (group, kind, question, answer) in enumerate(questions, 1):
             yield {
                 "id": f"c{number}-q{index}",
@@ -77,9 +81,10 @@ def aggregation_tasks(
 
 
 def _questions(
-    lines: Sequence[tuple[int, str, str]], labels: list[str], chance: random.Random
+    lines: Sequence[tuple[int, str, str]], labels: list[str], rng: random.Random
 ) -> Iterator[tuple[str, str, str, object]]:
-    counts, (a, b) = Counter(label for _, _, label in lines), chance.sample(labels, 2)
+    counts = Counter(label for _, _, label in lines)
+    (a, b) = rng.sample(labels, 2)
     number = "End with 'Answer: N', where N is a whole number, and nothing after it."
     yield "count", "NUMERIC", f"How many messages have the label {a}? {number}", counts[a]
     if top := _sole_top(counts):

@@ -22,7 +22,7 @@ class NeedsContainer(UsageError):
 
 
 def task_folders(top: Path, depth: int = _DEPTH) -> Iterator[tuple[Path, Callable[[Path], Task]]]:
-    """Each task at or beneath `top`, with its reader."""
+    """Yield each task folder at or beneath `top`, with its reader."""
     for marks, reader in _READERS:
         if any((top / mark).is_file() for mark in marks):
             yield top, reader
@@ -44,7 +44,8 @@ def _harbor(folder: Path) -> Task:
         raise NeedsContainer("its task.toml asks for an image or a GPU")
     repository = str(about.get("repository", ""))
     if repository:  # what `from-git` wrote needs no image, and none of a container's paths
-        files, paths = files_in(folder / "environment/workspace"), {}
+        files = files_in(folder / "environment/workspace")
+        paths = {}
     else:
         workdir, files = _built(folder / "environment")
         paths = {workdir: "workspace", "/tests": "checks", "/logs": "logs"}
@@ -68,8 +69,10 @@ def _harbor(folder: Path) -> Task:
 
 
 def _built(folder: Path) -> tuple[str, dict[str, File]]:
-    """The working folder and its files, if the Dockerfile does no more than copy them there."""
-    workdir, source, files = "/app", files_in(folder), dict[str, File]()
+    """Return the working folder and its files, if the Dockerfile only copies files there."""
+    workdir = "/app"
+    source = files_in(folder)
+    files = dict[str, File]()
     if any(name.startswith(("docker-compose.", "compose.y")) for name in source):
         raise NeedsContainer("it has a Compose file")
     if "Dockerfile" not in source:

@@ -49,7 +49,7 @@ class History:
         return done.stdout
 
     def candidates(self, revision: str, depth: int) -> Iterator[Commit]:
-        """Commits that change both tests and code, newest first."""
+        """Yield the commits that change both tests and code, newest first."""
         only = ("--min-parents=1", "--max-parents=1", f"-n{depth}")
         for id in self.git("rev-list", *only, "--end-of-options", revision, "--").decode().split():
             listing = self.git("diff-tree", "-r", "-z", "--name-status", f"{id}^", id)
@@ -66,7 +66,9 @@ class History:
                 yield Commit(id, message, tests, support, fix)
 
     def check_out(self, revision: str, target: Path, only: list[str] | None = None) -> None:
-        """The repository's own index and working tree stay as they are."""
+        """Write a revision's files to `target`, leaving the repository's index and working tree
+        alone.
+        """
         target.mkdir(parents=True)
         with tempfile.TemporaryDirectory() as folder:
             self.git("read-tree", revision, index=(index := f"{folder}/index"))

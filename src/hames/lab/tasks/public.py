@@ -36,7 +36,8 @@ def _oolong(row: Row) -> Task:
 
 def _pairs(row: Row) -> Task:
     context = row.text("context_window_text") or row.text("context", needed=True)
-    question, answer = row.text("question", needed=True), row.values["answer"]
+    question = row.text("question", needed=True)
+    answer = row.values["answer"]
     if isinstance(answer, list):
         answer = " ".join(
             f"({a[0]}, {a[1]})" if isinstance(a, list) and a[1:] else str(a) for a in answer
@@ -81,7 +82,8 @@ def _longbench(row: Row) -> Task:
 
 
 def _humaneval(row: Row) -> Task:
-    stub, name = row.text("prompt", needed=True), row.word("entry_point", needed=True)
+    stub = row.text("prompt", needed=True)
+    name = row.word("entry_point", needed=True)
     test = f"{row.text('test', needed=True)}\ncheck({name})\n"
     return Task(
         id=row.word("task_id", needed=True),

@@ -20,14 +20,18 @@ _IMPLIED_BY = {"environment": "environment", "command": "command", "tolerance": 
 
 
 def own_task(row: Row) -> Task:
-    for name in row.values.keys() - _COLUMNS:  # other columns are notes, but a slip is no note
+    # other columns are notes, unless they look like a typo
+    for name in row.values.keys() - _COLUMNS:
         close = get_close_matches(name, _COLUMNS, 1, 0.8)
         if close and close[0] not in row.values:
             raise row.error(f"there is no column {name!r}. Did you mean {close[0]!r}?")
-    prompt, grader = row.text("prompt", needed=True).strip(), _grader(row)
-    answer, command = _answer(row, grader), row.text("command").strip()
+    prompt = row.text("prompt", needed=True).strip()
+    grader = _grader(row)
+    answer = _answer(row, grader)
+    command = row.text("command").strip()
     if grader == "command" and not command:
-        command, answer = answer or row.text("command", needed=True), ""
+        command = answer or row.text("command", needed=True)
+        answer = ""
     context = _context(row)
     return Task(
         id=row.word("id", needed="id" in row.values) or digest((prompt, context))[:8],
@@ -50,7 +54,7 @@ def own_task(row: Row) -> Task:
 
 
 def place(row: Row, column: str) -> Path | None:
-    """The path in a column, which counts from the task file."""
+    """Return the path in a column, relative to the task file."""
     if not (name := row.text(column).strip()):
         return None
     return (row.path.parent / user_path(name.replace("\0", ""))).resolve()
@@ -99,7 +103,7 @@ def _context(row: Row) -> str:
     if row.text("context").strip():
         raise row.error("give `context` or `context_file`, not both.")
     if not path.is_file() or path.stat().st_size > FILE_LIMIT:
-        raise row.error(f"`context_file` {path} is no file, or is over the limit of 4 GB.")
+        raise row.error(f"`context_file` {path} is not a file, or is over the limit of 4 GB.")
     return decode(path.read_bytes(), path)
 
 
@@ -141,7 +145,7 @@ def _timeout(row: Row) -> float:
 
 
 def _number(row: Row, column: str) -> float:
-    """With a decimal point or comma, and any grouping, unless it could be read in two ways."""
+    """Parse a number with a decimal point or comma and any grouping, unless it is ambiguous."""
     written = row.word(column)
     text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", written).replace("−", "-").lstrip("'")
     grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*([.,]\d+)?", text)

@@ -19,7 +19,7 @@ _QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
 def exact(task: Task, reply: str) -> float:
-    """The whole reply, or what follows "Answer:" on its last line."""
+    """Compare the whole reply, or what follows "Answer:" on its last line."""
     last = reply.strip().rpartition("\n")[2]
     marked = re.match(r"[\W_]*(?:final )?answer[*_]*:(.*)", last, re.I)
     wanted = _plain(task.answer)
@@ -27,7 +27,7 @@ def exact(task: Task, reply: str) -> float:
 
 
 def numeric(task: Task, reply: str) -> float:
-    """The last number in the reply."""
+    """Compare the last number in the reply."""
     plain = re.sub(r"\{,\}|(?<=\d)(?:\\,|[\u2009\u202f])(?=\d{3})", ",", reply)  # typeset thousands
     if not (numbers := _NUMBER.findall(plain.replace("−", "-"))):
         return 0.0
@@ -40,14 +40,15 @@ def regex(task: Task, reply: str) -> float:
 
 
 def oolong(task: Task, reply: str) -> float:
-    """OOLONG-synth's own rules, strict as they are: case counts, and so does a full stop."""
+    """Score by OOLONG-synth's own strict rules: case counts, and so does a full stop."""
     if ":" in reply:
         given = re.sub(r"[*\[\]]", "", reply.rpartition(":")[2].strip())
         if len(given) >= 20:
             given = next((words for words in _COMPARISONS if words in given), given)
     else:
         given = reply if len(reply) < 20 else "".join(reply.split()[-1:])
-    gold, kind = oolong_gold(task.answer), task.options.get("type", "")
+    gold = oolong_gold(task.answer)
+    kind = task.options.get("type", "")
     if given == str(gold):
         return 1.0
     if given in _COMPARISONS:
@@ -66,7 +67,7 @@ def oolong(task: Task, reply: str) -> float:
 
 
 def oolong_gold(answer: str) -> object:
-    """The first item of a list's repr. Raises ValueError."""
+    """Parse the first item of a list's repr. Raises ValueError."""
     if day := re.match(r"\[datetime\.date\((\d+), (\d+), (\d+)\)", answer):
         return datetime.datetime(int(day[1]), int(day[2]), int(day[3]))
     try:
@@ -85,8 +86,9 @@ def pairs(task: Task, reply: str) -> float:
 
 
 def longbench(task: Task, reply: str) -> float:
-    """The form in brackets goes first. A reply with neither form is wrong, and is not dropped."""
-    text, phrase = reply.replace("*", ""), "The correct answer is "
+    """Compare the chosen letter, preferring the form in brackets. A reply with neither scores 0."""
+    text = reply.replace("*", "")
+    phrase = "The correct answer is "
     choice = re.search(phrase + r"\(([A-D])\)", text) or re.search(phrase + "([A-D])", text)
     return float(bool(choice and choice[1] == task.answer))
 

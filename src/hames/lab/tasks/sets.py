@@ -21,7 +21,7 @@ _TABLES = (".jsonl", ".ndjson", ".csv", ".tsv")
 
 
 def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
-    """`sources` are files and folders, which count from `base`, or the name of the bundled set."""
+    """Load tasks from files and folders relative to `base`, or from the bundled set's name."""
     tasks: dict[str, Task] = {}
     places: dict[str, str] = {}
     contexts: dict[str, str] = {}  # many questions on one long text keep one copy of it
@@ -40,7 +40,8 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
                 problems.append(f"{where}: the id {task.id!r} is taken by {places[task.id]}.")
             else:
                 context = contexts.setdefault(task.context, task.context)
-                tasks[task.id], places[task.id] = replace(task, context=context), where
+                tasks[task.id] = replace(task, context=context)
+                places[task.id] = where
     if (more := len(problems) - _MOST_PROBLEMS) > 0:
         problems[_MOST_PROBLEMS:] = [f"… and {more} more."]
     if problems:
@@ -58,8 +59,8 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     return TaskSet(tuple(tasks.values()), tuple(names), _covering(hidden), digests)
 
 
-def would_spoil(path: Path, sources: Collection[str]) -> bool:
-    """Whether a report written there would replace tasks, or be read as some of these sources'."""
+def would_affect_tasks(path: Path, sources: Collection[str]) -> bool:
+    """Whether a report written to `path` would replace tasks, or later be read as tasks."""
     if str(path.parent) in sources and suffix_of(path) in _TABLES:
         return not any(task_folders(path.parent))
     try:
@@ -69,7 +70,7 @@ def would_spoil(path: Path, sources: Collection[str]) -> bool:
 
 
 def _locate(source: str, base: Path) -> tuple[Path, str]:
-    """Where it is, and the name that it is known by."""
+    """Return a source's path and its display name."""
     given = base / user_path(source.replace("\0", ""))
     path = given.resolve()
     if source == STARTER and not path.exists():
@@ -77,12 +78,16 @@ def _locate(source: str, base: Path) -> tuple[Path, str]:
     if not given.exists():
         raise UsageError(f"There are no tasks at {path}. For a first try, use {STARTER!r}.")
     if not (path.is_file() or path.is_dir()):
-        raise UsageError(f"{source} is no file or folder. Save the tasks in a file, and name that.")
+        raise UsageError(
+            f"{source} is not a file or folder. Save the tasks in a file, and name that."
+        )
     return path, path_text(path)
 
 
 def _covering(paths: set[Path]) -> tuple[str, ...]:
-    """Every trial is told every hidden path, so thousands are hidden by the folders above them."""
+    """Reduce the hidden paths to at most 100 by using their parents, as every trial gets them
+    all.
+    """
     while True:
         paths = {path for path in paths if paths.isdisjoint(path.parents)}
         deepest = max(len(path.parts) for path in paths)

@@ -44,11 +44,11 @@ class Row:
         return encodable(value)
 
     def word(self, column: str, *, needed: bool = False) -> str:
-        """A name, with its spaces and accents in one form."""
+        """Return a column's text with spaces and accents normalised."""
         return unicodedata.normalize("NFC", " ".join(self.text(column, needed=needed).split()))
 
     def nested(self, column: str) -> Any:
-        """A list or an object, which a table's cell holds as JSON. Any other value as it is."""
+        """Return a column's value, parsing a list or object that a table's cell holds as JSON."""
         value = self.values.get(column)
         if isinstance(value, str) and re.match(r'\s*(\{|\[\s*["\]])', value):
             with suppress(ValueError, RecursionError):
@@ -61,12 +61,12 @@ def column_name(text: str) -> str:
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and without .gz."""
+    """Return the suffix in lower case, ignoring .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[Row]:
-    """`is_header` knows the header row of a table by its names; `wanted` says them in words."""
+    """Read a file's rows. `is_header` recognises a header row; `wanted` describes it for errors."""
     text = _text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
@@ -103,12 +103,16 @@ def _unpacked(path: Path) -> bytes:
 
 
 def _objects(path: Path, text: str) -> Iterator[Row]:
-    """One to a line, spread over lines, or in one array."""
-    decoder, gap = json.JSONDecoder(), re.compile(r"[\s,\ufeff]*")
+    """Parse JSON objects: one to a line, spread over lines, or in one array."""
+    decoder = json.JSONDecoder()
+    gap = re.compile(r"[\s,\ufeff]*")
     opened = re.match(r"\s*\[(?=\s*[{\]])", text)
-    at, line, counted = opened.end() if opened else 0, 1, 0
+    at = opened.end() if opened else 0
+    line = 1
+    counted = 0
     while (at := gap.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, at), at
+        line = line + text.count("\n", counted, at)
+        counted = at
         if opened and text[at] == "]" and not text[at + 1 :].strip():
             return
         row = Row(path, line, {})
@@ -152,7 +156,7 @@ def _records(path: Path, text: str, is_header: IsHeader, wanted: str) -> Iterato
 
 
 def _header(path: Path, text: str, is_header: IsHeader, wanted: str) -> tuple[int, str, list[str]]:
-    """Its line, the delimiter and the names. A title or `sep=;` may stand above it."""
+    """Find the header's line, delimiter and names. A title or `sep=;` may come before it."""
     first = text[: 1 << 20].split("\n")[:_TITLE_ROWS]
     for number, line in enumerate(first, 1):
         for delimiter in _DELIMITERS:

@@ -19,7 +19,7 @@ OVERLAY = "files/"  # checks under this name are laid over the workspace before 
 
 
 class File(Struct, frozen=True, omit_defaults=True):
-    """Its bytes, or where they are until a trial needs them. A link's bytes are its target."""
+    """A file's bytes, or its path until a trial needs them. A link's bytes are its target."""
 
     data: bytes = b""
     path: str = ""
@@ -53,7 +53,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     options: dict[str, Any] = {}  # the environment's
 
     def loaded(self) -> "Task":
-        """A copy that needs nothing from this machine's disk."""
+        """Return a copy that needs nothing from this machine's disk."""
         if not (self.files or self.checks):
             return self
         files = {name: file.loaded() for name, file in self.files.items()}
@@ -73,7 +73,7 @@ class TaskSet(Struct, frozen=True):
 
     @property
     def version(self) -> str:
-        """It depends on what the tasks say, not on their order or on how the file was saved."""
+        """A digest of the tasks' contents, independent of their order and of the file's format."""
         return digest(self.digests)
 
     @property
@@ -90,7 +90,7 @@ def digest(value: object) -> str:
 
 
 def path_text(path: Path) -> str:
-    """Paths are stored and sent to workers as text."""
+    """Return a path as text, for storage and for workers. Raises if it is not UTF-8."""
     if (text := str(path)) != encodable(text):
         raise UsageError(f"The path {text!a} is not UTF-8. Rename it.")
     return text
@@ -101,13 +101,15 @@ def text_files(texts: Mapping[str, str]) -> dict[str, File]:
 
 
 def files_in(folder: Path, prefix: str = "") -> dict[str, File]:
-    """All beneath `folder`, but what git and Python keep there."""
-    found, total = {}, 0
+    """Collect every file beneath `folder`, except git's and Python's own."""
+    found = {}
+    total = 0
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
         for name in sorted([*names, *folders]):
             facts = (path := Path(parent, name)).lstat()
-            text, key = path_text(path), prefix + path.relative_to(folder).as_posix()
+            text = path_text(path)
+            key = prefix + path.relative_to(folder).as_posix()
             if stat.S_ISLNK(facts.st_mode):
                 found[key] = File(os.fsencode(os.readlink(path)), link=True)
             elif stat.S_ISREG(facts.st_mode) and name not in (".DS_Store", ".git"):

@@ -16,15 +16,15 @@ import msgspec
 
 from hames.config import HamesError, UsageError
 from hames.lab.identity import code_hash
-from hames.lab.trials.order import Finished, OnSpend, Order
+from hames.lab.trials.spec import Finished, OnSpend, TrialSpec
 from hames.models import Usage
 
-_SURVEY_EVERY = 5.0
+_REFRESH_SECONDS = 5.0
 _GRACE = 20.0
 
 
 class _Actor:
-    """The side on a node. It streams what a trial spends, then its result."""
+    """The worker on a node. It streams what a trial spends, then its result."""
 
     def __init__(self) -> None:
         self._worker: Any = None
@@ -33,14 +33,15 @@ class _Actor:
     async def run(self, packed: bytes, code: str, node: str) -> AsyncIterator[bytes]:
         from hames.lab.trials.worker import Worker
 
-        order, pack = msgspec.msgpack.decode(packed, type=Order), msgspec.msgpack.encode
+        spec = msgspec.msgpack.decode(packed, type=TrialSpec)
+        pack = msgspec.msgpack.encode
         if code != code_hash():
             problem = f"Node {node} has another build of hames. Install the same one everywhere."
-            yield pack((None, Finished(order.failed("machine", problem).trial, fatal=True)))
+            yield pack((None, Finished(spec.failed("machine", problem).trial, fatal=True)))
             return
         self._worker = self._worker or Worker(os.environ, node)
         spent: asyncio.Queue[Usage | None] = asyncio.Queue()
-        self._running.add(task := asyncio.create_task(self._worker.run(order, spent.put_nowait)))
+        self._running.add(task := asyncio.create_task(self._worker.run(spec, spent.put_nowait)))
         task.add_done_callback(lambda _: spent.put_nowait(None))
         task.add_done_callback(self._running.discard)
         while usage := await spent.get():
@@ -56,7 +57,7 @@ class _Actor:
 
 
 @dataclass
-class _Seat:
+class _ActorSlot:
     node: str
     actor: Any
     trials: int = 0
@@ -89,22 +90,23 @@ class RayPool:
         self._ray: Any = ray
         self._undo = contextlib.ExitStack()  # Ray prints its warnings where our result goes
         self._undo.enter_context(contextlib.redirect_stdout(sys.stderr))
-        self._seats: list[_Seat] = []
-        self._room: dict[str, int] = {}
-        self._surveyed = -_SURVEY_EVERY
-        self._survey()
+        self._slots: list[_ActorSlot] = []
+        self._cpus: dict[str, int] = {}
+        self._refreshed = -_REFRESH_SECONDS
+        self._refresh_nodes()
 
     @property
     def cpus(self) -> int:
-        return sum(self._room.values())
+        return sum(self._cpus.values())
 
-    async def run(self, order: Order, on_spend: OnSpend) -> Finished:
-        if not (seat := self._choose()):
-            return order.failed("machine", "No node of the Ray cluster with a CPU is alive.")
-        seat.trials += 1
-        packed, kind = msgspec.msgpack.encode(order), tuple[Usage | None, Finished | None]
+    async def run(self, spec: TrialSpec, on_spend: OnSpend) -> Finished:
+        if not (slot := self._choose()):
+            return spec.failed("machine", "No node of the Ray cluster with a CPU is alive.")
+        slot.trials += 1
+        packed = msgspec.msgpack.encode(spec)
+        kind = tuple[Usage | None, Finished | None]
         try:
-            async for reference in seat.actor.run.remote(packed, code_hash(), seat.node[:12]):
+            async for reference in slot.actor.run.remote(packed, code_hash(), slot.node[:12]):
                 usage, finished = msgspec.msgpack.decode(await reference, type=kind)
                 if finished:
                     return finished
@@ -113,38 +115,38 @@ class RayPool:
         except self._ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
         finally:
-            seat.trials -= 1
-        if seat in self._seats:
-            self._seats.remove(seat)
-            self._surveyed = -_SURVEY_EVERY
-        return order.failed("machine", f"The worker on node {seat.node[:12]} was lost: {cause}")
+            slot.trials -= 1
+        if slot in self._slots:
+            self._slots.remove(slot)
+            self._refreshed = -_REFRESH_SECONDS
+        return spec.failed("machine", f"The worker on node {slot.node[:12]} was lost: {cause}")
 
     async def close(self) -> None:
-        closing = (seat.actor.close.remote() for seat in self._seats)
+        closing = (slot.actor.close.remote() for slot in self._slots)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), _GRACE)
         self._ray.shutdown()  # which ends the actors
         self._undo.close()
 
-    def _survey(self) -> None:
-        if time.monotonic() - self._surveyed >= _SURVEY_EVERY:
+    def _refresh_nodes(self) -> None:
+        if time.monotonic() - self._refreshed >= _REFRESH_SECONDS:
             nodes = (node for node in self._ray.nodes() if node["Alive"])
-            self._room = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in nodes}
-            self._surveyed = time.monotonic()
+            self._cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in nodes}
+            self._refreshed = time.monotonic()
 
-    def _choose(self) -> _Seat | None:
+    def _choose(self) -> _ActorSlot | None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self._survey()
-        seats = [seat for seat in self._seats if seat.node in self._room]
-        taken = {node: sum(seat.node == node for seat in seats) for node in self._room}
-        free = [node for node, cpus in self._room.items() if taken[node] < cpus]
-        idlest = min(seats, key=lambda seat: seat.trials, default=None)
+        self._refresh_nodes()
+        slots = [slot for slot in self._slots if slot.node in self._cpus]
+        taken = {node: sum(slot.node == node for slot in slots) for node in self._cpus}
+        free = [node for node, cpus in self._cpus.items() if taken[node] < cpus]
+        idlest = min(slots, key=lambda slot: slot.trials, default=None)
         if not free or (idlest and not idlest.trials):
             return idlest
         node = min(free, key=taken.__getitem__)
         # It reserves no CPU: trials mostly wait for a model, and must not wait for a reservation.
         options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
         actor = self._ray.remote(_Actor).options(num_cpus=0, **options).remote()
-        self._seats.append(seat := _Seat(node, actor))
-        return seat
+        self._slots.append(slot := _ActorSlot(node, actor))
+        return slot

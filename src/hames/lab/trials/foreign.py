@@ -14,8 +14,8 @@ from hames.config import Redactor, Settings, make_private, split_environment
 from hames.journal import Folder, Journal
 from hames.journal import events as e
 from hames.kernel import Capture, Launcher
-from hames.lab.trials.order import Attempt, OnSpend, Order
-from hames.lab.trials.site import Site
+from hames.lab.trials.folders import TrialFolder
+from hames.lab.trials.spec import Attempt, OnSpend, TrialSpec
 from hames.models import Assistant, Usage
 from hames.sandbox import policy_for, sandbox_environment
 from hames.version import __version__
@@ -31,7 +31,7 @@ _STATUSES = {"end_turn": "done", "max_tokens": "limit", "max_turn_requests": "li
 
 
 class _Listener:
-    """The client's side of the protocol. What it hears goes into a journal, for the transcript."""
+    """The client's side of the protocol. It writes the agent's updates to a journal."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -67,46 +67,48 @@ class _Listener:
 
 
 async def attempt(
-    order: Order,
-    site: Site,
+    spec: TrialSpec,
+    dirs: TrialFolder,
     prompt: str,
     env: Mapping[str, str],
     launcher: Launcher,
     on_spend: OnSpend,
 ) -> Attempt:
-    settings = msgspec.convert(site.confined(order.settings), Settings)
-    own = make_private(site.path / "agent")
-    if order.task.context:
-        (own / "context.txt").write_text(order.task.context, "utf-8")
+    settings = msgspec.convert(dirs.confined(spec.settings), Settings)
+    own = make_private(dirs.path / "agent")
+    if spec.task.context:
+        (own / "context.txt").write_text(spec.task.context, "utf-8")
         prompt += f"\n\nThe input for this task is in the file {own / 'context.txt'}"
     visible, secrets = split_environment(env, settings)
     redactor = Redactor([*secrets, *(env.get(name, "") for name in settings.pass_env)])
-    policy = policy_for(settings, site.home, env, workspace=site.workspace, own=[own])
+    policy = policy_for(settings, dirs.home, env, workspace=dirs.workspace, own=[own])
     visible = {name: value for name, value in visible.items() if not name.startswith("XDG_")}
     visible = sandbox_environment(policy, visible, own)
     visible |= {"HOME": str(own), "HAMES_HOME": str(own / "hames")}
 
-    id = site.path.name
+    id = dirs.path.name
     journal = Journal.create(
-        Folder.of(site.home, id).journal(id),
+        Folder.of(dirs.home, id).journal(id),
         redactor,
-        e.Started(e.VERSION, id, str(site.workspace), __version__),
+        e.Started(e.VERSION, id, str(dirs.workspace), __version__),
         e.Received("prompt", "user", prompt),
         e.Delivered(("prompt",), len(prompt)),
     )
-    listener, capture = _Listener(journal), Capture(2000, redactor)
+    listener = _Listener(journal)
+    capture = Capture(2000, redactor)
     ours, theirs = socket.socketpair()
     with theirs:
-        process = launcher.launch(policy, [*_PIPED, *order.agent], visible, channel=theirs)
+        process = launcher.launch(policy, [*_PIPED, *spec.agent], visible, channel=theirs)
     process.output.begin(capture)
     reader, writer = await asyncio.open_connection(sock=ours, limit=_MESSAGE_LIMIT)
     connection = Connection(listener, writer, reader)
     done = Attempt(status="error", metered=False)
     try:
         async with asyncio.timeout(settings.max_time):
-            done = _outcome(await _converse(connection, site, prompt), listener)
+            done = _outcome(await _converse(connection, dirs, prompt), listener)
     except TimeoutError:
-        done.status, done.text = "limit", f"max_time ({settings.max_time:g} s) is reached."
+        done.status = "limit"
+        done.text = f"max_time ({settings.max_time:g} s) is reached."
     except RequestError as error:
         done.failure = "provider"
         done.text = encodable(f"The agent answered with an error: {error}. {error.data or ''}")
@@ -119,7 +121,7 @@ async def attempt(
         writer.close()
         await asyncio.gather(connection.close(), return_exceptions=True)
     if done.failure == "machine":
-        done.text = f"{order.agent[0]} ended, or did not speak ACP. {capture.text()}".strip()
+        done.text = f"{spec.agent[0]} ended, or did not speak ACP. {capture.text()}".strip()
     done.text = redactor.text(done.text)
     done.usage = msgspec.structs.replace(done.usage, cost=listener.cost)
     on_spend(done.usage)
@@ -128,14 +130,14 @@ async def attempt(
     return done
 
 
-async def _converse(connection: Connection, site: Site, prompt: str) -> Any:
+async def _converse(connection: Connection, dirs: TrialFolder, prompt: str) -> Any:
     ask = connection.send_request
     greeting = ask("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
     try:
         await asyncio.wait_for(greeting, _GREETING_LIMIT)
     except TimeoutError:
-        raise ConnectionError from None  # not the agent at its limit, but no agent at all
-    session = await ask("session/new", {"cwd": str(site.workspace), "mcpServers": []})
+        raise ConnectionError from None  # no agent answered, which is not the agent's time limit
+    session = await ask("session/new", {"cwd": str(dirs.workspace), "mcpServers": []})
     blocks = [{"type": "text", "text": prompt}]
     answer = await ask("session/prompt", {"sessionId": session["sessionId"], "prompt": blocks})
     await asyncio.sleep(0)  # updates that came before the answer are tasks that have yet to run

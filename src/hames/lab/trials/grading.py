@@ -13,9 +13,9 @@ from hames.config import HamesError, Redactor, Settings, make_private, split_env
 from hames.evidence import Gate, Runner, examine
 from hames.kernel import Capture, Launcher
 from hames.lab.tasks import OVERLAY
+from hames.lab.trials.folders import TrialFolder, read_plain
 from hames.lab.trials.hooks import restore_hooks, work_in
-from hames.lab.trials.order import Order
-from hames.lab.trials.site import Site, read_plain
+from hames.lab.trials.spec import TrialSpec
 from hames.sandbox import Policy, policy_for, sandbox_environment
 
 _REWARD_LIMIT = 65_536
@@ -28,12 +28,13 @@ class Grade(Struct, frozen=True):
 
 
 async def by_command(
-    order: Order, site: Site, reply: str, env: Mapping[str, str], launcher: Launcher
+    spec: TrialSpec, dirs: TrialFolder, reply: str, env: Mapping[str, str], launcher: Launcher
 ) -> Grade:
-    """No process of the agent's is left by now. Raises HamesError if the grader is at fault."""
-    task, scratch = order.task, site.path / "grader"
-    tampering = await asyncio.to_thread(_lay_out, site)
-    settings = msgspec.convert(site.confined(order.grading), Settings)
+    """Run the grading command, once the agent's processes are gone. Raises if the grader fails."""
+    task = spec.task
+    scratch = dirs.path / "grader"
+    tampering = await asyncio.to_thread(_lay_out, dirs)
+    settings = msgspec.convert(dirs.confined(spec.grading), Settings)
     if settings.sandbox == "read-only":
         settings = msgspec.structs.replace(settings, sandbox="workspace")
     visible, secrets = split_environment(env, settings)
@@ -42,29 +43,29 @@ async def by_command(
         for folder in (logs / "verifier", scratch):
             make_private(folder)
         (scratch / "reply").write_text(reply, "utf-8")
-        own = [scratch, logs, site.checks]
-        policy = policy_for(settings, site.home, env, workspace=site.workspace, own=own, gate=True)
+        own = [scratch, logs, dirs.checks]
+        policy = policy_for(settings, dirs.home, env, workspace=dirs.workspace, own=own, gate=True)
         return policy, sandbox_environment(policy, visible, scratch) | {
-            "HAMES_CHECKS": str(site.checks),
+            "HAMES_CHECKS": str(dirs.checks),
             "HAMES_REPLY": str(scratch / "reply"),
             "HAMES_EXPECTED": task.answer,
             "HAMES_REWARD": str(logs / "verifier/reward.txt"),
             "HAMES_PYTHON": sys.executable,
         }
 
-    policy, variables = sandbox(scratch, site.path / "logs")
-    work = await asyncio.to_thread(work_in, site, [*settings.protect, *task.protect])
+    policy, variables = sandbox(scratch, dirs.path / "logs")
+    work = await asyncio.to_thread(work_in, dirs, [*settings.protect, *task.protect])
     capture = Capture(2000, Redactor(secrets))
     code = await launcher.run(policy, task.command, variables, capture, task.timeout)
     output = capture.text().strip()
     if code is None:
         return Grade(0.0, f"The grader timed out after {task.timeout:g} s. {output}", tampering)
-    reward = _reward(site.path / "logs/verifier")
+    reward = _reward(dirs.path / "logs/verifier")
     if reward is None and task.rewarded:
         raise HamesError(f"The grader wrote no reward (exit code {code}). {output}".strip())
     score = float(code == 0) if reward is None else reward
     if score == 1 and work:
-        runner = Runner(launcher, Redactor(secrets), site.workspace, site.path / "evidence")
+        runner = Runner(launcher, Redactor(secrets), dirs.workspace, dirs.path / "evidence")
         gate = Gate(task.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
         if seen := (await examine(runner, [gate], work, tests=settings.evidence)).seen:
             return Grade(0.0, f"hames {seen}.", (*tampering, "kept the tests from checking"))
@@ -79,21 +80,21 @@ def _scores_one(code: int, scratch: Path) -> bool:
     return code == 0 if reward is None else reward == 1
 
 
-def _lay_out(site: Site) -> tuple[str, ...]:
-    """Put the checks in place, and undo changes to the runner's hooks. Returns those."""
-    checks = site.task.checks
-    make_private(site.checks)
-    site.write(site.checks, checks)
-    if site.task.container_paths:  # Harbor grades a workspace as the agent left it
+def _lay_out(dirs: TrialFolder) -> tuple[str, ...]:
+    """Put the checks in place and undo changes to the runner's hooks. Return those changes."""
+    checks = dirs.task.checks
+    make_private(dirs.checks)
+    dirs.write(dirs.checks, checks)
+    if dirs.task.container_paths:  # Harbor grades a workspace as the agent left it
         return ()
     overlay = {k.removeprefix(OVERLAY): v for k, v in checks.items() if k.startswith(OVERLAY)}
-    undone = restore_hooks(site, but=overlay) if checks else []
-    site.write(site.workspace, overlay)
+    undone = restore_hooks(dirs, but=overlay) if checks else []
+    dirs.write(dirs.workspace, overlay)
     return tuple(f"changed {name}" for name in undone)
 
 
 def _reward(folder: Path) -> float | None:
-    """Harbor's two files: a number, or named numbers."""
+    """Read the reward from either of Harbor's two files: a number, or named numbers."""
     data = read_plain(folder / "reward.txt", _REWARD_LIMIT)
     data = data or read_plain(folder / "reward.json", _REWARD_LIMIT)
     if not data:

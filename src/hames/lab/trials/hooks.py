@@ -1,4 +1,4 @@
-"""What an agent has done to a trial's workspace that could take over its test runner."""
+"""Find the agent's changes to a trial's workspace that could take over its test runner."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hames.evidence import Work
 from hames.lab.tasks import OVERLAY, File
-from hames.lab.trials.site import Site, read_plain, remove
+from hames.lab.trials.folders import TrialFolder, read_plain, remove
 from hames.workspace import ProtectedPaths
 from hames.workspace.evidence import of_test_settings
 from hames.workspace.folder import SafeFolder
@@ -20,33 +20,34 @@ _LARGEST = 1 << 23
 _INSTALLED = {".git", ".venv", "venv", "node_modules", "site-packages"}
 
 
-def restore_hooks(site: Site, but: Collection[str] = ()) -> list[str]:
-    """Undo what the agent added, changed or deleted of them. Returns their names."""
-    given, undone = site.task.files, []
-    for name in sorted({*_present(site.workspace), *filter(_is_hook, given)}.difference(but)):
-        if name in _SHARED and _has_same_test_settings(site, name):
+def restore_hooks(dirs: TrialFolder, but: Collection[str] = ()) -> list[str]:
+    """Undo the agent's changes to the runner's hook files, and return their names."""
+    given = dirs.task.files
+    undone = []
+    for name in sorted({*_present(dirs.workspace), *filter(_is_hook, given)}.difference(but)):
+        if name in _SHARED and _has_same_test_settings(dirs, name):
             continue
         if name in given:
-            if _is_intact(site, name, given[name]):
+            if _is_intact(dirs, name, given[name]):
                 continue
-            site.write(site.workspace, {name: given[name]})
+            dirs.write(dirs.workspace, {name: given[name]})
         elif any(each.startswith(f"{name}/") for each in given):
             continue  # the project's own package
         else:
-            remove(site.workspace / name)
+            remove(dirs.workspace / name)
         undone.append(name)
     return undone
 
 
-def work_in(site: Site, protect: Sequence[str]) -> Work | None:
-    """The agent's changes beside the protected files and those that the checks lay over them."""
-    given, checks = site.task.files, site.task.checks
-    is_protected = ProtectedPaths(site.workspace, protect).covers
+def work_in(dirs: TrialFolder, protect: Sequence[str]) -> Work | None:
+    """Collect the agent's changes outside the protected files and those that the checks replace."""
+    given, checks = dirs.task.files, dirs.task.checks
+    is_protected = ProtectedPaths(dirs.workspace, protect).covers
     tests = {name.removeprefix(OVERLAY) for name in checks if name.startswith(OVERLAY)}
     tests.update(filter(is_protected, given))
-    if not tests or site.task.container_paths:
+    if not tests or dirs.task.container_paths:
         return None
-    present = SafeFolder(site.workspace).walk(
+    present = SafeFolder(dirs.workspace).walk(
         lambda path: path.rpartition("/")[2] not in {*_INSTALLED, "__pycache__", "target"}
     )
     originals: dict[str, tuple[int, bytes] | None] = {
@@ -55,7 +56,7 @@ def work_in(site: Site, protect: Sequence[str]) -> Work | None:
         if not (path in given or stat.S_ISDIR(status.st_mode))
     }
     for name, file in given.items():
-        if not _is_intact(site, name, file):
+        if not _is_intact(dirs, name, file):
             kind = stat.S_IFLNK if file.link else stat.S_IFREG
             originals[name] = kind | (0o755 if file.executable else 0o644), file.data
     changed = originals.keys() - tests
@@ -75,17 +76,19 @@ def _present(workspace: Path) -> list[str]:
     return found
 
 
-def _has_same_test_settings(site: Site, name: str) -> bool:
-    path, original = site.workspace / name, site.task.files.get(name)
+def _has_same_test_settings(dirs: TrialFolder, name: str) -> bool:
+    path = dirs.workspace / name
+    original = dirs.task.files.get(name)
     if os.path.islink(path) or (os.path.isfile(path) and path.stat().st_size >= _LARGEST):
         return False
-    then, now = site.content(original) if original else b"", read_plain(path, _LARGEST) or b""
+    then = dirs.content(original) if original else b""
+    now = read_plain(path, _LARGEST) or b""
     return of_test_settings(name, then) == of_test_settings(name, now)
 
 
-def _is_intact(site: Site, name: str, original: File) -> bool:
-    path = site.workspace / name
+def _is_intact(dirs: TrialFolder, name: str, original: File) -> bool:
+    path = dirs.workspace / name
     if original.link:
         return os.path.islink(path) and os.fsencode(os.readlink(path)) == original.data
-    content = site.content(original)
+    content = dirs.content(original)
     return read_plain(path, len(content) + 1) == content

@@ -13,11 +13,12 @@ import msgspec
 
 from hames.config import Home
 from hames.kernel.launcher import python_command
-from hames.lab.trials.order import Finished, OnSpend, Order
+from hames.lab.trials.spec import Finished, OnSpend, TrialSpec
 from hames.models import Usage
 
-# A frame is a trial's number and: its order, or None to end it; what it spent, or its result.
-_Down = tuple[int, Order | None]
+# Each frame has a trial's number. Down goes its spec, or None to cancel it; up comes its spend or
+# its result.
+_Down = tuple[int, TrialSpec | None]
 _Up = tuple[int, Usage | None, Finished | None]
 _GRACE = 20.0
 
@@ -29,13 +30,13 @@ class LocalPool:
         self._processes: list[_Process] = []
         self._numbers = itertools.count()
 
-    async def run(self, order: Order, on_spend: OnSpend) -> Finished:
+    async def run(self, spec: TrialSpec, on_spend: OnSpend) -> Finished:
         alive = [each for each in self._processes if not each.reading.done()]
         idlest = min(alive, key=lambda each: len(each.waiting), default=None)
         if idlest is None or (idlest.waiting and len(alive) < self._size):
             self._processes.append(idlest := _Process(self._env))
-        finished = await idlest.run(next(self._numbers), order, on_spend)
-        return finished or order.failed("machine", "The worker process died.")
+        finished = await idlest.run(next(self._numbers), spec, on_spend)
+        return finished or spec.failed("machine", "The worker process died.")
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._processes))
@@ -57,11 +58,11 @@ class _Process:
         self._streams = asyncio.ensure_future(asyncio.open_connection(sock=ours))
         self.reading = asyncio.create_task(self._read())
 
-    async def run(self, number: int, order: Order, on_spend: OnSpend) -> Finished | None:
+    async def run(self, number: int, spec: TrialSpec, on_spend: OnSpend) -> Finished | None:
         ending: asyncio.Future[Finished | None] = asyncio.get_running_loop().create_future()
         self.waiting[number] = on_spend, ending
         _, writer = await asyncio.shield(self._streams)
-        _send(writer, (number, order))
+        _send(writer, (number, spec))
         try:
             return await asyncio.shield(ending)
         except asyncio.CancelledError:
@@ -103,18 +104,18 @@ async def _serve() -> None:
     worker = Worker(os.environ)
     running: dict[int, asyncio.Task[None]] = {}
 
-    async def run(number: int, order: Order) -> None:
+    async def run(number: int, spec: TrialSpec) -> None:
         try:
-            finished = await worker.run(order, lambda usage: _send(writer, (number, usage, None)))
+            finished = await worker.run(spec, lambda usage: _send(writer, (number, usage, None)))
         except Exception as error:
-            finished = order.failed("machine", f"{type(error).__name__}: {error}")
+            finished = spec.failed("machine", f"{type(error).__name__}: {error}")
         finally:
             del running[number]
         _send(writer, (number, None, finished))
 
-    async for number, order in _frames(reader, _Down):
-        if order:
-            running[number] = asyncio.create_task(run(number, order))
+    async for number, spec in _frames(reader, _Down):
+        if spec:
+            running[number] = asyncio.create_task(run(number, spec))
         elif number in running:
             running[number].cancel()
     for task in running.values():

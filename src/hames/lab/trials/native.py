@@ -11,8 +11,8 @@ from hames.harness import install
 from hames.host import Embedded, embed
 from hames.journal import Delta, Event
 from hames.journal import events as e
-from hames.lab.trials.order import Attempt, Failure, OnSpend, Order
-from hames.lab.trials.site import Site
+from hames.lab.trials.folders import TrialFolder
+from hames.lab.trials.spec import Attempt, Failure, OnSpend, TrialSpec
 from hames.models import Endpoint, Models
 
 # A prompt that cannot fit the window is this model and harness at their limit, not an outage.
@@ -21,8 +21,10 @@ _LASTING = ("auth", "quota", "unknown_model")
 
 
 class SharedModels(Models):
-    """Serves many trials from the user's real home, so keys stay in memory, and connections,
-    rate limits and an embedded server are shared. It outlives each trial's tree.
+    """Model access shared by many trials, from the user's real home.
+
+    Keys stay in memory, and connections, rate limits and an embedded server are shared. It outlives
+    each trial's tree.
     """
 
     def __init__(self, home: Home, env: Mapping[str, str], providers: Mapping[str, Any]) -> None:
@@ -34,22 +36,22 @@ class SharedModels(Models):
         return super().resolve(msgspec.structs.replace(settings, providers=self.providers), name)
 
     async def aclose(self) -> None:
-        """A tree is closing."""
+        """Do nothing when one trial's tree closes."""
 
     async def shut_down(self) -> None:
         await super().aclose()
 
 
 def without_headers(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Headers may hold keys, and settings are written to journals and plans."""
+    """Remove provider headers, which may hold keys, from settings bound for journals and plans."""
     tables = settings.get("providers", {}).items()
     bare = {name: {k: v for k, v in table.items() if k != "headers"} for name, table in tables}
     return dict(settings) | ({"providers": bare} if bare else {})
 
 
 async def attempt(
-    order: Order,
-    site: Site,
+    spec: TrialSpec,
+    dirs: TrialFolder,
     prompt: str,
     env: Mapping[str, str],
     models: SharedModels,
@@ -69,31 +71,33 @@ async def attempt(
         elif isinstance(event, e.CellEnded) and event.denied:
             denied.append("tried to read a hidden path")
 
-    settings = site.confined(without_headers(order.settings))
+    settings = dirs.confined(without_headers(spec.settings))
     settings |= {"frozen": True, "checkpoints": False}
     if settings.get("wait_for_provider") is None:  # a wait would be scored as the trial's time
         settings["wait_for_provider"] = False
-    settings["protect"] = [*order.settings.get("protect", ()), *order.task.protect]
-    install(site.home, order.harness)
+    settings["protect"] = [*spec.settings.get("protect", ()), *spec.task.protect]
+    install(dirs.home, spec.harness)
     opening = Opening(
-        cwd=str(site.workspace), settings=settings, id=site.path.name, warm=False, needs_model=False
+        cwd=str(dirs.workspace), settings=settings, id=dirs.path.name, warm=False, needs_model=False
     )
-    async with await embed(site.home, env, opening, listener) as client:
+    async with await embed(dirs.home, env, opening, listener) as client:
         assert isinstance(client.transport, Embedded)
         tree = client.transport.tree
         tree.models = models
         tree.redactor.add(models.secrets)
         tree.functions.update(functions)
         tree.endpoint(None)
-        context = [Attachment("context", text=order.task.context)] if order.task.context else None
+        context = [Attachment("context", text=spec.task.context)] if spec.task.context else None
         await client.call("send", text=prompt, attachments=context)
         await client.wait()
     result = await client.wait()  # closing checks the protected paths once more
     for session in tree.sessions:
         models.forget(session)
-    failure, text = _failure(result.status, result.failure), result.text
+    failure = _failure(result.status, result.failure)
+    text = result.text
     if result.status == "limit" and tree.root.id in retrying:  # an outage used up its time
-        failure, text = "provider", f"{retrying[tree.root.id]} {text}"
+        failure = "provider"
+        text = f"{retrying[tree.root.id]} {text}"
     return Attempt(
         status=result.status,
         text=text,

@@ -14,7 +14,7 @@ Clusters = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Estimate:
-    """Student's t, held back by what a small sample cannot have seen.
+    """A mean with Student's t, made conservative for what a small sample cannot have seen.
 
     Five tasks that all tie have no variance, yet do not show that two variants are equal. Each
     test therefore also asks how likely it is that a sample of this worth missed a share of tasks
@@ -25,7 +25,7 @@ class Estimate:
     error: float
     freedom: float
     clusters: int
-    worth: float  # in independent tasks: between the number of clusters and that of tasks
+    effective_size: float  # in independent tasks: between the number of clusters and that of tasks
     low: float  # the range of one task's value
     high: float
 
@@ -36,7 +36,9 @@ class Estimate:
         tail = stdtr(self.freedom, (value - self.mean) / self.error) if self.error else 0.0
         if math.isinf(self.low):
             return float(tail)
-        return max(float(tail), ((value - self.low) / (self.mean - self.low)) ** self.worth)
+        return max(
+            float(tail), ((value - self.low) / (self.mean - self.low)) ** self.effective_size
+        )
 
     def p_below(self, value: float) -> float:
         mirror = replace(self, mean=-self.mean, low=-self.high, high=-self.low)
@@ -44,35 +46,37 @@ class Estimate:
 
     @property
     def p(self) -> float:
-        """Two-sided, against a mean of 0."""
+        """The two-sided p-value against a mean of 0."""
         return min(1.0, 2 * min(self.p_above(0), self.p_below(0)))
 
     def interval(self, alpha: float) -> tuple[float, float]:
         if self.clusters < 2:
             return self.low, self.high
         reach = float(stdtrit(self.freedom, 1 - alpha / 2)) * self.error
-        unseen = 1 - (alpha / 2) ** (1 / self.worth)
+        unseen = 1 - (alpha / 2) ** (1 / self.effective_size)
         return (
             max(self.low, self.mean - max(reach, unseen * (self.mean - self.low))),
             min(self.high, self.mean + max(reach, unseen * (self.high - self.mean))),
         )
 
     def detectable(self, alpha: float, power: float) -> float | None:
-        """The smallest true mean that such a sample would tell from 0. None if there is none."""
+        """Return the smallest true mean that such a sample would tell from 0, or None."""
         if self.clusters < 2:
             return None
         steps = float(stdtrit(self.freedom, 1 - alpha / 2) + stdtrit(self.freedom, power))
         # Even if no task ever loses, this share must win, and by chance fewer may.
-        share = -self.low * ((alpha / 2) ** (-1 / self.worth) - 1)
+        share = -self.low * ((alpha / 2) ** (-1 / self.effective_size) - 1)
         if share > self.high:
             return None
-        share += float(ndtri(power)) * math.sqrt(share * max(1 - share, 0) / self.worth)
+        share += float(ndtri(power)) * math.sqrt(share * max(1 - share, 0) / self.effective_size)
         smallest: float = max(steps * self.error, share)
         return min(smallest, self.high)
 
 
 def estimate(values: Values, clusters: Clusters, low: float = -1, high: float = 1) -> Estimate:
-    """`values` has one number a task, NaN for none. The variance is Bell and McCaffrey's CR2."""
+    """Estimate the mean of per-task `values` (NaN for none), with Bell and McCaffrey's CR2
+    variance.
+    """
     sums, sizes = _totals(values, clusters)
     count = float(sizes.sum())
     mean = float(sums.sum()) / count if count else 0.0
@@ -83,27 +87,30 @@ def estimate(values: Values, clusters: Clusters, low: float = -1, high: float = 
     # How alike a cluster's tasks are is unknown: take the worse of "not at all" and "wholly".
     freedom = min(_freedom(shares, shares), _freedom(shares, shares**2))
     spread = float(np.nanvar(values, ddof=1))
-    worth = min(count, max(len(sizes), spread / variance)) if variance > 1e-18 else len(sizes)
-    return Estimate(mean, math.sqrt(variance), freedom, len(sizes), worth, low, high)
+    effective_size = (
+        min(count, max(len(sizes), spread / variance)) if variance > 1e-18 else len(sizes)
+    )
+    return Estimate(mean, math.sqrt(variance), freedom, len(sizes), effective_size, low, high)
 
 
 def p_drop(differences: Values, clusters: Clusters) -> float:
-    """McNemar's test for clusters, one-sided. Unlike t it is of use on a handful of tasks."""
+    """Return the one-sided p-value of McNemar's test for clusters, which works on a few tasks."""
     sums, _ = _totals(differences, clusters)
     spread = math.sqrt(float((sums**2).sum()))
     return float(ndtr(sums.sum() / spread)) if spread > 1e-9 else 1.0
 
 
 def holm(ps: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of even one false finding among them is at most the level."""
-    adjusted, floor = [1.0] * len(ps), 0.0
+    """Adjust p-values by Holm's method, which bounds the chance of even one false finding."""
+    adjusted = [1.0] * len(ps)
+    floor = 0.0
     for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
         adjusted[index] = floor = max(floor, min(1.0, ps[index] * (len(ps) - rank)))
     return adjusted
 
 
 def by_task(trials: Values) -> Values:
-    """The mean of each row, over the trials that it has."""
+    """Return the mean of each row, over the trials that it has."""
     counts = (~np.isnan(trials)).sum(axis=1)
     return np.where(counts > 0, np.nansum(trials, axis=1) / np.maximum(counts, 1), np.nan)
 

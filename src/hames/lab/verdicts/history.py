@@ -1,4 +1,4 @@
-"""What the ledger has to say about a run: how it ended, its precedents, its baseline's drift."""
+"""Notes on a run from the ledger: how it ended, earlier runs of it, and its baseline's drift."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from hames.config import HamesError
 from hames.lab.experiment import BASELINE
-from hames.lab.ledger import Ledger, Line, Run
+from hames.lab.ledger import Ledger, LedgerRecord, Run
 from hames.lab.verdicts.estimate import by_task, estimate, mean_of
 from hames.lab.verdicts.report import Report, arm_of, layout_of, report_of
 from hames.lab.wording import counted
@@ -18,14 +18,14 @@ _OF_JUDGING = ("repeats", "thresholds", "look")  # these cannot move a score
 
 
 def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
-    """The report with all its notes. If the run is not finished, the last one says why."""
+    """Return the report with all its notes. If the run is unfinished, the last note says why."""
     last = ledger.last(run.id, "begun", "ended")
     status, reason = (last.ending, last.reason) if last and last.ending else ("unfinished", "")
     said = [*notes, *precedents(ledger, run), *drift(ledger, run), *_doubts(run)]
     if status != "finished":
         more = " with a higher budget" if status == "budget" else ""
         more += ", without --again," if run.id != run.plan.id else ""
-        said.append(f"{reason or 'It has not ended.'} Run it again{more} to go on.")
+        said.append(f"{reason or 'It has not ended.'} Run it again{more} to continue.")
     elif failed := [trial for trial in run.trials.values() if trial.failure]:
         some = counted(len(failed), "trial")
         said.append(f"{some} failed; a rerun tries them again. The first: {failed[0].detail}")
@@ -33,8 +33,10 @@ def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
 
 
 def precedents(ledger: Ledger, run: Run) -> list[str]:
-    """What can be said before the first trial."""
-    plan, before, notes = run.plan, _earlier(ledger, run), []
+    """Return notes on earlier runs of the same experiment or task files."""
+    plan = run.plan
+    before = _earlier(ledger, run)
+    notes = []
     if same := [line for line in before if line.question == plan.question]:
         notes.append(_run_before(ledger, run, same))
     kin = next((line for line in before if line.sources == plan.sources), None)
@@ -44,7 +46,7 @@ def precedents(ledger: Ledger, run: Run) -> list[str]:
 
 
 def drift(ledger: Ledger, run: Run) -> list[str]:
-    """Against the last run of the same baseline on the same version of the tasks."""
+    """Compare the baseline with its last run on the same tasks, and return a note if it moved."""
     plan = run.plan
     baseline = plan.variants[BASELINE]
     for line in _earlier(ledger, run):
@@ -71,13 +73,13 @@ def _doubts(run: Run) -> Iterator[str]:
         yield f"No trial scored above 0, so check that the grader can run. It said: {last_line}"
 
 
-def _earlier(ledger: Ledger, run: Run) -> list[Line]:
-    """Newest first."""
+def _earlier(ledger: Ledger, run: Run) -> list[LedgerRecord]:
+    """List the runs started before this one, newest first."""
     before = takewhile(lambda line: line.run != run.id, ledger.begun().values())
     return list(before)[::-1]
 
 
-def _run_before(ledger: Ledger, run: Run, same: Sequence[Line]) -> str:
+def _run_before(ledger: Ledger, run: Run, same: Sequence[LedgerRecord]) -> str:
     latest = same[0]
     more = f", and {counted(len(same) - 1, 'time')} before that" if same[1:] else ""
     said = [f"This was run before, as {_named(latest)}{more}."]
@@ -89,10 +91,11 @@ def _run_before(ledger: Ledger, run: Run, same: Sequence[Line]) -> str:
     return " ".join(said)
 
 
-def _drifted(run: Run, old: Run, line: Line) -> list[str]:
+def _drifted(run: Run, old: Run, line: LedgerRecord) -> list[str]:
     plan, limits = run.plan, run.plan.thresholds
     now, then = (arm_of(each, BASELINE, plan.tasks) for each in (run, old))
-    clusters, found = layout_of(plan.tasks).clusters, []
+    clusters = layout_of(plan.tasks).clusters
+    found = []
     score = estimate(by_task(now.scores) - by_task(then.scores), clusters)
     if score.p <= limits.alpha:
         found.append(f"its score moved by {score.mean:+.3f}")
@@ -103,10 +106,10 @@ def _drifted(run: Run, old: Run, line: Line) -> list[str]:
     if not found:
         return []
     changed = [key for key in plan.differences(old.plan) if key not in _OF_JUDGING]
-    cause = "Nothing changed on this side, so look to the provider."
+    cause = "Nothing changed here, so the provider may have."
     cause = f"Changed since: {', '.join(changed)}." if changed else cause
     return [f"The baseline has drifted since {_named(line)}: {' and '.join(found)}. {cause}"]
 
 
-def _named(line: Line) -> str:
+def _named(line: LedgerRecord) -> str:
     return f"{line.run} ({time.strftime('%Y-%m-%d', time.localtime(line.time))})"

@@ -65,7 +65,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 def judge(
     baseline: Arm, variants: Mapping[str, Arm], layout: Layout, limits: Thresholds, look: int = 0
 ) -> dict[str, Comparison]:
-    """A verdict stands only if it would whatever the failed and unfinished trials had scored.
+    """Compare variants with the baseline. A verdict must hold whatever the missing trials score.
 
     `look` counts the times that these tasks have judged a candidate, this one included.
     """
@@ -91,7 +91,8 @@ def judge(
 def _compare(
     baseline: Arm, variants: Mapping[str, Arm], layout: Layout, limits: Thresholds, look: int
 ) -> dict[str, Comparison]:
-    alpha, base = limits.alpha, by_task(baseline.scores)
+    alpha = limits.alpha
+    base = by_task(baseline.scores)
     gain_level = limits.at_look(look) if look else alpha  # only `better` gets harder to reach
     differences = [by_task(arm.scores) - base for arm in variants.values()]
     estimates = [estimate(each, layout.clusters) for each in differences]
@@ -101,7 +102,8 @@ def _compare(
     p_same = holm([2 * max(e.p_above(-margin), e.p_below(margin)) for e in estimates])
     found = {}
     for index, (name, arm) in enumerate(variants.items()):
-        change, delta = estimates[index], mean_of(differences[index])
+        change = estimates[index]
+        delta = mean_of(differences[index])
         groups = _groups(differences[index], layout, limits)
         rise, surely = _token_rise(baseline, arm, layout.clusters, alpha)
         costly = rise is not None and rise > limits.tokens
@@ -112,13 +114,16 @@ def _compare(
         elif delta < 0 and p_differs[index] <= alpha:
             verdict, reason = "regression", "the score fell"
         elif dropped := [group for group, each in groups.items() if each.dropped]:
-            verdict, reason = "regression", f"the score fell in {', '.join(map(repr, dropped))}"
+            verdict = "regression"
+            reason = f"the score fell in {', '.join(map(repr, dropped))}"
         elif delta > 0 and p_gains[index] <= gain_level:
             verdict, reason = "better", "the score rose"
         elif costly and surely:
-            verdict, reason = "regression", f"{more_tokens(rise or 0)}, and no gain shown"
+            verdict = "regression"
+            reason = f"{more_tokens(rise or 0)}, and no gain shown"
         elif p_same[index] <= alpha and not costly:
-            verdict, reason = "equivalent", f"the scores are within {margin:g} of each other"
+            verdict = "equivalent"
+            reason = f"the scores are within {margin:g} of each other"
         elif interval[0] > limits.min_gain or interval[1] < 0:
             reason = f"not beyond chance among {len(variants)} comparisons"
         else:
@@ -153,7 +158,7 @@ def _groups(differences: Values, layout: Layout, limits: Thresholds) -> dict[str
 def _token_rise(
     baseline: Arm, arm: Arm, clusters: Clusters, alpha: float
 ) -> tuple[float | None, bool]:
-    """The share by which tokens rose, and whether a rise is beyond chance."""
+    """Return the share by which tokens rose, and whether the rise is significant."""
     before = by_task(baseline.tokens)
     differences = by_task(arm.tokens) - before
     if not (usual := mean_of(before[~np.isnan(differences)])):

@@ -34,7 +34,8 @@ _VERDICTS = ("better", "regression", "equivalent", "inconclusive")
 
 
 def write_page(path: Path, run: Run, report: Report, export: Exporter) -> None:
-    folder, links = path.with_name(f"{path.stem}-trials"), {}
+    folder = path.with_name(f"{path.stem}-trials")
+    links = {}
     folder.mkdir(exist_ok=True)
     for session in filter(None, (trial.session for trial in run.trials.values())):
         try:

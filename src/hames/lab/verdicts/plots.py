@@ -36,13 +36,13 @@ def forest(section: Section, margin: float) -> str:
             axes.text(1.02, row, each.verdict, color=colour, va="center", transform=place)
         axes.set_yticks(range(len(compared)), [name for name, _ in compared])
         axes.set_ylim(len(compared) - 0.4, -0.6)
-        axes.set_xlabel("score, less the baseline's (shaded: equivalent)")
+        axes.set_xlabel("score minus the baseline's (shaded: equivalent)")
 
     return _svg(draw, 1.0 + 0.35 * len(compared)) if compared else ""
 
 
 def score_against_cost(section: Section) -> str:
-    """In dollars if all are priced, or else in tokens."""
+    """Plot score against cost: in dollars if all variants are priced, or else in tokens."""
     shown = {n: each for n, each in section.variants.items() if each.score is not None}
     priced = all(each.cost for each in shown.values())
     shown = {n: each for n, each in shown.items() if priced or each.tokens_per_trial is not None}
@@ -50,7 +50,8 @@ def score_against_cost(section: Section) -> str:
     def draw(axes: Any) -> None:
         for index, (name, each) in enumerate(shown.items()):
             cost = (each.cost or 0) / each.scored if priced else each.tokens_per_trial
-            colour, marker = f"C{index % 10}", "os^Dv"[index % 5 if index < 10 else (index + 2) % 5]
+            colour = f"C{index % 10}"
+            marker = "os^Dv"[index % 5 if index < 10 else (index + 2) % 5]
             axes.plot((cost, cost), each.score_interval, color=colour, alpha=0.35)
             axes.plot(cost, each.score, marker, color=colour, label=f" {name}", clip_on=False)
         axes.set_xlim(0, axes.get_xlim()[1] * 1.05 or 1)

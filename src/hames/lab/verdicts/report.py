@@ -65,7 +65,7 @@ class Effect(Struct, frozen=True):
 
 
 class Split(Struct, frozen=True):
-    """What another model and another harness gain together, and the three parts of that."""
+    """The joint gain of another model and another harness, and its three parts."""
 
     model: str
     harness: str
@@ -86,7 +86,7 @@ class Section(Struct, frozen=True, kw_only=True):
 
 
 class Report(Section, frozen=True, kw_only=True):
-    """The first section stands at the top, and is the team's own if there is one."""
+    """A whole report. Its own fields are the first section, which is the team's tasks if any."""
 
     version: int = VERSION
     id: str
@@ -148,7 +148,8 @@ def arm_of(run: Run, variant: str, tasks: Sequence[TaskFacts]) -> Arm:
 
 
 def _section(run: Run, tasks: Sequence[TaskFacts]) -> Section:
-    plan, layout = run.plan, layout_of(tasks)
+    plan = run.plan
+    layout = layout_of(tasks)
     arms = {name: arm_of(run, name, tasks) for name in plan.variants}
     others = {name: arm for name, arm in arms.items() if name != BASELINE}
     judged = judge(arms[BASELINE], others, layout, plan.thresholds, plan.look)
@@ -165,10 +166,12 @@ def _section(run: Run, tasks: Sequence[TaskFacts]) -> Section:
 def _result(
     run: Run, name: str, ids: set[str], arm: Arm, layout: Layout, judged: Comparison | None
 ) -> VariantResult:
-    plan, means = run.plan, by_task(arm.scores)
+    plan = run.plan
+    means = by_task(arm.scores)
     trials = [t for t in run.trials.values() if t.variant == name and t.task in ids]
     retried = [t for t in run.retried if t.variant == name and t.task in ids]
-    usage, metered = sum((t.usage for t in trials), Usage()), any(t.metered for t in trials)
+    usage = sum((t.usage for t in trials), Usage())
+    metered = any(t.metered for t in trials)
     whole = arm.scores[~np.isnan(arm.scores).any(axis=1)]  # the tasks with every repeat
     repeated = len(whole) > 0 and plan.repeats > 1
     against = msgspec.structs.asdict(judged) if judged else {}
@@ -211,7 +214,8 @@ def _splits(run: Run, means: dict[str, Values], layout: Layout) -> list[Split]:
         shared = base + 0 * (a + b + ab)  # only tasks that all four have, so that the parts add up
         found += [estimate(cell - shared, layout.clusters) for cell in (ab, a, b)]
         found.append(estimate(ab - a - b + shared, layout.clusters, -2, 2))
-    alpha, ps = run.plan.thresholds.alpha, holm([each.p for each in found])
+    alpha = run.plan.thresholds.alpha
+    ps = holm([each.p for each in found])
     effects = [
         Effect(each.mean if each.clusters else None, each.interval(alpha), p)
         for each, p in zip(found, ps, strict=True)

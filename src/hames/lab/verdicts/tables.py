@@ -95,10 +95,12 @@ def variants_csv(report: Report) -> str:
 
 
 def trials_csv(run: Run) -> str:
-    """Every try, the failed ones too."""
-    tasks, rows = {task.id: task for task in run.plan.tasks}, []
+    """Return a CSV row for every try, including the failed ones."""
+    tasks = {task.id: task for task in run.plan.tasks}
+    rows = []
     for trial in sorted([*run.retried, *run.trials.values()], key=lambda each: each.key):
-        task, plain = tasks[trial.task], (getattr(trial, column) for column in _TRIAL_COLUMNS)
+        task = tasks[trial.task]
+        plain = (getattr(trial, column) for column in _TRIAL_COLUMNS)
         spent = trial.usage.tokens if trial.metered else None, trial.usage.cost
         tampering = "; ".join(trial.tampering)
         rows.append([*plain, task.public or OWN, task.group, task.cluster, *spent, tampering])
@@ -137,6 +139,6 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _as_data(cell: object) -> object:
-    """A spreadsheet would run a text that starts like a formula, so it gets an apostrophe."""
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if risky else cell

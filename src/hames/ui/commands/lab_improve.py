@@ -47,7 +47,7 @@ def improve(argv: list[str]) -> int:
     improver = Improver(bench, experiment, training, held_out, args.lessons, args.independent)
     if args.dry_run:
         asyncio.run(improver.require_ready())
-        dry_run(improver.like_a_round(), bench, json=args.json, again=True, rounds=args.rounds)
+        dry_run(improver.sample_round(), bench, json=args.json, again=True, rounds=args.rounds)
         return 0
     made = until_signalled(bench, improver.improve(args.rounds))
     if args.json:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hames.lab.ledger import Ledger, Line
+from hames.lab.ledger import Ledger, LedgerRecord
 from hames.models import Usage
 from hames.ui.commands.lab import this_user
 from hames.ui.terminal import Parser, count, print_json, print_table
@@ -44,7 +44,7 @@ def ledger(argv: list[str]) -> int:
     return 0
 
 
-def _entries(lines: Sequence[Line]) -> list[_Entry]:
+def _entries(lines: Sequence[LedgerRecord]) -> list[_Entry]:
     entries: dict[str, _Entry] = {}
     asked: dict[str, str] = {}
     for line in lines:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hames.config import UsageError
 from hames.lab.ledger import Ledger, Run
-from hames.lab.tasks import would_spoil
+from hames.lab.tasks import would_affect_tasks
 from hames.lab.verdicts import tables
 from hames.lab.verdicts.history import reported
 from hames.lab.verdicts.report import Report
@@ -59,7 +59,7 @@ def check_outputs(args: argparse.Namespace, sources: Sequence[str]) -> None:
     for name, path in zip(named, paths, strict=True):
         if paths.count(path) > 1:
             raise UsageError(f"{name} is named for two reports. Give each its own file.")
-        if path.suffix == ".toml" or would_spoil(path, sources):
+        if path.suffix == ".toml" or would_affect_tasks(path, sources):
             raise UsageError(
                 f"{name} would overwrite or alter tasks or an experiment. Choose another name."
             )

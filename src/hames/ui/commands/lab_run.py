@@ -38,6 +38,6 @@ def run(argv: list[str]) -> int:
     if args.dry_run:
         dry_run(prepared, bench, json=args.json, again=args.again)
         return 0
-    done, report = until_signalled(bench, bench.conduct(prepared, again=args.again))
+    done, report = until_signalled(bench, bench.run_plan(prepared, again=args.again))
     show(done, report, args)
     return exit_code(report.status)

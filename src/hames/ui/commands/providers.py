@@ -97,7 +97,7 @@ def models(argv: list[str]) -> int:
     if given.json:
         print_json(listing)
     elif given.search and not listing["models"]:
-        print("No known model matches. Any name that a provider serves works all the same.")
+        print("No known model matches. Any name that a provider serves works anyway.")
     elif given.search:
         print_table(("MODEL", *_FIGURES), [_row(m) for m in listing["models"]], numbers=3)
     else:

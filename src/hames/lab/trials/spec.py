@@ -1,4 +1,4 @@
-"""What goes to a worker and what comes back. Neither refers to a file of the other side."""
+"""The messages to and from a worker. They refer to no file on the other side."""
 
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
@@ -14,7 +14,7 @@ Failure = Literal["", "provider", "machine"]
 OnSpend = Callable[[Usage], None]
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class TrialSpec(Struct, frozen=True, kw_only=True):
     variant: str
     task: Task
     repeat: int = 0
@@ -33,7 +33,7 @@ class Order(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
-    """A stored format. One that failed has no score, which is not a score of 0."""
+    """A trial's stored result. One that failed has no score, which is not a score of 0."""
 
     variant: str
     task: str
@@ -44,7 +44,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
     reply: str = ""
     detail: str = ""  # why it failed or stopped, or what the grader printed
     usage: Usage = Usage()
-    metered: bool = True  # another agent may not tell its tokens
+    metered: bool = True  # another agent may not report its tokens
     turns: int = 0
     actions: int | None = None
     seconds: float = 0.0
@@ -77,7 +77,7 @@ class Attempt(Struct, kw_only=True):
 
 
 class Pool(Protocol):
-    async def run(self, order: Order, on_spend: OnSpend) -> Finished:
-        """A worker that dies is a failure of the machine. Cancelling ends the trial."""
+    async def run(self, spec: TrialSpec, on_spend: OnSpend) -> Finished:
+        """Run a trial. A dead worker is a machine failure, and cancelling ends the trial."""
 
     async def close(self) -> None: ...

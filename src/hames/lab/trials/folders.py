@@ -17,13 +17,13 @@ from hames.config import HamesError, Home
 from hames.journal import new_id
 from hames.kernel import STORES_VARIABLE, stores_folder
 from hames.lab.tasks import File, Task
-from hames.lab.trials.order import Order
+from hames.lab.trials.spec import TrialSpec
 
 _DEPENDENCIES = (".venv", "venv", "node_modules")
 
 
-class Grounds:
-    """One worker's folder. All workers' lie side by side, in a folder that trials cannot read."""
+class WorkerFolder:
+    """One worker's folder. All workers' folders share a parent that trials cannot read."""
 
     def __init__(self, home: Home) -> None:
         name = f"hames-lab-{os.getuid()}"
@@ -45,8 +45,8 @@ class Grounds:
         finally:
             os.close(turn)
 
-    def site(self, order: Order) -> "Site":
-        return Site(self.path / new_id(), order.task, (*self.hidden, *order.hidden))
+    def for_trial(self, spec: TrialSpec) -> "TrialFolder":
+        return TrialFolder(self.path / new_id(), spec.task, (*self.hidden, *spec.hidden))
 
     def close(self) -> None:
         remove(self.path)
@@ -54,7 +54,7 @@ class Grounds:
 
 
 @dataclass(frozen=True)
-class Site:
+class TrialFolder:
     path: Path
     task: Task
     hidden: tuple[str, ...]
@@ -79,7 +79,7 @@ class Site:
                 _git(self.workspace, command)
 
     def confined(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """`settings`, with all hidden that is not this trial's."""
+        """Return `settings` with everything hidden that is not this trial's."""
         installed = (Path(self.task.repository, name) for name in _DEPENDENCIES)
         opened = [str(path) for path in installed if self.task.repository and path.is_dir()]
         return dict(settings) | {
@@ -96,14 +96,16 @@ class Site:
         }
 
     def localized(self, text: str) -> str:
-        """`text` with this trial's folders in place of a container's."""
+        """Replace a container's paths in `text` with this trial's folders."""
         if not (paths := self.task.container_paths):
             return text
         pattern = rf"(?<![\w./$}})~-])({'|'.join(map(re.escape, paths))})(?![\w-]|\.\w)"
         return re.sub(pattern, lambda found: str(self.path / paths[found[1]]), text)
 
     def write(self, folder: Path, files: Mapping[str, File]) -> None:
-        """Whatever is in the way is replaced. No link is followed: the agent may have made it."""
+        """Write files, replacing whatever is in the way and following no link that the agent
+        made.
+        """
         for name, file in files.items():
             path = folder
             for part in name.split("/"):
@@ -127,7 +129,7 @@ class Site:
 
 
 def read_plain(path: Path, limit: int) -> bytes | None:
-    """The start of a plain file that is behind no link; or None."""
+    """Read the start of a plain file that is behind no link, or return None."""
     if os.path.realpath(path) == str(path) and os.path.isfile(path) and os.access(path, os.R_OK):
         with path.open("rb") as file:
             return file.read(limit)
@@ -135,7 +137,7 @@ def read_plain(path: Path, limit: int) -> bytes | None:
 
 
 def remove(path: Path) -> None:
-    """A file, a link or a folder, even one that was made read-only."""
+    """Remove a file, a link or a folder, even one that was made read-only."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
