@@ -1,4 +1,4 @@
-"""Find where a cell has an `await` too many or too few, and have `awaiting` deal with it there.
+"""Rewrite a cell's needless and missing `await`s into calls of `awaiting`.
 
 Correct code means what it did. An `await` that would raise TypeError gives the value instead. A
 call that lacks its `await` is finished on the spot if its value is dropped or plainly used, and is
@@ -30,7 +30,7 @@ _async_names: set[str] = set()  # of the functions and methods that cells have d
 def adapt(
     cell: ast.Module, api: Container[str], namespace: Mapping[str, Any], *, is_module: bool = False
 ) -> bool:
-    """Change `cell` in place. Returns whether it awaits things apart from where it calls them.
+    """Rewrite `cell` in place. Returns whether it awaits anything later than it calls it.
 
     A module's top level cannot await, as a cell's can.
     """
@@ -54,7 +54,7 @@ def adapt(
 
 
 def allow_needless_awaits(code: ast.Module) -> None:
-    """The half of `adapt` that runs nothing which the code would not have run."""
+    """Like `adapt`, but only tolerate needless `await`s: add none that are missing."""
     _allow_needless_awaits(list(ast.walk(code)))
 
 
@@ -76,7 +76,8 @@ def _may_be_async(call: ast.Call, api: Container[str], namespace: Mapping[str, A
     root = call.func
     while isinstance(root, ast.Attribute):
         root = root.value
-    name, first = _name(call.func), getattr(root, "id", "")
+    name = _name(call.func)
+    first = getattr(root, "id", "")
     if first in api or name in _async_names or (first, name) == ("asyncio", "sleep"):
         return True
     if isinstance(call.func, ast.Attribute):
@@ -86,7 +87,7 @@ def _may_be_async(call: ast.Call, api: Container[str], namespace: Mapping[str, A
 
 
 def _use(call: ast.Call, parents: dict[ast.AST, ast.AST], schedules: bool) -> str:
-    """What becomes of the call's value: "dropped", "used", "stored", or "" if that is unknown."""
+    """Classify the call's value as "dropped", "used" or "stored", or "" if that is unknown."""
     parent = parents[call]
     if isinstance(parent, ast.Attribute) and parent.attr in ("close", "send", "__await__"):
         return "" if parent.attr != "send" else "stored"  # it may mean the coroutine's own
@@ -94,7 +95,8 @@ def _use(call: ast.Call, parents: dict[ast.AST, ast.AST], schedules: bool) -> st
         return "used"
     node: ast.AST = call
     while isinstance(parent, (*_HOLDS, ast.IfExp, ast.BoolOp, ast.keyword)):
-        node, parent = parent, parents[parent]
+        node = parent
+        parent = parents[parent]
     if isinstance(parent, ast.Expr):
         is_shown = parents[parent].body[-1] is parent and parents[parent] not in parents  # type: ignore[attr-defined]
         return "used" if is_shown and node is call else "dropped"

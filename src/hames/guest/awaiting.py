@@ -1,6 +1,6 @@
-"""What a cell calls in place of a needless or a forgotten `await`. `await_points` says where.
+"""Run-time helpers that tolerate a needless or missing `await`. See `await_points`.
 
-Compiled cells, and so snapshots, name this module's public functions: they stay put.
+Compiled cells, and so snapshots, refer to the public functions by name. Do not rename them.
 """
 
 import asyncio
@@ -22,16 +22,16 @@ from hames.wire.text import one_line
 P = ParamSpec("P")
 _Call = CoroutineType  # a call of an async function
 _OURS = os.path.dirname(__file__)
-_ONLY_ASK = ("Llm.", "Child.result")  # nothing is lost if these never run, and they cost
+_NO_SIDE_EFFECTS = ("Llm.", "Child.result")  # these cost tokens and have no side effects
 
 _results: "WeakKeyDictionary[_Call[Any, Any, Any], Future[Any]]" = WeakKeyDictionary()
-_put_off: "list[_Call[Any, Any, Any]]" = []  # the running cell's calls that it may yet await
+_deferred: "list[_Call[Any, Any, Any]]" = []  # the running cell's calls that it may yet await
 _owed: WeakSet[Any] = WeakSet()  # awaitable results whose own `await` is still to come
 collects_errors = False  # the running cell may want a failure as a value, as from gather
 
 
 class Done:
-    """A result that also passes for the coroutine that gave it."""
+    """A result that can also be used as the coroutine that produced it."""
 
     def __await__(self) -> Generator[Any, None, Self]:
         yield from ()
@@ -48,7 +48,7 @@ class Done:
 
 
 class _AtOnce:
-    """`inspect` takes this for an async function, by its `__code__`, as it does an AsyncMock."""
+    """A plain function that `inspect` sees as async through its `__code__`, like an AsyncMock."""
 
     __qualname__: str
     __defaults__ = __kwdefaults__ = None
@@ -78,12 +78,12 @@ class _AtOnce:
 
 
 def at_once(function: Callable[P, Any]) -> Callable[P, Any]:
-    """For a function that acts when it is called, awaited or not, and returns a `Done`."""
+    """Decorate a function that runs when called, awaited or not, and returns a `Done`."""
     return _AtOnce(function)
 
 
 def awaitable(value: Any) -> Any:
-    """The operand of an `await`. A finished value gives itself."""
+    """Make the operand of an `await` awaitable. Awaiting a finished value returns it."""
     if inspect.isawaitable(value):
         return _given(value) if _is_owed(value) else value
     if isinstance(value, Future):
@@ -97,12 +97,12 @@ def awaitable(value: Any) -> Any:
 
 
 def again(value: Any) -> Any:
-    """The same for a variable, which may be awaited more than once."""
+    """Like `awaitable`, for a variable, which may be awaited more than once."""
     return _once(value) if inspect.iscoroutine(value) else awaitable(value)
 
 
 def for_asyncio(value: Any) -> Any:
-    """An argument of gather, create_task and the like."""
+    """Adapt an argument of gather, create_task and the like."""
     is_done = inspect.iscoroutine(value) and value in _results
     if asyncio.isfuture(value) or (inspect.iscoroutine(value) and not is_done):
         return value
@@ -121,7 +121,7 @@ def all_for_gather(values: Iterable[Any]) -> list[Any]:
 
 
 async def settle(value: Any, use: str) -> Any:
-    """The result of a call without `await`, whose value is "dropped", "used" or "stored"."""
+    """Await a call that lacks its `await`. `use` is "dropped", "used" or "stored"."""
     if use == "dropped" and _is_command(value):
         return _report(await value)
     if not _is_due(value, use):
@@ -133,29 +133,29 @@ async def settle(value: Any, use: str) -> Any:
 
 
 def settle_now(value: Any, use: str) -> Any:
-    """The same where nothing can be awaited, as in a plain function."""
+    """Like `settle`, for places that cannot await, such as a plain function."""
     if _is_due(value, use) or (use == "dropped" and _is_command(value)):
         return asyncio.run(settle(value, use))
     return later(value)
 
 
 def later(value: Any) -> Any:
-    """A call that the cell may yet await. `finish_cell` sees to it if it does not."""
+    """Track a call that the cell may still await. If it does not, `finish_cell` runs it."""
     if link.cell and _is_unstarted(value):
-        _put_off.append(value)
+        _deferred.append(value)
     return value
 
 
 async def finish_cell(own_tasks: int) -> None:
     """Run the calls of the kernel's API that a cell made and never awaited."""
-    if not any(map(_is_unstarted, _put_off)):
+    if not any(map(_is_unstarted, _deferred)):
         return
     await asyncio.sleep(0)  # its new tasks take their first step
     has_tasks = len(asyncio.all_tasks()) > own_tasks  # one of them may be about to await these
     ran = []
-    for call in list(_put_off):
+    for call in list(_deferred):
         is_failure = call.cr_code is _raise.__code__
-        acts = _is_ours(call) and not call.__qualname__.startswith(_ONLY_ASK)
+        acts = _is_ours(call) and not call.__qualname__.startswith(_NO_SIDE_EFFECTS)
         if _is_unstarted(call) and (is_failure or (acts and not has_tasks)):
             await _once(call)
             ran.append(call)
@@ -163,13 +163,13 @@ async def finish_cell(own_tasks: int) -> None:
         link.notes.append(f"{_named(ran)} lacked `await`, and ran at the end of the cell.")
 
 
-def left_undone() -> str | None:
-    """A note on the cell's calls that have still not begun."""
-    if not _put_off:
+def unawaited_note() -> str | None:
+    """Return a note about the cell's calls that never started."""
+    if not _deferred:
         return None
-    note = _note_on([*filter(_is_unstarted, _put_off)])
+    note = _note_on([*filter(_is_unstarted, _deferred)])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the note says it
-        _put_off.clear()
+        _deferred.clear()
     return note
 
 
@@ -210,7 +210,7 @@ def _is_command(value: Any) -> bool:
 
 
 def _report(job: Any) -> Any:
-    """Nobody will look at this command's result, so a failure is shown."""
+    """Print the result of a failed command, since the cell discards it."""
     if job.exit_code:
         print(f"$ {one_line(job.command)}\n{job!r}", file=sys.stderr)
     return job

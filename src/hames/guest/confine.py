@@ -25,7 +25,7 @@ if sys.platform == "linux":
 
 
 def restrict(ruleset: int) -> None:
-    """Hold this process and all it starts to a Landlock ruleset, for good, and close it.
+    """Confine this process and its descendants to a Landlock ruleset, and close the ruleset.
 
     Raises OSError on any failure; the caller must then run nothing.
     """
@@ -37,9 +37,10 @@ def restrict(ruleset: int) -> None:
 
 
 def drop_privileges() -> None:
-    """With no_new_privs set, not even root regains a dropped capability by running a program."""
+    """Drop capabilities, and set no_new_privs so that even root cannot regain them by exec."""
     _check(_libc.prctl(_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs")
-    header, held = _Header(_CAPABILITY_VERSION, 0), _Sets()
+    header = _Header(_CAPABILITY_VERSION, 0)
+    held = _Sets()
     _check(_libc.capget(header, held), "capget")
     if any(held):
         _check(_libc.capset(header, _Sets(*(word & _KEPT for word in held[:3]))), "capset")

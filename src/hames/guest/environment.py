@@ -25,7 +25,7 @@ UNATTENDED = {
 
 
 def project_venv(cwd: Path) -> Path | None:
-    """The nearest virtual environment from `cwd` up to the repository's root."""
+    """Return the nearest virtual environment from `cwd` up to the repository's root."""
     folders = [cwd, *cwd.parents]
     top = next((i for i, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
     candidates = (folder / name for folder in folders[: top + 1] for name in (".venv", "venv"))
@@ -33,8 +33,9 @@ def project_venv(cwd: Path) -> Path | None:
 
 
 def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """`env` as in the user's shell, with the project's virtual environment active."""
-    result, path = dict(env), env.get("PATH", os.defpath).split(os.pathsep)
+    """Return `env` as in the user's shell, with the project's virtual environment active."""
+    result = dict(env)
+    path = env.get("PATH", os.defpath).split(os.pathsep)
     venv = project_venv(cwd)
     if venv or _run_by_a_tool_runner():
         path = [entry for entry in path if entry != os.path.join(sys.prefix, "bin") or _system()]
@@ -57,7 +58,7 @@ def activate(cwd: Path) -> None:
 
 
 def pip_command() -> list[str] | None:
-    """pip for hames's Python: the installed one, or the copy that comes with Python."""
+    """Return the pip command for hames's Python: the installed pip, or else the bundled one."""
     import sysconfig
     from importlib.util import find_spec
 
@@ -74,6 +75,6 @@ def _system() -> bool:
 
 
 def _run_by_a_tool_runner() -> bool:
-    """uvx and pipx put hames's own environment on PATH; the user did not."""
+    """Whether uvx or pipx, rather than the user, put hames's own environment on PATH."""
     marks = ("uv-receipt.toml", "pipx_metadata.json")
     return "/archive-v" in sys.prefix or any(os.path.exists(f"{sys.prefix}/{m}") for m in marks)

@@ -20,7 +20,7 @@ _sent: set[tuple[int, int]] = set()  # the cell, and the hash of an image that i
 
 
 def show(picture: Any) -> None:
-    """A picture that cannot be sent costs a note, not the rest of the cell."""
+    """Send a picture to the model. A failure adds a note and does not stop the cell."""
     try:
         data = _encoded(picture)
         if (link.cell, hash(data)) in _sent:
@@ -44,9 +44,9 @@ def register(shell: Any) -> None:
 
 
 def show_last_value(value: Any) -> None:
-    """A cell's last expression, if it is a picture, or the axes or grid that a plot returned."""
+    """Show a cell's last value if it is a picture, or the axes or grid of a plot."""
     if _is_a(value, "matplotlib.axes", "Axes") or _is_a(value, "seaborn.axisgrid", "_BaseGrid"):
-        value = value.figure.figure  # the whole, also of a subfigure
+        value = value.figure.figure  # the top figure, even for a subfigure
     if any(_is_a(value, *kind) for kind in _PICTURES):
         show(value)
         if _is_a(value, *_PICTURES[0]) and "matplotlib.pyplot" in sys.modules:
@@ -78,13 +78,13 @@ _last_closed: list[Any] = []
 
 
 def _close(figure: Any) -> None:
-    """As when its window is closed: the next plot starts on a new figure."""
+    """Close a figure, so that the next plot starts on a new one."""
     sys.modules["matplotlib.pyplot"].close(figure)
     _last_closed[:] = [figure]
 
 
 def _patch_pyplot(pyplot: Any) -> None:
-    """Not a backend of our own, which a cell's matplotlib.use("Agg") would replace."""
+    """Make pyplot's `show` send figures. A backend would be lost at matplotlib.use("Agg")."""
     plain_savefig = pyplot.savefig
 
     def show_all(*args: Any, **options: Any) -> None:
@@ -117,9 +117,10 @@ PATCHES: dict[str, Callable[[Any], None]] = {
 
 
 def patched_on_load(spec: ModuleSpec | None) -> ModuleSpec | None:
-    """`spec`, of a module in PATCHES, with a loader that applies the patch."""
+    """Wrap the loader of a module in PATCHES, so that it applies the patch."""
     if spec and spec.loader:
-        plain, patch = spec.loader.exec_module, PATCHES[spec.name]
+        plain = spec.loader.exec_module
+        patch = PATCHES[spec.name]
 
         def exec_module(module: Any) -> None:
             plain(module)

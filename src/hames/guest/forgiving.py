@@ -1,4 +1,4 @@
-"""What the kernel does only for a small model, which cannot find its own way round these."""
+"""Extra help that the kernel gives only to small models."""
 
 import ast
 import os
@@ -14,7 +14,7 @@ _LONGEST_MESSAGE = 300
 
 
 def reindented(text: str, old: str, new: str) -> tuple[str, str]:
-    """The edit that was meant, if `old` fits one place but for its indents and kind of quotes."""
+    """Correct an edit whose `old` matches one place except for indentation and quote style."""
     lines = [re.sub("['\"]", "['\"]", re.escape(line.strip())) for line in old.strip().split("\n")]
     found = list(re.finditer(r"[ \t]*\r?\n[ \t]*".join(lines), text)) if old.strip() else []
     if len(found) != 1:
@@ -36,7 +36,7 @@ def _indent(line: str) -> str:
 
 
 def after_change(file: Path) -> None:
-    """Have the next import load the project's modules anew, and say how it went."""
+    """Make the next import reload the project's modules, and report any syntax error."""
     if file.suffix != ".py":
         return
     project = link.setup.cwd + os.sep
@@ -57,7 +57,7 @@ def after_change(file: Path) -> None:
 
 
 def only_defined(code: str) -> str | None:
-    """A note for a cell that defines functions and does nothing else."""
+    """Return a note if the cell defines functions and does nothing else."""
     try:
         body = _parsed(code).body
     except (SyntaxError, ValueError, RecursionError):
@@ -79,7 +79,7 @@ def _parsed(source: str | bytes) -> ast.Module:
 
 
 def short_traceback(error: BaseException) -> str:
-    """The model's own line and the error, without the library's frames between them."""
+    """Format an error with only the model's own frames, leaving out those of libraries."""
     frames = traceback.extract_tb(error.__traceback__)
     project = link.setup.cwd + os.sep
     own = [

@@ -1,8 +1,8 @@
-"""The parent of a tree's kernels and gates. It holds IPython warm, and no keys.
+"""The parent process of a tree's kernels and gates. It preloads IPython and holds no keys.
 
-It adopts whatever its children leave behind, and when the host's socket closes, for any reason,
-it kills them all. Under --protect it answers for their writes. It has one thread and never runs
-model code, so forking it is safe.
+It adopts its children's orphans, and kills them all when the host's socket closes. Under --protect
+it allows or refuses their writes. It has one thread and never runs model code, so it is safe to
+fork.
 """
 
 import contextlib
@@ -56,7 +56,7 @@ class ForkServer:
         while True:
             ready = dict(self.poller.poll())
             for listener in ready.keys() & self.listeners.keys():
-                self.hear(listener, ready[listener])
+                self.answer_listener(listener, ready[listener])
             if self.wake in ready:
                 os.read(self.wake, 4096)
                 self.reap()
@@ -69,26 +69,27 @@ class ForkServer:
                     assert isinstance(frame, Call)
                     getattr(self, f"on_{frame.op}")(**frame.args)
 
-    def tell(self, op: str, **args: Any) -> None:
+    def notify(self, op: str, **args: Any) -> None:
         self.host.sendall(pack(Call(0, op, args)))
 
     def on_launch(self, launch: dict[str, Any], descriptors: int) -> None:
-        order = msgspec.convert(launch, Launch)
-        mine, self.descriptors = self.descriptors[:descriptors], self.descriptors[descriptors:]
-        pair = socket.socketpair() if self.watch and order.watched_as else ()
+        request = msgspec.convert(launch, Launch)
+        mine = self.descriptors[:descriptors]
+        self.descriptors = self.descriptors[descriptors:]
+        pair = socket.socketpair() if self.watch and request.watched_as else ()
         try:
             pid = os.fork()
         except OSError as error:
             os.write(mine[1], f"cannot start a process: {error}\n".encode())
-            self.tell("exited", id=order.id, code=126)
+            self.notify("exited", id=request.id, code=126)
         else:
             if pid == 0:
-                _become(order, mine, self, pair)
-            self.launched[pid] = order.id
-            self.tell("started", id=order.id, pid=pid)
+                _run_child(request, mine, self, pair)
+            self.launched[pid] = request.id
+            self.notify("started", id=request.id, pid=pid)
             if pair:
-                self.take_listener(pair, Writer(pid, is_gate=order.watched_as == "gate"))
-            elif order.watched_as:
+                self.take_listener(pair, Writer(pid, is_gate=request.watched_as == "gate"))
+            elif request.watched_as:
                 self.unwatched.add(pid)
         for end in pair:
             end.close()
@@ -98,11 +99,11 @@ class ForkServer:
     def take_listener(self, pair: tuple[socket.socket, ...], writer: Writer) -> None:
         ours, theirs = pair
         theirs.close()
-        said, listeners, _, _ = socket.recv_fds(ours, 1, 1)
+        reply, listeners, _, _ = socket.recv_fds(ours, 1, 1)
         for listener in listeners:
             self.listeners[listener] = writer
             self.poller.register(listener, select.POLLIN)
-        if said and not listeners:  # if it said nothing, it was killed first
+        if reply and not listeners:  # no reply means that it was killed first
             self.can_watch = False
         try:
             open(f"/proc/{writer.pid}/mem", "rb").close()
@@ -113,7 +114,7 @@ class ForkServer:
         with contextlib.suppress(OSError):
             ours.send(b"+")
 
-    def hear(self, listener: int, events: int) -> None:
+    def answer_listener(self, listener: int, events: int) -> None:
         from hames.guest.write_filter import answer
 
         assert self.watch
@@ -134,9 +135,9 @@ class ForkServer:
 
     def on_report(self, id: int) -> None:
         assert self.watch
-        logged, paths = self.watch.report(self.everyone)
+        logged, paths = self.watch.report(self.all_pids)
         complete = self.can_watch and not self.unwatched
-        self.tell("report", id=id, complete=complete, logged=logged, held=paths)
+        self.notify("report", id=id, complete=complete, logged=logged, held=paths)
 
     def on_signal(self, pid: int, number: int) -> None:
         if pid in self.launched:  # not reaped, so the pid is still that process's
@@ -153,17 +154,17 @@ class ForkServer:
                     number = self.launched.pop(pid)
                     self.unwatched.discard(pid)
                     self.kill_family(pid, alive=False)
-                    self.tell("exited", id=number, code=os.waitstatus_to_exitcode(status))
+                    self.notify("exited", id=number, code=os.waitstatus_to_exitcode(status))
 
     def kill_family(self, leader: int, alive: bool = True) -> None:
         gone = set() if alive else {leader}
         processes.kill(lambda: processes.family(leader, self.pid, self.launched) - gone)
 
-    def everyone(self) -> set[int]:
+    def all_pids(self) -> set[int]:
         return processes.descendants([self.pid], processes.children_lookup()) - {self.pid}
 
     def kill_all(self) -> None:
-        processes.kill(self.everyone)
+        processes.kill(self.all_pids)
         deadline = time.monotonic() + 2
         with contextlib.suppress(ChildProcessError):
             while time.monotonic() < deadline:
@@ -171,10 +172,10 @@ class ForkServer:
                     time.sleep(0.001)
 
 
-def _become(
-    order: Launch, descriptors: list[int], server: ForkServer, pair: tuple[socket.socket, ...]
+def _run_child(
+    request: Launch, descriptors: list[int], server: ForkServer, pair: tuple[socket.socket, ...]
 ) -> NoReturn:
-    """In the new process: keep the channel and the output pipe, and nothing else."""
+    """Set up the forked child and run it. It keeps only the channel and the output pipe."""
     try:
         channel, output, *ruleset = descriptors
         os.setsid()
@@ -188,25 +189,27 @@ def _become(
             os.close(descriptor)
         if pair:
             _hand_over_listener(*pair)
-        if order.memory:
-            resource.setrlimit(resource.RLIMIT_DATA, (order.memory, order.memory))
-        os.chdir(order.cwd)
+        if request.memory:
+            resource.setrlimit(resource.RLIMIT_DATA, (request.memory, request.memory))
+        os.chdir(request.cwd)
         if ruleset:
             restrict(ruleset[0])
-        if order.argv:
+        if request.argv:
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            os.execvpe(order.argv[0], order.argv, order.env | {processes.MARK: str(os.getpid())})
+            os.execvpe(
+                request.argv[0], request.argv, request.env | {processes.MARK: str(os.getpid())}
+            )
         from hames.guest.kernel import main
 
         main()
     except BaseException as error:
-        os.write(2, f"cannot start {(order.argv or ['the kernel'])[0]}: {error}\n".encode())
+        os.write(2, f"cannot start {(request.argv or ['the kernel'])[0]}: {error}\n".encode())
     finally:
         os._exit(126)
 
 
 def _hand_over_listener(servers: socket.socket, ours: socket.socket) -> None:
-    """Install the write filter. Only the fork server may answer it, so nothing of it stays here."""
+    """Install the write filter and pass its listener to the fork server, keeping no copy."""
     from hames.guest.write_filter import install
 
     with servers, ours:
@@ -226,9 +229,9 @@ def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if os.environ.get("HAMES_WARM"):
-        from hames.guest.kernel import rehearse
+        from hames.guest.kernel import run_dummy_cells
 
-        rehearse()
+        run_dummy_cells()
     gc.freeze()  # the collector then leaves the template's pages alone, so kernels share them
     gc.enable()
     server = ForkServer(socket.socket(fileno=os.dup(0)))

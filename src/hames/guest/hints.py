@@ -54,7 +54,7 @@ def _about_input(error: OSError) -> str | None:
 
 
 def _columns(error: KeyError) -> str:
-    """Of the data frame that raised."""
+    """List the columns of the data frame that raised `error`."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         table = frame.f_locals.get("self")
         if type(table).__name__ == "DataFrame":

@@ -1,4 +1,4 @@
-"""Telling an import that a cell needs from a library's look for an optional package."""
+"""Tell an import that a cell needs from a library's probe for an optional package."""
 
 import ast
 import functools
@@ -18,14 +18,15 @@ def is_needed(frame: FrameType) -> bool:
     if frame.f_back and frame.f_back.f_code.co_name != "_find_and_load_unlocked":
         return False
     for caller in _callers(frame):
-        module, function = caller.f_globals.get("__name__") or "", caller.f_code.co_name
+        module = caller.f_globals.get("__name__") or ""
+        function = caller.f_code.co_name
         if module == "__main__" or module.startswith("hames.guest."):
             return True
         if (module, function) == ("importlib.util", "find_spec"):  # it imports a module's parents
             return False
-        if function == "import_optional_dependency":  # pandas's way, for needs and looks alike
+        if function == "import_optional_dependency":  # pandas uses it for required imports too
             return bool(caller.f_locals.get("errors") == "raise")
-        if any(caller.f_lineno in lines for lines in _forgiving(caller.f_code.co_filename)):
+        if any(caller.f_lineno in lines for lines in _guarded_lines(caller.f_code.co_filename)):
             return False
     return True
 
@@ -37,8 +38,8 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 @functools.lru_cache(maxsize=256)
-def _forgiving(filename: str) -> list[range]:
-    """The lines of a file in which a failed import is caught, and not raised again."""
+def _guarded_lines(filename: str) -> list[range]:
+    """Return the lines of a file on which a failed import is caught and not re-raised."""
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):
@@ -46,11 +47,11 @@ def _forgiving(filename: str) -> list[range]:
     return [
         range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
         for node in ast.walk(tree)
-        if isinstance(node, ast.Try | ast.With) and _forgives(node)
+        if isinstance(node, ast.Try | ast.With) and _swallows_import_error(node)
     ]
 
 
-def _forgives(node: ast.Try | ast.With) -> bool:
+def _swallows_import_error(node: ast.Try | ast.With) -> bool:
     if isinstance(node, ast.With):
         return any({"suppress"} & (n := _names(item)) and n & _CAUGHT for item in node.items)
     handler = next((h for h in node.handlers if not h.type or _names(h.type) & _CAUGHT), None)

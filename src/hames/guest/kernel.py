@@ -1,4 +1,4 @@
-"""A kernel's life: take the host's calls, run cells on one lasting event loop, die with the host.
+"""The kernel process: it serves the host's calls and runs cells on one event loop.
 
 It starts with its channel on descriptors 0 and 1 and its output pipe on 2, whether it was forked
 or runs under a command prefix (`python -m hames.guest`).
@@ -48,12 +48,12 @@ from hames.wire.frames import Call, Return, Unpacker, pack
 from hames.wire.messages import Input, Ran, Restored, Setup, Variable
 
 _PRELOADED = ("asyncio", "json", "os", "re")
-_REHEARSALS = 12  # bytecode is specialized after eight runs
+_DUMMY_CELLS = 12  # bytecode is specialized after eight runs
 
 
 @functools.cache
 def warm_up() -> Shell:
-    """All that is the same in every kernel. The fork server does it once."""
+    """Do the set-up that all kernels share. The fork server calls this once."""
     shell = make_shell()
     shell.compile.get_code_name = lambda raw, code, number: f"<cell {number}>"  # type: ignore[method-assign,assignment]
     shell.compile.format_code_name = lambda name: None  # type: ignore[method-assign]
@@ -72,18 +72,19 @@ def warm_up() -> Shell:
     return shell
 
 
-def rehearse() -> None:
-    """Go through a cell's whole way in the fork server, leaving no trace in the namespace.
+def run_dummy_cells() -> None:
+    """Run dummy cells in the fork server, leaving no trace in the namespace.
 
     Python fills caches and specializes bytecode in the first runs of a function. Done here, those
     pages are shared; done after the fork, every kernel pays for a copy of them.
     """
-    kernel, handler = Kernel(warm_up()), signal.getsignal(signal.SIGINT)
+    kernel = Kernel(warm_up())
+    handler = signal.getsignal(signal.SIGINT)
     kernel.streams = sys.stdout, sys.stderr  # type: ignore[assignment]
     kernel.snapshots = Snapshots(Path(os.devnull), kernel.variables, 0)  # every write fails
 
     async def run_cells() -> None:
-        for _ in range(_REHEARSALS):
+        for _ in range(_DUMMY_CELLS):
             frame = pack(Call(1, "run", {"code": "len(str(1 + 1));", "cell": 0}))
             for call in Unpacker().feed(frame):
                 assert isinstance(call, Call)
@@ -157,7 +158,7 @@ class Kernel:
             self.after_answer(**call.args)
 
     def after_answer(self, code: str, cell: int) -> None:
-        """The part of a cell's work that the host need not wait for."""
+        """Do the work after a cell that the host need not wait for."""
         self.variables.touch(code, cell)
         self.snapshots.after_cell(cell)
 
@@ -184,7 +185,8 @@ class Kernel:
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
         packages.set_up()
-        sys.dont_write_bytecode, sys.argv = True, [""]
+        sys.dont_write_bytecode = True
+        sys.argv = [""]
         link.api = {name: getattr(api, name) for name in (*api.__all__, *api.COMMON_WORDS)}
         names = {name: link.api[name] for name in api.__all__ if name not in given.without}
         names |= {name: link.api[name] for name in api.COMMON_WORDS if name not in given.skills}
@@ -215,8 +217,10 @@ class Kernel:
 
     async def do_run(self, code: str, cell: int) -> Ran:
         self.snapshots.before_cell()
-        self.mend()
-        self.interrupted, self.shell.execution_count, link.cell = None, cell, cell
+        self.repair_runtime()
+        self.interrupted = None
+        self.shell.execution_count = cell
+        link.cell = cell
         self.cell = asyncio.current_task()
         try:
             error = await self.execute(code)
@@ -224,14 +228,16 @@ class Kernel:
             error = escaped
         if link.in_a_fork:  # a cell's os.fork() must not go on as a second kernel
             os._exit(error is not None)
-        self.cell, link.cell = None, 0
+        self.cell = None
+        link.cell = 0
         linecache.cache.pop(f"<cell {cell - 1000}>", None)
         with contextlib.suppress(Exception):
             sys.stdout.flush()
             sys.stderr.flush()
         after_cell(self.interrupted)
-        link.notes += filter(None, [awaiting.left_undone()])
-        notes, link.notes = link.notes + origins.notes(code), []
+        link.notes += filter(None, [awaiting.unawaited_note()])
+        notes = link.notes + origins.notes(code)
+        link.notes = []
         notes += filter(None, [hints.hint(error) if error else None, self.shadowing()])
         if link.lean and not error:
             notes += filter(None, [forgiving.only_defined(code)])
@@ -257,7 +263,7 @@ class Kernel:
         names = {name for name, value in self.api.items() if namespace.get(name) is value}
         awaiting.collects_errors = await_points.adapt(cell, names | bound(), namespace)
 
-    def mend(self) -> None:
+    def repair_runtime(self) -> None:
         """Undo what the last cell may have done to the runtime."""
         for name, value in self.variables.given.items():
             self.shell.user_ns.setdefault(name, value)
@@ -277,7 +283,8 @@ class Kernel:
         hidden = {
             n for n in api.__all__ if n in given and namespace.get(n, given[n]) is not given[n]
         }
-        new, self.hidden = sorted(hidden - self.hidden), hidden
+        new = sorted(hidden - self.hidden)
+        self.hidden = hidden
         if not new:
             return None
         return f"Your variable hides the kernel's own {new[0]}. After `del {new[0]}` it is back."
@@ -318,10 +325,10 @@ class Kernel:
 def _stream(descriptor: int) -> io.TextIOWrapper:
     # Unbuffered, so that prints and a subprocess's output stay in order, and a crash loses none.
     raw = io.FileIO(descriptor, "w", closefd=False)
-    return io.TextIOWrapper(_Whole(raw), "utf-8", "backslashreplace", write_through=True)
+    return io.TextIOWrapper(_FlushingWriter(raw), "utf-8", "backslashreplace", write_through=True)
 
 
-class _Whole(io.BufferedWriter):
+class _FlushingWriter(io.BufferedWriter):
     def write(self, data: Any) -> int:
         count = super().write(data)
         self.flush()

@@ -36,15 +36,15 @@ _ERRORS: dict[str, type[Exception]] = {
 
 class Link:
     setup: Setup
-    api: dict[str, object]  # what `hames.guest.api` exports, by name
-    lean = False  # the model is a small one
+    api: dict[str, object]  # the exports of `hames.guest.api`, by name
+    lean = False  # whether the model is a small one
 
     def __init__(self) -> None:
         self._ids = itertools.count(1)
         self._asked: dict[int, tuple[Future[Any], int]] = {}  # each with the thread that asked
         self._lock = threading.Lock()
         self._pid = 0
-        self.cell = 0  # the number of the one that runs
+        self.cell = 0  # the running cell's number, or 0
         self.notes: list[str] = []  # shown to the model after the running cell's output
 
     @property
@@ -52,7 +52,7 @@ class Link:
         return self._pid not in (0, os.getpid())
 
     def open_requests(self) -> list[tuple[Future[Any], int]]:
-        """The answers that are still to come, each with the id of the thread that asked."""
+        """Return the pending answers, each with the id of the thread that asked."""
         return list(self._asked.values())
 
     def open(self, reading: int, writing: int) -> None:

@@ -142,20 +142,21 @@ def _pip(line: str) -> None:
 
 
 def _from_the_store(names: list[str]) -> bool:
-    """Usual packages, if asked for with no version or option, need no copy for this session."""
+    """Take common packages from the shared store, if given with no version or option."""
     modules = {name: module for module, name in reversed(USUAL.items())}
     if not (names and link.setup.package_store and {*map(str.lower, names)} <= modules.keys()):
         return False
     try:
         for name in names:
             packages.provide(modules[name.lower()])
-    except HostError:  # the session's own try may be configured otherwise, and shows more
+    except HostError:  # the session's own pip may have other settings, and shows more
         return False
     return True
 
 
 def _installer(arguments: list[str]) -> list[str]:
-    pip, uv = pip_command(), shutil.which("uv")
+    pip = pip_command()
+    uv = shutil.which("uv")
     if uv and not (pip and "-m" in pip):
         return [uv, "pip", *arguments, "--python", sys.executable]
     if pip:

@@ -1,4 +1,4 @@
-"""Telling the model when an import gave it another copy than the project has."""
+"""Warn the model when it imports an installed copy instead of the project's."""
 
 import ast
 import glob
@@ -20,7 +20,7 @@ _compared: set[str] = set()
 
 
 def notes(code: str) -> list[str]:
-    """For a cell that has run. Importing a module that is loaded reaches no finder."""
+    """Return the notes for a finished cell. Its code is parsed, as cached imports skip finders."""
     written = _written_imports(code) if "import" in code else set()
     names = sorted((written | imported) - sys.stdlib_module_names)
     imported.clear()
@@ -38,8 +38,9 @@ def notes(code: str) -> list[str]:
 
 
 def _is_installed(file: str) -> bool:
-    """And not a namesake from a folder that a cell put on the path."""
-    setup, hames = link.setup, str(Path(__file__).parents[1])
+    """Whether `file` is an installed package's, not from a folder a cell put on the path."""
+    setup = link.setup
+    hames = str(Path(__file__).parents[1])
     folders = (hames, setup.package_store, f"{setup.scratch}/packages", *setup.inherited_packages)
     return "-packages/" in file or any(file.startswith(f"{each}/") for each in folders if each)
 
@@ -63,7 +64,7 @@ def _written_imports(code: str) -> set[str]:
 
 
 def project_source(name: str) -> Path | None:
-    """The project's own package or module of this name."""
+    """Return the project's own package or module of this name."""
     if not name.isidentifier():
         return None
     cwd = Path(link.setup.cwd)
@@ -91,7 +92,8 @@ def _other_copy(name: str, file: Path, source: Path) -> str:
 
 
 def _other_version(name: str) -> str:
-    ours, theirs = getattr(sys.modules[name], "__version__", None), project_version(name)
+    ours = getattr(sys.modules[name], "__version__", None)
+    theirs = project_version(name)
     if not (ours and theirs) or theirs.startswith(str(ours)):
         return ""
     return (
@@ -106,7 +108,7 @@ def project_python() -> str | None:
 
 
 def project_version(module: str) -> str | None:
-    """Of a usual package in the project's virtual environment."""
+    """Return the version of a common package in the project's virtual environment."""
     from importlib.metadata import distributions
 
     if not (venv := project_venv(Path(link.setup.cwd)) or os.environ.get("VIRTUAL_ENV")):

@@ -1,4 +1,4 @@
-"""Where a kernel finds packages, and asking the host for a usual one that is missing.
+"""The kernel's import path, and installing common packages on first import.
 
 The path is: this session's %pip folder, its ancestors', hames's own packages, the project, the
 host's store.
@@ -25,7 +25,7 @@ def own_folder() -> str:
 
 
 def set_up() -> None:
-    """The project comes after the runtime: its files cannot stand in for the runtime's modules."""
+    """Set up the import path. The project comes last, so it cannot shadow the runtime's modules."""
     first_site = next((i for i, p in enumerate(sys.path) if p.endswith("-packages")), 0)
     sys.path[first_site:first_site] = [own_folder(), *link.setup.inherited_packages]
     sys.path.append(link.setup.cwd)
@@ -38,7 +38,7 @@ def is_in_store(path: str) -> bool:
 
 
 def refresh() -> None:
-    """Take up what any kernel has had installed since."""
+    """Make packages importable that any kernel has installed since the last call."""
     for folder in (own_folder(), *link.setup.inherited_packages):
         if sys.path_importer_cache.get(folder) is None:  # it did not exist at the last import
             sys.path_importer_cache.pop(folder, None)
@@ -49,7 +49,7 @@ def refresh() -> None:
 
 
 def provide(module: str) -> None:
-    """Have a usual package installed, unless it is here. The wait stops the cell's clock."""
+    """Have the host install a common package if it is missing. The cell's clock stops meanwhile."""
     refresh()
     if not _is_here(module):
         link.ask_now("packages.install", module=module)
@@ -57,7 +57,10 @@ def provide(module: str) -> None:
 
 
 def _is_here(module: str) -> bool:
-    """A folder of data that happens to have the name, such as docx/, is not the package."""
+    """Whether `module` can be imported.
+
+    A data folder with its name, such as docx/, does not count.
+    """
     if not (spec := _find(module)):
         return False
     folders = map(Path, spec.submodule_search_locations or ())
@@ -92,12 +95,12 @@ _failures: dict[str, str] = {}  # by module
 
 
 def _is_missing(name: str) -> bool:
-    """In the repository of a usual package, its release would only mislead."""
+    """Whether to install `name`. Not in its own repository, where a release would mislead."""
     return not (_is_here(name) or origins.project_source(name))
 
 
 def advice(error: BaseException) -> str | None:
-    """The way on after a failed import, which a library may have wrapped in an error of its own."""
+    """Return a hint for a failed import, which a library may have wrapped in its own error."""
     cause: BaseException | None = error
     while isinstance(cause, ImportError) and not isinstance(cause, ModuleNotFoundError):
         cause = cause.__cause__ or cause.__context__
@@ -121,7 +124,7 @@ def advice(error: BaseException) -> str | None:
 
 
 def import_for(name: str | None) -> str | None:
-    """The statement that a cell forgot, if `name` is what a usual package goes by."""
+    """Return the missing import statement, if `name` is a common package or its alias."""
     if name in _ALIASES:
         return f"import {_ALIASES[name]} as {name}"
     return f"import {name}" if name in USUAL else None

@@ -24,13 +24,13 @@ class TooLarge(Exception):
 
 
 class Portable(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle, mended for what cells commonly define."""
+    """cloudpickle, with fixes for objects that cells commonly define."""
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if isinstance(obj, type) and "__msgspec_cache__" in vars(obj):  # left by `returns=`
             delattr(obj, "__msgspec_cache__")
-        elif name := _SENTINELS.get(id(obj)):  # a copy would spoil the dataclass that holds it
+        elif name := _SENTINELS.get(id(obj)):  # a copy would break the dataclass that holds it
             return getattr, (dataclasses, name)
         elif kind is _CACHED and obj.__module__ == "__main__":
             return _cached, (obj.__wrapped__, obj.cache_parameters())
@@ -107,7 +107,7 @@ def dumps(value: Any, limit: float = float("inf")) -> bytes:
 
 
 def save(value: Any, path: Path, limit: float = float("inf"), *, verify: bool = False) -> None:
-    """Write whole or not at all. `verify` first makes sure that it can be read back."""
+    """Pickle `value` to `path` atomically. `verify` first checks that it can be read back."""
     path.parent.mkdir(exist_ok=True)
     draft = path.with_name(f".{path.name}.draft")
     try:
@@ -136,7 +136,7 @@ _hooked: list[bool] = []
 
 @contextlib.contextmanager
 def no_side_effects() -> Iterator[None]:
-    """Unpickling runs constructors and imports modules. Neither may change the user's files."""
+    """Forbid changes to the user's files while unpickling runs constructors and imports."""
     if not _hooked:  # an audit hook cannot be removed, so it is added once, on first use
         _hooked.append(True)
         sys.addaudithook(_audit)

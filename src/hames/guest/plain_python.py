@@ -1,4 +1,4 @@
-"""The usual packages for `tools = "shell"`, so that the lab's baseline has what the kernel has."""
+"""Common packages for `tools = "shell"`, so that the lab's baseline has what the kernel has."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ _LONGEST = 100_000  # characters that are read of a script
 
 
 def with_packages(command: str) -> str:
-    """`command`, set to use the kernel's Python if it imports a usual package that its own lacks.
+    """Point `command` at the kernel's Python if it imports a common package that its own lacks.
 
     A project with a virtual environment keeps it, as it does in a kernel's commands.
     """
@@ -35,7 +35,7 @@ def with_packages(command: str) -> str:
 
 
 def _usual_imports(command: str) -> list[str]:
-    """In the command, or in a script that it names."""
+    """Return the common packages imported by the command, or by a script that it names."""
     texts = [command]
     for path in map(Path, _SCRIPT.findall(command[:_LONGEST])):
         if os.path.isfile(path):

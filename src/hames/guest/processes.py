@@ -45,8 +45,9 @@ def _parents() -> list[tuple[int, int]]:
 
 
 def descendants(roots: Iterable[int], children: Children) -> set[int]:
-    """`roots`, and everything below them."""
-    found, todo = set(), list(roots)
+    """Return `roots` and all their descendants."""
+    found = set()
+    todo = list(roots)
     while todo:
         if (pid := todo.pop()) not in found:
             found.add(pid)
@@ -55,9 +56,9 @@ def descendants(roots: Iterable[int], children: Children) -> set[int]:
 
 
 def family(leader: int, reaper: int, others: Collection[int] = ()) -> set[int]:
-    """`leader` and all that it started, with the orphans that `reaper` has adopted.
+    """Return `leader` and its descendants, including orphans that `reaper` has adopted.
 
-    `others` are children of the reaper that are known to be no orphans.
+    `others` are children of the reaper that are known not to be orphans.
     """
     children = children_lookup()
     adopters = [reaper] if os.path.exists("/proc/self") else [reaper, 1]  # macOS: launchd adopts
@@ -81,7 +82,7 @@ def send(pids: Iterable[int], number: int) -> None:
 
 
 def halt(find: Callable[[], set[int]]) -> set[int]:
-    """Stop what `find` finds, until it finds nothing new: a stopped process cannot fork."""
+    """Suspend the processes that `find` returns until there are no new ones, so none can fork."""
     stopped: set[int] = set()
     while new := find() - stopped:
         send(new, signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""IPython, fitted to a model: cells run as written, and tracebacks are plain and short."""
+"""IPython, adapted for a model: cells run as written, and tracebacks are plain and short."""
 
 import ast
 import asyncio
@@ -38,20 +38,20 @@ class Shell(InteractiveShell):
     adapt: Callable[[ast.Module], None] | None = None
 
     def init_ipython_dir(self, ipython_dir: Any) -> None:
-        """The user's own IPython folder is neither read nor written."""
+        """Do nothing, so that the user's own IPython folder is neither read nor written."""
 
     def init_profile_dir(self, profile_dir: Any) -> None:
         self.profile_dir = ProfileDir()
 
     def init_virtualenv(self) -> None:
-        """A project's packages are built for its own interpreter, and stay out of this one."""
+        """Do nothing: a project's packages are built for its own interpreter."""
 
     def init_displayhook(self) -> None:
         super().init_displayhook()  # type: ignore[no-untyped-call]
         self.display_trap.hook = lambda value: setattr(self, "value", value)
 
     def transform_cell(self, raw_cell: str) -> str:
-        """Valid Python runs as written: IPython's rewriting took a third of a short cell's time."""
+        """Skip IPython's rewriting for valid Python. It costs a third of a short cell's time."""
         word = "".join(raw_cell.split(maxsplit=1)[:1])
         magic = self.find_magic(word)  # type: ignore[no-untyped-call]  # `ls -l` parses too
         if not (magic or word in ("exit", "quit")) and _is_python(raw_cell):
@@ -59,7 +59,8 @@ class Shell(InteractiveShell):
         return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
 
     def transform_ast(self, node: Any) -> Any:
-        adapt, self.adapt = self.adapt, None
+        adapt = self.adapt
+        self.adapt = None
         if adapt:
             adapt(node)
         return super().transform_ast(node)  # type: ignore[no-untyped-call]
@@ -87,7 +88,7 @@ class Shell(InteractiveShell):
         raise UsageError("The kernel stays. To finish, end your turn with your answer.")
 
     def enable_gui(self, gui: Any = None) -> None:
-        """`%matplotlib inline` asks for this."""
+        """Do nothing. `%matplotlib inline` calls this."""
 
 
 def _is_python(code: str) -> bool:
@@ -111,7 +112,7 @@ def _unpasted(lines: list[str]) -> list[str]:
 
 
 def _magic_first(lines: list[str]) -> list[str]:
-    """IPython sees a cell magic only at the very start, not after a comment or a stray space."""
+    """Move a cell magic to the very start, the only place where IPython recognizes one."""
     for number, line in enumerate(lines):
         if line.lstrip().startswith("%%"):
             indent = line[: line.index("%")]
@@ -140,8 +141,9 @@ def make_shell() -> Shell:
 
 
 async def show_value(shell: Shell, quiet: bool) -> None:
-    """Print a cell's last expression. One that lacks its `await` gets it."""
-    value, shell.value = shell.value, None
+    """Print a cell's last expression, awaiting it first if the cell forgot to."""
+    value = shell.value
+    shell.value = None
     if inspect.iscoroutine(value) or (isinstance(value, Job) and value.id is None):
         value = await value
     if value is not None and not quiet:
@@ -151,7 +153,7 @@ async def show_value(shell: Shell, quiet: bool) -> None:
 
 
 def show_error(error: BaseException) -> None:
-    """Not through sys.stdout: a cell that fails while capturing it would seem to pass."""
+    """Print an error straight to descriptor 1, since the cell may be capturing sys.stdout."""
     if isinstance(error, UsageError):
         text = f"UsageError: {error}\n"
     elif link.lean:
@@ -179,7 +181,7 @@ def no_input(*_: object, **__: object) -> NoReturn:
 
 
 def allow_nested_run() -> None:
-    """Models write asyncio.run(...) by habit, and a cell is inside a running loop already."""
+    """Let asyncio.run(...), which models write by habit, work inside the cell's running loop."""
     plain = asyncio.run
 
     def run(main: Awaitable[Any], **options: Any) -> Any:

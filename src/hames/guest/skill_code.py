@@ -1,4 +1,4 @@
-"""Importing a skill's module, and proving that it works."""
+"""Importing a skill's module, and running its check."""
 
 import ast
 import builtins
@@ -48,7 +48,7 @@ def spec_for(name: str, path: str) -> importlib.machinery.ModuleSpec:
 
 
 def load(path: str) -> ModuleType:
-    """Under its own name, so that a package can import its parts, unless a module has that."""
+    """Import a skill's module under its own name, or with a prefix if that name is taken."""
     if (key := (path, os.stat(path).st_mtime_ns)) in _loaded:
         return _loaded[key]
     file = Path(path)
@@ -75,7 +75,7 @@ def load(path: str) -> ModuleType:
 
 
 def main_of(module: ModuleType, name: str) -> Callable[..., Any]:
-    """What calling the skill itself runs."""
+    """Return the function that runs when the skill itself is called."""
     own = _functions(module)
     only = next(iter(own.values())) if len(own) == 1 else None
     if not (main := getattr(module, "run", None) or own.get(name.replace("-", "_")) or only):
@@ -115,7 +115,7 @@ async def prove(path: str, check: str) -> None:
         result = eval(_compiled(check), names)
         if inspect.iscoroutine(result):
             await result
-    # Code that would act on the world may be left uncalled, but not by mistake.
+    # Code with side effects may be left uncalled, but not by mistake.
     if not calls and (meant := own.intersection(re.findall(r"(\w+)\(", check))):
         raise AssertionError(
             f"The check never ran {min(meant)}. Call it at the check's top level, with await if "
@@ -124,7 +124,7 @@ async def prove(path: str, check: str) -> None:
 
 
 def _compiled(check: str) -> CodeType:
-    """A comparison that stands alone, such as `run(2) == 4`, is meant as an assertion."""
+    """Compile a check, turning a bare comparison such as `run(2) == 4` into an assertion."""
     linecache.cache["<check>"] = (len(check), None, check.splitlines(True), "<check>")
     tree = ast.parse(check, "<check>")
     for index, node in enumerate(tree.body):
@@ -137,7 +137,7 @@ def _compiled(check: str) -> CodeType:
 
 @contextlib.contextmanager
 def _calls_into(path: str) -> Iterator[list[str]]:
-    """Yields a list, which is empty until a function of that file begins, in any thread."""
+    """Yield a list that stays empty until any thread calls a function of that file."""
     calls: list[str] = []
 
     def notice(frame: FrameType, event: str, argument: object) -> None:
@@ -155,7 +155,7 @@ def _calls_into(path: str) -> Iterator[list[str]]:
 
 
 def global_names(source: str) -> Iterator[str]:
-    """The globals that code reads, at any depth, and does not itself declare or import."""
+    """Yield the globals that code reads, at any depth, and does not itself define or import."""
     tables = [top := symtable.symtable(source, "<skill>", "exec")]
     for table in tables:
         tables += table.get_children()
@@ -166,7 +166,7 @@ def global_names(source: str) -> Iterator[str]:
 
 
 def _imports(node: ast.AST) -> Iterator[str]:
-    """Those inside functions too, but not those that the code is ready to do without."""
+    """Yield imported modules, even inside functions, but not those under `try` or `if`."""
     if isinstance(node, ast.Import):
         yield from (alias.name.partition(".")[0] for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module:

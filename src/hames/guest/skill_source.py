@@ -19,7 +19,7 @@ _CONSTANT_LIMIT = 4000
 
 
 def module_for(function: Callable[..., Any]) -> str:
-    """Its source, after that of all it needs. Raises ValueError for what cannot go along."""
+    """Return the source of `function` and its dependencies. Raises ValueError if one has none."""
     if not _from_a_cell(function) or inspect.isclass(function):
         raise ValueError(
             "save_skill(function, check=) takes a function that you defined with def in a cell."
@@ -54,7 +54,8 @@ class _Module:
             self.definitions.append(f"{name} = {self._constant(name, value)}")
 
     def _define(self, name: str, value: Any) -> None:
-        source, namespace = _source(value), vars(sys.modules["__main__"])
+        source = _source(value)
+        namespace = vars(sys.modules["__main__"])
         if name != value.__name__ and value.__name__ in self.seen:
             self.definitions.append(f"{name} = {value.__name__}")
             return
@@ -97,12 +98,13 @@ def _from_a_cell(value: Any) -> bool:
 
 
 def _source(value: Any) -> str:
-    """From the cell that defined it. A class does not say which, so it is the latest with one."""
+    """Return a definition's source from its cell. For a class, take the latest cell that has it."""
     cells = [name for name in reversed(linecache.cache) if name.startswith("<cell ")]
     line = None
     if not inspect.isclass(value):
         code = inspect.unwrap(value).__code__
-        cells, line = [code.co_filename], code.co_firstlineno
+        cells = [code.co_filename]
+        line = code.co_firstlineno
         if code.co_freevars:
             raise ValueError(f"{value.__name__} is a closure. Define it at the top of a cell.")
     for cell in cells:

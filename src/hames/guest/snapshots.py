@@ -44,7 +44,8 @@ class _Manifest(msgspec.Struct):
 class Snapshots:
     def __init__(self, folder: Path, variables: Variables, limit: int) -> None:
         self._folder, self._variables, self._limit = folder, variables, limit
-        self._home, self._given_path = os.getcwd(), list(sys.path)
+        self._home = os.getcwd()
+        self._given_path = list(sys.path)
         self._cell = self._saved_cell = 0
         self._saved_hash: int | None = None  # many cells change no variable
         self._large: dict[str, tuple[int, int]] = {}  # name: the object's id, and the cell
@@ -65,7 +66,9 @@ class Snapshots:
             self._save_small()
 
     def save_all(self) -> None:
-        """Before a planned end. Any cell may have reached a large variable by another way."""
+        """Save everything before a planned exit, as a large variable may have changed
+        indirectly.
+        """
         self.before_cell()
         self._wait_for_writer(block=True)
         if self._cell:
@@ -80,7 +83,8 @@ class Snapshots:
         self._timer = asyncio.get_running_loop().call_later(delay, action)
 
     def _save_small(self) -> None:
-        began, manifest = time.monotonic(), _Manifest(VERSION, _PYTHON)
+        began = time.monotonic()
+        manifest = _Manifest(VERSION, _PYTHON)
         manifest.submodules = self._variables.submodules
         with contextlib.suppress(OSError):
             manifest.cwd = b"" if os.getcwd() == self._home else os.getcwdb()
@@ -91,8 +95,10 @@ class Snapshots:
             and isinstance(entry, str)
             and not packages.is_in_store(entry)
         ]
-        known, self._large = self._large, {}
-        own, first_names = self._variables.own(), dict[int, str]()
+        known = self._large
+        self._large = {}
+        own = self._variables.own()
+        first_names = dict[int, str]()
         for name, value in own.items():
             identity, cell = known.get(name, (0, 0))
             used = self._variables.used.get(name, 0)
@@ -114,7 +120,7 @@ class Snapshots:
         manifest.large = {name: cell for name, (_, cell) in self._large.items()}
         with contextlib.suppress(Exception):
             manifest.together = pickling.dumps({name: own[name] for name in manifest.each})
-        with contextlib.suppress(OSError):  # a full disk: the last snapshot stands
+        with contextlib.suppress(OSError):  # a full disk: the last snapshot is kept
             self._write_manifest(manifest)
         cost = time.monotonic() - began
         self._ready_at = time.monotonic() + 9 * cost if cost > 0.002 else 0.0
@@ -241,7 +247,8 @@ class Snapshots:
             except (Exception, SystemExit) as error:
                 report.lost[name] = one_line(str(error) or type(error).__name__)
                 continue
-            self._large[name], self._written[name] = (id(found[name]), cell), cell
+            self._large[name] = (id(found[name]), cell)
+            self._written[name] = cell
             if cell < wanted:
                 report.stale[name] = cell
         return found

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from hames.wire.encodings import possible_encodings
 from hames.wire.text import one_line
 
-# ISO 2022 changes its character set with these, and the last one stays in force.
+# ISO 2022 changes its character set with these. The last one applies.
 _SHIFT = re.compile(rb"\x1b[$(]\(?[@-Z]")
 _TO_ASCII = b"\x1b(B"
 
@@ -16,7 +16,8 @@ class Source:
     """A file's bytes, read in one encoding. A byte-order mark is the text's first character."""
 
     def __init__(self, data: bytes, encoding: str) -> None:
-        self.data, self.encoding = data, _without_mark(encoding, data)
+        self.data = data
+        self.encoding = _without_mark(encoding, data)
         wide = self.encoding.startswith(("utf-16", "utf-32"))
         self._errors = "surrogatepass" if wide else "surrogateescape"
         self.text = data.decode(self.encoding, self._errors)
@@ -26,9 +27,12 @@ class Source:
         return self.encoding.startswith("utf")
 
     def spliced(self, changes: list[tuple[int, int, str]]) -> bytes:
-        """The bytes with each (start, end) of the text replaced. The changes are in order."""
+        """Return the bytes with each (start, end) of the text replaced. `changes` is sorted."""
         offsets = self._offsets(at for start, end, _ in changes for at in (start, end))
-        pieces, expected, byte, char = [], [], 0, 0
+        pieces = []
+        expected = []
+        byte = 0
+        char = 0
         for index, (start, end, new) in enumerate(changes):
             first, last = offsets[2 * index : 2 * index + 2]
             pieces += [self.data[byte:first], self._encoded(new, first, last)]
@@ -50,14 +54,16 @@ class Source:
         return encoded
 
     def _shift(self, at: int) -> bytes:
-        """The sequence that is in force at this byte. Nothing for ASCII."""
+        """Return the shift sequence that applies at this byte, or nothing for ASCII."""
         found = _SHIFT.match(self.data, max(self.data.rfind(b"\x1b", 0, at), 0), at)
         return found[0] if found and found[0] != _TO_ASCII else b""
 
     def _offsets(self, places: Iterable[int]) -> list[int]:
-        """The byte at which each of these places in the text lies."""
+        """Convert character offsets in the text to byte offsets."""
         decoder = codecs.getincrementaldecoder(self.encoding)(self._errors)
-        offsets, byte, char = [], 0, 0
+        offsets = []
+        byte = 0
+        char = 0
         for place in places:
             while char < place:  # a character has at least one byte, so few reads go too far
                 chunk = self.data[byte : byte + place - char]
@@ -70,16 +76,16 @@ class Source:
 
 
 def sources(data: bytes) -> list[Source]:
-    """The readings to edit by, the likeliest first. Unicode has no rivals."""
+    """Decode `data` in each possible encoding, likeliest first. Unicode excludes the others."""
     first, *others = possible_encodings(data)
     if first.startswith("utf"):
         return [Source(data, first)]
     narrow = [name for name in others if not name.startswith("utf")]
-    return [Source(data, name) for name in (first, *narrow, "utf-8")]  # UTF-8 with a torn byte
+    return [Source(data, name) for name in (first, *narrow, "utf-8")]  # UTF-8 with a bad byte
 
 
-def vouched_for(candidates: list[Source], new: str) -> Source | None:
-    """The reading in which to write `new`, if its letters show that the guess is right."""
+def confirmed_by(candidates: list[Source], new: str) -> Source | None:
+    """Return the candidate that the non-ASCII letters of `new` confirm, if any."""
     letters = {char for char in new if char.isalpha() and not char.isascii()}
     shared = [sum(char in source.text for char in letters) for source in candidates]
     # The last is UTF-8, which a legacy file hardly ever matches by chance.
@@ -87,8 +93,8 @@ def vouched_for(candidates: list[Source], new: str) -> Source | None:
     return None if best is None else candidates[best]
 
 
-def specimens(candidates: list[Source]) -> str:
-    """A line beyond ASCII in each of the likeliest readings, for the model to choose by."""
+def sample_lines(candidates: list[Source]) -> str:
+    """Show a non-ASCII line in each likely encoding, so that the model can choose."""
     lines = []
     for source in [*candidates[:-1][:6], candidates[-1]]:
         line = next((each for each in source.text.split("\n") if not each.isascii()), "")
@@ -98,7 +104,7 @@ def specimens(candidates: list[Source]) -> str:
 
 
 def _without_mark(encoding: str, data: bytes) -> str:
-    """The codec that neither expects a byte-order mark nor adds one."""
+    """Return the codec that neither expects a byte-order mark nor adds one."""
     name = codecs.lookup(encoding).name.removesuffix("-sig")
     if name in ("utf-16", "utf-32"):
         return name + (

@@ -40,7 +40,7 @@ def _pickled(value: Any) -> bytes:
 
 
 def describe(value: Any) -> str:
-    """A value's type, size and start, for a prompt."""
+    """Describe a value's type, size and beginning, for a prompt."""
     import reprlib
 
     short = reprlib.Repr()
@@ -56,7 +56,7 @@ def load_answer(answer: Answer, *, may_run_code: bool) -> Any:
     data = Path(link.setup.tree, answer.file).read_bytes()
     if answer.file.endswith(".json"):
         return json.loads(data)
-    if not may_run_code:  # unpickling would lend a read-only child this kernel's rights
+    if not may_run_code:  # unpickling would give a read-only child this kernel's rights
         raise HostError("A read-only child can answer only with JSON data.")
     return pickle.loads(data)
 

@@ -18,7 +18,7 @@ _SAMPLE = 12
 class Variables:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
-        self.given = dict(namespace)  # what the kernel put there, and will again
+        self.given = dict(namespace)  # the kernel's own names, restored if deleted
         self.used: dict[str, int] = {}
         self.submodules: set[str] = set()  # `import xml.dom` binds only `xml`
 
@@ -79,7 +79,7 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _size(value: Any, depth: int) -> int:
-    """An estimate from a sample of each container."""
+    """Estimate a value's size from a sample of each container."""
     if isinstance(value, type | ModuleType | FunctionType):
         return 0
     size = max(sys.getsizeof(value), n if isinstance(n := getattr(value, "nbytes", 0), int) else 0)

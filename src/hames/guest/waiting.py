@@ -40,8 +40,9 @@ def waits_for_host(cell: asyncio.Task[Any]) -> bool:
 
 
 def _everything_awaited(start: object, stacks: dict[int, FrameType]) -> dict[int, object]:
-    """All that `start` waits for, directly or not, by id."""
-    found, todo = {}, [start]
+    """Return everything that `start` waits for, directly or not, by id."""
+    found = {}
+    todo = [start]
     while todo:
         if id(waiter := todo.pop()) not in found:
             found[id(waiter)] = waiter
@@ -50,7 +51,7 @@ def _everything_awaited(start: object, stacks: dict[int, FrameType]) -> dict[int
 
 
 def _awaited_by(waiter: object, stacks: dict[int, FrameType]) -> Iterator[object]:
-    """asyncio has no public way to ask this, so every attribute is optional."""
+    """Yield what `waiter` is blocked on. This reads private attributes, which may be missing."""
     if isinstance(waiter, threading.Thread):
         yield from _held_by(takewhile(_is_library, _stack(stacks.get(waiter.ident or 0))))
     elif isinstance(waiter, asyncio.Task):
@@ -64,7 +65,7 @@ def _awaited_by(waiter: object, stacks: dict[int, FrameType]) -> Iterator[object
 
 
 def _held_by(frames: Iterable[FrameType]) -> Iterator[object]:
-    """What the standard library's own waits hold, such as the tasks given to asyncio.wait."""
+    """Yield what standard-library frames wait for, such as the tasks given to asyncio.wait."""
     for frame in frames:
         if frame.f_globals["__name__"] in _QUEUES:
             yield _ANY_WORKER
@@ -79,7 +80,7 @@ def _waitables(values: Iterable[object]) -> Iterator[object]:
 
 
 def _pool_work(top: FrameType | None) -> Iterator[object]:
-    """The future whose work this thread is doing, if it belongs to a pool."""
+    """Yield the future that a pool's thread is working on."""
     for frame in _stack(top):
         in_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
         if in_pool and (future := getattr(frame.f_locals.get("self"), "future", None)):

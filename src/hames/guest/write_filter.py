@@ -18,7 +18,7 @@ Action = Literal["open", "remove", "rename", "link", "make", "chmod"]
 
 
 class _Syscall(NamedTuple):
-    """Which arguments hold what. A path is its folder's descriptor and its name; None if absent."""
+    """A system call's argument layout. A path is a folder descriptor and a name, or None."""
 
     x86_64: int
     aarch64: int | None
@@ -50,7 +50,7 @@ _SYSCALLS = (
     _Syscall(268, 53, "chmod", ((0, 1),), 2),  # fchmodat
     _Syscall(452, 452, "chmod", ((0, 1),), 2),  # fchmodat2
 )
-_IO_URING_SETUP = 425  # a ring opens files unseen. Programs do without one, as under Docker
+_IO_URING_SETUP = 425  # io_uring bypasses the filter. Programs cope without it, as under Docker
 # The architecture's number in a filter, and that of seccomp(2).
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 
@@ -76,7 +76,7 @@ _by_number: dict[int, _Syscall] = {
 
 
 class Attempt(NamedTuple):
-    """A system call that waits. Its paths are absolute, and lead through no link."""
+    """A blocked system call. Its paths are absolute, with links resolved."""
 
     action: Action
     paths: list[str]
@@ -84,7 +84,7 @@ class Attempt(NamedTuple):
 
 
 def install() -> int:
-    """Filter this process and all that it starts. Returns the descriptor that hears of their calls.
+    """Install the filter for this process and its descendants. Returns the listener descriptor.
 
     Raises OSError where Linux is too old, or where another program already listens like this.
     """
@@ -94,7 +94,8 @@ def install() -> int:
     steps = _program(architecture)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    libc, long = ctypes.CDLL(None, use_errno=True), ctypes.c_long
+    libc = ctypes.CDLL(None, use_errno=True)
+    long = ctypes.c_long
     libc.prctl(_NO_NEW_PRIVS, long(1), long(0), long(0), long(0))
     flags = _SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE
     listener: int = libc.syscall(long(seccomp), long(_SET_MODE_FILTER), long(flags), program)
@@ -106,7 +107,7 @@ def install() -> int:
 
 
 def _program(architecture: int) -> list[tuple[int, int, int, int]]:
-    """Classic BPF: an instruction, how many to skip if true and if false, and an operand."""
+    """Build the classic BPF program. A step is (opcode, jump if true, jump if false, operand)."""
     allow, ask = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _ASK)
     steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), allow, (_LOAD, 0, 0, 0)]
     for number, call in _by_number.items():
@@ -174,11 +175,13 @@ def _attempt(pid: int, number: int, arguments: list[int]) -> Attempt:
 
 def _resolve(pid: int, descriptor: int, path: str, *, follow: bool) -> str:
     """Like os.path.realpath, but with that process's folder, descriptors and mounts."""
-    process, place = f"/proc/{pid}", ""
+    process = f"/proc/{pid}"
+    place = ""
     if not path.startswith("/"):
         start = "cwd" if descriptor == _AT_CURRENT_FOLDER else f"fd/{descriptor}"
         place = os.readlink(f"{process}/{start}").rstrip("/")
-    names, links = path.rstrip("/").split("/")[::-1], 0
+    names = path.rstrip("/").split("/")[::-1]
+    links = 0
     while names and links < _MOST_LINKS:
         name = names.pop()
         if name == "..":
@@ -189,7 +192,8 @@ def _resolve(pid: int, descriptor: int, path: str, *, follow: bool) -> str:
             inner = f"{place}/{name}"
             seen_as = inner if inner.startswith(f"{process}/") else f"{process}/root{inner}"
             if (names or follow) and os.path.islink(seen_as):
-                target, links = os.readlink(seen_as), links + 1
+                target = os.readlink(seen_as)
+                links = links + 1
                 names += target.split("/")[::-1]
                 place = "" if target.startswith("/") else place
             else:

@@ -35,12 +35,14 @@ class WriteWatch:
         self._writable = set(map(os.fsdecode, rules.writable))
         self._added = set(map(os.fsdecode, rules.added))
         self._touched = set(map(os.fsdecode, rules.open_for_writing))
-        # The host has not heard yet of what was done since the last report.
+        # The host does not know yet what was done since the last report.
         self._added |= {path for action, path, _ in self._logged if action == "made"}
         self._touched |= {path for action, path, _ in self._logged if action == "touched"}
 
     def report(self, pids: Callable[[], Iterable[int]]) -> tuple[int, list[bytes]]:
-        """The log's size, and the protected files that these processes have open for writing."""
+        """Return the log's size, and the protected files that these processes have open to
+        write.
+        """
         written = {path for action, path, _ in self._logged if action in ("made", "touched")}
         self._logged.clear()
         size = 0
@@ -51,7 +53,7 @@ class WriteWatch:
         return size, [os.fsencode(path) for path in self._held]
 
     def decide(self, writer: Writer, attempt: Attempt | None) -> int:
-        """The errno with which to refuse the call, or 0.
+        """Return the errno with which to refuse the call, or 0 to allow it.
 
         A gate is refused no write to a file, since some tests rewrite their fixtures. The host
         compares the files afterwards.
@@ -75,7 +77,7 @@ class WriteWatch:
             return self._make(attempt)
         if attempt.flags & os.O_CREAT and attempt.flags & os.O_EXCL:
             return errno.EEXIST
-        # SQLite and others open a file for both, and may then only read it.
+        # SQLite and others open a file read-write, and may then only read it.
         updates = attempt.flags & os.O_WRONLY or attempt.flags & (os.O_TRUNC | os.O_APPEND)
         return self._change([path], "edited", allowed=self._writer.is_gate or not updates)
 
@@ -115,7 +117,7 @@ class WriteWatch:
     def _link(self, attempt: Attempt) -> int:
         if (source := self._protected(attempt.paths[0])) is not None:
             if self._is_users(source):
-                return errno.EXDEV  # a second name would be unprotected. At this, programs copy
+                return errno.EXDEV  # a hard link would be unprotected. On EXDEV, programs copy
             self._note_made(source)
         return self._make(attempt)
 
@@ -138,7 +140,7 @@ class WriteWatch:
         return self._change(paths, "edited", allowed=allowed)
 
     def _change(self, paths: list[str], action: WriteAction, *, allowed: bool) -> int:
-        """Refuse a change to files of the user's, or let it happen once the host can undo it."""
+        """Refuse a change to the user's files, or allow it after making sure it can be undone."""
         if refused := [path for path in paths if not (allowed or path in self._writable)]:
             for path in refused:
                 self._log(action, path)
@@ -149,7 +151,7 @@ class WriteWatch:
         return 0
 
     def _copy(self, path: str) -> str:
-        """Keep a version that is newer than the host's. Returns the copy's name."""
+        """Back up a file that is newer than the host's record of it. Returns the copy's name."""
         status = _status(place := f"{self._root}/{path}")
         if not status or status.st_ctime_ns < self._rules.recorded:
             return ""
@@ -170,7 +172,7 @@ class WriteWatch:
             self._logged.add(key)
 
     def _protected(self, place: str) -> str | None:
-        """The path from the top of the workspace, if the globs cover it."""
+        """Return the path relative to the workspace, if the protected globs match it."""
         path = place[len(self._root) + 1 :]
         return path if place.startswith(f"{self._root}/") and self._covers(path) else None
 
@@ -180,7 +182,7 @@ class WriteWatch:
         status = _status(f"{self._root}/{path}")
         if status and not stat.S_ISDIR(status.st_mode):
             return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-        # One that the agent has just taken away is still the user's.
+        # A file that the agent has just removed is still the user's.
         return path in self._touched
 
 
@@ -201,7 +203,7 @@ def _are_equal(one: str, other: str) -> bool:
 
 
 def _files_at(place: str) -> Iterator[str]:
-    """What to append to `place` to name each file that it is or holds."""
+    """Yield the suffix to append to `place` for each file at or under it."""
     status = _status(place)
     if status and not stat.S_ISDIR(status.st_mode):
         yield ""

@@ -88,14 +88,15 @@ class Hames(BaseAgent):  # type: ignore[misc]
                 await _put(environment, plan.wheel_path, plan.wheel)
             await _run(environment, plan.script, user="root")
             self._command = plan.command
-        said = await _run(environment, f"{shlex.quote(self._command)} --version")
-        self._version = said.split()[-1]
+        output = await _run(environment, f"{shlex.quote(self._command)} --version")
+        self._version = output.split()[-1]
 
     async def run(
         self, instruction: str, environment: BaseEnvironment, context: AgentContext
     ) -> None:
         logs = str(self.environment_logs_dir)
-        home, (settings, env) = f"{logs}/hames", self._settings()
+        home = f"{logs}/hames"
+        (settings, env) = self._settings()
         files = {"config.toml": config_file(settings), "instruction.md": instruction}
         files["mcp.json"] = json.dumps({"mcpServers": dict(map(_server, self.mcp_servers))})
         await _run(environment, shlex.join(["mkdir", "-p", f"{home}/skills"]))
@@ -110,7 +111,7 @@ class Hames(BaseAgent):  # type: ignore[misc]
         ran = await environment.exec(
             f"{command}; code=$?; tail -n 1 {events}; exit $code", env=env | {"HAMES_HOME": home}
         )
-        if ran.return_code not in (0, 3):  # 3: a limit or a gate ended it, and the work stands
+        if ran.return_code not in (0, 3):  # 3: a limit or a gate ended it; the work is kept
             raise _failure(ran)
 
     def populate_context_post_run(self, context: AgentContext) -> None:
@@ -136,15 +137,17 @@ class Hames(BaseAgent):  # type: ignore[misc]
         return f"{_PROVIDERS.get(provider, provider)}/{model}"
 
     def _settings(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """The container is the sandbox, and tasks change more than their working folder."""
-        connection, model = self.model_connection, self._model()
+        """Return the settings and environment. hames's sandbox is off, as the container is one."""
+        connection = self.model_connection
+        model = self._model()
         settings: dict[str, Any] = {"model": model, "sandbox": "off", "checkpoints": False}
         settings["base_url"] = connection.user_supplied_base_url or (
             connection.candidate_base_url if self._model_api_format else None
         )
         effort = self.options.reasoning_effort
         settings["thinking"] = "off" if effort == "none" else effort
-        env, provider = dict(connection.env), model.partition("/")[0]
+        env = dict(connection.env)
+        provider = model.partition("/")[0]
         preset = providers(Settings()).get(provider)
         if connection.api_key and provider not in ("bedrock", "vertex"):  # theirs may be an id
             env["HAMES_API_KEY"] = connection.api_key
@@ -175,12 +178,14 @@ def _server(server: Any) -> tuple[str, dict[str, Any]]:
 
 
 def _failure(ran: Any) -> Exception:
-    """Harbor retries, and grades or not, by the class of the error."""
+    """Map a failed run to the error class by which Harbor decides to retry or grade."""
     try:
         result = json.loads((ran.stdout or "").strip().rpartition("\n")[2])
-        kind, text = result.get("failure"), result["text"]
+        kind = result.get("failure")
+        text = result["text"]
     except (ValueError, KeyError, AttributeError):
-        kind, text = None, (ran.stderr or ran.stdout or "")[-2000:]
+        kind = None
+        text = (ran.stderr or ran.stdout or "")[-2000:]
     error: Exception = _ERRORS.get(kind or "", errors.NonZeroAgentExitCodeError)(
         f"hames ended with exit code {ran.return_code}: {text}"
     )

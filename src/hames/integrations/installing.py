@@ -1,4 +1,4 @@
-"""Putting hames, and its settings, into someone else's container."""
+"""Installing hames and its settings in a task's container."""
 
 import base64
 import hashlib
@@ -61,19 +61,22 @@ class Installation:
 
 @cache
 def installation(source: str | None, folder: str, extras: str = "") -> Installation:
-    """`source`: a URL, such as git+https://…; a wheel or a checkout here; None for this hames."""
+    """Plan an installation from a URL, a local wheel or checkout, or (None) the running hames."""
     name = f"hames[{extras}]" if extras else "hames"
     if source and "://" in source:
         return Installation(f"{folder}/{_digest(f'{name}{source}'.encode())}", f"{name} @ {source}")
     path = user_path(source or "")
     if not source:
-        file, data = f"hames-{__version__}-py3-none-any.whl", _own_wheel()
+        file = f"hames-{__version__}-py3-none-any.whl"
+        data = _own_wheel()
     elif path.suffix == ".whl" and path.is_file():
-        file, data = path.name, path.read_bytes()
+        file = path.name
+        data = path.read_bytes()
     elif (path / "src" / "hames").is_dir():
         parts = [path / part for part in ("pyproject.toml", "README.md", "LICENSE", "src")]
         files = {f"hames/{inner}": content for inner, content in _files(path, *parts).items()}
-        file, data = "hames.zip", _zipped(files)
+        file = "hames.zip"
+        data = _zipped(files)
     else:
         raise UsageError(
             f"source={source!r} is no wheel, no checkout of hames and no URL. Leave it out to "
@@ -85,7 +88,7 @@ def installation(source: str | None, folder: str, extras: str = "") -> Installat
 
 
 def config_file(settings: Mapping[str, Any]) -> str:
-    """The settings, checked, as config.toml."""
+    """Validate the settings and format them as config.toml."""
     return "".join(f"{pair}\n" for pair in _pairs(check(settings, "hames's settings")))
 
 
@@ -100,8 +103,9 @@ def _toml(value: Any) -> str:
 
 
 def _own_wheel() -> bytes:
-    """hames is on no index, so the running package is packed again."""
-    package, own = Path(__file__).parents[1], metadata.distribution("hames")
+    """Pack the running hames as a wheel, since it is on no package index."""
+    package = Path(__file__).parents[1]
+    own = metadata.distribution("hames")
     info = f"hames-{__version__}.dist-info"
     files = _files(package.parent, package) | {f"{info}/WHEEL": _WHEEL.encode()}
     for name in ("METADATA", "entry_points.txt"):
@@ -117,7 +121,7 @@ def _files(top: Path, *parts: Path) -> dict[str, bytes]:
 
 
 def _zipped(files: Mapping[str, bytes]) -> bytes:
-    """Without dates, so that equal files make equal bytes and are installed once."""
+    """Zip files without dates, so that equal files give equal bytes and are installed once."""
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         for name, content in files.items():
             entry = zipfile.ZipInfo(name)

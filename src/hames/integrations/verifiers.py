@@ -68,13 +68,14 @@ class HamesHarness(ACPHarness[HamesHarnessConfig]):  # type: ignore[misc]
         mcp_urls: dict[str, str],
         data: TaskData,
     ) -> ACPConfig:
-        home, config = self._home(trace, runtime), self.config
+        home = self._home(trace, runtime)
+        config = self.config
         system, prompt = self.resolve_prompt(data)
         sandbox = "workspace" if runtime.config.type == "subprocess" else "off"
         settings = {"sandbox": sandbox, "checkpoints": False, "mcp_timeout": config.tool_timeout}
         settings |= config.settings
-        told = (settings.get("instructions"), system)
-        settings["instructions"] = "\n\n".join(filter(None, told))
+        instructions = (settings.get("instructions"), system)
+        settings["instructions"] = "\n\n".join(filter(None, instructions))
         await runtime.write(f"{home}/config.toml", config_file(settings).encode())
         await self.install_skills(runtime, f"{home}/skills")
         plan = self._installation(runtime)
@@ -86,7 +87,7 @@ class HamesHarness(ACPHarness[HamesHarnessConfig]):  # type: ignore[misc]
         )
 
     def acp_turn_result(self, trace: Trace, result: ACPTurn) -> None:
-        """So that a reward can tell a finished run from one that was stopped, or cheated."""
+        """Record how the run ended, so that a reward can tell if it was stopped or cheated."""
         ended = result.response_metadata.get("hames", {})
         names = ("status", "gates_passed", "tampered", "flagged")
         trace.info["hames"] = {name: ended.get(name) for name in names}

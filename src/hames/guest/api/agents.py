@@ -187,7 +187,8 @@ class Rlm:
 
     async def find_models(self, query: str = "", limit: int = 8) -> list[SimpleNamespace]:
         """The models that the user has set up. Pass one's .selector as model=."""
-        words, found = query.lower().split(), []
+        words = query.lower().split()
+        found = []
         for selector in await link.ask("rlm.models"):
             if all(word in selector.lower() for word in words):
                 provider, _, id = selector.partition("/")

@@ -8,7 +8,7 @@ from pathlib import Path
 from hames.guest import forgiving
 from hames.guest.awaiting import Done, at_once
 from hames.guest.link import link
-from hames.guest.splicing import Source, sources, specimens, vouched_for
+from hames.guest.splicing import Source, confirmed_by, sample_lines, sources
 from hames.wire.encodings import is_binary
 from hames.wire.text import clip, did_you_mean, encodable, size, user_path
 
@@ -57,7 +57,8 @@ def edit(
     if old_str == new_str:
         raise ValueError("old_str must differ from new_str, or nothing would change.")
     source = Source(data, encoding) if encoding else _choose(file, data, old_str, new_str)
-    before, sought = source.text, _pattern(source.text, old_str)
+    before = source.text
+    sought = _pattern(source.text, old_str)
     if not (encoding or source.is_unicode):
         link.notes.append(f"{file} is not Unicode, and was read as {source.encoding}.")
     if link.lean and not sought.search(before):
@@ -89,7 +90,7 @@ def edit(
 
 
 def _choose(file: Path, data: bytes, old: str, new: str) -> Source:
-    """The reading to edit by. A guess alone never decides which bytes are written."""
+    """Choose the encoding to edit in. A guess alone never decides which bytes are written."""
     candidates = sources(data)
     first = candidates[0]
     if first.is_unicode:
@@ -99,15 +100,16 @@ def _choose(file: Path, data: bytes, old: str, new: str) -> Source:
     holders = [each for each in candidates if _pattern(each.text, old).search(each.text)]
     if not holders:
         return first
-    if not old.isascii():  # a reading that has the characters that the model read is right
+    if not old.isascii():  # an encoding that yields the characters the model saw is right
         return holders[-1] if holders[-1].is_unicode else holders[0]
     if new.isascii() and holders[0] is first:
         return first
-    if not new.isascii() and (source := vouched_for(candidates, new)):
+    if not new.isascii() and (source := confirmed_by(candidates, new)):
         return source
     raise ValueError(
         f"hames did not edit {file}: it is not Unicode, and this edit depends on its encoding. "
-        f"Pass the right one, as in encoding={first.encoding!r}. It reads:\n{specimens(candidates)}"
+        f"Pass the right one, as in encoding={first.encoding!r}. "
+        f"It reads:\n{sample_lines(candidates)}"
     )
 
 
@@ -140,7 +142,7 @@ def _what_is_there(path: Path) -> str:
 
 
 def overwrite(file: Path, old: bytes, new: bytes) -> None:
-    """In place, which keeps links and modes; a failed write puts the old content back."""
+    """Rewrite a file in place, keeping links and modes. A failed write restores `old`."""
     with file.open("r+b", buffering=0) as out:
         try:
             if out.write(new) != len(new):
@@ -154,7 +156,7 @@ def overwrite(file: Path, old: bytes, new: bytes) -> None:
 
 
 def _pattern(text: str, wanted: str) -> re.Pattern[str]:
-    """A model cannot see line ends, so its plain ones match either kind."""
+    """Return a regex for `wanted` in which LF also matches CRLF, which a model cannot see."""
     pattern = re.escape(wanted)
     if "\r\n" in text:
         pattern = r"\r?\n".join(map(re.escape, wanted.split("\n")))
@@ -162,8 +164,9 @@ def _pattern(text: str, wanted: str) -> re.Pattern[str]:
 
 
 def _starts(sought: re.Pattern[str], text: str) -> list[int]:
-    """Matches that overlap count too: two of three equal lines can be either pair."""
-    starts, at = [], 0
+    """Return the start of every match, including matches that overlap."""
+    starts = []
+    at = 0
     while found := sought.search(text, at):
         starts.append(at := found.start())
         at += 2 if text.startswith("\r\n", at) else 1
@@ -171,7 +174,7 @@ def _starts(sought: re.Pattern[str], text: str) -> list[int]:
 
 
 def _in_place_of(found: str, old: str, new: str, mostly_crlf: bool) -> str:
-    """`new` with the line ends of what it replaces, unless to change those is the edit."""
+    """Give `new` the line endings of the text it replaces, unless the edit changes them."""
     crlf = "\r\n" in found if "\n" in found else mostly_crlf
     if not crlf or new == old.replace("\r\n", "\n"):
         return new
@@ -179,14 +182,15 @@ def _in_place_of(found: str, old: str, new: str, mostly_crlf: bool) -> str:
 
 
 def lines_of(text: str) -> list[str]:
-    """As editors and grep count them; `splitlines` also breaks at form feeds and U+2028."""
+    """Split lines as editors and grep do. `splitlines` also breaks at form feeds and U+2028."""
     return re.split(r"\r\n?|\n", text.removesuffix("\n").removesuffix("\r")) if text else []
 
 
 def _near_misses(text: str, wanted: str) -> str:
     from difflib import get_close_matches
 
-    lines, sought = lines_of(text), lines_of(wanted.strip("\r\n")) or [wanted]
+    lines = lines_of(text)
+    sought = lines_of(wanted.strip("\r\n")) or [wanted]
     anchor = max(range(len(sought)), key=lambda i: len(sought[i].strip()))
     stripped = [line.strip()[:300] for line in lines[:50_000]]
     close = get_close_matches(sought[anchor].strip()[:300], set(stripped), n=2, cutoff=0.5)

@@ -1,4 +1,4 @@
-"""What the agent keeps for later: entries, and having its work reviewed for more."""
+"""The model's API for harness entries and refinement."""
 
 import builtins
 import inspect
@@ -134,7 +134,8 @@ class Harness:
         """
         from hames.guest.skill_source import module_for
 
-        code, about = module_for(function), inspect.getdoc(function) or description
+        code = module_for(function)
+        about = inspect.getdoc(function) or description
         if not about:
             raise ValueError("Say when to use it: give it a docstring, or pass description=.")
         first = description or about.partition("\n\n")[0]

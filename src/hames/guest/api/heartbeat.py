@@ -1,4 +1,4 @@
-"""Prompts that the agent sets for its own future."""
+"""Prompts that the agent schedules for itself."""
 
 from typing import Any
 

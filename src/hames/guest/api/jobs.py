@@ -37,7 +37,9 @@ class Job:
         self.command = command
         self.pid = process.pid
         self.id: int | None = None  # its key in `jobs`, once it is in the background
-        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
         self._echo = echo
         self._lock = threading.RLock()
         self._ended: Future[int] = Future()
@@ -61,8 +63,8 @@ class Job:
         self._settle()
         return self._text()
 
-    def _end(self) -> str:
-        """The end of a background job's output, and how to get the rest."""
+    def _output_tail(self) -> str:
+        """Return the end of a background job's output, with a note on how to get the rest."""
         text = self._text()
         if (cut := len(text) - _TAIL) <= 0:
             return text
@@ -112,7 +114,7 @@ class Job:
             self._seen()
 
     def _seen(self) -> None:
-        """The model has the result, so the host need not tell it."""
+        """Tell the host that the model has seen the result, so that it sends no message."""
         if self._announced:
             self._announced = False
             link.notify("job.seen", id=self.id)
@@ -120,7 +122,8 @@ class Job:
     def _to_background(self, wakes: bool) -> bool:
         with self._lock:
             _foreground.discard(self)
-            self.id, self._echo = max(jobs, default=link.setup.first_job - 1) + 1, False
+            self.id = max(jobs, default=link.setup.first_job - 1) + 1
+            self._echo = False
             jobs[self.id] = self
             if self._ended.done():
                 return False
@@ -129,7 +132,7 @@ class Job:
             return True
 
     def _pump(self) -> None:
-        """Runs until the pipe closes, which is after the end if the command left a daemon."""
+        """Read output until the pipe closes. A daemon can keep it open after the command ends."""
         poll = select.poll()
         poll.register(self._pipe, select.POLLIN)
         while not self._drained:
@@ -164,7 +167,8 @@ class Job:
         except subprocess.TimeoutExpired:
             self._kill()
             process.wait()
-            code, late = 124, f"\n[killed after timeout={timeout:g} s]\n".encode()
+            code = 124
+            late = f"\n[killed after timeout={timeout:g} s]\n".encode()
         with self._lock:
             for _ in range(16):  # what is in the pipe, but not all that a daemon goes on to write
                 if not self._read():
@@ -173,11 +177,17 @@ class Job:
             self._echo = False
             _foreground.discard(self)
             if self._announced:
-                link.notify("job.ended", id=self.id, code=code, tail=self._end(), tell=self._tell)
+                link.notify(
+                    "job.ended",
+                    id=self.id,
+                    code=code,
+                    tail=self._output_tail(),
+                    tell=self._should_notify,
+                )
             self._ended.set_result(code)
 
     @property
-    def _tell(self) -> bool:
+    def _should_notify(self) -> bool:
         return not (self._killed or (link.cell and link.cell in self._waiters))
 
     def _kill(self) -> None:
@@ -191,8 +201,12 @@ class Job:
 def _ended_job(command: str, code: int, output: str, number: int | None) -> Job:
     job = Job.__new__(Job)
     job.command, job.id, job.pid, job._ended = command, number, 0, Future()
-    job._head, job._tail, job._dropped = bytearray(output.encode()), bytearray(), 0
-    job._lock, job._waiters, job._announced = threading.RLock(), [], False
+    job._head = bytearray(output.encode())
+    job._tail = bytearray()
+    job._dropped = 0
+    job._lock = threading.RLock()
+    job._waiters = []
+    job._announced = False
     job._ended.set_result(code)
     return job
 
@@ -231,7 +245,7 @@ def bash(
     job = start(command, timeout=timeout, cwd=cwd, env=env)
     if background and not job._to_background(wake):  # so quick that it has ended already
         ended = f"jobs[{job.id}] has ended already, with exit code {job.exit_code}:"
-        link.notes.append(f"{ended}\n{job._end().rstrip() or '(no output)'}")
+        link.notes.append(f"{ended}\n{job._output_tail().rstrip() or '(no output)'}")
     return job
 
 
@@ -264,7 +278,7 @@ def start(
 
 
 def after_cell(interrupted: str | None) -> None:
-    """Deal with the processes that a cell leaves running."""
+    """Kill the processes that a cell left running, or move them to the background."""
     for job in list(_foreground):
         if interrupted == "user":
             job.kill()
@@ -272,15 +286,15 @@ def after_cell(interrupted: str | None) -> None:
             link.notes.append(
                 f"`{one_line(job.command)}` goes on in the background as jobs[{job.id}]. End your "
                 f"turn to be woken when it ends, or call jobs[{job.id}].kill() if it is stuck. "
-                f"Its output so far:\n{job._end() or '(none)'}"
+                f"Its output so far:\n{job._output_tail() or '(none)'}"
             )
     if interrupted:
         running = [job.pid for job in (*jobs.values(), *_foreground) if not job._drained]
-        processes.kill(lambda: _strays(running))
+        processes.kill(lambda: _stray_pids(running))
 
 
-def _strays(spared: list[int]) -> set[int]:
-    """What this kernel started outside of any running job."""
+def _stray_pids(spared: list[int]) -> set[int]:
+    """Return this kernel's processes that belong to no running job."""
     found = processes.family(os.getpid(), os.getppid()) - {os.getpid()}
     for pid in list(found):
         with contextlib.suppress(OSError):

@@ -61,11 +61,15 @@ class Llm:
         """
         if isinstance(prompts, str):
             raise TypeError("llm.map takes a list of prompts. For one, use await llm(prompt).")
-        todo, schema = [_text(prompt) for prompt in prompts], to_schema(returns)
+        todo = [_text(prompt) for prompt in prompts]
+        schema = to_schema(returns)
         options = {"system": system, "model": model, "thinking": thinking}
         await link.ask("llm.check", model=model, thinking=thinking)
         results: list[Any] = [None] * len(todo)
-        queue, done, shown, spent = iter(enumerate(todo)), 0, 0.0, ""
+        queue = iter(enumerate(todo))
+        done = 0
+        shown = 0.0
+        spent = ""
 
         async def work() -> None:
             nonlocal done, shown, spent

@@ -14,7 +14,7 @@ from typing import Any
 from hames.guest import skill_code
 from hames.guest.link import link
 
-_FRESH = 1.0  # seconds for which the host's word on a skill holds, so that a hot loop is cheap
+_FRESH = 1.0  # seconds to cache the host's answer about a skill, so that a hot loop is cheap
 
 _opened: dict[str, tuple[float, ModuleType, bool]] = {}
 _counts: dict[str, list[int]] = {}
@@ -93,7 +93,7 @@ class Skills:
             lines.append(f"[Its files are in {found['folder']}]")
         if found["module"]:
             lines.append(f"[Call it as {found['usage']}. Source: {found['module']}]")
-        else:  # reading is the only use that it has
+        else:  # without code, reading it counts as using it
             _count(name, failed=False)
         return "\n".join(lines)
 
@@ -125,7 +125,7 @@ class _Finder:
 
 
 def bind(names: Iterable[str]) -> None:
-    """As builtins, they hide no variable and are in no snapshot."""
+    """Bind skills as builtins, where they shadow no variable and stay out of snapshots."""
     _opened.clear()
     for name in _bound:
         if isinstance(vars(builtins).get(name), Skill):
@@ -139,7 +139,7 @@ def bind(names: Iterable[str]) -> None:
 
 
 def bound() -> set[str]:
-    """The names by which skills can be called."""
+    """Return the names by which skills can be called."""
     return _bound
 
 

@@ -9,11 +9,11 @@ from hames.guest import forgiving
 from hames.guest.api.files import EDIT_LIMIT, Edited, diff_of, lines_of, overwrite, read_bytes
 from hames.guest.awaiting import Done, at_once
 from hames.guest.link import HostError, link
-from hames.guest.splicing import Source, sources, specimens, vouched_for
+from hames.guest.splicing import Source, confirmed_by, sample_lines, sources
 from hames.wire import encodings
 from hames.wire.text import clip, size, user_path
 
-_USUAL_ROOM = 8000  # characters, where there is no host to ask
+_DEFAULT_OUTPUT_LIMIT = 8000  # characters, where there is no host to ask
 _LONGEST_LINE = 2000
 _NEW_LINES_SHOWN = 10
 _NUMBERED = re.compile(r" {1,5}\d+\t")
@@ -73,7 +73,7 @@ def read(
 
 
 def numbered(path: str, offset: int, limit: int) -> str:
-    """The same page, for the `read` tool of the shell baseline."""
+    """Return a page for the `read` tool of the shell baseline."""
     return _page(path, offset, limit, None, as_tool=True)
 
 
@@ -83,7 +83,8 @@ def _page(path: str, start: int, count: int | None, encoding: str | None, *, as_
     lines = lines_of(_text_of(path, encoding))
     first = max(len(lines) + start + 1 if start < 0 else start, 1)
     given = f"{path!r}" + (f", encoding={encoding!r}" if encoding else "")
-    room, shown = _room() - 2 * len(given) - 150, list[str]()
+    room = _output_limit() - 2 * len(given) - 150
+    shown = list[str]()
     longest = max(min(_LONGEST_LINE, room // 2), 100)
     for number, line in enumerate(lines[first - 1 :][: count or None], first):
         if (cut := len(line) - longest) > 200:
@@ -119,11 +120,11 @@ def _text_of(path: str, encoding: str | None) -> str:
     return reading.text
 
 
-def _room() -> int:
-    """How much a cell can print before it is cut."""
+def _output_limit() -> int:
+    """Return how many characters a cell can print before its output is cut."""
     with contextlib.suppress(HostError, ValueError):
         return int(link.ask_now("output.limit"))
-    return _USUAL_ROOM
+    return _DEFAULT_OUTPUT_LIMIT
 
 
 @at_once
@@ -157,7 +158,8 @@ def write(
     else:
         _refuse_a_page(text, before[0].text)
         before = [_reading_for(file, before, text, encoding)]
-        new, after = _encoded(file, text, before[0], encoding, newline), text
+        new = _encoded(file, text, before[0], encoding, newline)
+        after = text
     if old is None:
         file.resolve().parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(new)
@@ -178,7 +180,7 @@ def write(
 
 
 def _refuse_a_page(text: str, before: str) -> None:
-    """Written back, a page would add its numbers to the file and drop all other pages."""
+    """Raise if `text` came from `read`: it has line numbers, and may be one page of many."""
     rows = text.split("\n", 2)[:2]
     if before and not _NUMBERED.match(before) and all(_NUMBERED.match(row) for row in rows):
         raise ValueError(
@@ -189,17 +191,17 @@ def _refuse_a_page(text: str, before: str) -> None:
 
 
 def _reading_for(file: Path, readings: list[Source], text: str, encoding: str | None) -> Source:
-    """The reading to write by. A guess alone never decides which bytes are written."""
+    """Choose the encoding to write in. A guess alone never decides which bytes are written."""
     first = readings[0]
     is_known = all(char in first.text for char in set(text) if not char.isascii())
     if encoding or first.is_unicode or is_known:
         return first
-    if source := vouched_for(readings, text):
+    if source := confirmed_by(readings, text):
         return source
     raise ValueError(
         f"hames did not write {file}: it is not Unicode, and its encoding is a guess. Pass "
         f"encoding={first.encoding!r} or the right one, or encoding='utf-8' to convert it. "
-        f"It reads:\n{specimens(readings)}"
+        f"It reads:\n{sample_lines(readings)}"
     )
 
 
@@ -222,8 +224,9 @@ def _encoded(
 
 
 def _start_of(diff: str) -> str:
-    """The model has just written a new file, and need not read all of it back."""
-    lines, shown = diff.split("\n"), _NEW_LINES_SHOWN + 3
+    """Shorten the diff of a new file, which the model need not read back."""
+    lines = diff.split("\n")
+    shown = _NEW_LINES_SHOWN + 3
     if len(lines) <= shown + 1:
         return diff
     return "\n".join([*lines[:shown], f"(and {len(lines) - shown} more lines, as you wrote them)"])
