@@ -17,7 +17,7 @@ def is_needed(frame: FrameType) -> bool:
     """
     if frame.f_back and frame.f_back.f_code.co_name != "_find_and_load_unlocked":
         return False
-    for caller in _callers(frame):
+    for caller in callers(frame):
         module = caller.f_globals.get("__name__") or ""
         function = caller.f_code.co_name
         if module == "__main__" or module.startswith("hames.guest."):
@@ -31,7 +31,7 @@ def is_needed(frame: FrameType) -> bool:
     return True
 
 
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+def callers(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back

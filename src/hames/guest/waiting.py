@@ -14,6 +14,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import Any
 
+from hames.guest.import_sites import callers
 from hames.guest.link import link
 
 _LIBRARIES = ("asyncio", "concurrent", "threading", "queue")
@@ -53,7 +54,7 @@ def _everything_awaited(start: object, stacks: dict[int, FrameType]) -> dict[int
 def _awaited_by(waiter: object, stacks: dict[int, FrameType]) -> Iterator[object]:
     """Yield what `waiter` is blocked on. This reads private attributes, which may be missing."""
     if isinstance(waiter, threading.Thread):
-        yield from _held_by(takewhile(_is_library, _stack(stacks.get(waiter.ident or 0))))
+        yield from _held_by(takewhile(_is_library, callers(stacks.get(waiter.ident or 0))))
     elif isinstance(waiter, asyncio.Task):
         yield getattr(waiter, "_fut_waiter", None)
         yield from _held_by(filter(_is_library, _suspended_frames(waiter)))
@@ -81,7 +82,7 @@ def _waitables(values: Iterable[object]) -> Iterator[object]:
 
 def _pool_work(top: FrameType | None) -> Iterator[object]:
     """Yield the future that a pool's thread is working on."""
-    for frame in _stack(top):
+    for frame in callers(top):
         in_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
         if in_pool and (future := getattr(frame.f_locals.get("self"), "future", None)):
             yield future
@@ -89,12 +90,6 @@ def _pool_work(top: FrameType | None) -> Iterator[object]:
 
 def _is_library(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
-
-
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def _suspended_frames(task: asyncio.Task[Any]) -> Iterator[FrameType]:

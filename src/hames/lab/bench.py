@@ -15,8 +15,8 @@ from hames.lab.trials import Pool
 from hames.lab.trials.local import LocalPool
 from hames.lab.verdicts.history import drift, precedents, reported
 from hames.lab.verdicts.report import Report, report_of
-from hames.lab.wording import counted
 from hames.models import Usage
+from hames.wire.text import counted
 
 JOBS = 8  # trials at once
 

@@ -17,10 +17,10 @@ from hames.lab.manner import first_manner
 from hames.lab.plan import Prepared, User, Variant
 from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
-from hames.lab.wording import counted
 from hames.models import Models, Usage
 from hames.models.catalog import Catalog, cost
 from hames.models.sampling import sampling_for
+from hames.wire.text import counted
 
 _TURNS = 10  # assumed when no earlier trial is known
 _REPLY, _STEP, _PREFACE = 200, 600, 250  # tokens: of a reply, of a cell and its output, of the rest

@@ -19,8 +19,8 @@ from hames.lab.run import exceeded
 from hames.lab.states import CURRENT, State, with_skill_folders
 from hames.lab.tasks import Task, TaskSet, digest
 from hames.lab.verdicts.report import Report
-from hames.lab.wording import counted
 from hames.models import ModelError, Usage
+from hames.wire.text import counted
 
 CANDIDATE = "candidate"
 

@@ -1,10 +1,6 @@
 """Words that the lab's messages share."""
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def token_change(share: float) -> str:
     """Format a change in tokens. A large rise is a multiple, since "+798%" is easily misread."""
     return f"{round(share * 100):+}%" if share < 1 else f"×{1 + share:.1f}"

@@ -23,7 +23,7 @@ from hames.models.types import (
     ToolResult,
     User,
 )
-from hames.wire.text import code_in
+from hames.wire.text import code_in, fenced
 
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
@@ -180,9 +180,7 @@ def _invents_output(text: str) -> bool:
 
 
 def _fenced(call: Call) -> str:
-    code = code_in(call.arguments)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}{'bash' if call.name == 'bash' else 'python'}\n{code}\n{fence}"
+    return fenced(code_in(call.arguments), "bash" if call.name == "bash" else "python")
 
 
 @dataclass

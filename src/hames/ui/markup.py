@@ -23,12 +23,6 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 
     return "\n".join(f"| {line} |" for line in lines)
 
 
-def fenced(text: str, language: str = "") -> str:
-    """Format a code block, with a fence longer than any inside it."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
-
-
 def reply_parser(**options: Any) -> "MarkdownIt":
     """Make a parser for replies, with no HTML or images. `__init__.py` keeps its underscores."""
     from markdown_it import MarkdownIt

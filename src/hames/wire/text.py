@@ -43,6 +43,10 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def size(count: float) -> str:
     """Format a number of bytes."""
     for unit in ("B", "kB", "MB"):
@@ -59,6 +63,12 @@ def decimals(cost: float | None) -> int:
 def dollars(cost: float | None, digits: int | None = None) -> str:
     """Format a cost. Pass `digits` to align a column."""
     return "unknown" if cost is None else f"${cost:,.{digits or decimals(cost)}f}"
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Format a code block, with a fence longer than any inside it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def code_in(arguments: str) -> str:

@@ -11,8 +11,7 @@ from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, LedgerRecord, Run
 from hames.lab.verdicts.estimate import by_task, estimate, mean_of
 from hames.lab.verdicts.report import Report, arm_of, layout_of, report_of
-from hames.lab.wording import counted
-from hames.wire.text import one_line
+from hames.wire.text import counted, one_line
 
 _OF_JUDGING = ("repeats", "thresholds", "look")  # these cannot move a score
 

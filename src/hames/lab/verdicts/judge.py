@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import Clusters, Values, by_task, estimate, holm, mean_of, p_drop
-from hames.lab.wording import counted, more_tokens
+from hames.lab.wording import more_tokens
+from hames.wire.text import counted
 
 Verdict = Literal["better", "regression", "equivalent", "inconclusive"]
 

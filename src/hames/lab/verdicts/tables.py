@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hames.lab.ledger import Run
 from hames.lab.verdicts.report import OWN, GroupResult, Interval, Report, Section, VariantResult
-from hames.lab.wording import counted, token_change
-from hames.wire.text import dollars
+from hames.lab.wording import token_change
+from hames.wire.text import counted, dollars
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
 _VARIANT_COLUMNS = (

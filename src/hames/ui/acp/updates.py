@@ -16,9 +16,8 @@ from hames.journal import Delta, Event, new_id
 from hames.journal import events as e
 from hames.models import Call
 from hames.models.adapter import arguments_of
-from hames.ui.markup import fenced
 from hames.ui.progress import notice_for
-from hames.wire.text import clip, code_in, one_line
+from hames.wire.text import clip, code_in, fenced, one_line
 
 _LIVE_OUTPUT = 4000  # characters, from the end
 _CHILD_DIFFS = 50

@@ -5,7 +5,6 @@ import asyncio
 from hames.config import UsageError
 from hames.lab.experiment import baseline_on
 from hames.lab.improve import Improvement, Improver, split
-from hames.lab.wording import counted
 from hames.ui import flags
 from hames.ui.commands.lab import between
 from hames.ui.commands.lab_report import print_report
@@ -17,7 +16,7 @@ from hames.ui.commands.lab_spending import (
     until_signalled,
 )
 from hames.ui.terminal import Parser, count, escape_controls, print_json
-from hames.wire.text import dollars
+from hames.wire.text import counted, dollars
 
 
 def improve(argv: list[str]) -> int:

@@ -14,10 +14,9 @@ from hames.lab.mining import mine
 from hames.lab.tasks import STARTER
 from hames.lab.tasks.aggregate import aggregation_tasks, labelled
 from hames.lab.tasks.from_git import DEFAULT_TEST, History
-from hames.lab.wording import counted
 from hames.ui.commands.lab import between, this_user, write_new
 from hames.ui.terminal import Parser, escape_controls, print_json, print_table, warn
-from hames.wire.text import did_you_mean, one_line, user_path
+from hames.wire.text import counted, did_you_mean, one_line, user_path
 
 
 def tasks(argv: list[str]) -> int:

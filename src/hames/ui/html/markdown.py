@@ -5,10 +5,10 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
-from hames.ui.markup import fenced, literal, table
+from hames.ui.markup import literal, table
 from hames.ui.story import Block, failure_reason
 from hames.ui.terminal import escape_controls, span
-from hames.wire.text import one_line
+from hames.wire.text import fenced, one_line
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -33,7 +33,7 @@ from hames.ui.tui.lines import (
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
 from hames.ui.tui.typeahead import Typeahead
-from hames.wire.text import one_line
+from hames.wire.text import counted, one_line
 
 KEYS = {
     "enter": "attach",
@@ -139,7 +139,7 @@ class AgentsView(Picker):
                 [styled(f"{waiting} need{'s' * (waiting == 1)} you", WARNING)] if waiting else [],
                 [styled(f"{working:,} working", ACCENT)] if working else [],
                 [styled(f"{queued:,} queued", DIM)] if queued else [],
-                [styled(f"{total:,} session{'s' * (total != 1)}", DIM)],
+                [styled(counted(total, "session"), DIM)],
             ]
         )
 

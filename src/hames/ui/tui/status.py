@@ -21,7 +21,7 @@ from hames.ui.tui.lines import (
 )
 from hames.ui.tui.link import Link
 from hames.version import __version__
-from hames.wire.text import one_line
+from hames.wire.text import counted, one_line
 
 _TIPS = {
     "/": "commands, skills and your prompt templates",
@@ -80,7 +80,7 @@ def status_line(link: Link, width: int) -> StyledLine:
 
 
 def _some(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number > 1)}" if number else ""
+    return counted(number, noun) if number else ""
 
 
 def _fill(status_now: Standing, with_bar: bool) -> StyledLine:
