@@ -38,7 +38,7 @@ def refined(*wishes, entries=(), answer=None):
         (memory("A", "text"), "evidence"),
         (memory("A", "text", evidence=[]), "no evidence"),
         (memory("A", "text", evidence=[4]), "line 4"),
-        (memory("A", "text", evidence=[3], kind="system_prompt"), "no kind"),
+        (memory("A", "text", evidence=[3], kind="system_prompt"), "Unknown kind"),
         (memory("A", "api_key: abcd1234efgh5678", evidence=[3]), "secret"),
         (memory("A", "x" * 200_000, evidence=[3]), "100,000"),
         ({"action": "delete", "id": "m404", "evidence": [3]}, "no entry"),

@@ -12,7 +12,7 @@ import pytest
 
 from hames.models import ModelError
 from hames.models.connections import Connections
-from hames.models.http1 import Line
+from hames.models.http1 import HttpConnection
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -131,19 +131,19 @@ def test_an_idle_connections_end_is_not_taken_for_a_response(reset):
 
 async def read_in_pieces(pieces):
     """The body, or None for a fault. No socket: it would join the pieces as it pleases."""
-    line = Line()
-    line.connection_made(Mock(asyncio.Transport))
+    connection = HttpConnection()
+    connection.connection_made(Mock(asyncio.Transport))
 
     async def read():
         with contextlib.suppress(OSError):
-            await line.ask(b"")
-            return b"".join([chunk async for chunk in line.body()])
+            await connection.request(b"")
+            return b"".join([chunk async for chunk in connection.body()])
 
     reading = asyncio.create_task(read())
     for piece in pieces:
         await asyncio.sleep(0)
-        line.data_received(piece)
-    line.connection_lost(None)
+        connection.data_received(piece)
+    connection.connection_lost(None)
     return await reading
 
 

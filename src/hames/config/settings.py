@@ -99,7 +99,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     kernel_memory: Annotated[Bytes | None, doc("Memory cap of each kernel")] = None
     kernel_command: Annotated[tuple[str, ...], doc("Prefix that starts a kernel elsewhere")] = ()
     kernel_python: Annotated[str | None, doc("The Python with hames, under that prefix")] = None
-    install_packages: Annotated[bool, doc("Install a usual package when a cell imports it")] = True
+    install_packages: Annotated[bool, doc("Install a common package when a cell imports it")] = True
 
     # Context
     compact_at: Annotated[

@@ -1,4 +1,4 @@
-"""The store of usual packages, which the host fills on demand and all kernels read.
+"""The store of common packages, which the host fills on demand and all kernels read.
 
 Every project shares it, so nothing that an agent can write may shape it: only listed names, only
 wheels, and no program or configuration from the workspace.

@@ -146,7 +146,7 @@ def _reason_to_skip(episode: Episode, args: argparse.Namespace) -> str | None:
     if args.min_reward is not None and (reward is None or reward < args.min_reward):
         return "by --min-reward"
     if args.format == "chat" and not any(chat.lines(episode, merge=False)):
-        return "without a model call made by hames"
+        return "without an answered model call made by hames"
     return None
 
 
