@@ -38,6 +38,16 @@ def stamps(folder):
     return {path: (path.stat().st_ctime_ns, path.stat().st_ino) for path in files}
 
 
+@pytest.mark.parametrize(
+    "gate", ["{0} -m doctest tests/sums.md", "{0} -m doctest tests/sums.md && {0} -m unittest"]
+)
+def test_a_file_whose_reader_skips_nonsense_is_no_dropped_test(world, gate):
+    examples = {"tests/sums.md": ">>> from calc import add\n>>> add(2, 3)\n5\n"}
+    project = UNITTEST.but(gate.format(sys.executable), examples)
+    ran = run(world, project, project.fix)
+    assert ran.code == 0, ran.result["text"]
+
+
 @pytest.mark.setting("evidence")
 def test_the_switch_leaves_one_run_of_the_gate(world):
     (log := world.folder / "log").mkdir()

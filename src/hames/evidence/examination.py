@@ -147,7 +147,11 @@ class Examination:
             if then.passed or then.report.having("failed"):
                 continue
             for source in comparing.named_in(then.output, silent)[:_MOST_SCRIPTS]:
-                if (await self._probes.run(canaries=[source.broken()])).passed:
+                if not (await self._probes.run(canaries=[source.broken()])).passed:
+                    continue
+                # A reader that skips what it does not know, such as doctest, never sees a canary.
+                control = await self._probes.run(view, [source.broken()])
+                if not control.passed and comparing.named_in(control.output, [source]):
                     raise self._refusal(
                         f"it no longer depends on {source.path}, on which it fails without your "
                         "changes"
