@@ -15,7 +15,7 @@ def test_long_output_is_cut_for_the_model_and_on_disk(world):
 
 @pytest.mark.setting("snapshot_limit")
 def test_a_variable_over_the_snapshot_limit_is_not_restored(world):
-    world.cells("small = 1; large = os.urandom(5_000_000)", args=["--set", "snapshot_limit=2MB"])
+    world.cells("small = 1; large = os.urandom(50_000)", args=["--set", "snapshot_limit=10kB"])
     assert world.cells("'small' in dir(), 'large' in dir()", args=["-c"]) == ["(True, False)"]
 
 

@@ -109,7 +109,7 @@ class Snapshots:
             try:
                 if identity == id(value) and used <= cell:
                     raise pickling.TooLarge
-                manifest.each[name] = pickling.dumps(value, _SMALL)
+                manifest.each[name] = pickling.dumps(value, min(_SMALL, self._limit))
             except pickling.TooLarge:
                 first_names[id(value)] = name
                 unchanged = identity == id(value) and isinstance(value, str | bytes)
