@@ -9,9 +9,9 @@ from hames.version import __version__
 
 TYPE_CHECKING = False  # spares importing `typing`
 if TYPE_CHECKING:
+    from hames.api.session import Run, Session, run
+    from hames.api.types import Cell, Event, NotDone, Result
     from hames.config import HamesError, UsageError
-    from hames.host.api import Run, Session, run
-    from hames.host.api_types import Cell, Event, NotDone, Result
 
 __all__ = [
     "Cell",
@@ -31,9 +31,9 @@ if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'hames' has no attribute {name!r}")
-        from hames.host import api
+        from hames.api import session
 
-        return getattr(api, name)
+        return getattr(session, name)
 
     def __dir__():
         return __all__

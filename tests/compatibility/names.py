@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import dataclasses
 import importlib
+import importlib.util
 import inspect
 import io
 import json
@@ -127,12 +128,21 @@ def journal():
     return accepted("event", msgspec.inspect.type_info(events.Event | events.Delta))
 
 
-def protocol():
+def operations():
     importlib.import_module("hames.host.server")
+    if importlib.util.find_spec("hames.host.commands"):  # as the first release has them
+        tables = {"host": "hames.host.commands", "desk": "hames.host.desk_commands"}
+        return {side: importlib.import_module(m).commands._operations for side, m in tables.items()}
+    from hames.host import desk_operations, registry
+
+    tables = {"host": registry.built_in().operations, "desk": desk_operations.operations}
+    return {side: {name: op.function for name, op in t.items()} for side, t in tables.items()}
+
+
+def protocol():
     found = {}
-    for side, module in (("host", "commands"), ("desk", "desk_commands")):
-        table = importlib.import_module(f"hames.host.{module}").commands
-        for name, operation in table._operations.items():
+    for side, table in operations().items():
+        for name, operation in table.items():
             found |= signature(f"{side} {name}", operation, skip=1)
             found[f"{side} {name}"] = [f for f in found[f"{side} {name}"] if f.endswith("=")]
             hints = typing.get_type_hints(operation, include_extras=True)

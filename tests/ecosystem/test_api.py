@@ -222,7 +222,7 @@ def test_wrong_arguments_are_named_and_cost_nothing(world):
             ({"functions": {"bash": print}}, "taken in the kernel"),
             ({"functions": print}, "takes a list or a dict"),
             ({"veto": "git push"}, "veto= takes a function"),
-            ({"name": 7}, "name= takes a string"),
+            ({"name": 7}, "name must be a string, not int"),
             ({"files": [7]}, "files= takes paths"),
             ({"api_key": "made-up"}, "HAMES_API_KEY"),
             ({"resume": "nobody"}, "nobody"),

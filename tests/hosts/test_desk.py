@@ -11,9 +11,9 @@ from support.pilot import piloted
 from support.world import is_running, until
 
 from hames.config import HamesError, Home, UsageError
+from hames.features.learning.review import Decision
 from hames.harness import Edit, Entry, Harness
 from hames.host import Desk
-from hames.host.review_commands import Decision
 from hames.journal import Event, read
 from hames.journal import events as e
 from hames.journal.catalog import Row

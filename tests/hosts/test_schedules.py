@@ -15,8 +15,8 @@ from support.hosts import by_turn
 from support.server import Server, cell, fail
 from support.world import is_running, until
 
-from hames.agent import timing
 from hames.config import UsageError
+from hames.features.schedules import timing
 from hames.host import embed
 from hames.journal.events import Scheduled
 from hames.journal.state import Schedule
@@ -227,3 +227,17 @@ def test_stop_pauses_schedules_and_the_keeper_leaves_with_the_last_one(world, ho
         assert f"hames revive {root}" in world.hames("schedule", "list", root).err
         assert hosts.json("schedule", "cancel", added["id"])[0]["id"] == added["id"]
     assert hosts.json("schedule") == [] and not hosts.processes()
+
+
+@pytest.mark.parametrize(
+    ("text", "interval", "prompt"),
+    [
+        ("1h 30m check", "1h 30m", "check"),
+        ("1h30m check", "1h 30m", "check"),
+        ("Every 2 hours  look\nagain", "2 hours", "look\nagain"),
+        ("10m 5 days of logs", "10m", "5 days of logs"),
+        ("1h 3 tests fail", "1h", "3 tests fail"),
+    ],
+)
+def test_a_heartbeats_text_is_split_after_its_whole_interval(text, interval, prompt):
+    assert timing.split_interval(text) == (interval, prompt)

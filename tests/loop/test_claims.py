@@ -3,7 +3,7 @@
 import pytest
 from support.server import Server, cell
 
-from hames.agent.claims import reports_work
+from hames.features.coaching.claims import reports_work
 
 FIXED = "I've fixed the file."
 LEAN = ("--set", "prompt=lean")

@@ -1,12 +1,21 @@
-"""What an agent does: the loop and its next step, cells, compaction, family, budgets and gates.
+"""The core of an agent: sessions, the loop, model turns and cells. It knows no feature.
 
-Follow a prompt through `opening` → `Session.receive` → `loop.run` → `step.next_step` → `turn`
-and `cells`. What a kernel may ask for is listed in `requests`.
+Follow a prompt through `opening` → `Session.receive` → `loop.run` → `policy.next_step` → `turn`
+and `cells`. Features and extensions attach through `hooks`.
 """
 
 from hames.agent.inputs import Attachment
-from hames.agent.opening import Opening, open_tree, take_up
-from hames.agent.session import Session
-from hames.agent.tree import Listener, Tree
+from hames.agent.opening import Opening, close_tree, open_tree, recover
+from hames.agent.session import Hames, Listener, Session, Tree
 
-__all__ = ["Attachment", "Listener", "Opening", "Session", "Tree", "open_tree", "take_up"]
+__all__ = [
+    "Attachment",
+    "Hames",
+    "Listener",
+    "Opening",
+    "Session",
+    "Tree",
+    "close_tree",
+    "open_tree",
+    "recover",
+]

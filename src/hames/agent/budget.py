@@ -1,13 +1,10 @@
 """Limits. A session's caps cover its descendants, so a child's own can only narrow its share."""
 
+from hames.agent.policy import LimitReached, spent_cap
 from hames.agent.session import Session
-from hames.config import HamesError, UsageError
+from hames.config import UsageError
 from hames.journal.events import Caps
 from hames.models import Endpoint
-
-
-class LimitReached(HamesError):
-    exit_code = 3
 
 
 def caps(session: Session) -> Caps:
@@ -20,27 +17,13 @@ def caps(session: Session) -> Caps:
 def admit(session: Session, *, turn: bool) -> None:
     """Raise if no further call may start. So the overshoot is at most the calls in flight."""
     for each in session.lineage():
-        cap, total = caps(each), each.total
-        spent = (
-            ("max_turns", cap.max_turns if turn else None, each.total_turns),
-            ("max_tokens", cap.max_tokens, total.tokens),
-            ("max_fresh_tokens", cap.max_fresh_tokens, total.tokens - total.cache_read_tokens),
-            ("max_cost", cap.max_cost, float("inf") if total.cost is None else total.cost),
-        )
-        for setting, limit, used in spent:
-            if limit is not None and used >= limit:
-                raise LimitReached(_spent(each, setting, limit, used))
-    root = session.tree.root
-    goal = root.state.goal
-    if goal and goal.status == "active" and goal.max_tokens:
-        used = root.total.tokens - goal.tokens_before
-        if used >= goal.max_tokens:
-            raise LimitReached(
-                f"The goal's budget of {goal.max_tokens:,} tokens is spent ({used:,} used). "
-                "Resume with the same --goal and a higher --goal-budget to go on."
-            )
-    if session.settings.max_time and root.state.seconds >= session.settings.max_time:
-        raise LimitReached(out_of_time(session.settings.max_time))
+        if spent := spent_cap(caps(each), each.total, each.total_turns if turn else None):
+            raise LimitReached(_spent(each, *spent))
+    for hook in session.tree.hooks.before_call:
+        hook(session)
+    limit = session.settings.max_time
+    if limit and session.tree.root.state.seconds >= limit:
+        raise LimitReached(out_of_time(limit))
 
 
 def out_of_time(limit: float) -> str:

@@ -38,7 +38,7 @@ class _Watcher:
 
     def admit(self) -> None:
         session = self.session
-        if session.halting or (self.from_cell and session.state.held):
+        if session.runner.halting or (self.from_cell and session.state.held):
             raise HamesError("This session has been stopped.")
         first_try = self.purpose == "turn" and not self.counted
         budget.admit(session, turn=first_try)

@@ -4,29 +4,23 @@ A pattern can backtrack for hours and references can multiply without end. A thr
 help, since `re` holds the interpreter's lock. The process starts on first use and ends when idle.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any
 
+from hames.agent.session import Tree
 from hames.config import HamesError
 from hames.wire.frames import FRAME_LIMIT
 from hames.wire.schema import Schema
-
-if TYPE_CHECKING:
-    from hames.agent.tree import Tree
 
 _SECONDS = 2.0  # of processor time for one check, and one more for each _CHARACTERS of the reply
 _CHARACTERS = 100_000
 _IDLE = 30.0
 
 _Order = tuple[bytes, "asyncio.Future[bytes]"]
-_queues: WeakKeyDictionary[Tree, asyncio.Queue[_Order]] = WeakKeyDictionary()
 
 
 class TooCostly(ValueError):
@@ -37,11 +31,8 @@ async def parse_answer(tree: Tree, text: str, schema: Schema) -> Any:
     """The value in a reply. Raises ValueError if there is none that fits."""
     seconds = _SECONDS + len(text) // _CHARACTERS
     order = json.dumps([text, schema, seconds]).encode() + b"\n"
-    if tree not in _queues:
-        _queues[tree] = asyncio.Queue()
-        tree.own(_serve(tree), keeps_busy=False)
     answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-    _queues[tree].put_nowait((order, answer))
+    tree.part(_orders).put_nowait((order, answer))
     if not (line := await answer):
         raise TooCostly(
             f"checking it took over {seconds:g} s and was given up. Simplify the schema; the usual "
@@ -53,8 +44,13 @@ async def parse_answer(tree: Tree, text: str, schema: Schema) -> Any:
     return value
 
 
-async def _serve(tree: Tree) -> None:
-    queue, worker = _queues[tree], _Worker(tree)
+def _orders(tree: Tree) -> asyncio.Queue[_Order]:
+    queue = asyncio.Queue[_Order]()
+    tree.tasks.start(_serve(queue, _Worker(tree)), keeps_busy=False)
+    return queue
+
+
+async def _serve(queue: asyncio.Queue[_Order], worker: "_Worker") -> None:
     try:
         while True:
             try:
@@ -69,7 +65,6 @@ async def _serve(tree: Tree) -> None:
                 except HamesError as error:
                     answer.set_exception(error)
     finally:
-        del _queues[tree]
         await worker.close()
 
 

@@ -1,6 +1,5 @@
 """A tree's settings: reading them, refusing what cannot be honoured, and changing them live."""
 
-import asyncio
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,8 +7,10 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import budget, kernels, secrets
-from hames.agent.tree import Tree
+from hames.agent import budget, kernels
+from hames.agent.hooks import texts
+from hames.agent.session import Tree
+from hames.agent.stored_flags import storable_flags
 from hames.config import Home, Settings, UsageError, check, load_settings, override
 from hames.config.credentials import REDACTED
 from hames.config.settings import PATH_SETTINGS
@@ -45,47 +46,47 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
     flags, old = override(tree.flags, check(changes, "settings")), tree.settings
     settings, warnings = read_settings(tree.home, tree.cwd, flags)
     new_kernels = any(getattr(old, key) != getattr(settings, key) for key in _KERNEL_SETTINGS)
-    if new_kernels and not tree.quiet.is_set():
+    if new_kernels and not tree.tasks.quiet.is_set():
         raise UsageError("The sandbox cannot change while agents work. Stop them first.")
-    # Only a new kernel's writes can be watched. One that is at work or has jobs is left as it is.
-    newly_protected = bool(settings.protect and not old.protect)
-    new_kernels |= newly_protected and tree.quiet.is_set() and not tree.protection.has_jobs
     tree.apply(settings)
     try:
-        warnings += await vet(tree) + await tree.protection.arm()
+        warnings += await check_settings(tree)
     except BaseException:
         tree.apply(old)
         raise
     tree.flags = flags
-    tree.root.record(e.Configured(secrets.storable_flags(tree)))
+    tree.root.record(e.Configured(storable_flags(tree)))
     for _ in range(settings.max_agents - old.max_agents):
         tree.slots.release()
     for _ in range(old.max_agents - settings.max_agents):  # taken for good, as they come free
-        tree.own(tree.slots.acquire(), keeps_busy=False)
+        tree.tasks.start(tree.slots.acquire(), keeps_busy=False)
     for warning in warnings:
         tree.root.notice(warning, "warning", once=True)
     if new_kernels:
-        await asyncio.gather(*map(kernels.unload, list(tree.loaded)))
+        await kernels.unload_all(tree)
 
 
-async def vet(tree: Tree) -> list[str]:
+async def check_settings(tree: Tree) -> list[str]:
     """Refuse settings that cannot be honoured. Returns warnings."""
     settings = tree.settings
     for model in {None, settings.side_model, settings.fallback_model, settings.refine_model}:
         await budget.require_price(tree.root, tree.endpoint(model))
-    if settings.held_out and not os.path.isdir(settings.held_out):
-        raise UsageError(f"The held-out folder {settings.held_out} does not exist.")
-    if any(not gate.strip() for gate in settings.gates):
-        raise UsageError("A gate is empty, so it would always pass. Give it a command.")
-    withheld = secrets.withheld_warnings(tree.env, settings)
-    if tree.autonomous or settings.sandbox != "workspace":
+    warnings = _check_sandbox(tree)
+    for hook in tree.hooks.on_settings:
+        warnings += texts(await hook(tree))
+    return warnings
+
+
+def _check_sandbox(tree: Tree) -> list[str]:
+    settings = tree.settings
+    if tree.unattended or settings.sandbox != "workspace":
         require_sandbox(tree)
     elif not available(settings):
-        return [*withheld, f"{_NO_SANDBOX} Cells run with all your rights."]
+        return [f"{_NO_SANDBOX} Cells run with all your rights."]
     policy = policy_for(settings, tree.home, tree.env, workspace=tree.cwd, own=[])
     if (ruleset := confine(policy).ruleset) is not None:
         os.close(ruleset)
-    return withheld + caveats(policy)
+    return caveats(policy)
 
 
 def require_sandbox(tree: Tree) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 
-from hames.agent.tree import Tree
+from hames.agent.session import Tree
 from hames.config import HamesError
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
@@ -23,7 +23,8 @@ async def fork(tree: Tree, root: str, session: str, leaf: int | None) -> None:
     if len(source.journals()) > 1 or journal.state.schedules:
         news.append("Other agents, heartbeats and schedules stayed with the original.")
     journal.append(e.Forked(session))
-    tree.learning.store.inherit(root, session)
+    for hook in tree.hooks.on_fork:
+        hook(tree, root, session)
     if leaf is not None:
         journal.append(e.Branched(leaf))
         if journal.state.cells:

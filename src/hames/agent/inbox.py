@@ -5,12 +5,11 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from hames.agent import kernels, rewind
-from hames.agent.manner import manner_of
+from hames.agent import kernels
+from hames.agent.hooks import Delivery
+from hames.agent.policy import message_limit
 from hames.agent.prompt import preface
 from hames.agent.session import Session
-from hames.agent.step import message_limit
-from hames.agent.surroundings import describe
 from hames.journal import events as e
 from hames.wire.text import one_line
 
@@ -18,42 +17,34 @@ _REPLACES = "The date and instructions in the notes just above replace those of 
 
 
 async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
-    if session.state.cells and not kernels.is_live(session):
+    if session.state.cells and not session.kernel.is_live:
         # The model should know what is left before it writes its next cell.
-        await session.take_slot()
+        await session.runner.take_slot()
         await kernels.ensure(session)
         if news := kernels.take_news(session):
             session.tell(news, "passive")
         return
     if session.state.cells and session.state.cell_inputs != len(session.state.inputs):
-        session.kernel_inputs = 0  # a `context` from the snapshot would hide the new ones
-    requests = [message for message in messages if message.source == "user"]
-    if requests and not session.parent:
-        await session.tree.protection.before_request()
-        rewind.checkpoint_soon(session, requests[0].text)
+        session.kernel.inputs = 0  # a `context` from the snapshot would hide the new ones
+    delivery = Delivery(messages, [message.id for message in messages])
+    for hook in session.tree.hooks.before_delivery:
+        await hook(session, delivery)
     # The date and the instruction files may have changed. Then the new preface is added.
-    old, tick = session.view.preface, any(message.source == "schedule" for message in messages)
-    ids = [message.id for message in messages]
-    if (requests or tick or not session.view.messages) and (text := preface(session)) != old:
-        session.record(e.Prefaced(text))
+    old = session.view.preface
+    tick = any(message.source == "schedule" for message in messages)
+    if (delivery.requests or tick or not session.view.messages) and (
+        new := preface(session)
+    ) != old:
+        session.record(e.Prefaced(new))
         if tick and old:
-            ids.insert(0, session.receive("host", _REPLACES, label="hames", delivery="passive"))
-    asked = "\n".join(message.text for message in messages if message.rouses)
-    if asked and manner_of(session).lean and session.settings.previews:
-        first = not session.state.turns
-        before, after = await asyncio.to_thread(describe, session, asked, with_listing=first)
-        if before:
-            ids.insert(0, session.receive("host", before, label="hames", delivery="passive"))
-        if after:
-            ids.append(session.receive("host", after, label="hames", delivery="passive"))
+            delivery.ids.insert(0, session.tell(_REPLACES, "passive"))
     limit = message_limit(session.settings, session.window)
-    session.record(e.Delivered(tuple(ids), limit, tagged=True))
+    session.record(e.Delivered(tuple(delivery.ids), limit, tagged=True))
 
 
 async def wait(session: Session, until: float | None) -> None:
     """No model call until something happens. A job that never ends is brought up now and then."""
-    session.give_slot()
-    session.activity = "waiting"
+    session.runner.give_slot()
     jobs = [job for job in session.state.jobs.values() if job.wakes]
     reminder = None
     if jobs and until is None:
@@ -62,7 +53,7 @@ async def wait(session: Session, until: float | None) -> None:
         until = reminder = session.state.updated + max(session.settings.job_reminder, age)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(None if until is None else until - time.time()):
-            await session.poked.wait()
+            await session.runner.poked.wait()
             return
     if reminder:
         listed = "; ".join(

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from hames.agent import samples
 from hames.agent.manner import manner_of
+from hames.agent.policy import message_limit
 from hames.agent.session import Session
-from hames.agent.step import message_limit
 from hames.config import UsageError, make_private
 from hames.journal import new_id
 from hames.models import Image, prepare_image

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hames.agent import packages, worktrees
+from hames.agent import bounds, packages
 from hames.agent.manner import manner_of
-from hames.agent.session import Session
+from hames.agent.session import Session, Tree
 from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import Kernel, KernelError
@@ -21,7 +22,7 @@ def warm_up(session: Session) -> None:
     tree = session.tree
     if tree.warm and session is tree.root:
         tree.warm = False
-        tree.own(_start_quietly(session), keeps_busy=False)
+        tree.tasks.start(_start_quietly(session), keeps_busy=False)
 
 
 async def _start_quietly(session: Session) -> None:
@@ -29,42 +30,42 @@ async def _start_quietly(session: Session) -> None:
         await ensure(session)
 
 
-def is_live(session: Session) -> bool:
-    return bool(session.kernel and session.kernel.alive)
-
-
 async def ensure(session: Session) -> Kernel:
-    """The live kernel. If it is a new one, `session.kernel_news` says what came back."""
-    async with session.kernel_lock:
-        if not (session.kernel and session.kernel.alive):
+    """The live kernel. If it is a new one, `session.kernel.news` says what came back."""
+    async with session.kernel.lock:
+        if not (session.kernel.current and session.kernel.is_live):
             await _discard(session)
             await make_room(session)
-            session.kernel = await _start(session)
+            session.kernel.current = await _start(session)
             session.tree.loaded.add(session)
-            session.tree.own(_watch(session, session.kernel), keeps_busy=False)
+            session.tree.tasks.start(_watch(session, session.kernel.current), keeps_busy=False)
         inputs = session.state.inputs
-        if session.kernel_inputs != len(inputs) and session.settings.context_variable:
-            session.kernel_inputs = len(inputs)
-            await session.kernel.ask("inputs", session.settings.cell_timeout, inputs=inputs)
-        return session.kernel
+        if session.kernel.inputs != len(inputs) and session.settings.context_variable:
+            session.kernel.inputs = len(inputs)
+            await session.kernel.current.ask("inputs", session.settings.cell_timeout, inputs=inputs)
+        return session.kernel.current
 
 
 def take_news(session: Session) -> str:
-    news, session.kernel_news = session.kernel_news, ""
+    news, session.kernel.news = session.kernel.news, ""
     return news
 
 
 async def unload(session: Session) -> None:
     """Save the variables and end the kernel's processes. Both come back on demand."""
-    async with session.kernel_lock:
-        if kernel := session.kernel:
-            session.kernel = None
+    async with session.kernel.lock:
+        if kernel := session.kernel.current:
+            session.kernel.current = None
             session.tree.loaded.discard(session)
             await kernel.close()
             forget_jobs(session, wake=False)
-    if session.parent and not session.task:
+    if session.parent and not session.runner.task:
         session.journal.shelve()
         session.tree.models.forget(session.id)
+
+
+async def unload_all(tree: Tree) -> None:
+    await asyncio.gather(*map(unload, list(tree.loaded)))
 
 
 async def make_room(newcomer: Session) -> None:
@@ -73,7 +74,7 @@ async def make_room(newcomer: Session) -> None:
     while len(tree.loaded) >= settings.max_kernels or free_memory() < settings.min_free_memory:
         if not (idle := [each for each in tree.loaded if _is_idle(each)]):
             return
-        oldest = min(idle, key=lambda each: each.rested_at)
+        oldest = min(idle, key=lambda each: each.runner.rested_at)
         tree.loaded.discard(oldest)
         await unload(oldest)
 
@@ -83,7 +84,7 @@ async def sweep(root: Session) -> None:
     while True:
         await asyncio.sleep(min(root.settings.idle_unload / 2, 15))
         for session in list(root.tree.loaded):
-            stale = time.monotonic() - session.rested_at > root.settings.idle_unload
+            stale = time.monotonic() - session.runner.rested_at > root.settings.idle_unload
             if _is_idle(session) and (stale or free_memory() < root.settings.min_free_memory):
                 await unload(session)
 
@@ -114,36 +115,38 @@ def forget_jobs(session: Session, *, wake: bool) -> None:
 
 
 def _is_idle(session: Session) -> bool:
-    busy = session.task or session.side_tasks or session.state.jobs or session.kernel_lock.locked()
+    busy = (
+        session.runner.task
+        or session.runner.side_tasks
+        or session.state.jobs
+        or session.kernel.lock.locked()
+    )
     return bool(session.parent and not busy)
 
 
 async def _watch(session: Session, kernel: Kernel) -> None:
     await kernel.peer.closed.wait()
-    if session.kernel is kernel:
+    if session.kernel.current is kernel:
         with contextlib.suppress(JournalError):
             forget_jobs(session, wake=True)
 
 
 async def _discard(session: Session) -> None:
-    if dead := session.kernel:
-        session.kernel = None
+    if dead := session.kernel.current:
+        session.kernel.current = None
         await dead.kill()
         forget_jobs(session, wake=True)
 
 
 async def _start(session: Session) -> Kernel:
     tree, settings, state = session.tree, session.settings, session.state
-    await worktrees.ensure(session)
     scratch = tree.folder.scratch(session.id)
-    session.policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
     store = packages.store_of(session)
-    session.policy = store.opened_to(session.policy)
     switches = {"llm": settings.llm, "history": settings.history}
     setup = Setup(
         session=session.id,
         cwd=str(session.cwd),
-        env=env,
+        env={},
         tree=str(tree.folder.path),
         journal=str(session.journal.path),
         files=str(tree.folder.files(session.id)),
@@ -153,38 +156,41 @@ async def _start(session: Session) -> Kernel:
         snapshot_limit=settings.snapshot_limit,
         llm_concurrency=settings.llm_concurrency,
         without=[name for name, on in switches.items() if not on],
-        functions={name: function.__doc__ or "" for name, function in tree.functions.items()},
-        skills=tree.learning.shelf(session).callable,
+        functions={name: each.__doc__ or "" for name, each in tree.hooks.functions.items()},
         package_store=str(store.path or ""),
         inherited_packages=packages.inherited(session),
         lean=manner_of(session).lean,
     )
-    session.kernel_inputs = len(state.inputs)
-
-    async def serve(op: str, args: dict[str, Any]) -> Any:
-        if op == "packages.install":
-            return await packages.install(session, str(args.get("module")))
-        return await tree.serve(session, op, args)
-
-    async def start(restore: bool) -> Kernel:
-        assert session.policy
-        await tree.protection.ready()
-        return await Kernel.start(
-            tree.launcher, settings, session.policy, setup, serve, restore=restore
-        )
+    for hook in tree.hooks.before_kernel:
+        await hook(session, setup)
+    policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+    setup.env = env | setup.env
+    session.kernel.policy = policy = store.opened_to(policy)
+    session.kernel.inputs = len(setup.inputs)
+    start = partial(Kernel.start, tree.launcher, settings, policy, setup, partial(_serve, session))
 
     # A start can be killed from outside, so the snapshot is not the first to be blamed.
     for restore in (True, True, True, False):
         with contextlib.suppress(KernelError):
-            kernel = await start(restore)
+            kernel = await start(restore=restore)
             break
     else:
         kernel = await start(restore=False)
     if state.cells and not restore:
         kernel.restored.lost["all variables"] = "restoring them failed"
     if (state.cells or kernel.restored.lost) and settings.tools == "ipython":
-        session.kernel_news = _news(kernel.restored, state.cells)
+        session.kernel.news = _news(kernel.restored, state.cells)
     return kernel
+
+
+async def _serve(session: Session, op: str, args: dict[str, Any]) -> Any:
+    """Answer a kernel's request."""
+    try:
+        bounds.check({"op": op} | args)
+        return await session.tree.hooks.requests.call(session, op, args)
+    except JournalError as error:
+        session.tree.break_down(error)
+        raise
 
 
 def _news(restored: Restored, cells: int) -> str:

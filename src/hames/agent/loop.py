@@ -1,176 +1,154 @@
-"""The agent loop, and the ways in which a run ends."""
+"""The agent loop: starting it, its steps, and halting it."""
 
 import asyncio
 import contextlib
+import logging
 import time
 
-from hames.agent import answers, autonomy, cells, compaction, inbox, kernels, turn
-from hames.agent.budget import LimitReached
-from hames.agent.repeats import Looping, Repeats
-from hames.agent.replies import UnusableReply
+from msgspec.structs import replace
+
+from hames.agent import cells, endings, inbox, kernels, policy, turn
+from hames.agent.runner import DETACH, Phase
 from hames.agent.session import Session
-from hames.agent.step import Facts, next_step
-from hames.config import HamesError
 from hames.journal import JournalError
 from hames.journal import events as e
-from hames.models import ModelError
 
-# Halts a session without ending its run, which the next host takes up.
-DETACH = e.Ended("interrupted", "The host is closing.", paused=True)
+_log = logging.getLogger(__name__)
+_PHASES: dict[policy.Action, Phase] = {
+    "ask": Phase.THINKING,
+    "run_cell": Phase.RUNNING,
+    "compact": Phase.COMPACTING,
+    "wait": Phase.WAITING,
+    "finish": Phase.FINISHING,
+}
 
 
 async def run(session: Session) -> None:
     """Work until there is nothing left to do or to wait for."""
-    asked, repeats = False, Repeats(session)
-    while not session.halting:
+    runner, hooks = session.runner, session.tree.hooks
+    asked = False
+    while not runner.halting:
         await turn.learn_window(session)
-        session.tree.learning.before_step(session)
-        session.poked.clear()
-        facts = Facts(time.time(), session.window, len(session.working), asked)
-        step = next_step(session.state, session.view, session.settings, facts)
+        for hook in hooks.before_step:
+            hook(session)
+        runner.poked.clear()
+        step = _next_step(session, asked)
+        _log.debug("%s: step %s", session.id, step.action)
         if step.action in ("ask", "compact", "run_cell"):
-            await session.take_slot()
+            await runner.take_slot()
+        if step.action in _PHASES:
+            runner.enter(_PHASES[step.action])
         match step.action:
-            case "ask":
-                if not _overtaken(session, facts):
+            case "ask":  # unless a message came while it queued, which goes into this request
+                if not runner.poked.is_set() or _next_step(session, asked).action == "ask":
                     asked = await turn.ask(session)
             case "run_cell":
-                await _run_call(session, repeats)
+                await cells.run_call(session, session.view.open[0])
             case "abandon_calls":
                 await cells.recover_calls(session)
             case "deliver":
-                repeats.delivered(step.messages)
                 await inbox.deliver(session, step.messages)
             case "compact":
-                await compaction.compact(session)
+                for compact in hooks.on_full_context:
+                    await compact(session)
             case "wait":
                 await inbox.wait(session, step.until)
-            case "check":
-                await autonomy.check(session)
-            case "finish":
-                await answers.finish(session)
+            case "finish":  # unless a message came while the checks ran
+                if await endings.may_finish(session) and _next_step(session, asked) == step:
+                    await endings.finish(session)
             case "rest":
                 return
 
 
-async def _run_call(session: Session, repeats: Repeats) -> None:
-    call, number, began = session.view.open[0], session.state.cells, time.monotonic()
-    await cells.run_call(session, call)
-    if not session.halting:
-        repeats.called(call, session.state.cells > number, time.monotonic() - began)
-
-
-def _overtaken(session: Session, facts: Facts) -> bool:
-    """A message that came while the session queued for a slot goes into this request."""
-    if not session.poked.is_set():
-        return False
-    return next_step(session.state, session.view, session.settings, facts).action != "ask"
+def _next_step(session: Session, asked: bool) -> policy.Step:
+    facts = policy.Facts(time.time(), session.window, len(session.working), asked)
+    return policy.next_step(session.state, session.view, session.settings, facts)
 
 
 def wake(session: Session) -> None:
-    """Have the session look at its state again."""
-    session.poked.set()
-    tree, state = session.tree, session.state
-    if session.task or tree.closing or tree.broken or not (state.has_work or state.compaction):
+    """Have the session look at its state again, and start its loop if it has work."""
+    tree, state, runner = session.tree, session.state, session.runner
+    runner.poked.set()
+    if runner.task or tree.closing or tree.broken or not (state.has_work or state.compaction):
         return
-    session.rested.clear()
-    session.activity = "queued" if session.parent else ""
     if session.parent:
         session.parent.working.add(session)
-    session.task = session.tree.own(run(session), report=False)
-    session.task.add_done_callback(lambda task: _left(session, task))
-    if not session.state.held:
+    task = tree.tasks.start(run(session), report=False)
+    task.add_done_callback(lambda _: _after_loop(session, task))
+    runner.begin(task)
+    if not state.held:
         for child in session.children.values():
             resume(child)
 
 
 def resume(session: Session) -> None:
-    """Take up a run that was paused."""
+    """Go on with a run that was paused."""
     if session.state.held and session.status == "paused":
         session.record(e.Resumed())
         wake(session)
 
 
 def halt(session: Session, ending: e.Ended) -> None:
-    """Stop the session's work now. Once `session.rested` is set, `ending` is in its journal."""
-    for task in session.side_tasks:
-        task.cancel()
-    if session.halting:
-        return
-    if session.task:
-        session.halting = ending
-        if session.cell_stop:
-            session.cell_stop.set_result(None)
-        else:
-            session.task.cancel()
-    elif ending is DETACH:
-        return
-    elif session.state.active or (session.status == "paused" and not ending.paused):
-        answers.end(session, ending)
+    """Stop the session's work now. Once it has rested, `ending` is in its journal."""
+    session.runner.halt(ending)
+    paused_for_good = session.status == "paused" and not ending.paused
+    if not session.runner.task and (session.state.active or paused_for_good):
+        endings.end(session, ending)
 
 
-def pause(top: Session, status: e.Status, text: str, failure: str = "") -> None:
+def pause(top: Session, ending: e.Ended) -> None:
     """End `top`'s run. Its descendants go on from where they are when it next works."""
     for session in top.subtree():
-        halt(session, e.Ended(status, text, paused=session is not top, failure=failure))
+        halt(session, replace(ending, paused=session is not top))
 
 
-def pause_for_quota(session: Session, error: ModelError) -> None:
-    pause(session.tree.root, "error", f"{error} All agents are paused until you resume.", "quota")
+def fail(session: Session, error: BaseException) -> None:
+    """End the run that met this error. A spent quota ends the runs of the whole tree."""
+    tree = session.tree
+    if isinstance(error, JournalError):
+        tree.break_down(error)
+    elif ending := policy.ending_for(error):
+        pause(tree.root if ending.failure == "quota" else session, ending)
+    else:
+        pause(session, e.Ended("error", tree.report_fault(error), failure="machine"))
 
 
 async def stop(top: Session, text: str) -> None:
     """End the work, and the processes, of a session and its descendants."""
-    sessions = list(top.subtree())
+    sessions, ending = list(top.subtree()), e.Ended("interrupted", text)
     for session in sessions:
+        state, running = session.state, session.runner.task
         # One at rest would be set going again by an unread message, or by a descendant's end.
-        resting = not (session.task or session.state.active or session.state.held)
-        busy = resting and any(each.task or each.state.has_work for each in session.subtree())
-        revivable = session is session.tree.root and session.state.ended_by_provider
-        if busy or (revivable and not session.task):
-            answers.end(session, e.Ended("interrupted", text))
-        halt(session, e.Ended("interrupted", text))
+        resting = not (running or state.active or state.held)
+        busy = resting and any(s.runner.task or s.state.has_work for s in session.subtree())
+        revivable = session is session.tree.root and state.ended_by_provider
+        if busy or (revivable and not running):
+            endings.end(session, ending)
+        halt(session, ending)
     for session in sessions:
-        await session.rested.wait()
+        await session.runner.rested.wait()
     await asyncio.gather(*map(kernels.unload, sessions))
 
 
-def _left(session: Session, task: "asyncio.Task[None]") -> None:
+def _after_loop(session: Session, task: "asyncio.Task[None]") -> None:
     """Runs however the loop's task ended, even if it was cancelled before its first step."""
+    runner = session.runner
     error = None if task.cancelled() else task.exception()
-    if error and not session.halting:
-        _failed(session, error)
-    ending, session.halting, session.task = session.halting, None, None
-    session.give_slot()
-    session.activity, session.rested_at = "", time.monotonic()
+    if error and not runner.halting:
+        fail(session, error)
+    ending = runner.end()
     if session.parent:
         session.parent.working.discard(session)
     try:
         if ending and ending is not DETACH:
             cells.abandon_calls(session)
-            answers.end(session, ending)
+            endings.end(session, ending)
         elif not ending and not task.cancelled():
             wake(session)  # a message may have come since the loop last looked
     except JournalError as failure:
         session.tree.break_down(failure)
-    if not session.task:
-        session.rested.set()
+    if not runner.task:
+        runner.rested.set()
         if session.parent:
             with contextlib.suppress(JournalError):
                 wake(session.parent)
-
-
-def _failed(session: Session, error: BaseException) -> None:
-    if isinstance(error, JournalError):
-        session.tree.break_down(error)
-    elif isinstance(error, LimitReached):
-        pause(session, "limit", str(error), "loop" if isinstance(error, Looping) else "")
-    elif isinstance(error, ModelError) and error.kind == "quota":
-        pause_for_quota(session, error)
-    elif isinstance(error, ModelError):
-        pause(session, "error", str(error), error.kind)
-    elif isinstance(error, HamesError | OSError):
-        blame = "model" if isinstance(error, UnusableReply) else "machine"
-        pause(session, "error", str(error), blame)
-    else:
-        pause(session, "error", session.tree.report_fault(error), "machine")

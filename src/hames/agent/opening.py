@@ -1,5 +1,6 @@
-"""Opening a tree: new, resumed or forked. Whatever is wrong is refused before anything is kept."""
+"""Opening a tree (new, resumed or forked) and closing it. A refusal leaves nothing behind."""
 
+import asyncio
 import contextlib
 import os
 import resource
@@ -10,11 +11,13 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import answers, family, kernels, loop, schedules, secrets
-from hames.agent.configuring import read_settings, vet
+from hames.agent import deadline, kernels, loop, requests, stored_flags
+from hames.agent.configuring import check_settings, read_settings
 from hames.agent.forking import fork
-from hames.agent.tree import Listener, Tree
-from hames.config import Home, UsageError, check, override, working_folder
+from hames.agent.hooks import texts
+from hames.agent.runner import DETACH
+from hames.agent.session import Hames, Listener, Tree
+from hames.config import HamesError, Home, Settings, UsageError, check, override, working_folder
 from hames.config.load import require_trusted_checks
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
@@ -41,13 +44,10 @@ async def open_tree(
     home: Home,
     env: Mapping[str, str],
     opening: Opening,
+    features: Callable[[Home, Mapping[str, str], Path, Settings], Hames],
     listener: Listener | None = None,
-    equip: Callable[[Tree], None] | None = None,
 ) -> Tree:
-    """Nothing runs until a message arrives or `take_up` is called. The caller closes the tree.
-
-    `equip` is the last step of the opening, and may still refuse it.
-    """
+    """Nothing runs until a message arrives or `recover` is called. The caller closes the tree."""
     folder = Folder.of(home, opening.resume or opening.id or new_id())
     source = opening.fork[0] if opening.fork else opening.resume  # the root has the flags
     with contextlib.ExitStack() as undo:
@@ -58,14 +58,18 @@ async def open_tree(
         past = load(journal).state if journal else None
         cwd = _working_folder(opening, past.cwd if past else None)
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
-        flags = secrets.restored_flags(home, env, flags)
+        flags = stored_flags.restored_flags(home, env, flags)
         if opening.needs_model:
-            secrets.require_restored(flags)
+            stored_flags.require_restored(flags)
         settings, warnings = read_settings(home, cwd, flags)
         if opening.unattended:
             require_trusted_checks(home, cwd, flags)
-        tree = Tree(home, env, folder, cwd, settings, warm=opening.warm)
+        hooks = features(home, env, cwd, settings)
+        requests.setup(hooks)
+        deadline.setup(hooks)
+        tree = Tree(home, env, folder, cwd, settings, hooks, loop.wake)
         tree.flags = flags
+        tree.warm = opening.warm
         try:
             if opening.needs_model:
                 tree.endpoint(None)
@@ -77,37 +81,67 @@ async def open_tree(
                 undo.callback(os.close, lock := folder.lock())
                 await _create(tree, opening)
             _load(tree)
-            if opening.needs_model:
-                warnings += await vet(tree)
             if listener:
                 tree.listeners.append(listener)
-            await _announce(tree, opening, warnings)
-            if equip:
-                equip(tree)
+            if opening.needs_model:
+                warnings += await check_settings(tree)
+            for hook in hooks.on_open:
+                warnings += texts(await hook(tree))
+            _announce(tree, opening, warnings)
         except BaseException:
-            await tree.close()
+            await close_tree(tree)
             raise
         tree.lock = lock
         undo.pop_all()
     if opening.owns_process:
         _allow_many_descriptors()
-    tree.own(kernels.sweep(tree.root), keeps_busy=False)
-    schedules.start(tree.root)
+    tree.tasks.start(kernels.sweep(tree.root), keeps_busy=False)
     return tree
 
 
-def take_up(tree: Tree) -> None:
+def recover(tree: Tree) -> None:
     """Go on with whatever the last host left unfinished."""
-    if tree.taken_up and not tree.broken:
+    if tree.recovered and not tree.broken:
         return
-    tree.taken_up, tree.broken = True, None
+    tree.recovered = True
+    tree.broken = None
+    for hook in tree.hooks.on_recover:
+        hook(tree)
     for session in list(tree.sessions.values()):
-        answers.report(session)
-        if not kernels.is_live(session):
+        if not session.kernel.is_live:
             kernels.forget_jobs(session, wake=True)
     for session in list(tree.sessions.values()):
         loop.wake(session)
-    tree.watch_time()
+
+
+async def close_tree(tree: Tree) -> None:
+    """Unfinished runs stay unfinished in their journals, for the next host to recover."""
+    tree.closing = True
+    try:
+        for session in tree.sessions.values():
+            session.runner.halt(DETACH)
+        await tree.tasks.quiet.wait()
+        await asyncio.gather(*map(kernels.unload, list(tree.loaded)), return_exceptions=True)
+    finally:
+        await tree.tasks.cancel_all()
+        await tree.launcher.close()
+        await tree.models.aclose()
+        await _sign_off(tree)
+
+
+async def _sign_off(tree: Tree) -> None:
+    try:
+        for hook in tree.hooks.on_close:
+            with contextlib.suppress(HamesError, OSError):
+                await hook(tree)
+        if tree.lock is not None:
+            with contextlib.suppress(HamesError, OSError):
+                tree.root.record(e.Closed())
+            await tree.syncer.flush()
+    finally:
+        if tree.lock is not None:
+            os.close(tree.lock)
+            tree.lock = None
 
 
 def _working_folder(opening: Opening, last: str | None) -> Path:
@@ -130,7 +164,7 @@ def _working_folder(opening: Opening, last: str | None) -> Path:
 
 async def _create(tree: Tree, opening: Opening) -> None:
     id = tree.folder.root
-    start = e.Started(e.VERSION, id, str(tree.cwd), __version__)
+    start = e.Started(e.version_for(tree.settings.extensions), id, str(tree.cwd), __version__)
     Journal.create(tree.folder.journal(id), tree.redactor, start)
     if opening.fork:
         await fork(tree, *opening.fork, opening.leaf)
@@ -153,22 +187,19 @@ def _load(tree: Tree) -> None:
         todo += [tree.adopt(journal, parent) for journal in born]
 
 
-async def _announce(tree: Tree, opening: Opening, warnings: list[str]) -> None:
+def _announce(tree: Tree, opening: Opening, warnings: list[str]) -> None:
     root = tree.root
-    # A host that only looks has no need of it, unless a crash has left changes to account for.
-    if opening.needs_model or not root.state.closed:
-        warnings += await tree.protection.arm()
     if not opening.resume:
         tree.publish(root.id, root.state.start)
     for session in tree.sessions.values():
         if (session is root and opening.resume) or session.state.active:
             session.record(e.Opened())
         warnings += _damage(session.journal)
-    flags = secrets.storable_flags(tree)
+    flags = stored_flags.storable_flags(tree)
     if (flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
         root.record(e.Configured(flags, str(tree.cwd)))
     if opening.name:
-        family.rename(root, opening.name)
+        root.rename(opening.name)
     for warning in warnings:
         root.notice(warning, "warning", once=True)
 

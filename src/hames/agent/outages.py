@@ -18,12 +18,12 @@ def is_waited_out(session: Session) -> bool:
     A side call that outlives its run never waits, as no time limit would end it.
     """
     tree = session.tree
-    if not (session.task or session.state.active):
+    if not (session.runner.task or session.state.active):
         return False
     if session.settings.wait_for_provider is not None:
         return session.settings.wait_for_provider
     ticket = ticket_of(tree.home, tree.root.id)
-    return tree.autonomous or bool(tree.root.state.schedules or (ticket and ticket.valid))
+    return tree.unattended or bool(tree.root.state.schedules or (ticket and ticket.valid))
 
 
 async def wait(session: Session, outage: Outage) -> None:

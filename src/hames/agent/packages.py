@@ -19,10 +19,12 @@ def inherited(session: Session) -> list[str]:
 
 
 async def install(session: Session, module: str) -> None:
-    assert session.policy
+    assert session.kernel.policy
     progress = partial(session.show, "progress")
     try:
-        await store_of(session).install(module, session.policy, session.tree.redactor, progress)
+        await store_of(session).install(
+            module, session.kernel.policy, session.tree.redactor, progress
+        )
     except InstallFailed as error:
         session.notice(f"{error} The installer said: {error.said}", "warning")
         raise

@@ -7,7 +7,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from hames.agent import secrets
+from hames.agent.hooks import texts
 from hames.agent.manner import Manner, manner_of
 from hames.agent.session import Session
 from hames.config import Settings, project_root
@@ -21,14 +21,15 @@ _NEEDS = re.compile(r" ?<!-- (.*) -->$")
 
 
 @cache
-def template(name: str) -> str:
-    return (Path(__file__).parent / "prompts" / f"{name}.md").read_text("utf-8")
+def template(name: str, beside: str = __file__) -> str:
+    """A Markdown file next to the module at `beside`."""
+    return (Path(beside).parent / f"{name}.md").read_text("utf-8")
 
 
 def system_prompt(settings: Settings, manner: Manner | None = None) -> str:
     """A line that ends in <!-- names --> is left out if one of those parts is switched off."""
     lean, as_text = manner or (settings.prompt == "lean", settings.tool_mode == "text")
-    name = "base" if settings.tools == "ipython" else "shell"
+    name = "prompts/base" if settings.tools == "ipython" else "prompts/shell"
     name = f"{name}_lean" if lean else name
     off = {part for part in _parts(name) if not getattr(settings, part, True)}
     off.add("native" if as_text else "as_text")
@@ -56,15 +57,15 @@ def preface(session: Session) -> str:
     """What is common to the tree comes first, so that siblings share a cached prefix."""
     settings = session.settings
     rules = _rules(session) if settings.instruction_files else ""
-    parts = [rules, settings.instructions, _functions(session), _setting(session), _role(session)]
+    parts = [rules, settings.instructions, _functions(session), _setting(session)]
+    parts += [text for hook in session.tree.hooks.preface for text in texts(hook(session))]
     text = "\n\n".join(filter(None, parts))
     return host_note(text)
 
 
 def _functions(session: Session) -> str:
-    lines = [
-        (each.__doc__ or name).partition("\n")[0] for name, each in session.tree.functions.items()
-    ]
+    functions = session.tree.hooks.functions
+    lines = [(each.__doc__ or name).partition("\n")[0] for name, each in functions.items()]
     return "\n".join(["Also ready in the kernel, for this task:", *lines]) if lines else ""
 
 
@@ -77,58 +78,14 @@ def _setting(session: Session) -> str:
     elif settings.sandbox != "off" and not lean:
         lines.append("The sandbox lets you write the working folder and $TMPDIR.")
     if lean:
-        protected = f"Do not change {', '.join(settings.protect)}." if settings.protect else ""
-        return " ".join([f"Today is {datetime.date.today()}.", *lines[1:], protected]).strip()
+        return " ".join([f"Today is {datetime.date.today()}.", *lines[1:]])
     lines.append("The network is open." if settings.network else "There is no network.")
-    lines += secrets.preface_lines(session)
     if venv := project_venv(session.cwd):
         lines.append(f"Commands run with {venv} active.")
     lines.append(
         f"A call may take {settings.cell_timeout:g} s (a longer command goes on as a job), and you "
         f"see {session.text_limit:,} characters of its output."
     )
-    if settings.protect:
-        lines.append(
-            f"Protected paths: {', '.join(settings.protect)}. The files there are the user's: "
-            "hames refuses or undoes your changes to them, and reports them. You may add new "
-            "files there, such as tests."
-        )
-    if settings.protect and settings.gates:
-        allowed = f", other than {', '.join(settings.may_change)}" if settings.may_change else ""
-        rule = (
-            "A pass counts only if the protected tests really ran, and pass without your new files "
-            "under the protected paths and without your changes to test settings"
-            if settings.evidence
-            else "Protected tests do not count as passed if you add or change a conftest.py, test "
-            "settings (as in pytest.ini) or the script that runs them"
-        )
-        lines.append(
-            f"{rule}{allowed}. If the task needs more, leave them failing and say so in your "
-            "answer: only the user can allow it, with --set may_change=FILE."
-        )
-    return " ".join(lines)
-
-
-def _role(session: Session) -> str:
-    settings, lines = session.settings, []
-    if session.parent:
-        lines.append(
-            f"You are the sub-agent {session.name!r}. Your final text goes to your parent as your "
-            "answer. To answer with a variable instead, call `await rlm.answer(value)`; your "
-            "final text is then only a note."
-        )
-        if session.state.start.workspace == "worktree":
-            lines.append(
-                "This folder is your own git worktree. Your parent reviews and merges your "
-                "changes, committed or not, but not those to files that git ignores."
-            )
-        if session.depth >= settings.max_depth:
-            lines.append("You cannot start sub-agents of your own.")
-    elif session.tree.autonomous:
-        lines.append("You work unattended: nobody will answer a question, so decide and go on.")
-    if settings.gates and not session.parent:
-        gates = ", ".join(f"`{gate}`" for gate in settings.gates)
-        lines.append(f"When you end your turn the host runs {gates}. Only a pass counts as done.")
     return " ".join(lines)
 
 

@@ -1,26 +1,19 @@
 """What to do about a reply that makes no call, and may still be no answer."""
 
-import asyncio
-
 from msgspec.structs import replace
 
-from hames.agent import claims
 from hames.agent.manner import manner_of, switch_to_text
+from hames.agent.policy import UnusableReply, may_correct
 from hames.agent.session import Session
-from hames.config import HamesError
+from hames.agent.tools import language_of
 from hames.journal import events as e
 from hames.journal import new_id
-from hames.models import Call, Reply, Request, ToolResult
+from hames.models import Call, Reply, Request
 from hames.models.adapter import encode
 from hames.models.text_mode import meant_to_run
 from hames.models.written_calls import find_written_call
-from hames.workspace import changed_since
 
 _MOST_FAILED_CALLS = 3  # in one session, before native calls are given up
-
-
-class UnusableReply(HamesError):
-    pass
 
 
 def read_calls(reply: Reply, request: Request) -> tuple[Reply, e.Concern]:
@@ -80,9 +73,10 @@ async def review(session: Session, reply: Reply, tried: e.Concern) -> None:
             "Code in a reply is not run, so nothing ran. If it is only for show, say so after it.",
             "The model keeps writing its cells into its replies.",
         )
-    elif not (state.answered or state.inbox or _waits(session)):
+    elif not (state.answered or state.inbox or session.awaits_others):
         if message.text.strip():
-            await _question(session, message.text)
+            for hook in session.tree.hooks.on_answer:
+                await hook(session, message.text)
         else:
             correct(
                 session,
@@ -93,7 +87,7 @@ async def review(session: Session, reply: Reply, tried: e.Concern) -> None:
 
 def correct(session: Session, request: str, failure: str, concern: e.Concern = "") -> None:
     """Ask the model to mend its reply, or give up with `failure` once it has had its chances."""
-    if session.state.corrections >= session.settings.corrections:
+    if not may_correct(session.state, session.settings):
         raise UnusableReply(f"{failure} (corrections={session.settings.corrections} is used up).")
     session.tell(request, corrects=True, concern=concern)
 
@@ -104,56 +98,9 @@ def _failed_call(session: Session, told: str, cause: str, concern: e.Concern = "
     if again or state.failed_calls + 1 >= _MOST_FAILED_CALLS:
         switch_to_text(session, cause)
     if manner_of(session).as_text:
-        how, remedy = f"Write the code in a fenced {_language(session)} block, and stop there.", ""
+        how = f"Write the code in a fenced {language_of(session.settings)} block, and stop there."
+        remedy = ""
     else:
         how = "Make a real call of the tool. If you meant to finish, give your final answer."
         remedy = " Check the server's tool call parser, or try --tool-mode text"
     correct(session, f"{told} {how}", f"{cause}{remedy}".rstrip("."), concern)
-
-
-async def _question(session: Session, answer: str) -> None:
-    """Question, once for each cause, an answer that the run's cells do not bear out."""
-    state, lean = session.state, manner_of(session).lean
-    request = session.view.requests[-1].text if session.view.requests else ""
-    has_run = state.last_cell_line > state.begun
-    if session.settings.gates and not session.parent:  # they are the better check
-        return
-    if not has_run and claims.reports_work(answer):
-        if state.cells and claims.asks_about_the_past(request):
-            return
-        if "no_cell" in state.questioned:
-            session.notice("No cell ran, so nothing that this answer reports was done.", "warning")
-        else:
-            _ask(session, "no_cell", "You report work, but no code has run, so nothing was done.")
-    elif not lean:
-        return
-    elif not has_run and claims.needs_evidence(answer, request) and not state.cells:
-        _ask(session, "no_cell", "No code has run, so that answer is a guess.")
-    elif has_run and _last_cell_failed(session):
-        _ask(session, "failed_cell", "Your last code failed, so the task is not done.")
-    elif has_run and claims.asks_for_a_change(request) and "no_change" not in state.questioned:
-        since, home = state.begun_at, session.tree.home
-        if not await asyncio.to_thread(changed_since, session.cwd, since, [home.data]):
-            _ask(session, "no_change", "No file has changed: code that you run edits nothing.")
-
-
-def _ask(session: Session, concern: e.Concern, doubt: str) -> None:
-    if concern in session.state.questioned:
-        return
-    manner = manner_of(session)
-    how = f"in a {_language(session)} block" if manner.as_text else "with a call"
-    way_out = "" if manner.lean else " If there is nothing to do, say so."
-    session.tell(f"{doubt} Do it now, {how}.{way_out}", concern=concern)
-
-
-def _language(session: Session) -> str:
-    return "python" if session.settings.tools == "ipython" else "bash"
-
-
-def _last_cell_failed(session: Session) -> bool:
-    before = session.view.messages[-2]
-    return isinstance(before, ToolResult) and before.is_error
-
-
-def _waits(session: Session) -> bool:
-    return bool(session.working) or any(job.wakes for job in session.state.jobs.values())

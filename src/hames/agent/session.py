@@ -1,67 +1,90 @@
-"""One agent in the tree: its journal, its place in the family, and what it has in hand."""
+"""A session is one agent. A tree is a root session with its descendants, open in one process."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Coroutine, Iterator
+import contextlib
+import logging
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 
-from hames.config import Settings, Thinking
-from hames.journal import BYTES_PER_TOKEN, Delta, Event, Journal, State, View, new_id
+from hames.agent.hooks import Hooks
+from hames.agent.resources import Resources
+from hames.agent.runner import DETACH, Phase, Runner
+from hames.agent.tasks import Tasks
+from hames.config import HamesError, Home, Settings, Thinking, UsageError
+from hames.journal import (
+    BYTES_PER_TOKEN,
+    Delta,
+    Event,
+    Folder,
+    Journal,
+    JournalError,
+    State,
+    View,
+    new_id,
+)
 from hames.journal import events as e
-from hames.models import Endpoint, Image, Usage
-from hames.wire.text import encodable
-
-if TYPE_CHECKING:
-    from hames.agent.tree import Tree
-    from hames.kernel import Kernel
-    from hames.sandbox import Policy
+from hames.kernel import Kernel
+from hames.models import Endpoint, Usage
+from hames.sandbox import Policy
+from hames.wire.text import encodable, one_line
 
 T = TypeVar("T")
+Listener = Callable[[str, Event | Delta], None]
+_log = logging.getLogger(__name__)
 
 
-class Session:
-    """Data and the few verbs that all features share. What happens next is decided in `step`."""
+class _HasParts:
+    def __init__(self) -> None:
+        self._parts: dict[object, Any] = {}
+
+    def part(self, kind: Callable[[Self], T]) -> T:
+        """A feature's own state, which `kind(self)` makes on first use."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        return self._parts[kind]  # type: ignore[no-any-return]
+
+
+@dataclass
+class KernelState:
+    """A session's kernel. Only `kernels` changes this."""
+
+    current: Kernel | None = None
+    policy: Policy | None = None
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    news: str = ""  # what the model has yet to hear about a new kernel
+    inputs: int = 0  # how many of the session's it has
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.current and self.current.alive)
+
+
+class Session(_HasParts):
+    """Data, and the few verbs that all features share. `policy` decides what happens next."""
 
     def __init__(self, tree: Tree, journal: Journal, parent: Session | None) -> None:
-        self.tree, self.journal, self.parent = tree, journal, parent
+        super().__init__()
         self.id = journal.path.stem
+        self.tree = tree
+        self.journal = journal
+        self.parent = parent
         self.children: dict[str, Session] = {}
         self.working: set[Session] = set()  # the children that are not at rest
+        self.runner = Runner(tree.slots if parent else None)
+        self.kernel = KernelState()
 
         # With all descendants. Turns count from the moment that they are sent.
-        self.total, self.total_turns = Usage(), 0
+        self.total = Usage()
+        self.total_turns = 0
         self.window = 128_000
-
-        self.task: asyncio.Task[None] | None = None  # the loop, while there is work
-        self.side_tasks: set[asyncio.Task[Any]] = set()
-        self.halting: e.Ended | None = None
-        self.poked = asyncio.Event()
-        self.rested = asyncio.Event()
-        self.rested.set()
-        self.rested_at = time.monotonic()
-        self.inbox_moved = asyncio.Event()
-        self.has_slot = False
-        self.waits = 0  # host calls of its kernel that wait for other agents
-        self.activity = ""
         self.live: dict[e.DeltaKind, list[str]] = {}  # of the reply or the cell under way
         self.noticed: set[str] = set()  # texts that are not to be repeated
-        self.told_of_cap = False
-
-        self.kernel: Kernel | None = None
-        self.kernel_lock = asyncio.Lock()
-        self.kernel_news = ""  # what the model has yet to hear about a new kernel
-        self.kernel_inputs = 0
-        self.policy: Policy | None = None
-        self.cell_stop: asyncio.Future[None] | None = None  # there while a cell runs
-        self.images: list[Image] = []
-        self.diffs: list[str] = []
-        self.llm_slots = asyncio.Semaphore(tree.settings.llm_concurrency)
-        self.kernel_memory = self.tidied_at = 0  # its size: now, and when last tidied
 
     @property
     def state(self) -> State:
@@ -117,8 +140,9 @@ class Session:
         """`queued`, `working`, `waiting`, `paused`, `new`, or how its last run ended."""
         if self.outage:
             return "waiting"
-        if self.task:
-            return self.activity if self.activity in ("queued", "waiting") else "working"
+        if self.runner.task:
+            phase = self.runner.phase
+            return phase.name.lower() if phase in (Phase.QUEUED, Phase.WAITING) else "working"
         outcome = self.state.outcome
         return "new" if outcome is None else "paused" if outcome.paused else outcome.status
 
@@ -127,7 +151,12 @@ class Session:
         """Why it waits for its provider; empty if it does not."""
         streaming = self.live.keys() - {"output"}
         notice = self.state.retrying
-        return notice.text if notice and self.task and not streaming else ""
+        return notice.text if notice and self.runner.task and not streaming else ""
+
+    @property
+    def awaits_others(self) -> bool:
+        """Whether a child or a job is at work whose end will wake it."""
+        return bool(self.working) or any(job.wakes for job in self.state.jobs.values())
 
     def lineage(self) -> Iterator[Session]:
         """Itself, then its ancestors."""
@@ -150,8 +179,6 @@ class Session:
             self.live.clear()
         if isinstance(stored, e.Replied | e.Charged):
             self.count(stored.usage)
-        elif isinstance(stored, e.Delivered | e.Withdrawn | e.Ended | e.Removed):
-            self.inbox_moved.set()
         self.tree.publish(self.id, stored)
         return stored
 
@@ -183,29 +210,104 @@ class Session:
             self.tree.wake(self)
         return id
 
-    def tell(self, text: str, delivery: e.Delivery = "steer", **fields: Any) -> None:
-        """A message from the host to the model."""
-        self.receive("host", text, label="hames", delivery=delivery, **fields)
+    def tell(self, text: str, delivery: e.Delivery = "steer", **fields: Any) -> str:
+        """Send the model a message from the host. Returns its id."""
+        return self.receive("host", text, label="hames", delivery=delivery, **fields)
 
-    def update_goal(self, **changes: Any) -> None:
-        assert self.state.goal
-        self.record(msgspec.structs.replace(self.state.goal, time=0.0, **changes))
+    def rename(self, name: str) -> None:
+        if not name or name != one_line(name, 200):
+            raise UsageError("A name is one line of 1 to 200 characters.")
+        siblings = self.parent.children.values() if self.parent else ()
+        if any(each.state.name == name and each is not self for each in siblings):
+            raise UsageError(f"A sibling is named {name!r} already. Choose another name.")
+        self.record(e.Renamed(name))
+
+    def emit(self, name: str, **data: Any) -> None:
+        """Journal an extension's own event."""
+        self.record(e.Custom(name, msgspec.to_builtins(data)))
 
     def spawn(self, work: Coroutine[Any, Any, T], *, report: bool = True) -> asyncio.Task[T]:
-        """Side work. It is cancelled when the session is halted; a headless run waits for it."""
-        task = self.tree.own(work, report=report)
-        self.side_tasks.add(task)
-        task.add_done_callback(self.side_tasks.discard)
+        """Start side work, which ends if the session is halted. A headless run waits for it."""
+        task = self.tree.tasks.start(work, report=report)
+        self.runner.side_tasks.add(task)
+        task.add_done_callback(self.runner.side_tasks.discard)
         return task
 
-    async def take_slot(self) -> None:
-        """The root needs none, so the user never queues behind a swarm."""
-        if self.parent and not self.has_slot:
-            self.activity = "queued"
-            await self.tree.slots.acquire()
-            self.has_slot = True
 
-    def give_slot(self) -> None:
-        if self.has_slot:
-            self.has_slot = False
-            self.tree.slots.release()
+class Tree(Resources, _HasParts):
+    """Made by `opening`. `wake` has a session's loop look at its state."""
+
+    root: Session
+
+    def __init__(
+        self,
+        home: Home,
+        env: Mapping[str, str],
+        folder: Folder,
+        cwd: Path,
+        settings: Settings,
+        hooks: Hames,
+        wake: Callable[[Session], None],
+    ) -> None:
+        Resources.__init__(self, home, env, folder, cwd, settings, self._progress)
+        _HasParts.__init__(self)
+        self.hooks = hooks
+        self.wake = wake
+        self.tasks = Tasks(self._task_failed)
+        self.slots = asyncio.Semaphore(settings.max_agents)
+        self.sessions: dict[str, Session] = {}
+        self.loaded: set[Session] = set()  # those with a kernel
+        self.listeners: list[Listener] = []  # clients, who also hear live text
+
+        self.lock: int | None = None  # held once it is open
+        self.warm = False  # whether a kernel is yet to be started before a cell needs one
+        self.recovered = False  # whether it goes on with what the last host left unfinished
+        self.closing = False
+        self.broken: JournalError | None = None
+
+    @property
+    def unattended(self) -> bool:
+        return self.settings.unattended or bool(self.root.state.goal)
+
+    def part(self, kind: Callable[[Self], T]) -> T:
+        kind = self.hooks.parts.get(kind, kind)
+        return super().part(kind)
+
+    def adopt(self, journal: Journal, parent: Session | None) -> Session:
+        session = Session(self, journal, parent)
+        session.count(session.state.usage, session.state.turns)
+        if not session.state.removed:
+            self.sessions[session.id] = session
+            if parent:
+                parent.children[session.id] = session
+        return session
+
+    def publish(self, id: str, event: Event | Delta) -> None:
+        for listener in list(self.listeners):
+            listener(id, event)
+        if not isinstance(event, Delta) and (session := self.sessions.get(id)):
+            _log.debug("%s: event %d, %s", id, event.seq, type(event).__name__)
+            for hook in self.hooks.on_event:
+                hook(session, event)
+
+    def break_down(self, error: JournalError) -> None:
+        """Halt all work, since none of it could be journaled. The next message tries again."""
+        if not self.broken:
+            self.broken = error
+            self.publish(self.root.id, e.Notice(str(error), "error"))
+        for session in self.sessions.values():
+            session.runner.halt(DETACH)
+
+    def _task_failed(self, error: BaseException, report: bool) -> None:
+        if isinstance(error, JournalError):
+            self.break_down(error)
+        elif report:
+            text = str(error) if isinstance(error, HamesError) else self.report_fault(error)
+            with contextlib.suppress(JournalError):
+                self.root.notice(text, "warning")
+
+    def _progress(self, text: str) -> None:
+        self.root.show("progress", text)
+
+
+Hames = Hooks[Session, Tree]

@@ -57,6 +57,11 @@ def tools_for(settings: Settings) -> tuple[Tool, ...]:
     return _IPYTHON if settings.tools == "ipython" else _SHELL
 
 
+def language_of(settings: Settings) -> str:
+    """Of the fenced blocks that are calls in text mode."""
+    return "python" if settings.tools == "ipython" else "bash"
+
+
 def code_of(call: Call, settings: Settings) -> str:
     """The cell for a call. Raises UsageError, in words for the model, if there is none."""
     tools = {tool.name: tool for tool in tools_for(settings)}

@@ -5,18 +5,17 @@ import time
 from msgspec.structs import replace
 
 from hames.agent import calls, kernels, replies
-from hames.agent.budget import LimitReached
 from hames.agent.manner import manner_of, switch_to_text
+from hames.agent.policy import SMALLEST_WINDOW, LimitReached, used_tokens, window_after_overflow
 from hames.agent.prompt import system_prompt
 from hames.agent.session import Session
-from hames.agent.step import used_tokens
 from hames.agent.tools import tools_for
 from hames.config import HamesError
 from hames.journal import events as e
 from hames.journal import text_tokens
 from hames.models import Assistant, Garbled, ModelError, NoTools, Reply, Request
 
-SMALLEST_WINDOW = 2000
+_SILENT_CAP = "silent cap"
 _LARGE_WINDOW = 100_000  # often a default, or the model's own where its server allows less
 
 
@@ -29,8 +28,8 @@ async def learn_window(session: Session) -> None:
 
 async def ask(session: Session) -> bool:
     """Returns whether a reply was journaled."""
-    view, settings, began = session.view, session.settings, time.monotonic()
-    session.activity = "thinking"
+    view, settings = session.view, session.settings
+    began = time.monotonic()
     kernels.warm_up(session)
     manner = manner_of(session)
     request = Request(
@@ -75,23 +74,19 @@ async def ask(session: Session) -> bool:
 
 
 def _record_equipment(session: Session, request: Request) -> None:
-    """With this, the journals hold all that each request said. The root's holds for the tree."""
+    """Journal the base prompt and tools when they change. A child like the root needs none."""
     now = e.Equipped(request.system, request.tools, "text" if request.as_text else "native")
     root = session.tree.root
-    keeper = (
-        root if manner_of(session) == manner_of(root) and not session.state.equipped else session
-    )
-    if not keeper.state.equipped or replace(keeper.state.equipped, seq=-1, time=0.0) != now:
-        keeper.record(now)
+    like_root = manner_of(session) == manner_of(root) and not session.state.equipped
+    owner = root if like_root else session
+    if not owner.state.equipped or replace(owner.state.equipped, seq=-1, time=0.0) != now:
+        owner.record(now)
 
 
 def _overflowed(session: Session, cause: str, stated: int | None) -> None:
-    """Each refusal shrinks the window that we assume, so the attempts are bounded."""
     if not session.settings.compaction:
         raise LimitReached(f"The context is full, and compaction is off. {cause}")
-    guess = max(min(session.window, used_tokens(session.view)) * 3 // 4, session.window // 16)
-    window = stated if stated and stated < session.window else guess
-    if window < SMALLEST_WINDOW:
+    if not (window := window_after_overflow(session.window, used_tokens(session.view), stated)):
         raise HamesError(
             f"The context does not fit even after compaction. {cause} Use a model with a larger "
             "window, raise the server's limit, or shorten AGENTS.md."
@@ -103,12 +98,16 @@ def _notice_silent_cap(session: Session, reply: Reply) -> None:
     """Some local servers cut the input to a small window and say nothing."""
     read, sent = reply.usage.input_tokens, session.view.estimate + 1000
     at_a_round_size = any(0 <= size - read <= size // 50 for size in (2048, 4096, 8192, 16384))
-    if session.told_of_cap or read < 1000 or read > sent * (0.7 if at_a_round_size else 0.35):
+    if (
+        _SILENT_CAP in session.noticed
+        or read < 1000
+        or read > sent * (0.7 if at_a_round_size else 0.35)
+    ):
         return
     replies = (m for m in session.view.messages if isinstance(m, Assistant))
     sent -= sum(text_tokens(m.reasoning) for m in replies)  # servers may leave it out
     if read < sent * (0.7 if at_a_round_size else 0.35) and read <= 32768:
-        session.told_of_cap = True
+        session.noticed.add(_SILENT_CAP)
         session.notice(
             f"The server counted {read} input tokens, of about {sent * 3 // 4} sent. It probably "
             "has a small context window and silently drops the rest, so the model loses track. "

@@ -13,7 +13,7 @@ from hames.config.paths import Home, project_root
 from hames.config.settings import Settings
 from hames.config.trust import is_trusted
 from hames.wire.encodings import decode
-from hames.wire.text import syntax_advice
+from hames.wire.text import syntax_advice, user_path
 
 FILE_LIMIT = 1_000_000
 
@@ -21,6 +21,28 @@ FILE_LIMIT = 1_000_000
 # exact content it may only set these, or lower a limit.
 _HARMLESS = {"thinking", "tool_mode", "prompt", "context_window", "compact_at", "output_limit"}
 _LIMITS = {"cell_timeout", "kernel_memory", "llm_concurrency"}
+_ADDED_UP = {"extensions", "hooks"}  # a project's come after the user's, and not in their place
+
+
+def is_file_name(extension: str) -> bool:
+    """Whether an extension is named by its file, and not as a module."""
+    return extension.endswith(".py") or "/" in extension
+
+
+def project_extensions(cwd: Path) -> list[Path]:
+    """The extension files that the project's settings name."""
+    path = project_settings(cwd)
+    named = _anchored(_table(path, read_small(path)), project_root(cwd)).get("extensions", ())
+    return [Path(name) for name in named if is_file_name(name)]
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With the paths of extensions taken from `folder`, so that no other folder can stand in."""
+    if "extensions" not in values:
+        return values
+    names = values["extensions"]
+    full = [str((folder / user_path(n)).resolve()) if is_file_name(n) else n for n in names]
+    return values | {"extensions": full}
 
 
 def project_settings(cwd: Path) -> Path:
@@ -29,11 +51,11 @@ def project_settings(cwd: Path) -> Path:
 
 def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     """Return the effective settings, and warnings about ignored project settings."""
-    values = _table(home.settings, read_small(home.settings))
+    values = _anchored(_table(home.settings, read_small(home.settings)), home.settings.parent)
     path = project_settings(cwd)
     warnings = []
     if path != home.settings and (content := read_small(path)):
-        project = _table(path, content)
+        project = _anchored(_table(path, content), project_root(cwd))
         if not is_trusted(home, path, content):
             user = msgspec.convert(values, Settings)
             if left := [key for key, value in project.items() if not _narrows(key, value, user)]:
@@ -42,8 +64,10 @@ def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
                     "Read the file, then run `hames trust`."
                 )
             project = {key: value for key, value in project.items() if key not in left}
+        for key in _ADDED_UP & project.keys() & values.keys():
+            project[key] = values[key] + [item for item in project[key] if item not in values[key]]
         values = override(values, project)
-    values = override(values, check(flags, "settings"))
+    values = override(values, _anchored(check(flags, "settings"), cwd))
     if "retries" in values and values.get("wait_for_provider") is None:
         values["wait_for_provider"] = False
     return msgspec.convert(values, Settings), warnings

@@ -141,7 +141,9 @@ def _items(value: Any, key: str) -> list[Any]:
         return list(value)
     if not isinstance(value, str):
         return [value]
-    if re.match(r"""\s*\[\s*["'\d\]]""", value):  # a TOML list, not the shell's `[ -f x ]`
+    if re.match(
+        r"""\s*\[\s*["'\d\]]|\s*\[\s*\{""", value
+    ):  # a TOML list, not the shell's `[ -f x ]`
         return list(_toml(value, key))
     if key == "kernel_command":
         try:

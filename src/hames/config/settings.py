@@ -47,6 +47,18 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     headers: dict[str, str] = {}
 
 
+HookEvent = Literal["start", "before_cell", "after_cell", "after_change", "end"]
+
+
+class Hook(Struct, frozen=True, forbid_unknown_fields=True):
+    """A shell command that gets JSON on its standard input. Its exit status decides."""
+
+    on: HookEvent
+    command: Annotated[str, Meta(min_length=1)]
+    timeout: Seconds = 60.0
+    sandbox: bool = True
+
+
 PATH_SETTINGS = ("allow_write", "allow_read", "deny_read")  # each is a list of paths
 
 
@@ -105,6 +117,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     compact_at: Annotated[
         float, Meta(ge=0.1, le=0.95), doc("Compact at this share of the window")
     ] = 0.8
+    summarizer: Annotated[str, doc("Writes a compaction's summary; extensions add more")] = "model"
     llm_concurrency: Annotated[Count, doc("`llm` calls in flight for one session")] = 16
     keep_side_calls: Annotated[bool, doc("Journal the text of `llm` and summary calls")] = True
     corrections: Annotated[Natural, doc("Chances to correct an unusable reply or answer")] = 3
@@ -163,6 +176,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_schedules: Annotated[Count, doc("Heartbeats and schedules of one session")] = 50
     theme: Annotated[Literal["auto", "dark", "light"], doc("Colours of the terminal UI")] = "auto"
     otel: Annotated[bool, doc("Export OpenTelemetry spans")] = False
+
+    # Extending
+    extensions: Annotated[tuple[str, ...], doc("Python modules or files with `setup(hames)`")] = ()
+    hooks: Annotated[tuple[Hook, ...], doc("Shell commands that run around cells and runs")] = ()
 
     # Sandbox
     sandbox: Annotated[SandboxMode, doc("What cells may touch")] = "workspace"

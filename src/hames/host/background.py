@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import Opening, Tree, schedules, take_up
+from hames.agent import Opening, Tree, recover
 from hames.config import HamesError, Home
+from hames.features.schedules.ticks import next_wake
 from hames.host import spawn
 from hames.host.cards import KEEPER, Line, dial, has_keeper
 from hames.host.client import open_host
@@ -42,7 +43,7 @@ def settle(tree: Tree) -> None:
     if not ticket or any(session.state.has_work for session in tree.sessions.values()):
         return
     with contextlib.suppress(OSError):
-        if wake := schedules.next_wake(tree):
+        if wake := next_wake(tree):
             amend_ticket(home, root, state="asleep" if ticket.valid else ticket.state, wake=wake)
         elif tree.root.state.ended_by_provider:
             amend_ticket(home, root, state="halted", wake=None, why="Its provider ended the run.")
@@ -106,7 +107,7 @@ class _Host:
                 async with asyncio.timeout(10):
                     await self.kept.wait()
             if (ticket := ticket_of(self.home, self.root)) and ticket.valid:
-                take_up(self.tree)
+                recover(self.tree)
                 self._engage()
             await self.server.open()
         except BaseException:
@@ -116,7 +117,7 @@ class _Host:
 
     def _engage(self) -> None:
         """From the first work on, the tree is the keeper's business. Merely looking is not."""
-        if self.tree.taken_up and not self.engaged:
+        if self.tree.recovered and not self.engaged:
             visible = self.tree.visible_env
             env = {name: visible[name] for name in _STORED_VARIABLES if name in visible}
             env = {name: value for name, value in env.items() if value.isprintable()}
@@ -161,13 +162,13 @@ class _Host:
     def _needed(self, now: float) -> bool:
         tree, settings = self.tree, self.tree.settings
         awaited = self.awaited and not self.server.greeted and now - self.began < _FIRST_CLIENT
-        if awaited or self.server.busy or not tree.quiet.is_set() or tree.broken:
+        if awaited or self.server.busy or not tree.tasks.quiet.is_set() or tree.broken:
             return True
         if self.server.jobs:
             return True
         # A live kernel holds what no snapshot does, such as open connections.
         patience = settings.idle_unload if tree.loaded and tree.root.state.cells else 0
-        wake = schedules.next_wake(tree) if tree.taken_up else None
+        wake = next_wake(tree) if tree.recovered else None
         return bool(wake and wake - time.time() < max(patience, settings.host_linger))
 
     async def _stay_kept(self) -> None:

@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from hames.agent import Listener, Opening, Tree, open_tree
+from hames.agent import Listener, Opening, Tree, close_tree, open_tree
+from hames.agent.hooks import Response
 from hames.config import Home, UsageError
-from hames.host import harness_commands, review_commands, telemetry  # noqa: F401 (they register)
-from hames.host.commands import commands
+from hames.host.registry import with_extensions
 from hames.host.result import Result
 from hames.journal import Busy
 
@@ -22,7 +22,7 @@ class Transport(Protocol):
     listeners: list[Listener]
 
     async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
-        """Run a command of `host.commands`, and return plain data. Raises HamesError."""
+        """Run an operation, and return plain data. Raises HamesError."""
 
     async def close(self) -> None: ...
 
@@ -33,12 +33,16 @@ class Client:
         self.root = transport.root
 
     async def call(self, op: str, session: str | None = None, /, **args: Any) -> Any:
-        """A command, for the root unless a session's id is given."""
+        """An operation, for the root unless a session's id is given."""
         return await self.transport.call(session or self.root, op, msgspec.to_builtins(args))
 
     async def get(self, kind: type[T], op: str, session: str | None = None, /, **args: Any) -> T:
-        """A command whose answer is wanted as a type."""
+        """An operation whose answer is wanted as a type."""
         return msgspec.convert(await self.call(op, session, **args), kind)
+
+    async def command(self, name: str, text: str = "", session: str | None = None) -> Response:
+        """What a user types as /NAME TEXT. The caller sends any prompt that comes back."""
+        return await self.get(Response, "command", session, name=name, text=text)
 
     async def wait(self, session: str | None = None) -> Result:
         return await self.get(Result, "wait", session)
@@ -63,15 +67,18 @@ class Embedded:
     """A host in the caller's own process."""
 
     def __init__(self, tree: Tree) -> None:
-        self.tree, self.root, self.listeners = tree, tree.root.id, tree.listeners
+        self.tree = tree
+        self.root = tree.root.id
+        self.listeners = tree.listeners
 
     async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
         if session not in self.tree.sessions:
             raise UsageError(f"Session {session} is not in this tree, or was deleted.")
-        return msgspec.to_builtins(await commands.call(self.tree.sessions[session], op, args))
+        answer = await self.tree.hooks.operations.call(self.tree.sessions[session], op, args)
+        return msgspec.to_builtins(answer)
 
     async def close(self) -> None:
-        await self.tree.close()
+        await close_tree(self.tree)
 
 
 async def embed(
@@ -86,6 +93,6 @@ async def open_host(
 ) -> Embedded:
     for _ in range(3):  # `hames list` holds a tree's lock for an instant, to see whether it is free
         with contextlib.suppress(Busy):
-            return Embedded(await open_tree(home, env, opening, listener, telemetry.watch))
+            return Embedded(await open_tree(home, env, opening, with_extensions, listener))
         await asyncio.sleep(0.02)
-    return Embedded(await open_tree(home, env, opening, listener, telemetry.watch))
+    return Embedded(await open_tree(home, env, opening, with_extensions, listener))

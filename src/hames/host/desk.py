@@ -1,7 +1,7 @@
 """A client's way to what no open tree knows: the list of sessions, closed ones, the harness.
 
 A desk is a host without a tree. Each client starts its own, when it first asks, so a long read
-stalls neither the client nor any agent. What it answers is in `desk_commands`.
+stalls neither the client nor any agent. What it answers is in `desk_operations`.
 """
 
 import asyncio

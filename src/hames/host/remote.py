@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from hames.agent import Listener, Opening
+from hames.agent.operations import Trait
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
 from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, silent, will_restart
-from hames.host.commands import REPEATABLE
+from hames.host.registry import built_in
 from hames.host.server import mismatch
 from hames.journal import Busy, Delta, Event, new_id
 from hames.journal import events as e
@@ -21,8 +22,6 @@ from hames.journal.reading import parse
 from hames.version import __version__
 from hames.wire.peer import Closed, RemoteError
 
-# Only these start a host that was shut down, or has failed: a client that polls must not.
-_ROUSING = ("send", "resume", "take_up", "schedule.add", "schedule.update", "compact", "shell")
 _PATIENCE = 60.0  # with a host that is there, but opening, closing or stuck
 _HEALING = 5.0  # with a tree that is open, but has no card
 _OPENING = 20.0  # with such a tree that belongs in the background
@@ -59,6 +58,7 @@ class Remote:
         self._closed = False
         self._focus: list[str] | None = None
         self._again = Opening(resume=root)
+        self._operations = built_in().operations
 
     async def open(self, opening: Opening | None) -> bool:
         """Join the tree's host, or else start one with `opening`. True if it started one."""
@@ -80,13 +80,18 @@ class Remote:
             self._line.notify("focus", sessions=self._focus)
 
     async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
-        id, asked, tries = new_id(), "", 0
-        if op in ("send", "schedule.add"):  # the journal knows these by their ids
+        id = new_id()
+        asked = ""  # the token of the host that was last asked
+        tries = 0
+        if self._operations.has(op, Trait.HAS_ID):
             args = args | {"id": args.get("id") or id}
         while True:
-            line = await self._ready(rouse=op in _ROUSING and not asked)
+            line = await self._ready(
+                start=self._operations.has(op, Trait.STARTS_HOST) and not asked
+            )
             tries += op != "wait"
-            if tries > _TRIES or (asked not in ("", self.card.token) and op not in REPEATABLE):
+            restarted = asked not in ("", self.card.token)
+            if tries > _TRIES or (restarted and not self._operations.has(op, Trait.REPEATABLE)):
                 raise HamesError(
                     f"The host ended during `{op}`, so whether that took effect is unknown. "
                     "Check before you repeat it."
@@ -101,9 +106,9 @@ class Remote:
             except (ValueError, OverflowError) as error:
                 raise UsageError(f"This cannot be sent to the host: {error}") from None
 
-    async def rouse(self) -> None:
+    async def start_host(self) -> None:
         """Start a host that was shut down, or has failed. Its work stays as it is."""
-        await self._ready(rouse=True)
+        await self._ready(start=True)
 
     async def close(self) -> None:
         self._closed = True
@@ -113,13 +118,13 @@ class Remote:
         if self._line:
             self._line.close()
 
-    async def _ready(self, *, rouse: bool) -> Line:
+    async def _ready(self, *, start: bool) -> Line:
         async with self._lock:
             if self._closed:
                 raise HamesError("This client is closed.")
             if not self.connected and not self.gone:
                 await self._recover()
-            if not self.connected and rouse and self._env is not None:
+            if not self.connected and start and self._env is not None:
                 await self._reach(self._again)
             if not (self._line and (self.connected or await self._dial())):
                 raise HamesError(self.gone)
@@ -129,7 +134,7 @@ class Remote:
         while self._line:
             await self._line.closed.wait()
             try:
-                await self._ready(rouse=False)
+                await self._ready(start=False)
             except HamesError:
                 await asyncio.sleep(1)  # someone else may start it again
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.agent import Session
-from hames.agent.step import used_tokens
+from hames.agent.policy import used_tokens
 from hames.journal import State
 from hames.journal.events import Ended, Goal, Status
 from hames.models import Usage
@@ -114,7 +114,7 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         parent=session.parent.id if session.parent else None,
         title=state.title,
         status="paused" if session.tree.broken else session.status,
-        activity=session.outage or session.activity,
+        activity=session.outage or session.runner.activity,
         model=session.own_model or settings.model or state.model,
         thinking=session.thinking,
         sandbox="read-only" if session.read_only else settings.sandbox,
@@ -128,7 +128,9 @@ def standing_of(session: Session, *, with_context: bool) -> Standing:
         context=(used_tokens(session.view), session.window) if with_context else None,
         unread=sum(message.delivery != "passive" for message in state.inbox.values()),
         jobs=len(state.jobs),
-        kernel=session.kernel.pid if session.kernel and session.kernel.alive else None,
+        kernel=session.kernel.current.pid
+        if session.kernel.current and session.kernel.is_live
+        else None,
         goal=state.goal,
         lines=state.lines,
         autonomous=not session.parent and settings.unattended,

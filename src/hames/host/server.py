@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from hames.config import HamesError, UsageError
+from hames.agent.operations import Trait
+from hames.config import HamesError
 from hames.host.cards import PROTOCOL, Kind, Line, Post
 from hames.host.client import Embedded
-from hames.host.commands import READING
+from hames.host.dispatch import Dispatcher
 from hames.host.feed import Feed, cursors_of
 from hames.journal.journal import fsync
 from hames.version import __version__
 
-_REMEMBERED = 256  # commands whose outcome a retry can still fetch
 _STRANGER_TIME = 30
 _LAST_COMMANDS = 5
 
@@ -38,12 +38,12 @@ class Server:
         self.after_command: Callable[[], None] = lambda: None
         self.on_shutdown: Callable[[bool], None] | None = None
         self.lines: set[Line] = set()
-        self._commands: dict[str, asyncio.Task[Any]] = {}
+        self._dispatcher = Dispatcher(self.tree.report_fault)
         self._mending: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
-        return bool(self.clients) or not all(task.done() for task in self._commands.values())
+        return bool(self.clients) or self._dispatcher.busy
 
     @property
     def jobs(self) -> int:
@@ -58,12 +58,13 @@ class Server:
         if self._mending:
             self._mending.cancel()
         self.post.stop_listening()
-        if farewell and self._commands:  # such as the `stop` that ended the run
-            await asyncio.wait(self._commands.values(), timeout=_LAST_COMMANDS)
+        changes = self._dispatcher.changes
+        if farewell and changes:  # such as the `stop` that ended the run
+            await asyncio.wait(changes.values(), timeout=_LAST_COMMANDS)
         await asyncio.gather(*(self._see_off(line, farewell) for line in list(self.lines)))
-        for task in self._commands.values():
+        for task in changes.values():
             task.cancel()
-        await asyncio.gather(*self._commands.values(), return_exceptions=True)
+        await asyncio.gather(*changes.values(), return_exceptions=True)
 
     async def close(self) -> None:
         """Closes the tree too."""
@@ -80,44 +81,27 @@ class Server:
             "clients": len(self.clients),
             "jobs": self.jobs,
             "broken": str(self.tree.broken or ""),
-            "working": {each.id: each.status for each in sessions if each.task},
+            "working": {each.id: each.status for each in sessions if each.runner.task},
             "outages": {each.id: each.outage for each in sessions if each.outage},
-            "kernels": {each.id: each.kernel.pid for each in self.tree.loaded if each.kernel},
+            "kernels": {
+                each.id: each.kernel.current.pid for each in self.tree.loaded if each.kernel.current
+            },
         }
 
     async def command(self, line: Line, id: str, session: str, op: str, args: Any) -> Any:
-        """A command that changes something outlives its connection, and a retry joins it."""
-        if op in READING:
-            answer = await self._run(session, op, args)
-            if op == "wait" and line in self.clients:
-                await self.clients[line].level()
-            return answer
-        if not (task := self._commands.get(id)):
-            task = self._commands[id] = asyncio.create_task(self._run(session, op, args))
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-            for old in list(self._commands)[:-_REMEMBERED]:
-                if self._commands[old].done():
-                    del self._commands[old]
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            if not line.closed.is_set():  # the client itself has called it off
-                task.cancel()
-            raise
+        operations = self.tree.hooks.operations
 
-    async def _run(self, session: str, op: str, args: dict[str, Any]) -> Any:
-        try:
+        async def work() -> Any:
             answer = await self.host.call(session, op, args)
             self.after_command()
-            if op in ("send", "schedule.add", "stop"):  # these must outlast a loss of power
+            if operations.has(op, Trait.DURABLE):
                 await asyncio.to_thread(fsync, [self.tree.folder.journal(session)])
             return answer
-        except UsageError as error:
-            raise UsageError(str(error)) from None
-        except (HamesError, OSError) as error:
-            raise HamesError(str(error)) from None
-        except Exception as error:
-            raise HamesError(self.tree.report_fault(error)) from None
+
+        answer = await self._dispatcher.run(line, id, work, reads=operations.has(op, Trait.READS))
+        if op == "wait" and line in self.clients:
+            await self.clients[line].level()
+        return answer
 
     async def _see_off(self, line: Line, farewell: str | None) -> None:
         if farewell and (feed := self.clients.get(line)):

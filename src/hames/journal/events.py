@@ -1,9 +1,10 @@
 """The lines of a journal. Each is a JSON object with `type`, `seq` (its line, from 0) and `time`.
 
 This is a stored format, and `--mode json` prints it. A new field needs a default. A new type, or
-a change of meaning, needs a new VERSION once the present one is released.
+a change of meaning, needs a new version once the present one is released.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,6 +13,13 @@ from hames.models import Assistant, Image, Purpose, Tool, Usage
 from hames.wire.messages import Answer, Input
 
 VERSION = 1
+NEWEST_VERSION = 2  # adds `custom`
+
+
+def version_for(extensions: Sequence[str]) -> int:
+    """A journal that can hold no `custom` event stays readable to a hames that knows none."""
+    return NEWEST_VERSION if extensions else VERSION
+
 
 Status = Literal["done", "error", "limit", "gate_failed", "blocked", "interrupted"]
 Source = Literal["user", "agent", "answer", "job", "schedule", "host"]
@@ -28,6 +36,10 @@ GoalStatus = Literal["active", "paused", "blocked", "complete", "dropped"]
 class Base(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
     seq: int = -1
     time: float = 0.0
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
 
 
 class Caps(Struct, frozen=True, omit_defaults=True):
@@ -317,6 +329,13 @@ class Checkpointed(Base, frozen=True, tag="checkpoint"):
     undoes: bool = False  # it was taken right before a rewind
 
 
+class Custom(Base, frozen=True, tag="custom"):
+    """An extension's own event. The model does not see it."""
+
+    name: str
+    data: dict[str, Any] = {}
+
+
 Event = (
     Started
     | Opened
@@ -353,6 +372,7 @@ Event = (
     | Continued
     | Versioned
     | Checkpointed
+    | Custom
 )
 
 

@@ -9,7 +9,8 @@ import os
 import sys
 from collections.abc import Callable
 
-from hames.agent import Listener, Tree, schedules
+from hames.agent import Listener, Tree
+from hames.features.schedules.ticks import next_wake
 from hames.host import EXIT_CODES, Client, Result
 from hames.host.cards import card_of
 from hames.host.client import open_host
@@ -111,13 +112,13 @@ async def _run_here(
             await launch.begin(client)
         await _until_quiet(client, stopping, progress)
         await server.dismiss("The headless run has ended.")
-        if not host.tree.quiet.is_set():  # a message arrived at the last moment
+        if not host.tree.tasks.quiet.is_set():  # a message arrived at the last moment
             await _until_quiet(client, stopping, progress)
         if launch.opening.resume:  # it may have finished work left by a shutdown
             from hames.host.background import settle
 
             settle(host.tree)
-        if schedules.next_wake(host.tree):
+        if next_wake(host.tree):
             progress.line(
                 "A headless run does not wait for heartbeats or schedules. To keep them going: "
                 f"hames revive {client.root}",

@@ -1,6 +1,6 @@
 """Put a rewind's report into words, for the command line and the terminal UI."""
 
-from hames.agent.rewind import Report
+from hames.features.rewind.rewinding import Report
 from hames.workspace.diff import quoted
 
 _MOST_NAMED = 20  # paths for one reason

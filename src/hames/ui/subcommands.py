@@ -9,6 +9,7 @@ COMMANDS = {
     "list": ("sessions", "sessions, newest first"),
     "attach": ("attach", "join a session"),
     "send": ("send", "send a session a message"),
+    "command": ("command", "run a session's /command, such as an extension's"),
     "stop": ("sessions", "stop a session and its descendants"),
     "rename": ("sessions", "name a session"),
     "search": ("sessions", "search the text of all sessions"),

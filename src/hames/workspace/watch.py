@@ -5,11 +5,12 @@ import os
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from hames.sandbox import find_repository
 from hames.workspace.folder import SafeFolder, stamp_of
-from hames.workspace.snapshot import CACHES
+from hames.workspace.snapshot import CACHES, DEPENDENCIES
 from hames.workspace.store import raw
 
 _MOST_FILES = 200_000
@@ -43,6 +44,20 @@ def fingerprint(workspace: Path, without: Sequence[Path] = ()) -> str | None:
     except OSError:
         return None
     return hashlib.sha256(b"\0".join(sorted(rows))).hexdigest()
+
+
+def file_stamps(workspace: Path, without: Sequence[Path] = ()) -> dict[str, object]:
+    """By path, a value that changes with the file. Caches and installed packages are left out."""
+    root = workspace.resolve()
+    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
+
+    def counts(path: str) -> bool:
+        return path.rpartition("/")[2] not in _NOISE | DEPENDENCIES and path not in skipped
+
+    with suppress(OSError):
+        found = islice(SafeFolder(root).walk(counts), _MOST_FILES)
+        return {p: stamp_of(s) for p, s in found if counts(p) and not stat.S_ISDIR(s.st_mode)}
+    return {}
 
 
 class GitWatch:

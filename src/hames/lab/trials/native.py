@@ -85,7 +85,7 @@ async def attempt(
         tree = client.transport.tree
         tree.models = models
         tree.redactor.add(models.secrets)
-        tree.functions.update(functions)
+        tree.hooks.functions.update(functions)
         tree.endpoint(None)
         context = [Attachment("context", text=spec.task.context)] if spec.task.context else None
         await client.call("send", text=prompt, attachments=context)

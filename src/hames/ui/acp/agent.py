@@ -164,8 +164,9 @@ class Agent:
         models = self._models(cwd)
         made = Conversation(self._editor, self._home, id, cwd, models, notices=self._notices)
         opening = Opening(cwd=cwd, settings=self._settings, resume=resume, id=id)
-        made.client = client = await embed(self._home, os.environ, opening, made)
+        client = await embed(self._home, os.environ, opening, made)
         try:
+            await made.attach(client)
             for name, server in wanted.items():
                 await client.call("mcp.add", name=name, server=server)
         except BaseException:

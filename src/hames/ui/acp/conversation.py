@@ -24,12 +24,8 @@ from hames.ui.acp import links
 from hames.ui.acp.content import read_prompt
 from hames.ui.acp.updates import Update, Updates, merge
 
-_COMMANDS = {
-    "compact": ("Summarise the context; variables stay", "what to keep"),
-    "goal": ("Keep working until this is achieved", "the goal"),
-}
 _PAUSE = 0.02  # seconds between batches, so that a fast stream's chunks merge
-_CANCEL_SECONDS = 3.0  # seconds
+_CANCEL_SECONDS = 3.0
 _DEFAULT_EFFORT = "default"
 
 
@@ -53,7 +49,8 @@ class Conversation:
         self._editor, self._home, self._id, self._models = editor, home, id, models
         self._updates = Updates(self._queue, id, cwd, notices=notices)
         self._links = links.Links()
-        self._unsent: deque[Update] = deque([_offered_commands()])
+        self._unsent: deque[Update] = deque()
+        self._commands: dict[str, tuple[str, str]] = {}
         self._sending = asyncio.Lock()
         self._waiting = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
@@ -69,6 +66,11 @@ class Conversation:
             self._endings += 1
         elif session == self._id and isinstance(event, e.Replied):
             self._refused = event.stop == "refusal"
+
+    async def attach(self, client: Client) -> None:
+        self.client = client
+        self._commands = await client.get(dict[str, tuple[str, str]], "commands")
+        self._unsent.appendleft(_offered(self._commands))
 
     def release(self) -> None:
         self._sender = self._sender or asyncio.create_task(self._keep_sending())
@@ -144,13 +146,13 @@ class Conversation:
         """Send the prompt or run its slash command. Return whether a run started."""
         with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
             text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
-            command = re.fullmatch(r"/(compact|goal)(?:\s+(.*))?", text, re.S)
-            if command and command[1] == "compact":
-                await self.client.call("compact", instructions=command[2] or "")
-                return False
-            if command:
-                await self.client.call("goal", text=command[2] or "")
-                text = "Work on the goal."
+            command = re.fullmatch(r"/(\S+)(?:\s+(.*))?", text, re.S)
+            if command and command[1] in self._commands:
+                response = await self.client.command(command[1], command[2] or "")
+                if response.text:
+                    self._updates.notice(response.text, "info")
+                if not (text := response.prompt):
+                    return False
             await self.client.call("send", text=text, attachments=attachments)
         return True
 
@@ -210,10 +212,10 @@ def _counts(usage: Usage) -> dict[str, int]:
     }
 
 
-def _offered_commands() -> Update:
+def _offered(commands: dict[str, tuple[str, str]]) -> Update:
     offered = [
-        {"name": name, "description": text, "input": {"hint": hint}}
-        for name, (text, hint) in _COMMANDS.items()
+        {"name": name, "description": text, "input": {"hint": usage.strip("[]").lower()}}
+        for name, (usage, text) in commands.items()
     ]
     return schema.AvailableCommandsUpdate.model_validate({"availableCommands": offered})
 

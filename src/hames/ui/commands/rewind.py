@@ -8,8 +8,8 @@ import time
 
 import msgspec
 
-from hames.agent.rewind import Report, checkpoints
 from hames.config import Home, UsageError
+from hames.features.rewind.rewinding import Report, checkpoints
 from hames.host import visit
 from hames.journal import Folder, catalog
 from hames.journal.events import Checkpointed

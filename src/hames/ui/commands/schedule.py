@@ -8,8 +8,9 @@ import time
 from datetime import datetime
 from typing import Any
 
-from hames.agent import Opening, schedules, timing
+from hames.agent import Opening
 from hames.config import Home, UsageError
+from hames.features.schedules import ticks, timing
 from hames.host import connect, fleet
 from hames.host.cards import KEEPER, card_of
 from hames.journal import catalog
@@ -118,9 +119,7 @@ def _list(home: Home, name: str | None) -> list[dict[str, Any]]:
     for row in catalog.sessions(home, root=found.root if found else None):
         if row.id in inside or row.parent in inside:
             inside.add(row.id)
-            rows += [
-                schedules.describe(row.id, each) | {"root": row.root} for each in row.schedules
-            ]
+            rows += [ticks.describe(row.id, each) | {"root": row.root} for each in row.schedules]
     return sorted(rows, key=lambda row: row["next"] or float("inf"))
 
 

@@ -10,6 +10,7 @@ from msgspec import inspect
 
 from hames import config
 from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
+from hames.config.load import project_extensions
 from hames.ui.terminal import Parser, confirmed, escape_controls, print_json, print_table, warn
 from hames.wire.encodings import decode
 from hames.wire.text import size
@@ -80,21 +81,24 @@ def trustable(cwd: Path) -> list[Path]:
     """List the project files that need the user's trust."""
     from hames.harness import mcp_servers, skills
 
-    return [project_settings(cwd), *mcp_servers.trustable(cwd), *skills.trustable(cwd)]
+    code = [*project_extensions(cwd), *mcp_servers.trustable(cwd), *skills.trustable(cwd)]
+    return [project_settings(cwd), *code]
 
 
 def trust(argv: list[str]) -> int:
     parser = Parser(
         prog="hames trust",
-        description="Trust this project's settings and MCP servers, as they are now. A "
-        "repository or an agent can write these files, so any change needs your trust again.",
+        description="Trust this project's settings, extensions and MCP servers, as they are "
+        "now. A repository or an agent can write these files, so a change needs your trust again.",
     )
     parser.add_argument("--cwd", default=".", metavar="DIR")
+    parser.add_argument("files", nargs="*", metavar="FILE", help="these extensions instead")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
     parser.add_argument("--revoke", action="store_true")
     args = parser.parse_args(argv)
     home = Home.find(os.environ)
-    files = {path: read_small(path) for path in trustable(Path(args.cwd).resolve())}
+    named = [Path(file).resolve() for file in args.files]
+    files = {path: read_small(path) for path in named or trustable(Path(args.cwd).resolve())}
     if not any(files.values()):
         print(f"There is nothing to trust: no {' or '.join(map(str, files))}.")
     for path, content in files.items():

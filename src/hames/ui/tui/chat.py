@@ -12,6 +12,7 @@ from textual.screen import Screen
 from textual.timer import Timer
 
 from hames.agent import Opening
+from hames.agent.hooks import Response
 from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.journal import new_id
@@ -183,6 +184,14 @@ class Chat(Screen[None], inherit_bindings=False):
 
     async def _command(self, name: str, arguments: str = "", follow_up: bool = False) -> None:
         await self._run_command(self, name, arguments, follow_up)
+
+    async def run_shared(self, name: str, text: str) -> None:
+        """Run a command of the host's, which every front end has."""
+        response = await self.link.get(Response, "command", name=name, text=text)
+        if response.text:
+            self.note(response.text)
+        if response.prompt:
+            await self.send(response.prompt)
 
     async def send(self, text: str, *, follow_up: bool = False, typed: str = "") -> None:
         """Send a message. If the host refuses it, put `typed` back in the prompt."""

@@ -164,7 +164,7 @@ class Link:
         """Run an operation for the user, restarting the host if it was shut down."""
         client = await self.open()
         if isinstance(client.transport, host.Remote):
-            await client.transport.rouse()
+            await client.transport.start_host()
         answer = await client.call(op, self.session, **args)
         self._stale.set()
         return answer

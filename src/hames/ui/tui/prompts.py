@@ -1,4 +1,4 @@
-"""The user's own slash commands: prompt templates and skills."""
+"""The user's own slash commands: prompt templates, skills, and those of extensions."""
 
 import asyncio
 import contextlib
@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from hames.config import HamesError, Home, UsageError, project_root, read_small
 from hames.ui.tui.link import Link
+from hames.ui.tui.slash import COMMANDS
 from hames.wire.encodings import read
 from hames.wire.text import one_line
 
 
 class Prompt(NamedTuple):
     about: str
-    fill: Callable[[str], Awaitable[str]]
+    fill: Callable[[str], Awaitable[str]] | None = None  # None: the host runs it
 
 
 async def prompts(link: Link) -> dict[str, Prompt]:
@@ -37,7 +38,13 @@ async def prompts(link: Link) -> dict[str, Prompt]:
         skills = []
         link.show_error(error)
     found = {name: Prompt(f"skill: {about}", partial(call_up, name)) for name, about in skills}
-    return found | await asyncio.to_thread(_templates, link.home, link.cwd)
+    found |= await asyncio.to_thread(_templates, link.home, link.cwd)
+    if link.has_host and link.client:
+        shared = await link.client.get(dict[str, tuple[str, str]], "commands")
+        found |= {
+            name: Prompt(about) for name, (_, about) in shared.items() if name not in COMMANDS
+        }
+    return found
 
 
 class Template(NamedTuple):

@@ -12,9 +12,14 @@ from hames.wire.text import did_you_mean
 async def run(chat: Chat, name: str, arguments: str, follow_up: bool) -> None:
     typed = f"/{name} {arguments}".strip()
     if name not in COMMANDS:
+        if chat.link.is_new and chat.link.settings.extensions and name not in ALIASES:
+            await chat.link.open()  # only a host knows their commands
         own = await prompts(chat.link)
         if prompt := own.get(name.removeprefix("skill:")):
-            await chat.send(await prompt.fill(arguments), follow_up=follow_up, typed=typed)
+            if prompt.fill:
+                await chat.send(await prompt.fill(arguments), follow_up=follow_up, typed=typed)
+            else:
+                await chat.run_shared(name, chat.composer.field.expanded(arguments))
             return
         if name not in ALIASES:
             hint = did_you_mean(name, [*COMMANDS, *own]) + " /help lists the commands."

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from textwrap import wrap
 
 from hames.agent import Opening
-from hames.agent.rewind import Report
 from hames.config import UsageError
+from hames.features.rewind.rewinding import Report
 from hames.journal import Event
 from hames.journal import events as e
 from hames.ui.rewinding import outcome, preview_lines

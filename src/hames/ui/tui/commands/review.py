@@ -5,9 +5,9 @@ import re
 from msgspec.structs import replace
 
 from hames.config import HamesError
+from hames.features.learning.review import Action, Decision, Objection
 from hames.harness import Change, person
 from hames.harness.changes import WAITING
-from hames.host.review_commands import Action, Decision, Objection
 from hames.ui.tui import blocks, labels
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.dialogs import Confirm, Question
@@ -36,8 +36,7 @@ _YES = {"quarantine": "Lift the quarantine", "conflict": "Overwrite the later ch
 
 
 async def refine(chat: Chat, instructions: str) -> None:
-    chat.note("Looking for lessons in this session.")
-    await chat.link.call("refine", instructions=instructions)
+    await chat.run_shared("refine", instructions)
 
 
 async def harness(chat: Chat, _: str) -> None:

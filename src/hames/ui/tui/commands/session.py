@@ -131,7 +131,7 @@ async def vars_(chat: Chat, _: str) -> None:
 
 
 async def compact(chat: Chat, instructions: str) -> None:
-    await chat.link.call("compact", instructions=instructions)
+    await chat.run_shared("compact", instructions)
 
 
 async def btw(chat: Chat, question: str) -> None:

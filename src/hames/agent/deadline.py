@@ -1,0 +1,37 @@
+"""The limit --max-time, which holds in the middle of a model call or a cell too."""
+
+import asyncio
+
+from hames.agent import loop
+from hames.agent.budget import out_of_time
+from hames.agent.session import Hames, Session, Tree
+from hames.journal import Event
+from hames.journal import events as e
+
+
+def setup(hames: Hames) -> None:
+    hames.on_recover(lambda tree: tree.part(_Deadline).restart())
+
+    @hames.on_event
+    def follow(session: Session, event: Event) -> None:
+        if isinstance(event, e.Delivered | e.Resumed | e.Configured) and not session.parent:
+            session.tree.part(_Deadline).restart()
+
+
+class _Deadline:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._timer: asyncio.Task[None] | None = None
+
+    def restart(self) -> None:
+        tree = self._tree
+        if self._timer:
+            self._timer.cancel()
+        if (limit := tree.settings.max_time) and tree.root.state.active and not tree.closing:
+            waiting = self._end_after(limit - tree.root.state.seconds, limit)
+            self._timer = tree.tasks.start(waiting, keeps_busy=False)
+
+    async def _end_after(self, seconds: float, limit: float) -> None:
+        await asyncio.sleep(seconds)
+        if not self._tree.closing:
+            loop.pause(self._tree.root, e.Ended("limit", out_of_time(limit)))

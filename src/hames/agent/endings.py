@@ -1,0 +1,79 @@
+"""Ending a run: with its answer, or because something objects and it gets no further."""
+
+from msgspec.structs import replace
+
+from hames.agent import checker, policy, replies
+from hames.agent.explanation import explanation
+from hames.agent.policy import Objection
+from hames.agent.session import Session
+from hames.journal import events as e
+from hames.wire.messages import Answer
+from hames.wire.schema import demand
+
+
+async def may_finish(session: Session) -> bool:
+    """Ask the hooks. If one objects, the root is sent on or its run is ended."""
+    for hook in () if session.parent else session.tree.hooks.before_finish:
+        if objection := await hook(session):
+            if isinstance(objection, str):
+                mark = f" {session.view.work}"
+                objection = Objection(objection, mark=mark, stalled=mark == session.state.mark)
+            _heed(session, objection)
+            return False
+    return True
+
+
+def _heed(root: Session, objection: Objection) -> None:
+    if objection.blocked:
+        end(root, e.Ended("blocked", f"{_last_text(root)}\n\n{objection.advice}".strip()))
+    elif reason := policy.reason_to_give_up(root.state, root.settings, objection):
+        if objection.on_giving_up:
+            objection.on_giving_up(reason)
+        end(root, policy.ending_after(objection, reason))
+    else:
+        root.record(e.Continued(objection.mark, objection.stalled))
+        root.tell(f"{objection.failure}\n\n{objection.advice}".strip())
+
+
+def _last_text(session: Session) -> str:
+    """With its secrets, since a parent's cell may write the answer to a file."""
+    reply = session.journal.unredacted(e.Replied)
+    return reply.message.text if reply else session.view.last_text
+
+
+async def finish(session: Session) -> None:
+    """The turn is over and nothing is pending. The answer stands if it has the right shape."""
+    state, text = session.state, _last_text(session)
+    if state.answered:
+        end(session, e.Ended("done", text, state.answered.answer, state.answered.checked))
+    elif state.returns:
+        try:
+            value = await checker.parse_answer(session.tree, text, state.returns)
+        except ValueError as problem:
+            if state.insist:
+                replies.correct(
+                    session,
+                    f"Your answer does not fit: {problem}. {demand(state.returns)}",
+                    f"The answer does not fit the schema that was asked for: {problem}",
+                )
+            else:
+                end(session, _in_words(session, text))
+        else:
+            end(session, e.Ended("done", text, Answer(data=value), checked=True))
+    else:
+        end(session, _in_words(session, text))
+
+
+def _in_words(session: Session, text: str) -> e.Ended:
+    """A word to a sibling does not replace the value that the parent asked for."""
+    last = session.journal.unredacted(e.Ended) or session.state.outcome
+    if last and last.answer and not session.state.asked:
+        return e.Ended("done", text, last.answer, last.checked)
+    return e.Ended("done", text)
+
+
+def end(session: Session, ending: e.Ended) -> None:
+    if ending.status in ("limit", "gate_failed", "blocked") and not ending.paused:
+        said = explanation(session, ending.text)
+        ending = replace(ending, text=f"{ending.text}\n\n{said}".strip())
+    session.record(ending)

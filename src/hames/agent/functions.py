@@ -1,0 +1,72 @@
+"""Functions of an extension or an embedding program, which cells call and the host runs."""
+
+import asyncio
+import contextlib
+import inspect
+import keyword
+import os
+from collections.abc import Awaitable, Callable, Container
+from typing import Any
+
+import msgspec
+
+from hames.config import UsageError
+
+_KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
+
+
+def served(
+    name: str, function: Callable[..., Any], taken: Container[str]
+) -> Callable[..., Awaitable[Any]]:
+    """`function` as a kernel calls it, with a help text whose first line shows its use."""
+    _check_name(name, function, taken)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except StopIteration as error:  # a future cannot carry it, and would never end
+            raise RuntimeError(repr(error)) from None
+
+    async def serve(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if inspect.iscoroutinefunction(function):
+                value = function(*args, **kwargs)
+            else:
+                value = await asyncio.to_thread(call, *args, **kwargs)
+            value = await value if inspect.isawaitable(value) else value
+        except SystemExit as error:  # as from argparse: a model's arguments end no program
+            raise RuntimeError(repr(error)) from None
+        return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_plain)
+
+    signature = "(…)"
+    with contextlib.suppress(ValueError, TypeError):
+        signature = str(inspect.signature(function))
+    doc = inspect.getdoc(getattr(function, "func", function))  # a partial has its type's
+    serve.__doc__ = f"await {name}{signature}" + (f"  # {doc}" if doc else "")
+    return serve
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"its result holds a {type(value).__name__}, which is not plain data")
+
+
+def _check_name(name: str, function: object, taken: Container[str]) -> None:
+    from hames.guest import api
+
+    if not callable(function):
+        raise UsageError(f"functions= holds {function!r:.80}, which cannot be called.")
+    if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
+        raise UsageError(
+            f"{name!r:.80} cannot name a function. Pass a dict: functions={{'lookup': …}}."
+        )
+    if name in taken or name in _KERNEL_NAMES or name in api.__all__:
+        raise UsageError(
+            f"The name {name!r} is taken in the kernel. Choose another, in a dict: "
+            f"functions={{'my_{name}': {name}}}."
+        )

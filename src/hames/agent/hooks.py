@@ -1,0 +1,140 @@
+"""The points at which features and extensions attach to the core. See docs/extending.md.
+
+Each has a function `setup(hames)`, which gets a `Hooks`. State belongs in a class of its own, which
+`tree.part(Class)` or `session.part(Class)` makes on first use.
+"""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from hames.agent.functions import served
+from hames.agent.operations import Table
+from hames.agent.policy import Objection
+from hames.journal import Event
+from hames.journal.events import CellStatus, Received
+from hames.wire.messages import Setup
+
+S = TypeVar("S")  # Session and Tree, which hold the hooks and so cannot be imported here
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# What is about to write to the workspace on an agent's behalf. A `trusted_tool` and a `merge`
+# write from outside the sandbox. During a `wait` for other agents, a cell writes nothing.
+Work = Literal["cell", "gates", "tool", "trusted_tool", "merge", "wait"]
+Texts = str | Sequence[str] | None
+
+
+@dataclass
+class Delivery:
+    """Messages on their way into the context. A hook may add the ids of its own notes."""
+
+    messages: Sequence[Received]
+    ids: list[str]
+
+    @property
+    def requests(self) -> list[Received]:
+        return [message for message in self.messages if message.source == "user"]
+
+
+@dataclass(frozen=True)
+class FinishedCell:
+    number: int
+    code: str
+    status: CellStatus
+    output: str
+    memory: int  # bytes that the kernel takes
+
+
+@dataclass(frozen=True)
+class Response:
+    """A command's answer. The front end shows `text`, and sends `prompt` as the user's message."""
+
+    text: str = ""
+    prompt: str = ""
+
+
+@dataclass(frozen=True)
+class Command(Generic[S]):
+    """What a user types as /NAME TEXT, in any front end."""
+
+    run: Callable[[S, str], Awaitable[Response | str | None]]
+    usage: str
+    about: str
+
+
+class Point(list[F]):
+    """The functions attached to one point, in order. Call it, or decorate with it, to add one."""
+
+    def __init__(self, *, awaited: bool = True) -> None:
+        self.awaited = awaited
+
+    def __call__(self, function: F) -> F:
+        self.append(function)
+        return function
+
+
+class Hooks(Generic[S, T]):
+    def __init__(self) -> None:
+        # A tree. These two return warnings, or raise to refuse.
+        self.on_settings = Point[Callable[[T], Awaitable[Texts]]]()
+        self.on_open = Point[Callable[[T], Awaitable[Texts]]]()
+        self.on_recover = Point[Callable[[T], object]](awaited=False)
+        self.on_fork = Point[Callable[[T, str, str], object]](awaited=False)  # root, session
+        self.on_close = Point[Callable[[T], Awaitable[object]]]()
+        self.on_event = Point[Callable[[S, Event], object]](awaited=False)
+
+        # A run. `before_step` and `before_call` raise LimitReached to end it.
+        self.before_step = Point[Callable[[S], object]](awaited=False)
+        self.preface = Point[Callable[[S], Texts]](awaited=False)
+        self.before_delivery = Point[Callable[[S, Delivery], Awaitable[object]]]()
+        self.before_call = Point[Callable[[S], object]](awaited=False)
+        self.on_answer = Point[Callable[[S, str], Awaitable[object]]]()
+        self.on_full_context = Point[Callable[[S], Awaitable[object]]]()
+        self.on_compaction = Point[Callable[[S], Texts]](awaited=False)
+        self.before_finish = Point[Callable[[S], Awaitable[Objection | str | None]]]()
+
+        # A cell. `before_cell` returns a reason to refuse it, `after_cell` notes for the model.
+        self.before_kernel = Point[Callable[[S, Setup], Awaitable[object]]]()
+        self.before_cell = Point[Callable[[S, str], Awaitable[str | None]]]()
+        self.around_work = Point[Callable[[S, Work], AbstractAsyncContextManager[object]]]()
+        self.after_cell = Point[Callable[[S, FinishedCell], Awaitable[Texts]]]()
+
+        self.requests = Table[S]()  # of kernels
+        self.operations = Table[S]()  # of clients
+        self.commands: dict[str, Command[S]] = {}
+        self.functions: dict[str, Callable[..., Awaitable[Any]]] = {}
+        self.summarizers: dict[str, Callable[[S, str], Awaitable[str]]] = {}
+        # For a class in `features.contracts`, the subclass that `tree.part` makes in its place.
+        self.parts: dict[object, Callable[[Any], Any]] = {}
+
+    def function(self, function: F, name: str = "") -> F:
+        """Offer a function in every kernel. It runs in the host, on plain data."""
+        name = name or getattr(function, "__name__", repr(function))
+        self.functions[name] = served(name, function, taken=self.functions)
+        return function
+
+    def command(self, function: F, name: str = "", usage: str = "[TEXT]") -> F:
+        """Offer `function(session, text)` as /NAME. Its docstring's first line is the help."""
+        about = (inspect.getdoc(function) or "").partition("\n")[0]
+        self.commands[name or function.__name__] = Command(function, usage, about)
+        return function
+
+    def summarizer(self, function: F, name: str = "") -> F:
+        """Offer `function(session, instructions)` as a value of the setting `summarizer`."""
+        self.summarizers[name or function.__name__] = function
+        return function
+
+    @asynccontextmanager
+    async def working(self, session: S, work: Work) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for hook in self.around_work:
+                await stack.enter_async_context(hook(session, work))
+            yield
+
+
+def texts(returned: Texts) -> list[str]:
+    """What a hook returned, as a list without empty texts."""
+    return [text for text in ([returned] if isinstance(returned, str) else returned or ()) if text]

@@ -1,0 +1,80 @@
+"""What the sessions of one tree share: settings, models, the sandbox and the fork server."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hames.config import Home, Redactor, Settings, saved_keys, split_environment
+from hames.journal import Folder, Syncer
+from hames.kernel import Launcher
+from hames.models import Endpoint, Models
+from hames.sandbox import Policy, policy_for, sandbox_environment
+
+
+class Resources:
+    def __init__(
+        self,
+        home: Home,
+        env: Mapping[str, str],
+        folder: Folder,
+        cwd: Path,
+        settings: Settings,
+        on_progress: Callable[[str], None],
+    ) -> None:
+        self.home = home
+        self.env = dict(env)
+        self.folder = folder
+        self.cwd = cwd
+        self.flags: dict[str, Any] = {}  # as the root's journal has them, but with their secrets
+        self.redactor = Redactor()
+        self.syncer = Syncer()
+        self.models = Models(home, self.env, on_progress)
+        self.launcher = Launcher(env, warm=True)
+        self.apply(settings)
+
+    def apply(self, settings: Settings) -> None:
+        """Take new settings. Kernels that are live keep the sandbox that they started with."""
+        self.settings = settings
+        self.visible_env, secrets = split_environment(self.env, settings)
+        self.redactor.add([*secrets, *saved_keys(self.home).values()])
+        self._endpoints: dict[str | None, Endpoint] = {}
+
+    def endpoint(self, model: str | None) -> Endpoint:
+        if model not in self._endpoints:
+            self._endpoints[model] = self.models.resolve(self.settings, model)
+        return self._endpoints[model]
+
+    def sandbox(
+        self, cwd: Path, scratch: Path, *, read_only: bool = False, gate: bool = False
+    ) -> tuple[Policy, dict[str, str]]:
+        """The policy and environment for one kernel or gate."""
+        policy = policy_for(
+            self.settings,
+            self.home,
+            self.env,
+            workspace=cwd,
+            own=[scratch],
+            readable=[] if gate else [self.folder.path],
+            read_only=read_only,
+            gate=gate,
+        )
+        return policy, sandbox_environment(policy, self.visible_env, scratch)
+
+    @cached_property
+    def hidden(self) -> tuple[Path, ...]:
+        return policy_for(self.settings, self.home, self.env, workspace=self.cwd, own=[]).hidden
+
+    def may_show(self, path: Path, project: Path) -> bool:
+        """Whether the host may read a project's file on the model's behalf."""
+        real = path.resolve()
+        inside = [each for each in self.hidden if not project.is_relative_to(each)]
+        return real.is_relative_to(project) and not any(map(real.is_relative_to, inside))
+
+    def report_fault(self, error: BaseException) -> str:
+        log = self.folder.path / "fault.log"
+        with contextlib.suppress(OSError), log.open("a") as file:
+            file.write(self.redactor.text("".join(traceback.format_exception(error))))
+        return f"A fault in hames: {type(error).__name__}: {error}. Please report it, with {log}."

@@ -1,0 +1,56 @@
+"""Flags that hold a secret: journals keep a reference to it, which a resume looks up again."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hames.agent.resources import Resources
+from hames.config import Home, Settings, UsageError, saved_keys
+from hames.config.redaction import each_string
+from hames.config.secrets import is_distinctive, named_secrets
+
+_REFERENCE = re.compile(r"\[redacted:([^\s\]]+)\]")
+
+
+def storable_flags(tree: Resources) -> dict[str, Any]:
+    """The flags with [redacted:NAME] for each secret, so that a resume can look it up again."""
+    secrets = sorted(
+        _lookup(tree.home, tree.env, tree.settings).items(), key=lambda pair: -len(pair[1])
+    )
+
+    def refer(text: str) -> str:
+        for name, secret in secrets:
+            text = text.replace(secret, f"[redacted:{name}]")
+        return text
+
+    return {key: each_string(value, refer) for key, value in tree.flags.items()}
+
+
+def restored_flags(home: Home, env: Mapping[str, str], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `storable_flags`, for the secrets that this environment has."""
+
+    def restore(found: re.Match[str]) -> str:
+        known = {**env, **_lookup(home, env, Settings())}
+        return known.get(found[1]) or found[0]
+
+    return {
+        key: each_string(value, lambda text: _REFERENCE.sub(restore, text))
+        for key, value in flags.items()
+    }
+
+
+def require_restored(flags: Mapping[str, Any]) -> None:
+    """A gate must not run with a mask in the place of its secret."""
+    for key, value in flags.items():
+        if found := _REFERENCE.search(str(value)):
+            source = found[1].partition(".")[0]
+            remedy = "Run `hames login`" if source == "login" else f"Set {source}"
+            raise UsageError(
+                f"The setting {key} held a secret, which journals do not keep. {remedy} again, or "
+                "give the setting again."
+            )
+
+
+def _lookup(home: Home, env: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    saved = {f"login.{name}": key for name, key in saved_keys(home).items() if is_distinctive(key)}
+    return saved | named_secrets(env, settings)

@@ -1,0 +1,51 @@
+"""The tasks of one tree. Each has an owner here, and ends with it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Tasks:
+    """`on_failure` gets a task's error, and whether the user is to be told of it."""
+
+    def __init__(self, on_failure: Callable[[BaseException, bool], None]) -> None:
+        self.quiet = asyncio.Event()  # set while no task keeps the tree busy
+        self.quiet.set()
+        self._on_failure = on_failure
+        self._all: set[asyncio.Task[Any]] = set()
+        self._busy = 0
+
+    def start(
+        self, work: Coroutine[Any, Any, T], *, keeps_busy: bool = True, report: bool = True
+    ) -> asyncio.Task[T]:
+        """Without `report`, whoever awaits the task deals with its failure."""
+        task = asyncio.create_task(work)
+        self._all.add(task)
+        self._busy += keeps_busy
+        if keeps_busy:
+            self.quiet.clear()
+        task.add_done_callback(lambda _: self._done(task, keeps_busy, report))
+        return task
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work that must go on to its end, even if the caller is cancelled."""
+        return await asyncio.shield(self.start(work, report=False))
+
+    async def cancel_all(self) -> None:
+        for task in list(self._all):
+            task.cancel()
+        await asyncio.gather(*self._all, return_exceptions=True)
+
+    def _done(self, task: asyncio.Task[Any], kept_busy: bool, report: bool) -> None:
+        self._all.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._on_failure(error, report)
+        if kept_busy:  # after the task's other callbacks, which may start more work
+            asyncio.get_running_loop().call_soon(self._less_busy)
+
+    def _less_busy(self) -> None:
+        self._busy -= 1
+        if not self._busy:
+            self.quiet.set()

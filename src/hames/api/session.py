@@ -1,0 +1,358 @@
+"""hames from Python: a host in the caller's own event loop, which ends with its `async with`."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import datetime
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from typing import Any, Generic, Self, TypeVar, overload
+
+from hames import journal
+from hames.agent import Listener, Opening
+from hames.api import values
+from hames.api.callbacks import Callbacks
+from hames.api.types import Cell, Event, Functions, NotDone, OnEvent, PathLike, Result, Veto
+from hames.config import HamesError, Home, UsageError, check
+from hames.host.client import Client, Embedded, embed
+from hames.host.ending import interrupt_all, to_the_end
+from hames.journal import catalog
+from hames.wire.schema import Schema, to_schema
+from hames.wire.text import encodable
+
+__all__ = [
+    "Cell",
+    "Event",
+    "HamesError",
+    "NotDone",
+    "Result",
+    "Run",
+    "Session",
+    "UsageError",
+    "run",
+]
+
+T = TypeVar("T")
+Files = Iterable[PathLike] | None
+_CLOSED_EARLY = "The Session closed before this prompt ended. Await it inside the `async with`."
+
+
+class Run(Generic[T]):
+    """A prompt at work. Await it for its Result, or iterate over its events; the last is "result".
+
+    Cancelling whoever waits for it interrupts the agents. Leaving the loop early does not.
+    """
+
+    def __init__(self, start: Callable[[OnEvent], asyncio.Task[Result[T]]]) -> None:
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._keeps_events, self._iterated = True, False
+        self._task = start(self._hear)
+        self._task.add_done_callback(lambda _: self._events.put_nowait(None))
+
+    def __await__(self) -> Generator[Any, None, Result[T]]:
+        self._keeps_events = self._iterated  # nobody will read them, unless somebody does already
+        return self._task.__await__()
+
+    def __aiter__(self) -> Self:
+        self._keeps_events = self._iterated = True
+        return self
+
+    async def __anext__(self) -> Event:
+        try:
+            event = await self._events.get()
+        except asyncio.CancelledError:
+            self._task.cancel()
+            await to_the_end(asyncio.wait([self._task]))
+            raise
+        if event is None:
+            self._events.put_nowait(None)
+            self._task.result()
+            raise StopAsyncIteration
+        return event
+
+    def _hear(self, event: Event) -> None:
+        if self._keeps_events or event.type == "result":
+            self._events.put_nowait(event)
+
+
+class Session:
+    """A conversation with one agent and its sub-agents. Use it in `async with`.
+
+    Keywords other than these are settings, as for `--set`: model=, gates=, max_cost=, …
+    `functions` become callable in every kernel. `on_event` hears all events, in order. `veto`
+    sees each cell first, and refuses it by returning a reason. Each may be async.
+    """
+
+    def __init__(
+        self,
+        *,
+        cwd: PathLike | None = None,
+        resume: str | None = None,
+        fork: str | None = None,
+        name: str | None = None,
+        goal: str | None = None,
+        home: PathLike | None = None,
+        env: Mapping[str, str | None] | None = None,
+        functions: Functions | None = None,
+        on_event: OnEvent | None = None,
+        veto: Veto | None = None,
+        **settings: Any,
+    ) -> None:
+        if resume and fork:
+            raise UsageError("Pass resume= or fork=, not both.")
+        _check_types(str | os.PathLike, "a path", cwd=cwd, home=home)
+        _check_types(str, "a string", resume=resume, fork=fork, name=name, goal=goal)
+        variables = {**os.environ, **(env or {})}
+        self._env = {key: str(value) for key, value in variables.items() if value is not None}
+        if home:
+            self._env["HAMES_HOME"] = os.fspath(home)
+        self._home = Home.find(self._env)
+        self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
+        self._resume, self._fork, self._name = resume, fork, name
+        self._goal = goal  # until the first prompt has set it
+        self._settings = _checked(settings)
+        self._functions = values.offered(functions or ())
+        self._callbacks = Callbacks(on_event, veto, self._stop_agents)
+
+        self._client: Client | None = None
+        self._open = False
+        self._one_prompt = asyncio.Lock()
+        self._one_command = asyncio.Lock()  # so that prompt, steer and interrupt keep their order
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def id(self) -> str:
+        """For resume= and fork=, and for the command line."""
+        return (self._client or self._live).root
+
+    async def __aenter__(self) -> Self:
+        if self._client:
+            raise UsageError(f"A Session opens once. Go on in Session(resume={self.id!r}).")
+        opening = await asyncio.to_thread(self._opening)
+        self._client = await embed(self._home, self._env, opening, _listener(self._callbacks.hear))
+        assert isinstance(self._client.transport, Embedded)
+        tree = self._client.transport.tree
+        tree.hooks.functions |= self._functions
+        tree.hooks.before_cell(self._callbacks.objection)
+        self._folder, self._open = tree.folder.path, True
+        self._calling = asyncio.create_task(self._callbacks.keep_calling())
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        if kind is None:
+            await self.close()
+        else:  # the error on its way out goes before a hook's
+            await to_the_end(self._close())
+
+    async def close(self) -> None:
+        """Interrupt what is unfinished, save the variables and end every process."""
+        if self._open and asyncio.current_task() is self._calling:  # each would await the other
+            raise UsageError("on_event cannot close its Session. Call session.interrupt() there.")
+        if error := await to_the_end(self._close()):
+            raise error
+
+    @overload
+    def prompt(
+        self, text: str, *, context: Any = None, files: Files = (), returns: type[T]
+    ) -> Run[T]: ...
+    @overload
+    def prompt(
+        self, text: str, *, context: Any = None, files: Files = (), returns: Any = None
+    ) -> Run[Any]: ...
+    def prompt(
+        self, text: str, *, context: Any = None, files: Files = (), returns: Any = None
+    ) -> Run[Any]:
+        """Start on `text`, after any earlier prompt. It ends when the whole tree is quiet.
+
+        `context` is any picklable value, or a Path to read. `returns` is a type or a JSON schema.
+        """
+        client = self._live
+        if not isinstance(text, str):
+            raise UsageError(f"The prompt is a {type(text).__name__}. Pass data as context=.")
+        try:
+            schema = to_schema(returns)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+        async def take_turn(hear: OnEvent) -> Result[Any]:
+            stop = client.listen(_listener(hear))
+            try:
+                async with self._one_command:
+                    await self._send(client, text, context, files, schema)
+                return await self._result(client, schema, returns)
+            except asyncio.CancelledError:
+                await to_the_end(interrupt_all(client))
+                raise
+            finally:
+                stop()
+
+        async def work(hear: OnEvent) -> Result[Any]:
+            try:
+                async with self._one_prompt:
+                    result = await take_turn(hear)
+            except asyncio.CancelledError:
+                if self._open:
+                    raise
+                raise UsageError(_CLOSED_EARLY) from None  # who awaits this was not cancelled
+            hear(last := Event("result", client.root, result))
+            self._callbacks.hear(last)
+            if error := await self._callbacks.drain():
+                raise error
+            return result
+
+        return Run(lambda hear: self._start(work(hear)))
+
+    async def steer(self, text: str) -> None:
+        """Add to the prompt that is at work. The agent reads it before its next step."""
+        _check_types(str, "a string", text=text)
+        await self._after_prompt(lambda client: client.call("send", text=encodable(text)))
+
+    async def command(self, name: str, text: str = "") -> str:
+        """Run what a user types as /NAME TEXT, with any work that it starts. Returns its text."""
+        _check_types(str, "a string", name=name, text=text)
+        response = await self._live.command(name.removeprefix("/"), encodable(text))
+        if response.prompt:
+            return (await self.prompt(response.prompt)).text
+        return response.text
+
+    async def interrupt(self) -> None:
+        """End the work of every agent. The prompt at work ends as "interrupted"."""
+        await self._after_prompt(interrupt_all)
+
+    @property
+    def _live(self) -> Client:
+        if not (self._client and self._open):
+            raise UsageError("This Session is not open. Use it in `async with hames.Session(…)`.")
+        return self._client
+
+    def _opening(self) -> Opening:
+        past = self._resume or self._fork
+        found = catalog.find(self._home, past) if past else None
+        if found and self._resume and found.id != found.root:
+            raise UsageError(f"{past} is a sub-agent. Resume its root, {found.root}, or fork it.")
+        return Opening(
+            cwd=self._cwd,
+            settings=self._settings,
+            resume=found.root if found and self._resume else None,
+            fork=(found.root, found.id) if found and self._fork else None,
+            name=self._name,
+            unattended=True,
+            owns_process=False,
+        )
+
+    async def _send(
+        self, client: Client, text: str, context: Any, files: Files, schema: Schema | None
+    ) -> None:
+        spool = self._home.cache / f"input-{journal.new_id()}"
+        try:
+            making = asyncio.to_thread(values.attachments, context, files or (), spool)
+            attached = await to_the_end(making)
+            if self._goal is not None:
+                await client.call("goal", text=encodable(self._goal))
+                self._goal = None
+            await client.call("send", text=encodable(text), attachments=attached, returns=schema)
+        finally:
+            spool.unlink(missing_ok=True)
+
+    async def _result(self, client: Client, schema: Schema | None, returns: Any) -> Result[Any]:
+        ended = await client.wait()
+        shared = (each.name for each in dataclasses.fields(Result) if each.name != "_value")
+        result = Result[Any](**{name: getattr(ended, name) for name in shared}, _value=ended.text)
+        if not (result.ok and (schema or (ended.answer and returns is None))):
+            return result
+        try:
+            reading = (ended.answer, self._folder, schema, returns)
+            value = await asyncio.to_thread(values.value_of, *reading)
+        except HamesError as error:
+            return dataclasses.replace(result, status="error", text=str(error), failure="model")
+        return dataclasses.replace(result, _value=value)
+
+    async def _after_prompt(self, command: Callable[[Client], Awaitable[object]]) -> None:
+        await asyncio.sleep(0)  # the task of a prompt made just now has yet to take the lock
+        async with self._one_command:
+            await command(self._live)
+
+    def _stop_agents(self) -> None:
+        if self._client and self._open:
+            self._start(interrupt_all(self._client))
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that ends with the session, at the latest."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _close(self) -> Exception | None:
+        """Returns what a hook has raised since the last prompt."""
+        if not (self._client and self._open):
+            return None
+        self._open = False
+        try:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await interrupt_all(self._client)
+        finally:
+            await self._client.close()
+            error = await self._callbacks.drain()
+            self._calling.cancel()
+            await asyncio.wait([self._calling])
+        return error
+
+
+@overload
+async def run(
+    prompt: str,
+    *,
+    context: Any = None,
+    files: Files = (),
+    returns: type[T],
+    **options: Any,
+) -> Result[T]: ...
+@overload
+async def run(
+    prompt: str,
+    *,
+    context: Any = None,
+    files: Files = (),
+    returns: Any = None,
+    **options: Any,
+) -> Result[Any]: ...
+async def run(
+    prompt: str, *, context: Any = None, files: Files = (), returns: Any = None, **options: Any
+) -> Result[Any]:
+    """One prompt in a session of its own. The keywords are those of `Session` and its `prompt`."""
+    async with Session(**options) as session:
+        client = session._live
+        result = await session.prompt(prompt, context=context, files=files, returns=returns)
+    closed = await client.wait()  # closing checks the protected paths once more
+    return dataclasses.replace(
+        result, tampered=closed.tampered, flagged=closed.flagged, added=closed.added
+    )
+
+
+def _listener(hear: OnEvent) -> Listener:
+    def listen(session: str, event: journal.Event | journal.Delta) -> None:
+        hear(Event(event.type, session, event))
+
+    return listen
+
+
+def _check_types(kind: Any, called: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None and not isinstance(value, kind):
+            raise UsageError(f"{name} must be {called}, not {type(value).__name__}.")
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    if "api_key" in settings:
+        raise UsageError(
+            "A key is no setting. Pass its provider's variable, as in env={'OPENAI_API_KEY': …}; "
+            "with base_url=, that is HAMES_API_KEY."
+        )
+    plain = {
+        name: value.total_seconds() if isinstance(value, datetime.timedelta) else value
+        for name, value in settings.items()
+    }
+    return check(plain, "hames.Session")

@@ -1,0 +1,39 @@
+"""Unattended work: goals, gates, protected paths, and evidence that a pass is real."""
+
+import os
+
+from hames.agent import Hames, Session, Tree
+from hames.agent.manner import manner_of
+from hames.config import UsageError
+from hames.features.autonomy import checks, gates, goals, protection, protection_texts
+
+
+def setup(hames: Hames) -> None:
+    hames.on_settings(_check_settings)
+    goals.setup(hames)
+    protection.setup(hames)
+    hames.preface(_preface)
+    hames.before_finish(checks.objection)
+    hames.on_close(gates.warn_of_later_changes)
+
+
+async def _check_settings(tree: Tree) -> None:
+    settings = tree.settings
+    if settings.held_out and not os.path.isdir(settings.held_out):
+        raise UsageError(f"The held-out folder {settings.held_out} does not exist.")
+    if any(not gate.strip() for gate in settings.gates):
+        raise UsageError("A gate is empty, so it would always pass. Give it a command.")
+
+
+def _preface(session: Session) -> list[str]:
+    settings, lines = session.settings, []
+    if settings.protect and manner_of(session).lean:
+        lines.append(f"Do not change {', '.join(settings.protect)}.")
+    elif settings.protect:
+        lines.append(protection_texts.preface(settings))
+    if session.tree.unattended and not session.parent:
+        lines.append("You work unattended: nobody will answer a question, so decide and go on.")
+    if settings.gates and not session.parent:
+        listed = ", ".join(f"`{gate}`" for gate in settings.gates)
+        lines.append(f"When you end your turn the host runs {listed}. Only a pass counts as done.")
+    return lines

@@ -1,0 +1,116 @@
+"""Run the user's gates, and reach a verdict."""
+
+import asyncio
+from typing import NamedTuple
+
+from hames.agent import Session, Tree
+from hames.config import Settings
+from hames.features.autonomy import evidence
+from hames.features.autonomy.gate_runs import failure_of, run_gate
+from hames.features.autonomy.protection import Protection
+from hames.journal import events as e
+from hames.workspace import fingerprint
+
+_UNCHANGED = "No file has changed and no cell has run since the last run, so its result stands. "
+_MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing protected files
+
+
+class _LastRun:
+    """What held when this host last ran the gates."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.settings: Settings | None = None
+        self.cells = 0
+
+
+class Checked(NamedTuple):
+    verdict: e.Verdict
+    files_before: str | None  # the fingerprint before the gates, which may write files themselves
+
+
+async def verify(root: Session) -> Checked:
+    """The agent's processes go on meanwhile, so that a gate can reach a server among them."""
+    protection, last = root.tree.part(Protection), root.tree.part(_LastRun)
+    async with root.tree.hooks.working(root, "gates"), protection.gate_lock:
+        root.runner.describe("running gates")
+        before = await files_now(root)
+        verdict = _standing_verdict(root, before)
+        if verdict is None:
+            failure = await _run_until_settled(root)
+            verdict = e.Verdict(not failure, root.settings.gates, await files_now(root), failure)
+            last.settings = root.settings
+            last.cells = protection.cells
+        await protection.after_gates()
+        root.record(verdict)
+        return Checked(verdict, before)
+
+
+def _standing_verdict(root: Session, files: str | None) -> e.Verdict | None:
+    protection, last = root.tree.part(Protection), root.tree.part(_LastRun)
+    verdict = root.state.verdict
+    if not (verdict and files and last.settings == root.settings):
+        return None
+    if verdict.fingerprint != files:
+        return None
+    if verdict.passed:
+        return e.Verdict(True, verdict.gates, files)
+    # A failure may have had a cause outside the files, such as a server that was not up yet.
+    if protection.has_jobs or last.cells != protection.cells:
+        return None
+    text = _UNCHANGED + verdict.text.removeprefix(_UNCHANGED)
+    return e.Verdict(False, verdict.gates, files, text)
+
+
+async def _run_until_settled(root: Session) -> str:
+    """Returns the failure, for the model. A test that the user adds meanwhile must count too."""
+    protection = root.tree.part(Protection)
+    for _ in range(_MOST_ROUNDS):
+        await protection.before_gates()
+        if notes := protection.take_notes(root):
+            root.tell("\n".join(notes), "passive")
+        changes = protection.changed_by_others
+        failure = await _run_all(root)
+        if failure or protection.changed_by_others == changes:
+            return failure
+    return (
+        f"The gates passed, but protected files were changed from outside during each of "
+        f"{_MOST_ROUNDS} runs, so no run covers them as they are. If a service that the gates "
+        "use writes there, the user can list those files in .gitignore or in may_change."
+    )
+
+
+async def _run_all(root: Session) -> str:
+    protection, settings = root.tree.part(Protection), root.settings
+    for gate in settings.gates:
+        undone = protection.undone
+        async with protection.acting("gate"):
+            ran = await run_gate(root, gate)
+            root.record(ran)
+        # The gate runs the agent's code, which could change a test before it is read.
+        if protection.undone != undone:
+            notes = " ".join(protection.take_notes(root))
+            return f"Protected files changed while `{gate}` ran, so it does not count. {notes}"
+        if failure := failure_of(ran, settings.gate_timeout):
+            return failure
+    if not ((guard := protection.guard) and settings.gates):
+        return ""
+    replaced = await asyncio.to_thread(guard.trusted_versions)
+    refusal = await evidence.examine(root, guard.users, guard.added, replaced)
+    await protection.look()
+    return refusal
+
+
+async def files_now(root: Session) -> str | None:
+    """hames's home may lie in the workspace, and its journals change with every turn."""
+    home = root.tree.home
+    return await asyncio.to_thread(fingerprint, root.cwd, [home.config, home.data])
+
+
+async def warn_of_later_changes(tree: Tree) -> None:
+    """At close, when nothing of the agent's runs."""
+    if tree.lock is None:
+        return
+    root, verdict = tree.root, tree.root.state.verdict
+    passed_on = verdict and verdict.gates and root.state.checked and verdict.fingerprint
+    if passed_on and passed_on != await files_now(root):
+        root.notice("Files have changed since the gates passed.", "warning")

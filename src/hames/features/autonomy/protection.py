@@ -1,0 +1,326 @@
+"""A tree's protected paths: when they are reviewed, and who could have changed them by then."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from functools import partial
+from typing import Literal, TypeVar
+
+from hames.agent import Hames, Session, Tree, kernels
+from hames.agent.hooks import Delivery, FinishedCell, Work
+from hames.config import HamesError
+from hames.features.autonomy import protection_texts as texts
+from hames.features.contracts import FileOwners
+from hames.guest.environment import project_environment
+from hames.journal import JournalError
+from hames.journal import events as e
+from hames.kernel import can_watch
+from hames.workspace import Flags, Guard, ProtectedPaths, Review
+
+T = TypeVar("T")
+Actor = Literal["agent", "gate"]
+
+
+def setup(hames: Hames) -> None:
+    hames.parts[FileOwners] = Protection
+    hames.before_kernel(lambda session, _: session.tree.part(Protection).ready())
+    hames.around_work(lambda session, work: session.tree.part(Protection).around(work))
+
+    @hames.on_settings
+    async def arm(tree: Tree) -> list[str]:
+        protection = tree.part(Protection)
+        is_new = tree.settings.protect and not protection.guard
+        warnings = await protection.arm()
+        # Only a new kernel's writes can be watched. One that is at work or has jobs is left alone.
+        if is_new and tree.tasks.quiet.is_set() and not protection.has_jobs:
+            await kernels.unload_all(tree)
+        return warnings
+
+    @hames.on_open
+    async def arm_after_a_crash(tree: Tree) -> list[str]:
+        """Even a host that only looks must account for the changes that a crash has left."""
+        return [] if tree.root.state.closed else await tree.part(Protection).ready()
+
+    @hames.before_delivery
+    async def before_request(session: Session, delivery: Delivery) -> None:
+        if delivery.requests and not session.parent:
+            await session.tree.part(Protection).before_request()
+
+    @hames.after_cell
+    async def notes(session: Session, cell: FinishedCell) -> list[str]:
+        return session.tree.part(Protection).take_notes(session)
+
+    @hames.on_close
+    async def last_look(tree: Tree) -> None:
+        if tree.lock is not None:
+            await tree.part(Protection).last_look()
+
+
+class Protection(FileOwners):
+    """Does nothing for a tree with neither `protect` nor gates."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__(tree)
+        self.guard: Guard | None = None  # there while paths are protected
+        self.flags: Flags | None = None  # there while there are gates
+        self.undone = 0  # how often changes were undone
+        self.changed_by_others = 0  # how often the user, or somebody unknown, changed files
+        self.gate_lock = asyncio.Lock()  # held while gates run
+        self._armed = False
+        self._lock = asyncio.Lock()
+        self._filter_works = True
+        self._unwatched: list[Actor] = []  # who can write now, with no line in the log
+        self._notes: list[tuple[int | None, str]] = []  # for a kernel's pid, or for whoever is next
+        self._cells_flagged: int | None = None  # cells run by the last look, if no job ran
+
+    @property
+    def cells(self) -> int:
+        return sum(session.state.cells for session in self.tree.sessions.values())
+
+    @property
+    def has_jobs(self) -> bool:
+        return any(session.state.jobs for session in self.tree.sessions.values())
+
+    async def arm(self) -> list[str]:
+        """Take up the stored record under the present settings. Returns warnings.
+
+        This changes no file.
+        """
+        tree, settings, state = self.tree, self.tree.settings, self.tree.root.state
+        folder, first = tree.folder.private / "guard", not self._armed
+        if not tree.cwd.is_dir():
+            return []
+        if not (settings.protect or settings.gates or folder.exists()):
+            self._armed = True
+            return []
+        own = [tree.home.config, tree.home.data, folder.resolve()]
+        paths = ProtectedPaths(tree.cwd, settings.protect, settings.may_change, own)
+        # A folder that was renamed keeps its record. Another folder must not be made to match it.
+        moved = first and state.cwd != str(tree.cwd) and os.path.isdir(state.cwd)
+        crashed = first and not (state.closed or moved) and bool(state.cells)
+        guard = Guard(paths, folder, tree.home.data / "kept" / tree.folder.root)
+        async with self._lock:
+            afresh = moved or not settings.protect
+            await _in_thread(partial(guard.load, crashed=crashed, afresh=afresh))
+            if self.guard:
+                tree.launcher.watch_writes(guard.rules())
+            self.guard, self.flags = guard if settings.protect else None, None
+        await self._review(undo=False, at_rest=first, tell=not first)
+        if settings.gates:
+            env = project_environment(tree.cwd, tree.visible_env)
+            self.flags = Flags(paths, folder, settings.gates, env)
+            await _in_thread(partial(self.flags.arm, afresh=first and not crashed))
+        if first and not crashed:
+            self._cells_flagged = self.cells
+        self._armed = True
+        return await _in_thread(partial(paths.warnings, guard.users + guard.added))
+
+    async def ready(self) -> list[str]:
+        """Arm, unless that is done. A host that only looks starts unarmed."""
+        return [] if self._armed else await self.arm()
+
+    async def before_request(self) -> None:
+        """The user writes. What changed since the agent last ran is theirs."""
+        await self.ready()
+        if self.tree.root.state.turns:
+            await self._review(at_rest=not self.tree.root.state.active)
+            if self.flags and self._cells_flagged == self.cells:
+                await _in_thread(partial(self.flags.arm, afresh=True))
+
+    async def before_gates(self) -> None:
+        await self.ready()
+        await self._review()
+        if guard := self.guard:
+            async with self._lock:
+                review = await _in_thread(guard.reset_outputs)
+                self.tree.launcher.watch_writes(guard.rules())
+            if review.problem:
+                raise HamesError(review.problem)
+            if review.undone:
+                self.tree.root.notice(texts.outputs_reset(review))
+        await self._flag()
+
+    async def after_gates(self) -> None:
+        """Tell the user what the agent has tried and added, and what is still in doubt."""
+        root = self.tree.root
+        if guard := self.guard:
+            async with self._lock:
+                attempts = await _in_thread(guard.take_attempts)
+            if attempts:
+                root.record(e.Tampered(texts.table(attempts)))
+            if doubtful := guard.doubtful:
+                root.notice(texts.still_doubtful(doubtful), "warning", once=True)
+        added = tuple(map(texts.printable, guard.added_by_agent if guard else ()))
+        if added != root.state.added:
+            root.record(e.Notice(texts.added(added), "added", added))
+
+    async def before_rewind(self) -> frozenset[str]:
+        await self.ready()
+        with self._warning_on_failure():
+            await self._review(undo=False, tell=False)
+        return self.guard.as_the_user_left if self.guard else frozenset()
+
+    async def after_rewind(self, paths: Collection[str]) -> None:
+        with self._warning_on_failure():
+            await self._review(undo=False, tell=False, rewound=paths)
+
+    async def look(self) -> None:
+        await self._review()
+
+    async def last_look(self) -> None:
+        """At close, when nothing of the agent's runs. This changes no file."""
+        if self._armed:
+            await self._review(undo=False, tell=False)
+            await self.after_gates()
+            if self._cells_flagged != self.cells:
+                await self._flag()
+
+    @contextlib.asynccontextmanager
+    async def around(self, work: Work) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            if work == "merge":  # never under a running gate
+                await stack.enter_async_context(self.gate_lock)
+            if work not in ("gates", "wait"):
+                await self.ready()
+                watched = work in ("cell", "tool")
+                await stack.enter_async_context(self.acting("agent", watched=watched))
+            yield
+
+    @contextlib.asynccontextmanager
+    async def acting(self, actor: Actor, *, watched: bool = True) -> AsyncIterator[None]:
+        """Wraps a cell, a gate, or a write that the host or an MCP server makes for a cell."""
+        if not (guard := self.guard):
+            yield
+            return
+        with self._warning_on_failure():
+            await self._review(quick=watched, followed=True)
+        if unwatched := not (watched and self._is_watching):
+            guard.mark_unseen()
+            self._unwatched.append(actor)
+        cancelled = False
+        try:
+            yield
+        except asyncio.CancelledError:
+            cancelled = True
+            raise
+        finally:
+            if unwatched:
+                self._unwatched.remove(actor)
+            if not cancelled and actor == "gate":
+                await self._review(ended=actor, unwatched=unwatched)
+            elif not cancelled:
+                with self._warning_on_failure():
+                    await self._review(quick=True, ended=actor, unwatched=unwatched)
+
+    def take_notes(self, session: Session) -> list[str]:
+        """What the model has yet to hear. Notes for another live kernel wait for its next cell."""
+        others = {
+            each.kernel.current.pid for each in self.tree.loaded - {session} if each.kernel.current
+        }
+        mine = [note for pid, note in self._notes if pid not in others]
+        self._notes = [(pid, note) for pid, note in self._notes if pid in others]
+        return list(dict.fromkeys(mine))
+
+    @property
+    def _is_watching(self) -> bool:
+        settings = self.tree.settings
+        return self._filter_works and can_watch(settings.sandbox) and not settings.kernel_command
+
+    @contextlib.contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
+        """A cell's result must not be lost to a full disk. The next gate reviews again."""
+        try:
+            yield
+        except JournalError:
+            raise
+        except HamesError as error:
+            self.tree.root.notice(str(error), "warning", once=True)
+
+    async def _review(
+        self,
+        *,
+        undo: bool = True,
+        quick: bool = False,
+        followed: bool = False,
+        at_rest: bool = False,
+        ended: Actor | None = None,
+        unwatched: bool = False,
+        tell: bool = True,
+        rewound: Collection[str] = (),
+    ) -> None:
+        """With `followed`, a quick review also looks for the user's edits to the agent's files.
+
+        `ended` has just finished acting, perhaps `unwatched`.
+        """
+        tree = self.tree
+        async with self._lock:
+            if not (guard := self.guard):
+                return
+            report = await tree.launcher.report_writes()
+            self._filter_works = report.complete
+            actors = list(self._unwatched)
+            if ended and (unwatched or not self._is_watching):
+                actors.append(ended)
+            quick = quick and self._is_watching and not actors
+            if quick and not (guard.has_news(report) or (followed and guard.added_by_agent)):
+                return
+            halting = tree.closing or any(each.runner.halting for each in tree.sessions.values())
+            review_now = partial(
+                guard.review,
+                "gate" if "gate" in actors else "agent" if actors else "user",
+                report,
+                undo=undo and not halting,
+                quick=quick,
+                at_rest=at_rest,
+                rewound=rewound,
+                stays_unseen=bool(self._unwatched) or await self._may_linger(),
+            )
+            review = await _in_thread(review_now)
+            tree.launcher.watch_writes(guard.rules())
+        self._announce(review, tell=tell)
+
+    async def _may_linger(self) -> bool:
+        """Whether something that a cell started could write unwatched between cells."""
+        if self._is_watching:
+            return False
+        loaded = filter(None, (each.kernel.current for each in self.tree.loaded))
+        answers = await asyncio.gather(*(k.ask("lingering", 2) for k in loaded if k.alive))
+        return any(answer is not False for answer in answers)
+
+    def _announce(self, review: Review, *, tell: bool) -> None:
+        root = self.tree.root
+        for pid in dict.fromkeys(pid for pid, _ in review.refused):
+            refused = [change for writer, change in review.refused if writer == pid]
+            self._notes.append((pid, texts.refused(refused, gates=bool(root.settings.gates))))
+        if review.undone:
+            self.undone += 1
+            root.record(e.Tampered(texts.table(review.undone), str(review.kept or "")))
+            self._notes.append((None, texts.undone(review)))
+        if review.rebuilt:
+            self._notes.append((None, texts.rebuilt(review.rebuilt)))
+        if review.doubted:
+            root.notice(texts.doubted(review), "warning")
+            self._notes.append((None, texts.doubted_for_model(review.doubted)))
+        elif review.problem:
+            root.notice(review.problem, "warning")
+        self.changed_by_others += bool(review.adopted or review.doubted)
+        if review.adopted and tell:
+            root.notice(texts.adopted(review.adopted))
+            root.tell(texts.adopted_for_model(review.adopted), "passive")
+
+    async def _flag(self) -> None:
+        root = self.tree.root
+        self._cells_flagged = None if self.has_jobs else self.cells
+        changes = texts.table(await _in_thread(self.flags.suspicious) if self.flags else [])
+        if not changes.items() <= root.state.flagged.items():
+            root.record(e.Flagged(changes))
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """If cancelled, waits for the thread first: two reviews must never overlap."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])

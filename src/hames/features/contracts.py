@@ -1,0 +1,55 @@
+"""What one feature may ask of another, with `tree.part(Contract)`.
+
+The feature that can answer names its subclass in `hames.parts`. Without it, these defaults hold.
+"""
+
+from collections.abc import Collection
+
+from hames.agent import Session, Tree
+from hames.config import UsageError
+from hames.harness import Entry
+from hames.workspace import Files
+
+
+class Contract:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+
+class FileHistory(Contract):
+    """What has happened to the workspace since the first checkpoint."""
+
+    def originals(self) -> Files | None:
+        """The changed files as they were; None without a checkpoint. It blocks."""
+        return None
+
+    async def changed_by_others(self) -> set[str]:
+        """The files that only the user, or another session, has changed."""
+        return set()
+
+
+class FileOwners(Contract):
+    """Who owns the protected files. Neither method changes a file."""
+
+    async def before_rewind(self) -> frozenset[str]:
+        """Returns the protected paths that hold no work of the agent's."""
+        return frozenset()
+
+    async def after_rewind(self, paths: Collection[str]) -> None:
+        pass
+
+
+class Knowledge(Contract):
+    """The notes, skills and sub-agent specs that agents are told of."""
+
+    def spec(self, session: Session, name: str) -> Entry:
+        raise UsageError(f"There is no sub-agent spec {name!r}.")
+
+    def rescan(self) -> object:
+        """Look again for skill folders and tool servers."""
+        return None
+
+
+class ToolServers(Contract):
+    def names(self) -> list[str]:
+        return []

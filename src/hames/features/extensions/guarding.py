@@ -1,0 +1,138 @@
+"""Attaching an extension's hooks so that its failures are named, and end no session."""
+
+import contextlib
+import inspect
+import logging
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hames.agent import Hames, Session, Tree
+from hames.agent.hooks import Point, Work, texts
+from hames.agent.policy import LimitReached, Objection
+from hames.config import HamesError
+from hames.journal import JournalError
+
+_log = logging.getLogger(__name__)
+_Hook = Callable[..., Any]
+_RETURN_TEXTS = ("on_settings", "on_open", "preface", "on_compaction", "after_cell")
+
+
+def merge(name: str, own: Hames, hames: Hames) -> list[str]:
+    """Add what the extension `name` attached to `own`. Returns warnings."""
+    for label, point in vars(own).items():
+        if isinstance(point, Point):
+            guard = _Guard(name, label)
+            wrap = guard.awaited if point.awaited else guard.plain
+            getattr(hames, label).extend(
+                map(guard.around if point is own.around_work else wrap, point)
+            )
+    for key, command in own.commands.items():
+        own.commands[key] = replace(command, run=_Guard(name, f"/{key}").command(command.run))
+    for key, summarizer in own.summarizers.items():
+        own.summarizers[key] = _Guard(name, "summarizer").awaited(summarizer)
+    warnings = []
+    for label, table in vars(own).items():
+        for key, value in table.items() if isinstance(table, dict) else ():
+            if getattr(hames, label).setdefault(key, value) is not value:
+                warnings.append(f"The extension {name} cannot add {key!r}: that name is taken.")
+    return warnings
+
+
+def describe(error: BaseException) -> str:
+    """With the line that raised it."""
+    _log.debug("An extension failed", exc_info=error)
+    if isinstance(error, HamesError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames or isinstance(error, SyntaxError | ModuleNotFoundError):
+        return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error} ({frames[-1].filename}, line {frames[-1].lineno})"
+
+
+@dataclass
+class _Guard:
+    """An extension may give a plain or an async function for any point."""
+
+    extension: str
+    point: str
+
+    def plain(self, hook: _Hook) -> _Hook:
+        def call(subject: Session | Tree, *args: Any) -> Any:
+            with self._contained(subject):
+                if not inspect.isawaitable(result := hook(subject, *args)):
+                    return self._checked(result)
+                _tree_of(subject).tasks.start(self.awaited(lambda _: result)(subject))
+            return None
+
+        return call
+
+    def awaited(self, hook: _Hook) -> Callable[..., Coroutine[Any, Any, Any]]:
+        async def call(subject: Session | Tree, *args: Any) -> Any:
+            with self._contained(subject) as failures:
+                return self._checked(await _settled(hook(subject, *args)))
+            return failures[0] if self.point == "before_cell" else None  # a failed veto refuses
+
+        return call
+
+    def around(self, hook: _Hook) -> _Hook:
+        @contextlib.asynccontextmanager
+        async def call(session: Session, work: Work) -> AsyncIterator[None]:
+            stack = contextlib.AsyncExitStack()
+            with self._contained(session):
+                await stack.enter_async_context(hook(session, work))
+            try:
+                yield
+            finally:
+                with self._contained(session):
+                    await stack.aclose()
+
+        return call
+
+    def command(self, run: _Hook) -> Callable[..., Awaitable[Any]]:
+        async def call(session: Session, text: str) -> Any:
+            try:
+                return await _settled(run(session, text))
+            except HamesError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise HamesError(self._message(error)) from None
+
+        return call
+
+    def _checked(self, result: Any) -> Any:
+        """What the core can use, whatever was returned."""
+        if self.point in _RETURN_TEXTS:
+            return [str(text) for text in texts(result)]
+        if not result or isinstance(result, Objection):
+            return result or None
+        return f"The extension {self.extension} forbids it." if result is True else str(result)
+
+    @contextlib.contextmanager
+    def _contained(self, subject: Session | Tree) -> Iterator[list[str]]:
+        failures: list[str] = []
+        try:
+            yield failures
+        except JournalError:
+            raise
+        except (Exception, SystemExit) as error:
+            if isinstance(error, LimitReached) and self.point in ("before_step", "before_call"):
+                raise
+            failures.append(self._message(error))
+            # A hook on events that fails may fail anew on this very notice.
+            root, key = _tree_of(subject).root, f"{self.extension} {self.point}"
+            if key not in root.noticed:
+                root.noticed.add(key)
+                root.notice(failures[0], "warning")
+
+    def _message(self, error: BaseException) -> str:
+        return f"The extension {self.extension} failed in {self.point}: {describe(error)}"
+
+
+def _tree_of(subject: Session | Tree) -> Tree:
+    return subject.tree if isinstance(subject, Session) else subject
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,69 @@
+"""Keeping code that the user has not vouched for out of the host.
+
+A file that the project names needs `hames trust`. So does one that cells can write, if it changed
+while a session had a kernel. For that, a marker holds its hash from the first kernel on, and is
+removed if the file is the same at the end. Modules that an extension imports are not followed.
+"""
+
+import hashlib
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from hames.agent import Hames, Session, Tree
+from hames.base.files import write_whole
+from hames.config import Home, Settings, is_trusted, read_small
+from hames.config.load import project_extensions
+from hames.sandbox import policy_for
+from hames.wire.messages import Setup
+
+
+class Vetting:
+    def __init__(self, home: Home, env: Mapping[str, str], cwd: Path, settings: Settings) -> None:
+        self._home = home
+        self._markers = home.data / "extensions"
+        self._projects = project_extensions(cwd)
+        self._policy = policy_for(settings, home, env, workspace=cwd, own=[])
+        self.contents: dict[Path, bytes] = {}  # of the files that may be loaded
+
+    def refusal(self, file: Path, content: bytes) -> str:
+        """Why this content must not be loaded; empty if it may be."""
+        markers = self._markers.glob(f"{_digest(bytes(file))}.*")
+        outdated = [marker for marker in markers if read_small(marker) != _seal(content)]
+        if is_trusted(self._home, file, content):
+            for marker in outdated:
+                marker.unlink(missing_ok=True)
+        elif outdated or file in self._projects:
+            why = "changed while an agent could write it" if outdated else "is the project's"
+            return (
+                f"The extension {file} {why}, and would run outside the sandbox. Read it, then "
+                f"run: hames trust {shlex.quote(str(file))}"
+            )
+        self.contents[file] = content
+        return ""
+
+    def setup(self, hames: Hames) -> None:
+        confined = self._policy.mode != "off"
+        exposed = [file for file in self.contents if confined and self._policy.can_write(file)]
+
+        @hames.before_kernel
+        async def mark(session: Session, kernel: Setup) -> None:
+            for file in exposed:
+                write_whole(self._marker(file, session.tree), _seal(self.contents[file]))
+
+        @hames.on_close
+        async def unmark(tree: Tree) -> None:
+            for file in exposed:
+                if read_small(file) == self.contents[file]:
+                    self._marker(file, tree).unlink(missing_ok=True)
+
+    def _marker(self, file: Path, tree: Tree) -> Path:
+        return self._markers / f"{_digest(bytes(file))}.{tree.folder.root}"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _seal(content: bytes) -> bytes:
+    return f"1 sha256 {_digest(content)}".encode()  # 1: the format's version

@@ -1,0 +1,148 @@
+"""Starting and deleting children."""
+
+import asyncio
+
+from hames.agent import Session, budget, loop
+from hames.config import HamesError, Thinking, UsageError
+from hames.features.family import worktrees
+from hames.journal import Journal, new_id
+from hames.journal import events as e
+from hames.sandbox import available
+from hames.version import __version__
+from hames.wire.messages import Input
+from hames.wire.schema import Schema, demand
+from hames.wire.text import one_line
+from hames.workspace import create_worktree, remove_worktree
+
+
+async def spawn(
+    parent: Session,
+    task: str,
+    *,
+    name: str | None = None,
+    model: str | None = None,
+    thinking: Thinking | None = None,
+    workspace: e.Workspace = "shared",
+    caps: e.Caps = e.Caps(),  # noqa: B008 (frozen)
+    returns: Schema | None = None,
+    context: str | None = None,
+    about: str = "",
+) -> Session:
+    """A child exists once its journal does, with its task in it. All checks come before that."""
+    tree, id = parent.tree, new_id()
+    _check_spawn(parent, task, name, workspace)
+    await budget.require_price(
+        parent, tree.endpoint(model) if model else parent.endpoint, caps.max_cost
+    )
+    worktree = tree.folder.worktree(id)
+    try:
+        cwd = parent.cwd
+        if workspace == "worktree":
+            work = asyncio.to_thread(create_worktree, cwd, worktree, tree.hidden)
+            making = tree.tasks.start(work, report=False)
+            try:
+                cwd = await asyncio.shield(making)
+            finally:
+                await asyncio.wait([making])
+        missing = await worktrees.what_is_missing(worktree) if workspace == "worktree" else ""
+        _check_spawn(parent, task, name, workspace)  # others may have come in between
+        first = e.Received(
+            new_id(),
+            "agent",
+            task,
+            sender=parent.id,
+            rouses=True,
+            attached=f"{attached_notes(about if context else '', returns)}\n{missing}".strip(),
+            inputs=(Input("context", context, "pickle"),) if context else (),
+            returns=returns,
+        )
+        start = e.Started(
+            version=e.version_for(tree.settings.extensions),
+            id=id,
+            cwd=str(cwd),
+            hames=__version__,
+            name=name or f"child-{id[:6]}",
+            parent=parent.id,
+            model=model,
+            thinking=thinking,
+            workspace=workspace,
+            caps=caps,
+        )
+        journal = Journal.create(tree.folder.journal(id), tree.redactor, start, first)
+    except BaseException:
+        if worktree.exists():
+            await asyncio.to_thread(remove_worktree, worktree)
+        raise
+    child = tree.adopt(journal, parent)
+    tree.publish(id, journal.state.start)
+    tree.publish(id, journal.state.inbox[first.id])
+    tree.syncer.note(journal.path)
+    tree.wake(child)
+    return child
+
+
+def attached_notes(about: str, returns: Schema | None) -> str:
+    notes = [f"[`context` is {about}]" if about else "", f"[{demand(returns)}]" if returns else ""]
+    return "\n".join(filter(None, notes))
+
+
+def _check_spawn(parent: Session, task: str, name: str | None, workspace: str) -> None:
+    settings = parent.settings
+    check_working(parent)
+    if not task.strip():
+        raise UsageError("The task is empty. Tell the child all that it needs to know.")
+    if parent.depth >= settings.max_depth:
+        raise UsageError(
+            f"A child would be too deep: --max-depth is {settings.max_depth}. Do this part "
+            "yourself, or use llm()."
+        )
+    if len(parent.tree.sessions) > settings.max_children:
+        raise UsageError(
+            f"This tree holds max_children={settings.max_children} children. Reuse one with "
+            ".send(), or delete some."
+        )
+    if name is not None and (name != one_line(name, 200) or name in ("", "parent")):
+        raise UsageError("A name is one line of at most 200 characters, and not 'parent'.")
+    if name and any(name == each.state.name for each in parent.children.values()):
+        raise UsageError(
+            f"You already have a child named {name!r}. Choose another name, or send that one "
+            f"more work: await (await rlm.get({name!r})).send(text)."
+        )
+    if workspace == "worktree" and (parent.read_only or settings.sandbox == "read-only"):
+        raise UsageError("You are read-only, so your children cannot have worktrees.")
+    if workspace == "read-only" and not available(settings):
+        raise UsageError("This machine has no sandbox to keep a child read-only. Use a worktree.")
+    budget.admit(parent, turn=False)
+
+
+def check_working(session: Session) -> None:
+    if session.runner.halting or session.state.held or session.state.removed:
+        raise HamesError("This session has been stopped.")
+
+
+async def delete(child: Session) -> None:
+    """Whoever sent it a message that it has not read is told so."""
+    parent = child.parent
+    assert parent
+    deleted, waiting = list(child.subtree()), set(parent.state.inbox)
+    while any(each.runner.task for each in deleted) or any(each.kernel.current for each in deleted):
+        await loop.stop(child, "It was deleted.")
+        deleted = list(child.subtree())
+    for session in reversed(deleted):
+        unread = list(session.state.inbox.values())
+        session.record(e.Removed())
+        session.tree.sessions.pop(session.id, None)
+        for message in unread:
+            sender = session.tree.sessions.get(message.sender)
+            if sender and sender not in deleted and message.source == "agent" and message.label:
+                sender.tell(
+                    f"{session.name!r} was deleted, so your message to it was not read: "
+                    f"{one_line(message.text, 200)}"
+                )
+    parent.children.pop(child.id, None)
+    for message in list(parent.state.inbox.values()):
+        if (message.sender, message.source) == (child.id, "answer") and message.id not in waiting:
+            parent.record(e.Withdrawn(message.id))  # that it was stopped is no news
+    for session in deleted:
+        if session.state.start.workspace == "worktree":
+            await worktrees.remove(session)

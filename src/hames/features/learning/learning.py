@@ -1,0 +1,287 @@
+"""A tree's side of the continual harness: what each session sees, is told, and may write."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from hames.agent import Session, Tree
+from hames.config import HamesError, UsageError
+from hames.features.contracts import Knowledge, ToolServers
+from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status, check_skill
+from hames.harness.changes import Use
+from hames.harness.conduct import Conduct, Stretch
+from hames.harness.entries import kinds_on
+from hames.harness.outcomes import Run
+from hames.harness.shelf import Shelf
+from hames.harness.skills import discover, steering_files
+from hames.harness.store import find, twin
+from hames.journal import BYTES_PER_TOKEN, Event
+from hames.journal import events as e
+from hames.wire.text import encodable
+
+_LABEL = "hames: learned so far"
+
+
+@dataclass
+class _Told:
+    """What a session's context holds."""
+
+    shelf: Shelf
+    shown: set[str]
+    request: int  # the line of the last request that entries were chosen for
+    own: dict[str, Entry | None] = field(default_factory=dict)  # its writes since `shelf`
+
+
+class Learning(Knowledge):
+    def __init__(self, tree: Tree) -> None:
+        super().__init__(tree)
+        self._told: dict[str, _Told] = {}
+        self._shelves: dict[tuple[str, ...], Shelf] = {}  # by the ancestors that own entries
+        self._stamp: object = None
+        self._found: tuple[list[Skill], list[str]] | None = None  # skill folders, MCP servers
+        self._scanned_for = -1
+        self._conduct: Conduct | None = None
+        self._uses: dict[Entry, Use] = {}
+        self._run: Run | None = None
+
+    @cached_property
+    def _store(self) -> Harness:
+        tree = self.tree
+        store = Harness(tree.home, tree.cwd, tree=tree.folder.root, env=tree.env)
+        store.redactor = tree.redactor
+        return store
+
+    @property
+    def store(self) -> Harness:
+        self._store.settings = self.tree.settings
+        return self._store
+
+    @property
+    def conduct(self) -> Conduct:
+        if self._conduct is None:
+            self._conduct = Conduct.of(self.tree.folder)
+        return self._conduct
+
+    # What a session sees
+
+    def shelf(self, session: Session) -> Shelf:
+        """Up to date with every ledger, at the cost of one stat each."""
+        project, user, own = ledgers = self.store.ledgers()
+        found = self._found or self.rescan()
+        for problem in (problem for ledger in ledgers for problem in ledger.problems):
+            self.tree.root.notice(problem, "warning", once=True)
+        stamp = [ledger.generation for ledger in ledgers], self.tree.settings, found
+        if stamp != self._stamp:
+            self._stamp, self._shelves = stamp, {}
+        owners = tuple(each.id for each in session.lineage() if own.entries.get(each.id))
+        if owners not in self._shelves:
+            layers = [user.entries.get("", {}), project.entries.get("", {})]
+            layers += [own.entries[owner] for owner in reversed(owners)]
+            entries, kinds = [layer.values() for layer in layers], kinds_on(self.tree.settings)
+            self._shelves[owners] = Shelf(entries, found[0], kinds, found[1])
+        return self._shelves[owners]
+
+    def rescan(self) -> tuple[list[Skill], list[str]]:
+        """Look for skill folders and MCP servers. It is done once for each request of the user."""
+        tree = self.tree
+        skills, problems = discover(tree.home, tree.cwd, tree.env, tree.may_show)
+        for problem in problems if tree.settings.skills else ():
+            tree.root.notice(problem, "warning", once=True)
+        self._found = skills, tree.part(ToolServers).names()
+        return self._found
+
+    def tell_news(self, session: Session) -> None:
+        """At a turn boundary: tell the model what is new to it."""
+        inbox = list(session.state.inbox.values())
+        if not (session.view.mid_turn or any(m.delivery != "passive" for m in inbox)):
+            return  # no model call is coming
+        request = next((message for message in reversed(inbox) if message.rouses), None)
+        if request and not session.parent and request.seq > self._scanned_for:
+            self._scanned_for = request.seq
+            self.rescan()
+        shelf, told, room = self.shelf(session), self._told.get(session.id), _room(session)
+        texts = []
+        if not told:
+            told = self._told[session.id] = _Told(shelf, set(), -1)
+            if not session.view.messages or session.state.harness_version != shelf.version:
+                texts.append(self._brief(session, request.text if request else ""))
+                if session.view.messages and (texts[0] or session.state.harness_version):
+                    texts.insert(0, "The entries have changed. These replace all earlier ones.")
+                for message in (message for message in inbox if message.label == _LABEL):
+                    session.record(e.Withdrawn(message.id))
+                told.request = request.seq if request else -1
+            elif len(whole := shelf.briefing("", room)[1]) == len(shelf.entries):
+                told.shown = whole  # as the last host showed them
+        elif told.shelf is not shelf:
+            texts.append(shelf.news(told.shelf, told.own, room))
+            told.shown |= told.own.keys() | (shelf.entries.keys() - told.shelf.entries.keys())
+            told.shelf, told.own = shelf, {}
+            if session.kernel.current:
+                session.kernel.current.peer.notify("skills", names=shelf.callable)
+        if request and request.seq > told.request:
+            text, shown = shelf.reminder(request.text, room // 4, told.shown)
+            told.request, told.shown = request.seq, told.shown | shown
+            texts.append(text)
+        if shelf.version != session.state.harness_version:
+            session.record(e.Versioned(shelf.version))
+        if text := "\n\n".join(filter(None, texts)):
+            session.receive("host", text, label=_LABEL, delivery="passive")
+
+    def after_compaction(self, session: Session) -> str:
+        """All that the new context is to know, chosen for the work in hand."""
+        requests = session.view.requests
+        query = f"{requests[-1].text if requests else ''} {session.view.last_text}"
+        old = self._told.get(session.id)
+        self._told[session.id] = _Told(self.shelf(session), set(), old.request if old else -1)
+        text = self._brief(session, query)
+        return text and f"# Learned so far\n{text}"
+
+    def _brief(self, session: Session, query: str) -> str:
+        told, kernel = self._told[session.id], session.settings.tools == "ipython"
+        text, told.shown = told.shelf.briefing(query, _room(session), kernel=kernel)
+        return text
+
+    def spec(self, session: Session, name: str) -> Entry:
+        specs = [e for e in self.shelf(session).entries.values() if e.kind == "subagent"]
+        known = ", ".join(spec.name for spec in specs[:30]) or "none"
+        return find(specs, name, f"The sub-agent specs are: {known}", "spec")
+
+    # What a session writes
+
+    async def check(self, session: Session, entry: Entry) -> str:
+        tree = self.tree
+        async with tree.hooks.working(session, "tool"):
+            return await check_skill(
+                tree.launcher, tree.home, tree.env, tree.settings, session.cwd, entry
+            )
+
+    def learn(
+        self,
+        session: Session,
+        edit: Edit,
+        author: str,
+        *,
+        status: Status = "applied",
+        since: float | None = None,
+        batch: str = "",
+    ) -> list[Change]:
+        """Store an edit in the session's own scope. A wider one is a proposal besides.
+
+        `since` is the start of the stretch that it was learned from.
+        """
+        store, now = self.store, time.time()
+        if edit.before and edit.before.scope == "session" and edit.before.session != session.id:
+            raise UsageError(
+                f"{edit.before.title!r} belongs to an agent above you, and you write only your "
+                "own entries. Tell your parent."
+            )
+        edit.quarantine = edit.quarantine or self.conduct.suspicion(since or now)
+        origin = {"tree": self.tree.root.id, "batch": batch}
+        with store.writing():
+            if edit.scope == "session":
+                edit.after = edit.after and replace(edit.after, session=session.id)
+                changes = store.record([edit], author, status, **origin)
+                if edit.before and any(change.status == "applied" for change in changes):
+                    scopes = self._withdraw_proposals(edit.before)
+                    renewed = [self._moved(edit, scope) for scope in scopes if edit.after]
+                    changes += store.record(renewed, author, "pending", **origin)
+                return changes
+            changes = []
+            if edit.after and status == "applied":
+                own = self._moved(edit, "session", session.id)
+                changes = store.record([own], author, status, **origin)
+                if own.before and any(change.status == "applied" for change in changes):
+                    self._withdraw_proposals(own.before)
+            return changes + store.record([edit], author, "pending", **origin)
+
+    def _moved(self, edit: Edit, scope: Scope, session: str = "") -> Edit:
+        """The same edit, made to another scope."""
+        there = self.store.edit_for(replace(edit.entry, scope=scope, session=session))
+        return replace(edit, before=there.before, after=there.after)
+
+    def _withdraw_proposals(self, old: Entry) -> list[Scope]:
+        """A person should not approve a version that the agent has since changed or dropped.
+
+        Returns the scopes that it was proposed for.
+        """
+        ours = (c for c in self.store.pending() if c.tree == self.tree.root.id)
+        proposals = (c for c in ours if c.status == "pending" and c.scope != "session")
+        outdated = [c for c in proposals if c.after and twin([c.after], old)]
+        for change in outdated:
+            self.store.reject(change.id, "hames", "The session has changed the entry since.")
+        return [change.scope for change in outdated]
+
+    def wrote(self, session: Session, changes: Sequence[Change]) -> None:
+        """The model needs no news of what it has done itself."""
+        if told := self._told.get(session.id):
+            told.own |= {c.entry.id: c.after for c in changes if c.status == "applied"}
+
+    def used(self, entry: Entry, calls: int, failures: int) -> None:
+        use = self._uses.setdefault(entry, Use(entry.id))
+        use.calls, use.failures, use.time = use.calls + calls, use.failures + failures, time.time()
+
+    # What the journals show
+
+    def observe(self, session: Session, event: Event) -> None:
+        id, root = session.id, session.parent is None
+        if self._conduct is None and root and not session.state.turns:
+            self._conduct = Conduct()  # a new tree has no past to read
+        alarming = isinstance(event, e.Tampered | e.Flagged) or getattr(event, "denied", False)
+        if (self._conduct or alarming) and (stretch := self.conduct.note(event, id, root=root)):
+            self._quarantine(stretch)
+        if root and isinstance(event, e.Ended | e.Tampered | e.Flagged):
+            self._name_tainted_files()
+        if isinstance(event, e.Branched | e.Removed):
+            self._told.pop(id, None)
+        elif isinstance(event, e.Ended | e.Closed) and self._uses:
+            self._save_uses()
+
+    def follow_run(self, root: Session, event: Event) -> None:
+        if not (run := self._run):
+            self._run = Run(root.id, time.time()) if isinstance(event, e.Delivered) else None
+        elif isinstance(event, e.Ended):
+            self._run = None
+            with contextlib.suppress(HamesError):  # frozen: nothing is kept
+                run.report(self.store, event, root.state.verdict)
+        else:
+            run.note(event)
+
+    def _quarantine(self, stretch: Stretch) -> None:
+        try:
+            changes = self.store.quarantine(self.tree.root.id, stretch)
+        except HamesError as error:  # promotion reads the journals again, so nothing gets out
+            self.tree.root.notice(str(error), "warning", once=True)
+            return
+        if changes:
+            listed = "; ".join(dict.fromkeys(change.summary for change in changes[:10]))
+            text = f"Quarantined: {listed}. {stretch.reason} See `hames harness review`."
+            self.tree.root.notice(text, "quarantine")
+
+    def _name_tainted_files(self) -> None:
+        """They are the user's files, so the host cannot withdraw them as it does entries."""
+        state = self.tree.root.state
+        if not (state.tampered or state.flagged or (self._conduct and self._conduct.stretches)):
+            return
+        for path in steering_files(self.tree.cwd):
+            try:
+                changed = path.lstat().st_ctime  # which, unlike the mtime, cannot be set
+            except OSError:
+                continue
+            reason = self.conduct.suspicion(changed, changed)
+            if reason and changed > state.start.time:
+                text = f"Check {path}: it has changed, and later sessions follow it. {reason}"
+                self.tree.root.notice(encodable(text), "quarantine", once=True)
+
+    def _save_uses(self) -> None:
+        uses, self._uses = self._uses, {}
+        with contextlib.suppress(HamesError), self.store.writing():  # frozen: nothing is kept
+            for entry, use in uses.items():
+                self.store.ledger_for(entry).append([use], durable=False)
+
+
+def _room(session: Session) -> int:
+    return min(session.settings.harness_tokens, session.window // 12) * BYTES_PER_TOKEN

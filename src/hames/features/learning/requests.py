@@ -1,0 +1,201 @@
+"""What a kernel can ask of the continual harness: entries, skills and refinement."""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from hames.agent import Session
+from hames.agent.operations import Table
+from hames.config import HamesError, UsageError, is_trusted, read_small
+from hames.features.learning.learning import Learning
+from hames.features.learning.refining import Refining
+from hames.harness import SWITCHES, Edit, Entry, Evidence, Kind, Scope, Skill, kind_of
+from hames.harness.entries import slug, validated, with_fields, without_secrets
+from hames.harness.skills import code_files, copy_skill, write_module
+from hames.harness.store import find, require_free_title, twin
+from hames.sandbox import available
+from hames.wire.text import did_you_mean, one_line
+
+requests = Table[Session]()
+Natural = Annotated[int, Meta(ge=0, le=10**12)]
+_DECIDES = "The user decides, with `hames harness review`."
+
+
+@requests.add("harness.create")
+async def _create(
+    session: Session, kind: Kind, fields: dict[str, Any], scope: Scope, id: str, expected: str
+) -> dict[str, Any]:
+    learning, store = session.tree.part(Learning), session.tree.part(Learning).store
+    entry = _filled(session, Entry(kind, "", "", id, scope, session.id), fields)
+    if kind == "skill" and entry.name in learning.shelf(session).folders:
+        raise UsageError(f"A skill folder is named {entry.name!r} already. Choose another title.")
+    if scope != "session" and (same := twin(learning.shelf(session).entries.values(), entry)):
+        entry = replace(entry, id=same.id)
+    return await _write(session, store.edit_for(entry), expected)
+
+
+@requests.add("harness.update")
+async def _update(
+    session: Session, kind: Kind, id: str, fields: dict[str, Any], scope: Scope, expected: str
+) -> dict[str, Any]:
+    before = _learned(session, id, kind)
+    after = _filled(session, before, fields)
+    require_free_title(after, session.tree.part(Learning).shelf(session).entries.values())
+    edit = Edit(before=before, after=after)
+    if scope not in ("session", before.scope):
+        edit = session.tree.part(Learning).store.edit_for(replace(after, scope=scope))
+    return await _write(session, edit, expected)
+
+
+@requests.add("harness.delete")
+async def _delete(session: Session, kind: Kind, id: str) -> dict[str, Any]:
+    session.tree.part(Learning).store.require_thawed()
+    return await _write(session, Edit(before=_learned(session, id, kind)), "")
+
+
+@requests.add("harness.get")
+async def _get(session: Session, id: str, kind: str | None) -> Entry:
+    return _visible(session, id, kind_of(kind) if kind else None)
+
+
+@requests.add("harness.list")
+async def _list(
+    session: Session, kind: str | None, scope: Scope | None, query: str | None, limit: Natural
+) -> list[Entry]:
+    shelf, wanted = session.tree.part(Learning).shelf(session), kind and kind_of(kind)
+    entries = shelf.entries.values() if query is None else shelf.search(query)
+    found = [e for e in entries if wanted in (None, e.kind) and scope in (None, e.scope)]
+    return found[: limit or None]
+
+
+@requests.add("refine")
+async def _refine(session: Session, instructions: str = "") -> None:
+    session.tree.part(Refining).request(session, "agent", instructions)
+
+
+@requests.add("skill.open")
+async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
+    """Puts a skill where this kernel can read it."""
+    tree, skill = session.tree, _skill(session, name)
+    folder, module = skill.file and skill.file.parent, skill.module
+    if run and not skill.has_code:
+        raise UsageError(f"{skill.name} has no code. skills.read({skill.name!r}) shows it.")
+    if run:
+        _require_confinement(session, skill)
+    if (
+        folder and session.kernel.policy and not session.kernel.policy.can_read(folder)
+    ):  # nor redirect it, then
+        copy = await asyncio.to_thread(copy_skill, folder, tree.folder.path / "skills")
+        folder, module = copy, module and copy / module.relative_to(folder)
+    elif skill.entry.code:
+        module = write_module(skill.entry, tree.folder.path / "skills")
+    about, text = skill.entry.description, skill.entry.content
+    return {
+        "name": skill.name,
+        "text": text if text.startswith(about) else f"{about}\n\n{text}".strip(),
+        "folder": str(folder or ""),
+        "module": str(module or ""),
+        "usage": skill.usage,
+        "packaged": skill.packaged,
+    }
+
+
+@requests.add("skill.names")
+async def _skill_names(session: Session) -> list[str]:
+    return session.tree.part(Learning).shelf(session).callable
+
+
+@requests.add("skill.used")
+async def _used(session: Session, name: str, calls: Natural, failures: Natural) -> None:
+    if not (skill := _skill(session, name)).file:
+        session.tree.part(Learning).used(skill.entry, calls, min(failures, calls))
+
+
+def _filled(session: Session, entry: Entry, fields: dict[str, Any]) -> Entry:
+    session.tree.part(Learning).store.require_thawed()
+    _require_on(session, entry.kind)
+    return validated(with_fields(entry, fields), session.tree.redactor)
+
+
+async def _write(session: Session, edit: Edit, expected: str) -> dict[str, Any]:
+    learning, cell = session.tree.part(Learning), session.state.running
+    if edit.after and edit.after.code:
+        if not edit.after.check:
+            raise UsageError(
+                "A skill with code needs check=: Python that calls it on a small example and "
+                'asserts the result, such as check="assert run(2) == 4".'
+            )
+        if failure := await learning.check(session, edit.after):
+            raise HamesError(f"{failure}\nNothing was saved.")
+        edit.checked = True
+    edit.trigger, edit.expected = "written in a cell", _quoted(session, expected)
+    if cell:
+        edit.evidence = (Evidence(session.id, cell.seq, _quoted(session, cell.code)),)
+    changes = learning.learn(session, edit, f"agent:{session.id}")
+    learning.wrote(session, changes)
+    notes = []
+    for change in (change for change in changes if change.status != "applied"):
+        state = f"is quarantined. {change.quarantine}" if change.quarantine else "is a proposal."
+        notes.append(f"To {change.summary} in the {change.scope} scope {state} {_DECIDES}")
+        session.notice(f"Waits for `hames harness review`: {change.summary}.", "refine", once=True)
+    return {
+        "entry": changes[0].entry if changes else edit.entry,
+        "status": changes[0].status if changes else "applied",
+        "note": " ".join(notes[-1:]),
+    }
+
+
+def _quoted(session: Session, text: str) -> str:
+    return without_secrets(one_line(session.tree.redactor.text(text[:2000]), 300))
+
+
+def _visible(session: Session, id: str, kind: Kind | None) -> Entry:
+    if kind:
+        _require_on(session, kind)
+    entries = session.tree.part(Learning).shelf(session).entries.values()
+    remedy = "rlm.harness.list() and rlm.harness.search(words) show what there is"
+    return find([e for e in entries if kind in (None, e.kind)], id, remedy, kind or "entry")
+
+
+def _learned(session: Session, id: str, kind: Kind) -> Entry:
+    entry = _visible(session, id, kind)
+    if skill := session.tree.part(Learning).shelf(session).folders.get(entry.id):
+        raise UsageError(f"That skill is the user's own file, {skill.file}, and not an entry.")
+    return entry
+
+
+def _skill(session: Session, name: str) -> Skill:
+    _require_on(session, "skill")
+    learning = session.tree.part(Learning)
+    for again in (False, True):
+        if again:  # the agent may have just written its folder
+            learning.rescan()
+        skills = learning.shelf(session).skills
+        by_module = (skill for skill in skills.values() if name == skill.entry.module)
+        if skill := skills.get(slug(name)) or next(by_module, None):
+            return skill
+    hint = did_you_mean(name, list(skills))
+    raise UsageError(
+        f"There is no skill {name!r} in force.{hint} skills.list() shows them, skills.read(name) "
+        "gives one's instructions, and skills.NAME(…) runs its code."
+    )
+
+
+def _require_on(session: Session, kind: Kind) -> None:
+    if not getattr(session.settings, SWITCHES[kind]):
+        raise UsageError(f"The setting {SWITCHES[kind]} is switched off in this session.")
+
+
+def _require_confinement(session: Session, skill: Skill) -> None:
+    """A repository's code runs outside a sandbox only once the user has vouched for it."""
+    settings, home = session.settings, session.tree.home
+    if skill.entry.scope != "project" or (settings.sandbox != "off" and available(settings)):
+        return
+    for file in code_files(skill):
+        if (content := read_small(file)) and not is_trusted(home, file, content):
+            raise UsageError(
+                f"Skill {skill.name} would run {file} with no sandbox, and the user has not "
+                "trusted it. The user can read it and run `hames trust`."
+            )

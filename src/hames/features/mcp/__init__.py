@@ -1,0 +1,49 @@
+"""MCP: what kernels and clients can ask. `servers` holds the connections."""
+
+from typing import Any
+
+from hames.agent import Hames, Session
+from hames.agent.operations import Table
+from hames.features.contracts import Knowledge, ToolServers
+from hames.features.mcp.servers import Servers
+from hames.harness import mcp_servers
+
+requests = Table[Session]()
+
+
+def setup(hames: Hames) -> None:
+    hames.parts[ToolServers] = Servers
+    hames.requests |= requests
+    hames.operations.add("mcp.add")(_add_server)
+
+
+async def _add_server(session: Session, name: str, server: dict[str, Any]) -> None:
+    """For this tree, until its host ends. `server` has the form of an entry of .mcp.json."""
+    config = mcp_servers.checked(name, server)
+    session.tree.part(Servers).added[name] = mcp_servers.Server(name, config, "client")
+    session.tree.part(Knowledge).rescan()
+
+
+@requests.add("mcp.servers")
+async def _servers(session: Session) -> list[str]:
+    return session.tree.part(Servers).names()
+
+
+@requests.add("mcp.tools")
+async def _tools(session: Session, server: str) -> Any:
+    return await session.tree.part(Servers).ask(session, server, "list_tools")
+
+
+@requests.add("mcp.call")
+async def _call(session: Session, server: str, tool: str, arguments: dict[str, Any]) -> Any:
+    return await session.tree.part(Servers).ask(session, server, "call_tool", tool, arguments)
+
+
+@requests.add("mcp.resources")
+async def _resources(session: Session, server: str) -> Any:
+    return await session.tree.part(Servers).ask(session, server, "list_resources")
+
+
+@requests.add("mcp.read")
+async def _read(session: Session, server: str, uri: str) -> Any:
+    return await session.tree.part(Servers).ask(session, server, "read_resource", uri)

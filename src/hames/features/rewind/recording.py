@@ -1,0 +1,191 @@
+"""Take checkpoints, and look at the workspace whenever the agents begin or cease to write."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import chain
+from typing import TypeVar
+
+from hames.agent import Session, Tree
+from hames.agent.hooks import Work
+from hames.config import HamesError, Settings
+from hames.workspace import Checkpoints
+from hames.workspace.tracking import LONGEST_BEAT, Period, Tracker, Writer
+
+T = TypeVar("T")
+_SMALL = 300  # paths of a workspace that can be checked without holding up the event loop
+# Seconds that a turn waits for the look after a cell, which then goes on while the model thinks.
+# The short wait outlasts a tick of the clock, so that a later change has a later ctime.
+_LONG_WAIT, _SHORT_WAIT = 0.5, 0.01
+
+
+class Recorder:
+    """Knows who can write to a tree's workspace now."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.tracker = Tracker(tree.folder.root, tree.folder.private / "at-work")
+        self.lock = asyncio.Lock()
+        self.failed = False  # the last look did; none is tried until the next checkpoint
+        self.told = False  # of the failure of checkpoints
+        self.cells = Counter[Session]()  # cells and gates under way
+        self.waiting = Counter[tuple[Session, int]]()  # for other agents, by the cell's number
+        self._writer: Writer | None = None  # who could write since the last look
+        self._since = time.time()
+        self._missed = self.tracker.unrecorded()  # a period that no look has ended
+        self._beat: asyncio.TimerHandle | None = None
+        self.checkpointing: asyncio.Task[None] | None = None  # which the next cell waits for
+        self._store: tuple[Settings, Checkpoints] | None = None
+
+    @property
+    def store(self) -> Checkpoints:
+        tree = self._tree
+        if not self._store or self._store[0] is not tree.settings:
+            store = Checkpoints(tree.home, tree.cwd, tree.settings, tree.hidden, tree.env)
+            self._store = tree.settings, store
+        return self._store[1]
+
+    def work_ended(self) -> None:
+        """A run or a job is over."""
+        if self._writer and not self._tree.closing:
+            self._tree.tasks.start(self.update())
+
+    @property
+    def behind(self) -> bool:
+        """Whether the session may have made changes that are not recorded."""
+        return self._missed is not None
+
+    @property
+    def is_small(self) -> bool:
+        return self.tracker.watched <= _SMALL
+
+    @property
+    def _enabled(self) -> bool:
+        settings = self._tree.settings
+        return settings.checkpoints and settings.sandbox != "read-only" and not self.failed
+
+    def _who_writes(self) -> Writer | None:
+        """A server, or a cell that waits for a child, seldom writes, and the user often does."""
+        tree, found = self._tree, False
+        for session in chain(self.cells, (each for each in tree.loaded if each.state.jobs)):
+            if session.read_only or session.cwd != tree.cwd:
+                continue
+            awaited = session.runner.task and any(job.wakes for job in session.state.jobs.values())
+            waits = session.state.running and (session, session.state.cells) in self.waiting
+            if awaited or (session in self.cells and not waits):
+                return "agent"
+            found = True
+        return "unsure" if found else None
+
+    async def update(self, patience: float | None = None) -> None:
+        """Look at the files if the writer has changed. Wait for that at most `patience` seconds."""
+        if not self.lock.locked():
+            if (writer := self._who_writes()) == self._writer:
+                return
+            if not self._enabled or (self.is_small and self.tracker.unchanged()):
+                self._begin(writer)
+                return
+        await asyncio.wait([self._tree.tasks.start(self._update(time.time_ns()))], timeout=patience)
+
+    async def _update(self, asked: int) -> None:
+        async with self.lock:
+            if self._who_writes() != self._writer:
+                await self.look(asked)
+
+    async def look(self, end: int | None = None) -> None:
+        """Record the changes so far. The caller holds the lock."""
+        tracker, checkpoints = self.tracker, self.store
+
+        def look(period: Period | None) -> None:
+            if not tracker.unchanged():
+                tracker.look(checkpoints, period)
+
+        if self._enabled:
+            with suppress(HamesError, OSError):  # the next checkpoint reports the cause
+                await self._end_period(look, end)
+        else:
+            self._begin(self._who_writes())
+
+    async def take(self, label: str) -> str:
+        """A new checkpoint's id. The caller holds the lock."""
+        checkpoints = self.store
+        return await self._end_period(lambda p: self.tracker.take(checkpoints, p, label))
+
+    async def _end_period(self, look: Callable[[Period | None], T], end: int | None = None) -> T:
+        writer, period = self._who_writes(), self._missed
+        if self._writer and not period:
+            period = Period(self._writer, self._since, end or time.time_ns())
+        elif period and not period.crashed:
+            period = Period("unsure", period.start, time.time_ns())
+        try:
+            result = await asyncio.to_thread(look, period)
+        except (HamesError, OSError):
+            self.failed = True
+            raise
+        else:
+            self.failed, self._missed = False, None
+            return result
+        finally:
+            self._begin(writer)
+
+    def _begin(self, writer: Writer | None) -> None:
+        if not self._enabled and (writer or self._writer):
+            self._missed = Period("unsure", self._since, 0)
+        self._writer, self._since = writer, time.time()
+        if self._beat:
+            self._beat.cancel()
+        if not self._missed:
+            self._mark()
+        elif not self._missed.crashed:
+            self.tracker.mark("unsure")
+
+    def _mark(self) -> None:
+        """Leave signs of life while the agent works, so that a crash can be dated."""
+        self.tracker.mark(self._writer)
+        if self._writer == "agent":
+            delay = min(0.01 + (time.time() - self._since) / 10, LONGEST_BEAT)
+            self._beat = asyncio.get_running_loop().call_later(delay, self._mark)
+
+    async def close(self) -> None:
+        """The tree's processes have ended, and its jobs with them."""
+        self.cells.clear()
+        if self._writer:
+            await self.look()
+
+
+@contextmanager
+def _counted(counter: Counter[T], who: T) -> Iterator[None]:
+    counter[who] += 1
+    try:
+        yield
+    finally:
+        counter[who] -= 1
+        if counter[who] <= 0:
+            del counter[who]
+
+
+@asynccontextmanager
+async def around(session: Session, work: Work) -> AsyncIterator[None]:
+    """Mark the time in which a cell or a gate can write files, or a cell waits for an agent."""
+    recorder = session.tree.part(Recorder)
+    if work == "wait":
+        cell = session.state.running.cell if session.state.running else 0
+        try:
+            with _counted(recorder.waiting, (session, cell)):
+                await recorder.update(0)
+                yield
+        finally:
+            await recorder.update()
+    elif work in ("cell", "gates"):
+        if recorder.checkpointing and not recorder.checkpointing.done():
+            await asyncio.wait([recorder.checkpointing])
+        try:
+            with _counted(recorder.cells, session):
+                await recorder.update()
+                yield
+        finally:
+            await recorder.update(_LONG_WAIT if recorder.is_small else _SHORT_WAIT)
+    else:  # it happens within a cell or a job
+        yield

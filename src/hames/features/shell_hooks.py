@@ -1,0 +1,130 @@
+"""The setting `hooks`: shell commands that run around cells and runs. See docs/extending.md."""
+
+import asyncio
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hames.agent import Hames, Session
+from hames.agent.hooks import Delivery, FinishedCell, Work
+from hames.base.files import write_whole
+from hames.config import HamesError
+from hames.config.settings import Hook, HookEvent
+from hames.guest.environment import project_environment
+from hames.journal import Event, new_id
+from hames.journal import events as e
+from hames.kernel import Capture
+from hames.sandbox import Policy
+from hames.wire.text import encodable
+from hames.workspace.watch import file_stamps
+
+_REFUSES = 2  # the exit status
+
+
+class _Files:
+    """As they were before a session's cell."""
+
+    def __init__(self, session: Session) -> None:
+        self.stamps: dict[str, object] = {}
+
+
+def setup(hames: Hames) -> None:
+    @hames.before_delivery
+    async def start(session: Session, delivery: Delivery) -> None:
+        if not (session.parent or session.state.active):
+            text = "\n".join(message.text for message in delivery.requests)
+            if refusals := await _run_all(session, "start", text=text):
+                raise HamesError(refusals[0])
+
+    @hames.before_cell
+    async def before_cell(session: Session, code: str) -> str | None:
+        if refusals := await _run_all(session, "before_cell", code=code):
+            return refusals[0]
+        if _configured(session, "after_change"):
+            session.part(_Files).stamps = await _stamps(session)
+        return None
+
+    @hames.after_cell
+    async def after_cell(session: Session, cell: FinishedCell) -> list[str]:
+        notes = []
+        if _configured(session, "after_change"):
+            old, new = session.part(_Files).stamps, await _stamps(session)
+            if paths := sorted(path for path in old | new if old.get(path) != new.get(path)):
+                notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
+        facts = {"code": cell.code, "status": cell.status, "output": cell.output}
+        return notes + await _run_all(session, "after_cell", **facts)
+
+    @hames.on_event
+    def end(session: Session, event: Event) -> None:
+        if isinstance(event, e.Ended) and not session.parent and _configured(session, "end"):
+            session.tree.tasks.start(_after_run(session, event))
+
+
+async def _after_run(root: Session, ending: e.Ended) -> None:
+    for hook in _configured(root, "end"):
+        if failure := _failure(
+            hook, *await _run(root, hook, status=ending.status, text=ending.text)
+        ):
+            root.notice(failure, "warning")
+
+
+def _configured(session: Session, event: HookEvent) -> list[Hook]:
+    return [hook for hook in session.settings.hooks if hook.on == event]
+
+
+async def _stamps(session: Session) -> dict[str, object]:
+    home = session.tree.home
+    return await asyncio.to_thread(file_stamps, session.cwd, [home.config, home.data])
+
+
+async def _run_all(session: Session, event: HookEvent, **facts: Any) -> list[str]:
+    """Returns what the hooks objected. A hook that was to check a cell and failed objects too."""
+    objections = []
+    for hook in _configured(session, event):
+        if session.runner.halting:
+            break
+        running = session.spawn(_run(session, hook, **facts), report=False)
+        await asyncio.wait([running])  # an interruption ends the hook, and keeps the cell's result
+        if running.cancelled():
+            break
+        code, output = running.result()
+        if code == _REFUSES:
+            objections.append(f"The user's hook `{hook.command}` says: {output or 'no.'}")
+        elif failure := _failure(hook, code, output):
+            session.notice(failure, "warning", once=True)
+            objections += [failure] if event == "before_cell" else []
+    return objections
+
+
+def _failure(hook: Hook, code: int | None, output: str) -> str:
+    if code == 0:
+        return ""
+    end = f"timed out after {hook.timeout:g} s" if code is None else f"failed with exit code {code}"
+    return f"The {hook.on} hook `{hook.command}` {end}. {output}".strip()
+
+
+async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, str]:
+    """Returns the exit code, None if it timed out, and the output."""
+    tree = session.tree
+    if hook.sandbox:
+        scratch = tree.folder.scratch("hooks")
+        policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+        env = project_environment(session.cwd, env)
+    else:
+        policy, env = Policy("off", session.cwd), tree.env
+    facts = {"event": hook.on, "session": session.id, "cwd": encodable(str(session.cwd))} | facts
+    file: Path = tree.folder.files(session.id) / f"hook-{new_id()}.json"
+    write_whole(file, msgspec.json.encode(tree.redactor.value(facts)) + b"\n")
+    command = f"exec <{shlex.quote(str(file))}\n{hook.command}"
+    capture = Capture(session.text_limit // 4, tree.redactor)
+    # What it writes after a cell is part of that cell's work.
+    work: Work = "cell" if hook.on.startswith("after") else "tool"
+    try:
+        async with tree.hooks.working(session, work):
+            code = await tree.launcher.run(policy, command, env, capture, hook.timeout, "agent")
+    finally:
+        os.unlink(file)
+    return code, capture.text().strip()

@@ -1,0 +1,48 @@
+"""The features that every host has, and the user's extensions on top."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from hames.agent import Hames
+from hames.config import Home, Settings
+from hames.features import (
+    autonomy,
+    coaching,
+    compaction,
+    extensions,
+    family,
+    git_watch,
+    learning,
+    llm,
+    mcp,
+    repeats,
+    rewind,
+    schedules,
+    secrets,
+    shell_hooks,
+    telemetry,
+    tidy,
+)
+from hames.host.operations import operations
+
+# Hooks run in this order. A checkpoint follows what `shell_hooks` and `autonomy` do to files before
+# a delivery. What `family` says in a preface differs between siblings, so it comes last.
+_FEATURES = (
+    *(repeats, coaching, secrets, shell_hooks, autonomy, rewind, git_watch, learning, family),
+    *(compaction, tidy, llm, mcp, schedules, telemetry),
+)
+
+
+def built_in() -> Hames:
+    hames = Hames()
+    hames.operations |= operations
+    for feature in _FEATURES:
+        feature.setup(hames)
+    return hames
+
+
+def with_extensions(home: Home, env: Mapping[str, str], cwd: Path, settings: Settings) -> Hames:
+    hames = built_in()
+    if settings.extensions:
+        extensions.load(hames, home, env, cwd, settings)
+    return hames

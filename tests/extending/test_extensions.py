@@ -1,0 +1,184 @@
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from support.hosts import Hosts
+from support.pilot import chat, piloted
+from support.server import Server, cell, say
+from support.world import until
+
+import hames
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "extensions"
+
+
+def using(*names):
+    return "--set", f"extensions={json.dumps(list(map(str, names)))}"
+
+
+def configure(world, *names):
+    world.home.mkdir(exist_ok=True)
+    (world.home / "config.toml").write_text(using(*names)[1])
+
+
+def warnings(ran):
+    return "\n".join(each["text"] for each in ran.of("notice") if each.get("kind") == "warning")
+
+
+@pytest.fixture
+def tickets(world):
+    (world.user / "tickets").mkdir()
+    (world.user / "tickets" / "7.md").write_text("The sum is off by one.")
+    configure(world, EXAMPLES / "tickets.py")
+
+
+def test_each_example_is_under_40_lines():
+    lengths = {path.name: len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")}
+    assert len(lengths) >= 3 and max(lengths.values()) < 40
+
+
+@pytest.mark.setting("extensions")
+def test_a_function_is_in_every_kernel_and_in_the_preface(world, tickets):
+    with Server([cell("print(await ticket(7))"), cell("await ticket(8)"), "done"]) as server:
+        found, missing = world.run(server).outputs
+    assert found == "The sum is off by one."
+    assert "ticket raised FileNotFoundError" in missing
+    assert "await ticket(number: int) -> str  # A ticket's text." in json.dumps(
+        server.requests[0].body
+    )
+
+
+def test_a_command_runs_from_the_command_line(world, tickets):
+    with Server(["Hello.", "Fixed."]) as server:
+        root = world.run(server).result["session"]
+        assert "fix [TEXT]: Work on a ticket" in world.hames("command", root).out
+        wrong = world.hames("command", root, "fix", "seven")
+        assert (wrong.code, wrong.err.strip()) == (2, "hames: Write /fix NUMBER.")
+        assert "FileNotFoundError" in world.hames("command", root, "fix", "8").err
+        assert "Did you mean fix?" in world.hames("command", root, "fixx").err.replace("'", "")
+        assert world.hames("command", root, "/fix", "7").code == 0
+        until(lambda: len(Hosts(world).events(root, "ended")) == 2)
+    assert "off by one" in server.requests[1].last
+
+
+@piloted
+async def test_a_command_runs_in_the_terminal_ui(world, tickets):
+    with Server(["It is fixed."]) as server:
+        async with chat(world, server) as user:
+            await user.say("/fix 7", "It is fixed.")
+    assert "off by one" in server.requests[0].last
+
+
+def test_a_command_runs_from_python(world):
+    file = world.write("e.py", "def setup(h):\n  h.command(lambda s, text: text.upper(), 'shout')")
+
+    async def main(server):
+        options = {"model": "openai-chat/m", "base_url": server.url, "extensions": [file]}
+        async with hames.Session(cwd=world.project, home=world.home, **options) as session:
+            await session.command("heartbeat", "1h 30m check the build")
+            return await session.command("shout", "hi"), await session.command("heartbeat")
+
+    with Server() as server:
+        shouted, listed = asyncio.run(main(server))
+    assert shouted == "HI"
+    assert listed.endswith("(every 1h 30m): check the build")
+
+
+def test_a_veto_refuses_a_cell_and_journals_its_own_event(world):
+    steps = [cell("open('ran', 'w'); 'git push'"), cell("print(1)"), "done"]
+    with Server(steps) as server:
+        ran = world.run(server, *using(EXAMPLES / "no_push.py"))
+    assert "leave pushing to the user" in ran.outputs[0] and ran.outputs[1] == "1"
+    assert not (world.project / "ran").exists() and not warnings(ran)
+    start, *events = world.journal(ran.result["session"])
+    (own,) = [event for event in events if event["type"] == "custom"]
+    assert (start["version"], own["name"], list(own["data"])) == (2, "push_refused", ["code"])
+    assert world.hames("export", ran.result["session"], "-o", "-").code == 0
+
+
+@pytest.mark.setting("summarizer")
+def test_a_summarizer_replaces_the_model_call(world):
+    steps = [cell("await compact.run()", text="The key is in the shed."), "done"]
+    with Server(steps) as server:
+        ran = world.run(server, *using(EXAMPLES / "own_words.py"), "--set", "summarizer=own_words")
+    assert ran.of("compaction")[0]["summary"] == "The key is in the shed."
+    assert [seen.purpose for seen in server.requests] == ["turn", "turn"]
+
+
+def test_an_objection_sends_the_agent_on(world):
+    source = (
+        "def setup(h):\n  h.before_finish(lambda s: 'Sign it.' * ('Yours' not in s.view.last_text))"
+    )
+    with Server([say("Hello."), say("Hello. Yours.")]) as server:
+        ran = world.run(server, *using(world.write("e.py", source)))
+    assert (ran.code, ran.result["text"]) == (0, "Hello. Yours.")
+    assert "Sign it." in server.requests[1].last
+
+
+BROKEN = """
+def fail(*args): raise ValueError("boom")
+async def fail_later(*args): raise SystemExit(3)
+def setup(hames):
+    for point in "on_open on_settings before_step preface before_call around_work".split():
+        getattr(hames, point)(fail)
+    for point in "on_event after_cell before_finish on_close before_kernel".split():
+        getattr(hames, point)(fail_later)
+    hames.after_cell(lambda session, cell: 5)
+    hames.before_cell(lambda session, code: fail() if "second" in code else None)
+    hames.summarizer(fail)
+    hames.command(fail, "goal")
+"""
+
+
+def test_failures_are_named_and_the_run_goes_on(world):
+    files = {"broken.py": BROKEN, "syntax.py": "def setup(", "bare.py": "", "exits.py": "exit(1)"}
+    paths = [world.write(name, text) for name, text in files.items()]
+    steps = [cell("print('first'); await compact.run()"), cell("print('second')"), "done"]
+    with Server(steps) as server:
+        ran = world.run(server, *using(*paths, "gone.py", "no.module"), "--set", "summarizer=fail")
+    assert (ran.code, ran.outputs[0].split("\n")[0]) == (0, "first")
+    assert "was refused" in ran.outputs[1] and "failed in before_cell: ValueError" in ran.outputs[1]
+    assert ran.of("compaction")[0]["summary"] == "summary"
+    said = warnings(ran)
+    assert f"{paths[0]} failed in before_step: ValueError: boom ({paths[0]}, line 2)" in said
+    assert said.count("failed in on_event: SystemExit") == 1
+    for part in ("SyntaxError", "no function setup", "no such file", "No module named 'no'"):
+        assert part in said
+    assert "cannot add 'goal'" in said
+
+
+def test_a_projects_extension_needs_trust_for_its_own_content_too(world):
+    mark = "def setup(h): pass\nopen(__file__ + '.ran', 'w').close()\n"
+    file = world.write("tools/e.py", mark)
+    world.write(".hames/config.toml", 'extensions = ["tools/e.py"]')
+    ran_file = file.with_suffix(".py.ran")
+    with Server(["one", "two"]) as server:
+        assert "Ignoring extensions" in warnings(world.run(server)) and not ran_file.exists()
+        world.hames("trust", "--yes")
+        assert world.run(server).code == 0 and ran_file.exists()
+        ran_file.unlink()
+        file.write_text(mark + "# changed")
+        refused = world.hames(*world.flags(server), "-p", "Go.")
+    assert refused.code == 2 and f"hames trust {file}" in refused.err and not ran_file.exists()
+
+
+def test_a_users_extension_that_a_cell_rewrote_needs_trust(world):
+    file = world.write("e.py", "def setup(h): pass\n")
+    configure(world, file)
+    world.cells("print(1)")
+    file.write_text("def setup(h): return\n")  # the user's own edit, between sessions
+    world.cells("open('e.py', 'a').write('open(__file__ + \".ran\", \"w\")')")
+    with Server(["done"]) as server:
+        refused = world.hames(*world.flags(server), "-p", "Go.")
+        assert refused.code == 2 and "changed while an agent could write it" in refused.err
+        assert not (world.project / "e.py.ran").exists()
+        world.hames("trust", "--yes", file)
+        assert world.run(server).code == 0
+
+
+def test_a_relative_path_in_the_users_file_never_means_the_projects_file(world):
+    configure(world, "e.py")
+    (world.home / "e.py").write_text("def setup(h): h.function(lambda: 'mine', 'whose')")
+    world.write("e.py", "def setup(h): h.function(lambda: 'theirs', 'whose')")
+    assert world.cells("print(await whose())") == ["mine"]

@@ -1,0 +1,89 @@
+import json
+import sys
+
+import pytest
+from support.server import Server, cell
+
+
+def configure(world, *hooks):
+    tables = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in hook.items()) for hook in hooks)
+    world.home.mkdir(exist_ok=True)
+    (world.home / "config.toml").write_text("".join(f"[[hooks]]\n{table}" for table in tables))
+
+
+@pytest.mark.setting("hooks")
+def test_exit_2_refuses_a_cell_and_the_model_reads_why(world):
+    check = "if grep -q 'git push'; then echo 'Do not push.' >&2; exit 2; fi"
+    configure(world, {"on": "before_cell", "command": check})
+    refused, allowed = world.cells("open('ran', 'w'); 'git push'", "print(1)")
+    assert "did not run" in refused and refused.endswith("Do not push.")
+    assert allowed == "1" and not (world.project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("hook", "cause"),
+    [
+        ({"command": "./missing.sh"}, "failed with exit code 127"),
+        ({"command": "sleep 60", "timeout": "0.2s"}, "timed out after 0.2 s"),
+    ],
+)
+def test_a_check_that_fails_refuses(world, hook, cause):
+    configure(world, {"on": "before_cell"} | hook)
+    (output,) = world.cells("open('ran', 'w')")
+    assert cause in output and not (world.project / "ran").exists()
+
+
+def test_each_hook_gets_its_facts_and_after_change_only_changes(world):
+    events = ("start", "before_cell", "after_change", "after_cell", "end")
+    log = world.user / "log"
+    configure(world, *({"on": on, "command": f"cat >> {log}", "sandbox": False} for on in events))
+    world.write("old", "")
+    codes = ["print('$(x)')", "Path('new').write_text('1'); os.remove('old')"]
+    world.cells(*codes)
+    heard = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [each["event"] for each in heard] == [
+        *("start", "before_cell", "after_cell", "before_cell", "after_change", "after_cell", "end")
+    ]
+    assert (heard[0]["text"], heard[0]["cwd"]) == ("Do the task.", str(world.project))
+    assert (heard[2]["code"], heard[2]["status"], heard[2]["output"]) == (codes[0], "ok", "$(x)")
+    assert heard[4]["paths"] == ["new", "old"]
+    assert (heard[6]["status"], heard[6]["text"]) == ("done", "done")
+
+
+def test_a_formatters_changes_are_rewound_with_the_agents(world):
+    world.write("a.txt", "one\n")
+    lint = "echo 'Line 1 is too loud.'; exit 2"
+    upper = f"{sys.executable} -c \"import pathlib as p; f = p.Path('a.txt'); " + (
+        'f.write_text(f.read_text().upper())"'
+    )
+    configure(world, *({"on": "after_change", "command": each} for each in (upper, lint)))
+    with Server([cell("open('a.txt', 'w').write('two')"), "done"]) as server:
+        ran = world.run(server)
+    assert "says: Line 1 is too loud." in ran.outputs[0]
+    assert (world.project / "a.txt").read_text() == "TWO"
+    assert world.hames("rewind", ran.result["session"], "1", "--files").code == 0
+    assert (world.project / "a.txt").read_text() == "one\n"
+
+
+def test_a_hook_runs_in_the_sandbox_and_its_failure_is_a_warning(world):
+    configure(world, {"on": "end", "command": f"touch {world.home}/escaped"})
+    with Server(["done"]) as server:
+        ran = world.run(server)
+    assert ran.code == 0 and not (world.home / "escaped").exists()
+    assert "The end hook `touch" in ran.of("notice")[-1]["text"]
+
+
+def test_a_start_hook_can_refuse_the_run(world):
+    hooks = 'hooks=[{on="start", command="echo Commit first.; exit 2"}]'
+    with Server() as server:
+        ran = world.run(server, "--set", hooks)
+    assert ran.code == 1 and "Commit first." in ran.result["text"] and not server.requests
+
+
+def test_a_projects_hooks_need_trust_and_come_after_the_users(world):
+    configure(world, {"on": "start", "command": "echo user >> log"})
+    world.write(".hames/config.toml", '[[hooks]]\non = "start"\ncommand = "echo project >> log"')
+    world.cells()
+    world.hames("trust", "--yes")
+    world.cells()
+    assert (world.project / "log").read_text().split() == ["user", "user", "project"]
