@@ -92,7 +92,7 @@ class Hooks(Generic[S, T]):
         self.before_delivery = Point[Callable[[S, Delivery], Awaitable[object]]]()
         self.before_call = Point[Callable[[S], object]](awaited=False)
         self.on_answer = Point[Callable[[S, str], Awaitable[object]]]()
-        self.on_full_context = Point[Callable[[S], Awaitable[object]]]()
+        self.on_full_context = Point[Callable[[S], Awaitable[object]]]()  # it must compact
         self.on_compaction = Point[Callable[[S], Texts]](awaited=False)
         self.before_finish = Point[Callable[[S], Awaitable[Objection | str | None]]]()
 
