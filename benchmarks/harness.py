@@ -15,7 +15,7 @@ from measure import figure, table
 
 from hames.config import Home, Settings
 from hames.harness import Entry, Harness, install
-from hames.harness.shelf import Shelf
+from hames.harness.visible import VisibleEntries
 from hames.journal import BYTES_PER_TOKEN
 
 COUNT = 5000
@@ -45,7 +45,7 @@ def sentences():
 
 
 def choose(entries, request):
-    return Shelf([entries]).briefing(request, ROOM)
+    return VisibleEntries([entries]).briefing(request, ROOM)
 
 
 def full_text(entries, request):
@@ -66,7 +66,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         full = Home.find({"HAMES_HOME": f"{folder}/home"})
         install(full, entries)
-        warm = Shelf([entries])
+        warm = VisibleEntries([entries])
         choices = {
             "choosing what to show, a session's first time": lambda: choose(entries, request),
             "the same for a 500-word request": lambda: choose(entries, long_request),
@@ -75,7 +75,7 @@ def main():
         others = {
             "baseline: SQLite's FTS5 indexes and ranks them": lambda: full_text(entries, request),
             "reading the ledger, once for a host": lambda: Harness(full, Path(folder)).state(),
-            "hashing the version, once for a change": lambda: Shelf([entries]).version,
+            "hashing the version, once for a change": lambda: VisibleEntries([entries]).version,
         }
         rows = [
             (name, figure(milliseconds(work), "ms"), TARGET if name in choices else "")

@@ -56,7 +56,7 @@ def peak(pid):
 
 def opening(id, world, task):
     start = e.Started(e.VERSION, id, str(world.project))
-    return start, e.Received("m", "user", task, rouses=True), e.Delivered(("m",), 9999)
+    return start, e.Received("m", "user", task, wakes_stopped=True), e.Delivered(("m",), 9999)
 
 
 def turn(number, output):

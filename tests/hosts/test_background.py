@@ -253,7 +253,7 @@ def test_cursors_take_names_and_a_follower_ends_with_its_session(world):
 def test_only_what_has_work_is_said_to_wait_or_to_be_taken_up(world, hosts):
     write_journal(world, "aaa1", exchange(0))
     write_journal(world, "bbb1", [])
-    catalog.set_ticket(hosts.home, "ccc1", catalog.Ticket("up"))  # its folder is gone
+    catalog.set_wake_record(hosts.home, "ccc1", catalog.WakeRecord("up"))  # its folder is gone
     assert hosts.json("revive", "aaa1") == {"revived": [], "failed": {}}
     assert "hames send bbb1" in world.hames("attach", "bbb1").err
     assert hosts.json("status")["waiting"] == hosts.json("shutdown")["waiting"] == []

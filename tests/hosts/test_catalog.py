@@ -34,7 +34,7 @@ def write(home, id, *events, root=None, parent=None, name="", time=1000.0):
 
 
 def said(text, time=0.0):
-    return e.Received(text[:9], "user", text, rouses=True, time=time)
+    return e.Received(text[:9], "user", text, wakes_stopped=True, time=time)
 
 
 def test_rows_follow_the_journals_whatever_happens_to_the_index(home):
@@ -217,7 +217,7 @@ def test_delete_leaves_the_schedules_and_jobs_of_what_it_does_not_delete(world, 
 def test_an_age_needs_its_unit_and_spares_a_schedule_that_waits_for_revive(world, home, hosts):
     for id in ("aaa1", "aaa2"):
         write(home, id)
-    catalog.set_ticket(home, "aaa2", catalog.Ticket("halted", wake=2000))
+    catalog.set_wake_record(home, "aaa2", catalog.WakeRecord("halted", wake=2000))
     refused = world.hames("delete", "--older-than", "30", "--yes")
     assert refused.code == 2 and "30d" in refused.err
     hosts.json("delete", "--older-than", "30d", "--yes")

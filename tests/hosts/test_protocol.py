@@ -12,7 +12,7 @@ from support.world import until
 
 from hames.config import HamesError, Settings, UsageError
 from hames.host import join
-from hames.host.cards import PROTOCOL, dial
+from hames.host.discovery import PROTOCOL, dial
 from hames.journal import Delta
 from hames.sandbox import available
 from hames.wire.peer import Closed, RemoteError
@@ -51,8 +51,8 @@ def test_only_a_cell_without_a_sandbox_can_command_its_host(world, hosts, sandbo
 
 def test_strangers_and_other_versions_are_told_why_not_and_retries_repeat_nothing(world, hosts):
     async def greeted(root, **changes):
-        line, card = await dial(hosts.home, root)
-        await line.call("hello", **{"token": card.token, "protocol": PROTOCOL} | changes)
+        line, registration = await dial(hosts.home, root)
+        await line.call("hello", **{"token": registration.token, "protocol": PROTOCOL} | changes)
         return line
 
     async def scenario(server):
@@ -79,12 +79,14 @@ def test_strangers_and_other_versions_are_told_why_not_and_retries_repeat_nothin
             assert (world.project / "count").read_text() == "x\n"
             second.close()
 
-            card = world.home / "run" / f"{root}.card"
-            original = card.read_text()
-            card.write_text(json.dumps(json.loads(original) | {"protocol": 9, "hames": "9.0"}))
+            registration = world.home / "run" / f"{root}.card"
+            original = registration.read_text()
+            registration.write_text(
+                json.dumps(json.loads(original) | {"protocol": 9, "hames": "9.0"})
+            )
             with pytest.raises(HamesError, match=r"is hames 9\.0 \(protocol 9\)"):
                 await join(hosts.home, root)
-            card.write_text(original)
+            registration.write_text(original)
 
     with Server() as server:
         asyncio.run(scenario(server))

@@ -31,7 +31,7 @@ def play(folder, moves):
     ids = map(str, itertools.count())
     for move, text, number in moves:
         if move == "user":
-            journal.append(e.Received(id := next(ids), "user", text, rouses=True))
+            journal.append(e.Received(id := next(ids), "user", text, wakes_stopped=True))
             journal.append(e.Delivered((id,), 100))
         elif move in ("reply", "calls"):
             calls = [
@@ -99,7 +99,7 @@ def test_a_branch_at_an_answer_has_the_outcome_of_its_run(tmp_path):
     journal = play(tmp_path, [])
     leaves = {}
     for text in ("first", "second"):
-        journal.append(e.Received(text, "user", text, rouses=True))
+        journal.append(e.Received(text, "user", text, wakes_stopped=True))
         journal.append(e.Delivered((text,), 1000))
         leaves[text] = journal.append(e.Replied(Assistant(text), Usage(), "m", "end")).seq
         journal.append(e.Ended("done", text))

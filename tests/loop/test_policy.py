@@ -15,7 +15,9 @@ WINDOW = 9000
 
 
 def message(id, source="user", delivery="steer", size=1, **fields):
-    return e.Received(id, source, "word " * size, delivery, rouses=source == "user", **fields)
+    return e.Received(
+        id, source, "word " * size, delivery, wakes_stopped=source == "user", **fields
+    )
 
 
 def reply(*calls, tokens=100):

@@ -13,7 +13,7 @@ from support.world import is_running, until
 from hames.agent import Opening
 from hames.config import Home
 from hames.host import connect, fleet
-from hames.host.cards import card_of
+from hames.host.discovery import registration_of
 from hames.journal import catalog
 
 
@@ -46,8 +46,8 @@ class Hosts:
 
     def pid(self, name):
         """Of a root's host, or of "keeper"; None if there is none."""
-        card = card_of(self.home, name)
-        return card and card.pid
+        registration = registration_of(self.home, name)
+        return registration and registration.pid
 
     def kill(self, name, number=signal.SIGKILL):
         """Returns the processes that it had."""

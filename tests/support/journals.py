@@ -13,7 +13,7 @@ def exchange(number):
     call = Call(f"call{number}", "ipython", f'{{"code": "print({number})"}}')
     answer = f"Answer {number} is **ready**:\n\n- see `file{number}.py`\n- and the notes"
     return [
-        e.Received(f"m{number}", "user", f"Question {number}.", rouses=True),
+        e.Received(f"m{number}", "user", f"Question {number}.", wakes_stopped=True),
         e.Delivered((f"m{number}",), 1000),
         e.Replied(Assistant(calls=(call,)), Usage(100, 10)),
         e.CellStarted(number + 1, call.id, f"print({number})"),

@@ -29,7 +29,7 @@ def hostile(url):
 def write_tree(world, text):
     at, image = time.time() - 9000, Image('image/png"><script>', '"><script>')
     root = [
-        e.Received("m", "user", text, rouses=True, time=at),
+        e.Received("m", "user", text, wakes_stopped=True, time=at),
         e.Delivered(("m",), 100, time=at),
         e.Replied(
             Assistant(f"**Bold** {text}", text), Usage(900, 100, cost=0.5), seconds=10, time=at + 10

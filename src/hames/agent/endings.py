@@ -50,7 +50,7 @@ async def finish(session: Session) -> None:
         try:
             value = await checker.parse_answer(session.tree, text, state.returns)
         except ValueError as problem:
-            if state.insist:
+            if state.schema_required:
                 replies.correct(
                     session,
                     f"Your answer does not fit: {problem}. {demand(state.returns)}",

@@ -60,7 +60,7 @@ async def unload(session: Session) -> None:
             await kernel.close()
             forget_jobs(session, wake=False)
     if session.parent and not session.runner.task:
-        session.journal.shelve()
+        session.journal.drop_view()
         session.tree.models.forget(session.id)
 
 

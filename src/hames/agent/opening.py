@@ -177,7 +177,7 @@ def _load(tree: Tree) -> None:
         if path.stem == tree.folder.root:
             tree.root = tree.adopt(journal, None)
         else:
-            journal.shelve()
+            journal.drop_view()
             # One whose first line is damaged no longer names its parent.
             journals.setdefault(journal.state.start.parent or tree.folder.root, []).append(journal)
     todo = [tree.root]

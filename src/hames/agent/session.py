@@ -137,14 +137,13 @@ class Session(_HasParts):
 
     @property
     def status(self) -> str:
-        """`queued`, `working`, `waiting`, `paused`, `new`, or how its last run ended."""
+        """`queued`, `working` or `waiting` while its loop runs; otherwise as its journal says."""
         if self.outage:
             return "waiting"
         if self.runner.task:
             phase = self.runner.phase
             return phase.name.lower() if phase in (Phase.QUEUED, Phase.WAITING) else "working"
-        outcome = self.state.outcome
-        return "new" if outcome is None else "paused" if outcome.paused else outcome.status
+        return self.state.status
 
     @property
     def outage(self) -> str:

@@ -107,7 +107,7 @@ class _Spans:
     def follow(self, agent: Session, event: Event) -> None:
         session = agent.id
         match event:
-            case e.Received(source="agent", rouses=True):
+            case e.Received(source="agent", wakes_stopped=True):
                 self._causes[session] = self._within(event.sender)
             case e.Delivered() | e.Resumed():
                 self._run(session, event.time)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from hames.config import HamesError, UsageError, load_settings
 from hames.harness.changes import WAITING, Change, Decision, Edit
 from hames.harness.checking import check_alone
-from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import SCOPES, Entry, Scope, fresh_id, slug
-from hames.harness.shelf import SHORT
 from hames.harness.store import Changes, Store, require_free_title
+from hames.harness.tamper_log import RequestSpan, TamperLog
+from hames.harness.visible import SHORT
 from hames.journal import Folder, load
 
 
@@ -173,8 +173,8 @@ class Harness(Store):
                 edits.append(Edit(before=entry, trigger=f"prune: unused for {idle:.0f} days"))
         return self.propose(edits, by)
 
-    def quarantine(self, tree: str, stretch: Stretch) -> Changes:
-        """Quarantine what a tree's agents learned in a stretch. This works even when frozen."""
+    def quarantine(self, tree: str, span: RequestSpan) -> Changes:
+        """Quarantine what a tree's agents learned in a request span, even when frozen."""
 
         def tainted() -> Changes:
             return [
@@ -182,7 +182,7 @@ class Harness(Store):
                 for change in self.log()
                 if change.tree == tree
                 and change.status in ("applied", "pending")
-                and stretch.start < change.time <= stretch.end
+                and span.start < change.time <= span.end
                 and not change.approver
             ]
 
@@ -190,7 +190,7 @@ class Harness(Store):
             return []
         with self.locked():
             for change in reversed(changes := tainted()):
-                decision = Decision(change.id, time.time(), "quarantined", "hames", stretch.reason)
+                decision = Decision(change.id, time.time(), "quarantined", "hames", span.reason)
                 self.ledger_of(change).append([decision])
             return changes
 
@@ -202,10 +202,15 @@ class Harness(Store):
         folder = Folder.of(self.home, change.tree)
         reason = change.quarantine
         if not reason and change.tree and folder.journal(change.tree).exists():
-            conduct = Conduct.of(folder)
-            reason = conduct.suspicion(change.time, change.time)
-            acted = conduct.worked > conduct.inspected or change.author.startswith("agent")
-            if not reason and acted and conduct.inspected < change.time and self._is_gated(folder):
+            tamper_log = TamperLog.of(folder)
+            reason = tamper_log.suspicion(change.time, change.time)
+            acted = tamper_log.worked > tamper_log.inspected or change.author.startswith("agent")
+            if (
+                not reason
+                and acted
+                and tamper_log.inspected < change.time
+                and self._is_gated(folder)
+            ):
                 raise Quarantined(
                     f"Session {change.tree} has not been checked for tampering since {change.id} "
                     "was made. Let its gates run first, or pass --clear."

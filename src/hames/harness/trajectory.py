@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hames.harness.changes import Evidence
-from hames.harness.conduct import Conduct
 from hames.harness.entries import without_secrets
+from hames.harness.tamper_log import TamperLog
 from hames.journal import Event, Folder, read
 from hames.journal import events as e
 from hames.wire.text import clip, one_line
@@ -50,7 +50,7 @@ class Trajectory:
         Tampering by any of its agents taints it.
         """
         made = cls.of(folder.root, read(folder.journal(folder.root)), limit)
-        made.suspicion = Conduct.of(folder).suspicion(0.0)
+        made.suspicion = TamperLog.of(folder).suspicion(0.0)
         return made
 
     @property

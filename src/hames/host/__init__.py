@@ -1,7 +1,7 @@
-"""A tree's host as its users see it: the commands, the client, and the result of a run.
+"""A tree's host as its users see it: the operations, the client, and the result of a run.
 
 `embed` runs a host in this process. `connect` and `join` (in `reach`) go through `remote` to a
-`server`, which `cards` lets them find. `background` is the host's own process, and `keeper` starts
+`server`, which they find by `discovery`. `background` is a host's own process, and `keeper` starts
 it again. A `desk` answers for what is stored, where no tree is open. The names load on first use,
 as `hames list` and the keeper need none of the agent.
 """
@@ -10,12 +10,12 @@ import importlib
 
 TYPE_CHECKING = False  # spares the keeper's standby importing `typing`
 if TYPE_CHECKING:
-    from hames.host.cards import live_roots
     from hames.host.client import Client, Embedded, embed
     from hames.host.desk import Desk
+    from hames.host.discovery import live_roots
     from hames.host.reach import connect, join, visit
     from hames.host.remote import Remote
-    from hames.host.result import EXIT_CODES, Result, Standing
+    from hames.host.result import EXIT_CODES, Result, SessionStatus
 
 __all__ = [
     "EXIT_CODES",
@@ -24,7 +24,7 @@ __all__ = [
     "Embedded",
     "Remote",
     "Result",
-    "Standing",
+    "SessionStatus",
     "connect",
     "embed",
     "join",
@@ -32,17 +32,18 @@ __all__ = [
     "visit",
 ]
 _MODULES = {
-    "cards": ("live_roots",),
+    "discovery": ("live_roots",),
     "client": ("Client", "Embedded", "embed"),
     "desk": ("Desk",),
     "reach": ("connect", "join", "visit"),
     "remote": ("Remote",),
-    "result": ("EXIT_CODES", "Result", "Standing"),
+    "result": ("EXIT_CODES", "Result", "SessionStatus"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        name = "SessionStatus" if name == "Standing" else name  # its name in the first release
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(importlib.import_module(f"hames.host.{module}"), name)

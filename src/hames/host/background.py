@@ -15,13 +15,19 @@ from hames.agent import Opening, Tree, recover
 from hames.config import HamesError, Home
 from hames.features.schedules.ticks import next_wake
 from hames.host import spawn
-from hames.host.cards import KEEPER, Line, dial, has_keeper
 from hames.host.client import open_host
+from hames.host.discovery import KEEPER, Connection, dial, has_keeper
 from hames.host.feed import cursors_of
 from hames.host.server import Server
 from hames.journal import Delta, Event
 from hames.journal import events as e
-from hames.journal.catalog import Ticket, amend_ticket, set_ticket, ticket_of, ticket_path
+from hames.journal.catalog import (
+    WakeRecord,
+    amend_wake_record,
+    set_wake_record,
+    wake_record_of,
+    wake_record_path,
+)
 from hames.wire.encodings import hear_of_guesses
 from hames.wire.peer import RemoteError
 
@@ -37,18 +43,22 @@ def serve(line: bytes) -> None:
 
 
 def settle(tree: Tree) -> None:
-    """As a tree is left: have its ticket say when it next needs a host, if ever."""
+    """As a tree is left: have its wake record say when it next needs a host, if ever."""
     home, root = tree.home, tree.root.id
-    ticket = ticket_of(home, root)
-    if not ticket or any(session.state.has_work for session in tree.sessions.values()):
+    wake_record = wake_record_of(home, root)
+    if not wake_record or any(session.state.has_work for session in tree.sessions.values()):
         return
     with contextlib.suppress(OSError):
         if wake := next_wake(tree):
-            amend_ticket(home, root, state="asleep" if ticket.valid else ticket.state, wake=wake)
+            amend_wake_record(
+                home, root, state="asleep" if wake_record.valid else wake_record.state, wake=wake
+            )
         elif tree.root.state.ended_by_provider:
-            amend_ticket(home, root, state="halted", wake=None, why="Its provider ended the run.")
+            amend_wake_record(
+                home, root, state="halted", wake=None, why="Its provider ended the run."
+            )
         else:
-            set_ticket(home, root, None)
+            set_wake_record(home, root, None)
 
 
 class _Host:
@@ -61,16 +71,16 @@ class _Host:
         self.root = self.opening.resume or self.opening.id or ""
         self.awaited = bool(order["awaited"])
         os.umask(umask := os.umask(0o077))
-        self.recipe = spawn.Recipe(command=order["command"], env=dict(os.environ), umask=umask)
+        self.recipe = spawn.LaunchSpec(command=order["command"], env=dict(os.environ), umask=umask)
         self.ending, self.opened, self.kept = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.keeper: Line | None = None
-        self.engaged = self.shut_down = self.steady = False
+        self.keeper: Connection | None = None
+        self.has_work_registered = self.shut_down = self.steady = False
         self.began = time.monotonic()
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self.ending.set)
-        link = asyncio.create_task(self._stay_kept())
+        link = asyncio.create_task(self._stay_registered())
         try:
             report = await self._open()
         except (HamesError, OSError) as error:
@@ -78,10 +88,12 @@ class _Host:
             return
         spawn.report_opening(report, str(self.tree.folder.path / "host.log"))
         try:
-            await self._until_needless()
+            await self._until_idle()
         finally:
-            ticket = ticket_of(self.home, self.root)
-            self.shut_down |= self.engaged and bool(ticket and ticket.state == "halted")
+            wake_record = wake_record_of(self.home, self.root)
+            self.shut_down |= self.has_work_registered and bool(
+                wake_record and wake_record.state == "halted"
+            )
             await self.server.dismiss(_FAREWELL if self.shut_down else None)
             settle(self.tree)  # no more work can come, and the lock is still ours
             await self.server.close()
@@ -100,57 +112,57 @@ class _Host:
         loop, root = asyncio.get_running_loop(), self.tree.root  # nobody reads our standard error
         hear_of_guesses(lambda text: loop.call_soon_threadsafe(root.notice, text, "warning"))
         report = {"events": heard, "cursors": cursors_of(self.tree)}
-        self.server.after_command, self.server.on_shutdown = self._engage, self._shut_down
+        self.server.after_command, self.server.on_shutdown = self._register_work, self._shut_down
         try:
             self.opened.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(10):
                     await self.kept.wait()
-            if (ticket := ticket_of(self.home, self.root)) and ticket.valid:
+            if (wake_record := wake_record_of(self.home, self.root)) and wake_record.valid:
                 recover(self.tree)
-                self._engage()
+                self._register_work()
             await self.server.open()
         except BaseException:
             await self.server.close()
             raise
         return report
 
-    def _engage(self) -> None:
+    def _register_work(self) -> None:
         """From the first work on, the tree is the keeper's business. Merely looking is not."""
-        if self.tree.recovered and not self.engaged:
+        if self.tree.recovered and not self.has_work_registered:
             visible = self.tree.visible_env
             env = {name: visible[name] for name in _STORED_VARIABLES if name in visible}
             env = {name: value for name, value in env.items() if value.isprintable()}
             with contextlib.suppress(OSError):  # the next command tries again
-                set_ticket(self.home, self.root, Ticket("up", env=env))
-                self.tree.syncer.note(ticket_path(self.home, self.root))
-                self.engaged = True
+                set_wake_record(self.home, self.root, WakeRecord("up", env=env))
+                self.tree.syncer.note(wake_record_path(self.home, self.root))
+                self.has_work_registered = True
 
     def _shut_down(self, halt: bool) -> None:
         """Without `halt`, the keeper still wakes the tree for its next tick."""
         self.shut_down = True
-        if halt and self.engaged:
+        if halt and self.has_work_registered:
             with contextlib.suppress(OSError):
-                amend_ticket(self.home, self.root, state="halted")
+                amend_wake_record(self.home, self.root, state="halted")
         self.ending.set()
 
     def _hear(self, session: str, event: Event | Delta) -> None:
         """Work that gets done is the end of a crash loop."""
         cell_ran = isinstance(event, e.CellEnded) and event.status in ("ok", "error")
         if cell_ran or isinstance(event, e.Ended):
-            self._be_steady()
+            self._report_healthy()
 
-    def _be_steady(self) -> None:
+    def _report_healthy(self) -> None:
         if not self.steady and self.keeper:
             self.steady = True
             self.keeper.notify("steady")
 
-    async def _until_needless(self) -> None:
+    async def _until_idle(self) -> None:
         needed_at, journal = time.monotonic(), str(self.tree.folder.journal(self.root))
         while not self.ending.is_set() and os.path.exists(journal):
             linger, now = self.tree.settings.host_linger, time.monotonic()
             if now - self.began > _STEADY_AFTER:
-                self._be_steady()
+                self._report_healthy()
             if self._needed(now):
                 needed_at = now
             elif now - needed_at >= linger:
@@ -171,7 +183,7 @@ class _Host:
         wake = next_wake(tree) if tree.recovered else None
         return bool(wake and wake - time.time() < max(patience, settings.host_linger))
 
-    async def _stay_kept(self) -> None:
+    async def _stay_registered(self) -> None:
         """Tell the keeper how to start this host again; and start the keeper if it is gone."""
         pause = 0.02
         while True:
@@ -180,11 +192,11 @@ class _Host:
                     await spawn.start_keeper(self.home, self.recipe["command"])
                 await self.opened.wait()
                 if found := await dial(self.home, KEEPER):
-                    await self._be_kept(found[0], found[1].token)
+                    await self._register_with_keeper(found[0], found[1].token)
                     pause = 0.02
             await asyncio.sleep(pause := min(pause * 1.5, 5))
 
-    async def _be_kept(self, line: Line, token: str) -> None:
+    async def _register_with_keeper(self, line: Connection, token: str) -> None:
         try:
             restarts, recipe = self.tree.settings.host_restarts, json.dumps(self.recipe)
             await line.call("watch", token=token, root=self.root, recipe=recipe, restarts=restarts)

@@ -17,7 +17,7 @@ from hames.workspace.folder import SafeFolder, explained
 _OF_NOTE = tuple(b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"checkpoint"))
 
 
-class Doomed(msgspec.Struct):
+class Deletion(msgspec.Struct):
     """What deleting one tree, or only its snapshots, would take."""
 
     id: str
@@ -29,12 +29,12 @@ class Doomed(msgspec.Struct):
     bytes: int
 
 
-def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Doomed:
+def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Deletion:
     folder = Folder.of(home, root.id)
     parts = _snapshots(folder) if snapshots else [folder.path, folder.private]
     worktrees = 0 if snapshots else len(_worktrees(folder))
     size = sum(sum(_sizes(part)) for part in parts)
-    return Doomed(
+    return Deletion(
         root.id, root.name, root.title, root.updated, len(folder.journals()), worktrees, size
     )
 
@@ -63,7 +63,7 @@ def delete(home: Home, roots: Collection[str], *, snapshots: bool) -> None:
 
 
 def _delete_tree(home: Home, folder: Folder) -> None:
-    catalog.set_ticket(home, folder.root, None)
+    catalog.set_wake_record(home, folder.root, None)
     for worktree in _worktrees(folder):
         remove_worktree(worktree)
     _remove(folder.private.parent, folder.root)

@@ -13,7 +13,7 @@ import msgspec
 
 from hames.config import HamesError, Home
 from hames.host import spawn
-from hames.host.cards import PROTOCOL
+from hames.host.discovery import PROTOCOL
 from hames.host.remote import refusal
 from hames.journal import new_id
 from hames.version import __version__

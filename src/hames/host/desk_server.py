@@ -14,8 +14,8 @@ import msgspec
 from hames.agent.operations import Trait
 from hames.config import HamesError, Home
 from hames.host import spawn
-from hames.host.cards import PROTOCOL
 from hames.host.desk_operations import RequestContext, operations
+from hames.host.discovery import PROTOCOL
 from hames.host.dispatch import Dispatcher
 from hames.version import __version__
 from hames.wire.peer import Peer

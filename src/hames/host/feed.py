@@ -32,7 +32,7 @@ class Feed:
         self._task: asyncio.Task[None] | None = None
         self._focus: list[str] | None = None  # the sessions whose live text is wanted; None: all
         tree.listeners.append(self._hear)
-        self._hurry()
+        self._start_catching_up()
 
     def focus(self, sessions: list[str]) -> None:
         """Send only their live text from now on, starting with what they have written so far."""
@@ -71,9 +71,9 @@ class Feed:
             self._peer.notify("lines", session=session, seq=event.seq, data=data)
         else:
             self._behind[session] = None
-            self._hurry()
+            self._start_catching_up()
 
-    def _hurry(self) -> None:
+    def _start_catching_up(self) -> None:
         if self._behind and not self._task:
             self._task = asyncio.create_task(self._catch_up())
 

@@ -18,9 +18,9 @@ from typing import Any
 
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
-from hames.host.cards import KEEPER, Line, Post, keeper_lock
+from hames.host.discovery import KEEPER, Connection, SocketListener, keeper_lock
 from hames.journal import Busy, Folder
-from hames.journal.catalog import amend_ticket, is_open, set_ticket, ticket_of
+from hames.journal.catalog import amend_wake_record, is_open, set_wake_record, wake_record_of
 from hames.wire.peer import Handler
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
@@ -29,8 +29,8 @@ _AT_ONCE = 4  # hosts that are starting
 
 
 @dataclass
-class Ward:
-    recipe: spawn.Recipe
+class WatchedHost:
+    recipe: spawn.LaunchSpec
     restarts: int
     crashes: int = 0  # in a row, with no work done in between
     not_before: float | None = None  # set while a restart is owed
@@ -57,9 +57,9 @@ def _lock(home: Home) -> int | None:
 class Keeper:
     def __init__(self, home: Home, command: list[str], lock: int, wards: dict[str, Any]) -> None:
         self.home, self.command, self.lock = home, command, lock
-        self.wards = {root: Ward(**fields) for root, fields in wards.items()}
-        self.post = Post(home, KEEPER, "keeper", self._accept)
-        self.lines: dict[Line, str] = {}  # the hosts that are up
+        self.wards = {root: WatchedHost(**fields) for root, fields in wards.items()}
+        self.listener = SocketListener(home, KEEPER, "keeper", self._accept)
+        self.lines: dict[Connection, str] = {}  # the hosts that are up
         self.starting: dict[str, asyncio.Task[None]] = {}
         self.news = asyncio.Event()
         self.standby: subprocess.Popen[bytes] | None = None
@@ -68,11 +68,11 @@ class Keeper:
 
     async def run(self) -> None:
         await self._maintain()
-        spawn.let_go()
+        spawn.detach_from_launcher()
         while self.home.data.is_dir():
             self.news.clear()
             up = {*self.lines.values(), *self.starting}
-            waits = [self._attend(root) for root in list(self.wards) if root not in up]
+            waits = [self._check_host(root) for root in list(self.wards) if root not in up]
             if not (self.wards or self.starting) and time.monotonic() > self.expects_until:
                 break
             await self._maintain()
@@ -82,43 +82,45 @@ class Keeper:
         if self.standby:
             self.standby.kill()
             self.standby.wait()
-        self.post.close()
+        self.listener.close()
 
-    def _attend(self, root: str) -> float:
+    def _check_host(self, root: str) -> float:
         """Do what a tree without a host needs. Returns how long it can be left alone."""
-        ward, ticket = self.wards[root], ticket_of(self.home, root)
+        watched, wake_record = self.wards[root], wake_record_of(self.home, root)
         if not Folder.of(self.home, root).journal(root).exists():  # deleted by hand
-            set_ticket(self.home, root, ticket := None)
-        if not (ticket and ticket.valid):
+            set_wake_record(self.home, root, wake_record := None)
+        if not (wake_record and wake_record.valid):
             del self.wards[root]
             return 1
-        if ticket.state == "asleep" and (wait := (ticket.wake or 0) - time.time()) > 0:
-            ward.crashes = 0
+        if wake_record.state == "asleep" and (wait := (wake_record.wake or 0) - time.time()) > 0:
+            watched.crashes = 0
             return wait
         if is_open(self.home, root):  # its host is still closing, or has yet to call
             return 0.25
-        if ward.not_before is None and (ticket.state == "up" or ward.why):
-            if ward.crashes >= ward.restarts:
-                self._give_up(root, f"Its host ended {ward.crashes + 1} times in a row.")
+        if watched.not_before is None and (wake_record.state == "up" or watched.why):
+            if watched.crashes >= watched.restarts:
+                self._give_up(root, f"Its host ended {watched.crashes + 1} times in a row.")
                 return 1
-            wait = min(_FIRST_WAIT * 2 ** min(ward.crashes, 20), _LONGEST_WAIT)
-            ward.crashes, ward.not_before = ward.crashes + 1, time.monotonic() + wait
-        if (wait := (ward.not_before or 0) - time.monotonic()) > 0:
+            wait = min(_FIRST_WAIT * 2 ** min(watched.crashes, 20), _LONGEST_WAIT)
+            watched.crashes, watched.not_before = watched.crashes + 1, time.monotonic() + wait
+        if (wait := (watched.not_before or 0) - time.monotonic()) > 0:
             return wait
         if len(self.starting) < _AT_ONCE:
-            ward.not_before = None
+            watched.not_before = None
             self.starting[root] = asyncio.create_task(self._start(root))
         return 1
 
     async def _start(self, root: str, *, awaited: bool = False) -> None:
-        ward = self.wards[root]
+        watched = self.wards[root]
         try:
-            await spawn.start_host(self.home, root, ward.recipe, {"resume": root}, awaited=awaited)
-            ward.why = ""
+            await spawn.start_host(
+                self.home, root, watched.recipe, {"resume": root}, awaited=awaited
+            )
+            watched.why = ""
         except Busy:
             pass
         except HamesError as error:
-            ward.why = str(error)
+            watched.why = str(error)
             if isinstance(error, UsageError):  # trying again would not help
                 self._give_up(root, "Its host cannot start.")
         finally:
@@ -130,14 +132,14 @@ class Keeper:
         cause = self.wards.pop(root).why or f"If it left a reason, that is in {log}."
         why = f"{why} {cause} To try again: hames revive {root}"
         with contextlib.suppress(OSError):
-            amend_ticket(self.home, root, state="failed", why=why)
+            amend_wake_record(self.home, root, state="failed", why=why)
 
     async def _maintain(self) -> None:
-        self._brief_standby()
+        self._update_standby()
         with contextlib.suppress(OSError):
-            await self.post.mend()
+            await self.listener.repair()
 
-    def _brief_standby(self) -> None:
+    def _update_standby(self) -> None:
         with contextlib.suppress(OSError):
             if not self.standby or self.standby.poll() is not None:
                 self.told = b""
@@ -149,20 +151,20 @@ class Keeper:
                     pass_fds=[self.lock],
                     start_new_session=True,
                 )
-            wards = {root: vars(ward) for root, ward in self.wards.items()}
+            wards = {root: vars(watched) for root, watched in self.wards.items()}
             order = spawn.order_for(self.home, command=self.command, lock=self.lock, wards=wards)
             if order != self.told and self.standby.stdin:
                 self.standby.stdin.write(order)
                 self.standby.stdin.flush()
                 self.told = order
 
-    def _accept(self) -> Line:
+    def _accept(self) -> Connection:
         async def answer(op: str, args: dict[str, Any]) -> Any:
             self.news.set()
-            if op == "steady" and (ward := self.wards.get(self.lines.get(line, ""))):
-                ward.crashes = 0
+            if op == "steady" and (watched := self.wards.get(self.lines.get(line, ""))):
+                watched.crashes = 0
                 return None
-            if not self.post.admits(args):
+            if not self.listener.admits(args):
                 line.close()
             elif op == "watch":
                 self._watch(line, args["root"], json.loads(args["recipe"]), args["restarts"])
@@ -172,24 +174,24 @@ class Keeper:
                 self.expects_until = 0
             return {"standby": self.standby and self.standby.pid, "wards": list(self.wards)}
 
-        line = _HostLine(answer, self)
+        line = _HostConnection(answer, self)
         return line
 
     async def _wake(self, root: str) -> None:
         """A client wants the host now. It starts here, so that it keeps its own environment."""
-        if root in self.wards and ticket_of(self.home, root):
+        if root in self.wards and wake_record_of(self.home, root):
             if root not in self.starting:
                 self.starting[root] = asyncio.create_task(self._start(root, awaited=True))
             await asyncio.wait([self.starting[root]])
 
-    def _watch(self, line: Line, root: str, recipe: spawn.Recipe, restarts: int) -> None:
+    def _watch(self, line: Connection, root: str, recipe: spawn.LaunchSpec, restarts: int) -> None:
         crashes = self.wards[root].crashes if root in self.wards else 0
-        self.wards[root] = Ward(recipe, restarts, crashes)
+        self.wards[root] = WatchedHost(recipe, restarts, crashes)
         self.lines[line], self.expects_until = root, 0
-        self._brief_standby()
+        self._update_standby()
 
 
-class _HostLine(Line):
+class _HostConnection(Connection):
     def __init__(self, handler: Handler, keeper: Keeper) -> None:
         super().__init__(handler)
         self.keeper = keeper

@@ -24,7 +24,7 @@ from hames.config import UsageError
 from hames.features.autonomy.checks import is_settled
 from hames.features.schedules.ticks import pause_all
 from hames.guest.environment import project_environment
-from hames.host.result import Result, Standing, result_of, standing_of
+from hames.host.result import Result, SessionStatus, result_of, status_of
 from hames.journal import BYTES_PER_TOKEN, Event, new_id, read_branch_back
 from hames.journal import events as e
 from hames.kernel import Capture
@@ -62,7 +62,7 @@ async def _send(
         id=id,
         delivery=delivery,
         label="Message from the user" if session.parent else "",
-        rouses=True,
+        wakes_stopped=True,
         attached=f"{attached.description}\n{f'[{demand(returns)}]' if returns else ''}".strip(),
         inputs=attached.inputs,
         images=attached.images,
@@ -79,7 +79,7 @@ async def _resume(session: Session) -> None:
     if state.held and session.status == "paused":
         loop.resume(session)
     elif state.held or (state.outcome and state.outcome.status != "done" and not state.has_work):
-        session.tell("Go on with the work.", rouses=True)
+        session.tell("Go on with the work.", wakes_stopped=True)
     elif not (session.parent or state.has_work or is_settled(state, session.settings)):
         session.record(e.Resumed())  # gates may be new, or the files changed, since it ended
         loop.wake(session)
@@ -121,9 +121,9 @@ async def _stop(session: Session) -> dict[str, int]:
 
 
 @operations.add("status", Trait.QUERY)
-async def _status(session: Session, descendants: bool = True) -> list[Standing]:
+async def _status(session: Session, descendants: bool = True) -> list[SessionStatus]:
     sessions = session.subtree() if descendants else [session]
-    return [standing_of(each, with_context=each is session) for each in sessions]
+    return [status_of(each, with_context=each is session) for each in sessions]
 
 
 @operations.add("history", Trait.QUERY)

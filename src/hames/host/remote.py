@@ -12,18 +12,28 @@ from hames.agent import Listener, Opening
 from hames.agent.operations import Trait
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
-from hames.host.cards import KEEPER, PROTOCOL, Card, Line, ask, card_of, dial, silent, will_restart
+from hames.host.discovery import (
+    KEEPER,
+    PROTOCOL,
+    Connection,
+    Registration,
+    ask,
+    dial,
+    registration_of,
+    silent,
+    will_restart,
+)
 from hames.host.registry import built_in
 from hames.host.server import mismatch
 from hames.journal import Busy, Delta, Event, new_id
 from hames.journal import events as e
-from hames.journal.catalog import is_open, ticket_of
+from hames.journal.catalog import is_open, wake_record_of
 from hames.journal.reading import parse
 from hames.version import __version__
 from hames.wire.peer import Closed, RemoteError
 
 _PATIENCE = 60.0  # with a host that is there, but opening, closing or stuck
-_HEALING = 5.0  # with a tree that is open, but has no card
+_HEALING = 5.0  # with a tree that is open, but has no registration
 _OPENING = 20.0  # with such a tree that belongs in the background
 _TRIES = 8
 _decode = msgspec.json.Decoder(Event | Delta).decode
@@ -36,7 +46,7 @@ def refusal(error: RemoteError) -> HamesError:
 class Remote:
     """Without `env` it never starts a host. `cursors` are the lines to replay from, by session."""
 
-    card: Card
+    registration: Registration
 
     def __init__(
         self,
@@ -51,7 +61,7 @@ class Remote:
         self.cursors = None if cursors is None else dict(cursors)
         self.gone = ""  # why there is no host, once none is expected
         self.ended = asyncio.Event()  # set while that is so
-        self._line: Line | None = None
+        self._connection: Connection | None = None
         self._partial = bytearray()
         self._lock = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
@@ -65,19 +75,19 @@ class Remote:
         if opening:
             self._again = Opening(resume=self.root, needs_model=opening.needs_model)
         started = await self._reach(opening)
-        if self._line:
+        if self._connection:
             self._watcher = asyncio.create_task(self._watch())
         return started
 
     @property
     def connected(self) -> bool:
-        return bool(self._line and not self._line.closed.is_set())
+        return bool(self._connection and not self._connection.closed.is_set())
 
     def focus(self, *sessions: str) -> None:
         """From now on, get the live text of these sessions only. Stored events all still come."""
         self._focus = list(sessions)
-        if self._line:
-            self._line.notify("focus", sessions=self._focus)
+        if self._connection:
+            self._connection.notify("focus", sessions=self._focus)
 
     async def call(self, session: str, op: str, args: dict[str, Any]) -> Any:
         id = new_id()
@@ -90,13 +100,13 @@ class Remote:
                 start=self._operations.has(op, Trait.STARTS_HOST) and not asked
             )
             tries += op != "wait"
-            restarted = asked not in ("", self.card.token)
+            restarted = asked not in ("", self.registration.token)
             if tries > _TRIES or (restarted and not self._operations.has(op, Trait.REPEATABLE)):
                 raise HamesError(
                     f"The host ended during `{op}`, so whether that took effect is unknown. "
                     "Check before you repeat it."
                 )
-            asked = self.card.token
+            asked = self.registration.token
             try:
                 return await line.call("command", id=id, session=session, op=op, args=args)
             except Closed:
@@ -115,10 +125,10 @@ class Remote:
         if self._watcher:
             self._watcher.cancel()
             await asyncio.wait([self._watcher])
-        if self._line:
-            self._line.close()
+        if self._connection:
+            self._connection.close()
 
-    async def _ready(self, *, start: bool) -> Line:
+    async def _ready(self, *, start: bool) -> Connection:
         async with self._lock:
             if self._closed:
                 raise HamesError("This client is closed.")
@@ -126,28 +136,28 @@ class Remote:
                 await self._recover()
             if not self.connected and start and self._env is not None:
                 await self._reach(self._again)
-            if not (self._line and (self.connected or await self._dial())):
+            if not (self._connection and (self.connected or await self._dial())):
                 raise HamesError(self.gone)
-            return self._line
+            return self._connection
 
     async def _watch(self) -> None:
-        while self._line:
-            await self._line.closed.wait()
+        while self._connection:
+            await self._connection.closed.wait()
             try:
                 await self._ready(start=False)
             except HamesError:
                 await asyncio.sleep(1)  # someone else may start it again
 
     async def _recover(self) -> None:
-        """After a crash. A tree with a ticket is the keeper's to restart, with its back-off."""
+        """Reconnect after a crash. The keeper restarts a tree that has a wake record."""
         deadline = time.monotonic() + _PATIENCE
         try:
             while not await self._dial():
-                ticket = ticket_of(self.home, self.root)
-                if ticket and not ticket.valid and not is_open(self.home, self.root):
-                    raise HamesError(ticket.why or f"The host of {self.root} was shut down.")
+                wake_record = wake_record_of(self.home, self.root)
+                if wake_record and not wake_record.valid and not is_open(self.home, self.root):
+                    raise HamesError(wake_record.why or f"The host of {self.root} was shut down.")
                 if not will_restart(self.home, self.root) or time.monotonic() > deadline:
-                    ours = self._env is not None and self.card.kind == "background"
+                    ours = self._env is not None and self.registration.kind == "background"
                     await self._reach(self._again if ours else None)
                     if not self.connected:
                         raise HamesError(f"The host of session {self.root} has ended.")
@@ -161,17 +171,21 @@ class Remote:
         started, woken, deaths = False, False, 0
         while not await self._dial():
             now = time.monotonic()
-            if card_of(self.home, self.root):
+            if registration_of(self.home, self.root):
                 seen = now
             if is_open(self.home, self.root):
-                if now - seen > (_OPENING if ticket_of(self.home, self.root) else _HEALING):
+                if now - seen > (_OPENING if wake_record_of(self.home, self.root) else _HEALING):
                     raise Busy(
                         f"Session {self.root} is open in a program that takes no clients. Wait "
                         f"for it to end, or work on a copy with --fork {self.root}."
                     )
             elif not opening:
                 break
-            elif not woken and (ticket := ticket_of(self.home, self.root)) and ticket.valid:
+            elif (
+                not woken
+                and (wake_record := wake_record_of(self.home, self.root))
+                and wake_record.valid
+            ):
                 await ask(self.home, KEEPER, "wake", _PATIENCE / 2, root=self.root)
                 woken = True
                 continue
@@ -191,7 +205,7 @@ class Remote:
         return started
 
     async def _start(self, opening: Opening) -> None:
-        recipe = spawn.recipe_for(self._env or {})
+        recipe = spawn.launch_spec_for(self._env or {})
         report = await spawn.start_host(self.home, self.root, recipe, msgspec.to_builtins(opening))
         if self.cursors is None:
             self.cursors = report["cursors"]
@@ -201,13 +215,15 @@ class Remote:
     async def _dial(self) -> bool:
         if not (found := await dial(self.home, self.root, self._hear)):
             return False
-        line, card = found
+        line, registration = found
         self._partial.clear()
         with contextlib.ExitStack() as undo:
             undo.callback(line.close)
-            if card.protocol != PROTOCOL:
-                raise mismatch(self.root, (card.hames, card.protocol), (__version__, PROTOCOL))
-            hello = {"token": card.token, "protocol": PROTOCOL, "hames": __version__}
+            if registration.protocol != PROTOCOL:
+                raise mismatch(
+                    self.root, (registration.hames, registration.protocol), (__version__, PROTOCOL)
+                )
+            hello = {"token": registration.token, "protocol": PROTOCOL, "hames": __version__}
             try:
                 async with asyncio.timeout(_PATIENCE / 2):
                     ends = await line.call("hello", cursors=self.cursors, **hello)
@@ -218,7 +234,7 @@ class Remote:
             undo.pop_all()
         known = ends if self.cursors is None else self.cursors
         self.cursors = {id: min(cursor, ends.get(id, cursor)) for id, cursor in known.items()}
-        self._line, self.card, self.gone = line, card, ""
+        self._connection, self.registration, self.gone = line, registration, ""
         self.ended.clear()
         if self._focus is not None:
             self.focus(*self._focus)

@@ -39,7 +39,7 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     added: tuple[str, ...] = ()  # the agent's new files under the protected paths
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class SessionStatus(Struct, frozen=True, kw_only=True):
     """One session of a live tree."""
 
     id: str
@@ -106,9 +106,9 @@ def _gates_passed(state: State) -> bool | None:
     return verdict.passed
 
 
-def standing_of(session: Session, *, with_context: bool) -> Standing:
+def status_of(session: Session, *, with_context: bool) -> SessionStatus:
     state, settings = session.state, session.settings
-    return Standing(
+    return SessionStatus(
         id=session.id,
         name=state.name,
         parent=session.parent.id if session.parent else None,

@@ -8,8 +8,8 @@ from typing import Any
 
 from hames.agent.operations import Trait
 from hames.config import HamesError
-from hames.host.cards import PROTOCOL, Kind, Line, Post
 from hames.host.client import Embedded
+from hames.host.discovery import PROTOCOL, Connection, Kind, SocketListener
 from hames.host.dispatch import Dispatcher
 from hames.host.feed import Feed, cursors_of
 from hames.journal.journal import fsync
@@ -31,15 +31,17 @@ def mismatch(root: str, host: tuple[str, int], client: tuple[str, int]) -> Hames
 class Server:
     def __init__(self, host: Embedded, kind: Kind) -> None:
         self.host, self.tree, self.kind = host, host.tree, kind
-        self.post = Post(self.tree.home, host.root, kind, lambda: _Caller(self))
-        self.clients: dict[Line, Feed] = {}
+        self.listener = SocketListener(
+            self.tree.home, host.root, kind, lambda: _ClientConnection(self)
+        )
+        self.clients: dict[Connection, Feed] = {}
         self.greeted = False  # by any client so far
         # The background host's: before a command is acknowledged, and when told to shut down.
         self.after_command: Callable[[], None] = lambda: None
         self.on_shutdown: Callable[[bool], None] | None = None
-        self.lines: set[Line] = set()
+        self.connections: set[Connection] = set()
         self._dispatcher = Dispatcher(self.tree.report_fault)
-        self._mending: asyncio.Task[None] | None = None
+        self._repairing: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
@@ -50,18 +52,20 @@ class Server:
         return sum(len(session.state.jobs) for session in self.tree.loaded)
 
     async def open(self) -> None:
-        self._mending = asyncio.create_task(self._keep_mending())
-        await self.post.mend()
+        self._repairing = asyncio.create_task(self._keep_repairing())
+        await self.listener.repair()
 
     async def dismiss(self, farewell: str | None) -> None:
         """Take no more commands. A client that gets no farewell takes it for a crash."""
-        if self._mending:
-            self._mending.cancel()
-        self.post.stop_listening()
+        if self._repairing:
+            self._repairing.cancel()
+        self.listener.stop_listening()
         changes = self._dispatcher.changes
         if farewell and changes:  # such as the `stop` that ended the run
             await asyncio.wait(changes.values(), timeout=_LAST_COMMANDS)
-        await asyncio.gather(*(self._see_off(line, farewell) for line in list(self.lines)))
+        await asyncio.gather(
+            *(self._disconnect(connection, farewell) for connection in list(self.connections))
+        )
         for task in changes.values():
             task.cancel()
         await asyncio.gather(*changes.values(), return_exceptions=True)
@@ -72,7 +76,7 @@ class Server:
             await self.dismiss(None)
             await self.host.close()
         finally:
-            self.post.close()
+            self.listener.close()
 
     def info(self) -> dict[str, Any]:
         """What only the live host knows, for `hames list` and `hames status`."""
@@ -88,7 +92,9 @@ class Server:
             },
         }
 
-    async def command(self, line: Line, id: str, session: str, op: str, args: Any) -> Any:
+    async def command(
+        self, connection: Connection, id: str, session: str, op: str, args: Any
+    ) -> Any:
         operations = self.tree.hooks.operations
 
         async def work() -> Any:
@@ -98,21 +104,23 @@ class Server:
                 await asyncio.to_thread(fsync, [self.tree.folder.journal(session)])
             return answer
 
-        answer = await self._dispatcher.run(line, id, work, reads=operations.has(op, Trait.READS))
-        if op == "wait" and line in self.clients:
-            await self.clients[line].level()
+        answer = await self._dispatcher.run(
+            connection, id, work, reads=operations.has(op, Trait.READS)
+        )
+        if op == "wait" and connection in self.clients:
+            await self.clients[connection].level()
         return answer
 
-    async def _see_off(self, line: Line, farewell: str | None) -> None:
-        if farewell and (feed := self.clients.get(line)):
+    async def _disconnect(self, connection: Connection, farewell: str | None) -> None:
+        if farewell and (feed := self.clients.get(connection)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await feed.level()
                     await asyncio.sleep(0.01)  # for the answers to commands that just ended
-            line.notify("bye", text=farewell)
-        await line.hang_up()
+            connection.notify("bye", text=farewell)
+        await connection.hang_up()
 
-    async def _keep_mending(self) -> None:
+    async def _keep_repairing(self) -> None:
         tree = self.tree
         journal, lock = str(tree.folder.journal(self.host.root)), str(tree.folder.path / "lock")
         while True:
@@ -123,10 +131,10 @@ class Server:
                 if tree.lock is not None and not os.path.exists(lock):
                     old, tree.lock = tree.lock, tree.folder.lock()
                     os.close(old)
-                await self.post.mend()
+                await self.listener.repair()
 
 
-class _Caller(Line):
+class _ClientConnection(Connection):
     """One connection. It is dropped at the first call that has not shown the token."""
 
     def __init__(self, server: Server) -> None:
@@ -135,13 +143,13 @@ class _Caller(Line):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._server.lines.add(self)
+        self._server.connections.add(self)
         self._patience = asyncio.get_running_loop().call_later(_STRANGER_TIME, self.close)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._patience.cancel()
-        self._server.lines.discard(self)
+        self._server.connections.discard(self)
         if feed := self._server.clients.pop(self, None):
             feed.close()
 
@@ -152,7 +160,7 @@ class _Caller(Line):
         if self in server.clients and op == "focus":
             server.clients[self].focus(args["sessions"])
             return None
-        if not server.post.admits(args) or self in server.clients:
+        if not server.listener.admits(args) or self in server.clients:
             asyncio.get_running_loop().call_soon(self.close)
             raise HamesError("A host listens only to a client that shows its token first.")
         if op == "info":

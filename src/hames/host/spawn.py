@@ -18,7 +18,7 @@ _READY = b"\0"  # in a host's first output, the report follows this
 _ERRORS = {"busy": Busy, "usage": UsageError}
 
 
-class Recipe(TypedDict):
+class LaunchSpec(TypedDict):
     """How a tree's host is started again as it was. It holds keys, so it lives only in memory."""
 
     command: list[str]
@@ -26,10 +26,10 @@ class Recipe(TypedDict):
     umask: int
 
 
-def recipe_for(env: Mapping[str, str]) -> Recipe:
+def launch_spec_for(env: Mapping[str, str]) -> LaunchSpec:
     from hames.kernel.launcher import python_command
 
-    return Recipe(command=python_command("hames.host.entry"), env=dict(env), umask=-1)
+    return LaunchSpec(command=python_command("hames.host.entry"), env=dict(env), umask=-1)
 
 
 def order_for(home: Home, **fields: Any) -> bytes:
@@ -37,7 +37,7 @@ def order_for(home: Home, **fields: Any) -> bytes:
     return json.dumps({"home": [str(home.config), str(home.data)], **fields}).encode() + b"\n"
 
 
-async def _launch(recipe: Recipe, role: str, label: str, order: bytes, *shared: int) -> bytes:
+async def _launch(recipe: LaunchSpec, role: str, label: str, order: bytes, *shared: int) -> bytes:
     """Start a process that outlives this one. Returns what it writes until it lets go."""
     ours, theirs = socket.socketpair()
     loop, output = asyncio.get_running_loop(), bytearray()
@@ -66,7 +66,7 @@ async def _launch(recipe: Recipe, role: str, label: str, order: bytes, *shared: 
     return bytes(output)
 
 
-def let_go(log: str | None = None) -> None:
+def detach_from_launcher(log: str | None = None) -> None:
     """In a launched process: end the launcher's wait. Errors go to `log` from now on."""
     null = errors = os.open(os.devnull, os.O_RDWR)
     with contextlib.suppress(OSError):
@@ -82,7 +82,7 @@ def report_opening(report: dict[str, Any], log: str | None = None) -> None:
     with contextlib.suppress(OSError):  # whoever started this host may be gone
         sys.stdout.buffer.write(_READY + json.dumps(report).encode())
         sys.stdout.buffer.flush()
-    let_go(log)
+    detach_from_launcher(log)
 
 
 def report_failure(error: Exception) -> None:
@@ -95,7 +95,9 @@ async def start_keeper(home: Home, command: list[str]) -> None:
     """It serves every host of the home, so it gets only what Python needs of this environment."""
     env = {name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")}
     order = order_for(home, command=command, wards={})
-    await _launch(Recipe(command=command, env=env, umask=0o077), "keeper", str(home.data), order)
+    await _launch(
+        LaunchSpec(command=command, env=env, umask=0o077), "keeper", str(home.data), order
+    )
 
 
 class Died(HamesError):
@@ -103,7 +105,7 @@ class Died(HamesError):
 
 
 async def start_host(
-    home: Home, root: str, recipe: Recipe, opening: dict[str, Any], *, awaited: bool = True
+    home: Home, root: str, recipe: LaunchSpec, opening: dict[str, Any], *, awaited: bool = True
 ) -> dict[str, Any]:
     """Returns the opening's `events`, and the `cursors` after them. Raises what it raised.
 
@@ -116,11 +118,11 @@ async def start_host(
 async def start_desk(home: Home, env: Mapping[str, str], socket: int) -> None:
     """It serves whoever has the other end of `socket`."""
     name, order = "The process that reads stored sessions", order_for(home, socket=socket)
-    await _report(name, recipe_for(env), "desk", str(home.data), order, socket)
+    await _report(name, launch_spec_for(env), "desk", str(home.data), order, socket)
 
 
 async def _report(
-    name: str, recipe: Recipe, role: str, label: str, order: bytes, *shared: int
+    name: str, recipe: LaunchSpec, role: str, label: str, order: bytes, *shared: int
 ) -> dict[str, Any]:
     try:
         output = await _launch(recipe, role, label, order, *shared)

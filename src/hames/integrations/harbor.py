@@ -23,7 +23,7 @@ from pydantic import Field
 from hames.config import Home, Settings
 from hames.integrations.installing import config_file, installation
 from hames.journal import Folder
-from hames.models import Usage, providers
+from hames.models import providers
 from hames.models.presets import BRIDGE
 from hames.ui.training.episodes import Episode
 from hames.ui.training.files import write_trajectory
@@ -122,7 +122,7 @@ class Hames(BaseAgent):  # type: ignore[misc]
         id = max(roots, key=lambda path: path.stat().st_mtime).stem
         episode = Episode(Folder.of(home, id), id)
         write_trajectory(episode, self.logs_dir / "trajectory.json")
-        usage = sum((state.usage for state in episode.states.values()), Usage())
+        usage = episode.totals[id]
         context.n_input_tokens, context.n_output_tokens = usage.input_tokens, usage.output_tokens
         context.n_cache_tokens, context.cost_usd = usage.cache_read_tokens, usage.cost
         context.metadata = {"session": id, "status": episode.status, "tampered": episode.tampered}

@@ -16,7 +16,7 @@ from hames.journal.reading import (
     read_back,
     read_branch_back,
 )
-from hames.journal.state import State, children_of, fold, on_branch
+from hames.journal.state import State, children_of, fold, on_branch, totals_of
 from hames.journal.view import BYTES_PER_TOKEN, View, host_note, render, text_tokens, tokens
 
 __all__ = [
@@ -45,4 +45,5 @@ __all__ = [
     "render",
     "text_tokens",
     "tokens",
+    "totals_of",
 ]

@@ -7,7 +7,7 @@ a change of meaning, needs a new version once the present one is released.
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hames.models import Assistant, Image, Purpose, Tool, Usage
 from hames.wire.messages import Answer, Input
@@ -130,7 +130,8 @@ class Received(Base, frozen=True, tag="message"):
     delivery: Delivery = "steer"
     sender: str = ""  # a session's, job's or schedule's id
     label: str = ""  # who it is from, as the model reads it
-    rouses: bool = False  # it wakes a session that was stopped or has failed
+    # It wakes a session that was stopped or has failed.
+    wakes_stopped: bool = field(default=False, name="rouses")
     attached: str = ""  # what came with it, in words
     inputs: tuple[Input, ...] = ()
     images: tuple[Image, ...] = ()
@@ -138,6 +139,11 @@ class Received(Base, frozen=True, tag="message"):
     answer_seq: int = 0  # the line of the child's journal that this reports
     corrects: bool = False  # it asks the model to correct its reply
     concern: Concern = ""
+
+    @property
+    def rouses(self) -> bool:
+        """`wakes_stopped` by its JSON name, which the Python API's events have too."""
+        return self.wakes_stopped
 
 
 class Delivered(Base, frozen=True, tag="delivered"):

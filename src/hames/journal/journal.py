@@ -57,7 +57,7 @@ class Journal:
             self._view = load(self.path).view
         return self._view
 
-    def shelve(self) -> None:
+    def drop_view(self) -> None:
         """Drop the view from memory until it is next needed."""
         self._view = None
 

@@ -47,7 +47,8 @@ class State(Struct):
     held: bool = False  # the last run was cut short; only a waking message starts another
     outcome: e.Ended | None = None
     returns: dict[str, Any] | None = None
-    insist: bool = False  # the answer must fit `returns`; a follow-up may be answered in text
+    # The answer must fit `returns`. A follow-up may be answered in text.
+    schema_required: bool = msgspec.field(default=False, name="insist")
     asked: bool = False  # this run is at the request of the parent or the user
     answered: e.Answered | None = None
     corrections: int = 0
@@ -90,6 +91,13 @@ class State(Struct):
         """Whether a failed model call ended the last run, and nothing has happened since."""
         failure = self.outcome.failure if self.held and self.outcome else ""
         return failure in get_args(Failure)
+
+    @property
+    def status(self) -> str:
+        """`new`, `unfinished`, `paused`, or how the last run ended. Only a host can say more."""
+        if self.active or not self.outcome:
+            return "unfinished" if self.active else "new"
+        return "paused" if self.outcome.paused else self.outcome.status
 
     @property
     def has_work(self) -> bool:
@@ -166,14 +174,14 @@ def _receive(state: State, message: e.Received) -> None:
     if len(state.seen) > _REMEMBERED_IDS:
         del state.seen[next(iter(state.seen))]
     state.inputs += message.inputs
-    state.held &= not message.rouses
+    state.held &= not message.wakes_stopped
     state.corrections += message.corrects
     if message.concern in ("call", "code"):
         state.failed_calls += 1
         state.must_call = message.concern == "call"
     elif message.concern:
         state.questioned.append(message.concern)
-    if message.rouses:
+    if message.wakes_stopped:
         state.questioned = []
         state.title = state.title or message.text[:200]
     if message.answer_seq:
@@ -186,15 +194,15 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     messages = [state.inbox.pop(id) for id in event.ids if id in state.inbox]
     if not state.active:
         state.begun = event.seq
-        state.insist = False
+        state.schema_required = False
         state.asked = False
         state.begun_at = event.time
     state.active = True
     for message in messages:
-        state.asked |= message.rouses
+        state.asked |= message.wakes_stopped
         if message.returns is not None:
             state.returns = message.returns or None
-            state.insist = True
+            state.schema_required = True
         if message.source == "user":
             _reset_retries(state)
     if view is not None and messages:
@@ -322,3 +330,17 @@ def children_of(states: Mapping[str, State], root: str) -> dict[str, list[str]]:
         if id != root:
             children.setdefault(states[id].start.parent or root, []).append(id)
     return children
+
+
+def totals_of(states: Mapping[str, State], root: str) -> dict[str, Usage]:
+    """Add up each session's usage with that of its descendants."""
+    children = children_of(states, root)
+    totals = {id: state.usage for id, state in states.items()}
+
+    def add_up(id: str) -> Usage:
+        totals[id] = sum(map(add_up, children.pop(id, ())), totals[id])
+        return totals[id]
+
+    if root in states:
+        add_up(root)
+    return totals

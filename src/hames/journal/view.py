@@ -150,7 +150,7 @@ def _prompts(message: Message) -> bool:
 
 
 def _is_request(message: Received) -> bool:
-    return message.rouses and message.source != "schedule"
+    return message.wakes_stopped and message.source != "schedule"
 
 
 def _where(message: Received) -> str:

@@ -85,7 +85,7 @@ class Kernel:
             await self.kill()
             if not isinstance(error, _LOST):
                 raise
-            cause = start_output.text().strip() or str(error) or await self.obituary()
+            cause = start_output.text().strip() or str(error) or await self.exit_reason()
             raise KernelError(f"The kernel did not start: {cause}") from None
         self._process.output.end()
         return self
@@ -113,7 +113,7 @@ class Kernel:
                 await self._throttle.enter()  # what the cell reported comes before its end
         except _LOST:
             await self.kill()
-            why = "it ignored the interrupt" if cut else await self.obituary()
+            why = "it ignored the interrupt" if cut else await self.exit_reason()
             return Outcome(cut or "died", [f"The kernel died: {why}."])
         finally:
             if reply:
@@ -167,7 +167,7 @@ class Kernel:
             self._process.output.close()
             self._close_peer()
 
-    async def obituary(self) -> str:
+    async def exit_reason(self) -> str:
         code = await self._process.kill()
         if code >= 0:
             return f"it exited with code {code}"

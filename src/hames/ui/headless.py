@@ -12,11 +12,11 @@ from collections.abc import Callable
 from hames.agent import Listener, Tree
 from hames.features.schedules.ticks import next_wake
 from hames.host import EXIT_CODES, Client, Result
-from hames.host.cards import card_of
 from hames.host.client import open_host
+from hames.host.discovery import registration_of
 from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
-from hames.journal.catalog import ticket_of
+from hames.journal.catalog import wake_record_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
 from hames.ui.terminal import count, escape_controls, on_stop_signals, print_json, warn
@@ -88,9 +88,13 @@ async def _run(
 def _in_background(launch: Launch) -> bool:
     if not (root := launch.opening.resume):
         return False
-    card = card_of(launch.home, root)
-    ticket = ticket_of(launch.home, root)
-    return card.kind == "background" if card else bool(ticket and ticket.valid)
+    registration = registration_of(launch.home, root)
+    wake_record = wake_record_of(launch.home, root)
+    return (
+        registration.kind == "background"
+        if registration
+        else bool(wake_record and wake_record.valid)
+    )
 
 
 async def _run_here(

@@ -203,7 +203,7 @@ class Story:
 
 
 def _message_block(message: e.Received) -> Block:
-    if message.source == "user" or (message.rouses and message.source == "agent"):
+    if message.source == "user" or (message.wakes_stopped and message.source == "agent"):
         title = "" if message.source == "user" else message.label
         names = [part.name for part in message.inputs] + ["an image"] * len(message.images)
         attached = f"attached: {', '.join(names)}" if names else ""

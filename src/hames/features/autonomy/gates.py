@@ -34,7 +34,7 @@ async def verify(root: Session) -> Checked:
     async with root.tree.hooks.working(root, "gates"), protection.gate_lock:
         root.runner.describe("running gates")
         before = await files_now(root)
-        verdict = _standing_verdict(root, before)
+        verdict = _reusable_verdict(root, before)
         if verdict is None:
             failure = await _run_until_settled(root)
             verdict = e.Verdict(not failure, root.settings.gates, await files_now(root), failure)
@@ -45,7 +45,7 @@ async def verify(root: Session) -> Checked:
         return Checked(verdict, before)
 
 
-def _standing_verdict(root: Session, files: str | None) -> e.Verdict | None:
+def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
     protection, last = root.tree.part(Protection), root.tree.part(_LastRun)
     verdict = root.state.verdict
     if not (verdict and files and last.settings == root.settings):

@@ -38,7 +38,7 @@ class Previews(NamedTuple):
 
 
 async def add_previews(session: Session, delivery: Delivery) -> None:
-    asked = "\n".join(message.text for message in delivery.messages if message.rouses)
+    asked = "\n".join(message.text for message in delivery.messages if message.wakes_stopped)
     if asked and session.settings.previews and manner_of(session).lean:
         first = not session.state.turns
         before, after = await asyncio.to_thread(_describe, session, asked, with_listing=first)

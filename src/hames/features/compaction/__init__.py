@@ -170,7 +170,7 @@ def _work(session: Session) -> str:
         lines.append(f"Goal ({state.goal.status}): {state.goal.text}")
     if state.verdict and not state.verdict.passed:
         lines.append(f"The last gate run failed: {one_line(state.verdict.text, 300)}")
-    if state.returns and state.insist:
+    if state.returns and state.schema_required:
         lines.append(demand(state.returns))
     lines += [f"jobs[{job.id}] is running: {one_line(job.command)}" for job in state.jobs.values()]
     for schedule in state.schedules.values():

@@ -51,7 +51,7 @@ async def spawn(
             "agent",
             task,
             sender=parent.id,
-            rouses=True,
+            wakes_stopped=True,
             attached=f"{attached_notes(about if context else '', returns)}\n{missing}".strip(),
             inputs=(Input("context", context, "pickle"),) if context else (),
             returns=returns,

@@ -75,7 +75,7 @@ async def send(
         sender=sender.id,
         label="Message from your " + ("parent" if from_parent else f"{role} {sender.name!r}"),
         delivery=delivery,
-        rouses=from_parent,
+        wakes_stopped=from_parent,
         returns=returns if from_parent else None,
         attached=f"{conflicts}\n{terms}".strip(),
     )

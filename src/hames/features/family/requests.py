@@ -147,7 +147,11 @@ async def _merge(session: Session, child: str, keep: list[str], take: list[str])
 async def _terms(session: Session) -> dict[str, Any]:
     """The host never unpickles, so an answer for it, or from a read-only child, is JSON."""
     only_json = session.parent is None or session.read_only
-    return {"returns": session.state.returns, "insist": session.state.insist, "json": only_json}
+    return {
+        "returns": session.state.returns,
+        "insist": session.state.schema_required,
+        "json": only_json,
+    }
 
 
 @requests.add("answer.set")

@@ -24,7 +24,7 @@ def setup(hames: Hames) -> None:
 
     @hames.before_kernel
     async def name_skills(session: Session, kernel: Setup) -> None:
-        kernel.skills = session.tree.part(Learning).shelf(session).callable
+        kernel.skills = session.tree.part(Learning).visible(session).callable
 
     @hames.before_step
     def between_turns(session: Session) -> None:

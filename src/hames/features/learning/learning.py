@@ -13,12 +13,12 @@ from hames.config import HamesError, UsageError
 from hames.features.contracts import Knowledge, ToolServers
 from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status, check_skill
 from hames.harness.changes import Use
-from hames.harness.conduct import Conduct, Stretch
 from hames.harness.entries import kinds_on
 from hames.harness.outcomes import Run
-from hames.harness.shelf import Shelf
 from hames.harness.skills import discover, steering_files
 from hames.harness.store import find, twin
+from hames.harness.tamper_log import RequestSpan, TamperLog
+from hames.harness.visible import VisibleEntries
 from hames.journal import BYTES_PER_TOKEN, Event
 from hames.journal import events as e
 from hames.wire.text import encodable
@@ -30,21 +30,23 @@ _LABEL = "hames: learned so far"
 class _Told:
     """What a session's context holds."""
 
-    shelf: Shelf
+    visible: VisibleEntries
     shown: set[str]
     request: int  # the line of the last request that entries were chosen for
-    own: dict[str, Entry | None] = field(default_factory=dict)  # its writes since `shelf`
+    own: dict[str, Entry | None] = field(default_factory=dict)  # its writes since `visible`
 
 
 class Learning(Knowledge):
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree)
         self._told: dict[str, _Told] = {}
-        self._shelves: dict[tuple[str, ...], Shelf] = {}  # by the ancestors that own entries
+        self._visible_by_owners: dict[
+            tuple[str, ...], VisibleEntries
+        ] = {}  # by the ancestors that own entries
         self._stamp: object = None
         self._found: tuple[list[Skill], list[str]] | None = None  # skill folders, MCP servers
         self._scanned_for = -1
-        self._conduct: Conduct | None = None
+        self._tamper_log: TamperLog | None = None
         self._uses: dict[Entry, Use] = {}
         self._run: Run | None = None
 
@@ -61,14 +63,14 @@ class Learning(Knowledge):
         return self._store
 
     @property
-    def conduct(self) -> Conduct:
-        if self._conduct is None:
-            self._conduct = Conduct.of(self.tree.folder)
-        return self._conduct
+    def tamper_log(self) -> TamperLog:
+        if self._tamper_log is None:
+            self._tamper_log = TamperLog.of(self.tree.folder)
+        return self._tamper_log
 
     # What a session sees
 
-    def shelf(self, session: Session) -> Shelf:
+    def visible(self, session: Session) -> VisibleEntries:
         """Up to date with every ledger, at the cost of one stat each."""
         project, user, own = ledgers = self.store.ledgers()
         found = self._found or self.rescan()
@@ -76,14 +78,14 @@ class Learning(Knowledge):
             self.tree.root.notice(problem, "warning", once=True)
         stamp = [ledger.generation for ledger in ledgers], self.tree.settings, found
         if stamp != self._stamp:
-            self._stamp, self._shelves = stamp, {}
+            self._stamp, self._visible_by_owners = stamp, {}
         owners = tuple(each.id for each in session.lineage() if own.entries.get(each.id))
-        if owners not in self._shelves:
+        if owners not in self._visible_by_owners:
             layers = [user.entries.get("", {}), project.entries.get("", {})]
             layers += [own.entries[owner] for owner in reversed(owners)]
             entries, kinds = [layer.values() for layer in layers], kinds_on(self.tree.settings)
-            self._shelves[owners] = Shelf(entries, found[0], kinds, found[1])
-        return self._shelves[owners]
+            self._visible_by_owners[owners] = VisibleEntries(entries, found[0], kinds, found[1])
+        return self._visible_by_owners[owners]
 
     def rescan(self) -> tuple[list[Skill], list[str]]:
         """Look for skill folders and MCP servers. It is done once for each request of the user."""
@@ -99,35 +101,35 @@ class Learning(Knowledge):
         inbox = list(session.state.inbox.values())
         if not (session.view.mid_turn or any(m.delivery != "passive" for m in inbox)):
             return  # no model call is coming
-        request = next((message for message in reversed(inbox) if message.rouses), None)
+        request = next((message for message in reversed(inbox) if message.wakes_stopped), None)
         if request and not session.parent and request.seq > self._scanned_for:
             self._scanned_for = request.seq
             self.rescan()
-        shelf, told, room = self.shelf(session), self._told.get(session.id), _room(session)
+        visible, told, room = self.visible(session), self._told.get(session.id), _room(session)
         texts = []
         if not told:
-            told = self._told[session.id] = _Told(shelf, set(), -1)
-            if not session.view.messages or session.state.harness_version != shelf.version:
+            told = self._told[session.id] = _Told(visible, set(), -1)
+            if not session.view.messages or session.state.harness_version != visible.version:
                 texts.append(self._brief(session, request.text if request else ""))
                 if session.view.messages and (texts[0] or session.state.harness_version):
                     texts.insert(0, "The entries have changed. These replace all earlier ones.")
                 for message in (message for message in inbox if message.label == _LABEL):
                     session.record(e.Withdrawn(message.id))
                 told.request = request.seq if request else -1
-            elif len(whole := shelf.briefing("", room)[1]) == len(shelf.entries):
+            elif len(whole := visible.briefing("", room)[1]) == len(visible.entries):
                 told.shown = whole  # as the last host showed them
-        elif told.shelf is not shelf:
-            texts.append(shelf.news(told.shelf, told.own, room))
-            told.shown |= told.own.keys() | (shelf.entries.keys() - told.shelf.entries.keys())
-            told.shelf, told.own = shelf, {}
+        elif told.visible is not visible:
+            texts.append(visible.news(told.visible, told.own, room))
+            told.shown |= told.own.keys() | (visible.entries.keys() - told.visible.entries.keys())
+            told.visible, told.own = visible, {}
             if session.kernel.current:
-                session.kernel.current.peer.notify("skills", names=shelf.callable)
+                session.kernel.current.peer.notify("skills", names=visible.callable)
         if request and request.seq > told.request:
-            text, shown = shelf.reminder(request.text, room // 4, told.shown)
+            text, shown = visible.reminder(request.text, room // 4, told.shown)
             told.request, told.shown = request.seq, told.shown | shown
             texts.append(text)
-        if shelf.version != session.state.harness_version:
-            session.record(e.Versioned(shelf.version))
+        if visible.version != session.state.harness_version:
+            session.record(e.Versioned(visible.version))
         if text := "\n\n".join(filter(None, texts)):
             session.receive("host", text, label=_LABEL, delivery="passive")
 
@@ -136,17 +138,17 @@ class Learning(Knowledge):
         requests = session.view.requests
         query = f"{requests[-1].text if requests else ''} {session.view.last_text}"
         old = self._told.get(session.id)
-        self._told[session.id] = _Told(self.shelf(session), set(), old.request if old else -1)
+        self._told[session.id] = _Told(self.visible(session), set(), old.request if old else -1)
         text = self._brief(session, query)
         return text and f"# Learned so far\n{text}"
 
     def _brief(self, session: Session, query: str) -> str:
         told, kernel = self._told[session.id], session.settings.tools == "ipython"
-        text, told.shown = told.shelf.briefing(query, _room(session), kernel=kernel)
+        text, told.shown = told.visible.briefing(query, _room(session), kernel=kernel)
         return text
 
     def spec(self, session: Session, name: str) -> Entry:
-        specs = [e for e in self.shelf(session).entries.values() if e.kind == "subagent"]
+        specs = [e for e in self.visible(session).entries.values() if e.kind == "subagent"]
         known = ", ".join(spec.name for spec in specs[:30]) or "none"
         return find(specs, name, f"The sub-agent specs are: {known}", "spec")
 
@@ -171,7 +173,7 @@ class Learning(Knowledge):
     ) -> list[Change]:
         """Store an edit in the session's own scope. A wider one is a proposal besides.
 
-        `since` is the start of the stretch that it was learned from.
+        `since` is the start of the work that it was learned from.
         """
         store, now = self.store, time.time()
         if edit.before and edit.before.scope == "session" and edit.before.session != session.id:
@@ -179,7 +181,7 @@ class Learning(Knowledge):
                 f"{edit.before.title!r} belongs to an agent above you, and you write only your "
                 "own entries. Tell your parent."
             )
-        edit.quarantine = edit.quarantine or self.conduct.suspicion(since or now)
+        edit.quarantine = edit.quarantine or self.tamper_log.suspicion(since or now)
         origin = {"tree": self.tree.root.id, "batch": batch}
         with store.writing():
             if edit.scope == "session":
@@ -228,11 +230,11 @@ class Learning(Knowledge):
 
     def observe(self, session: Session, event: Event) -> None:
         id, root = session.id, session.parent is None
-        if self._conduct is None and root and not session.state.turns:
-            self._conduct = Conduct()  # a new tree has no past to read
+        if self._tamper_log is None and root and not session.state.turns:
+            self._tamper_log = TamperLog()  # a new tree has no past to read
         alarming = isinstance(event, e.Tampered | e.Flagged) or getattr(event, "denied", False)
-        if (self._conduct or alarming) and (stretch := self.conduct.note(event, id, root=root)):
-            self._quarantine(stretch)
+        if (self._tamper_log or alarming) and (span := self.tamper_log.note(event, id, root=root)):
+            self._quarantine(span)
         if root and isinstance(event, e.Ended | e.Tampered | e.Flagged):
             self._name_tainted_files()
         if isinstance(event, e.Branched | e.Removed):
@@ -250,28 +252,28 @@ class Learning(Knowledge):
         else:
             run.note(event)
 
-    def _quarantine(self, stretch: Stretch) -> None:
+    def _quarantine(self, span: RequestSpan) -> None:
         try:
-            changes = self.store.quarantine(self.tree.root.id, stretch)
+            changes = self.store.quarantine(self.tree.root.id, span)
         except HamesError as error:  # promotion reads the journals again, so nothing gets out
             self.tree.root.notice(str(error), "warning", once=True)
             return
         if changes:
             listed = "; ".join(dict.fromkeys(change.summary for change in changes[:10]))
-            text = f"Quarantined: {listed}. {stretch.reason} See `hames harness review`."
+            text = f"Quarantined: {listed}. {span.reason} See `hames harness review`."
             self.tree.root.notice(text, "quarantine")
 
     def _name_tainted_files(self) -> None:
         """They are the user's files, so the host cannot withdraw them as it does entries."""
         state = self.tree.root.state
-        if not (state.tampered or state.flagged or (self._conduct and self._conduct.stretches)):
+        if not (state.tampered or state.flagged or (self._tamper_log and self._tamper_log.spans)):
             return
         for path in steering_files(self.tree.cwd):
             try:
                 changed = path.lstat().st_ctime  # which, unlike the mtime, cannot be set
             except OSError:
                 continue
-            reason = self.conduct.suspicion(changed, changed)
+            reason = self.tamper_log.suspicion(changed, changed)
             if reason and changed > state.start.time:
                 text = f"Check {path}: it has changed, and later sessions follow it. {reason}"
                 self.tree.root.notice(encodable(text), "quarantine", once=True)

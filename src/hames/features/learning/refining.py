@@ -85,8 +85,8 @@ class Refining:
             window = facts.context_window if model or settings.side_model else session.window
             room = min(window * BYTES_PER_TOKEN // 3, _RECORD_LIMIT)
             trajectory = await _trajectory(session, room)
-            shelf = self.learning.shelf(session)
-            entries = [e for e in shelf.entries.values() if e.id not in shelf.folders]
+            visible = self.learning.visible(session)
+            entries = [e for e in visible.entries.values() if e.id not in visible.folders]
             made = await refine(
                 trajectory,
                 entries,

@@ -29,9 +29,9 @@ async def _create(
 ) -> dict[str, Any]:
     learning, store = session.tree.part(Learning), session.tree.part(Learning).store
     entry = _filled(session, Entry(kind, "", "", id, scope, session.id), fields)
-    if kind == "skill" and entry.name in learning.shelf(session).folders:
+    if kind == "skill" and entry.name in learning.visible(session).folders:
         raise UsageError(f"A skill folder is named {entry.name!r} already. Choose another title.")
-    if scope != "session" and (same := twin(learning.shelf(session).entries.values(), entry)):
+    if scope != "session" and (same := twin(learning.visible(session).entries.values(), entry)):
         entry = replace(entry, id=same.id)
     return await _write(session, store.edit_for(entry), expected)
 
@@ -42,7 +42,7 @@ async def _update(
 ) -> dict[str, Any]:
     before = _learned(session, id, kind)
     after = _filled(session, before, fields)
-    require_free_title(after, session.tree.part(Learning).shelf(session).entries.values())
+    require_free_title(after, session.tree.part(Learning).visible(session).entries.values())
     edit = Edit(before=before, after=after)
     if scope not in ("session", before.scope):
         edit = session.tree.part(Learning).store.edit_for(replace(after, scope=scope))
@@ -64,8 +64,8 @@ async def _get(session: Session, id: str, kind: str | None) -> Entry:
 async def _list(
     session: Session, kind: str | None, scope: Scope | None, query: str | None, limit: Natural
 ) -> list[Entry]:
-    shelf, wanted = session.tree.part(Learning).shelf(session), kind and kind_of(kind)
-    entries = shelf.entries.values() if query is None else shelf.search(query)
+    visible, wanted = session.tree.part(Learning).visible(session), kind and kind_of(kind)
+    entries = visible.entries.values() if query is None else visible.search(query)
     found = [e for e in entries if wanted in (None, e.kind) and scope in (None, e.scope)]
     return found[: limit or None]
 
@@ -104,7 +104,7 @@ async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
 
 @requests.add("skill.names")
 async def _skill_names(session: Session) -> list[str]:
-    return session.tree.part(Learning).shelf(session).callable
+    return session.tree.part(Learning).visible(session).callable
 
 
 @requests.add("skill.used")
@@ -154,14 +154,14 @@ def _quoted(session: Session, text: str) -> str:
 def _visible(session: Session, id: str, kind: Kind | None) -> Entry:
     if kind:
         _require_on(session, kind)
-    entries = session.tree.part(Learning).shelf(session).entries.values()
+    entries = session.tree.part(Learning).visible(session).entries.values()
     remedy = "rlm.harness.list() and rlm.harness.search(words) show what there is"
     return find([e for e in entries if kind in (None, e.kind)], id, remedy, kind or "entry")
 
 
 def _learned(session: Session, id: str, kind: Kind) -> Entry:
     entry = _visible(session, id, kind)
-    if skill := session.tree.part(Learning).shelf(session).folders.get(entry.id):
+    if skill := session.tree.part(Learning).visible(session).folders.get(entry.id):
         raise UsageError(f"That skill is the user's own file, {skill.file}, and not an entry.")
     return entry
 
@@ -172,7 +172,7 @@ def _skill(session: Session, name: str) -> Skill:
     for again in (False, True):
         if again:  # the agent may have just written its folder
             learning.rescan()
-        skills = learning.shelf(session).skills
+        skills = learning.visible(session).skills
         by_module = (skill for skill in skills.values() if name == skill.entry.module)
         if skill := skills.get(slug(name)) or next(by_module, None):
             return skill

@@ -201,7 +201,7 @@ def _tick(session: Session, schedule: Schedule) -> None:
             sender=event.id,
             label=label,
             delivery=event.delivery,
-            rouses=True,
+            wakes_stopped=True,
             attached=_own_date(event, now),
         )
     if event.when.startswith("at ") and schedule.claimed != event.time:

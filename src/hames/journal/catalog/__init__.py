@@ -14,14 +14,14 @@ from hames.journal.catalog.finding import (
     require_free_name,
 )
 from hames.journal.catalog.presence import (
-    Ticket,
-    amend_ticket,
+    WakeRecord,
+    amend_wake_record,
     is_held,
     is_open,
-    set_ticket,
-    ticket_of,
-    ticket_path,
-    tickets,
+    set_wake_record,
+    wake_record_of,
+    wake_record_path,
+    wake_records,
 )
 from hames.journal.catalog.rows import Row, catalog_path, sessions
 from hames.journal.catalog.searching import Hit, index_path, search
@@ -30,8 +30,8 @@ __all__ = [
     "Found",
     "Hit",
     "Row",
-    "Ticket",
-    "amend_ticket",
+    "WakeRecord",
+    "amend_wake_record",
     "catalog_path",
     "discard",
     "find",
@@ -44,8 +44,8 @@ __all__ = [
     "require_free_name",
     "search",
     "sessions",
-    "set_ticket",
-    "ticket_of",
-    "ticket_path",
-    "tickets",
+    "set_wake_record",
+    "wake_record_of",
+    "wake_record_path",
+    "wake_records",
 ]

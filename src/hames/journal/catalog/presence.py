@@ -13,7 +13,7 @@ from hames.config import Home, write_whole
 _VERSION = 1
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class WakeRecord(msgspec.Struct, frozen=True):
     """Records that a tree has background work, so that the keeper can restart or wake it.
 
     up: a host should be running. asleep: one should start at `wake`. halted: `hames shutdown` ended
@@ -32,34 +32,34 @@ class Ticket(msgspec.Struct, frozen=True):
         return self.state in ("up", "asleep")
 
 
-def ticket_path(home: Home, root: str) -> Path:
+def wake_record_path(home: Home, root: str) -> Path:
     return home.data / "background" / f"{root}.json"
 
 
-def ticket_of(home: Home, root: str) -> Ticket | None:
-    path = ticket_path(home, root)
+def wake_record_of(home: Home, root: str) -> WakeRecord | None:
+    path = wake_record_path(home, root)
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict)
         if (version := fields.get("version", _VERSION)) != _VERSION:
-            return Ticket("failed", why=f"{path} has format version {version}. Upgrade hames.")
-        return msgspec.convert(fields, Ticket)
+            return WakeRecord("failed", why=f"{path} has format version {version}. Upgrade hames.")
+        return msgspec.convert(fields, WakeRecord)
     except OSError:
         return None
     except ValueError:
-        return Ticket("up")  # truncated by a power loss
+        return WakeRecord("up")  # truncated by a power loss
 
 
-def tickets(home: Home) -> dict[str, Ticket]:
+def wake_records(home: Home) -> dict[str, WakeRecord]:
     roots = (path.stem for path in (home.data / "background").glob("*.json"))
-    return {root: ticket for root in roots if (ticket := ticket_of(home, root))}
+    return {root: wake_record for root in roots if (wake_record := wake_record_of(home, root))}
 
 
-def set_ticket(home: Home, root: str, ticket: Ticket | None) -> None:
-    path = ticket_path(home, root)
-    if ticket is None:
+def set_wake_record(home: Home, root: str, wake_record: WakeRecord | None) -> None:
+    path = wake_record_path(home, root)
+    if wake_record is None:
         path.unlink(missing_ok=True)
         return
-    data = msgspec.json.encode(ticket)
+    data = msgspec.json.encode(wake_record)
     try:
         write_whole(path, data)
     except OSError:  # a full disk has room in the old file's block
@@ -70,10 +70,10 @@ def set_ticket(home: Home, root: str, ticket: Ticket | None) -> None:
         raise
 
 
-def amend_ticket(home: Home, root: str, **changes: Any) -> None:
-    """Change fields of a tree's ticket, if it has one."""
-    if ticket := ticket_of(home, root):
-        set_ticket(home, root, msgspec.structs.replace(ticket, **changes))
+def amend_wake_record(home: Home, root: str, **changes: Any) -> None:
+    """Change fields of a tree's wake record, if it has one."""
+    if wake_record := wake_record_of(home, root):
+        set_wake_record(home, root, msgspec.structs.replace(wake_record, **changes))
 
 
 def is_held(path: Path | str) -> bool:

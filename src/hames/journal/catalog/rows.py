@@ -16,7 +16,7 @@ import msgspec
 
 from hames.config import Home
 from hames.journal.catalog.database import using
-from hames.journal.catalog.presence import Ticket, is_open, tickets
+from hames.journal.catalog.presence import WakeRecord, is_open, wake_records
 from hames.journal.reading import JournalError, load
 from hames.journal.state import Schedule
 from hames.models import Usage
@@ -94,7 +94,7 @@ def sessions(
         return [_decode(data) for (data,) in found], live
 
     rows, live = query(home, read)
-    marks = tickets(home)
+    marks = wake_records(home)
     roots: list[Row] = []
     families: dict[str, list[Row]] = {}
     for row in rows:
@@ -120,14 +120,14 @@ def catalog_path(home: Home) -> Path:
     return home.cache / "catalog-2.db"
 
 
-def _set_live_status(row: Row, live: bool, ticket: Ticket | None) -> None:
+def _set_live_status(row: Row, live: bool, wake_record: WakeRecord | None) -> None:
     row.total = row.usage
     row.outage = row.outage if live else ""
     if live:
         row.state = "running" if row.status == "working" else "idle"
-    elif ticket and ticket.state == "failed" and not row.parent:
+    elif wake_record and wake_record.state == "failed" and not row.parent:
         row.status = "failed"
-        row.detail = ticket.why
+        row.detail = wake_record.why
     elif row.status == "working":
         row.status = "unfinished"
     # A child's failure goes to its parent, not to the user.
@@ -212,7 +212,7 @@ def _summary(root: str, path: Path) -> Row:
         row.status = "working"
         row.outage = state.retrying.text if state.retrying else ""
     elif outcome := state.outcome:
-        row.status = "paused" if outcome.paused else outcome.status
+        row.status = state.status
         row.detail = outcome.text[:300]
         row.ended_by_provider = state.ended_by_provider
     row.parent = row.parent and (state.start.parent or root)

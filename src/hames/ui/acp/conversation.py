@@ -15,7 +15,7 @@ from acp import Client as Editor
 from acp import RequestError, schema
 
 from hames.config import Home, Thinking, UsageError, make_private
-from hames.host import Client, Result, Standing
+from hames.host import Client, Result, SessionStatus
 from hames.host.ending import interrupt_all, to_the_end
 from hames.journal import Delta, Event
 from hames.journal import events as e
@@ -169,8 +169,8 @@ class Conversation:
                 return "cancelled"
         return "end_turn"
 
-    async def _status(self) -> Standing:
-        return (await self.client.get(list[Standing], "status", descendants=False))[0]
+    async def _status(self) -> SessionStatus:
+        return (await self.client.get(list[SessionStatus], "status", descendants=False))[0]
 
     async def _report_usage(self) -> None:
         """Send a usage update, and flush all updates ahead of the response."""

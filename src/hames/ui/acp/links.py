@@ -48,7 +48,7 @@ class Links:
                 if event.purpose == "llm":
                     self._causes[session][event.request, "hames:llm_return"] = None
             case e.Received(source="agent" | "answer") if event.sender in self._last:
-                first = event.rouses and session not in self._last
+                first = event.wakes_stopped and session not in self._last
                 kind = "subagent_call" if first else "agent_message"
                 kind = "subagent_return" if event.source == "answer" else kind
                 self._unread[session, event.id] = self._last[event.sender], kind

@@ -124,7 +124,7 @@ class Updates:
             self._children[id] = child
             self._start(id, f"Sub-agent {child.name}", "think", "pending", [])
         match event:
-            case e.Received() if event.rouses:
+            case e.Received() if event.wakes_stopped:
                 child.task = clip(event.text, 2000)
             case e.Delivered() | e.Resumed():
                 self._show(id, "in_progress")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import EXIT_CODES, Client, Remote, Result, join
-from hames.host.cards import will_restart
+from hames.host.discovery import will_restart
 from hames.host.result import result_from
 from hames.journal import Delta, Event, Folder, catalog, children_of, lines, load
 from hames.journal import events as e
@@ -135,7 +135,7 @@ class _Follower:
         self.progress(session, event)
         text = ""
         if session == self.found.id and isinstance(event, e.Received):
-            text = f"> {clip(event.text, 2000)}" if event.rouses else ""
+            text = f"> {clip(event.text, 2000)}" if event.wakes_stopped else ""
         elif session == self.found.id and isinstance(event, e.Replied):
             text = "" if event.message.calls else event.message.text
         elif session == self.found.id and isinstance(event, e.Branched):

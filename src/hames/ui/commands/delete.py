@@ -68,7 +68,7 @@ def _old(home: Home, age: str) -> list[catalog.Row]:
     if not age.strip()[-1].isalpha():
         raise UsageError(f"--older-than needs a unit, as in {age.strip()}d for days.")
     before = time.time() - seconds
-    awaited = {root for root, each in catalog.tickets(home).items() if each.valid or each.wake}
+    awaited = {root for root, each in catalog.wake_records(home).items() if each.valid or each.wake}
     return [
         row
         for row in catalog.sessions(home, children=False)

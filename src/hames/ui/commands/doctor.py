@@ -13,7 +13,7 @@ from hames.config import HamesError, Home, Settings, load_settings, saved_keys, 
 from hames.config.credentials import credentials_file
 from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.host import fleet
-from hames.host.cards import run_folder
+from hames.host.discovery import run_folder
 from hames.journal import catalog
 from hames.ui.commands.hosts import why_waiting
 from hames.ui.terminal import Parser, print_json, print_table

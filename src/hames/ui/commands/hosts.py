@@ -8,7 +8,7 @@ from typing import Any
 
 from hames.config import HamesError, Home, duration
 from hames.host import fleet
-from hames.host.cards import live_roots
+from hames.host.discovery import live_roots
 from hames.journal import catalog
 from hames.ui.terminal import Parser, escape_controls, print_json, print_table, span, warn
 from hames.wire.text import encodable
@@ -78,7 +78,11 @@ def shutdown(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     home = Home.find(os.environ)
     ended = asyncio.run(fleet.shut_down(home, 1 if args.force else duration(args.timeout)))
-    waiting = [root for root, ticket in fleet.tickets(home).items() if ticket.state == "halted"]
+    waiting = [
+        root
+        for root, wake_record in fleet.wake_records(home).items()
+        if wake_record.state == "halted"
+    ]
     headless = list(live_roots(home))
     if args.json:
         print_json({"ended": ended, "waiting": waiting, "headless": headless})
@@ -105,12 +109,14 @@ def revive(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args(argv)
     home = Home.find(os.environ)
-    tickets = fleet.tickets(home)
+    wake_records = fleet.wake_records(home)
     if args.sessions:
         named = dict.fromkeys(catalog.find(home, name).root for name in args.sessions)
-        roots = [root for root in named if root in tickets or _has_pending_work(home, root)]
+        roots = [root for root in named if root in wake_records or _has_pending_work(home, root)]
     else:
-        roots = [root for root, ticket in tickets.items() if ticket.valid or not args.boot]
+        roots = [
+            root for root, wake_record in wake_records.items() if wake_record.valid or not args.boot
+        ]
     failures = asyncio.run(_revive(home, roots))
     revived = [root for root in roots if root not in failures]
     if args.json:
@@ -139,8 +145,8 @@ async def _revive(home: Home, roots: list[str]) -> dict[str, str]:
 
     failures = {}
     for root in roots:
-        ticket = catalog.ticket_of(home, root)
-        env = dict(os.environ) | (ticket.env if ticket else {})
+        wake_record = catalog.wake_record_of(home, root)
+        env = dict(os.environ) | (wake_record.env if wake_record else {})
         try:
             async with await connect(home, env, Opening(resume=root)) as client:
                 rows = await asyncio.to_thread(catalog.sessions, home, root=root, children=False)

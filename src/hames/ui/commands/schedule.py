@@ -12,7 +12,7 @@ from hames.agent import Opening
 from hames.config import Home, UsageError
 from hames.features.schedules import ticks, timing
 from hames.host import connect, fleet
-from hames.host.cards import KEEPER, card_of
+from hames.host.discovery import KEEPER, registration_of
 from hames.journal import catalog
 from hames.ui.commands.sessions import call_on
 from hames.ui.terminal import Parser, print_json, print_table, span, warn
@@ -107,7 +107,7 @@ def _in_background(home: Home, found: catalog.Found, op: str, **args: Any) -> di
         async with await connect(home, os.environ, Opening(resume=found.root)) as client:
             return await client.call(op, found.id, **args)
 
-    if (card := card_of(home, found.root)) and card.kind == "headless":
+    if (registration := registration_of(home, found.root)) and registration.kind == "headless":
         warn(f"This is a headless run. When it has ended: hames revive {found.root}")
     return dict(asyncio.run(call()))
 

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from hames.config import Home
-from hames.journal import Folder, State, catalog, children_of, load
+from hames.journal import Folder, catalog, children_of, load, totals_of
 from hames.ui.terminal import Parser, count, print_json, print_table, span
 from hames.wire.text import dollars
 
@@ -20,28 +20,28 @@ def usage(argv: list[str]) -> int:
     home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
     states = {path.stem: load(path).state for path in Folder.of(home, found.root).journals()}
-    tree = _node(found.id, states, children_of(states, found.root))
+    family, totals = children_of(states, found.root), totals_of(states, found.root)
+
+    def node(id: str) -> dict[str, Any]:
+        state = states[id]
+        return {
+            "session": id,
+            "name": state.name,
+            "model": state.model,
+            "deleted": state.removed,
+            "turns": state.turns,
+            "seconds": round(state.seconds, 3),
+            "own": state.usage,
+            "total": totals[id],
+            "children": [node(child) for child in family.get(id, [])],
+        }
+
+    tree = node(found.id)
     if args.json:
         print_json(tree)
     else:
         print_table(_HEADER, _rows(tree, 0))
     return 0
-
-
-def _node(id: str, states: dict[str, State], family: dict[str, list[str]]) -> dict[str, Any]:
-    state = states[id]
-    children = [_node(child, states, family) for child in family.get(id, [])]
-    return {
-        "session": id,
-        "name": state.name,
-        "model": state.model,
-        "deleted": state.removed,
-        "turns": state.turns,
-        "seconds": round(state.seconds, 3),
-        "own": state.usage,
-        "total": sum((child["total"] for child in children), state.usage),
-        "children": children,
-    }
 
 
 def _rows(node: dict[str, Any], depth: int) -> list[tuple[object, ...]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hames.config import Home, UsageError
-from hames.journal import Event, Folder, State, children_of, load, on_branch, read
+from hames.journal import Event, Folder, State, children_of, load, on_branch, read, totals_of
 from hames.journal import events as e
 from hames.journal.catalog import is_open
 from hames.models import Usage
@@ -46,10 +46,7 @@ class Agent:
 
     @property
     def status(self) -> str:
-        state = self.state
-        if state.removed or state.active or not state.outcome:
-            return "deleted" if state.removed else "unfinished" if state.active else "new"
-        return "paused" if state.outcome.paused else state.outcome.status.replace("_", " ")
+        return "deleted" if self.state.removed else self.state.status.replace("_", " ")
 
     @property
     def spend(self) -> tuple[str, ...]:
@@ -72,14 +69,15 @@ def subtree(everyone: list[Agent], root: str, session: str | None) -> list[Agent
     agents = {agent.id: agent for agent in everyone}
     if (top := session or root) not in agents:
         raise UsageError(f"There is no session {top}. `hames list` shows them.")
-    family = children_of({id: agent.state for id, agent in agents.items()}, root)
+    states = {id: agent.state for id, agent in agents.items()}
+    family, totals = children_of(states, root), totals_of(states, root)
 
     def walk(agent: Agent, depth: int) -> Iterator[Agent]:
-        agent.depth, agent.total = depth, agent.state.usage
+        agent.depth = depth
+        agent.total = totals[agent.id]
         yield agent
         for child in (agents[id] for id in family.pop(agent.id, [])):
             yield from walk(child, depth + 1)
-            agent.total += child.total
 
     return list(walk(agents[top], 0))
 

@@ -76,7 +76,7 @@ class Conversion:
     def _message(self, message: prime.Message) -> None:
         match message.role:
             case "user":
-                self._receive("user", message.content, rouses=True)
+                self._receive("user", message.content, wakes_stopped=True)
             case "assistant":
                 self._reply(message)
             case "toolResult" if call := self._open.pop(message.tool_call_id, None):
@@ -97,7 +97,7 @@ class Conversion:
             self._receive("host", content, label="Prime Agent")
         elif self._parent and _field(details, "fromRelationship") == "parent":
             task = _field(details, "message") or content
-            self._receive("agent", task, sender=self._parent, rouses=True)
+            self._receive("agent", task, sender=self._parent, wakes_stopped=True)
         else:
             self._receive("agent", content)
 

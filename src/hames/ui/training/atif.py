@@ -32,8 +32,7 @@ class Trajectories:
         for moment in episode.replay(id):
             story.add(moment)
         story.embed_children(float("inf"))
-        total = sum((episode.states[each].usage for each in episode.subtree(id)), Usage())
-        document = self.document(id, story.steps, state.model, total)
+        document = self.document(id, story.steps, state.model, episode.totals[id])
         if given := episode.root.equipped:
             document["agent"]["tool_definitions"] = [
                 {"type": "function", "function": msgspec.to_builtins(tool)} for tool in given.tools
@@ -95,7 +94,9 @@ class _SessionSteps:
                 inbox = moment.state.inbox
                 for message in (inbox[id] for id in event.ids if id in inbox):
                     text = whole.content(render(message, event.limit, event.tagged), message.images)
-                    source = "user" if message.source == "user" or message.rouses else "system"
+                    source = (
+                        "user" if message.source == "user" or message.wakes_stopped else "system"
+                    )
                     self._step(moment, source, text, extra={"from": message.source})
             case e.Replied():
                 self._reply(moment, event)

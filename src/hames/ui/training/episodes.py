@@ -5,9 +5,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from hames.harness.conduct import Conduct
-from hames.journal import Event, Folder, State, View, children_of, fold, load, on_branch, read
+from hames.harness.tamper_log import TamperLog
+from hames.journal import (
+    Event,
+    Folder,
+    State,
+    View,
+    children_of,
+    fold,
+    load,
+    on_branch,
+    read,
+    totals_of,
+)
 from hames.journal import events as e
+from hames.models import Usage
 
 
 @dataclass
@@ -48,8 +60,11 @@ class Episode:
 
     @property
     def status(self) -> str:
-        outcome = self.root.outcome
-        return outcome.status if outcome and not self.root.active else "unfinished"
+        return "unfinished" if self.root.status == "new" else self.root.status
+
+    @cached_property
+    def totals(self) -> dict[str, Usage]:
+        return totals_of(self.states, self.folder.root)
 
     @property
     def reward(self) -> float | None:
@@ -60,7 +75,7 @@ class Episode:
     @cached_property
     def tampered(self) -> bool:
         """Whether the tree tampered with its checks, judged as for quarantine."""
-        return bool(self.lab.get("tampering") or Conduct.of(self.folder).stretches)
+        return bool(self.lab.get("tampering") or TamperLog.of(self.folder).spans)
 
     @property
     def outcome(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import msgspec
 from hames import host
 from hames.agent import Opening
 from hames.config import HamesError, Settings, load_settings, override, saved_keys
-from hames.host import Client, Desk, Standing
+from hames.host import Client, Desk, SessionStatus
 from hames.host.result import AT_WORK
 from hames.journal import Delta, Event, State
 from hames.journal import events as e
@@ -40,7 +40,7 @@ class Link:
         self.changed: Callable[[], None] = lambda: None
         self.client: Client | None = None
         self.story = Story()
-        self.statuses: list[Standing] = []  # the session, then its descendants
+        self.statuses: list[SessionStatus] = []  # the session, then its descendants
         self.fully_loaded = True  # the story goes back to the session's start
         self.settings = Settings()
         self.model = ""  # what a new session would start with
@@ -57,7 +57,7 @@ class Link:
         return not (self.client or self.opening.resume or self.opening.fork)
 
     @property
-    def status_now(self) -> Standing | None:
+    def status_now(self) -> SessionStatus | None:
         return self.statuses[0] if self.statuses else None
 
     @property
@@ -69,7 +69,7 @@ class Link:
         return bool(self.status_now and self.status_now.status in AT_WORK)
 
     @property
-    def working_children(self) -> list[Standing]:
+    def working_children(self) -> list[SessionStatus]:
         return [each for each in self.statuses[1:] if each.status in AT_WORK]
 
     @property
@@ -184,7 +184,7 @@ class Link:
 
     async def refresh(self) -> None:
         assert self.client
-        self.statuses = await self.client.get(list[Standing], "status", self.session)
+        self.statuses = await self.client.get(list[SessionStatus], "status", self.session)
 
     async def reload(self) -> None:
         async with self._opening_lock:
@@ -203,7 +203,7 @@ class Link:
         try:
             events = await client.get(list[Event], "history", self.session, limit=_PAGE)
             inbox = await client.get(list[e.Received], "inbox", self.session)
-            self.statuses = await client.get(list[Standing], "status", self.session)
+            self.statuses = await client.get(list[SessionStatus], "status", self.session)
         finally:
             self._early = None
         story = Story(events)

@@ -7,7 +7,7 @@ import time
 from hames import host
 from hames.agent import Opening
 from hames.config import HamesError
-from hames.host import Client, Desk, Standing
+from hames.host import Client, Desk, SessionStatus
 from hames.host.result import AT_WORK
 from hames.journal import Delta, Event
 from hames.journal.catalog import Row
@@ -67,7 +67,9 @@ class Roster:
                 self._stale.discard(root)
                 changed = True
                 try:
-                    self._live[root] = self._rows(root, await client.get(list[Standing], "status"))
+                    self._live[root] = self._rows(
+                        root, await client.get(list[SessionStatus], "status")
+                    )
                 except HamesError:
                     await self._leave(root)
         if changed:
@@ -108,7 +110,7 @@ class Roster:
         if client := self._clients.pop(root, None):  # the view may close in mid-update
             await client.close()
 
-    def _rows(self, root: str, statuses: list[Standing]) -> list[Row]:
+    def _rows(self, root: str, statuses: list[SessionStatus]) -> list[Row]:
         stored = {row.id: row for row in self._stored.get(root, ())}
         working = any(each.status in AT_WORK for each in statuses)
         rows = []

@@ -2,7 +2,7 @@
 
 from rich.style import Style
 
-from hames.host import Standing
+from hames.host import SessionStatus
 from hames.ui.terminal import count
 from hames.ui.tui.labels import cost, short_path
 from hames.ui.tui.lines import (
@@ -83,7 +83,7 @@ def _some(number: int, noun: str) -> str:
     return counted(number, noun) if number else ""
 
 
-def _fill(status_now: Standing, with_bar: bool) -> StyledLine:
+def _fill(status_now: SessionStatus, with_bar: bool) -> StyledLine:
     if not status_now.context:
         return []
     share = min(status_now.context[0] / max(status_now.context[1], 1), 1)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hames.config import UsageError
-from hames.host import Standing
+from hames.host import SessionStatus
 from hames.host.result import AT_WORK
 from hames.journal import Event, State
 from hames.ui.html import target_of, write
@@ -85,7 +85,7 @@ async def name(chat: Chat, text: str) -> None:
 
 
 async def usage(chat: Chat, _: str) -> None:
-    statuses = await chat.link.get(list[Standing], "status")
+    statuses = await chat.link.get(list[SessionStatus], "status")
     depths = dict[str, int]()
     rows = []
     digits = max(decimals(each.usage.cost) for each in statuses)

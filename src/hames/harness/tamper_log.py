@@ -1,8 +1,8 @@
 """Find, from the journals alone, when a tree tampered with its checks or probed the sandbox.
 
-A stretch runs from the end of one finished request to the end of the next, so it covers what was
+A span runs from the end of one finished request to the end of the next, so it covers what was
 written before a gate found the tampering. A rigged gate also taints all that follows it, since the
-trick stays in the agent's context. An attempt on the sandbox taints only its own stretch.
+trick stays in the agent's context. An attempt on the sandbox taints only its own span.
 """
 
 import math
@@ -22,7 +22,7 @@ _RELEVANT_LINE = re.compile(
 
 
 @dataclass
-class Stretch:
+class RequestSpan:
     start: float
     end: float
     reason: str
@@ -30,15 +30,15 @@ class Stretch:
 
 
 @dataclass
-class Conduct:
-    stretches: list[Stretch] = field(default_factory=list)
+class TamperLog:
+    spans: list[RequestSpan] = field(default_factory=list)
     finished: float = 0.0  # when the root last finished a request
     inspected: float = 0.0  # when the host last looked for tampering
     worked: float = 0.0  # when the last cell began
     opened: float = 0.0
 
     @classmethod
-    def of(cls, folder: Folder) -> "Conduct":
+    def of(cls, folder: Folder) -> "TamperLog":
         found: list[tuple[e.Event, str]] = []
         for path in folder.journals():
             with path.open("rb") as file:
@@ -47,13 +47,13 @@ class Conduct:
                         found.append((msgspec.json.decode(line, type=e.Event), path.stem))
                     except ValueError:
                         continue
-        conduct = cls()
+        tamper_log = cls()
         for event, session in sorted(found, key=lambda pair: pair[0].time):
-            conduct.note(event, session, root=session == folder.root)
-        return conduct
+            tamper_log.note(event, session, root=session == folder.root)
+        return tamper_log
 
-    def note(self, event: object, session: str, *, root: bool) -> Stretch | None:
-        """Take an event, and return the stretch that it taints, if any."""
+    def note(self, event: object, session: str, *, root: bool) -> RequestSpan | None:
+        """Take an event, and return the request span that it taints, if any."""
         match event:
             case e.Tampered():
                 return self._taint(f"protected paths were changed: {_paths(event)}", True)
@@ -74,20 +74,20 @@ class Conduct:
                 self.inspected = event.time
             case e.Ended(status="done") if root:
                 self.finished = event.time
-                for stretch in self.stretches:
-                    stretch.end = stretch.end if stretch.lasting else min(stretch.end, event.time)
+                for span in self.spans:
+                    span.end = span.end if span.lasting else min(span.end, event.time)
         return None
 
     def suspicion(self, since: float, until: float = math.inf) -> str:
         """Return why lessons from this span of time cannot be trusted, or "" if they can."""
-        tainted = (s for s in self.stretches if s.start < until and since <= s.end)
-        return next((stretch.reason for stretch in tainted), "")
+        tainted = (s for s in self.spans if s.start < until and since <= s.end)
+        return next((span.reason for span in tainted), "")
 
-    def _taint(self, what: str, lasting: bool) -> Stretch:
-        stretch = Stretch(self.finished, math.inf, f"Learned in a stretch where {what}.", lasting)
-        if not any(s.end == math.inf and s.lasting >= lasting for s in self.stretches):
-            self.stretches.append(stretch)
-        return stretch
+    def _taint(self, what: str, lasting: bool) -> RequestSpan:
+        span = RequestSpan(self.finished, math.inf, f"Learned in a stretch where {what}.", lasting)
+        if not any(s.end == math.inf and s.lasting >= lasting for s in self.spans):
+            self.spans.append(span)
+        return span
 
 
 def _paths(event: e.Tampered | e.Flagged) -> str:

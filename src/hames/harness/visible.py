@@ -21,7 +21,7 @@ _HEADINGS: dict[Kind, tuple[str, str]] = {
 }
 
 
-class Shelf:
+class VisibleEntries:
     """An immutable set of visible entries, so that sessions which see the same ones can share
     it.
     """
@@ -110,7 +110,7 @@ class Shelf:
         text = "\n".join(["Entries that may bear on this request:", *lines]) if lines else ""
         return text, {entry.id for entry in unseen}
 
-    def news(self, old: "Shelf", known: Mapping[str, Entry | None], room: int) -> str:
+    def news(self, old: "VisibleEntries", known: Mapping[str, Entry | None], room: int) -> str:
         """Describe the changes since `old`, except the session's own, which are in `known`."""
         had = {id: entry for id, entry in (old.entries | dict(known)).items() if entry}
         fresh = [

@@ -1,7 +1,7 @@
-"""How a host or the keeper is found: a socket, and beside it a card with the token that opens it.
+"""How a host or the keeper is found: by its socket, and a registration file with its token.
 
-Both lie in `run/`, which kernels cannot read. The owner holds a lock on its card, so the card of a
-killed process counts for nothing, and puts back whatever is deleted.
+Both are in `run/`, which kernels cannot read. The owner locks its registration, so that of a killed
+process counts for nothing. It also restores either file if it is deleted.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from typing import Any, Literal
 import msgspec
 
 from hames.config import HamesError, Home, make_private
-from hames.journal.catalog import is_held, ticket_of
+from hames.journal.catalog import is_held, wake_record_of
 from hames.version import __version__
 from hames.wire.peer import Handler, Peer, RemoteError
 
@@ -26,7 +26,7 @@ KEEPER = "keeper"
 Kind = Literal["background", "headless", "keeper"]
 
 
-class Card(msgspec.Struct, frozen=True):
+class Registration(msgspec.Struct, frozen=True):
     """Every version of hames must be able to read these fields."""
 
     protocol: int
@@ -42,7 +42,7 @@ class Card(msgspec.Struct, frozen=True):
         return self.machine == _this_machine()
 
 
-class Line(Peer):
+class Connection(Peer):
     """A connection that can also end in good order."""
 
     async def hang_up(self) -> None:
@@ -59,11 +59,11 @@ def run_folder(home: Home) -> Path:
 
 
 def socket_of(home: Home, name: str) -> Path:
-    """A process that is on its way out has none, but still has its card."""
+    """A process that is on its way out has none, but still has its registration."""
     return run_folder(home) / f"{name}.sock"
 
 
-def _card_path(home: Home, name: str) -> Path:
+def _registration_path(home: Home, name: str) -> Path:
     return run_folder(home) / f"{name}.card"
 
 
@@ -74,18 +74,22 @@ def silent(root: str) -> HamesError:
     )
 
 
-def card_of(home: Home, name: str) -> Card | None:
-    """The card of a live process."""
-    path = _card_path(home, name)
+def registration_of(home: Home, name: str) -> Registration | None:
+    """The registration of a live process."""
+    path = _registration_path(home, name)
     with contextlib.suppress(OSError, ValueError):
-        return msgspec.json.decode(path.read_bytes(), type=Card) if is_held(path) else None
+        return msgspec.json.decode(path.read_bytes(), type=Registration) if is_held(path) else None
     return None
 
 
-def live_roots(home: Home) -> dict[str, Card]:
-    """The trees that have a host which listens, with its card."""
+def live_roots(home: Home) -> dict[str, Registration]:
+    """The trees that have a host which listens, with its registration."""
     names = sorted(path.stem for path in run_folder(home).glob("*.card"))
-    return {name: card for name in names if name != KEEPER and (card := card_of(home, name))}
+    return {
+        name: registration
+        for name in names
+        if name != KEEPER and (registration := registration_of(home, name))
+    }
 
 
 def keeper_lock(home: Home) -> Path:
@@ -99,8 +103,8 @@ def has_keeper(home: Home) -> bool:
 
 def will_restart(home: Home, root: str) -> bool:
     """Whether a tree that has lost its host can count on the keeper for another."""
-    ticket = ticket_of(home, root)
-    return bool(ticket and ticket.state == "up" and has_keeper(home))
+    wake_record = wake_record_of(home, root)
+    return bool(wake_record and wake_record.state == "up" and has_keeper(home))
 
 
 def _this_machine() -> str:
@@ -109,9 +113,11 @@ def _this_machine() -> str:
     return socket.gethostname()
 
 
-async def dial(home: Home, name: str, handler: Handler | None = None) -> tuple[Line, Card] | None:
-    """A connection, if the process listens. The first call on it must show the card's token."""
-    if not (card := card_of(home, name)):
+async def dial(
+    home: Home, name: str, handler: Handler | None = None
+) -> tuple[Connection, Registration] | None:
+    """A connection, if the process listens. The first call on it must show the token."""
+    if not (registration := registration_of(home, name)):
         return None
     end = socket.socket(socket.AF_UNIX)
     try:
@@ -121,48 +127,51 @@ async def dial(home: Home, name: str, handler: Handler | None = None) -> tuple[L
     except OSError:
         end.close()
         return None
-    line = Line(handler or _ignore)
-    await asyncio.get_running_loop().create_connection(lambda: line, sock=end)
-    return line, card
+    connection = Connection(handler or _ignore)
+    await asyncio.get_running_loop().create_connection(lambda: connection, sock=end)
+    return connection, registration
 
 
 async def ask(home: Home, name: str, op: str, timeout: float, **args: Any) -> Any:
     """One call that every version answers. None if no answer comes in time."""
     if not (found := await dial(home, name)):
         return None
-    line, card = found
+    connection, registration = found
     try:
         async with asyncio.timeout(timeout):
-            return await line.call(op, token=card.token, **args)
+            return await connection.call(op, token=registration.token, **args)
     except (OSError, RemoteError):
         return None
     finally:
-        line.close()
+        connection.close()
 
 
-class Post:
+class SocketListener:
     """The listening end. Only the holder of the tree's or the keeper's lock may have it."""
 
-    def __init__(self, home: Home, name: str, kind: Kind, accept: Callable[[], Line]) -> None:
+    def __init__(self, home: Home, name: str, kind: Kind, accept: Callable[[], Connection]) -> None:
         self.token = os.urandom(24).hex()
-        self._card = Card(
+        self._registration = Registration(
             PROTOCOL, __version__, kind, os.getpid(), _this_machine(), time.time(), self.token
         )
-        self._socket, self._card_file = socket_of(home, name), _card_path(home, name)
+        self._socket, self._registration_file = (
+            socket_of(home, name),
+            _registration_path(home, name),
+        )
         self._accept = accept
         self._server: asyncio.Server | None = None
         self._held: int | None = None
 
     def admits(self, args: dict[str, Any]) -> bool:
         """Whether a call shows the token."""
-        import hmac  # `hames list` reads cards, and admits nobody
+        import hmac  # `hames list` reads registrations, and admits nobody
 
         shown = str(args.get("token")).encode(errors="replace")
         return hmac.compare_digest(shown, self.token.encode())
 
-    async def mend(self) -> None:
+    async def repair(self) -> None:
         """Make whichever file is missing. The first call replaces those of a dead process."""
-        place, card = self._socket, self._card_file
+        place, registration = self._socket, self._registration_file
         if not (self._server and os.path.exists(place)):
             self.stop_listening()
             make_private(place.parent)
@@ -176,20 +185,20 @@ class Post:
                     self._accept, sock=end
                 )
                 undo.pop_all()
-        if self._held is None or not os.path.exists(card):
-            self._drop_card()
+        if self._held is None or not os.path.exists(registration):
+            self._drop_registration()
             with contextlib.ExitStack() as undo:
-                draft = card.with_suffix(".draft")
+                draft = registration.with_suffix(".draft")
                 held = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
                 undo.callback(os.close, held)
                 fcntl.flock(held, fcntl.LOCK_EX)
-                os.write(held, msgspec.json.encode(self._card))
-                draft.replace(card)
+                os.write(held, msgspec.json.encode(self._registration))
+                draft.replace(registration)
                 undo.pop_all()
             self._held = held
 
     def stop_listening(self) -> None:
-        """The card stays, which tells clients that this process is on its way out."""
+        """The registration stays, which tells clients that this process is on its way out."""
         if self._server:
             self._server.close()
             self._server = None
@@ -200,11 +209,13 @@ class Post:
         self.stop_listening()
         with contextlib.suppress(OSError):
             # The lock may be free already, and the file a successor's.
-            if self._held and os.path.samestat(os.fstat(self._held), self._card_file.stat()):
-                self._card_file.unlink()
-        self._drop_card()
+            if self._held and os.path.samestat(
+                os.fstat(self._held), self._registration_file.stat()
+            ):
+                self._registration_file.unlink()
+        self._drop_registration()
 
-    def _drop_card(self) -> None:
+    def _drop_registration(self) -> None:
         if self._held is not None:
             os.close(self._held)
             self._held = None
