@@ -81,6 +81,19 @@ STEPS = {
     "a context that is new is not compacted": ([message("u", size=9000)], {}, "deliver u"),
     "a compaction that was asked for comes": ([*DONE, e.CompactionAsked()], {}, "compact"),
     "long messages come a few at a time": ([*DONE, *LONG], {}, "deliver a"),
+    "one that is too long still comes": (
+        [*DONE, message("m", "agent", size=2500)],
+        {},
+        "deliver m",
+    ),
+    "unread messages take their room": (
+        [*RAN, LONG[0], e.Delivered(("a",), 10_000), LONG[1]],
+        {},
+        "ask",
+    ),
+    "a run that was left in mid-turn is not taken further": ([*RAN, e.Forked("x")], {}, "rest"),
+    "an answer waits after the run too": ([*DONE, FRESH_ANSWER], {"children": 1}, "wait 1007"),
+    "a compaction is not compacted again": ([*FULL, e.Compacted("w " * 20_000, "", "")], {}, "ask"),
     "only the user overtakes them": (
         [*DONE, *LONG, message("m", "agent"), message("v")],
         {},
@@ -96,6 +109,18 @@ def test_the_next_step(events, given, expected):
     step = policy.next_step(*state_after(events), Settings(**given), facts)
     until = [f"{step.until:g}"] if step.until else []
     assert " ".join([step.action, *(each.id for each in step.messages), *until]) == expected
+
+
+@pytest.mark.parametrize(
+    ("measured", "estimate", "expected"), [(9000, 8000, 9000), (100, 8000, 7500)]
+)
+def test_a_count_that_is_too_low_gives_way_to_the_estimate(measured, estimate, expected):
+    assert policy.used_tokens(View(measured=measured, estimate=estimate)) == expected
+
+
+@pytest.mark.parametrize(("window", "expected"), [(8000, 6000), (1_000_000, 64_000)])
+def test_one_message_never_fills_the_window(window, expected):
+    assert policy.message_limit(Settings(), window) == expected
 
 
 FAILED, STALLED = Objection("", "1 failed"), Objection("", stalled=True)
