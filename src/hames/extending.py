@@ -4,15 +4,25 @@ from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import Delivery, FinishedCell, Response
 from hames.agent.policy import LimitReached
 from hames.config import HamesError, UsageError
+from hames.models import Assistant, Call, ModelError, Reply, ToolResult, Usage, User
+from hames.models.provided import ProviderRequest
 
 __all__ = [
+    "Assistant",
+    "Call",
     "Delivery",
     "FinishedCell",
     "Hames",
     "HamesError",
     "LimitReached",
+    "ModelError",
+    "ProviderRequest",
+    "Reply",
     "Response",
     "Session",
+    "ToolResult",
     "Tree",
+    "Usage",
     "UsageError",
+    "User",
 ]

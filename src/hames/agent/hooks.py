@@ -13,8 +13,10 @@ from typing import Any, Generic, Literal, TypeVar
 from hames.agent.functions import served
 from hames.agent.operations import Table
 from hames.agent.policy import Objection
+from hames.config import UsageError
 from hames.journal import Event
 from hames.journal.events import CellStatus, Received
+from hames.models.presets import PRESETS, ProviderFunction
 from hames.wire.messages import Setup
 
 S = TypeVar("S")  # Session and Tree, which hold the hooks and so cannot be imported here
@@ -107,6 +109,10 @@ class Hooks(Generic[S, T]):
         self.commands: dict[str, Command[S]] = {}
         self.functions: dict[str, Callable[..., Awaitable[Any]]] = {}
         self.summarizers: dict[str, Callable[[S, str], Awaitable[str]]] = {}
+        self.providers: dict[str, ProviderFunction] = {}
+        self.task_readers: dict[str, Callable[..., Any]] = {}  # these two are for the lab
+        self.environments: dict[str, Callable[..., Any]] = {}
+        self.problems: list[str] = []  # why extensions did not load, or only in part
         # For a class in `features.contracts`, the subclass that `tree.part` makes in its place.
         self.parts: dict[object, Callable[[Any], Any]] = {}
 
@@ -126,6 +132,24 @@ class Hooks(Generic[S, T]):
         """Offer `function(session, instructions)` as a value of the setting `summarizer`."""
         self.summarizers[name or function.__name__] = function
         return function
+
+    def provider(self, function: F, name: str = "", *, tools: bool = False) -> F:
+        """Answer the models NAME/MODEL with `function(request)`. Without `tools`, in text mode."""
+        name = (name or function.__name__).lower()
+        if name in PRESETS or "/" in name:
+            raise UsageError(f"a provider cannot be named {name!r}: it is taken, or has a slash.")
+        self.providers[name] = ProviderFunction(function, tools)
+        return function
+
+    def task_reader(self, function: F, name: str = "") -> F:
+        """Read the lab's tasks NAME:TEXT with `function(text, folder)`, which yields rows."""
+        self.task_readers[name or function.__name__] = function
+        return function
+
+    def environment(self, kind: F, name: str = "") -> F:
+        """Offer the class `kind(folder, seed, **options)` as a lab task's `environment`."""
+        self.environments[name or kind.__name__] = kind
+        return kind
 
     @asynccontextmanager
     async def working(self, session: S, work: Work) -> AsyncIterator[None]:

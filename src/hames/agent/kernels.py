@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from hames.journal import events as e
 from hames.kernel import Kernel, KernelError
 from hames.wire.messages import Restored, Setup
 from hames.wire.text import one_line
+
+_log = logging.getLogger(__name__)
 
 
 def warm_up(session: Session) -> None:
@@ -176,6 +179,7 @@ async def _start(session: Session) -> Kernel:
             break
     else:
         kernel = await start(restore=False)
+    _log.info("%s: kernel started, pid %s", session.id, kernel.pid)
     if state.cells and not restore:
         kernel.restored.lost["all variables"] = "restoring them failed"
     if (state.cells or kernel.restored.lost) and settings.tools == "ipython":

@@ -13,15 +13,19 @@ class Manner(NamedTuple):
     as_text: bool  # fenced blocks are its calls
 
 
-def manner_for(settings: Settings, parameters: float | None) -> Manner:
+def manner_for(settings: Settings, parameters: float | None, takes_tools: bool = True) -> Manner:
     """At a session's start, with a model of that size."""
     is_small = parameters is not None and parameters < SMALL
     lean = is_small if settings.prompt == "auto" else settings.prompt == "lean"
-    return Manner(lean, is_small if settings.tool_mode == "auto" else settings.tool_mode == "text")
+    as_text = is_small if settings.tool_mode == "auto" else settings.tool_mode == "text"
+    return Manner(lean, as_text or not takes_tools)
 
 
 def manner_of(session: Session) -> Manner:
-    manner = manner_for(session.settings, session.tree.models.parameters(session.endpoint))
+    endpoint = session.endpoint
+    manner = manner_for(
+        session.settings, session.tree.models.parameters(endpoint), endpoint.takes_tools
+    )
     if manner.as_text or session.settings.tool_mode != "auto":
         return manner
     same_model = (each for each in session.lineage() if each.own_model == session.own_model)

@@ -21,6 +21,7 @@ from hames.config import HamesError, Home, Settings, UsageError, check, override
 from hames.config.load import require_trusted_checks
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
+from hames.models.endpoint import UnknownProvider
 from hames.version import __version__
 
 
@@ -88,8 +89,10 @@ async def open_tree(
             for hook in hooks.on_open:
                 warnings += texts(await hook(tree))
             _announce(tree, opening, warnings)
-        except BaseException:
+        except BaseException as error:
             await close_tree(tree)
+            if isinstance(error, UnknownProvider) and hooks.problems:  # the likely cause
+                raise UsageError("\n".join([*hooks.problems, str(error)])) from None
             raise
         tree.lock = lock
         undo.pop_all()

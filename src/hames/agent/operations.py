@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from hames.wire.text import did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 S = TypeVar("S")
+_log = logging.getLogger(__name__)
 
 
 class Trait(enum.Flag):
@@ -57,6 +59,7 @@ class Table(dict[str, Operation], Generic[S]):
         if not (operation := self.get(name)):
             hint = did_you_mean(name, list(self))
             raise UsageError(f"This hames has no operation {name!r}.{hint}")
+        _log.debug("%s: operation %s", getattr(subject, "id", "desk"), name)
         checked = {key: _checked(key, value, operation.types) for key, value in args.items()}
         try:
             pending = operation.function(subject, **checked)

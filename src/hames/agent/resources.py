@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hames.config import Home, Redactor, Settings, saved_keys, split_environment
+from hames.config import Home, Redactor, Settings, log, saved_keys, split_environment
 from hames.journal import Folder, Syncer
 from hames.kernel import Launcher
 from hames.models import Endpoint, Models
+from hames.models.presets import ProviderFunction
 from hames.sandbox import Policy, policy_for, sandbox_environment
 
 
@@ -23,6 +24,7 @@ class Resources:
         cwd: Path,
         settings: Settings,
         on_progress: Callable[[str], None],
+        providers: Mapping[str, ProviderFunction],
     ) -> None:
         self.home = home
         self.env = dict(env)
@@ -30,8 +32,9 @@ class Resources:
         self.cwd = cwd
         self.flags: dict[str, Any] = {}  # as the root's journal has them, but with their secrets
         self.redactor = Redactor()
+        log.redactors.add(self.redactor)
         self.syncer = Syncer()
-        self.models = Models(home, self.env, on_progress)
+        self.models = Models(home, self.env, on_progress, providers)
         self.launcher = Launcher(env, warm=True)
         self.apply(settings)
 

@@ -248,7 +248,7 @@ class Tree(Resources, _HasParts):
         hooks: Hames,
         wake: Callable[[Session], None],
     ) -> None:
-        Resources.__init__(self, home, env, folder, cwd, settings, self._progress)
+        Resources.__init__(self, home, env, folder, cwd, settings, self._progress, hooks.providers)
         _HasParts.__init__(self)
         self.hooks = hooks
         self.wake = wake

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from hames.agent import Opening, Tree, recover
-from hames.config import HamesError, Home
+from hames.config import HamesError, Home, log
 from hames.features.schedules.ticks import next_wake
 from hames.host import spawn
 from hames.host.client import open_host
@@ -82,11 +82,13 @@ class _Host:
             asyncio.get_running_loop().add_signal_handler(number, self.ending.set)
         link = asyncio.create_task(self._stay_registered())
         try:
+            log.start(os.environ, hold=True)  # host.log has no folder yet
             report = await self._open()
         except (HamesError, OSError) as error:
             spawn.report_failure(error)
             return
         spawn.report_opening(report, str(self.tree.folder.path / "host.log"))
+        log.release()
         try:
             await self._until_idle()
         finally:

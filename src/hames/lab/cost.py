@@ -17,7 +17,7 @@ from hames.lab.manner import first_manner
 from hames.lab.plan import Prepared, User, Variant
 from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
-from hames.models import Models, Usage
+from hames.models import Usage
 from hames.models.catalog import Catalog, cost
 from hames.models.sampling import sampling_for
 from hames.wire.text import counted
@@ -47,7 +47,7 @@ async def require_runnable(prepared: Prepared, user: User, budget: Budget) -> No
 
 async def _require_sampling(name: str, variant: Variant, settings: Settings, user: User) -> None:
     """Raise if a variant changes a sampling setting that would never reach the model."""
-    async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
+    async with aclosing(user.models(settings)) as models:
         left_out = sampling_for(settings, models.resolve(settings), settings.thinking).left_out
     if factor := next((each for each in variant.factors if each in left_out), None):
         cause = left_out[factor].partition(";")[0]
@@ -59,7 +59,7 @@ async def require_models(
 ) -> None:
     """Raise unless each model has a key, and a price if cost is limited. None is the main model."""
     limited = budget.max_cost is not None or settings.max_cost is not None
-    async with aclosing(Models(user.home, user.env, lambda _: None)) as models:
+    async with aclosing(user.models(settings)) as models:
         for name in names:
             endpoint = models.resolve(settings, name)
             paid = limited and endpoint.provider != "local"
@@ -134,7 +134,7 @@ async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forec
     turns = min(settings.max_turns or _TURNS, _TURNS)
     read = turns * first + _STEP * turns * (turns - 1) // 2 + whole
     low, high = Usage(first * count, _REPLY * count), Usage(read * count, _REPLY * turns * count)
-    models = Models(user.home, user.env, lambda _: None)
+    models = user.models(settings)
     catalog = Catalog(user.home, user.env)
     try:
         endpoint = models.resolve(settings)

@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +11,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hames.config import Settings, UsageError, check, override, read_small
+from hames.config.load import is_file_name
 from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.tasks import TaskSet, load_tasks
+from hames.lab.tasks.readers import Readers
 from hames.lab.thresholds import Thresholds
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean, encodable, one_line, syntax_advice, user_path
@@ -105,7 +107,10 @@ def read_experiment(path: Path) -> Experiment:
 
 
 def baseline_on(
-    sources: Sequence[str], settings: Mapping[str, Any], repeats: int | None
+    sources: Sequence[str],
+    settings: Mapping[str, Any],
+    repeats: int | None,
+    readers_for: Callable[[Experiment], Readers] = lambda _: {},
 ) -> tuple[Experiment, TaskSet]:
     """Build a baseline-only experiment from tasks and flags, or from an experiment file and flags.
 
@@ -128,7 +133,7 @@ def baseline_on(
         grid={},
         repeats=repeats or given.repeats,
     )
-    return experiment, load_tasks(given.sources, base)
+    return experiment, load_tasks(given.sources, base, readers_for(experiment))
 
 
 def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
@@ -142,6 +147,8 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
         return str((base / user_path(path)).resolve())
 
     values |= {key: list(map(absolute, values[key])) for key in PATH_SETTINGS if key in values}
+    if "extensions" in values:
+        values["extensions"] = [absolute(n) if is_file_name(n) else n for n in values["extensions"]]
     if values.get("held_out"):
         values["held_out"] = absolute(values["held_out"])
     for key in ("model", "side_model", "fallback_model"):

@@ -48,6 +48,7 @@ NEEDS: dict[str, tuple[str, ...]] = {
     "max_children": ("tools", "max_depth"),
     "llm_concurrency": ("tools", "llm"),
     "compact_at": ("compaction",),
+    "summarizer": ("compaction",),
 }
 # factor: the prompt with which it does nothing
 _IDLE_WITH_PROMPT = {

@@ -18,7 +18,7 @@ from hames.lab.plan import Prepared
 from hames.lab.run import exceeded
 from hames.lab.trials import Trial
 from hames.lab.trials.folders import WorkerFolder
-from hames.models import ModelError, Models, Request, Usage, User
+from hames.models import ModelError, Request, Usage, User
 from hames.wire.text import clip
 
 
@@ -37,7 +37,7 @@ class Learner:
     async def learn(self, start: Sequence[Entry], edits: list[Edit], most: int) -> list[Edit]:
         """Return `edits` to `start`, extended by what the run teaches. Each entry has one edit."""
         user, settings = self.bench.user, self.settings
-        models = Models(user.home, user.env, lambda _: None)
+        models = user.models(settings)
         launcher = Launcher(user.env, warm=True)
         endpoint = models.resolve(settings, refiner_of(settings))
         redactor = redactor_for(user.home, user.env, settings)

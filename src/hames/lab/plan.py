@@ -2,7 +2,7 @@
 
 import random
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,19 @@ import msgspec
 from msgspec import Struct
 
 from hames.config import Home, Settings, UsageError, load_settings, override, saved_keys
+from hames.features.extensions import read_all, source_of
 from hames.lab import factors
 from hames.lab.environments import check_environment
 from hames.lab.experiment import BASELINE, Experiment
+from hames.lab.extensions import offered
 from hames.lab.identity import surroundings
 from hames.lab.states import CURRENT, State, named_state
 from hames.lab.tasks import Task, TaskSet, digest
+from hames.lab.tasks.readers import Readers
 from hames.lab.thresholds import Thresholds
 from hames.lab.trials import Key, TrialSpec
 from hames.lab.trials.native import without_headers
-from hames.models import default_model
+from hames.models import Models, default_model
 from hames.wire.text import one_line
 
 VERSION = 1
@@ -39,6 +42,18 @@ class User:
     cwd: Path
     env: Mapping[str, str]
 
+    def extensions(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Read the extensions' code. Raises if one is missing, or needs `hames trust`."""
+        return read_all(self.home, self.cwd, names) if names else {}
+
+    def task_readers(self, experiment: Experiment) -> Readers:
+        names = _settings(experiment.baseline, self)["extensions"]
+        return offered(self.extensions(names)).task_readers
+
+    def models(self, settings: Settings) -> Models:
+        providers = offered(self.extensions(settings.extensions)).providers
+        return Models(self.home, self.env, lambda _: None, providers)
+
 
 class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     settings: dict[str, Any]  # those that are not the default
@@ -47,6 +62,7 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: tuple[str, ...] = ()  # the waiting changes in that state
     factors: tuple[str, ...] = ()
     summary: str = ""
+    extensions: dict[str, str] = {}  # a digest of each one's code
 
     @property
     def material(self) -> dict[str, Any]:
@@ -54,7 +70,7 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def digest(self) -> str:
-        return digest((self.material, self.agent, self.harness))
+        return digest((self.material, self.agent, self.harness, *self.extensions.values()))
 
 
 class TaskFacts(Struct, frozen=True, array_like=True):
@@ -125,6 +141,7 @@ class Prepared:
     hidden: tuple[str, ...]
     settings: dict[str, dict[str, Any]]
     states: dict[str, State]
+    extensions: dict[str, dict[str, bytes]]  # by variant
 
     def trial_spec(self, key: Key) -> TrialSpec:
         name, id, repeat = key
@@ -141,6 +158,8 @@ class Prepared:
             agent=self.plan.variants[name].agent,
             harness=self.states[name].entries,
             hidden=self.hidden,
+            extensions=self.extensions[name],
+            task_extensions=self.extensions[BASELINE] if task.environment else {},
         )
 
 
@@ -162,7 +181,7 @@ def prepare(
     known = dict(states or {})
     defaults = _plain(Settings())
     values: dict[str, dict[str, Any]] = {}
-    variants, settings, chosen = {}, {}, {}
+    variants, settings, chosen, code = {}, {}, {}, {}
     for name, stated in tables.items():
         table = override(experiment.baseline, stated)
         if (wanted := table.get("harness", CURRENT)) not in known:
@@ -174,6 +193,8 @@ def prepare(
         baseline, mine = values[BASELINE], values[name]
         factors.require_fair(name, baseline, mine, stated, table)
         settings[name] = {key: value for key, value in own.items() if value != defaults[key]}
+        code[name] = user.extensions(own["extensions"])
+        _require_summarizer(name, own["summarizer"], offered(code[name]).summarizers)
         variants[name] = Variant(
             settings=without_headers(settings[name]),
             agent=_command(agent, own, user),
@@ -181,9 +202,10 @@ def prepare(
             changes=state.changes,
             factors=tuple(factors.changed(baseline, mine)),
             summary=_summary(baseline, mine),
+            extensions={each: digest(source) for each, source in code[name].items()},
         )
     _require_clean_grid(experiment, variants)
-    _require_kernel(tasks, values)
+    _require_kernel(tasks, values, offered(code[BASELINE]).environments)
     plan = Plan(
         name=experiment.name,
         project=str(user.cwd),
@@ -198,7 +220,24 @@ def prepare(
         look=look,
         surroundings=surroundings(user.env, _files_run(variants)),
     )
-    return Prepared(plan, {task.id: task for task in tasks.tasks}, tasks.hidden, settings, chosen)
+    hidden = (*tasks.hidden, *_task_code(code[BASELINE]))
+    return Prepared(plan, {task.id: task for task in tasks.tasks}, hidden, settings, chosen, code)
+
+
+def _task_code(sources: Mapping[str, bytes]) -> list[str]:
+    """List the extensions' files if they make tasks, since then they may hold the answers."""
+    hames = offered(sources)
+    if not (hames.task_readers or hames.environments):
+        return []
+    return [str(file) for file in map(source_of, sources) if file]
+
+
+def _require_summarizer(variant: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UsageError(
+            f"No extension of {variant!r} offers the summarizer {name!r}. "
+            f"There are: {', '.join(known)}."
+        )
 
 
 def _crossed(
@@ -263,10 +302,12 @@ def _summary(baseline: Mapping[str, Any], variant: Mapping[str, Any]) -> str:
     return (", ".join(said) or "the same as the baseline") + (f" (so no {along})" if along else "")
 
 
-def _require_kernel(tasks: TaskSet, values: Mapping[str, Mapping[str, Any]]) -> None:
+def _require_kernel(
+    tasks: TaskSet, values: Mapping[str, Mapping[str, Any]], environments: Collection[str]
+) -> None:
     games = [task for task in tasks.tasks if task.grader == "environment"]
     for task in games:
-        check_environment(task)
+        check_environment(task, environments)
     for name, each in values.items():
         if games and (each["agent"] or each["tools"] == "shell"):
             raise UsageError(

@@ -73,7 +73,11 @@ class Backends:
     ) -> Model:
         endpoint = await self.served(endpoint)
         model: Model
-        if endpoint.protocol == BRIDGE:
+        if endpoint.provided:
+            from hames.models.provided import ProvidedModel
+
+            model = ProvidedModel(endpoint, endpoint.provided.function, settings, on_waste)
+        elif endpoint.protocol == BRIDGE:
             library = await self._library(endpoint)
             from hames.models.bridge import BridgedModel
 
@@ -85,7 +89,7 @@ class Backends:
             model = HttpModel(
                 adapter, self._connections, self._pacer, settings, on_waste, self._shown_notices
             )
-        return TextMode(model, self._histories)
+        return TextMode(model, self._histories, always=not endpoint.takes_tools)
 
     async def _library(self, endpoint: Endpoint) -> Any:
         async with self._bridging:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.config import Home, Price, Settings, UsageError, saved_keys
+from hames.config.log import logger
 from hames.models.attempt import Adjusted
 from hames.models.backends import Backends
 from hames.models.cache_watch import CacheWatch
@@ -21,10 +22,11 @@ from hames.models.endpoint import Endpoint, maker, resolve
 from hames.models.limiter import Limiter
 from hames.models.local import check_local
 from hames.models.pacer import Pacer
-from hames.models.presets import BRIDGE
+from hames.models.presets import BRIDGE, ProviderFunction
 from hames.models.sizes import ServerModel, parameters_in
 from hames.models.types import Garbled, ModelError, Outage, Reply, Request, Usage, Watcher
 
+_log = logger(__name__)
 DEFAULT_WINDOW = 128_000
 _LONGEST_DELAY = 60.0
 _LAST_USUAL_RETRY = Settings().retries - 1  # the retry whose delay is used during an outage
@@ -61,8 +63,13 @@ class Models:
     """Model access for one tree of agents. `on_progress` gets a status line; "" clears it."""
 
     def __init__(
-        self, home: Home, env: Mapping[str, str], on_progress: Callable[[str], None]
+        self,
+        home: Home,
+        env: Mapping[str, str],
+        on_progress: Callable[[str], None],
+        functions: Mapping[str, ProviderFunction] = {},
     ) -> None:
+        self._functions = functions
         self._home, self._env = home, env
         self._pacer = Pacer()
         self._backends = Backends(env, self._pacer, on_progress)
@@ -71,7 +78,7 @@ class Models:
         self._limiters: dict[tuple[str, str], Limiter] = {}
 
     def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
-        endpoint = resolve(settings, name, self._env, saved_keys(self._home))
+        endpoint = resolve(settings, name, self._env, saved_keys(self._home), self._functions)
         if endpoint.provider == "local":
             check_local(endpoint.model)
         return endpoint
@@ -106,7 +113,12 @@ class Models:
         health = self._health[endpoint]
         is_own = endpoint.protocol != BRIDGE and not (endpoint.official or maker(endpoint.model))
         async with health.asking:
-            if is_own and health.listed is None and health.probes < _MAX_PROBES:
+            if (
+                is_own
+                and not endpoint.provided
+                and health.listed is None
+                and health.probes < _MAX_PROBES
+            ):
                 health.probes += 1
                 health.listed = await self._backends.ask_server(endpoint)
         return health.listed or ServerModel()
@@ -180,6 +192,7 @@ class Models:
                 except ModelError as error:
                     raise _GaveUp(error) from None
                 watcher.admit()
+                _log.debug("%s: asking %s (%s)", request.session, endpoint.name, request.purpose)
                 try:
                     reply = await model.stream(request, watcher.delta)
                 except Adjusted as adjusted:
@@ -187,6 +200,7 @@ class Models:
                         watcher.notice(adjusted.notice)
                     continue
                 except ModelError as error:
+                    _log.warning("%s: attempt failed (%s): %s", request.session, error.kind, error)
                     wait = _wait(settings, error, int(failures), health.answered)
                     limited = error.kind == "rate_limit"
                     # While others get through, a rate limit is a queue and hardly a failure.
@@ -210,6 +224,7 @@ class Models:
                 on_waste(reply.usage)
                 raise
         usage = self._priced(reply.usage, endpoint, own_price)
+        _log.info("%s: %s answered, %s", request.session, endpoint.name, usage)
         return replace(reply, usage=usage, model=endpoint.name, id=request.id)
 
     def _priced(self, usage: Usage, endpoint: Endpoint, price: Price | None) -> Usage:

@@ -8,7 +8,15 @@ from urllib.parse import urlsplit, urlunsplit
 from msgspec import Struct
 
 from hames.config import Settings, UsageError
-from hames.models.presets import BRIDGE, GENERIC, PRESETS, AnyProtocol, Preset, providers
+from hames.models.presets import (
+    BRIDGE,
+    GENERIC,
+    PRESETS,
+    AnyProtocol,
+    Preset,
+    ProviderFunction,
+    providers,
+)
 from hames.wire.text import did_you_mean
 
 NO_MODEL = """No model is set and no API key was found. Any one of these gets you going:
@@ -36,6 +44,10 @@ _FAMILIES = {
 }
 
 
+class UnknownProvider(UsageError):
+    """No preset, setting or extension that was loaded has this name."""
+
+
 class Endpoint(Struct, frozen=True):
     provider: str
     model: str
@@ -48,6 +60,11 @@ class Endpoint(Struct, frozen=True):
     catalog: str = ""  # the provider's name in the price catalog
     # The preset's own server, whose extras are safe to use. Any other gets plain requests.
     official: bool = False
+    provided: ProviderFunction | None = None  # it answers, in place of a server
+
+    @property
+    def takes_tools(self) -> bool:
+        return not self.provided or self.provided.takes_tools
 
     @property
     def name(self) -> str:
@@ -91,7 +108,11 @@ def default_model(
 
 
 def resolve(
-    settings: Settings, name: str | None, env: Mapping[str, str], saved: Mapping[str, str]
+    settings: Settings,
+    name: str | None,
+    env: Mapping[str, str],
+    saved: Mapping[str, str],
+    functions: Mapping[str, ProviderFunction] = {},
 ) -> Endpoint:
     main = default_model(settings, env, saved) or ""
     if not (name or settings.model) and settings.base_url:
@@ -101,17 +122,19 @@ def resolve(
         )
     if not (name or main):
         raise UsageError(NO_MODEL)
-    known = providers(settings)
+    known = dict.fromkeys(functions, Preset()) | providers(settings)
     provider, model = _split(name or main, known)
     if provider not in known:
-        raise UsageError(_unknown_provider(name or main, provider, known, settings))
+        raise UnknownProvider(_unknown_provider(name or main, provider, known, settings))
     preset = known[provider]
     if not model:
         raise UsageError(f"{provider} has no default model. Write {provider}/NAME.")
     is_main = (provider, model) == _split(main, known)
     window = (settings.context_window if is_main else None) or preset.context_window
-    if provider == "local":
-        return Endpoint(provider, model, preset.protocol, "", context_window=window)
+    if (provided := functions.get(provider)) or provider == "local":
+        return Endpoint(
+            provider, model, preset.protocol, "", context_window=window, provided=provided
+        )
 
     shares = provider in GENERIC or provider == _split(main, known)[0]
     chosen_url = settings.base_url if shares else None

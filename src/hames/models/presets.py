@@ -1,6 +1,8 @@
 """The providers that hames knows by name."""
 
-from typing import Final, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 
@@ -22,6 +24,14 @@ class Preset(Struct, frozen=True):
     catalog: str = ""  # the provider's name in the price catalog, if it differs
     context_window: int | None = None
     headers: dict[str, str] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class ProviderFunction:
+    """A provider that an extension adds."""
+
+    function: Callable[..., Any]
+    takes_tools: bool
 
 
 # With several keys at hand, the first provider here supplies the default model.

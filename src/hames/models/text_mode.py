@@ -187,9 +187,10 @@ def _fenced(call: Call) -> str:
 class TextMode:
     model: Model
     histories: TextHistories
+    always: bool = False  # the model takes no tools
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
-        if not request.as_text:
+        if not (request.as_text or self.always):
             return await self.model.stream(request, on_delta)
         if not request.tools:
             return await self.model.stream(self.histories.plain(request), on_delta)

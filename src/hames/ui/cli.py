@@ -41,6 +41,10 @@ def _run(argv: list[str]) -> int:
 
     hear_of_guesses(warn)
     try:
+        if os.environ.get("HAMES_LOG"):
+            from hames.config import log
+
+            log.start(os.environ)
         if argv and argv[0] in COMMANDS:
             return run_command(argv[0], argv[1:])
         from hames.ui.main_command import run_main

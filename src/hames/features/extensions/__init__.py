@@ -1,40 +1,37 @@
 """Loading the user's extensions, which attach as built-in features do. See docs/extending.md."""
 
+import contextlib
 import importlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 
 from hames.agent import Hames, Tree
 from hames.config import Home, Settings, UsageError, read_small
 from hames.config.load import is_file_name
-from hames.features.extensions.guarding import describe, merge
-from hames.features.extensions.vetting import Vetting
+from hames.config.log import describe, logger
+from hames.features.extensions.guarding import merge
+from hames.features.extensions.vetting import Refused, Vetting
+
+_log = logger(__name__)
 
 
 def load(hames: Hames, home: Home, env: Mapping[str, str], cwd: Path, settings: Settings) -> None:
     """One that fails is named in a warning. What it had attached by then stays."""
-    vetting = Vetting(home, env, cwd, settings)
-    warnings, refusals = list[str](), list[str]()
+    vetting = Vetting(home, cwd)
+    refusals = []
     for name in settings.extensions:
-        own = Hames()
         try:
-            if (file := source_of(name)) and (refusal := vetting.refusal(file, read_small(file))):
-                refusals.append(refusal)
-                continue
-            module = (
-                _run_file(file, vetting.contents[file]) if is_file_name(name) and file else None
-            )
-            module = module or importlib.import_module(name)
-            if not callable(getattr(module, "setup", None)):
-                raise UsageError("it has no function setup(hames).")
-            module.setup(own)
-        except (Exception, SystemExit) as error:
-            warnings.append(f"The extension {name} did not load: {describe(error)}")
-        warnings += merge(name, own, hames)
-    vetting.setup(hames)
+            _attach(hames, name, _read(name, vetting))
+        except Refused as refusal:
+            refusals.append(str(refusal))
+            hames.problems.append(str(refusal))
+        except UsageError as error:
+            hames.problems.append(str(error))
+    vetting.setup(hames, env, settings)
 
     @hames.on_settings
     async def report(tree: Tree) -> list[str]:
@@ -42,7 +39,23 @@ def load(hames: Hames, home: Home, env: Mapping[str, str], cwd: Path, settings: 
             raise UsageError(refusals[0])
         if tree.settings.extensions != settings.extensions:
             return ["The setting `extensions` takes effect when the session is next opened."]
-        return warnings
+        return hames.problems
+
+
+def read_all(home: Home, cwd: Path, names: Iterable[str]) -> dict[str, bytes]:
+    """Return each extension's source, for `load_exactly`. Raises if one is missing or refused."""
+    vetting = Vetting(home, cwd)
+    return {name: _read(name, vetting) for name in names}
+
+
+def load_exactly(hames: Hames, sources: Mapping[str, bytes]) -> None:
+    """Load this very code, whatever its files now hold. Raises unless all of it loads."""
+    for name, source in sources.items():
+        if not is_file_name(name) and _read(name, None) != source:
+            raise UsageError(f"The extension {name} has changed, or differs on this machine.")
+        _attach(hames, name, source)
+        if hames.problems:
+            raise UsageError(hames.problems[0])
 
 
 def source_of(name: str) -> Path | None:
@@ -55,10 +68,41 @@ def source_of(name: str) -> Path | None:
     return Path(spec.origin).resolve() if spec and spec.origin and spec.has_location else None
 
 
-def _run_file(file: Path, content: bytes) -> ModuleType:
+def _read(name: str, vetting: Vetting | None) -> bytes:
+    try:
+        file = source_of(name)
+        source = read_small(file) if file else b""
+    except (Exception, SystemExit) as error:  # finding a module runs its parent package
+        raise UsageError(_not_loaded(name, error)) from None
+    if file and vetting:
+        vetting.admit(file, source)
+    return source
+
+
+def _attach(hames: Hames, name: str, source: bytes) -> None:
+    own = Hames()
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # standard output may carry JSON
+            module = _run(name, source) if is_file_name(name) else importlib.import_module(name)
+            if not callable(getattr(module, "setup", None)):
+                raise UsageError("it has no function setup(hames).")
+            if inspect.iscoroutinefunction(module.setup):
+                raise UsageError("setup(hames) must not be async. Do async work in on_open.")
+            module.setup(own)
+        _log.info("Loaded the extension %s", name)
+    except (Exception, SystemExit) as error:
+        hames.problems.append(_not_loaded(name, error))
+    hames.problems += merge(name, own, hames)
+
+
+def _not_loaded(name: str, error: BaseException) -> str:
+    return f"The extension {name} did not load: {describe(error)}"
+
+
+def _run(file: str, source: bytes) -> ModuleType:
     """From the very bytes that were vetted."""
-    module = ModuleType(f"hames_extension_{file.stem}")
-    module.__file__ = str(file)
+    module = ModuleType(f"hames_extension_{Path(file).stem}")
+    module.__file__ = file
     sys.modules[module.__name__] = module  # dataclasses and type hints look it up
-    exec(compile(content, file, "exec", dont_inherit=True), vars(module))
+    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     return module

@@ -2,8 +2,6 @@
 
 import contextlib
 import inspect
-import logging
-import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +10,9 @@ from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import Point, Work, texts
 from hames.agent.policy import LimitReached, Objection
 from hames.config import HamesError
+from hames.config.log import describe
 from hames.journal import JournalError
 
-_log = logging.getLogger(__name__)
 _Hook = Callable[..., Any]
 _RETURN_TEXTS = ("on_settings", "on_open", "preface", "on_compaction", "after_cell")
 
@@ -40,15 +38,11 @@ def merge(name: str, own: Hames, hames: Hames) -> list[str]:
     return warnings
 
 
-def describe(error: BaseException) -> str:
-    """With the line that raised it."""
-    _log.debug("An extension failed", exc_info=error)
-    if isinstance(error, HamesError):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    if not frames or isinstance(error, SyntaxError | ModuleNotFoundError):
-        return f"{type(error).__name__}: {error}"
-    return f"{type(error).__name__}: {error} ({frames[-1].filename}, line {frames[-1].lineno})"
+class Failures(list[str]):
+    """What a tree's extensions have raised: the first failure of each at each point."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
 
 
 @dataclass
@@ -124,6 +118,7 @@ class _Guard:
             root, key = _tree_of(subject).root, f"{self.extension} {self.point}"
             if key not in root.noticed:
                 root.noticed.add(key)
+                root.tree.part(Failures).append(failures[0])
                 root.notice(failures[0], "warning")
 
     def _message(self, error: BaseException) -> str:

@@ -12,22 +12,26 @@ from pathlib import Path
 
 from hames.agent import Hames, Session, Tree
 from hames.base.files import write_whole
-from hames.config import Home, Settings, is_trusted, read_small
+from hames.config import Home, Settings, UsageError, is_trusted, read_small
 from hames.config.load import project_extensions
 from hames.sandbox import policy_for
 from hames.wire.messages import Setup
 
 
+class Refused(UsageError):
+    """The user must trust the file first."""
+
+
 class Vetting:
-    def __init__(self, home: Home, env: Mapping[str, str], cwd: Path, settings: Settings) -> None:
+    def __init__(self, home: Home, cwd: Path) -> None:
         self._home = home
+        self._cwd = cwd
         self._markers = home.data / "extensions"
         self._projects = project_extensions(cwd)
-        self._policy = policy_for(settings, home, env, workspace=cwd, own=[])
         self.contents: dict[Path, bytes] = {}  # of the files that may be loaded
 
-    def refusal(self, file: Path, content: bytes) -> str:
-        """Why this content must not be loaded; empty if it may be."""
+    def admit(self, file: Path, content: bytes) -> None:
+        """Raise Refused if this content must not be loaded."""
         markers = self._markers.glob(f"{_digest(bytes(file))}.*")
         outdated = [marker for marker in markers if read_small(marker) != _seal(content)]
         if is_trusted(self._home, file, content):
@@ -35,16 +39,15 @@ class Vetting:
                 marker.unlink(missing_ok=True)
         elif outdated or file in self._projects:
             why = "changed while an agent could write it" if outdated else "is the project's"
-            return (
+            raise Refused(
                 f"The extension {file} {why}, and would run outside the sandbox. Read it, then "
                 f"run: hames trust {shlex.quote(str(file))}"
             )
         self.contents[file] = content
-        return ""
 
-    def setup(self, hames: Hames) -> None:
-        confined = self._policy.mode != "off"
-        exposed = [file for file in self.contents if confined and self._policy.can_write(file)]
+    def setup(self, hames: Hames, env: Mapping[str, str], settings: Settings) -> None:
+        policy = policy_for(settings, self._home, env, workspace=self._cwd, own=[])
+        exposed = [f for f in self.contents if policy.mode != "off" and policy.can_write(f)]
 
         @hames.before_kernel
         async def mark(session: Session, kernel: Setup) -> None:

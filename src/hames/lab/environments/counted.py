@@ -2,7 +2,7 @@
 
 import runpy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -73,12 +73,14 @@ class CountedEnvironment:
         getattr(self._environment, "close", lambda: None)()
 
 
-def check_environment(task: Task) -> None:
+def check_environment(task: Task, added: Collection[str] = ()) -> None:
     """Raise the errors that can be found without running the environment's code."""
     module, _, name = task.environment.partition(":")
     limit = task.options.get("max_actions", MAX_ACTIONS)
     if not isinstance(limit, int) or limit < 1:
         raise UsageError(f"Task {task.id}: max_actions is a whole number above 0.")
+    if task.environment in added:
+        return
     if task.environment == "arc":
         if not find_spec("arc_agi"):
             raise UsageError(
@@ -86,15 +88,28 @@ def check_environment(task: Task) -> None:
                 "Install hames there, with `arc-agi` beside it."
             )
     elif not (name and module):
-        raise UsageError(f"Task {task.id}: `environment` is arc, FILE.py:Class or MODULE:Class.")
+        names = ", ".join(["arc", *added])
+        raise UsageError(
+            f"Task {task.id}: `environment` is {names}, FILE.py:Class or MODULE:Class."
+        )
     elif module not in task.checks and (
         module.endswith(".py") or not find_spec(module.split(".")[0] or "_")
     ):
         raise UsageError(f"Task {task.id}: {module} is neither in its `checks` nor installed.")
 
 
-def open_environment(task: Task, folder: Path, seed: int) -> CountedEnvironment:
-    check_environment(task)
+def open_environment(
+    task: Task, folder: Path, seed: int, added: Mapping[str, Callable[..., Environment]] = {}
+) -> CountedEnvironment:
+    """`added` has the classes that extensions offer."""
+    check_environment(task, added)
+    options = dict(task.options)
+    limit = options.pop("max_actions", MAX_ACTIONS)
+    kind = added.get(task.environment) or _find_class(task, folder)
+    return CountedEnvironment(kind(folder, seed, **options), limit)
+
+
+def _find_class(task: Task, folder: Path) -> Any:
     given = "hames.lab.environments.arc:Arc" if task.environment == "arc" else task.environment
     module, _, name = given.partition(":")
     names = (
@@ -104,6 +119,4 @@ def open_environment(task: Task, folder: Path, seed: int) -> CountedEnvironment:
     )
     if name not in names:
         raise UsageError(f"Task {task.id}: {module} has no class {name}.")
-    options = dict(task.options)
-    limit = options.pop("max_actions", MAX_ACTIONS)
-    return CountedEnvironment(names[name](folder, seed, **options), limit)
+    return names[name]

@@ -1,6 +1,8 @@
 """Read whole task sets. Every bad row is named before anything is run."""
 
-from collections.abc import Collection, Iterator, Sequence
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,8 +10,9 @@ from msgspec.structs import replace
 from hames.config import UsageError
 from hames.lab.tasks.folders import NeedsContainer, task_folders
 from hames.lab.tasks.public import reader_for
+from hames.lab.tasks.readers import Readers, rows_from
 from hames.lab.tasks.rows import PATH_COLUMNS, own_task, place
-from hames.lab.tasks.table import read_rows, suffix_of
+from hames.lab.tasks.table import Row, read_rows, suffix_of
 from hames.lab.tasks.task import Task, TaskSet, path_text
 from hames.sandbox import find_repository
 from hames.wire.text import user_path
@@ -20,7 +23,7 @@ _MOST_HIDDEN = 100
 _TABLES = (".jsonl", ".ndjson", ".csv", ".tsv")
 
 
-def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
+def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = None) -> TaskSet:
     """Load tasks from files and folders relative to `base`, or from the bundled set's name."""
     tasks: dict[str, Task] = {}
     places: dict[str, str] = {}
@@ -29,11 +32,17 @@ def load_tasks(sources: Sequence[str], base: Path) -> TaskSet:
     hidden: set[Path] = set()
     names = []
     for source in sources:
-        path, name = _locate(source, base)
-        names.append(name)
-        hidden.add(path)
-        read = _folder if path.is_dir() else _table
-        for where, task in read(path, hidden):
+        reader, _, text = source.partition(":")
+        if readers and reader in readers:
+            names.append(source)
+            hidden.update(_named_path(text, base))
+            found = _tasks(rows_from(readers, source, base), hidden)
+        else:
+            path, name = _locate(source, base)
+            names.append(name)
+            hidden.add(path)
+            found = (_folder if path.is_dir() else _table)(path, hidden)
+        for where, task in found:
             if isinstance(task, UsageError):
                 problems.append(str(task))
             elif task.id in tasks:
@@ -76,6 +85,11 @@ def _locate(source: str, base: Path) -> tuple[Path, str]:
     if source == STARTER and not path.exists():
         return Path(__file__).with_name("starter.jsonl").resolve(), STARTER
     if not given.exists():
+        if re.match(r"\w+:", source):
+            raise UsageError(
+                f"There are no tasks at {path}, and no extension of the baseline has a task "
+                f"reader {source.partition(':')[0]!r}."
+            )
         raise UsageError(f"There are no tasks at {path}. For a first try, use {STARTER!r}.")
     if not (path.is_file() or path.is_dir()):
         raise UsageError(
@@ -84,13 +98,19 @@ def _locate(source: str, base: Path) -> tuple[Path, str]:
     return path, path_text(path)
 
 
+def _named_path(text: str, base: Path) -> list[Path]:
+    """Return the file or folder that a reader is told to read, if there is one."""
+    path = base / user_path(text.replace("\0", ""))
+    return [path.resolve()] if text and os.path.exists(path) else []
+
+
 def _covering(paths: set[Path]) -> tuple[str, ...]:
     """Reduce the hidden paths to at most 100 by using their parents, as every trial gets them
     all.
     """
     while True:
         paths = {path for path in paths if paths.isdisjoint(path.parents)}
-        deepest = max(len(path.parts) for path in paths)
+        deepest = max((len(path.parts) for path in paths), default=0)
         if len(paths) <= _MOST_HIDDEN or deepest <= 3:
             return tuple(sorted(map(path_text, paths)))
         paths = {path.parent if len(path.parts) == deepest else path for path in paths}
@@ -102,9 +122,16 @@ def _is_header(names: Collection[str]) -> bool:
 
 def _table(path: Path, hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
     try:
-        for row in read_rows(path, _is_header, "the columns id, prompt and answer"):
+        yield from _tasks(read_rows(path, _is_header, "the columns id, prompt and answer"), hidden)
+    except UsageError as error:
+        yield "", error
+
+
+def _tasks(rows: Iterable[Row], hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
+    try:
+        for row in rows:
             try:
-                yield f"{path}, line {row.line}", (reader_for(row.values) or own_task)(row)
+                yield row.where, (reader_for(row.values) or own_task)(row)
                 hidden.update(filter(None, (place(row, column) for column in PATH_COLUMNS)))
             except UsageError as error:
                 yield "", error

@@ -32,8 +32,12 @@ class Row:
     values: dict[str, Any]  # by `column_name`
     delimiter: str = ""  # none in JSON
 
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
     def error(self, problem: str) -> UsageError:
-        return UsageError(f"{self.path}, line {self.line}: {problem}")
+        return UsageError(f"{self.where}: {problem}")
 
     def text(self, column: str, *, needed: bool = False) -> str:
         value = self.values.get(column)

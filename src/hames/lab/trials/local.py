@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from hames.config import Home
+from hames.config import Home, log
 from hames.kernel.launcher import python_command
 from hames.lab.trials.spec import Finished, OnSpend, TrialSpec
 from hames.models import Usage
@@ -92,6 +92,7 @@ class _Process:
 
 
 def main() -> None:
+    log.start(os.environ)
     asyncio.run(_serve())
     os._exit(0)
 

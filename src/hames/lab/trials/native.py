@@ -5,15 +5,18 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import Attachment, Opening
+from hames.agent import Attachment, Opening, open_tree
 from hames.config import Home, Provider, Settings, saved_keys
+from hames.features.extensions.guarding import Failures
 from hames.harness import install
-from hames.host import Embedded, embed
+from hames.host import Client, Embedded
 from hames.journal import Delta, Event
 from hames.journal import events as e
+from hames.lab.extensions import for_trial
 from hames.lab.trials.folders import TrialFolder
 from hames.lab.trials.spec import Attempt, Failure, OnSpend, TrialSpec
 from hames.models import Endpoint, Models
+from hames.models.presets import ProviderFunction
 
 # A prompt that cannot fit the window is this model and harness at their limit, not an outage.
 _OWN_FAULTS = ("", "model", "overflow")
@@ -27,8 +30,14 @@ class SharedModels(Models):
     each trial's tree.
     """
 
-    def __init__(self, home: Home, env: Mapping[str, str], providers: Mapping[str, Any]) -> None:
-        super().__init__(home, env, lambda _: None)
+    def __init__(
+        self,
+        home: Home,
+        env: Mapping[str, str],
+        providers: Mapping[str, Any],
+        functions: Mapping[str, ProviderFunction] = {},
+    ) -> None:
+        super().__init__(home, env, lambda _: None, functions)
         self.providers = msgspec.convert(providers, dict[str, Provider])
         self.secrets = list(saved_keys(home).values())
 
@@ -80,12 +89,13 @@ async def attempt(
     opening = Opening(
         cwd=str(dirs.workspace), settings=settings, id=dirs.path.name, warm=False, needs_model=False
     )
-    async with await embed(dirs.home, env, opening, listener) as client:
-        assert isinstance(client.transport, Embedded)
-        tree = client.transport.tree
+    tree = await open_tree(dirs.home, env, opening, lambda *_: for_trial(spec.extensions), listener)
+    async with Client(Embedded(tree)) as client:
         tree.models = models
         tree.redactor.add(models.secrets)
-        tree.hooks.functions.update(functions)
+        for name, function in functions.items():
+            tree.hooks.function(function, name)
+            tree.hooks.functions[name].__doc__ = function.__doc__  # it shows the use already
         tree.endpoint(None)
         context = [Attachment("context", text=spec.task.context)] if spec.task.context else None
         await client.call("send", text=prompt, attachments=context)
@@ -98,11 +108,14 @@ async def attempt(
     if result.status == "limit" and tree.root.id in retrying:  # an outage used up its time
         failure = "provider"
         text = f"{retrying[tree.root.id]} {text}"
+    if broken := tree.part(Failures):  # the trial did not measure what the variant says
+        failure = "machine"
+        text = broken[0]
     return Attempt(
         status=result.status,
         text=text,
         failure=failure,
-        fatal=result.failure in _LASTING,
+        fatal=bool(broken) or result.failure in _LASTING,
         usage=result.usage,
         turns=result.turns,
         tampering=(*denied[:1], *(f"changed {path}" for path in result.tampered)),

@@ -24,6 +24,8 @@ class TrialSpec(Struct, frozen=True, kw_only=True):
     agent: tuple[str, ...] = ()  # the command of another ACP agent
     harness: tuple[Entry, ...] = ()
     hidden: tuple[str, ...] = ()
+    extensions: dict[str, bytes] = {}  # each one's code, by its name
+    task_extensions: dict[str, bytes] = {}  # the baseline's, which may offer the environment
 
     def trial(self, **fields: Any) -> "Trial":
         return Trial(variant=self.variant, task=self.task.id, repeat=self.repeat, **fields)

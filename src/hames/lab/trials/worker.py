@@ -12,6 +12,7 @@ from hames.config import HamesError, Home, Settings, UsageError
 from hames.journal import Folder
 from hames.kernel import Launcher
 from hames.lab.environments import CountedEnvironment, open_environment
+from hames.lab.extensions import offered
 from hames.lab.tasks.scoring import SCORERS
 from hames.lab.trials import grading, native
 from hames.lab.trials.folders import TrialFolder, WorkerFolder, remove
@@ -80,7 +81,8 @@ class Worker:
         if spec.task.grader != "environment":
             return None
         dirs.write(dirs.checks, spec.task.checks)
-        game = await asyncio.to_thread(open_environment, spec.task, dirs.checks, spec.seed)
+        added = offered(spec.task_extensions).environments
+        game = await asyncio.to_thread(open_environment, spec.task, dirs.checks, spec.seed, added)
         stack.push_async_callback(asyncio.to_thread, game.close)
         return game
 
@@ -95,9 +97,10 @@ class Worker:
             return await foreign.attempt(spec, dirs, prompt, env, self.launcher, on_spend)
         providers = spec.settings.get("providers", {})
         # An embedded server is started with one window.
-        key = msgspec.json.encode((providers, spec.settings.get("context_window")))
+        key = msgspec.json.encode((providers, spec.settings.get("context_window"), spec.extensions))
         if key not in self._models:
-            self._models[key] = native.SharedModels(self.home, self.env, providers)
+            added = offered(spec.extensions).providers
+            self._models[key] = native.SharedModels(self.home, self.env, providers, added)
         prompt += f"\n\n{game.instructions}" if game else ""
         functions = game.functions() if game else {}
         return await native.attempt(spec, dirs, prompt, env, self._models[key], functions, on_spend)

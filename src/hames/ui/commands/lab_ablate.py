@@ -30,8 +30,11 @@ def ablate(argv: list[str]) -> int:
     add("--grid", metavar="MODEL", action="append", default=[], help="cross with this model too")
     flags.add_settings(parser)
     args = parser.parse_intermixed_args(argv)
-    experiment, found = baseline_on(args.tasks, flags.settings_of(args), args.repeats)
-    prepared = prepare(experiment, found, user := this_user(args.cwd))
+    user = this_user(args.cwd)
+    experiment, found = baseline_on(
+        args.tasks, flags.settings_of(args), args.repeats, user.task_readers
+    )
+    prepared = prepare(experiment, found, user)
     paths = list(found.sources)
     to_file = args.output not in (None, "", "-")
     if to_file:  # so that the folder can be moved, or committed

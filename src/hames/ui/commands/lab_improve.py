@@ -6,7 +6,7 @@ from hames.config import UsageError
 from hames.lab.experiment import baseline_on
 from hames.lab.improve import Improvement, Improver, split
 from hames.ui import flags
-from hames.ui.commands.lab import between
+from hames.ui.commands.lab import between, this_user
 from hames.ui.commands.lab_report import print_report
 from hames.ui.commands.lab_spending import (
     add_bench_flags,
@@ -40,7 +40,9 @@ def improve(argv: list[str]) -> int:
     settings = flags.settings_of(args)
     if settings.get("frozen"):
         raise UsageError("--frozen rules out any change to the harness, so nothing can improve.")
-    experiment, tasks = baseline_on(args.tasks, settings, args.repeats)
+    experiment, tasks = baseline_on(
+        args.tasks, settings, args.repeats, this_user(args.cwd).task_readers
+    )
     bench = bench_for(args, experiment, args.cwd)
     training, held_out = split(tasks, args.split)
     improver = Improver(bench, experiment, training, held_out, args.lessons, args.independent)

@@ -31,9 +31,10 @@ def run(argv: list[str]) -> int:
     path = user_path(args.file)
     experiment = read_experiment(path)
     experiment = replace(experiment, budget=experiment.budget.but(args.max_cost, args.max_tokens))
-    tasks = load_tasks(experiment.sources, path.resolve().parent)
-    check_outputs(args, tasks.sources)
     bench = bench_for(args, experiment)
+    readers = bench.user.task_readers(experiment)
+    tasks = load_tasks(experiment.sources, path.resolve().parent, readers)
+    check_outputs(args, tasks.sources)
     prepared = prepare(experiment, tasks, bench.user)
     if args.dry_run:
         dry_run(prepared, bench, json=args.json, again=args.again)

@@ -39,7 +39,7 @@ def tasks(argv: list[str]) -> int:
     first = args.tasks[0]
     if not user_path(first).exists() and (hint := did_you_mean(first, [*makers])):
         raise UsageError(f"There is no file or command {first!r}.{hint}")
-    _, found = baseline_on(args.tasks, {}, None)
+    _, found = baseline_on(args.tasks, {}, None, this_user(None).task_readers)
     if args.json:
         keys = ("id", "prompt", "answer", "grader", "group", "cluster", "public")
         rows = [{key: getattr(task, key) for key in keys} for task in found.tasks]

@@ -14,7 +14,7 @@ from rich.terminal_theme import TerminalTheme
 from textual import events
 from textual.app import App
 
-from hames.config import HamesError, working_folder
+from hames.config import HamesError, log, working_folder
 from hames.host import Desk
 from hames.ui.launch import Launch
 from hames.ui.terminal import escape_controls, warn
@@ -183,6 +183,7 @@ def _warm_up() -> None:
 
 def run(launch: Launch, *, agents: bool = False) -> int:
     app = Hames(launch, dict(os.environ), agents=agents)
+    log.stop()  # its lines would land on the screen; the host writes its own to host.log
     escape_key.install()
     sys.setswitchinterval(0.001)  # or an export's thread would delay typing
     print("\x1b[22;0t", end="", flush=True)  # the terminal saves its title

@@ -20,6 +20,7 @@ from hames.host.result import AT_WORK
 from hames.journal import Delta, Event, State
 from hames.journal import events as e
 from hames.models import Models, default_model
+from hames.models.endpoint import UnknownProvider
 from hames.ui.story import Block, Story
 
 T = TypeVar("T")
@@ -102,7 +103,11 @@ class Link:
     def check_model(self, changes: Mapping[str, Any]) -> None:
         """Raise the error that a host would raise if it were started with these changes."""
         settings = load_settings(self.home, self.cwd, override(self.opening.settings, changes))[0]
-        Models(self.home, self.env, lambda text: None).resolve(settings)
+        try:
+            Models(self.home, self.env, lambda text: None).resolve(settings)
+        except UnknownProvider:
+            if not settings.extensions:  # one may add it, but only the host runs them
+                raise
 
     async def root_opening(self) -> Opening:
         """Return the folder and settings that the user gave this tree.

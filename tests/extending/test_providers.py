@@ -1,0 +1,137 @@
+import json
+import signal
+import sys
+
+import pytest
+from support.hosts import Hosts
+from support.manual import ROOT
+from support.pilot import chat, piloted
+from support.world import until
+
+HEAD = "import asyncio, json, pathlib, time\nfrom hames.extending import *\n"
+
+
+def provide(world, source, options="", settings=""):
+    """Offers the function `own` in `source` as a provider."""
+    world.home.mkdir(exist_ok=True)
+    setup = f"\ndef setup(hames): hames.provider(own{options})\n"
+    (world.home / "e.py").write_text(HEAD + source + setup)
+    (world.home / "config.toml").write_text(
+        f'extensions = ["e.py"]\nretry_delay = 0.01\n{settings}'
+    )
+
+
+def run(world, *args):
+    return world.hames("--mode", "json", "-m", "own/m", *args, "-p", "Go.")
+
+
+def test_the_example_runs_cells_in_text_mode(world):
+    program = world.write(
+        "model.py",
+        "import sys\nprint('It is 42.' if '<output>\\n42' in sys.stdin.read() "
+        "else '```python\\nprint(6 * 7)\\n```')",
+    )
+    example = ROOT / "examples/extensions/piped.py"
+    ran = run(world, "--set", f"extensions={example}", "-m", f"piped/{sys.executable} {program}")
+    assert (ran.outputs, ran.result["text"].strip()) == (["42"], "It is 42.")
+    assert ran.of("equipped")[0]["tool_mode"] == "text"
+    assert ran.result["usage"]["input_tokens"] > 500 and ran.result["usage"]["cost"] is None
+
+
+FAMILY = """
+async def own(request):
+    if request.model != "m":
+        yield f"{request.model} for {request.purpose}"
+    elif isinstance(request.messages[-1], User) and len(request.messages) < 3:
+        code = "print(await llm('x')); print(await (await rlm('x', model='own/child')))"
+        yield Call("", request.tools[0].name, json.dumps({"code": code}))
+    else:
+        yield "All "
+        yield "done."
+    yield Usage(1000, 100)
+"""
+
+
+def test_native_calls_side_calls_children_and_prices(world):
+    prices = "".join(
+        f'prices."own/{m}" = {{input = 1, output = 10}}\n' for m in ("m", "side", "child")
+    )
+    provide(world, FAMILY, ", tools=True", prices)
+    ran = run(world, "--set", "side_model=own/side", "--max-cost", "1")
+    assert "side for llm" in ran.outputs[0] and "child for turn" in ran.outputs[0]
+    calls = len(ran.of("reply")) + len(ran.of("charged"))
+    assert (ran.result["text"], ran.result["usage"]["input_tokens"]) == ("All done.", 1000 * calls)
+    assert ran.result["usage"]["cost"] == pytest.approx(0.002 * calls)
+
+
+FLAKY = """
+class Busy(Exception): status_code = 503
+steps = [ConnectionResetError("cut"), Busy("busy"), ModelError("rate_limit", "slow down"), None]
+def own(request):
+    yield Usage(10, 1)
+    yield "Hel"
+    if steps:
+        if error := steps.pop(0):
+            raise error
+        time.sleep(1000)
+    yield "lo."
+"""
+
+
+@pytest.mark.slow
+def test_passing_failures_and_a_stall_are_retried_and_charged(world):
+    provide(world, FLAKY, settings="stall_timeout = 1")
+    ran = run(world)
+    retries = [each["text"] for each in ran.of("notice") if each.get("kind") == "retry"]
+    for text, cause in zip(retries, ("cut", "busy", "slow down", "stall_timeout"), strict=True):
+        assert text.startswith("own/m ") and cause in text
+    assert (ran.result["text"], ran.result["usage"]["input_tokens"]) == ("Hello.", 50)
+
+
+def test_a_reply_is_cut_after_its_cell_and_the_budget_holds(world):
+    source = "async def own(request):\n  yield '```python\\nprint(1)\\n```\\n'\n"
+    provide(world, source + "  while True:\n    yield 'and so it goes on and on '")
+    ran = run(world, "--max-turns", "2")
+    assert (ran.result["status"], ran.outputs[0], ran.result["turns"]) == ("limit", "1", 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [("json.loads('{')", "e.py, line 3)"), ("None", "it gave None, which is not text")],
+)
+def test_a_provider_that_fails_is_named(world, body, said):
+    provide(world, f"def own(request): return {body}")
+    ran = run(world)
+    assert (ran.code, ran.result["failure"]) == (1, "bad_request")
+    assert ran.result["text"].startswith("own/m failed: ") and said in ran.result["text"]
+
+
+def test_an_unknown_provider_names_the_extension_that_did_not_load(world):
+    provide(world, "def own(")
+    ran = world.hames("-m", "own/m", "-p", "Go.")
+    assert ran.code == 2 and "e.py did not load: SyntaxError" in ran.err
+
+
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_a_function_that_hangs(world):
+    provide(world, "def own(request): open('asked', 'w'); time.sleep(1000)")
+    process = world.start("--mode", "json", "-m", "own/m", "-p", "Go.")
+    until((world.project / "asked").exists)
+    process.send_signal(signal.SIGINT)
+    assert world.finish(process).code == 130
+
+
+@pytest.mark.slow
+def test_a_background_host_uses_it(world):
+    provide(world, "def own(request): return json.dumps(request.chat[-1])")
+    root = world.hames("--detach", "-m", "own/m", "Go on.").out.strip()
+    (ended,) = until(lambda: Hosts(world).events(root, "ended"))
+    assert json.loads(ended["text"])["content"].endswith("Go on.")
+
+
+@piloted
+async def test_the_terminal_ui_accepts_it(world):
+    provide(world, "async def own(request): return f'I am {request.model}.'")
+    async with chat(world, model="own/first") as user:
+        await user.say("/model own/second", "own/second")
+        await user.say("Who?", "I am second.")
