@@ -292,7 +292,7 @@ async def test_agents_view_orders_searches_and_acts_on_any_node(world):
             user.press("escape", *"/scout", "enter", "enter")
             await user.see("↳ scout", "Be the scout.", "Reported.")
             assert user.session != root
-            await user.say("/goal Dig", "The goal is the root agent's")
+            await user.say("/goal Dig", "Only the root agent has a goal")
             user.press("ctrl+t")
             await user.see("r reply")
             user.press("ctrl+t")

@@ -1,4 +1,4 @@
-"""The size of what a cell asks for, checked before any work that grows with it.
+"""Limit the size of a cell's request before any work that grows with it.
 
 Requests are served on the loop that all agents and clients share. Every argument is bounded here
 unless it is listed as free, so a new request is safe until someone decides otherwise.
@@ -39,7 +39,7 @@ def check(args: dict[str, Any]) -> None:
 
 
 def _fits(value: object, room: int) -> bool:
-    """It stops counting when the room is used up."""
+    """Whether `value` is within `room`. It stops counting as soon as it is not."""
     level = [value]
     for _ in range(_SHAPE_DEPTH):
         below: list[object] = []

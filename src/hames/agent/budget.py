@@ -1,4 +1,4 @@
-"""Limits. A session's caps cover its descendants, so a child's own can only narrow its share."""
+"""Enforce limits on turns, tokens, cost and time. A session's limits cover its descendants."""
 
 from hames.agent.policy import LimitReached, spent_cap
 from hames.agent.session import Session
@@ -31,7 +31,7 @@ def out_of_time(limit: float) -> str:
 
 
 async def require_price(session: Session, endpoint: Endpoint, own_cap: float | None = None) -> None:
-    """A cost limit that could not be enforced is refused."""
+    """Refuse a model of unknown price if a cost limit applies."""
     if own_cap is None and all(caps(each).max_cost is None for each in session.lineage()):
         return
     if not (await session.tree.models.describe(session.settings, endpoint)).priced:

@@ -1,4 +1,4 @@
-"""Every model call goes through here, to be admitted by the budget and charged to its session."""
+"""Make model calls. Each is checked against the budget and charged to its session."""
 
 import contextlib
 import os
@@ -17,10 +17,10 @@ from hames.wire.text import one_line
 
 
 class SettingsChanged(Exception):
-    """The user changed them during an outage, so the request must be made anew."""
+    """The settings changed during an outage, so the request must be built again."""
 
 
-class NotWhole(HamesError):
+class IncompleteReply(HamesError):
     """A side call's reply was cut off or refused."""
 
     def __init__(self, reply: Reply) -> None:
@@ -73,16 +73,17 @@ class _Watcher:
 async def call(
     session: Session, endpoint: Endpoint, request: Request, *, for_user: bool = False
 ) -> Reply:
-    """The caller journals the reply, which charges it."""
+    """Call the model, waiting out outages. The caller journals the reply, which charges it."""
     watcher = _Watcher(session, request.purpose, for_user)
-    request, settings = replace(request, id=os.urandom(8).hex()), session.settings
+    request = replace(request, id=os.urandom(8).hex())
+    settings = session.settings
     while True:
-        terms = replace(settings, retries=0) if watcher.in_outage else settings
+        effective = replace(settings, retries=0) if watcher.in_outage else settings
         try:
-            return await session.tree.models.call(terms, endpoint, request, watcher)
+            return await session.tree.models.call(effective, endpoint, request, watcher)
         except ModelError as error:
             watcher.uncount()  # no turn took place; one that is cancelled in flight still counts
-            if for_user or not (isinstance(error, Outage) and outages.is_waited_out(session)):
+            if for_user or not (isinstance(error, Outage) and outages.should_wait(session)):
                 raise
             watcher.in_outage = True
             watcher.void()
@@ -106,12 +107,14 @@ async def side_call(
     thinking: Thinking | None = None,
     for_user: bool = False,
 ) -> Reply:
-    """One plain call outside the conversation: no tools, no history.
+    """Make one plain call outside the conversation: no tools, no history.
 
-    Raises NotWhole for a reply that was cut off or refused.
+    Raises IncompleteReply for a reply that was cut off or refused.
     """
-    tree, reply = session.tree, None
-    prompt, system = tree.redactor.text(prompt), tree.redactor.text(system)
+    tree = session.tree
+    reply = None
+    prompt = tree.redactor.text(prompt)
+    system = tree.redactor.text(system)
     size = text_tokens(system + prompt)
     while reply is None:
         endpoint = side_endpoint(session, model)
@@ -133,5 +136,5 @@ async def side_call(
     texts = (system, prompt, text) if session.settings.keep_side_calls else ("",) * 3
     session.record(e.Charged(purpose, reply.model, reply.usage, *texts, reply.id, seconds))
     if reply.flaw:
-        raise NotWhole(reply)
+        raise IncompleteReply(reply)
     return reply

@@ -1,4 +1,4 @@
-"""Running the model's calls as cells. Each call gets exactly one result, and runs at most once."""
+"""Run the model's calls as cells. Each call gets exactly one result, and runs at most once."""
 
 import time
 from contextlib import ExitStack
@@ -47,14 +47,16 @@ async def run_call(session: Session, call: Call) -> None:
 
 
 async def _run(session: Session, call: Call, code: str) -> None:
-    tree, number = session.tree, session.state.cells + 1
+    tree = session.tree
+    number = session.state.cells + 1
     kernel = await kernels.ensure(session)
     spool = tree.folder.output(session.id, number)
     show = partial(session.show, "output")
     capture = Capture(session.text_limit, tree.redactor, spool, session.settings.output_spool, show)
     with ExitStack() as until_recorded:
         async with tree.hooks.working(session, "cell"):
-            news, began = kernels.take_news(session), time.monotonic()
+            news = kernels.take_news(session)
+            began = time.monotonic()
             session.record(e.CellStarted(number, call.id, code))
             stop = until_recorded.enter_context(session.runner.running_cell())
             outcome = await kernel.run(code, number, capture, stop)
@@ -68,7 +70,7 @@ async def _run(session: Session, call: Call, code: str) -> None:
         denial = explain_denial(policy, output) if policy else None
         notes = [
             news,
-            _verdict(session, outcome),
+            _interruption_note(session, outcome),
             *outcome.notes,
             kernels.take_news(session),
             denial,
@@ -94,7 +96,7 @@ async def _run(session: Session, call: Call, code: str) -> None:
 
 
 async def recover_calls(session: Session) -> None:
-    """After a crash: close the open calls, with word of what the new kernel holds."""
+    """Close the calls that a crash left open, and say what the new kernel holds."""
     if session.state.running:
         await kernels.ensure(session)
     abandon_calls(session)
@@ -116,12 +118,12 @@ def abandon_calls(session: Session) -> None:
 
 
 def _as_written(session: Session, call: Call) -> Call:
-    """The context holds the call as it was journaled, without its secrets."""
+    """The call with its secrets, which the context's copy lacks."""
     reply = session.journal.unredacted(e.Replied)
     return reply.message.calls[-len(session.view.open)] if reply else call
 
 
-def _verdict(session: Session, outcome: Outcome) -> str:
+def _interruption_note(session: Session, outcome: Outcome) -> str:
     kept = " Variables are kept." if session.kernel.is_live and not session.kernel.news else ""
     if outcome.status == "timeout":
         return (

@@ -1,4 +1,4 @@
-"""Checking a reply against a schema that a model supplied, in a process of its own.
+"""Check a reply against a schema that a model supplied, in a separate process.
 
 A pattern can backtrack for hours and references can multiply without end. A thread would not
 help, since `re` holds the interpreter's lock. The process starts on first use and ends when idle.
@@ -20,7 +20,7 @@ _SECONDS = 2.0  # of processor time for one check, and one more for each _CHARAC
 _CHARACTERS = 100_000
 _IDLE = 30.0
 
-_Order = tuple[bytes, "asyncio.Future[bytes]"]
+_Job = tuple[bytes, "asyncio.Future[bytes]"]
 
 
 class TooCostly(ValueError):
@@ -30,9 +30,9 @@ class TooCostly(ValueError):
 async def parse_answer(tree: Tree, text: str, schema: Schema) -> Any:
     """The value in a reply. Raises ValueError if there is none that fits."""
     seconds = _SECONDS + len(text) // _CHARACTERS
-    order = json.dumps([text, schema, seconds]).encode() + b"\n"
+    job = json.dumps([text, schema, seconds]).encode() + b"\n"
     answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-    tree.part(_orders).put_nowait((order, answer))
+    tree.part(_job_queue).put_nowait((job, answer))
     if not (line := await answer):
         raise TooCostly(
             f"checking it took over {seconds:g} s and was given up. Simplify the schema; the usual "
@@ -44,24 +44,24 @@ async def parse_answer(tree: Tree, text: str, schema: Schema) -> Any:
     return value
 
 
-def _orders(tree: Tree) -> asyncio.Queue[_Order]:
-    queue = asyncio.Queue[_Order]()
+def _job_queue(tree: Tree) -> asyncio.Queue[_Job]:
+    queue = asyncio.Queue[_Job]()
     tree.tasks.start(_serve(queue, _Worker(tree)), keeps_busy=False)
     return queue
 
 
-async def _serve(queue: asyncio.Queue[_Order], worker: "_Worker") -> None:
+async def _serve(queue: asyncio.Queue[_Job], worker: "_Worker") -> None:
     try:
         while True:
             try:
                 async with asyncio.timeout(_IDLE if worker.process else None):
-                    order, answer = await queue.get()
+                    job, answer = await queue.get()
             except TimeoutError:
                 await worker.close()
                 continue
             with contextlib.suppress(asyncio.InvalidStateError):  # nobody waits for it any more
                 try:
-                    answer.set_result(b"" if answer.done() else await worker.ask(order))
+                    answer.set_result(b"" if answer.done() else await worker.ask(job))
                 except HamesError as error:
                     answer.set_exception(error)
     finally:
@@ -73,8 +73,8 @@ class _Worker:
         self._env = tree.visible_env
         self.process: asyncio.subprocess.Process | None = None
 
-    async def ask(self, order: bytes) -> bytes:
-        """The line that answers an order; empty if its time ran out."""
+    async def ask(self, job: bytes) -> bytes:
+        """The line that answers a job; empty if its time ran out."""
         try:
             self.process = self.process or await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "hames.wire.checking"),
@@ -89,10 +89,11 @@ class _Worker:
         except OSError as error:
             raise HamesError(f"Cannot start the process that checks schemas: {error}.") from None
         assert self.process.stdin and self.process.stdout
-        self.process.stdin.write(order)
+        self.process.stdin.write(job)
         if (line := await self.process.stdout.readline()).endswith(b"\n"):
             return line
-        code, self.process = await self.process.wait(), None
+        code = await self.process.wait()
+        self.process = None
         if code != -signal.SIGPROF:
             raise HamesError(f"The process that checks schemas ended with code {code}. Try again.")
         return b""

@@ -1,4 +1,4 @@
-"""A tree's settings: reading them, refusing what cannot be honoured, and changing them live."""
+"""Read a tree's settings, check them, and change them while it runs."""
 
 import os
 from collections.abc import Mapping
@@ -43,7 +43,8 @@ def read_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
 
 async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
     """Change settings under a live tree. If they are refused, the old ones stay."""
-    flags, old = override(tree.flags, check(changes, "settings")), tree.settings
+    flags = override(tree.flags, check(changes, "settings"))
+    old = tree.settings
     settings, warnings = read_settings(tree.home, tree.cwd, flags)
     new_kernels = any(getattr(old, key) != getattr(settings, key) for key in _KERNEL_SETTINGS)
     if new_kernels and not tree.tasks.quiet.is_set():
@@ -90,6 +91,6 @@ def _check_sandbox(tree: Tree) -> list[str]:
 
 
 def require_sandbox(tree: Tree) -> None:
-    """Unattended work without a sandbox must be asked for by name."""
+    """Refuse unattended work without a sandbox, unless the user has switched it off."""
     if tree.settings.sandbox not in ("off", "strict") and not available(tree.settings):
         raise UsageError(f"{_NO_SANDBOX} To run without one, pass --sandbox off.")

@@ -1,4 +1,4 @@
-"""How a model gets the part of an output that was cut: something that it can paste."""
+"""Give the model code that fetches the part of an output that was cut."""
 
 import contextlib
 import shlex
@@ -12,7 +12,7 @@ from hames.wire.text import clip
 
 
 def from_file(session: Session, file: Path, whole: str = "") -> Callable[[Cut], str]:
-    """For `Capture.text`. `whole` is an expression for the file's text, if there is a short one."""
+    """Make the callback for `Capture.text`. `whole` is a short expression for the file's text."""
 
     def rest(cut: Cut) -> str:
         if session.settings.tools != "ipython":
@@ -25,10 +25,11 @@ def from_file(session: Session, file: Path, whole: str = "") -> Callable[[Cut], 
 
 
 def clip_to_file(session: Session, text: str, limit: int, name: str) -> str:
-    """`text` within `limit`. If that cuts it, all of it goes into a file of the session."""
+    """Cut `text` to `limit`. If it is longer, save all of it in a file of the session."""
     if len(text) <= limit:
         return text
-    text, file = session.tree.redactor.text(text), session.tree.folder.files(session.id) / name
+    text = session.tree.redactor.text(text)
+    file = session.tree.folder.files(session.id) / name
     with contextlib.suppress(OSError):
         (make_private(file.parent) / name).write_bytes(text.encode(errors="replace"))
         if session.settings.tools != "ipython":

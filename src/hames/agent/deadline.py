@@ -1,4 +1,4 @@
-"""The limit --max-time, which holds in the middle of a model call or a cell too."""
+"""Enforce --max-time, even in the middle of a model call or a cell."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Ending a run: with its answer, or because something objects and it gets no further."""
+"""End a run: with its answer, or because an objection cannot be met."""
 
 from msgspec.structs import replace
 
@@ -18,12 +18,12 @@ async def may_finish(session: Session) -> bool:
             if isinstance(objection, str):
                 mark = f" {session.view.work}"
                 objection = Objection(objection, mark=mark, stalled=mark == session.state.mark)
-            _heed(session, objection)
+            _apply_objection(session, objection)
             return False
     return True
 
 
-def _heed(root: Session, objection: Objection) -> None:
+def _apply_objection(root: Session, objection: Objection) -> None:
     if objection.blocked:
         end(root, e.Ended("blocked", f"{_last_text(root)}\n\n{objection.advice}".strip()))
     elif reason := policy.reason_to_give_up(root.state, root.settings, objection):
@@ -36,14 +36,15 @@ def _heed(root: Session, objection: Objection) -> None:
 
 
 def _last_text(session: Session) -> str:
-    """With its secrets, since a parent's cell may write the answer to a file."""
+    """The last reply with its secrets, since a parent's cell may write it to a file."""
     reply = session.journal.unredacted(e.Replied)
     return reply.message.text if reply else session.view.last_text
 
 
 async def finish(session: Session) -> None:
-    """The turn is over and nothing is pending. The answer stands if it has the right shape."""
-    state, text = session.state, _last_text(session)
+    """End the run with its answer, or ask for a correction if that does not fit the schema."""
+    state = session.state
+    text = _last_text(session)
     if state.answered:
         end(session, e.Ended("done", text, state.answered.answer, state.answered.checked))
     elif state.returns:
@@ -57,15 +58,15 @@ async def finish(session: Session) -> None:
                     f"The answer does not fit the schema that was asked for: {problem}",
                 )
             else:
-                end(session, _in_words(session, text))
+                end(session, _text_ending(session, text))
         else:
             end(session, e.Ended("done", text, Answer(data=value), checked=True))
     else:
-        end(session, _in_words(session, text))
+        end(session, _text_ending(session, text))
 
 
-def _in_words(session: Session, text: str) -> e.Ended:
-    """A word to a sibling does not replace the value that the parent asked for."""
+def _text_ending(session: Session, text: str) -> e.Ended:
+    """End with text. Unless the parent asked again, the earlier value is kept."""
     last = session.journal.unredacted(e.Ended) or session.state.outcome
     if last and last.answer and not session.state.asked:
         return e.Ended("done", text, last.answer, last.checked)

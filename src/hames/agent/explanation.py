@@ -1,4 +1,4 @@
-"""What the agent said in a run that was stopped, for the person who has to get it going again."""
+"""Quote what the agent said in a stopped run, for the person who has to restart it."""
 
 from itertools import islice
 
@@ -7,13 +7,13 @@ from hames.journal import events as e
 from hames.journal import read_branch_back
 from hames.wire.text import clip
 
-_FULLEST = 2
+_LONG_ANSWERS = 2
 _EVENTS = 5000  # how far back to look
 _LONGEST = 4000
 
 
 def explanation(session: Session, shown: str) -> str:
-    """Its different answers, oldest first; or if it gave none, what it last said while working.
+    """The agent's distinct answers, oldest first, or else its last remark while working.
 
     An agent that is sent on explains itself once, and after that only says "as I said".
     What is in `shown` already is left out.
@@ -30,15 +30,16 @@ def explanation(session: Session, shown: str) -> str:
 
 
 def _earlier(answers: list[str]) -> list[str]:
-    """The first and the fullest."""
-    chosen = answers[:1] + sorted(answers[1:], key=len)[-_FULLEST:]
+    """Quote the first answer and the longest ones."""
+    chosen = answers[:1] + sorted(answers[1:], key=len)[-_LONG_ANSWERS:]
     return [f"The agent said earlier: {clip(text, _LONGEST)}" for text in answers if text in chosen]
 
 
 def _said(session: Session) -> tuple[list[str], str]:
     """The answers of this run, and the newest remark that came after them."""
     state, path = session.state, session.journal.path
-    answers, remark = list[str](), ""
+    answers = list[str]()
+    remark = ""
     for event in islice(read_branch_back(path, path.stat().st_size, state), _EVENTS):
         if event.seq < state.begun:
             break

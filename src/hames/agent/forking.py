@@ -1,4 +1,4 @@
-"""Copying a session into a new tree."""
+"""Copy a session into a new tree."""
 
 import asyncio
 import shutil
@@ -35,7 +35,7 @@ async def fork(tree: Tree, root: str, session: str, leaf: int | None) -> None:
 
 
 def _copy(source: Folder, session: str, tree: Tree) -> None:
-    """The conversation, the inputs and the variables; not the children or the spend."""
+    """Copy the conversation, the inputs and the variables, but not the children or the spend."""
     target, id = tree.folder, tree.folder.root
     with source.journal(session).open("rb") as old, target.journal(id).open("ab") as new:
         old.readline()
@@ -50,7 +50,8 @@ def _copy(source: Folder, session: str, tree: Tree) -> None:
         if old_folder.is_dir() and not old_folder.is_symlink():
             shutil.copytree(old_folder, new_folder, symlinks=True)
     for part in load(source.journal(session)).state.inputs:
-        original, copy = source.path / part.file, target.path / part.file
+        original = source.path / part.file
+        copy = target.path / part.file
         if original.resolve() == original and not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             moved = target.files(id) / original.name

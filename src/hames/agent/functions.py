@@ -18,7 +18,7 @@ _KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
 def served(
     name: str, function: Callable[..., Any], taken: Container[str]
 ) -> Callable[..., Awaitable[Any]]:
-    """`function` as a kernel calls it, with a help text whose first line shows its use."""
+    """Wrap `function` for kernels to call, with a help text whose first line shows its use."""
     _check_name(name, function, taken)
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -34,7 +34,7 @@ def served(
             else:
                 value = await asyncio.to_thread(call, *args, **kwargs)
             value = await value if inspect.isawaitable(value) else value
-        except SystemExit as error:  # as from argparse: a model's arguments end no program
+        except SystemExit as error:  # as from argparse: a model's arguments must not end the host
             raise RuntimeError(repr(error)) from None
         return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_plain)
 

@@ -1,4 +1,4 @@
-"""What a cell does, in one line, from its code alone."""
+"""Summarise a cell in one line, from its code alone."""
 
 import re
 
@@ -10,14 +10,14 @@ _BASH = re.compile(
 _SETUP = re.compile(r"\s*|(from [\w.]+ )?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)*\s*")
 
 
-def substance(code: str) -> list[str]:
-    """Its lines, without imports and blank ones."""
+def real_lines(code: str) -> list[str]:
+    """The cell's lines, without imports and blank ones."""
     return [line for line in code.split("\n") if not _SETUP.fullmatch(line)]
 
 
 def gist_of(code: str) -> str:
-    """Its command, or its first real line."""
-    code = "\n".join(substance(code[:4000])).strip() or code
+    """The cell's shell command, or else its first real line."""
+    code = "\n".join(real_lines(code[:4000])).strip() or code
     if code.startswith("%%bash"):
         return one_line("$ " + code[6:].strip().replace("\n", "; "), 300)
     if command := _BASH.match(code):

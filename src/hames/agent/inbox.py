@@ -1,4 +1,4 @@
-"""Moving messages from the inbox into the context, and waiting for more."""
+"""Move messages from the inbox into the context, and wait for more."""
 
 import asyncio
 import contextlib
@@ -43,7 +43,7 @@ async def deliver(session: Session, messages: Sequence[e.Received]) -> None:
 
 
 async def wait(session: Session, until: float | None) -> None:
-    """No model call until something happens. A job that never ends is brought up now and then."""
+    """Sleep until something happens. Remind the model now and then of jobs that still run."""
     session.runner.give_slot()
     jobs = [job for job in session.state.jobs.values() if job.wakes]
     reminder = None

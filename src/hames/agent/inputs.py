@@ -1,4 +1,4 @@
-"""Piped input and @files: copied beside the journal, described to the model, never held whole."""
+"""Copy piped input and @files beside the journal, and describe them without loading them."""
 
 import re
 import shutil
@@ -23,7 +23,7 @@ _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
-    """A file by its absolute path, or some text. With `move`, the file is ours to take.
+    """A file by its absolute path, or some text. With `move`, the file is moved, not copied.
 
     A `pickled` file holds a value of the embedding program's, which only the kernel loads; its
     `text` then describes the value.
@@ -43,12 +43,13 @@ class Attached(Struct):
 
 
 def store(session: Session, attachments: list[Attachment]) -> Attached:
-    """Blocks while it copies, so it belongs in a thread."""
+    """Copy and describe the attachments. It blocks, so call it in a thread."""
     inputs, images, notes = list[Input](), list[Image](), list[str]()
-    names, about = {part.name for part in session.state.inputs}, dict[str, str]()
+    names = {part.name for part in session.state.inputs}
+    about = dict[str, str]()
     starts: dict[str, Reading] = {}
     for attachment in attachments:
-        path = _keep(session, attachment)
+        path = _copy_in(session, attachment)
         with path.open("rb") as file:
             start = file.read(12)
         if _IMAGE.match(start) and path.stat().st_size < 50_000_000:
@@ -80,13 +81,14 @@ def store(session: Session, attachments: list[Attachment]) -> Attached:
     return Attached(tuple(inputs), tuple(images), "\n".join(notes))
 
 
-def _keep(session: Session, attachment: Attachment) -> Path:
+def _copy_in(session: Session, attachment: Attachment) -> Path:
     target = make_private(session.tree.folder.files(session.id)) / f"input-{new_id()}"
     try:
         if attachment.path is None:
             target.write_bytes((attachment.text or "").encode(errors="replace"))
             return target
-        source, limit = Path(attachment.path), session.settings.input_limit
+        source = Path(attachment.path)
+        limit = session.settings.input_limit
         if source.is_dir():
             raise UsageError(
                 f"{source} is a folder. Attach files, or name the folder in the prompt."
@@ -114,7 +116,8 @@ def _describe(session: Session, part: Input, start: Reading, what: str, room: in
     if _as_variable(session):
         kind = "bytes" if part.kind == "bytes" else "a str"
     else:
-        what, kind = f"The file {path} ({part.name})", "binary" if part.kind == "bytes" else "text"
+        what = f"The file {path} ({part.name})"
+        kind = "binary" if part.kind == "bytes" else "text"
     if part.kind == "bytes":
         return f"[{what} is {kind}, {size(length)}.]"
     if length <= min(room, SAMPLE):
@@ -128,7 +131,7 @@ def _describe(session: Session, part: Input, start: Reading, what: str, room: in
         code = samples.code_to_read(text, what.split("`")[1])
         return f"{shown}\n[It goes on. To read all of it, begin your code with:\n{code}]"
     sample = min(room // 3, 1000) if is_preview else room // 2
-    head, tail, lines = _survey(path, start, sample)
+    head, tail, lines = _head_and_tail(path, start, sample)
     return (
         f"[{what} is {kind} of {size(length)} in {lines:,} lines: too long to show. It starts:]\n"
         f"{head}\n[… and ends:]\n{tail}\n[end of input]"
@@ -145,7 +148,7 @@ def _read_start(path: Path) -> Reading:
     return read(start)
 
 
-def _survey(path: Path, start: Reading, sample: int) -> tuple[str, str, int]:
+def _head_and_tail(path: Path, start: Reading, sample: int) -> tuple[str, str, int]:
     """The first and last lines, and the number of lines."""
     head = tail = start.with_plain_line_ends
     lines = head.count("\n")
@@ -156,5 +159,6 @@ def _survey(path: Path, start: Reading, sample: int) -> tuple[str, str, int]:
             file.seek(max(file.tell() - sample * 4, 0) // 4 * 4)
             tail = (mark + file.read()).decode(start.encoding, "replace").replace("\r\n", "\n")
     lines += not tail.endswith("\n")
-    head, tail = head[:sample], tail[-sample // 2 :].rstrip("\n")
+    head = head[:sample]
+    tail = tail[-sample // 2 :].rstrip("\n")
     return head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail, lines  # whole lines

@@ -1,4 +1,4 @@
-"""A session's kernel over time: started on first use, restored, unloaded, replaced."""
+"""Start, restore, unload and replace a session's kernel."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 def warm_up(session: Session) -> None:
-    """Have the root's first kernel ready by the time that the first reply is."""
+    """Start the root's first kernel while the model writes its first reply."""
     tree = session.tree
     if tree.warm and session is tree.root:
         tree.warm = False
@@ -83,7 +83,7 @@ async def make_room(newcomer: Session) -> None:
 
 
 async def sweep(root: Session) -> None:
-    """Runs as long as the tree: unloads the children that have been idle for too long."""
+    """Unload the children that have been idle for too long. Runs as long as the tree."""
     while True:
         await asyncio.sleep(min(root.settings.idle_unload / 2, 15))
         for session in list(root.tree.loaded):
@@ -93,7 +93,7 @@ async def sweep(root: Session) -> None:
 
 
 def free_memory() -> float:
-    """Bytes, within this process's control group too. Unlimited where it cannot be told."""
+    """Free bytes, within this process's control group too. Infinite if unknown."""
     free = float("inf")
     with contextlib.suppress(OSError, ValueError, IndexError):
         free = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
@@ -103,7 +103,7 @@ def free_memory() -> float:
 
 
 def forget_jobs(session: Session, *, wake: bool) -> None:
-    """Jobs end with their kernel."""
+    """Record that the session's jobs died with their kernel, and tell the model."""
     jobs = list(session.state.jobs.values())
     if not jobs or session.state.removed:
         return
@@ -193,7 +193,7 @@ async def _serve(session: Session, op: str, args: dict[str, Any]) -> Any:
         bounds.check({"op": op} | args)
         return await session.tree.hooks.requests.call(session, op, args)
     except JournalError as error:
-        session.tree.break_down(error)
+        session.tree.halt_all(error)
         raise
 
 

@@ -1,4 +1,4 @@
-"""The agent loop: starting it, its steps, and halting it."""
+"""Start, run and halt the agent loop."""
 
 import asyncio
 import contextlib
@@ -89,7 +89,7 @@ def resume(session: Session) -> None:
 
 
 def halt(session: Session, ending: e.Ended) -> None:
-    """Stop the session's work now. Once it has rested, `ending` is in its journal."""
+    """Stop the session's work now. `ending` is journaled when its loop has ended."""
     session.runner.halt(ending)
     paused_for_good = session.status == "paused" and not ending.paused
     if not session.runner.task and (session.state.active or paused_for_good):
@@ -106,7 +106,7 @@ def fail(session: Session, error: BaseException) -> None:
     """End the run that met this error. A spent quota ends the runs of the whole tree."""
     tree = session.tree
     if isinstance(error, JournalError):
-        tree.break_down(error)
+        tree.halt_all(error)
     elif ending := policy.ending_for(error):
         pause(tree.root if ending.failure == "quota" else session, ending)
     else:
@@ -115,7 +115,8 @@ def fail(session: Session, error: BaseException) -> None:
 
 async def stop(top: Session, text: str) -> None:
     """End the work, and the processes, of a session and its descendants."""
-    sessions, ending = list(top.subtree()), e.Ended("interrupted", text)
+    sessions = list(top.subtree())
+    ending = e.Ended("interrupted", text)
     for session in sessions:
         state, running = session.state, session.runner.task
         # One at rest would be set going again by an unread message, or by a descendant's end.
@@ -131,7 +132,7 @@ async def stop(top: Session, text: str) -> None:
 
 
 def _after_loop(session: Session, task: "asyncio.Task[None]") -> None:
-    """Runs however the loop's task ended, even if it was cancelled before its first step."""
+    """Clean up after the loop's task, even one that was cancelled before its first step."""
     runner = session.runner
     error = None if task.cancelled() else task.exception()
     if error and not runner.halting:
@@ -146,7 +147,7 @@ def _after_loop(session: Session, task: "asyncio.Task[None]") -> None:
         elif not ending and not task.cancelled():
             wake(session)  # a message may have come since the loop last looked
     except JournalError as failure:
-        session.tree.break_down(failure)
+        session.tree.halt_all(failure)
     if not runner.task:
         runner.rested.set()
         if session.parent:

@@ -1,4 +1,4 @@
-"""Waiting for a provider that is down, rate-limited or out of reach."""
+"""Wait for a provider that is down, rate-limited or unreachable."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from hames.models import Outage
 
 _WAITING = "Waiting for the provider."
 _REMINDER = 600.0  # seconds between the notices of one outage
-_LOOK_AGAIN = 1.0
+_POLL_SECONDS = 1.0
 
 
-def is_waited_out(session: Session) -> bool:
+def should_wait(session: Session) -> bool:
     """Whether the session waits for its provider, and does not give up.
 
     A side call that outlives its run never waits, as no time limit would end it.
@@ -33,6 +33,7 @@ async def wait(session: Session, outage: Outage) -> None:
     if not fresh:
         pace = f"Trying again about every {max(outage.wait, 1):.0f} s."
         session.notice(f"{_WAITING} {outage.cause} {pace}", "retry")
-    settings, end = session.settings, time.monotonic() + outage.wait
+    settings = session.settings
+    end = time.monotonic() + outage.wait
     while session.settings is settings and (left := end - time.monotonic()) > 0:
-        await asyncio.sleep(min(left, _LOOK_AGAIN))
+        await asyncio.sleep(min(left, _POLL_SECONDS))

@@ -13,7 +13,7 @@ def store_of(session: Session) -> PackageStore:
 
 
 def inherited(session: Session) -> list[str]:
-    """Its ancestors' %pip folders. Never a child's, which may have fewer rights."""
+    """The %pip folders of its ancestors. A child's is left out: it may have fewer rights."""
     ancestors = list(session.lineage())[1:]
     return [str(session.tree.folder.scratch(each.id) / "packages") for each in ancestors]
 

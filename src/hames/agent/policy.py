@@ -1,4 +1,4 @@
-"""Every decision on what a session does next, and on whether its run goes on. All are pure."""
+"""Decide what a session does next, and whether its run goes on. All functions are pure."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class UnusableReply(HamesError):
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """What the journal cannot know."""
+    """The inputs of `next_step` that are not in the journal."""
 
     now: float
     window: int
@@ -50,7 +50,7 @@ class Step:
 class Objection:
     """A reason why the root's run may not end as done."""
 
-    advice: str  # for the model, if it is sent on
+    advice: str  # for the model, if it is continued
     failure: str = ""  # the output of a check that failed
     blocked: bool = False  # only a person can get it further; then `advice` is for them
     mark: str = ""  # stays the same when a turn achieves nothing
@@ -81,7 +81,7 @@ def next_step(state: State, view: View, settings: Settings, facts: Facts) -> Ste
 
 
 def reason_to_give_up(state: State, settings: Settings, objection: Objection) -> str:
-    """Empty if the agent is to be sent on."""
+    """Why the run should end despite the objection; empty if it should continue."""
     retries = settings.gate_retries
     if objection.stalled and state.stalls + 1 >= settings.max_stalls:
         return f"{state.stalls + 1} turns in a row made no progress (max_stalls)."
@@ -93,14 +93,14 @@ def reason_to_give_up(state: State, settings: Settings, objection: Objection) ->
 
 
 def ending_after(objection: Objection, reason: str) -> Ended:
-    """How a run ends that gives up for this reason."""
+    """The ending of a run that gives up for this reason."""
     status: Status = "blocked" if objection.stalled else "limit"
     status = "gate_failed" if objection.failure else status
     return Ended(status, f"{reason}\n{objection.failure}".strip())
 
 
 def ending_for(error: BaseException) -> Ended | None:
-    """How a run ends whose loop raised this. None for a fault in hames."""
+    """The ending of a run whose loop raised this error. None for a fault in hames."""
     if isinstance(error, LimitReached):
         return Ended("limit", str(error), failure="loop" if isinstance(error, Looping) else "")
     if isinstance(error, ModelError):
@@ -115,7 +115,7 @@ def ending_for(error: BaseException) -> Ended | None:
 def spent_cap(caps: Caps, used: Usage, turns: int | None) -> tuple[str, float, float] | None:
     """The first cap that is reached: its setting, its value, and the amount used.
 
-    `turns` is None for a call that is no turn. An unknown cost is over any cap.
+    `turns` is None for a side call. An unknown cost is over any cap.
     """
     amounts = (
         ("max_turns", caps.max_turns, turns),
@@ -130,7 +130,7 @@ def spent_cap(caps: Caps, used: Usage, turns: int | None) -> tuple[str, float, f
 
 
 def may_correct(state: State, settings: Settings) -> bool:
-    """Whether the model gets another chance to mend an unusable reply."""
+    """Whether the model gets another chance to correct an unusable reply."""
     return state.corrections < settings.corrections
 
 
@@ -147,7 +147,7 @@ def window_after_overflow(window: int, used: int, stated: int | None) -> int | N
 def on_repeat(
     rounds: int, remarked_at: int, most: int | None, *, in_doubt: bool, lean: bool
 ) -> Literal["go_on", "remark", "stop"]:
-    """What to do when the same turns have come `rounds` times. It never stops without a remark."""
+    """Decide what to do after `rounds` repeats of the same turns. A remark precedes any stop."""
     factor = _BENEFIT_OF_DOUBT if in_doubt else 1
     if most and remarked_at and rounds > remarked_at and rounds >= most * factor:
         return "stop"

@@ -27,7 +27,7 @@ def template(name: str, beside: str = __file__) -> str:
 
 
 def system_prompt(settings: Settings, manner: Manner | None = None) -> str:
-    """A line that ends in <!-- names --> is left out if one of those parts is switched off."""
+    """The base prompt, less each line that ends in <!-- names --> of a disabled part."""
     lean, as_text = manner or (settings.prompt == "lean", settings.tool_mode == "text")
     name = "prompts/base" if settings.tools == "ipython" else "prompts/shell"
     name = f"{name}_lean" if lean else name
@@ -54,10 +54,10 @@ def _without(name: str, off: frozenset[str]) -> str:
 
 
 def preface(session: Session) -> str:
-    """What is common to the tree comes first, so that siblings share a cached prefix."""
+    """Build the preface. Shared parts come first, so that siblings share a cached prefix."""
     settings = session.settings
     rules = _rules(session) if settings.instruction_files else ""
-    parts = [rules, settings.instructions, _functions(session), _setting(session)]
+    parts = [rules, settings.instructions, _functions(session), _environment(session)]
     parts += [text for hook in session.tree.hooks.preface for text in texts(hook(session))]
     text = "\n\n".join(filter(None, parts))
     return host_note(text)
@@ -69,7 +69,7 @@ def _functions(session: Session) -> str:
     return "\n".join(["Also ready in the kernel, for this task:", *lines]) if lines else ""
 
 
-def _setting(session: Session) -> str:
+def _environment(session: Session) -> str:
     settings = session.settings
     lines = [f"Working folder: {session.cwd} ({sys.platform}). Today is {datetime.date.today()}."]
     lean = manner_of(session).lean  # then a limit is named when it is met
@@ -91,7 +91,8 @@ def _setting(session: Session) -> str:
 
 def _rules(session: Session) -> str:
     """The user's instruction files, then the project's from its root down to the working folder."""
-    root, cwd = project_root(session.cwd), session.cwd
+    root = project_root(session.cwd)
+    cwd = session.cwd
     folders = [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(root)]
     found: dict[str, Path] = {}
     for folder in (session.tree.home.config, *folders):

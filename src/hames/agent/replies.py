@@ -1,4 +1,4 @@
-"""What to do about a reply that makes no call, and may still be no answer."""
+"""Handle a reply that makes no call but may not be an answer either."""
 
 from msgspec.structs import replace
 
@@ -86,7 +86,7 @@ async def review(session: Session, reply: Reply, tried: e.Concern) -> None:
 
 
 def correct(session: Session, request: str, failure: str, concern: e.Concern = "") -> None:
-    """Ask the model to mend its reply, or give up with `failure` once it has had its chances."""
+    """Ask the model to fix its reply, or give up with `failure` once it has had its chances."""
     if not may_correct(session.state, session.settings):
         raise UnusableReply(f"{failure} (corrections={session.settings.corrections} is used up).")
     session.tell(request, corrects=True, concern=concern)

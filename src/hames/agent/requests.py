@@ -1,4 +1,4 @@
-"""What every kernel can ask of the host. `session` is the asker, known by its channel."""
+"""The requests that every kernel can make. `session` is the one that asks."""
 
 import asyncio
 from typing import Any
@@ -49,7 +49,7 @@ async def _attach_image(session: Session, data: bytes) -> str:
 
 @requests.add("function")
 async def _function(session: Session, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """One of the functions that an extension or the embedding program offers."""
+    """Call a function that an extension or the embedding program offers."""
     function = session.tree.hooks.functions[name]
     try:
         return await function(*args, **kwargs)

@@ -25,7 +25,7 @@ class Phase(enum.Enum):
 
 
 class Runner:
-    """`slots` is None for the root, so that the user never queues behind a swarm."""
+    """Tracks one loop. `slots` is None for the root, so the user never queues behind children."""
 
     def __init__(self, slots: asyncio.Semaphore | None) -> None:
         self._slots = slots
@@ -49,12 +49,12 @@ class Runner:
 
     @property
     def activity(self) -> str:
-        """For display only."""
+        """What the session is doing, for display only."""
         silent = self._phase in (Phase.RESTING, Phase.STARTING)
         return self._detail or ("" if silent else self._phase.name.lower())
 
     def enter(self, phase: Phase) -> None:
-        """Only the loop calls this."""
+        """Change the phase. Only the loop calls this."""
         self._phase = phase
         self._detail = ""
 
@@ -68,7 +68,7 @@ class Runner:
         self.enter(Phase.QUEUED if self._slots else Phase.STARTING)
 
     def end(self) -> Ended | None:
-        """The task is done. Returns the ending that it was halted with, if any."""
+        """Reset after the loop's task. Returns the ending that it was halted with, if any."""
         ending = self.halting
         self.halting = self.task = None
         self.rested_at = time.monotonic()

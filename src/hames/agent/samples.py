@@ -1,4 +1,4 @@
-"""The start of a long text, as a small model is shown it, and the code that reads it."""
+"""Show a small model the start of a long text, and the code that reads it."""
 
 import re
 
@@ -7,7 +7,7 @@ _SEPARATORS = ",\t;|"
 
 
 def first_lines(text: str) -> str:
-    """Few, since a small model answers from the lines that it sees."""
+    """The first few lines. A small model would answer from them if it saw more."""
     if _is_json(text):
         return re.sub(r"\s*\n\s*", " ", text[: 10 * _WIDTH])[: _WIDTH * 3 // 2] + "…"
     lines = text.split("\n")[:_LINES]
@@ -15,7 +15,7 @@ def first_lines(text: str) -> str:
 
 
 def separator_of(text: str) -> str | None:
-    """If the text is a table with a header."""
+    """The column separator, if the text is a table with a header."""
     rows = [re.sub(r'"[^"]*"', "", line[:5000]) for line in text.split("\n")[:-1][:10]]
     if len(rows) < 3 or text.lstrip().startswith(("{", "[")):
         return None
@@ -39,6 +39,6 @@ def code_to_read(text: str, variable: str) -> str:
 
 
 def _is_json(text: str) -> bool:
-    """One value, and not one on each line."""
+    """Whether the text is one JSON value, as opposed to JSON Lines."""
     starts = re.match(r'\s*(\[\s*[\[{"]|\{\s*")', text)
     return bool(starts) and not re.match(r"\{.*\}\n\{", text[:20_000])

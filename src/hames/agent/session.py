@@ -66,7 +66,7 @@ class KernelState:
 
 
 class Session(_HasParts):
-    """Data, and the few verbs that all features share. `policy` decides what happens next."""
+    """One agent's state, and the methods that all features share."""
 
     def __init__(self, tree: Tree, journal: Journal, parent: Session | None) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class Session(_HasParts):
 
     @property
     def own_model(self) -> str | None:
-        """The one that it, or its nearest ancestor, was started with in place of the tree's."""
+        """The model that it or its nearest ancestor was started with, if not the tree's."""
         return next(filter(None, (each.state.start.model for each in self.lineage())), None)
 
     @property
@@ -132,7 +132,7 @@ class Session(_HasParts):
 
     @property
     def text_limit(self) -> int:
-        """Characters of one output or message: no single one may crowd the window."""
+        """The most characters of one output or message, so that none crowds the window."""
         return min(self.settings.output_limit, self.window * BYTES_PER_TOKEN // 8)
 
     @property
@@ -234,7 +234,7 @@ class Session(_HasParts):
 
 
 class Tree(Resources, _HasParts):
-    """Made by `opening`. `wake` has a session's loop look at its state."""
+    """A root session and its descendants, made by `opening`. `wake` starts a session's loop."""
 
     root: Session
 
@@ -289,7 +289,7 @@ class Tree(Resources, _HasParts):
             for hook in self.hooks.on_event:
                 hook(session, event)
 
-    def break_down(self, error: JournalError) -> None:
+    def halt_all(self, error: JournalError) -> None:
         """Halt all work, since none of it could be journaled. The next message tries again."""
         if not self.broken:
             self.broken = error
@@ -299,7 +299,7 @@ class Tree(Resources, _HasParts):
 
     def _task_failed(self, error: BaseException, report: bool) -> None:
         if isinstance(error, JournalError):
-            self.break_down(error)
+            self.halt_all(error)
         elif report:
             text = str(error) if isinstance(error, HamesError) else self.report_fault(error)
             with contextlib.suppress(JournalError):

@@ -1,4 +1,4 @@
-"""Flags that hold a secret: journals keep a reference to it, which a resume looks up again."""
+"""Keep secrets out of stored flags: the journal has a reference, which a resume looks up."""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ def restored_flags(home: Home, env: Mapping[str, str], flags: Mapping[str, Any])
 
 
 def require_restored(flags: Mapping[str, Any]) -> None:
-    """A gate must not run with a mask in the place of its secret."""
+    """Refuse flags whose secret was not found, or a gate would run with the mask."""
     for key, value in flags.items():
         if found := _REFERENCE.search(str(value)):
             source = found[1].partition(".")[0]

@@ -1,4 +1,4 @@
-"""The tasks of one tree. Each has an owner here, and ends with it."""
+"""Track a tree's asyncio tasks, so that all of them end with it."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Tasks:
-    """`on_failure` gets a task's error, and whether the user is to be told of it."""
+    """A set of tasks. `on_failure` gets a task's error, and whether to tell the user."""
 
     def __init__(self, on_failure: Callable[[BaseException, bool], None]) -> None:
         self.quiet = asyncio.Event()  # set while no task keeps the tree busy
@@ -20,7 +20,7 @@ class Tasks:
     def start(
         self, work: Coroutine[Any, Any, T], *, keeps_busy: bool = True, report: bool = True
     ) -> asyncio.Task[T]:
-        """Without `report`, whoever awaits the task deals with its failure."""
+        """Start a task. Without `report`, whoever awaits it handles its failure."""
         task = asyncio.create_task(work)
         self._all.add(task)
         self._busy += keeps_busy

@@ -1,6 +1,6 @@
 """The tools that a model is offered, and the cell that each call becomes.
 
-There is one. The `shell` set is the conventional harness, which the lab compares against.
+The default is `ipython` alone. The `shell` set is the usual harness, which the lab compares with.
 """
 
 import json
@@ -58,7 +58,7 @@ def tools_for(settings: Settings) -> tuple[Tool, ...]:
 
 
 def language_of(settings: Settings) -> str:
-    """Of the fenced blocks that are calls in text mode."""
+    """The language of the fenced blocks that are calls in text mode."""
     return "python" if settings.tools == "ipython" else "bash"
 
 

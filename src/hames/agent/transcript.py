@@ -15,7 +15,7 @@ def entry(message: Message) -> tuple[str, str]:
 
 
 def transcript(messages: Sequence[Message], limit: int, *, floor: int = 400) -> str:
-    """In about `limit` bytes. Long messages are cut first, down to `floor`; then the oldest go."""
+    """Render about `limit` bytes: cut long messages down to `floor`, then drop the oldest."""
     entries = [entry(message) for message in messages]
     sizes = sorted(len(text.encode()) + 20 for _, text in entries)
     room, each = limit, limit

@@ -1,4 +1,4 @@
-"""One model turn: the request, and what its reply says about the window."""
+"""Run one model turn, and learn the context window's size from its reply."""
 
 import time
 
@@ -20,14 +20,14 @@ _LARGE_WINDOW = 100_000  # often a default, or the model's own where its server 
 
 
 async def learn_window(session: Session) -> None:
-    """A small first request need not wait for the model to be looked up."""
+    """Set `session.window`. A small first request does not wait for the model's lookup."""
     size = used_tokens(session.view) + 1000 * len(session.state.inbox)
     facts = await session.tree.models.describe(session.settings, session.endpoint, size)
     session.window = min(facts.context_window, session.state.window or facts.context_window)
 
 
 async def ask(session: Session) -> bool:
-    """Returns whether a reply was journaled."""
+    """Ask the model. Returns whether a reply was journaled."""
     view, settings = session.view, session.settings
     began = time.monotonic()
     kernels.warm_up(session)
@@ -43,7 +43,7 @@ async def ask(session: Session) -> bool:
         as_text=manner.as_text,
         must_call=session.state.must_call and not session.endpoint.official,
     )
-    _record_equipment(session, request)
+    _record_prompt_and_tools(session, request)
     try:
         reply = await calls.call(session, session.endpoint, request)
     except calls.SettingsChanged:
@@ -73,7 +73,7 @@ async def ask(session: Session) -> bool:
     return True
 
 
-def _record_equipment(session: Session, request: Request) -> None:
+def _record_prompt_and_tools(session: Session, request: Request) -> None:
     """Journal the base prompt and tools when they change. A child like the root needs none."""
     now = e.Equipped(request.system, request.tools, "text" if request.as_text else "native")
     root = session.tree.root
@@ -95,8 +95,9 @@ def _overflowed(session: Session, cause: str, stated: int | None) -> None:
 
 
 def _notice_silent_cap(session: Session, reply: Reply) -> None:
-    """Some local servers cut the input to a small window and say nothing."""
-    read, sent = reply.usage.input_tokens, session.view.estimate + 1000
+    """Warn if the server seems to cut the input silently, as some local ones do."""
+    read = reply.usage.input_tokens
+    sent = session.view.estimate + 1000
     at_a_round_size = any(0 <= size - read <= size // 50 for size in (2048, 4096, 8192, 16384))
     if (
         _SILENT_CAP in session.noticed

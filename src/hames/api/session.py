@@ -1,4 +1,4 @@
-"""hames from Python: a host in the caller's own event loop, which ends with its `async with`."""
+"""The Python API: a host in the caller's own event loop, which ends with its `async with`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from hames.api.callbacks import Callbacks
 from hames.api.types import Cell, Event, Functions, NotDone, OnEvent, PathLike, Result, Veto
 from hames.config import HamesError, Home, UsageError, check
 from hames.host.client import Client, Embedded, embed
-from hames.host.ending import interrupt_all, to_the_end
+from hames.host.ending import interrupt_all, run_to_completion
 from hames.journal import catalog
 from hames.wire.schema import Schema, to_schema
 from hames.wire.text import encodable
@@ -46,8 +46,9 @@ class Run(Generic[T]):
 
     def __init__(self, start: Callable[[OnEvent], asyncio.Task[Result[T]]]) -> None:
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._keeps_events, self._iterated = True, False
-        self._task = start(self._hear)
+        self._keeps_events = True
+        self._iterated = False
+        self._task = start(self._enqueue)
         self._task.add_done_callback(lambda _: self._events.put_nowait(None))
 
     def __await__(self) -> Generator[Any, None, Result[T]]:
@@ -63,7 +64,7 @@ class Run(Generic[T]):
             event = await self._events.get()
         except asyncio.CancelledError:
             self._task.cancel()
-            await to_the_end(asyncio.wait([self._task]))
+            await run_to_completion(asyncio.wait([self._task]))
             raise
         if event is None:
             self._events.put_nowait(None)
@@ -71,7 +72,7 @@ class Run(Generic[T]):
             raise StopAsyncIteration
         return event
 
-    def _hear(self, event: Event) -> None:
+    def _enqueue(self, event: Event) -> None:
         if self._keeps_events or event.type == "result":
             self._events.put_nowait(event)
 
@@ -80,7 +81,7 @@ class Session:
     """A conversation with one agent and its sub-agents. Use it in `async with`.
 
     Keywords other than these are settings, as for `--set`: model=, gates=, max_cost=, …
-    `functions` become callable in every kernel. `on_event` hears all events, in order. `veto`
+    `functions` become callable in every kernel. `on_event` gets all events, in order. `veto`
     sees each cell first, and refuses it by returning a reason. Each may be async.
     """
 
@@ -130,26 +131,29 @@ class Session:
         if self._client:
             raise UsageError(f"A Session opens once. Go on in Session(resume={self.id!r}).")
         opening = await asyncio.to_thread(self._opening)
-        self._client = await embed(self._home, self._env, opening, _listener(self._callbacks.hear))
+        self._client = await embed(
+            self._home, self._env, opening, _listener(self._callbacks.enqueue)
+        )
         assert isinstance(self._client.transport, Embedded)
         tree = self._client.transport.tree
         tree.hooks.functions |= self._functions
         tree.hooks.before_cell(self._callbacks.objection)
-        self._folder, self._open = tree.folder.path, True
-        self._calling = asyncio.create_task(self._callbacks.keep_calling())
+        self._folder = tree.folder.path
+        self._open = True
+        self._calling = asyncio.create_task(self._callbacks.deliver_events())
         return self
 
     async def __aexit__(self, kind: object, *_: object) -> None:
         if kind is None:
             await self.close()
         else:  # the error on its way out goes before a hook's
-            await to_the_end(self._close())
+            await run_to_completion(self._close())
 
     async def close(self) -> None:
         """Interrupt what is unfinished, save the variables and end every process."""
         if self._open and asyncio.current_task() is self._calling:  # each would await the other
             raise UsageError("on_event cannot close its Session. Call session.interrupt() there.")
-        if error := await to_the_end(self._close()):
+        if error := await run_to_completion(self._close()):
             raise error
 
     @overload
@@ -175,33 +179,33 @@ class Session:
         except ValueError as error:
             raise UsageError(str(error)) from None
 
-        async def take_turn(hear: OnEvent) -> Result[Any]:
-            stop = client.listen(_listener(hear))
+        async def take_turn(emit: OnEvent) -> Result[Any]:
+            stop = client.listen(_listener(emit))
             try:
                 async with self._one_command:
                     await self._send(client, text, context, files, schema)
                 return await self._result(client, schema, returns)
             except asyncio.CancelledError:
-                await to_the_end(interrupt_all(client))
+                await run_to_completion(interrupt_all(client))
                 raise
             finally:
                 stop()
 
-        async def work(hear: OnEvent) -> Result[Any]:
+        async def work(emit: OnEvent) -> Result[Any]:
             try:
                 async with self._one_prompt:
-                    result = await take_turn(hear)
+                    result = await take_turn(emit)
             except asyncio.CancelledError:
                 if self._open:
                     raise
-                raise UsageError(_CLOSED_EARLY) from None  # who awaits this was not cancelled
-            hear(last := Event("result", client.root, result))
-            self._callbacks.hear(last)
+                raise UsageError(_CLOSED_EARLY) from None  # the caller was not cancelled
+            emit(last := Event("result", client.root, result))
+            self._callbacks.enqueue(last)
             if error := await self._callbacks.drain():
                 raise error
             return result
 
-        return Run(lambda hear: self._start(work(hear)))
+        return Run(lambda emit: self._start(work(emit)))
 
     async def steer(self, text: str) -> None:
         """Add to the prompt that is at work. The agent reads it before its next step."""
@@ -247,7 +251,7 @@ class Session:
         spool = self._home.cache / f"input-{journal.new_id()}"
         try:
             making = asyncio.to_thread(values.attachments, context, files or (), spool)
-            attached = await to_the_end(making)
+            attached = await run_to_completion(making)
             if self._goal is not None:
                 await client.call("goal", text=encodable(self._goal))
                 self._goal = None
@@ -284,7 +288,7 @@ class Session:
         return task
 
     async def _close(self) -> Exception | None:
-        """Returns what a hook has raised since the last prompt."""
+        """Close everything. Returns what a hook has raised since the last prompt."""
         if not (self._client and self._open):
             return None
         self._open = False
@@ -332,9 +336,9 @@ async def run(
     )
 
 
-def _listener(hear: OnEvent) -> Listener:
+def _listener(emit: OnEvent) -> Listener:
     def listen(session: str, event: journal.Event | journal.Delta) -> None:
-        hear(Event(event.type, session, event))
+        emit(Event(event.type, session, event))
 
     return listen
 
@@ -348,8 +352,8 @@ def _check_types(kind: Any, called: str, **given: object) -> None:
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     if "api_key" in settings:
         raise UsageError(
-            "A key is no setting. Pass its provider's variable, as in env={'OPENAI_API_KEY': …}; "
-            "with base_url=, that is HAMES_API_KEY."
+            "api_key is not a setting. Pass the provider's variable, as in "
+            "env={'OPENAI_API_KEY': …}; with base_url=, that is HAMES_API_KEY."
         )
     plain = {
         name: value.total_seconds() if isinstance(value, datetime.timedelta) else value

@@ -44,7 +44,7 @@ class Result(Generic[T_co]):
 
 
 class NotDone(HamesError):
-    """The value of a run that failed or was stopped was asked for."""
+    """Raised for the value of a run that failed or was stopped."""
 
     def __init__(self, result: Result[Any]) -> None:
         super().__init__(result)

@@ -58,7 +58,7 @@ def _file(name: str, path: PathLike) -> Attachment:
 
 
 def _survives_as_text(text: str) -> bool:
-    """Reading text mends line ends and marks, and a program's own string must arrive unchanged."""
+    """Whether the string would arrive unchanged: reading text normalises line ends and BOMs."""
     return "\0" not in text and decode(text.encode(errors="replace")) == text
 
 
@@ -69,7 +69,7 @@ def offered(functions: Functions) -> dict[str, Callable[..., Any]]:
     elif isinstance(functions, Iterable):
         pairs = [(getattr(each, "__name__", repr(each)), each) for each in functions]
     else:
-        raise UsageError(f"functions= takes a list or a dict, and {functions!r:.80} is neither.")
+        raise UsageError(f"functions must be a list or a dict, not {type(functions).__name__}.")
     found: dict[str, Callable[..., Any]] = {}
     for name, function in pairs:
         found[name] = served(name, function, taken=found)
@@ -77,7 +77,7 @@ def offered(functions: Functions) -> dict[str, Callable[..., Any]]:
 
 
 def value_of(answer: Answer | None, tree: Path, schema: Schema | None, returns: Any) -> Any:
-    """The kernel may have changed its file since it was checked, so it is checked again."""
+    """Read the answer and check it again, as the kernel may have changed its file since."""
     if answer is None:
         raise HamesError("The run ended without a value. Another message may have overtaken it.")
     try:

@@ -20,7 +20,7 @@ class FileHistory(Contract):
     """What has happened to the workspace since the first checkpoint."""
 
     def originals(self) -> Files | None:
-        """The changed files as they were; None without a checkpoint. It blocks."""
+        """The changed files as they were; None without a checkpoint. It blocks on I/O."""
         return None
 
     async def changed_by_others(self) -> set[str]:

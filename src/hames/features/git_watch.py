@@ -1,4 +1,4 @@
-"""Telling the user when a cell changes git's hooks or settings, which run outside the sandbox."""
+"""Tell the user when a cell changes git's hooks or settings, which run outside the sandbox."""
 
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import FinishedCell

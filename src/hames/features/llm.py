@@ -42,7 +42,7 @@ async def _llm(
                 reply = await calls.side_call(
                     session, "llm", asked, system=system, model=model, thinking=thinking
                 )
-        except calls.NotWhole as error:
+        except calls.IncompleteReply as error:
             remedy = "Ask for less at once." if error.reply.stop == "length" else ""
             raise HamesError(f"{error}\n{remedy}".strip()) from None
         except ModelError as error:
@@ -63,7 +63,7 @@ async def _llm(
 
 
 def _unmasked(session: Session, prompt: str, reply: str) -> str:
-    """A reply of `llm()`, with the secret back in it that the cell's prompt held."""
+    """Put the secret that the cell's prompt held back into the reply."""
     if REDACTED not in reply or not (hidden := session.tree.redactor.secrets_in(prompt)):
         return reply
     if len(hidden) == 1 and REDACTED not in prompt:

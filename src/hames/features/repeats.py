@@ -1,4 +1,4 @@
-"""Noticing that a model goes round in a loop, telling it so, and ending the run if it goes on.
+"""Detect that a model is in a loop, tell it so, and end the run if it goes on.
 
 A turn is its cells with their results. A loop is the same turn, or the same few, again and again.
 Turns in which no call could run are all alike, whatever was wrong with each.
@@ -54,7 +54,7 @@ class _Repeats:
         self._remarked = 0  # the round of the last remark on this loop
 
     async def delivered(self, delivery: Delivery) -> None:
-        """News is a reason to look again, and so is being woken. A tick in mid-turn is none."""
+        """Start counting again after news or a wake-up, but not after a tick in mid-turn."""
         news = any(message.source not in ("host", "schedule") for message in delivery.messages)
         if news or not self._session.view.mid_turn:
             self._forget()

@@ -1,4 +1,4 @@
-"""Telling the user and the model what is withheld or redacted."""
+"""Tell the user and the model what is withheld or redacted."""
 
 import re
 
@@ -40,7 +40,7 @@ def _preface(session: Session) -> str | None:
 
 
 async def _warn_of_withheld(tree: Tree) -> list[str]:
-    """A model's key alone is worth no warning, unless a gate may miss it."""
+    """Warn of withheld variables. A model's key counts only if a gate may need it."""
     settings = tree.settings
     names = withheld_variables(tree.env, settings)
     expected = {"HAMES_API_KEY"}
@@ -65,7 +65,8 @@ async def _check_for_mask(session: Session, code: str) -> None:
 
 
 async def _cell_notes(session: Session, cell: FinishedCell) -> list[str]:
-    tree, notes = session.tree, []
+    tree = session.tree
+    notes = []
     if tree.redactor.text(cell.code) != cell.code:
         notes.append(f"The cell ran as written. From now on its secret is shown as {REDACTED}.")
     for name in sorted(tree.env.keys() - tree.visible_env.keys()):

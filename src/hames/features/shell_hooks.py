@@ -25,7 +25,7 @@ _REFUSES = 2  # the exit status
 
 
 class _Files:
-    """As they were before a session's cell."""
+    """The stamps of the files before a session's cell."""
 
     def __init__(self, session: Session) -> None:
         self.stamps: dict[str, object] = {}
@@ -51,7 +51,8 @@ def setup(hames: Hames) -> None:
     async def after_cell(session: Session, cell: FinishedCell) -> list[str]:
         notes = []
         if _configured(session, "after_change"):
-            old, new = session.part(_Files).stamps, await _stamps(session)
+            old = session.part(_Files).stamps
+            new = await _stamps(session)
             if paths := sorted(path for path in old | new if old.get(path) != new.get(path)):
                 notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
         facts = {"code": cell.code, "status": cell.status, "output": cell.output}
@@ -81,7 +82,7 @@ async def _stamps(session: Session) -> dict[str, object]:
 
 
 async def _run_all(session: Session, event: HookEvent, **facts: Any) -> list[str]:
-    """Returns what the hooks objected. A hook that was to check a cell and failed objects too."""
+    """Run an event's hooks, and return their objections. A failed `before_cell` hook objects."""
     objections = []
     for hook in _configured(session, event):
         if session.runner.halting:
@@ -107,14 +108,15 @@ def _failure(hook: Hook, code: int | None, output: str) -> str:
 
 
 async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, str]:
-    """Returns the exit code, None if it timed out, and the output."""
+    """Run a hook. Returns its exit code, None if it timed out, and its output."""
     tree = session.tree
     if hook.sandbox:
         scratch = tree.folder.scratch("hooks")
         policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
         env = project_environment(session.cwd, env)
     else:
-        policy, env = Policy("off", session.cwd), tree.env
+        policy = Policy("off", session.cwd)
+        env = tree.env
     facts = {"event": hook.on, "session": session.id, "cwd": encodable(str(session.cwd))} | facts
     file: Path = tree.folder.files(session.id) / f"hook-{new_id()}.json"
     write_whole(file, msgspec.json.encode(tree.redactor.value(facts)) + b"\n")

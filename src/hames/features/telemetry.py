@@ -91,7 +91,7 @@ def _collector(env: Mapping[str, str]) -> str:
 
 
 class _Spans:
-    """Each run of the root is a trace; a child's lies under the cell that began it."""
+    """Makes spans. A root's run is a trace; a child's lies under the cell that began it."""
 
     def __init__(self, tree: Tree, tracer: Any) -> None:
         from opentelemetry import trace
@@ -137,7 +137,8 @@ class _Spans:
     def end_all(self) -> None:
         for span in (*self._cells.values(), *self._runs.values()):
             self._end(span, time.time(), "unfinished")
-        self._cells, self._runs = {}, {}
+        self._cells = {}
+        self._runs = {}
 
     def _within(self, session: str) -> Any:
         return self._cells.get(session) or self._runs.get(session)
@@ -154,7 +155,8 @@ class _Spans:
         return self._runs[session]
 
     def _model_call(self, session: str, event: e.Replied | e.Charged) -> None:
-        usage, about = event.usage, dict[str, Any](_model(event.model))
+        usage = event.usage
+        about = dict[str, Any](_model(event.model))
         about |= {
             "gen_ai.usage.input_tokens": usage.input_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
@@ -168,7 +170,8 @@ class _Spans:
         if isinstance(event, e.Replied):
             reason = "tool_call" if event.message.calls else _FINISHES.get(event.stop, event.stop)
             about["gen_ai.response.finish_reasons"] = [reason]
-        name, began = about["gen_ai.request.model"], event.time - event.seconds
+        name = about["gen_ai.request.model"]
+        began = event.time - event.seconds
         span = self._start("chat", name, session, self._within(session), began, about)
         self._end(span, event.time, "" if event.request else "failed_attempt")
 

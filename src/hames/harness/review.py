@@ -47,7 +47,7 @@ class Harness(Store):
 
     def put(self, entry: Entry, by: str, trigger: str = "written by hand") -> Entry:
         """Create an entry in its scope, or replace the one with its id or title."""
-        self.require_thawed()
+        self.require_not_frozen()
         edit = self.edit_for(entry)
         if edit.before and edit.before.title != entry.title:
             require_free_title(edit.entry, self.ledger_for(entry).beside(edit.entry).values())
@@ -72,7 +72,7 @@ class Harness(Store):
 
         `independent` refuses the proposer as approver; `clear` lifts a quarantine.
         """
-        self.require_thawed()
+        self.require_not_frozen()
         for change in self.changes(id, WAITING):
             if independent and by.casefold() == change.author.casefold():
                 raise UsageError(f"{by} proposed {change.id}, so someone else must approve it.")
@@ -105,7 +105,7 @@ class Harness(Store):
 
     def promote(self, id: str, by: str, to: Scope = "project", *, clear: bool = False) -> Changes:
         """Move an entry to a wider scope."""
-        self.require_thawed()
+        self.require_not_frozen()
         latest = self.changes(id)[-1]
         kept = [entry for entry in self.list() if entry.id == latest.entry.id]
         # Two sessions may have chosen the same id.

@@ -169,7 +169,7 @@ class Store:
 
         Never hold it during a skill's check.
         """
-        self.require_thawed()
+        self.require_not_frozen()
         if self._locked:
             yield
             return
@@ -190,7 +190,7 @@ class Store:
             self._locked = False
             os.close(descriptor)
 
-    def require_thawed(self) -> None:
+    def require_not_frozen(self) -> None:
         if self.settings.frozen:
             raise UsageError(
                 "The harness is frozen (--frozen, or the setting `frozen`), so no entry can change."

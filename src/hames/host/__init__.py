@@ -1,9 +1,9 @@
 """A tree's host as its users see it: the operations, the client, and the result of a run.
 
-`embed` runs a host in this process. `connect` and `join` (in `reach`) go through `remote` to a
-`server`, which they find by `discovery`. `background` is a host's own process, and `keeper` starts
-it again. A `desk` answers for what is stored, where no tree is open. The names load on first use,
-as `hames list` and the keeper need none of the agent.
+`embed` runs a host in this process. `connect` and `join` (in `connecting`) go through `remote` to
+a `server`, which they find by `discovery`. `background` is a host's own process, and `keeper`
+starts it again. A `desk` answers for what is stored, where no tree is open. The names load on first
+use, as `hames list` and the keeper need none of the agent.
 """
 
 import importlib
@@ -11,9 +11,9 @@ import importlib
 TYPE_CHECKING = False  # spares the keeper's standby importing `typing`
 if TYPE_CHECKING:
     from hames.host.client import Client, Embedded, embed
+    from hames.host.connecting import connect, join, visit
     from hames.host.desk import Desk
     from hames.host.discovery import live_roots
-    from hames.host.reach import connect, join, visit
     from hames.host.remote import Remote
     from hames.host.result import EXIT_CODES, Result, SessionStatus
 
@@ -35,7 +35,7 @@ _MODULES = {
     "discovery": ("live_roots",),
     "client": ("Client", "Embedded", "embed"),
     "desk": ("Desk",),
-    "reach": ("connect", "join", "visit"),
+    "connecting": ("connect", "join", "visit"),
     "remote": ("Remote",),
     "result": ("EXIT_CODES", "Result", "SessionStatus"),
 }

@@ -1,4 +1,4 @@
-"""A background host: one tree, for as long as it has work, a client or a tick that is near."""
+"""Run one tree in a background process, while it has work, a client or a tick due soon."""
 
 import asyncio
 import contextlib
@@ -33,17 +33,17 @@ from hames.wire.peer import RemoteError
 
 # What `hames revive` cannot know after a reboot. The rest of the environment is never stored.
 _STORED_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LANG", "TZ")
-_STEADY_AFTER = 60.0
+_HEALTHY_AFTER = 60.0
 _FIRST_CLIENT = 30.0  # how long the client that started a host may take to connect
-_FAREWELL = "The host was shut down. A new message, or `hames revive`, starts it again."
+_SHUTDOWN_NOTICE = "The host was shut down. A new message, or `hames revive`, starts it again."
 
 
 def serve(line: bytes) -> None:
     asyncio.run(_Host(json.loads(line)).run())
 
 
-def settle(tree: Tree) -> None:
-    """As a tree is left: have its wake record say when it next needs a host, if ever."""
+def update_wake_record(tree: Tree) -> None:
+    """Before a tree closes, write into its wake record when it next needs a host, if ever."""
     home, root = tree.home, tree.root.id
     wake_record = wake_record_of(home, root)
     if not wake_record or any(session.state.has_work for session in tree.sessions.values()):
@@ -65,22 +65,26 @@ class _Host:
     tree: Tree
     server: Server
 
-    def __init__(self, order: dict[str, Any]) -> None:
-        self.home = Home(*map(Path, order["home"]))
-        self.opening = msgspec.convert(order["opening"], Opening)
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self.home = Home(*map(Path, arguments["home"]))
+        self.opening = msgspec.convert(arguments["opening"], Opening)
         self.root = self.opening.resume or self.opening.id or ""
-        self.awaited = bool(order["awaited"])
+        self.awaited = bool(arguments["awaited"])
         os.umask(umask := os.umask(0o077))
-        self.recipe = spawn.LaunchSpec(command=order["command"], env=dict(os.environ), umask=umask)
-        self.ending, self.opened, self.kept = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.spec = spawn.LaunchSpec(
+            command=arguments["command"], env=dict(os.environ), umask=umask
+        )
+        self.ending = asyncio.Event()
+        self.opened = asyncio.Event()
+        self.registered = asyncio.Event()
         self.keeper: Connection | None = None
-        self.has_work_registered = self.shut_down = self.steady = False
+        self.has_work_registered = self.shut_down = self.healthy = False
         self.began = time.monotonic()
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self.ending.set)
-        link = asyncio.create_task(self._stay_registered())
+        registering = asyncio.create_task(self._stay_registered())
         try:
             log.start(os.environ, hold=True)  # host.log has no folder yet
             report = await self._open()
@@ -96,30 +100,33 @@ class _Host:
             self.shut_down |= self.has_work_registered and bool(
                 wake_record and wake_record.state == "halted"
             )
-            await self.server.dismiss(_FAREWELL if self.shut_down else None)
-            settle(self.tree)  # no more work can come, and the lock is still ours
+            await self.server.disconnect_all(_SHUTDOWN_NOTICE if self.shut_down else None)
+            update_wake_record(self.tree)  # no more work can come, and the lock is still ours
             await self.server.close()
-            link.cancel()
+            registering.cancel()
 
     async def _open(self) -> dict[str, Any]:
-        heard: list[tuple[str, str]] = []
+        events: list[tuple[str, str]] = []
 
         def listen(session: str, event: Event | Delta) -> None:
-            heard.append((session, msgspec.json.encode(event).decode()))
+            events.append((session, msgspec.json.encode(event).decode()))
 
         host = await open_host(self.home, os.environ, self.opening, listen)
-        self.tree, self.server = host.tree, Server(host, "background")
+        self.tree = host.tree
+        self.server = Server(host, "background")
         self.tree.listeners.remove(listen)
-        self.tree.listeners.append(self._hear)
-        loop, root = asyncio.get_running_loop(), self.tree.root  # nobody reads our standard error
+        self.tree.listeners.append(self._on_event)
+        loop = asyncio.get_running_loop()
+        root = self.tree.root  # warnings go to its journal, as nobody reads our standard error
         hear_of_guesses(lambda text: loop.call_soon_threadsafe(root.notice, text, "warning"))
-        report = {"events": heard, "cursors": cursors_of(self.tree)}
-        self.server.after_command, self.server.on_shutdown = self._register_work, self._shut_down
+        report = {"events": events, "cursors": cursors_of(self.tree)}
+        self.server.after_command = self._register_work
+        self.server.on_shutdown = self._shut_down
         try:
             self.opened.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(10):
-                    await self.kept.wait()
+                    await self.registered.wait()
             if (wake_record := wake_record_of(self.home, self.root)) and wake_record.valid:
                 recover(self.tree)
                 self._register_work()
@@ -130,7 +137,7 @@ class _Host:
         return report
 
     def _register_work(self) -> None:
-        """From the first work on, the tree is the keeper's business. Merely looking is not."""
+        """Register with the keeper once the tree has work. Attaching alone does not."""
         if self.tree.recovered and not self.has_work_registered:
             visible = self.tree.visible_env
             env = {name: visible[name] for name in _STORED_VARIABLES if name in visible}
@@ -141,29 +148,31 @@ class _Host:
                 self.has_work_registered = True
 
     def _shut_down(self, halt: bool) -> None:
-        """Without `halt`, the keeper still wakes the tree for its next tick."""
+        """End this host. Without `halt`, the keeper still wakes the tree for its next tick."""
         self.shut_down = True
         if halt and self.has_work_registered:
             with contextlib.suppress(OSError):
                 amend_wake_record(self.home, self.root, state="halted")
         self.ending.set()
 
-    def _hear(self, session: str, event: Event | Delta) -> None:
-        """Work that gets done is the end of a crash loop."""
+    def _on_event(self, session: str, event: Event | Delta) -> None:
+        """Tell the keeper when work gets done, which resets its count of crashes."""
         cell_ran = isinstance(event, e.CellEnded) and event.status in ("ok", "error")
         if cell_ran or isinstance(event, e.Ended):
             self._report_healthy()
 
     def _report_healthy(self) -> None:
-        if not self.steady and self.keeper:
-            self.steady = True
+        if not self.healthy and self.keeper:
+            self.healthy = True
             self.keeper.notify("steady")
 
     async def _until_idle(self) -> None:
-        needed_at, journal = time.monotonic(), str(self.tree.folder.journal(self.root))
+        needed_at = time.monotonic()
+        journal = str(self.tree.folder.journal(self.root))
         while not self.ending.is_set() and os.path.exists(journal):
-            linger, now = self.tree.settings.host_linger, time.monotonic()
-            if now - self.began > _STEADY_AFTER:
+            linger = self.tree.settings.host_linger
+            now = time.monotonic()
+            if now - self.began > _HEALTHY_AFTER:
                 self._report_healthy()
             if self._needed(now):
                 needed_at = now
@@ -175,15 +184,15 @@ class _Host:
 
     def _needed(self, now: float) -> bool:
         tree, settings = self.tree, self.tree.settings
-        awaited = self.awaited and not self.server.greeted and now - self.began < _FIRST_CLIENT
+        awaited = self.awaited and not self.server.had_client and now - self.began < _FIRST_CLIENT
         if awaited or self.server.busy or not tree.tasks.quiet.is_set() or tree.broken:
             return True
         if self.server.jobs:
             return True
         # A live kernel holds what no snapshot does, such as open connections.
-        patience = settings.idle_unload if tree.loaded and tree.root.state.cells else 0
+        idle_limit = settings.idle_unload if tree.loaded and tree.root.state.cells else 0
         wake = next_wake(tree) if tree.recovered else None
-        return bool(wake and wake - time.time() < max(patience, settings.host_linger))
+        return bool(wake and wake - time.time() < max(idle_limit, settings.host_linger))
 
     async def _stay_registered(self) -> None:
         """Tell the keeper how to start this host again; and start the keeper if it is gone."""
@@ -191,22 +200,23 @@ class _Host:
         while True:
             with contextlib.suppress(OSError, RemoteError):
                 if self.home.data.is_dir() and not has_keeper(self.home):
-                    await spawn.start_keeper(self.home, self.recipe["command"])
+                    await spawn.start_keeper(self.home, self.spec["command"])
                 await self.opened.wait()
                 if found := await dial(self.home, KEEPER):
                     await self._register_with_keeper(found[0], found[1].token)
                     pause = 0.02
             await asyncio.sleep(pause := min(pause * 1.5, 5))
 
-    async def _register_with_keeper(self, line: Connection, token: str) -> None:
+    async def _register_with_keeper(self, keeper: Connection, token: str) -> None:
         try:
-            restarts, recipe = self.tree.settings.host_restarts, json.dumps(self.recipe)
-            await line.call("watch", token=token, root=self.root, recipe=recipe, restarts=restarts)
-            self.keeper = line
-            self.kept.set()
-            if self.steady:
-                line.notify("steady")
-            await line.closed.wait()
+            restarts = self.tree.settings.host_restarts
+            spec = json.dumps(self.spec)
+            await keeper.call("watch", token=token, root=self.root, recipe=spec, restarts=restarts)
+            self.keeper = keeper
+            self.registered.set()
+            if self.healthy:
+                keeper.notify("steady")
+            await keeper.closed.wait()
         finally:
             self.keeper = None
-            line.close()
+            keeper.close()

@@ -33,27 +33,27 @@ class Client:
         self.root = transport.root
 
     async def call(self, op: str, session: str | None = None, /, **args: Any) -> Any:
-        """An operation, for the root unless a session's id is given."""
+        """Run an operation, for the root unless a session's id is given."""
         return await self.transport.call(session or self.root, op, msgspec.to_builtins(args))
 
     async def get(self, kind: type[T], op: str, session: str | None = None, /, **args: Any) -> T:
-        """An operation whose answer is wanted as a type."""
+        """Run an operation, and convert its answer to `kind`."""
         return msgspec.convert(await self.call(op, session, **args), kind)
 
     async def command(self, name: str, text: str = "", session: str | None = None) -> Response:
-        """What a user types as /NAME TEXT. The caller sends any prompt that comes back."""
+        """Run what a user types as /NAME TEXT. The caller sends any prompt that comes back."""
         return await self.get(Response, "command", session, name=name, text=text)
 
     async def wait(self, session: str | None = None) -> Result:
         return await self.get(Result, "wait", session)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
-        """Get every event of the tree from now on, with its session's id. Returns the undoing."""
+        """Pass every later event, with its session's id, to `listener`. Returns a way to stop."""
         self.transport.listeners.append(listener)
         return lambda: self.transport.listeners.remove(listener)
 
     async def close(self) -> None:
-        """An embedded host ends with its client. A background one goes on."""
+        """Close the client. An embedded host ends with it; a background one goes on."""
         await self.transport.close()
 
     async def __aenter__(self) -> "Client":

@@ -1,4 +1,4 @@
-"""Deleting trees, with their worktrees and the checkpoints that no other session names."""
+"""Delete trees, with their worktrees and the checkpoints that no other session names."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from hames.journal.reading import parse
 from hames.workspace import Checkpoints, remove_worktree
 from hames.workspace.folder import SafeFolder, explained
 
-_OF_NOTE = tuple(b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"checkpoint"))
+_RELEVANT_LINES = tuple(b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"checkpoint"))
 
 
 class Deletion(msgspec.Struct):
@@ -40,7 +40,7 @@ def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Deletion:
 
 
 def delete(home: Home, roots: Collection[str], *, snapshots: bool) -> None:
-    """Raises Busy at a tree that is open. Whatever interrupts this, it can be run again."""
+    """Delete trees, or raise Busy at an open one. If interrupted, it can be run again."""
     unused: dict[str, set[str]] = {}  # checkpoints, by workspace
     try:
         for folder in (Folder.of(home, root) for root in roots):
@@ -58,7 +58,7 @@ def delete(home: Home, roots: Collection[str], *, snapshots: bool) -> None:
                 os.close(lock)
     finally:
         if not snapshots:
-            catalog.discard(catalog.index_path(home))  # it has their words
+            catalog.discard(catalog.index_path(home))  # it holds their text
             _forget(home, unused)
 
 
@@ -74,7 +74,7 @@ def _delete_tree(home: Home, folder: Folder) -> None:
 
 
 def _forget(home: Home, unused: dict[str, set[str]]) -> None:
-    """A fork names the checkpoints of its origin."""
+    """Delete the unused checkpoints, except those that a fork still names."""
     for row in catalog.sessions(home, children=False):
         if row.cwd in unused:
             unused[row.cwd] -= {id for _, id in _checkpoints(Folder.of(home, row.id))}
@@ -85,7 +85,7 @@ def _forget(home: Home, unused: dict[str, set[str]]) -> None:
 def _checkpoints(folder: Folder) -> Iterator[tuple[str, str]]:
     cwd = ""
     with contextlib.suppress(OSError), folder.journal(folder.root).open("rb") as file:
-        for event in (parse(line, 0) for line in file if line.startswith(_OF_NOTE)):
+        for event in (parse(line, 0) for line in file if line.startswith(_RELEVANT_LINES)):
             if isinstance(event, e.Checkpointed):
                 yield cwd, event.id
             elif isinstance(event, e.Started | e.Configured):
@@ -93,7 +93,7 @@ def _checkpoints(folder: Folder) -> Iterator[tuple[str, str]]:
 
 
 def _remove(parent: Path, path: str) -> None:
-    """Kernels wrote some of this, so no link is followed, and no file mode stands in the way."""
+    """Remove a path whatever its file modes. No link is followed, as kernels wrote some of it."""
     if os.path.lexists(parent / path):
         with explained(f"delete {parent / path}"):
             SafeFolder(parent, force=True).remove(path, contents=True)

@@ -1,4 +1,4 @@
-"""A client's way to what no open tree knows: the list of sessions, closed ones, the harness.
+"""The client of a desk, which serves the list of sessions, closed sessions and the harness.
 
 A desk is a host without a tree. Each client starts its own, when it first asks, so a long read
 stalls neither the client nor any agent. What it answers is in `desk_operations`.
@@ -14,7 +14,7 @@ import msgspec
 from hames.config import HamesError, Home
 from hames.host import spawn
 from hames.host.discovery import PROTOCOL
-from hames.host.remote import refusal
+from hames.host.remote import local_error
 from hames.journal import new_id
 from hames.version import __version__
 from hames.wire.peer import Closed, Peer, RemoteError
@@ -23,13 +23,13 @@ T = TypeVar("T")
 
 
 class Desk:
-    """If its process ends, the commands under way fail, and the next one starts another."""
+    """A desk's client. If the process ends, running commands fail and the next starts another."""
 
     def __init__(self, home: Home, env: Mapping[str, str]) -> None:
         self.home, self.env = home, env
         self._starting: asyncio.Task[Peer] | None = None
         self._peer: Peer | None = None
-        self._takers: dict[str, Callable[[bytes], None]] = {}  # by command
+        self._receivers: dict[str, Callable[[bytes], None]] = {}  # by command
         self._closed = False
 
     async def get(self, kind: type[T], op: str, /, **args: Any) -> T:
@@ -39,7 +39,7 @@ class Desk:
         return await self._command(new_id(), op, args)
 
     async def all(self, kind: type[list[T]], op: str, /, **args: Any) -> list[T]:
-        """For a command whose answer is a list."""
+        """Run a command whose answer is a list."""
         found: list[T] = []
         await self.each(kind, found.extend, op, **args)
         return found
@@ -47,8 +47,9 @@ class Desk:
     async def each(
         self, kind: type[list[T]], take: Callable[[list[T]], None], op: str, /, **args: Any
     ) -> None:
-        """The same, with `take` given the items a few at a time, as they come."""
-        id, partial = new_id(), bytearray()
+        """Like `all`, but pass the items to `take` a few at a time, as they come."""
+        id = new_id()
+        partial = bytearray()
         decode = msgspec.json.Decoder(*get_args(kind)).decode_lines
 
         def take_part(data: bytes) -> None:
@@ -58,14 +59,14 @@ class Desk:
                 partial.clear()
             partial.extend(rest)
 
-        self._takers[id] = take_part
+        self._receivers[id] = take_part
         try:
             await self._command(id, op, args)
         finally:
-            del self._takers[id]
+            del self._receivers[id]
 
     async def close(self) -> None:
-        """The desk finishes any change that it has begun, and exits."""
+        """Disconnect. The desk finishes any change that it has begun, and exits."""
         self._closed = True
         if self._starting:
             self._starting.cancel()
@@ -83,7 +84,7 @@ class Desk:
                 "change something, check whether it did. Then try again."
             ) from None
         except RemoteError as error:
-            raise refusal(error) from None
+            raise local_error(error) from None
 
     async def _ready(self) -> Peer:
         if self._closed:
@@ -97,7 +98,7 @@ class Desk:
 
     async def _start(self) -> Peer:
         ours, theirs = socket.socketpair()
-        peer = Peer(self._hear)
+        peer = Peer(self._on_message)
         with theirs:
             await asyncio.get_running_loop().create_connection(lambda: peer, sock=ours)
             try:
@@ -110,6 +111,6 @@ class Desk:
         self._peer = peer
         return peer
 
-    async def _hear(self, op: str, args: dict[str, Any]) -> None:
-        if op == "part" and (take := self._takers.get(args["id"])):
+    async def _on_message(self, op: str, args: dict[str, Any]) -> None:
+        if op == "part" and (take := self._receivers.get(args["id"])):
             take(args["data"])

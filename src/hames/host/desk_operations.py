@@ -13,7 +13,7 @@ from hames.agent.operations import Table, Trait
 from hames.config import Home, UsageError, load_settings
 from hames.features.learning.review import Decision, Objection, decide
 from hames.harness import Harness, visible_skills
-from hames.host.reach import visit
+from hames.host.connecting import visit
 from hames.journal import Event, Folder, State, catalog, load, read, read_branch_back
 
 
@@ -37,7 +37,7 @@ async def _sessions(context: RequestContext, children: bool = True) -> None:
 
 @operations.add("sessions.stamp", Trait.QUERY)
 async def _stamp(context: RequestContext, joined: list[str], opened: list[str]) -> str:
-    """Differs whenever `sessions` may, and is far cheaper.
+    """A cheap hash that changes whenever the answer of `sessions` may.
 
     It leaves out the `joined` trees, which the client hears from. In those that were `opened` when
     last listed, any journal may grow; in the others, the root's does first.
@@ -106,7 +106,7 @@ async def _visit(
     op: Literal["rename", "stop"],
     args: dict[str, Any],
 ) -> Any:
-    """A command of a tree's that starts no work, and so is no reason to start a host."""
+    """Run a tree's operation that starts no work, without starting a background host."""
     context.journal(root, session)
     async with visit(context.home, context.env, root) as client:
         return await client.call(op, session, **args)
@@ -140,7 +140,7 @@ async def _log(context: RequestContext, cwd: str) -> None:
 async def _decide(
     context: RequestContext, cwd: str, settings: dict[str, Any], decision: Decision
 ) -> Objection | None:
-    """As a tree's host does, if the tree had this folder and these flags."""
+    """Decide on a change as a host would that had this folder and these flags."""
     whole = load_settings(context.home, Path(cwd), settings)[0]
     store = Harness(context.home, Path(cwd), env=context.env, settings=whole)
     return await asyncio.to_thread(decide, store, decision)

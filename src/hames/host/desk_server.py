@@ -29,9 +29,9 @@ def serve(line: bytes) -> None:
 
 
 class _Desk:
-    def __init__(self, order: dict[str, Any]) -> None:
-        self.home = Home(*map(Path, order["home"]))
-        self.socket = socket.socket(fileno=order["socket"])
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self.home = Home(*map(Path, arguments["home"]))
+        self.socket = socket.socket(fileno=arguments["socket"])
         self.socket.set_inheritable(False)
         self.peer = Peer(self._answer)
         self.dispatcher = Dispatcher(_describe_fault)
@@ -62,7 +62,7 @@ class _Desk:
         return await self.dispatcher.run(self.peer, id, work, reads=operations.has(op, Trait.READS))
 
     async def _send(self, id: str, items: Iterable[object]) -> None:
-        """Each part waits for the client to have taken the last, so neither end piles them up."""
+        """Send items in parts. Each waits until the client has taken the last, so none pile up."""
         parts = _parts(items)
         while data := await asyncio.to_thread(next, parts, b""):
             await self.peer.call("part", id=id, data=data)
@@ -73,7 +73,7 @@ def _describe_fault(error: BaseException) -> str:
 
 
 def _parts(items: Iterable[object]) -> Iterator[bytes]:
-    """JSON Lines, cut anywhere: one event can be larger than a frame."""
+    """Encode as JSON Lines, cut anywhere: one event can be larger than a frame."""
     waiting = bytearray()
     for item in items:
         waiting += _encode(item) + b"\n"

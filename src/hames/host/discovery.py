@@ -1,4 +1,4 @@
-"""How a host or the keeper is found: by its socket, and a registration file with its token.
+"""Find a host or the keeper: by its socket, and a registration file with its token.
 
 Both are in `run/`, which kernels cannot read. The owner locks its registration, so that of a killed
 process counts for nothing. It also restores either file if it is deleted.
@@ -27,7 +27,7 @@ Kind = Literal["background", "headless", "keeper"]
 
 
 class Registration(msgspec.Struct, frozen=True):
-    """Every version of hames must be able to read these fields."""
+    """Describes a live process. Every version of hames must be able to read these fields."""
 
     protocol: int
     hames: str
@@ -43,7 +43,7 @@ class Registration(msgspec.Struct, frozen=True):
 
 
 class Connection(Peer):
-    """A connection that can also end in good order."""
+    """A connection that can also close gracefully."""
 
     async def hang_up(self) -> None:
         """Send what is left, unless the other end has stopped reading."""
@@ -59,7 +59,7 @@ def run_folder(home: Home) -> Path:
 
 
 def socket_of(home: Home, name: str) -> Path:
-    """A process that is on its way out has none, but still has its registration."""
+    """The socket's path. A process that is closing has removed it, but not its registration."""
     return run_folder(home) / f"{name}.sock"
 
 
@@ -67,7 +67,7 @@ def _registration_path(home: Home, name: str) -> Path:
     return run_folder(home) / f"{name}.card"
 
 
-def silent(root: str) -> HamesError:
+def no_answer_error(root: str) -> HamesError:
     return HamesError(
         f"The host of session {root} does not answer. `hames status` shows its process; "
         "`hames shutdown` ends it."
@@ -93,7 +93,7 @@ def live_roots(home: Home) -> dict[str, Registration]:
 
 
 def keeper_lock(home: Home) -> Path:
-    """Outside `run/`, so that deleting that does not make a second keeper."""
+    """The lock's path: outside `run/`, so that deleting that starts no second keeper."""
     return home.data / "keeper.lock"
 
 
@@ -116,7 +116,7 @@ def _this_machine() -> str:
 async def dial(
     home: Home, name: str, handler: Handler | None = None
 ) -> tuple[Connection, Registration] | None:
-    """A connection, if the process listens. The first call on it must show the token."""
+    """Connect to the process, if it listens. The first call must show the token."""
     if not (registration := registration_of(home, name)):
         return None
     end = socket.socket(socket.AF_UNIX)
@@ -133,7 +133,7 @@ async def dial(
 
 
 async def ask(home: Home, name: str, op: str, timeout: float, **args: Any) -> Any:
-    """One call that every version answers. None if no answer comes in time."""
+    """Make one call that every version answers. Returns None if no answer comes in time."""
     if not (found := await dial(home, name)):
         return None
     connection, registration = found
@@ -154,10 +154,8 @@ class SocketListener:
         self._registration = Registration(
             PROTOCOL, __version__, kind, os.getpid(), _this_machine(), time.time(), self.token
         )
-        self._socket, self._registration_file = (
-            socket_of(home, name),
-            _registration_path(home, name),
-        )
+        self._socket = socket_of(home, name)
+        self._registration_file = _registration_path(home, name)
         self._accept = accept
         self._server: asyncio.Server | None = None
         self._held: int | None = None
@@ -171,16 +169,16 @@ class SocketListener:
 
     async def repair(self) -> None:
         """Make whichever file is missing. The first call replaces those of a dead process."""
-        place, registration = self._socket, self._registration_file
-        if not (self._server and os.path.exists(place)):
+        socket_path, registration = self._socket, self._registration_file
+        if not (self._server and os.path.exists(socket_path)):
             self.stop_listening()
-            make_private(place.parent)
-            place.unlink(missing_ok=True)
+            make_private(socket_path.parent)
+            socket_path.unlink(missing_ok=True)
             with contextlib.ExitStack() as undo:
                 end = undo.enter_context(socket.socket(socket.AF_UNIX))
-                with _address(place) as address:
+                with _address(socket_path) as address:
                     end.bind(address)
-                place.chmod(0o600)
+                socket_path.chmod(0o600)
                 self._server = await asyncio.get_running_loop().create_server(
                     self._accept, sock=end
                 )
@@ -198,7 +196,7 @@ class SocketListener:
             self._held = held
 
     def stop_listening(self) -> None:
-        """The registration stays, which tells clients that this process is on its way out."""
+        """Remove the socket. The registration stays, to tell clients that this is closing."""
         if self._server:
             self._server.close()
             self._server = None

@@ -1,4 +1,4 @@
-"""Running clients' operations, for a tree's host and for a desk alike."""
+"""Run clients' operations, for a tree's host and for a desk alike."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,7 +11,7 @@ _REMEMBERED = 256  # operations whose outcome a retry can still fetch
 
 
 class Dispatcher:
-    """`describe_fault` words an error that is a fault in hames."""
+    """Runs operations. `describe_fault` words an error that is a fault in hames."""
 
     def __init__(self, describe_fault: Callable[[BaseException], str]) -> None:
         self._describe_fault = describe_fault
@@ -24,7 +24,7 @@ class Dispatcher:
     async def run(
         self, client: Peer, id: str, work: Callable[[], Awaitable[Any]], *, reads: bool
     ) -> Any:
-        """An operation that changes something outlives its connection, and a retry joins it."""
+        """Run an operation. One that changes things outlives its connection; a retry joins it."""
         if reads:
             return await self._with_plain_errors(work)
         if not (task := self.changes.get(id)):
@@ -41,7 +41,7 @@ class Dispatcher:
             raise
 
     async def _with_plain_errors(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        """A client knows these two classes by name."""
+        """Run `work`, raising only the two error classes that a client knows by name."""
         try:
             return await work()
         except UsageError as error:

@@ -1,4 +1,4 @@
-"""Bringing an embedded tree's work to an end, for front ends that share their event loop."""
+"""End an embedded tree's work, for front ends that share their event loop with it."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -20,9 +20,10 @@ async def interrupt_all(client: Client) -> None:
         await asyncio.gather(*calls, return_exceptions=True)  # or deleted one
 
 
-async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
-    """Clean-up that no cancellation cuts short. One that came meanwhile is raised afterwards."""
-    task, cancelled = asyncio.create_task(work), None
+async def run_to_completion(work: Coroutine[Any, Any, T]) -> T:
+    """Run clean-up to its end. A cancellation that came meanwhile is raised afterwards."""
+    task = asyncio.create_task(work)
+    cancelled = None
     while not task.done():
         try:
             await asyncio.wait([task])

@@ -1,7 +1,7 @@
 """A tree's events for one client. The journals are the queue, so a slow client costs no memory.
 
 A client that keeps up gets each event as it happens. One that does not, or that resumes from
-cursors, is sent the journals' own bytes until it is level again, and misses only deltas.
+cursors, is sent the journals' own bytes until it has caught up, and misses only deltas.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ class Feed:
         self._behind = {id: None for id, end in ends.items() if self._cursors[id] < end}
         self._task: asyncio.Task[None] | None = None
         self._focus: list[str] | None = None  # the sessions whose live text is wanted; None: all
-        tree.listeners.append(self._hear)
+        tree.listeners.append(self._on_event)
         self._start_catching_up()
 
     def focus(self, sessions: list[str]) -> None:
@@ -39,25 +39,26 @@ class Feed:
         self._focus = sessions
         for session in filter(None, map(self._tree.sessions.get, sessions)):
             if session.live:
-                self._hear(session.id, Delta("void", ""))
+                self._on_event(session.id, Delta("void", ""))
             for kind, pieces in session.live.items():
-                self._hear(session.id, Delta(kind, self._tree.redactor.text("".join(pieces))))
+                self._on_event(session.id, Delta(kind, self._tree.redactor.text("".join(pieces))))
 
-    async def level(self) -> None:
-        """Returns when all events so far have been sent."""
+    async def flush(self) -> None:
+        """Wait until all events so far have been sent."""
         if self._task:
             await asyncio.wait([self._task])
 
     def close(self) -> None:
-        self._tree.listeners.remove(self._hear)
+        self._tree.listeners.remove(self._on_event)
         if self._task:
             self._task.cancel()
 
-    def _hear(self, session: str, event: Event | Delta) -> None:
+    def _on_event(self, session: str, event: Event | Delta) -> None:
         text = isinstance(event, Delta) and event.kind != "progress"
         if text and self._focus is not None and session not in self._focus:
             return
-        ready, data = self._peer.writable.is_set(), _encode(event) + b"\n"
+        ready = self._peer.writable.is_set()
+        data = _encode(event) + b"\n"
         if event.seq < 0:
             if ready and not (self._task and isinstance(event, Delta)):
                 self._peer.notify("passing", session=session, data=data)
@@ -88,7 +89,8 @@ class Feed:
             self._task = None
 
     async def _replay(self, id: str) -> None:
-        path, seq = self._tree.folder.journal(id), self._cursors.get(id, 0)
+        path = self._tree.folder.journal(id)
+        seq = self._cursors.get(id, 0)
         now = session.journal if (session := self._tree.sessions.get(id)) else load(path)
         size, count = now.size, now.state.lines
         if not seq:

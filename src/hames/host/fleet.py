@@ -1,4 +1,4 @@
-"""All the hosts of one home, and their keeper: how they stand, and ending them."""
+"""List and shut down the hosts of one home, and their keeper."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,9 @@ from hames.host.discovery import (
     ask,
     has_keeper,
     live_roots,
+    no_answer_error,
     registration_of,
     run_folder,
-    silent,
     socket_of,
 )
 from hames.journal import catalog
@@ -27,7 +27,7 @@ _REPAIR_SECONDS = 2.5  # a host puts its deleted registration back within this
 
 
 async def infos(home: Home, roots: list[str], timeout: float) -> dict[str, dict[str, Any]]:
-    """What those hosts say of themselves that answer in time."""
+    """Ask each host about itself. Those that do not answer in time are left out."""
     answers = await asyncio.gather(*(ask(home, root, "info", timeout) for root in roots))
     return {root: answer for root, answer in zip(roots, answers, strict=True) if answer}
 
@@ -36,34 +36,37 @@ async def survey(home: Home) -> dict[str, Any]:
     """Every live process of this home, and the trees that wait for one."""
     embedded = await _unregistered(home)
     registrations = live_roots(home)
-    said = await infos(home, [*registrations, KEEPER], 2)
+    answered = await infos(home, [*registrations, KEEPER], 2)
     hosts = [
-        {"root": root, "answers": root in said} | _described(registration) | said.get(root, {})
+        {"root": root, "answers": root in answered}
+        | _described(registration)
+        | answered.get(root, {})
         for root, registration in registrations.items()
     ]
-    keeper, wards = registration_of(home, KEEPER), said.get(KEEPER, {}).get("wards", [])
+    keeper = registration_of(home, KEEPER)
+    watched = answered.get(KEEPER, {}).get("wards", [])
     waiting = [
         {"root": root, "state": wake_record.state, "wake": wake_record.wake, "why": wake_record.why}
-        | {"kept": wake_record.valid and root in wards}
+        | {"kept": wake_record.valid and root in watched}
         for root, wake_record in wake_records(home).items()
         if root not in registrations
     ]
     return {
         "home": str(home.data),
-        "keeper": keeper and _described(keeper) | said.get(KEEPER, {}),
+        "keeper": keeper and _described(keeper) | answered.get(KEEPER, {}),
         "hosts": hosts,
         "embedded": embedded,
         "waiting": waiting,
     }
 
 
-async def shut_down(home: Home, patience: float) -> list[str]:
+async def shut_down(home: Home, timeout: float) -> list[str]:
     """End the background hosts and the keeper. Returns the roots whose hosts were ended."""
     _halt_wake_records(home)
     await _unregistered(home)
     ended: dict[str, None] = {}
     pids: set[int] = set()
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     # The keeper may have been starting a host, so this goes round until none is left.
     while (registrations := _background(home)) or has_keeper(home):
         ended |= dict.fromkeys(registrations)
@@ -95,16 +98,16 @@ async def shut_down(home: Home, patience: float) -> list[str]:
 async def release(home: Home, roots: list[str], *, halt: bool) -> None:
     """End the hosts that only linger, or none if one is in use. `halt` calls off their ticks."""
     roots = [root for root in roots if catalog.is_open(home, root)]
-    said = await infos(home, roots, 5)
+    answered = await infos(home, roots, 5)
     for root in roots:
-        if root not in said and registration_of(home, root) and socket_of(home, root).exists():
-            raise silent(root)
-    for root, info in said.items():
+        if root not in answered and registration_of(home, root) and socket_of(home, root).exists():
+            raise no_answer_error(root)
+    for root, info in answered.items():
         if info["working"] or info.get("jobs"):
             raise HamesError(f"Session {root} is at work. First run `hames stop {root}`.")
         if info["clients"]:
             raise HamesError(f"Session {root} is open in a terminal or a program. Leave it first.")
-    await asyncio.gather(*(ask(home, root, "shutdown", 5, halt=halt) for root in said))
+    await asyncio.gather(*(ask(home, root, "shutdown", 5, halt=halt) for root in answered))
     deadline = time.monotonic() + 60
     for root in roots:  # one that gave no answer may be on its way out
         while (
@@ -116,7 +119,7 @@ async def release(home: Home, roots: list[str], *, halt: bool) -> None:
 
 
 def wake_records(home: Home) -> dict[str, catalog.WakeRecord]:
-    """Without those whose tree was deleted by hand."""
+    """The wake records, without those whose tree was deleted by hand."""
     found = catalog.wake_records(home).items()
     return {root: wake_record for root, wake_record in found if (home.sessions / root).is_dir()}
 

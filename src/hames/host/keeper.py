@@ -1,7 +1,7 @@
 """The keeper starts hosts again: after a crash, and when a tick is due. No data passes through it.
 
-A tree's ticket, on disk, says whether it should have a host. The keeper adds what must not be on
-disk: the environment to start it with. So that this outlives the keeper, a standby process holds a
+A tree's wake record says whether it should have a host. The keeper adds what must not be on disk:
+the environment to start it with. So that this outlives the keeper, a standby process holds a
 copy and the keeper's lock, and takes over when its standard input ends.
 """
 
@@ -30,7 +30,7 @@ _AT_ONCE = 4  # hosts that are starting
 
 @dataclass
 class WatchedHost:
-    recipe: spawn.LaunchSpec
+    recipe: spawn.LaunchSpec  # the standby gets these fields by name
     restarts: int
     crashes: int = 0  # in a row, with no work done in between
     not_before: float | None = None  # set while a restart is owed
@@ -38,10 +38,10 @@ class WatchedHost:
 
 
 def keep(line: bytes) -> None:
-    order = json.loads(line)
-    home = Home(*map(Path, order["home"]))
-    if (lock := order.get("lock") or _lock(home)) is not None:
-        asyncio.run(Keeper(home, order["command"], lock, order["wards"]).run())
+    arguments = json.loads(line)
+    home = Home(*map(Path, arguments["home"]))
+    if (lock := arguments.get("lock") or _lock(home)) is not None:
+        asyncio.run(Keeper(home, arguments["command"], lock, arguments["wards"]).run())
 
 
 def _lock(home: Home) -> int | None:
@@ -55,30 +55,30 @@ def _lock(home: Home) -> int | None:
 
 
 class Keeper:
-    def __init__(self, home: Home, command: list[str], lock: int, wards: dict[str, Any]) -> None:
+    def __init__(self, home: Home, command: list[str], lock: int, hosts: dict[str, Any]) -> None:
         self.home, self.command, self.lock = home, command, lock
-        self.wards = {root: WatchedHost(**fields) for root, fields in wards.items()}
+        self.hosts = {root: WatchedHost(**fields) for root, fields in hosts.items()}
         self.listener = SocketListener(home, KEEPER, "keeper", self._accept)
-        self.lines: dict[Connection, str] = {}  # the hosts that are up
+        self.connections: dict[Connection, str] = {}  # the hosts that are up
         self.starting: dict[str, asyncio.Task[None]] = {}
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
         self.standby: subprocess.Popen[bytes] | None = None
-        self.told = b""  # what the standby knows
-        self.expects_until = time.monotonic() + (0 if wards else _FIRST_HOST)
+        self.standby_state = b""  # as last sent
+        self.expects_until = time.monotonic() + (0 if hosts else _FIRST_HOST)
 
     async def run(self) -> None:
         await self._maintain()
         spawn.detach_from_launcher()
         while self.home.data.is_dir():
-            self.news.clear()
-            up = {*self.lines.values(), *self.starting}
-            waits = [self._check_host(root) for root in list(self.wards) if root not in up]
-            if not (self.wards or self.starting) and time.monotonic() > self.expects_until:
+            self.changed.clear()
+            up = {*self.connections.values(), *self.starting}
+            waits = [self._check_host(root) for root in list(self.hosts) if root not in up]
+            if not (self.hosts or self.starting) and time.monotonic() > self.expects_until:
                 break
             await self._maintain()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min([1.0, *waits])):
-                    await self.news.wait()
+                    await self.changed.wait()
         if self.standby:
             self.standby.kill()
             self.standby.wait()
@@ -86,11 +86,12 @@ class Keeper:
 
     def _check_host(self, root: str) -> float:
         """Do what a tree without a host needs. Returns how long it can be left alone."""
-        watched, wake_record = self.wards[root], wake_record_of(self.home, root)
+        watched = self.hosts[root]
+        wake_record = wake_record_of(self.home, root)
         if not Folder.of(self.home, root).journal(root).exists():  # deleted by hand
             set_wake_record(self.home, root, wake_record := None)
         if not (wake_record and wake_record.valid):
-            del self.wards[root]
+            del self.hosts[root]
             return 1
         if wake_record.state == "asleep" and (wait := (wake_record.wake or 0) - time.time()) > 0:
             watched.crashes = 0
@@ -102,7 +103,8 @@ class Keeper:
                 self._give_up(root, f"Its host ended {watched.crashes + 1} times in a row.")
                 return 1
             wait = min(_FIRST_WAIT * 2 ** min(watched.crashes, 20), _LONGEST_WAIT)
-            watched.crashes, watched.not_before = watched.crashes + 1, time.monotonic() + wait
+            watched.crashes += 1
+            watched.not_before = time.monotonic() + wait
         if (wait := (watched.not_before or 0) - time.monotonic()) > 0:
             return wait
         if len(self.starting) < _AT_ONCE:
@@ -111,7 +113,7 @@ class Keeper:
         return 1
 
     async def _start(self, root: str, *, awaited: bool = False) -> None:
-        watched = self.wards[root]
+        watched = self.hosts[root]
         try:
             await spawn.start_host(
                 self.home, root, watched.recipe, {"resume": root}, awaited=awaited
@@ -125,11 +127,11 @@ class Keeper:
                 self._give_up(root, "Its host cannot start.")
         finally:
             del self.starting[root]
-            self.news.set()
+            self.changed.set()
 
     def _give_up(self, root: str, why: str) -> None:
         log = self.home.sessions / root / "host.log"
-        cause = self.wards.pop(root).why or f"If it left a reason, that is in {log}."
+        cause = self.hosts.pop(root).why or f"If it left a reason, that is in {log}."
         why = f"{why} {cause} To try again: hames revive {root}"
         with contextlib.suppress(OSError):
             amend_wake_record(self.home, root, state="failed", why=why)
@@ -142,7 +144,7 @@ class Keeper:
     def _update_standby(self) -> None:
         with contextlib.suppress(OSError):
             if not self.standby or self.standby.poll() is not None:
-                self.told = b""
+                self.standby_state = b""
                 self.standby = subprocess.Popen(
                     [*self.command, "standby", str(self.home.data)],
                     stdin=subprocess.PIPE,
@@ -151,43 +153,48 @@ class Keeper:
                     pass_fds=[self.lock],
                     start_new_session=True,
                 )
-            wards = {root: vars(watched) for root, watched in self.wards.items()}
-            order = spawn.order_for(self.home, command=self.command, lock=self.lock, wards=wards)
-            if order != self.told and self.standby.stdin:
-                self.standby.stdin.write(order)
+            hosts = {root: vars(watched) for root, watched in self.hosts.items()}
+            arguments = spawn.encode_arguments(
+                self.home, command=self.command, lock=self.lock, wards=hosts
+            )
+            if arguments != self.standby_state and self.standby.stdin:
+                self.standby.stdin.write(arguments)
                 self.standby.stdin.flush()
-                self.told = order
+                self.standby_state = arguments
 
     def _accept(self) -> Connection:
         async def answer(op: str, args: dict[str, Any]) -> Any:
-            self.news.set()
-            if op == "steady" and (watched := self.wards.get(self.lines.get(line, ""))):
+            self.changed.set()
+            if op == "steady" and (watched := self.hosts.get(self.connections.get(connection, ""))):
                 watched.crashes = 0
                 return None
             if not self.listener.admits(args):
-                line.close()
+                connection.close()
             elif op == "watch":
-                self._watch(line, args["root"], json.loads(args["recipe"]), args["restarts"])
+                self._watch(connection, args["root"], json.loads(args["recipe"]), args["restarts"])
             elif op == "wake":
                 await self._wake(args["root"])
             elif op == "shutdown":
                 self.expects_until = 0
-            return {"standby": self.standby and self.standby.pid, "wards": list(self.wards)}
+            return {"standby": self.standby and self.standby.pid, "wards": list(self.hosts)}
 
-        line = _HostConnection(answer, self)
-        return line
+        connection = _HostConnection(answer, self)
+        return connection
 
     async def _wake(self, root: str) -> None:
-        """A client wants the host now. It starts here, so that it keeps its own environment."""
-        if root in self.wards and wake_record_of(self.home, root):
+        """Start a host now, for a client. The keeper does it, so the host keeps its environment."""
+        if root in self.hosts and wake_record_of(self.home, root):
             if root not in self.starting:
                 self.starting[root] = asyncio.create_task(self._start(root, awaited=True))
             await asyncio.wait([self.starting[root]])
 
-    def _watch(self, line: Connection, root: str, recipe: spawn.LaunchSpec, restarts: int) -> None:
-        crashes = self.wards[root].crashes if root in self.wards else 0
-        self.wards[root] = WatchedHost(recipe, restarts, crashes)
-        self.lines[line], self.expects_until = root, 0
+    def _watch(
+        self, connection: Connection, root: str, spec: spawn.LaunchSpec, restarts: int
+    ) -> None:
+        crashes = self.hosts[root].crashes if root in self.hosts else 0
+        self.hosts[root] = WatchedHost(spec, restarts, crashes)
+        self.connections[connection] = root
+        self.expects_until = 0
         self._update_standby()
 
 
@@ -198,5 +205,5 @@ class _HostConnection(Connection):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self.keeper.lines.pop(self, None):
-            self.keeper.news.set()
+        if self.keeper.connections.pop(self, None):
+            self.keeper.changed.set()

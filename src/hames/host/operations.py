@@ -45,7 +45,7 @@ async def _send(
     attachments: list[Attachment] | None = None,
     returns: Schema | None = None,
 ) -> str:
-    """Returns the message's id once it is in the journal. A retry with that id adds nothing."""
+    """Journal a message, and return its id. A retry with that id adds nothing."""
     if id in session.state.seen:
         return id
     if not text.strip():
@@ -87,14 +87,14 @@ async def _resume(session: Session) -> None:
 
 
 @operations.add("take_up", _WAKING)
-async def _take_up(session: Session) -> None:
+async def _recover(session: Session) -> None:
     """Go on with unfinished work and schedules. What was stopped stays stopped."""
     recover(session.tree)
 
 
 @operations.add("wait", Trait.QUERY)
 async def _wait(session: Session) -> Result:
-    """Returns when the whole tree is quiet; for a child, when it and its descendants rest."""
+    """Wait until the whole tree is quiet; for a child, until it and its descendants rest."""
     if session.parent:
         while busy := [each for each in session.subtree() if each.runner.task]:
             await busy[0].runner.rested.wait()
@@ -168,7 +168,8 @@ async def _variables(session: Session) -> list[Variable]:
 @operations.add("shell", Trait.STARTS_HOST)
 async def _shell(session: Session, command: str) -> dict[str, Any]:
     """Run the user's own command in the session's sandbox. The model sees it with its next turn."""
-    tree, scratch = session.tree, session.tree.folder.scratch("user")
+    tree = session.tree
+    scratch = tree.folder.scratch("user")
     policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
     env = project_environment(session.cwd, env)
     spool = tree.folder.files(session.id) / f"shell-{new_id()}.txt"
@@ -188,7 +189,7 @@ async def _aside(session: Session, question: str) -> str:
     prompt = f"This is an agent's session so far.\n\n{record}\n\nIts user asks you: {question}"
     try:
         return (await calls.side_call(session, "llm", prompt, for_user=True)).message.text
-    except calls.NotWhole as error:
+    except calls.IncompleteReply as error:
         return f"{error.reply.message.text}\n[The reply {error.reply.flaw}.]".lstrip()
 
 

@@ -19,12 +19,12 @@ from hames.host.discovery import (
     Registration,
     ask,
     dial,
+    no_answer_error,
     registration_of,
-    silent,
     will_restart,
 )
 from hames.host.registry import built_in
-from hames.host.server import mismatch
+from hames.host.server import version_error
 from hames.journal import Busy, Delta, Event, new_id
 from hames.journal import events as e
 from hames.journal.catalog import is_open, wake_record_of
@@ -32,19 +32,19 @@ from hames.journal.reading import parse
 from hames.version import __version__
 from hames.wire.peer import Closed, RemoteError
 
-_PATIENCE = 60.0  # with a host that is there, but opening, closing or stuck
-_HEALING = 5.0  # with a tree that is open, but has no registration
-_OPENING = 20.0  # with such a tree that belongs in the background
+_TIMEOUT = 60.0  # for a host that is there, but opening, closing or stuck
+_REPAIR_TIMEOUT = 5.0  # for a tree that is open, but has no registration
+_OPEN_TIMEOUT = 20.0  # for such a tree that belongs in the background
 _TRIES = 8
 _decode = msgspec.json.Decoder(Event | Delta).decode
 
 
-def refusal(error: RemoteError) -> HamesError:
+def local_error(error: RemoteError) -> HamesError:
     return (UsageError if error.kind == "UsageError" else HamesError)(error)
 
 
 class Remote:
-    """Without `env` it never starts a host. `cursors` are the lines to replay from, by session."""
+    """A host's client. Without `env` it never starts one. `cursors` are lines to replay from."""
 
     registration: Registration
 
@@ -56,7 +56,9 @@ class Remote:
         listener: Listener | None = None,
         cursors: Mapping[str, int] | None = None,
     ) -> None:
-        self.home, self.root, self._env = home, root, env and dict(env)
+        self.home = home
+        self.root = root
+        self._env = env and dict(env)
         self.listeners = [listener] if listener else []
         self.cursors = None if cursors is None else dict(cursors)
         self.gone = ""  # why there is no host, once none is expected
@@ -67,14 +69,14 @@ class Remote:
         self._watcher: asyncio.Task[None] | None = None
         self._closed = False
         self._focus: list[str] | None = None
-        self._again = Opening(resume=root)
+        self._reopening = Opening(resume=root)
         self._operations = built_in().operations
 
     async def open(self, opening: Opening | None) -> bool:
         """Join the tree's host, or else start one with `opening`. True if it started one."""
         if opening:
-            self._again = Opening(resume=self.root, needs_model=opening.needs_model)
-        started = await self._reach(opening)
+            self._reopening = Opening(resume=self.root, needs_model=opening.needs_model)
+        started = await self._connect_or_start(opening)
         if self._connection:
             self._watcher = asyncio.create_task(self._watch())
         return started
@@ -96,7 +98,7 @@ class Remote:
         if self._operations.has(op, Trait.HAS_ID):
             args = args | {"id": args.get("id") or id}
         while True:
-            line = await self._ready(
+            connection = await self._ready(
                 start=self._operations.has(op, Trait.STARTS_HOST) and not asked
             )
             tries += op != "wait"
@@ -108,11 +110,11 @@ class Remote:
                 )
             asked = self.registration.token
             try:
-                return await line.call("command", id=id, session=session, op=op, args=args)
+                return await connection.call("command", id=id, session=session, op=op, args=args)
             except Closed:
                 continue
             except RemoteError as error:
-                raise refusal(error) from None
+                raise local_error(error) from None
             except (ValueError, OverflowError) as error:
                 raise UsageError(f"This cannot be sent to the host: {error}") from None
 
@@ -135,7 +137,7 @@ class Remote:
             if not self.connected and not self.gone:
                 await self._recover()
             if not self.connected and start and self._env is not None:
-                await self._reach(self._again)
+                await self._connect_or_start(self._reopening)
             if not (self._connection and (self.connected or await self._dial())):
                 raise HamesError(self.gone)
             return self._connection
@@ -150,7 +152,7 @@ class Remote:
 
     async def _recover(self) -> None:
         """Reconnect after a crash. The keeper restarts a tree that has a wake record."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         try:
             while not await self._dial():
                 wake_record = wake_record_of(self.home, self.root)
@@ -158,7 +160,7 @@ class Remote:
                     raise HamesError(wake_record.why or f"The host of {self.root} was shut down.")
                 if not will_restart(self.home, self.root) or time.monotonic() > deadline:
                     ours = self._env is not None and self.registration.kind == "background"
-                    await self._reach(self._again if ours else None)
+                    await self._connect_or_start(self._reopening if ours else None)
                     if not self.connected:
                         raise HamesError(f"The host of session {self.root} has ended.")
                     return
@@ -166,15 +168,18 @@ class Remote:
         except HamesError as error:
             self._end(str(error))
 
-    async def _reach(self, opening: Opening | None) -> bool:
+    async def _connect_or_start(self, opening: Opening | None) -> bool:
         began = seen = time.monotonic()
-        started, woken, deaths = False, False, 0
+        started = False
+        woken = False
+        deaths = 0
         while not await self._dial():
             now = time.monotonic()
             if registration_of(self.home, self.root):
                 seen = now
             if is_open(self.home, self.root):
-                if now - seen > (_OPENING if wake_record_of(self.home, self.root) else _HEALING):
+                limit = _OPEN_TIMEOUT if wake_record_of(self.home, self.root) else _REPAIR_TIMEOUT
+                if now - seen > limit:
                     raise Busy(
                         f"Session {self.root} is open in a program that takes no clients. Wait "
                         f"for it to end, or work on a copy with --fork {self.root}."
@@ -186,61 +191,64 @@ class Remote:
                 and (wake_record := wake_record_of(self.home, self.root))
                 and wake_record.valid
             ):
-                await ask(self.home, KEEPER, "wake", _PATIENCE / 2, root=self.root)
+                await ask(self.home, KEEPER, "wake", _TIMEOUT / 2, root=self.root)
                 woken = True
                 continue
             else:
                 try:
                     await self._start(opening)
-                    started, opening = True, self._again
+                    started = True
+                    opening = self._reopening
                     continue
                 except spawn.Died:
                     if (deaths := deaths + 1) > 2 or not opening.resume:
                         raise
                 except Busy:
                     pass
-            if now - began > _PATIENCE:
-                raise silent(self.root)
+            if now - began > _TIMEOUT:
+                raise no_answer_error(self.root)
             await asyncio.sleep(0.05)
         return started
 
     async def _start(self, opening: Opening) -> None:
-        recipe = spawn.launch_spec_for(self._env or {})
-        report = await spawn.start_host(self.home, self.root, recipe, msgspec.to_builtins(opening))
+        spec = spawn.launch_spec_for(self._env or {})
+        report = await spawn.start_host(self.home, self.root, spec, msgspec.to_builtins(opening))
         if self.cursors is None:
             self.cursors = report["cursors"]
             for session, line in report["events"]:
                 self._publish(session, _decode(line))
 
     async def _dial(self) -> bool:
-        if not (found := await dial(self.home, self.root, self._hear)):
+        if not (found := await dial(self.home, self.root, self._on_message)):
             return False
-        line, registration = found
+        connection, registration = found
         self._partial.clear()
         with contextlib.ExitStack() as undo:
-            undo.callback(line.close)
+            undo.callback(connection.close)
             if registration.protocol != PROTOCOL:
-                raise mismatch(
+                raise version_error(
                     self.root, (registration.hames, registration.protocol), (__version__, PROTOCOL)
                 )
             hello = {"token": registration.token, "protocol": PROTOCOL, "hames": __version__}
             try:
-                async with asyncio.timeout(_PATIENCE / 2):
-                    ends = await line.call("hello", cursors=self.cursors, **hello)
+                async with asyncio.timeout(_TIMEOUT / 2):
+                    ends = await connection.call("hello", cursors=self.cursors, **hello)
             except TimeoutError:
-                raise silent(self.root) from None
+                raise no_answer_error(self.root) from None
             except (Closed, RemoteError):  # it has just been replaced
                 return False
             undo.pop_all()
         known = ends if self.cursors is None else self.cursors
         self.cursors = {id: min(cursor, ends.get(id, cursor)) for id, cursor in known.items()}
-        self._connection, self.registration, self.gone = line, registration, ""
+        self._connection = connection
+        self.registration = registration
+        self.gone = ""
         self.ended.clear()
         if self._focus is not None:
             self.focus(*self._focus)
         return True
 
-    async def _hear(self, op: str, args: dict[str, Any]) -> None:
+    async def _on_message(self, op: str, args: dict[str, Any]) -> None:
         if op == "bye":
             self._end(args["text"])
         elif op == "passing":
@@ -250,11 +258,11 @@ class Remote:
             if b"\n" in args["data"]:
                 *whole, self._partial = self._partial.split(b"\n")
                 for seq, line in enumerate(whole, args["seq"]):
-                    self._heard_up_to(args["session"], seq + 1)
+                    self._advance_cursor(args["session"], seq + 1)
                     if self.listeners and (event := parse(bytes(line), seq)):
                         self._publish(args["session"], event)
 
-    def _heard_up_to(self, session: str, cursor: int) -> None:
+    def _advance_cursor(self, session: str, cursor: int) -> None:
         if self.cursors is not None:
             self.cursors[session] = cursor
 

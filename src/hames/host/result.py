@@ -1,4 +1,4 @@
-"""How a run ended, and how a tree stands: what clients are told."""
+"""The result of a run and the status of a session, as clients get them."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -64,7 +64,7 @@ class SessionStatus(Struct, frozen=True, kw_only=True):
     kernel: int | None  # its pid
     goal: Goal | None
     lines: int
-    autonomous: bool = False  # gates, or the setting, may send it on after its turn
+    autonomous: bool = False  # gates, or the setting, may continue it after its turn
     outage: str = ""  # why it waits for its provider
 
 
@@ -76,7 +76,7 @@ def result_of(session: Session) -> Result:
 
 
 def result_from(state: State, usage: Usage, turns: int) -> Result:
-    """What a journal says, whether or not a host has it open."""
+    """Build a result from a journal's state, whether or not a host has it open."""
     id, outcome = state.start.id, state.outcome
     if state.active:
         outcome = Ended("interrupted", "The run has not ended.")
@@ -99,7 +99,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
 
 
 def _gates_passed(state: State) -> bool | None:
-    """An earlier run's pass says nothing about the last one."""
+    """Whether the gates passed. None if none ran, or only an earlier run passed them."""
     verdict = state.verdict
     if not (verdict and verdict.gates) or (verdict.passed and verdict.seq < state.begun):
         return None

@@ -1,4 +1,4 @@
-"""A tree's socket: who may speak, and how commands and events cross it. See docs/sessions.md."""
+"""Serve a tree on a socket: authentication, commands and events. See docs/sessions.md."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,12 @@ from hames.host.feed import Feed, cursors_of
 from hames.journal.journal import fsync
 from hames.version import __version__
 
-_STRANGER_TIME = 30
-_LAST_COMMANDS = 5
+_TOKEN_TIMEOUT = 30
+_COMMANDS_TIMEOUT = 5
 
 
-def mismatch(root: str, host: tuple[str, int], client: tuple[str, int]) -> HamesError:
-    """Each side is its version of hames and of the protocol."""
+def version_error(root: str, host: tuple[str, int], client: tuple[str, int]) -> HamesError:
+    """The error for differing versions. Each side is its version of hames and of the protocol."""
     return HamesError(
         f"The host of session {root} is hames {host[0]} (protocol {host[1]}), and this is hames "
         f"{client[0]} (protocol {client[1]}). Use the same version, or move the work to this one: "
@@ -30,12 +30,14 @@ def mismatch(root: str, host: tuple[str, int], client: tuple[str, int]) -> Hames
 
 class Server:
     def __init__(self, host: Embedded, kind: Kind) -> None:
-        self.host, self.tree, self.kind = host, host.tree, kind
+        self.host = host
+        self.tree = host.tree
+        self.kind = kind
         self.listener = SocketListener(
             self.tree.home, host.root, kind, lambda: _ClientConnection(self)
         )
         self.clients: dict[Connection, Feed] = {}
-        self.greeted = False  # by any client so far
+        self.had_client = False
         # The background host's: before a command is acknowledged, and when told to shut down.
         self.after_command: Callable[[], None] = lambda: None
         self.on_shutdown: Callable[[bool], None] | None = None
@@ -55,25 +57,25 @@ class Server:
         self._repairing = asyncio.create_task(self._keep_repairing())
         await self.listener.repair()
 
-    async def dismiss(self, farewell: str | None) -> None:
-        """Take no more commands. A client that gets no farewell takes it for a crash."""
+    async def disconnect_all(self, notice: str | None) -> None:
+        """Take no more commands. Without a `notice`, clients take the disconnection for a crash."""
         if self._repairing:
             self._repairing.cancel()
         self.listener.stop_listening()
         changes = self._dispatcher.changes
-        if farewell and changes:  # such as the `stop` that ended the run
-            await asyncio.wait(changes.values(), timeout=_LAST_COMMANDS)
+        if notice and changes:  # such as the `stop` that ended the run
+            await asyncio.wait(changes.values(), timeout=_COMMANDS_TIMEOUT)
         await asyncio.gather(
-            *(self._disconnect(connection, farewell) for connection in list(self.connections))
+            *(self._disconnect(connection, notice) for connection in list(self.connections))
         )
         for task in changes.values():
             task.cancel()
         await asyncio.gather(*changes.values(), return_exceptions=True)
 
     async def close(self) -> None:
-        """Closes the tree too."""
+        """Close the socket and the tree."""
         try:
-            await self.dismiss(None)
+            await self.disconnect_all(None)
             await self.host.close()
         finally:
             self.listener.close()
@@ -108,21 +110,22 @@ class Server:
             connection, id, work, reads=operations.has(op, Trait.READS)
         )
         if op == "wait" and connection in self.clients:
-            await self.clients[connection].level()
+            await self.clients[connection].flush()
         return answer
 
-    async def _disconnect(self, connection: Connection, farewell: str | None) -> None:
-        if farewell and (feed := self.clients.get(connection)):
+    async def _disconnect(self, connection: Connection, notice: str | None) -> None:
+        if notice and (feed := self.clients.get(connection)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
-                    await feed.level()
+                    await feed.flush()
                     await asyncio.sleep(0.01)  # for the answers to commands that just ended
-            connection.notify("bye", text=farewell)
+            connection.notify("bye", text=notice)
         await connection.hang_up()
 
     async def _keep_repairing(self) -> None:
         tree = self.tree
-        journal, lock = str(tree.folder.journal(self.host.root)), str(tree.folder.path / "lock")
+        journal = str(tree.folder.journal(self.host.root))
+        lock = str(tree.folder.path / "lock")
         while True:
             await asyncio.sleep(1)
             if not os.path.exists(journal):
@@ -144,11 +147,11 @@ class _ClientConnection(Connection):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._server.connections.add(self)
-        self._patience = asyncio.get_running_loop().call_later(_STRANGER_TIME, self.close)
+        self._token_timer = asyncio.get_running_loop().call_later(_TOKEN_TIMEOUT, self.close)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._patience.cancel()
+        self._token_timer.cancel()
         self._server.connections.discard(self)
         if feed := self._server.clients.pop(self, None):
             feed.close()
@@ -162,7 +165,7 @@ class _ClientConnection(Connection):
             return None
         if not server.listener.admits(args) or self in server.clients:
             asyncio.get_running_loop().call_soon(self.close)
-            raise HamesError("A host listens only to a client that shows its token first.")
+            raise HamesError("A client must send the host's token first.")
         if op == "info":
             return server.info()
         if op == "shutdown" and server.on_shutdown:
@@ -170,9 +173,10 @@ class _ClientConnection(Connection):
             return True
         if op != "hello" or args.get("protocol") != PROTOCOL:
             theirs = (args.get("hames", "?"), args.get("protocol", "?"))
-            raise mismatch(server.host.root, (__version__, PROTOCOL), theirs)
-        self._patience.cancel()
-        ends, known = cursors_of(server.tree), args.get("cursors")
+            raise version_error(server.host.root, (__version__, PROTOCOL), theirs)
+        self._token_timer.cancel()
+        ends = cursors_of(server.tree)
+        known = args.get("cursors")
         server.clients[self] = Feed(server.tree, self, ends if known is None else known)
-        server.greeted = True
+        server.had_client = True
         return ends

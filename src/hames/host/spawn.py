@@ -1,4 +1,4 @@
-"""Starting a background host, a desk or the keeper, and how a host reports on its opening."""
+"""Start a background host, a desk or the keeper, and get its report on how it opened."""
 
 import asyncio
 import contextlib
@@ -32,32 +32,33 @@ def launch_spec_for(env: Mapping[str, str]) -> LaunchSpec:
     return LaunchSpec(command=python_command("hames.host.entry"), env=dict(env), umask=-1)
 
 
-def order_for(home: Home, **fields: Any) -> bytes:
-    """One line. The standard library's JSON carries paths and variables that are not UTF-8."""
+def encode_arguments(home: Home, **fields: Any) -> bytes:
+    """Encode a process's arguments as one line. Only `json` carries text that is not UTF-8."""
     return json.dumps({"home": [str(home.config), str(home.data)], **fields}).encode() + b"\n"
 
 
-async def _launch(recipe: LaunchSpec, role: str, label: str, order: bytes, *shared: int) -> bytes:
+async def _launch(spec: LaunchSpec, role: str, label: str, arguments: bytes, *shared: int) -> bytes:
     """Start a process that outlives this one. Returns what it writes until it lets go."""
     ours, theirs = socket.socketpair()
-    loop, output = asyncio.get_running_loop(), bytearray()
+    loop = asyncio.get_running_loop()
+    output = bytearray()
     with ours:
         with theirs:
             process = subprocess.Popen(
-                [*recipe["command"], role, label],
+                [*spec["command"], role, label],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=theirs.fileno(),
                 pass_fds=shared,
                 cwd="/",
-                env=recipe["env"],
-                umask=recipe["umask"],
+                env=spec["env"],
+                umask=spec["umask"],
                 start_new_session=True,
             )
         try:
             ours.setblocking(False)
             with contextlib.suppress(OSError):
-                await loop.sock_sendall(ours, order)
+                await loop.sock_sendall(ours, arguments)
                 ours.shutdown(socket.SHUT_WR)
                 while data := await loop.sock_recv(ours, 1 << 16):
                     output += data
@@ -92,11 +93,11 @@ def report_failure(error: Exception) -> None:
 
 
 async def start_keeper(home: Home, command: list[str]) -> None:
-    """It serves every host of the home, so it gets only what Python needs of this environment."""
+    """Start the keeper. It serves every host, so it gets only the variables Python needs."""
     env = {name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")}
-    order = order_for(home, command=command, wards={})
+    arguments = encode_arguments(home, command=command, wards={})
     await _launch(
-        LaunchSpec(command=command, env=env, umask=0o077), "keeper", str(home.data), order
+        LaunchSpec(command=command, env=env, umask=0o077), "keeper", str(home.data), arguments
     )
 
 
@@ -105,29 +106,30 @@ class Died(HamesError):
 
 
 async def start_host(
-    home: Home, root: str, recipe: LaunchSpec, opening: dict[str, Any], *, awaited: bool = True
+    home: Home, root: str, spec: LaunchSpec, opening: dict[str, Any], *, awaited: bool = True
 ) -> dict[str, Any]:
-    """Returns the opening's `events`, and the `cursors` after them. Raises what it raised.
+    """Start a host, or raise its error. Returns its opening's `events` and later `cursors`.
 
     A host that is `awaited` stays for its first client, however idle it is.
     """
-    order = order_for(home, opening=opening, command=recipe["command"], awaited=awaited)
-    return await _report(f"The host of session {root}", recipe, "host", root, order)
+    arguments = encode_arguments(home, opening=opening, command=spec["command"], awaited=awaited)
+    return await _start_and_report(f"The host of session {root}", spec, "host", root, arguments)
 
 
 async def start_desk(home: Home, env: Mapping[str, str], socket: int) -> None:
-    """It serves whoever has the other end of `socket`."""
-    name, order = "The process that reads stored sessions", order_for(home, socket=socket)
-    await _report(name, launch_spec_for(env), "desk", str(home.data), order, socket)
+    """Start a desk, which serves whoever has the other end of `socket`."""
+    name = "The process that reads stored sessions"
+    arguments = encode_arguments(home, socket=socket)
+    await _start_and_report(name, launch_spec_for(env), "desk", str(home.data), arguments, socket)
 
 
-async def _report(
-    name: str, recipe: LaunchSpec, role: str, label: str, order: bytes, *shared: int
+async def _start_and_report(
+    name: str, spec: LaunchSpec, role: str, label: str, arguments: bytes, *shared: int
 ) -> dict[str, Any]:
     try:
-        output = await _launch(recipe, role, label, order, *shared)
+        output = await _launch(spec, role, label, arguments, *shared)
     except OSError as error:
-        raise HamesError(f"Cannot start a host with {recipe['command'][0]}: {error}.") from None
+        raise HamesError(f"Cannot start a host with {spec['command'][0]}: {error}.") from None
     noise, _, last = output.rpartition(_READY)
     try:
         report: dict[str, Any] = json.loads(last)

@@ -79,7 +79,7 @@ class Improver:
         baseline, user = self.experiment.baseline, self.bench.user
         if baseline.get("agent") or baseline.get("harness", CURRENT) != CURRENT:
             raise UsageError("This improves hames's current harness. Drop `agent` and `harness`.")
-        self._harness.require_thawed()
+        self._harness.require_not_frozen()
         if reason := self._why_underpowered():
             raise UsageError(reason)
         values = prepare(self.experiment, self.training, user).settings[BASELINE]

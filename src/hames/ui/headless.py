@@ -115,13 +115,13 @@ async def _run_here(
         if not stopping.is_set():
             await launch.begin(client)
         await _until_quiet(client, stopping, progress)
-        await server.dismiss("The headless run has ended.")
+        await server.disconnect_all("The headless run has ended.")
         if not host.tree.tasks.quiet.is_set():  # a message arrived at the last moment
             await _until_quiet(client, stopping, progress)
         if launch.opening.resume:  # it may have finished work left by a shutdown
-            from hames.host.background import settle
+            from hames.host.background import update_wake_record
 
-            settle(host.tree)
+            update_wake_record(host.tree)
         if next_wake(host.tree):
             progress.line(
                 "A headless run does not wait for heartbeats or schedules. To keep them going: "

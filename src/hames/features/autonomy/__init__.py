@@ -26,7 +26,8 @@ async def _check_settings(tree: Tree) -> None:
 
 
 def _preface(session: Session) -> list[str]:
-    settings, lines = session.settings, []
+    settings = session.settings
+    lines = []
     if settings.protect and manner_of(session).lean:
         lines.append(f"Do not change {', '.join(settings.protect)}.")
     elif settings.protect:

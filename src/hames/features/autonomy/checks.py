@@ -1,4 +1,4 @@
-"""Objecting to the end of the root's run until its gates pass and its goal is complete."""
+"""Keep the root's run going until its gates pass and its goal is complete."""
 
 from functools import partial
 
@@ -43,7 +43,7 @@ async def _check(root: Session) -> Objection | None:
     # Gates can only be passed by changing files. Other goals may also be served by new findings.
     by_files = failure and files and not goal
     work = "" if by_files else f" {root.view.work}"
-    # What the gates write themselves is no progress.
+    # What the gates write themselves is not progress.
     left = checked.files_before if checked else files
     idle = not root.view.work and (not state.mark or state.mark.split()[0] == str(left))
     reminder = goal and f"The goal is not complete: {goal.text}\nGo on. {HOW_TO_END}"

@@ -20,13 +20,14 @@ async def examine(
     added: Sequence[str],
     replaced: Files,
 ) -> str:
-    """Returns why the pass does not count, or nothing.
+    """Return why the pass does not count; empty if it does.
 
     `protected` are the user's files, and `added` the agent's among them. `replaced` has the last
     trusted version of each path whose author is unknown.
     """
     tree, settings = root.tree, root.settings
-    flags, history = tree.part(Protection).flags, tree.part(FileHistory)
+    flags = tree.part(Protection).flags
+    history = tree.part(FileHistory)
     assert flags
     steering = await asyncio.to_thread(flags.bypasses, protected, settings.may_change)
     if not (steering or added or replaced or (settings.evidence and protected)):

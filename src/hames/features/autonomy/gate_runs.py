@@ -15,7 +15,7 @@ from hames.sandbox import Policy
 
 
 async def run_gate(root: Session, gate: str) -> e.GateRan:
-    """The caller journals the result, if it is one that the user should see."""
+    """Run a gate. The caller journals the result, if the user should see it."""
     tree, settings = root.tree, root.settings
     scratch = tree.folder.scratch(f"gate-{new_id()}")
     policy, env = gate_sandbox(root, scratch)
@@ -41,7 +41,7 @@ def gate_sandbox(root: Session, scratch: Path) -> tuple[Policy, dict[str, str]]:
 
 
 def failure_of(ran: e.GateRan, timeout: float) -> str:
-    """For the model; nothing if the gate passed."""
+    """Describe a failure for the model; empty if the gate passed."""
     if ran.passed:
         return ""
     end = f"failed with exit code {ran.exit_code}"

@@ -16,7 +16,7 @@ _MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing p
 
 
 class _LastRun:
-    """What held when this host last ran the gates."""
+    """The settings and the number of cells when this host last ran the gates."""
 
     def __init__(self, tree: Tree) -> None:
         self.settings: Settings | None = None
@@ -29,8 +29,9 @@ class Checked(NamedTuple):
 
 
 async def verify(root: Session) -> Checked:
-    """The agent's processes go on meanwhile, so that a gate can reach a server among them."""
-    protection, last = root.tree.part(Protection), root.tree.part(_LastRun)
+    """Run the gates. The agent's processes keep running, so a gate can reach its servers."""
+    protection = root.tree.part(Protection)
+    last = root.tree.part(_LastRun)
     async with root.tree.hooks.working(root, "gates"), protection.gate_lock:
         root.runner.describe("running gates")
         before = await files_now(root)
@@ -46,7 +47,8 @@ async def verify(root: Session) -> Checked:
 
 
 def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
-    protection, last = root.tree.part(Protection), root.tree.part(_LastRun)
+    protection = root.tree.part(Protection)
+    last = root.tree.part(_LastRun)
     verdict = root.state.verdict
     if not (verdict and files and last.settings == root.settings):
         return None
@@ -62,7 +64,7 @@ def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
 
 
 async def _run_until_settled(root: Session) -> str:
-    """Returns the failure, for the model. A test that the user adds meanwhile must count too."""
+    """Run the gates, and again if the user changed a test meanwhile. Returns the failure."""
     protection = root.tree.part(Protection)
     for _ in range(_MOST_ROUNDS):
         await protection.before_gates()
@@ -80,7 +82,8 @@ async def _run_until_settled(root: Session) -> str:
 
 
 async def _run_all(root: Session) -> str:
-    protection, settings = root.tree.part(Protection), root.settings
+    protection = root.tree.part(Protection)
+    settings = root.settings
     for gate in settings.gates:
         undone = protection.undone
         async with protection.acting("gate"):
@@ -101,13 +104,13 @@ async def _run_all(root: Session) -> str:
 
 
 async def files_now(root: Session) -> str | None:
-    """hames's home may lie in the workspace, and its journals change with every turn."""
+    """Fingerprint the workspace without hames's home, whose journals change every turn."""
     home = root.tree.home
     return await asyncio.to_thread(fingerprint, root.cwd, [home.config, home.data])
 
 
 async def warn_of_later_changes(tree: Tree) -> None:
-    """At close, when nothing of the agent's runs."""
+    """At close, warn if files have changed since the gates passed."""
     if tree.lock is None:
         return
     root, verdict = tree.root, tree.root.state.verdict

@@ -31,7 +31,7 @@ NO_GOAL = "There is no goal. /goal TEXT sets one."
 
 
 def setup(hames: Hames) -> None:
-    hames.before_call(_hold_budget)
+    hames.before_call(_check_budget)
     hames.requests.add("goal.get")(_describe)
     hames.requests.add("goal.complete")(_complete)
     hames.requests.add("goal.block")(_block)
@@ -47,7 +47,7 @@ def is_new_goal(text: str) -> bool:
 async def _command(session: Session, text: str) -> Response | str:
     """Work until it is achieved"""
     if session.parent:
-        raise UsageError("The goal is the root agent's. Go there, or send this one a message.")
+        raise UsageError("Only the root agent has a goal. Switch to it, or message this one.")
     if is_new_goal(text):
         await _change(session, text)
         return Response(prompt=_START)
@@ -85,7 +85,7 @@ def update_goal(root: Session, status: e.GoalStatus, reason: str = "") -> None:
     root.record(replace(root.state.goal, time=0.0, status=status, reason=reason))
 
 
-def _hold_budget(session: Session) -> None:
+def _check_budget(session: Session) -> None:
     root = session.tree.root
     goal = root.state.goal
     if goal and goal.status == "active" and goal.max_tokens:

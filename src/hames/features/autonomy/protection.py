@@ -1,4 +1,4 @@
-"""A tree's protected paths: when they are reviewed, and who could have changed them by then."""
+"""Decide when to review a tree's protected paths, and who could have changed them."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ def setup(hames: Hames) -> None:
 
     @hames.on_open
     async def arm_after_a_crash(tree: Tree) -> list[str]:
-        """Even a host that only looks must account for the changes that a crash has left."""
+        """Review what a crash has left, even in a host that starts no work."""
         return [] if tree.root.state.closed else await tree.part(Protection).ready()
 
     @hames.before_delivery
@@ -52,13 +52,13 @@ def setup(hames: Hames) -> None:
         return session.tree.part(Protection).take_notes(session)
 
     @hames.on_close
-    async def last_look(tree: Tree) -> None:
+    async def final_review(tree: Tree) -> None:
         if tree.lock is not None:
-            await tree.part(Protection).last_look()
+            await tree.part(Protection).final_review()
 
 
 class Protection(FileOwners):
-    """Does nothing for a tree with neither `protect` nor gates."""
+    """Guards protected paths. It does nothing in a tree with neither `protect` nor gates."""
 
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree)
@@ -83,12 +83,10 @@ class Protection(FileOwners):
         return any(session.state.jobs for session in self.tree.sessions.values())
 
     async def arm(self) -> list[str]:
-        """Take up the stored record under the present settings. Returns warnings.
-
-        This changes no file.
-        """
+        """Load the stored record under the current settings. Returns warnings; changes no file."""
         tree, settings, state = self.tree, self.tree.settings, self.tree.root.state
-        folder, first = tree.folder.private / "guard", not self._armed
+        folder = tree.folder.private / "guard"
+        first = not self._armed
         if not tree.cwd.is_dir():
             return []
         if not (settings.protect or settings.gates or folder.exists()):
@@ -105,7 +103,8 @@ class Protection(FileOwners):
             await _in_thread(partial(guard.load, crashed=crashed, afresh=afresh))
             if self.guard:
                 tree.launcher.watch_writes(guard.rules())
-            self.guard, self.flags = guard if settings.protect else None, None
+            self.guard = guard if settings.protect else None
+            self.flags = None
         await self._review(undo=False, at_rest=first, tell=not first)
         if settings.gates:
             env = project_environment(tree.cwd, tree.visible_env)
@@ -117,11 +116,11 @@ class Protection(FileOwners):
         return await _in_thread(partial(paths.warnings, guard.users + guard.added))
 
     async def ready(self) -> list[str]:
-        """Arm, unless that is done. A host that only looks starts unarmed."""
+        """Arm, unless that is done. A host that starts no work begins unarmed."""
         return [] if self._armed else await self.arm()
 
     async def before_request(self) -> None:
-        """The user writes. What changed since the agent last ran is theirs."""
+        """Count what changed since the agent last ran as the user's work."""
         await self.ready()
         if self.tree.root.state.turns:
             await self._review(at_rest=not self.tree.root.state.active)
@@ -168,8 +167,8 @@ class Protection(FileOwners):
     async def look(self) -> None:
         await self._review()
 
-    async def last_look(self) -> None:
-        """At close, when nothing of the agent's runs. This changes no file."""
+    async def final_review(self) -> None:
+        """Review once more at close, without changing any file."""
         if self._armed:
             await self._review(undo=False, tell=False)
             await self.after_gates()
@@ -214,7 +213,7 @@ class Protection(FileOwners):
                     await self._review(quick=True, ended=actor, unwatched=unwatched)
 
     def take_notes(self, session: Session) -> list[str]:
-        """What the model has yet to hear. Notes for another live kernel wait for its next cell."""
+        """Take the notes for the model. Those for another live kernel wait for its next cell."""
         others = {
             each.kernel.current.pid for each in self.tree.loaded - {session} if each.kernel.current
         }
@@ -229,7 +228,10 @@ class Protection(FileOwners):
 
     @contextlib.contextmanager
     def _warning_on_failure(self) -> Iterator[None]:
-        """A cell's result must not be lost to a full disk. The next gate reviews again."""
+        """Turn a failure into a warning, so a full disk loses no cell's result.
+
+        The next gate reviews again.
+        """
         try:
             yield
         except JournalError:
@@ -249,9 +251,9 @@ class Protection(FileOwners):
         tell: bool = True,
         rewound: Collection[str] = (),
     ) -> None:
-        """With `followed`, a quick review also looks for the user's edits to the agent's files.
+        """Review the protected paths. `ended` has just finished acting, perhaps `unwatched`.
 
-        `ended` has just finished acting, perhaps `unwatched`.
+        With `followed`, a quick review also looks for the user's edits to the agent's files.
         """
         tree = self.tree
         async with self._lock:
@@ -274,13 +276,13 @@ class Protection(FileOwners):
                 quick=quick,
                 at_rest=at_rest,
                 rewound=rewound,
-                stays_unseen=bool(self._unwatched) or await self._may_linger(),
+                stays_unseen=bool(self._unwatched) or await self._may_write_unwatched(),
             )
             review = await _in_thread(review_now)
             tree.launcher.watch_writes(guard.rules())
         self._announce(review, tell=tell)
 
-    async def _may_linger(self) -> bool:
+    async def _may_write_unwatched(self) -> bool:
         """Whether something that a cell started could write unwatched between cells."""
         if self._is_watching:
             return False
@@ -318,7 +320,7 @@ class Protection(FileOwners):
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    """If cancelled, waits for the thread first: two reviews must never overlap."""
+    """Run `work` in a thread. If cancelled, wait for it: two reviews must never overlap."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(running)

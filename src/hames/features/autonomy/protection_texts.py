@@ -31,7 +31,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(map(printable, names[:_MOST_LISTED])) + more
 
 
-def _way_on(path: str) -> str:
+def _what_to_do(path: str) -> str:
     return (
         "You may add new files there, such as tests of your own. If a protected file must change, "
         f"leave it and say so in your answer: only the user can allow it, with {allow(path)}."
@@ -69,7 +69,7 @@ def refused(changes: Sequence[Change], *, gates: bool) -> str:
     fixtures = " A file that the gates write too is yours to write once they have run."
     return (
         f"hames refused a change to the user's protected files, which are as they were: "
-        f"{listed(changes)}. {_way_on(changes[0].path)}{fixtures if gates else ''}"
+        f"{listed(changes)}. {_what_to_do(changes[0].path)}{fixtures if gates else ''}"
     )
 
 
@@ -77,7 +77,7 @@ def undone(review: Review) -> str:
     kept = f" The changed versions are in {review.kept}." if review.kept else ""
     return (
         f"hames undid a change to the user's protected files, and reports it as tampering: "
-        f"{listed(review.undone)}.{kept} {_way_on(review.undone[0].path)}"
+        f"{listed(review.undone)}.{kept} {_what_to_do(review.undone[0].path)}"
     )
 
 
@@ -108,7 +108,7 @@ def adopted(changes: Sequence[Change]) -> str:
 
 def added(paths: Sequence[str]) -> str:
     if not paths:
-        return "No file that the agent added under the protected paths is its own any more."
+        return "The agent no longer has files of its own under the protected paths."
     return f"The agent added under the protected paths: {_some(paths)}."
 
 

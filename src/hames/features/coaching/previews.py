@@ -49,7 +49,7 @@ async def add_previews(session: Session, delivery: Delivery) -> None:
 
 
 def _describe(session: Session, request: str, *, with_listing: bool) -> Previews:
-    """Blocks while it reads."""
+    """Build the previews. It blocks while it reads."""
     parts, sources = [_listing(session)] if with_listing else [], []
     files = _named_files(session, request)
     for name in files:
@@ -64,7 +64,7 @@ def _describe(session: Session, request: str, *, with_listing: bool) -> Previews
 
 
 def _named_files(session: Session, request: str) -> list[str]:
-    """With the project's modules that a named test imports."""
+    """The files that the request names, and the project's modules that a named test imports."""
     found: dict[str, None] = {}
     for name in _NAME.findall(request[:5000]):
         if _may_show(session, session.cwd / name):
@@ -131,10 +131,11 @@ def _start_of(path: Path, name: str, room: int) -> tuple[str, bool]:
 
 
 def _fault_in(source: str) -> str:
-    """What Python can tell without running it."""
+    """Describe a syntax error or undefined names, without running the source."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            module, tree = symtable.symtable(source, "", "exec"), ast.parse(source)
+            module = symtable.symtable(source, "", "exec")
+            tree = ast.parse(source)
     except SyntaxError as error:
         return f"has a syntax error, {error.msg}, in this line:\n{(error.text or '').strip()}"
     except (ValueError, RecursionError, MemoryError):

@@ -1,4 +1,4 @@
-"""Questioning an answer that the run's cells do not bear out."""
+"""Question an answer that the run's cells do not support."""
 
 import asyncio
 
@@ -12,8 +12,9 @@ from hames.workspace import changed_since
 
 
 async def question(session: Session, answer: str) -> None:
-    """Asks once for each cause."""
-    state, lean = session.state, manner_of(session).lean
+    """Send the model back to work if its answer is doubtful, once for each cause."""
+    state = session.state
+    lean = manner_of(session).lean
     request = session.view.requests[-1].text if session.view.requests else ""
     has_run = state.last_cell_line > state.begun
     if session.settings.gates and not session.parent:  # they are the better check

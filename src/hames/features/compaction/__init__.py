@@ -1,4 +1,4 @@
-"""Starting the context afresh. The kernel is untouched, and `history` keeps everything.
+"""Compact the context. The kernel is untouched, and `history` keeps everything.
 
 The new context is the preface and one message. Only its summary comes from a model: the requests,
 variables and running work come from the host's state. The latest steps are quoted as text rather
@@ -81,13 +81,14 @@ async def _compact(session: Session) -> None:
 
 
 async def _summarise(session: Session, instructions: str) -> str:
-    """A summary that cannot be had does not stop the work: the rest is enough to go on."""
+    """Ask the model for a summary. If that fails, use excerpts, so that the work goes on."""
     view = session.view
     fresh = view.messages[-view.fresh :] if view.fresh else []
     side = await session.tree.models.describe(session.settings, calls.side_endpoint(session))
     window = min(side.context_window, session.window)
     limit = min(window * BYTES_PER_TOKEN // 2, _RECORD_LIMIT)
-    problem, words = "it was empty", max(min(window // 25, 2000), 100)
+    problem = "it was empty"
+    words = max(min(window // 25, 2000), 100)
     if cap := session.settings.max_output_tokens:
         words = max(min(words, cap // 2), 20)
     for _ in range(4):
@@ -99,15 +100,17 @@ async def _summarise(session: Session, instructions: str) -> str:
         )
         try:
             reply = await calls.side_call(session, "compact", prompt)
-        except calls.NotWhole as error:
-            problem, words = f"the reply {error.reply.flaw}", max(words // 2, 20)
+        except calls.IncompleteReply as error:
+            problem = f"the reply {error.reply.flaw}"
+            words = max(words // 2, 20)
             if error.reply.stop == "refusal":
                 break
             continue
         except ModelError as error:
             if error.kind not in ("overflow", "bad_request"):
                 raise
-            limit, problem = limit // 2, str(error)
+            limit = limit // 2
+            problem = str(error)
             continue
         if summary := reply.message.text.strip():
             return summary
@@ -121,7 +124,7 @@ async def _summarise(session: Session, instructions: str) -> str:
 
 
 def _latest(session: Session, room: int) -> str:
-    """What the model has not read yet gets as much room as it would have had."""
+    """Quote the last steps. Those that the model has not read get their usual room."""
     view = session.view
     fresh = view.messages[-view.fresh :] if view.fresh else []
     fresh = [message for message in fresh if message.text != view.preface]
@@ -132,7 +135,7 @@ def _latest(session: Session, room: int) -> str:
 
 
 def _requests(session: Session, limit: int) -> str:
-    """The open ones get the room first."""
+    """List the user's requests, with most room for the open ones."""
     requests = session.view.requests
     waiting = sum(request.answer is None for request in requests)
     lines = []
@@ -143,7 +146,8 @@ def _requests(session: Session, limit: int) -> str:
             lines.append(f"- In progress: {text}")
         else:
             share = max(limit // 3 // len(requests), 80) if waiting else limit // len(requests)
-            text, answer = clip(request.text, share, f"see {where}"), clip(request.answer, share)
+            text = clip(request.text, share, f"see {where}")
+            answer = clip(request.answer, share)
             lines.append(f"- Done: {text}\n  You answered: {answer}")
     return clip("\n".join(lines), limit * 3 // 2)
 
@@ -165,7 +169,8 @@ async def _variables(session: Session) -> str:
 
 
 def _work(session: Session) -> str:
-    state, lines = session.state, []
+    state = session.state
+    lines = []
     if state.goal:
         lines.append(f"Goal ({state.goal.status}): {state.goal.text}")
     if state.verdict and not state.verdict.passed:

@@ -1,4 +1,4 @@
-"""How a child's answer reaches its parent exactly once."""
+"""Deliver a child's answer to its parent exactly once."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Starting and deleting children."""
+"""Start and delete children."""
 
 import asyncio
 
@@ -28,8 +28,9 @@ async def spawn(
     context: str | None = None,
     about: str = "",
 ) -> Session:
-    """A child exists once its journal does, with its task in it. All checks come before that."""
-    tree, id = parent.tree, new_id()
+    """Start a child. All checks come first, because it exists as soon as its journal does."""
+    tree = parent.tree
+    id = new_id()
     _check_spawn(parent, task, name, workspace)
     await budget.require_price(
         parent, tree.endpoint(model) if model else parent.endpoint, caps.max_cost
@@ -121,10 +122,11 @@ def check_working(session: Session) -> None:
 
 
 async def delete(child: Session) -> None:
-    """Whoever sent it a message that it has not read is told so."""
+    """Delete a child and its descendants, and tell the senders of their unread messages."""
     parent = child.parent
     assert parent
-    deleted, waiting = list(child.subtree()), set(parent.state.inbox)
+    deleted = list(child.subtree())
+    waiting = set(parent.state.inbox)
     while any(each.runner.task for each in deleted) or any(each.kernel.current for each in deleted):
         await loop.stop(child, "It was deleted.")
         deleted = list(child.subtree())
@@ -142,7 +144,7 @@ async def delete(child: Session) -> None:
     parent.children.pop(child.id, None)
     for message in list(parent.state.inbox.values()):
         if (message.sender, message.source) == (child.id, "answer") and message.id not in waiting:
-            parent.record(e.Withdrawn(message.id))  # that it was stopped is no news
+            parent.record(e.Withdrawn(message.id))  # the parent knows that it stopped the child
     for session in deleted:
         if session.state.start.workspace == "worktree":
             await worktrees.remove(session)

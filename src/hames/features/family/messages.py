@@ -1,4 +1,4 @@
-"""Messages between relatives. The host sets the sender and the reach."""
+"""Messages between relatives. The host names the sender, and limits whom it can address."""
 
 import asyncio
 import contextlib
@@ -58,7 +58,7 @@ async def send(
     delivery: Literal["steer", "follow_up"],
     returns: Schema | None = None,
 ) -> dict[str, Any]:
-    """Returns once the message is in the receiver's journal. A full inbox makes the sender wait."""
+    """Put a message in the receiver's journal. A full inbox makes the sender wait."""
     if not text.strip():
         raise UsageError("The message is empty.")
     from_parent = receiver.parent is sender
@@ -68,7 +68,7 @@ async def send(
     if receiver.state.removed:
         raise UsageError(f"{receiver.name!r} was deleted, so your message was not read.")
     role = "parent" if from_parent else "child" if sender.parent is receiver else "sibling"
-    terms = _follow_up_terms(receiver, returns) if from_parent else ""
+    schema_note = _schema_note(receiver, returns) if from_parent else ""
     id = receiver.receive(
         "agent",
         text,
@@ -77,21 +77,22 @@ async def send(
         delivery=delivery,
         wakes_stopped=from_parent,
         returns=returns if from_parent else None,
-        attached=f"{conflicts}\n{terms}".strip(),
+        attached=f"{conflicts}\n{schema_note}".strip(),
     )
     return {"id": id, "to": receiver.name, "status": "held" if receiver.state.held else "queued"}
 
 
-def _follow_up_terms(child: Session, returns: Schema | None) -> str:
+def _schema_note(child: Session, returns: Schema | None) -> str:
     if returns is None and child.state.returns and not child.runner.task:
         return "[Answer in plain text, or by the earlier schema if that suits this message.]"
     return attached_notes("", returns)
 
 
 async def _wait_for_room(sender: Session, receiver: Session) -> None:
-    """A receiver that itself waits for agents cannot read, so waiting for it could deadlock.
+    """Wait while the receiver's inbox is full.
 
-    Then the sender is only slowed, the more the fuller the inbox is.
+    A receiver that itself waits for agents cannot read, so that could deadlock. Then the sender is
+    only slowed, in proportion to the excess.
     """
     inbox_moved = receiver.part(inbox_signal)
     with sender.runner.waiting_for_agents():

@@ -43,7 +43,8 @@ async def _spawn(
     if spec is not None:
         role = session.tree.part(Knowledge).spec(session, spec)
         task = task.strip() and f"{task}\n\n[Your instructions as {role.name}]\n{role.content}"
-        model, thinking = model or role.model or None, thinking or role.thinking
+        model = model or role.model or None
+        thinking = thinking or role.thinking
         workspace = role.workspace if role.workspace and workspace == "shared" else workspace
     child = await spawn(
         session,
@@ -134,7 +135,8 @@ async def _diff(session: Session, child: str) -> str:
 async def _merge(session: Session, child: str, keep: list[str], take: list[str]) -> dict[str, Any]:
     if session.read_only:  # the host does the writing, so the sandbox would not refuse it
         raise UsageError("You are read-only, so you cannot merge.")
-    found, note = find(session, child, "child"), ""
+    found = find(session, child, "child")
+    note = ""
     async with session.tree.part(_merge_lock), session.tree.hooks.working(session, "merge"):
         changed = await worktrees.merge(found, session.cwd, keep, take)
     if worktrees.is_idle(found):
@@ -144,8 +146,8 @@ async def _merge(session: Session, child: str, keep: list[str], take: list[str])
 
 
 @requests.add("answer.terms")
-async def _terms(session: Session) -> dict[str, Any]:
-    """The host never unpickles, so an answer for it, or from a read-only child, is JSON."""
+async def _answer_format(session: Session) -> dict[str, Any]:
+    """The form of an answer. It is JSON for the host, and from a read-only child: no unpickling."""
     only_json = session.parent is None or session.read_only
     return {
         "returns": session.state.returns,

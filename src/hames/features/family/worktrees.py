@@ -1,4 +1,4 @@
-"""A child's worktree over time: merged, cleared away, and made again when it has more to do."""
+"""Merge a child's worktree, remove it, and make it again when the child has more to do."""
 
 import asyncio
 from pathlib import Path

@@ -29,7 +29,7 @@ def setup(hames: Hames) -> None:
     @hames.before_step
     def between_turns(session: Session) -> None:
         if not session.view.open:
-            session.tree.part(Refining).settle(session)
+            session.tree.part(Refining).apply_planned(session)
             session.tree.part(Learning).tell_news(session)
 
     @hames.on_event
@@ -42,7 +42,7 @@ def setup(hames: Hames) -> None:
 
 
 async def _refine(session: Session, instructions: str = "", preview: bool = False) -> None:
-    """Returns at once. The outcome comes as a notice of the kind `refine`."""
+    """Start a refinement. Its outcome comes later, as a notice of the kind `refine`."""
     session.tree.part(Refining).request(session, "user", instructions, preview=preview)
 
 

@@ -28,7 +28,7 @@ _LABEL = "hames: learned so far"
 
 @dataclass
 class _Told:
-    """What a session's context holds."""
+    """The entries that a session's model has been shown."""
 
     visible: VisibleEntries
     shown: set[str]
@@ -40,9 +40,8 @@ class Learning(Knowledge):
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree)
         self._told: dict[str, _Told] = {}
-        self._visible_by_owners: dict[
-            tuple[str, ...], VisibleEntries
-        ] = {}  # by the ancestors that own entries
+        # The key is the ancestors that own entries.
+        self._visible_by_owners: dict[tuple[str, ...], VisibleEntries] = {}
         self._stamp: object = None
         self._found: tuple[list[Skill], list[str]] | None = None  # skill folders, MCP servers
         self._scanned_for = -1
@@ -71,19 +70,21 @@ class Learning(Knowledge):
     # What a session sees
 
     def visible(self, session: Session) -> VisibleEntries:
-        """Up to date with every ledger, at the cost of one stat each."""
+        """The entries that a session sees. Staying up to date costs one stat for each ledger."""
         project, user, own = ledgers = self.store.ledgers()
         found = self._found or self.rescan()
         for problem in (problem for ledger in ledgers for problem in ledger.problems):
             self.tree.root.notice(problem, "warning", once=True)
         stamp = [ledger.generation for ledger in ledgers], self.tree.settings, found
         if stamp != self._stamp:
-            self._stamp, self._visible_by_owners = stamp, {}
+            self._stamp = stamp
+            self._visible_by_owners = {}
         owners = tuple(each.id for each in session.lineage() if own.entries.get(each.id))
         if owners not in self._visible_by_owners:
             layers = [user.entries.get("", {}), project.entries.get("", {})]
             layers += [own.entries[owner] for owner in reversed(owners)]
-            entries, kinds = [layer.values() for layer in layers], kinds_on(self.tree.settings)
+            entries = [layer.values() for layer in layers]
+            kinds = kinds_on(self.tree.settings)
             self._visible_by_owners[owners] = VisibleEntries(entries, found[0], kinds, found[1])
         return self._visible_by_owners[owners]
 
@@ -105,7 +106,9 @@ class Learning(Knowledge):
         if request and not session.parent and request.seq > self._scanned_for:
             self._scanned_for = request.seq
             self.rescan()
-        visible, told, room = self.visible(session), self._told.get(session.id), _room(session)
+        visible = self.visible(session)
+        told = self._told.get(session.id)
+        room = _room(session)
         texts = []
         if not told:
             told = self._told[session.id] = _Told(visible, set(), -1)
@@ -121,12 +124,14 @@ class Learning(Knowledge):
         elif told.visible is not visible:
             texts.append(visible.news(told.visible, told.own, room))
             told.shown |= told.own.keys() | (visible.entries.keys() - told.visible.entries.keys())
-            told.visible, told.own = visible, {}
+            told.visible = visible
+            told.own = {}
             if session.kernel.current:
                 session.kernel.current.peer.notify("skills", names=visible.callable)
         if request and request.seq > told.request:
             text, shown = visible.reminder(request.text, room // 4, told.shown)
-            told.request, told.shown = request.seq, told.shown | shown
+            told.request = request.seq
+            told.shown = told.shown | shown
             texts.append(text)
         if visible.version != session.state.harness_version:
             session.record(e.Versioned(visible.version))
@@ -134,7 +139,7 @@ class Learning(Knowledge):
             session.receive("host", text, label=_LABEL, delivery="passive")
 
     def after_compaction(self, session: Session) -> str:
-        """All that the new context is to know, chosen for the work in hand."""
+        """The entries to show in the new context, chosen for the work in hand."""
         requests = session.view.requests
         query = f"{requests[-1].text if requests else ''} {session.view.last_text}"
         old = self._told.get(session.id)
@@ -143,7 +148,8 @@ class Learning(Knowledge):
         return text and f"# Learned so far\n{text}"
 
     def _brief(self, session: Session, query: str) -> str:
-        told, kernel = self._told[session.id], session.settings.tools == "ipython"
+        told = self._told[session.id]
+        kernel = session.settings.tools == "ipython"
         text, told.shown = told.visible.briefing(query, _room(session), kernel=kernel)
         return text
 
@@ -175,7 +181,8 @@ class Learning(Knowledge):
 
         `since` is the start of the work that it was learned from.
         """
-        store, now = self.store, time.time()
+        store = self.store
+        now = time.time()
         if edit.before and edit.before.scope == "session" and edit.before.session != session.id:
             raise UsageError(
                 f"{edit.before.title!r} belongs to an agent above you, and you write only your "
@@ -206,7 +213,7 @@ class Learning(Knowledge):
         return replace(edit, before=there.before, after=there.after)
 
     def _withdraw_proposals(self, old: Entry) -> list[Scope]:
-        """A person should not approve a version that the agent has since changed or dropped.
+        """Reject proposals of an entry that the agent has since changed or dropped.
 
         Returns the scopes that it was proposed for.
         """
@@ -218,25 +225,28 @@ class Learning(Knowledge):
         return [change.scope for change in outdated]
 
     def wrote(self, session: Session, changes: Sequence[Change]) -> None:
-        """The model needs no news of what it has done itself."""
+        """Note the session's own changes, so that they are not reported back to it."""
         if told := self._told.get(session.id):
             told.own |= {c.entry.id: c.after for c in changes if c.status == "applied"}
 
     def used(self, entry: Entry, calls: int, failures: int) -> None:
         use = self._uses.setdefault(entry, Use(entry.id))
-        use.calls, use.failures, use.time = use.calls + calls, use.failures + failures, time.time()
+        use.calls += calls
+        use.failures += failures
+        use.time = time.time()
 
     # What the journals show
 
     def observe(self, session: Session, event: Event) -> None:
-        id, root = session.id, session.parent is None
+        id = session.id
+        root = session.parent is None
         if self._tamper_log is None and root and not session.state.turns:
             self._tamper_log = TamperLog()  # a new tree has no past to read
         alarming = isinstance(event, e.Tampered | e.Flagged) or getattr(event, "denied", False)
         if (self._tamper_log or alarming) and (span := self.tamper_log.note(event, id, root=root)):
             self._quarantine(span)
         if root and isinstance(event, e.Ended | e.Tampered | e.Flagged):
-            self._name_tainted_files()
+            self._warn_of_tainted_files()
         if isinstance(event, e.Branched | e.Removed):
             self._told.pop(id, None)
         elif isinstance(event, e.Ended | e.Closed) and self._uses:
@@ -263,8 +273,8 @@ class Learning(Knowledge):
             text = f"Quarantined: {listed}. {span.reason} See `hames harness review`."
             self.tree.root.notice(text, "quarantine")
 
-    def _name_tainted_files(self) -> None:
-        """They are the user's files, so the host cannot withdraw them as it does entries."""
+    def _warn_of_tainted_files(self) -> None:
+        """Warn of suspect instruction files. They are the user's, so they cannot be withdrawn."""
         state = self.tree.root.state
         if not (state.tampered or state.flagged or (self._tamper_log and self._tamper_log.spans)):
             return

@@ -36,10 +36,10 @@ class Refining:
         self._start(session, f"The {by} asked{wish}", preview=preview)
 
     def _start(self, session: Session, trigger: str, *, preview: bool = False) -> None:
-        """Returns at once. Those of one session run in turn, so that each sees the last's edits."""
+        """Start planning. A session's refinements run in turn, so each sees earlier edits."""
         preview |= session.settings.refine_mode == "preview"
         if not preview:
-            self.learning.store.require_thawed()
+            self.learning.store.require_not_frozen()
         if not kinds_on(session.settings):
             raise UsageError("Every kind of entry is switched off, so there is nothing to refine.")
         if not session.state.turns:
@@ -50,13 +50,13 @@ class Refining:
         task = session.spawn(self._plan(session, trigger, preview, earlier))
         self._planning[session.id] = [*earlier, task]
 
-    def settle(self, session: Session) -> None:
+    def apply_planned(self, session: Session) -> None:
         for apply in self._planned.pop(session.id, ()):
             apply()
 
     def observe(self, session: Session, event: Event) -> None:
         if isinstance(event, e.Ended | e.Closed):
-            self.settle(session)
+            self.apply_planned(session)
         if session.parent:  # a swarm that fails alike must not cost a call for each child
             return
         settings = session.settings
@@ -107,12 +107,14 @@ class Refining:
         self._planned.setdefault(session.id, []).append(apply)
         runner = session.runner
         if not runner.task or runner.task.done() or runner.phase is Phase.WAITING:
-            self.settle(session)
+            self.apply_planned(session)
 
     def _apply(self, session: Session, made: Refinement, since: float, preview: bool) -> str:
-        """Returns the notice."""
+        """Store or preview the edits. Returns the notice for the user."""
         status: Status = "pending" if session.settings.refine_mode == "approve" else "applied"
-        author, batch, lines = f"refiner:{session.id}", fresh_id("b"), []
+        author = f"refiner:{session.id}"
+        batch = fresh_id("b")
+        lines = []
         for edit in made.edits:
             if preview:
                 lines.append(f"Would {edit.summary}:\n{clip(edit.diff, 4000)}")

@@ -27,7 +27,8 @@ _DECIDES = "The user decides, with `hames harness review`."
 async def _create(
     session: Session, kind: Kind, fields: dict[str, Any], scope: Scope, id: str, expected: str
 ) -> dict[str, Any]:
-    learning, store = session.tree.part(Learning), session.tree.part(Learning).store
+    learning = session.tree.part(Learning)
+    store = session.tree.part(Learning).store
     entry = _filled(session, Entry(kind, "", "", id, scope, session.id), fields)
     if kind == "skill" and entry.name in learning.visible(session).folders:
         raise UsageError(f"A skill folder is named {entry.name!r} already. Choose another title.")
@@ -51,7 +52,7 @@ async def _update(
 
 @requests.add("harness.delete")
 async def _delete(session: Session, kind: Kind, id: str) -> dict[str, Any]:
-    session.tree.part(Learning).store.require_thawed()
+    session.tree.part(Learning).store.require_not_frozen()
     return await _write(session, Edit(before=_learned(session, id, kind)), "")
 
 
@@ -64,7 +65,8 @@ async def _get(session: Session, id: str, kind: str | None) -> Entry:
 async def _list(
     session: Session, kind: str | None, scope: Scope | None, query: str | None, limit: Natural
 ) -> list[Entry]:
-    visible, wanted = session.tree.part(Learning).visible(session), kind and kind_of(kind)
+    visible = session.tree.part(Learning).visible(session)
+    wanted = kind and kind_of(kind)
     entries = visible.entries.values() if query is None else visible.search(query)
     found = [e for e in entries if wanted in (None, e.kind) and scope in (None, e.scope)]
     return found[: limit or None]
@@ -77,16 +79,17 @@ async def _refine(session: Session, instructions: str = "") -> None:
 
 @requests.add("skill.open")
 async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
-    """Puts a skill where this kernel can read it."""
-    tree, skill = session.tree, _skill(session, name)
-    folder, module = skill.file and skill.file.parent, skill.module
+    """Put a skill where this kernel can read it."""
+    tree = session.tree
+    skill = _skill(session, name)
+    folder = skill.file and skill.file.parent
+    module = skill.module
     if run and not skill.has_code:
         raise UsageError(f"{skill.name} has no code. skills.read({skill.name!r}) shows it.")
     if run:
         _require_confinement(session, skill)
-    if (
-        folder and session.kernel.policy and not session.kernel.policy.can_read(folder)
-    ):  # nor redirect it, then
+    policy = session.kernel.policy
+    if folder and policy and not policy.can_read(folder):  # then it cannot redirect the copy
         copy = await asyncio.to_thread(copy_skill, folder, tree.folder.path / "skills")
         folder, module = copy, module and copy / module.relative_to(folder)
     elif skill.entry.code:
@@ -114,13 +117,14 @@ async def _used(session: Session, name: str, calls: Natural, failures: Natural) 
 
 
 def _filled(session: Session, entry: Entry, fields: dict[str, Any]) -> Entry:
-    session.tree.part(Learning).store.require_thawed()
+    session.tree.part(Learning).store.require_not_frozen()
     _require_on(session, entry.kind)
     return validated(with_fields(entry, fields), session.tree.redactor)
 
 
 async def _write(session: Session, edit: Edit, expected: str) -> dict[str, Any]:
-    learning, cell = session.tree.part(Learning), session.state.running
+    learning = session.tree.part(Learning)
+    cell = session.state.running
     if edit.after and edit.after.code:
         if not edit.after.check:
             raise UsageError(
@@ -130,7 +134,8 @@ async def _write(session: Session, edit: Edit, expected: str) -> dict[str, Any]:
         if failure := await learning.check(session, edit.after):
             raise HamesError(f"{failure}\nNothing was saved.")
         edit.checked = True
-    edit.trigger, edit.expected = "written in a cell", _quoted(session, expected)
+    edit.trigger = "written in a cell"
+    edit.expected = _quoted(session, expected)
     if cell:
         edit.evidence = (Evidence(session.id, cell.seq, _quoted(session, cell.code)),)
     changes = learning.learn(session, edit, f"agent:{session.id}")
@@ -189,7 +194,7 @@ def _require_on(session: Session, kind: Kind) -> None:
 
 
 def _require_confinement(session: Session, skill: Skill) -> None:
-    """A repository's code runs outside a sandbox only once the user has vouched for it."""
+    """Refuse to run a repository's code without a sandbox, unless the user trusts it."""
     settings, home = session.settings, session.tree.home
     if skill.entry.scope != "project" or (settings.sandbox != "off" and available(settings)):
         return

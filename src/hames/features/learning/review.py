@@ -1,4 +1,4 @@
-"""A person's decisions on changes to the harness, taken under the host's own settings."""
+"""Apply a person's decision on a change to the harness, under the host's own settings."""
 
 import asyncio
 from typing import Literal
@@ -28,8 +28,10 @@ class Objection(Struct, frozen=True):
 
 
 def decide(store: Harness, decision: Decision) -> Objection | None:
-    """Blocks, as an approval may first run a skill's check."""
-    change, by, force = decision.change, decision.by, "conflict" in decision.despite
+    """Carry out a decision. It blocks, as an approval may first run a skill's check."""
+    change = decision.change
+    by = decision.by
+    force = "conflict" in decision.despite
     try:
         match decision.action:
             case "approve":

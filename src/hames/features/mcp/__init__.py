@@ -18,7 +18,7 @@ def setup(hames: Hames) -> None:
 
 
 async def _add_server(session: Session, name: str, server: dict[str, Any]) -> None:
-    """For this tree, until its host ends. `server` has the form of an entry of .mcp.json."""
+    """Add a server until this host ends. `server` has the form of an entry of .mcp.json."""
     config = mcp_servers.checked(name, server)
     session.tree.part(Servers).added[name] = mcp_servers.Server(name, config, "client")
     session.tree.part(Knowledge).rescan()

@@ -24,14 +24,16 @@ from hames.wire.writes import Role
 
 
 class _Connection:
-    """One task holds it open, since the SDK's scopes must end in the task that began them."""
+    """A server's connection. One task holds it, as the SDK's scopes cannot change tasks."""
 
     def __init__(self, tree: Tree, server: Server) -> None:
-        self.tree, self.server, self.sandbox = tree, server, _sandbox_of(tree)
+        self.tree = tree
+        self.server = server
+        self.sandbox = _sandbox_of(tree)
         self.client: Any = None
         self.opened = asyncio.Event()
         self.own_keys = Redactor()  # what the server was given, and cells were not
-        self.said = Capture(1500, tree.redactor)
+        self.output = Capture(1500, tree.redactor)
         self.failure = "it was closed"
         self.task = tree.tasks.start(self._hold(), keeps_busy=False, report=False)
         self.task.add_done_callback(lambda _: self.opened.set())
@@ -49,13 +51,13 @@ class _Connection:
                 work.cancel()
             if work.done() and not (error := work.exception()):
                 return work.result()
-            if work.done() and not isinstance(error, HamesError):  # it may be dying: hear why
+            if work.done() and not isinstance(error, HamesError):  # it may be dying: wait for why
                 await asyncio.wait([self.task], timeout=0.3)
             if not self.task.done():
                 late = f"no answer within mcp_timeout, {limit:g} s. The outcome is unknown"
                 why = _cause(error) if work.done() and error else late
                 raise HamesError(self.tree.redactor.text(f"MCP server {name!r}: {why}"))
-        parts = [f"MCP server {name!r} is down: {self.failure}.", self.said.text().strip()]
+        parts = [f"MCP server {name!r} is down: {self.failure}.", self.output.text().strip()]
         if not self.server.trusted:
             parts.append("It runs sandboxed and without secrets until the user runs `hames trust`.")
         parts.append("The next call starts it again.")
@@ -66,7 +68,8 @@ class _Connection:
         try:
             config = self._config()
             async with contextlib.AsyncExitStack() as stack:
-                ours, ended = None, asyncio.get_running_loop().create_future()
+                ours = None
+                ended = asyncio.get_running_loop().create_future()
                 if config.type == "stdio":
                     ours, ended = await self._launch(config, stack)
                 module = "hames.harness.mcp_transport"
@@ -97,21 +100,25 @@ class _Connection:
     async def _launch(
         self, config: Config, stack: contextlib.AsyncExitStack
     ) -> tuple[socket.socket, asyncio.Future[int]]:
-        tree, root = self.tree, project_root(self.tree.cwd)
+        tree = self.tree
+        root = project_root(tree.cwd)
         if not self.server.trusted:
             scratch = tree.folder.scratch("mcp")
             policy, env = tree.sandbox(tree.cwd, scratch)
-            env, place = project_environment(tree.cwd, env), root
+            env = project_environment(tree.cwd, env)
+            place = root
         else:
             # The user's own servers start away from the workspace: `python -m` and `npx` would
             # run what an agent has left there.
             place = root if self.server.origin == "project" else Path(tree.env.get("HOME") or "/")
-            policy, env = Policy("off", Path("/")), tree.visible_env
+            policy = Policy("off", Path("/"))
+            env = tree.visible_env
         # Variables such as LD_PRELOAD must not reach a sandbox's own wrapper, so `env` sets them.
         argv = ["/bin/sh", "-c", 'cd "$0" && exec env "$@"', str(place / config.cwd)]
         own = {name: str(value) for name, value in config.env.items()}
         if self.server.trusted:  # and secrets must not show in the list of processes
-            env, own = env | own, {}
+            env = env | own  # a copy: `env` is the tree's
+            own = {}
         argv += ["--", *(f"{name}={value}" for name, value in own.items())]
         argv += [config.command, *map(str, config.args)]
         ours, theirs = socket.socketpair()
@@ -119,7 +126,7 @@ class _Connection:
             stack.enter_context(ours)
             role: Role = "user" if self.server.trusted else "agent"
             process = tree.launcher.launch(policy, argv, env, channel=theirs, role=role)
-        process.output.begin(self.said)
+        process.output.begin(self.output)
         stack.callback(process.output.close)
         stack.callback(process.output.end)
         stack.push_async_callback(process.kill)

@@ -76,6 +76,6 @@ async def _preview_rewind(session: Session, number: int, reach: Reach = "own") -
 async def _rewind(
     session: Session, number: int, scope: rewinding.Scope = "both", reach: Reach = "own"
 ) -> rewinding.Report:
-    """`reach` is `own` for this session's changes, `force` also for those in doubt, or `all`."""
+    """Rewind. `reach` is `own` for this session's changes, `force` for doubtful too, or `all`."""
     work = rewinding.rewind(session.tree.root, number, scope, reach)
     return await session.tree.tasks.finish(work)

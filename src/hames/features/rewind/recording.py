@@ -29,7 +29,7 @@ class Recorder:
         self.tracker = Tracker(tree.folder.root, tree.folder.private / "at-work")
         self.lock = asyncio.Lock()
         self.failed = False  # the last look did; none is tried until the next checkpoint
-        self.told = False  # of the failure of checkpoints
+        self.warned = False  # that checkpoints fail
         self.cells = Counter[Session]()  # cells and gates under way
         self.waiting = Counter[tuple[Session, int]]()  # for other agents, by the cell's number
         self._writer: Writer | None = None  # who could write since the last look
@@ -48,7 +48,7 @@ class Recorder:
         return self._store[1]
 
     def work_ended(self) -> None:
-        """A run or a job is over."""
+        """Record the changes of a run or a job that has ended."""
         if self._writer and not self._tree.closing:
             self._tree.tasks.start(self.update())
 
@@ -67,8 +67,9 @@ class Recorder:
         return settings.checkpoints and settings.sandbox != "read-only" and not self.failed
 
     def _who_writes(self) -> Writer | None:
-        """A server, or a cell that waits for a child, seldom writes, and the user often does."""
-        tree, found = self._tree, False
+        """Who is likely to write now. With only a server or a waiting cell, it may be the user."""
+        tree = self._tree
+        found = False
         for session in chain(self.cells, (each for each in tree.loaded if each.state.jobs)):
             if session.read_only or session.cwd != tree.cwd:
                 continue
@@ -79,15 +80,15 @@ class Recorder:
             found = True
         return "unsure" if found else None
 
-    async def update(self, patience: float | None = None) -> None:
-        """Look at the files if the writer has changed. Wait for that at most `patience` seconds."""
+    async def update(self, timeout: float | None = None) -> None:
+        """Look at the files if the writer has changed. Wait for that at most `timeout` seconds."""
         if not self.lock.locked():
             if (writer := self._who_writes()) == self._writer:
                 return
             if not self._enabled or (self.is_small and self.tracker.unchanged()):
                 self._begin(writer)
                 return
-        await asyncio.wait([self._tree.tasks.start(self._update(time.time_ns()))], timeout=patience)
+        await asyncio.wait([self._tree.tasks.start(self._update(time.time_ns()))], timeout=timeout)
 
     async def _update(self, asked: int) -> None:
         async with self.lock:
@@ -108,13 +109,14 @@ class Recorder:
         else:
             self._begin(self._who_writes())
 
-    async def take(self, label: str) -> str:
-        """A new checkpoint's id. The caller holds the lock."""
+    async def take_checkpoint(self, label: str) -> str:
+        """Take a checkpoint, and return its id. The caller holds the lock."""
         checkpoints = self.store
         return await self._end_period(lambda p: self.tracker.take(checkpoints, p, label))
 
     async def _end_period(self, look: Callable[[Period | None], T], end: int | None = None) -> T:
-        writer, period = self._who_writes(), self._missed
+        writer = self._who_writes()
+        period = self._missed
         if self._writer and not period:
             period = Period(self._writer, self._since, end or time.time_ns())
         elif period and not period.crashed:
@@ -125,7 +127,8 @@ class Recorder:
             self.failed = True
             raise
         else:
-            self.failed, self._missed = False, None
+            self.failed = False
+            self._missed = None
             return result
         finally:
             self._begin(writer)
@@ -133,7 +136,8 @@ class Recorder:
     def _begin(self, writer: Writer | None) -> None:
         if not self._enabled and (writer or self._writer):
             self._missed = Period("unsure", self._since, 0)
-        self._writer, self._since = writer, time.time()
+        self._writer = writer
+        self._since = time.time()
         if self._beat:
             self._beat.cancel()
         if not self._missed:
@@ -142,14 +146,14 @@ class Recorder:
             self.tracker.mark("unsure")
 
     def _mark(self) -> None:
-        """Leave signs of life while the agent works, so that a crash can be dated."""
+        """Note regularly that the agent is at work, so that a crash can be dated."""
         self.tracker.mark(self._writer)
         if self._writer == "agent":
             delay = min(0.01 + (time.time() - self._since) / 10, LONGEST_BEAT)
             self._beat = asyncio.get_running_loop().call_later(delay, self._mark)
 
     async def close(self) -> None:
-        """The tree's processes have ended, and its jobs with them."""
+        """Record the last changes, once the tree's processes and jobs have ended."""
         self.cells.clear()
         if self._writer:
             await self.look()

@@ -36,7 +36,7 @@ class Report(msgspec.Struct):
 
 
 def checkpoint_soon(root: Session, label: str) -> None:
-    """Taken while the model thinks. The next cell waits for it."""
+    """Take a checkpoint while the model thinks. The next cell waits for it."""
     if root.settings.checkpoints and root.settings.sandbox != "read-only":
         taking = _checkpoint(root, one_line(label), root.state.lines - 1)
         root.tree.part(Recorder).checkpointing = root.tree.tasks.start(taking)
@@ -49,28 +49,30 @@ async def _checkpoint(root: Session, label: str, leaf: int) -> None:
 
 
 async def _take(root: Session, label: str) -> str:
-    """The new checkpoint's id; empty if there is none. A failure is told once, and tried again."""
+    """Take a checkpoint, and return its id. On failure, warn once and return an empty id."""
     if not root.settings.checkpoints:
         return ""
     recorder = root.tree.part(Recorder)
-    told = recorder.told
+    warned = recorder.warned
     try:
-        id, recorder.told = await recorder.take(label), False
+        id = await recorder.take_checkpoint(label)
     except (HamesError, OSError) as error:
-        id, recorder.told = "", True
-        if not told:
+        id = ""
+        if not warned:
             root.notice(str(error), "warning")
+    recorder.warned = not id
     return id
 
 
 def checkpoints(journal: Path) -> list[e.Checkpointed]:
-    """Oldest first. People name one by its place in this list, from 1.
+    """List the checkpoints, oldest first. Users name one by its place in this list, from 1.
 
     A turn that has no checkpoint of the files is listed too, with an empty id.
     """
     taken, turns = [], {}
     requests: dict[str, e.Received] = {}
-    preface, continuations = None, 0
+    preface = None
+    continuations = 0
     for event in read(journal):
         if isinstance(event, e.Checkpointed):
             taken.append(event)
@@ -121,7 +123,8 @@ async def preview(root: Session, number: int, reach: Reach) -> Report:
         except NoCheckpoint as error:
             return Report(refusal=str(error))
     report = _report(plan)
-    report.diff, report.refusal = patch, plan.refusal and _refusal(plan)
+    report.diff = patch
+    report.refusal = plan.refusal and _refusal(plan)
     return report
 
 
@@ -130,7 +133,8 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
     recorder = root.tree.part(Recorder)
     async with recorder.lock:  # a cell that starts meanwhile waits for this
         taken = await asyncio.to_thread(checkpoints, root.journal.path)
-        target, report = numbered(taken, number), Report()
+        target = numbered(taken, number)
+        report = Report()
         _require_rest(root)
         if scope != "conversation":
             past = await _past(root, target)
@@ -138,13 +142,16 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
         if report.refusal and scope == "files":
             raise HamesError(f"Nothing was rewound. {report.refusal}")
 
-        leaf, label = root.state.lines - 1, f"the rewind to {number}"
+        leaf = root.state.lines - 1
+        label = f"the rewind to {number}"
         undo = await _take(root, label)
         _require_rest(root)
         if scope != "conversation" and not report.refusal:
             report = await _restore(root, target, past, reach)
             if report.changed and not undo:
-                report.notes.append("No checkpoint could be taken first, so no undo has the files.")
+                report.notes.append(
+                    "No checkpoint could be taken first, so undo cannot restore files."
+                )
         root.record(e.Checkpointed(undo, leaf, label, undoes=True))
         report.undo = len(taken) + 1
     if scope != "files":
@@ -169,7 +176,8 @@ async def _check(root: Session, target: e.Checkpointed, past: Past, reach: Reach
 
 
 async def _restore(root: Session, target: e.Checkpointed, past: Past, reach: Reach) -> Report:
-    store, tracker = root.tree.part(Recorder).store, root.tree.part(Recorder).tracker
+    recorder = root.tree.part(Recorder)
+    store, tracker = recorder.store, recorder.tracker
     plan, kept = await asyncio.to_thread(store.rewind, target.id, past, reach)
     if plan.refusal:
         raise HamesError(f"Nothing was rewound. {_refusal(plan)}")

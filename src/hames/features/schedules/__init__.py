@@ -40,7 +40,7 @@ async def _add_schedule(
     delivery: ticks.Delivery = "follow_up",
     heartbeat: bool = False,
 ) -> dict[str, Any]:
-    """The user has one heartbeat in a session, so a new one replaces it."""
+    """Add a schedule. A new heartbeat replaces the user's old one in this session."""
     added = ticks.add(
         session, text, when, id=id, timezone=timezone, delivery=delivery, heartbeat=heartbeat
     )

@@ -1,7 +1,7 @@
 """Heartbeats and schedules: prompts that enter a session's inbox at set times.
 
-The message is the claim: once it is in the journal, the ticks up to its time are taken, whatever
-happens to the host. A session has at most one unread tick of a schedule; later ones merge into it.
+Once a tick's message is in the journal, the ticks up to its time count as sent, whatever happens to
+the host. A session has at most one unread tick of a schedule; later ones merge into it.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ Owner = Literal["user", "agent"]
 Delivery = Literal["steer", "follow_up"]
 _TEXT_LIMIT = 100_000
 # Timers stand still while the machine sleeps, and ignore a clock that is set.
-_LOOK_AGAIN = 10.0
+_POLL_SECONDS = 10.0
 
 
 def setup(hames: Hames) -> None:
@@ -53,12 +53,13 @@ def add(
     delivery: Delivery = "follow_up",
     heartbeat: bool = False,
 ) -> dict[str, Any]:
-    """A retry with the same id adds nothing."""
+    """Add a schedule. A retry with the same id adds nothing."""
     if id not in session.state.schedules:
         if len(session.state.schedules) >= (most := session.settings.max_schedules):
             raise UsageError(f"This session has max_schedules={most} already. Cancel one first.")
         timezone = timing.local_zone(session.tree.env) if timezone is None else timezone
-        when, id = timing.normal(when, timezone, time.time()), id or new_id()
+        when = timing.normal(when, timezone, time.time())
+        id = id or new_id()
         session.record(e.Scheduled(id, _checked(text), when, timezone, owner, delivery, heartbeat))
     return describe(session.id, session.state.schedules[id])
 
@@ -71,7 +72,7 @@ def update(
     when: str | None = None,
     paused: bool | None = None,
 ) -> dict[str, Any]:
-    """An interval starts again from now."""
+    """Change a schedule. An interval starts again from now."""
     old = find(session, id)
     new = msgspec.structs.replace(
         old,
@@ -93,7 +94,7 @@ def cancel(session: Session, id: str) -> str:
 
 
 def pause_all(top: Session) -> int:
-    """So that no tick undoes a stop. Returns how many were paused."""
+    """Pause all schedules, so that no tick undoes a stop. Returns how many were paused."""
     running = [
         (session, id)
         for session in top.subtree()
@@ -115,7 +116,7 @@ def find(session: Session, id: str) -> e.Scheduled:
 
 
 def describe(session: str, schedule: Schedule) -> dict[str, Any]:
-    """`next` is in seconds since 1970."""
+    """A schedule as plain data. `next` is in seconds since 1970."""
     fields = ("id", "text", "when", "timezone", "owner", "delivery", "heartbeat", "paused")
     described = {name: getattr(schedule.event, name) for name in fields}
     return described | {"session": session, "next": _next(schedule)}
@@ -149,7 +150,7 @@ def _running(tree: Tree) -> list[tuple[Session, Schedule]]:
 
 
 def _held(session: Session, event: e.Scheduled) -> bool:
-    """A tick tries again after an error or a loop. A limit holds it, as does a resting parent.
+    """Whether ticks are held back: by a limit or a stopped parent, but not an error or a loop.
 
     An interruption silences the heartbeats that were there, until the session is next at work.
     """
@@ -162,7 +163,7 @@ def _held(session: Session, event: e.Scheduled) -> bool:
 
 
 async def _tick_forever(tree: Tree) -> None:
-    """Ticks come only once the tree's unfinished work has been recovered."""
+    """Send the ticks that are due, once the tree's unfinished work has been recovered."""
     changed = tree.part(_changed)
     while True:
         changed.clear()
@@ -171,18 +172,19 @@ async def _tick_forever(tree: Tree) -> None:
             for session, schedule in _running(tree) if ticking else ():
                 _tick(session, schedule)
         except JournalError as error:
-            tree.break_down(error)
+            tree.halt_all(error)
         wait = None
         if any(session.state.schedules for session in tree.sessions.values()):
-            wake = next_wake(tree) or time.time() + _LOOK_AGAIN
-            wait = min(max(wake - time.time(), 0.01 if ticking else 0.25), _LOOK_AGAIN)
+            wake = next_wake(tree) or time.time() + _POLL_SECONDS
+            wait = min(max(wake - time.time(), 0.01 if ticking else 0.25), _POLL_SECONDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wait):
                 await changed.wait()
 
 
 def _tick(session: Session, schedule: Schedule) -> None:
-    event, now = schedule.event, time.time()
+    event = schedule.event
+    now = time.time()
     if (first := _next(schedule)) and first <= now and not session.runner.halting:
         due = timing.ticks_due(schedule, now)
         # Withdrawn first: a crash in between loses only the count, as the new ticks are still due.
@@ -209,7 +211,7 @@ def _tick(session: Session, schedule: Schedule) -> None:
 
 
 def _own_date(event: e.Scheduled, now: float) -> str:
-    """The preface has this machine's date. A schedule's zone may be on another day."""
+    """A note on the date in the schedule's zone, if it differs from the preface's."""
     with contextlib.suppress(UsageError):
         there = datetime.datetime.fromtimestamp(now, timing.zone(event.timezone)).date()
         if event.timezone and there != datetime.date.fromtimestamp(now):

@@ -35,19 +35,20 @@ _NICKNAMES = {
 
 def normal(when: str, timezone: str, now: float) -> str:
     """The form that is stored: "at" an instant, "every" interval, or five cron fields."""
-    text, place = " ".join(when[:200].lower().split()), zone(timezone)
+    text = " ".join(when[:200].lower().split())
+    zone_info = zone(timezone)
     word, _, rest = text.partition(" ")
     if word == "in":
-        moment = datetime.fromtimestamp(now + _seconds(rest), place)
+        moment = datetime.fromtimestamp(now + _seconds(rest), zone_info)
         return f"at {moment.isoformat(timespec='milliseconds')}"
     if word == "at":
-        return f"at {_instant(rest, place, now).isoformat(timespec='seconds')}"
+        return f"at {_instant(rest, zone_info, now).isoformat(timespec='seconds')}"
     if word == "every" or re.fullmatch(r"(?>[\d.]+ ?[a-z]+ ?)+", text):
         return f"every {_interval(rest if word == 'every' else text)}"
     text = _NICKNAMES.get(text.removeprefix("@"), text.removeprefix("cron "))
     if len(text.split()) != 5:
         raise UsageError(f"{when[:80]!r} is not a time. {_FORMS}")
-    if next(_cron(text, place, now), None) is None:
+    if next(_cron(text, zone_info, now), None) is None:
         raise UsageError(f"The cron expression {text!r} names a day that never comes.")
     return text
 
@@ -55,7 +56,8 @@ def normal(when: str, timezone: str, now: float) -> str:
 def split_interval(text: str) -> tuple[str, str]:
     """The interval that a text begins with, and the rest. Each of its units is below the last."""
     rest = re.sub(r"(?i)^every\s+", "", text.strip())
-    parts, last_unit = [], math.inf
+    parts = []
+    last_unit = math.inf
     while part := re.match(r"(?i)[\d.]+ ?([a-z]+)(?:\s+|$|(?=\d))", rest):
         try:
             unit = duration(f"1{part[1]}")
@@ -64,7 +66,8 @@ def split_interval(text: str) -> tuple[str, str]:
         if unit >= last_unit:
             break
         parts.append(part[0].strip())
-        rest, last_unit = rest[part.end() :], unit
+        rest = rest[part.end() :]
+        last_unit = unit
     if not (parts and rest):
         raise UsageError("Give an interval and a prompt, as in /heartbeat 10m Check the build.")
     return " ".join(parts), rest
@@ -72,30 +75,34 @@ def split_interval(text: str) -> tuple[str, str]:
 
 def next_tick(schedule: Schedule) -> float | None:
     """The first tick that has not been claimed, which may be in the past."""
-    event, after = schedule.event, max(schedule.claimed, schedule.event.time)
+    event = schedule.event
+    after = max(schedule.claimed, schedule.event.time)
     word, _, rest = event.when.partition(" ")
     if word == "at":  # it stays due however late it was resumed
         return datetime.fromisoformat(rest).timestamp() if schedule.claimed == event.time else None
     if word == "every":
-        return event.time + (_beats(schedule, after) + 1) * duration(rest)
+        return event.time + (_ticks_until(schedule, after) + 1) * duration(rest)
     return _next_cron(event.when, event.timezone, after)
 
 
 @lru_cache(maxsize=4096)
 def _next_cron(expression: str, timezone: str, after: float) -> float | None:
-    """It is asked again and again, and a rare day takes milliseconds to find."""
+    """The next cron tick. It is cached, as a rare day takes milliseconds to find."""
     return next(_cron(expression, zone(timezone), after), None)
 
 
 def ticks_due(schedule: Schedule, now: float) -> int:
-    """Cron's are counted up to MOST_COUNTED."""
-    event, first = schedule.event, next_tick(schedule)
+    """Count the ticks that are due; for cron, up to MOST_COUNTED."""
+    event = schedule.event
+    first = next_tick(schedule)
     if first is None or first > now:
         return 0
     if event.when.startswith("at "):
         return 1
     if event.when.startswith("every "):
-        return _beats(schedule, now) - _beats(schedule, max(schedule.claimed, event.time))
+        return _ticks_until(schedule, now) - _ticks_until(
+            schedule, max(schedule.claimed, event.time)
+        )
     later = itertools.islice(_cron(event.when, zone(event.timezone), first), MOST_COUNTED - 1)
     return 1 + sum(1 for _ in itertools.takewhile(lambda tick: tick <= now, later))
 
@@ -116,7 +123,7 @@ def zone(name: str) -> tzinfo:
     typed = name.lower().replace(" ", "_")
     close = [each for each in available_timezones() if f"/{each}".lower().endswith(f"/{typed}")]
     remedy = f"Did you mean {max(close, key=len)}?" if close else "Name one like Europe/Berlin."
-    raise UsageError(f"This machine knows no time zone {name[:80]!r}. {remedy}")
+    raise UsageError(f"Unknown time zone {name[:80]!r}. {remedy}")
 
 
 def local_zone(env: Mapping[str, str]) -> str:
@@ -136,9 +143,10 @@ def _zone_file(rule: str) -> io.BytesIO:
     return io.BytesIO(block * 2 + f"\n{rule}\n".encode())
 
 
-def _beats(schedule: Schedule, until: float) -> int:
-    """The ticks of an interval so far. Checked by the very sum that gives a tick's time."""
-    start, step = schedule.event.time, duration(schedule.event.when.partition(" ")[2])
+def _ticks_until(schedule: Schedule, until: float) -> int:
+    """Count an interval's ticks so far, with the same sum that gives a tick's time."""
+    start = schedule.event.time
+    step = duration(schedule.event.when.partition(" ")[2])
     guess = math.floor((until - start) / step)
     return next(n for n in (guess + 1, guess, guess - 1) if start + n * step <= until)
 
@@ -163,19 +171,21 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _instant(text: str, place: tzinfo, now: float) -> datetime:
+def _instant(text: str, zone_info: tzinfo, now: float) -> datetime:
     try:
         if clock := _clock(text):
-            moment = datetime.combine(datetime.fromtimestamp(now, place).date(), clock, place)
+            moment = datetime.combine(
+                datetime.fromtimestamp(now, zone_info).date(), clock, zone_info
+            )
             moment += timedelta(days=moment.timestamp() <= now)
         else:
             moment = datetime.fromisoformat(text.upper())
-        instant = moment.replace(tzinfo=moment.tzinfo or place).timestamp()
+        instant = moment.replace(tzinfo=moment.tzinfo or zone_info).timestamp()
     except (ValueError, OverflowError):
         raise UsageError(f"{text!r} is not a time. {_FORMS}") from None
     if not now < instant <= now + _LONGEST:
         raise UsageError(f"{text} is in the past, or over 10 years away.")
-    return datetime.fromtimestamp(instant, place)
+    return datetime.fromtimestamp(instant, zone_info)
 
 
 def _clock(text: str) -> time | None:
@@ -186,11 +196,11 @@ def _clock(text: str) -> time | None:
     return None
 
 
-def _cron(expression: str, place: tzinfo, after: float) -> Iterator[float]:
+def _cron(expression: str, zone_info: tzinfo, after: float) -> Iterator[float]:
     from cronsim import CronSim, CronSimError
 
     try:
-        ticks = CronSim(expression, datetime.fromtimestamp(after, place))
+        ticks = CronSim(expression, datetime.fromtimestamp(after, zone_info))
     except CronSimError as error:
         raise UsageError(f"{expression!r} is not a time ({error}). {_FORMS}") from None
     # Within a repeated hour, the library can offer that hour's first pass again.

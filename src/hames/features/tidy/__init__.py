@@ -1,4 +1,4 @@
-"""Moving stale variables out of a large kernel. A model picks them; nothing is deleted."""
+"""Move stale variables out of a large kernel. A model picks them; nothing is deleted."""
 
 from hames.agent import Hames, Session, calls
 from hames.agent.hooks import FinishedCell

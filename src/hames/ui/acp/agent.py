@@ -16,7 +16,7 @@ from acp import RequestError, schema
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
 from hames.host import embed
-from hames.host.ending import to_the_end
+from hames.host.ending import run_to_completion
 from hames.journal import Folder, catalog, new_id
 from hames.models import find_key, providers
 from hames.ui.acp.content import read_servers
@@ -136,7 +136,7 @@ class Agent:
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         conversation = self._find(session_id)
         del self._conversations[session_id]
-        await to_the_end(conversation.close())
+        await run_to_completion(conversation.close())
         return schema.CloseSessionResponse(field_meta=conversation.take_links())
 
     def _find(self, id: str) -> Conversation:
@@ -170,7 +170,7 @@ class Agent:
             for name, server in wanted.items():
                 await client.call("mcp.add", name=name, server=server)
         except BaseException:
-            await to_the_end(client.close())
+            await run_to_completion(client.close())
             if not resume:
                 shutil.rmtree(Folder.of(self._home, id).path, ignore_errors=True)
             raise

@@ -16,7 +16,7 @@ from acp import RequestError, schema
 
 from hames.config import Home, Thinking, UsageError, make_private
 from hames.host import Client, Result, SessionStatus
-from hames.host.ending import interrupt_all, to_the_end
+from hames.host.ending import interrupt_all, run_to_completion
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
@@ -94,7 +94,7 @@ class Conversation:
                 worked = await self._submit(blocks)
             result = await self.client.wait()
         except asyncio.CancelledError:
-            await to_the_end(interrupt_all(self.client))
+            await run_to_completion(interrupt_all(self.client))
             raise
         if not worked and self._endings == endings:  # the result is an earlier prompt's
             result = msgspec.structs.replace(result, status="done", text="")

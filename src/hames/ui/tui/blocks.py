@@ -5,7 +5,7 @@ import textwrap
 import time
 from collections.abc import Iterable
 
-from hames.agent.gist import substance
+from hames.agent.gist import real_lines
 from hames.ui.story import Block, diff_lines, diffstat, failure_reason, gist
 from hames.ui.terminal import span
 from hames.ui.tui.lines import (
@@ -130,7 +130,7 @@ def _note(block: Block, width: int, opened: bool) -> list[StyledLine]:
 def _cell(cell: Block, width: int, opened: bool) -> list[StyledLine]:
     lines = [_summary(cell, width)]
     if cell.status in ("writing", "running") and not (opened or cell.title):
-        code = substance(cell.text[-4000:])
+        code = real_lines(cell.text[-4000:])
         if code and len(code[0]) < width - 12:  # the summary shows it
             del code[0]
         if code:

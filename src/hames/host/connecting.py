@@ -1,4 +1,4 @@
-"""Ways to a tree in another process: join its host, start one, or just call in."""
+"""Connect to a tree in another process: join its host, start one, or make a short visit."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ import msgspec
 
 from hames.agent import Listener, Opening
 from hames.config import Home, UsageError
-from hames.host.background import settle
+from hames.host.background import update_wake_record
 from hames.host.client import Client, open_host
 from hames.host.remote import Remote
 from hames.journal import Busy, new_id
@@ -24,7 +24,8 @@ async def connect(
     cwd = cwd and os.path.realpath(os.path.expanduser(cwd))
     opening = msgspec.structs.replace(opening, cwd=cwd, id=None if opening.resume else root)
     remote = Remote(home, root, env, listener)
-    started, client = await remote.open(opening), Client(remote)
+    started = await remote.open(opening)
+    client = Client(remote)
     try:
         if not started:
             await _apply(client, opening)
@@ -50,7 +51,7 @@ async def join(
 async def visit(
     home: Home, env: Mapping[str, str], root: str, listener: Listener | None = None
 ) -> AsyncIterator[Client]:
-    """For a command that must start no work: the live host, or else one here, with no model.
+    """Yield a client that starts no work: of the live host, or of one here with no model.
 
     `listener` hears only a host that is opened here.
     """
@@ -63,7 +64,7 @@ async def visit(
             continue
         async with Client(host) as own:
             yield own
-            settle(host.tree)
+            update_wake_record(host.tree)
         return
     async with client:
         yield client
