@@ -23,8 +23,6 @@ def version_for(extensions: Sequence[str]) -> int:
 
 Status = Literal["done", "error", "limit", "gate_failed", "blocked", "interrupted"]
 Source = Literal["user", "agent", "answer", "job", "schedule", "host"]
-# steer: before the next model call. follow_up: when the turn has ended.
-# passive: with the next model call, which it does not cause.
 Delivery = Literal["steer", "follow_up", "passive"]
 Workspace = Literal["shared", "worktree", "read-only"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown", "skipped"]
@@ -55,12 +53,12 @@ class Caps(Struct, frozen=True, omit_defaults=True):
 
 
 class Started(Base, frozen=True, tag="session"):
-    """The first line."""
+    """The session was created. This is a journal's first line."""
 
-    version: int
+    version: int  # of the journal's format
     id: str
     cwd: str
-    hames: str = ""
+    hames: str = ""  # the version that created it
     name: str = ""
     parent: str | None = None
     model: str | None = None  # a child's own, where it differs from its parent's
@@ -85,6 +83,8 @@ class Configured(Base, frozen=True, tag="configured"):
 
 
 class Renamed(Base, frozen=True, tag="renamed"):
+    """The session has a new name."""
+
     name: str
 
 
@@ -127,10 +127,12 @@ class Received(Base, frozen=True, tag="message"):
     id: str
     source: Source
     text: str
+    # steer: before the next model call. follow_up: when the model has answered.
+    # passive: with the next model call, which it does not cause.
     delivery: Delivery = "steer"
     sender: str = ""  # a session's, job's or schedule's id
     label: str = ""  # who it is from, as the model reads it
-    # It wakes a session that was stopped or has failed.
+    # it wakes a session that was stopped or has failed
     wakes_stopped: bool = field(default=False, name="rouses")
     attached: str = ""  # what came with it, in words
     inputs: tuple[Input, ...] = ()
@@ -138,7 +140,7 @@ class Received(Base, frozen=True, tag="message"):
     returns: dict[str, Any] | None = None  # the schema that the next answer must fit
     answer_seq: int = 0  # the line of the child's journal that this reports
     corrects: bool = False  # it asks the model to correct its reply
-    concern: Concern = ""
+    concern: Concern = ""  # why the host did not accept the reply
 
     @property
     def rouses(self) -> bool:
@@ -155,26 +157,34 @@ class Delivered(Base, frozen=True, tag="delivered"):
 
 
 class Withdrawn(Base, frozen=True, tag="withdrawn"):
+    """A message was taken out of the inbox before the model saw it."""
+
     id: str
 
 
 class Replied(Base, frozen=True, tag="reply"):
+    """The model replied in a turn."""
+
     message: Assistant
     usage: Usage
     model: str = ""
-    stop: str = "end"
+    stop: str = "end"  # or "length", "refusal", "lost_call" (a call was announced and not sent)
     seconds: float = 0.0
     request: str = ""  # the id that the call carried in its headers
 
 
 class CellStarted(Base, frozen=True, tag="cell"):
-    cell: int
-    call: str
+    """A cell began."""
+
+    cell: int  # its number in the session
+    call: str  # the id of the model's call
     code: str
 
 
 class CellEnded(Base, frozen=True, tag="output"):
-    call: str
+    """A cell or tool call ended, with this result for the model."""
+
+    call: str  # the id of the model's call
     status: CellStatus
     text: str
     cell: int = 0
@@ -186,6 +196,8 @@ class CellEnded(Base, frozen=True, tag="output"):
 
 
 class CompactionAsked(Base, frozen=True, tag="compaction_asked"):
+    """The context is to be compacted before the next turn."""
+
     instructions: str = ""
     window: int | None = None  # the context size that a provider's refusal has shown
 
@@ -243,17 +255,21 @@ class Notice(Base, frozen=True, tag="notice"):
     """A message for the user, which the model does not see."""
 
     text: str
-    kind: str = "info"
+    kind: str = "info"  # also "warning", "error", "retry" and others
     paths: tuple[str, ...] = ()  # with kind "added": the agent's files under the protected paths
 
 
 class JobStarted(Base, frozen=True, tag="job_started"):
+    """A shell command goes on in the background."""
+
     id: int
     command: str
-    wakes: bool = True
+    wakes: bool = True  # its end sends the agent a message
 
 
 class JobEnded(Base, frozen=True, tag="job_ended"):
+    """A background job has ended."""
+
     id: int
     exit_code: int | None = None
 
@@ -272,10 +288,14 @@ class Scheduled(Base, frozen=True, tag="scheduled"):
 
 
 class Unscheduled(Base, frozen=True, tag="unscheduled"):
+    """A heartbeat or schedule was removed."""
+
     id: str
 
 
 class Goal(Base, frozen=True, tag="goal"):
+    """The goal was set, or its status changed."""
+
     text: str
     status: GoalStatus = "active"
     reason: str = ""
@@ -284,10 +304,12 @@ class Goal(Base, frozen=True, tag="goal"):
 
 
 class GateRan(Base, frozen=True, tag="gate"):
+    """One gate ran."""
+
     command: str
     passed: bool
     text: str = ""
-    exit_code: int | None = None  # None: it timed out
+    exit_code: int | None = None  # none if it timed out
     seconds: float = 0.0
 
 

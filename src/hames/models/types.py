@@ -11,11 +11,15 @@ Purpose = Literal["turn", "compact", "refine", "llm", "tidy"]
 
 
 class Image(Struct, frozen=True):
+    """An image that the model is shown."""
+
     media_type: str
     data: str  # base64
 
 
 class Call(Struct, frozen=True):
+    """A tool call that the model made."""
+
     id: str
     name: str
     arguments: str  # JSON as the model wrote it, which may be invalid
@@ -27,6 +31,8 @@ class User(Struct, frozen=True, tag="user", omit_defaults=True):
 
 
 class Assistant(Struct, frozen=True, tag="assistant", omit_defaults=True):
+    """The model's message."""
+
     text: str = ""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
@@ -47,6 +53,8 @@ Message = User | Assistant | ToolResult
 
 
 class Tool(Struct, frozen=True):
+    """A tool that the model may call. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
