@@ -1,7 +1,5 @@
 """Move messages from the inbox into the context, and wait for more."""
 
-import asyncio
-import contextlib
 import time
 from collections.abc import Sequence
 
@@ -10,6 +8,7 @@ from hames.agent.hooks import Delivery
 from hames.agent.policy import message_limit
 from hames.agent.prompt import preface
 from hames.agent.session import Session
+from hames.base.waiting import wait_until_set
 from hames.journal import events as e
 from hames.wire.text import one_line
 
@@ -51,11 +50,9 @@ async def wait(session: Session, until: float | None) -> None:
         # The wait doubles with the job's age, so a long one costs few turns.
         age = session.state.updated - min(job.time for job in jobs)
         until = reminder = session.state.updated + max(session.settings.job_reminder, age)
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(None if until is None else until - time.time()):
-            await session.runner.poked.wait()
-            return
-    if reminder:
+    seconds = None if until is None else until - time.time()
+    poked = await wait_until_set(session.runner.poked, seconds)
+    if reminder and not poked:
         listed = "; ".join(
             f"jobs[{job.id}] `{one_line(job.command)}` for {time.time() - job.time:.0f} s"
             for job in jobs

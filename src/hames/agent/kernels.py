@@ -15,7 +15,7 @@ from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import Kernel, KernelError
 from hames.wire.messages import Restored, Setup
-from hames.wire.text import one_line
+from hames.wire.text import first_few, one_line
 
 _log = logging.getLogger(__name__)
 
@@ -198,9 +198,7 @@ async def _serve(session: Session, op: str, args: dict[str, Any]) -> Any:
 
 
 def _news(restored: Restored, cells: int) -> str:
-    def some(names: list[str]) -> str:
-        return ", ".join(names[:60]) + (f" and {len(names) - 60} more" if len(names) > 60 else "")
-
+    some = partial(first_few, most=60)
     lines = ["This is a new kernel."]
     lines.append(f"Restored: {some(restored.names)}." if restored.names else "No variable is back.")
     if restored.stale:

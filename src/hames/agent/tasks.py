@@ -33,6 +33,14 @@ class Tasks:
         """Await work that must go on to its end, even if the caller is cancelled."""
         return await asyncio.shield(self.start(work, report=False))
 
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Run `work` in a thread. If the caller is cancelled, wait for the thread first."""
+        running = self.start(asyncio.to_thread(work), report=False)
+        try:
+            return await asyncio.shield(running)
+        finally:
+            await asyncio.wait([running])
+
     async def cancel_all(self) -> None:
         for task in list(self._all):
             task.cancel()

@@ -1,1 +1,1 @@
-"""The lowest layer: private files, atomic writes and append-only JSON Lines."""
+"""The lowest layer: private files, atomic writes, append-only JSON Lines and timed waits."""

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping
 
 from hames.evidence.reports import Record
-from hames.wire.text import encodable
+from hames.wire.text import encodable, first_few
 
 _REFUSED = "The gates passed, but that does not count"
 _SHOWN = 8
@@ -27,9 +27,7 @@ class Refusal(Exception):
 
 
 def listed(names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(names[:_SHOWN]) + more
+    return first_few(list(dict.fromkeys(names)), _SHOWN)
 
 
 def described(records: Iterable[Record]) -> str:

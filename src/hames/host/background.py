@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from hames.agent import Opening, Tree, recover
+from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, log
 from hames.features.schedules.ticks import next_wake
 from hames.host import spawn
@@ -124,9 +125,7 @@ class _Host:
         self.server.on_shutdown = self._shut_down
         try:
             self.opened.set()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(10):
-                    await self.registered.wait()
+            await wait_until_set(self.registered, 10)
             if (wake_record := wake_record_of(self.home, self.root)) and wake_record.valid:
                 recover(self.tree)
                 self._register_work()
@@ -178,9 +177,7 @@ class _Host:
                 needed_at = now
             elif now - needed_at >= linger:
                 return
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(max(linger / 2, 0.02), 2)):
-                    await self.ending.wait()
+            await wait_until_set(self.ending, min(max(linger / 2, 0.02), 2))
 
     def _needed(self, now: float) -> bool:
         tree, settings = self.tree, self.tree.settings

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, make_private
 from hames.journal.catalog import is_held, wake_record_of
 from hames.version import __version__
@@ -48,9 +49,7 @@ class Connection(Peer):
     async def hang_up(self) -> None:
         """Send what is left, unless the other end has stopped reading."""
         self._transport.close()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await self.closed.wait()
+        await wait_until_set(self.closed, 1)
         self.close()
 
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
 from hames.host.discovery import KEEPER, Connection, SocketListener, keeper_lock
@@ -76,9 +77,7 @@ class Keeper:
             if not (self.hosts or self.starting) and time.monotonic() > self.expects_until:
                 break
             await self._maintain()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min([1.0, *waits])):
-                    await self.changed.wait()
+            await wait_until_set(self.changed, min([1.0, *waits]))
         if self.standby:
             self.standby.kill()
             self.standby.wait()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hames.config import HamesError, UsageError
+from hames.wire.text import first_few
 from hames.workspace import git
 from hames.workspace.conflicts import CHILD, PARENT, Choices, Conflict, is_merged_by_hand
 from hames.workspace.diff import changed_files, file_at, quoted
@@ -185,6 +186,4 @@ def _apply(store: Store, target: SafeFolder, files: _Files) -> None:
 
 
 def listed(paths: list[str]) -> str:
-    names = sorted(set(paths))
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(map(quoted, names[:_NAMED])) + more
+    return first_few([quoted(path) for path in sorted(set(paths))], _NAMED)

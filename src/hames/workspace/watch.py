@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,16 +17,17 @@ _MOST_FILES = 200_000
 _NOISE = CACHES | {".git", ".coverage", ".DS_Store"}
 
 
+def _filter(root: Path, without: Sequence[Path], names: Set[str] = _NOISE) -> Callable[[str], bool]:
+    """Make a test that passes relative paths, except those in `without` or with one of `names`."""
+    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
+    return lambda path: path.rpartition("/")[2] not in names and path not in skipped
+
+
 def fingerprint(workspace: Path, without: Sequence[Path] = ()) -> str | None:
     """Hash the state of all files, ignored ones included. Return None if there are too many."""
     root = workspace.resolve()
     rows = []
-    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
-
-    def enter(path: str) -> bool:
-        return path.rpartition("/")[2] not in _NOISE and path not in skipped
-
-    walks = [SafeFolder(root).walk(enter)]
+    walks = [SafeFolder(root).walk(_filter(root, without))]
     try:
         if repository := find_repository(root):
             common = SafeFolder(repository.common_dir)
@@ -49,11 +50,7 @@ def fingerprint(workspace: Path, without: Sequence[Path] = ()) -> str | None:
 def file_stamps(workspace: Path, without: Sequence[Path] = ()) -> dict[str, object]:
     """By path, a value that changes with the file. Caches and installed packages are left out."""
     root = workspace.resolve()
-    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
-
-    def counts(path: str) -> bool:
-        return path.rpartition("/")[2] not in _NOISE | DEPENDENCIES and path not in skipped
-
+    counts = _filter(root, without, _NOISE | DEPENDENCIES)
     with suppress(OSError):
         found = islice(SafeFolder(root).walk(counts), _MOST_FILES)
         return {p: stamp_of(s) for p, s in found if counts(p) and not stat.S_ISDIR(s.st_mode)}
@@ -117,11 +114,7 @@ def _stamp_at(path: str) -> int | None:
 def changed_since(workspace: Path, time: float, without: Sequence[Path] = ()) -> bool:
     """Whether any file was written since `time`. True if there are too many to tell."""
     root = workspace.resolve()
-    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
-
-    def counts(path: str) -> bool:
-        return path.rpartition("/")[2] not in _NOISE and path not in skipped
-
+    counts = _filter(root, without)
     with suppress(OSError):
         for count, (path, status) in enumerate(SafeFolder(root).walk(counts)):
             is_file = counts(path) and not stat.S_ISDIR(status.st_mode)

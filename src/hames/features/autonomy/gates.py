@@ -99,7 +99,7 @@ async def _run_all(root: Session) -> str:
         return ""
     replaced = await asyncio.to_thread(guard.trusted_versions)
     refusal = await evidence.examine(root, guard.users, guard.added, replaced)
-    await protection.look()
+    await protection.review()
     return refusal
 
 

@@ -16,6 +16,7 @@ from hames.guest.environment import project_environment
 from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import can_watch
+from hames.wire.text import encodable
 from hames.workspace import Flags, Guard, ProtectedPaths, Review
 
 T = TypeVar("T")
@@ -105,7 +106,7 @@ class Protection(FileOwners):
                 tree.launcher.watch_writes(guard.rules())
             self.guard = guard if settings.protect else None
             self.flags = None
-        await self._review(undo=False, at_rest=first, tell=not first)
+        await self.review(undo=False, at_rest=first, tell=not first)
         if settings.gates:
             env = project_environment(tree.cwd, tree.visible_env)
             self.flags = Flags(paths, folder, settings.gates, env)
@@ -123,13 +124,13 @@ class Protection(FileOwners):
         """Count what changed since the agent last ran as the user's work."""
         await self.ready()
         if self.tree.root.state.turns:
-            await self._review(at_rest=not self.tree.root.state.active)
+            await self.review(at_rest=not self.tree.root.state.active)
             if self.flags and self._cells_flagged == self.cells:
                 await _in_thread(partial(self.flags.arm, afresh=True))
 
     async def before_gates(self) -> None:
         await self.ready()
-        await self._review()
+        await self.review()
         if guard := self.guard:
             async with self._lock:
                 review = await _in_thread(guard.reset_outputs)
@@ -150,27 +151,24 @@ class Protection(FileOwners):
                 root.record(e.Tampered(texts.table(attempts)))
             if doubtful := guard.doubtful:
                 root.notice(texts.still_doubtful(doubtful), "warning", once=True)
-        added = tuple(map(texts.printable, guard.added_by_agent if guard else ()))
+        added = tuple(map(encodable, guard.added_by_agent if guard else ()))
         if added != root.state.added:
             root.record(e.Notice(texts.added(added), "added", added))
 
     async def before_rewind(self) -> frozenset[str]:
         await self.ready()
         with self._warning_on_failure():
-            await self._review(undo=False, tell=False)
+            await self.review(undo=False, tell=False)
         return self.guard.as_the_user_left if self.guard else frozenset()
 
     async def after_rewind(self, paths: Collection[str]) -> None:
         with self._warning_on_failure():
-            await self._review(undo=False, tell=False, rewound=paths)
-
-    async def look(self) -> None:
-        await self._review()
+            await self.review(undo=False, tell=False, rewound=paths)
 
     async def final_review(self) -> None:
         """Review once more at close, without changing any file."""
         if self._armed:
-            await self._review(undo=False, tell=False)
+            await self.review(undo=False, tell=False)
             await self.after_gates()
             if self._cells_flagged != self.cells:
                 await self._flag()
@@ -193,7 +191,7 @@ class Protection(FileOwners):
             yield
             return
         with self._warning_on_failure():
-            await self._review(quick=watched, followed=True)
+            await self.review(quick=watched, followed=True)
         if unwatched := not (watched and self._is_watching):
             guard.mark_unseen()
             self._unwatched.append(actor)
@@ -207,10 +205,10 @@ class Protection(FileOwners):
             if unwatched:
                 self._unwatched.remove(actor)
             if not cancelled and actor == "gate":
-                await self._review(ended=actor, unwatched=unwatched)
+                await self.review(ended=actor, unwatched=unwatched)
             elif not cancelled:
                 with self._warning_on_failure():
-                    await self._review(quick=True, ended=actor, unwatched=unwatched)
+                    await self.review(quick=True, ended=actor, unwatched=unwatched)
 
     def take_notes(self, session: Session) -> list[str]:
         """Take the notes for the model. Those for another live kernel wait for its next cell."""
@@ -239,7 +237,7 @@ class Protection(FileOwners):
         except HamesError as error:
             self.tree.root.notice(str(error), "warning", once=True)
 
-    async def _review(
+    async def review(
         self,
         *,
         undo: bool = True,

@@ -4,17 +4,14 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from hames.config import Settings
+from hames.wire.text import encodable
 from hames.workspace import Change, Review
 
 _MOST_LISTED = 20
 
 
-def printable(path: str) -> str:
-    return path.encode(errors="replace").decode()
-
-
 def table(changes: Iterable[Change]) -> dict[str, str]:
-    return {printable(change.path): change.kind for change in changes}
+    return {encodable(change.path): change.kind for change in changes}
 
 
 def listed(changes: Iterable[Change]) -> str:
@@ -23,12 +20,12 @@ def listed(changes: Iterable[Change]) -> str:
 
 def allow(path: str) -> str:
     """The flag that frees a protected path."""
-    return f"--set may_change={shlex.quote(printable(path if '/' in path else f'./{path}'))}"
+    return f"--set may_change={shlex.quote(encodable(path if '/' in path else f'./{path}'))}"
 
 
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(printable, names[:_MOST_LISTED])) + more
+    return ", ".join(map(encodable, names[:_MOST_LISTED])) + more
 
 
 def _what_to_do(path: str) -> str:

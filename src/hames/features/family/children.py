@@ -1,6 +1,7 @@
 """Start and delete children."""
 
 import asyncio
+from functools import partial
 
 from hames.agent import Session, budget, loop
 from hames.config import HamesError, Thinking, UsageError
@@ -39,12 +40,7 @@ async def spawn(
     try:
         cwd = parent.cwd
         if workspace == "worktree":
-            work = asyncio.to_thread(create_worktree, cwd, worktree, tree.hidden)
-            making = tree.tasks.start(work, report=False)
-            try:
-                cwd = await asyncio.shield(making)
-            finally:
-                await asyncio.wait([making])
+            cwd = await tree.tasks.in_thread(partial(create_worktree, cwd, worktree, tree.hidden))
         missing = await worktrees.what_is_missing(worktree) if workspace == "worktree" else ""
         _check_spawn(parent, task, name, workspace)  # others may have come in between
         first = e.Received(

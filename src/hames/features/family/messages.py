@@ -1,10 +1,10 @@
 """Messages between relatives. The host names the sender, and limits whom it can address."""
 
 import asyncio
-import contextlib
 from typing import Any, Literal
 
 from hames.agent import Session
+from hames.base.waiting import wait_until_set
 from hames.config import UsageError
 from hames.features.family import worktrees
 from hames.features.family.children import attached_notes, check_working
@@ -102,9 +102,7 @@ async def _wait_for_room(sender: Session, receiver: Session) -> None:
             sender.runner.give_slot()
             inbox_moved.clear()
             stuck = receiver.runner.waits or not receiver.runner.task
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(excess / 2000, 1) if stuck else 0.25):
-                    await inbox_moved.wait()
+            await wait_until_set(inbox_moved, min(excess / 2000, 1) if stuck else 0.25)
             if stuck:
                 return
 

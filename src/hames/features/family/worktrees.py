@@ -1,10 +1,12 @@
 """Merge a child's worktree, remove it, and make it again when the child has more to do."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 from hames.agent import Session
 from hames.config import HamesError, UsageError
+from hames.wire.text import first_few
 from hames.workspace import (
     bulky_paths,
     clear_worktree,
@@ -65,9 +67,9 @@ async def clear(child: Session) -> str:
     if cleared.commit:
         notes.append(f"Its commits, up to {cleared.commit[:12]}, are merged as changes to files.")
     if cleared.kept:
-        tops = sorted({name.partition("/")[0] for name in cleared.names})
+        tops = first_few(sorted({name.partition("/")[0] for name in cleared.names}), _NAMED)
         notes.append(
-            f"What it wrote in ignored paths ({_some(tops)}) was not merged, and is kept in "
+            f"What it wrote in ignored paths ({tops}) was not merged, and is kept in "
             f"{cleared.kept}."
         )
     child.tell(
@@ -90,14 +92,8 @@ async def ensure(session: Session) -> None:
             async with each.part(_lock):
                 if each.state.removed:
                     return
-                making = each.tree.tasks.start(
-                    asyncio.to_thread(_remake, each.parent.cwd, folder_of(each), each.tree.hidden),
-                    report=False,
-                )
-                try:
-                    await asyncio.shield(making)
-                finally:
-                    await asyncio.wait([making])
+                remake = partial(_remake, each.parent.cwd, folder_of(each), each.tree.hidden)
+                await each.tree.tasks.in_thread(remake)
 
 
 def _remake(source: Path, folder: Path, hidden: tuple[Path, ...]) -> None:
@@ -127,7 +123,7 @@ async def what_is_missing(folder: Path) -> str:
     bulky = await asyncio.to_thread(bulky_paths, folder)
     if not bulky:
         return ""
-    names = _some([str(path) for path in bulky])
+    names = first_few([str(path) for path in bulky], _NAMED)
     return f"[Too large to copy into your worktree; read them where they are: {names}]"
 
 
@@ -138,8 +134,3 @@ def _has_files(child: Session) -> bool:
 def _lock(child: Session) -> asyncio.Lock:
     """Held while a worktree is made or removed."""
     return asyncio.Lock()
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more

@@ -131,7 +131,7 @@ class Learning(Knowledge):
         if request and request.seq > told.request:
             text, shown = visible.reminder(request.text, room // 4, told.shown)
             told.request = request.seq
-            told.shown = told.shown | shown
+            told.shown |= shown
             texts.append(text)
         if visible.version != session.state.harness_version:
             session.record(e.Versioned(visible.version))

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from hames.agent import Hames, Session, Tree
+from hames.base.waiting import wait_until_set
 from hames.config import UsageError
 from hames.features.schedules import timing
 from hames.journal import Event, JournalError, new_id
@@ -177,9 +178,7 @@ async def _tick_forever(tree: Tree) -> None:
         if any(session.state.schedules for session in tree.sessions.values()):
             wake = next_wake(tree) or time.time() + _POLL_SECONDS
             wait = min(max(wake - time.time(), 0.01 if ticking else 0.25), _POLL_SECONDS)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(wait):
-                await changed.wait()
+        await wait_until_set(changed, wait)
 
 
 def _tick(session: Session, schedule: Schedule) -> None:

@@ -10,7 +10,7 @@ from hames.guest.awaiting import Done, at_once
 from hames.guest.link import link
 from hames.guest.splicing import Source, confirmed_by, sample_lines, sources
 from hames.wire.encodings import is_binary
-from hames.wire.text import clip, did_you_mean, encodable, size, user_path
+from hames.wire.text import clip, did_you_mean, encodable, first_few, size, user_path
 
 _IMAGE_LIMIT = 50_000_000
 _LISTED = 50
@@ -134,8 +134,7 @@ def _what_is_there(path: Path) -> str:
     with contextlib.suppress(OSError):
         if path.is_dir():
             names = sorted(each.name + "/" * each.is_dir() for each in path.iterdir())
-            more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-            return f"It is a folder with {', '.join(names[:_LISTED]) or 'nothing'}{more} in it."
+            return f"It is a folder with {first_few(names, _LISTED) or 'nothing'} in it."
         close = did_you_mean(path.name, os.listdir(path.parent))
         return f"The working folder is {os.getcwd()}.{close}"
     return f"The working folder is {os.getcwd()}."

@@ -4,7 +4,6 @@ A new session has no host, and nothing on disk, until it is first asked to do so
 """
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 
 from hames import host
 from hames.agent import Opening
+from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Settings, load_settings, override, saved_keys
 from hames.host import Client, Desk, SessionStatus
 from hames.host.result import AT_WORK
@@ -251,9 +251,7 @@ class Link:
         """Refresh the tree's status after each event, and every second while it works."""
         behind = None
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1 if self.tree_busy else None):
-                    await self._stale.wait()
+            await wait_until_set(self._stale, 1 if self.tree_busy else None)
             self._stale.clear()
             try:
                 await self.refresh()

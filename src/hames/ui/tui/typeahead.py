@@ -5,7 +5,6 @@ give the next keys to whatever has the focus by then, and a search would be sent
 """
 
 import asyncio
-import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
@@ -18,6 +17,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Input, TextArea
 
+from hames.base.waiting import wait_until_set
 from hames.config import HamesError
 
 T = TypeVar("T")
@@ -178,9 +178,7 @@ class Typeahead:
             if isinstance(node, Widget) and node.call_later(reached.set):
                 # A widget that the key has closed may never answer.
                 while not reached.is_set() and node.is_running:
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(0.02):
-                            await reached.wait()
+                    await wait_until_set(reached, 0.02)
 
 
 def _text_of(event: Typed) -> str:
