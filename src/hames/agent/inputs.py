@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from hames.agent import samples
-from hames.agent.manner import manner_of
 from hames.agent.policy import message_limit
+from hames.agent.prompt_style import style_of
 from hames.agent.session import Session
 from hames.config import UsageError, make_private
 from hames.journal import new_id
@@ -111,7 +111,7 @@ def _describe(session: Session, part: Input, start: Reading, what: str, room: in
     length = path.stat().st_size
     # The plain tools see as much of their file as the kernel sees of its variable.
     is_preview = session.settings.context_variable
-    lean = manner_of(session).lean
+    lean = style_of(session).lean
     room = min(room, _SHOWN_WHOLE_IF_LEAN if lean else _SHOWN_WHOLE) if is_preview else room
     if _as_variable(session):
         kind = "bytes" if part.kind == "bytes" else "a str"

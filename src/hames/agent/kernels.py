@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hames.agent import bounds, packages
-from hames.agent.manner import manner_of
+from hames.agent.prompt_style import style_of
 from hames.agent.session import Session, Tree
 from hames.journal import JournalError
 from hames.journal import events as e
@@ -162,7 +162,7 @@ async def _start(session: Session) -> Kernel:
         functions={name: each.__doc__ or "" for name, each in tree.hooks.functions.items()},
         package_store=str(store.path or ""),
         inherited_packages=packages.inherited(session),
-        lean=manner_of(session).lean,
+        lean=style_of(session).lean,
     )
     for hook in tree.hooks.before_kernel:
         await hook(session, setup)

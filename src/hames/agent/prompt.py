@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from hames.agent.hooks import texts
-from hames.agent.manner import Manner, manner_of
+from hames.agent.prompt_style import PromptStyle, style_of
 from hames.agent.session import Session
 from hames.config import Settings, project_root
 from hames.guest.environment import project_venv
@@ -26,9 +26,9 @@ def template(name: str, beside: str = __file__) -> str:
     return (Path(beside).parent / f"{name}.md").read_text("utf-8")
 
 
-def system_prompt(settings: Settings, manner: Manner | None = None) -> str:
+def system_prompt(settings: Settings, style: PromptStyle | None = None) -> str:
     """The base prompt, less each line that ends in <!-- names --> of a disabled part."""
-    lean, as_text = manner or (settings.prompt == "lean", settings.tool_mode == "text")
+    lean, as_text = style or (settings.prompt == "lean", settings.tool_mode == "text")
     name = "prompts/base" if settings.tools == "ipython" else "prompts/shell"
     name = f"{name}_lean" if lean else name
     off = {part for part in _parts(name) if not getattr(settings, part, True)}
@@ -72,7 +72,7 @@ def _functions(session: Session) -> str:
 def _environment(session: Session) -> str:
     settings = session.settings
     lines = [f"Working folder: {session.cwd} ({sys.platform}). Today is {datetime.date.today()}."]
-    lean = manner_of(session).lean  # then a limit is named when it is met
+    lean = style_of(session).lean  # then a limit is named when it is met
     if session.read_only or settings.sandbox == "read-only":
         lines.append("The sandbox lets you write only $TMPDIR.")
     elif settings.sandbox != "off" and not lean:

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from hames.agent.manner import manner_of, switch_to_text
 from hames.agent.policy import UnusableReply, may_correct
+from hames.agent.prompt_style import style_of, switch_to_text
 from hames.agent.session import Session
 from hames.agent.tools import language_of
 from hames.journal import events as e
@@ -50,7 +50,7 @@ async def review(session: Session, reply: Reply, tried: e.Concern) -> None:
             session,
             "Your reply was cut off by the length limit, and nothing in it ran. Go on with the "
             "task in smaller steps. If that was your final answer, give it again, but shorter."
-            if not manner_of(session).lean
+            if not style_of(session).lean
             else f"Your reply was too long, so it was cut off and nothing in it ran. {shorter}.",
             "The model's replies keep being cut off. Raise max_output_tokens or the context window",
         )
@@ -97,7 +97,7 @@ def _failed_call(session: Session, told: str, cause: str, concern: e.Concern = "
     again = state.corrections and state.failed_calls
     if again or state.failed_calls + 1 >= _MOST_FAILED_CALLS:
         switch_to_text(session, cause)
-    if manner_of(session).as_text:
+    if style_of(session).as_text:
         how = f"Write the code in a fenced {language_of(session.settings)} block, and stop there."
         remedy = ""
     else:

@@ -5,9 +5,9 @@ import time
 from msgspec.structs import replace
 
 from hames.agent import calls, kernels, replies
-from hames.agent.manner import manner_of, switch_to_text
 from hames.agent.policy import SMALLEST_WINDOW, LimitReached, used_tokens, window_after_overflow
 from hames.agent.prompt import system_prompt
+from hames.agent.prompt_style import style_of, switch_to_text
 from hames.agent.session import Session
 from hames.agent.tools import tools_for
 from hames.config import HamesError
@@ -31,16 +31,16 @@ async def ask(session: Session) -> bool:
     view, settings = session.view, session.settings
     began = time.monotonic()
     kernels.warm_up(session)
-    manner = manner_of(session)
+    style = style_of(session)
     request = Request(
         session=session.id,
         purpose="turn",
-        system=system_prompt(settings, manner),
+        system=system_prompt(settings, style),
         messages=view.messages,
         tools=tools_for(settings),
         thinking=session.thinking,
         room=max(session.window - used_tokens(view), 256),
-        as_text=manner.as_text,
+        as_text=style.as_text,
         must_call=session.state.must_call and not session.endpoint.official,
     )
     _record_prompt_and_tools(session, request)
@@ -77,7 +77,7 @@ def _record_prompt_and_tools(session: Session, request: Request) -> None:
     """Journal the base prompt and tools when they change. A child like the root needs none."""
     now = e.Equipped(request.system, request.tools, "text" if request.as_text else "native")
     root = session.tree.root
-    like_root = manner_of(session) == manner_of(root) and not session.state.equipped
+    like_root = style_of(session) == style_of(root) and not session.state.equipped
     owner = root if like_root else session
     if not owner.state.equipped or replace(owner.state.equipped, seq=-1, time=0.0) != now:
         owner.record(now)

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from hames.agent import Hames, Session
 from hames.agent.gist import gist_of
 from hames.agent.hooks import Delivery
-from hames.agent.manner import manner_of
 from hames.agent.policy import Looping, on_repeat
+from hames.agent.prompt_style import style_of
 from hames.journal import Event
 from hames.journal import events as e
 from hames.models import Call
@@ -99,7 +99,7 @@ class _Repeats:
         runs = any(cell.key for cell in cycle)
         pending = session.awaits_others
         in_doubt = runs and (pending or any(cell.steps for cell in cycle))
-        lean = manner_of(session).lean
+        lean = style_of(session).lean
         reaction = on_repeat(rounds, self._remarked, most, in_doubt=in_doubt, lean=lean)
         if reaction == "stop":
             raise Looping(

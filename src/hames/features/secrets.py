@@ -4,7 +4,7 @@ import re
 
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import FinishedCell
-from hames.agent.manner import manner_of
+from hames.agent.prompt_style import style_of
 from hames.config import UsageError
 from hames.config.redaction import REDACTED
 from hames.config.secrets import HOW_TO_PASS, withheld_variables
@@ -28,7 +28,7 @@ def setup(hames: Hames) -> None:
 
 
 def _preface(session: Session) -> str | None:
-    if manner_of(session).lean:  # then a limit is named when it is met
+    if style_of(session).lean:  # then a limit is named when it is met
         return None
     lines = [_MASKS] if session.tree.redactor else []
     if names := withheld_variables(session.tree.env, session.settings):

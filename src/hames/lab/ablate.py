@@ -13,8 +13,8 @@ from hames.config import Settings
 from hames.harness import SWITCHES
 from hames.lab import factors
 from hames.lab.experiment import BASELINE, Experiment
-from hames.lab.manner import first_manner
 from hames.lab.plan import Prepared, User
+from hames.lab.prompt_style import first_style
 
 _DEFAULTS = asdict(Settings())
 
@@ -23,8 +23,8 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], 
     """Return the ablation as TOML. A part that the baseline lacks or cannot use gets no variant."""
     agent = prepared.plan.variants[BASELINE].agent
     values = _DEFAULTS | prepared.settings[BASELINE] | {"agent": agent}
-    manner = asyncio.run(first_manner(convert(prepared.settings[BASELINE], Settings), user))
-    values["prompt"] = "lean" if manner.lean else "full"
+    style = asyncio.run(first_style(convert(prepared.settings[BASELINE], Settings), user))
+    values["prompt"] = "lean" if style.lean else "full"
     lines = ["# Each variant takes one part away. A `regression` means that the part helps."]
     lines += _pairs({"tasks": experiment.tasks, "repeats": experiment.repeats})
     lines += _pairs({key: value for key in ("seed", "jobs") if (value := getattr(experiment, key))})

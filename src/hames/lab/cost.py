@@ -13,8 +13,8 @@ from hames.config import Settings, UsageError
 from hames.journal import BYTES_PER_TOKEN, text_tokens
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ledger, Run
-from hames.lab.manner import first_manner
 from hames.lab.plan import Prepared, User, Variant
+from hames.lab.prompt_style import first_style
 from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
 from hames.models import Usage
@@ -126,10 +126,10 @@ def _shown(length: int, settings: Settings) -> int:
 async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forecast:
     settings = msgspec.convert(prepared.settings[name], Settings)
     tasks = prepared.tasks.values()
-    manner = await first_manner(settings, user)
+    style = await first_style(settings, user)
     asked = sum(len(t.prompt) + _shown(len(t.context), settings) for t in tasks) // len(tasks)
-    preface = _LEAN_PREFACE if manner.lean else _PREFACE
-    first = text_tokens(system_prompt(settings, manner)) + preface + asked // BYTES_PER_TOKEN
+    preface = _LEAN_PREFACE if style.lean else _PREFACE
+    first = text_tokens(system_prompt(settings, style)) + preface + asked // BYTES_PER_TOKEN
     whole = sum(len(task.context) for task in tasks) // len(tasks) // BYTES_PER_TOKEN
     turns = min(settings.max_turns or _TURNS, _TURNS)
     read = turns * first + _STEP * turns * (turns - 1) // 2 + whole

@@ -3,7 +3,7 @@
 import os
 
 from hames.agent import Hames, Session, Tree
-from hames.agent.manner import manner_of
+from hames.agent.prompt_style import style_of
 from hames.config import UsageError
 from hames.features.autonomy import checks, gates, goals, protection, protection_texts
 
@@ -28,7 +28,7 @@ async def _check_settings(tree: Tree) -> None:
 def _preface(session: Session) -> list[str]:
     settings = session.settings
     lines = []
-    if settings.protect and manner_of(session).lean:
+    if settings.protect and style_of(session).lean:
         lines.append(f"Do not change {', '.join(settings.protect)}.")
     elif settings.protect:
         lines.append(protection_texts.preface(settings))

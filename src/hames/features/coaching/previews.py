@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hames.agent import Session, samples
 from hames.agent.hooks import Delivery
-from hames.agent.manner import manner_of
+from hames.agent.prompt_style import style_of
 from hames.features.coaching import claims
 from hames.wire.encodings import read
 from hames.wire.text import encodable, size
@@ -39,7 +39,7 @@ class Previews(NamedTuple):
 
 async def add_previews(session: Session, delivery: Delivery) -> None:
     asked = "\n".join(message.text for message in delivery.messages if message.wakes_stopped)
-    if asked and session.settings.previews and manner_of(session).lean:
+    if asked and session.settings.previews and style_of(session).lean:
         first = not session.state.turns
         before, after = await asyncio.to_thread(_describe, session, asked, with_listing=first)
         if before:
@@ -83,7 +83,7 @@ def _imported(session: Session, name: str) -> Iterator[str]:
 
 def _how_to_change(session: Session, name: str) -> str:
     is_kernel = session.settings.tools == "ipython"
-    if not manner_of(session).as_text:
+    if not style_of(session).as_text:
         form = "a call"
     else:
         form = "a python block" if is_kernel else "a bash block"

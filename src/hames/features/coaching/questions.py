@@ -3,7 +3,7 @@
 import asyncio
 
 from hames.agent import Session
-from hames.agent.manner import manner_of
+from hames.agent.prompt_style import style_of
 from hames.agent.tools import language_of
 from hames.features.coaching import claims
 from hames.journal import events as e
@@ -14,7 +14,7 @@ from hames.workspace import changed_since
 async def question(session: Session, answer: str) -> None:
     """Send the model back to work if its answer is doubtful, once for each cause."""
     state = session.state
-    lean = manner_of(session).lean
+    lean = style_of(session).lean
     request = session.view.requests[-1].text if session.view.requests else ""
     has_run = state.last_cell_line > state.begun
     if session.settings.gates and not session.parent:  # they are the better check
@@ -41,9 +41,9 @@ async def question(session: Session, answer: str) -> None:
 def _ask(session: Session, concern: e.Concern, doubt: str) -> None:
     if concern in session.state.questioned:
         return
-    manner = manner_of(session)
-    how = f"in a {language_of(session.settings)} block" if manner.as_text else "with a call"
-    way_out = "" if manner.lean else " If there is nothing to do, say so."
+    style = style_of(session)
+    how = f"in a {language_of(session.settings)} block" if style.as_text else "with a call"
+    way_out = "" if style.lean else " If there is nothing to do, say so."
     session.tell(f"{doubt} Do it now, {how}.{way_out}", concern=concern)
 
 
