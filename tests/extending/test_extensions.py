@@ -1,5 +1,6 @@
 import asyncio
 import json
+import signal
 from pathlib import Path
 
 import pytest
@@ -182,3 +183,26 @@ def test_a_relative_path_in_the_users_file_never_means_the_projects_file(world):
     (world.home / "e.py").write_text("def setup(h): h.function(lambda: 'mine', 'whose')")
     world.write("e.py", "def setup(h): h.function(lambda: 'theirs', 'whose')")
     assert world.cells("print(await whose())") == ["mine"]
+
+
+def test_named_decorators_prints_and_paths_in_events_work_in_a_file_from_windows(world):
+    source = (
+        "\ufeffdef setup(h):\n  @h.function('double')\n  def f(n): return 2 * n\n"
+        "  @h.after_cell\n  def note(s, cell): print('noise'); s.emit('at', folder=s.cwd)\n"
+    )
+    with Server([cell("await double(21)"), "done"]) as server:
+        ran = world.run(server, *using(world.write("e.py", source.replace("\n", "\r\n"))))
+    assert ran.outputs == ["42"] and "noise" in ran.err
+    assert ran.of("custom")[0]["data"] == {"folder": str(world.project)}
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_hook_after_a_cell_and_keeps_the_result(world):
+    source = "import asyncio\nasync def f(s, cell): open('in', 'w'); await asyncio.sleep(1000)\n"
+    configure(world, world.write("e.py", source + "def setup(h): h.after_cell(f)"))
+    with Server([cell("6 * 7")]) as server:
+        process = world.start("--mode", "json", *world.flags(server), "-p", "Go.")
+        until((world.project / "in").exists)
+        process.send_signal(signal.SIGINT)
+        ran = world.finish(process)
+    assert (ran.code, ran.outputs) == (130, ["42"])

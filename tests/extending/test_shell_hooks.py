@@ -1,8 +1,10 @@
 import json
+import signal
 import sys
 
 import pytest
 from support.server import Server, cell
+from support.world import until
 
 
 def configure(world, *hooks):
@@ -87,3 +89,21 @@ def test_a_projects_hooks_need_trust_and_come_after_the_users(world):
     world.hames("trust", "--yes")
     world.cells()
     assert (world.project / "log").read_text().split() == ["user", "user", "project"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("slow", "status"), [("end", "limit"), ("before_cell", "interrupted")])
+def test_ctrl_c_ends_a_hook_and_end_hooks_hear_of_any_ending(world, slow, status):
+    waits = {"on": slow, "command": "touch in; sleep 1000", "timeout": 1000}
+    configure(world, {"on": "end", "command": "cat > ended"}, waits)
+    with Server([cell("1")]) as server:
+        process = world.start(*world.flags(server), "--max-turns", "1", "-p", "Go.")
+        until((world.project / "in").exists)
+        process.send_signal(signal.SIGINT)
+        world.finish(process)
+    assert json.loads((world.project / "ended").read_text())["status"] == status
+
+
+def test_a_setting_below_a_hook_is_told_where_to_go(world):
+    configure(world, {"on": "end", "command": "true", "extensions": ["e.py"]})
+    assert "put extensions above the first [table]" in world.hames("settings").err

@@ -36,7 +36,7 @@ def served(
             value = await value if inspect.isawaitable(value) else value
         except SystemExit as error:  # as from argparse: a model's arguments must not end the host
             raise RuntimeError(repr(error)) from None
-        return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_plain)
+        return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=as_plain_data)
 
     signature = "(…)"
     with contextlib.suppress(ValueError, TypeError):
@@ -46,7 +46,7 @@ def served(
     return serve
 
 
-def _plain(value: Any) -> Any:
+def as_plain_data(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "tolist"):

@@ -4,11 +4,12 @@ Each has a function `setup(hames)`, which gets a `Hooks`. State belongs in a cla
 `tree.part(Class)` or `session.part(Class)` makes on first use.
 """
 
+import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from hames.agent.functions import served
 from hames.agent.operations import Table
@@ -78,6 +79,18 @@ class Point(list[F]):
         return function
 
 
+def _decorator(method: F) -> F:
+    """Let a method that takes a function also be written `@hames.method("name", option=…)`."""
+
+    @functools.wraps(method)
+    def call(self: object, *args: Any, **options: Any) -> Any:
+        if args and not isinstance(args[0], str):
+            return method(self, *args, **options)
+        return lambda function: method(self, function, *args, **options)
+
+    return cast(F, call)
+
+
 class Hooks(Generic[S, T]):
     def __init__(self) -> None:
         # A tree. These two return warnings, or raise to refuse.
@@ -116,23 +129,27 @@ class Hooks(Generic[S, T]):
         # For a class in `features.contracts`, the subclass that `tree.part` makes in its place.
         self.parts: dict[object, Callable[[Any], Any]] = {}
 
+    @_decorator
     def function(self, function: F, name: str = "") -> F:
         """Offer a function in every kernel. It runs in the host, on plain data."""
         name = name or getattr(function, "__name__", repr(function))
         self.functions[name] = served(name, function, taken=self.functions)
         return function
 
+    @_decorator
     def command(self, function: F, name: str = "", usage: str = "[TEXT]") -> F:
         """Offer `function(session, text)` as /NAME. Its docstring's first line is the help."""
         about = (inspect.getdoc(function) or "").partition("\n")[0]
         self.commands[name or function.__name__] = Command(function, usage, about)
         return function
 
+    @_decorator
     def summarizer(self, function: F, name: str = "") -> F:
         """Offer `function(session, instructions)` as a value of the setting `summarizer`."""
         self.summarizers[name or function.__name__] = function
         return function
 
+    @_decorator
     def provider(self, function: F, name: str = "", *, tools: bool = False) -> F:
         """Answer the models NAME/MODEL with `function(request)`. Without `tools`, in text mode."""
         name = (name or function.__name__).lower()
@@ -141,11 +158,13 @@ class Hooks(Generic[S, T]):
         self.providers[name] = ProviderFunction(function, tools)
         return function
 
+    @_decorator
     def task_reader(self, function: F, name: str = "") -> F:
         """Read the lab's tasks NAME:TEXT with `function(text, folder)`, which yields rows."""
         self.task_readers[name or function.__name__] = function
         return function
 
+    @_decorator
     def environment(self, kind: F, name: str = "") -> F:
         """Offer the class `kind(folder, seed, **options)` as a lab task's `environment`."""
         self.environments[name or kind.__name__] = kind

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from hames.agent.functions import as_plain_data
 from hames.agent.hooks import Hooks
 from hames.agent.resources import Resources
 from hames.agent.runner import DETACH, Phase, Runner
@@ -223,7 +224,7 @@ class Session(_HasParts):
 
     def emit(self, name: str, **data: Any) -> None:
         """Journal an extension's own event."""
-        self.record(e.Custom(name, msgspec.to_builtins(data)))
+        self.record(e.Custom(name, msgspec.to_builtins(data, enc_hook=as_plain_data)))
 
     def spawn(self, work: Coroutine[Any, Any, T], *, report: bool = True) -> asyncio.Task[T]:
         """Start side work, which ends if the session is halted. A headless run waits for it."""

@@ -131,7 +131,10 @@ def _field(name: str, value: Any, table: inspect.StructType, prefix: str) -> tup
     fields = {field.name: field.type for field in table.fields}
     key = name.strip().lower().replace("-", "_")
     if key not in fields:
-        hint = did_you_mean(key, list(fields)) or " `hames settings` lists them."
+        known = f" It takes {', '.join(fields)}." if prefix else " `hames settings` lists them."
+        hint = did_you_mean(key, list(fields)) or known
+        if prefix and key in Settings.__struct_fields__:
+            hint = f" In a file, put {key} above the first [table]."
         raise UsageError(f"unknown setting {f'{prefix}.{name}'.lstrip('.')!r}.{hint}")
     return key, _plain(value, fields[key], f"{prefix}.{key}".lstrip("."))
 

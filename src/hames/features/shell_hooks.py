@@ -65,6 +65,13 @@ def setup(hames: Hames) -> None:
 
 
 async def _after_run(root: Session, ending: e.Ended) -> None:
+    if ending.status != "interrupted":  # an interruption ends these hooks, unless it started them
+        await asyncio.wait([root.spawn(_run_end_hooks(root, ending))])
+    else:
+        await _run_end_hooks(root, ending)
+
+
+async def _run_end_hooks(root: Session, ending: e.Ended) -> None:
     for hook in _configured(root, "end"):
         if failure := _failure(
             hook, *await _run(root, hook, status=ending.status, text=ending.text)

@@ -1,6 +1,7 @@
 """Loading the user's extensions, which attach as built-in features do. See docs/extending.md."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -103,6 +104,7 @@ def _run(file: str, source: bytes) -> ModuleType:
     """From the very bytes that were vetted."""
     module = ModuleType(f"hames_extension_{Path(file).stem}")
     module.__file__ = file
+    vars(module)["print"] = functools.partial(print, file=sys.stderr)  # as above, for its hooks
     sys.modules[module.__name__] = module  # dataclasses and type hints look it up
     exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     return module

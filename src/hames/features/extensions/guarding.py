@@ -1,5 +1,6 @@
 """Attaching an extension's hooks so that its failures are named, and end no session."""
 
+import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
@@ -14,6 +15,7 @@ from hames.config.log import describe
 from hames.journal import JournalError
 
 _Hook = Callable[..., Any]
+_GRACE = 1.0  # seconds for a hook to see a cell that was interrupted
 _RETURN_TEXTS = ("on_settings", "on_open", "preface", "on_compaction", "after_cell")
 
 
@@ -23,9 +25,8 @@ def merge(name: str, own: Hames, hames: Hames) -> list[str]:
         if isinstance(point, Point):
             guard = _Guard(name, label)
             wrap = guard.awaited if point.awaited else guard.plain
-            getattr(hames, label).extend(
-                map(guard.around if point is own.around_work else wrap, point)
-            )
+            wrap = {"around_work": guard.around, "after_cell": guard.stoppable}.get(label, wrap)
+            getattr(hames, label).extend(map(wrap, point))
     for key, command in own.commands.items():
         own.commands[key] = replace(command, run=_Guard(name, f"/{key}").command(command.run))
     for key, summarizer in own.summarizers.items():
@@ -67,6 +68,17 @@ class _Guard:
             with self._contained(subject) as failures:
                 return self._checked(await _settled(hook(subject, *args)))
             return failures[0] if self.point == "before_cell" else None  # a failed veto refuses
+
+        return call
+
+    def stoppable(self, hook: _Hook) -> _Hook:
+        """An interruption ends the hook, and keeps the cell's result."""
+
+        async def call(session: Session, *args: Any) -> Any:
+            running = session.spawn(self.awaited(hook)(session, *args), report=False)
+            await asyncio.wait([running], timeout=_GRACE if session.runner.halting else None)
+            running.cancel()
+            return running.result() if running.done() and not running.cancelled() else None
 
         return call
 
