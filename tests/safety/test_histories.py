@@ -1,6 +1,7 @@
 """Seeded histories of user edits, agent edits, gates, kills and rewinds lose nothing of the user's.
 
-Each runs the real command. HAMES_TEST_HISTORIES=1000 sets how many the slow test tries.
+Each runs the real command. HAMES_TEST_HISTORIES=1000 sets how many the slow test tries; there, to
+save time, the command is forked from a process that has imported it.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import threading
 
 import psutil
 import pytest
+from support.forked import Forked, forker
 from support.server import Server, cell
 from support.world import UNWATCHED, is_running, until
 
@@ -183,8 +185,24 @@ class History:
                 user.shutdown()
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(MOST)]
-)
+@pytest.mark.parametrize("seed", range(QUICK))
 def test_no_byte_of_the_users_is_lost(world, seed):
+    History(world, seed).play()
+
+
+@pytest.fixture(scope="module")
+def warm():
+    with forker() as process:
+        yield process
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="the forker needs Linux")
+@pytest.mark.parametrize("seed", range(QUICK, MOST))
+def test_nor_in_many_more_histories(world, warm, seed):
+    def start(*args, cwd=world.project):
+        world.started.append(Forked(warm, args, world.env, cwd))
+        return world.started[-1]
+
+    world.start = start
     History(world, seed).play()
