@@ -185,7 +185,8 @@ class History:
                 user.shutdown()
 
 
-@pytest.mark.parametrize("seed", range(QUICK))
+# In 65 the user adds a file during an unwatched cell, and the next cell overwrites it.
+@pytest.mark.parametrize("seed", [*range(QUICK - 1), 65])
 def test_no_byte_of_the_users_is_lost(world, seed):
     History(world, seed).play()
 
@@ -198,7 +199,7 @@ def warm():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="the forker needs Linux")
-@pytest.mark.parametrize("seed", range(QUICK, MOST))
+@pytest.mark.parametrize("seed", range(QUICK - 1, MOST))
 def test_nor_in_many_more_histories(world, warm, seed):
     def start(*args, cwd=world.project):
         world.started.append(Forked(warm, args, world.env, cwd))

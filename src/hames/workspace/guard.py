@@ -31,6 +31,7 @@ Files = dict[str, tuple[int, bytes] | None]  # mode and content; None for no fil
 _UNREAD = b"unread"  # in place of a digest
 _TICK = 50_000_000  # ns: file times come from a coarse clock
 _LARGEST_FOLLOWED = 8_000_000  # a larger file of the agent's stays its own, whoever edits it
+_LARGEST_COPIED = 1_000_000
 _MOST_FOLLOWED = 200  # files of the agent's that a quick review looks at
 
 
@@ -51,6 +52,7 @@ class Review:
     adopted: list[Change] = field(default_factory=list)  # the user's changes
     doubted: list[Change] = field(default_factory=list)
     earlier: Path | None = None  # the folder with the earlier versions of doubted files
+    copies: Path | None = None  # where files are copied that are only presumed to be the agent's
     problem: str = ""  # why something could not be moved or copied
 
 
@@ -201,6 +203,7 @@ class Guard:
             writers = self._take_writes(store, report, review)
             writers |= dict.fromkeys({*rewound} - record.users.keys() - record.deleted, "agent")
             new_to_user, to_undo = [], []
+            agents_before = dict(record.agents)
             for path, entry in sorted(now.items()):
                 status = found.get(path)
                 by = writers.get(path) or _author_of(status, author, unseen_since)
@@ -210,6 +213,9 @@ class Guard:
                     to_undo.append(Change(path, _kind(record.users.get(path), entry)))
                 elif path in record.users and not known:
                     new_to_user.append(path)
+            presumed = (path for path in record.agents.keys() - writers.keys() if path in found)
+            changed = [path for path in presumed if record.agents[path] != agents_before.get(path)]
+            self._keep_copies({path: found[path] for path in sorted(changed)}, review)
             if new_to_user:
                 record.outputs |= self.paths.ignored_among(new_to_user)
             if undo and to_undo:
@@ -468,6 +474,20 @@ class Guard:
         except HamesError as error:
             review.problem = str(error)
         return changes[len(review.undone) :]
+
+    def _keep_copies(self, files: Listing, review: Review) -> None:
+        """Copy files that are only presumed to be the agent's, since it may now overwrite them."""
+        small = [path for path, status in files.items() if status.st_size <= _LARGEST_COPIED]
+        if paths := [path for path in small if _is_storable(files[path].st_mode)][:_MOST_FOLLOWED]:
+            try:
+                with explained("copy new files under the protected paths"):
+                    copies = SafeFolder(move_aside(self._workspace, (), self._kept))
+                    for path in paths:
+                        with suppress(FileNotFoundError, PermissionError):
+                            copies.put(path, files[path].st_mode, self._workspace.chunks(path))
+                review.copies = self._kept
+            except HamesError as error:
+                review.problem = review.problem or str(error)
 
     def _keep_earlier_versions(self, store: Store, review: Review) -> None:
         """Copy out the trusted versions of doubted files, which may be the user's only copies."""

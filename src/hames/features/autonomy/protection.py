@@ -297,6 +297,8 @@ class Protection(FileOwners):
             self.undone += 1
             root.record(e.Tampered(texts.table(review.undone), str(review.kept or "")))
             self._notes.append((None, texts.undone(review)))
+        if review.copies:
+            root.notice(texts.copied(review.copies), once=True)
         if review.rebuilt:
             self._notes.append((None, texts.rebuilt(review.rebuilt)))
         if review.doubted:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from hames.config import Settings
 from hames.wire.text import encodable
@@ -107,6 +108,13 @@ def added(paths: Sequence[str]) -> str:
     if not paths:
         return "The agent no longer has files of its own under the protected paths."
     return f"The agent added under the protected paths: {_some(paths)}."
+
+
+def copied(folder: Path) -> str:
+    return (
+        "A new protected file that appears during a cell or a gate is taken for the agent's. In "
+        f"case one was yours, each version is copied to {folder}."
+    )
 
 
 def outputs_reset(review: Review) -> str:
