@@ -14,6 +14,7 @@ from support.server_client import Client
 
 from hames.config import Home, Settings, UsageError, save_key, saved_keys
 from hames.models import Models, providers
+from hames.models.variables import key_variables
 from hames.ui.commands import providers as commands
 
 URL = "http://127.0.0.1:1/v1"  # never contacted
@@ -148,7 +149,8 @@ def test_importing_loads_nothing_heavy():
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    for variable in [p.key_variable or "HAMES_API_KEY" for p in providers(Settings()).values()]:
+    known = providers(Settings()).items()
+    for variable in ["HAMES_API_KEY", *(name for each in known for name in key_variables(*each))]:
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("HAMES_HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)

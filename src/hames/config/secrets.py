@@ -74,6 +74,7 @@ def is_distinctive(secret: str) -> bool:
 
 def _credentials(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
     keys = {provider.key_variable for provider in settings.providers.values()}
+    keys |= {"ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"}  # a gateway's key goes there
     return {
         name: value.strip()
         for name, value in env.items()

@@ -9,6 +9,7 @@ from hames.config import UsageError
 from hames.config.redaction import REDACTED
 from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.models import Assistant, providers
+from hames.models.variables import secret_variables
 
 _MASKS = (
     f"hames shows you secrets as {REDACTED}. Files and variables hold the real values, so move "
@@ -45,7 +46,7 @@ async def _warn_of_withheld(tree: Tree) -> list[str]:
     names = withheld_variables(tree.env, settings)
     expected = {"HAMES_API_KEY"}
     if not settings.gates:
-        expected |= {preset.key_variable for preset in providers(settings).values()}
+        expected.update(*(secret_variables(*each) for each in providers(settings).items()))
     if expected.issuperset(names):
         return []
     return [f"Withheld from cells and gates: {', '.join(names)}. Pass one with {HOW_TO_PASS}."]

@@ -9,7 +9,7 @@ Importing this loads no HTTP library, no image library and no price catalog.
 
 from typing import TYPE_CHECKING
 
-from hames.models.endpoint import NO_MODEL, Endpoint, check_key, default_model, find_key
+from hames.models.endpoint import NO_MODEL, Endpoint, MissingKey, check_key, default_model, find_key
 from hames.models.images import prepare_image
 from hames.models.presets import GENERIC, Preset, providers
 from hames.models.types import (
@@ -50,6 +50,7 @@ __all__ = [
     "Garbled",
     "Image",
     "Message",
+    "MissingKey",
     "Model",
     "ModelError",
     "Models",

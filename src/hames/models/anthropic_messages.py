@@ -10,6 +10,7 @@ from hames.models.quirks import SentParts
 from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, string
 from hames.models.thinking import BUDGETS, Claude, claude
 from hames.models.types import Assistant, Call, Image, Request, Stop, ToolResult, Usage, User
+from hames.models.variables import BEARER_TOKEN
 
 _MARKER = {"type": "ephemeral"}
 _THOUGHTS = ("thinking", "redacted_thinking")
@@ -27,6 +28,8 @@ class MessagesAdapter(Adapter):
 
     def headers(self) -> dict[str, str]:
         headers = {"anthropic-version": "2023-06-01"}
+        if self.endpoint.key_source == BEARER_TOKEN:
+            return headers | super().headers()
         if self.endpoint.key:
             headers["x-api-key"] = self.endpoint.key
         # Other servers of this protocol differ in which header they read.

@@ -151,7 +151,7 @@ class HttpModel:
             "accept": "text/event-stream",
             "user-agent": f"hames/{__version__}",
             **self.adapter.headers(),
-            **{name.lower(): value for name, value in self.adapter.endpoint.headers},
+            **dict(self.adapter.endpoint.headers),
             **labels(request),
         }
 

@@ -64,8 +64,7 @@ class Backends:
 
     async def ask_server(self, endpoint: Endpoint) -> ServerModel | None:
         endpoint = await self.served(endpoint)
-        headers = ADAPTERS[endpoint.protocol](endpoint).headers()
-        headers |= {name.lower(): value for name, value in endpoint.headers}
+        headers = ADAPTERS[endpoint.protocol](endpoint).headers() | dict(endpoint.headers)
         return await ask_server(self._connections, endpoint, headers)
 
     async def model(

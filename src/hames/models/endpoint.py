@@ -17,6 +17,7 @@ from hames.models.presets import (
     ProviderFunction,
     providers,
 )
+from hames.models.variables import find_address, find_headers, key_variables, shown_address
 from hames.wire.text import did_you_mean
 
 NO_MODEL = """No model is set and no API key was found. Any one of these gets you going:
@@ -48,6 +49,10 @@ class UnknownProvider(UsageError):
     """No preset, setting or extension that was loaded has this name."""
 
 
+class MissingKey(UsageError):
+    """No model can be used until the user gives a key."""
+
+
 class Endpoint(Struct, frozen=True):
     provider: str
     model: str
@@ -55,12 +60,13 @@ class Endpoint(Struct, frozen=True):
     base_url: str
     key: str = ""
     key_source: str = ""  # where the key came from, or could come from
-    headers: tuple[tuple[str, str], ...] = ()
+    headers: tuple[tuple[str, str], ...] = ()  # with lower-case names
     context_window: int | None = None  # as the user stated it
     catalog: str = ""  # the provider's name in the price catalog
     # The preset's own server, whose extras are safe to use. Any other gets plain requests.
     official: bool = False
     provided: ProviderFunction | None = None  # it answers, in place of a server
+    address_variable: str = ""  # the variable that gave `base_url`, if one did
 
     @property
     def takes_tools(self) -> bool:
@@ -84,9 +90,9 @@ def find_key(
     name: str, preset: Preset, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> tuple[str, str]:
     """Return a provider's key and its source, or two empty strings."""
-    variable = preset.key_variable or ("HAMES_API_KEY" if name in GENERIC else "")
-    if key := env.get(variable, "").strip():
-        return key, variable
+    for variable in key_variables(name, preset) or (["HAMES_API_KEY"] if name in GENERIC else []):
+        if key := env.get(variable, "").strip():
+            return key, variable
     return (saved[name], f"`hames login {name}`") if saved.get(name) else ("", "")
 
 
@@ -121,7 +127,7 @@ def resolve(
             "(or openai-responses/NAME, anthropic-messages/NAME), by the server's protocol."
         )
     if not (name or main):
-        raise UsageError(NO_MODEL)
+        raise MissingKey(NO_MODEL)
     known = dict.fromkeys(functions, Preset()) | providers(settings)
     provider, model = _split(name or main, known)
     if provider not in known:
@@ -138,27 +144,25 @@ def resolve(
 
     shares = provider in GENERIC or provider == _split(main, known)[0]
     chosen_url = settings.base_url if shares else None
-    url = chosen_url or _preset_url(provider, preset, env)
+    url, variable = (chosen_url, "") if chosen_url else find_address(provider, preset, env)
     if preset.protocol == BRIDGE:  # each SDK knows its address, and adds its own path to ours
         _check_cloud(provider, model)
-        url = url and _checked_url(url, provider, default_path="")
-    else:
-        url = _checked_url(url, provider)
+    if url or preset.protocol != BRIDGE:
+        url = _checked_url(url, provider, preset.protocol, variable)
+    stock = PRESETS.get(provider, Preset())
+    official = bool(stock.key_variable) and url == stock.base_url
     key, source = find_key(provider, preset, env, saved)
     if shares and (chosen_url or not key) and (given := env.get("HAMES_API_KEY", "").strip()):
         key = given
         source = "HAMES_API_KEY"
-    if not key and preset.key_variable and not chosen_url and provider not in _SIGNED:
-        raise UsageError(
+    may_be_open = chosen_url or (variable and not official) or provider in _SIGNED
+    if not key and preset.key_variable and not may_be_open:
+        raise MissingKey(
             f"{provider}/{model} needs a key. Set {preset.key_variable}, "
             f"or run `hames login {provider}`."
         )
     if key:
         check_key(key, f"The key from {source}")
-    for header, value in preset.headers.items():
-        if not re.fullmatch(r"[\w-]+", header, re.ASCII) or re.search(r"[^ -~]", value):
-            raise UsageError(f"providers.{provider}.headers: {header!r} must be one line of ASCII.")
-    stock = PRESETS.get(provider, Preset())
     return Endpoint(
         provider,
         model,
@@ -166,10 +170,11 @@ def resolve(
         url,
         key,
         source or preset.key_variable or "HAMES_API_KEY",
-        tuple((header, value.strip()) for header, value in preset.headers.items()),
+        tuple(find_headers(provider, preset, env).items()),
         window,
         (stock.catalog or provider) if stock.key_variable else "",
-        official=bool(stock.key_variable) and url == stock.base_url,
+        official=official,
+        address_variable=variable,
     )
 
 
@@ -229,20 +234,8 @@ def _unknown_provider(
     )
 
 
-def _preset_url(provider: str, preset: Preset, env: Mapping[str, str]) -> str:
-    host = env.get("OLLAMA_HOST", "").strip().rstrip("/")
-    if provider != "ollama" or not host or preset.base_url != PRESETS["ollama"].base_url:
-        return preset.base_url
-    # Ollama's own rules: a bare host means port 11434, and the variable may be a bind address.
-    if "://" not in host:
-        address, slash, path = host.partition("/")
-        port = "" if re.search(r":\d+$", address) else ":11434"
-        host = f"http://{address}{port}{slash}{path}"
-    host = re.sub(r"://(0\.0\.0\.0|\[::\])?(?=:\d|/|$)", "://127.0.0.1", host)
-    return host.removesuffix("/v1") + "/v1"
-
-
-def _checked_url(url: str, provider: str, default_path: str = "/v1") -> str:
+def _checked_url(url: str, provider: str, protocol: AnyProtocol, variable: str) -> str:
+    what = variable or "The base URL"
     example = "such as http://127.0.0.1:8080/v1"
     if not url:
         where = "--base-url" if provider in GENERIC else f"providers.{provider}.base_url"
@@ -253,12 +246,18 @@ def _checked_url(url: str, provider: str, default_path: str = "/v1") -> str:
     except ValueError:
         valid = False
     if not valid or re.search(r"[\s\x00-\x1f]", url.strip()):
-        raise UsageError(f"The base URL {url!r} is not an http or https address, {example}.")
+        shown = shown_address(url)
+        raise UsageError(f"{what} {shown!r} is not an http or https address, {example}.")
     if parts.username is not None:
         raise UsageError(
-            "The base URL holds a password, which would be written to journals. "
+            f"{what} holds a password, which would be written to journals. "
             "Use HAMES_API_KEY, or an Authorization header in providers.NAME.headers."
         )
-    # People paste the whole address of the call, or only the host.
-    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
-    return urlunsplit((parts.scheme, parts.netloc, path or default_path, parts.query, ""))
+    path = parts.path.rstrip("/")
+    if call := re.search(r"/(chat/completions|responses|messages)$", path):
+        path = path[: call.start()]  # the whole address of the call, which is taken as it is
+    elif protocol == "anthropic-messages" and not re.search(r"/v\d\w*$", path):
+        path += "/v1"  # as Anthropic's SDK does
+    if not (path or variable or protocol == BRIDGE):  # an SDK adds nothing to its variable
+        path = "/v1"
+    return urlunsplit((parts.scheme, parts.netloc, path, parts.query, ""))

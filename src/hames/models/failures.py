@@ -137,6 +137,8 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
     status = error.status
     said = one_line(printable(error.message, endpoint), 600).rstrip(".") or "no message"
     key = f"Check the key from {endpoint.key_source}." if endpoint.key else ""
+    if key and endpoint.address_variable:
+        key += f" It went to the address in {endpoint.address_variable}."
     cause, remedy = {
         "transient": ("failed", ""),
         "rate_limit": ("is rate-limited", ""),
@@ -154,6 +156,11 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
         remedy = f"hames follows no redirect (to {target}); correct the base URL."
     elif kind == "bad_request" and status in (404, 405, 501) and endpoint.protocol != BRIDGE:
         remedy = f"Check that {endpoint.base_url} speaks {endpoint.protocol} and ends in /v1."
+        if endpoint.address_variable and endpoint.protocol != "openai-chat":
+            remedy += (
+                f" {endpoint.address_variable} gave that address. If it speaks only Chat "
+                f"Completions, use --set providers.{endpoint.provider}.protocol=openai-chat."
+            )
     elif kind == "quota" and re.search(r"can only afford [1-9]", error.text):
         remedy = "Add credit, or set max_output_tokens below what it can afford."
     elif kind == "bad_request" and endpoint.protocol == "openai-chat" and "/v1/responses" in said:

@@ -24,6 +24,7 @@ class Preset(Struct, frozen=True):
     catalog: str = ""  # the provider's name in the price catalog, if it differs
     context_window: int | None = None
     headers: dict[str, str] = {}
+    own_address: bool = False  # the settings gave `base_url`
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,5 +96,6 @@ def providers(settings: Settings) -> dict[str, Preset]:
             preset.catalog,
             own.context_window,
             own.headers,
+            bool(own.base_url),
         )
     return known

@@ -61,6 +61,7 @@ def parser() -> Parser:
     add("--mode", choices=("text", "json", "acp"), default="text", help="json: one event a line")
     add("-q", "--quiet", action="store_true", help="no progress on stderr")
     add("--detach", action="store_true", help="start in the background, print the session's id")
+    add("--login", action="store_true", help=argparse.SUPPRESS)  # editors add it to --mode acp
     add("--name", help="a name for the session")
     add("--goal", metavar="TEXT", help="keep working until this is achieved")
     add("--goal-budget", metavar="TOKENS", type=int, help="what the goal may spend")

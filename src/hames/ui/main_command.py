@@ -13,7 +13,7 @@ from hames.journal import catalog
 from hames.ui import flags
 from hames.ui.attaching import attached_file, piped_input, prompt_from, split_words
 from hames.ui.launch import Launch
-from hames.ui.subcommands import COMMANDS
+from hames.ui.subcommands import COMMANDS, run_command
 from hames.ui.terminal import print_json
 from hames.wire.text import did_you_mean, encodable
 
@@ -34,6 +34,9 @@ def run_main(argv: list[str]) -> int:
 def _run(args: argparse.Namespace) -> int:
     home = Home.find(os.environ)
     settings = flags.settings_of(args)
+    if args.login:
+        model = settings.get("model")
+        return run_command("login", [model.partition("/")[0]] if model else [])
     if args.mode == "acp":
         from hames.ui.acp import serve
 

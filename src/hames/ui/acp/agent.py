@@ -18,7 +18,7 @@ from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
 from hames.host import embed
 from hames.host.ending import run_to_completion
 from hames.journal import Folder, catalog, new_id
-from hames.models import find_key, providers
+from hames.models import MissingKey, find_key, providers
 from hames.ui.acp.content import read_servers
 from hames.ui.acp.conversation import Conversation
 from hames.ui.acp.stdio import Stdio
@@ -27,7 +27,8 @@ from hames.version import __version__
 from hames.wire.text import one_line
 
 _PAGE = 100
-_INVALID_PARAMS, _INTERNAL, _NOT_FOUND = -32602, -32603, -32002
+_INVALID_PARAMS, _INTERNAL, _NOT_FOUND, _AUTH_REQUIRED = -32602, -32603, -32002, -32000
+_LOGIN = {"id": "login", "name": "Save a provider's API key"}
 Servers = list[Any] | None
 
 
@@ -81,8 +82,14 @@ class Agent:
             protocol_version=acp.PROTOCOL_VERSION,
             agent_capabilities=schema.AgentCapabilities.model_validate(capabilities),
             agent_info=schema.Implementation(name="hames", title="hames", version=__version__),
-            auth_methods=[],
+            auth_methods=[_login_method(client_capabilities)],
         )
+
+    async def authenticate(self, method_id: str, **_: Any) -> schema.AuthenticateResponse:
+        """Accept at once. Keys are read when a session opens, which fails again without one."""
+        if method_id != _LOGIN["id"]:
+            raise RequestError(_INVALID_PARAMS, f"Unknown method {method_id!r:.80}. Use 'login'.")
+        return schema.AuthenticateResponse()
 
     async def new_session(
         self, cwd: str, mcp_servers: Servers = None, **_: Any
@@ -190,6 +197,16 @@ class Agent:
         return [*filter(None, own), *defaults]
 
 
+def _login_method(
+    client: schema.ClientCapabilities | None,
+) -> schema.TerminalAuthMethod | schema.AuthMethodAgent:
+    """Offer `hames login`: in the editor's terminal if it has one, or else as an instruction."""
+    if client and client.auth and client.auth.terminal:
+        return schema.TerminalAuthMethod.model_validate(_LOGIN | {"args": ["--login"]})
+    how = "Run `hames login` in a terminal, then choose this."
+    return schema.AuthMethodAgent.model_validate(_LOGIN | {"description": how})
+
+
 def _listed(home: Home, cwd: str | None) -> list[schema.SessionInfo]:
     return [
         schema.SessionInfo(
@@ -208,6 +225,8 @@ def _as_request_errors() -> Iterator[None]:
     """Turn our errors into JSON-RPC errors. Clients show only the message."""
     try:
         yield
+    except MissingKey as error:
+        raise RequestError(_AUTH_REQUIRED, str(error)) from None
     except (HamesError, OSError) as error:
         code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL
         raise RequestError(code, str(error)) from None

@@ -19,6 +19,7 @@ from hames.models import (
     known_models,
     providers,
 )
+from hames.models.variables import find_address, shown_address
 from hames.ui.terminal import Parser, print_json, print_table, warn
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean
@@ -54,8 +55,12 @@ def login(argv: list[str]) -> int:
     key = _read_key(name, variable)
     _save(home, name, key)
     print(f"Saved the key for {name}.")
-    if os.environ.get(variable, "").strip() not in ("", key):
-        print(f"{variable} is set to another key, which is used while it is set.")
+    other, source = find_key(name, known[name], os.environ, {})
+    if other not in ("", key):
+        print(f"{source} is set to another key, which is used while it is set.")
+    url, source = find_address(name, known[name], os.environ)
+    if source:
+        print(f"While {source} is set, the key goes to {shown_address(url)}.")
     if default := default_model(settings, os.environ, saved_keys(home)):
         print(f"The default model is {default}.")
     return 0
@@ -145,11 +150,13 @@ def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]
     found = {}
     for name, preset in providers(settings).items():
         source = find_key(name, preset, os.environ, saved)[1]
+        url, variable = find_address(name, preset, os.environ)
         rows.append(
             {
                 "name": name,
                 "protocol": preset.protocol,
-                "base_url": preset.base_url or None,
+                "base_url": (shown_address(url) if variable else url) or None,
+                "base_url_variable": variable or None,
                 "key_variable": preset.key_variable or None,
                 "has_key": bool(source),
                 "key_source": "login" if source.startswith("`") else source or None,
@@ -187,6 +194,9 @@ def _overview(listing: dict[str, Any]) -> None:
             ]
         )
     print_table(("PROVIDER", "KEY", "DEFAULT MODEL", *_FIGURES), rows, numbers=3)
+    for provider in listing["providers"]:
+        if variable := provider["base_url_variable"]:
+            print(f"{variable} sends {provider['name']}'s requests to {provider['base_url']}.")
     print(f"\n`hames models SEARCH` searches {len(by_name):,} known models.")
     print(f"The default model is {listing['default']}." if listing["default"] else f"\n{NO_MODEL}")
 
