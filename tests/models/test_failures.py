@@ -1,6 +1,8 @@
 """Retries, waits, stalls, the fallback model, and what each error is taken to mean."""
 
 import asyncio
+import datetime
+import ipaddress
 import json
 import shutil
 import socket
@@ -8,6 +10,9 @@ import ssl
 import subprocess
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from support.server import CHAT, MESSAGES, Server, cell, cut, drip, fail, hang_up, raw, say, stall
 from support.server_client import Client
 from support.server_steps import events
@@ -106,7 +111,7 @@ async def until(condition):
 )
 def test_errors_are_classified(client, status, said, kind, window):
     with Server(lambda seen: fail(status, said)) as server:
-        error = failure(client.use(f"{CHAT}/m", server.url, retries=1))
+        error = failure(client.use(f"{CHAT}/m", server.url, retries=1, max_output_tokens=100))
     assert (error.kind, error.window) == (kind, window)
     assert len(server.requests) == (2 if kind in ("rate_limit", "transient") else 1)
 
@@ -131,6 +136,13 @@ def test_an_idle_connection_that_the_server_closed_is_no_failure(client):
         client.use(f"{CHAT}/m", server.url, retries=0)
         assert [client.call().message.text for _ in "ab"] == ["a", "b"]
         assert failure(client).kind == "transient"
+
+
+@pytest.mark.parametrize(("status", "advice", "requests"), [(500, "false", 1), (400, "true", 2)])
+def test_a_servers_advice_on_retrying_is_obeyed(client, status, advice, requests):
+    with Server(lambda seen: fail(status, headers={"x-should-retry": advice})) as server:
+        failure(client.use(f"{CHAT}/m", server.url, retries=1))
+    assert len(server.requests) == requests
 
 
 def test_waits_grow_and_retries_end(client):
@@ -320,3 +332,53 @@ def test_https_is_verified_against_the_given_authority(tmp_path):
             assert "SSL_CERT_FILE" in str(failure(client.use(f"{CHAT}/m", server.url)))
         with Client(tmp_path, {"SSL_CERT_FILE": str(tmp_path / "cert")}) as client:
             assert client.use(f"{CHAT}/m", server.url).call().message.text == "ok"
+
+
+def certificate(name, issuer=None):
+    """A certificate and its key. An authority lacks the extensions that strict checking wants."""
+    key, subject = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string(f"CN={name}"),
+    )
+    signer, by = (issuer[1], issuer[0].subject) if issuer else (key, subject)
+    dates = datetime.datetime(2020, 1, 1), datetime.datetime(2100, 1, 1)
+    made = x509.CertificateBuilder(by, subject, key.public_key(), 1, *dates)
+    if name[0].isdigit():
+        extension = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(name))])
+    else:
+        extension = x509.BasicConstraints(ca=True, path_length=None)
+    return made.add_extension(extension, critical=False).sign(signer, hashes.SHA256()), key
+
+
+@pytest.mark.parametrize("http_client", ["auto", "httpx2"])
+@pytest.mark.parametrize(
+    ("trusted", "host", "outcome"),
+    [
+        ("root", "127.0.0.1", "ok"),
+        ("middle", "127.0.0.1", "ok"),
+        ("stranger", "127.0.0.1", "Only the authorities in SSL_CERT_FILE"),
+        ("root", "127.0.0.9", "Use a name that"),
+    ],
+)
+def test_a_companys_loose_authority_is_trusted_and_no_more(
+    tmp_path, http_client, trusted, host, outcome
+):
+    made = {"root": certificate("root"), "stranger": certificate("stranger")}
+    made["middle"] = certificate("middle", made["root"])
+    own, key = certificate(host, made["middle"])
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    chain = own.public_bytes(pem) + made["middle"][0].public_bytes(pem)
+    (tmp_path / "server").write_bytes(private + chain)
+    (tmp_path / "trusted").write_bytes(made[trusted][0].public_bytes(pem))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "server")
+    env = {"SSL_CERT_FILE": str(tmp_path / "trusted")}
+    with Server(["ok"], tls=context) as server, Client(tmp_path, env) as client:
+        client.use(f"{CHAT}/m", server.url, http_client=http_client)
+        if outcome == "ok":
+            assert client.call().message.text == "ok"
+        else:
+            assert outcome in str(failure(client))

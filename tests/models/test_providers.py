@@ -133,7 +133,7 @@ def test_the_catalog_is_read_once_in_another_process(tmp_path, monkeypatch):
         with Client(tmp_path) as client:
             client.use(f"{CHAT}/{name}", server.url)
             assert not client.describe(tokens=100).priced  # it did not wait
-            assert client.describe().context_window == 1_050_000
+            assert client.describe().context_window == 272_000  # above it, input costs double
         monkeypatch.setattr(sys, "executable", "/nonexistent")
         with Client(tmp_path) as client:
             client.use(f"{CHAT}/{name}", server.url)

@@ -8,7 +8,9 @@ import socket
 import struct
 from unittest.mock import Mock
 
+import psutil
 import pytest
+from support.server import CHAT, Server, cell
 
 from hames.models import ModelError
 from hames.models.connections import Connections
@@ -166,6 +168,33 @@ def test_a_response_split_anywhere_is_whole_and_one_cut_anywhere_is_a_fault(chun
             assert await read_in_pieces([reply[:at]]) is None, at
 
     asyncio.run(run())
+
+
+@pytest.mark.setting("http_client")
+def test_httpx2_reads_a_response_that_our_parser_refuses(client):
+    reply = b'{"choices": [{"message": {"content": "ok"}}]}'
+    head = b"HTTP/1.1 200 OK\r\nx-filter: a\r\n folded\r\ncontent-length: %d\r\n\r\n"
+
+    async def run():
+        async with serving(head % len(reply) + reply, close=True) as (url, _):
+            with pytest.raises(ModelError, match="http_client=httpx2"):
+                await client.use(f"{CHAT}/m", url, retries=0).acall()
+            return await client.use(f"{CHAT}/m", url, http_client="httpx2").acall()
+
+    assert client.run(run()).message.text == "ok"
+
+
+@pytest.mark.parametrize("http_client", ["auto", "httpx2"])
+def test_a_models_connection_is_kept_open_and_probed(client, http_client):
+    with Server([cell("1"), "ok"]) as server:
+        client.use(f"{CHAT}/m", server.url, http_client=http_client).turn("Go")
+        client.turn()
+        connections = psutil.Process().net_connections()
+        (ours,) = (each for each in connections if each.raddr and each.raddr.port == server.port)
+        with socket.fromfd(ours.fd, socket.AF_INET, socket.SOCK_STREAM) as copy:
+            assert copy.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            assert copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 60
+    assert server.connections == 1
 
 
 def test_what_follows_a_response_is_not_taken_for_the_next():

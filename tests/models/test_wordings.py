@@ -48,6 +48,7 @@ def test_the_status_alone_would_mislead(client, step, kind):
     ("code", "kind"),
     [
         ("bio_policy", "bad_request"),
+        ("cyber_policy", "bad_request"),
         ("misalignment_policy_violation", "bad_request"),
         ("data_residency_mismatch", "bad_request"),
         ("image_parse_error", "bad_request"),
@@ -113,9 +114,22 @@ def test_a_cap_that_is_too_high_is_no_overflow(client):
         ("xai/grok-4.7", "off", "low"),
         ("xai/grok-4.6", "max", "high"),
         ("xai/grok-4.3", "off", "none"),
+        ("xai/grok-4.3", "max", "high"),
+        ("gemini/gemini-3.8-flash", "off", "low"),
+        ("gemini/gemini-3.8-flash", "max", "high"),
+        ("gemini/gemini-3.5-flash", "off", "minimal"),
+        ("gemini/gemini-2.5-flash", "off", "none"),
+        ("gemini/gemini-2.5-pro", "off", "low"),
+        ("deepseek/deepseek-v4-pro", "medium", "high"),
+        ("deepseek/deepseek-v4-pro", "off", None),
+        ("fireworks/accounts/fireworks/models/glm-5p3", "off", "low"),
+        ("groq/qwen/qwen3.8-27b", "max", "high"),
+        ("groq/minimaxai/minimax-m2.7", "off", "low"),
+        ("together/openai/gpt-oss-120b", "off", "low"),
+        (f"{CHAT}/claude-opus-5.5", "off", "low"),
     ],
 )
-def test_a_model_that_always_thinks_gets_an_effort_that_it_takes(client, name, level, effort):
+def test_a_model_gets_an_effort_that_it_takes(client, name, level, effort):
     with Server(["ok"]) as server:
         use(client, name, server).call(thinking=level)
     sent = server.requests[0].body
@@ -144,6 +158,14 @@ def test_deepseek_finds_reasoning_on_every_reply(client, name, requests):
     with Server(script) as server:
         use(client, name, server).call([User("a"), Assistant("b"), User("c")])
     assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize(("level", "enabled"), [("off", False), ("high", True)])
+def test_together_gets_a_switch_and_no_effort(client, level, enabled):
+    with Server(["ok"]) as server:
+        use(client, "together/moonshotai/Kimi-K2.6", server).call(thinking=level)
+    sent = server.requests[0].body
+    assert (sent["reasoning"], "reasoning_effort" in sent) == ({"enabled": enabled}, False)
 
 
 def test_glm_is_asked_to_stream_its_calls(client):

@@ -41,7 +41,7 @@ async def review(session: Session, reply: Reply, tried: e.Concern) -> None:
     """Put a correction or a question in the inbox, unless the reply stands as it is."""
     message, state = reply.message, session.state
     if reply.stop == "refusal":
-        raise UnusableReply(f"{reply.model} refused to go on. {message.text}".strip())
+        raise UnusableReply(f"{reply.refusal} {message.text}".strip())
     if message.calls:
         return
     if reply.stop == "length":

@@ -66,7 +66,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Models
     model: Annotated[str | None, doc("PROVIDER/NAME. Unset: chosen by the available keys")] = None
     base_url: Annotated[str | None, doc("The model's server; ends in /v1")] = None
-    fallback_model: Annotated[str | None, doc("Answers when the model keeps failing")] = None
+    fallback_model: Annotated[str | None, doc("Answers if the model fails or refuses")] = None
     side_model: Annotated[str | None, doc("For `llm`, summaries and other side calls")] = None
     thinking: Annotated[Thinking | None, doc("Reasoning effort. Unset: the model's own")] = None
     tool_mode: Annotated[
@@ -78,7 +78,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = "auto"
     previews: Annotated[bool, doc("The lean prompt shows the files that a request names")] = True
     context_window: Annotated[Count | None, doc("Tokens. Unset: the model's, or 128,000")] = None
-    max_output_tokens: Annotated[Count | None, doc("Cap on one reply")] = None
+    max_output_tokens: Annotated[Count | None, doc("Cap on one reply. Unset: by the model")] = None
     temperature: Annotated[
         Temperature | None, doc("Sampling temperature. Unset: the server's own")
     ] = None
@@ -96,6 +96,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     first_token_timeout: Annotated[Seconds, doc("Wait for a reply's first token")] = 600.0
     stall_timeout: Annotated[Seconds, doc("Silence in mid-reply that counts as a stall")] = 120.0
     max_requests: Annotated[Count, doc("Calls in flight to one provider")] = 256
+    http_client: Annotated[
+        Literal["auto", "httpx2"], doc("For model calls. `auto`: httpx2 only through a proxy")
+    ] = "auto"
 
     # Kernel
     cell_timeout: Annotated[Seconds, doc("A cell is interrupted after this")] = 300.0

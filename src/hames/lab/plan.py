@@ -32,6 +32,7 @@ LIMITS = {"max_turns": 100, "max_time": 1800.0}  # of one trial, unless the expe
 # These change how fast a trial runs, or nothing at all, so a resume may alter them.
 _IRRELEVANT = {"theme", "otel", "host_linger", "host_restarts", "max_requests", "frozen"}
 _IRRELEVANT |= {"retries", "retry_delay", "max_retry_wait", "wait_for_provider", "checkpoints"}
+_IRRELEVANT |= {"http_client"}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hames.models.endpoint import Endpoint
+from hames.models.output_cap import default_cap
 from hames.models.quirks import Quirks, SentParts, digest
 from hames.models.reader import Json, Reader
 from hames.models.sampling import Sampling, patched
@@ -120,6 +121,15 @@ class Adapter(ABC):
 
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    def output_cap(
+        self, request: Request, cap: int | None, sent: SentParts, least: int = 1
+    ) -> int | None:
+        """Return the user's cap or else our own, for a protocol in which it is optional."""
+        if cap:
+            return self.quirks.cap(max(least, min(cap, request.room or cap)), sent)
+        own = default_cap(self.endpoint, request.room)
+        return self.quirks.own_cap(own, request.room, sent) if own else None
 
     def system_role(self, sent: SentParts) -> str:
         return "system" if self.quirks.use("the system role", sent) else "user"

@@ -7,9 +7,18 @@ import msgspec
 from hames.models.adapter import NO_TEXT, Adapter, encode, with_text
 from hames.models.failures import ServerError
 from hames.models.quirks import SentParts
-from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, string
+from hames.models.reader import Json, OpenCall, Reader, count, hour_writes, join_surrogates, string
 from hames.models.thinking import BUDGETS, Claude, claude
-from hames.models.types import Assistant, Call, Image, Request, Stop, ToolResult, Usage, User
+from hames.models.types import (
+    Assistant,
+    Call,
+    DetailedUsage,
+    Image,
+    Request,
+    Stop,
+    ToolResult,
+    User,
+)
 from hames.models.variables import BEARER_TOKEN
 
 _MARKER = {"type": "ephemeral"}
@@ -177,6 +186,11 @@ class MessagesReader(Reader):
                 if reason:
                     self.announces_call = reason == "tool_use"
                     self.stop = _STOPS.get(reason, "end")
+                if details := event["delta"].get("stop_details"):
+                    self.refusal = (
+                        string(details.get("category")),
+                        string(details.get("explanation")),
+                    )
             case "message_stop":
                 self.stop = self.stop or "end"
                 self.ended = True
@@ -197,7 +211,8 @@ class MessagesReader(Reader):
         written = count(self._counts.get("cache_creation_input_tokens"))
         fresh = count(self._counts.get("input_tokens"))
         output = count(self._counts.get("output_tokens"))
-        self.usage = Usage(fresh + read + written, output, read, written, None)
+        for_an_hour = hour_writes(self._counts.get("cache_creation"))
+        self.usage = DetailedUsage(fresh + read + written, output, read, written, None, for_an_hour)
 
     def message(self) -> Assistant:
         texts, thoughts, calls = [], [], []

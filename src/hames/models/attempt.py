@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from hames.config import Settings
 from hames.models.adapter import Adapter, Body
 from hames.models.connections import Connections
-from hames.models.failures import ServerError, explain
+from hames.models.failures import ServerError, explain, refusal_reason
+from hames.models.inline_reasoning import split_reasoning
 from hames.models.pacer import Pacer
 from hames.models.reader import Reader
 from hames.models.sampling import Sampling, sampling_for
@@ -73,16 +74,18 @@ class HttpModel:
                 raise failure from None
             raise Adjusted(lesson and f"{endpoint.name} {lesson}.", failure) from None
         message = adapter.adopt(reply.message, body)
-        usage = reply.usage
+        usage, stop = reply.usage, reply.stop
         if not usage.tokens or (reader.cut and usage.output_tokens < 2):
             written = len(message.text) + len(message.reasoning)
             written += sum(len(call.arguments) for call in message.calls)
             read = usage.input_tokens or body.tokens
             usage = replace(usage, input_tokens=read, output_tokens=written // 4 + 1)
-        elif reply.stop == "end" and usage.output_tokens == body.sent.cap:
+        elif stop == "end" and usage.output_tokens == body.sent.cap:
             # Over Responses, llama.cpp calls a reply that ran into the cap complete.
-            return Reply(replace(message, calls=()), usage, "length")
-        return Reply(message, usage, reply.stop)
+            message = replace(message, calls=())
+            stop = "length"
+        reason = refusal_reason(*reader.refusal, endpoint) if stop == "refusal" else ""
+        return split_reasoning(Reply(message, usage, stop, reason=reason), endpoint.model)
 
     async def _exchange(
         self, request: Request, body: Body, reader: Reader, on_delta: OnDelta

@@ -34,7 +34,10 @@ class Backends:
         self, env: Mapping[str, str], pacer: Pacer, on_progress: Callable[[str], None]
     ) -> None:
         self._env, self._pacer, self._on_progress = env, pacer, on_progress
-        self._connections = Connections(env)
+        self._connections = {
+            "auto": Connections(env),
+            "httpx2": Connections(env, always_httpx=True),
+        }
         self._histories = TextHistories()
         self._adapters: dict[Endpoint, Adapter] = {}
         self._shown_notices: set[str] = set()
@@ -49,7 +52,8 @@ class Backends:
             adapter.forget(session)
 
     async def aclose(self) -> None:
-        await self._connections.aclose()
+        for connections in self._connections.values():
+            await connections.aclose()
         await self._bridges.aclose()
         for server in self._local.values():
             await server.aclose()
@@ -62,10 +66,10 @@ class Backends:
             self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
         return await self._local[endpoint.model].endpoint()
 
-    async def ask_server(self, endpoint: Endpoint) -> ServerModel | None:
+    async def ask_server(self, settings: Settings, endpoint: Endpoint) -> ServerModel | None:
         endpoint = await self.served(endpoint)
         headers = ADAPTERS[endpoint.protocol](endpoint).headers() | dict(endpoint.headers)
-        return await ask_server(self._connections, endpoint, headers)
+        return await ask_server(self._connections[settings.http_client], endpoint, headers)
 
     async def model(
         self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
@@ -85,8 +89,9 @@ class Backends:
             if endpoint not in self._adapters:
                 self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
             adapter = self._adapters[endpoint]
+            connections = self._connections[settings.http_client]
             model = HttpModel(
-                adapter, self._connections, self._pacer, settings, on_waste, self._shown_notices
+                adapter, connections, self._pacer, settings, on_waste, self._shown_notices
             )
         return TextMode(model, self._histories, always=not endpoint.takes_tools)
 

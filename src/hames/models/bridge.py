@@ -25,11 +25,12 @@ from hames.config import Settings
 from hames.models.adapter import arguments_of, non_empty, origin_of, with_text
 from hames.models.attempt import labels, raise_new_notices
 from hames.models.endpoint import Endpoint
-from hames.models.failures import ServerError, explain, printable
+from hames.models.failures import ServerError, explain, printable, refusal_reason
 from hames.models.sampling import sampling_for
 from hames.models.types import (
     Assistant,
     Call,
+    DetailedUsage,
     Failure,
     Image,
     Message,
@@ -203,7 +204,10 @@ class BridgedModel:
             usage = Usage(read // 4, wrote // 4 + 1, cost=None)
         message = Assistant(text, thoughts, tuple(calls), origin_of(self.endpoint), tuple(slots))
         lost = response.finish_reason == "tool_call" and not calls
-        return Reply(message, usage, "lost_call" if lost else stop)
+        details = (response.provider_details or {}) if stop == "refusal" else {}
+        category = details.get("refusal_category") or details.get("finish_reason")
+        reason = refusal_reason(category, details.get("refusal"), self.endpoint)
+        return Reply(message, usage, "lost_call" if lost else stop, reason=reason)
 
     def _failure(self, error: Exception, timeout_setting: str) -> ModelError:
         name = self.endpoint.name
@@ -277,7 +281,8 @@ def _delta(event: m.ModelResponseStreamEvent) -> tuple[Any, str]:
 
 def _usage(used: Any) -> Usage:
     counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens)
-    return Usage(*counts, used.cache_write_tokens, cost=None)
+    for_an_hour = getattr(used, "cache_write_1h_tokens", 0)
+    return DetailedUsage(*counts, used.cache_write_tokens, None, for_an_hour)
 
 
 def _length(message: Message) -> int:

@@ -1,6 +1,7 @@
 """A call to a model from start to finish: queueing, retries, the fallback model and the price."""
 
 import asyncio
+import contextlib
 import os
 import random
 import time
@@ -24,7 +25,7 @@ from hames.models.local import check_local
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE, ProviderFunction
 from hames.models.sizes import ServerModel, parameters_in
-from hames.models.types import Garbled, ModelError, Outage, Reply, Request, Usage, Watcher
+from hames.models.types import Garbled, ModelError, Outage, Refused, Reply, Request, Usage, Watcher
 
 _log = logger(__name__)
 DEFAULT_WINDOW = 128_000
@@ -33,6 +34,7 @@ _LAST_USUAL_RETRY = Settings().retries - 1  # the retry whose delay is used duri
 _FALLBACK_SECONDS = 300.0  # seconds for which a failed model is not tried again
 _FIRST_CONTACT_RETRIES = 2  # a server that has never answered is more likely absent than busy
 _FITS_ANY_WINDOW = 6000  # tokens
+_PRICE_WAIT = 3.0  # seconds for which a cancelled call waits for its model's first lookup
 _MAX_PROBES = 3  # attempts to ask a server that is not up about its model
 _LOCAL_REQUESTS = 2  # it answers one at a time, and queued requests would time out
 
@@ -46,10 +48,23 @@ class Facts(Struct, frozen=True):
 class _Health:
     answered: bool = False
     skip_until: float = 0.0
+    refuses_until: dict[str, float] = field(default_factory=dict)  # by session
     listed: ServerModel | None = None
     probes: int = 0
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     cache: CacheWatch = field(default_factory=CacheWatch)
+
+    def is_skipped(self, request: Request) -> bool:
+        refusing = self.refuses_until.get(request.session, 0.0) if request.purpose == "turn" else 0
+        return time.monotonic() < max(self.skip_until, refusing)
+
+    def skip(self, request: Request, failure: ModelError) -> None:
+        """Leave the model out for a while. A refusal concerns only its own conversation."""
+        until = time.monotonic() + _FALLBACK_SECONDS
+        if not isinstance(failure, Refused):
+            self.skip_until = until
+        elif request.purpose == "turn":
+            self.refuses_until[request.session] = until
 
 
 class _GaveUp(Exception):
@@ -91,7 +106,7 @@ class Models:
         The first lookup on a machine takes a second. To spare a first request that wait, pass its
         size as `tokens`: if nothing depends on the answer yet, defaults are used.
         """
-        listed = await self._ask_server(endpoint)
+        listed = await self._ask_server(settings, endpoint)
         window = (await self._backends.served(endpoint)).context_window or listed.window
         own_price = _own_price(settings, endpoint)
         if window and own_price:
@@ -101,14 +116,15 @@ class Models:
             fits = tokens is not None and (window or tokens < _FITS_ANY_WINDOW)
             can_go = fits and (own_price or settings.max_cost is None)
             entry = Entry() if can_go else await self._catalog.entry(endpoint)
-        return Facts(window or entry.window or DEFAULT_WINDOW, bool(own_price or entry.periods))
+        window = window or (entry.window if own_price else entry.cheap_window)
+        return Facts(window or DEFAULT_WINDOW, bool(own_price or entry.periods))
 
     def parameters(self, endpoint: Endpoint) -> float | None:
         """Return the model's parameter count, if its name gives it or `describe` has learned it."""
         listed = self._health[endpoint].listed
         return (listed and listed.parameters) or parameters_in(endpoint.model)
 
-    async def _ask_server(self, endpoint: Endpoint) -> ServerModel:
+    async def _ask_server(self, settings: Settings, endpoint: Endpoint) -> ServerModel:
         """Ask a self-hosted server for the model's size and context window."""
         health = self._health[endpoint]
         is_own = endpoint.protocol != BRIDGE and not (endpoint.official or maker(endpoint.model))
@@ -120,7 +136,7 @@ class Models:
                 and health.probes < _MAX_PROBES
             ):
                 health.probes += 1
-                health.listed = await self._backends.ask_server(endpoint)
+                health.listed = await self._backends.ask_server(settings, endpoint)
         return health.listed or ServerModel()
 
     async def call(
@@ -129,34 +145,64 @@ class Models:
         health = self._health[endpoint]
         request = replace(request, id=request.id or os.urandom(8).hex())
         failure = None
-        if not settings.fallback_model or time.monotonic() >= health.skip_until:
+        if not (settings.fallback_model and health.is_skipped(request)):
             try:
-                return await self._call_with_retries(settings, endpoint, request, watcher)
+                reply = await self._call_with_retries(settings, endpoint, request, watcher)
             except _GaveUp as gave_up:
                 failure = gave_up.error
-            if not settings.fallback_model or failure.kind in ("overflow", "bad_request"):
-                raise failure
+                is_final = failure.kind in ("overflow", "bad_request")
+                if is_final and not isinstance(failure, Refused):
+                    raise failure from None
+                if not self._has_fallback(settings, endpoint):
+                    raise failure from None
+            else:
+                if reply.stop != "refusal" or not self._has_fallback(settings, endpoint):
+                    return reply
+                watcher.wasted(reply.model, reply.usage)
+                failure = Refused("bad_request", reply.refusal)
+        return await self._call_fallback(settings, health, failure, request, watcher)
+
+    def _has_fallback(self, settings: Settings, endpoint: Endpoint) -> bool:
+        """Whether the settings name another model to fall back on, usable or not."""
+        if not settings.fallback_model:
+            return False
+        try:
+            return self.resolve(settings, settings.fallback_model).name != endpoint.name
+        except UsageError:
+            return True
+
+    async def _call_fallback(
+        self,
+        settings: Settings,
+        health: _Health,
+        failure: ModelError | None,
+        request: Request,
+        watcher: Watcher,
+    ) -> Reply:
+        """`health` and `failure` are the first model's. It has no failure if it was skipped."""
         try:
             fallback = self.resolve(settings, settings.fallback_model)
         except UsageError as error:
             kind, cause = (failure.kind, f"{failure} ") if failure else ("bad_request", "")
             raise ModelError(kind, f"{cause}The fallback model cannot be used: {error}") from None
-        if failure and fallback.name == endpoint.name:
-            raise failure
         if failure:
             watcher.retrying(failure, 0.0)
-            if time.monotonic() >= health.skip_until:
+            if not health.is_skipped(request):
                 watcher.notice(f"{failure} Using the fallback model {fallback.name} for now.")
-            health.skip_until = time.monotonic() + _FALLBACK_SECONDS
+            health.skip(request, failure)
         try:
             return await self._call_with_retries(settings, fallback, request, watcher)
         except _GaveUp as gave_up:
             health.skip_until = 0.0
+            if not isinstance(gave_up.error, Outage):  # or each try would pay for a refusal
+                health.refuses_until.pop(request.session, None)
             raise _both_failed(settings, failure, gave_up.error) from None
 
     def forget(self, session: str) -> None:
         """Free what is cached for a session that is unloaded."""
         self._backends.forget(session)
+        for health in self._health.values():
+            health.refuses_until.pop(session, None)
 
     async def aclose(self) -> None:
         await self._catalog.aclose()
@@ -178,17 +224,14 @@ class Models:
         own_price = _own_price(settings, endpoint)
         if not own_price:
             self._catalog.peek(endpoint)  # so that the lookup runs beside the request
-
-        def on_waste(usage: Usage) -> None:
-            watcher.wasted(endpoint.name, self._priced(usage, endpoint, own_price))
-
+        wasted = list[Usage]()
         failures = 0.0
         successes = limiter.successes
         while True:
             await self._pacer.pace()
             async with limiter:
                 try:
-                    model = await self._backends.model(settings, endpoint, on_waste)
+                    model = await self._backends.model(settings, endpoint, wasted.append)
                 except ModelError as error:
                     raise _GaveUp(error) from None
                 watcher.admit()
@@ -212,6 +255,9 @@ class Models:
                 else:
                     limiter.succeeded()
                     break
+                finally:
+                    while wasted:
+                        await self._charge(wasted.pop(), endpoint, own_price, watcher)
             if not limited:
                 await asyncio.sleep(wait)
         health.answered = True
@@ -221,17 +267,35 @@ class Models:
             try:
                 await self._catalog.entry(endpoint)
             except asyncio.CancelledError:
-                on_waste(reply.usage)
+                await self._charge(reply.usage, endpoint, own_price, watcher)
                 raise
         usage = self._priced(reply.usage, endpoint, own_price)
         _log.info("%s: %s answered, %s", request.session, endpoint.name, usage)
         return replace(reply, usage=usage, model=endpoint.name, id=request.id)
 
+    async def _charge(
+        self, usage: Usage, endpoint: Endpoint, price: Price | None, watcher: Watcher
+    ) -> None:
+        """Report tokens that gave no reply, once their price is looked up.
+
+        One charge without a price would make the session's whole cost unknown.
+        """
+        task = asyncio.current_task()
+        try:
+            if not price and usage.cost is None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_PRICE_WAIT if task and task.cancelling() else None):
+                        await self._catalog.entry(endpoint)
+        finally:
+            watcher.wasted(endpoint.name, self._priced(usage, endpoint, price))
+
     def _priced(self, usage: Usage, endpoint: Endpoint, price: Price | None) -> Usage:
-        if usage.cost is not None:
-            return usage
-        price = price or (self._catalog.peek(endpoint) or Entry()).price(usage.input_tokens)
-        return replace(usage, cost=cost(usage, price)) if price else usage
+        dollars = usage.cost
+        if dollars is None:
+            price = price or (self._catalog.peek(endpoint) or Entry()).price(usage.input_tokens)
+            dollars = cost(usage, price) if price else None
+        cached = usage.cache_read_tokens, usage.cache_write_tokens
+        return Usage(usage.input_tokens, usage.output_tokens, *cached, dollars)
 
 
 def _own_price(settings: Settings, endpoint: Endpoint) -> Price | None:
@@ -242,13 +306,17 @@ def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) 
     """Return the seconds until the next try, or raise _GaveUp."""
     if error.kind == "quota" and error.retry_after:  # an allowance that says when it is renewed
         raise _GaveUp(_outage(settings, error))
-    if error.kind not in ("transient", "stalled", "rate_limit"):
+    may_pass = error.kind in ("transient", "stalled", "rate_limit")
+    is_invited = error.should_retry and error.kind != "overflow"
+    if error.should_retry is False or not (may_pass or is_invited):
         raise _GaveUp(error)
     absent = isinstance(error, Unreachable) and not answered
     if absent and failures >= min(settings.retries, _FIRST_CONTACT_RETRIES):
         raise _GaveUp(_outage(settings, error))
     if failures >= settings.retries:
         end = f"Gave up (retries = {settings.retries}); try later, or set fallback_model."
+        if settings.wait_for_provider is None:
+            end += " To wait until it is back, use --set wait_for_provider=true."
     elif (error.retry_after or 0) > settings.max_retry_wait:
         end = (
             f"It asks for a wait of {error.retry_after:.0f} s, and max_retry_wait is "

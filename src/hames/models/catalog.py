@@ -16,10 +16,11 @@ from hames.config import Home, Price, write_whole
 from hames.models import lookup
 from hames.models.endpoint import Endpoint, maker
 from hames.models.presets import Preset
-from hames.models.types import Usage
+from hames.models.types import DetailedUsage, Usage
 
-_VERSION = 1  # of the files; it is part of their names, so another version never reads them
+_VERSION = 2  # of the files; it is part of their names, so another version never reads them
 _LOOKUP_TIMEOUT = 60.0
+_SMALLEST_TIER = 128_000  # tokens; compacting to stay below a smaller one would hinder the work
 _PYTHON_VARIABLES = ("HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
@@ -36,6 +37,14 @@ class Entry(Struct, frozen=True):
         tiers = [self.periods[0][1], *(tiers for start, tiers in self.periods if start <= minute)]
         return [price for start, price in tiers[-1] if not start or start < input_tokens][-1]
 
+    @property
+    def cheap_window(self) -> int | None:
+        """The window, or else the size above which input costs more, if that is smaller."""
+        tiers = self.periods[0][1] if self.periods else ()
+        dearer = [start for start, price in tiers if price.input > tiers[0][1].input]
+        sizes = [size for size in dearer if size >= _SMALLEST_TIER]
+        return min(filter(None, [self.window, *sizes]), default=None)
+
 
 FREE = Entry(periods=((0, ((0, Price(0, 0)),)),))
 
@@ -45,6 +54,8 @@ def cost(usage: Usage, price: Price) -> float:
     write = price.input if price.cache_write is None else price.cache_write
     fresh = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
     cached = usage.cache_read_tokens * read + usage.cache_write_tokens * write
+    if isinstance(usage, DetailedUsage):  # an hour in the cache costs twice the input price
+        cached += min(usage.hour_write_tokens, usage.cache_write_tokens) * (2 * price.input - write)
     return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
 
 

@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from urllib.parse import urlsplit
 
-from hames.models.transports import Direct, NotConnected, Proxied, Response
+from hames.models.http1 import Unreadable
+from hames.models.transports import Direct, Httpx, NotConnected, Response
 from hames.models.types import ModelError
 
 _MOST_IDLE = 256
+_AUTHORITY_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Unreachable(ModelError):
@@ -24,9 +26,9 @@ class Connections:
     Each has its own transport, as httpx2's pool scans them all per request.
     """
 
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
-        self._idle: dict[str, list[Direct | Proxied]] = {}
+    def __init__(self, env: Mapping[str, str], always_httpx: bool = False) -> None:
+        self._env, self._always_httpx = env, always_httpx
+        self._idle: dict[str, list[Direct | Httpx]] = {}
         self._tls_context: ssl.SSLContext | None = None
 
     @asynccontextmanager
@@ -62,7 +64,10 @@ class Connections:
             raise self._unreachable(url, error) from None
         except OSError as error:
             cause = _cause(error).rstrip(".")
-            raise ModelError("transient", f"The connection to {url} broke: {cause}.") from None
+            problem = f"The connection to {url} broke: {cause}."
+            if isinstance(error, Unreadable):
+                problem += " If a firewall rewrites responses, try --set http_client=httpx2."
+            raise ModelError("transient", problem) from None
         finally:
             if reusable:
                 idle.append(transport)
@@ -74,14 +79,15 @@ class Connections:
             while idle:
                 await idle.pop().aclose()
 
-    def _transport(self, url: str) -> Direct | Proxied:
+    def _transport(self, url: str) -> Direct | Httpx:
         try:
             context = self._context(url)
-            if not (proxy := proxy_for(url, self._env)):
+            proxy = proxy_for(url, self._env)
+            if not (proxy or self._always_httpx):
                 return Direct(url, context)
             # httpx2 would load certificates for plain HTTP too; this context trusts nobody.
             context = context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            return Proxied(url, context, proxy, self._context(proxy))
+            return Httpx(url, context, proxy, self._context(proxy or ""))
         except ImportError:
             problem = "A SOCKS proxy is set. Install the package socksio beside hames, or unset it."
         except ValueError:
@@ -96,12 +102,11 @@ class Connections:
         if not url.lower().startswith("https:"):
             return None
         if not self._tls_context:
-            names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-            file = next(filter(None, map(self._env.get, names)), None)
+            file = next(filter(None, map(self._env.get, _AUTHORITY_FILES)), None)
             folder = self._env.get("SSL_CERT_DIR") or None
             try:
                 if file or folder:
-                    self._tls_context = ssl.create_default_context(cafile=file, capath=folder)
+                    self._tls_context = _trusting(file, folder)
                 else:
                     self._tls_context = _system_trust()
             except OSError as error:
@@ -114,8 +119,29 @@ class Connections:
         via = " through the proxy" if proxy_for(url, self._env) else ""
         problem = f"Cannot connect to {url}{via}: {cause.rstrip('.')}."
         if "certificate" in cause.lower():
-            return ModelError("bad_request", f"{problem} Name its authority in SSL_CERT_FILE.")
+            return ModelError("bad_request", f"{problem} {self._certificate_advice(cause)}")
         return Unreachable("transient", f"{problem} Check the address and that the server is up.")
+
+    def _certificate_advice(self, cause: str) -> str:
+        if "mismatch" in cause:
+            return "Use a name that the server's certificate lists."
+        if "expired" in cause or "not yet valid" in cause:
+            return "Check this machine's clock, and the certificate's dates."
+        if variable := next(filter(self._env.get, (*_AUTHORITY_FILES, "SSL_CERT_DIR")), None):
+            return f"Only the authorities in {variable} are trusted. Add this server's to them."
+        return "Name its authority in SSL_CERT_FILE."
+
+
+def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """Trust the user's authorities by curl's rules, whichever Python this is.
+
+    From Python 3.13 `create_default_context` is strict, and refuses the loosely built authorities
+    that many companies have. The chain and the host's name are still verified.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate one may be given
+    context.load_verify_locations(file, folder)
+    return context
 
 
 def _system_trust() -> ssl.SSLContext:

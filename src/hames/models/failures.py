@@ -9,7 +9,7 @@ import msgspec
 
 from hames.models.endpoint import Endpoint
 from hames.models.presets import BRIDGE
-from hames.models.types import Failure, Garbled, ModelError, NoTools
+from hames.models.types import Failure, Garbled, ModelError, NoTools, Refused
 from hames.wire.text import one_line
 
 _NO_TOOLS = re.compile(
@@ -38,7 +38,11 @@ _QUOTA = re.compile(
 )
 _ZAI_QUOTA = re.compile(r"1113|130[89]|131[013-9]|132[01]")  # codes; they come with a 429
 _BRIEF = re.compile(r"per[- _]?(min|second)|retry in \d")
-BLOCKED = re.compile(r"bio_policy|misalignment_policy|flagged_input")
+# An image that a policy refuses is not among these: it is left out, and the work goes on.
+_REFUSED_SUBJECT = re.compile(r"\b((bio|cyber|content)_policy|content_filter|flagged_input)")
+# A block on what the agent did is for the user to look at, so it never goes to another model.
+_BLOCKED_CONDUCT = re.compile(r"misalignment_policy")
+BLOCKED = re.compile(f"{_REFUSED_SUBJECT.pattern}|{_BLOCKED_CONDUCT.pattern}")
 # Groq reports a call that the model garbled as a 400.
 _GARBLED = re.compile(r"tool_use_failed|output_parse_failed")
 _NO_MODEL = re.compile(
@@ -48,6 +52,7 @@ _NO_MODEL = re.compile(
 _BAD_KEY = re.compile(r"(invalid|incorrect).{0,3}api.key|api.key.{0,12}(not valid|invalid)")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
+    "invalid_request": 400,
     "invalid_prompt": 400,
     "context_length_exceeded": 400,
     "exceed_context_size_error": 400,
@@ -80,7 +85,9 @@ class ServerError(Exception):
         fields = error if isinstance(error, dict) else {"message": error}
         more = fields.get("metadata") or fields.get("details")  # OpenRouter's, and Anthropic's
         more = more if isinstance(more, dict) else {}
-        said = (fields.get("message") or fields.get("detail") or error, more.get("raw"))
+        block = fields.get("misalignment")
+        why = block.get("detailed_explanation") if isinstance(block, dict) else more.get("raw")
+        said = (fields.get("message") or fields.get("detail") or error, why)
         self.message = one_line(": ".join(str(part) for part in said if part), 2000)
         labels = [str(fields[key]) for key in ("code", "type", "param") if fields.get(key)]
         if more.get("error_code"):
@@ -171,12 +178,26 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
     if no_tools and kind == "transient":  # llama.cpp answers 500
         kind, remedy = "bad_request", "Start it with --jinja, or use --tool-mode text."
     stated = _WINDOW.search(error.text) if kind == "overflow" else None
-    return (NoTools if no_tools else Garbled if _GARBLED.search(error.text) else ModelError)(
+    return (NoTools if no_tools else _class_of(error, kind))(
         kind,
         f"{endpoint.name} {cause} (HTTP {status}): {said}. {remedy}".strip(),
         retry_after=_retry_after(error),
         window=int((stated[1] or stated[2]).replace(",", "")) if stated else None,
+        should_retry={"true": True, "false": False}.get(error.headers.get("x-should-retry", "")),
     )
+
+
+def _class_of(error: ServerError, kind: Failure) -> type[ModelError]:
+    if _GARBLED.search(error.text):
+        return Garbled
+    refused = _REFUSED_SUBJECT.search(error.text) and not _BLOCKED_CONDUCT.search(error.text)
+    return Refused if refused and kind == "bad_request" else ModelError
+
+
+def refusal_reason(category: object, explanation: object, endpoint: Endpoint) -> str:
+    """Join what a provider says of a refusal into one printable line."""
+    said = ": ".join(str(part) for part in (category, explanation) if part)
+    return one_line(printable(said, endpoint), 600).rstrip(".")
 
 
 def printable(text: str, endpoint: Endpoint) -> str:

@@ -13,6 +13,10 @@ _MOST_UNREAD = 1 << 18
 _MOST_HEAD = 100 * 1024
 
 
+class Unreadable(OSError):
+    """The response arrived, but our parser cannot take it."""
+
+
 class HttpConnection(asyncio.Protocol):
     """One HTTP connection. The parser calls the methods named `on_…`."""
 
@@ -30,7 +34,7 @@ class HttpConnection(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self._unread = 0
         self._arrived = asyncio.Event()
-        self._fault = ""
+        self._fault: OSError | None = None
         self._reusable_until = 0.0
 
     async def request(self, request: bytes) -> None:
@@ -69,12 +73,12 @@ class HttpConnection(asyncio.Protocol):
 
     async def _more(self) -> None:
         if self._fault:
-            raise OSError(self._fault)
+            raise self._fault
         self._arrived.clear()
         await self._arrived.wait()
 
-    def _fail(self, fault: str) -> None:
-        self._fault = self._fault or fault
+    def _fail(self, fault: str, kind: type[OSError] = OSError) -> None:
+        self._fault = self._fault or kind(fault)
         self.transport.abort()
         self._arrived.set()
 
@@ -86,7 +90,7 @@ class HttpConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._fail(f"its response is not valid HTTP ({error})")
+            self._fail(f"its response is not valid HTTP ({error})", Unreadable)
         if self._awaited == "head" and self._unread > _MOST_HEAD:
             self._fail("its response's headers are over 100 kB")
         elif self._pieces and self._unread > _MOST_UNREAD:

@@ -10,6 +10,9 @@ from datetime import UTC, datetime, time
 from typing import Any
 
 _FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+# The catalog has no window for some of the Gemini text models.
+_GEMINI = re.compile(r"gemini-[2-9][\d.]*-(pro|flash|flash-lite)(-preview)?")
+_GEMINI_WINDOW = 1_048_576
 
 
 def entry(provider: str, model: str) -> dict[str, Any]:
@@ -49,7 +52,8 @@ def _describe(model: Any) -> dict[str, Any]:
         if tiers and (not periods or periods[-1][1] != tiers):
             periods.append((minute, tiers))
     until = min(changes).timestamp() if changes else None
-    return {"window": model.context_window, "periods": periods, "until": until}
+    window = model.context_window or (_GEMINI_WINDOW if _GEMINI.fullmatch(model.id) else None)
+    return {"window": window, "periods": periods, "until": until}
 
 
 def _tiers(prices: Any) -> list[tuple[int, dict[str, float]]]:

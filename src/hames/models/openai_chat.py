@@ -7,9 +7,28 @@ from hames.models.adapter import Adapter, data_url, encode, non_empty
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError
 from hames.models.quirks import SentParts
-from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, stated_cost, string
-from hames.models.thinking import EFFORTS, always_thinking, openai_efforts
-from hames.models.types import Assistant, Request, Stop, ToolResult, Usage, User
+from hames.models.reader import (
+    FILTERED,
+    Json,
+    OpenCall,
+    Reader,
+    count,
+    hour_writes,
+    join_surrogates,
+    stated_cost,
+    string,
+)
+from hames.models.thinking import always_thinking, offered_efforts, openai_efforts
+from hames.models.types import (
+    Assistant,
+    Call,
+    DetailedUsage,
+    Request,
+    Stop,
+    ToolResult,
+    Usage,
+    User,
+)
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -20,6 +39,7 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refusal",
     "sensitive": "refusal",
 }
+_THINKING_SWITCH = ("deepseek", "moonshotai", "zai")  # they take `thinking.type`
 _BROKEN = ("error", "network_error", "insufficient_system_resource", "abort")
 _CALLING = re.compile(r"tool_call|tool_use|function_call", re.I)  # MALFORMED_FUNCTION_CALL too
 _GLM = re.compile(r"glm-(4\.[67]|[5-9](\.\d+)?)")  # those that take `tool_stream`
@@ -45,12 +65,12 @@ class ChatAdapter(Adapter):
             options["stream_options"] = {"include_usage": True}
         if request.thinking:
             options |= self._thinking(request.thinking, sent)
-        if cap:
+        if cap := self.output_cap(request, cap, sent):
             names = ["max_tokens", "max_completion_tokens"]
             if openai_efforts(self.endpoint.model) and "gpt-oss" not in self.endpoint.model:
                 names.reverse()
             name = names[0] if self.quirks.use(names[0], sent) else names[1]
-            options[name] = self.quirks.cap(min(cap, request.room or cap), sent)
+            options[name] = cap
         if request.tools:
             options["tools"] = [
                 {
@@ -72,16 +92,16 @@ class ChatAdapter(Adapter):
         return options
 
     def _thinking(self, level: str, sent: SentParts) -> Json:
-        provider = self.endpoint.provider
-        always = always_thinking(provider, self.endpoint.model)
-        if level == "off" and not always and provider in ("deepseek", "moonshotai", "zai"):
-            return {"thinking": {"type": "disabled"}} if self.quirks.use("thinking", sent) else {}
+        provider, model = self.endpoint.provider, self.endpoint.model
+        use = self.quirks.use
+        offered = offered_efforts(provider, model)
         if level == "off" and provider == "local":
             return {"chat_template_kwargs": {"enable_thinking": False}}
-        offered = openai_efforts(self.endpoint.model)
-        if offered is None:
-            offered = always or EFFORTS
-        elif provider != "openrouter":  # OpenAI takes `max` only over Responses
+        if level == "off" and provider in _THINKING_SWITCH and not always_thinking(model):
+            return {"thinking": {"type": "disabled"}} if use("thinking", sent) else {}
+        if provider == "together" and "gpt-oss" not in model:  # it has a switch, and no levels
+            return {"reasoning": {"enabled": level != "off"}} if use("thinking", sent) else {}
+        if openai_efforts(model) and provider != "openrouter":  # `max` is only for Responses
             offered = tuple(effort for effort in offered if effort != "max")
         if not (effort := self.quirks.effort(level, offered, sent)):
             return {}
@@ -203,6 +223,8 @@ class ChatReader(Reader):
                 raise ServerError(f"the reply ended with the reason {reason!r}")
             self.announces_call |= bool(_CALLING.search(reason))
             self.stop = _STOPS.get(reason, "refusal" if self._refused else "end")
+            if reason in ("content_filter", "sensitive"):
+                self.refusal = FILTERED
 
     def _delta(self, delta: Json) -> None:
         field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
@@ -268,19 +290,19 @@ class ChatReader(Reader):
             join_surrogates("".join(self._text)),
             join_surrogates("".join(self._reasoning)),
         )
-        # A server with no parser for its model's reasoning leaves it in the text.
-        if not reasoning and (tagged := re.match(r"\s*<think>(.*?)</think>\s*", text, re.S)):
-            text = text[tagged.end() :]
-            reasoning = tagged[1].strip()
         replay: Json = {}
         if self._details:
             replay["reasoning_details"] = self._details
         elif self._field:
             replay["field"] = self._field
+        calls: dict[OpenCall, Call] = {}
+        for opened in self._calls:
+            call = opened.close()
+            if not (call.id and call in calls.values()):  # else the server sent it again
+                calls[opened] = call
         if self._extras:
-            replay["extra_content"] = [self._extras.get(call) for call in self._calls]
-        calls = tuple(call.close() for call in self._calls)
-        return Assistant(text, reasoning, calls, replay=(replay,) if replay else ())
+            replay["extra_content"] = [self._extras.get(opened) for opened in calls]
+        return Assistant(text, reasoning, tuple(calls.values()), replay=(replay,) if replay else ())
 
 
 def _usage(usage: Json) -> Usage:
@@ -290,10 +312,11 @@ def _usage(usage: Json) -> Usage:
     cost = usage.get("cost")
     if usage.get("is_byok") and isinstance(cost, int | float):  # then `cost` is only the fee
         cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
-    return Usage(
+    return DetailedUsage(
         read,
         max(written, count(usage.get("total_tokens")) - read),  # some leave reasoning out
         count(cached or usage.get("cached_tokens") or usage.get("cache_read_input_tokens")),
         count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
         stated_cost(cost),
+        hour_writes(details.get("cache_creation_token_details") or usage.get("cache_creation")),
     )

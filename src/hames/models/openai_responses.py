@@ -5,8 +5,17 @@ import re
 from hames.models.adapter import Adapter, data_url, non_empty, with_text
 from hames.models.failures import ServerError
 from hames.models.quirks import SentParts
-from hames.models.reader import Json, OpenCall, Reader, count, join_surrogates, stated_cost, string
-from hames.models.thinking import EFFORTS, openai_efforts
+from hames.models.reader import (
+    FILTERED,
+    Json,
+    OpenCall,
+    Reader,
+    count,
+    join_surrogates,
+    stated_cost,
+    string,
+)
+from hames.models.thinking import offered_efforts, openai_efforts
 from hames.models.types import Assistant, Call, Image, Kind, Request, ToolResult, Usage, User
 
 _DELTAS: dict[str, Kind] = {
@@ -24,25 +33,23 @@ class ResponsesAdapter(Adapter):
 
     def options(self, request: Request, cap: int | None, sent: SentParts) -> Json:
         use, official = self.quirks.use, self.endpoint.official
-        offered = openai_efforts(self.endpoint.model)
         options: Json = {}
         if use("store", sent):
             options["store"] = False
-        if offered != () and use("include", sent):
+        if openai_efforts(self.endpoint.model) != () and use("include", sent):
             options["include"] = ["reasoning.encrypted_content"]
         if official and use("prompt_cache_key", sent):
             options["prompt_cache_key"] = request.session[:64]
         reasoning = {}
-        offered = EFFORTS if offered is None else offered
+        offered = offered_efforts(self.endpoint.provider, self.endpoint.model)
         if request.thinking and (effort := self.quirks.effort(request.thinking, offered, sent)):
             reasoning["effort"] = effort
         if official and offered and sent.effort != "none" and use("reasoning summaries", sent):
             reasoning["summary"] = "auto"
         if reasoning:
             options["reasoning"] = reasoning
-        if cap:
-            wanted = max(16, min(cap, request.room or cap))  # 16 is the least that OpenAI takes
-            options["max_output_tokens"] = self.quirks.cap(wanted, sent)
+        if cap := self.output_cap(request, cap, sent, least=16):  # OpenAI takes no less
+            options["max_output_tokens"] = cap
         if request.tools:
             # Left unsaid, OpenAI makes the schema strict.
             strict = {"strict": False} if use("strict", sent) else {}
@@ -190,6 +197,8 @@ class ResponsesReader(Reader):
         reason = (response.get("incomplete_details") or {}).get("reason")
         if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
             self.stop = "refusal"
+            if reason == "content_filter":
+                self.refusal = FILTERED
         else:
             self.stop = "length" if reason or kind == "response.incomplete" else "end"
         self.ended = True
@@ -197,7 +206,7 @@ class ResponsesReader(Reader):
     def message(self) -> Assistant:
         text = ""
         thoughts = list[str]()
-        calls = []
+        calls = list[Call]()
         replay = []
         for item in self._items:
             content = item.get("content") or []
@@ -215,8 +224,9 @@ class ResponsesReader(Reader):
             elif item["type"] == "function_call":
                 call = OpenCall(string(item.get("call_id")), string(item["name"]))
                 call.pieces.append(string(item.get("arguments")))
-                calls.append(call.close())
-                replay.append(_pick(item, "type", "id"))
+                if not (call.id and call.close() in calls):  # else the server sent it again
+                    calls.append(call.close())
+                    replay.append(_pick(item, "type", "id"))
         if not any(slot["type"] == "reasoning" for slot in replay):
             # An id would call for the reasoning that came before it.
             replay = [_pick(slot, "type", "phase", "length") for slot in replay]

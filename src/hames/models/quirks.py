@@ -5,10 +5,12 @@ less than the last, and there can be only so many. If dropping did not help, the
 """
 
 import hashlib
+import math
 import re
 from dataclasses import dataclass, field
 
 from hames.models.failures import BLOCKED, ServerError, kind_of
+from hames.models.output_cap import blames_cap
 from hames.models.thinking import EFFORTS, nearest
 from hames.models.types import Image
 
@@ -51,7 +53,8 @@ _BLIND = re.compile(
 _TOO_BIG = re.compile(r"exceed|too (large|big)|larger|maximum")
 _EFFORT = re.compile(r"effort|reasoning|think|output_config")
 _OFFER = re.compile(r"\bsupported (?:levels|values)|one of|should be|expected|please use")
-_CAP = re.compile(r"max_(output_|completion_|new_)?tokens")
+_CAP = re.compile(r"max[_ ]?((output|completion|new)[_ ]?)?tokens")
+_OWN_CAP = "an output cap"  # one that the user did not ask for
 
 
 def digest(data: bytes) -> bytes:
@@ -67,6 +70,7 @@ class SentParts:
     replays: list[bytes] = field(default_factory=list)
     effort: str | None = None
     cap: int | None = None
+    room: float = 0  # the tokens that we took to be left in the window
 
     def copy(self) -> "SentParts":
         return SentParts(set(self.parts), list(self.images), list(self.replays))
@@ -78,6 +82,7 @@ class Quirks:
         self._refused: set[object] = set()  # names of parts, hashes of images, digests of replays
         self._suspects: dict[str, set[object]] = {}  # what was dropped for each error
         self._largest_cap: int | None = None
+        self._too_little_room = 0.0  # with this much, our own cap made a request too large
 
     def use(self, part: str, sent: SentParts) -> bool:
         """Whether `part` may be sent. If so, record in `sent` that it is."""
@@ -108,6 +113,11 @@ class Quirks:
         sent.cap = max(1, min(wanted, self._largest_cap or wanted))
         return sent.cap
 
+    def own_cap(self, wanted: int, room: int | None, sent: SentParts) -> int | None:
+        sent.room = room or math.inf
+        fits = sent.room > self._too_little_room
+        return self.cap(wanted, sent) if fits and self.use(_OWN_CAP, sent) else None
+
     def learn(self, error: ServerError, sent: SentParts, size: int) -> str | None:
         """Adjust to a refusal.
 
@@ -131,6 +141,10 @@ class Quirks:
         text = error.text
         if error.status == 413 and 2 * sum(len(image.data) for image in sent.images) > size:
             return self._drop_images(sent, by_size=True)
+        own_cap_blamed = _OWN_CAP in sent.parts and blames_cap(text, sent.cap or 0)
+        if kind == "overflow" and own_cap_blamed:  # the conversation itself may well fit
+            self._too_little_room = max(self._too_little_room, sent.room)
+            return ""
         # llama.cpp answers 500 to an image that its model cannot see.
         if kind != "bad_request" and not (error.status == 500 and "mmproj" in text):
             return None
@@ -139,7 +153,8 @@ class Quirks:
         if sent.replays and _STALE.search(text) and not re.search("missing a|not support", text):
             self._refuse(*sent.replays)
             return "no longer accepts the reasoning of earlier turns; continuing without it"
-        if sent.cap and _CAP.search(text) and "budget" not in text:
+        names_cap = own_cap_blamed or (_CAP.search(text) and "budget" not in text)
+        if sent.cap and names_cap:
             numbers = [int(number) for number in re.findall(r"(?<![\w.-])\d{3,7}\b", text)]
             if smaller := [number for number in numbers if 256 <= number < sent.cap]:
                 known = self._largest_cap
@@ -148,6 +163,8 @@ class Quirks:
         for part, words in _NAMED.items():
             if part in sent.parts and re.search(words, text):
                 return self._drop(part)
+        if _OWN_CAP in sent.parts and names_cap:
+            return self._drop(_OWN_CAP)
         if sent.images and _BLIND.search(text) and (_IMAGE.search(text) or "content" in text):
             return self._drop("images")
         if sent.images and _IMAGE.search(text):

@@ -13,6 +13,8 @@ from hames.models.types import Assistant, Call, Kind, ModelError, Reply, Stop, U
 Json = dict[str, Any]
 
 REPLY_LIMIT = 256_000_000  # bytes of one stream; a reply of 128,000 tokens takes about 40 MB
+FILTERED = ("content filter", "")  # a refusal that says no more than this
+_MOST_REPEATS = 16
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, IndexError, ArithmeticError)
 _CODE_START = re.compile(r'"code"\s*:\s*"')
 # A high surrogate waits for its other half.
@@ -34,6 +36,11 @@ def count(value: Any) -> int:
 
 def stated_cost(value: Any) -> float | None:
     return float(value) if isinstance(value, int | float) and 0 <= value < 1e9 else None
+
+
+def hour_writes(cache_creation: Json | None) -> int:
+    """Read Anthropic's count of the tokens that were cached for an hour."""
+    return count((cache_creation or {}).get("ephemeral_1h_input_tokens"))
 
 
 def string(value: Any) -> str:
@@ -79,14 +86,46 @@ class OpenCall:
         return Call(
             join_surrogates(self.id),
             join_surrogates(self.name),
-            join_surrogates("".join(self.pieces)) or "{}",
+            join_surrogates(_without_repeats(self.pieces)) or "{}",
         )
+
+
+def _without_repeats(pieces: list[str]) -> str:
+    """Join a call's arguments, undoing the ways in which servers repeat them.
+
+    Anything else stays as it came, so that the model is told that its JSON is invalid.
+    """
+    joined = "".join(pieces)
+    if len(whole := _objects_in(joined)) == 1:
+        return joined
+    # The same object again, or an empty one in front of the real one.
+    if whole and len(distinct := set(whole) - {"{}"} or {"{}"}) == 1:
+        return distinct.pop()
+    # Each piece holds all that came before it.
+    *earlier, last = [piece for piece in pieces if piece] or [""]
+    return last if all(map(last.startswith, earlier)) and _objects_in(last) else joined
+
+
+def _objects_in(text: str) -> list[str]:
+    """Split JSON objects that follow one another, and normalise each. Other text gives none."""
+    found = list[str]()
+    try:
+        while text := text.lstrip():
+            value, end = json.JSONDecoder().raw_decode(text)
+            if not isinstance(value, dict) or len(found) > _MOST_REPEATS:
+                return []
+            found.append(json.dumps(value, ensure_ascii=False))
+            text = text[end:]
+    except (ValueError, RecursionError):
+        return []
+    return found
 
 
 class Reader(ABC):
     def __init__(self) -> None:
         self.usage: Usage | None = None
         self.stop: Stop | None = None  # set once the reply is known to be complete
+        self.refusal: tuple[str, str] = ("", "")  # its category, and the explanation
         self.announces_call = False
         self.cut = False  # the rest is not wanted, so we hang up
         self.ended = False  # nothing more is expected

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hames.models.adapter import encode
+from hames.models.inline_reasoning import is_still_reasoning
 from hames.models.types import (
     Assistant,
     Call,
@@ -208,7 +209,7 @@ class TextMode:
                 fences = len(written) if "`" in text or "~" in text else fences
                 # Reading the whole reply again is needed only just after a fence.
                 if fences and len(written) - len(text) - fences < 4 * _LONGEST_JOINING:
-                    enough = _goes_on_after_cells(written, tool)
+                    enough = not is_still_reasoning(written) and _goes_on_after_cells(written, tool)
             return enough
 
         reply = await self.model.stream(self.histories.plain(request), watch)

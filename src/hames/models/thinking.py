@@ -53,17 +53,52 @@ def claude(model: str) -> Claude:
     return Claude(True, efforts, version >= (5, 0), off, 128_000, False)
 
 
-def always_thinking(provider: str, model: str) -> tuple[str, ...] | None:
-    """Return the efforts of a GLM, Kimi or Grok that cannot stop thinking, at its maker's
-    server.
+def offered_efforts(provider: str, model: str) -> tuple[str, ...]:
+    """Return the efforts that a model takes over OpenAI's protocols.
+
+    An unknown model is offered all of them, and its refusals teach the rest.
     """
-    numbers = re.match(r"(?:glm-|kimi-k|grok-)(\d)(?:\.(\d)(?!\d)|(?![.\d]))", model.lower())
-    version = (int(numbers[1]), int(numbers[2] or 0)) if numbers else (0, 0)
-    if (provider == "zai" and version >= (5, 3)) or (provider == "moonshotai" and version[0] >= 3):
+    name = model.rpartition("/")[2].lower()
+    if (efforts := openai_efforts(name)) is not None:
+        return efforts
+    if efforts := always_thinking(name):
+        return efforts
+    if claude_version(name) and claude(name).adaptive:
+        return (*(("none",) if claude(name).off else ()), *claude(name).efforts)
+    if name.startswith("gemini-"):
+        return _gemini_efforts(name)
+    if provider == "deepseek":
+        return ("low", "high", "max") if "flash" in name else ("high", "max")
+    if provider == "groq" and not name.startswith("qwen3"):  # no other there can stop thinking
+        return _BASIC
+    return ("none", *_BASIC) if provider in ("groq", "cerebras", "xai") else EFFORTS
+
+
+def _version(name: str, family: str) -> tuple[int, int]:
+    """Read the version that follows `family` at the start of a name. Fireworks writes 5p3."""
+    numbers = re.match(rf"{family}(\d)(?:[.p](\d)(?!\d)|(?![.\d]))", name)
+    return (int(numbers[1]), int(numbers[2] or 0)) if numbers else (0, 0)
+
+
+def always_thinking(model: str) -> tuple[str, ...] | None:
+    """Return the efforts of a GLM, Kimi or Grok that cannot stop thinking."""
+    name = model.rpartition("/")[2].lower()
+    if _version(name, "glm-") >= (5, 3) or _version(name, "kimi-k") >= (3, 0):
         return ("low", "high", "max")
-    if provider == "xai" and version >= (4, 5):
+    if (version := _version(name, "grok-")) >= (4, 5):
         return (*_BASIC, "xhigh") if version >= (4, 7) else _BASIC
     return None
+
+
+def _gemini_efforts(name: str) -> tuple[str, ...]:
+    version = _version(name, "gemini-")
+    if (1, 0) <= version < (2, 5):
+        return ()
+    if version == (2, 5):
+        return _BASIC if "-pro" in name else ("none", *_BASIC)
+    if version == (3, 0) and "-pro" in name:
+        return ("low", "high")
+    return ("minimal", *_BASIC) if "-flash" in name and (3, 0) <= version < (3, 7) else _BASIC
 
 
 def openai_efforts(model: str) -> tuple[str, ...] | None:

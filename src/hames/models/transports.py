@@ -1,12 +1,13 @@
-"""One HTTP connection: direct, or through a proxy.
+"""One HTTP connection: our own, or httpx2's.
 
-A direct one is a socket and a parser (http1.py). httpx2's layers took over a third of the host's
-time in a turn, so it is kept for what it adds: proxies.
+Ours is a socket and a parser (http1.py). httpx2's layers took over a third of the host's time in a
+turn, so it is kept for proxies, and for networks on which ours fails.
 Both raise `NotConnected` if nothing was sent, and OSError for any later fault.
 """
 
 import asyncio
 import contextlib
+import socket
 import ssl
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,14 @@ from urllib.parse import quote, urlsplit
 from hames.models.http1 import KEEP_ALIVE, HttpConnection
 
 _CONNECT_TIMEOUT = 15.0
+# A model may think in silence for minutes. Probes keep a NAT from forgetting the connection
+# meanwhile, and show when it is lost. macOS calls the idle time TCP_KEEPALIVE.
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
+_SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in _PROBES.items()
+    if hasattr(socket, name)
+]
 
 
 class NotConnected(Exception):
@@ -71,6 +80,9 @@ class Direct:
             raise NotConnected(f"no answer in {_CONNECT_TIMEOUT:g} s") from None
         except OSError as error:
             raise NotConnected from error
+        with contextlib.suppress(OSError):  # it has closed already, or the system lacks an option
+            for option in _SOCKET_OPTIONS:
+                connection.transport.get_extra_info("socket").setsockopt(*option)
         return connection
 
     async def release(self) -> None:
@@ -85,21 +97,29 @@ class Direct:
             await asyncio.sleep(0)  # the socket closes in the loop's next turn
 
 
-class Proxied:
+class Httpx:
     def __init__(
-        self, url: str, context: ssl.SSLContext, proxy: str, proxy_context: ssl.SSLContext | None
+        self,
+        url: str,
+        context: ssl.SSLContext,
+        proxy: str | None,
+        proxy_context: ssl.SSLContext | None,
     ) -> None:
         """Raises ValueError for an address that cannot be used, and ImportError for SOCKS."""
         import httpx2
 
         try:
             self._url = httpx2.URL(url)
-            through = httpx2.Proxy(proxy, ssl_context=proxy_context)
+            through = httpx2.Proxy(proxy, ssl_context=proxy_context) if proxy else None
         except httpx2.InvalidURL as error:
             raise ValueError(error) from None
         limits = httpx2.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
         self._transport = httpx2.AsyncHTTPTransport(
-            verify=context, trust_env=False, proxy=through, limits=limits
+            verify=context,
+            trust_env=False,
+            proxy=through,
+            limits=limits,
+            socket_options=_SOCKET_OPTIONS,
         )
         self._response: httpx2.Response | None = None
 

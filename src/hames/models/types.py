@@ -86,6 +86,12 @@ class Usage(Struct, frozen=True):
         )
 
 
+class DetailedUsage(Usage, frozen=True):
+    """Usage with the counts that only its price needs. It becomes a plain Usage once priced."""
+
+    hour_write_tokens: int = 0  # those of `cache_write_tokens` that are kept for an hour
+
+
 class Request(Struct, frozen=True, kw_only=True):
     """A model request. Between compactions its `messages` only grow, and hold the same objects."""
 
@@ -114,11 +120,17 @@ class Reply(Struct, frozen=True):
     stop: Stop = "end"
     model: str = ""  # PROVIDER/NAME of the model that answered, which may be the fallback
     id: str = ""  # its request's
+    reason: str = ""  # what the provider says of a refusal
 
     @property
     def flaw(self) -> str:
         """Why the text is incomplete, worded to follow "The reply"; empty if it is complete."""
-        return _FLAWS.get(self.stop, "")
+        return _FLAWS.get(self.stop, "") + (f" ({self.reason})" if self.reason else "")
+
+    @property
+    def refusal(self) -> str:
+        """Who refused, and why, as a sentence."""
+        return f"{self.model} refused to go on" + (f" ({self.reason})." if self.reason else ".")
 
 
 _FLAWS = {
@@ -141,7 +153,10 @@ Failure = Literal[
 
 
 class ModelError(HamesError):
-    """A failed call. `window` is the context size, where an overflow error states it."""
+    """A failed call. `window` is the context size, where an overflow error states it.
+
+    `should_retry` is the server's own advice, if it gave any.
+    """
 
     def __init__(
         self,
@@ -150,11 +165,13 @@ class ModelError(HamesError):
         *,
         retry_after: float | None = None,
         window: int | None = None,
+        should_retry: bool | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
         self.window = window
+        self.should_retry = should_retry
 
 
 class Outage(ModelError):
@@ -166,6 +183,10 @@ class Outage(ModelError):
     def __init__(self, last: ModelError, message: str, cause: str, wait: float) -> None:
         super().__init__(last.kind, message, retry_after=last.retry_after)
         self.cause, self.wait = cause, wait
+
+
+class Refused(ModelError):
+    """The model or its provider will not work on this subject."""
 
 
 class NoTools(ModelError):
