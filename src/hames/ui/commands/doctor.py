@@ -33,15 +33,26 @@ class _Finding(msgspec.Struct):
 def doctor(argv: list[str]) -> int:
     parser = Parser(
         prog="hames doctor",
-        description="What this machine enforces, and what needs fixing. It calls no model.",
+        description="What this machine enforces, and what needs fixing. Only --live calls a model.",
     )
     parser.add_argument(
         "--fix", action="store_true", help="remove leftovers and rebuild the catalog"
     )
+    parser.add_argument(
+        "--live",
+        action="store_true",
+        help="make a few cheap calls to the model; takes a run's flags, such as -m and --set",
+    )
     parser.add_argument("--json", action="store_true")
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    if rest and not args.live:
+        parser.parse_args(argv)  # it names the unknown flags
     home = Home.find(os.environ)
     findings = [*_check_machine(home), *_check_home(home, args.fix)]
+    if args.live:
+        from hames.ui.commands.live_check import check_live, parse_flags
+
+        findings += [_Finding(*each) for each in check_live(home, *parse_flags(rest))]
     for finding in findings:
         finding.detail = encodable(finding.detail)
     if args.json:
