@@ -84,7 +84,7 @@ def test_skill_folders_load_on_first_use_and_no_link_leads_out(world):
     code = (
         "print('imported')\nfrom word_count.parts import count\ndef run(text): return count(text)"
     )
-    package = python_skill(world.user / ".claude/skills", "word-count", code)
+    package = python_skill(world.home / "skills", "word-count", code)
     (package / "parts.py").write_text("def count(text): return len(text.split())")
     python_skill(world.project / ".agents/skills", "needy", "import ghost")
     world.write(".hames/skills/quiet/SKILL.md", "---\ndisable-model-invocation: true\n---\nHush.")
@@ -94,6 +94,7 @@ def test_skill_folders_load_on_first_use_and_no_link_leads_out(world):
     cells += ["help(skills.word_count)", "await needy()"]
     (hidden := world.user / ".ssh").mkdir()
     (hidden / "SKILL.md").write_text("Private too.")
+    (world.user / ".claude/skills").mkdir(parents=True)
     (world.user / ".claude/skills/linked").symlink_to(hidden)
     swap = f"os.rename(at := '.hames/skills/quiet', 'was'); os.symlink({str(hidden)!r}, at)"
     cells += [f"{swap}; skills.read('quiet')"]

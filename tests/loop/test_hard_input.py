@@ -74,6 +74,8 @@ def test_a_reply_full_of_near_fences_is_read(world):
 FILES = {
     "comments": (".mcp.json", "'/* ' * 300_000"),
     "quotes": (".mcp.json", r"""'\\"' * 300_000"""),
+    "fences": ("web/CLAUDE.md", r"'@ <!--\n' + '`' * 400_000 + 'x`\n' + '~~~ @x\n' * 50_000"),
+    "a list": (".claude/agents/a.md", r"'---\nname: a\ntools: [' + '({] ' * 200_000 + '\n---\nx'"),
     "a skill's key": (".agents/skills/s/SKILL.md", r"'---\na' + ' ' * 900_000 + 'x\n---\nText'"),
 }
 

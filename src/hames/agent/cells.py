@@ -23,11 +23,13 @@ class CellMedia:
     def __init__(self, session: Session) -> None:
         self.images: list[Image] = []
         self.diffs: list[str] = []
+        self.capture: Capture | None = None  # of its output
 
     def take(self) -> tuple[tuple[Image, ...], tuple[str, ...]]:
         taken = tuple(self.images), tuple(self.diffs)
         self.images.clear()
         self.diffs.clear()
+        self.capture = None
         return taken
 
 
@@ -53,6 +55,7 @@ async def _run(session: Session, call: Call, code: str) -> None:
     spool = tree.folder.output(session.id, number)
     show = partial(session.show, "output")
     capture = Capture(session.text_limit, tree.redactor, spool, session.settings.output_spool, show)
+    session.part(CellMedia).capture = capture
     with ExitStack() as until_recorded:
         async with tree.hooks.working(session, "cell"):
             news = kernels.take_news(session)

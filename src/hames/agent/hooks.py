@@ -103,6 +103,7 @@ class Hooks(Generic[S, T]):
 
         # A run. `before_step` and `before_call` raise LimitReached to end it.
         self.before_step = Point[Callable[[S], object]](awaited=False)
+        self.before_preface = Point[Callable[[S], Texts]](awaited=False)  # text that opens it
         self.preface = Point[Callable[[S], Texts]](awaited=False)
         self.before_delivery = Point[Callable[[S, Delivery], Awaitable[object]]]()
         self.before_call = Point[Callable[[S], object]](awaited=False)

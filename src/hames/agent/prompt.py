@@ -1,7 +1,6 @@
 """The base prompt, which is the same for every session, and each session's own preface."""
 
 import datetime
-import os
 import re
 import sys
 from functools import cache
@@ -10,13 +9,10 @@ from pathlib import Path
 from hames.agent.hooks import texts
 from hames.agent.prompt_style import PromptStyle, style_of
 from hames.agent.session import Session
-from hames.config import Settings, project_root
+from hames.config import Settings
 from hames.guest.environment import project_venv
-from hames.journal import BYTES_PER_TOKEN, host_note
-from hames.wire.text import clip, decode
+from hames.journal import host_note
 
-_RULE_FILES = ("agents.md", "claude.md")
-_RULES_LIMIT = 40_000
 _NEEDS = re.compile(r" ?<!-- (.*) -->$")
 
 
@@ -55,10 +51,10 @@ def _without(name: str, off: frozenset[str]) -> str:
 
 def preface(session: Session) -> str:
     """Build the preface. Shared parts come first, so that siblings share a cached prefix."""
-    settings = session.settings
-    rules = _rules(session) if settings.instruction_files else ""
-    parts = [rules, settings.instructions, _functions(session), _environment(session)]
-    parts += [text for hook in session.tree.hooks.preface for text in texts(hook(session))]
+    hooks = session.tree.hooks
+    parts = [text for hook in hooks.before_preface for text in texts(hook(session))]
+    parts += [session.settings.instructions, _functions(session), _environment(session)]
+    parts += [text for hook in hooks.preface for text in texts(hook(session))]
     text = "\n\n".join(filter(None, parts))
     return host_note(text)
 
@@ -87,39 +83,3 @@ def _environment(session: Session) -> str:
         f"see {session.text_limit:,} characters of its output."
     )
     return " ".join(lines)
-
-
-def _rules(session: Session) -> str:
-    """The user's instruction files, then the project's from its root down to the working folder."""
-    root = project_root(session.cwd)
-    cwd = session.cwd
-    folders = [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(root)]
-    found: dict[str, Path] = {}
-    for folder in (session.tree.home.config, *folders):
-        for path in _rule_files(folder):
-            # The host reads these for the model, so a link must not lead out of the project.
-            if folder in folders and not session.tree.may_show(path, root):
-                session.notice(f"Ignoring {path}: it leads out of the project.", once=True)
-                continue
-            try:
-                with path.open("rb") as file:
-                    found.setdefault(decode(file.read(1_000_000)).strip(), path)
-            except OSError as error:
-                session.notice(f"Cannot read {path}: {error.strerror}.", "warning", once=True)
-    found.pop("", None)
-    room = min(_RULES_LIMIT, session.window * BYTES_PER_TOKEN // 5)
-    limit = room if sum(map(len, found)) <= room else room // len(found)
-    sections = []
-    for text, path in found.items():
-        if len(text) > limit and not session.parent:
-            session.notice(f"{path} is cut to {limit:,} characters to fit.", "warning", once=True)
-        sections.append(f"Instructions from {path}:\n{clip(text, limit, 'read the file')}")
-    return "\n\n".join(sections)
-
-
-def _rule_files(folder: Path) -> list[Path]:
-    try:
-        names = sorted(name for name in os.listdir(folder) if name.lower() in _RULE_FILES)
-    except OSError:
-        return []
-    return [folder / name for name in names if (folder / name).is_file()]

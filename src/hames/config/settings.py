@@ -135,6 +135,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     llm: Annotated[bool, doc("Whether the kernel has `llm`")] = True
     compaction: Annotated[bool, doc("Off: a full window ends the run")] = True
     instruction_files: Annotated[bool, doc("Whether AGENTS.md and CLAUDE.md are read")] = True
+    other_agents_files: Annotated[
+        bool, doc("Whether your files for other agents (~/.claude, ~/.codex, ~/.agents) are read")
+    ] = True
     prompt_without: Annotated[
         tuple[Literal["strategy", "conduct"], ...], doc("Sections left out of the base prompt")
     ] = ()

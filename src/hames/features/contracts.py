@@ -4,11 +4,19 @@ The feature that can answer names its subclass in `hames.parts`. Without it, the
 """
 
 from collections.abc import Collection
+from pathlib import Path
 
 from hames.agent import Session, Tree
+from hames.agent.hooks import Command
 from hames.config import UsageError
 from hames.harness import Entry
+from hames.harness.places import Places
 from hames.workspace import Files
+
+
+def places_of(session: Session) -> Places:
+    """Start a search for the files that people keep for agents."""
+    return Places(session.tree.home, session.cwd, session.tree.env, session.settings)
 
 
 class Contract:
@@ -48,6 +56,17 @@ class Knowledge(Contract):
     def rescan(self) -> object:
         """Look again for skill folders and tool servers."""
         return None
+
+
+class Instructions(Contract):
+    """What the user and the project have written down: instruction files and commands."""
+
+    def commands(self) -> dict[str, Command[Session]]:
+        return {}
+
+    def project_files(self) -> list[Path]:
+        """Those that lie in the project, where an agent can change them."""
+        return []
 
 
 class ToolServers(Contract):

@@ -9,13 +9,17 @@ FILE_LIMIT = 1_000_000
 _FRONT_LIMIT = 50_000  # characters that are read for fields; a cell can write these files
 _FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
 _KEY = re.compile(r"([A-Za-z][\w -]{0,99}?)[ \t]*+:(.*)")
+_ITEM = re.compile(r""""([^"]*+)"|'([^']*+)'|((?:\{[^{}]*+\}|\([^()]*+\)|[^\s,])++)""")
 
 
 def read_text(file: Path) -> str:
     if not file.is_file():
         raise ValueError("it is not a file")
     with file.open("rb") as opened:
-        data = opened.read(FILE_LIMIT + 1)
+        return as_text(opened.read(FILE_LIMIT + 1), file)
+
+
+def as_text(data: bytes, file: Path) -> str:
     if len(data) > FILE_LIMIT:
         raise ValueError("it is over the limit of 1 MB")
     if is_binary(data):
@@ -41,8 +45,16 @@ def front_matter(text: str) -> tuple[dict[str, str], str]:
         if pair := _KEY.fullmatch(line):
             value = parts[re.sub("[ _]", "-", pair[1].lower())] = [pair[2].strip()]
         elif not line.startswith("#"):
-            value.append(line.strip())
+            value.append(
+                line.partition(" # ")[0].strip() if line.split()[0] == "-" else line.strip()
+            )
     return {key: _scalar(value) for key, value in parts.items()}, text[found.end() :].strip()
+
+
+def items_of(value: str) -> list[str]:
+    """Split a field that is a list: YAML's in either form, or words with commas or spaces."""
+    inner = value[1:].rpartition("]")[0] if re.fullmatch(r"\[.*\](\s+#.*)?", value) else value
+    return [item for found in _ITEM.findall(inner) if (item := "".join(found)) not in ("", "-")]
 
 
 def _scalar(lines: list[str]) -> str:

@@ -4,20 +4,25 @@ import ast
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from hames.config import Home, UsageError, project_root, write_whole
+from hames.config import Home, UsageError, write_whole
+from hames.harness.arguments import fill, shell_note
 from hames.harness.entries import Entry, Scope, module_name, slug
-from hames.harness.skill_file import front_matter, read_text
+from hames.harness.places import Places
+from hames.harness.skill_file import front_matter, items_of, read_text
 from hames.harness.store import Store
 from hames.wire.text import one_line
 
-MayShow = Callable[[Path, Path], bool]  # whether a path may be read, as a part of a folder
-
-_TOP = Path("/")
-_IN_PROJECT = (".hames/skills", ".agents/skills", ".claude/skills", ".prime/agent/skills")
+_IN_PROJECT = [f".{name}/skills" for name in ("hames", "agents", "claude", "prime/agent", "codex")]
+# How a skill's text may name the folder that holds its own.
+_PLACE = (
+    r"(?<![\w./~$-])(?:(?:~/|\$HOME/|\$\{HOME\}/|\./)?"
+    r"\.(?:hames|config/hames|agents|claude|codex|prime/agent)|\$CODEX_HOME|\$\{CODEX_HOME\})/skills/"
+)
 _MOST_FOLDERS = 2000
 _COPY_LIMIT = 100_000_000
 
@@ -28,6 +33,7 @@ class Skill:
     file: Path | None = None  # its SKILL.md; None for a learned one
     module: Path | None = None  # the file that imports its code
     listed: bool = True  # whether the model is told of it; otherwise only the user invokes it
+    fields: Mapping[str, str] = field(default_factory=dict, compare=False)  # its front matter
 
     @property
     def name(self) -> str:
@@ -73,73 +79,93 @@ class Skill:
             return named.get("run") or named.get(alias) or named.get(self.entry.module)
         return None
 
+    def instructions(self, folder: Path | None = None) -> str:
+        """Its description and text, for a kernel that has its files in `folder`."""
+        about, text = self.entry.description, self._located(folder)
+        parts = ["" if text.startswith(about) else about, text, shell_note(text)]
+        return "\n\n".join(filter(None, parts))
+
     def prompt(self, request: str = "") -> str:
         """The message that a user sends with /NAME."""
-        text = self.entry.content
-        rest = "" if "$ARGUMENTS" in text else request
         head = f"Use the skill {self.name}."
         if self.file or self.entry.code:
             head += f" `skills.read({self.name!r})` tells where its files and code are."
-        return f"{head}\n\n{text.replace('$ARGUMENTS', request)}\n\n{rest}".strip()
+        names = items_of(self.fields.get("arguments", ""))
+        # Unless it says that it takes arguments, a $1 is more likely a script's.
+        numbered = bool(names or self.fields.get("argument-hint"))
+        text = self._located(self.file and self.file.parent)
+        return f"{head}\n\n{fill(text, request, names, numbered=numbered)}".strip()
 
+    def _located(self, folder: Path | None) -> str:
+        """Its text, with `folder` wherever it names its own folder.
 
-def _within(path: Path, bound: Path) -> bool:
-    return path.resolve().is_relative_to(bound)
+        It may have been written for another place, or be a copy now.
+        """
+        if not (self.file and folder):
+            return self.entry.content
+        own = self.file.parent
+        spellings = [r"\$\{CLAUDE_SKILL_DIR\}", r"\$CLAUDE_SKILL_DIR", r"\{baseDir\}"]
+        spellings += [re.escape(str(own)), _PLACE + re.escape(own.name)]
+        pattern = rf"(?:{'|'.join(spellings)})(?![\w-]|\.\w)"
+        return re.sub(pattern, lambda _: str(folder), self.entry.content)
 
 
 def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]:
-    """List the skills of a new session in `cwd`.
+    """List the skills of a new session in `cwd`."""
+    return all_skills(Places(home, cwd, env))
 
-    A folder hides a learned skill of the same name.
-    """
-    learned = [Skill(entry) for entry in Store(home, cwd).state() if entry.kind == "skill"]
-    named = {skill.name: skill for skill in (*learned, *discover(home, cwd, env)[0])}
+
+def all_skills(places: Places) -> list[Skill]:
+    """List learned skills and skill folders. A folder hides a learned skill of the same name."""
+    entries = Store(places.home, places.cwd).state()
+    learned = [Skill(entry) for entry in entries if entry.kind == "skill"]
+    named = {skill.name: skill for skill in (*learned, *find_skills(places))}
     return [named[name] for name in sorted(named)]
 
 
-def discover(
-    home: Home, cwd: Path, env: Mapping[str, str], may_show: MayShow = _within
-) -> tuple[list[Skill], list[str]]:
-    """Find the skill folders, nearest first, and say why any was skipped."""
-    root = project_root(cwd)
-    user = Path(env.get("HOME") or Path.home()).resolve()
-    folders = _up_to_root(cwd)
-    places: dict[Path, Scope] = {f / name: "project" for f in folders for name in _IN_PROJECT}
-    places |= dict.fromkeys([home.config / "skills", *(user / n for n in _IN_PROJECT[1:])], "user")
+def discover(home: Home, cwd: Path, env: Mapping[str, str]) -> tuple[list[Skill], list[str]]:
+    """Find the skill folders, and say why any was skipped."""
+    places = Places(home, cwd, env)
+    return find_skills(places), places.problems
+
+
+def find_skills(places: Places) -> list[Skill]:
+    """Find the skill folders. The nearest wins a name."""
+    others = (places.user / ".agents", places.claude, places.user / ".prime/agent", places.codex)
+    folders = places.in_project(*_IN_PROJECT)
+    folders[places.home.config / "skills"] = "user"
+    folders |= places.of_other_agents(*(each / "skills" for each in others))
     skills: dict[str, Skill] = {}
-    problems = []
-    for place, scope in places.items():
+    for place, scope in folders.items():
         for file in _skill_files(place):
-            try:
-                # The user's links may lead anywhere that a cell could read, as dotfiles' do.
-                bounds = [root] if scope == "project" else [place.parent.resolve() / "skills", _TOP]
-                if not any(may_show(file, b) and may_show(file.parent, b) for b in bounds):
-                    where = "out of the project" if scope == "project" else "to a hidden path"
-                    raise ValueError(f"a link leads {where}")
-                skill = _read_skill(file, scope)
-                skills.setdefault(skill.name, skill)
-            except (ValueError, OSError, RuntimeError) as error:
-                why = error.strerror if isinstance(error, OSError) else error
-                problems.append(f"Skipping the skill {file}: {why}.")
-    return list(skills.values()), problems
+            with places.skipping(f"the skill {file}"):
+                folder = Path(os.path.realpath(file.parent))  # so that a later link has no effect
+                if scope == "project" or place.parent.resolve() / "skills" not in folder.parents:
+                    places.check(file.parent, scope)  # a kernel may be given a copy of it
+                skill = _read_skill(places.read(file, scope), file, folder, scope)
+                places.note_hidden(file, skills.setdefault(skill.name, skill).file or file)
+                places.note_ignored(
+                    file, skill.fields, "allowed-tools", "model", "context", "hooks"
+                )
+    return list(skills.values())
 
 
-def _read_skill(file: Path, scope: Scope) -> Skill:
-    fields, body = front_matter(read_text(file))
+def _read_skill(text: str, file: Path, folder: Path, scope: Scope) -> Skill:
+    fields, body = front_matter(text)
     name = slug(fields.get("name", "")) or slug(file.parent.name)
     prose = next((line for line in body.splitlines() if line.strip(" #-")), "").strip("# ")
     if not (description := fields.get("description") or prose):
         raise ValueError("it is empty")
     if not name:
         raise ValueError("it needs a name with letters or digits")
+    description += f" {fields.get('when-to-use', '')}"
     entry = Entry("skill", name, body, name, scope, description=one_line(description, 1024))
     names = dict.fromkeys([module_name(name), module_name(file.parent.name)])
     shapes = ("src/{}/__init__.py", "{}/__init__.py", "{}.py")
-    folder = file.parent.resolve()  # resolved now, so that a later link has no effect
     candidates = (folder / shape.format(each) for each in names for shape in shapes)
     module = next((path for path in candidates if path.is_file()), None)
     hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes")
-    return Skill(entry, folder / file.name, module, listed=not hidden)
+    return Skill(entry, folder / file.name, module, listed=not hidden, fields=fields)
 
 
 def code_files(skill: Skill) -> list[Path]:
@@ -157,25 +183,13 @@ def trustable(cwd: Path) -> list[Path]:
 
 
 def steering_files(cwd: Path) -> list[Path]:
-    """List the project's files that later sessions load, unreviewed, as instructions or skills."""
-    rules = (
-        path
-        for folder in _up_to_root(cwd)
-        for path in folder.glob("*.[mM][dD]")
-        if path.name.lower() in ("agents.md", "claude.md")
-    )
-    of_skills = (path for s in _of_project(cwd) for path in (s.file, *code_files(s)) if path)
-    return [*rules, *of_skills]
+    """List the files of the project's skills that later sessions load, unreviewed."""
+    return [path for s in _of_project(cwd) for path in (s.file, *code_files(s)) if path]
 
 
 def _of_project(cwd: Path) -> list[Skill]:
     nobody = Home(Path(os.devnull), Path(os.devnull))
     return discover(nobody, cwd, {"HOME": os.devnull})[0]
-
-
-def _up_to_root(cwd: Path) -> list[Path]:
-    root = project_root(cwd)
-    return [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
 
 
 def write_module(entry: Entry, under: Path) -> Path:
@@ -204,6 +218,12 @@ def copy_skill(folder: Path, under: Path) -> Path:
             write_whole(target, path.read_bytes())
             target.chmod(path.stat().st_mode & 0o700 | 0o400)
     return copy
+
+
+def copy_of(folder: Path, under: Path) -> Path | None:
+    """The latest copy that `copy_skill` made of a folder."""
+    copies = (each / folder.name for each in under.glob("*"))
+    return max(filter(os.path.isdir, copies), key=os.path.getmtime, default=None)
 
 
 def _digest(data: bytes) -> str:

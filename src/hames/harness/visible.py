@@ -7,6 +7,7 @@ from itertools import chain, islice
 from hames.harness.entries import KINDS, Entry, Kind, version_of
 from hames.harness.ranking import Ranker
 from hames.harness.skills import Skill
+from hames.harness.spec_files import SpecFile
 from hames.harness.store import overlay
 from hames.wire.text import one_line
 
@@ -32,12 +33,17 @@ class VisibleEntries:
         folders: Sequence[Skill] = (),
         kinds: Sequence[Kind] = KINDS,
         servers: Sequence[str] = (),
+        specs: Sequence[SpecFile] = (),
     ) -> None:
         """`layers` go from the widest scope to the narrowest."""
         self._learned = overlay(*layers)
         self.folders = {skill.name: skill for skill in folders if "skill" in kinds}
-        listed = (skill.entry for skill in self.folders.values() if skill.listed)
-        self.entries = overlay(self._learned.values(), listed) if folders else self._learned
+        # The files of entries that are the user's own, and were not learned.
+        self.files = {id: skill.file for id, skill in self.folders.items()}
+        self.files |= {spec.entry.id: spec.file for spec in specs}
+        listed = [skill.entry for skill in self.folders.values() if skill.listed]
+        listed += [spec.entry for spec in specs]
+        self.entries = overlay(self._learned.values(), listed) if listed else self._learned
         if len(kinds) < len(KINDS):
             self.entries = {id: entry for id, entry in self.entries.items() if entry.kind in kinds}
         self.servers = tuple(servers)

@@ -9,10 +9,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from hames.agent.operations import Table, Trait
-from hames.config import Home, UsageError, load_settings
+from hames.config import Home, Settings, UsageError, load_settings
+from hames.features.instructions.commands import Prompt, find_prompts
 from hames.features.learning.review import Decision, Objection, decide
-from hames.harness import Harness, visible_skills
+from hames.harness import Harness
+from hames.harness.places import Places
 from hames.host.connecting import visit
 from hames.journal import Event, Folder, State, catalog, load, read, read_branch_back
 
@@ -112,20 +116,31 @@ async def _visit(
         return await client.call(op, session, **args)
 
 
+_Flags = dict[str, Any] | None
+
+
+async def _prompts_in(context: RequestContext, cwd: str, settings: _Flags) -> dict[str, Prompt]:
+    chosen = msgspec.convert(settings or {}, Settings)
+    return await asyncio.to_thread(
+        find_prompts, Places(context.home, Path(cwd), context.env, chosen)
+    )
+
+
 @operations.add("skills", Trait.QUERY)
-async def _skills(context: RequestContext, cwd: str) -> None:
-    """Sends the name and description of each skill that a new session in `cwd` would have."""
-    skills = await asyncio.to_thread(visible_skills, context.home, Path(cwd), context.env)
-    await context.send((skill.name, skill.description) for skill in skills)
+async def _prompts(context: RequestContext, cwd: str, settings: _Flags = None) -> None:
+    """Sends the name and description of each skill, template and command file for `cwd`."""
+    found = await _prompts_in(context, cwd, settings)
+    await context.send((name, prompt.about) for name, prompt in found.items())
 
 
 @operations.add("skills.prompt", Trait.QUERY)
-async def _skill_prompt(context: RequestContext, cwd: str, name: str, request: str = "") -> str:
-    """The message that calls up a skill."""
-    for skill in await asyncio.to_thread(visible_skills, context.home, Path(cwd), context.env):
-        if skill.name == name:
-            return skill.prompt(request)
-    raise UsageError(f"There is no skill {name!r} in {cwd}.")
+async def _fill_prompt(
+    context: RequestContext, cwd: str, name: str, request: str = "", settings: _Flags = None
+) -> str:
+    """The message that /NAME REQUEST sends."""
+    if prompt := (await _prompts_in(context, cwd, settings)).get(name):
+        return prompt.fill(request)
+    raise UsageError(f"There is no skill {name!r}, nor such a command, in {cwd}.")
 
 
 @operations.add("harness.log", Trait.QUERY)

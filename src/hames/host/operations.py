@@ -16,12 +16,13 @@ from hames.agent import (
     loop,
     recover,
 )
-from hames.agent.hooks import Response
+from hames.agent.hooks import Command, Response
 from hames.agent.operations import Table, Trait
 from hames.agent.transcript import transcript
 from hames.agent.turn import learn_window
 from hames.config import UsageError
 from hames.features.autonomy.checks import is_settled
+from hames.features.contracts import Instructions
 from hames.features.schedules.ticks import pause_all
 from hames.guest.environment import project_environment
 from hames.host.result import Result, SessionStatus, result_of, status_of
@@ -193,15 +194,21 @@ async def _aside(session: Session, question: str) -> str:
         return f"{error.reply.message.text}\n[The reply {error.reply.flaw}.]".lstrip()
 
 
+def _all_commands(session: Session) -> dict[str, Command[Session]]:
+    built_in = session.tree.hooks.commands
+    own = session.tree.part(Instructions).commands()
+    return built_in | {name: each for name, each in own.items() if name not in built_in}
+
+
 @operations.add("commands", Trait.QUERY)
 async def _commands(session: Session) -> dict[str, tuple[str, str]]:
     """The usage and help of each command that a user can type, by name."""
-    return {name: (each.usage, each.about) for name, each in session.tree.hooks.commands.items()}
+    return {name: (each.usage, each.about) for name, each in _all_commands(session).items()}
 
 
 @operations.add("command", Trait.STARTS_HOST | Trait.DURABLE)
 async def _command(session: Session, name: str, text: str = "") -> Response:
-    commands = session.tree.hooks.commands
+    commands = _all_commands(session)
     if name not in commands:
         hint = did_you_mean(name, list(commands))
         raise UsageError(f"There is no command {name!r}.{hint} There are: {', '.join(commands)}.")

@@ -12,6 +12,7 @@ from hames.features import (
     extensions,
     family,
     git_watch,
+    instructions,
     learning,
     llm,
     mcp,
@@ -29,7 +30,7 @@ from hames.host.operations import operations
 # a delivery. What `family` says in a preface differs between siblings, so it comes last.
 _FEATURES = (
     *(repeats, coaching, secrets, shell_hooks, autonomy, rewind, git_watch, learning, family),
-    *(compaction, tidy, llm, mcp, schedules, telemetry),
+    *(instructions, compaction, tidy, llm, mcp, schedules, telemetry),
 )
 
 

@@ -47,6 +47,11 @@ class Capture:
         self._counter = codecs.getincrementaldecoder("utf-8")("replace")
         self._characters = 0
 
+    def widen(self, more: int, most: int) -> None:
+        """Keep `more` bytes besides, up to `most` in all, unless the output is cut already."""
+        if self.total <= self._limit:
+            self._limit = max(self._limit, min(self._limit + more, most))
+
     def feed(self, data: bytes) -> None:
         """Add output. A possible start of a secret is held back, as it may span two reads."""
         data, self._held = self._redactor.split_stream(self._held + data)

@@ -16,7 +16,7 @@ from hames.config import Home, Settings, UsageError
 from hames.sandbox.paths import any_within, installation, resolve, within
 from hames.sandbox.policy import Policy
 from hames.sandbox.repository import find_repository
-from hames.sandbox.stores import credential_stores, user_folder
+from hames.sandbox.stores import credential_stores, skill_folders, user_folder
 from hames.wire.text import user_path
 
 _path = lru_cache(maxsize=512)(Path)  # the same fifty hidden paths, for every kernel
@@ -91,6 +91,8 @@ def policy_for(
     if not read_only:
         writable += [opened[path] for path in writes if path in opened]
     visible = [*map(_real, readable), *may_read, *(held_out if gate else [])]
+    for skills in skill_folders(env) if settings.other_agents_files else ():
+        visible += [] if any(within(skills, top) for top in (*sealed, *denied)) else [Path(skills)]
     hidden = dict.fromkeys([*sealed, *denied, *stores])
     visible += [path for path in (workspace, *git, *installation()) if path not in hidden]
     if mode == "strict":  # its temporary folders are empty, but for what is named

@@ -1,5 +1,6 @@
 """Where people keep credentials."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,8 @@ _IN_CONFIG = (
 _IN_DATA = ("keyrings", "opencode/auth.json", "uv/credentials")
 _NAMED_BY = (
     *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG", "NETRC"),
-    *("GNUPGHOME", "DOCKER_CONFIG", "GH_CONFIG_DIR", "HF_TOKEN_PATH"),
+    *("GNUPGHOME", "DOCKER_CONFIG", "GH_CONFIG_DIR", "HF_TOKEN_PATH", "CODEX_HOME"),
+    "CLAUDE_CONFIG_DIR",
 )
 # Tools need these, so they are hidden only when they set something that looks like a secret.
 _MIXED = (
@@ -43,9 +45,20 @@ def credential_stores(env: Mapping[str, str]) -> Iterator[str]:
     for variable in _NAMED_BY:
         named = env.get(variable, "").split(os.pathsep)
         yield from (path for path in named if os.path.isabs(path) and path != os.devnull)
+    for folder in skill_folders(env):
+        yield from (f"{folder}/{name}" for name in glob.glob("*/.env", root_dir=folder))
     for name in _MIXED:
         if SECRET_LINE.search(read_start(f"{user}/{name}").lower()):
             yield f"{user}/{name}"
+
+
+def skill_folders(env: Mapping[str, str]) -> Iterator[str]:
+    """Yield the skills that other agents keep beside their credentials. Cells run their scripts."""
+    user = user_folder(env)
+    named = (env.get("CLAUDE_CONFIG_DIR"), env.get("CODEX_HOME"))
+    for folder in (f"{user}/.claude", f"{user}/.codex", f"{user}/.prime/agent", *named):
+        if folder and os.path.isdir(f"{folder}/skills") and not os.path.islink(f"{folder}/skills"):
+            yield os.path.realpath(f"{folder}/skills")
 
 
 def read_start(path: str) -> bytes:

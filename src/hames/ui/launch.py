@@ -26,6 +26,8 @@ class Launch:
         if self.goal is not None:
             await client.call("goal", text=self.goal, max_tokens=self.goal_budget)
         if text := self.prompt or (self.goal and "Work on the goal."):
+            if text.startswith("/"):  # perhaps one of the user's own commands
+                text = await client.call("expand", text=text)
             await client.call("send", self.session, text=text, attachments=self.attachments)
         else:
             await client.call("resume", self.session)

@@ -16,7 +16,8 @@ from hames.journal import JournalError
 
 _Hook = Callable[..., Any]
 _GRACE = 1.0  # seconds for a hook to see a cell that was interrupted
-_RETURN_TEXTS = ("on_settings", "on_open", "preface", "on_compaction", "after_cell")
+_RETURN_TEXTS = {"on_settings", "on_open", "on_compaction", "after_cell"}
+_RETURN_TEXTS |= {"before_preface", "preface"}
 
 
 def merge(name: str, own: Hames, hames: Hames) -> list[str]:

@@ -6,6 +6,7 @@ from hames.features.learning.learning import Learning
 from hames.features.learning.refining import Refining
 from hames.features.learning.requests import requests
 from hames.features.learning.review import decide_in_tree
+from hames.features.learning.skills_in_use import carried_over
 from hames.journal import Event
 from hames.wire.messages import Setup
 
@@ -17,6 +18,10 @@ def setup(hames: Hames) -> None:
     hames.operations.add("harness.decide")(decide_in_tree)
     hames.command(_refine_command, "refine", "[WHAT TO LEARN]")
     hames.on_compaction(lambda session: session.tree.part(Learning).after_compaction(session))
+
+    @hames.on_compaction
+    def keep_skills(session: Session) -> str:
+        return carried_over(session, session.tree.part(Learning).visible(session).skills)
 
     @hames.on_fork
     def inherit(tree: Tree, root: str, session: str) -> None:

@@ -5,17 +5,19 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hames.agent import Session, Tree
 from hames.config import HamesError, UsageError
-from hames.features.contracts import Knowledge, ToolServers
+from hames.features.contracts import Instructions, Knowledge, ToolServers, places_of
 from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status, check_skill
 from hames.harness.changes import Use
 from hames.harness.entries import kinds_on
 from hames.harness.outcomes import Run
-from hames.harness.skills import discover, steering_files
+from hames.harness.skills import find_skills, steering_files
+from hames.harness.spec_files import SpecFile, find_specs
 from hames.harness.store import find, twin
 from hames.harness.tamper_log import RequestSpan, TamperLog
 from hames.harness.visible import VisibleEntries
@@ -36,6 +38,12 @@ class _Told:
     own: dict[str, Entry | None] = field(default_factory=dict)  # its writes since `visible`
 
 
+class _Found(NamedTuple):
+    skills: list[Skill]
+    specs: list[SpecFile]
+    servers: list[str]
+
+
 class Learning(Knowledge):
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree)
@@ -43,7 +51,7 @@ class Learning(Knowledge):
         # The key is the ancestors that own entries.
         self._visible_by_owners: dict[tuple[str, ...], VisibleEntries] = {}
         self._stamp: object = None
-        self._found: tuple[list[Skill], list[str]] | None = None  # skill folders, MCP servers
+        self._found: _Found | None = None
         self._scanned_for = -1
         self._tamper_log: TamperLog | None = None
         self._uses: dict[Entry, Use] = {}
@@ -85,16 +93,20 @@ class Learning(Knowledge):
             layers += [own.entries[owner] for owner in reversed(owners)]
             entries = [layer.values() for layer in layers]
             kinds = kinds_on(self.tree.settings)
-            self._visible_by_owners[owners] = VisibleEntries(entries, found[0], kinds, found[1])
+            self._visible_by_owners[owners] = VisibleEntries(
+                entries, found.skills, kinds, found.servers, found.specs
+            )
         return self._visible_by_owners[owners]
 
-    def rescan(self) -> tuple[list[Skill], list[str]]:
-        """Look for skill folders and MCP servers. It is done once for each request of the user."""
+    def rescan(self) -> _Found:
+        """Look for skill folders, spec files and MCP servers, once for each request of the user."""
         tree = self.tree
-        skills, problems = discover(tree.home, tree.cwd, tree.env, tree.may_show)
-        for problem in problems if tree.settings.skills else ():
-            tree.root.notice(problem, "warning", once=True)
-        self._found = skills, tree.part(ToolServers).names()
+        places = places_of(tree.root)
+        skills = find_skills(places) if tree.settings.skills else []
+        specs = find_specs(places) if tree.settings.subagent_specs else []
+        for problem in places.problems:
+            tree.root.notice(encodable(problem), "warning", once=True)
+        self._found = _Found(skills, specs, tree.part(ToolServers).names())
         return self._found
 
     def tell_news(self, session: Session) -> None:
@@ -278,7 +290,9 @@ class Learning(Knowledge):
         state = self.tree.root.state
         if not (state.tampered or state.flagged or (self._tamper_log and self._tamper_log.spans)):
             return
-        for path in steering_files(self.tree.cwd):
+        paths = [*self.tree.part(Instructions).project_files(), *steering_files(self.tree.cwd)]
+        paths += [spec.file for spec in (self._found or self.rescan()).specs]
+        for path in dict.fromkeys(paths):
             try:
                 changed = path.lstat().st_ctime  # which, unlike the mtime, cannot be set
             except OSError:

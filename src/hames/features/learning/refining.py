@@ -86,7 +86,7 @@ class Refining:
             room = min(window * BYTES_PER_TOKEN // 3, _RECORD_LIMIT)
             trajectory = await _trajectory(session, room)
             visible = self.learning.visible(session)
-            entries = [e for e in visible.entries.values() if e.id not in visible.folders]
+            entries = [e for e in visible.entries.values() if e.id not in visible.files]
             made = await refine(
                 trajectory,
                 entries,

@@ -7,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from hames.agent import Session
+from hames.agent.cells import CellMedia
 from hames.agent.operations import Table
 from hames.config import HamesError, UsageError, is_trusted, read_small
 from hames.features.learning.learning import Learning
@@ -15,6 +16,7 @@ from hames.harness import SWITCHES, Edit, Entry, Evidence, Kind, Scope, Skill, k
 from hames.harness.entries import slug, validated, with_fields, without_secrets
 from hames.harness.skills import code_files, copy_skill, write_module
 from hames.harness.store import find, require_free_title, twin
+from hames.journal import BYTES_PER_TOKEN
 from hames.sandbox import available
 from hames.wire.text import did_you_mean, one_line
 
@@ -32,6 +34,8 @@ async def _create(
     entry = _filled(session, Entry(kind, "", "", id, scope, session.id), fields)
     if kind == "skill" and entry.name in learning.visible(session).folders:
         raise UsageError(f"A skill folder is named {entry.name!r} already. Choose another title.")
+    if kind == "subagent" and (file := learning.visible(session).files.get(f"spec.{entry.name}")):
+        raise UsageError(f"The spec in {file} has that name already. Choose another title.")
     if scope != "session" and (same := twin(learning.visible(session).entries.values(), entry)):
         entry = replace(entry, id=same.id)
     return await _write(session, store.edit_for(entry), expected)
@@ -78,7 +82,9 @@ async def _refine(session: Session, instructions: str = "") -> None:
 
 
 @requests.add("skill.open")
-async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
+async def _open_skill(
+    session: Session, name: str, run: bool, reading: bool = False
+) -> dict[str, Any]:
     """Put a skill where this kernel can read it."""
     tree = session.tree
     skill = _skill(session, name)
@@ -94,10 +100,13 @@ async def _open_skill(session: Session, name: str, run: bool) -> dict[str, Any]:
         folder, module = copy, module and copy / module.relative_to(folder)
     elif skill.entry.code:
         module = write_module(skill.entry, tree.folder.path / "skills")
-    about, text = skill.entry.description, skill.entry.content
+    text = skill.instructions(folder)
+    if reading and (capture := session.part(CellMedia).capture):
+        # Printed, it should not be cut like other output. A quarter of the window is the most.
+        capture.widen(len(text.encode()), session.window * BYTES_PER_TOKEN // 4)
     return {
         "name": skill.name,
-        "text": text if text.startswith(about) else f"{about}\n\n{text}".strip(),
+        "text": text,
         "folder": str(folder or ""),
         "module": str(module or ""),
         "usage": skill.usage,
@@ -166,8 +175,8 @@ def _visible(session: Session, id: str, kind: Kind | None) -> Entry:
 
 def _learned(session: Session, id: str, kind: Kind) -> Entry:
     entry = _visible(session, id, kind)
-    if skill := session.tree.part(Learning).visible(session).folders.get(entry.id):
-        raise UsageError(f"That skill is the user's own file, {skill.file}, and not an entry.")
+    if file := session.tree.part(Learning).visible(session).files.get(entry.id):
+        raise UsageError(f"That {kind} is the user's own file, {file}, and not an entry.")
     return entry
 
 

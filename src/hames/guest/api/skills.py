@@ -87,7 +87,7 @@ class Skills:
 
     def read(self, name: str | Skill) -> str:
         name = name._name if isinstance(name, Skill) else name
-        found = link.ask_now("skill.open", name=name, run=False)
+        found = link.ask_now("skill.open", name=name, run=False, reading=True)
         lines = [f"# {found['name']}", found["text"]]
         if found["folder"]:
             lines.append(f"[Its files are in {found['folder']}]")

@@ -84,6 +84,7 @@ async def attempt(
     settings |= {"frozen": True, "checkpoints": False}
     if settings.get("wait_for_provider") is None:  # a wait would be scored as the trial's time
         settings["wait_for_provider"] = False
+    settings.setdefault("other_agents_files", False)  # or they would be an unrecorded factor
     settings["protect"] = [*spec.settings.get("protect", ()), *spec.task.protect]
     install(dirs.home, spec.harness)
     opening = Opening(

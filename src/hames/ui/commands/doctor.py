@@ -15,6 +15,7 @@ from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.host import fleet
 from hames.host.discovery import run_folder
 from hames.journal import catalog
+from hames.ui.commands.doctor_instructions import check_instructions
 from hames.ui.commands.hosts import why_waiting
 from hames.ui.terminal import Parser, print_json, print_table
 from hames.version import __version__
@@ -49,6 +50,7 @@ def doctor(argv: list[str]) -> int:
         parser.parse_args(argv)  # it names the unknown flags
     home = Home.find(os.environ)
     findings = [*_check_machine(home), *_check_home(home, args.fix)]
+    findings += [_Finding(*row) for row in check_instructions(home)]
     if args.live:
         from hames.ui.commands.live_check import check_live, parse_flags
 
