@@ -143,8 +143,8 @@ def test_add_list_and_remove_keep_the_rest_of_a_file_and_grant_no_trust_to_it(wo
 
     assert "not trusted" in added.out and json.loads(path.read_text())["mcpServers"]["old"]["more"]
     assert [tuple(row.values()) for row in listed(world)] == [
-        ("old", "user", "http", True, "https://example.com/mcp"),
-        ("new", "project", "stdio", False, "srv --flag"),
+        ("old", "user", "http", True, False, "https://example.com/mcp"),
+        ("new", "project", "stdio", False, False, "srv --flag"),
     ]
     assert "both scopes" in command(world, "mcp", "remove", "old").err
     assert command(world, "mcp", "remove", "new").code == 0 and len(listed(world)) == 1

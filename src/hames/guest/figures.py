@@ -58,6 +58,8 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 
 
 def _encoded(picture: Any) -> bytes:
+    if isinstance(picture, bytes):
+        return picture
     buffer = io.BytesIO()
     if _is_a(picture, "matplotlib.figure", "Figure"):
         picture.savefig(buffer, format="png", dpi=100, bbox_inches="tight")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -18,12 +18,30 @@ from hames.wire.text import syntax_advice
 
 Origin = Literal["user", "project", "client"]
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]{0,2000}+))?\}")
+_FLAG = r"((?:--?[\w-]+=)?)"
+_TILDE = re.compile(rf"\A{_FLAG}~(?=/|\Z)")
+_DOT = re.compile(rf"{_FLAG}\./?")
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|pl|go)$")
 _INSTALLED = ((".venv",), ("venv",), ("node_modules",))
+_TABLE_KEYS = ("mcpservers", "mcp_servers", "servers")
+_OTHER_NAMES = {"serverurl": "url", "httpurl": "url"}  # as other agents spell them
 _KINDS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 # A string, or what editors allow beyond JSON: a comment, or a comma before a closing bracket.
 # A string or comment that never ends is kept whole, so that it is read only once.
 _LOOSE = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?\*/|(/\*.*)|,(?=\s*[}\]])', re.S)
+
+
+class OAuth(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Options for a sign-in. Most servers need none."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    callback_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
+    scopes: str | tuple[str, ...] = ""
+
+    @property
+    def scope_list(self) -> list[str]:
+        return (self.scopes if isinstance(self.scopes, str) else " ".join(self.scopes)).split()
 
 
 class Config(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,12 +49,20 @@ class Config(msgspec.Struct, frozen=True, omit_defaults=True):
 
     type: str = ""
     command: str = ""
-    args: tuple[str | int | float, ...] = ()
-    env: dict[str, str | int | float] = {}
+    args: tuple[str | int | float | bool, ...] = ()
+    env: dict[str, str | int | float | bool] = {}
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
     disabled: bool = False
+    oauth: OAuth | bool = True
+    roots: tuple[str, ...] | None = None
+
+    @property
+    def has_own_login(self) -> bool:
+        """Whether it says how to authenticate, so that OAuth must stay out."""
+        has_header = "authorization" in map(str.lower, self.headers)
+        return has_header or self.oauth is False or bool(re.match(r"\w+://[^/?]*@", self.url))
 
 
 @dataclass(frozen=True)
@@ -53,24 +79,52 @@ class Server:
             return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.config.url)
         return without_secrets(" ".join([self.config.command, *map(str, self.config.args)]))
 
-    def expanded(self, env: Mapping[str, str]) -> Config:
-        """Return the configuration with each ${NAME} and ${NAME:-default} filled in."""
+    def expanded(self, env: Mapping[str, str], root: Path, workspace: Path) -> Config:
+        """Return the configuration with ${NAME}, ${NAME:-default} and ~ filled in."""
+        home = env.get("HOME") or "/"
+        values = {**env, "workspaceFolder": str(root), "PWD": str(root), "userHome": home}
 
-        def fill(found: re.Match[str]) -> str:
-            if (value := env.get(found[1]) or found[2]) is None:
+        def variable(found: re.Match[str]) -> str:
+            name, default = found.groups()
+            if (
+                value := values.get(name) if default is None else values.get(name) or default
+            ) is None:
                 remedy = "The user can set it, and start hames again"
                 remedy = remedy if self.trusted else "Secrets are held back until `hames trust`"
-                raise UsageError(f"it needs ${found[1]}. {remedy}.")
+                raise UsageError(f"it needs ${name}. {remedy}.")
             return value
 
-        def walk(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: walk(item) for key, item in value.items()}
-            if isinstance(value, list | tuple):
-                return [walk(item) for item in value]
-            return _VARIABLE.sub(fill, str(value))
+        def text(value: object) -> str:
+            written = json.dumps(value) if isinstance(value, bool) else str(value)
+            return _VARIABLE.sub(variable, written)
 
-        return msgspec.convert(walk(msgspec.to_builtins(self.config)), Config)
+        def path(value: object) -> str:
+            return text(_TILDE.sub(r"\1${userHome}", value) if isinstance(value, str) else value)
+
+        def argument(value: object) -> str:
+            """The user's servers start in the home folder, which is not what they mean by `.`."""
+            if self.origin != "project" and not config.cwd and (dot := _DOT.fullmatch(str(value))):
+                return f"{dot[1]}{workspace}"
+            return path(value)
+
+        config, oauth = self.config, self.config.oauth
+        if isinstance(oauth, OAuth):
+            filled = {
+                "client_id": text(oauth.client_id),
+                "client_secret": text(oauth.client_secret),
+            }
+            oauth = msgspec.structs.replace(oauth, **filled)
+        return msgspec.structs.replace(
+            config,
+            command=path(config.command),
+            args=tuple(map(argument, config.args)),
+            env={name: path(value) for name, value in config.env.items()},
+            cwd=path(config.cwd),
+            url=text(config.url),
+            headers={name: text(value).strip() for name, value in config.headers.items()},
+            oauth=oauth,
+            roots=config.roots and tuple(map(path, config.roots)),
+        )
 
 
 def user_file(home: Home) -> Path:
@@ -121,6 +175,13 @@ def document(path: Path, content: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         advice = syntax_advice(text, "Use straight quotes.")
         raise UsageError(f"{path} is not valid JSON: {error}. {advice}") from None
+    if (
+        isinstance(value, dict)
+        and _key(value) not in value
+        and any(map(_is_server, value.values()))
+    ):
+        servers = {name: value.pop(name) for name in list(value) if isinstance(value[name], dict)}
+        value["mcpServers"] = servers  # the file was a bare table of servers
     if not (isinstance(value, dict) and isinstance(value.get(_key(value), None), dict)) and value:
         raise UsageError(f'{path} must have the form {{"mcpServers": {{"NAME": {{…}}}}}}.')
     return value or {}
@@ -133,15 +194,24 @@ def servers_in(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _key(document: dict[str, Any]) -> str:
-    return next((key for key in document if key.lower() in ("mcpservers", "servers")), "mcpServers")
+    return next((key for key in document if key.lower() in _TABLE_KEYS), "mcpServers")
+
+
+def _is_server(value: Any) -> bool:
+    return isinstance(value, dict) and bool(_normalized(value).keys() & {"command", "url"})
+
+
+def _normalized(raw: dict[str, Any]) -> dict[str, Any]:
+    given = {key.lower(): value for key, value in raw.items() if value is not None}
+    given = {_OTHER_NAMES.get(key, key): value for key, value in given.items()}
+    return given | {"disabled": True} if given.get("enabled") is False else given
 
 
 def checked(name: str, raw: Any) -> Config:
     if not re.fullmatch(r"\w[\w .@/:-]{0,99}", name):
         raise UsageError(f"{name!r:.60} cannot name an MCP server. Use letters, digits and '-'.")
     try:
-        given = isinstance(raw, dict) and {k.lower(): v for k, v in raw.items() if v is not None}
-        config = msgspec.convert(given or raw, Config)
+        config = msgspec.convert(_normalized(raw) if isinstance(raw, dict) else raw, Config)
     except msgspec.ValidationError as error:
         raise UsageError(f"MCP server {name!r} is not valid: {error}.") from None
     kind = _KINDS.get(
@@ -174,11 +244,16 @@ def scripts(root: Path, config: Config) -> list[Path]:
     words = [word for word in map(str, config.args) if _SCRIPT.search(word)]
     if "/" in config.command:
         words.append(config.command)
-    places = (os.path.join(root, config.cwd, word) for word in words)
+    folder = os.path.join(root, _in_home(config.cwd))
+    places = (os.path.join(folder, _in_home(word)) for word in words)
     plain = (re.sub(r"\A.*\$\{(workspaceFolder|PWD)\}", lambda _: str(root), p) for p in places)
     paths = (Path(os.path.normpath(place)) for place in plain)
     inside = (path for path in paths if path.is_relative_to(root) and os.path.lexists(path))
     return [path for path in inside if path.relative_to(root).parts[:1] not in _INSTALLED]
+
+
+def _in_home(path: str) -> str:
+    return os.path.expanduser(re.sub(r"\A\$\{(env:)?(HOME|userHome)\}", "~", path))
 
 
 def _is_server_trusted(home: Home, path: Path, content: bytes, config: Config) -> bool:

@@ -1,11 +1,18 @@
-"""MCP: what kernels and clients can ask. `servers` holds the connections."""
+"""MCP: what kernels and clients can ask.
 
+`servers` holds a tree's connections. `client`, `transport` and `oauth` use the official SDK, and
+are imported only when a server is first used. `logins` stores OAuth tokens.
+"""
+
+import contextlib
 from typing import Any
 
 from hames.agent import Hames, Session
 from hames.agent.operations import Table
+from hames.config import UsageError
 from hames.features.contracts import Knowledge, ToolServers
-from hames.features.mcp.servers import Servers
+from hames.features.mcp.logins import Logins
+from hames.features.mcp.servers import SeenInstructions, Servers
 from hames.harness import mcp_servers
 
 requests = Table[Session]()
@@ -15,6 +22,15 @@ def setup(hames: Hames) -> None:
     hames.parts[ToolServers] = Servers
     hames.requests |= requests
     hames.operations.add("mcp.add")(_add_server)
+    hames.before_cell(_redact_logins)
+    hames.on_compaction(lambda session: session.part(SeenInstructions).clear())
+
+
+async def _redact_logins(session: Session, code: str) -> None:
+    """Another host may have new tokens, and without a sandbox a cell can print their file."""
+    with contextlib.suppress(UsageError):
+        if secrets := Logins(session.tree.home).secrets():
+            session.tree.redactor.add(secrets)
 
 
 async def _add_server(session: Session, name: str, server: dict[str, Any]) -> None:
@@ -27,6 +43,11 @@ async def _add_server(session: Session, name: str, server: dict[str, Any]) -> No
 @requests.add("mcp.servers")
 async def _servers(session: Session) -> list[str]:
     return session.tree.part(Servers).names()
+
+
+@requests.add("mcp.instructions")
+async def _instructions(session: Session, server: str) -> Any:
+    return await session.tree.part(Servers).ask(session, server, "instructions")
 
 
 @requests.add("mcp.tools")

@@ -3,7 +3,7 @@
 from hames.config import UsageError
 from hames.wire.text import encodable
 
-_WITH_A_VALUE = ("--cwd", "--session", "--scope", "-s", "--kind", "--by")
+_WITH_A_VALUE = ("--cwd", "--session", "--scope", "-s", "--kind", "--by", "--scopes")
 
 
 def command_first(argv: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from hames import config
 from hames.config import Home, UsageError, working_folder, write_whole
 from hames.harness import mcp_servers
 from hames.harness.entries import without_secrets
+from hames.harness.mcp_servers import Config, Server
 from hames.ui.commands.argument_order import command_first
 from hames.ui.terminal import Parser, escape_controls, print_json, print_table, warn
 from hames.wire.text import did_you_mean, one_line
@@ -42,7 +43,10 @@ def _parse(words: list[str]) -> Args:
         description="Write ${VARIABLE}, in single quotes, to have it read when the server starts.",
     )
     removing = commands.add_parser("remove", help="forget a server")
-    for each, run in ((listing, _list), (adding, _add), (removing, _remove)):
+    login = commands.add_parser("login", help="sign in to a server with OAuth")
+    logout = commands.add_parser("logout", help="revoke and forget a server's tokens")
+    runs = {listing: _list, adding: _add, removing: _remove, login: _login, logout: _logout}
+    for each, run in runs.items():
         each.set_defaults(run=run)
         each.add_argument("--cwd", default=".", metavar="DIR", help="the project")
     for each in (adding, removing):
@@ -50,6 +54,12 @@ def _parse(words: list[str]) -> Args:
         each.add_argument(
             "-s", "--scope", choices=("user", "project"), help="project is its .mcp.json"
         )
+    login.add_argument("name")
+    login.add_argument(
+        "--no-browser", action="store_true", help="sign in on any device, and paste the result"
+    )
+    login.add_argument("--scopes", default="", metavar="'A B'", help="rights to ask for as well")
+    logout.add_argument("name", help="a server's name, or its URL")
     listing.add_argument("--json", action="store_true")
     add = adding.add_argument
     add("target", nargs="*", default=[], help=argparse.SUPPRESS)
@@ -57,6 +67,9 @@ def _parse(words: list[str]) -> Args:
     add("-e", "--env", action="append", default=[], metavar="KEY=VALUE")
     add("-H", "--header", action="append", default=[], metavar="'Name: value'")
     add("-t", "--transport", choices=("stdio", "http", "sse"))
+    add("--client-id", metavar="ID", help="an OAuth client that you registered yourself")
+    add("--client-secret", metavar="'${VARIABLE}'")
+    add("--callback-port", type=int, metavar="PORT", help="the port of its redirect URI")
     if words[:1] != ["add"]:
         return parser.parse_args(words)
     try:  # options may stand between the name and the target, which a subparser cannot take
@@ -93,7 +106,80 @@ def _remove(home: Home, cwd: Path, args: Args) -> None:
         raise UsageError(f"There is no server {args.name!r}{where}.{hint} See `hames mcp list`.")
     if len(holders) > 1:
         raise UsageError(f"{args.name!r} is in both scopes: give --scope.")
+    removed = mcp_servers.configured(home, cwd)[0].get(args.name)
     _change(home, holders[0], args.name, None)
+    if removed and (url := _url(removed, cwd)) in _signed_in(home):
+        print(
+            escape_controls(
+                f"Its tokens are kept. Revoke them: hames mcp logout {shlex.quote(url)}"
+            )
+        )
+
+
+def _login(home: Home, cwd: Path, args: Args) -> None:
+    server = _find(home, cwd, args.name)
+    if not server.config.url:
+        raise UsageError(
+            f"{args.name!r} is a command, and has no sign-in. Give it keys with --env."
+        )
+    if not server.trusted:
+        raise UsageError(
+            f"{args.name!r} comes from the project's .mcp.json, which you have not trusted. Read "
+            "the file, and run `hames trust`."
+        )
+    if server.config.has_own_login:
+        raise UsageError(
+            f'{args.name!r} has credentials of its own, or "oauth": false. Add it again without.'
+        )
+    from hames.ui.commands import mcp_login  # it imports the SDK, which is slow
+
+    mcp_login.login(home, args.name, _expanded(server, cwd), args.scopes.split(), args.no_browser)
+
+
+def _logout(home: Home, cwd: Path, args: Args) -> None:
+    from hames.features.mcp.logins import Logins
+
+    by_url = "://" in args.name
+    given = Config(url=args.name) if by_url else _expanded(_find(home, cwd, args.name), cwd)
+    if given.url not in Logins(home).urls():
+        print(escape_controls(f"You are not signed in to {args.name}."))
+        return
+    from hames.ui.commands import mcp_login
+
+    mcp_login.logout(home, args.name, given)
+
+
+def _find(home: Home, cwd: Path, name: str) -> Server:
+    servers, problems = mcp_servers.configured(home, cwd)
+    if name not in servers:
+        for problem in problems:
+            warn(problem)
+        hint = did_you_mean(name, list(servers))
+        raise UsageError(f"There is no server {name!r}.{hint} See `hames mcp list`.")
+    return servers[name]
+
+
+def _expanded(server: Server, cwd: Path) -> Config:
+    try:
+        return server.expanded(os.environ, config.project_root(cwd), cwd)
+    except UsageError as error:
+        raise UsageError(f"MCP server {server.name!r}: {error}") from None
+
+
+def _url(server: Server, cwd: Path) -> str:
+    with contextlib.suppress(UsageError):
+        return _expanded(server, cwd).url
+    return server.config.url
+
+
+def _signed_in(home: Home) -> set[str]:
+    from hames.features.mcp.logins import Logins
+
+    try:
+        return Logins(home).urls()
+    except UsageError as error:
+        warn(str(error))
+        return set()
 
 
 def _files(home: Home, cwd: Path) -> dict[str, Path]:
@@ -105,6 +191,12 @@ def _server(args: Args, cwd: Path) -> dict[str, Any]:
     if not "".join(target).strip():
         raise UsageError("Give the server's URL, or its command after --.")
     is_address = re.match(r"\w+://|[\w.-]+:\d+(/|$)", target[0])
+    oauth = {
+        "clientId": args.client_id,
+        "clientSecret": args.client_secret,
+        "callbackPort": args.callback_port,
+    }
+    oauth = {key: value for key, value in oauth.items() if value}
     if is_address and args.transport == "stdio":
         raise UsageError("A server with a URL has the transport http or sse.")
     if is_address or args.transport in ("http", "sse"):
@@ -112,9 +204,10 @@ def _server(args: Args, cwd: Path) -> dict[str, Any]:
             raise UsageError("A server with a URL takes --header, but no --env or arguments.")
         headers = _pairs(args.header, ":", "--header 'Name: value'")
         usual = "sse" if re.search(r"/sse/?(\?|$)", target[0]) else "http"
-        return {"type": args.transport or usual, "url": target[0], "headers": headers}
-    if args.header:
-        raise UsageError("--header is for a server with a URL. Give this one --env.")
+        kind = args.transport or usual
+        return {"type": kind, "url": target[0], "headers": headers, "oauth": oauth}
+    if args.header or oauth:
+        raise UsageError("--header and OAuth are for a server with a URL. Give this one --env.")
     if len(target) == 1 and not os.path.exists(cwd / target[0]):  # a whole command line, quoted
         with contextlib.suppress(ValueError):
             target = shlex.split(target[0])
@@ -167,12 +260,19 @@ def _list(home: Home, cwd: Path, args: Args) -> None:
     servers, problems = mcp_servers.configured(home, cwd)
     for problem in problems:
         warn(problem)
-    rows = [(s.name, s.origin, s.config.type, s.trusted, s.target) for s in servers.values()]
-    header = ("name", "scope", "transport", "trusted", "target")
+    urls = _signed_in(home) if any(each.config.url for each in servers.values()) else set()
+    rows = [
+        (s.name, s.origin, s.config.type, s.trusted, _url(s, cwd) in urls, s.target)
+        for s in servers.values()
+    ]
+    header = ("name", "scope", "transport", "trusted", "signed_in", "target")
     if args.json:
         print_json([dict(zip(header, row, strict=True)) for row in rows])
     elif rows:
-        shown = [(*row[:3], "yes" if row[3] else "no", one_line(row[4], 100)) for row in rows]
-        print_table([name.upper() for name in header], shown)
+        shown = [
+            (*row[:3], "yes" if row[3] else "no", "yes" if row[4] else "", one_line(row[5], 100))
+            for row in rows
+        ]
+        print_table([name.upper().replace("_", " ") for name in header], shown)
     else:
         print("No MCP servers. Add one with `hames mcp add`.")
