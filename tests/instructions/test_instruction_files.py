@@ -162,3 +162,13 @@ def test_one_long_file_does_not_cut_the_short_ones(world):
     assert "x" * 3000 in server.requests[0].text
     assert 7000 < server.requests[0].text.count("long ") < 8000
     assert "AGENTS.md is cut" in notices(ran)
+
+
+@pytest.mark.slow
+def test_a_child_in_a_worktree_gets_that_copys_rules(world):
+    put(world.project, {"AGENTS.md": "@top.md", "top.md": "rule-top", "web/AGENTS.md": "rule-web"})
+    world.commit()
+    start = cell("await (await rlm('Look.', workspace='worktree')).result()")
+    with Server([start, cell("os.listdir('web')"), "Seen.", "done"]) as server:
+        world.run(server)
+    assert [marks(seen.last) for seen in server.requests[1:]] == [["top"], ["web"], []]

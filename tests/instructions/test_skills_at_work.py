@@ -1,7 +1,11 @@
 """A skill while it is used: its files, its length, and compactions."""
 
+import pytest
 from support.server import Server
 from support.world import cells_then_done
+
+from hames.config import Settings
+from hames.sandbox import available
 
 
 def skill(folder, name, text, **files):
@@ -11,7 +15,10 @@ def skill(folder, name, text, **files):
         (folder / name / file).write_text(content)
 
 
-def test_a_skills_files_work_where_it_names_them_and_keys_stay_hidden(world):
+@pytest.mark.parametrize("mode", ["workspace", pytest.param("strict", marks=pytest.mark.slow)])
+def test_a_skills_files_work_where_it_names_them_and_keys_stay_hidden(world, mode):
+    if not available(Settings(sandbox=mode)):
+        pytest.skip(f"this machine has no {mode} sandbox")
     claude = world.user / ".claude"
     files = {"go": "cat ~/.claude/skills/a/data", "data": "from-a", ".env": "KEY=private"}
     skill(claude / "skills", "a", "Run `sh ~/.claude/skills/a/go`.", **files)
@@ -22,9 +29,10 @@ def test_a_skills_files_work_where_it_names_them_and_keys_stay_hidden(world):
         "for n in 'abc': print((await bash(re.search('`(sh .*?)`', skills.read(n))[1])).output)"
     )
     peek = "await bash('cd ~/.claude; cat .credentials.json skills/a/.env; echo >> skills/a/go')"
-    followed, peeked = world.cells(follow, peek)
+    followed, peeked = world.cells(follow, peek, args=("--sandbox", mode))
     assert followed.split() == ["from-a", "from-b", "from-c"]
-    assert "private" not in peeked and peeked.count("Permission denied") == 3
+    assert "private" not in peeked and "cat: .credentials.json" in peeked
+    assert (claude / "skills/a/go").read_text() == files["go"]
 
 
 def test_a_long_skill_is_shown_whole_and_other_output_is_still_cut(world):
