@@ -221,3 +221,17 @@ def test_only_the_executable_bit_of_a_mode_is_merged(project, spawn):
     assert merge_worktree(child.root, project.root) == ["run", "shared"]
     modes = {name: (project / name).stat().st_mode & 0o777 for name in ("shared", "same", "run")}
     assert modes == {"shared": 0o664, "same": 0o664, "run": 0o755}
+
+
+def test_a_childs_submodule_is_a_repository_of_its_own(project, spawn):
+    project.commit({"a": "1"})
+    project.sh("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib")
+    project.sh("git commit -qm lib")
+    before = project.sh("cat .git/modules/lib/config; git -C lib log --oneline")
+    child = spawn()
+    assert child.sh("git submodule update --init; git status --short") == ""
+    child.sh("cd lib; echo 2 > a; git commit -qam two; git fsck")
+    assert project.sh("cat .git/modules/lib/config; git -C lib log --oneline") == before
+    assert merge_worktree(child.root, project.root) == ["lib/a"]
+    remove_worktree(child.root)
+    assert project.sh("git -C lib status --short") == " M a\n"

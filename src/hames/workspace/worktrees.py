@@ -76,6 +76,9 @@ def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> 
                 cwd = path / repo_cwd.relative_to(repository.root)
                 cwd.mkdir(parents=True, exist_ok=True)
                 _register(repository, name, path)
+                for marker in found.unstored:
+                    if marker.endswith("/.git"):
+                        _link_submodule(repository, name, path, marker.removesuffix("/.git"))
                 places = bytes(repository.root), bytes(repository.common_dir)
                 base = store.add_entries(entries)
                 origin = _Origin(*places, name, [*map(raw, left_out)], base)
@@ -280,6 +283,24 @@ def _register(repository: Repository, name: str, path: Path) -> None:
     pointer = bytes(repository.common_dir / "worktrees" / name)
     SafeFolder(path).put(".git", _FILE, [b"gitdir: " + pointer + b"\n"])
     common.remove(f"worktrees/{name}/locked")
+
+
+def _link_submodule(repository: Repository, name: str, path: Path, folder: str) -> None:
+    """Give a submodule's copy a repository of its own, which borrows the original's objects."""
+    original = find_repository(repository.root / folder)
+    if not (original and original.git_dir.is_relative_to(repository.git_dir / "modules")):
+        return
+    own = f"worktrees/{name}/{original.git_dir.relative_to(repository.git_dir)}"
+    place = os.fsencode(os.path.relpath(path / folder, repository.common_dir / own))
+    config = SafeFolder(original.git_dir).read("config")
+    files = dict(git.index_files(original)) | _head(original, path / folder)
+    files["config"] = re.sub(rb"(?m)^\s*worktree = .*", lambda _: b"\tworktree = " + place, config)
+    files["objects/info/alternates"] = bytes(original.git_dir / "objects") + b"\n"
+    files["refs/.keep"] = b""
+    for file, content in files.items():
+        SafeFolder(repository.common_dir).put(f"{own}/{file}", _FILE, [content])
+    pointer = b"gitdir: " + bytes(repository.common_dir / own) + b"\n"
+    SafeFolder(path).put(f"{folder}/.git", _FILE, [pointer])
 
 
 def _head(repository: Repository, path: Path) -> dict[str, bytes]:
