@@ -123,6 +123,8 @@ def _table(path: Path, content: bytes) -> dict[str, Any]:
     text = decode(content, path)
     try:
         return check(tomllib.loads(text), str(path))
+    except RecursionError:
+        raise UsageError(f"{path} nests its lists or tables too deeply. Flatten them.") from None
     except tomllib.TOMLDecodeError as error:
         advice = syntax_advice(text, 'Write key = "text", with straight quotes.')
         raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None

@@ -159,7 +159,7 @@ def _items(value: Any, key: str) -> list[Any]:
 def _toml(text: str, key: str) -> Any:
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         value = None
     if not isinstance(value, list | dict):
         raise UsageError(f"{key} cannot be {text!r}. Write a TOML list or table.")

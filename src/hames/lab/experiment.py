@@ -74,7 +74,7 @@ def read_experiment(path: Path) -> Experiment:
     text = decode(read_small(path), path)
     try:
         table = _lowered(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         advice = syntax_advice(text, 'Write key = "text", with straight quotes.')
         if path.suffix.lower() != ".toml":
             advice = f"For an experiment on a task file: hames lab ablate {shlex.quote(str(path))}"

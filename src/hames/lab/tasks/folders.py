@@ -148,7 +148,7 @@ def _text(path: Path) -> str:
 def _parsed(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
     try:
         return dict(parse(_text(path)))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} cannot be read: {error}.") from None
 
 
