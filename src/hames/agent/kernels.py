@@ -74,6 +74,8 @@ async def unload_all(tree: Tree) -> None:
 async def make_room(newcomer: Session) -> None:
     """Unload idle children, oldest first, while there are too many or memory is short."""
     tree, settings = newcomer.tree, newcomer.settings
+    if not newcomer.parent and not tree.loaded:  # nothing to unload, and psutil is slow to import
+        return
     while len(tree.loaded) >= settings.max_kernels or free_memory() < settings.min_free_memory:
         if not (idle := [each for each in tree.loaded if _is_idle(each)]):
             return
@@ -94,9 +96,11 @@ async def sweep(root: Session) -> None:
 
 def free_memory() -> float:
     """Free bytes, within this process's control group too. Infinite if unknown."""
+    import psutil
+
     free = float("inf")
     with contextlib.suppress(OSError, ValueError, IndexError):
-        free = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
+        free = psutil.virtual_memory().available
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
         free = min(free, limit - int(Path("/sys/fs/cgroup/memory.stat").read_text().split()[1]))
     return free

@@ -185,6 +185,7 @@ class Kernel:
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
         packages.set_up()
+        _let_pools_run_cell_functions()
         sys.dont_write_bytecode = True
         sys.argv = [""]
         link.api = {name: getattr(api, name) for name in (*api.__all__, *api.COMMON_WORDS)}
@@ -341,6 +342,15 @@ def _host_function(name: str, doc: str) -> Any:
 
     function.__name__, function.__doc__ = name, doc
     return function
+
+
+def _let_pools_run_cell_functions() -> None:
+    """Keep `fork` as multiprocessing's default: a fresh process could not import a cell."""
+    if sys.platform != "linux" or sys.version_info >= (3, 14):
+        from multiprocessing import context, get_context
+
+        # set_start_method would forbid a cell to choose another.
+        context._default_context._default_context = get_context("fork")  # type: ignore[attr-defined]
 
 
 def main() -> NoReturn:

@@ -4,20 +4,25 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
 
 # Names the process that a descendant came from, even after it has left the session.
 MARK = "HAMES_ORIGIN"
+
+HAS_PROC = os.path.exists("/proc/self")
 
 Children = Callable[[int], list[int]]
 
 
 def children_lookup() -> Children:
+    """Linux lists a process's children. psutil reads every process, which a swarm cannot afford."""
     if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
         return _listed_children
+    import psutil
+
     table: dict[int, list[int]] = {}
-    for pid, parent in _parents():
-        table.setdefault(parent, []).append(pid)
+    with contextlib.suppress(OSError):  # no process table: `kill` still reaches process groups
+        for process in psutil.process_iter(["ppid"]):
+            table.setdefault(process.info["ppid"], []).append(process.pid)
     return lambda pid: table.get(pid, [])
 
 
@@ -28,20 +33,6 @@ def _listed_children(pid: int) -> list[int]:
             with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{task}/children") as file:
                 found += map(int, file.read().split())
     return found
-
-
-def _parents() -> list[tuple[int, int]]:
-    if not os.path.exists("/proc/self/stat"):
-        import subprocess
-
-        listing = subprocess.run(["/bin/ps", "-axo", "pid=,ppid="], capture_output=True).stdout
-        return [(int(pid), int(parent)) for pid, parent in map(bytes.split, listing.splitlines())]
-    pairs = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            fields = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()
-            pairs.append((int(name), int(fields[1])))
-    return pairs
 
 
 def descendants(roots: Iterable[int], children: Children) -> set[int]:
@@ -61,17 +52,29 @@ def family(leader: int, reaper: int, others: Collection[int] = ()) -> set[int]:
     `others` are children of the reaper that are known not to be orphans.
     """
     children = children_lookup()
-    adopters = [reaper] if os.path.exists("/proc/self") else [reaper, 1]  # macOS: launchd adopts
+    adopters = [reaper] if HAS_PROC else [reaper, 1]  # macOS: launchd adopts
     orphans = (pid for adopter in adopters for pid in children(adopter) if pid not in others)
     return descendants([leader, *(pid for pid in orphans if _came_from(pid, leader))], children)
 
 
 def _came_from(pid: int, leader: int) -> bool:
-    try:
+    with contextlib.suppress(OSError):
         if os.getsid(pid) == leader:
             return True
-        return f"{MARK}={leader}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes()
-    except OSError:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(pid).environ().get(MARK) == str(leader)
+    return False
+
+
+def is_running(pid: int) -> bool:
+    """False too for a process that has ended and is not yet reaped."""
+    import psutil
+
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except (psutil.Error, OSError):
         return False
 
 
@@ -91,4 +94,6 @@ def halt(find: Callable[[], set[int]]) -> set[int]:
 
 
 def kill(find: Callable[[], set[int]]) -> None:
-    send(halt(find), signal.SIGKILL)
+    found = halt(find)
+    send([-pid for pid in found if pid > 1], signal.SIGKILL)  # the groups that they lead
+    send(found, signal.SIGKILL)

@@ -65,8 +65,12 @@ class Variables:
 def resident_bytes() -> int:
     try:
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
-    except OSError:  # macOS has only the peak, in bytes
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    except OSError:  # psutil serves elsewhere; on Linux it would add megabytes to each kernel
+        import psutil
+
+        with contextlib.suppress(psutil.Error, OSError):
+            return int(psutil.Process().memory_info().rss)
+        return 0
     try:
         return int(os.read(descriptor, 100).split()[1]) * resource.getpagesize()
     finally:

@@ -8,12 +8,17 @@ import gc
 import os
 import sys
 
+_DETACHED = "HAMES_DETACHED"
+
 
 def main() -> None:
     role = sys.argv[-2]
     del sys.path[-2:]
-    if role != "standby" and os.fork():
-        os._exit(0)  # now it is nobody's child
+    if role != "standby" and not os.environ.pop(_DETACHED, ""):
+        if os.fork():
+            os._exit(0)  # now it is nobody's child
+        if not os.path.exists("/proc/self"):  # macOS's system libraries need an exec after a fork
+            os.execve(sys.executable, sys.orig_argv, os.environ | {_DETACHED: "1"})
     order = b""
     # A standby waits here, until its keeper dies. Each whole line replaces the one before.
     for line in sys.stdin.buffer:

@@ -86,7 +86,7 @@ async def shut_down(home: Home, timeout: float) -> list[str]:
             )
         await asyncio.sleep(0.05)
     deadline = time.monotonic() + 5  # a process lets go of its lock a moment before it exits
-    while any(map(_is_running, pids)) and time.monotonic() < deadline:
+    while any(map(processes.is_running, pids)) and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
     _halt_wake_records(home)
     for path in leftovers(home):
@@ -133,16 +133,6 @@ def leftovers(home: Home) -> list[Path]:
     stale = [path for path in run_folder(home).glob("*") if not (owned(path.stem) or path.is_dir())]
     lost = catalog.wake_records(home).keys() - wake_records(home).keys()
     return stale + [catalog.wake_record_path(home, root) for root in lost]
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.getpgid(pid)
-        with contextlib.suppress(FileNotFoundError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            return bool(file.read(1))  # one that has ended unreaped has no command line
-    except OSError:
-        return False
-    return True
 
 
 def _background(home: Home) -> dict[str, Registration]:

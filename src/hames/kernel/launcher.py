@@ -1,6 +1,7 @@
 """The host's end of the fork server, through which every process of the agent's starts."""
 
 import asyncio
+import errno
 import itertools
 import os
 import signal
@@ -22,7 +23,9 @@ from hames.wire.frames import Call, Unpacker, pack
 from hames.wire.messages import Launch
 from hames.wire.writes import Report, Role, Rules
 
-CAN_FORK = sys.platform == "linux"  # macOS's system libraries do not survive a fork
+CAN_FORK = (
+    processes.HAS_PROC and sys.platform == "linux"
+)  # macOS's system libraries do not survive a fork
 # What an interpreter reads as it starts. A kernel gets the rest of its environment later.
 _START_VARIABLES = ("PATH", "HOME", "TZ", "LANG", "LC_", "LD_LIBRARY_PATH", "DYLD_")
 
@@ -41,7 +44,7 @@ def can_watch(sandbox: str) -> bool:
 
     The filter rules out sudo, which a user who has switched the sandbox off may need.
     """
-    return sys.platform == "linux" and (sandbox != "off" or os.geteuid() == 0)
+    return CAN_FORK and (sandbox != "off" or os.geteuid() == 0)
 
 
 class Process:
@@ -190,6 +193,8 @@ class Launcher:
         self._fail_pending()
 
     def _write(self) -> None:
+        if not self._server:
+            return
         self._loop.remove_writer(self._socket)
         while self._outbox:
             data, descriptors = self._outbox[0]
@@ -201,8 +206,10 @@ class Launcher:
             except BlockingIOError:
                 self._loop.add_writer(self._socket, self._write)
                 return
-            except OSError:
-                return  # the reader finds out
+            except OSError as error:
+                if error.errno in (errno.EMSGSIZE, errno.ENOBUFS):  # macOS: the buffer is full
+                    self._loop.call_later(0.01, self._write)
+                return  # otherwise the reader finds out
             for descriptor in descriptors:
                 os.close(descriptor)
             self._outbox[0] = (data[sent:], [])

@@ -9,6 +9,11 @@ from hames.version import __version__
 
 
 def main() -> None:
+    if os.name == "nt":
+        sys.exit(
+            "hames runs on Linux and macOS. On Windows, install it inside WSL2: run "
+            "`wsl --install`, open that Linux, and keep your project in its file system."
+        )
     gc.set_threshold(20_000)  # imports and listings make many objects, and little garbage
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; reopening fills its descriptor
