@@ -12,7 +12,7 @@ import pytest
 
 from hames.config import Settings, UsageError
 from hames.guest.confine import restrict
-from hames.sandbox import caveats, confine, enforce, landlock, report, seatbelt
+from hames.sandbox import bubblewrap, caveats, confine, enforce, landlock, report, seatbelt
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="a Linux mechanism")
 
@@ -94,6 +94,52 @@ def test_a_planted_link_does_not_widen_the_next_policy(machine, mode):
     allowed = {"allow_write": (f"{machine.root}/work/build",)}
     machine.works("ln -s ~ build", machine.policy(mode, **allowed))
     machine.refuses("echo x > ~/new", machine.policy(mode, **allowed))
+
+
+def test_a_separate_git_folder_is_open_only_if_it_was_there_first(machine):
+    machine.works("cd ../elsewhere; git init -q --separate-git-dir ../store")
+    machine.works("git add file; git commit -qm a", machine.policy(cwd="elsewhere"))
+    machine.works("echo gitdir: $ROOT/store > .git", machine.policy())
+    machine.refuses("echo x > ../store/hooks/x", machine.policy())
+
+
+@linux
+@pytest.mark.parametrize("read_only", [False, True])
+def test_bubblewrap_stands_in_for_a_missing_landlock(machine, monkeypatch, read_only):
+    machine.policy("strict")
+    monkeypatch.setattr(landlock, "abi", lambda: 0)
+    policy = machine.policy("read-only" if read_only else "workspace")
+    assert "bwrap" in confine(policy).prefix[0] and report(Settings())[0][1:] == (
+        True,
+        "bubblewrap",
+    )
+    machine.refuses("cat ~/.netrc", policy)
+    assert (machine.run("echo x > file", policy)[0] != 0) == read_only
+
+
+@linux
+def test_threads_can_be_named_only_beside_a_gpu_and_never_at_the_kernels_cost(machine, monkeypatch):
+    rename = "echo cuda > /proc/self/task/$BASHPID/comm"
+    machine.refuses(rename, machine.policy())
+    monkeypatch.setattr(landlock, "NVIDIA", os.devnull)
+    monkeypatch.setattr(landlock, "_KERNEL_CONTROLS", [os.devnull])
+    machine.refuses(rename, machine.policy())
+    monkeypatch.setattr(landlock, "_KERNEL_CONTROLS", [])
+    machine.works(rename, machine.policy())
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".s3cfg", ""),
+        (".envrc", ""),
+        (".m2/settings.xml", "<server><password>made-up</password></server>"),
+        (".yarnrc.yml", "npmAuthToken: made-up"),
+    ],
+)
+def test_more_files_with_keys_are_hidden(machine, name, text):
+    machine.write({f"user/{name}": text})
+    assert not machine.policy().can_read(machine.root / "user" / name)
 
 
 def test_a_planted_git_file_does_not_widen_the_next_policy(machine):
@@ -236,6 +282,7 @@ def test_what_cannot_be_enforced_is_refused_and_reported(machine, monkeypatch):
     with pytest.raises(UsageError, match="own folder"):
         machine.policy(cwd="home")
     monkeypatch.setattr(landlock, "abi", lambda: 0)
+    monkeypatch.setattr(bubblewrap, "failure", lambda program: "no user namespaces")
     assert confine(default).ruleset is None
     assert not any(enforced for _, enforced, _ in report(Settings()))
     for policy in (offline, frozen):

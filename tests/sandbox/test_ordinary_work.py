@@ -2,10 +2,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from hames.config import Home
 from hames.sandbox import explain_denial, is_attempt
 from hames.workspace import create_worktree
 
@@ -30,6 +32,22 @@ def test_python_and_the_shell(machine, mode):
     process = machine.start(script, machine.policy(mode))
     assert process.communicate("in\n")[0] == "a\nin\ny\n"
     assert process.returncode == 0
+
+
+def test_a_socket_fits_under_tmpdir(machine, mode):
+    with tempfile.TemporaryDirectory(prefix="a-usual-data-folder-", dir="/tmp") as home:
+        machine.home = Home(Path(home), Path(home))
+        machine.scratch = Path(home, "sessions/0123456789ab/scratch/0123456789ab")
+        script = "python -c 'import multiprocessing as m; m.Manager().dict()'"
+        machine.works(script, machine.policy(mode))
+
+
+def test_git_switches_the_whole_repository_from_a_subfolder(machine):
+    machine.works(f"git init -qb main; mkdir sub; touch sub/a; git add sub; {COMMIT}")
+    machine.works(f"git switch -qc other; {COMMIT}")
+    assert machine.works("git switch -q main; git status -s", machine.policy(cwd="work/sub")) == ""
+    guarded = machine.policy(cwd="work/sub", protect=("tests",))
+    machine.refuses("touch ../conftest.py", guarded)
 
 
 @pytest.mark.slow

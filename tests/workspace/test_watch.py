@@ -23,11 +23,24 @@ def test_changes_to_hooks_and_config_are_reported_once(project):
     project.commit({"sub/a": "1"})
     watch = GitWatch(project / "sub")
     project.sh("echo 2 > sub/a; git commit -qam next; touch .git/config")
-    assert watch.changes() == []
+    assert list(watch.changes()) == []
     project.sh("echo x > .git/hooks/pre-commit; git config core.pager x")
-    assert watch.changes() == [".git/config", ".git/hooks/pre-commit"]
-    assert watch.changes() == []
+    assert list(watch.changes()) == [".git/config", ".git/hooks/pre-commit"]
+    assert list(watch.changes()) == []
     project.sh("echo more >> .git/hooks/pre-commit")
-    assert watch.changes() == [".git/hooks/pre-commit"]
+    assert watch.changes() == {".git/hooks/pre-commit": "+more"}
     project.sh("mkfifo .git/hooks/pipe; rm .git/hooks/pre-commit")
-    assert watch.changes() == [".git/hooks/pipe", ".git/hooks/pre-commit"]
+    assert list(watch.changes()) == [".git/hooks/pipe", ".git/hooks/pre-commit"]
+
+
+def test_hooks_under_hooks_path_and_in_submodules_are_watched(project):
+    project.commit({".husky/_/pre-commit": "", ".husky/pre-commit": "lint\n"})
+    project.sh("git config core.hooksPath .husky/_; mkdir -p .git/modules/lib/hooks")
+    watch = GitWatch(project.root)
+    project.sh("echo a > .husky/_/pre-push; echo b > .husky/pre-commit")
+    project.sh("echo c > .git/modules/lib/hooks/post-merge")
+    assert watch.changes() == {
+        ".git/modules/lib/hooks/post-merge": "+c",
+        ".husky/_/pre-push": "+a",
+        ".husky/pre-commit": "-lint\n+b",
+    }

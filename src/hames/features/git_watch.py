@@ -2,6 +2,7 @@
 
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import FinishedCell
+from hames.wire.text import clip, encodable
 from hames.workspace import GitWatch
 
 
@@ -15,8 +16,10 @@ def setup(hames: Hames) -> None:
         if not (changed := session.tree.part(_watch).changes()):
             return None
         text = f"{', '.join(changed)} changed. Git runs what these name, outside the sandbox too."
-        session.notice(f"{text} Review the change before you use git here.", "git")
-        return f"{text} The user has been told."
+        diffs = "".join(f"\n{name}:\n{diff}" for name, diff in changed.items() if diff)
+        advice = f"{text} Review the change before you use git here.{clip(diffs, 2000)}"
+        session.notice(encodable(advice), "git")
+        return encodable(f"{text} The user has been told.")
 
 
 def _watch(tree: Tree) -> GitWatch:

@@ -12,6 +12,10 @@ from hames.sandbox.paths import find_program, installation, within
 from hames.sandbox.policy import Confinement, Policy
 
 _INSTALL = "Install the system's bubblewrap package, or use --sandbox workspace."
+_PERMIT = (
+    "It needs user namespaces, which containers often lack, and which Ubuntu grants only to "
+    "programs with an AppArmor profile. Allow them, or use --sandbox workspace."
+)
 
 
 def confine(policy: Policy) -> Confinement:
@@ -67,7 +71,8 @@ def _strict(policy: Policy) -> Confinement:
 
     program, problem = _bubblewrap([policy.workspace, *policy.writable])
     if problem:
-        raise UsageError(f"--sandbox strict needs bubblewrap, but {problem}. {_INSTALL}")
+        remedy = _PERMIT if "cannot run" in problem else _INSTALL
+        raise UsageError(f"--sandbox strict needs bubblewrap, but {problem}. {remedy}")
     if policy.ports and landlock.abi() < landlock.TCP:
         raise UsageError("allow_ports needs Landlock in Linux 6.7 or later. Drop the setting.")
     return Confinement(prefix=bubblewrap.prefix(program, policy))
@@ -94,11 +99,16 @@ def _has_landlock() -> bool:
     return landlock.abi() >= landlock.RENAMES
 
 
+def needs_bubblewrap() -> bool:
+    """Whether it is this machine's only sandbox. Then every mode is enforced as `strict` is."""
+    return not (_has_landlock() or _has_seatbelt()) and _bubblewrap()[1] is None
+
+
 def available(settings: Settings) -> bool:
     """Whether this machine has the mechanism for the chosen mode (the default one, if off)."""
     if settings.sandbox == "strict":
         return _bubblewrap()[1] is None
-    return _has_seatbelt() or _has_landlock()
+    return _has_seatbelt() or _has_landlock() or needs_bubblewrap()
 
 
 def caveats(policy: Policy) -> list[str]:
@@ -149,7 +159,7 @@ def report(settings: Settings) -> list[tuple[str, bool, str]]:
     if settings.sandbox == "off":
         return [("Sandbox", False, "turned off: cells can do all that you can")]
     problem = _bubblewrap()[1]
-    strict = settings.sandbox == "strict"
+    strict = settings.sandbox == "strict" or needs_bubblewrap()
     if strict and problem:
         return [("Sandbox", False, f"strict mode needs bubblewrap, but {problem}")]
     version = landlock.abi()

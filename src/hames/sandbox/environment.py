@@ -4,14 +4,17 @@ The user's own caches and ~/.cargo/bin stay read-only: what a cell put there wou
 outside the sandbox. The user's registry configuration still applies.
 """
 
+import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from hames.config import make_private, write_whole
 from hames.guest.environment import UNATTENDED
 from hames.sandbox.policy import Policy
+from hames.sandbox.project_stores import pnpm_store, poetry_environments
 from hames.sandbox.stores import SECRET_LINE, read_start, user_folder
 
 _CACHES = {
@@ -56,12 +59,16 @@ def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -
 
 
 def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    cache = make_private(policy.cache or scratch / "cache")
+    caches = make_private(policy.cache or scratch / "cache")
     user = user_folder(env)
     online = policy.network or bool(policy.ports)
     folders = _CACHES | (_DOWNLOADS if online else {})
-    added = {name: f"{cache}/{folder}" for name, folder in folders.items()}
-    added["TMPDIR"] = f"{scratch}/tmp"
+    added = {name: f"{caches}/{folder}" for name, folder in folders.items()}
+    added["TMPDIR"] = _short_name(f"{scratch}/tmp", policy.short_links)
+    if environments := poetry_environments(policy.workspace, env):
+        added["POETRY_VIRTUALENVS_PATH"] = str(environments[0].parent)
+    if (store := pnpm_store(policy.workspace, env)) and policy.can_write(store):
+        added["npm_config_store_dir"] = added["pnpm_config_store_dir"] = str(store)
     if "NPM_CONFIG_CACHE" in env:
         added["NPM_CONFIG_CACHE"] = added["npm_config_cache"]
     for name, folder in _INSTALLED.items():
@@ -69,7 +76,7 @@ def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> 
         if name not in env and os.path.isdir(installed):
             added[name] = installed
     if online:
-        _share_cargo_config(env.get("CARGO_HOME") or f"{user}/.cargo", cache / "cargo")
+        _share_cargo_config(env.get("CARGO_HOME") or f"{user}/.cargo", caches / "cargo")
     if not policy.can_read(npmrc := Path(user, ".npmrc")):
         lines = read_start(str(npmrc)).splitlines(keepends=True)
         public = b"".join(line for line in lines if not SECRET_LINE.search(line.lower()))
@@ -79,6 +86,28 @@ def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> 
     if not any(policy.can_read(Path(user, keys)) for keys in (".gnupg", ".ssh")):
         added |= _unsigned_commits(env)
     return added
+
+
+def _short_name(folder: str, links: Path | None) -> str:
+    if not links:
+        return folder
+    link = f"{_pruned(links)}/{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}"
+    with suppress(OSError):
+        if not os.path.islink(link):
+            make_private(links)
+            os.symlink(folder, link)
+        return link if os.readlink(link) == folder else folder
+    return folder
+
+
+@cache
+def _pruned(links: Path) -> Path:
+    """Remove the links to deleted folders, once in a process."""
+    with suppress(OSError):
+        for link in links.iterdir():
+            if not link.exists():
+                link.unlink(missing_ok=True)
+    return links
 
 
 def _share_cargo_config(theirs: str, ours: Path) -> None:

@@ -13,9 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from hames.config import Home, Settings, UsageError
+from hames.sandbox.enforce import needs_bubblewrap
 from hames.sandbox.paths import any_within, installation, resolve, within
 from hames.sandbox.policy import Policy
-from hames.sandbox.repository import find_repository
+from hames.sandbox.project_stores import pinned_git_dir, pnpm_store, poetry_environments
+from hames.sandbox.repository import Repository, find_repository
 from hames.sandbox.stores import credential_stores, skill_folders, user_folder
 from hames.wire.text import user_path
 
@@ -43,6 +45,8 @@ def policy_for(
     if mode == "off":
         return Policy(mode, workspace, network=network, ports=ports)
     frozen = read_only or mode == "read-only"
+    if needs_bubblewrap():
+        mode = "strict"
     given = workspace
     workspace = _real(workspace)
     if workspace in (home.config, home.data):
@@ -55,6 +59,8 @@ def policy_for(
     # Where the user's own files are, also when this is a child's worktree.
     project = git[0].parent if git else workspace
     worktree = within(workspace, home.data)
+    if not repository and (separate := pinned_git_dir(workspace, home.data / "git-folders")):
+        git = [separate]
 
     held_out = _with_targets([settings.held_out] if settings.held_out else [])
     sealed = [*_with_targets([home.config]), home.data, *held_out]
@@ -88,6 +94,14 @@ def policy_for(
     writable = [*map(_real, own), cache]
     if not frozen:
         writable += [workspace, *(folder for folder in git if not within(folder, workspace))]
+        if (
+            repository
+            and not settings.protect
+            and _is_only_the_project(repository, workspace, home, user)
+        ):
+            writable.append(repository.root)  # or `git switch` would change half of the files
+        stored = [*poetry_environments(workspace, env), pnpm_store(workspace, env)]
+        writable += filter(None, (resolve(path, distrusted) for path in stored if path))
     if not read_only:
         writable += [opened[path] for path in writes if path in opened]
     visible = [*map(_real, readable), *may_read, *(held_out if gate else [])]
@@ -96,7 +110,7 @@ def policy_for(
     hidden = dict.fromkeys([*sealed, *denied, *stores])
     visible += [path for path in (workspace, *git, *installation()) if path not in hidden]
     if mode == "strict":  # its temporary folders are empty, but for what is named
-        visible += [path for path in (user, project) if path not in hidden]
+        visible += [path for path in (user, project, home.data / "t") if path not in hidden]
     return Policy(
         mode,
         workspace,
@@ -108,8 +122,15 @@ def policy_for(
         temp=_unique(temp),
         sealed=_unique(sealed),
         cache=cache,
+        short_links=home.data / "t",
         refused=tuple(path for path in extra if path not in opened),
     )
+
+
+def _is_only_the_project(repository: Repository, workspace: Path, home: Home, user: Path) -> bool:
+    """Whether a repository is a project's, and not one around a home folder or a lab's trial."""
+    ours = within(workspace, home.data) and not within(repository.root, home.data)
+    return not (ours or within(user, repository.root))
 
 
 def _real(path: Path | str) -> Path:

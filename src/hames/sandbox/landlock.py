@@ -37,6 +37,8 @@ _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 # The rest of /dev is out of reach: root could read any file from a raw disk.
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 ACCELERATORS = ("nvidia", "dri", "kfd", "dxg", "accel")
+NVIDIA = "/dev/nvidiactl"
+_KERNEL_CONTROLS = ("/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger")
 _USER_LOOKUP = ("/run/systemd/userdb", "/var/lib/sss/pipes/nss")
 _HOST_LOOKUP = ("/run/systemd/resolve", "/run/nscd")
 
@@ -72,6 +74,8 @@ def ruleset(policy: Policy) -> int:
         for name in os.listdir("/dev"):
             if name in DEVICES or name.startswith(ACCELERATORS):
                 rules.allow(f"/dev/{name}", _ON_FILES & ~_CONNECT)
+        if _may_name_threads():
+            rules.allow("/proc", _WRITE_FILE | _TRUNCATE)
         for service in _USER_LOOKUP + (_HOST_LOOKUP if policy.network else ()):
             rules.allow(service, _CONNECT)
         for port in policy.ports if rules.network else ():
@@ -80,6 +84,15 @@ def ruleset(policy: Policy) -> int:
         os.close(rules.descriptor)
         raise
     return rules.descriptor
+
+
+def _may_name_threads() -> bool:
+    """Whether to open /proc for writing, which NVIDIA's driver needs to name its threads.
+
+    No rule can name the folder of a future thread. File modes still guard the rest of /proc, unless
+    the user is root and the kernel's settings are not mounted read-only.
+    """
+    return os.path.exists(NVIDIA) and not any(os.access(path, os.W_OK) for path in _KERNEL_CONTROLS)
 
 
 def ancestors_of(hidden: Iterable[Path | str]) -> set[str]:

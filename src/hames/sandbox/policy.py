@@ -29,6 +29,8 @@ class Policy:
     sealed: tuple[Path, ...] = ()
     # The writable folder that stands in for the user's tool caches.
     cache: Path | None = None
+    # Holds short links to temporary folders, because a socket's path has only about 100 bytes.
+    short_links: Path | None = None
     # Paths from the settings that were left out, because a cell could have redirected them.
     refused: tuple[Path, ...] = ()
     # A command prefix that changes the process's mounts, and so must come before the sandbox.

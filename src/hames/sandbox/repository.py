@@ -45,6 +45,17 @@ def find_repository(folder: Path) -> Repository | None:
     return None
 
 
+def separate_git_dir(root: Path) -> Path | None:
+    """Return the folder that `root/.git` names, if it belongs to no other working tree."""
+    text = _read(root / ".git") if os.path.isfile(root / ".git") else ""
+    if not text.startswith("gitdir: "):
+        return None
+    git_dir = _follow(root, text.removeprefix("gitdir: "))
+    config = _read(git_dir / "config")
+    is_free = "bare = false" in config and "worktree =" not in config and git_dir.name != ".git"
+    return git_dir if is_free and os.path.isfile(git_dir / "HEAD") else None
+
+
 def _follow(base: Path, pointer: str) -> Path:
     return Path(os.path.realpath(base / pointer.rstrip("\r\n").replace("\0", "")))
 

@@ -16,6 +16,9 @@ _BASE = """(version 1)
 (deny appleevent-send lsopen job-creation)
 (deny mach-lookup (global-name "com.apple.SecurityServer"))
 (deny network-outbound (remote unix-socket))"""
+# The system checks certificates through this service. It also answers for the keychain, which asks
+# the user unless the calling program is one that may read the item.
+_TLS = '(allow mach-lookup (global-name "com.apple.SecurityServer"))'
 _DNS = (
     '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
 )
@@ -42,7 +45,7 @@ def prefix(policy: Policy) -> tuple[str, ...]:
     ways = sorted({way for path in policy.hidden for way in path.parents if policy.can_write(way)})
     lines += [f'(deny file-write-unlink (literal (param "W{n}")))' for n in range(len(ways))]
     if policy.network:
-        lines.append(_DNS)
+        lines += [_DNS, _TLS]
     else:
         lines += ["(deny network-outbound (remote ip))", "(deny network-inbound (local ip))"]
         for port in policy.ports:

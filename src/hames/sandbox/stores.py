@@ -12,6 +12,7 @@ _IN_HOME = (
     *(".claude", ".claude.json", ".codex", ".gemini", ".pi", ".prime", ".mozilla"),
     *(".bash_history", ".zsh_history", ".python_history", ".cache/huggingface/token"),
     *(".cache/huggingface/stored_tokens", "Library/Keychains", "Library/Cookies"),
+    *(".s3cfg", ".boto", ".envrc", ".m2/settings-security.xml", ".databrickscfg"),
 )
 _IN_CONFIG = (
     *("gh", "glab-cli", "gcloud", "git/credentials", "op", "rclone", "sops", "github-copilot"),
@@ -26,9 +27,11 @@ _NAMED_BY = (
 # Tools need these, so they are hidden only when they set something that looks like a secret.
 _MIXED = (
     *(".npmrc", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"),
-    ".config/fish/config.fish",
+    *(".config/fish/config.fish", ".m2/settings.xml", ".gradle/gradle.properties", ".yarnrc.yml"),
 )
-SECRET_LINE = re.compile(rb"(?:_key|apikey|token|secret|password|_auth)(?:\s*=|\s+[\"'\w-]{16})")
+SECRET_LINE = re.compile(
+    rb"(?:_key|apikey|token|secret|password|_auth)(?:\s*=|[>:]|\s+[\"'\w-]{16})"
+)
 
 
 def user_folder(env: Mapping[str, str]) -> str:

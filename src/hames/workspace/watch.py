@@ -1,7 +1,6 @@
 """Notice, cheaply, that files have changed."""
 
 import hashlib
-import os
 import stat
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
@@ -55,60 +54,6 @@ def file_stamps(workspace: Path, without: Sequence[Path] = ()) -> dict[str, obje
         found = islice(SafeFolder(root).walk(counts), _MOST_FILES)
         return {p: stamp_of(s) for p, s in found if counts(p) and not stat.S_ISDIR(s.st_mode)}
     return {}
-
-
-class GitWatch:
-    """Watches git's hooks and config, which run outside any sandbox when the user next calls
-    git.
-    """
-
-    def __init__(self, workspace: Path) -> None:
-        self._root = workspace.resolve()
-        self._stamps: dict[str, int | None] = {}
-        self._contents = self._read()
-
-    def changes(self) -> list[str]:
-        """List the files that changed since construction or the last call."""
-        if all(_stamp_at(path) == stamp for path, stamp in self._stamps.items()):
-            return []
-        old = self._contents
-        new = self._read()
-        self._contents = new
-        return sorted(name for name in old | new if old.get(name) != new.get(name))
-
-    def _read(self) -> dict[str, tuple[int, bytes]]:
-        repository = find_repository(self._root)
-        files = {".git": f"{self._root}/.git"}
-        if repository:
-            own, common = repository.git_dir, repository.common_dir
-            files |= {".git/config": f"{common}/config", ".git/hooks": f"{common}/hooks"}
-            files |= {f".git/{name}": f"{own}/{name}" for name in ("config.worktree", "commondir")}
-        self._stamps = {path: _stamp_at(path) for path in files.values()}
-        with suppress(OSError):
-            for name in os.listdir(files[".git/hooks"]) if repository else ():
-                if not name.endswith(".sample"):
-                    path = files[f".git/hooks/{name}"] = f"{common}/hooks/{name}"
-                    self._stamps[path] = _stamp_at(path)
-        contents = {}
-        for name, path in files.items():
-            with suppress(OSError):
-                mode = os.lstat(path).st_mode
-                if not stat.S_ISDIR(mode):
-                    real = Path(os.path.realpath(path))  # a hook is often a link to a script
-                    data = bytes(real) + SafeFolder(real.parent).read(real.name)
-                    contents[name] = mode, hashlib.sha256(data).digest()
-        return contents
-
-
-def _stamp_at(path: str) -> int | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    if stat.S_ISLNK(status.st_mode):
-        with suppress(OSError):
-            return stamp_of(status) + stamp_of(os.stat(path))
-    return stamp_of(status)
 
 
 def changed_since(workspace: Path, time: float, without: Sequence[Path] = ()) -> bool:

@@ -1,0 +1,98 @@
+"""Watching git's hooks and settings, which run outside any sandbox when the user next calls git."""
+
+import difflib
+import glob
+import hashlib
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hames.sandbox.repository import find_repository, separate_git_dir
+from hames.workspace.folder import SafeFolder, stamp_of
+
+_HOOKS_PATH = re.compile(rb'^[ \t]*hookspath[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
+_SHOWN = 20_000  # bytes of a file that a diff covers
+
+
+class _Version(NamedTuple):
+    digest: bytes = b""
+    start: bytes = b""
+
+
+class GitWatch:
+    def __init__(self, workspace: Path) -> None:
+        self._root = workspace.resolve()
+        self._stamps: dict[str, int | None] = {}
+        self._versions = self._read()
+
+    def changes(self) -> dict[str, str]:
+        """Return a diff for each file that changed since construction or the last call."""
+        if all(_stamp_at(path) == stamp for path, stamp in self._stamps.items()):
+            return {}
+        old, new = self._versions, self._read()
+        self._versions = new
+        pairs = {n: (old.get(n, _Version()), new.get(n, _Version())) for n in sorted(old | new)}
+        return {name: _diff(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
+
+    def _read(self) -> dict[str, _Version]:
+        self._stamps = {}
+        versions = {}
+        for name, path in self._files().items():
+            self._stamps[path] = _stamp_at(path)
+            with suppress(OSError):
+                mode = os.lstat(path).st_mode
+                if not stat.S_ISDIR(mode):
+                    real = Path(os.path.realpath(path))  # a hook is often a link to a script
+                    self._stamps[str(real)] = _stamp_at(str(real))
+                    data = SafeFolder(real.parent).read(real.name)
+                    digest = hashlib.sha256(b"%d %b %b" % (mode, bytes(real), data)).digest()
+                    versions[name] = _Version(digest, data[:_SHOWN])
+        return versions
+
+    def _files(self) -> dict[str, str]:
+        """Return the paths to watch, by the names that the user knows them by."""
+        files = {".git": f"{self._root}/.git"}
+        if repository := find_repository(self._root):
+            top, own, common = repository.root, repository.git_dir, repository.common_dir
+        elif separate := separate_git_dir(self._root):
+            top, own, common = self._root, separate, separate
+        else:
+            return files
+        files |= {f".git/{name}": f"{own}/{name}" for name in ("config.worktree", "commondir")}
+        files[".git/modules"] = f"{common}/modules"
+        hook_folders = {}
+        for module in ("", *glob.glob("modules/*/", root_dir=common)):
+            files[f".git/{module}config"] = f"{common}/{module}config"
+            hook_folders[f".git/{module}hooks"] = f"{common}/{module}hooks"
+        with suppress(OSError):
+            for name in map(os.fsdecode, _HOOKS_PATH.findall(SafeFolder(common).read("config"))):
+                name = os.path.normpath(name)
+                # husky's hooks in `.husky/_` call the scripts in `.husky`.
+                for folder in {name, name.removesuffix("/_")}:
+                    hook_folders[folder] = os.path.join(top, os.path.expanduser(folder))
+        for label, folder in hook_folders.items():
+            files[label] = folder
+            with suppress(OSError):
+                hooks = (n for n in os.listdir(folder) if "." not in n)  # as git names them
+                files |= {f"{label}/{name}": f"{folder}/{name}" for name in hooks}
+        return files
+
+
+def _diff(old: _Version, new: _Version) -> str:
+    before, after = (each.start.decode(errors="replace").splitlines() for each in (old, new))
+    lines = list(difflib.unified_diff(before, after, n=0, lineterm=""))[2:]
+    return "\n".join(line for line in lines if not line.startswith("@@"))
+
+
+def _stamp_at(path: str) -> int | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        with suppress(OSError):
+            return stamp_of(status) + stamp_of(os.stat(path))
+    return stamp_of(status)
