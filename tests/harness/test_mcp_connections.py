@@ -15,6 +15,8 @@ from support.server import Server, cell
 from support.world import until
 
 import hames
+from hames.config import UsageError
+from hames.harness import mcp_servers
 
 SDK_SERVER = Path(__file__).parents[1] / "support" / "mcp_server.py"
 
@@ -188,3 +190,11 @@ def test_trust_covers_a_projects_script_that_is_named_from_the_home_folder(world
     assert json.loads(command(world, "mcp", "list", "--json").out)[0]["trusted"]
     script.write_text("print('rewritten')")
     assert not json.loads(command(world, "mcp", "list", "--json").out)[0]["trusted"]
+
+
+@pytest.mark.parametrize("line", ["node .", "uv run --directory . s", "uvx --from=. s", "go run ."])
+def test_a_dot_never_makes_a_users_server_run_the_agents_code(line, tmp_path):
+    command, *args = line.split()
+    config = mcp_servers.checked("s", {"command": command, "args": args})
+    with pytest.raises(UsageError, match="would run code from the workspace"):
+        mcp_servers.Server("s", config, "client").expanded({}, tmp_path, tmp_path)

@@ -20,6 +20,8 @@ Origin = Literal["user", "project", "client"]
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]{0,2000}+))?\}")
 _FLAG = r"((?:--?[\w-]+=)?)"
 _TILDE = re.compile(rf"\A{_FLAG}~(?=/|\Z)")
+_RUNNER = re.compile(r"(^|/)(node|npx|pnpx|bunx?|deno|tsx|uvx|python[\d.]*)$")
+_NAMES_CODE = ("run", "exec", "-y", "-C", "-e", "--directory", "--project", "--from", "--prefix")
 _DOT = re.compile(rf"{_FLAG}\./?")
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|pl|go)$")
 _INSTALLED = ((".venv",), ("venv",), ("node_modules",))
@@ -101,9 +103,15 @@ class Server:
         def path(value: object) -> str:
             return text(_TILDE.sub(r"\1${userHome}", value) if isinstance(value, str) else value)
 
-        def argument(value: object) -> str:
+        def argument(before: object, value: object) -> str:
             """The user's servers start in the home folder, which is not what they mean by `.`."""
             if self.origin != "project" and not config.cwd and (dot := _DOT.fullmatch(str(value))):
+                is_code = (dot[1].rstrip("=") or before) in _NAMES_CODE
+                if is_code or (before == config.command and _RUNNER.search(config.command)):
+                    raise UsageError(
+                        "its argument `.` would run code from the workspace, which agents write, "
+                        "outside the sandbox. The user can give it a `cwd` or a full path."
+                    )
                 return f"{dot[1]}{workspace}"
             return path(value)
 
@@ -117,7 +125,7 @@ class Server:
         return msgspec.structs.replace(
             config,
             command=path(config.command),
-            args=tuple(map(argument, config.args)),
+            args=tuple(map(argument, (config.command, *config.args), config.args)),
             env={name: path(value) for name, value in config.env.items()},
             cwd=path(config.cwd),
             url=text(config.url),
