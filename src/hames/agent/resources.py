@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hames.config import Home, Redactor, Settings, log, saved_keys, split_environment
+from hames.config import Home, Redactor, Settings, log, saved_secrets, split_environment
 from hames.journal import Folder, Syncer
 from hames.kernel import Launcher
 from hames.models import Endpoint, Models
@@ -35,6 +35,7 @@ class Resources:
         log.redactors.add(self.redactor)
         self.syncer = Syncer()
         self.models = Models(home, self.env, on_progress, providers)
+        self.models.redactors.add(self.redactor)
         self.launcher = Launcher(env, warm=True)
         self.apply(settings)
 
@@ -42,7 +43,7 @@ class Resources:
         """Take new settings. Kernels that are live keep the sandbox that they started with."""
         self.settings = settings
         self.visible_env, secrets = split_environment(self.env, settings)
-        self.redactor.add([*secrets, *saved_keys(self.home).values()])
+        self.redactor.add([*secrets, *saved_secrets(self.home)])
         self._endpoints: dict[str | None, Endpoint] = {}
 
     def endpoint(self, model: str | None) -> Endpoint:

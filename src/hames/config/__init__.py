@@ -1,7 +1,7 @@
 """Settings, paths, credentials, trust, and the errors that people read."""
 
 from hames.base.files import make_private, write_whole
-from hames.config.credentials import save_key, saved_keys
+from hames.config.credentials import save_key, saved_keys, saved_secrets
 from hames.config.errors import HamesError, UsageError
 from hames.config.load import load_settings, override, project_settings, read_small
 from hames.config.parse import assignment, byte_size, check, duration, merge
@@ -36,6 +36,7 @@ __all__ = [
     "read_small",
     "save_key",
     "saved_keys",
+    "saved_secrets",
     "split_environment",
     "trust",
     "working_folder",

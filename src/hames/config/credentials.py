@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from hames.base.files import write_whole
+from hames.config.chatgpt_login import saved_tokens
 from hames.config.errors import UsageError
 from hames.config.load import read_small
 from hames.config.paths import Home
@@ -14,6 +15,8 @@ from hames.config.redaction import Redactor
 from hames.config.secrets import split_environment
 from hames.config.settings import Settings
 from hames.wire.encodings import decode
+
+SIGNED_IN = "signed in to ChatGPT"
 
 
 class _Saved(msgspec.Struct):
@@ -26,6 +29,19 @@ def credentials_file(home: Home) -> Path:
 
 
 def saved_keys(home: Home) -> dict[str, str]:
+    """Return the keys by provider, and the name SIGNED_IN if there is a ChatGPT sign-in.
+
+    Its token is not among them, as that changes every hour.
+    """
+    return _keys(home) | ({SIGNED_IN: "yes"} if saved_tokens(home) else {})
+
+
+def saved_secrets(home: Home) -> list[str]:
+    """Return every key and token that `hames login` has saved."""
+    return [*_keys(home).values(), *saved_tokens(home)]
+
+
+def _keys(home: Home) -> dict[str, str]:
     path = credentials_file(home)
     try:
         saved = msgspec.json.decode(decode(read_small(path)).strip() or "{}", type=_Saved)
@@ -38,7 +54,7 @@ def saved_keys(home: Home) -> dict[str, str]:
 
 def save_key(home: Home, provider: str, key: str | None) -> None:
     """Store a provider's key; None forgets it."""
-    keys = {name: value for name, value in (saved_keys(home) | {provider: key}).items() if value}
+    keys = {name: value for name, value in (_keys(home) | {provider: key}).items() if value}
     write_whole(credentials_file(home), msgspec.json.encode(_Saved(keys=keys)))
 
 
@@ -49,4 +65,4 @@ def pasted_key(text: str, variable: str) -> str:
 
 def redactor_for(home: Home, env: Mapping[str, str], settings: Settings) -> Redactor:
     """Return a redactor for the environment's secrets and the saved keys."""
-    return Redactor([*split_environment(env, settings)[1], *saved_keys(home).values()])
+    return Redactor([*split_environment(env, settings)[1], *saved_secrets(home)])

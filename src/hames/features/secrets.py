@@ -6,6 +6,7 @@ from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import FinishedCell
 from hames.agent.prompt_style import style_of
 from hames.config import UsageError
+from hames.config.chatgpt_login import saved_tokens
 from hames.config.redaction import REDACTED
 from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.models import Assistant, providers
@@ -24,6 +25,7 @@ _COPIED = (
 def setup(hames: Hames) -> None:
     hames.preface(_preface)
     hames.on_settings(_warn_of_withheld)
+    hames.before_cell(_redact_new_tokens)
     hames.before_cell(_check_for_mask)
     hames.after_cell(_cell_notes)
 
@@ -50,6 +52,12 @@ async def _warn_of_withheld(tree: Tree) -> list[str]:
     if expected.issuperset(names):
         return []
     return [f"Withheld from cells and gates: {', '.join(names)}. Pass one with {HOW_TO_PASS}."]
+
+
+async def _redact_new_tokens(session: Session, code: str) -> None:
+    """Another host may have refreshed ChatGPT's, and without a sandbox a cell can print them."""
+    if tokens := saved_tokens(session.tree.home):
+        session.tree.redactor.add(tokens)
 
 
 async def _check_for_mask(session: Session, code: str) -> None:

@@ -3,6 +3,7 @@
 calls.py has the retries, the fallback and the price; backends.py picks the way to the server; and
 attempt.py makes one try. Each of the three protocols is an Adapter (adapter.py), which writes
 requests, with a Reader (reader.py) for replies.
+chatgpt/ adds a sign-in to the Responses protocol.
 Other providers go through pydantic-ai: clouds.py connects, and bridge.py makes one try.
 Importing this loads no HTTP library, no image library and no price catalog.
 """

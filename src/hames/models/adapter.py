@@ -14,11 +14,21 @@ import msgspec
 from msgspec.structs import replace
 
 from hames.models.endpoint import Endpoint
+from hames.models.failures import ServerError, explain
 from hames.models.output_cap import default_cap
 from hames.models.quirks import Quirks, SentParts, digest
 from hames.models.reader import Json, Reader
 from hames.models.sampling import Sampling, patched
-from hames.models.types import Assistant, Call, Image, Message, Request, ToolResult, User
+from hames.models.types import (
+    Assistant,
+    Call,
+    Image,
+    Message,
+    ModelError,
+    Request,
+    ToolResult,
+    User,
+)
 
 _CACHED_SESSIONS = 512
 _CACHED_BYTES = 64_000_000
@@ -121,6 +131,9 @@ class Adapter(ABC):
 
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    def explain(self, error: ServerError) -> ModelError:
+        return explain(error, self.endpoint)
 
     def output_cap(
         self, request: Request, cap: int | None, sent: SentParts, least: int = 1

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hames.config import Settings
 from hames.models.adapter import Adapter, Body
 from hames.models.connections import Connections
-from hames.models.failures import ServerError, explain, refusal_reason
+from hames.models.failures import ServerError, refusal_reason
 from hames.models.inline_reasoning import split_reasoning
 from hames.models.pacer import Pacer
 from hames.models.reader import Reader
@@ -64,7 +64,7 @@ class HttpModel:
                 self.on_waste(reader.usage)
             if not isinstance(error, ServerError):
                 raise
-            failure = explain(error, endpoint)
+            failure = adapter.explain(error)
             if failure.kind == "bad_request" and (name := _rejected_field(error, sampling)):
                 raise ModelError(failure.kind, f"{failure} Check extra_body.{name}.") from None
             lesson = (

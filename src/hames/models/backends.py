@@ -10,6 +10,8 @@ from hames.config import Settings
 from hames.models.adapter import Adapter
 from hames.models.anthropic_messages import MessagesAdapter
 from hames.models.attempt import HttpModel
+from hames.models.chatgpt.model import PlanAdapter, PlanModel
+from hames.models.chatgpt.tokens import TokenSource
 from hames.models.clouds import connect
 from hames.models.connections import Connections
 from hames.models.endpoint import Endpoint
@@ -31,8 +33,13 @@ ADAPTERS: dict[str, Callable[[Endpoint], Adapter]] = {
 
 class Backends:
     def __init__(
-        self, env: Mapping[str, str], pacer: Pacer, on_progress: Callable[[str], None]
+        self,
+        env: Mapping[str, str],
+        pacer: Pacer,
+        on_progress: Callable[[str], None],
+        tokens: TokenSource,
     ) -> None:
+        self._tokens = tokens
         self._env, self._pacer, self._on_progress = env, pacer, on_progress
         self._connections = {
             "auto": Connections(env),
@@ -87,12 +94,15 @@ class Backends:
             model = BridgedModel(library, endpoint, settings, on_waste, self._shown_notices)
         else:
             if endpoint not in self._adapters:
-                self._adapters[endpoint] = ADAPTERS[endpoint.protocol](endpoint)
+                make = PlanAdapter if endpoint.signs_in else ADAPTERS[endpoint.protocol]
+                self._adapters[endpoint] = make(endpoint)
             adapter = self._adapters[endpoint]
             connections = self._connections[settings.http_client]
             model = HttpModel(
                 adapter, connections, self._pacer, settings, on_waste, self._shown_notices
             )
+            if isinstance(adapter, PlanAdapter):
+                model = PlanModel(model, adapter, self._tokens)
         return TextMode(model, self._histories, always=not endpoint.takes_tools)
 
     async def _library(self, endpoint: Endpoint) -> Any:

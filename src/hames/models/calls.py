@@ -8,16 +8,18 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hames.config import Home, Price, Settings, UsageError, saved_keys
+from hames.config import Home, Price, Redactor, Settings, UsageError, saved_keys
 from hames.config.log import logger
 from hames.models.attempt import Adjusted
 from hames.models.backends import Backends
 from hames.models.cache_watch import CacheWatch
 from hames.models.catalog import Catalog, Entry, cost
+from hames.models.chatgpt.tokens import TokenSource
 from hames.models.connections import Unreachable
 from hames.models.endpoint import Endpoint, maker, resolve
 from hames.models.limiter import Limiter
@@ -87,7 +89,9 @@ class Models:
         self._functions = functions
         self._home, self._env = home, env
         self._pacer = Pacer()
-        self._backends = Backends(env, self._pacer, on_progress)
+        self.redactors = WeakSet[Redactor]()  # they are told of each refreshed token
+        tokens = TokenSource(home, env, self.redactors)
+        self._backends = Backends(env, self._pacer, on_progress, tokens)
         self._catalog = Catalog(home, env)
         self._health: defaultdict[Endpoint, _Health] = defaultdict(_Health)
         self._limiters: dict[tuple[str, str], Limiter] = {}

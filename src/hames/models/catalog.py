@@ -61,7 +61,8 @@ def cost(usage: Usage, price: Price) -> float:
 
 def known_models(provider: str, preset: Preset) -> dict[str, Entry]:
     """List a provider's models by name. It loads the whole catalog, so hosts must not call it."""
-    found = {} if provider == "prime" else lookup.listing(preset.catalog or provider)
+    is_unlisted = provider == "prime" or preset.signs_in
+    found = {} if is_unlisted else lookup.listing(preset.catalog or provider)
     if provider == "gemini":  # the catalog also lists what only Vertex serves
         found = {name: entry for name, entry in found.items() if name.startswith("gem")}
     if provider == "fireworks":

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit, urlunsplit
 from msgspec import Struct
 
 from hames.config import Settings, UsageError
+from hames.config.credentials import SIGNED_IN
 from hames.models.presets import (
     BRIDGE,
     GENERIC,
@@ -22,6 +23,7 @@ from hames.wire.text import did_you_mean
 
 NO_MODEL = """No model is set and no API key was found. Any one of these gets you going:
   hames login                 save a provider's key
+  hames login chatgpt         use your ChatGPT plan
   export ANTHROPIC_API_KEY=…  or OPENAI_API_KEY, OPENROUTER_API_KEY, … (`hames models` lists them)
   hames -m ollama/NAME        a model that Ollama serves
   hames -m local              download a model and run it here (needs the `local` extra)
@@ -67,6 +69,7 @@ class Endpoint(Struct, frozen=True):
     official: bool = False
     provided: ProviderFunction | None = None  # it answers, in place of a server
     address_variable: str = ""  # the variable that gave `base_url`, if one did
+    signs_in: bool = False  # each call fetches a ChatGPT token, and `key` is empty
 
     @property
     def takes_tools(self) -> bool:
@@ -90,6 +93,8 @@ def find_key(
     name: str, preset: Preset, env: Mapping[str, str], saved: Mapping[str, str]
 ) -> tuple[str, str]:
     """Return a provider's key and its source, or two empty strings."""
+    if preset.signs_in:
+        return (saved[SIGNED_IN], f"`hames login {name}`") if SIGNED_IN in saved else ("", "")
     for variable in key_variables(name, preset) or (["HAMES_API_KEY"] if name in GENERIC else []):
         if key := env.get(variable, "").strip():
             return key, variable
@@ -152,6 +157,21 @@ def resolve(
     stock = PRESETS.get(provider, Preset())
     official = bool(stock.key_variable) and url == stock.base_url
     key, source = find_key(provider, preset, env, saved)
+    if preset.signs_in:
+        if not key:
+            raise MissingKey(f"{provider}/{model} needs a sign-in. Run `hames login {provider}`.")
+        return Endpoint(
+            provider,
+            model,
+            stock.protocol,
+            url,
+            key_source=source,
+            headers=tuple(find_headers(provider, preset, env).items()),
+            context_window=window,
+            catalog=stock.catalog,
+            official=url == stock.base_url,
+            signs_in=True,
+        )
     if shares and (chosen_url or not key) and (given := env.get("HAMES_API_KEY", "").strip()):
         key = given
         source = "HAMES_API_KEY"

@@ -139,7 +139,12 @@ def kind_of(error: ServerError) -> Failure:
     return "bad_request"
 
 
-def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None) -> ModelError:
+def explain(
+    error: ServerError,
+    endpoint: Endpoint,
+    known: Failure | None = None,
+    remedies: Mapping[Failure, str] = {},
+) -> ModelError:
     kind = known or kind_of(error)
     status = error.status
     said = one_line(printable(error.message, endpoint), 600).rstrip(".") or "no message"
@@ -158,6 +163,7 @@ def explain(error: ServerError, endpoint: Endpoint, known: Failure | None = None
         "unknown_model": ("is unknown to its server", "Check the name; see `hames models`."),
         "bad_request": ("refused the request", ""),
     }[kind]
+    remedy = remedies.get(kind, remedy)
     if 300 <= status < 400:
         target = one_line(printable(error.headers.get("location", "?"), endpoint), 200)
         remedy = f"hames follows no redirect (to {target}); correct the base URL."

@@ -10,6 +10,7 @@ from hames.config import Settings
 from hames.config.settings import Protocol
 
 GENERIC: tuple[Protocol, ...] = ("openai-chat", "openai-responses", "anthropic-messages")
+OPENAI_API = "https://api.openai.com/v1"
 BRIDGE: Final = "pydantic-ai"  # in place of a protocol: the `providers` extra does the talking
 AnyProtocol = Protocol | Literal["pydantic-ai"]
 # Chosen for a laptop with 16 GB: 5.7 GB on disk, trained for tool calls, Apache 2.0.
@@ -25,6 +26,7 @@ class Preset(Struct, frozen=True):
     context_window: int | None = None
     headers: dict[str, str] = {}
     own_address: bool = False  # the settings gave `base_url`
+    signs_in: bool = False  # it takes a ChatGPT sign-in, and no key
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +42,7 @@ PRESETS: dict[str, Preset] = {
     "anthropic": Preset(
         "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "claude-opus-5-5", "anthropic-messages"
     ),
-    "openai": Preset(
-        "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6.2-sol", "openai-responses"
-    ),
+    "openai": Preset(OPENAI_API, "OPENAI_API_KEY", "gpt-6.2-sol", "openai-responses"),
     "openrouter": Preset(
         "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "anthropic/claude-opus-5.5"
     ),
@@ -70,6 +70,7 @@ PRESETS: dict[str, Preset] = {
     ),
     "groq": Preset("https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b"),
     "cerebras": Preset("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "gpt-oss-120b"),
+    "chatgpt": Preset(OPENAI_API, "", "gpt-6.2-sol", "openai-responses", "openai", signs_in=True),
     "google": Preset("", "GOOGLE_API_KEY", "gemini-3.8-flash", BRIDGE),
     "vertex": Preset("", "GOOGLE_CLOUD_API_KEY", "gemini-3.8-flash", BRIDGE, "google"),
     "bedrock": Preset(
@@ -88,6 +89,8 @@ def providers(settings: Settings) -> dict[str, Preset]:
     known = dict(PRESETS)
     for name, own in settings.providers.items():
         preset = known.get(name.lower(), Preset())
+        if preset.signs_in and own.base_url:  # the user's own server, which only shares the name
+            preset = Preset()
         known[name.lower()] = Preset(
             own.base_url or preset.base_url,
             own.key_variable or preset.key_variable,
@@ -97,5 +100,6 @@ def providers(settings: Settings) -> dict[str, Preset]:
             own.context_window,
             own.headers,
             bool(own.base_url),
+            preset.signs_in,
         )
     return known

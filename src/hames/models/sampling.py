@@ -27,6 +27,10 @@ def sampling_for(
     lacking = _LACKING.get(endpoint.protocol, lacking)
     given = {name: getattr(settings, name) for name in (*_SAMPLERS, "seed")}
     given = {name: value for name, value in given.items() if value is not None}
+    if endpoint.signs_in:
+        lacking = (*lacking, *_SAMPLERS, "max_output_tokens")
+        if settings.max_output_tokens:
+            given["max_output_tokens"] = settings.max_output_tokens
     # Its fields are one server's own, so a fallback or side model elsewhere does not get them.
     provider = (settings.model or endpoint.provider).strip().partition("/")[0].lower()
     if settings.extra_body and provider == endpoint.provider:

@@ -23,7 +23,7 @@ COMMANDS = {
     "doctor": ("doctor", "what is enforced on this machine, and what needs fixing"),
     "revive": ("hosts", "resume unfinished work, as after a reboot"),
     "shutdown": ("hosts", "end all background hosts"),
-    "login": ("providers", "save a provider's key"),
+    "login": ("providers", "save a provider's key, or sign in with ChatGPT"),
     "logout": ("providers", "forget it"),
     "models": ("providers", "providers and models"),
     "settings": ("settings", "every setting, with its value"),

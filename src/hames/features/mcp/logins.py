@@ -5,16 +5,15 @@ store would not do: a host must find the tokens to redact without the slow impor
 """
 
 import asyncio
-import fcntl
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
-from hames.config import Home, UsageError, make_private, read_small, write_whole
+from hames.config import Home, write_whole
+from hames.config.login_files import locked, read_logins
 
 _VERSION = 1
 
@@ -23,12 +22,12 @@ class _Entry(msgspec.Struct, omit_defaults=True):
     value: str  # JSON, written by the SDK
     expires: float | None = None
 
+    def __post_init__(self) -> None:
+        msgspec.json.decode(self.value, type=dict)
 
-class _Versioned(msgspec.Struct):
+
+class _Saved(msgspec.Struct):
     version: int
-
-
-class _Saved(_Versioned):
     entries: dict[str, _Entry]
 
 
@@ -62,9 +61,7 @@ class Logins:
         return await asyncio.to_thread(self._replace, str(key), expected, entry)
 
     def _replace(self, key: str, expected: str | None, entry: _Entry | None) -> bool:
-        folder = os.open(make_private(self.path.parent), os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)  # not the file, which each write replaces
+        with locked(self.path):
             entries = self._read()
             old = entries.pop(key, None)
             if (old and old.value) != expected:
@@ -73,24 +70,10 @@ class Logins:
                 entries[key] = entry
             write_whole(self.path, msgspec.json.encode(_Saved(_VERSION, entries)))
             return True
-        finally:
-            os.close(folder)
 
     def _read(self) -> dict[str, _Entry]:
-        if not (content := read_small(self.path)):
-            return {}
-        try:
-            if (version := msgspec.json.decode(content, type=_Versioned).version) > _VERSION:
-                raise UsageError(
-                    f"{self.path} has format version {version}. Upgrade hames to read it."
-                )
-            entries = msgspec.json.decode(content, type=_Saved).entries
-            for entry in entries.values():
-                msgspec.json.decode(entry.value, type=dict)
-        except msgspec.DecodeError as error:
-            raise UsageError(
-                f"{self.path} is damaged ({error}). Delete it and run `hames mcp login`."
-            ) from None
+        saved = read_logins(self.path, _Saved, _VERSION, "hames mcp login")
+        entries = saved.entries if saved else {}
         now = time.time()
         return {key: each for key, each in entries.items() if (each.expires or now) >= now}
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from hames.agent import Attachment, Opening, open_tree
-from hames.config import Home, Provider, Settings, saved_keys
+from hames.config import Home, Provider, Settings, saved_secrets
 from hames.features.extensions.guarding import Failures
 from hames.harness import install
 from hames.host import Client, Embedded
@@ -39,7 +39,7 @@ class SharedModels(Models):
     ) -> None:
         super().__init__(home, env, lambda _: None, functions)
         self.providers = msgspec.convert(providers, dict[str, Provider])
-        self.secrets = list(saved_keys(home).values())
+        self.secrets = saved_secrets(home)
 
     def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
         return super().resolve(msgspec.structs.replace(settings, providers=self.providers), name)
@@ -94,6 +94,7 @@ async def attempt(
     async with Client(Embedded(tree)) as client:
         tree.models = models
         tree.redactor.add(models.secrets)
+        models.redactors.add(tree.redactor)
         for name, function in functions.items():
             tree.hooks.function(function, name)
             tree.hooks.functions[name].__doc__ = function.__doc__  # it shows the use already

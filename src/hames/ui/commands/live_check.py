@@ -243,7 +243,7 @@ def _describe(endpoint: Endpoint) -> str:
     if endpoint.base_url:
         source = f" (from {endpoint.address_variable})" if endpoint.address_variable else ""
         parts.append(f"{endpoint.protocol} at {shown_address(endpoint.base_url)}{source}")
-    if endpoint.key:
+    if endpoint.key or endpoint.signs_in:
         parts.append(f"key from {endpoint.key_source}")
     return ", ".join(parts)
 

@@ -1,4 +1,4 @@
-"""`hames login`, `hames logout` and `hames models`. None of them uses the network."""
+"""`hames login`, `hames logout` and `hames models`. Only a ChatGPT sign-in uses the network."""
 
 import getpass
 import os
@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from hames.config import HamesError, Home, Settings, UsageError, load_settings, save_key, saved_keys
-from hames.config.credentials import pasted_key
+from hames.config.credentials import SIGNED_IN, pasted_key
 from hames.models import (
     GENERIC,
     NO_MODEL,
+    Preset,
     check_key,
     default_model,
     find_key,
@@ -32,9 +33,14 @@ def login(argv: list[str]) -> int:
     parser = Parser(
         prog="hames login",
         description="Save a provider's API key in a file that only you can read. "
-        "The key is asked for on a terminal, and otherwise read from stdin.",
+        "The key is asked for on a terminal, and otherwise read from stdin. "
+        "`hames login chatgpt` signs in with a browser instead, to use your ChatGPT plan.",
     )
     parser.add_argument("provider", nargs="?", metavar="PROVIDER")
+    parser.add_argument(
+        "--no-browser", action="store_true", help="chatgpt: use a browser on another device"
+    )
+    parser.add_argument("--account", metavar="LABEL", help="chatgpt: your name for an account")
     given, extra = parser.parse_known_args(argv)
     if extra:  # not echoed: it may be the key
         raise UsageError("hames login takes only a provider. Type or pipe the key in.")
@@ -51,35 +57,55 @@ def login(argv: list[str]) -> int:
             f"That is not a provider with a key.{did_you_mean(name, list(known))} "
             f"Choose from {', '.join(known)}."
         )
-    variable = known[name].key_variable or ("HAMES_API_KEY" if name in GENERIC else "")
-    key = _read_key(name, variable)
-    _save(home, name, key)
-    print(f"Saved the key for {name}.")
-    other, source = find_key(name, known[name], os.environ, {})
-    if other not in ("", key):
-        print(f"{source} is set to another key, which is used while it is set.")
-    url, source = find_address(name, known[name], os.environ)
-    if source:
-        print(f"While {source} is set, the key goes to {shown_address(url)}.")
+    if known[name].signs_in:
+        from hames.ui.commands import chatgpt_login
+
+        chatgpt_login.login(home, given.account, given.no_browser)
+    elif given.account or given.no_browser:
+        raise UsageError("--account and --no-browser are only for `hames login chatgpt`.")
+    else:
+        _log_in_with_key(home, name, known[name])
     if default := default_model(settings, os.environ, saved_keys(home)):
         print(f"The default model is {default}.")
     return 0
 
 
+def _log_in_with_key(home: Home, name: str, preset: Preset) -> None:
+    variable = preset.key_variable or ("HAMES_API_KEY" if name in GENERIC else "")
+    key = _read_key(name, variable)
+    _save(home, name, key)
+    print(f"Saved the key for {name}.")
+    other, source = find_key(name, preset, os.environ, {})
+    if other not in ("", key):
+        print(f"{source} is set to another key, which is used while it is set.")
+    url, source = find_address(name, preset, os.environ)
+    if source:
+        print(f"While {source} is set, the key goes to {shown_address(url)}.")
+
+
 def logout(argv: list[str]) -> int:
-    parser = Parser(prog="hames logout", description="Forget a saved API key.")
+    parser = Parser(
+        prog="hames logout", description="Forget a saved API key, or sign out of ChatGPT."
+    )
     parser.add_argument("provider", nargs="?", metavar="PROVIDER", help="if several are saved")
     parser.add_argument("--all", action="store_true", help="forget every saved key")
     given = parser.parse_args(argv)
     home, settings = _load()
-    saved = list(saved_keys(home))
+    keys = saved_keys(home)
+    saved = list(dict.fromkeys("chatgpt" if name == SIGNED_IN else name for name in keys))
     names = [given.provider.strip().lower()] if given.provider else saved
     if len(names) > 1 and not given.all:
         raise UsageError(f"Keys are saved for {', '.join(saved)}. Name one, or pass --all.")
     if given.provider and names[0] not in saved:
         others = f"There are keys for {', '.join(saved)}." if saved else "There are none at all."
         raise UsageError(f"No key is saved for {names[0]!r}. {others}")
+    if SIGNED_IN in keys and "chatgpt" in names:
+        from hames.ui.commands import chatgpt_login
+
+        chatgpt_login.logout(home)
     for name in names:
+        if name not in keys:
+            continue
         _save(home, name, None)
         print(f"Forgot the key for {name}.")
         preset = providers(settings).get(name)
@@ -158,6 +184,7 @@ def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]
                 "base_url": (shown_address(url) if variable else url) or None,
                 "base_url_variable": variable or None,
                 "key_variable": preset.key_variable or None,
+                "signs_in": preset.signs_in,
                 "has_key": bool(source),
                 "key_source": "login" if source.startswith("`") else source or None,
                 "default_model": preset.default_model or None,
@@ -184,6 +211,8 @@ def _overview(listing: dict[str, Any]) -> None:
     for provider in listing["providers"]:
         name, variable = provider["name"], provider["key_variable"]
         key = f"no ({variable})" if variable else "not needed"
+        if provider["signs_in"]:
+            key = f"no (hames login {name})"
         model = by_name.get(f"{name}/{provider['default_model']}")
         rows.append(
             [

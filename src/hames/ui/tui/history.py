@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 
 from hames.base import jsonl
-from hames.config import Home, Redactor, UsageError, saved_keys, write_whole
+from hames.config import Home, Redactor, UsageError, saved_secrets, write_whole
 
 _HISTORY_BYTES = 1_000_000
 
@@ -44,7 +44,7 @@ class History:
         self._back = 0
         with contextlib.suppress(OSError, UsageError):  # failing to save must not lose the prompt
             text = "/login" if text.lower().startswith("/login") else text
-            text = Redactor([*self._secrets, *saved_keys(self._home).values()]).text(text)
+            text = Redactor([*self._secrets, *saved_secrets(self._home)]).text(text)
             if jsonl.append(self._path, _SavedPrompt(1, text)) > _HISTORY_BYTES:
                 newer = self._path.read_bytes()[-_HISTORY_BYTES // 2 :]
                 write_whole(self._path, newer.partition(b"\n")[2])

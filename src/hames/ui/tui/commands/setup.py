@@ -43,6 +43,7 @@ from hames.wire.text import did_you_mean
 _ANY_KEY = "HAMES_API_KEY"  # for a server that has no variable of its own
 _FIRST = ("anthropic", "openai", "openrouter", "ollama", "local", "openai-chat")
 _KEYLESS = {
+    "chatgpt": "your ChatGPT plan, after `hames login chatgpt`",
     "local": "download a model and run it on this machine",
     "ollama": "a model that your Ollama serves",
     "openai-chat": "a server of your own: vLLM, llama.cpp, …",
@@ -265,7 +266,9 @@ def _models(link: Link, settings: Settings) -> list[Row]:
     now = link.model_now
     rows = {now: Row(now, [styled(now)], [styled("now", DIM)])} if now else {}
     for provider, preset in providers(settings).items():
-        if preset.key_variable and find_key(provider, preset, link.env, saved)[0]:
+        if (preset.key_variable or preset.signs_in) and find_key(provider, preset, link.env, saved)[
+            0
+        ]:
             entries = known_models(provider, preset)
             for name in sorted(entries, key=lambda n: (n == preset.default_model, n), reverse=True):
                 window = entries[name].window
