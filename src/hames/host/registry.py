@@ -9,7 +9,6 @@ from hames.features import (
     autonomy,
     coaching,
     compaction,
-    extensions,
     family,
     git_watch,
     instructions,
@@ -45,5 +44,7 @@ def built_in() -> Hames:
 def with_extensions(home: Home, env: Mapping[str, str], cwd: Path, settings: Settings) -> Hames:
     hames = built_in()
     if settings.extensions:
+        from hames.features import extensions
+
         extensions.load(hames, home, env, cwd, settings)
     return hames

@@ -1,6 +1,5 @@
 """Watching git's hooks and settings, which run outside any sandbox when the user next calls git."""
 
-import difflib
 import glob
 import hashlib
 import os
@@ -82,6 +81,8 @@ class GitWatch:
 
 
 def _diff(old: _Version, new: _Version) -> str:
+    import difflib
+
     before, after = (each.start.decode(errors="replace").splitlines() for each in (old, new))
     lines = list(difflib.unified_diff(before, after, n=0, lineterm=""))[2:]
     return "\n".join(line for line in lines if not line.startswith("@@"))
