@@ -38,8 +38,9 @@ def test_a_socket_fits_under_tmpdir(machine, mode):
     with tempfile.TemporaryDirectory(prefix="a-usual-data-folder-", dir="/tmp") as home:
         machine.home = Home(Path(home), Path(home))
         machine.scratch = Path(home, "sessions/0123456789ab/scratch/0123456789ab")
-        script = "python -c 'import multiprocessing as m; m.Manager().dict()'"
-        machine.works(script, machine.policy(mode))
+        machine.scratch.mkdir(parents=True)
+        script = "python -c 'import multiprocessing as m; print(m.Manager().address)'"
+        assert machine.works(script, machine.policy(mode)).startswith(home)
 
 
 def test_git_switches_the_whole_repository_from_a_subfolder(machine):

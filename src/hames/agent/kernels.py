@@ -11,6 +11,7 @@ from typing import Any
 from hames.agent import bounds, packages
 from hames.agent.prompt_style import style_of
 from hames.agent.session import Session, Tree
+from hames.config import UsageError
 from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import Kernel, KernelError
@@ -196,6 +197,8 @@ async def _serve(session: Session, op: str, args: dict[str, Any]) -> Any:
     try:
         bounds.check({"op": op} | args)
         return await session.tree.hooks.requests.call(session, op, args)
+    except UsageError as error:  # the kernel knows this class by name, and none of its subclasses
+        raise UsageError(str(error)) from None
     except JournalError as error:
         session.tree.halt_all(error)
         raise
