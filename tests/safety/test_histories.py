@@ -16,7 +16,7 @@ from support.forked import Forked, forker
 from support.server import Server, cell
 from support.world import UNWATCHED, is_running, until
 
-QUICK = 3
+QUICK = 1
 MOST = int(os.environ.get("HAMES_TEST_HISTORIES", "40"))
 PROTECTED = ("tests/a", "tests/b", "tests/deep/c", "tests/d", "tests/deep/e")
 # The agent never writes these, so only hames could change them.
@@ -185,8 +185,9 @@ class History:
                 user.shutdown()
 
 
-# In 65 the user adds a file during an unwatched cell, and the next cell overwrites it.
-@pytest.mark.parametrize("seed", [*range(QUICK - 1), 65])
+# In 65 the user adds a file during an unwatched cell, and the next cell overwrites it. In 514 the
+# user edits a file during a cell whose write to it is refused.
+@pytest.mark.parametrize("seed", [*range(QUICK), 65, 514])
 def test_no_byte_of_the_users_is_lost(world, seed):
     History(world, seed).play()
 
@@ -199,7 +200,7 @@ def warm():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="the forker needs Linux")
-@pytest.mark.parametrize("seed", range(QUICK - 1, MOST))
+@pytest.mark.parametrize("seed", range(QUICK, MOST))
 def test_nor_in_many_more_histories(world, warm, seed):
     def start(*args, cwd=world.project):
         world.started.append(Forked(warm, args, world.env, cwd))

@@ -209,6 +209,8 @@ class Guard:
                 by = writers.get(path) or _author_of(status, author, unseen_since)
                 by = by if was_covered(path) else "user"
                 known = path in record.users
+                if entry and by in ("user", "unknown") and entry != record.users.get(path):
+                    entry = self._stored(store, path, status, entry)
                 if self._judge(path, entry, status, by, review, at_rest):
                     to_undo.append(Change(path, _kind(record.users.get(path), entry)))
                 elif path in record.users and not known:
@@ -327,6 +329,15 @@ class Guard:
         if time.time_ns() - status.st_ctime_ns > tick:
             self._seen[path] = stamp, entry
         return entry
+
+    def _stored(
+        self, store: Store, path: str, status: os.stat_result | None, entry: Entry
+    ) -> Entry | None:
+        """Store a version that may become the user's. After a refused write it was only hashed."""
+        is_agents = self._record.agents.get(path, b"") in (None, entry.content)
+        if is_agents or (entry.content != _UNREAD and store.has(entry.content)):
+            return entry
+        return self._observe(store, path, status, fresh=True, keep=True)
 
     def _take_writes(self, store: Store, report: Report, review: Review) -> dict[str, Author]:
         """Process the write log up to the report. Return who has written each path."""
