@@ -181,3 +181,12 @@ def test_doubtful_globs(project, armed):
 def test_a_glob_outside_the_workspace_is_refused(project, glob):
     with pytest.raises(UsageError, match="not in the workspace"):
         ProtectedPaths(project.root, [glob])
+
+
+@pytest.mark.parametrize("path", ["tests/test_a.py", "tests/test_new.py"])
+def test_a_doubtful_version_is_kept_when_another_replaces_it(project, armed, path):
+    guard = armed("tests/**")
+    project.write({path: "perhaps the user's"})
+    review(guard, "unknown")
+    (project / path).unlink()
+    assert (review(guard, "unknown").earlier / path).read_text() == "perhaps the user's"

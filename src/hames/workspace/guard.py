@@ -51,6 +51,7 @@ class Review:
     rebuilt: list[str] = field(default_factory=list)  # outputs that the agent wrote
     adopted: list[Change] = field(default_factory=list)  # the user's changes
     doubted: list[Change] = field(default_factory=list)
+    replaced: dict[str, Entry] = field(default_factory=dict)  # what doubted files held before
     earlier: Path | None = None  # the folder with the earlier versions of doubted files
     copies: Path | None = None  # where files are copied that are only presumed to be the agent's
     problem: str = ""  # why something could not be moved or copied
@@ -445,6 +446,8 @@ class Guard:
     ) -> None:
         record = self._record
         users = self._record.users.get(path)
+        if users:
+            review.replaced[path] = users
         if users and path not in record.doubtful:
             record.trusted[path] = users
         record.doubtful[path] = status.st_ctime_ns if status else 0
@@ -501,14 +504,13 @@ class Guard:
                 review.problem = review.problem or str(error)
 
     def _keep_earlier_versions(self, store: Store, review: Review) -> None:
-        """Copy out the trusted versions of doubted files, which may be the user's only copies."""
-        trusted = self._record.trusted
-        if paths := [change.path for change in review.doubted if change.path in trusted]:
+        """Copy out the earlier versions of doubted files, which may be the user's only copies."""
+        if review.replaced:
             try:
                 with explained("copy the earlier versions of protected files"):
                     copies = SafeFolder(move_aside(self._workspace, (), self._kept))
-                    for path in paths:
-                        copies.put(path, trusted[path].mode, store.chunks(trusted[path].content))
+                    for path, entry in review.replaced.items():
+                        copies.put(path, entry.mode, store.chunks(entry.content))
                 review.earlier = copies.root
             except HamesError as error:
                 review.problem = review.problem or str(error)
