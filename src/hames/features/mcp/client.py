@@ -12,20 +12,32 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
-from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
-from mcp.client.oauth import OAuthError
+from mcp import MCPError, types
 from mcp.shared.dispatcher import ProgressFnT
 
 from hames.config import HamesError
-from hames.features.mcp import oauth, transport
+from hames.features.mcp import sdk_version, transport
 from hames.features.mcp.failures import UNKNOWN, Disconnected, SessionLost, cause_of
 from hames.features.mcp.logins import Logins
 from hames.harness.mcp_servers import Config
 from hames.version import __version__
 from hames.wire.text import one_line
+
+if TYPE_CHECKING or not sdk_version.IS_OLD:
+    from mcp import Client, ConnectionClosedError, SessionNotFoundError
+    from mcp.client.oauth import OAuthError
+
+    from hames.features.mcp import oauth
+else:
+    from hames.features.mcp.old_sdk import (
+        Client,
+        ConnectionClosedError,
+        OAuthError,
+        SessionNotFoundError,
+    )
 
 _MOST_PAGES = 100
 _AS_SENT = "hames/as-sent"  # the key in `_meta` that carries an answer past the SDK's checks
@@ -59,9 +71,9 @@ def connect(
     if channel:
         streams = transport.stdio(channel, on_closed)
     elif config.type == "sse":
-        streams = transport.sse(config, oauth.auth_if_usable(config, logins), timeout, on_closed)
+        streams = transport.sse(config, _auth(config, logins), timeout, on_closed)
     else:
-        streams = transport.http(config, oauth.auth_if_usable(config, logins), timeout)
+        streams = transport.http(config, _auth(config, logins), timeout)
     return Client(
         streams,
         client_info=types.Implementation(name="hames", version=__version__),
@@ -69,6 +81,10 @@ def connect(
         middleware=[_keep_as_sent],
         validate_tool_results=False,
     )
+
+
+def _auth(config: Config, logins: Logins) -> httpx2.Auth | None:
+    return None if sdk_version.IS_OLD else oauth.auth_if_usable(config, logins)
 
 
 async def roots_changed(client: Client) -> None:

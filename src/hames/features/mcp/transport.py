@@ -6,6 +6,7 @@ host were killed.
 
 import asyncio
 import contextlib
+import inspect
 import json
 import re
 import socket
@@ -25,6 +26,8 @@ from hames.harness.mcp_servers import Config
 from hames.wire.text import clip, one_line
 
 OnClosed = Callable[[str], None]  # gets the reason
+
+SESSION_GONE = "the session is gone (HTTP 404)"  # older SDKs pass on no status, only this text
 
 _MESSAGE_LIMIT = 32_000_000
 _TOO_LARGE = "it sent a message over the limit of 32 MB"
@@ -71,14 +74,14 @@ async def stdio(channel: socket.socket, on_closed: OnClosed) -> AsyncIterator[An
 @contextlib.asynccontextmanager
 async def http(config: Config, auth: httpx2.Auth | None, timeout: float) -> AsyncIterator[Any]:
     limits = httpx2.Timeout(timeout, read=None)
+    options = _known_options(
+        streamable_http_client,
+        max_sse_event_size=_MESSAGE_LIMIT,
+        keep_open_on_network_error=True,  # one broken call must not end the others
+    )
     async with (
         _HttpClient(_as_rpc_error, headers=config.headers, auth=auth, timeout=limits) as client,
-        streamable_http_client(
-            config.url,
-            http_client=client,
-            max_sse_event_size=_MESSAGE_LIMIT,
-            keep_open_on_network_error=True,  # one broken call must not end the others
-        ) as streams,
+        streamable_http_client(config.url, http_client=client, **options) as streams,
     ):
         yield streams
 
@@ -103,11 +106,17 @@ async def sse(
             sse_read_timeout=86400,
             httpx_client_factory=make_client,
             auth=auth,
-            max_sse_event_size=_MESSAGE_LIMIT,
+            **_known_options(sse_client, max_sse_event_size=_MESSAGE_LIMIT),
         ) as (messages, outgoing),
         _watched(messages, on_closed) as incoming,
     ):
         yield incoming, outgoing
+
+
+def _known_options(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """Leave out the options that an older SDK lacks."""
+    known = inspect.signature(function).parameters
+    return {name: value for name, value in options.items() if name in known}
 
 
 @contextlib.asynccontextmanager
@@ -209,8 +218,9 @@ def _as_rpc_error(response: httpx2.Response, body: bytes) -> httpx2.Response:
                 answer["error"] = error
     error = answer["error"]
     says_no_session = error["code"] != INVALID_PARAMS and _NO_SESSION.search(error["message"])
-    if status in (400, 410) and MCP_SESSION_ID in request.headers and says_no_session:
-        status = 404
+    gone = status == 404 or (status in (400, 410) and says_no_session)
+    if gone and MCP_SESSION_ID in request.headers:
+        status, answer = 404, _rpc_error(None, SESSION_GONE)
     return httpx2.Response(status, json=answer, request=request)
 
 

@@ -131,12 +131,16 @@ def _login(home: Home, cwd: Path, args: Args) -> None:
         raise UsageError(
             f'{args.name!r} has credentials of its own, or "oauth": false. Add it again without.'
         )
+    from hames.features.mcp import sdk_version
+
+    sdk_version.require_oauth()
     from hames.ui.commands import mcp_login  # it imports the SDK, which is slow
 
     mcp_login.login(home, args.name, _expanded(server, cwd), args.scopes.split(), args.no_browser)
 
 
 def _logout(home: Home, cwd: Path, args: Args) -> None:
+    from hames.features.mcp import sdk_version
     from hames.features.mcp.logins import Logins
 
     by_url = "://" in args.name
@@ -144,6 +148,7 @@ def _logout(home: Home, cwd: Path, args: Args) -> None:
     if given.url not in Logins(home).urls():
         print(escape_controls(f"You are not signed in to {args.name}."))
         return
+    sdk_version.require_oauth()
     from hames.ui.commands import mcp_login
 
     mcp_login.logout(home, args.name, given)
