@@ -4,9 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.server import Server
 
 
+@pytest.mark.unforked
 def test_without_a_model_it_replays_and_says_so(world):
     ran = world.hames("demo", "--mode", "json", env={"TMPDIR": str(world.folder)})
     assert ran.code == 0

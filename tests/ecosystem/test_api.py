@@ -105,6 +105,7 @@ def test_values_functions_hooks_and_a_typed_answer(world):
     assert list(world.home.glob("cache/input-*")) == []
 
 
+@pytest.mark.unforked
 def test_a_conversation_streams_is_cancelled_and_resumes(world):
     busy = "n = len(context)\nPath('up').touch()\nawait asyncio.sleep(600)"
     forged = (
@@ -214,6 +215,7 @@ def test_a_hook_that_closes_its_session_gets_an_error_and_no_deadlock(world):
         asyncio.run(main(server))
 
 
+@pytest.mark.unforked
 def test_wrong_arguments_are_named_and_cost_nothing(world):
     async def main(server):
         for wrong, words in [

@@ -119,6 +119,7 @@ async def test_the_stamp_moves_with_the_trees_that_were_not_joined(world):
 
 
 @pytest.mark.slow
+@pytest.mark.unforked
 @piloted
 async def test_a_decision_is_carried_through_when_the_client_leaves(world):
     store = Harness(Home.find(world.env), world.project, env=world.env)

@@ -152,6 +152,7 @@ def test_a_server_that_silently_caps_its_input_is_named(world):
     assert "small context window" in notice["text"]
 
 
+@pytest.mark.unforked
 def test_no_key_reaches_a_cell_a_journal_or_a_request(world):
     world.write(".env", f"KEY={KEY}")
     world.hames("login", "groq", input="gsk-saved-0123456789")

@@ -5,6 +5,7 @@ save time, the command is forked from a process that has imported it.
 """
 
 import contextlib
+import functools
 import os
 import random
 import socketserver
@@ -12,7 +13,6 @@ import threading
 
 import psutil
 import pytest
-from support.forked import Forked, forker
 from support.server import Server, cell
 from support.world import UNWATCHED, is_running, until
 
@@ -192,19 +192,8 @@ def test_no_byte_of_the_users_is_lost(world, seed):
     History(world, seed).play()
 
 
-@pytest.fixture(scope="module")
-def warm():
-    with forker() as process:
-        yield process
-
-
 @pytest.mark.slow
-@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="the forker needs Linux")
 @pytest.mark.parametrize("seed", range(QUICK, MOST))
-def test_nor_in_many_more_histories(world, warm, seed):
-    def start(*args, cwd=world.project):
-        world.started.append(Forked(warm, args, world.env, cwd))
-        return world.started[-1]
-
-    world.start = start
+def test_nor_in_many_more_histories(world, seed):
+    world.start = functools.partial(world.start, forks={"command"})
     History(world, seed).play()

@@ -13,6 +13,7 @@ strict = pytest.param(
 
 
 @pytest.mark.parametrize("mode", ["workspace", "read-only", strict, "off"])
+@pytest.mark.unforked
 def test_what_a_cell_can_reach(world, mode):
     world.cells("1")
     (other,) = world.journals()

@@ -7,6 +7,7 @@ import os
 import signal
 
 import psutil
+from support import forked
 from support.server import cell
 from support.world import is_running, until
 
@@ -20,6 +21,7 @@ from hames.journal import catalog
 class Hosts:
     def __init__(self, world):
         self.world, self.home = world, Home.find(world.env)
+        forked.allow(forked.allowed - {"fork-server"})  # so that kernels descend from their host
 
     def detach(self, server, *args, prompt="Do the task.", **options):
         ran = self.world.hames("--detach", *self.world.flags(server), *args, prompt, **options)

@@ -6,12 +6,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
+from support import forked
 from support.server import Server, cell
 
-HAMES = str(Path(sys.executable).parent / "hames")
+HAMES = forked.HAMES
 # No write filter watches a kernel behind a wrapper, as none does on macOS.
 UNWATCHED = ("--set", 'kernel_command=["env"]', "--set", f"kernel_python={sys.executable}")
 _KEPT = ("PATH", "LANG", "LC_", "SSL_", "PIP_", "UV_", "REQUESTS_CA", "CURL_CA", "HF_HUB_")
@@ -30,6 +30,14 @@ def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
+        return False
+
+
+def _has_left_its_leader(pid):
+    """A background process is the fork of a session leader, which ends at once."""
+    try:
+        return os.getsid(pid) != pid
+    except ProcessLookupError:
         return False
 
 
@@ -69,10 +77,12 @@ class World:
             self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.com"}
         self.started = []
 
-    def start(self, *args, env=None, **options):
+    def start(self, *args, env=None, forks=frozenset(), **options):
+        """A real child of this process, unless `forks` has programs that may be forked."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen(
+        process = forked.Popen(
             [HAMES, *map(str, args)],
+            forks=forks,
             env=self.env | (env or {}),
             **({"cwd": self.project} | pipes | options),
         )
@@ -89,7 +99,7 @@ class World:
     def hames(self, *args, input=None, **options):
         options |= {"stdin": subprocess.PIPE} if input is not None else {}
         data = input.encode() if isinstance(input, str) else input
-        return self.finish(self.start(*args, **options), data)
+        return self.finish(self.start(*args, forks=forked.ALL, **options), data)
 
     def flags(self, server, protocol="openai-chat"):
         return ["-m", f"{protocol}/m", "--base-url", server.url]
@@ -138,7 +148,7 @@ class World:
         found = [
             p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[-2:] == label
         ]
-        return [p for p in found if is_running(p.pid) and p.ppid() != os.getpid()]
+        return [p for p in found if is_running(p.pid) and _has_left_its_leader(p.pid)]
 
     def close(self):
         for process in self.started:
