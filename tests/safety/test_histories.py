@@ -46,6 +46,7 @@ class History:
         self.mine = {}  # the user's last bytes, by path
         self.may_be_kept = set()  # paths that hames could have moved aside since
         self.agent_wrote = set()  # in the cell under way
+        self.git_wrote = set()  # the agent's own files, which `git checkout` writes anew
         self.host, self.turns = None, 0
         self.lock = threading.Lock()
         for path in (*PROTECTED[:3], NOTES[0]):
@@ -76,7 +77,7 @@ class History:
             self.mine.pop(path, None)
         else:
             self.user_writes(path)
-        if during and (path in NOTES or not self.watched):
+        if during and (path in NOTES or path in self.git_wrote or not self.watched):
             self.may_be_kept.add(path)  # taken for the agent's, as the manual says
 
     def interrupt(self, during):
@@ -100,7 +101,7 @@ class History:
 
     def reply(self, seen):
         with self.lock:
-            self.agent_wrote = set()
+            self.agent_wrote, self.git_wrote = set(), set()
             if seen.purpose != "turn" or self.turns <= 0:
                 return "done"
             self.turns -= 1
@@ -112,6 +113,7 @@ class History:
             edit = self.random.choice(AGENT_EDITS)
             command = edit.format(path=path, n=self.note(f"the agent runs {edit} on {path}"))
             self.agent_wrote = {path} if "{path}" in edit else set()
+            self.git_wrote = set(PROTECTED) - self.mine.keys() if "git" in edit else set()
             if not self.watched or "1<>" in edit:  # if it is cut off, hames keeps a copy
                 self.may_be_kept |= set(PROTECTED) if "{path}" not in edit else {path}
                 self.agent_wrote |= set(PROTECTED) if "{path}" not in edit else set()
@@ -129,7 +131,7 @@ class History:
         ran = self.world.finish(self.host)
         assert ran.code in (0, 3, 130, -9, -15), ran.err
         until(lambda: not any(is_running(process.pid) for process in self.doomed))
-        self.agent_wrote = set()
+        self.agent_wrote, self.git_wrote = set(), set()
         if ran.code < 0 and self.may_be_kept:
             # What a killed agent overwrote is in the guard's store, until a host copies it out.
             assert self.world.hames("rename", "s", "s").code == 0
