@@ -39,3 +39,12 @@ def world(tmp_path):
     made = World(tmp_path.resolve())
     yield made
     made.close()
+
+
+@pytest.fixture
+def hosts(world):
+    from support.hosts import Hosts
+
+    made = Hosts(world)
+    yield made
+    made.close()

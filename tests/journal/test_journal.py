@@ -153,7 +153,7 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(world):
     with Server(["done"]) as server:
         session = world.run(server).result["session"]
         (path,) = world.journals()
-        newer = path.read_bytes().replace(b'"version":1,', b'"version":99,', 1) + b"half a line"
+        newer = path.read_bytes().replace(b'"version":2,', b'"version":99,', 1) + b"half a line"
         path.write_bytes(newer)
         ran = world.run(server, "-r", session)
     assert ran.code == 1

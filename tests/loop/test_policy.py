@@ -65,6 +65,8 @@ STEPS = {
     "a child holds the end up": (ANSWERED, {"children": 1}, "wait"),
     "a job holds the end up": ([*ANSWERED, e.JobStarted(1, "make")], {}, "wait"),
     "a server does not": ([*ANSWERED, e.JobStarted(1, "serve", wakes=False)], {}, "finish"),
+    "an open question holds the next turn up": (RAN, {"asking": True}, "wait"),
+    "and the end": (ANSWERED, {"asking": True}, "wait"),
     "an ended run rests": (DONE, {"children": 1}, "rest"),
     "an answer waits for its siblings'": ([*ANSWERED, FRESH_ANSWER], {"children": 1}, "wait 1007"),
     "but not for long": ([*ANSWERED, OLD_ANSWER], {"children": 1}, "deliver a"),
@@ -105,7 +107,9 @@ STEPS = {
 @pytest.mark.parametrize(("events", "given", "expected"), STEPS.values(), ids=STEPS)
 def test_the_next_step(events, given, expected):
     given = dict(given)
-    facts = Facts(NOW, WINDOW, given.pop("children", 0), given.pop("asked", True))
+    facts = Facts(
+        NOW, WINDOW, given.pop("children", 0), given.pop("asked", True), given.pop("asking", False)
+    )
     step = policy.next_step(*state_after(events), Settings(**given), facts)
     until = [f"{step.until:g}"] if step.until else []
     assert " ".join([step.action, *(each.id for each in step.messages), *until]) == expected

@@ -46,6 +46,16 @@ class Hosts:
     def events(self, session, kind):
         return [event for event in self.world.journal(session) if event["type"] == kind]
 
+    def question(self, root):
+        """Waits for the tree's one open question."""
+        (question,) = until(lambda: self.row(root).questions)
+        return question
+
+    def outputs(self, root):
+        """Waits for the root's run to end, and returns what its cells gave the model."""
+        until(lambda: self.row(root).status not in ("working", "asking", "unfinished"))
+        return [event["text"] for event in self.events(root, "output")]
+
     def pid(self, name):
         """Of a root's host, or of "keeper"; None if there is none."""
         registration = registration_of(self.home, name)

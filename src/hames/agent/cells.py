@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from hames.agent import cuts, kernels
+from hames.agent import cuts, kernels, sandboxes
 from hames.agent.gist import gist_of
 from hames.agent.hooks import FinishedCell, texts
 from hames.agent.session import Session
@@ -51,6 +51,7 @@ async def run_call(session: Session, call: Call) -> None:
 async def _run(session: Session, call: Call, code: str) -> None:
     tree = session.tree
     number = session.state.cells + 1
+    await sandboxes.before_cell(session)
     kernel = await kernels.ensure(session)
     spool = tree.folder.output(session.id, number)
     show = partial(session.show, "output")

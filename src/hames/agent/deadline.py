@@ -8,13 +8,15 @@ from hames.agent.session import Hames, Session, Tree
 from hames.journal import Event
 from hames.journal import events as e
 
+_MOVES_THE_DEADLINE = (e.Delivered, e.Resumed, e.Configured, e.Question, e.QuestionClosed)
+
 
 def setup(hames: Hames) -> None:
     hames.on_recover(lambda tree: tree.part(_Deadline).restart())
 
     @hames.on_event
     def follow(session: Session, event: Event) -> None:
-        if isinstance(event, e.Delivered | e.Resumed | e.Configured) and not session.parent:
+        if isinstance(event, _MOVES_THE_DEADLINE) and not session.parent:
             session.tree.part(_Deadline).restart()
 
 
@@ -27,7 +29,8 @@ class _Deadline:
         tree = self._tree
         if self._timer:
             self._timer.cancel()
-        if (limit := tree.settings.max_time) and tree.root.state.active and not tree.closing:
+        counts = tree.root.state.active and not (tree.root.state.questions or tree.closing)
+        if (limit := tree.settings.max_time) and counts:
             waiting = self._end_after(limit - tree.root.state.seconds, limit)
             self._timer = tree.tasks.start(waiting, keeps_busy=False)
 

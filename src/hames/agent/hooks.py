@@ -25,8 +25,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # What is about to write to the workspace on an agent's behalf. A `trusted_tool` and a `merge`
-# write from outside the sandbox. During a `wait` for other agents, a cell writes nothing.
-Work = Literal["cell", "gates", "tool", "trusted_tool", "merge", "wait"]
+# write from outside the sandbox. While it `wait`s for other agents or `ask`s the user, a cell
+# writes nothing.
+Work = Literal["cell", "gates", "tool", "trusted_tool", "merge", "wait", "ask"]
 Texts = str | Sequence[str] | None
 
 

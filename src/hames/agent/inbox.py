@@ -46,7 +46,7 @@ async def wait(session: Session, until: float | None) -> None:
     session.runner.give_slot()
     jobs = [job for job in session.state.jobs.values() if job.wakes]
     reminder = None
-    if jobs and until is None:
+    if jobs and until is None and not session.questions:
         # The wait doubles with the job's age, so a long one costs few turns.
         age = session.state.updated - min(job.time for job in jobs)
         until = reminder = session.state.updated + max(session.settings.job_reminder, age)

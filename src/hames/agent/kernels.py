@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from hames.config import UsageError
 from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import Kernel, KernelError
+from hames.sandbox import Policy
 from hames.wire.messages import Restored, Setup
 from hames.wire.text import first_few, one_line
 
@@ -58,14 +60,46 @@ def take_news(session: Session) -> str:
 async def unload(session: Session) -> None:
     """Save the variables and end the kernel's processes. Both come back on demand."""
     async with session.kernel.lock:
-        if kernel := session.kernel.current:
-            session.kernel.current = None
-            session.tree.loaded.discard(session)
+        kernel, retired = session.kernel.current, session.kernel.retired
+        session.kernel.current, session.kernel.retired = None, {}
+        session.tree.loaded.discard(session)
+        for each in retired:
+            await each.kill()
+        if kernel:
             await kernel.close()
+        if kernel or retired:
             forget_jobs(session, wake=False)
     if session.parent and not session.runner.task:
         session.journal.drop_view()
         session.tree.models.forget(session.id)
+
+
+async def retire(session: Session) -> None:
+    """Save the variables for a new kernel. The old one lives on while anything runs in it."""
+    async with session.kernel.lock:
+        if not (kernel := session.kernel.current):
+            return
+        await kernel.ask("save", timeout=session.settings.cell_timeout)
+        session.kernel.retired[kernel] = _own_jobs(session)
+        session.kernel.current = None
+        for each in list(session.kernel.retired):
+            if await each.ask("lingering", 2) is False:
+                await each.kill()
+
+
+async def ask_about_job(session: Session, op: str, id: int) -> Any:
+    """Make a request of the kernel that has this job. None if there is none."""
+    owners = (kernel for kernel, ids in session.kernel.retired.items() if id in ids)
+    kernel = next(owners, session.kernel.current)
+    return await kernel.ask(op, id=id) if kernel else None
+
+
+def sandbox_of(session: Session) -> tuple[Policy, dict[str, str]]:
+    """The policy and environment that its kernel would get now."""
+    scratch = session.tree.folder.scratch(session.id)
+    policy, env = session.tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+    policy = replace(policy, can_ask=session.tree.can_ask and session.settings.tools == "ipython")
+    return packages.store_of(session).opened_to(policy), env
 
 
 async def unload_all(tree: Tree) -> None:
@@ -107,9 +141,10 @@ def free_memory() -> float:
     return free
 
 
-def forget_jobs(session: Session, *, wake: bool) -> None:
-    """Record that the session's jobs died with their kernel, and tell the model."""
-    jobs = list(session.state.jobs.values())
+def forget_jobs(session: Session, *, wake: bool, ids: list[int] | None = None) -> None:
+    """Record that jobs died with their kernel, and tell the model. `ids` are a retired one's."""
+    ids = _own_jobs(session) if ids is None else ids
+    jobs = [job for job in session.state.jobs.values() if job.id in ids]
     if not jobs or session.state.removed:
         return
     listed = "; ".join(f"jobs[{job.id}] `{one_line(job.command)}`" for job in jobs)
@@ -120,6 +155,12 @@ def forget_jobs(session: Session, *, wake: bool) -> None:
     )
     for job in jobs:
         session.record(e.JobEnded(job.id))
+
+
+def _own_jobs(session: Session) -> list[int]:
+    """The running jobs that belong to no retired kernel."""
+    retired = session.kernel.retired.values()
+    return [id for id in session.state.jobs if not any(id in ids for ids in retired)]
 
 
 def _is_idle(session: Session) -> bool:
@@ -134,9 +175,9 @@ def _is_idle(session: Session) -> bool:
 
 async def _watch(session: Session, kernel: Kernel) -> None:
     await kernel.peer.closed.wait()
-    if session.kernel.current is kernel:
+    if session.kernel.current is kernel or kernel in session.kernel.retired:
         with contextlib.suppress(JournalError):
-            forget_jobs(session, wake=True)
+            forget_jobs(session, wake=True, ids=session.kernel.retired.pop(kernel, None))
 
 
 async def _discard(session: Session) -> None:
@@ -161,6 +202,7 @@ async def _start(session: Session) -> Kernel:
         scratch=str(scratch),
         inputs=list(state.inputs) if settings.context_variable else [],
         first_job=state.last_job + 1,
+        earlier_jobs={job.id: job.command for job in state.jobs.values()},
         snapshot_limit=settings.snapshot_limit,
         llm_concurrency=settings.llm_concurrency,
         without=[name for name, on in switches.items() if not on],
@@ -171,9 +213,10 @@ async def _start(session: Session) -> Kernel:
     )
     for hook in tree.hooks.before_kernel:
         await hook(session, setup)
-    policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+    policy, env = sandbox_of(session)
     setup.env = env | setup.env
-    session.kernel.policy = policy = store.opened_to(policy)
+    session.kernel.policy = session.kernel.first_policy = policy
+    session.kernel.sandbox_version = tree.sandbox_version
     session.kernel.inputs = len(setup.inputs)
     start = partial(Kernel.start, tree.launcher, settings, policy, setup, partial(_serve, session))
 

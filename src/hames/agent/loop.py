@@ -61,7 +61,8 @@ async def run(session: Session) -> None:
 
 
 def _next_step(session: Session, asked: bool) -> policy.Step:
-    facts = policy.Facts(time.time(), session.window, len(session.working), asked)
+    asking = bool(session.questions)
+    facts = policy.Facts(time.time(), session.window, len(session.working), asked, asking)
     return policy.next_step(session.state, session.view, session.settings, facts)
 
 

@@ -38,6 +38,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     warm: bool = True  # start a kernel before a cell needs one
     needs_model: bool = True
     unattended: bool = False  # nobody is there to read a warning
+    can_ask: bool = False  # somebody can answer an agent's question, now or later
     owns_process: bool = True  # False leaves the limits of an embedding program as they are
 
 
@@ -71,6 +72,7 @@ async def open_tree(
         tree = Tree(home, env, folder, cwd, settings, hooks, loop.wake)
         tree.flags = flags
         tree.warm = opening.warm
+        tree.can_ask = opening.can_ask
         try:
             if opening.needs_model:
                 tree.endpoint(None)
@@ -128,6 +130,7 @@ async def close_tree(tree: Tree) -> None:
     finally:
         await tree.tasks.cancel_all()
         await tree.launcher.close()
+        await tree.trusted_launcher.close()
         await tree.models.aclose()
         await _sign_off(tree)
 
@@ -167,7 +170,7 @@ def _working_folder(opening: Opening, last: str | None) -> Path:
 
 async def _create(tree: Tree, opening: Opening) -> None:
     id = tree.folder.root
-    start = e.Started(e.version_for(tree.settings.extensions), id, str(tree.cwd), __version__)
+    start = e.Started(e.VERSION, id, str(tree.cwd), __version__)
     Journal.create(tree.folder.journal(id), tree.redactor, start)
     if opening.fork:
         await fork(tree, *opening.fork, opening.leaf)

@@ -37,6 +37,7 @@ class Facts:
     window: int
     children: int  # at work
     asked: bool  # this loop got the last reply itself, so none of its calls has been tried
+    asking: bool = False  # it has a question for the user
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ def next_step(state: State, view: View, settings: Settings, facts: Facts) -> Ste
         return Step("compact")
     if state.held or state.removed:
         return Step("rest")
+    if facts.asking:
+        return Step("wait")
 
     mid_turn = state.active and view.mid_turn
     due, later = _due(state, view, settings, facts, mid_turn)

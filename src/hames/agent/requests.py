@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from hames.agent import packages
+from hames.agent import kernels, packages
 from hames.agent.cells import CellMedia
 from hames.agent.operations import Table
 from hames.agent.session import Hames, Session
@@ -77,6 +77,12 @@ async def _job_ended(session: Session, id: int, code: int, tail: str, tell: bool
             )
         session.record(e.JobEnded(id, code))
         session.tree.wake(session)
+
+
+@requests.add("job.earlier")
+async def _earlier_job(session: Session, id: int, kill: bool) -> Any:
+    """Look at, or kill, a job that runs in a retired kernel."""
+    return await kernels.ask_about_job(session, "kill_job" if kill else "job", id)
 
 
 @requests.add("job.seen")

@@ -7,8 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from hames.config import Home, Redactor, Settings, log, saved_secrets, split_environment
 from hames.journal import Folder, Syncer
+from hames.journal.events import Access
 from hames.kernel import Launcher
 from hames.models import Endpoint, Models
 from hames.models.presets import ProviderFunction
@@ -37,6 +40,10 @@ class Resources:
         self.models = Models(home, self.env, on_progress, providers)
         self.models.redactors.add(self.redactor)
         self.launcher = Launcher(env, warm=True)
+        # For commands that get the user's keys. Kernels inherit the other fork server's memory.
+        self.trusted_launcher = Launcher(env, warm=False)
+        self.granted: tuple[Access, ...] = ()  # by the user, on top of the settings
+        self.sandbox_version = 0  # see `sandboxes.changed`
         self.apply(settings)
 
     def apply(self, settings: Settings) -> None:
@@ -55,8 +62,13 @@ class Resources:
         self, cwd: Path, scratch: Path, *, read_only: bool = False, gate: bool = False
     ) -> tuple[Policy, dict[str, str]]:
         """The policy and environment for one kernel or gate."""
+        settings = self.settings
+        if self.granted:
+            writes = (*settings.allow_write, *self.granted_targets("write"))
+            reads = (*settings.allow_read, *self.granted_targets("read"))
+            settings = replace(settings, allow_write=writes, allow_read=reads)
         policy = policy_for(
-            self.settings,
+            settings,
             self.home,
             self.env,
             workspace=cwd,
@@ -66,6 +78,9 @@ class Resources:
             gate=gate,
         )
         return policy, sandbox_environment(policy, self.visible_env, scratch)
+
+    def granted_targets(self, kind: str) -> list[str]:
+        return [each.target for each in self.granted if each.kind == kind]
 
     @cached_property
     def hidden(self) -> tuple[Path, ...]:

@@ -53,10 +53,14 @@ class _HasParts:
 
 @dataclass
 class KernelState:
-    """A session's kernel. Only `kernels` changes this."""
+    """A session's kernel. Only `kernels` and `sandboxes` change this."""
 
     current: Kernel | None = None
-    policy: Policy | None = None
+    policy: Policy | None = None  # with what has been granted since it started
+    first_policy: Policy | None = None
+    sandbox_version: int = 0  # of the tree's, when `policy` was made
+    # Kernels that were replaced, and live on for what they had started. With each are its jobs.
+    retired: dict[Kernel, list[int]] = field(default_factory=dict)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     news: str = ""  # what the model has yet to hear about a new kernel
     inputs: int = 0  # how many of the session's it has
@@ -64,6 +68,10 @@ class KernelState:
     @property
     def is_live(self) -> bool:
         return bool(self.current and self.current.alive)
+
+    @property
+    def running(self) -> list[Kernel]:
+        return [each for each in (self.current, *self.retired) if each and each.alive]
 
 
 class Session(_HasParts):
@@ -139,12 +147,19 @@ class Session(_HasParts):
     @property
     def status(self) -> str:
         """`queued`, `working` or `waiting` while its loop runs; otherwise as its journal says."""
+        if self.state.questions or self.questions:
+            return "asking"
         if self.outage:
             return "waiting"
         if self.runner.task:
             phase = self.runner.phase
             return phase.name.lower() if phase in (Phase.QUEUED, Phase.WAITING) else "working"
         return self.state.status
+
+    @property
+    def questions(self) -> list[e.Question]:
+        """Its own open questions to the user."""
+        return [each for each in self.tree.root.state.questions.values() if each.asker == self.id]
 
     @property
     def outage(self) -> str:
@@ -261,6 +276,7 @@ class Tree(Resources, _HasParts):
 
         self.lock: int | None = None  # held once it is open
         self.warm = False  # whether a kernel is yet to be started before a cell needs one
+        self.can_ask = False  # whether somebody can answer a question, now or later
         self.recovered = False  # whether it goes on with what the last host left unfinished
         self.closing = False
         self.broken: JournalError | None = None

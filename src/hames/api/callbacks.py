@@ -35,7 +35,7 @@ class Callbacks:
                 if not self._error:
                     await _awaited(self._on_event(event))
             except Exception as error:
-                self._failed(error)
+                self.failed(error)
             finally:
                 self._pending.task_done()
 
@@ -50,13 +50,13 @@ class Callbacks:
         try:
             reason = self._veto and await _awaited(self._veto(Cell(code, session.id)))
         except Exception as error:
-            self._failed(error)
+            self.failed(error)
             await asyncio.Future()  # until the interruption arrives: the cell must not run
         if not reason:
             return None
         return "Your user's program forbids it." if reason is True else str(reason)
 
-    def _failed(self, error: Exception) -> None:
+    def failed(self, error: Exception) -> None:
         self._error = self._error or error
         self._on_failure()
 

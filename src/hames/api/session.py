@@ -12,8 +12,19 @@ from typing import Any, Generic, Self, TypeVar, overload
 from hames import journal
 from hames.agent import Listener, Opening
 from hames.api import values
+from hames.api.answering import Answering
 from hames.api.callbacks import Callbacks
-from hames.api.types import Cell, Event, Functions, NotDone, OnEvent, PathLike, Result, Veto
+from hames.api.types import (
+    Cell,
+    Event,
+    Functions,
+    NotDone,
+    OnEvent,
+    OnQuestion,
+    PathLike,
+    Result,
+    Veto,
+)
 from hames.config import HamesError, Home, UsageError, check
 from hames.host.client import Client, Embedded, embed
 from hames.host.ending import interrupt_all, run_to_completion
@@ -82,7 +93,8 @@ class Session:
 
     Keywords other than these are settings, as for `--set`: model=, gates=, max_cost=, …
     `functions` become callable in every kernel. `on_event` gets all events, in order. `veto`
-    sees each cell first, and refuses it by returning a reason. Each may be async.
+    sees each cell first, and refuses it by returning a reason. `on_question` answers the agents'
+    questions and requests for access. Each may be async.
     """
 
     def __init__(
@@ -98,6 +110,7 @@ class Session:
         functions: Functions | None = None,
         on_event: OnEvent | None = None,
         veto: Veto | None = None,
+        on_question: OnQuestion | None = None,
         **settings: Any,
     ) -> None:
         if resume and fork:
@@ -115,6 +128,8 @@ class Session:
         self._settings = _checked(settings)
         self._functions = values.offered(functions or ())
         self._callbacks = Callbacks(on_event, veto, self._stop_agents)
+        _check_types(Callable, "a function", on_question=on_question)
+        self._on_question = on_question
 
         self._client: Client | None = None
         self._open = False
@@ -138,6 +153,8 @@ class Session:
         tree = self._client.transport.tree
         tree.hooks.functions |= self._functions
         tree.hooks.before_cell(self._callbacks.objection)
+        if self._on_question:
+            self._client.listen(Answering(self._client, self._on_question, self._callbacks.failed))
         self._folder = tree.folder.path
         self._open = True
         self._calling = asyncio.create_task(self._callbacks.deliver_events())
@@ -242,6 +259,7 @@ class Session:
             fork=(found.root, found.id) if found and self._fork else None,
             name=self._name,
             unattended=True,
+            can_ask=bool(self._on_question),
             owns_process=False,
         )
 

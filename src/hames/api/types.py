@@ -84,4 +84,5 @@ class Cell(NamedTuple):
 
 Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 OnEvent = Callable[[Event], object]
+OnQuestion = Callable[[Event], str | bool | Awaitable[str | bool | None] | None]
 Veto = Callable[[Cell], str | bool | Awaitable[str | bool | None] | None]

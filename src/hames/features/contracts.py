@@ -3,14 +3,15 @@
 The feature that can answer names its subclass in `hames.parts`. Without it, these defaults hold.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hames.agent import Session, Tree
 from hames.agent.hooks import Command
-from hames.config import UsageError
+from hames.config import HamesError, UsageError
 from hames.harness import Entry
 from hames.harness.places import Places
+from hames.journal.events import Access, Question, QuestionClosed
 from hames.workspace import Files
 
 
@@ -45,6 +46,48 @@ class FileOwners(Contract):
 
     async def after_rewind(self, paths: Collection[str]) -> None:
         pass
+
+
+class NotAllowed(HamesError):
+    """The user has refused a request for access, or cannot be asked."""
+
+
+class Questions(Contract):
+    """Questions to the user. Check `tree.can_ask` first."""
+
+    def open(
+        self,
+        session: Session,
+        text: str,
+        options: Sequence[str] = (),
+        *,
+        access: Access | None = None,
+        details: str = "",
+        topic: str = "",
+    ) -> Question:
+        """Journal a question. The session takes no step until it is closed.
+
+        Whoever gives a `topic` tells the model the outcome, which is in the root's `answers`.
+        """
+        raise NotImplementedError
+
+    async def wait(self, session: Session, question: Question) -> QuestionClosed:
+        raise NotImplementedError
+
+    def find(self, session: Session, id: str) -> Question:
+        """The open question with this id; without an id, the only one. Raises UsageError."""
+        raise NotImplementedError
+
+    def close(self, question: Question, outcome: str, text: str = "") -> None:
+        raise NotImplementedError
+
+
+class Permissions(Contract):
+    """What the user has allowed beyond the settings is in `tree.granted`."""
+
+    async def request(self, session: Session, access: Access, reason: str) -> None:
+        """Ask the user, unless it is granted already. Raises NotAllowed."""
+        raise NotAllowed("Nobody can allow that here.")
 
 
 class Knowledge(Contract):

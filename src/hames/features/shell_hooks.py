@@ -133,7 +133,8 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
     work: Work = "cell" if hook.on.startswith("after") else "tool"
     try:
         async with tree.hooks.working(session, work):
-            code = await tree.launcher.run(policy, command, env, capture, hook.timeout, "agent")
+            launcher = tree.launcher if hook.sandbox else tree.trusted_launcher
+            code = await launcher.run(policy, command, env, capture, hook.timeout, "agent")
     finally:
         os.unlink(file)
     return code, capture.text().strip()

@@ -15,19 +15,16 @@ import signal
 import socket
 import sys
 import time
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 
 from hames.guest import processes
 from hames.guest.confine import restrict
+from hames.guest.filters import Filters
 from hames.wire.frames import Call, Unpacker, pack
-from hames.wire.messages import Launch
+from hames.wire.messages import Launch, Widening
 from hames.wire.writes import Rules, Writer
-
-if TYPE_CHECKING:
-    from hames.guest.write_watch import WriteWatch
 
 _SET_CHILD_SUBREAPER = 36
 
@@ -40,8 +37,7 @@ class ForkServer:
         self.descriptors: list[int] = []
         self.wake, self.waker = os.pipe()
         self.poller = select.poll()
-        self.watch: WriteWatch | None = None
-        self.listeners: dict[int, Writer] = {}  # of the write filters
+        self.filters = Filters(self.poller)
         self.unwatched: set[int] = set()  # launched for the agent, but without a filter
         self.can_watch = True
 
@@ -55,8 +51,7 @@ class ForkServer:
             self.poller.register(descriptor, select.POLLIN)
         while True:
             ready = dict(self.poller.poll())
-            for listener in ready.keys() & self.listeners.keys():
-                self.answer_listener(listener, ready[listener])
+            self.filters.serve(ready)
             if self.wake in ready:
                 os.read(self.wake, 4096)
                 self.reap()
@@ -76,7 +71,7 @@ class ForkServer:
         request = msgspec.convert(launch, Launch)
         mine = self.descriptors[:descriptors]
         self.descriptors = self.descriptors[descriptors:]
-        pair = socket.socketpair() if self.watch and request.watched_as else ()
+        pair = socket.socketpair() if self.filters.watch and request.watched_as else ()
         try:
             pid = os.fork()
         except OSError as error:
@@ -101,8 +96,7 @@ class ForkServer:
         theirs.close()
         reply, listeners, _, _ = socket.recv_fds(ours, 1, 1)
         for listener in listeners:
-            self.listeners[listener] = writer
-            self.poller.register(listener, select.POLLIN)
+            self.filters.add(listener, writer.pid, writer)
         if reply and not listeners:  # no reply means that it was killed first
             self.can_watch = False
         try:
@@ -114,28 +108,27 @@ class ForkServer:
         with contextlib.suppress(OSError):
             ours.send(b"+")
 
-    def answer_listener(self, listener: int, events: int) -> None:
-        from hames.guest.write_filter import answer
+    def on_widen(self, widening: dict[str, Any]) -> None:
+        order = msgspec.convert(widening, Widening)
+        ruleset = self.descriptors.pop(0)
+        done = order.pid in self.launched and self.filters.widen(order, ruleset)
+        os.close(ruleset)
+        self.notify("widened", id=order.id, done=done)
 
-        assert self.watch
-        if events & select.POLLIN:
-            answer(listener, partial(self.watch.decide, self.listeners[listener]))
-        else:  # its last process has ended
-            self.poller.unregister(listener)
-            del self.listeners[listener]
-            os.close(listener)
+    def on_narrow(self, pid: int) -> None:
+        self.filters.narrow(pid)
 
     def on_rules(self, rules: dict[str, Any]) -> None:
         from hames.guest.write_watch import WriteWatch
 
-        if self.watch:
-            self.watch.follow(msgspec.convert(rules, Rules))
+        if self.filters.watch:
+            self.filters.watch.follow(msgspec.convert(rules, Rules))
         else:
-            self.watch = WriteWatch(msgspec.convert(rules, Rules))
+            self.filters.watch = WriteWatch(msgspec.convert(rules, Rules))
 
     def on_report(self, id: int) -> None:
-        assert self.watch
-        logged, paths = self.watch.report(self.all_pids)
+        assert self.filters.watch
+        logged, paths = self.filters.watch.report(self.all_pids)
         complete = self.can_watch and not self.unwatched
         self.notify("report", id=id, complete=complete, logged=logged, held=paths)
 
@@ -185,8 +178,9 @@ def _run_child(
         for source, target in ((channel, 0), (channel, 1), (output, 2)):
             os.dup2(source, target)
         inherited = (server.host.detach(), server.wake, server.waker, *server.descriptors)
-        for descriptor in (channel, output, *inherited, *server.listeners):
+        for descriptor in (channel, output, *inherited):
             os.close(descriptor)
+        server.filters.close_in_child(is_kernel=not request.argv)
         if pair:
             _hand_over_listener(*pair)
         if request.memory:

@@ -19,6 +19,7 @@ import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
@@ -29,6 +30,7 @@ from hames.guest import (
     api,
     await_points,
     awaiting,
+    filters,
     forgiving,
     hints,
     origins,
@@ -36,7 +38,7 @@ from hames.guest import (
     processes,
     values,
 )
-from hames.guest.api.jobs import after_cell
+from hames.guest.api.jobs import add_earlier_jobs, after_cell, job_state, kill_job
 from hames.guest.api.skills import bind, bound
 from hames.guest.environment import activate
 from hames.guest.link import link
@@ -49,6 +51,12 @@ from hames.wire.messages import Input, Ran, Restored, Setup, Variable
 
 _PRELOADED = ("asyncio", "json", "os", "re")
 _DUMMY_CELLS = 12  # bytecode is specialized after eight runs
+# Calls that are answered even while a cell blocks the event loop.
+_AT_ONCE: dict[str, Callable[..., object]] = {
+    "add_filter": filters.add_filter,
+    "job": job_state,
+    "kill_job": kill_job,
+}
 
 
 @functools.cache
@@ -135,6 +143,8 @@ class Kernel:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         elif call.op == "waiting":
             link.send(Return(call.id, self.cell_waits()))
+        elif at_once := _AT_ONCE.get(call.op):
+            link.send(Return(call.id, at_once(**call.args)))
         else:
             self.loop.call_soon_threadsafe(self.begin, call)
 
@@ -197,6 +207,7 @@ class Kernel:
         for name, value in (names | {"Path": Path, "help": hints.help}).items():
             self.variables.give(name, value)
         bind(given.skills)
+        add_earlier_jobs(given.earlier_jobs)
         self.reset_streams()
         folder = Path(given.scratch, "snapshot")
         self.snapshots = Snapshots(folder, self.variables, given.snapshot_limit)

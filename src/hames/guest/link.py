@@ -27,10 +27,16 @@ class ChildFailed(HostError):
     """A sub-agent ended without an answer."""
 
 
+class NoAnswer(HostError):
+    """Nobody can answer a question, or the user would not."""
+
+
 _ERRORS: dict[str, type[Exception]] = {
     "UsageError": ValueError,
     "LimitReached": LimitReached,
     "ChildFailed": ChildFailed,
+    "NoAnswer": NoAnswer,
+    "NotAllowed": PermissionError,
 }
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from hames.guest import packages
-from hames.guest.api.jobs import Job, bash, start
+from hames.guest.api.jobs import Job, start, to_background
 from hames.guest.environment import pip_command
 from hames.guest.link import HostError, link
 from hames.wire.packages import USUAL
@@ -105,7 +105,7 @@ def _bash(line: str, cell: str) -> Job | None:
     if words:
         cell = f"set {shlex.join(words)}; {cell}"
     if "--bg" in given:
-        return bash(cell, background=True)
+        return to_background(start(cell))
     _run_visibly(cell)
     return None
 

@@ -127,6 +127,9 @@ class WriteWatch:
             self._note_made(path)
         return 0
 
+    def _mkdir(self, attempt: Attempt) -> int:
+        return 0
+
     def _chmod(self, attempt: Attempt) -> int:
         place = attempt.paths[0]
         status = _status(place) if place.startswith(f"{self._root}/") else None

@@ -68,7 +68,7 @@ class _Host:
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.home = Home(*map(Path, arguments["home"]))
-        self.opening = msgspec.convert(arguments["opening"], Opening)
+        self.opening = msgspec.convert(arguments["opening"] | {"can_ask": True}, Opening)
         self.root = self.opening.resume or self.opening.id or ""
         self.awaited = bool(arguments["awaited"])
         os.umask(umask := os.umask(0o077))

@@ -24,11 +24,12 @@ from hames.config import UsageError
 from hames.features.autonomy.checks import is_settled
 from hames.features.contracts import Instructions
 from hames.features.schedules.ticks import pause_all
-from hames.guest.environment import project_environment
+from hames.guest.environment import UNATTENDED, project_environment
 from hames.host.result import Result, SessionStatus, result_of, status_of
 from hames.journal import BYTES_PER_TOKEN, Event, new_id, read_branch_back
 from hames.journal import events as e
 from hames.kernel import Capture
+from hames.sandbox import Policy, explain_denial
 from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
 from hames.wire.text import did_you_mean
@@ -167,20 +168,32 @@ async def _variables(session: Session) -> list[Variable]:
 
 
 @operations.add("shell", Trait.STARTS_HOST)
-async def _shell(session: Session, command: str) -> dict[str, Any]:
-    """Run the user's own command in the session's sandbox. The model sees it with its next turn."""
+async def _shell(
+    session: Session, command: str, outside: bool = False, private: bool = False
+) -> dict[str, Any]:
+    """Run the user's own command, in the session's sandbox or `outside` it.
+
+    The model sees it with its next turn, unless it is `private`.
+    """
     tree = session.tree
-    scratch = tree.folder.scratch("user")
-    policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
-    env = project_environment(session.cwd, env)
+    if outside:
+        launcher, policy = tree.trusted_launcher, Policy("off", session.cwd)
+        env = tree.env | UNATTENDED
+    else:
+        launcher, scratch = tree.launcher, tree.folder.scratch("user")
+        policy, env = tree.sandbox(session.cwd, scratch, read_only=session.read_only)
+        env = project_environment(session.cwd, env)
     spool = tree.folder.files(session.id) / f"shell-{new_id()}.txt"
     show = partial(session.show, "shell")
-    capture = Capture(session.text_limit, tree.redactor, spool, session.settings.output_spool, show)
-    code = await tree.launcher.run(policy, command, env, capture, session.settings.cell_timeout)
+    spooled = 0 if private else session.settings.output_spool  # cells can read the spool
+    capture = Capture(session.text_limit, tree.redactor, spool, spooled, show)
+    code = await launcher.run(policy, command, env, capture, session.settings.cell_timeout)
     output = capture.text(cuts.from_file(session, spool)).rstrip()
     end = "it timed out" if code is None else f"exit code {code}"
-    session.tell(f"The user ran `{command}` ({end}):\n{output}", "passive")
-    return {"exit_code": code, "output": output}
+    if not private:
+        session.tell(f"The user ran `{command}` ({end}):\n{output}", "passive")
+    refused = code != 0 and bool(explain_denial(policy, output))
+    return {"exit_code": code, "output": output, "refused": refused}
 
 
 @operations.add("aside")

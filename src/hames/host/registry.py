@@ -6,11 +6,12 @@ from pathlib import Path
 from hames.agent import Hames
 from hames.config import Home, Settings
 from hames.features import (
+    access,
+    asking,
     autonomy,
     coaching,
     compaction,
     family,
-    git_watch,
     instructions,
     learning,
     llm,
@@ -28,8 +29,8 @@ from hames.host.operations import operations
 # Hooks run in this order. A checkpoint follows what `shell_hooks` and `autonomy` do to files before
 # a delivery. What `family` says in a preface differs between siblings, so it comes last.
 _FEATURES = (
-    *(repeats, coaching, secrets, shell_hooks, autonomy, rewind, git_watch, learning, family),
-    *(instructions, compaction, tidy, llm, mcp, schedules, telemetry),
+    *(repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning, family),
+    *(asking, instructions, compaction, tidy, llm, mcp, schedules, telemetry),
 )
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from hames.agent import Session
 from hames.agent.policy import used_tokens
 from hames.journal import State
-from hames.journal.events import Ended, Goal, Status
+from hames.journal.events import Ended, Goal, Question, Status
 from hames.models import Usage
 from hames.wire.messages import Answer
 
@@ -20,7 +20,8 @@ EXIT_CODES: dict[Status, int] = {
 }
 
 
-AT_WORK = ("working", "waiting", "queued")  # the statuses of a session that is not at rest
+# The statuses of a session that is not at rest.
+AT_WORK = ("working", "waiting", "queued", "asking")
 
 
 class Result(Struct, frozen=True, tag="result", tag_field="type"):
@@ -66,6 +67,7 @@ class SessionStatus(Struct, frozen=True, kw_only=True):
     lines: int
     autonomous: bool = False  # gates, or the setting, may continue it after its turn
     outage: str = ""  # why it waits for its provider
+    questions: list[Question] = []  # its own open ones; the root has those of the whole tree
 
 
 def result_of(session: Session) -> Result:
@@ -135,4 +137,5 @@ def status_of(session: Session, *, with_context: bool) -> SessionStatus:
         lines=state.lines,
         autonomous=not session.parent and settings.unattended,
         outage=session.outage,
+        questions=list(state.questions.values()) or session.questions,
     )

@@ -4,7 +4,6 @@ This is a stored format, and `--mode json` prints it. A new field needs a defaul
 a change of meaning, needs a new version once the present one is released.
 """
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -12,14 +11,7 @@ from msgspec import Struct, field
 from hames.models import Assistant, Image, Purpose, Tool, Usage
 from hames.wire.messages import Answer, Input
 
-VERSION = 1
-NEWEST_VERSION = 2  # adds `custom`
-
-
-def version_for(extensions: Sequence[str]) -> int:
-    """A journal that can hold no `custom` event stays readable to a hames that knows none."""
-    return NEWEST_VERSION if extensions else VERSION
-
+VERSION = 2  # it only adds types of events to version 1
 
 Status = Literal["done", "error", "limit", "gate_failed", "blocked", "interrupted"]
 Source = Literal["user", "agent", "answer", "job", "schedule", "host"]
@@ -29,6 +21,7 @@ CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown",
 # Why the host did not take a reply. call, code: it wrote a call, or a block, that could not run.
 Concern = Literal["", "call", "code", "no_cell", "failed_cell", "no_change"]
 GoalStatus = Literal["active", "paused", "blocked", "complete", "dropped"]
+Scope = Literal["once", "session", "project"]
 
 
 class Base(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -235,6 +228,53 @@ class Resumed(Base, frozen=True, tag="resumed"):
     """Unfinished work continues, with no new message."""
 
 
+# Questions and grants. Those of the whole tree are in the root's journal.
+
+
+class Access(Struct, frozen=True, omit_defaults=True):
+    """Something that the sandbox refuses, and the user can allow."""
+
+    kind: Literal["read", "write", "host", "command"]
+    target: str  # a path free of links, a host's name, or an exact shell command
+    cwd: str = ""  # where a command runs
+
+
+class Question(Base, frozen=True, tag="question"):
+    """An agent waits for the user: for an answer, or for access."""
+
+    id: str
+    asker: str  # a session's id
+    text: str
+    options: tuple[str, ...] = ()  # suggestions; any text is an answer
+    access: Access | None = None  # what it wants, if this is a request for access
+    details: str = ""  # what the user should read before answering
+    topic: str = ""  # set if hames asks, and not a cell
+
+
+class QuestionClosed(Base, frozen=True, tag="question_closed"):
+    """A question needs no answer any more."""
+
+    id: str
+    outcome: Literal["answered", "allowed", "denied", "withdrawn"]
+    text: str = ""  # the answer, the scope that was allowed, or the reason
+    turn: int = 0  # how many turns the asker had taken
+    cell: int = 0  # the asker's cell that was waiting for it, if any
+
+
+class Granted(Base, frozen=True, tag="granted"):
+    """The user allowed something. `once` lasts for one run of a command, or else for this run."""
+
+    access: Access
+    scope: Scope
+
+
+class Revoked(Base, frozen=True, tag="revoked"):
+    """A grant was taken back, or used up."""
+
+    access: Access
+    used: bool = False
+
+
 # Bookkeeping
 
 
@@ -301,6 +341,12 @@ class Goal(Base, frozen=True, tag="goal"):
     reason: str = ""
     max_tokens: int | None = None
     tokens_before: int = 0  # what the tree had spent when the goal was set
+
+
+class Blocked(Base, frozen=True, tag="blocked"):
+    """The agent, which has no goal, cannot go on without a person. Its run ends as `blocked`."""
+
+    reason: str
 
 
 class GateRan(Base, frozen=True, tag="gate"):
@@ -386,6 +432,10 @@ Event = (
     | Answered
     | Ended
     | Resumed
+    | Question
+    | QuestionClosed
+    | Granted
+    | Revoked
     | Charged
     | Notice
     | JobStarted
@@ -393,6 +443,7 @@ Event = (
     | Scheduled
     | Unscheduled
     | Goal
+    | Blocked
     | GateRan
     | Verdict
     | Tampered

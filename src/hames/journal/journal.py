@@ -22,7 +22,7 @@ E = TypeVar("E", bound=Event)
 
 _encode = msgspec.json.Encoder().encode
 # A resume needs these fields to find its folder, files and relatives, so they are not redacted.
-_STRUCTURAL = {"type", "id", "ids", "cwd", "parent", "sender", "origin", "inputs"}
+_STRUCTURAL = {"type", "id", "ids", "cwd", "parent", "sender", "asker", "origin", "inputs"}
 
 
 class Journal:

@@ -10,7 +10,7 @@ import msgspec
 
 from hames.base import jsonl
 from hames.config import HamesError, write_whole
-from hames.journal.events import NEWEST_VERSION, VERSION, Event, Started
+from hames.journal.events import VERSION, Event, Started
 from hames.journal.state import BranchEnding, State, fold, on_branch
 from hames.journal.view import View
 from hames.version import __version__
@@ -167,8 +167,8 @@ def parse(line: bytes, number: int) -> Event | None:
 
 
 def _check_version(path: Path, line: bytes) -> None:
-    if (version := jsonl.format_version(line)) > NEWEST_VERSION:
+    if (version := jsonl.format_version(line)) > VERSION:
         raise JournalError(
             f"{path} has journal format version {version}, and this hames ({__version__}) "
-            f"reads up to version {NEWEST_VERSION}. Upgrade hames to open it."
+            f"reads up to version {VERSION}. Upgrade hames to open it."
         )

@@ -16,6 +16,7 @@ from hames.models import Failure, Usage
 from hames.wire.messages import Input
 
 _REMEMBERED_IDS = 1000
+_REMEMBERED_ANSWERS = 50
 _ABANDONED = e.Ended("interrupted", "A rewind or a fork has left the conversation in mid-run.")
 
 
@@ -67,6 +68,7 @@ class State(Struct):
     retrying: e.Notice | None = None  # why a model call is waiting; cleared by any progress
 
     cells: int = 0
+    finished_cell: int = 0  # the last one that ran to its end
     last_cell_line: int = 0
     running: e.CellStarted | None = None
     inputs: list[Input] = []
@@ -75,7 +77,12 @@ class State(Struct):
     last_job: int = 0
     schedules: dict[str, Schedule] = {}
 
+    questions: dict[str, e.Question] = {}  # the open ones of the whole tree
+    answers: list[tuple[e.Question, e.QuestionClosed]] = []  # the latest
+    grants: list[e.Granted] = []  # apart from those for the project
+
     goal: e.Goal | None = None
+    blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
     checked: bool = False  # the gates have passed since the model last acted
     gate_failures: int = 0
@@ -94,7 +101,9 @@ class State(Struct):
 
     @property
     def status(self) -> str:
-        """`new`, `unfinished`, `paused`, or how the last run ended. Only a host can say more."""
+        """`new`, `unfinished`, `asking`, `paused`, or how the last run ended. A host knows more."""
+        if self.questions:
+            return "asking"
         if self.active or not self.outcome:
             return "unfinished" if self.active else "new"
         return "paused" if self.outcome.paused else self.outcome.status
@@ -108,7 +117,7 @@ class State(Struct):
 
 def fold(state: State, view: View | None, event: e.Event) -> None:
     """Apply one event. `view` is None for a line that is off the current branch."""
-    if state.active and not isinstance(event, e.Opened | e.Forked):
+    if state.active and not (state.questions or isinstance(event, e.Opened | e.Forked)):
         state.seconds += max(event.time - state.updated, 0.0)
     state.updated = event.time
     if view is not None:
@@ -130,6 +139,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.last_cell_line = event.seq
         case e.CellEnded():
             state.running = None
+            if event.status in ("ok", "error"):
+                state.finished_cell = event.cell
         case e.Charged():
             state.usage += event.usage
         case e.Notice(kind="retry"):
@@ -149,6 +160,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.answered = state.answered if event.paused else None
             state.corrections = 0
             state.compaction = None
+            state.blocked = ""
+            state.grants = [each for each in state.grants if each.scope != "once"]
         case e.Resumed():
             state.active, state.held = True, False
             _reset_retries(state)
@@ -158,6 +171,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
         case e.Compacted():
             state.compaction = None
         case _:
+            _fold_questions(state, event)
             _fold_autonomy(state, event)
             _fold_bookkeeping(state, event)
 
@@ -211,6 +225,7 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
 
 def _reset_retries(state: State) -> None:
     state.gate_failures = state.continuations = state.stalls = 0
+    state.blocked = ""
     if state.verdict:  # the user may have fixed something outside the workspace
         state.verdict = msgspec.structs.replace(state.verdict, fingerprint=None)
         state.mark = ""
@@ -218,8 +233,25 @@ def _reset_retries(state: State) -> None:
         state.goal = msgspec.structs.replace(state.goal, status="active", reason="")
 
 
+def _fold_questions(state: State, event: e.Event) -> None:
+    match event:
+        case e.Question():
+            state.questions[event.id] = event
+        case e.QuestionClosed() if event.id in state.questions:
+            state.answers.append((state.questions.pop(event.id), event))
+            del state.answers[:-_REMEMBERED_ANSWERS]
+        case e.Granted() | e.Revoked():
+            state.grants = [each for each in state.grants if each.access != event.access]
+            if isinstance(event, e.Granted) and event.scope != "project":
+                state.grants.append(event)
+        case e.Forked():
+            state.questions, state.answers, state.grants = {}, [], []
+
+
 def _fold_autonomy(state: State, event: e.Event) -> None:
     match event:
+        case e.Blocked():
+            state.blocked = event.reason
         case e.Goal():
             state.goal = None if event.status == "dropped" else event
         case e.Verdict():

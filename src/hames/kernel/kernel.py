@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 import socket
+import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,10 +12,11 @@ import msgspec
 
 from hames.config import HamesError, Redactor, Settings
 from hames.kernel.clock import CellClock, OpenRequests
-from hames.kernel.launcher import Launcher, Process
+from hames.kernel.launcher import CAN_FORK, Launcher, Process
 from hames.kernel.output import Capture
 from hames.kernel.throttle import RequestThrottle
 from hames.sandbox import Policy
+from hames.sandbox.widening import additions
 from hames.wire.messages import Ran, Restored, Setup, Variable
 from hames.wire.peer import Closed, Handler, Peer, RemoteError
 
@@ -40,6 +42,7 @@ class Kernel:
         self.peer = Peer(self._serve)
         self._process: Process
         self._forked = False
+        self._started = time.time()
         self._requests = OpenRequests()
         self._throttle = RequestThrottle()
 
@@ -145,6 +148,21 @@ class Kernel:
                 return await self.peer.call(op, **args)
         except _LOST:
             return None
+
+    async def widen(self, first: Policy, wanted: Policy) -> bool:
+        """Let a kernel that started under `first` do what `wanted` allows, and no more.
+
+        Returns False if that cannot be done, and then leaves it with `first`.
+        """
+        extra = additions(first, wanted, since=self._started)
+        if extra and (extra.writes or extra.reads):
+            if self._forked and CAN_FORK:
+                await self.ask("add_filter", reads=bool(extra.reads))
+                if await self._launcher.widen(self._process, wanted, extra, first.writable):
+                    return True
+            extra = None
+        self._launcher.narrow(self._process)
+        return extra is not None
 
     async def variables(self) -> list[Variable] | None:
         try:

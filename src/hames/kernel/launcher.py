@@ -19,8 +19,9 @@ import msgspec
 from hames.guest import processes
 from hames.kernel.output import Capture, Pipe
 from hames.sandbox import Policy, confine
+from hames.sandbox.widening import Additions
 from hames.wire.frames import Call, Unpacker, pack
-from hames.wire.messages import Launch
+from hames.wire.messages import Launch, Widening
 from hames.wire.writes import Report, Role, Rules
 
 CAN_FORK = (
@@ -81,6 +82,7 @@ class Launcher:
         self._ids = itertools.count(1)
         self._processes: dict[int, Process] = {}
         self._reports: dict[int, asyncio.Future[Report]] = {}
+        self._widenings: dict[int, asyncio.Future[bool]] = {}
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._rules: Rules | None = None
         self._has_launched = False
@@ -161,6 +163,22 @@ class Launcher:
             process.output.end()
             process.output.close()
 
+    async def widen(
+        self, process: Process, policy: Policy, extra: Additions, own: Sequence[Path]
+    ) -> bool:
+        """Have a deputy under `policy` make the process's calls on the `extra` paths."""
+        if not self._server or (ruleset := confine(policy).ruleset) is None:
+            return False
+        paths = ([*map(bytes, each)] for each in (extra.writes, extra.reads, own))
+        order = Widening(next(self._ids), process.pid, *paths)
+        self._widenings[order.id] = self._loop.create_future()
+        self.send("widen", [ruleset], widening=order)
+        return await self._widenings[order.id]
+
+    def narrow(self, process: Process) -> None:
+        """Dismiss the process's deputy, if it has one."""
+        self.send("narrow", pid=process.pid)
+
     def watch_writes(self, rules: Rules) -> None:
         """Apply these write rules to all running and future processes."""
         self._rules = rules
@@ -236,6 +254,8 @@ class Launcher:
             number = frame.args["id"]
             if frame.op == "started":
                 self._processes[number].started(frame.args["pid"])
+            elif frame.op == "widened":
+                _settle(self._widenings.pop(number), frame.args["done"])
             elif frame.op == "report":
                 _settle(self._reports.pop(number), msgspec.convert(frame.args, Report))
             else:
@@ -253,6 +273,8 @@ class Launcher:
     def _fail_pending(self) -> None:
         while self._processes:
             _settle(self._processes.popitem()[1].exited, -signal.SIGKILL)
+        while self._widenings:
+            _settle(self._widenings.popitem()[1], False)
         while self._reports:
             _settle(self._reports.popitem()[1], Report(self._watches_all))
 

@@ -37,11 +37,8 @@ def explain_denial(policy: Policy, output: str) -> str | None:
     if hidden := _hidden_path(policy, output):
         if any(within(hidden, folder) for folder in policy.sealed):
             return f"The sandbox keeps {hidden} from you on purpose. Do the task without it."
-        return (
-            f"The sandbox hides {hidden}, as it may hold secrets. If the task needs it, the user "
-            f"can restart with --set allow_read={shlex.quote(str(hidden))}, or take it out of "
-            "deny_read if it is listed there."
-        )
+        remedy = _remedy(policy, "read", hidden)
+        return f"The sandbox hides {hidden}, as it may hold secrets. {remedy}"
     pathless = False
     for line in _lines(output, _REFUSED):
         paths = list(_paths(policy, line))
@@ -95,10 +92,8 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
     if os.path.exists(path) and path.is_socket() and policy.mode != "strict":
         if any(within(path, folder) for folder in policy.writable):
             return None
-        return (
-            f"The sandbox refused a connection to the socket {path}. If the task needs it, the "
-            f"user can restart with --allow-write {shlex.quote(str(path))}."
-        )
+        remedy = _remedy(policy, "write", path)
+        return f"The sandbox refused a connection to the socket {path}. {remedy}"
     if policy.can_write(path):
         split = policy.mode != "strict" and landlock.abi() and not os.path.lexists(path)
         if split and str(existing) in landlock.ancestors_of(policy.hidden):
@@ -117,8 +112,18 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
         )
     folder = existing if existing.is_dir() else existing.parent
     return (
-        f"The sandbox refused to write {path}: only the workspace and $TMPDIR are writable. If the "
-        f"task needs it, the user can restart with --allow-write {shlex.quote(str(folder))}."
+        f"The sandbox refused to write {path}: only the workspace and $TMPDIR are writable. "
+        + _remedy(policy, "write", folder)
+    )
+
+
+def _remedy(policy: Policy, kind: str, path: Path) -> str:
+    if policy.can_ask:
+        return f'If the task needs it, ask the user: await permit({kind}={str(path)!r}, reason="…")'
+    flag = "--allow-write " if kind == "write" else "--set allow_read="
+    return (
+        "Nobody is here to answer permit(). If the task needs it, the user can restart with "
+        f"{flag}{shlex.quote(str(path))}."
     )
 
 

@@ -35,6 +35,7 @@ class Policy:
     refused: tuple[Path, ...] = ()
     # A command prefix that changes the process's mounts, and so must come before the sandbox.
     before: tuple[str, ...] = ()
+    can_ask: bool = False  # the process can ask the user for more, with `permit`
 
     def can_read(self, path: Path) -> bool:
         return self._allows((*self.readable, *self.writable, Path("/")), path)

@@ -12,6 +12,7 @@ import msgspec
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
+from hames.ui.questions import how_to_answer, question_text
 from hames.ui.terminal import count, escape_controls, print_json, span, width
 from hames.wire.text import dollars, one_line
 
@@ -63,7 +64,10 @@ class Progress:
 
     def __call__(self, session: str, event: Event | Delta) -> None:
         child = self._children.get(session)
-        if text := notice_for(event):
+        if isinstance(event, e.Question) and not self._quiet:
+            self._doing = "waiting for your answer"
+            self.line(f"{question_text(event)}\n{how_to_answer(event, session)}", dim=False)
+        elif text := notice_for(event):
             self.line(f"{f'[{child}] ' if child else ''}{text}", dim=False)
             if isinstance(event, e.Notice) and event.kind == "retry" and not child:
                 self._doing = "waiting for the provider"
@@ -95,7 +99,7 @@ class Progress:
                 self._doing = "thinking"
                 last = event.text.rstrip().rpartition("\n")[2]
                 self.line(f"  {event.status} {span(event.seconds)}  {one_line(last, 70)}")
-            case e.Delivered():
+            case e.Delivered() | e.QuestionClosed():
                 self._doing = "thinking"
             case Delta(kind="progress"):
                 self._doing = event.text

@@ -44,6 +44,22 @@ class Setup(Struct):
     package_store: str = ""  # filled by the host; none if it installs nothing
     inherited_packages: list[str] = []  # the ancestors' %pip folders, nearest first
     lean: bool = False  # the model is a small one
+    earlier_jobs: dict[int, str] = {}  # the commands that still run in a retired kernel
+
+
+class JobState(Struct):
+    output: str
+    exit_code: int | None = None
+
+
+class Widening(Struct):
+    """Asks the fork server for a deputy, which makes a kernel's calls on the granted paths."""
+
+    id: int
+    pid: int
+    writes: list[bytes]
+    reads: list[bytes]
+    own: list[bytes]  # what the kernel can write by itself
 
 
 class Restored(Struct):

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hames.sandbox.repository import find_repository, separate_git_dir
+from hames.wire.text import encodable
 from hames.workspace.folder import SafeFolder, stamp_of
 
 _HOOKS_PATH = re.compile(rb'^[ \t]*hookspath[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
+_INCLUDED = re.compile(rb'^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
 _SHOWN = 20_000  # bytes of a file that a diff covers
 
 
@@ -21,22 +23,28 @@ class _Version(NamedTuple):
     start: bytes = b""
 
 
+Versions = dict[str, _Version]  # by the name that the user knows a file by
+
+
+def differences(old: Versions, new: Versions) -> dict[str, str]:
+    pairs = {n: (old.get(n, _Version()), new.get(n, _Version())) for n in sorted(old | new)}
+    return {name: _diff(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
 class GitWatch:
     def __init__(self, workspace: Path) -> None:
         self._root = workspace.resolve()
         self._stamps: dict[str, int | None] = {}
-        self._versions = self._read()
+        self.versions = self._read()
 
     def changes(self) -> dict[str, str]:
         """Return a diff for each file that changed since construction or the last call."""
         if all(_stamp_at(path) == stamp for path, stamp in self._stamps.items()):
             return {}
-        old, new = self._versions, self._read()
-        self._versions = new
-        pairs = {n: (old.get(n, _Version()), new.get(n, _Version())) for n in sorted(old | new)}
-        return {name: _diff(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
+        old, self.versions = self.versions, self._read()
+        return differences(old, self.versions)
 
-    def _read(self) -> dict[str, _Version]:
+    def _read(self) -> Versions:
         self._stamps = {}
         versions = {}
         for name, path in self._files().items():
@@ -48,7 +56,7 @@ class GitWatch:
                     self._stamps[str(real)] = _stamp_at(str(real))
                     data = SafeFolder(real.parent).read(real.name)
                     digest = hashlib.sha256(b"%d %b %b" % (mode, bytes(real), data)).digest()
-                    versions[name] = _Version(digest, data[:_SHOWN])
+                    versions[encodable(name)] = _Version(digest, data[:_SHOWN])
         return versions
 
     def _files(self) -> dict[str, str]:
@@ -67,7 +75,10 @@ class GitWatch:
             files[f".git/{module}config"] = f"{common}/{module}config"
             hook_folders[f".git/{module}hooks"] = f"{common}/{module}hooks"
         with suppress(OSError):
-            for name in map(os.fsdecode, _HOOKS_PATH.findall(SafeFolder(common).read("config"))):
+            config = SafeFolder(common).read("config")
+            for name in map(os.fsdecode, _INCLUDED.findall(config)):
+                files[f".git/{name}"] = os.path.join(common, os.path.expanduser(name))
+            for name in map(os.fsdecode, _HOOKS_PATH.findall(config)):
                 name = os.path.normpath(name)
                 # husky's hooks in `.husky/_` call the scripts in `.husky`.
                 for folder in {name, name.removesuffix("/_")}:
@@ -85,7 +96,12 @@ def _diff(old: _Version, new: _Version) -> str:
 
     before, after = (each.start.decode(errors="replace").splitlines() for each in (old, new))
     lines = list(difflib.unified_diff(before, after, n=0, lineterm=""))[2:]
-    return "\n".join(line for line in lines if not line.startswith("@@"))
+    lines = [line for line in lines if not line.startswith("@@")]
+    if len(new.start) == _SHOWN:
+        lines.append(
+            f"(Read past its first {_SHOWN:,} bytes yourself. Version {new.digest.hex()}.)"
+        )
+    return "\n".join(lines)
 
 
 def _stamp_at(path: str) -> int | None:

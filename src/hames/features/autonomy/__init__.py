@@ -32,7 +32,9 @@ def _preface(session: Session) -> list[str]:
         lines.append(f"Do not change {', '.join(settings.protect)}.")
     elif settings.protect:
         lines.append(protection_texts.preface(settings))
-    if session.tree.unattended and not session.parent:
+    if session.tree.unattended and not session.parent and session.tree.can_ask:
+        lines.append("You work unattended, so decide and go on. An answer to `ask` may take hours.")
+    elif session.tree.unattended and not session.parent:
         lines.append("You work unattended: nobody will answer a question, so decide and go on.")
     if settings.gates and not session.parent:
         listed = ", ".join(f"`{gate}`" for gate in settings.gates)

@@ -23,6 +23,8 @@ def is_settled(state: State, settings: Settings) -> bool:
 
 
 async def objection(root: Session) -> Objection | None:
+    if root.state.blocked:
+        return Objection(f"The agent is blocked. {root.state.blocked}", blocked=True)
     while not is_settled(root.state, root.settings):
         if found := await _check(root):
             return found

@@ -131,9 +131,15 @@ async def _complete(session: Session) -> str:
 
 
 async def _block(session: Session, reason: str) -> str:
-    _require_goal(session)
-    update_goal(session, "blocked", clip(reason, 2000))
-    return "The goal is blocked until the user writes. End your turn, and say what you need."
+    if session.parent:
+        raise UsageError("Only the root agent can block. End your turn, and say what you need.")
+    if not (reason := clip(reason, 2000).strip()):
+        raise UsageError("Give the reason: what do you need from the user?")
+    if session.state.goal and session.state.goal.status in ("active", "blocked"):
+        update_goal(session, "blocked", reason)
+        return "The goal is blocked until the user writes. End your turn, and say what you need."
+    session.record(e.Blocked(reason))
+    return "You are blocked until the user writes. End your turn, and say what you need."
 
 
 def _require_goal(session: Session) -> None:

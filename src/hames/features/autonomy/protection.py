@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from functools import partial
 from typing import Literal, TypeVar
@@ -72,6 +73,7 @@ class Protection(FileOwners):
         self._lock = asyncio.Lock()
         self._filter_works = True
         self._unwatched: list[Actor] = []  # who can write now, with no line in the log
+        self._waiting = 0  # those of the agents among them that wait for the user
         self._notes: list[tuple[int | None, str]] = []  # for a kernel's pid, or for whoever is next
         self._cells_flagged: int | None = None  # cells run by the last look, if no job ran
 
@@ -178,11 +180,29 @@ class Protection(FileOwners):
         async with contextlib.AsyncExitStack() as stack:
             if work == "merge":  # never under a running gate
                 await stack.enter_async_context(self.gate_lock)
-            if work not in ("gates", "wait"):
+            if work == "ask":
+                await stack.enter_async_context(self._users_turn())
+            elif work not in ("gates", "wait"):
                 await self.ready()
                 watched = work in ("cell", "tool")
                 await stack.enter_async_context(self.acting("agent", watched=watched))
             yield
+
+    @contextlib.asynccontextmanager
+    async def _users_turn(self) -> AsyncIterator[None]:
+        """While an unwatched cell waits for the user, a change may be theirs: do not undo it."""
+        if "agent" not in self._unwatched:
+            yield
+            return
+        with self._warning_on_failure():
+            await self.review()
+        self._waiting += 1
+        try:
+            yield
+            with self._warning_on_failure():
+                await self.review()
+        finally:
+            self._waiting -= 1
 
     @contextlib.asynccontextmanager
     async def acting(self, actor: Actor, *, watched: bool = True) -> AsyncIterator[None]:
@@ -259,7 +279,8 @@ class Protection(FileOwners):
                 return
             report = await tree.launcher.report_writes()
             self._filter_works = report.complete
-            actors = list(self._unwatched)
+            waiting = Counter[Actor]({"agent": self._waiting})
+            actors = list((Counter(self._unwatched) - waiting).elements())
             if ended and (unwatched or not self._is_watching):
                 actors.append(ended)
             quick = quick and self._is_watching and not actors
@@ -284,8 +305,8 @@ class Protection(FileOwners):
         """Whether something that a cell started could write unwatched between cells."""
         if self._is_watching:
             return False
-        loaded = filter(None, (each.kernel.current for each in self.tree.loaded))
-        answers = await asyncio.gather(*(k.ask("lingering", 2) for k in loaded if k.alive))
+        running = [kernel for each in self.tree.loaded for kernel in each.kernel.running]
+        answers = await asyncio.gather(*(kernel.ask("lingering", 2) for kernel in running))
         return any(answer is not False for answer in answers)
 
     def _announce(self, review: Review, *, tell: bool) -> None:

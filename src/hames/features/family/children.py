@@ -54,7 +54,7 @@ async def spawn(
             returns=returns,
         )
         start = e.Started(
-            version=e.version_for(tree.settings.extensions),
+            version=e.VERSION,
             id=id,
             cwd=str(cwd),
             hames=__version__,

@@ -174,7 +174,7 @@ def _counted(counter: Counter[T], who: T) -> Iterator[None]:
 async def around(session: Session, work: Work) -> AsyncIterator[None]:
     """Mark the time in which a cell or a gate can write files, or a cell waits for an agent."""
     recorder = session.tree.part(Recorder)
-    if work == "wait":
+    if work in ("wait", "ask"):
         cell = session.state.running.cell if session.state.running else 0
         try:
             with _counted(recorder.waiting, (session, cell)):

@@ -294,7 +294,7 @@ class AgentObserve:
 
 
 async def _collected(child: Child, status: str) -> Collected:
-    if status in ("queued", "working", "waiting"):
+    if status in ("queued", "working", "waiting", "asking"):
         return Collected(child.id, child.name, "queued" if status == "queued" else "running")
     try:
         return Collected(child.id, child.name, "done", True, await child.result())

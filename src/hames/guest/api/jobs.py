@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 from hames.guest import processes
 from hames.guest.environment import project_environment
 from hames.guest.link import link
+from hames.wire.messages import JobState
 from hames.wire.text import one_line
 
 _KEPT = 8_000_000  # bytes of a command's output, at each end
@@ -211,6 +212,40 @@ def _ended_job(command: str, code: int, output: str, number: int | None) -> Job:
     return job
 
 
+class _EarlierJob(Job):
+    """A job that runs in the kernel which this one replaced."""
+
+    def __init__(self, number: int, command: str) -> None:
+        self.id, self.command, self.pid = number, command, 0
+        self._drained = True
+
+    def _state(self, kill: bool = False) -> JobState:
+        state = link.ask_now("job.earlier", id=self.id, kill=kill)
+        return JobState(**state) if state else JobState("[It has ended, with its kernel.]", -1)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._state().exit_code
+
+    @property
+    def output(self) -> str:
+        return self._state().output
+
+    returncode, stdout = exit_code, output
+
+    def kill(self) -> Job:
+        self._state(kill=True)
+        return self
+
+    async def wait(self) -> Job:
+        while self.exit_code is None:
+            await asyncio.sleep(0.2)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("it belongs to an earlier kernel")
+
+
 class Jobs(dict[int, Job]):
     """This kernel's background commands by number: jobs[1].output, await jobs[1], .kill()."""
 
@@ -222,6 +257,23 @@ jobs = Jobs()
 _foreground: set[Job] = set()
 
 
+def add_earlier_jobs(commands: Mapping[int, str]) -> None:
+    jobs.update({number: _EarlierJob(number, command) for number, command in commands.items()})
+
+
+def job_state(id: int) -> JobState | None:
+    """For the host: a job's output so far. Looking does not count as the model's having seen it."""
+    if not (job := jobs.get(id)) or isinstance(job, _EarlierJob):
+        return None
+    return JobState(job._text(), job._ended.result() if job._ended.done() else None)
+
+
+def kill_job(id: int) -> JobState | None:
+    if job_state(id):
+        jobs[id].kill()
+    return job_state(id)
+
+
 def bash(
     command: str,
     *,
@@ -230,7 +282,9 @@ def bash(
     timeout: float | None = None,
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
-) -> Job:
+    outside: bool = False,
+    reason: str = "",
+) -> Job | Coroutine[Any, Any, Job]:
     """Run a shell command in the project's environment, with its virtual environment active.
 
         r = await bash("pytest -q")          # r.exit_code, r.output; a failure does not raise
@@ -241,12 +295,32 @@ def bash(
     A background job's end reaches you as a message, so end your turn instead of polling. For a
     server that never ends, add wake=False: then nothing waits for it.
     A command that outlasts the cell's time limit goes on in the background.
+
+        r = await bash("git push", outside=True, reason="to publish the branch")
+
+    asks the user to run that exact command outside the sandbox, with their credentials, which you
+    never see. It raises PermissionError if they say no. Keep such a command short and plain.
     """
+    if outside:
+        if background or env:
+            raise ValueError("outside=True goes with neither background= nor env=.")
+        return _outside(command, reason, timeout, os.path.abspath(cwd or "."))
     job = start(command, timeout=timeout, cwd=cwd, env=env)
-    if background and not job._to_background(wake):  # so quick that it has ended already
+    return to_background(job, wake) if background else job
+
+
+def to_background(job: Job, wake: bool = True) -> Job:
+    if not job._to_background(wake):  # so quick that it has ended already
         ended = f"jobs[{job.id}] has ended already, with exit code {job.exit_code}:"
         link.notes.append(f"{ended}\n{job._output_tail().rstrip() or '(no output)'}")
     return job
+
+
+async def _outside(command: str, reason: str, timeout: float | None, cwd: str) -> Job:
+    code, output = await link.ask(
+        "outside", command=command, reason=reason, timeout=timeout, cwd=cwd
+    )
+    return _ended_job(command, code, output, None)
 
 
 def start(

@@ -21,7 +21,7 @@ class Goal:
 
     await goal.get()            # its text, status and budget; None if there is no goal
     await goal.complete()       # runs the user's gates, and raises if one fails
-    await goal.block(reason)    # you cannot go on without a person; say what you need
+    await goal.block(reason)    # you cannot go on without a person; it works without a goal too
     """
 
     async def get(self) -> dict[str, Any] | None:

@@ -17,6 +17,8 @@ import msgspec
 from hames.config import Home
 from hames.journal.catalog.database import using
 from hames.journal.catalog.presence import WakeRecord, is_open, wake_records
+from hames.journal.events import Question
+from hames.journal.questions import headline
 from hames.journal.reading import JournalError, load
 from hames.journal.state import Schedule
 from hames.models import Usage
@@ -33,14 +35,14 @@ CREATE TABLE IF NOT EXISTS sessions (
     PRIMARY KEY (root, id)
 )
 """
-NEEDS_PERSON = ("error", "limit", "gate_failed", "blocked", "failed", "unreadable")
+NEEDS_PERSON = ("asking", "error", "limit", "gate_failed", "blocked", "failed", "unreadable")
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
     """A session's summary.
 
-    `status` is `new`, `working`, `paused`, how the last run ended, `unfinished` (its host died
-    mid-run), `failed` (its host kept crashing) or `unreadable` (see `detail`).
+    `status` is `new`, `working`, `asking`, `paused`, how the last run ended, `unfinished` (its host
+    died mid-run), `failed` (its host kept crashing) or `unreadable` (see `detail`).
     """
 
     id: str
@@ -64,6 +66,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     removed: bool = False
     outage: str = ""  # why it, or a descendant, waits for its provider
     ended_by_provider: bool = False  # `hames revive` resumes it
+    questions: list[Question] = []  # the open ones of a root's whole tree
 
     @property
     def empty(self) -> bool:
@@ -117,14 +120,14 @@ def query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
 
 
 def catalog_path(home: Home) -> Path:
-    return home.cache / "catalog-2.db"
+    return home.cache / "catalog-3.db"
 
 
 def _set_live_status(row: Row, live: bool, wake_record: WakeRecord | None) -> None:
     row.total = row.usage
     row.outage = row.outage if live else ""
     if live:
-        row.state = "running" if row.status == "working" else "idle"
+        row.state = "running" if row.status in ("working", "asking") else "idle"
     elif wake_record and wake_record.state == "failed" and not row.parent:
         row.status = "failed"
         row.detail = wake_record.why
@@ -208,7 +211,11 @@ def _summary(root: str, path: Path) -> Row:
         return _unreadable(row, path, str(error))
     if not (state.cwd or state.title or row.parent):
         return _unreadable(row, path, f"{path} is empty or damaged. Restore it, or delete it.")
-    if state.has_work:
+    if state.questions:
+        row.status = "asking"
+        row.questions = list(state.questions.values())
+        row.detail = headline(row.questions[0])[:300]
+    elif state.has_work:
         row.status = "working"
         row.outage = state.retrying.text if state.retrying else ""
     elif outcome := state.outcome:

@@ -132,7 +132,7 @@ def _has_pending_work(home: Home, root: str) -> bool:
     """Whether a tree has work to resume. An unreadable one counts, so that its error is shown."""
     return any(
         row.state != "inactive"
-        or row.status in ("unfinished", "unreadable")
+        or row.status in ("unfinished", "asking", "unreadable")
         or row.scheduled
         or (row.ended_by_provider and not row.parent)
         for row in catalog.sessions(home, root=root)

@@ -11,7 +11,7 @@ from hames.journal import catalog
 from hames.ui.attaching import attached_file, split_words
 from hames.ui.headless import report
 from hames.ui.progress import Progress
-from hames.ui.terminal import Parser, print_json
+from hames.ui.terminal import Parser, print_json, warn
 from hames.wire.text import encodable
 
 
@@ -46,6 +46,8 @@ def send(argv: list[str]) -> int:
                 delivery="follow_up" if args.follow_up else "steer",
                 attachments=attachments,
             )
+            if (await client.call("status", found.id, descendants=False))[0]["questions"]:
+                warn(f"The session waits for an answer first. See `hames answer {found.id}`.")
             return id, await client.wait(found.id) if args.wait else None
 
     with contextlib.ExitStack() as spools:

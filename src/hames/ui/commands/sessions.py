@@ -8,6 +8,7 @@ from typing import Any
 from hames.config import HamesError, Home, UsageError, working_folder
 from hames.host import fleet
 from hames.journal import catalog
+from hames.journal.questions import headline
 from hames.ui.terminal import Parser, count, print_json, print_table, span, warn
 from hames.wire.text import dollars, encodable, one_line
 
@@ -82,6 +83,8 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
         )
     print_table(("ID", "NAME", "STATE", "STATUS", "AGO", "TOKENS", "COST", "IN", "TASK"), table)
     for row in rows:
+        for question in row.questions:
+            warn(f"{row.id}: {one_line(headline(question), 200)} See `hames answer {row.id}`.")
         if row.needs_person and row.status in ("failed", "paused", "unreadable"):
             warn(f"{row.id}: {row.detail}")
         elif row.outage and not row.parent:

@@ -1,0 +1,107 @@
+"""Changes to git's hooks and settings, which run outside the sandbox.
+
+The user is told of each as it happens, and sees all that they have not reviewed before a command
+runs with their credentials. Those are stored, since a later session may be the one that asks.
+"""
+
+import contextlib
+import hashlib
+import re
+from pathlib import Path
+
+import msgspec
+
+from hames.agent import Hames, Session, Tree
+from hames.agent.hooks import FinishedCell
+from hames.config import write_whole
+from hames.sandbox import find_repository
+from hames.wire.text import clip, encodable
+from hames.workspace.git_watch import GitWatch, Versions, differences
+
+_VERSION = 1
+# What `git push -u` and `git switch` write. It runs nothing.
+_UPSTREAM = re.compile(r'[+-](\[branch "[^"]+"\]|\s*(remote = [\w-]+|merge = refs/heads/\S+))')
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    reviewed: Versions
+
+
+def setup(hames: Hames) -> None:
+    @hames.on_open
+    async def start_watching(tree: Tree) -> None:
+        tree.part(GitReview)
+
+    @hames.before_kernel
+    async def store_for_a_crash(session: Session, setup: object) -> None:
+        session.tree.part(GitReview).store()
+
+    @hames.after_cell
+    async def report_changes(session: Session, cell: FinishedCell) -> str | None:
+        review = session.tree.part(GitReview)
+        if not (changed := review.watch.changes()):
+            return None
+        review.store()
+        text = f"{', '.join(changed)} changed. Git runs what these name, outside the sandbox too."
+        advice = f"{text} Review the change before you use git here.{clip(_listed(changed), 2000)}"
+        session.notice(encodable(advice), "git")
+        return encodable(f"{text} The user has been told.")
+
+    @hames.on_close
+    async def leave_later_changes_to_the_user(tree: Tree) -> None:
+        tree.part(GitReview).close()
+
+
+class GitReview:
+    def __init__(self, tree: Tree) -> None:
+        self._cwd = tree.cwd
+        self.watch = GitWatch(tree.cwd)
+        name = hashlib.sha256(bytes(_git_folder(tree.cwd) or tree.cwd)).hexdigest()[:32]
+        self._file = tree.home.data / "git-review" / name
+        self._reviewed = self._compared = self.watch.versions
+        self._has_stored = False
+        with contextlib.suppress(OSError, ValueError):
+            self._reviewed = msgspec.msgpack.decode(self._file.read_bytes(), type=_Stored).reviewed
+
+    def store(self) -> None:
+        self._has_stored = True
+        if not self._file.exists():
+            with contextlib.suppress(OSError):
+                write_whole(self._file, msgspec.msgpack.encode(_Stored(_VERSION, self._reviewed)))
+
+    def unreviewed(self, cwd: Path) -> str:
+        """The changes that a command in `cwd` would meet. Of another repository, that is all."""
+        self._compared = GitWatch(self._cwd).versions
+        changed = differences(self._reviewed, self._compared)
+        if _git_folder(cwd) not in (None, _git_folder(self._cwd)):
+            other = differences({}, GitWatch(cwd).versions)
+            changed |= {f"{cwd}/{name}": diff for name, diff in other.items()}
+        for name, diff in list(changed.items()):
+            if name == ".git/config" and diff and all(map(_UPSTREAM.fullmatch, diff.split("\n"))):
+                del changed[name]
+        return encodable(_listed(changed))
+
+    def hooks(self) -> list[str]:
+        return [
+            name for name in self._compared if "/hooks/" in name or name.split("/")[0] != ".git"
+        ]
+
+    def accept(self) -> None:
+        """The user has seen what `unreviewed` last returned."""
+        self._reviewed = self._compared
+        self._file.unlink(missing_ok=True)
+        self.store()
+
+    def close(self) -> None:
+        if self._has_stored and not self.unreviewed(self._cwd):
+            self._file.unlink(missing_ok=True)
+
+
+def _git_folder(folder: Path) -> Path | None:
+    repository = find_repository(folder)
+    return repository.common_dir if repository else None
+
+
+def _listed(changed: dict[str, str]) -> str:
+    return "".join(f"\n{name}:\n{diff}" for name, diff in changed.items())

@@ -1,0 +1,125 @@
+"""An agent's requests for access, and the user's yes."""
+
+import re
+from dataclasses import replace
+from typing import Literal
+
+from hames.agent import Hames, Session, Tree, kernels, sandboxes
+from hames.agent.operations import Trait
+from hames.config import UsageError
+from hames.features.access.grants import Grants, checked_path, to_be_made
+from hames.features.contracts import NotAllowed, Permissions, Questions
+from hames.journal import Event
+from hames.journal import events as e
+from hames.journal.questions import described, outcome
+from hames.wire.text import one_line
+
+_HOST = re.compile(r"(?:\w+://)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(?:/.*)?")
+_FLAGS = {"write": "--allow-write ", "read": "--set allow_read=", "host": "--set allow_hosts="}
+_NEXT_CELL = (
+    "It takes effect with your next cell, in a new kernel that has your variables and jobs."
+)
+
+
+def setup(hames: Hames) -> None:
+    hames.parts[Permissions] = Requests
+    hames.requests.add("permit")(_permit)
+    hames.operations.add("allow", Trait.REPEATABLE | Trait.STARTS_HOST | Trait.DURABLE)(_allow)
+
+    @hames.on_open
+    async def load_grants(tree: Tree) -> None:
+        tree.part(Grants).apply()
+
+    @hames.before_cell
+    async def follow_other_sessions(session: Session, code: str) -> None:
+        session.tree.part(Grants).apply()
+
+    @hames.on_event
+    def end_grants_for_once(session: Session, event: Event) -> None:
+        if isinstance(event, e.Ended) and session.tree.granted and not session.parent:
+            session.tree.part(Grants).apply()
+
+
+class Requests(Permissions):
+    async def request(self, session: Session, access: e.Access, reason: str) -> None:
+        if access not in self.tree.part(Grants).all():
+            await ask_for(session, access, reason)
+
+
+async def ask_for(session: Session, access: e.Access, reason: str, details: str = "") -> str:
+    """Wait for the user's yes, and return it in words. Raises NotAllowed."""
+    tree = session.tree
+    if not tree.can_ask:
+        how = f"start with {_FLAGS[access.kind]}{access.target}" if access.kind in _FLAGS else ""
+        raise NotAllowed(
+            f"Nobody is there in this run to allow you to {described(access)}. Do without it, and "
+            f"say so in your answer: the user can {how or 'run it'}. If nothing else can be done, "
+            "call `await goal.block(reason)`."
+        )
+    reason = one_line(reason, 500) or "none given"
+    questions = tree.part(Questions)
+    question = questions.open(session, reason, access=access, details=details)
+    closed = await questions.wait(session, question)
+    if closed.outcome != "allowed":
+        raise NotAllowed(outcome(question, closed))
+    return outcome(question, closed)
+
+
+def access_to(tree: Tree, kind: Literal["read", "write", "host"], target: str) -> e.Access:
+    """Check a path or a host's name, and put it into its one form."""
+    if kind != "host":
+        return e.Access(kind, str(checked_path(tree, target)))
+    if not (found := _HOST.fullmatch(target.strip().lower())):
+        raise UsageError(f"{target!r} is not a host's name, such as docs.python.org.")
+    return e.Access(kind, found[1].removesuffix(".") + (found[2] or ""))
+
+
+def grant(tree: Tree, access: e.Access, scope: e.Scope) -> None:
+    """Allow something, and let every agent that asks for it go on."""
+    tree.part(Grants).add(access, scope)
+    asking = [each for each in tree.root.state.questions.values() if each.access == access]
+    for question in asking if access.kind != "command" else ():
+        tree.part(Questions).close(question, "allowed", scope)
+
+
+async def _allow(session: Session, scope: e.Scope = "once", id: str = "") -> None:
+    """Allow an open request."""
+    tree = session.tree
+    if any((each.id, each.outcome) == (id, "allowed") for _, each in tree.root.state.answers):
+        return  # a retry
+    questions = tree.part(Questions)
+    question = questions.find(session, id)
+    if not question.access:
+        raise UsageError("That is a question, not a request for access. Use `hames answer`.")
+    grant(tree, question.access, scope)
+    questions.close(question, "allowed", scope)
+
+
+async def _permit(
+    session: Session, kind: Literal["read", "write", "host"], target: str, reason: str
+) -> str:
+    tree = session.tree
+    access = access_to(tree, kind, target)
+    if _is_allowed(session, access):
+        said = f"You may {described(access)} already."
+    elif kind == "write" and session.read_only:
+        raise NotAllowed("You work read-only, so you cannot ask to write. Say what should change.")
+    else:
+        made = to_be_made(checked_path(tree, access.target)) if kind == "write" else ""
+        details = made and f"It does not exist yet. If you allow it, hames makes {made} there."
+        said = await ask_for(session, access, reason, details)
+        said += made and f" hames has made {made} there."
+    return said if await sandboxes.widen(session) else f"{said} {_NEXT_CELL}"
+
+
+def _is_allowed(session: Session, access: e.Access) -> bool:
+    tree = session.tree
+    if access.kind == "host":
+        return tree.settings.network or access in tree.granted
+    policy, _ = kernels.sandbox_of(session)
+    path = checked_path(tree, access.target)
+    if access.kind == "read":
+        return policy.can_read(path)
+    # Strict mode has temporary folders of its own, and no mode opens the sockets there.
+    own_temp = policy.mode == "strict" or path.is_socket()
+    return (replace(policy, temp=()) if own_temp else policy).can_write(path)

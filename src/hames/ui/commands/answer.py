@@ -1,0 +1,97 @@
+"""`hames answer`, `allow` and `deny`: reply to what a session asks."""
+
+import argparse
+import asyncio
+import os
+from typing import Any
+
+from hames.agent import Opening
+from hames.config import Home, UsageError
+from hames.host import connect
+from hames.journal import Folder, catalog, load
+from hames.journal.events import Question
+from hames.journal.questions import SCOPES, described, pick
+from hames.ui.progress import Progress
+from hames.ui.questions import how_to_answer, question_text
+from hames.ui.terminal import Parser, confirmed, escape_controls, interactive, print_json
+from hames.wire.text import encodable
+
+
+def answer(argv: list[str]) -> int:
+    parser = _parser("answer", "Answer a session's open question. Without TEXT, show it.")
+    parser.add_argument(
+        "words", nargs="*", metavar="TEXT", help="an option, its number, or any text"
+    )
+    asker = _Asker(parser.parse_intermixed_args(argv))
+    if text := encodable(" ".join(asker.args.words)):
+        return asker.reply(asker.question(), "answer", "Answered.", text=text)
+    if asker.args.json:
+        print_json(asker.open)
+        return 0
+    for each in asker.open:
+        print(escape_controls(f"{question_text(each)}\n{how_to_answer(each, asker.found.root)}\n"))
+    if not asker.open:
+        print(f"Session {asker.found.id} has no open question.")
+    return 0
+
+
+def allow(argv: list[str]) -> int:
+    parser = _parser("allow", "Allow what a session asks for. `hames answer SESSION` shows it.")
+    parser.add_argument("--for", dest="scope", choices=list(SCOPES), default="once")
+    asker = _Asker(parser.parse_args(argv))
+    question, scope = asker.question(), asker.args.scope
+    if not question.access:
+        how = how_to_answer(question, asker.found.root)
+        raise UsageError(f"That is a question, not a request for access: {how}")
+    if question.details and not asker.args.json:
+        print(escape_controls(question_text(question)))
+        if interactive() and not confirmed("Allow it?"):
+            return 1
+    done = f"The agent may {described(question.access)} ({SCOPES[scope]})."
+    return asker.reply(question, "allow", done, scope=scope)
+
+
+def deny(argv: list[str]) -> int:
+    parser = _parser("deny", "Refuse what a session asks for, or decline to answer its question.")
+    parser.add_argument("words", nargs="*", metavar="REASON", help="the agent is told this")
+    asker = _Asker(parser.parse_intermixed_args(argv))
+    reason = encodable(" ".join(asker.args.words))
+    return asker.reply(asker.question(), "deny", "Denied.", reason=reason)
+
+
+def _parser(name: str, description: str) -> Parser:
+    parser = Parser(prog=f"hames {name}", description=description)
+    parser.add_argument("session")
+    parser.add_argument("--id", default="", help="which one, if several are open")
+    parser.add_argument("--json", action="store_true")
+    return parser
+
+
+class _Asker:
+    """The session that the arguments name. Its questions are read without a host."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self._home = Home.find(os.environ)
+        self.found = found = catalog.find(self._home, args.session)
+        self._state = load(Folder.of(self._home, found.root).journal(found.root)).state
+        questions = self._state.questions.values()
+        self.open = [each for each in questions if found.id in (found.root, each.asker)]
+
+    def question(self) -> Question:
+        return pick(self._state, self.found.id, self.args.id)
+
+    def reply(self, question: Question, op: str, done: str, **args: Any) -> int:
+        async def call() -> None:
+            opening = Opening(resume=self.found.root, warm=False)
+            async with await connect(
+                self._home, os.environ, opening, Progress(quiet=True)
+            ) as client:
+                await client.call(op, id=question.id, **args)
+
+        asyncio.run(call())
+        if self.args.json:
+            print_json({"type": op, "session": self.found.id, "id": question.id})
+        else:
+            print(escape_controls(done))
+        return 0

@@ -1,9 +1,0 @@
-import pytest
-from support.hosts import Hosts
-
-
-@pytest.fixture
-def hosts(world):
-    made = Hosts(world)
-    yield made
-    made.close()
