@@ -33,7 +33,7 @@ await asyncio.sleep({pause})
 """
 LEAD = """
 busy = [await child.status() for child in await rlm.list_subagents()]
-if sum(status in ('working', 'queued', 'waiting') for status in busy) < 3:
+if sum(status in ('working', 'queued', 'waiting', 'asking') for status in busy) < 3:
     await rlm('Child task {mark}')
 if not await rlm_heartbeat.list():
     await rlm_heartbeat.create('Tick', interval='1s', delivery='steer')
@@ -42,6 +42,8 @@ TELL = """
 await agent_message.send('note-{mark}.', receiver_role='parent')
 effect('acknowledged note-{mark}.')
 """
+ASK = "answer = await ask('Question {mark}?')\n"
+REQUEST = "await bash('echo outside {mark} >> effects', outside=True, reason='{mark}')\n"
 STRAY = "subprocess.Popen(['sleep', '1000'], start_new_session=True)"
 WIND_UP = "for beat in await rlm_heartbeat.list(): await rlm_heartbeat.delete(beat)\nprint('wound')"
 
@@ -54,12 +56,17 @@ class Round:
         self.marks, self.turns = itertools.count(), collections.Counter()
         self.root, self.finishing, self.wound_up = None, False, False
         self.read, self.acknowledged = set(), []  # messages that a model saw; that a sender saw go
-        self.sender = self.follower = None
+        self.sender = self.follower = self.answerer = None
+        self.allowed = set()  # the commands to which the user has said yes, or tried to
+        self.doubled = set()  # answers that one request held twice
         self.heard = collections.defaultdict(list)
         self.known = set()  # every process that was seen
 
     def model(self, seen):
         self.read |= set(re.findall(r"(?:note|mail)-\d+\.", seen.raw.decode()))
+        answers = collections.Counter(re.findall(r"reply-\w+\.", seen.raw.decode()))
+        self.read |= answers.keys()
+        self.doubled |= {answer for answer, times in answers.items() if times > 1}
         self.root = self.root or seen.session
         self.turns[seen.session] += 1
         is_root, fields = seen.session == self.root, {"mark": next(self.marks)}
@@ -69,6 +76,7 @@ class Round:
         if self.finishing or (not is_root and self.turns[seen.session] > 4):
             return "done"
         code = WORK + (LEAD if is_root else TELL) + STRAY * (self.dice.random() < 0.1)
+        code += "\n" + {1: ASK, 3: REQUEST}.get(self.turns[seen.session] * (not is_root), "")
         step = cell(code.format(pause=self.dice.uniform(0, 0.3), **fields))
         return drip(step, 0.001) if self.dice.random() < 0.3 else step
 
@@ -95,6 +103,7 @@ class Round:
 
     def tend_clients(self):
         """One sends numbered messages, retrying by id. One follows, resuming from its cursors."""
+        self.tend_answerer()
         if self.sender and self.sender.poll() is not None:
             if self.world.finish(self.sender).code == 0:
                 self.acknowledged.append(f"mail-{len(self.acknowledged)}.")
@@ -104,6 +113,22 @@ class Round:
             self.sender = self.world.start("send", self.root, "--id", text, text)
         if not self.follower or self.follower.poll() is not None:
             self.follow("--follow")
+
+    def tend_answerer(self):
+        """It answers each question, and allows every other request once."""
+        if self.answerer and self.answerer.poll() is None:
+            return
+        if self.answerer:
+            self.world.finish(self.answerer)
+        self.answerer = None
+        for question in self.hosts.row(self.root).questions[:1]:
+            verb, *words = "answer", f"reply-{question.id}."
+            if question.access and int(question.text) % 2:
+                verb = "deny"
+            elif question.access:
+                verb, words = "allow", []
+                self.allowed.add(question.access.target)
+            self.answerer = self.world.start(verb, self.root, "--id", question.id, *words)
 
     def follow(self, *flags):
         self.take_down()
@@ -134,9 +159,8 @@ class Round:
 
     def candidates(self, kind):
         if kind == "client":
-            return [
-                each.pid for each in (self.sender, self.follower) if each and each.poll() is None
-            ]
+            clients = filter(None, (self.sender, self.follower, self.answerer))
+            return [each.pid for each in clients if each.poll() is None]
         top = self.hosts.pid("keeper" if kind in ("keeper", "standby") else self.root)
         found = [psutil.Process(top)] if top else []
         for _ in range({"standby": 1, "fork server": 1, "kernel": 2}.get(kind, 0)):
@@ -152,7 +176,7 @@ class Round:
         if any(not tree["kept"] for tree in self.hosts.json("status")["waiting"]):
             self.counts["revived by hand"] += 1  # host, keeper and standby all went at once
             self.hosts.json("revive")
-        until(lambda: self.wound_up and not self.hosts.processes(), 120)
+        until(lambda: self.tend_answerer() or (self.wound_up and not self.hosts.processes()), 120)
         self.follow()
         code = self.follower.wait(60)
         self.take_down()
@@ -169,6 +193,7 @@ class Round:
             f"{text} is journaled {received[text]}×" for text in sent if received[text] != 1
         )
         yield from (f"{text} never reached the model" for text in sent if text not in self.read)
+        yield from self.audit_questions(effects)
         for path in self.world.journals():
             yield from self.audit_journal(path)
         stayed = [each for each in self.known if each.is_running() and is_running(each.pid)]
@@ -180,6 +205,28 @@ class Round:
         for log in self.world.home.glob("sessions/*/*.log"):
             yield from [f"{log.name}: {log.read_text()}"] * bool(log.read_text())
         self.counts.update(messages=len(sent), sessions=len(self.world.journals()))
+
+    def audit_questions(self, effects):
+        questions, ends, grants = (
+            self.hosts.events(self.root, kind)
+            for kind in ("question", "question_closed", "granted")
+        )
+        texts = collections.Counter(question["text"] for question in questions)
+        yield from (f"{text} was asked {n}×" for text, n in texts.items() if n > 1)
+        yield from (f"the model was told {answer} twice" for answer in self.doubled)
+        for question in questions:
+            closed = [end for end in ends if end["id"] == question["id"]]
+            if len(closed) != 1 or closed[0]["outcome"] == "withdrawn":
+                yield f"{question['text']} ended as {closed}"
+            elif closed[0]["outcome"] != "allowed" and closed[0]["text"] not in self.read:
+                yield f"the answer to {question['text']} never reached the model"
+            for reply in self.hosts.events(question["asker"], "reply") if closed else ():
+                if question["time"] < reply["time"] < closed[0]["time"]:
+                    yield f"the model was called while {question['text']} was open"
+        ran = [f"echo {line} >> effects" for line in effects if line.startswith("outside")]
+        for command in {*ran, *(grant["access"]["target"] for grant in grants)} - self.allowed:
+            yield f"nobody allowed `{command}`"
+        self.counts.update({"questions and requests": len(questions), "allowed runs": len(ran)})
 
     def audit_journal(self, path):
         folded, id = load(path), path.stem
