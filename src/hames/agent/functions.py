@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from hames.base.waiting import settled
 from hames.config import UsageError
 
 _KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
@@ -33,7 +34,7 @@ def served(
                 value = function(*args, **kwargs)
             else:
                 value = await asyncio.to_thread(call, *args, **kwargs)
-            value = await value if inspect.isawaitable(value) else value
+            value = await settled(value)
         except SystemExit as error:  # as from argparse: a model's arguments must not end the host
             raise RuntimeError(repr(error)) from None
         return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=as_plain_data)

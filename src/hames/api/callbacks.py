@@ -1,12 +1,11 @@
 """The caller's `on_event` and `veto`, as the Python API calls them."""
 
 import asyncio
-import inspect
 from collections.abc import Callable
-from typing import Any
 
 from hames.agent import Session
 from hames.api.types import Cell, Event, OnEvent, Veto
+from hames.base.waiting import settled
 from hames.config import UsageError
 
 
@@ -33,7 +32,7 @@ class Callbacks:
             event = await self._pending.get()
             try:
                 if not self._error:
-                    await _awaited(self._on_event(event))
+                    await settled(self._on_event(event))
             except Exception as error:
                 self.failed(error)
             finally:
@@ -48,7 +47,7 @@ class Callbacks:
     async def objection(self, session: Session, code: str) -> str | None:
         """Why this cell must not run, if `veto` says so."""
         try:
-            reason = self._veto and await _awaited(self._veto(Cell(code, session.id)))
+            reason = self._veto and await settled(self._veto(Cell(code, session.id)))
         except Exception as error:
             self.failed(error)
             await asyncio.Future()  # until the interruption arrives: the cell must not run
@@ -59,7 +58,3 @@ class Callbacks:
     def failed(self, error: Exception) -> None:
         self._error = self._error or error
         self._on_failure()
-
-
-async def _awaited(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value

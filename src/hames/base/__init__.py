@@ -1,1 +1,1 @@
-"""The lowest layer: private files, atomic writes, append-only JSON Lines and timed waits."""
+"""The lowest layer: private files, locks, append-only JSON Lines, waits and parsing."""

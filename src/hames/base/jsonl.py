@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from hames.base.files import make_private, write_whole
+from hames.base.files import make_private, opened, write_whole
 
 BOM = b"\xef\xbb\xbf"  # an editor may put this before the first line
 DAMAGED = (ValueError, RecursionError)  # what decoding a damaged line raises
@@ -25,8 +25,7 @@ def append(path: Path, *records: object, header: object = None, durable: bool = 
     A missing file is created for its owner only, and starts with `header`.
     """
     make_private(path.parent)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-    try:
+    with opened(path, os.O_RDWR | os.O_CREAT | os.O_APPEND) as descriptor:
         size = os.fstat(descriptor).st_size
         data = _encode_lines(records if size or header is None else (header, *records))
         if size and os.pread(descriptor, 1, size - 1) != b"\n":
@@ -35,8 +34,6 @@ def append(path: Path, *records: object, header: object = None, durable: bool = 
         if durable:
             os.fsync(descriptor)
         return size + len(data)
-    finally:
-        os.close(descriptor)
 
 
 def append_line(path: Path, line: bytes, size: int) -> None:

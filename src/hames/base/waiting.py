@@ -1,7 +1,12 @@
-"""Wait with a time limit that is not an error."""
+"""Ways to wait that asyncio lacks."""
 
 import asyncio
 import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def wait_until_set(event: asyncio.Event, seconds: float | None) -> bool:
@@ -10,3 +15,17 @@ async def wait_until_set(event: asyncio.Event, seconds: float | None) -> bool:
         async with asyncio.timeout(seconds):
             return await event.wait()
     return False
+
+
+async def settled(value: Any) -> Any:
+    """The result of a function that may be plain or async."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Run `work` in a thread. If cancelled, wait for it, so that nothing after it overlaps it."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from hames.base.files import make_private
+from hames.base.files import make_private, try_lock
 from hames.config.errors import UsageError
 from hames.config.load import read_small
 
@@ -44,18 +43,10 @@ def locked(path: Path) -> Iterator[None]:
     folder = os.open(make_private(path.parent), os.O_RDONLY)
     try:
         deadline = time.monotonic() + _LOCK_WAIT
-        while not _try_lock(folder):
+        while not try_lock(folder):
             if time.monotonic() > deadline:
                 raise TimeoutError(errno.ETIMEDOUT, "another hames process keeps it locked")
             time.sleep(0.01)
         yield
     finally:
         os.close(folder)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -12,7 +12,7 @@ def _mark(home: Home, path: Path) -> Path:
     return home.config / "trusted" / name
 
 
-def _checksum(content: bytes) -> bytes:
+def checksum(content: bytes) -> bytes:
     return b"1 sha256 " + hashlib.sha256(content).hexdigest().encode()  # 1: the format's version
 
 
@@ -22,13 +22,13 @@ def is_trusted(home: Home, path: Path, content: bytes) -> bool:
     Pass the bytes that you will use, so that the file cannot change after the check.
     """
     try:
-        return _mark(home, path).read_bytes() == _checksum(content)
+        return _mark(home, path).read_bytes() == checksum(content)
     except OSError:
         return False
 
 
 def trust(home: Home, path: Path, content: bytes) -> None:
-    write_whole(_mark(home, path), _checksum(content))
+    write_whole(_mark(home, path), checksum(content))
 
 
 def distrust(home: Home, path: Path) -> None:

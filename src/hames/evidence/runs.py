@@ -1,6 +1,5 @@
 """Run one gate again, in a private view of the workspace and under a witness."""
 
-import asyncio
 import json
 import os
 import shlex
@@ -12,8 +11,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
 
+from hames.base.waiting import in_thread
 from hames.config import Redactor, make_private
 from hames.evidence.reports import Report, read_report
 from hames.evidence.sources import Source
@@ -23,8 +22,6 @@ from hames.sandbox import Policy
 from hames.workspace.folder import SafeFolder, join
 
 _OUTPUT = 3000
-Arguments = TypeVarTuple("Arguments")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -95,8 +92,9 @@ class Runner:
 
         Raises NoView.
         """
+        prepare = partial(self._prepare, gate, changes, watched, canary)
         try:
-            view, policy, env = await _finished(self._prepare, gate, changes, watched, canary)
+            view, policy, env = await in_thread(prepare)
         except OSError as error:
             raise NoView(f"no private view could be made ({error.strerror or error})") from None
         command = gate.command.replace(str(self.workspace), str(view.root))
@@ -110,13 +108,13 @@ class Runner:
             code = await run(gate.timeout, "user")
         seconds = time.monotonic() - began
         passed = code is not None and gate.passed(code, self._scratch)
-        report = await _finished(self._collect, view.root, changes, watched or {})
+        report = await in_thread(partial(self._collect, view.root, changes, watched or {}))
         late = f"\nIt timed out after {gate.timeout:g} s." if code is None else ""
         return Run(passed, (capture.text().strip() + late).strip(), seconds, report)
 
     async def close(self) -> None:
         with suppress(OSError):
-            await _finished(clear, self._folder)
+            await in_thread(partial(clear, self._folder))
 
     def _prepare(
         self, gate: Gate, changes: Changes, watched: Mapping[str, Source] | None, canary: bool
@@ -193,12 +191,3 @@ class Runner:
             for name in cache.list(folder := str(root / parent).lstrip("/")):
                 if name.endswith(".pyc"):
                     cache.remove(join(folder, name))
-
-
-async def _finished(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """Call `function` in a thread. A cancel waits for it, so that clean-up comes after it."""
-    task = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
-    try:
-        return await asyncio.shield(task)
-    finally:
-        await asyncio.gather(task, return_exceptions=True)

@@ -7,13 +7,14 @@ import ast
 import json
 import re
 import shlex
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypeGuard
+
+from hames.base.parsing import parse_python
 
 CANARY = "hames canary"
 _LANGUAGES = {
@@ -169,11 +170,8 @@ class Source:
     @cached_property
     def _python_body(self) -> list[ast.stmt]:
         """The file's statements, or none if this Python cannot parse it."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.file()[1]).body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return []
+        module = parse_python(self.file()[1])
+        return module.body if module else []
 
     @cached_property
     def _line_starts(self) -> list[int]:

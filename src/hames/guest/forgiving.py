@@ -8,6 +8,7 @@ import traceback
 import warnings
 from pathlib import Path
 
+from hames.base.parsing import parse_python
 from hames.guest.link import link
 
 _LONGEST_MESSAGE = 300
@@ -46,7 +47,8 @@ def after_change(file: Path) -> None:
         if path.startswith(project) and path.endswith(".py") and not is_runtime:
             del sys.modules[name]
     try:
-        _parsed(file.read_bytes())
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(file.read_bytes())
     except SyntaxError as error:
         line = (error.text or "").strip()
         link.notes.append(f"{file} now has a syntax error, {error.msg}, in this line: {line}")
@@ -58,10 +60,7 @@ def after_change(file: Path) -> None:
 
 def only_defined(code: str) -> str | None:
     """Return a note if the cell defines functions and does nothing else."""
-    try:
-        body = _parsed(code).body
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+    body = module.body if (module := parse_python(code)) else []
     names = [node.name for node in body if isinstance(node, ast.FunctionDef)]
     if not names or not all(
         isinstance(n, ast.FunctionDef | ast.Import | ast.ImportFrom) for n in body
@@ -71,11 +70,6 @@ def only_defined(code: str) -> str | None:
         f"That only defined {names[0]} here. No file has changed, and nothing was printed. "
         "Call it in print(), or change a file with edit(path, old text, new text)."
     )
-
-
-def _parsed(source: str | bytes) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(source)
 
 
 def short_traceback(error: BaseException) -> str:

@@ -6,9 +6,9 @@ import os
 import shlex
 import shutil
 import sys
-import warnings
 from pathlib import Path
 
+from hames.base.parsing import parse_python
 from hames.guest.environment import project_environment, project_venv
 from hames.guest.link import link
 from hames.wire.packages import USUAL
@@ -46,10 +46,7 @@ def _is_installed(file: str) -> bool:
 
 
 def _written_imports(code: str) -> set[str]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if not (tree := parse_python(code)):
         return set()
     names = []
     for node in ast.walk(tree):

@@ -7,7 +7,6 @@ import inspect
 import os
 import sys
 import traceback
-import warnings
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
@@ -24,6 +23,7 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import SList
 from traitlets.config import Config
 
+from hames.base.parsing import parse_python
 from hames.guest import figures, forgiving, magics
 from hames.guest.api.jobs import Job, start
 from hames.guest.link import link
@@ -54,7 +54,7 @@ class Shell(InteractiveShell):
         """Skip IPython's rewriting for valid Python. It costs a third of a short cell's time."""
         word = "".join(raw_cell.split(maxsplit=1)[:1])
         magic = self.find_magic(word)  # type: ignore[no-untyped-call]  # `ls -l` parses too
-        if not (magic or word in ("exit", "quit")) and _is_python(raw_cell):
+        if not (magic or word in ("exit", "quit")) and parse_python(raw_cell):
             return raw_cell.removesuffix("\n") + "\n"
         return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
 
@@ -89,15 +89,6 @@ class Shell(InteractiveShell):
 
     def enable_gui(self, gui: Any = None) -> None:
         """Do nothing. `%matplotlib inline` calls this."""
-
-
-def _is_python(code: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # they come again when it is compiled
-            ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
 
 
 def _unpasted(lines: list[str]) -> list[str]:

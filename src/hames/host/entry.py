@@ -17,7 +17,9 @@ def main() -> None:
     if role != "standby" and not os.environ.pop(_DETACHED, ""):
         if os.fork():
             os._exit(0)  # now it is nobody's child
-        if not os.path.exists("/proc/self"):  # macOS's system libraries need an exec after a fork
+        from hames.guest.processes import HAS_PROC
+
+        if not HAS_PROC:  # macOS's system libraries need an exec after a fork
             os.execve(sys.executable, sys.orig_argv, os.environ | {_DETACHED: "1"})
     order = b""
     # A standby waits here, until its keeper dies. Each whole line replaces the one before.

@@ -6,8 +6,6 @@ lab/runs/ID/plan.json
             sessions/          the trials' journals, laid out as in a home
 """
 
-import fcntl
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from hames.base import jsonl
+from hames.base.files import opened, try_lock
 from hames.config import HamesError, Home, UsageError, make_private, write_whole
 from hames.journal import Folder
 from hames.lab.plan import VERSION, Plan
@@ -82,18 +81,13 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        descriptor = os.open(make_private(self.path), os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with opened(make_private(self.path)) as folder:
+            if not try_lock(folder):
                 raise HamesError(
                     f"Experiment {self.id} is running in another process. "
                     f"For its result so far: hames lab report {self.id}"
-                ) from None
+                )
             yield
-        finally:
-            os.close(descriptor)
 
     def charge(self, usage: Usage) -> None:
         self._add(_Spent(usage))

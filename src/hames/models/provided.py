@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from msgspec.structs import asdict, replace
 
+from hames.base.waiting import settled
 from hames.config import Settings
 from hames.config.log import describe
 from hames.models.adapter import encode
@@ -160,7 +161,7 @@ async def _parts(
         result = function(request)
     else:
         result = await _in_thread(function, request)
-    result = await result if inspect.isawaitable(result) else result
+    result = await settled(result)
     if isinstance(result, AsyncIterable):
         try:
             async for part in result:

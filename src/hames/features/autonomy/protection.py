@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 from hames.agent import Hames, Session, Tree, kernels
 from hames.agent.hooks import Delivery, FinishedCell, Work
+from hames.base.waiting import in_thread
 from hames.config import HamesError
 from hames.features.autonomy import protection_texts as texts
 from hames.features.contracts import FileOwners
@@ -20,7 +21,6 @@ from hames.kernel import can_watch
 from hames.wire.text import encodable
 from hames.workspace import Flags, Guard, ProtectedPaths, Review
 
-T = TypeVar("T")
 Actor = Literal["agent", "gate"]
 
 
@@ -103,7 +103,7 @@ class Protection(FileOwners):
         guard = Guard(paths, folder, tree.home.data / "kept" / tree.folder.root)
         async with self._lock:
             afresh = moved or not settings.protect
-            await _in_thread(partial(guard.load, crashed=crashed, afresh=afresh))
+            await in_thread(partial(guard.load, crashed=crashed, afresh=afresh))
             if self.guard:
                 tree.launcher.watch_writes(guard.rules())
             self.guard = guard if settings.protect else None
@@ -112,11 +112,11 @@ class Protection(FileOwners):
         if settings.gates:
             env = project_environment(tree.cwd, tree.visible_env)
             self.flags = Flags(paths, folder, settings.gates, env)
-            await _in_thread(partial(self.flags.arm, afresh=first and not crashed))
+            await in_thread(partial(self.flags.arm, afresh=first and not crashed))
         if first and not crashed:
             self._cells_flagged = self.cells
         self._armed = True
-        return await _in_thread(partial(paths.warnings, guard.users + guard.added))
+        return await in_thread(partial(paths.warnings, guard.users + guard.added))
 
     async def ready(self) -> list[str]:
         """Arm, unless that is done. A host that starts no work begins unarmed."""
@@ -128,14 +128,14 @@ class Protection(FileOwners):
         if self.tree.root.state.turns:
             await self.review(at_rest=not self.tree.root.state.active)
             if self.flags and self._cells_flagged == self.cells:
-                await _in_thread(partial(self.flags.arm, afresh=True))
+                await in_thread(partial(self.flags.arm, afresh=True))
 
     async def before_gates(self) -> None:
         await self.ready()
         await self.review()
         if guard := self.guard:
             async with self._lock:
-                review = await _in_thread(guard.reset_outputs)
+                review = await in_thread(guard.reset_outputs)
                 self.tree.launcher.watch_writes(guard.rules())
             if review.problem:
                 raise HamesError(review.problem)
@@ -148,7 +148,7 @@ class Protection(FileOwners):
         root = self.tree.root
         if guard := self.guard:
             async with self._lock:
-                attempts = await _in_thread(guard.take_attempts)
+                attempts = await in_thread(guard.take_attempts)
             if attempts:
                 root.record(e.Tampered(texts.table(attempts)))
             if doubtful := guard.doubtful:
@@ -297,7 +297,7 @@ class Protection(FileOwners):
                 rewound=rewound,
                 stays_unseen=bool(self._unwatched) or await self._may_write_unwatched(),
             )
-            review = await _in_thread(review_now)
+            review = await in_thread(review_now)
             tree.launcher.watch_writes(guard.rules())
         self._announce(review, tell=tell)
 
@@ -335,15 +335,6 @@ class Protection(FileOwners):
     async def _flag(self) -> None:
         root = self.tree.root
         self._cells_flagged = None if self.has_jobs else self.cells
-        changes = texts.table(await _in_thread(self.flags.suspicious) if self.flags else [])
+        changes = texts.table(await in_thread(self.flags.suspicious) if self.flags else [])
         if not changes.items() <= root.state.flagged.items():
             root.record(e.Flagged(changes))
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """Run `work` in a thread. If cancelled, wait for it: two reviews must never overlap."""
-    running = asyncio.ensure_future(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(running)
-    finally:
-        await asyncio.wait([running])

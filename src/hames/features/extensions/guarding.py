@@ -10,6 +10,7 @@ from typing import Any
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import Point, Work, texts
 from hames.agent.policy import LimitReached, Objection
+from hames.base.waiting import settled
 from hames.config import HamesError
 from hames.config.log import describe
 from hames.journal import JournalError
@@ -67,7 +68,7 @@ class _Guard:
     def awaited(self, hook: _Hook) -> Callable[..., Coroutine[Any, Any, Any]]:
         async def call(subject: Session | Tree, *args: Any) -> Any:
             with self._contained(subject) as failures:
-                return self._checked(await _settled(hook(subject, *args)))
+                return self._checked(await settled(hook(subject, *args)))
             return failures[0] if self.point == "before_cell" else None  # a failed veto refuses
 
         return call
@@ -100,7 +101,7 @@ class _Guard:
     def command(self, run: _Hook) -> Callable[..., Awaitable[Any]]:
         async def call(session: Session, text: str) -> Any:
             try:
-                return await _settled(run(session, text))
+                return await settled(run(session, text))
             except HamesError:
                 raise
             except (Exception, SystemExit) as error:
@@ -140,7 +141,3 @@ class _Guard:
 
 def _tree_of(subject: Session | Tree) -> Tree:
     return subject.tree if isinstance(subject, Session) else subject
-
-
-async def _settled(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value

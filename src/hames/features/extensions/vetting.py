@@ -14,6 +14,7 @@ from hames.agent import Hames, Session, Tree
 from hames.base.files import write_whole
 from hames.config import Home, Settings, UsageError, is_trusted, read_small
 from hames.config.load import project_extensions
+from hames.config.trust import checksum
 from hames.sandbox import policy_for
 from hames.wire.messages import Setup
 
@@ -32,8 +33,8 @@ class Vetting:
 
     def admit(self, file: Path, content: bytes) -> None:
         """Raise Refused if this content must not be loaded."""
-        markers = self._markers.glob(f"{_digest(bytes(file))}.*")
-        outdated = [marker for marker in markers if read_small(marker) != _seal(content)]
+        markers = self._markers.glob(f"{_digest(file)}.*")
+        outdated = [marker for marker in markers if read_small(marker) != checksum(content)]
         if is_trusted(self._home, file, content):
             for marker in outdated:
                 marker.unlink(missing_ok=True)
@@ -52,7 +53,7 @@ class Vetting:
         @hames.before_kernel
         async def mark(session: Session, kernel: Setup) -> None:
             for file in exposed:
-                write_whole(self._marker(file, session.tree), _seal(self.contents[file]))
+                write_whole(self._marker(file, session.tree), checksum(self.contents[file]))
 
         @hames.on_close
         async def unmark(tree: Tree) -> None:
@@ -61,12 +62,8 @@ class Vetting:
                     self._marker(file, tree).unlink(missing_ok=True)
 
     def _marker(self, file: Path, tree: Tree) -> Path:
-        return self._markers / f"{_digest(bytes(file))}.{tree.folder.root}"
+        return self._markers / f"{_digest(file)}.{tree.folder.root}"
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def _seal(content: bytes) -> bytes:
-    return f"1 sha256 {_digest(content)}".encode()  # 1: the format's version
+def _digest(file: Path) -> str:
+    return hashlib.sha256(bytes(file)).hexdigest()

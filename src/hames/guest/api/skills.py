@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+from hames.base.waiting import settled
 from hames.guest import skill_code
 from hames.guest.link import link
 
@@ -60,8 +61,7 @@ class Skill:
     def _counted(self, function: Callable[..., Any], awaited: bool) -> Callable[..., Any]:
         async def later(*args: Any, **kwargs: Any) -> Any:
             with _counting(self._name):
-                result = function(*args, **kwargs)
-                return await result if inspect.isawaitable(result) else result
+                return await settled(function(*args, **kwargs))
 
         def now(*args: Any, **kwargs: Any) -> Any:
             with _counting(self._name):

@@ -2,12 +2,12 @@
 
 import contextlib
 import fcntl
-import os
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from hames.base.files import opened, try_lock
 from hames.config import Home, write_whole
 
 _VERSION = 1
@@ -81,16 +81,8 @@ def is_held(path: Path | str) -> bool:
 
     The probe itself briefly takes a shared lock.
     """
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
+    with contextlib.suppress(OSError), opened(path) as descriptor:
+        return not try_lock(descriptor, fcntl.LOCK_SH)
     return False
 
 

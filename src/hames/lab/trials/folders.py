@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hames.base.files import opened, try_lock
 from hames.config import HamesError, Home
 from hames.journal import new_id
 from hames.kernel import STORES_VARIABLE, stores_folder
@@ -34,16 +35,15 @@ class WorkerFolder:
         # A temporary folder that holds a hidden path is not writable, so that no trial can leave
         # a solution there for the next.
         self.hidden = [*map(str, (top, home.config, home.data)), f"/tmp/{name}", f"/var/tmp/{name}"]
-        turn = os.open(top, os.O_RDONLY)
-        try:
+        with opened(top) as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)  # or a new folder could be swept before it is locked
             for other in top.iterdir():
-                _sweep(other)
+                with suppress(OSError), opened(other) as folder:
+                    if try_lock(folder):  # a killed worker left it
+                        remove(other)
             self.path = Path(tempfile.mkdtemp(dir=top, prefix=""))
             self._lock = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-        finally:
-            os.close(turn)
 
     def for_trial(self, spec: TrialSpec) -> "TrialFolder":
         return TrialFolder(self.path / new_id(), spec.task, (*self.hidden, *spec.hidden))
@@ -81,10 +81,10 @@ class TrialFolder:
     def confined(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return `settings` with everything hidden that is not this trial's."""
         installed = (Path(self.task.repository, name) for name in _DEPENDENCIES)
-        opened = [str(path) for path in installed if self.task.repository and path.is_dir()]
+        allowed = [str(path) for path in installed if self.task.repository and path.is_dir()]
         return dict(settings) | {
             "deny_read": [*settings.get("deny_read", ()), *self.hidden],
-            "allow_read": [*settings.get("allow_read", ()), *opened],
+            "allow_read": [*settings.get("allow_read", ()), *allowed],
         }
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -146,17 +146,6 @@ def remove(path: Path) -> None:
     except (OSError, RecursionError):
         for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
             subprocess.run([*command, path], capture_output=True)
-
-
-def _sweep(folder: Path) -> None:
-    """Remove what a killed worker left."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            remove(folder)
-        finally:
-            os.close(descriptor)
 
 
 def _git(workspace: Path, command: str) -> None:
