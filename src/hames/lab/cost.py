@@ -18,7 +18,7 @@ from hames.lab.prompt_style import first_style
 from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
 from hames.models import Usage
-from hames.models.catalog import Catalog, cost
+from hames.models.catalog import Catalog, cost, price_in
 from hames.models.sampling import sampling_for
 from hames.wire.text import counted
 
@@ -138,8 +138,7 @@ async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forec
     catalog = Catalog(user.home, user.env)
     try:
         endpoint = models.resolve(settings)
-        price = settings.prices.get(endpoint.name) or settings.prices.get(endpoint.model)
-        price = price or (await catalog.entry(endpoint)).price()
+        price = price_in(settings, endpoint) or (await catalog.entry(endpoint)).price()
     except UsageError:  # the key may be on a cluster's nodes only
         price = None
     finally:

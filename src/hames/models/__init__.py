@@ -8,6 +8,7 @@ Other providers go through pydantic-ai: clouds.py connects, and bridge.py makes 
 Importing this loads no HTTP library, no image library and no price catalog.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from hames.models.endpoint import NO_MODEL, Endpoint, MissingKey, check_key, default_model, find_key
@@ -80,11 +81,7 @@ if not TYPE_CHECKING:  # those who only read journals need the types, and none o
 
     def __getattr__(name):
         if name in ("Facts", "Models"):
-            from hames.models import calls
-
-            return getattr(calls, name)
+            return getattr(import_module("hames.models.calls"), name)
         if name == "known_models":
-            from hames.models.catalog import known_models
-
-            return known_models
+            return import_module("hames.models.catalog").known_models
         raise AttributeError(f"module 'hames.models' has no attribute {name!r}")

@@ -90,15 +90,14 @@ class HttpModel:
     async def _exchange(
         self, request: Request, body: Body, reader: Reader, on_delta: OnDelta
     ) -> None:
-        base, question, query = self.adapter.endpoint.base_url.partition("?")
-        url = f"{base}{self.adapter.path}{question}{query}"
+        url = self.adapter.endpoint.url(self.adapter.path)
         try:
             async with (
                 asyncio.timeout(self.settings.first_token_timeout) as clock,
                 self.connections.post(url, self._headers(request), body.data) as response,
             ):
                 if not 200 <= response.status < 300:
-                    error_body = await _error_body(response.chunks)
+                    error_body = await response.read(_ERROR_LIMIT)
                     raise ServerError(error_body, response.status, response.headers)
                 await self._read(response.chunks, reader, clock, on_delta)
         except TimeoutError:
@@ -177,11 +176,3 @@ def _rejected_field(error: ServerError, sampling: Sampling) -> str | None:
 def _state(reader: Reader) -> tuple[int, bool, bool, bool]:
     """Return the reader's progress. The stall timer restarts only when this changes."""
     return reader.progress, reader.thinking, reader.stop is not None, reader.ended
-
-
-async def _error_body(chunks: AsyncIterator[bytes]) -> bytes:
-    body = b""
-    async for chunk in chunks:
-        if len(body := body + chunk) > _ERROR_LIMIT:
-            break
-    return body[:_ERROR_LIMIT]

@@ -18,7 +18,7 @@ from hames.config.log import logger
 from hames.models.attempt import Adjusted
 from hames.models.backends import Backends
 from hames.models.cache_watch import CacheWatch
-from hames.models.catalog import Catalog, Entry, cost
+from hames.models.catalog import Catalog, Entry, cost, price_in
 from hames.models.chatgpt.tokens import TokenSource
 from hames.models.connections import Unreachable
 from hames.models.endpoint import Endpoint, maker, resolve
@@ -112,7 +112,7 @@ class Models:
         """
         listed = await self._ask_server(settings, endpoint)
         window = (await self._backends.served(endpoint)).context_window or listed.window
-        own_price = _own_price(settings, endpoint)
+        own_price = price_in(settings, endpoint)
         if window and own_price:
             return Facts(window, True)
         entry = self._catalog.peek(endpoint)
@@ -155,9 +155,8 @@ class Models:
             except _GaveUp as gave_up:
                 failure = gave_up.error
                 is_final = failure.kind in ("overflow", "bad_request")
-                if is_final and not isinstance(failure, Refused):
-                    raise failure from None
-                if not self._has_fallback(settings, endpoint):
+                is_final &= not isinstance(failure, Refused)
+                if is_final or not self._has_fallback(settings, endpoint):
                     raise failure from None
             else:
                 if reply.stop != "refusal" or not self._has_fallback(settings, endpoint):
@@ -225,7 +224,7 @@ class Models:
         """Retry one model until it answers or the retries run out."""
         limiter = self._limiter(settings, endpoint)
         health = self._health[endpoint]
-        own_price = _own_price(settings, endpoint)
+        own_price = price_in(settings, endpoint)
         if not own_price:
             self._catalog.peek(endpoint)  # so that the lookup runs beside the request
         wasted = list[Usage]()
@@ -300,10 +299,6 @@ class Models:
             dollars = cost(usage, price) if price else None
         cached = usage.cache_read_tokens, usage.cache_write_tokens
         return Usage(usage.input_tokens, usage.output_tokens, *cached, dollars)
-
-
-def _own_price(settings: Settings, endpoint: Endpoint) -> Price | None:
-    return settings.prices.get(endpoint.name) or settings.prices.get(endpoint.model)
 
 
 def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) -> float:

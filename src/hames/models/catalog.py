@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from hames.config import Home, Price, write_whole
+from hames.config import Home, Price, Settings, write_whole
 from hames.models import lookup
 from hames.models.endpoint import Endpoint, maker
 from hames.models.presets import Preset
@@ -47,6 +47,10 @@ class Entry(Struct, frozen=True):
 
 
 FREE = Entry(periods=((0, ((0, Price(0, 0)),)),))
+
+
+def price_in(settings: Settings, endpoint: Endpoint) -> Price | None:
+    return settings.prices.get(endpoint.name) or settings.prices.get(endpoint.model)
 
 
 def cost(usage: Usage, price: Price) -> float:

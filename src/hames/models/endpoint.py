@@ -79,6 +79,10 @@ class Endpoint(Struct, frozen=True):
     def name(self) -> str:
         return f"{self.provider}/{self.model}"
 
+    def url(self, path: str) -> str:
+        base, question, query = self.base_url.partition("?")
+        return f"{base}{path}{question}{query}"
+
     def __repr__(self) -> str:
         return f"<Endpoint {self.name} at {self.base_url}>"  # never the key
 

@@ -9,7 +9,6 @@ import os
 import re
 import sys
 import threading
-import time
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
@@ -118,14 +117,14 @@ def main() -> None:
         os._exit(0)
 
     order = json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=watch_host, daemon=True).start()
+    watcher = threading.Thread(target=watch_host, daemon=True)
+    watcher.start()
     try:
         _server = serve(order, report)
     except Exception as error:
         report(error=str(error)[:2000] or repr(error))
         os._exit(1)
-    while True:
-        time.sleep(3600)
+    watcher.join()
 
 
 if __name__ == "__main__":

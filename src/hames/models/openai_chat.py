@@ -177,7 +177,7 @@ class ChatAdapter(Adapter):
         if "extra_content" not in calls[0] and (
             provider == "gemini" or not use("calls without a thought signature", sent)
         ):
-            item["tool_calls"][0]["extra_content"] = _UNSIGNED
+            calls[0]["extra_content"] = _UNSIGNED
         return [item]
 
     def reader(self) -> Reader:
@@ -286,10 +286,8 @@ class ChatReader(Reader):
             self._extras[call] = extra
 
     def message(self) -> Assistant:
-        text, reasoning = (
-            join_surrogates("".join(self._text)),
-            join_surrogates("".join(self._reasoning)),
-        )
+        text = join_surrogates("".join(self._text))
+        reasoning = join_surrogates("".join(self._reasoning))
         replay: Json = {}
         if self._details:
             replay["reasoning_details"] = self._details

@@ -62,18 +62,14 @@ async def ask_server(
 
     It is empty if absent, and None if the server is down.
     """
-    base, question, query = endpoint.base_url.partition("?")
-    body = b""
     try:
         async with (
             asyncio.timeout(_WAIT),
-            connections.post(f"{base}/models{question}{query}", headers, b"", "GET") as response,
+            connections.post(endpoint.url("/models"), headers, b"", "GET") as response,
         ):
             if response.status == 503:  # llama.cpp, while it loads
                 return None
-            async for chunk in response.chunks:
-                if len(body := body + chunk) > _LONGEST_LIST:
-                    break
+            body = await response.read(_LONGEST_LIST)
         rows = msgspec.json.decode(body, type=_List).data
     except ModelError:
         return None

@@ -214,7 +214,7 @@ class TextMode:
 
         reply = await self.model.stream(self.histories.plain(request), watch)
         text = reply.message.text
-        cells = first_cells(reply.message.text, tool)
+        cells = first_cells(text, tool)
         if reply.stop == "length" and not _goes_on_after_cells(text, tool):
             cells = []
         if reply.stop == "refusal" or not cells:

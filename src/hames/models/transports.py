@@ -36,6 +36,14 @@ class Response:
     headers: Mapping[str, str]  # by lower-case name
     chunks: AsyncGenerator[bytes]
 
+    async def read(self, limit: int) -> bytes:
+        """Read the body, up to `limit` bytes."""
+        body = b""
+        async for chunk in self.chunks:
+            if len(body := body + chunk) > limit:
+                break
+        return body[:limit]
+
 
 class Direct:
     def __init__(self, url: str, context: ssl.SSLContext | None) -> None:

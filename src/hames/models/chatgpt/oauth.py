@@ -159,11 +159,7 @@ class Service:
             asyncio.timeout(_TIMEOUT),
             connections.post(url, headers, form.encode(), "POST" if form else "GET") as response,
         ):
-            body = b""
-            async for chunk in response.chunks:
-                if len(body := body + chunk) > _BODY_LIMIT:
-                    break
-            return response.status, body
+            return response.status, await response.read(_BODY_LIMIT)
 
 
 class Authorization:
