@@ -1,7 +1,7 @@
 """What agents learn: entries, the ledgers of their changes, review, the refiner, skills and MCP.
 
 Nothing here needs a live tree. `Harness(home, cwd)` reads and changes what a folder can see;
-`agent.learning` joins it to running sessions.
+`features.learning` joins it to running sessions.
 """
 
 from hames.harness.changes import Change, Edit, Evidence, Status, with_edits

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from hames.config import Home, UsageError, is_trusted, project_root, read_small
 from hames.harness.entries import without_secrets
@@ -88,9 +89,8 @@ class Server:
 
         def variable(found: re.Match[str]) -> str:
             name, default = found.groups()
-            if (
-                value := values.get(name) if default is None else values.get(name) or default
-            ) is None:
+            value = values.get(name) if default is None else values.get(name) or default
+            if value is None:
                 remedy = "The user can set it, and start hames again"
                 remedy = remedy if self.trusted else "Secrets are held back until `hames trust`"
                 raise UsageError(f"it needs ${name}. {remedy}.")
@@ -117,12 +117,10 @@ class Server:
 
         config, oauth = self.config, self.config.oauth
         if isinstance(oauth, OAuth):
-            filled = {
-                "client_id": text(oauth.client_id),
-                "client_secret": text(oauth.client_secret),
-            }
-            oauth = msgspec.structs.replace(oauth, **filled)
-        return msgspec.structs.replace(
+            oauth = replace(
+                oauth, client_id=text(oauth.client_id), client_secret=text(oauth.client_secret)
+            )
+        return replace(
             config,
             command=path(config.command),
             args=tuple(map(argument, (config.command, *config.args), config.args)),
@@ -190,7 +188,7 @@ def document(path: Path, content: bytes) -> dict[str, Any]:
     ):
         servers = {name: value.pop(name) for name in list(value) if isinstance(value[name], dict)}
         value["mcpServers"] = servers  # the file was a bare table of servers
-    if not (isinstance(value, dict) and isinstance(value.get(_key(value), None), dict)) and value:
+    if not (isinstance(value, dict) and isinstance(value.get(_key(value)), dict)) and value:
         raise UsageError(f'{path} must have the form {{"mcpServers": {{"NAME": {{…}}}}}}.')
     return value or {}
 
@@ -231,7 +229,7 @@ def checked(name: str, raw: Any) -> Config:
         raise UsageError(f"MCP server {name!r} needs a `command`, or a `url`.")
     if kind != "stdio" and not re.match(r"https?://.|\$\{", config.url):
         raise UsageError(f"MCP server {name!r} needs a `url` that starts with http:// or https://.")
-    return msgspec.structs.replace(config, type=kind)
+    return replace(config, type=kind)
 
 
 def trustable(cwd: Path) -> list[Path]:

@@ -94,7 +94,7 @@ async def refine(
     for number, raw in enumerate(proposals[:MOST_EDITS], 1):
         try:
             known = with_edits(entries, made.edits)
-            edit = _edit(_parse_edit(raw), trajectory, known, scope, redactor or Redactor())
+            edit = _edit(raw, trajectory, known, scope, redactor or Redactor())
             if edit.entry.kind not in kinds:
                 raise UsageError(f"Entries of the kind {edit.entry.kind} are switched off.")
             if edit.after and edit.after.code and edit.before != edit.after:
@@ -120,20 +120,17 @@ async def refine(
     return made
 
 
-def _parse_edit(raw: Any) -> _ProposedEdit:
-    try:
-        return msgspec.convert(raw, _ProposedEdit, strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{error}.") from None
-
-
 def _edit(
-    proposed: _ProposedEdit,
+    raw: Any,
     trajectory: Trajectory,
     known: list[Entry],
     scope: Scope | None,
     redactor: Redactor,
 ) -> Edit:
+    try:
+        proposed = msgspec.convert(raw, _ProposedEdit, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{error}.") from None
     if not proposed.evidence:
         raise UsageError("It cites no evidence.")
     if missing := [seq for seq in proposed.evidence if seq not in trajectory.lines]:

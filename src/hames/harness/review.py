@@ -86,12 +86,8 @@ class Harness(Store):
                 ledger = self.ledger_of(change)
                 cited = experiment or change.experiment
                 # What it displaces is deleted first, so that a rollback can bring that back.
-                now = self._displaced(change)
-                if now != change.before and change.before is None:
-                    self.record([Edit(before=now)], by, "applied", follows=change.id)
-                elif now != change.before:
-                    stepping = Edit(before=now, after=change.before)
-                    self.record([stepping], by, "applied", follows=change.id)
+                stepping = Edit(before=self._displaced(change), after=change.before)
+                self.record([stepping], by, "applied", follows=change.id)
                 ledger.append([Decision(change.id, time.time(), "applied", by, experiment=cited)])
                 self._drop_session_copy(change, by)
             return changes

@@ -170,10 +170,7 @@ class Store:
         Never hold it during a skill's check.
         """
         self.require_not_frozen()
-        if self._locked:
-            yield
-            return
-        with self.locked():
+        with contextlib.nullcontext() if self._locked else self.locked():
             yield
 
     @contextlib.contextmanager
@@ -269,14 +266,17 @@ class Store:
 def install(home: Home, entries: Iterable[Entry], author: str = "lab") -> None:
     """Make `entries` the state of a fresh home, for any working folder. Nothing is checked."""
     store = Store(home, Path("/"), env={}, settings=Settings())
-    copies: Entries = [replace(entry, scope="user", session="") for entry in entries]
+    copies = [
+        replace(entry, id=entry.id or fresh_id(entry.kind[0]), scope="user", session="")
+        for entry in entries
+    ]
     changes = [
         Change(
             id=fresh_id("c"),
             time=time.time(),
             author=author,
             status="applied",
-            after=entry if entry.id else replace(entry, id=fresh_id(entry.kind[0])),
+            after=entry,
             trigger="copied",
         )
         for entry in copies

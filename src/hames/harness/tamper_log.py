@@ -7,6 +7,7 @@ trick stays in the agent's context. An attempt on the sandbox taints only its ow
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -43,10 +44,8 @@ class TamperLog:
         for path in folder.journals():
             with path.open("rb") as file:
                 for line in filter(_RELEVANT_LINE.match, file):
-                    try:
+                    with suppress(ValueError):
                         found.append((msgspec.json.decode(line, type=e.Event), path.stem))
-                    except ValueError:
-                        continue
         tamper_log = cls()
         for event, session in sorted(found, key=lambda pair: pair[0].time):
             tamper_log.note(event, session, root=session == folder.root)

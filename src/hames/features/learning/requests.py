@@ -16,6 +16,7 @@ from hames.harness import SWITCHES, Edit, Entry, Evidence, Kind, Scope, Skill, k
 from hames.harness.entries import slug, validated, with_fields, without_secrets
 from hames.harness.skills import code_files, copy_skill, write_module
 from hames.harness.store import find, require_free_title, twin
+from hames.harness.visible import VisibleEntries
 from hames.journal import BYTES_PER_TOKEN
 from hames.sandbox import available
 from hames.wire.text import did_you_mean, one_line
@@ -30,15 +31,15 @@ async def _create(
     session: Session, kind: Kind, fields: dict[str, Any], scope: Scope, id: str, expected: str
 ) -> dict[str, Any]:
     learning = session.tree.part(Learning)
-    store = session.tree.part(Learning).store
     entry = _filled(session, Entry(kind, "", "", id, scope, session.id), fields)
-    if kind == "skill" and entry.name in learning.visible(session).folders:
+    visible = learning.visible(session)
+    if kind == "skill" and entry.name in visible.folders:
         raise UsageError(f"A skill folder is named {entry.name!r} already. Choose another title.")
-    if kind == "subagent" and (file := learning.visible(session).files.get(f"spec.{entry.name}")):
+    if kind == "subagent" and (file := visible.files.get(f"spec.{entry.name}")):
         raise UsageError(f"The spec in {file} has that name already. Choose another title.")
-    if scope != "session" and (same := twin(learning.visible(session).entries.values(), entry)):
+    if scope != "session" and (same := twin(visible.entries.values(), entry)):
         entry = replace(entry, id=same.id)
-    return await _write(session, store.edit_for(entry), expected)
+    return await _write(session, learning.store.edit_for(entry), expected)
 
 
 @requests.add("harness.update")
@@ -47,7 +48,7 @@ async def _update(
 ) -> dict[str, Any]:
     before = _learned(session, id, kind)
     after = _filled(session, before, fields)
-    require_free_title(after, session.tree.part(Learning).visible(session).entries.values())
+    require_free_title(after, _visible(session).entries.values())
     edit = Edit(before=before, after=after)
     if scope not in ("session", before.scope):
         edit = session.tree.part(Learning).store.edit_for(replace(after, scope=scope))
@@ -62,14 +63,14 @@ async def _delete(session: Session, kind: Kind, id: str) -> dict[str, Any]:
 
 @requests.add("harness.get")
 async def _get(session: Session, id: str, kind: str | None) -> Entry:
-    return _visible(session, id, kind_of(kind) if kind else None)
+    return _find(session, id, kind_of(kind) if kind else None)
 
 
 @requests.add("harness.list")
 async def _list(
     session: Session, kind: str | None, scope: Scope | None, query: str | None, limit: Natural
 ) -> list[Entry]:
-    visible = session.tree.part(Learning).visible(session)
+    visible = _visible(session)
     wanted = kind and kind_of(kind)
     entries = visible.entries.values() if query is None else visible.search(query)
     found = [e for e in entries if wanted in (None, e.kind) and scope in (None, e.scope)]
@@ -116,13 +117,17 @@ async def _open_skill(
 
 @requests.add("skill.names")
 async def _skill_names(session: Session) -> list[str]:
-    return session.tree.part(Learning).visible(session).callable
+    return _visible(session).callable
 
 
 @requests.add("skill.used")
 async def _used(session: Session, name: str, calls: Natural, failures: Natural) -> None:
     if not (skill := _skill(session, name)).file:
         session.tree.part(Learning).used(skill.entry, calls, min(failures, calls))
+
+
+def _visible(session: Session) -> VisibleEntries:
+    return session.tree.part(Learning).visible(session)
 
 
 def _filled(session: Session, entry: Entry, fields: dict[str, Any]) -> Entry:
@@ -165,17 +170,17 @@ def _quoted(session: Session, text: str) -> str:
     return without_secrets(one_line(session.tree.redactor.text(text[:2000]), 300))
 
 
-def _visible(session: Session, id: str, kind: Kind | None) -> Entry:
+def _find(session: Session, id: str, kind: Kind | None) -> Entry:
     if kind:
         _require_on(session, kind)
-    entries = session.tree.part(Learning).visible(session).entries.values()
+    entries = _visible(session).entries.values()
     remedy = "rlm.harness.list() and rlm.harness.search(words) show what there is"
     return find([e for e in entries if kind in (None, e.kind)], id, remedy, kind or "entry")
 
 
 def _learned(session: Session, id: str, kind: Kind) -> Entry:
-    entry = _visible(session, id, kind)
-    if file := session.tree.part(Learning).visible(session).files.get(entry.id):
+    entry = _find(session, id, kind)
+    if file := _visible(session).files.get(entry.id):
         raise UsageError(f"That {kind} is the user's own file, {file}, and not an entry.")
     return entry
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hames.config import Home, UsageError
-from hames.journal.catalog.rows import query
+from hames.journal.catalog.rows import select
 from hames.wire.text import encodable, user_path
 
 
@@ -18,14 +18,12 @@ def find(home: Home, name: str) -> Found:
     """Find the session with this id, name or unique prefix. A root's name wins over a child's."""
     if name.isalnum() and os.path.isfile(home.sessions / name / f"{name}.jsonl"):
         return Found(name, name)
-    rows = query(
+    rows = select(
         home,
-        lambda database, _: database.execute(
-            "SELECT root, id, name FROM sessions WHERE name IS NOT NULL AND ?1 != '' "
-            "AND (name = ?1 OR substr(id, 1, length(?1)) = lower(?1) OR id = ?1) "
-            "ORDER BY updated DESC",
-            (encodable(name),),
-        ).fetchall(),
+        "SELECT root, id, name FROM sessions WHERE name IS NOT NULL AND ?1 != '' "
+        "AND (name = ?1 OR substr(id, 1, length(?1)) = lower(?1) OR id = ?1) "
+        "ORDER BY updated DESC",
+        encodable(name),
     )
     found = (
         [row for row in rows if row[1] == name]
@@ -43,12 +41,11 @@ def find(home: Home, name: str) -> Found:
 
 def namesakes(home: Home, name: str, root: str) -> list[str]:
     """List the other root sessions with this name."""
-    rows = query(
+    rows = select(
         home,
-        lambda database, _: database.execute(
-            "SELECT id FROM sessions WHERE id = root AND id != ? AND name = ? AND name != ''",
-            (root, encodable(name)),
-        ).fetchall(),
+        "SELECT id FROM sessions WHERE id = root AND id != ? AND name = ? AND name != ''",
+        root,
+        encodable(name),
     )
     return [id for (id,) in rows]
 
@@ -61,18 +58,16 @@ def require_free_name(home: Home, name: str, root: str) -> None:
 
 def latest(home: Home, cwd: Path) -> Found:
     """Find this folder's most recently active root session that has had a prompt."""
-    found = query(
+    found = select(
         home,
-        lambda database, _: database.execute(
-            "SELECT id FROM sessions WHERE id = root AND cwd = ? ORDER BY updated DESC LIMIT 1",
-            (encodable(str(cwd)),),
-        ).fetchone(),
+        "SELECT root, id FROM sessions WHERE id = root AND cwd = ? ORDER BY updated DESC LIMIT 1",
+        encodable(str(cwd)),
     )
     if not found:
         raise UsageError(
             f"There is no session in {cwd}. `hames list` shows those of other folders."
         )
-    return Found(found[0], found[0])
+    return Found(*found[0])
 
 
 def find_or_latest(home: Home, name: str | None, cwd: str = ".") -> Found:

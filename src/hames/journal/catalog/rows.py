@@ -10,7 +10,7 @@ import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 
@@ -96,7 +96,7 @@ def sessions(
         ).fetchall()
         return [_decode(data) for (data,) in found], live
 
-    rows, live = query(home, read)
+    rows, live = _query(home, read)
     marks = wake_records(home)
     roots: list[Row] = []
     families: dict[str, list[Row]] = {}
@@ -113,7 +113,11 @@ def sessions(
     return [row for tree in trees for row in (tree if children else tree[:1])]
 
 
-def query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
+def select(home: Home, sql: str, *values: object) -> list[Any]:
+    return _query(home, lambda database, _: database.execute(sql, values).fetchall())
+
+
+def _query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
     """Refresh the catalog, then call `read` with it and the set of open roots."""
     path = catalog_path(home) if home.sessions.is_dir() else None
     return using(path, _SCHEMA, lambda database: read(database, _refresh(home, database)))

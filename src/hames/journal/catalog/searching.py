@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import unicodedata
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ import msgspec
 from hames.config import Home, UsageError
 from hames.journal import events as e
 from hames.journal.catalog.database import using
-from hames.journal.catalog.rows import query
+from hames.journal.catalog.rows import select
 from hames.journal.reading import JournalError, lines
 from hames.wire.text import encodable, one_line
 
@@ -74,10 +75,7 @@ def search(home: Home, text: str, *, session: str | None = None, limit: int = 50
     match = " ".join(
         '"{}"{}'.format(_spaced(term).replace('"', " "), "*" * open_end) for term, open_end in terms
     )
-    stamps = query(
-        home,
-        lambda database, _: database.execute("SELECT root, id, stamp FROM sessions").fetchall(),
-    )
+    stamps = select(home, "SELECT root, id, stamp FROM sessions")
 
     def look(database: Connection) -> list[tuple[str, str, int, int, float, int]]:
         _catch_up(home, database, stamps)
@@ -114,10 +112,8 @@ def _catch_up(home: Home, database: Connection, stamps: list[tuple[str, str, str
         with database:
             database.execute("BEGIN IMMEDIATE")
             for root, id, stamp in changed[at : at + 200]:
-                try:
+                with suppress(JournalError, OSError):
                     _index(database, home.sessions / root / f"{id}.jsonl", stamp)
-                except (JournalError, OSError):
-                    continue
 
 
 def _index(database: Connection, path: Path, stamp: str) -> None:
