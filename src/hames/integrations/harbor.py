@@ -186,7 +186,5 @@ def _failure(ran: Any) -> Exception:
     except (ValueError, KeyError, AttributeError):
         kind = None
         text = (ran.stderr or ran.stdout or "")[-2000:]
-    error: Exception = _ERRORS.get(kind or "", errors.NonZeroAgentExitCodeError)(
-        f"hames ended with exit code {ran.return_code}: {text}"
-    )
-    return error
+    error: type[Exception] = _ERRORS.get(kind or "", errors.NonZeroAgentExitCodeError)
+    return error(f"hames ended with exit code {ran.return_code}: {text}")

@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +14,7 @@ from hames.version import __version__
 
 _PACKAGES = ("ipython", "xllamacpp", "pydantic-ai-slim", "arc-agi")
 _PROGRAMS = ("git", "bash", "python3")
-_NOT_RUN_BY_TRIALS = ("ui", "integrations")  # no trial runs them
+_NOT_RUN_BY_TRIALS = ("ui", "integrations")
 
 
 @cache
@@ -37,10 +38,8 @@ def surroundings(env: Mapping[str, str], files: Iterable[str]) -> dict[str, str]
         "locale": env.get("LC_ALL") or env.get("LANG") or "C",
     }
     for package in _PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
     for name in _PROGRAMS:
         if program := shutil.which(name, path=env.get("PATH")):
             found[name] = _version(program, env)

@@ -1,7 +1,6 @@
 """Run the refiner on the trajectories of a training run, and on nothing else."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import msgspec
 
@@ -109,7 +108,7 @@ class Learner:
     def admit(self) -> None:
         """The budget is checked before each trajectory."""
 
-    def delta(self, kind: Literal["text", "reasoning", "code"], text: str) -> None:
+    def delta(self, kind: str, text: str) -> None:
         """Ignore streamed text."""
 
     def retrying(self, error: ModelError, wait: float) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ending, Run
 from hames.lab.plan import Prepared
-from hames.lab.trials import Finished, Key, Pool
+from hames.lab.trials import Key, Pool
 from hames.models import Usage
 
 MACHINE_TRIES = 3  # a provider's failure has had its retries inside the trial
@@ -35,20 +35,19 @@ def exceeded(budget: Budget, spent: Usage) -> str:
     return ""
 
 
+@dataclass(eq=False)
 class Runner:
     """Runs one plan's trials. `outside` is what was spent from the same budget on other things."""
 
-    def __init__(
-        self,
-        prepared: Prepared,
-        run: Run,
-        pool: Pool,
-        budget: Budget,
-        jobs: int,
-        outside: Usage,
-    ) -> None:
-        self.prepared, self.run, self.pool = prepared, run, pool
-        self.budget, self.jobs, self.outside = budget, jobs, outside
+    prepared: Prepared
+    run: Run
+    pool: Pool
+    budget: Budget
+    jobs: int
+    outside: Usage
+
+    def __post_init__(self) -> None:
+        run = self.run
         self.todo = deque(key for key in run.plan.schedule() if not run.has_score(key))
         self.running: set[asyncio.Task[None]] = set()
         self.scored = run.plan.size - len(self.todo)
@@ -89,11 +88,14 @@ class Runner:
         while self.todo and len(self.running) < self.jobs:
             if self.running and exceeded(self.budget, self._committed()):
                 return
-            if reason := exceeded(self.budget, self.run.spent + self.outside):
+            if reason := self._exceeded():
                 self.stop(Stop("budget", reason))
                 return
             self.running.add(task := asyncio.create_task(self._trial(self.todo.popleft())))
             task.add_done_callback(lambda _: self._moved.set())
+
+    def _exceeded(self) -> str:
+        return exceeded(self.budget, self.run.spent + self.outside)
 
     def _committed(self) -> Usage:
         """Estimate the spend once the running trials end, assuming that they are like the others.
@@ -108,22 +110,20 @@ class Runner:
         cost = spent.cost and spent.cost * share
         return self.outside + Usage(int(spent.tokens * share), cost=cost)
 
-    async def _trial(self, key: Key) -> None:
-        self._finish(key, await self.pool.run(self.prepared.trial_spec(key), self._charge))
-
     def _charge(self, usage: Usage) -> None:
         """Record a charge, and stop if the budget is reached.
 
         The call that reaches it may be its trial's last, which is then worth grading. So the stop
         waits for one more call, or a short grace period.
         """
-        before = exceeded(self.budget, self.run.spent + self.outside)
+        before = self._exceeded()
         self.run.charge(usage)
-        if reason := exceeded(self.budget, self.run.spent + self.outside):
+        if reason := self._exceeded():
             delay = 0 if before else _GRACE
             asyncio.get_running_loop().call_later(delay, self.stop, Stop("budget", reason))
 
-    def _finish(self, key: Key, finished: Finished) -> None:
+    async def _trial(self, key: Key) -> None:
+        finished = await self.pool.run(self.prepared.trial_spec(key), self._charge)
         trial = finished.trial
         self.run.keep(finished)
         self._tries[key] += 1
@@ -139,9 +139,5 @@ class Runner:
         elif self._in_a_row >= max(FAILURES_IN_A_ROW, 2 * self.jobs):
             self.stop(Stop("failed", f"{self._in_a_row} trials in a row failed. {trial.detail}"))
         elif self.budget.max_tokens and not (trial.metered or trial.failure):
-            self.stop(
-                Stop(
-                    "budget",
-                    f"{trial.variant} reports no tokens, so max_tokens cannot be enforced.",
-                )
-            )
+            reason = f"{trial.variant} reports no tokens, so max_tokens cannot be enforced."
+            self.stop(Stop("budget", reason))

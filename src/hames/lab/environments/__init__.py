@@ -3,11 +3,6 @@
 The kernel gets `observe` and `act` and nothing else, and the count of actions is kept here.
 """
 
-from hames.lab.environments.counted import (
-    CountedEnvironment,
-    Environment,
-    check_environment,
-    open_environment,
-)
+from hames.lab.environments.counted import CountedEnvironment, check_environment, open_environment
 
-__all__ = ["CountedEnvironment", "Environment", "check_environment", "open_environment"]
+__all__ = ["CountedEnvironment", "check_environment", "open_environment"]

@@ -21,6 +21,7 @@ STARTER = "starter"
 _MOST_PROBLEMS = 10
 _MOST_HIDDEN = 100
 _TABLES = (".jsonl", ".ndjson", ".csv", ".tsv")
+_Found = Iterator[tuple[str, Task | UsageError]]  # each with its place
 
 
 def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = None) -> TaskSet:
@@ -120,14 +121,11 @@ def _is_header(names: Collection[str]) -> bool:
     return ("prompt" in names and len(names) > 1) or bool(reader_for(names))
 
 
-def _table(path: Path, hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
-    try:
-        yield from _tasks(read_rows(path, _is_header, "the columns id, prompt and answer"), hidden)
-    except UsageError as error:
-        yield "", error
+def _table(path: Path, hidden: set[Path]) -> _Found:
+    return _tasks(read_rows(path, _is_header, "the columns id, prompt and answer"), hidden)
 
 
-def _tasks(rows: Iterable[Row], hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
+def _tasks(rows: Iterable[Row], hidden: set[Path]) -> _Found:
     try:
         for row in rows:
             try:
@@ -139,7 +137,7 @@ def _tasks(rows: Iterable[Row], hidden: set[Path]) -> Iterator[tuple[str, Task |
         yield "", error
 
 
-def _folder(top: Path, hidden: set[Path]) -> Iterator[tuple[str, Task | UsageError]]:
+def _folder(top: Path, hidden: set[Path]) -> _Found:
     found = list(task_folders(top))
     for folder, read in found:
         hidden.update({folder.resolve()} - {folder})  # a folder of links chooses among tasks

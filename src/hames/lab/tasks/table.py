@@ -75,8 +75,9 @@ def read_rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[Row]:
     if not text.strip():
         raise UsageError(f"{path} is empty.")
     if suffix_of(path) in (".jsonl", ".json", ".ndjson") or re.match(r"\s*(\[\s*)?\{", text):
-        return _objects(path, text)
-    return _records(path, text, is_header, wanted)
+        yield from _objects(path, text)
+    else:
+        yield from _records(path, text, is_header, wanted)
 
 
 def _text(path: Path) -> str:
@@ -115,7 +116,7 @@ def _objects(path: Path, text: str) -> Iterator[Row]:
     line = 1
     counted = 0
     while (at := gap.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line = line + text.count("\n", counted, at)
+        line += text.count("\n", counted, at)
         counted = at
         if opened and text[at] == "]" and not text[at + 1 :].strip():
             return

@@ -100,7 +100,7 @@ def text_files(texts: Mapping[str, str]) -> dict[str, File]:
     return {name: File(text.encode()) for name, text in texts.items()}
 
 
-def files_in(folder: Path, prefix: str = "") -> dict[str, File]:
+def files_in(folder: Path) -> dict[str, File]:
     """Collect every file beneath `folder`, except git's and Python's own."""
     found = {}
     total = 0
@@ -109,7 +109,7 @@ def files_in(folder: Path, prefix: str = "") -> dict[str, File]:
         for name in sorted([*names, *folders]):
             facts = (path := Path(parent, name)).lstat()
             text = path_text(path)
-            key = prefix + path.relative_to(folder).as_posix()
+            key = path.relative_to(folder).as_posix()
             if stat.S_ISLNK(facts.st_mode):
                 found[key] = File(os.fsencode(os.readlink(path)), link=True)
             elif stat.S_ISREG(facts.st_mode) and name not in (".DS_Store", ".git"):

@@ -4,6 +4,6 @@
 `local` runs workers as processes here, and `cluster` as actors on Ray.
 """
 
-from hames.lab.trials.spec import Finished, Key, OnSpend, Pool, Trial, TrialSpec
+from hames.lab.trials.spec import Finished, Key, Pool, Trial, TrialSpec
 
-__all__ = ["Finished", "Key", "OnSpend", "Pool", "Trial", "TrialSpec"]
+__all__ = ["Finished", "Key", "Pool", "Trial", "TrialSpec"]

@@ -105,7 +105,9 @@ async def attempt(
     result = await client.wait()  # closing checks the protected paths once more
     for session in tree.sessions:
         models.forget(session)
-    failure = _failure(result.status, result.failure)
+    failure: Failure = ""
+    if result.status == "error" and result.failure not in _OWN_FAULTS:
+        failure = "machine" if result.failure == "machine" else "provider"
     text = result.text
     if result.status == "limit" and tree.root.id in retrying:  # an outage used up its time
         failure = "provider"
@@ -122,9 +124,3 @@ async def attempt(
         turns=result.turns,
         tampering=(*denied[:1], *(f"changed {path}" for path in result.tampered)),
     )
-
-
-def _failure(status: str, kind: str) -> Failure:
-    if status != "error" or kind in _OWN_FAULTS:
-        return ""
-    return "machine" if kind == "machine" else "provider"

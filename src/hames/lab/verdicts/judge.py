@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import Clusters, Values, by_task, estimate, holm, mean_of, p_drop
-from hames.lab.wording import more_tokens
 from hames.wire.text import counted
 
 Verdict = Literal["better", "regression", "equivalent", "inconclusive"]
@@ -121,7 +120,7 @@ def _compare(
             verdict, reason = "better", "the score rose"
         elif costly and surely:
             verdict = "regression"
-            reason = f"{more_tokens(rise or 0)}, and no gain shown"
+            reason = f"{_more_tokens(rise or 0)}, and no gain shown"
         elif p_same[index] <= alpha and not costly:
             verdict = "equivalent"
             reason = f"the scores are within {margin:g} of each other"
@@ -166,3 +165,7 @@ def _token_rise(
         return None, False
     change = estimate(differences, clusters, -math.inf, math.inf)
     return change.mean / usual, change.p_above(0) <= alpha / 2
+
+
+def _more_tokens(share: float) -> str:
+    return f"{share:.0%} more tokens" if share < 1 else f"{1 + share:.1f} times the tokens"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hames.lab.ledger import Run
 from hames.lab.verdicts.report import OWN, GroupResult, Interval, Report, Section, VariantResult
-from hames.lab.wording import token_change
 from hames.wire.text import counted, dollars
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
@@ -122,8 +121,13 @@ def bracketed(interval: Interval | None) -> str:
 def _tokens(result: VariantResult) -> str:
     if result.tokens_per_trial is None:
         return "unknown"
-    change = "" if result.token_change is None else f" ({token_change(result.token_change)})"
+    change = "" if result.token_change is None else f" ({_token_change(result.token_change)})"
     return f"{result.tokens_per_trial:,.0f}{change}"
+
+
+def _token_change(share: float) -> str:
+    """Format a change in tokens. A large rise is a multiple, since "+798%" is easily misread."""
+    return f"{round(share * 100):+}%" if share < 1 else f"×{1 + share:.1f}"
 
 
 def _group_change(result: GroupResult) -> str:
