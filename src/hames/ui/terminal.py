@@ -68,6 +68,10 @@ def warn(text: str) -> None:
         print(f"hames: {escape_controls(text)}", file=sys.stderr)
 
 
+def print_text(text: str) -> None:
+    print(escape_controls(text))
+
+
 def print_json(value: object) -> None:
     """Print `value` as one line of JSON."""
     sys.stdout.flush()

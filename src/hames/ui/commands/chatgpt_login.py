@@ -8,7 +8,7 @@ from hames.models.chatgpt import USAGE_PAGE
 from hames.models.chatgpt.oauth import Authorization, Service, find_issuer
 from hames.ui.commands.browser import ask_for_callback, has_browser, say
 from hames.ui.commands.loopback import Loopback
-from hames.ui.terminal import escape_controls
+from hames.ui.terminal import print_text
 
 _CALLBACK = "http://127.0.0.1:{}/auth/callback"  # OpenAI lets only the port vary
 _PASTE_PORT = 47113  # nothing listens there
@@ -41,10 +41,10 @@ def login(home: Home, label: str | None, no_browser: bool) -> None:
     # Not for the same client: the pages do not say that its new tokens would survive that.
     if replaced and replaced.client_id != tokens.client_id:
         print(f"Signed out of the previous account.{_revoke(replaced)}")
-    print(escape_controls(f"Signed in to ChatGPT as {registration.email or label}."))
+    print_text(f"Signed in to ChatGPT as {registration.email or label}.")
     print(f"`hames -m chatgpt` uses your ChatGPT plan. Manage its usage at {USAGE_PAGE}")
     if names := service.models(tokens):
-        print(escape_controls(f"Models: {', '.join(f'chatgpt/{name}' for name in names)}"))
+        print_text(f"Models: {', '.join(f'chatgpt/{name}' for name in names)}")
 
 
 def logout(home: Home) -> None:

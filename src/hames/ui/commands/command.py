@@ -8,7 +8,7 @@ from hames.config import Home
 from hames.host import connect
 from hames.journal import catalog
 from hames.ui.progress import Progress
-from hames.ui.terminal import Parser, escape_controls, print_json
+from hames.ui.terminal import Parser, print_json, print_text
 from hames.wire.text import encodable
 
 
@@ -41,5 +41,5 @@ def command(argv: list[str]) -> int:
     if args.json:
         print_json({"type": "command", "session": found.id, "text": text})
     elif text:
-        print(escape_controls(text))
+        print_text(text)
     return 0

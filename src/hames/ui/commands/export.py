@@ -6,7 +6,7 @@ import sys
 
 from hames.config import Home
 from hames.journal import catalog
-from hames.ui.terminal import Parser, escape_controls
+from hames.ui.terminal import Parser, print_text
 
 
 def export(argv: list[str]) -> int:
@@ -16,18 +16,18 @@ def export(argv: list[str]) -> int:
         from hames.ui.training import export as export_for_training
 
         return export_for_training(argv)
-    from hames.ui.html import export_html, export_markdown, save, target_of
+    from hames.ui.html import render, target_of, write
+    from hames.ui.html.record import read_tree
 
     args = _parser().parse_args(argv)
     home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
     markdown = args.format and args.format != "html"
+    agents = read_tree(home, found.root, found.id)
     if args.output == "-":
-        text = (export_markdown if markdown else export_html)(home, found.root, found.id)
-        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.buffer.write(render(agents, markdown).encode(errors="replace"))
     else:
-        path = target_of(args.output or ".")
-        print(escape_controls(str(save(home, found.root, found.id, path, markdown))))
+        print_text(str(write(agents, target_of(args.output or "."), markdown)))
     return 0
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from hames.config import HamesError, Home, UsageError, load_settings, working_folder
 from hames.harness import Change, Entry, Harness, Quarantined, Scope, Skill, files, kind_of, person
 from hames.harness.entries import SCOPES, SWITCHES, WRITABLE, with_fields
@@ -15,14 +17,13 @@ from hames.harness.skill_file import read_text
 from hames.harness.skills import discover
 from hames.ui.commands.argument_order import command_first
 from hames.ui.commands.harness_output import (
-    plain_entry,
     print_changes,
     print_details,
     print_entries,
     print_entry,
     report,
 )
-from hames.ui.terminal import Parser, escape_controls, interactive, print_json, warn
+from hames.ui.terminal import Parser, escape_controls, interactive, print_json, print_text, warn
 from hames.wire.encodings import decode, is_binary
 
 Args = argparse.Namespace
@@ -239,10 +240,10 @@ def _prune(store: Harness, args: Args) -> None:
 def _export(store: Harness, args: Args) -> None:
     """write the project's entries as plain files"""
     count = files.export(store.list(args.scope or "project"), folder := _export_folder(store, args))
-    done = {"folder": str(folder), "entries": count}
-    print_json(done) if args.json else print(
-        escape_controls(f"Entries written to {folder}: {count}.")
-    )
+    if args.json:
+        print_json({"folder": str(folder), "entries": count})
+    else:
+        print_text(f"Entries written to {folder}: {count}.")
 
 
 def _import(store: Harness, args: Args) -> None:
@@ -297,7 +298,7 @@ def _put(store: Harness, args: Args, entry: Entry) -> None:
         except ValueError as error:
             raise UsageError(f"Cannot read --{name} {given[name]}: {error}.") from None
     entry = store.put(with_fields(entry, given), args.by)
-    print_json(plain_entry(entry)) if args.json else print(entry.id)
+    print_json(asdict(entry)) if args.json else print(entry.id)
 
 
 def _ask(question: str) -> str:

@@ -4,35 +4,27 @@ import argparse
 import time
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from hames.harness import Change, Entry, Harness, Skill
 from hames.harness.changes import Use
-from hames.ui.terminal import escape_controls, print_json, print_table, span
+from hames.ui.terminal import print_json, print_table, print_text, span
 from hames.wire.text import one_line
 
 Args = argparse.Namespace
 _FACTS = ("quarantine", "batch", "trigger", "expected", "observed", "experiment", "reason")
 
 
-def plain_entry(entry: Entry) -> dict[str, Any]:
-    return msgspec.structs.asdict(entry)
-
-
 def _plain_change(change: Change) -> dict[str, Any]:
     about = {"entry": change.entry.id, "scope": change.scope, "action": change.action}
-    return msgspec.structs.asdict(change) | about | {"diff": change.diff}
+    return asdict(change) | about | {"diff": change.diff}
 
 
 def print_entry(args: Args, entry: Entry, place: str, history: list[Change]) -> None:
     if args.json:
-        print_json(plain_entry(entry) | {"changes": list(map(_plain_change, history))})
+        print_json(asdict(entry) | {"changes": list(map(_plain_change, history))})
         return
-    print(
-        escape_controls(
-            f"{entry.id}: {entry.kind}, {entry.scope} {place}".strip() + f"\n{entry.text}\n"
-        )
-    )
+    print_text(f"{entry.id}: {entry.kind}, {entry.scope} {place}".strip() + f"\n{entry.text}\n")
     if history:
         print_changes(args, history)
 
@@ -45,7 +37,7 @@ def print_entries(
     for entry in entries:
         use, folder = uses.get(entry.id, Use(entry.id)), folders.get(entry.id)
         more = {"file": folder and str(folder.file), "calls": use.calls, "failures": use.failures}
-        rows.append(plain_entry(entry) | more)
+        rows.append(asdict(entry) | more)
     if args.json:
         print_json(rows)
     elif not rows:
@@ -85,7 +77,7 @@ def print_details(args: Args, changes: list[Change]) -> None:
         lines = [f"{change.id} {change.status}: {change.summary} in the {change.scope} scope"]
         lines += [f"  {name}: {value}" for name, value in facts.items() if value]
         lines += [f"  evidence: {e.session}[{e.seq}] {e.text}" for e in change.evidence]
-        print(escape_controls("\n".join([*lines, change.diff, ""])))
+        print_text("\n".join([*lines, change.diff, ""]))
 
 
 def report(args: Args, verb: str, changes: list[Change]) -> None:
@@ -95,7 +87,7 @@ def report(args: Args, verb: str, changes: list[Change]) -> None:
     for change in changes:
         head = f"{verb} {change.reverts}, by this" if verb == "Rolled back" else verb
         what = f"{change.summary} in the {change.scope} scope"
-        print(escape_controls(f"{head}: {what}, as change {change.id}."))
+        print_text(f"{head}: {what}, as change {change.id}.")
     if not changes:
         print("There is nothing to change.")
     elif verb == "Proposed":

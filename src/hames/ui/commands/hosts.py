@@ -10,7 +10,14 @@ from hames.config import HamesError, Home, duration
 from hames.host import fleet
 from hames.host.discovery import live_roots
 from hames.journal import catalog
-from hames.ui.terminal import Parser, escape_controls, print_json, print_table, span, warn
+from hames.ui.terminal import (
+    Parser,
+    print_json,
+    print_table,
+    print_text,
+    span,
+    warn,
+)
 from hames.wire.text import encodable
 
 
@@ -23,7 +30,7 @@ def status(argv: list[str]) -> int:
         print_json(found | {"home": encodable(found["home"])})
         return 0
     keeper = found["keeper"]
-    print(escape_controls(f"Home: {found['home']}"))
+    print_text(f"Home: {found['home']}")
     print(f"Keeper: {', '.join(map(str, keeper['processes'])) if keeper else 'not running'}")
     if found["hosts"]:
         header = ("SESSION", "KIND", "PID", "HAMES", "UP", "CLIENTS", "AT WORK", "ITS PROCESSES")
@@ -31,7 +38,7 @@ def status(argv: list[str]) -> int:
     else:
         print("No host is running.")
     for line in _remarks(found):
-        print(escape_controls(line))
+        print_text(line)
     return 0
 
 

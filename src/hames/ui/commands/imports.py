@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hames.config import HamesError, Home, working_folder
 from hames.ui.importing import Imported, Source, import_state, import_tree
-from hames.ui.terminal import Parser, escape_controls, print_json, warn
+from hames.ui.terminal import Parser, print_json, print_text, warn
 from hames.wire.text import one_line, user_path
 
 
@@ -43,7 +43,7 @@ def import_(argv: list[str]) -> int:
             code = error.exit_code
         else:
             if not args.json:
-                print(escape_controls(_describe(report)))
+                print_text(_describe(report))
     if args.json:
         print_json(reports)
         return code

@@ -15,7 +15,7 @@ from hames.ui.commands.lab_spending import (
     exit_code,
     until_signalled,
 )
-from hames.ui.terminal import Parser, count, escape_controls, print_json
+from hames.ui.terminal import Parser, count, print_json, print_text
 from hames.wire.text import counted, dollars
 
 
@@ -63,18 +63,15 @@ def _print_improvement(made: Improvement) -> None:
     for number, each in enumerate(made.rounds, 1):
         score = "" if each.training_score is None else f", scoring {each.training_score:.3f}"
         print(f"\nRound {number}: trained in {each.training}{score}.")
-        print(escape_controls("".join(f"  {edit}\n" for edit in each.edits)), end="")
+        for edit in each.edits:
+            print_text(f"  {edit}")
         if each.report:
             print_report(each.report)
         if each.objection:
-            print(escape_controls(f"Not proposed: {each.objection}."))
+            print_text(f"Not proposed: {each.objection}.")
     print(f"\nSpent {count(made.usage.tokens)} tokens; cost: {dollars(made.usage.cost)}.")
     if made.experiment:
         print("The candidate did better. Read it with `hames harness review`, then apply it:")
         print(f"  hames lab promote {made.experiment}")
     else:
-        print(
-            escape_controls(
-                f"Nothing is proposed, and the harness is as it was. {made.reason}".strip()
-            )
-        )
+        print_text(f"Nothing is proposed, and the harness is as it was. {made.reason}".strip())

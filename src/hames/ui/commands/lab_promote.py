@@ -4,7 +4,7 @@ from hames.harness import person
 from hames.lab import promotion
 from hames.lab.ledger import Ledger
 from hames.ui.commands.lab import WHICH, this_user
-from hames.ui.terminal import Parser, escape_controls, print_json
+from hames.ui.terminal import Parser, print_json, print_text
 
 
 def promote(argv: list[str]) -> int:
@@ -32,11 +32,8 @@ def promote(argv: list[str]) -> int:
     if args.json:
         print_json({"experiment": run.id, "by": by, "changes": changes})
         return 0
-    print(
-        escape_controls("".join(f"{change.id}  {change.summary}\n" for change in changes)), end=""
-    )
+    for change in changes:
+        print_text(f"{change.id}  {change.summary}")
     undo = f"To undo: hames lab promote {run.id} --rollback"
-    print(
-        escape_controls(f"Rolled back by {by}." if args.rollback else f"Promoted by {by}. {undo}")
-    )
+    print_text(f"Rolled back by {by}." if args.rollback else f"Promoted by {by}. {undo}")
     return 0

@@ -18,6 +18,7 @@ from hames.ui.terminal import (
     escape_controls,
     print_json,
     print_table,
+    print_text,
     warn,
 )
 from hames.wire.text import dollars, user_path
@@ -96,14 +97,14 @@ def show(run: Run, result: Report, args: argparse.Namespace) -> None:
 
 def print_report(result: Report) -> None:
     spent = f"{count(result.usage.tokens)} tokens, cost {dollars(result.usage.cost)}"
-    print(escape_controls(f"{result.name} ({result.id}): {result.status}; {spent}"))
+    print_text(f"{result.name} ({result.id}): {result.status}; {spent}")
     for section in result.sections:
-        print(escape_controls(f"\n{tables.heading(section, result.repeats)}"))
+        print_text(f"\n{tables.heading(section, result.repeats)}")
         print_table(*tables.variants_table(section, result))
-        print(escape_controls("\n".join(["", *tables.remarks(section)])))
+        print_text("\n".join(["", *tables.remarks(section)]))
         for header, rows in (tables.grid_table(section), tables.groups_table(section)):
             if rows:
                 print()
                 print_table(header, rows)
     if result.notes:
-        print(escape_controls("\n".join(["", *result.notes])))
+        print_text("\n".join(["", *result.notes]))

@@ -20,10 +20,10 @@ from hames.ui.commands.lab import between, this_user
 from hames.ui.terminal import (
     Parser,
     count,
-    escape_controls,
     on_stop_signals,
     print_json,
     print_table,
+    print_text,
     span,
     warn,
 )
@@ -92,7 +92,7 @@ def dry_run(prepared: Prepared, bench: Bench, *, json: bool, again: bool, rounds
         return
     rows = [[name, *_cells(each)] for name, each in [*found.items(), ("in all", total)]]
     print_table(["variant", "trials", "tokens", "cost", "estimated from"], rows)
-    print(escape_controls("\n".join(["", *notes, "Nothing was run."])))
+    print_text("\n".join(["", *notes, "Nothing was run."]))
 
 
 def _cells(guess: Forecast) -> list[str]:

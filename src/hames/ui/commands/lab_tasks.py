@@ -15,7 +15,7 @@ from hames.lab.tasks import STARTER
 from hames.lab.tasks.aggregate import aggregation_tasks, labelled
 from hames.lab.tasks.from_git import DEFAULT_TEST, History
 from hames.ui.commands.lab import between, this_user, write_new
-from hames.ui.terminal import Parser, escape_controls, print_json, print_table, warn
+from hames.ui.terminal import Parser, print_json, print_table, print_text, warn
 from hames.wire.text import counted, did_you_mean, one_line, user_path
 
 
@@ -126,6 +126,6 @@ def _from_git(argv: list[str]) -> int:
             "If their tests do not run, give the command with --test."
         )
     if not args.json:
-        print(escape_controls(f"Wrote {counted(len(made), 'task')} to {out}."))
+        print_text(f"Wrote {counted(len(made), 'task')} to {out}.")
         print("Read each instruction.md: a commit's message may say too little, or give the fix.")
     return 0

@@ -115,7 +115,7 @@ class _TreeWriter:
         journal = Journal.create(path, redactor, start, *made.events)
         os.utime(path, (made.time, made.time))  # `hames -c` goes by this
         report.title = name or journal.state.title
-        report.notes = report.notes + session.notes
+        report.notes += session.notes
         self._import_entries(session, id)
         return journal
 

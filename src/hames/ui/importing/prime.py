@@ -169,9 +169,7 @@ class Source:
         places = [base / "session-artifacts" / id for base in (self._home, folder.parent)]
         if folder.name.startswith("sub-"):
             places.append(folder)
-        return next(
-            (p / "harness" / STATE for p in places if (p / "harness" / STATE).exists()), None
-        )
+        return next(filter(Path.exists, (place / "harness" / STATE for place in places)), None)
 
     @cached_property
     def _children(self) -> dict[str, list[Path]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hames.config import Home, UsageError
 from hames.journal import Folder, JournalError, catalog
-from hames.ui.terminal import Parser, escape_controls, warn
+from hames.ui.terminal import Parser, print_text, warn
 from hames.ui.training import chat, files
 from hames.ui.training.episodes import Episode
 from hames.wire.text import user_path
@@ -37,7 +37,7 @@ def export(argv: list[str]) -> int:
     if left_out:
         warn(_summary(left_out))
     if target and not files.is_stream(target):
-        print(escape_controls(str(target)))
+        print_text(str(target))
     return 0
 
 
