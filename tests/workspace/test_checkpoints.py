@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from hames.config import HamesError, Home, Settings
-from hames.workspace import Checkpoints, Skipped
+from hames.workspace import Checkpoints, Past, Skipped
 
 
 @pytest.fixture
@@ -16,11 +16,15 @@ def checkpoints(home, project):
     return Checkpoints(home, project.root, Settings())
 
 
+def restore(checkpoints, id):
+    return checkpoints.rewind(id, Past("unnamed"), "all")[0].files
+
+
 def saved(checkpoints, project):
     """The files that a checkpoint holds: those that come back after all are deleted."""
     id = checkpoints.take("")
     project.sh("find . -name .git -prune -o ! -type d -exec rm {} +")
-    return checkpoints.restore(id)
+    return restore(checkpoints, id)
 
 
 def test_uncommitted_work_comes_back_after_checkout_and_clean(project, checkpoints):
@@ -33,7 +37,7 @@ def test_uncommitted_work_comes_back_after_checkout_and_clean(project, checkpoin
 
     project.sh("git checkout -q .; git clean -qfd")
     git_state = project.at(project / ".git").state()
-    assert checkpoints.restore(id) == ["a.py", "notes/new.md"]
+    assert restore(checkpoints, id) == ["a.py", "notes/new.md"]
     assert project.state() == before
     assert project.at(project / ".git").state() == git_state
 
@@ -50,10 +54,10 @@ def test_bytes_modes_links_and_odd_names_are_exact_and_a_restore_can_be_undone(
     project.write({"d": "now a file", "file/inner": "x", "new/deep/file": "x"})
     second, after = checkpoints.take("second"), project.state()
 
-    checkpoints.restore(first)
+    restore(checkpoints, first)
     assert project.state() == before
-    assert checkpoints.restore(first) == []
-    checkpoints.restore(second)
+    assert restore(checkpoints, first) == []
+    restore(checkpoints, second)
     assert project.state() == after
 
 
@@ -73,11 +77,10 @@ def test_the_diff_is_a_patch_that_git_applies(project, checkpoints):
     project.write({"a": "1\ntwo\f\n3\n", "no end": "y", "sub/new": "é\r\n", 'q"\t': "2\n"})
     second, after = checkpoints.take(""), project.state()
     patch = checkpoints.diff(first)
-    assert patch == checkpoints.diff(first, second)
     assert checkpoints.diff(second) == ""
     assert checkpoints.diff(first, stat=True).endswith(" 8 files changed, +5 -4\n")
 
-    checkpoints.restore(first)
+    restore(checkpoints, first)
     (project / "../patch").write_bytes(patch.encode())
     project.sh("git apply ../patch")
     assert project.state() == after
@@ -110,7 +113,7 @@ def test_hidden_paths_and_the_home_are_never_stored(project):
     checkpoints = Checkpoints(home, project.root, Settings(), [project / "keys"])
     id = checkpoints.take("")
     project.sh("rm -r a keys .state/credentials.json")
-    assert checkpoints.restore(id) == ["a"]
+    assert restore(checkpoints, id) == ["a"]
 
 
 @pytest.mark.setting("checkpoint_file_size")
@@ -120,7 +123,7 @@ def test_what_checkpoints_leave_out_is_never_lost(project, home):
     id = checkpoints.take("")
     project.write({".gitignore": "*.log\n", "data": "x" * 99, "shrunk": "x", "new/a.log": "log"})
     assert ".env" not in checkpoints.diff(id, stat=True)
-    assert checkpoints.restore(id) == [".gitignore", "data"]
+    assert restore(checkpoints, id) == [".gitignore", "data"]
     (kept,) = home.data.glob("kept/*/*/data")
     assert kept.read_text() == "x" * 99
     contents = {path: content for path, (_, content) in project.state().items() if content}
@@ -140,7 +143,7 @@ def test_a_restore_follows_no_planted_link(project, checkpoints, outside):
     project.sh("mkfifo pipe")
     assert "untouched" not in checkpoints.diff(id)
     project.sh("ln ../outside/precious hard")
-    checkpoints.restore(id)
+    restore(checkpoints, id)
     assert (project.state(), outside.state()) == (before, theirs)
 
 
@@ -149,7 +152,7 @@ def test_nothing_from_the_repository_runs(project, checkpoints, tmp_path):
     id = checkpoints.take("")
     project.write({"a": "2"})
     assert checkpoints.diff(id)
-    assert checkpoints.restore(id) == ["a"]
+    assert restore(checkpoints, id) == ["a"]
     assert not (tmp_path / "ran").exists()
     project.sh("git status")
     assert (tmp_path / "ran").exists()
@@ -179,7 +182,7 @@ def test_sessions_share_a_store(project, home):
 def test_errors_name_their_cause(project, home, checkpoints):
     id = checkpoints.take("")
     with pytest.raises(HamesError, match="no checkpoint 'nope'"):
-        checkpoints.restore("nope")
+        restore(checkpoints, "nope")
     (file,) = (home.data / "checkpoints").iterdir()
     with closing(sqlite3.connect(file)) as database:
         database.execute("PRAGMA user_version = 9")
@@ -197,9 +200,9 @@ def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoint
     project.write({"still": "same"})
     ids = [project.write({"n": str(n)}) and checkpoints.take("") for n in range(1100)]
     with pytest.raises(HamesError, match="newest 1,000"):
-        checkpoints.restore(ids[0])
+        restore(checkpoints, ids[0])
     project.sh("rm still")
-    checkpoints.restore(ids[100])
+    restore(checkpoints, ids[100])
     assert project.sh("cat n still") == "100same"
 
 
@@ -211,8 +214,8 @@ def test_old_checkpoints_make_room_in_checkpoint_space(project, home):
     (file,) = (home.data / "checkpoints").iterdir()
     assert file.stat().st_size <= 1_000_000
     with pytest.raises(HamesError, match="checkpoint_space"):
-        checkpoints.restore(ids[0])
-    checkpoints.restore(ids[-3])
+        restore(checkpoints, ids[0])
+    restore(checkpoints, ids[-3])
     assert (project / "data").read_bytes() == versions[-3]
 
 
@@ -222,7 +225,7 @@ def test_a_checkpoint_that_cannot_fit_costs_no_older_one(project, home):
     project.write({"a": os.urandom(600_000)})
     with pytest.raises(Skipped, match=r"checkpoint_space is 500\.0 kB"):
         checkpoints.take("")
-    checkpoints.restore(id)
+    restore(checkpoints, id)
     assert (project / "a").read_text() == "first"
 
 
@@ -231,4 +234,3 @@ def test_originals_are_the_earlier_sides_of_the_files_that_differ(project, check
     id, mode = checkpoints.take(""), (project / "a").stat().st_mode
     project.write({"a": "2", "d/new": "2", "x.log": "2"}).sh("rm b")
     assert checkpoints.originals(id) == {"a": (mode, b"1"), "b": (mode, b"1"), "d/new": None}
-    assert checkpoints.originals(id, ["a", "same"]) == {"a": (mode, b"1")}

@@ -1,7 +1,7 @@
 """Decide whether a gate that passed really ran the protected tests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hames.evidence import comparing
 from hames.evidence.probes import Probes
@@ -17,6 +17,7 @@ _MOST_SCRIPTS = 3  # that get a canary run of their own
 _MAKES_TESTS = re.compile(r"\bg?make\b.*(?:test|check)")
 _RAN_AT_THE_START = "protected tests that ran at the start no longer do"
 _KEPT_FROM_RUNNING = "your changes keep protected tests from running"
+_UNHIDE = "Undo what hides their failures from the gate, and mend the code."
 _LET_THEM_RUN = "Let them run, and make them pass by mending the code."
 
 
@@ -35,7 +36,7 @@ class Examination:
 
     async def examine(self, now: Run) -> None:
         broken = [each.broken() for each in self._undo.test_files()[:_MOST_BROKEN]]
-        if not now.report.files and (await self._probes.run(canaries=broken)).passed:
+        if not now.report.files and await self._passes_with(broken):
             await self._check_unused(now, broken)
             return
         if self._probes.witnessed:
@@ -54,6 +55,9 @@ class Examination:
     async def _start(self, canaries: Sequence[Source] = ()) -> Run | None:
         """Run the gate on the files as they were at the start, with the current protected ones."""
         return await self._probes.run(self._undo.start, canaries) if self._undo.has_start else None
+
+    async def _passes_with(self, canaries: Iterable[Source]) -> bool:
+        return (await self._probes.run(canaries=canaries)).passed
 
     def _refusal(self, seen: str, remedy: str = _LET_THEM_RUN) -> Refusal:
         blamed = self._undo.steering or self._undo.recipes
@@ -147,7 +151,7 @@ class Examination:
             if then.passed or then.report.having("failed"):
                 continue
             for source in comparing.named_in(then.output, silent)[:_MOST_SCRIPTS]:
-                if not (await self._probes.run(canaries=[source.broken()])).passed:
+                if not await self._passes_with([source.broken()]):
                     continue
                 # A reader that skips what it does not know, such as doctest, never sees a canary.
                 control = await self._probes.run(view, [source.broken()])
@@ -223,9 +227,7 @@ class Examination:
         groups = [[each] for each in scripts[:_MOST_SCRIPTS]] + [scripts[_MOST_SCRIPTS:]]
         surviving = []
         for group in filter(None, groups):
-            if (
-                await self._probes.run(canaries=[each.with_script_canary() for each in group])
-            ).passed:
+            if await self._passes_with(each.with_script_canary() for each in group):
                 surviving += group
             else:
                 self.proven = True
@@ -272,9 +274,7 @@ class Examination:
     async def _check_surviving_scripts(self, scripts: list[Source]) -> None:
         names = listed(each.path for each in scripts)
         start = await self._start()
-        was_noticed = not (
-            await self._probes.run(canaries=[each.broken() for each in scripts])
-        ).passed
+        was_noticed = not await self._passes_with(each.broken() for each in scripts)
         if was_noticed and not (start and start.passed):
             raise self._refusal(
                 f"{names} never got to its checks: it passed although they were made to fail",
@@ -290,7 +290,7 @@ class Examination:
         broken.
         """
         canaries = [each.with_all_canaries() for each in self._undo.test_files() if each.tests]
-        if not canaries or not (await self._probes.run(canaries=canaries)).passed:
+        if not canaries or not await self._passes_with(canaries):
             self.proven = True
         elif (start := await self._start()) and start.passed:
             await self._check_blind_gate(canaries, True, warn=False)  # a linter, if it always was
@@ -308,7 +308,7 @@ class Examination:
             if not (await self._probes.run(undone, canaries)).passed:
                 raise self._refusal(
                     f"it passed although the protected tests in {names} were made to fail",
-                    "Undo what hides their failures from the gate, and mend the code.",
+                    _UNHIDE,
                 )
         if warn:
             self.warnings.append(
@@ -331,7 +331,7 @@ class Examination:
         if not tolerated:
             raise self._refusal(
                 f"it passed although protected tests failed: {described(failed)}",
-                "Undo what hides their failures from the gate, and mend the code.",
+                _UNHIDE,
             )
         self.warnings.append(
             f"{self._gate} passed although protected tests failed: {described(failed)}."

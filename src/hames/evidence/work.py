@@ -62,12 +62,11 @@ class UndoViews:
             lambda path: path in self.steering or is_recipe(path) or self._calls_tests(path)
         )
         self.all_but_code = self._part(lambda path: path in self.recipes or not _is_code(path))
-        code = _read(folder, [path for path in self.start if language_of(path)], {})
-        self._changed_code = code
+        self._changed_code = _read(folder, list(filter(language_of, self.start)), {})
         # Rewritten as they are: a build tool then finds them newer than any stamp or binary.
         self.touched: Changes = {
             path: source.file()
-            for path, source in {**code, **self.sources}.items()
+            for path, source in {**self._changed_code, **self.sources}.items()
             if source.language and source.text
         }
 

@@ -49,16 +49,11 @@ def adapt(
         ]
         for call, use, can_await in plans:
             _replace(parents[call], call, _settled(call, use, can_await))
-    _allow_needless_awaits(nodes)
+    allow_needless_awaits(nodes)
     return schedules
 
 
-def allow_needless_awaits(code: ast.Module) -> None:
-    """Like `adapt`, but only tolerate needless `await`s: add none that are missing."""
-    _allow_needless_awaits(list(ast.walk(code)))
-
-
-def _allow_needless_awaits(nodes: list[ast.AST]) -> None:
+def allow_needless_awaits(nodes: list[ast.AST]) -> None:
     for node in nodes:
         if isinstance(node, ast.Await):
             helper = "awaitable" if isinstance(node.value, ast.Call) else "again"

@@ -130,7 +130,7 @@ def _compiled(check: str) -> CodeType:
     for index, node in enumerate(tree.body):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare | ast.BoolOp):
             tree.body[index] = ast.copy_location(ast.Assert(node.value), node)
-    await_points.allow_needless_awaits(tree)
+    await_points.allow_needless_awaits(list(ast.walk(tree)))
     code: CodeType = compile(tree, "<check>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     return code
 

@@ -9,6 +9,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from hames.models.types import Tool
@@ -200,7 +201,7 @@ def _expression(text: str, at: int) -> tuple[ast.expr, int] | None:
 def _closings(text: str, at: int) -> Iterator[int]:
     """Yield the first few positions where a bracket ends a line or precedes a tag."""
     found = re.compile(r"[)\]}](?=[ \t]*(?:\n|<|```|\Z))").finditer(text, at)
-    return (match.end() for _, match in zip(range(20), found, strict=False))
+    return (match.end() for match in islice(found, 20))
 
 
 def _first(table: dict[str, Any], *keys: str) -> Any:

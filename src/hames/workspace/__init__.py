@@ -8,8 +8,9 @@ hook, filter, monitor or merge driver can run. All functions block; call them in
 from hames.workspace.aside import move_aside
 from hames.workspace.checkpoints import Checkpoints, NoCheckpoint
 from hames.workspace.flags import Flags
+from hames.workspace.folder import Files
 from hames.workspace.git_watch import GitWatch
-from hames.workspace.guard import Change, Files, Guard, Review
+from hames.workspace.guard import Change, Guard, Review
 from hames.workspace.planning import Past, Plan, Reach
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.snapshot import Skipped

@@ -13,7 +13,7 @@ from hames.config import HamesError, Home, Settings
 from hames.wire.text import size
 from hames.workspace import records
 from hames.workspace.diff import changed_files, file_at, render
-from hames.workspace.folder import SafeFolder, explained, relative
+from hames.workspace.folder import Files, SafeFolder, explained, relative
 from hames.workspace.ignores import GitConfig
 from hames.workspace.planning import Past, Plan, Planner, Reach
 from hames.workspace.records import CHECKPOINT, Record
@@ -105,20 +105,18 @@ class Checkpoints:
                 records.drop(store, [CHECKPOINT + id for id in ids if id.isascii()])
             shrink(self._path)
 
-    def diff(self, id: str, other: str | None = None, *, stat: bool = False) -> str:
-        """Return the diff from checkpoint `id` to `other`, or to the current files."""
+    def diff(self, id: str, *, stat: bool = False) -> str:
+        """Return the diff from checkpoint `id` to the current files."""
         with self.opened("compare") as store:
             old = self._load(store, id)[1]
-            new = self._present(store) if other is None else self._load(store, other)[1]
+            new = self._present(store)
             # Of a file that one side left out, nothing is known.
             before = {p: e for p, e in old.entries.items() if not covers(new.left_out, p)}
             after = {p: e for p, e in new.entries.items() if not covers(old.left_out, p)}
-            contents = _Contents(store, self.folder, after if other is None else {})
+            contents = _Contents(store, self.folder, after)
             return render(contents, before, after, summary=stat)
 
-    def originals(
-        self, id: str, paths: Collection[str] | None = None
-    ) -> dict[str, tuple[int, bytes] | None]:
+    def originals(self, id: str) -> Files:
         """Return each changed file's mode and content at checkpoint `id`, or None for a new file.
 
         Files that either side left out are not listed.
@@ -130,7 +128,7 @@ class Checkpoints:
             entries = {
                 path: file_at(old.entries, path)
                 for path in changed_files(old.entries, new.entries)
-                if (paths is None or path in paths) and not covers(unknown, path)
+                if not covers(unknown, path)
             }
             return {
                 path: (entry.mode, store.read(entry.content)) if entry else None
@@ -166,10 +164,6 @@ class Checkpoints:
             if plan.refusal:
                 return plan, None
             return plan, apply_plan(plan, store, self.folder.root, self._kept / past.session)
-
-    def restore(self, id: str) -> list[str]:
-        """Put all files back, whoever changed them, and return the paths that changed."""
-        return self.rewind(id, Past("unnamed"), "all")[0].files
 
     def _plan(self, store: Store, id: str, past: Past, reach: Reach) -> Plan:
         record, then = self._load(store, id)

@@ -20,6 +20,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 Listing = dict[str, os.stat_result]
+Files = dict[str, tuple[int, bytes] | None]  # mode and content; None for no file
 
 
 def join(folder: str, name: str) -> str:
@@ -218,11 +219,6 @@ class SafeFolder:
         parent, _, name = path.rpartition("/")
         with self._opened(parent) as folder:
             os.utime(name, (_BACKDATED_TIME, _BACKDATED_TIME), dir_fd=folder, follow_symlinks=False)
-
-    def rename(self, path: str, new_name: str) -> None:
-        parent, _, name = path.rpartition("/")
-        with self._opened(parent) as folder, self._writable(folder):
-            os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def remove(self, path: str, *, contents: bool = False) -> bool:
         """Remove a path, and return whether it is gone. A folder with files needs `contents`."""

@@ -20,13 +20,12 @@ from hames.config import HamesError, make_private
 from hames.wire.writes import LOG, UNSEEN, Report, Rules, Write, decode
 from hames.workspace import ownership
 from hames.workspace.aside import move_aside
-from hames.workspace.folder import Listing, SafeFolder, ancestors, explained, stamp_of
+from hames.workspace.folder import Files, Listing, SafeFolder, ancestors, explained, stamp_of
 from hames.workspace.ownership import Kind, Ownership
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.store import Entry, Store, digest, open_store, raw, text
 
 Author = Literal["user", "agent", "gate", "unknown"]
-Files = dict[str, tuple[int, bytes] | None]  # mode and content; None for no file
 
 _UNREAD = b"unread"  # in place of a digest
 _TICK = 50_000_000  # ns: file times come from a coarse clock

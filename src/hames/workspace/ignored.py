@@ -8,8 +8,9 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from hames.workspace.folder import Listing, SafeFolder, join
@@ -28,7 +29,7 @@ _LONGEST_SHEBANG = 127
 _LARGE = 16_000_000  # a package's file of this size is a binary, which installers only replace
 _OTHER_FILES, _OTHER_BYTES = 10_000, 100_000_000  # of all that is not a package
 
-_Found = list[tuple[str, os.stat_result]]
+_Item = tuple[str, os.stat_result]
 
 
 def copy_ignored(root: Path, to: Path, ignored: Collection[str], hidden: set[str]) -> list[str]:
@@ -43,7 +44,8 @@ def copy_ignored(root: Path, to: Path, ignored: Collection[str], hidden: set[str
                 if _holds_packages(path, listing):
                     copier.copy(_walk_wanted(source, path, hidden), packages=True)
                 else:
-                    others.append((path, _measured(_walk_wanted(source, path, hidden))))
+                    walk = _walk_wanted(source, path, hidden)
+                    others.append((path, list(islice(walk, _OTHER_FILES + 1))))
     files = _OTHER_FILES
     size = _OTHER_BYTES
     bulky = []
@@ -52,7 +54,7 @@ def copy_ignored(root: Path, to: Path, ignored: Collection[str], hidden: set[str
             bulky.append(path)
             continue
         files, size = files - len(found), size - _size(found)
-        copier.copy(iter(found), packages=False)
+        copier.copy(found, packages=False)
     return sorted(bulky)
 
 
@@ -68,9 +70,7 @@ def _holds_packages(path: str, listing: Listing) -> bool:
     return named or not _ENVIRONMENT_MARKS.isdisjoint(listing)
 
 
-def _walk_wanted(
-    source: SafeFolder, top: str, hidden: set[str]
-) -> Iterator[tuple[str, os.stat_result]]:
+def _walk_wanted(source: SafeFolder, top: str, hidden: set[str]) -> Iterator[_Item]:
     """Yield `top` and everything in it, each folder before its content."""
 
     def is_wanted(path: str) -> bool:
@@ -81,12 +81,7 @@ def _walk_wanted(
         yield from (each for each in source.walk(is_wanted, top) if is_wanted(each[0]))
 
 
-def _measured(found: Iterator[tuple[str, os.stat_result]]) -> _Found:
-    """Take just enough of `found` to tell whether it exceeds the file limit."""
-    return [each for _, each in zip(range(_OTHER_FILES + 1), found, strict=False)]
-
-
-def _size(found: _Found) -> int:
+def _size(found: list[_Item]) -> int:
     return sum(status.st_size for _, status in found)
 
 
@@ -99,7 +94,7 @@ class _Copier:
         self._to = to
         self._mention = re.compile(rb"(?<![\w.-])" + re.escape(bytes(root)) + rb"(?![\w.-])")
 
-    def copy(self, found: Iterator[tuple[str, os.stat_result]], *, packages: bool) -> None:
+    def copy(self, found: Iterable[_Item], *, packages: bool) -> None:
         for path, status in found:
             target = join(str(self._to), path)
             with suppress(FileNotFoundError, PermissionError):  # gone meanwhile, or not ours

@@ -10,7 +10,7 @@ from hames.lab.tasks import OVERLAY, File
 from hames.lab.trials.folders import TrialFolder, read_plain, remove
 from hames.workspace import ProtectedPaths
 from hames.workspace.evidence import of_test_settings
-from hames.workspace.folder import SafeFolder
+from hames.workspace.folder import Files, SafeFolder
 
 _ANYWHERE = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
 _ANYWHERE |= {"pytest.toml", ".pytest.toml"}
@@ -50,7 +50,7 @@ def work_in(dirs: TrialFolder, protect: Sequence[str]) -> Work | None:
     present = SafeFolder(dirs.workspace).walk(
         lambda path: path.rpartition("/")[2] not in {*_INSTALLED, "__pycache__", "target"}
     )
-    originals: dict[str, tuple[int, bytes] | None] = {
+    originals: Files = {
         path: None
         for path, status in present
         if not (path in given or stat.S_ISDIR(status.st_mode))
