@@ -35,7 +35,6 @@ def described(records: Iterable[Record]) -> str:
 
 
 def steering_refusal(steering: Mapping[str, str]) -> Refusal:
-    """Return the refusal for when no run can tell whether a change to the runner matters."""
     changes = listed(f"{path} ({kind})" for path, kind in steering.items())
     return Refusal(
         f"found that you changed how the protected tests are run: {changes}",

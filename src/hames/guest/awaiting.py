@@ -164,7 +164,6 @@ async def finish_cell(own_tasks: int) -> None:
 
 
 def unawaited_note() -> str | None:
-    """Return a note about the cell's calls that never started."""
     if not _deferred:
         return None
     note = _note_on([*filter(_is_unstarted, _deferred)])

@@ -61,7 +61,6 @@ def _written_imports(code: str) -> set[str]:
 
 
 def project_source(name: str) -> Path | None:
-    """Return the project's own package or module of this name."""
     if not name.isidentifier():
         return None
     cwd = Path(link.setup.cwd)

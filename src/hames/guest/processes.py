@@ -36,7 +36,6 @@ def _listed_children(pid: int) -> list[int]:
 
 
 def descendants(roots: Iterable[int], children: Children) -> set[int]:
-    """Return `roots` and all their descendants."""
     found = set()
     todo = list(roots)
     while todo:

@@ -83,7 +83,6 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _size(value: Any, depth: int) -> int:
-    """Estimate a value's size from a sample of each container."""
     if isinstance(value, type | ModuleType | FunctionType):
         return 0
     size = max(sys.getsizeof(value), n if isinstance(n := getattr(value, "nbytes", 0), int) else 0)

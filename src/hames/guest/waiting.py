@@ -41,7 +41,6 @@ def waits_for_host(cell: asyncio.Task[Any]) -> bool:
 
 
 def _everything_awaited(start: object, stacks: dict[int, FrameType]) -> dict[int, object]:
-    """Return everything that `start` waits for, directly or not, by id."""
     found = {}
     todo = [start]
     while todo:

@@ -62,7 +62,6 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     @property
     def name(self) -> str:
-        """The title as a slug, which names a skill's folder or a spec."""
         return slug(self.title)
 
     @property
@@ -77,7 +76,6 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     @property
     def text(self) -> str:
-        """The whole entry, for reading and for diffs."""
         head = ("title", "description", "model", "thinking", "workspace")
         parts = ["\n".join(f"{key}: {value}" for key in head if (value := getattr(self, key)))]
         parts += [self.content, self.code and f"--- code\n{self.code}"]

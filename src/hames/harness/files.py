@@ -81,7 +81,6 @@ def _files_of(entries: Sequence[Entry]) -> dict[str, str]:
 
 
 def _code_files(skill: Entry) -> tuple[str, str]:
-    """Return the file names of a skill's module and check."""
     return f"{skill.module}.py", "check_check.py" if skill.module == "check" else "check.py"
 
 

@@ -112,7 +112,6 @@ class Places:
 
     @contextmanager
     def skipping(self, what: str) -> Iterator[None]:
-        """Turn a failure to read `what` into a problem."""
         try:
             yield
         except (ValueError, OSError) as error:

@@ -32,8 +32,6 @@ _FIELDS = ("title", "content", "description", "code", "check")
 
 
 class _ProposedEdit(msgspec.Struct):
-    """One edit as the model writes it."""
-
     evidence: list[int]
     action: Literal["create", "update", "delete"] = "create"
     kind: str | None = None
@@ -50,7 +48,7 @@ class _ProposedEdit(msgspec.Struct):
 @dataclass
 class Refinement:
     edits: list[Edit] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)  # the reason for each refused edit
+    refused: list[str] = field(default_factory=list)  # the reason for each
 
 
 async def refine(

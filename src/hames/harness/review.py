@@ -100,7 +100,6 @@ class Harness(Store):
             return changes
 
     def promote(self, id: str, by: str, to: Scope = "project", *, clear: bool = False) -> Changes:
-        """Move an entry to a wider scope."""
         self.require_not_frozen()
         latest = self.changes(id)[-1]
         kept = [entry for entry in self.list() if entry.id == latest.entry.id]
@@ -271,7 +270,6 @@ class Harness(Store):
 
 
 def _full_id(word: str, log: Changes) -> str:
-    """Resolve a title or an id prefix to a full id."""
     name = slug(word)
     known = {id for c in log for id in (c.id, c.batch, c.entry.id)}
     ids = {change.entry.id for change in log if change.entry.title == word}

@@ -124,7 +124,6 @@ def all_skills(places: Places) -> list[Skill]:
 
 
 def discover(home: Home, cwd: Path, env: Mapping[str, str]) -> tuple[list[Skill], list[str]]:
-    """Find the skill folders, and say why any was skipped."""
     places = Places(home, cwd, env)
     return find_skills(places), places.problems
 

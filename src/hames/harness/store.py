@@ -103,7 +103,6 @@ class Store:
                     yield path.parent.name
 
     def list(self, scope: Scope | None = None, kind: Kind | None = None) -> Entries:
-        """List the active entries."""
         owned = (each for ledger in self.ledgers(scope) for each in ledger.entries.values())
         return [entry for each in owned for entry in each.values() if kind in (None, entry.kind)]
 
@@ -140,7 +139,6 @@ class Store:
         return totals
 
     def problems(self) -> builtins.list[str]:
-        """Describe the damaged lines that were skipped."""
         return [problem for ledger in self.ledgers() for problem in ledger.problems]
 
     def ledger_of(self, change: Change) -> Ledger:
@@ -148,7 +146,6 @@ class Store:
         return next(ledger for ledger in known if change.id in ledger.changes)
 
     def ledger_for(self, entry: Entry) -> Ledger:
-        """Return the ledger that records changes to this entry."""
         if entry.scope != "session":
             return self.project if entry.scope == "project" else self.user
         if self.tree:
@@ -235,7 +232,6 @@ class Store:
         return self.record(edits, author, "pending", batch=fresh_id("b"), experiment=experiment)
 
     def observe(self, changes: Sequence[Change], text: str) -> None:
-        """Record the outcome of changes."""
         with self.writing():
             for ledger in {self.ledger_of(change) for change in changes}:
                 mine = [change.id for change in changes if change.id in ledger.changes]

@@ -182,7 +182,6 @@ class VisibleEntries:
 
 
 def _brief(entry: Entry) -> str:
-    """An entry's line in the index."""
     if entry.kind in ("skill", "subagent"):
         return f"- {entry.name}: {one_line(entry.description or entry.content, 60)}"
     return f"- {entry.title} [{entry.id}] …"

@@ -88,7 +88,6 @@ def installation(source: str | None, folder: str, extras: str = "") -> Installat
 
 
 def config_file(settings: Mapping[str, Any]) -> str:
-    """Validate the settings and format them as config.toml."""
     return "".join(f"{pair}\n" for pair in _pairs(check(settings, "hames's settings")))
 
 

@@ -30,7 +30,6 @@ class Budget(Struct, frozen=True, forbid_unknown_fields=True):
     max_tokens: Count | None = None
 
     def but(self, max_cost: float | None, max_tokens: int | None) -> "Budget":
-        """Return a copy with the given limits in place of its own."""
         return Budget(
             self.max_cost if max_cost is None else max_cost,
             self.max_tokens if max_tokens is None else max_tokens,

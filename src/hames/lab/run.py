@@ -37,7 +37,7 @@ def exceeded(budget: Budget, spent: Usage) -> str:
 
 @dataclass(eq=False)
 class Runner:
-    """Runs one plan's trials. `outside` is what was spent from the same budget on other things."""
+    """`outside` is what was spent from the same budget on other things."""
 
     prepared: Prepared
     run: Run

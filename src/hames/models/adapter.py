@@ -122,7 +122,6 @@ class Adapter(ABC):
     def reader(self) -> Reader: ...
 
     def opening(self, request: Request, sent: SentParts) -> list[Json]:
-        """Return the items that come before the first message."""
         return []
 
     @abstractmethod

@@ -48,7 +48,7 @@ class HttpModel:
     pacer: Pacer
     settings: Settings
     on_waste: Callable[[Usage], None]
-    shown_notices: set[str]  # the notices already shown
+    shown_notices: set[str]
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         adapter, endpoint = self.adapter, self.adapter.endpoint

@@ -71,7 +71,7 @@ class BridgedModel:
     endpoint: Endpoint
     settings: Settings
     on_waste: Callable[[Usage], None]
-    shown_notices: set[str]  # the notices already shown
+    shown_notices: set[str]
 
     async def stream(self, request: Request, on_delta: OnDelta) -> Reply:
         tools = [

@@ -202,7 +202,6 @@ class Models:
             raise _both_failed(settings, failure, gave_up.error) from None
 
     def forget(self, session: str) -> None:
-        """Free what is cached for a session that is unloaded."""
         self._backends.forget(session)
         for health in self._health.values():
             health.refuses_until.pop(session, None)
@@ -221,7 +220,6 @@ class Models:
     async def _call_with_retries(
         self, settings: Settings, endpoint: Endpoint, request: Request, watcher: Watcher
     ) -> Reply:
-        """Retry one model until it answers or the retries run out."""
         limiter = self._limiter(settings, endpoint)
         health = self._health[endpoint]
         own_price = price_in(settings, endpoint)

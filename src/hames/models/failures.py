@@ -201,7 +201,6 @@ def _class_of(error: ServerError, kind: Failure) -> type[ModelError]:
 
 
 def refusal_reason(category: object, explanation: object, endpoint: Endpoint) -> str:
-    """Join what a provider says of a refusal into one printable line."""
     said = ": ".join(str(part) for part in (category, explanation) if part)
     return one_line(printable(said, endpoint), 600).rstrip(".")
 

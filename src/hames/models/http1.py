@@ -38,7 +38,6 @@ class HttpConnection(asyncio.Protocol):
         self._reusable_until = 0.0
 
     async def request(self, request: bytes) -> None:
-        """Send a request, and wait for `status` and `headers`."""
         self._awaited = "head"
         self._reusable_until = 0.0
         self._unread = 0

@@ -45,8 +45,6 @@ def _path(model: str) -> Path | None:
 
 
 class _Report(msgspec.Struct):
-    """One line from local_server.py."""
-
     file: str = ""
     done: int = 0
     total: int = 0
@@ -65,7 +63,6 @@ class LocalServer:
         self._logging: asyncio.Task[None] | None = None
 
     async def endpoint(self) -> Endpoint:
-        """Return the server's endpoint, starting the server if it is not running."""
         start = self._start
         dead = not self._process or self._process.returncode is not None
         if start is None or (start.done() and dead):

@@ -31,8 +31,6 @@ class Preset(Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class ProviderFunction:
-    """A provider that an extension adds."""
-
     function: Callable[..., Any]
     takes_tools: bool
 

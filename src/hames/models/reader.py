@@ -39,7 +39,6 @@ def stated_cost(value: Any) -> float | None:
 
 
 def hour_writes(cache_creation: Json | None) -> int:
-    """Read Anthropic's count of the tokens that were cached for an hour."""
     return count((cache_creation or {}).get("ephemeral_1h_input_tokens"))
 
 

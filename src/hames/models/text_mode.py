@@ -148,7 +148,6 @@ class TextHistories:
         return done
 
     def plain(self, request: Request) -> Request:
-        """Convert a request to one without tools."""
         told = ""
         # A prompt that shows a block teaches the rest itself.
         if request.tools and not any(blocks_in(request.system, tool := request.tools[0].name)):

@@ -175,7 +175,6 @@ def _python_calls(text: str, at: int) -> tuple[Parsed, int] | None:
 
 
 def _literal(text: str, at: int) -> tuple[Any, int] | None:
-    """Parse JSON, or a Python literal."""
     if not text.startswith(("{", "["), at):
         return None
     try:

@@ -46,7 +46,6 @@ class Reading(NamedTuple):
 
 
 def read(data: bytes) -> Reading:
-    """Decode `data` with its most likely encoding."""
     if not data:  # most settings files do not exist, and then a run needs no import
         return Reading("", "utf_8")
     match = _matches(data)[0]

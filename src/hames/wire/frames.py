@@ -47,8 +47,6 @@ def pack(frame: Frame) -> bytes:
 
 
 class Unpacker:
-    """Collects bytes, however they are split, into frames."""
-
     def __init__(self) -> None:
         self._buffer = bytearray()
 

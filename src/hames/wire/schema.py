@@ -68,7 +68,6 @@ def parse_answer(text: str, schema: Schema) -> Any:
 
 
 def demand(schema: Schema) -> str:
-    """Return the sentence that asks a model for a value of this schema."""
     shape = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
     return f"Answer with one JSON value, and nothing else, that fits this schema: {shape}"
 

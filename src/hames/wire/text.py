@@ -48,13 +48,11 @@ def counted(number: int, noun: str) -> str:
 
 
 def first_few(names: list[str], most: int) -> str:
-    """Join the first `most` names, and say how many more there are."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def size(count: float) -> str:
-    """Format a number of bytes."""
     for unit in ("B", "kB", "MB"):
         if count < 1000:
             return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"

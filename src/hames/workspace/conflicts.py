@@ -14,8 +14,6 @@ _MARK = f"<<<<<<< {PARENT}".encode()
 
 
 class Conflict(msgspec.Struct):
-    """One file on which a merge failed."""
-
     ours: Entry | None  # the parent's version at that time
     handed_over: bool = False  # the child has been told to resolve it
     theirs: Entry | None = None  # the child's version before that

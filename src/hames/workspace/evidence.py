@@ -54,7 +54,6 @@ _LARGEST = 1 << 23  # a larger file is compared by its ctime
 
 
 def is_installed(folder: SafeFolder, path: str) -> bool:
-    """Whether the folder at `path` holds installed dependencies."""
     name = path.rpartition("/")[2]
     return name in DEPENDENCIES or bool(folder.status(f"{path}/pyvenv.cfg"))
 
@@ -141,7 +140,6 @@ def shadowed_runner(path: str) -> str | None:
 
 
 def folders_of_gate(folder: SafeFolder, command: str) -> set[str]:
-    """Return the folders in which a gate's commands may run."""
     places = (folder.root.joinpath(base, "_").resolve() for base in _bases(words_of(command)))
     return {path.rpartition("/")[0] for path in relative(places, folder.root)}
 
@@ -171,7 +169,6 @@ def words_of(command: str) -> list[str]:
 
 
 def _of_environment(folder: SafeFolder, venv: str) -> Digests:
-    """Digest a virtual environment's start-up files and test runner."""
     found = {}
     for version in folder.list(f"{venv}/lib"):
         packages = f"{venv}/lib/{version}/site-packages"

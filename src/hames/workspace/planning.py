@@ -61,7 +61,6 @@ class Plan:
 
     @property
     def whole(self) -> set[str]:
-        """The paths that are moved in or out as a whole."""
         return self.clones | self.from_kept.keys()
 
     @property

@@ -116,7 +116,6 @@ class ProtectedPaths:
         return {path for path in paths if not tops.isdisjoint((path, *ancestors(path)))}
 
     def warnings(self, found: Collection[str]) -> list[str]:
-        """Warn about globs that protect less than the user may think."""
         notes = (self._warning(*item, found) for item in self._written.items())
         return [note for note in notes if note]
 

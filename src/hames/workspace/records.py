@@ -25,8 +25,6 @@ Author = Literal["agent", "unsure", "rewind"]
 
 
 class Record(msgspec.Struct):
-    """A stored snapshot."""
-
     label: bytes
     entries: bytes
     left_out: list[bytes]

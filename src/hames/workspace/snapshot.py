@@ -153,7 +153,6 @@ def changed_at(folder: SafeFolder, path: str) -> int:
 
 
 def ignored_paths(folder: SafeFolder) -> set[str]:
-    """Return the files and folders that git would not show."""
     return survey(folder, Bounds()).left_out
 
 

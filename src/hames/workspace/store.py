@@ -115,7 +115,6 @@ class Store:
         return all(self._run(query, (key,)).fetchone() for key in _keys(content))
 
     def used(self) -> int:
-        """Return the bytes of the file that are in use."""
         pages, free, size = (
             int(self._run(f"PRAGMA {name}").fetchone()[0])
             for name in ("page_count", "freelist_count", "page_size")

@@ -31,8 +31,6 @@ _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
 class Rules(NamedTuple):
-    """One file's instructions."""
-
     path: Path
     text: str
     folder: Path  # they hold for work in it
@@ -146,7 +144,6 @@ class Search:
     def _read(
         self, rules: Rules, scope: Scope, hops: int = 0, *, has_fields: bool = False
     ) -> Iterator[Rules]:
-        """Yield `rules` with its text, and then what it imports."""
         places, path = self.places, rules.path
         if (key := (os.path.realpath(path), rules.globs)) in self._seen or os.path.isdir(path):
             return
@@ -190,8 +187,6 @@ class Search:
 
 
 class _Names:
-    """A folder's entries, by their names in lower case."""
-
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._names: list[str] = []

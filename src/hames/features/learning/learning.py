@@ -220,7 +220,6 @@ class Learning(Knowledge):
             return changes + store.record([edit], author, "pending", **origin)
 
     def _moved(self, edit: Edit, scope: Scope, session: str = "") -> Edit:
-        """The same edit, made to another scope."""
         there = self.store.edit_for(replace(edit.entry, scope=scope, session=session))
         return replace(edit, before=there.before, after=there.after)
 

@@ -124,7 +124,6 @@ def describe(session: str, schedule: Schedule) -> dict[str, Any]:
 
 
 def next_wake(tree: Tree) -> float | None:
-    """When the tree's next tick is due."""
     ticks = (_next(schedule) for _, schedule in _running(tree))
     return min(filter(None, ticks), default=None)
 

@@ -40,7 +40,6 @@ def find(home: Home, name: str) -> Found:
 
 
 def namesakes(home: Home, name: str, root: str) -> list[str]:
-    """List the other root sessions with this name."""
     rows = select(
         home,
         "SELECT id FROM sessions WHERE id = root AND id != ? AND name = ? AND name != ''",
@@ -51,7 +50,6 @@ def namesakes(home: Home, name: str, root: str) -> list[str]:
 
 
 def require_free_name(home: Home, name: str, root: str) -> None:
-    """Raise if another root session has this name."""
     if others := namesakes(home, name, root):
         raise UsageError(f"Session {others[0]} is named {name!r} already. Choose another.")
 

@@ -71,7 +71,6 @@ def set_wake_record(home: Home, root: str, wake_record: WakeRecord | None) -> No
 
 
 def amend_wake_record(home: Home, root: str, **changes: Any) -> None:
-    """Change fields of a tree's wake record, if it has one."""
     if wake_record := wake_record_of(home, root):
         set_wake_record(home, root, msgspec.structs.replace(wake_record, **changes))
 

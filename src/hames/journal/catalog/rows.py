@@ -75,7 +75,6 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
     @property
     def scheduled(self) -> bool:
-        """Whether it has a schedule that is not paused."""
         return any(not each.event.paused for each in self.schedules)
 
 

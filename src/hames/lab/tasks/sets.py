@@ -100,7 +100,6 @@ def _locate(source: str, base: Path) -> tuple[Path, str]:
 
 
 def _named_path(text: str, base: Path) -> list[Path]:
-    """Return the file or folder that a reader is told to read, if there is one."""
     path = base / user_path(text.replace("\0", ""))
     return [path.resolve()] if text and os.path.exists(path) else []
 

@@ -48,7 +48,6 @@ class Row:
         return encodable(value)
 
     def word(self, column: str, *, needed: bool = False) -> str:
-        """Return a column's text with spaces and accents normalised."""
         return unicodedata.normalize("NFC", " ".join(self.text(column, needed=needed).split()))
 
     def nested(self, column: str) -> Any:
@@ -65,7 +64,6 @@ def column_name(text: str) -> str:
 
 
 def suffix_of(path: Path) -> str:
-    """Return the suffix in lower case, ignoring .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

@@ -96,7 +96,6 @@ class TrialFolder:
         }
 
     def localized(self, text: str) -> str:
-        """Replace a container's paths in `text` with this trial's folders."""
         if not (paths := self.task.container_paths):
             return text
         pattern = rf"(?<![\w./$}})~-])({'|'.join(map(re.escape, paths))})(?![\w-]|\.\w)"

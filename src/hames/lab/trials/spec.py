@@ -66,8 +66,6 @@ class Finished(Struct, frozen=True):
 
 
 class Attempt(Struct, kw_only=True):
-    """The agent's part of a trial."""
-
     status: str = "done"
     text: str = ""
     failure: Failure = ""

@@ -170,8 +170,6 @@ def _values(action: argparse.Action, current: str) -> list[str]:
 
 
 def _setting_values(name: str) -> list[str]:
-    """List the values of a boolean setting, or of one with fixed choices."""
-
     def of(kind: object) -> list[str]:
         if kind is bool:
             return ["true", "false"]

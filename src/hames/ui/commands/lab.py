@@ -60,8 +60,6 @@ def this_user(cwd: str | None = None) -> "User":
 
 
 def between(low: N, high: N) -> Callable[[str], N]:
-    """Return an argparse type for a number from `low` to `high`."""
-
     def number(text: str) -> N:
         with suppress(ValueError):
             if low <= (value := type(low)(text)) <= high:

@@ -110,8 +110,6 @@ def _models(home: Home, cwd: Path, settings: Settings) -> Models:
 
 
 class _Calls:
-    """Makes the calls and watches them."""
-
     def __init__(self, models: Models, settings: Settings) -> None:
         self.models, self.settings = models, settings
         self.notices: list[str] = []

@@ -50,7 +50,6 @@ class Agent:
 
     @property
     def spend(self) -> tuple[str, ...]:
-        """The values for the columns in SPEND."""
         own = self.state.usage
         tokens = map(count, (own.input_tokens, own.cache_read_tokens, own.output_tokens))
         costs = map(dollars, (own.cost, self.total.cost))

@@ -217,7 +217,6 @@ def read_goal(path: Path, line: SessionLine) -> Goal:
 
 
 def read_state(path: Path) -> list[tuple[str, HarnessEntry]]:
-    """Read a harness state file as (kind, entry) pairs."""
     text = _text(path)
     _check_version(path, _parse(str(path), text, dict[str, Any]).get("schema"), STATE_VERSION)
     entries = _parse(str(path), text, _State).entries

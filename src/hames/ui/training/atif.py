@@ -74,8 +74,6 @@ class Trajectories:
 
 
 class _SessionSteps:
-    """The steps of one session."""
-
     def __init__(self, whole: Trajectories, children: list[str]) -> None:
         self._whole, self._pending_children = whole, children
         self.steps: list[Json] = []
@@ -114,7 +112,6 @@ class _SessionSteps:
                 self._side_call(f"{moment.state.start.id}-{event.seq}", event)
 
     def embed_children(self, until: float) -> None:
-        """Embed the children that were started before this time."""
         while (
             self._pending_children
             and self._whole.episode.states[self._pending_children[0]].start.time < until

@@ -135,7 +135,6 @@ def _wanted(
 
 
 def _reason_to_skip(episode: Episode, args: argparse.Namespace) -> str | None:
-    """Return the reason to leave a tree out, if any."""
     reward, gates = episode.reward, episode.gates_passed
     if args.format == "chat" and episode.damaged:
         return "with a damaged journal, which no longer says what each call saw"

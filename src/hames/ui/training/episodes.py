@@ -117,7 +117,6 @@ class Episode:
 
     @cached_property
     def _journals(self) -> list[tuple[str, State, list[int]]]:
-        """Each session's id, state and damaged lines."""
         loaded = ((path.stem, load(path)) for path in self.folder.journals())
         return [(id, folded.state, folded.damaged) for id, folded in loaded]
 
