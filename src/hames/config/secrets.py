@@ -5,29 +5,30 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
+from hames.base.parsing import regex
 from hames.config.settings import Settings
 
 HOW_TO_PASS = "--set pass_env=NAME"
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = regex(
     r"(^|_)(API_?KEY|ACCESS_KEY|SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|PRIVATE_KEY)(_|$)", re.I
 )
-_PASSWORD_NAME = re.compile(r"(^|_)(PASSWORD|PASSWD)$", re.I)
+_PASSWORD_NAME = regex(r"(^|_)(PASSWORD|PASSWD)$", re.I)
 # AWS_SECRET_NAME and TOKEN_URL say where a secret is, or what kind it is.
-_DESCRIBING_NAME = re.compile(
+_DESCRIBING_NAME = regex(
     r"_(NAME|ARN|REGION|FILE|PATH|DIR|URL|URI|ENDPOINT|HOST|PORT|TYPE|BACKEND|PROVIDER|PREFIX"
     r"|ISSUER|AUDIENCE|SCOPE|ALGORITHM|VERSION|LENGTH|LIMIT|TTL|EXPIRY|EXPIRATION)S?$",
     re.I,
 )
-_SECRET_HEADER = re.compile(r"authorization|key|token|secret|password|cookie", re.I)
+_SECRET_HEADER = regex(r"authorization|key|token|secret|password|cookie", re.I)
 
-_WORD = re.compile(r"(?=.*[aeiouy])(?!.*[^aeiouy\d]{5})[a-z]{1,14}\d{0,2}|[a-z]{1,3}\d{0,2}")
-_REGION = re.compile(r"[a-z]{2}(-gov)?-[a-z]{4,9}-\d[a-z]?|[a-z]{2,12}-[a-z]{4,9}\d\d?(-[a-z])?")
-_NUMBER = re.compile(r"\d{1,7}(\.\d+)?[a-z]{0,2}")
-_URL = re.compile(r"[a-z][a-z0-9+.:-]*://\S+", re.I)
-_URL_LOGIN = re.compile(r"://([^\s/:@]*)(?::([^\s/]+))?@")
-_URL_PARAMETER = re.compile(r"[?&;]\w*(?:key|token|secret|password|sig|signature)=([^&;#]+)", re.I)
-_RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20,}", re.I)
+_WORD = regex(r"(?=.*[aeiouy])(?!.*[^aeiouy\d]{5})[a-z]{1,14}\d{0,2}|[a-z]{1,3}\d{0,2}")
+_REGION = regex(r"[a-z]{2}(-gov)?-[a-z]{4,9}-\d[a-z]?|[a-z]{2,12}-[a-z]{4,9}\d\d?(-[a-z])?")
+_NUMBER = regex(r"\d{1,7}(\.\d+)?[a-z]{0,2}")
+_URL = regex(r"[a-z][a-z0-9+.:-]*://\S+", re.I)
+_URL_LOGIN = regex(r"://([^\s/:@]*)(?::([^\s/]+))?@")
+_URL_PARAMETER = regex(r"[?&;]\w*(?:key|token|secret|password|sig|signature)=([^&;#]+)", re.I)
+_RANDOM = regex(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20,}", re.I)
 _SHORTEST = 8  # a shorter value could appear in other text by chance
 
 

@@ -4,8 +4,10 @@ import re
 import shlex
 from collections.abc import Sequence
 
-_PLACEHOLDER = re.compile(r"\$(?:ARGUMENTS\[(\d{1,2})\]|(\d)(?!\d)|([A-Za-z_]\w*))")
-_RUNS_COMMANDS = re.compile(r"(?<!\S)!`[^`\n]+`|^```!", re.M)
+from hames.base.parsing import regex
+
+_PLACEHOLDER = regex(r"\$(?:ARGUMENTS\[(\d{1,2})\]|(\d)(?!\d)|([A-Za-z_]\w*))")
+_RUNS_COMMANDS = regex(r"(?<!\S)!`[^`\n]+`|^```!", re.M)
 _RUN_FIRST = "Run each command marked with ! above first, and read its output in its place."
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from hames.base.parsing import regex
 from hames.journal import Event
 from hames.journal import events as e
 from hames.wire.text import one_line
@@ -17,7 +18,7 @@ _CORRECTION = (
     r"|i (already |just )?(told you|said|asked you)|you (should(n['’]t| not)? have|forgot|were "
     r"(told|supposed))|from now on|next time|in (the )?future,)|틀렸|앞으로는"
 )
-_ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", re.M)
+_ERROR = regex(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", re.M)
 
 
 @dataclass

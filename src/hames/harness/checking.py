@@ -1,13 +1,13 @@
 """Check a skill's code in a fresh kernel, which can write only its own scratch folder."""
 
 import asyncio
-import re
 import shutil
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from hames.base.parsing import regex
 from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
 from hames.harness.entries import Entry
 from hames.journal import new_id
@@ -16,7 +16,7 @@ from hames.sandbox import available, policy_for, sandbox_environment
 from hames.wire.messages import Setup
 
 _IGNORED = ("progress", "edited", "job.started", "job.ended", "job.seen")
-_OUR_FRAME = re.compile(r'  File "<cell 1>".*\n.*prove.*\n')
+_OUR_FRAME = regex(r'  File "<cell 1>".*\n.*prove.*\n')
 
 
 async def check_skill(

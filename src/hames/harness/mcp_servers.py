@@ -12,26 +12,27 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from hames.base.parsing import regex
 from hames.config import Home, UsageError, is_trusted, project_root, read_small
 from hames.harness.entries import without_secrets
 from hames.wire.encodings import decode
 from hames.wire.text import syntax_advice
 
 Origin = Literal["user", "project", "client"]
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]{0,2000}+))?\}")
+_VARIABLE = regex(r"\$\{(?:env:)?(\w+)(?::-([^}]{0,2000}+))?\}")
 _FLAG = r"((?:--?[\w-]+=)?)"
-_TILDE = re.compile(rf"\A{_FLAG}~(?=/|\Z)")
-_RUNNER = re.compile(r"(^|/)(node|npx|pnpx|bunx?|deno|tsx|uvx|python[\d.]*)$")
+_TILDE = regex(rf"\A{_FLAG}~(?=/|\Z)")
+_RUNNER = regex(r"(^|/)(node|npx|pnpx|bunx?|deno|tsx|uvx|python[\d.]*)$")
 _NAMES_CODE = ("run", "exec", "-y", "-C", "-e", "--directory", "--project", "--from", "--prefix")
-_DOT = re.compile(rf"{_FLAG}\./?")
-_SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|pl|go)$")
+_DOT = regex(rf"{_FLAG}\./?")
+_SCRIPT = regex(r"\.(py|[cm]?[jt]s|sh|rb|php|pl|go)$")
 _INSTALLED = ((".venv",), ("venv",), ("node_modules",))
 _TABLE_KEYS = ("mcpservers", "mcp_servers", "servers")
 _OTHER_NAMES = {"serverurl": "url", "httpurl": "url"}  # as other agents spell them
 _KINDS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 # A string, or what editors allow beyond JSON: a comment, or a comma before a closing bracket.
 # A string or comment that never ends is kept whole, so that it is read only once.
-_LOOSE = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?\*/|(/\*.*)|,(?=\s*[}\]])', re.S)
+_LOOSE = regex(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?\*/|(/\*.*)|,(?=\s*[}\]])', re.S)
 
 
 class OAuth(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
+from hames.base.parsing import regex
 from hames.wire.encodings import decode, is_binary
 
 FILE_LIMIT = 1_000_000
 _FRONT_LIMIT = 50_000  # characters that are read for fields; a cell can write these files
-_FRONT = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
-_KEY = re.compile(r"([A-Za-z][\w -]{0,99}?)[ \t]*+:(.*)")
-_ITEM = re.compile(r""""([^"]*+)"|'([^']*+)'|((?:\{[^{}]*+\}|\([^()]*+\)|[^\s,])++)""")
+_FRONT = regex(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$\n?", re.S | re.M)
+_KEY = regex(r"([A-Za-z][\w -]{0,99}?)[ \t]*+:(.*)")
+_ITEM = regex(r""""([^"]*+)"|'([^']*+)'|((?:\{[^{}]*+\}|\([^()]*+\)|[^\s,])++)""")
 
 
 def read_text(file: Path) -> str:

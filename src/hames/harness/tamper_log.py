@@ -6,17 +6,17 @@ trick stays in the agent's context. An attempt on the sandbox taints only its ow
 """
 
 import math
-import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
+from hames.base.parsing import regex
 from hames.journal import Folder
 from hames.journal import events as e
 from hames.wire.text import one_line
 
-_RELEVANT_LINE = re.compile(
+_RELEVANT_LINE = regex(
     rb'\{"type":"(?:tampered|flagged|verdict|ended|opened|closed|cell)"'
     rb'|\{"type":"output".*"denied"'
 )

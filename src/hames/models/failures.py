@@ -7,16 +7,17 @@ from typing import Any
 
 import msgspec
 
+from hames.base.parsing import regex
 from hames.models.endpoint import Endpoint
 from hames.models.presets import BRIDGE
 from hames.models.types import Failure, Garbled, ModelError, NoTools, Refused
 from hames.wire.text import one_line
 
-_NO_TOOLS = re.compile(
+_NO_TOOLS = regex(
     r"(not|n't|no endpoints found that) support (tools|tool use|tool call|function call)"
     r"|tools param requires|tool choice requires --enable|(tools|tool use) (is|are) not supported"
 )
-_OVERFLOW = re.compile(
+_OVERFLOW = regex(
     r"context[ _](length|window|size|limit)|prompt (is )?too long|input is too long"
     r"|too many (input |prompt )?tokens|maximum (prompt|model|input|sequence) length|max_model_len"
     r"|input token count.*exceeds|exceeded? .{0,20}token limit|reduce the length|request_too_large"
@@ -24,32 +25,32 @@ _OVERFLOW = re.compile(
     r"|prompt exceeds max|tokens to keep from the initial prompt|`inputs` tokens.*must be <="
     r"|(request|payload|entity) too large|string_above_max_length"
 )
-_WINDOW = re.compile(
+_WINDOW = regex(
     r"(?:maximum (?:context|prompt|model|input|sequence) length (?:is|of)(?: only)?"
     r"|context (?:length|window|size|limit) (?:is |of )?(?:only )?\(?|n_ctx\W+|token limit:"
     r"|tokens allowed \(|while limit is|configured limit of|must be <=|input length should be \[1,"
     r"|context limit: \d+ \+ \d+ >|tokens >|\(tpm\): limit) ?(\d[\d,]{2,9})"
     r"|(\d[\d,]{2,9}) maximum context length"
 )
-_QUOTA = re.compile(
+_QUOTA = regex(
     r"insufficient[_ ](quota|balance|credits?|funds)|credit[_ ]balance|(out of|more|enough) credits"
     r"|exceeded( your |_)current[_ ]quota|billing_(error|hard_limit|not_active)|payment required"
     r"|(spend|spending|usage|monthly|daily)[_ ](limit|quota|cap)|per[- ]?day|quota[_ ]exhausted"
 )
-_ZAI_QUOTA = re.compile(r"1113|130[89]|131[013-9]|132[01]")  # codes; they come with a 429
-_BRIEF = re.compile(r"per[- _]?(min|second)|retry in \d")
+_ZAI_QUOTA = regex(r"1113|130[89]|131[013-9]|132[01]")  # codes; they come with a 429
+_BRIEF = regex(r"per[- _]?(min|second)|retry in \d")
 # An image that a policy refuses is not among these: it is left out, and the work goes on.
-_REFUSED_SUBJECT = re.compile(r"\b((bio|cyber|content)_policy|content_filter|flagged_input)")
+_REFUSED_SUBJECT = regex(r"\b((bio|cyber|content)_policy|content_filter|flagged_input)")
 # A block on what the agent did is for the user to look at, so it never goes to another model.
-_BLOCKED_CONDUCT = re.compile(r"misalignment_policy")
-BLOCKED = re.compile(f"{_REFUSED_SUBJECT.pattern}|{_BLOCKED_CONDUCT.pattern}")
+_BLOCKED_CONDUCT = regex(r"misalignment_policy")
+BLOCKED = regex(f"{_REFUSED_SUBJECT.pattern}|{_BLOCKED_CONDUCT.pattern}")
 # Groq reports a call that the model garbled as a 400.
-_GARBLED = re.compile(r"tool_use_failed|output_parse_failed")
-_NO_MODEL = re.compile(
+_GARBLED = regex(r"tool_use_failed|output_parse_failed")
+_NO_MODEL = regex(
     r"model_not_found|model_decommissioned|(unknown|invalid|no such) model|not a valid model"
     r"|model.{0,120}(not found|not exist)|^model: "
 )
-_BAD_KEY = re.compile(r"(invalid|incorrect).{0,3}api.key|api.key.{0,12}(not valid|invalid)")
+_BAD_KEY = regex(r"(invalid|incorrect).{0,3}api.key|api.key.{0,12}(not valid|invalid)")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "invalid_request": 400,

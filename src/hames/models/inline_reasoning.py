@@ -4,13 +4,14 @@ import re
 
 from msgspec.structs import replace
 
+from hames.base.parsing import regex
 from hames.models.endpoint import maker
 from hames.models.types import Reply
 
 _TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "seed:think", "mm:think")}
 _TAGS |= {"[THINK]": "[/THINK]", "◁think▷": "◁/think▷"}
-_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
-_ANY_TAG = re.compile("|".join(map(re.escape, [*_TAGS, *_TAGS.values()])))
+_OPENING = regex(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
+_ANY_TAG = regex("|".join(map(re.escape, [*_TAGS, *_TAGS.values()])))
 # Their APIs always keep reasoning apart, so a lone tag is part of the answer.
 _CLOSED_MODELS = ("anthropic", "openai", "gemini", "xai")
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from hames.base.parsing import regex
 from hames.models.adapter import Adapter, data_url, encode, non_empty
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError
@@ -41,8 +42,8 @@ _STOPS: dict[str, Stop] = {
 }
 _THINKING_SWITCH = ("deepseek", "moonshotai", "zai")  # they take `thinking.type`
 _BROKEN = ("error", "network_error", "insufficient_system_resource", "abort")
-_CALLING = re.compile(r"tool_call|tool_use|function_call", re.I)  # MALFORMED_FUNCTION_CALL too
-_GLM = re.compile(r"glm-(4\.[67]|[5-9](\.\d+)?)")  # those that take `tool_stream`
+_CALLING = regex(r"tool_call|tool_use|function_call", re.I)  # MALFORMED_FUNCTION_CALL too
+_GLM = regex(r"glm-(4\.[67]|[5-9](\.\d+)?)")  # those that take `tool_stream`
 # Gemini's documented stand-in for the signature of a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 

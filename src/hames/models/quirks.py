@@ -9,6 +9,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from hames.base.parsing import regex
 from hames.models.failures import BLOCKED, ServerError, kind_of
 from hames.models.output_cap import blames_cap
 from hames.models.thinking import EFFORTS, nearest
@@ -41,19 +42,19 @@ _NAMED = {
     r"|messages.{0,60}\breasoning\b",
     "images in tool results": r"\boutput\b.{0,60}(string|image|text)|image.{0,60}tool",
 }
-_STALE = re.compile(
+_STALE = regex(
     r"signature|bound to a different|encrypted.content|thinking.{0,40}cannot be modified"
     r"|redacted_thinking.{0,10}block|without its required|item with id .{0,80} not found"
 )
-_IMAGE = re.compile(r"image|vision|multi-?modal")
-_BLIND = re.compile(
+_IMAGE = regex(r"image|vision|multi-?modal")
+_BLIND = regex(
     r"(not|n't|only|no endpoints found that) support|unsupported(?! image)|unknown variant"
     r"|not a multi|mmproj|content.{0,40}(be a|valid|expected|type) string"
 )
-_TOO_BIG = re.compile(r"exceed|too (large|big)|larger|maximum")
-_EFFORT = re.compile(r"effort|reasoning|think|output_config")
-_OFFER = re.compile(r"\bsupported (?:levels|values)|one of|should be|expected|please use")
-_CAP = re.compile(r"max[_ ]?((output|completion|new)[_ ]?)?tokens")
+_TOO_BIG = regex(r"exceed|too (large|big)|larger|maximum")
+_EFFORT = regex(r"effort|reasoning|think|output_config")
+_OFFER = regex(r"\bsupported (?:levels|values)|one of|should be|expected|please use")
+_CAP = regex(r"max[_ ]?((output|completion|new)[_ ]?)?tokens")
 _OWN_CAP = "an output cap"  # one that the user did not ask for
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from hames.base.parsing import regex
 from hames.models.failures import ServerError
 from hames.models.types import Assistant, Call, Kind, ModelError, Reply, Stop, Usage
 
@@ -16,9 +17,9 @@ REPLY_LIMIT = 256_000_000  # bytes of one stream; a reply of 128,000 tokens take
 FILTERED = ("content filter", "")  # a refusal that says no more than this
 _MOST_REPEATS = 16
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, IndexError, ArithmeticError)
-_CODE_START = re.compile(r'"code"\s*:\s*"')
+_CODE_START = regex(r'"code"\s*:\s*"')
 # A high surrogate waits for its other half.
-_WHOLE_CHARACTERS = re.compile(
+_WHOLE_CHARACTERS = regex(
     r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....)*+', re.S
 )
 

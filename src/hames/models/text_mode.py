@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hames.base.parsing import regex
 from hames.models.adapter import encode
 from hames.models.inline_reasoning import is_still_reasoning
 from hames.models.types import (
@@ -28,22 +29,22 @@ from hames.wire.text import code_in, fenced
 
 _OWN_ID = "text_"  # the call's code is in the text already
 _CACHED_SESSIONS = 512
-_OPENING = re.compile(r"( *)(`{3,}+|~{3,}+)\s*+([^\s`]*+)[^`]*+")
-_PROSE = re.compile(r"[.,:]? \w+ \w")  # a sentence that goes on after the closing fence
-_NESTED = re.compile(r"(`{3,}|~{3,}) ?[\w+-]+")
+_OPENING = regex(r"( *)(`{3,}+|~{3,}+)\s*+([^\s`]*+)[^`]*+")
+_PROSE = regex(r"[.,:]? \w+ \w")  # a sentence that goes on after the closing fence
+_NESTED = regex(r"(`{3,}|~{3,}) ?[\w+-]+")
 # By tool: the languages of its blocks, and its argument.
 _BLOCKS = {
     "ipython": (("python", "python3", "py", "ipython", "ipython3"), "code"),
     "bash": (("bash", "sh", "shell"), "command"),
 }
 _EXAMPLES = {"ipython": ("Python", "print(2 + 2)"), "bash": ("Bash", "echo $((2 + 2))")}
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_JOINING = re.compile(r"\s*(?:(?:and|then|next|now|finally)[,:]?\s*)?", re.I)
+_LINE = regex(r"[^\n]*\n|[^\n]+")
+_JOINING = regex(r"\s*(?:(?:and|then|next|now|finally)[,:]?\s*)?", re.I)
 _LONGEST_JOINING = 12
-_INVENTED = re.compile(
+_INVENTED = regex(
     r"\s*(<output|(`{3,}|~{3,})\s*output\b|\W*(output|result|observation)\W*[:\]])", re.I
 )
-_INTENT = re.compile(
+_INTENT = regex(
     r"\b(?:let me|let['’]s|I(?:['’]ll| will| am going to))(?: \w+){0,2} "
     r"(?:run|execute|use|call|check|compute|calculate|read|look|inspect|load|open)\b",
     re.I,

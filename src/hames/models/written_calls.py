@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from hames.base.parsing import regex
 from hames.models.types import Tool
 
 Parsed = list[tuple[str, dict[str, Any]]]  # each call's tool and arguments
@@ -26,25 +27,23 @@ _OPENING = (
     r"|\[TOOL_REQUEST\]|<\|python_tag\|>|<\|python_start\|>|<[|｜]tool.calls?|<\|start\|>assistant"
     r"|<\|channel\|>|<\w+:tool_call>|functools\[|<ipython"
 )
-_MARKED = re.compile(rf"{_OPENING}|to=functions\.")
-_WRAPPING = re.compile(
+_MARKED = regex(rf"{_OPENING}|to=functions\.")
+_WRAPPING = regex(
     r"\s+|</?(?:\w+:)?(?:tool_calls?|TOOLCALL|function_calls?)>"
     r"|<[|｜][^<>\n]{1,40}>|<[^<>\n]{1,20}\|>"
     r"|\[(?:TOOL_CALLS|TOOL_REQUEST|END_TOOL_REQUEST)\]|functools(?=\[)|```\w*|</function>|;"
     r"|assistant(?=<\|)"
 )
-_NAME_THEN_JSON = re.compile(
+_NAME_THEN_JSON = regex(
     r"(?:<function=|(?:commentary |analysis )?to=|function<｜tool▁sep｜>|call:)?(?:functions\.)?"
     r"(\w+)(?::\d+)?(?:>|\[ARGS\]|<[|｜][^<>\n]{1,40}>|```json|json|code|\s)*(?=\{)"
 )
-_ELEMENT = re.compile(r'<(?:function=|invoke name=")(\w+)"?>(.*?)</(?:function|invoke)>', re.S)
-_PARAMETER = re.compile(r'<parameter(?:=| name=")(\w+)[^>]*>\n?(.*?)\n?</parameter>', re.S)
-_KEYED = re.compile(r"(\w+)((?:\s*<arg_key>\w+</arg_key>\s*<arg_value>.*?</arg_value>)+)", re.S)
-_KEY = re.compile(r"<arg_key>(\w+)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.S)
-_FENCE = re.compile(
-    r"^ {0,3}(`{3,}|~{3,})[ \t]*([^\s`]*)[^\n]*\n(.*?)(?:^ {0,3}\1|\Z)", re.S | re.M
-)
-_INLINE = re.compile(r"(?<!`)`[^`\n]+`|^ {0,3}>.*", re.M)
+_ELEMENT = regex(r'<(?:function=|invoke name=")(\w+)"?>(.*?)</(?:function|invoke)>', re.S)
+_PARAMETER = regex(r'<parameter(?:=| name=")(\w+)[^>]*>\n?(.*?)\n?</parameter>', re.S)
+_KEYED = regex(r"(\w+)((?:\s*<arg_key>\w+</arg_key>\s*<arg_value>.*?</arg_value>)+)", re.S)
+_KEY = regex(r"<arg_key>(\w+)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.S)
+_FENCE = regex(r"^ {0,3}(`{3,}|~{3,})[ \t]*([^\s`]*)[^\n]*\n(.*?)(?:^ {0,3}\1|\Z)", re.S | re.M)
+_INLINE = regex(r"(?<!`)`[^`\n]+`|^ {0,3}>.*", re.M)
 
 
 class WrittenCall(NamedTuple):

@@ -13,17 +13,18 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
+from hames.base.parsing import regex
 from hames.workspace.folder import SafeFolder, join, relative
 from hames.workspace.snapshot import CACHES, DEPENDENCIES
 from hames.workspace.store import raw
 
 Digests = dict[str, bytes]
 
-_TESTS = re.compile(
+_TESTS = regex(
     r"(?:^|/)(?:tests?|__tests__|specs?|testdata|__snapshots__|__mocks__)/"
     r"|(?:^|/)(?:test_[^/]*|tests?\.\w+|[^/]*(?:[._](?:test|spec)|Tests?)\.\w+)$"
 )
-_CONFIGURATION = re.compile(
+_CONFIGURATION = regex(
     r"(?:^|/)(?:conftest\.py|\.?pytest\.(?:ini|toml)|tox\.(?:ini|toml)|noxfile\.py|\.coveragerc"
     r"|(?:jest|vitest|playwright|karma|cypress|ava)\.(?:config|conf|setup|workspace)\.\w+"
     r"|\.mocharc[.\w]*|\.rspec|phpunit\.xml[.\w]*|\.cargo/config[.\w]*|nextest\.toml|\.npmrc)$"

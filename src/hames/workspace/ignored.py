@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from hames.base.parsing import regex
 from hames.workspace.folder import Listing, SafeFolder, join
 from hames.workspace.snapshot import CACHES
 
@@ -21,7 +22,7 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 # A copy of such a folder would go on building the parent's sources.
 _BUILD_MARKS = {"CACHEDIR.TAG", "CMakeCache.txt", "build.ninja"}
 _CACHES = CACHES | {".tox", ".nox", ".cache", ".vite"}
-_HOLD_PATHS = re.compile(
+_HOLD_PATHS = regex(
     r"(?:^|/)(?:\.?bin/[^/]+|site-packages/[^/]+|direct_url\.json|\.pnpm-workspace-state[^/]*)$"
 )
 _LONGEST_SCRIPT = 1_000_000

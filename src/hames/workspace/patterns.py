@@ -9,12 +9,14 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]\\])*+\]|\*+|.", re.S)
-_MEMBER = re.compile(r"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?", re.S)
+from hames.base.parsing import regex
+
+_TOKEN = regex(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]\\])*+\]|\*+|.", re.S)
+_MEMBER = regex(r"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?", re.S)
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z"}
 _CLASSES |= {"lower": "a-z", "space": r" \t\n\r", "blank": r" \t", "xdigit": "0-9a-fA-F"}
 _CLASSES |= {"punct": r"!-/:-@\[-`{-~", "cntrl": r"\x00-\x1f\x7f", "graph": "!-~", "print": " -~"}
-_PLAIN = re.compile(r"[^*?\[\\]+")
+_PLAIN = regex(r"[^*?\[\\]+")
 _NEVER = "(?!)"
 _ANY_FOLDERS = "(?:[^/]+/)*?"
 

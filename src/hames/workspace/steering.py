@@ -11,21 +11,22 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from hames.base.parsing import regex
 from hames.workspace import evidence
 from hames.workspace.folder import SafeFolder, ancestors, folders_of, join, relative
 
-_CHECK_NAME = re.compile(
+_CHECK_NAME = regex(
     r"(?<![a-z])(?:(?:run|py|unit|pre|post)?tests?|checks?|verify|validate|lint|ci|gate|unit"
     r"|specs?|e2e|integration)(?![a-z])"
 )
-_SCRIPT = re.compile(
+_SCRIPT = regex(
     r"(?:^|[;&|(\n\t]|-c\s)[\s'\"@-]*(?:\w+=\S*\s+)*"
     r"(?:\S*\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl)\s+(?:-[a-bd-ln-z]+\s+)*)?([\w./][\w./-]*)"
 )
-_RULE = re.compile(r"^([^\s:=#][^:=#\n]*)::?(?![:=])([^;\n]*)(.*(?:\n+[\t#].*)*)", re.M)
-_NON_CHECK_LINE = re.compile(r"\s*(?:#|$|@?(?:\$[({]C(?:C|XX)\b|g?cc\s|[gc]\+\+\s|clang))")
-_RUNNER = re.compile(r"(.+?)/(?:lib/[^/]+/site-packages/(?:_?pytest|pluggy)|bin/pytest)")
-_OUTCOME_HOOK = re.compile(rb"def pytest_(?:sessionfinish|runtest|pyfunc_call|collection_modify)")
+_RULE = regex(r"^([^\s:=#][^:=#\n]*)::?(?![:=])([^;\n]*)(.*(?:\n+[\t#].*)*)", re.M)
+_NON_CHECK_LINE = regex(r"\s*(?:#|$|@?(?:\$[({]C(?:C|XX)\b|g?cc\s|[gc]\+\+\s|clang))")
+_RUNNER = regex(r"(.+?)/(?:lib/[^/]+/site-packages/(?:_?pytest|pluggy)|bin/pytest)")
+_OUTCOME_HOOK = regex(rb"def pytest_(?:sessionfinish|runtest|pyfunc_call|collection_modify)")
 
 
 def of_recipes(folder: SafeFolder, command: str, earlier: Iterable[str]) -> evidence.Digests:

@@ -2,6 +2,8 @@
 
 import re
 
+from hames.base.parsing import regex
+
 _DONE = (
     "fixed|corrected|repaired|patched|updated|changed|modified|edited|replaced|rewritten|rewrote"
     "|created|written|wrote|saved|added|removed|deleted|renamed|moved|implemented|applied"
@@ -11,7 +13,7 @@ _THING = (
     r"\b(?:files?|folders?|director(?:y|ies)|bugs?|tests?|scripts?|code|functions?|modules?|fix"
     r"|changes?|commands?|packages?|config\w*)\b|\w\.[a-z]{1,5}\b"
 )
-_REPORT = re.compile(
+_REPORT = regex(
     rf"\bI(?:['’]ve| have)?(?: (?:now|just|also|successfully))* (?:{_DONE})\b"
     rf"[^\n]{{0,80}}?(?:{_THING})"
     rf"|(?:{_THING})[^\n.]{{0,60}}? (?:(?:has|have) (?:now )?been|(?:is|are) now) "
@@ -19,16 +21,16 @@ _REPORT = re.compile(
     r"|\btests (?:now pass|pass now|are now passing)\b",
     re.I,
 )
-_QUOTED = re.compile(r"^ {0,3}(`{3,}).*?^ {0,3}\1|^ {0,3}>[^\n]*|\"[^\"\n]{12,}\"", re.S | re.M)
-_ABOUT_THE_PAST = re.compile(
+_QUOTED = regex(r"^ {0,3}(`{3,}).*?^ {0,3}\1|^ {0,3}>[^\n]*|\"[^\"\n]{12,}\"", re.S | re.M)
+_ABOUT_THE_PAST = regex(
     r"^\W*(?:what|which|why|how|where|did|have|was|were|is|are)\b"
     r"|\b(?:summar|explain|recap|describe|tell me|thank|report)",
     re.I,
 )
-_CHANGE = re.compile(
+_CHANGE = regex(
     r"\b(?:fix|repair|mend|correct|patch|change|edit|update|rename|refactor|implement)\b", re.I
 )
-_FILE_NAME = re.compile(r"\w\.[a-z]{1,5}\b")
+_FILE_NAME = regex(r"\w\.[a-z]{1,5}\b")
 
 
 def reports_work(answer: str) -> bool:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from hames.agent import Session, samples
 from hames.agent.hooks import Delivery
 from hames.agent.prompt_style import style_of
+from hames.base.parsing import regex
 from hames.features.coaching import claims
 from hames.wire.encodings import read
 from hames.wire.text import encodable, size
@@ -26,10 +27,10 @@ _MOST_NAMES = 30
 _MOST_FILES = 3
 _START = 16_000  # bytes that are read of a file
 _WHOLE = 3000  # characters of all the files that are shown whole
-_NAME = re.compile(r"[\w./-]*\w\.\w+")
-_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.M)
+_NAME = regex(r"[\w./-]*\w\.\w+")
+_IMPORT = regex(r"^(?:from|import) ([\w.]+)", re.M)
 _TABLES = (".csv", ".tsv", ".jsonl", ".log")  # these are for code to read, whatever their size
-_TEST = re.compile(r"(^|[/_.])tests?[/_.]")
+_TEST = regex(r"(^|[/_.])tests?[/_.]")
 
 
 class Previews(NamedTuple):

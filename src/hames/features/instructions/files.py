@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from hames.base.parsing import regex
 from hames.config import HamesError, read_small
 from hames.features.instructions.markdown import imports_in, without_comments
 from hames.harness.entries import Scope
@@ -27,7 +28,7 @@ _MOST_TEXT = 2_000_000
 _MOST_GLOBS = 100
 _LONGEST_GLOB = 200
 _MOST_FOLDERS = 5000
-_BRACES = re.compile(r"\{([^{}]*)\}")
+_BRACES = regex(r"\{([^{}]*)\}")
 
 
 class Rules(NamedTuple):

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-_PARTS = re.compile(
+from hames.base.parsing import regex
+
+_PARTS = regex(
     r"^[ \t]*+(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ \t]*+(?P=fence)|\Z)"
     r"|(?P<ticks>`++)[^`\n]*+(?:(?P=ticks))?"
     r"|(?P<comment>^[ \t]*+<!--.*?(?:-->[ \t]*+\n?|(?P<unclosed>\Z)))"

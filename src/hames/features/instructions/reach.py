@@ -5,18 +5,18 @@ The files that a cell opens would be a worse sign: one search of the project ope
 
 import contextlib
 import os
-import re
 from itertools import islice
 from pathlib import Path
 
+from hames.base.parsing import regex
 from hames.features.instructions.files import FOREIGN
 
 _LONGEST_TEXT = 50_000
 _MOST_PATHS = 200
 _MOST_BASES = 5
-_WORD = re.compile(r"[\w.@+~/-]+")
-_QUOTED = re.compile(r"""(?<=["'])[^"'\n]{1,200}(?=["'])""")
-_DIFFERS = re.compile(r"\A--- (.+)")
+_WORD = regex(r"[\w.@+~/-]+")
+_QUOTED = regex(r"""(?<=["'])[^"'\n]{1,200}(?=["'])""")
+_DIFFERS = regex(r"\A--- (.+)")
 
 
 def in_request(text: str, cwd: Path, root: Path) -> list[Path]:

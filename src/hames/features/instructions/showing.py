@@ -13,6 +13,7 @@ from hames.agent import Session
 from hames.agent.cells import CellMedia
 from hames.agent.hooks import Delivery, FinishedCell
 from hames.agent.policy import message_limit
+from hames.base.parsing import regex
 from hames.config import project_root
 from hames.features.contracts import places_of
 from hames.features.instructions import reach
@@ -24,9 +25,7 @@ from hames.wire.text import clip, encodable, one_line
 
 _MOST_ROOM = 40_000
 _HEADING_ROOM = 1000
-_NOTE = re.compile(
-    r"^<hames>\n((Instructions from [^\n]+, for [^\n]+):\n.*?)\n</hames>$", re.M | re.S
-)
+_NOTE = regex(r"^<hames>\n((Instructions from [^\n]+, for [^\n]+):\n.*?)\n</hames>$", re.M | re.S)
 
 
 def standing_rules(session: Session) -> list[str]:

@@ -7,14 +7,15 @@ import re
 from collections.abc import Mapping
 
 from hames.agent import Session
+from hames.base.parsing import regex
 from hames.harness import Skill
 from hames.harness.skills import copy_of
 from hames.journal import BYTES_PER_TOKEN
 from hames.models import Assistant
 
 _MOST_ROOM = 75_000
-_IN_CALL = re.compile(r"""skills\.read\(\\?["']([\w-]{1,64})|/([\w-]{1,64})/SKILL\.md""")
-_IN_TEXT = re.compile(r"^(?:# ([\w-]{1,64})\n(.{0,40})|Use the skill ([\w-]{1,64})\.)", re.M)
+_IN_CALL = regex(r"""skills\.read\(\\?["']([\w-]{1,64})|/([\w-]{1,64})/SKILL\.md""")
+_IN_TEXT = regex(r"^(?:# ([\w-]{1,64})\n(.{0,40})|Use the skill ([\w-]{1,64})\.)", re.M)
 
 
 def carried_over(session: Session, skills: Mapping[str, Skill]) -> str:
