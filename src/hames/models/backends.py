@@ -12,7 +12,6 @@ from hames.models.anthropic_messages import MessagesAdapter
 from hames.models.attempt import HttpModel
 from hames.models.chatgpt.model import PlanAdapter, PlanModel
 from hames.models.chatgpt.tokens import TokenSource
-from hames.models.clouds import connect
 from hames.models.connections import Connections
 from hames.models.endpoint import Endpoint
 from hames.models.local import LocalServer
@@ -106,6 +105,8 @@ class Backends:
         return TextMode(model, self._histories, always=not endpoint.takes_tools)
 
     async def _library(self, endpoint: Endpoint) -> Any:
+        from hames.models.clouds import connect
+
         async with self._bridging:
             if endpoint not in self._bridged:
                 made = await asyncio.to_thread(connect, endpoint, self._env)

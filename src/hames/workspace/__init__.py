@@ -5,12 +5,13 @@ The host is not sandboxed and the agent writes these files. So every access goes
 hook, filter, monitor or merge driver can run. All functions block; call them in a thread.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from hames.workspace.aside import move_aside
 from hames.workspace.checkpoints import Checkpoints, NoCheckpoint
-from hames.workspace.flags import Flags
 from hames.workspace.folder import Files
 from hames.workspace.git_watch import GitWatch
-from hames.workspace.guard import Change, Guard, Review
 from hames.workspace.planning import Past, Plan, Reach
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.snapshot import Skipped
@@ -26,6 +27,18 @@ from hames.workspace.worktrees import (
     remove_worktree,
     worktree_diff,
 )
+
+if TYPE_CHECKING:
+    from hames.workspace.flags import Flags
+    from hames.workspace.guard import Change, Guard, Review
+else:  # most runs have no gate, and protect no path
+
+    def __getattr__(name):
+        if name in ("Change", "Flags", "Guard", "Review"):
+            module = "flags" if name == "Flags" else "guard"
+            return getattr(import_module(f"hames.workspace.{module}"), name)
+        raise AttributeError(f"module 'hames.workspace' has no attribute {name!r}")
+
 
 __all__ = [
     "Change",

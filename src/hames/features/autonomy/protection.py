@@ -1,12 +1,14 @@
 """Decide when to review a tree's protected paths, and who could have changed them."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import os
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterator
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from hames.agent import Hames, Session, Tree, kernels
 from hames.agent.hooks import Delivery, FinishedCell, Work
@@ -19,7 +21,9 @@ from hames.journal import JournalError
 from hames.journal import events as e
 from hames.kernel import can_watch
 from hames.wire.text import encodable
-from hames.workspace import Flags, Guard, ProtectedPaths, Review
+
+if TYPE_CHECKING:
+    from hames.workspace import Flags, Guard, Review
 
 Actor = Literal["agent", "gate"]
 
@@ -95,6 +99,8 @@ class Protection(FileOwners):
         if not (settings.protect or settings.gates or folder.exists()):
             self._armed = True
             return []
+        from hames.workspace import Flags, Guard, ProtectedPaths
+
         own = [tree.home.config, tree.home.data, folder.resolve()]
         paths = ProtectedPaths(tree.cwd, settings.protect, settings.may_change, own)
         # A folder that was renamed keeps its record. Another folder must not be made to match it.

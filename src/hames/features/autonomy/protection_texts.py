@@ -1,12 +1,17 @@
 """What the model and the user are told about protected paths."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hames.config import Settings
 from hames.wire.text import encodable
-from hames.workspace import Change, Review
+
+if TYPE_CHECKING:
+    from hames.workspace import Change, Review
 
 _MOST_LISTED = 20
 
