@@ -16,18 +16,18 @@ def export(argv: list[str]) -> int:
         from hames.ui.training import export as export_for_training
 
         return export_for_training(argv)
-    from hames.ui.html import render, target_of, write
-    from hames.ui.html.record import read_tree
+    from hames.ui.html import export_html, export_markdown, save, target_of
 
     args = _parser().parse_args(argv)
     home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session, args.cwd)
     markdown = args.format and args.format != "html"
-    agents = read_tree(home, found.root, found.id)
     if args.output == "-":
-        sys.stdout.buffer.write(render(agents, markdown).encode(errors="replace"))
+        text = (export_markdown if markdown else export_html)(home, found.root, found.id)
+        sys.stdout.buffer.write(text.encode(errors="replace"))
     else:
-        print_text(str(write(agents, target_of(args.output or "."), markdown)))
+        path = target_of(args.output or ".")
+        print_text(str(save(home, found.root, found.id, path, markdown)))
     return 0
 
 

@@ -12,13 +12,16 @@ from hames.ui.html.page import page
 from hames.ui.html.record import Agent, read_tree
 from hames.wire.text import user_path
 
-
-def export_html(home: Home, root_id: str) -> str:
-    return page(read_tree(home, root_id))
+__all__ = ["export_html", "export_markdown", "save", "target_of", "write"]
 
 
-def render(agents: list[Agent], markdown: bool | None) -> str:
-    return (document if markdown else page)(agents)
+def export_html(home: Home, root_id: str, session: str | None = None) -> str:
+    """Return a self-contained page without scripts. With `session`, cover only that subtree."""
+    return page(read_tree(home, root_id, session))
+
+
+def export_markdown(home: Home, root_id: str, session: str | None = None) -> str:
+    return document(read_tree(home, root_id, session))
 
 
 def target_of(typed: str, cwd: Path = Path()) -> Path:
@@ -30,11 +33,18 @@ def target_of(typed: str, cwd: Path = Path()) -> Path:
     return target
 
 
-def write(agents: list[Agent], target: Path, markdown: bool | None = None) -> Path:
+def save(
+    home: Home, root_id: str, session: str, target: Path, markdown: bool | None = None
+) -> Path:
     """Write an export to a file, or into a folder. By default the file's suffix picks the form."""
+    return write(read_tree(home, root_id, session), target, markdown)
+
+
+def write(agents: list[Agent], target: Path, markdown: bool | None = None) -> Path:
+    """As `save`, for a subtree that has been read."""
     if markdown is None:
         markdown = target.suffix.lower() in (".md", ".markdown")
-    text = render(agents, markdown)
+    text = (document if markdown else page)(agents)
     mode = "w"
     try:
         if target.is_dir():
