@@ -295,7 +295,7 @@ def test_a_client_that_leaves_in_mid_cell_leaves_no_process(world):
         family = psutil.Process(process.pid).children(recursive=True)
         assert world.finish(process).code == 0
     assert not any(is_running(each.pid) for each in family)
-    assert [event["type"] for event in world.journal(id)][-2:] == ["ended", "closed"]
+    assert [event["type"] for event in world.journal(id)][-3:] == ["ended", "changed", "closed"]
 
 
 @pytest.mark.slow

@@ -110,7 +110,7 @@ def test_clients_hear_every_line_once_across_a_crash_and_from_any_cursor(world, 
                 assert [result.text for result in await waits] == ["done", "done"]
                 with pytest.raises(HamesError, match="took effect is unknown"):
                     await shell
-        assert first == list(range(hosts.events(root, "ended")[0]["seq"] + 1))
+        assert first == list(range(hosts.events(root, "changed")[0]["seq"] + 1))
         assert late == first[2:]
 
     with Server(by_turn(blocked_on("never"))) as server:
@@ -130,7 +130,8 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_then_catches_up(world, 
         os.kill(slow.pid, signal.SIGCONT)
         *events, result = map(json.loads, lines + slow.stdout.read().splitlines())
     assert [event["seq"] for event in events] == list(range(len(events)))
-    assert (events[-1]["type"], result["text"]) == ("ended", "done")
+    assert [event["type"] for event in events[-2:]] == ["ended", "changed"]
+    assert result["text"] == "done"
 
 
 def test_a_client_gets_the_live_text_only_of_the_sessions_in_its_focus(hosts):

@@ -1,8 +1,10 @@
 """Run the model's calls as cells. Each call gets exactly one result, and runs at most once."""
 
 import time
+from collections import deque
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from hames.agent import cuts, kernels, sandboxes
 from hames.agent.gist import gist_of
@@ -12,6 +14,7 @@ from hames.agent.tools import code_of
 from hames.config import UsageError
 from hames.journal import events as e
 from hames.kernel import Capture, Outcome
+from hames.kernel.output import LiveOutput
 from hames.models import Call, Image
 from hames.sandbox import explain_denial, is_attempt
 from hames.wire.text import one_line
@@ -23,12 +26,15 @@ class CellMedia:
     def __init__(self, session: Session) -> None:
         self.images: list[Image] = []
         self.diffs: list[str] = []
+        self.failed: deque[e.FailedCommand] = deque(maxlen=20)
         self.capture: Capture | None = None  # of its output
+        self.streams: dict[int, LiveOutput] = {}  # of its shell commands, by their pids
 
-    def take(self) -> tuple[tuple[Image, ...], tuple[str, ...]]:
-        taken = tuple(self.images), tuple(self.diffs)
-        self.images.clear()
-        self.diffs.clear()
+    def take(self) -> dict[str, Any]:
+        """The fields of the cell's result. Nothing is left for the next cell."""
+        taken = {"images": (*self.images,), "diffs": (*self.diffs,), "failed": (*self.failed,)}
+        for collected in (self.images, self.diffs, self.failed, self.streams):
+            collected.clear()
         self.capture = None
         return taken
 
@@ -93,7 +99,7 @@ async def _run(session: Session, call: Call, code: str) -> None:
             number,
             seconds,
             capture.spooled > 0,
-            *session.part(CellMedia).take(),
+            **session.part(CellMedia).take(),
             denied=bool(denial and policy and is_attempt(policy, output)),
         )
     )

@@ -87,11 +87,11 @@ async def retire(session: Session) -> None:
                 await each.kill()
 
 
-async def ask_about_job(session: Session, op: str, id: int) -> Any:
+async def ask_about_job(session: Session, op: str, id: int, **args: Any) -> Any:
     """Make a request of the kernel that has this job. None if there is none."""
     owners = (kernel for kernel, ids in session.kernel.retired.items() if id in ids)
     kernel = next(owners, session.kernel.current)
-    return await kernel.ask(op, id=id) if kernel else None
+    return await kernel.ask(op, id=id, **args) if kernel else None
 
 
 def sandbox_of(session: Session) -> tuple[Policy, dict[str, str]]:

@@ -9,11 +9,15 @@ from hames.agent.operations import Table
 from hames.agent.session import Hames, Session
 from hames.config import HamesError, UsageError
 from hames.journal import events as e
+from hames.kernel.output import LiveOutput
 from hames.models import prepare_image
+from hames.wire.messages import LIVE_PIECE
 from hames.wire.text import clip, one_line
 
 requests = Table[Session]()
 _IMAGES_PER_CELL = 8
+_LIVE_PIECES = 20  # of a cell's output, which a client that joins late is sent
+_MOST_STREAMS = 1000  # commands of one cell whose output is shown at once
 
 
 def setup(hames: Hames) -> None:
@@ -55,6 +59,32 @@ async def _function(session: Session, name: str, args: list[Any], kwargs: dict[s
         return await function(*args, **kwargs)
     except Exception as error:
         raise HamesError(f"{name} raised {type(error).__name__}: {error}") from None
+
+
+@requests.add("command.output")
+async def _command_output(session: Session, cell: int, pid: int, data: bytes, gap: bool) -> None:
+    """Show the user what a command is writing. The model sees only what the cell prints."""
+    streams = session.part(CellMedia).streams
+    if not _is_running(session, cell) or len(streams) >= _MOST_STREAMS:
+        return
+    stream = streams.setdefault(pid, LiveOutput(session.tree.redactor))
+    if text := stream.text(data[-LIVE_PIECE:], after_gap=gap or len(data) > LIVE_PIECE):
+        session.show("output", text)
+        del session.live["output"][:-_LIVE_PIECES]
+
+
+@requests.add("command.ended")
+async def _command_ended(session: Session, cell: int, pid: int, command: str, code: int) -> None:
+    if _is_running(session, cell):
+        media = session.part(CellMedia)
+        media.streams.pop(pid, None)
+        if code:
+            shown = clip(session.tree.redactor.text(command), 500)
+            media.failed.append(e.FailedCommand(shown.strip(), code))
+
+
+def _is_running(session: Session, cell: int) -> bool:
+    return bool(session.state.running and session.state.running.cell == cell)
 
 
 @requests.add("job.started")

@@ -28,6 +28,8 @@ from hames.api.types import (
 from hames.config import HamesError, Home, UsageError, check
 from hames.host.client import Client, Embedded, embed
 from hames.host.ending import interrupt_all, run_to_completion
+from hames.host.result import ChangedFiles
+from hames.host.result import Result as HostResult
 from hames.journal import catalog
 from hames.wire.schema import Schema, to_schema
 from hames.wire.text import encodable
@@ -198,15 +200,17 @@ class Session:
 
         async def take_turn(emit: OnEvent) -> Result[Any]:
             stop = client.listen(_listener(emit))
+            stop_adding = client.listen(changed := ChangedFiles())
             try:
                 async with self._one_command:
                     await self._send(client, text, context, files, schema)
-                return await self._result(client, schema, returns)
+                return await self._result(changed.added_to(await client.wait()), schema, returns)
             except asyncio.CancelledError:
                 await run_to_completion(interrupt_all(client))
                 raise
             finally:
                 stop()
+                stop_adding()
 
         async def work(emit: OnEvent) -> Result[Any]:
             try:
@@ -277,8 +281,7 @@ class Session:
         finally:
             spool.unlink(missing_ok=True)
 
-    async def _result(self, client: Client, schema: Schema | None, returns: Any) -> Result[Any]:
-        ended = await client.wait()
+    async def _result(self, ended: HostResult, schema: Schema | None, returns: Any) -> Result[Any]:
         shared = (each.name for each in dataclasses.fields(Result) if each.name != "_value")
         result = Result[Any](**{name: getattr(ended, name) for name in shared}, _value=ended.text)
         if not (result.ok and (schema or (ended.answer and returns is None))):

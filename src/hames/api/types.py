@@ -30,6 +30,8 @@ class Result(Generic[T_co]):
     failure: str  # with status "error": a kind of model error, "model" or "machine"
     _value: Any = field(default=None, repr=False)
     added: tuple[str, ...] = ()  # the agent's new files under the protected paths
+    changed: dict[str, str] | None = None  # this prompt's files; None if they are not known
+    changed_note: str = ""  # why they are not, or what about them is in doubt
 
     @property
     def ok(self) -> bool:

@@ -1,12 +1,15 @@
 """The result of a run and the status of a session, as clients get them."""
 
+from typing import Any
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.agent import Session
 from hames.agent.policy import used_tokens
-from hames.journal import State
-from hames.journal.events import Ended, Goal, Question, Status
+from hames.journal import Delta, Event, State
+from hames.journal.changes import caveats
+from hames.journal.events import Changed, ChangeKind, Ended, Goal, Question, Status
 from hames.models import Usage
 from hames.wire.messages import Answer
 
@@ -38,6 +41,42 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     answer: Answer | None = None
     failure: str = ""  # of an error: a ModelError's kind, "machine" or "model"
     added: tuple[str, ...] = ()  # the agent's new files under the protected paths
+    changed: dict[str, str] | None = None  # `added`, `edited` or `deleted` by path; null if unknown
+    changed_note: str = ""  # why it is unknown, or what in it is in doubt
+    value: Any = None  # with --returns, the checked answer
+
+
+class ChangedFiles:
+    """A listener that adds up what the turns change while a client waits for its result."""
+
+    def __init__(self) -> None:
+        self._turns: list[Changed] = []
+
+    def __call__(self, session: str, event: Event | Delta) -> None:
+        if isinstance(event, Changed):
+            self._turns.append(event)
+
+    def added_to(self, result: Result) -> Result:
+        """The result with these turns' changes in place of the last one's."""
+        if not self._turns and result.changed is None:
+            return result
+        return _with_changes(result, self._turns)
+
+
+def _with_changes(result: Result, turns: list[Changed]) -> Result:
+    if unknown := [turn.unknown for turn in turns if turn.unknown]:
+        return replace(result, changed=None, changed_note=unknown[0])
+    first: dict[str, ChangeKind] = {}
+    changed: dict[str, str] = {}
+    for path, kind in (pair for turn in turns for pair in turn.files.items()):
+        if first.setdefault(path, kind) != "added":
+            changed[path] = "deleted" if kind == "deleted" else "edited"
+        elif kind == "deleted":
+            changed.pop(path, None)
+        else:
+            changed[path] = "added"
+    notes = [note for turn in turns for note in caveats(turn)]
+    return replace(result, changed=changed, changed_note=" ".join(notes))
 
 
 class SessionStatus(Struct, frozen=True, kw_only=True):
@@ -85,7 +124,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
     elif not outcome:
         text = f'It has had no prompt. To give it one: hames send {id} "PROMPT"'
         outcome = Ended("interrupted", text)
-    return Result(
+    result = Result(
         session=id,
         status=outcome.status,
         text=outcome.text,
@@ -98,6 +137,10 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
         failure=outcome.failure,
         added=state.added,
     )
+    if state.changed and not state.active:
+        return _with_changes(result, [state.changed])
+    whose = "a sub-agent alone" if state.start.parent else "this run"
+    return replace(result, changed_note=f"There is no list for {whose}. See `hames diff`.")
 
 
 def _gates_passed(state: State) -> bool | None:

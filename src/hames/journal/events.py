@@ -22,6 +22,8 @@ CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown",
 Concern = Literal["", "call", "code", "no_cell", "failed_cell", "no_change"]
 GoalStatus = Literal["active", "paused", "blocked", "complete", "dropped"]
 Scope = Literal["once", "session", "project"]
+ChangeKind = Literal["added", "edited", "deleted"]
+Doubt = Literal["both", "unsure", "large"]
 
 
 class Base(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -58,6 +60,7 @@ class Started(Base, frozen=True, tag="session"):
     thinking: str | None = None
     workspace: Workspace = "shared"
     caps: Caps = Caps()
+    for_user: bool = False  # the user started this child; its answers to them wake no parent
 
 
 class Opened(Base, frozen=True, tag="opened"):
@@ -174,6 +177,13 @@ class CellStarted(Base, frozen=True, tag="cell"):
     code: str
 
 
+class FailedCommand(Struct, frozen=True):
+    """A shell command that a cell waited for, and whose exit code was not 0."""
+
+    command: str
+    exit_code: int
+
+
 class CellEnded(Base, frozen=True, tag="output"):
     """A cell or tool call ended, with this result for the model."""
 
@@ -186,6 +196,7 @@ class CellEnded(Base, frozen=True, tag="output"):
     images: tuple[Image, ...] = ()
     diffs: tuple[str, ...] = ()
     denied: bool = False  # the sandbox refused it something that is hidden from it
+    failed: tuple[FailedCommand, ...] = ()  # the last 20. They leave `status` as it is
 
 
 class CompactionAsked(Base, frozen=True, tag="compaction_asked"):
@@ -403,6 +414,27 @@ class Checkpointed(Base, frozen=True, tag="checkpoint"):
     undoes: bool = False  # it was taken right before a rewind
 
 
+class Changed(Base, frozen=True, tag="changed"):
+    """The files that the whole tree changed in one run of the root. It follows each `ended`."""
+
+    turn: int  # the run's number, from 1, as `hames diff --turn` takes it
+    files: dict[str, ChangeKind] = {}  # `added`, `edited` or `deleted`, by path
+    more: int = 0  # how many did not fit in `files`
+    # By path. both: someone else changed it too. unsure: someone else may have made the change.
+    # large: it was written, but is too large to compare.
+    doubts: dict[str, Doubt] = {}
+    unknown: str = ""  # why other files may have changed too
+    steps: tuple[int, ...] = ()  # where the run begins and ends among the workspace's checkpoints
+
+
+class Reviewed(Base, frozen=True, tag="reviewed"):
+    """A review that the user asked for has ended."""
+
+    child: str  # the reviewer's id
+    status: Status
+    text: str  # its findings, or why there are none
+
+
 class Custom(Base, frozen=True, tag="custom"):
     """An extension's own event. The model does not see it."""
 
@@ -451,6 +483,8 @@ Event = (
     | Continued
     | Versioned
     | Checkpointed
+    | Changed
+    | Reviewed
     | Custom
 )
 

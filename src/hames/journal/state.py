@@ -47,6 +47,9 @@ class State(Struct):
     begun: int = 0  # the line at which the last one began
     held: bool = False  # the last run was cut short; only a waking message starts another
     outcome: e.Ended | None = None
+    runs: int = 0  # how many have ended
+    changed: e.Changed | None = None  # in a root's last run, once that is recorded
+    asked_by: e.Source = "user"  # who last gave it work
     returns: dict[str, Any] | None = None
     # The answer must fit `returns`. A follow-up may be answered in text.
     schema_required: bool = msgspec.field(default=False, name="insist")
@@ -157,6 +160,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.active = False
             state.held = event.status != "done"
             state.outcome = event
+            state.runs += 1
+            state.changed = None
             state.answered = state.answered if event.paused else None
             state.corrections = 0
             state.compaction = None
@@ -196,6 +201,7 @@ def _receive(state: State, message: e.Received) -> None:
     elif message.concern:
         state.questioned.append(message.concern)
     if message.wakes_stopped:
+        state.asked_by = message.source
         state.questioned = []
         state.title = state.title or message.text[:200]
     if message.answer_seq:
@@ -291,6 +297,8 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
             state.equipped = event
         case e.Versioned():
             state.harness_version = event.version
+        case e.Changed() if event.turn == state.runs:
+            state.changed = event
         case e.Renamed():
             state.name = event.name
         case e.Removed():
@@ -324,6 +332,7 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
 
 
 def _leave_run(state: State) -> None:
+    state.changed = None
     if state.active:
         state.active = False
         state.outcome = _ABANDONED

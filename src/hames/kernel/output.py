@@ -111,6 +111,23 @@ class Capture:
                 self._spool = None
 
 
+class LiveOutput:
+    """Redacts a stream that is only shown, and of which parts may be missing."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._held = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def text(self, data: bytes, *, after_gap: bool) -> str:
+        data, self._held = self._redactor.split_stream(data if after_gap else self._held + data)
+        if after_gap:  # it may begin with the rest of a secret
+            self._decoder.reset()
+            half = data[len(data) // 2 :]
+            data = "\n[…]\n".encode() + (half.partition(b"\n")[2] or half)
+        return self._decoder.decode(data)
+
+
 def _length(data: bytes | bytearray) -> int:
     return len(data.decode(errors="replace"))
 

@@ -14,6 +14,7 @@ from hames.features.schedules.ticks import next_wake
 from hames.host import EXIT_CODES, Client, Result
 from hames.host.client import open_host
 from hames.host.discovery import registration_of
+from hames.host.result import ChangedFiles
 from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import wake_record_of
@@ -30,7 +31,9 @@ def run(
     quiet: bool = False,
     prepare: Callable[[Tree], None] | None = None,
 ) -> int:
-    result = asyncio.run(_run(launch, Progress(quiet=quiet or json), json, prepare))
+    changed = ChangedFiles()
+    result = asyncio.run(_run(launch, Progress(quiet=quiet or json), changed, json, prepare))
+    result = changed.added_to(result)
     if not (quiet or json):
         launch.warn_if_name_taken(result.session)
     return report(result, json=json, quiet=quiet)
@@ -46,7 +49,11 @@ def report(result: Result, *, json: bool, quiet: bool) -> int:
 
 
 async def _run(
-    launch: Launch, progress: Progress, json: bool, prepare: Callable[[Tree], None] | None
+    launch: Launch,
+    progress: Progress,
+    changed: ChangedFiles,
+    json: bool,
+    prepare: Callable[[Tree], None] | None,
 ) -> Result:
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
@@ -58,6 +65,7 @@ async def _run(
 
     def listener(session: str, event: Event | Delta) -> None:
         loop.call_soon(progress, session, event)  # do not delay the cell or request
+        changed(session, event)
         if json:
             try:
                 print_event(session, event)

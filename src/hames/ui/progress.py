@@ -11,6 +11,7 @@ import msgspec
 
 from hames.journal import Delta, Event
 from hames.journal import events as e
+from hames.journal.changes import summary
 from hames.models import Usage
 from hames.ui.questions import how_to_answer, question_text
 from hames.ui.terminal import count, escape_controls, print_json, span, width
@@ -32,6 +33,9 @@ def notice_for(event: Event | Delta) -> str | None:
             return f"Tampering with protected files was stopped: {listed(event.changes)}.{kept}"
         case e.Flagged():
             return f"Flagged: files behind the gates were changed: {listed(event.changes)}"
+        case e.Reviewed():
+            ended = "" if event.status == "done" else f" ended early ({event.status})"
+            return f"Review{ended}:\n{event.text}"
         case e.Goal():
             return f"Goal {event.status}: {one_line(event.reason or event.text, 200)}"
     return None
@@ -98,7 +102,14 @@ class Progress:
             case e.CellEnded():
                 self._doing = "thinking"
                 last = event.text.rstrip().rpartition("\n")[2]
-                self.line(f"  {event.status} {span(event.seconds)}  {one_line(last, 70)}")
+                status = "failed" if event.failed and event.status == "ok" else event.status
+                self.line(f"  {status} {span(event.seconds)}  {one_line(last, 70)}")
+                for failed in event.failed[-3:]:
+                    self.line(f"  exit {failed.exit_code}: {one_line(failed.command)}", dim=False)
+            case e.Changed():
+                self.line(summary(event), dim=False)
+            case Delta(kind="output") if lines := event.text.strip().splitlines():
+                self._doing = one_line(lines[-1], 50)
             case e.Delivered() | e.QuestionClosed():
                 self._doing = "thinking"
             case Delta(kind="progress"):

@@ -8,6 +8,7 @@ from typing import Literal
 from hames.agent.gist import gist_of
 from hames.journal import Delta, Event
 from hames.journal import events as e
+from hames.journal.changes import summary
 from hames.models import Image
 from hames.ui.progress import notice_for
 from hames.ui.terminal import span
@@ -46,6 +47,7 @@ class Block:
     seconds: float = 0.0
     diffs: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
+    failed: tuple[e.FailedCommand, ...] = ()
 
     @property
     def repeats_diff(self) -> bool:
@@ -179,7 +181,7 @@ class Story:
         self.cell = None
         if cell:
             cell.status, cell.detail, cell.seconds = event.status, event.text, event.seconds
-            cell.diffs, cell.images = event.diffs, event.images
+            cell.diffs, cell.images, cell.failed = event.diffs, event.images, event.failed
         elif event.status == "skipped":
             self.blocks.append(Block("note", event.text.strip("[]"), status="warning"))
         else:
@@ -227,6 +229,9 @@ def _note(event: Event) -> Block | None:
             tone = "warning"
         case e.Goal():
             tone = {"complete": "good", "blocked": "bad"}.get(event.status, "")
+        case e.Changed():
+            text, _, detail = summary(event).partition("\n")
+            tone = "warning" if event.unknown else ""
         case e.Branched():
             text = "The conversation was moved to this point."
         case e.Forked():
@@ -252,6 +257,9 @@ def failure_reason(cell: Block) -> str:
         return ["error", *re.findall(r"(?m)^[\w.]*(?:Error|Exception|Exit)\b.*", end)][-1]
     if cell.status != "ok":
         return cell.status
+    if cell.failed:
+        return f"exit {cell.failed[-1].exit_code}"
+    # Journals of version 1 have it only in the output.
     return f"exit {code[1]}" if (code := re.search(r"\[exit code (-?[1-9]\d*)\]$", end)) else ""
 
 

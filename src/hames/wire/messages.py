@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+LIVE_PIECE = 16_000  # bytes of a running command's output that are sent at a time
+
 
 class Launch(Struct):
     """Asks the fork server for a process. Its descriptors travel beside the frame."""

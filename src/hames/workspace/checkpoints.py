@@ -19,7 +19,7 @@ from hames.workspace.planning import Past, Plan, Planner, Reach
 from hames.workspace.records import CHECKPOINT, Record
 from hames.workspace.restoring import apply_plan
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, Survey, covers, read_files, survey
-from hames.workspace.store import Entries, Store, open_store, shrink
+from hames.workspace.store import Entries, Store, open_store, read_store, shrink
 
 _MOST_BYTES = 1_000_000_000
 
@@ -52,6 +52,16 @@ class Checkpoints:
     def opened(self, verb: str) -> Iterator[Store]:
         with explained(f"{verb} {self.folder.root}"), open_store(self._path) as store:
             yield store
+
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        with explained(f"read {self._path}"), read_store(self._path) as store:
+            yield store
+
+    @property
+    def exists(self) -> bool:
+        """Whether anything was ever stored for this workspace."""
+        return self._path.exists()
 
     def take(self, label: str, also: Collection[str] = ()) -> str:
         """Take a checkpoint and return its id. `also` names files to include even if ignored.

@@ -94,7 +94,7 @@ class Planner:
         self._reach = reach
         self._old_format = record.version == 1
         self._since = record.time or (past.runs[0][0] if past.runs else 0)
-        self._changes = _own_changes(steps, past)
+        self._changes = own_changes(steps, past)
         self._rewinds = [step for step in steps if step.kept and past.owns(step)]
         self._plan = Plan()
         self._copied = False
@@ -351,7 +351,7 @@ class Planner:
                     yield each
 
 
-def _own_changes(steps: Sequence[Step], past: Past) -> dict[str, list[Change]]:
+def own_changes(steps: Sequence[Step], past: Past) -> dict[str, list[Change]]:
     """Group the session's changes by path. One that another session also claims is unsure."""
     claimed: dict[tuple[bytes, Entry | None], list[Step]] = {}
     for step in steps:

@@ -2,6 +2,7 @@
 
 checkpoint/ID     the files at one time
 seen/SESSION      the files when that session last looked
+reported/SESSION  the number at which that session's last turn ended
 step/NUMBER       what a session changed between two looks
 
 Nobody else's changes are recorded: they show as gaps between the steps.
@@ -18,7 +19,7 @@ from hames.workspace.store import Entry, Store, raw, text
 
 VERSION = 2  # records of version 1 have no number, and there were no steps
 KEPT = 1000  # checkpoints of one workspace; older ones go, a hundred at a time
-CHECKPOINT, SEEN, _STEP = "checkpoint/", "seen/", "step/"
+CHECKPOINT, SEEN, REPORTED, _STEP = "checkpoint/", "seen/", "reported/", "step/"
 
 # unsure: the agent could write at the time, but so could someone else.
 Author = Literal["agent", "unsure", "rewind"]
@@ -59,6 +60,7 @@ class Step(msgspec.Struct):
     end: float
     changes: list[Change]
     kept: bytes = b""  # where a rewind moved what it replaced
+    at_rest: bool = False  # it lies between two turns, when at most a server ran
 
 
 def load(store: Store, name: str) -> Record | None:
@@ -70,8 +72,12 @@ def load(store: Store, name: str) -> Record | None:
     return record
 
 
+def last_number(store: Store) -> int:
+    return store.get("counter", int) or 0
+
+
 def next_number(store: Store) -> int:
-    number: int = (store.get("counter", int) or 0) + 1
+    number = last_number(store) + 1
     store.set("counter", number)
     return number
 
@@ -116,18 +122,15 @@ def drop(store: Store, names: Collection[str]) -> None:
             records.append(store.get(name, Record))
         else:
             store.delete(name)
-    # What someone else wrote before the agent changed it is what a rewind returns to.
-    originals = set()
-    last = dict[tuple[str, bytes], Entry | None]()
+            store.delete(REPORTED + name.removeprefix(SEEN))
+    # A rewind returns to what a change found, and a diff also shows what it left.
+    contents = set[bytes]()
     for number, step in steps(store):
         if number < oldest or step.session not in sessions:
             store.delete(f"{_STEP}{number}")
             continue
-        for change in step.changes:
-            before = change.before
-            if before and before.is_file and before != last.get((step.session, change.path)):
-                originals.add(before.content)
-            last[step.session, change.path] = change.after
-    store.keep_only([record.entries for record in records], originals)
+        sides = (side for change in step.changes for side in (change.before, change.after))
+        contents.update(side.content for side in sides if side and side.is_file)
+    store.keep_only([record.entries for record in records], contents)
     stamps = store.get(STAMPS, dict[int, bytes]) or {}
     store.set(STAMPS, {stamp: content for stamp, content in stamps.items() if store.has(content)})

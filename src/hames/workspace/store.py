@@ -65,19 +65,46 @@ def open_store(path: Path) -> Iterator["Store"]:
     import sqlite3
 
     make_private(path.parent)
+    with (
+        _explained(path),
+        closing(sqlite3.connect(path, timeout=_WAIT, isolation_level=None)) as database,
+    ):
+        database.execute("PRAGMA synchronous = NORMAL")
+        database.execute("BEGIN IMMEDIATE")
+        if not _version(path, database):
+            database.execute("CREATE TABLE chunks (digest BLOB PRIMARY KEY, data BLOB)")
+            database.execute("CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB)")
+            database.execute(f"PRAGMA user_version = {VERSION}")
+        yield Store(database)
+        database.execute("COMMIT")
+
+
+@contextmanager
+def read_store(path: Path) -> Iterator["Store"]:
+    """Open an existing store to read it. No lock is held between two reads."""
+    import sqlite3
+
+    # Not mode=ro, which could not open a store that a crash has left in mid-transaction.
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    with _explained(path), closing(sqlite3.connect(address, timeout=_WAIT, uri=True)) as database:
+        if not _version(path, database):  # its first transaction has not ended
+            raise HamesError(f"{path} holds no checkpoint yet.")
+        yield Store(database)
+
+
+def _version(path: Path, database: "sqlite3.Connection") -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        raise HamesError(f"{path} has format version {version}. Upgrade hames to read it.")
+    return version
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    import sqlite3
+
     try:
-        with closing(sqlite3.connect(path, timeout=_WAIT, isolation_level=None)) as database:
-            database.execute("PRAGMA synchronous = NORMAL")
-            database.execute("BEGIN IMMEDIATE")
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > VERSION:
-                raise HamesError(f"{path} has format version {version}. Upgrade hames to read it.")
-            if not version:
-                database.execute("CREATE TABLE chunks (digest BLOB PRIMARY KEY, data BLOB)")
-                database.execute("CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB)")
-                database.execute(f"PRAGMA user_version = {VERSION}")
-            yield Store(database)
-            database.execute("COMMIT")
+        yield
     except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
         raise HamesError(
             f"Cannot use {path}: {error}. Check the disk's free space; if the file is damaged, "

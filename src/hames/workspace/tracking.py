@@ -13,16 +13,18 @@ from typing import Literal, NamedTuple
 
 from hames.config import make_private
 from hames.workspace import git, records
+from hames.workspace.changes import keep_contents
 from hames.workspace.checkpoints import Checkpoints
 from hames.workspace.planning import Plan
-from hames.workspace.records import SEEN, Author, Change, Record, Step
+from hames.workspace.records import REPORTED, SEEN, Author, Change, Record, Step
 from hames.workspace.snapshot import Snapshot, Survey, changed_at, entry_at, read_files
-from hames.workspace.store import Store, raw
+from hames.workspace.store import Store, raw, text
 
 Writer = Literal["agent", "unsure"]
 _Ctimes = dict[str, int | None]  # by absolute path
 LONGEST_BEAT = 1.0  # seconds
 _SECOND = 1_000_000_000
+_KEPT_BY_A_LOOK = 1_000_000  # bytes of the agent's work, which someone may overwrite in mid-turn
 # The marker's mtime is one of these, or else the last time at which the agent was seen at work.
 _RECORDED = 0
 _UNSURE = 10 * _SECOND
@@ -35,6 +37,7 @@ class Period(NamedTuple):
     start: float
     end: int
     crashed: bool = False  # `end` is only the last sign of life
+    at_rest: bool = False  # no turn was under way
 
     def author(self, changed: int, direct: bool) -> Author | None:
         """Return who made a change with this ctime (a folder's unless `direct`), or None for
@@ -56,6 +59,7 @@ class Tracker:
         self._session = session
         self._marker = str(marker)
         self._ctimes: _Ctimes = {}  # as of the last scan
+        self.has_gap = False  # the agent wrote, and the store had no earlier scan to compare with
 
     @property
     def watched(self) -> int:
@@ -87,9 +91,9 @@ class Tracker:
 
     def look(self, checkpoints: Checkpoints, period: Period | None) -> None:
         """Record what changed in `period`. With none, the changes are someone else's."""
-        # A rewind can return to what someone else wrote, so only that is stored.
+        # A rewind can return to what someone else wrote, so all of that is stored.
         try:
-            self._scan(checkpoints, period, storing=period is None)
+            self._scan(checkpoints, period, storing=period is None or period.at_rest)
         except _Full:
             self._scan(checkpoints, period, storing=False)
 
@@ -125,11 +129,20 @@ class Tracker:
             ctimes = _ctimes_of(folder.root, listed, started)
             present = read_files(folder, store, listed, started, storing=storing)
             last = records.load(store, SEEN + self._session)
+            if store.get(REPORTED + self._session) is None:
+                store.set(REPORTED + self._session, records.last_number(store))
+            if period and period.writer == "agent" and not last:
+                self.has_gap = True
             if (record := Record.of(store, present, self._session)) != last:
                 if last and period:
                     changes = _changes(checkpoints, store, last, record, present, period)
                     times = period.start, period.end / _SECOND
-                    records.add_step(store, Step(records.VERSION, self._session, *times, changes))
+                    step = Step(
+                        records.VERSION, self._session, *times, changes, b"", period.at_rest
+                    )
+                    records.add_step(store, step)
+                    written = ((text(change.path), change.after) for change in changes)
+                    keep_contents(checkpoints, store, written, _KEPT_BY_A_LOOK)
                 store.set(SEEN + self._session, record)
             if label is not None:
                 id = checkpoints.save(store, record, label, started)

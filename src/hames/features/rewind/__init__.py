@@ -1,4 +1,4 @@
-"""Checkpoints of the workspace, and going back to one."""
+"""Checkpoints of the workspace, what each turn changed in it, and going back."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from hames.agent.hooks import Delivery
 from hames.agent.operations import Table, Trait
 from hames.config import HamesError
 from hames.features.contracts import FileHistory
-from hames.features.rewind import recording, rewinding
+from hames.features.rewind import recording, rewinding, turns
 from hames.features.rewind.recording import Recorder
 from hames.journal import Event
 from hames.journal import events as e
@@ -32,6 +32,8 @@ def setup(hames: Hames) -> None:
     def follow(session: Session, event: Event) -> None:
         if isinstance(event, e.Continued):
             rewinding.checkpoint_soon(session, f"continuation {session.state.continuations}")
+        elif isinstance(event, e.Ended) and not session.parent:
+            turns.report_soon(session)
         elif isinstance(event, e.JobEnded | e.Ended):
             session.tree.part(Recorder).work_ended()
 

@@ -34,6 +34,8 @@ class Recorder:
         self.waiting = Counter[tuple[Session, int]]()  # for other agents, by the cell's number
         self._writer: Writer | None = None  # who could write since the last look
         self._since = time.time()
+        self._at_rest = self._is_at_rest()  # since the last look
+        self._blind = False  # the agents could write in this turn while no look was possible
         self._missed = self.tracker.unrecorded()  # a period that no look has ended
         self._beat: asyncio.TimerHandle | None = None
         self.checkpointing: asyncio.Task[None] | None = None  # which the next cell waits for
@@ -51,6 +53,22 @@ class Recorder:
         """Record the changes of a run or a job that has ended."""
         if self._writer and not self._tree.closing:
             self._tree.tasks.start(self.update())
+
+    async def end_turn(self) -> bool:
+        """Record the last changes of a turn. Returns whether all of its changes are recorded.
+
+        The caller holds the lock.
+        """
+        if self._writer or self._missed:
+            await self.look()
+        complete = not (self._blind or self.tracker.has_gap)
+        self._blind = self.tracker.has_gap = False
+        return complete
+
+    def _is_at_rest(self) -> bool:
+        """Whether nothing of the tree's runs, apart from servers."""
+        states = (session.state for session in self._tree.sessions.values())
+        return not any(s.active or any(job.wakes for job in s.jobs.values()) for s in states)
 
     @property
     def behind(self) -> bool:
@@ -121,6 +139,8 @@ class Recorder:
             period = Period(self._writer, self._since, end or time.time_ns())
         elif period and not period.crashed:
             period = Period("unsure", period.start, time.time_ns())
+        if period and period.writer == "unsure":
+            period = period._replace(at_rest=self._at_rest)
         try:
             result = await asyncio.to_thread(look, period)
         except (HamesError, OSError):
@@ -136,7 +156,9 @@ class Recorder:
     def _begin(self, writer: Writer | None) -> None:
         if not self._enabled and (writer or self._writer):
             self._missed = Period("unsure", self._since, 0)
+            self._blind |= self._tree.settings.sandbox != "read-only"
         self._writer = writer
+        self._at_rest = self._is_at_rest()
         self._since = time.time()
         if self._beat:
             self._beat.cancel()

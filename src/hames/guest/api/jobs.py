@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -15,13 +16,53 @@ from typing import Any
 
 from hames.guest import processes
 from hames.guest.environment import project_environment
-from hames.guest.link import link
-from hames.wire.messages import JobState
-from hames.wire.text import one_line
+from hames.guest.link import HostError, link
+from hames.wire.messages import LIVE_PIECE, JobState
+from hames.wire.text import encodable, one_line
 
 _KEPT = 8_000_000  # bytes of a command's output, at each end
 _TAIL = 1500  # characters of it in a note
 _ARGUMENT_LIMIT = 100_000  # Linux takes 128 kB in one argument
+_LIVE_PAUSE = 0.2  # seconds between two pieces of live output, and before the first
+
+
+class _Live:
+    """Sends the user the latest output of a command that a cell waits for."""
+
+    def __init__(self, pid: int) -> None:
+        self.cell = link.cell
+        self.has_begun = False
+        self._pid = pid
+        self._unsent = bytearray()
+        self._gap = False
+        self._due = time.monotonic() + _LIVE_PAUSE
+
+    @property
+    def wait(self) -> float | None:
+        """Milliseconds until there is something to send, if there is any."""
+        return max(self._due - time.monotonic(), 0) * 1000 if self._unsent else None
+
+    def add(self, data: bytes) -> None:
+        self._gap |= len(self._unsent) + len(data) > LIVE_PIECE
+        self._unsent += data[-LIVE_PIECE:]
+        del self._unsent[:-LIVE_PIECE]
+
+    def send(self, *, is_last: bool = False) -> None:
+        if self._unsent and (time.monotonic() >= self._due or (is_last and self.has_begun)):
+            data = bytes(self._unsent)
+            _tell("command.output", cell=self.cell, pid=self._pid, data=data, gap=self._gap)
+            self._unsent.clear()
+            self._gap, self.has_begun = False, True
+            self._due = time.monotonic() + _LIVE_PAUSE
+
+
+def _tell(op: str, **args: Any) -> None:
+    with contextlib.suppress(HostError, OSError):  # a forked process has no channel
+        link.notify(op, **args)
+
+
+def _tell_end(cell: int, pid: int, command: str, code: int) -> None:
+    _tell("command.ended", cell=cell, pid=pid, command=encodable(command[:100_000]), code=code)
 
 
 class Job:
@@ -42,6 +83,7 @@ class Job:
         self._tail = bytearray()
         self._dropped = 0
         self._echo = echo
+        self._live = _Live(self.pid)
         self._lock = threading.RLock()
         self._ended: Future[int] = Future()
         self._ended.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
@@ -95,6 +137,8 @@ class Job:
         finally:
             self._waiters.remove(cell)
         if cell and cell == link.cell:
+            if self._announced and not self._killed:
+                _tell_end(cell, self.pid, self.command, self._ended.result())
             self._seen()
         return self
 
@@ -137,8 +181,10 @@ class Job:
         poll = select.poll()
         poll.register(self._pipe, select.POLLIN)
         while not self._drained:
-            poll.poll()
-            self._read()
+            poll.poll(self._live.wait)
+            with self._lock:
+                self._read()
+                self._live.send()
         with self._lock:
             self._pipe.close()
 
@@ -156,6 +202,8 @@ class Job:
         if self._echo:
             with contextlib.suppress(OSError), open(1, "wb", closefd=False) as out:
                 out.write(data)
+        elif self.id is None and not self._ended.done():
+            self._live.add(data)
         (self._head if len(self._head) < _KEPT else self._tail).extend(data)
         if (excess := len(self._tail) - _KEPT) > 0:
             del self._tail[:excess]
@@ -177,6 +225,9 @@ class Job:
             self._keep(late)
             self._echo = False
             _foreground.discard(self)
+            self._live.send(is_last=True)
+            if self.id is None and not self._killed and (code or self._live.has_begun):
+                _tell_end(self._live.cell, self.pid, self.command, code)
             if self._announced:
                 link.notify(
                     "job.ended",
@@ -261,11 +312,14 @@ def add_earlier_jobs(commands: Mapping[int, str]) -> None:
     jobs.update({number: _EarlierJob(number, command) for number, command in commands.items()})
 
 
-def job_state(id: int) -> JobState | None:
-    """For the host: a job's output so far. Looking does not count as the model's having seen it."""
+def job_state(id: int, last: int = 0) -> JobState | None:
+    """For the host: a job's output so far, or its `last` characters.
+
+    Looking does not count as the model's having seen it.
+    """
     if not (job := jobs.get(id)) or isinstance(job, _EarlierJob):
         return None
-    return JobState(job._text(), job._ended.result() if job._ended.done() else None)
+    return JobState(job._text()[-last:], job._ended.result() if job._ended.done() else None)
 
 
 def kill_job(id: int) -> JobState | None:
@@ -320,6 +374,7 @@ async def _outside(command: str, reason: str, timeout: float | None, cwd: str) -
     code, output = await link.ask(
         "outside", command=command, reason=reason, timeout=timeout, cwd=cwd
     )
+    _tell_end(link.cell, 0, command, code)
     return _ended_job(command, code, output, None)
 
 

@@ -7,6 +7,7 @@ import os
 from hames.agent import Attachment, Opening
 from hames.config import Home, UsageError
 from hames.host import Result, connect
+from hames.host.result import ChangedFiles
 from hames.journal import catalog
 from hames.ui.attaching import attached_file, split_words
 from hames.ui.headless import report
@@ -38,6 +39,7 @@ def send(argv: list[str]) -> int:
 
     async def deliver(attachments: list[Attachment]) -> tuple[str, Result | None]:
         async with await connect(home, os.environ, opening, Progress(quiet=True)) as client:
+            client.listen(changed := ChangedFiles())
             id = await client.call(
                 "send",
                 found.id,
@@ -48,7 +50,7 @@ def send(argv: list[str]) -> int:
             )
             if (await client.call("status", found.id, descendants=False))[0]["questions"]:
                 warn(f"The session waits for an answer first. See `hames answer {found.id}`.")
-            return id, await client.wait(found.id) if args.wait else None
+            return id, changed.added_to(await client.wait(found.id)) if args.wait else None
 
     with contextlib.ExitStack() as spools:
         attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]

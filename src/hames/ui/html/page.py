@@ -146,6 +146,8 @@ def _cell(cell: Block) -> str:
     for diff in cell.diffs:
         lines = (f'<span class="{role}">{_text(line)}\n</span>' for role, line in diff_lines(diff))
         body += f'<pre class="diff">{"".join(lines)}</pre>'
+    for failed in cell.failed:
+        body += f'<pre class="bad">exit {failed.exit_code}: {_text(failed.command)}</pre>'
     if not cell.repeats_diff:
         body += f'<pre class="output">{_text(cell.detail)}</pre>'
     summary = f"{''.join(parts)}<span>{span(cell.seconds)}</span>"
