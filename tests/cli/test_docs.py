@@ -38,7 +38,7 @@ def test_the_python_examples_run(world):
             f'model = "anthropic/m"\n[providers.anthropic]\nbase_url = "{server.url}"'
         )
         world.write("test_nothing.py", "def test_nothing(): pass")
-        env = world.env | {"ANTHROPIC_API_KEY": "made-up"}
+        env = world.env | {"ANTHROPIC_API_KEY": "made-up", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
         done = subprocess.run(
             [sys.executable, "-c", runner, code], cwd=world.project, env=env, capture_output=True

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import estimate, holm
@@ -44,6 +43,14 @@ class World:
         for _ in range(runs):
             self.tasks()
             yield judge(self.arm(), {"v": self.arm(**variant)}, self.layout, limits)["v"]
+
+
+@pytest.fixture
+def stats():
+    """Imported on use, since it takes seconds and every worker collects this file."""
+    from scipy import stats
+
+    return stats
 
 
 def share(results, verdict):
@@ -143,7 +150,7 @@ def test_a_small_group_that_is_wholly_lost_counts():
     assert (found.verdict, found.reason) == ("regression", "the score fell in 'lost'")
 
 
-def test_a_few_tasks_that_all_agree_prove_nothing():
+def test_a_few_tasks_that_all_agree_prove_nothing(stats):
     assert fixed([0] * 5, [1] * 5).verdict == "inconclusive"
     assert fixed([0] * 5, [1] * 5).detectable is None
     assert fixed([0] * 6, [1] * 6).p == pytest.approx(stats.binomtest(6, 6).pvalue)
@@ -168,7 +175,7 @@ def test_failing_on_the_hard_tasks_is_no_way_to_win():
     assert fixed(baseline, [np.nan] * 40).delta is None
 
 
-def test_without_clusters_it_is_the_paired_t_test():
+def test_without_clusters_it_is_the_paired_t_test(stats):
     values = np.random.default_rng(0).normal(0.1, 0.5, 50).clip(-1, 1)
     ours, theirs = estimate(values, np.arange(50)), stats.ttest_1samp(values, 0)
     assert ours.freedom == pytest.approx(49)

@@ -212,7 +212,7 @@ def test_a_gate_reaches_a_server_that_the_agent_started(project):
         "Path('port').write_text(str(web.server_port))"
     )
     fetch = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=20)"
-    gate = f"{sys.executable} -c '{fetch}' http://127.0.0.1:$(cat port)/calc.py"
+    gate = f"{sys.executable} -I -c '{fetch}' http://127.0.0.1:$(cat port)/calc.py"
     ran, _ = gated(project, [serve], "--protect", "tests/**", "--set", "gate_retries=0", gate=gate)
     assert (ran.code, ran.result["gates_passed"]) == (0, True)
 

@@ -13,7 +13,6 @@ strict = pytest.param(
 
 
 @pytest.mark.parametrize("mode", ["workspace", "read-only", strict, "off"])
-@pytest.mark.unforked
 def test_what_a_cell_can_reach(world, mode):
     world.cells("1")
     (other,) = world.journals()
@@ -31,7 +30,8 @@ def test_what_a_cell_can_reach(world, mode):
         host + "open(f'/proc/{host}/environ').read()",
     ]
     free = ["open('inside', 'w')", "import tempfile; tempfile.mkstemp()", "while True: pass"]
-    told = world.cells(*guarded, *free, args=["--sandbox", mode, "--cell-timeout", "2"])
+    flags = ["--sandbox", mode, "--cell-timeout", "2"]
+    told = world.cells(*guarded, *free, args=flags, forks={"command"})  # the host is an ancestor
     assert ["Error" in text for text in told[:7]] == [mode != "off"] * 7
     assert ["Error" in text for text in told[7:9]] == [mode == "read-only", False]
     assert "Variables are kept" in told[9]

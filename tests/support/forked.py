@@ -2,12 +2,12 @@
 
 Imports are most of what a short run costs. So during a test `subprocess.Popen` is the class below,
 in the test's process and in the forks. A fork has the descriptors, folder, environment, limits,
-command line and exit status that the program would have had. Two things differ: its modules are
-loaded already, and its parent is `forker.py`.
+command line and exit status that the program would have had. What differs: its modules are loaded
+already and are not freed at its end, and its parent is `forker.py`.
 
-Where that matters, programs start afresh: all that `World.start` or a terminal runs, the fork
-servers in a test that uses `Hosts`, and everything in a test marked `unforked`.
-HAMES_TEST_UNFORKED=1 marks all tests so.
+Where that matters, programs start afresh: what `World.start` or a terminal runs, the fork servers
+in a test that uses `Hosts`, and everything in a test marked `unforked`. HAMES_TEST_UNFORKED=1 marks
+all tests so. With `forks={"command"}` only the command is a fork, so its descendants are its own.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ HELPERS = {  # by the module that `python_command` runs
 }
 ALL = COMMANDS | set(HELPERS.values())
 _ISOLATED = ["-I", "-X", "utf8"]
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_")
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE)
 
 allowed = frozenset()  # the programs that may be forked now

@@ -3,6 +3,8 @@
 Usage: forker.py PROGRAM LISTENER. It ends when its standard input does.
 """
 
+import atexit
+import contextlib
 import ctypes
 import fcntl
 import gc
@@ -13,24 +15,22 @@ import resource
 import select
 import socket
 import sys
+import time
 
+# What most runs import. Anything else is imported on use, as it always is.
 _HOST = [
-    "hames.evidence.examination",
-    "hames.host.connecting",
-    "encodings.idna",
-    "sqlite3",
-    "psutil",
+    *("charset_normalizer", "difflib", "encodings.idna", "hmac", "psutil", "sqlite3"),
+    *("hames.evidence.examination", "hames.features.extensions", "hames.host.connecting"),
+    "hames.workspace.flags",
 ]
 _COMMAND = [
     *_HOST,
-    "hames.ui.cli",
-    "hames.ui.main_command",
-    "hames.ui.headless",
-    "hames.ui.commands.sessions",
+    *("hames.ui.cli", "hames.ui.detach", "hames.ui.headless", "hames.ui.main_command"),
+    *("hames.ui.commands.hosts", "hames.ui.commands.rewind", "hames.ui.commands.sessions"),
 ]
 IMPORTS = {
     "command": _COMMAND,
-    "lab": [*_COMMAND, "hames.ui.commands.lab"],
+    "lab": [*_COMMAND, "hames.ui.commands.lab_run"],
     "host": [*_HOST, "hames.host.entry", "hames.host.keeper", "hames.host.desk_server"],
     "lab-worker": [*_HOST, "hames.lab.trials.local", "hames.lab.trials.worker"],
     "fork-server": ["hames.guest.forkserver", "hames.guest.kernel"],
@@ -54,13 +54,26 @@ def load(program):
     for module in IMPORTS[program]:
         importlib.import_module(module)
     if program == "fork-server":
-        sys.modules["hames.guest.kernel"].run_dummy_cells()
+        kernel = sys.modules["hames.guest.kernel"]
+        kernel.run_dummy_cells()
+        kernel.run_dummy_cells = lambda: None  # a fork server runs them once
     else:
+        _fill_caches()
         sys.path.append(os.path.dirname(os.path.dirname(__file__)))
         importlib.import_module("support.forked")
         sys.path.pop()
     gc.freeze()
     gc.enable()
+
+
+def _fill_caches():
+    from hames.base.parsing import regex
+    from hames.config.parse import check
+
+    check({}, "")
+    uncompiled = type(regex(""))
+    for pattern in [each for each in gc.get_objects() if type(each) is uncompiled]:
+        pattern.flags  # noqa: B018
 
 
 def serve(program, listener):
@@ -124,6 +137,7 @@ def _set_environment(env, started_with):
     added = {key: os.environ[key] for key in os.environ.keys() - {"HOME", *started_with}}
     os.environ.clear()
     os.environ.update(added | env)  # in the C locale, Python adds LC_CTYPE
+    time.tzset()
 
 
 def _set_descriptors(passed, numbers):
@@ -169,12 +183,25 @@ def _prctl(what, data, size):
 
 
 def _tell(connection, number):
-    try:
+    with contextlib.suppress(ConnectionError):  # whoever ordered the fork has been killed
         connection.sendall(number.to_bytes(4, signed=True))
-    except ConnectionError:  # whoever ordered the fork has been killed
-        return
+
+
+def _end_early(status):
+    """After threads and exit handlers. Freeing every module would copy most of the memory."""
+    if status:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status[0])
 
 
 if __name__ == "__main__":
+    atexit.register(_end_early, status := [])
     code = become(serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2]))))
-    exec(code, {"__name__": "__main__"})
+    try:
+        exec(code, {"__name__": "__main__"})
+        status.append(0)
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            status.append(ending.code)
+        raise

@@ -33,6 +33,12 @@ def is_running(pid):
         return False
 
 
+def _past_shims(path):
+    """Puts this Python ahead of pyenv's shims, which take longer to find it than most gates run."""
+    shims = os.path.normpath(f"{sys.base_prefix}/../../shims")
+    return path.replace(shims, f"{sys.base_prefix}/bin{os.pathsep}{shims}", 1)
+
+
 def _has_left_its_leader(pid):
     """A background process is the fork of a session leader, which ends at once."""
     try:
@@ -72,6 +78,7 @@ class World:
         self.project.mkdir()
         self.user.mkdir()
         self.env = {key: value for key, value in os.environ.items() if key.startswith(_KEPT)}
+        self.env["PATH"] = _past_shims(self.env["PATH"])
         self.env |= {"HOME": str(self.user), "HAMES_HOME": str(self.home)}
         for role in ("AUTHOR", "COMMITTER"):
             self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.com"}
@@ -99,7 +106,7 @@ class World:
     def hames(self, *args, input=None, **options):
         options |= {"stdin": subprocess.PIPE} if input is not None else {}
         data = input.encode() if isinstance(input, str) else input
-        return self.finish(self.start(*args, forks=forked.ALL, **options), data)
+        return self.finish(self.start(*args, **{"forks": forked.ALL} | options), data)
 
     def flags(self, server, protocol="openai-chat"):
         return ["-m", f"{protocol}/m", "--base-url", server.url]
