@@ -10,11 +10,12 @@ from hames.version import __version__
 TYPE_CHECKING = False  # spares importing `typing`
 if TYPE_CHECKING:
     from hames.api.session import Run, Session, run
-    from hames.api.types import Cell, Event, NotDone, Result
+    from hames.api.types import Cell, EditedPlan, Event, NotDone, Result
     from hames.config import HamesError, UsageError
 
 __all__ = [
     "Cell",
+    "EditedPlan",
     "Event",
     "HamesError",
     "NotDone",

@@ -9,7 +9,11 @@ import sys
 import time
 
 TOOLS = [
-    {"name": "echo", "inputSchema": {"type": "object", "properties": {"result": {}}}},
+    {
+        "name": "echo",
+        "inputSchema": {"type": "object", "properties": {"result": {}}},
+        "annotations": {"readOnlyHint": True},
+    },
     {"name": "union", "inputSchema": {"anyOf": [{"type": "object"}]}, "description": None},
     {"name": "bare", "annotations": "none", "outputSchema": 7},
     {"name": "draft3", "inputSchema": {"type": "object", "required": True}},

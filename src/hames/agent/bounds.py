@@ -15,7 +15,7 @@ _PART = 16  # characters that one value in a shape counts for, besides its text
 
 _TEXTS = {"text", "task", "prompt", "system", "instruction", "instructions", "reason", "query"}
 _TEXTS |= {"diff", "command", "tail", "about", "preview", "expected", "uri"}
-_SHAPES = {"schema", "returns", "fields"}
+_SHAPES = {"schema", "returns", "fields", "tasks"}
 _FREE = {"data", "args", "kwargs", "arguments"}  # the host only passes these on
 
 

@@ -20,6 +20,8 @@ async def may_finish(session: Session) -> bool:
                 objection = Objection(objection, mark=mark, stalled=mark == session.state.mark)
             _apply_objection(session, objection)
             return False
+        if session.questions:  # the hook has asked the user
+            return False
     return True
 
 

@@ -6,7 +6,7 @@ Each has a function `setup(hames)`, which gets a `Hooks`. State belongs in a cla
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, cast
@@ -94,6 +94,10 @@ def _decorator(method: F) -> F:
 
 class Hooks(Generic[S, T]):
     def __init__(self) -> None:
+        # An opening, with its `modes`. Nothing may be journaled before the second of these.
+        self.before_open = Point[Callable[[T, Collection[str]], Awaitable[object]]]()
+        self.after_open = Point[Callable[[T, Collection[str]], Awaitable[object]]]()
+
         # A tree. These two return warnings, or raise to refuse.
         self.on_settings = Point[Callable[[T], Awaitable[Texts]]]()
         self.on_open = Point[Callable[[T], Awaitable[Texts]]]()

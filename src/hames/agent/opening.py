@@ -35,6 +35,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     leaf: int | None = None  # the line from which a fork goes on
     id: str | None = None  # for a new root
     name: str | None = None
+    modes: tuple[str, ...] = ()  # what features are to switch on, such as "plan"
     warm: bool = True  # start a kernel before a cell needs one
     needs_model: bool = True
     unattended: bool = False  # nobody is there to read a warning
@@ -86,11 +87,15 @@ async def open_tree(
             _load(tree)
             if listener:
                 tree.listeners.append(listener)
+            for prepare in hooks.before_open:
+                await prepare(tree, opening.modes)
             if opening.needs_model:
                 warnings += await check_settings(tree)
             for hook in hooks.on_open:
                 warnings += texts(await hook(tree))
             _announce(tree, opening, warnings)
+            for switch_on in hooks.after_open:
+                await switch_on(tree, opening.modes)
         except BaseException as error:
             await close_tree(tree)
             if isinstance(error, UnknownProvider) and hooks.problems:  # the likely cause

@@ -1,6 +1,7 @@
 """What the sessions of one tree share: settings, models, the sandbox and the fork server."""
 
 import contextlib
+import dataclasses
 import traceback
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -43,6 +44,7 @@ class Resources:
         # For commands that get the user's keys. Kernels inherit the other fork server's memory.
         self.trusted_launcher = Launcher(env, warm=False)
         self.granted: tuple[Access, ...] = ()  # by the user, on top of the settings
+        self.read_only_reason = ""  # set while all that agents run is held read-only; for them
         self.sandbox_version = 0  # see `sandboxes.changed`
         self.apply(settings)
 
@@ -74,9 +76,11 @@ class Resources:
             workspace=cwd,
             own=[scratch],
             readable=[] if gate else [self.folder.path],
-            read_only=read_only,
+            read_only=read_only or bool(self.read_only_reason),
             gate=gate,
         )
+        if self.read_only_reason:
+            policy = dataclasses.replace(policy, read_only_reason=self.read_only_reason)
         return policy, sandbox_environment(policy, self.visible_env, scratch)
 
     def granted_targets(self, kind: str) -> list[str]:

@@ -119,6 +119,10 @@ class Session(_HasParts):
 
     @property
     def read_only(self) -> bool:
+        return bool(self.tree.read_only_reason) or self.always_read_only
+
+    @property
+    def always_read_only(self) -> bool:
         return any(each.state.start.workspace == "read-only" for each in self.lineage())
 
     @property
@@ -172,6 +176,10 @@ class Session(_HasParts):
     def awaits_others(self) -> bool:
         """Whether a child or a job is at work whose end will wake it."""
         return bool(self.working) or any(job.wakes for job in self.state.jobs.values())
+
+    def with_reason(self, refusal: str) -> str:
+        """Add to a refusal why the whole tree is read-only, if it is."""
+        return f"{refusal} {self.tree.read_only_reason}".strip()
 
     def lineage(self) -> Iterator[Session]:
         """Itself, then its ancestors."""

@@ -4,11 +4,11 @@ import asyncio
 import inspect
 from collections.abc import Callable
 
-from hames.api.types import Event, OnQuestion
+from hames.api.types import EditedPlan, Event, OnQuestion
 from hames.config import UsageError
 from hames.host.client import Client
 from hames.journal import Delta, events
-from hames.journal.questions import SCOPES
+from hames.journal.questions import PLAN, SCOPES
 
 
 class Answering:
@@ -38,6 +38,9 @@ class Answering:
 
     async def _send(self, question: events.Question, reply: object) -> None:
         call, id = self._client.call, question.id
+        if isinstance(reply, EditedPlan) and question.topic == PLAN:
+            await call("plan.accept", id=id, text=reply.text)
+            return
         if not isinstance(reply, str | bool | None):
             raise UsageError(f"on_question must return text, not {type(reply).__name__}.")
         if question.access and (reply is True or reply in SCOPES):

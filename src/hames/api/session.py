@@ -16,6 +16,7 @@ from hames.api.answering import Answering
 from hames.api.callbacks import Callbacks
 from hames.api.types import (
     Cell,
+    EditedPlan,
     Event,
     Functions,
     NotDone,
@@ -36,6 +37,7 @@ from hames.wire.text import encodable
 
 __all__ = [
     "Cell",
+    "EditedPlan",
     "Event",
     "HamesError",
     "NotDone",
@@ -96,7 +98,8 @@ class Session:
     Keywords other than these are settings, as for `--set`: model=, gates=, max_cost=, …
     `functions` become callable in every kernel. `on_event` gets all events, in order. `veto`
     sees each cell first, and refuses it by returning a reason. `on_question` answers the agents'
-    questions and requests for access. Each may be async.
+    questions and requests for access. Each may be async. With `plan`, all agents are read-only
+    until a plan is accepted: by `on_question`, or with `accept_plan`.
     """
 
     def __init__(
@@ -107,6 +110,7 @@ class Session:
         fork: str | None = None,
         name: str | None = None,
         goal: str | None = None,
+        plan: bool = False,
         home: PathLike | None = None,
         env: Mapping[str, str | None] | None = None,
         functions: Functions | None = None,
@@ -127,6 +131,8 @@ class Session:
         self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
         self._resume, self._fork, self._name = resume, fork, name
         self._goal = goal  # until the first prompt has set it
+        _check_types(bool, "True or False", plan=plan)
+        self._modes = ("plan",) if plan else ()
         self._settings = _checked(settings)
         self._functions = values.offered(functions or ())
         self._callbacks = Callbacks(on_event, veto, self._stop_agents)
@@ -197,13 +203,25 @@ class Session:
             schema = to_schema(returns)
         except ValueError as error:
             raise UsageError(str(error)) from None
+        return self._run(lambda: self._send(client, text, context, files, schema), schema, returns)
+
+    def accept_plan(self, text: str = "") -> Run[Any]:
+        """Carry out the plan that a prompt ended with, or `text` in its place."""
+        _check_types(str, "a string", text=text)
+        client = self._live
+        return self._run(lambda: client.call("plan.accept", text=encodable(text)), None, None)
+
+    def _run(
+        self, begin: Callable[[], Awaitable[object]], schema: Schema | None, returns: Any
+    ) -> Run[Any]:
+        client = self._live
 
         async def take_turn(emit: OnEvent) -> Result[Any]:
             stop = client.listen(_listener(emit))
             stop_adding = client.listen(changed := ChangedFiles())
             try:
                 async with self._one_command:
-                    await self._send(client, text, context, files, schema)
+                    await begin()
                 return await self._result(changed.added_to(await client.wait()), schema, returns)
             except asyncio.CancelledError:
                 await run_to_completion(interrupt_all(client))
@@ -262,6 +280,7 @@ class Session:
             resume=found.root if found and self._resume else None,
             fork=(found.root, found.id) if found and self._fork else None,
             name=self._name,
+            modes=self._modes,
             unattended=True,
             can_ask=bool(self._on_question),
             owns_process=False,

@@ -32,6 +32,7 @@ class Result(Generic[T_co]):
     added: tuple[str, ...] = ()  # the agent's new files under the protected paths
     changed: dict[str, str] | None = None  # this prompt's files; None if they are not known
     changed_note: str = ""  # why they are not, or what about them is in doubt
+    plan: str = ""  # the status of its plan. With "proposed", `text` is the plan
 
     @property
     def ok(self) -> bool:
@@ -84,7 +85,14 @@ class Cell(NamedTuple):
     session: str
 
 
+class EditedPlan(NamedTuple):
+    """What `on_question` returns to accept its own version of a plan."""
+
+    text: str
+
+
+_Reply = str | bool | EditedPlan | None
 Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 OnEvent = Callable[[Event], object]
-OnQuestion = Callable[[Event], str | bool | Awaitable[str | bool | None] | None]
+OnQuestion = Callable[[Event], _Reply | Awaitable[_Reply]]
 Veto = Callable[[Cell], str | bool | Awaitable[str | bool | None] | None]

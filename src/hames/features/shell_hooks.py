@@ -125,6 +125,7 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
         policy = Policy("off", session.cwd)
         env = tree.env
     facts = {"event": hook.on, "session": session.id, "cwd": encodable(str(session.cwd))} | facts
+    facts |= {"read_only": True} if session.read_only else {}
     file: Path = tree.folder.files(session.id) / f"hook-{new_id()}.json"
     write_whole(file, msgspec.json.encode(tree.redactor.value(facts)) + b"\n")
     command = f"exec <{shlex.quote(str(file))}\n{hook.command}"

@@ -80,5 +80,7 @@ async def _apply(client: Client, opening: Opening) -> None:
             )
     if opening.settings:
         await client.call("configure", settings=opening.settings)
+    if "plan" in opening.modes:
+        await client.call("plan")
     if opening.name:
         await client.call("rename", name=opening.name)

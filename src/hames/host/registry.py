@@ -16,11 +16,13 @@ from hames.features import (
     learning,
     llm,
     mcp,
+    planning,
     repeats,
     rewind,
     schedules,
     secrets,
     shell_hooks,
+    tasks,
     telemetry,
     tidy,
 )
@@ -28,9 +30,10 @@ from hames.host.operations import operations
 
 # Hooks run in this order. A checkpoint follows what `shell_hooks` and `autonomy` do to files before
 # a delivery. What `family` says in a preface differs between siblings, so it comes last.
+# A plan is put to the user before anything can object to the run's end.
 _FEATURES = (
-    *(repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning, family),
-    *(asking, instructions, compaction, tidy, llm, mcp, schedules, telemetry),
+    *(planning, repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning),
+    *(family, asking, instructions, compaction, tidy, llm, mcp, schedules, tasks, telemetry),
 )
 
 

@@ -9,7 +9,7 @@ from hames.agent import Session
 from hames.agent.policy import used_tokens
 from hames.journal import Delta, Event, State
 from hames.journal.changes import caveats
-from hames.journal.events import Changed, ChangeKind, Ended, Goal, Question, Status
+from hames.journal.events import Changed, ChangeKind, Ended, Goal, Plan, Question, Status, Task
 from hames.models import Usage
 from hames.wire.messages import Answer
 
@@ -44,6 +44,7 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     changed: dict[str, str] | None = None  # `added`, `edited` or `deleted` by path; null if unknown
     changed_note: str = ""  # why it is unknown, or what in it is in doubt
     value: Any = None  # with --returns, the checked answer
+    plan: str = ""  # the status of its plan. With "proposed", `text` is the plan
 
 
 class ChangedFiles:
@@ -107,6 +108,8 @@ class SessionStatus(Struct, frozen=True, kw_only=True):
     autonomous: bool = False  # gates, or the setting, may continue it after its turn
     outage: str = ""  # why it waits for its provider
     questions: list[Question] = []  # its own open ones; the root has those of the whole tree
+    plan: Plan | None = None  # the tree's
+    tasks: tuple[Task, ...] = ()
 
 
 def result_of(session: Session) -> Result:
@@ -136,6 +139,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
         answer=outcome.answer,
         failure=outcome.failure,
         added=state.added,
+        plan=state.plan.status if state.plan else "",
     )
     if state.changed and not state.active:
         return _with_changes(result, [state.changed])
@@ -181,4 +185,6 @@ def status_of(session: Session, *, with_context: bool) -> SessionStatus:
         autonomous=not session.parent and settings.unattended,
         outage=session.outage,
         questions=list(state.questions.values()) or session.questions,
+        plan=session.tree.root.state.plan,
+        tasks=state.tasks,
     )

@@ -24,6 +24,8 @@ GoalStatus = Literal["active", "paused", "blocked", "complete", "dropped"]
 Scope = Literal["once", "session", "project"]
 ChangeKind = Literal["added", "edited", "deleted"]
 Doubt = Literal["both", "unsure", "large"]
+PlanStatus = Literal["planning", "proposed", "rejected", "accepted", "off"]
+TaskStatus = Literal["pending", "doing", "done"]
 
 
 class Base(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -286,6 +288,30 @@ class Revoked(Base, frozen=True, tag="revoked"):
     used: bool = False
 
 
+# Plans and tasks
+
+
+class Plan(Base, frozen=True, tag="plan"):
+    """A step in planning. All agents are read-only until it is `accepted` or `off`."""
+
+    status: PlanStatus
+    text: str = ""  # the plan, once there is one
+    edited: bool = False  # the text is the user's version
+
+
+class Task(Struct, frozen=True):
+    """One line of an agent's task list."""
+
+    text: str
+    status: TaskStatus = "pending"
+
+
+class Tasks(Base, frozen=True, tag="tasks"):
+    """The agent's whole task list, from here on."""
+
+    tasks: tuple[Task, ...]
+
+
 # Bookkeeping
 
 
@@ -468,6 +494,8 @@ Event = (
     | QuestionClosed
     | Granted
     | Revoked
+    | Plan
+    | Tasks
     | Charged
     | Notice
     | JobStarted

@@ -5,6 +5,7 @@ from hames.journal import events as e
 from hames.journal.state import State
 from hames.wire.text import one_line
 
+PLAN = "plan"  # the topic of the question whether a plan is accepted
 SCOPES: dict[e.Scope, str] = {
     "once": "once",
     "session": "for this session",

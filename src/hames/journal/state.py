@@ -1,7 +1,7 @@
 """A session's state: a pure fold of its journal.
 
-Spend, the inbox and the rest hold on every branch. Only the view, and a root's outcome and verdict,
-follow the leaf pointer.
+Spend, the inbox and the rest hold on every branch. Only the view, and a root's outcome, verdict and
+tasks, follow the leaf pointer.
 """
 
 from collections.abc import Mapping
@@ -84,6 +84,9 @@ class State(Struct):
     answers: list[tuple[e.Question, e.QuestionClosed]] = []  # the latest
     grants: list[e.Granted] = []  # apart from those for the project
 
+    plan: e.Plan | None = None  # an accepted one stays until a run is done
+    tasks: tuple[e.Task, ...] = ()
+
     goal: e.Goal | None = None
     blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
@@ -101,6 +104,10 @@ class State(Struct):
         """Whether a failed model call ended the last run, and nothing has happened since."""
         failure = self.outcome.failure if self.held and self.outcome else ""
         return failure in get_args(Failure)
+
+    @property
+    def is_planning(self) -> bool:
+        return bool(self.plan and self.plan.status != "accepted")
 
     @property
     def status(self) -> str:
@@ -167,6 +174,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.compaction = None
             state.blocked = ""
             state.grants = [each for each in state.grants if each.scope != "once"]
+            state.plan = state.plan if state.is_planning or event.status != "done" else None
         case e.Resumed():
             state.active, state.held = True, False
             _reset_retries(state)
@@ -256,6 +264,10 @@ def _fold_questions(state: State, event: e.Event) -> None:
 
 def _fold_autonomy(state: State, event: e.Event) -> None:
     match event:
+        case e.Plan():
+            state.plan = None if event.status == "off" else event
+        case e.Tasks():
+            state.tasks = event.tasks
         case e.Blocked():
             state.blocked = event.reason
         case e.Goal():
@@ -352,6 +364,7 @@ class BranchEnding(Struct):
         if live and isinstance(event, e.Branched):
             state.outcome, state.verdict = self.branch.outcome, self.branch.verdict
             state.begun = self.branch.begun
+            state.tasks = self.branch.tasks
 
 
 def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:

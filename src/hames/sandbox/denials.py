@@ -104,6 +104,8 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
         return None
     if any(within(path, folder) for folder in policy.sealed) and not within(path, policy.workspace):
         return f"{path} is hames's own, and read-only to you. Write in the workspace or $TMPDIR."
+    if policy.read_only_reason:
+        return f"The sandbox refused to write {path}. {policy.read_only_reason}"
     if not policy.can_write(policy.workspace):
         return (
             f"The sandbox refused to write {path}: this session is read-only. Use $TMPDIR for "

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hames.config import make_private, write_whole
 from hames.guest.environment import UNATTENDED
+from hames.sandbox.build_folders import build_variables
 from hames.sandbox.policy import Policy
 from hames.sandbox.project_stores import pnpm_store, poetry_environments
 from hames.sandbox.stores import SECRET_LINE, read_start, user_folder
@@ -55,6 +56,7 @@ def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -
     if not os.path.lexists(scratch / "tmp"):
         make_private(scratch / "tmp")
     folders = {} if policy.mode == "off" else _writable_folders(policy, env, scratch)
+    folders |= build_variables(policy, env, scratch)
     return {**env, **UNATTENDED, **folders, "PWD": str(policy.workspace)}
 
 

@@ -36,6 +36,7 @@ class Policy:
     # A command prefix that changes the process's mounts, and so must come before the sandbox.
     before: tuple[str, ...] = ()
     can_ask: bool = False  # the process can ask the user for more, with `permit`
+    read_only_reason: str = ""  # why the workspace is read-only for now, in words for the model
 
     def can_read(self, path: Path) -> bool:
         return self._allows((*self.readable, *self.writable, Path("/")), path)

@@ -65,6 +65,9 @@ def parser() -> Parser:
     add("--name", help="a name for the session")
     add("--goal", metavar="TEXT", help="keep working until this is achieved")
     add("--goal-budget", metavar="TOKENS", type=int, help="what the goal may spend")
+    plan = made.add_mutually_exclusive_group().add_argument
+    plan("--plan", action="store_true", help="stay read-only until you accept a plan")
+    plan("--accept-plan", action="store_true", help="with -c or -r: carry out its plan")
     past = made.add_mutually_exclusive_group().add_argument
     past("-c", "--continue", dest="latest", action="store_true", help="this folder's last session")
     past("-r", "--resume", metavar="SESSION", help="by id, unique prefix or name")

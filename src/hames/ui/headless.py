@@ -163,6 +163,8 @@ def _print(result: Result, quiet: bool) -> None:
         warn(f"Tampering with protected files was stopped: {listed(result.tampered)}")
     if result.flagged and result.gates_passed:
         warn(f"The gates passed, but review these flagged changes: {listed(result.flagged)}")
+    if result.plan == "proposed":
+        warn(f"This is only the plan. To accept it: hames -r {result.session} -p --accept-plan")
     if result.status != "done":
         warn(f'To continue: hames -r {result.session} -p "PROMPT"')
     elif not quiet:

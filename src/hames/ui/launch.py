@@ -20,16 +20,19 @@ class Launch:
     attachments: tuple[Attachment, ...] = ()
     goal: str | None = None
     goal_budget: int | None = None
+    accepts_plan: bool = False
 
     async def begin(self, client: Client) -> None:
         """Set the goal and send the prompt. Without either, resume unfinished work."""
         if self.goal is not None:
             await client.call("goal", text=self.goal, max_tokens=self.goal_budget)
+        if self.accepts_plan:
+            await client.call("plan.accept")
         if text := self.prompt or (self.goal and "Work on the goal."):
             if text.startswith("/"):  # perhaps one of the user's own commands
                 text = await client.call("expand", text=text)
             await client.call("send", self.session, text=text, attachments=self.attachments)
-        else:
+        elif not self.accepts_plan:
             await client.call("resume", self.session)
 
     def warn_if_name_taken(self, session: str) -> None:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import itertools
 import os
+import re
 import sys
 
 from hames.agent import Opening
@@ -40,11 +41,11 @@ def _run(args: argparse.Namespace) -> int:
     if args.mode == "acp":
         from hames.ui.acp import serve
 
-        named = (args.latest, args.resume, args.fork, args.name)
+        named = (args.latest, args.resume, args.fork, args.name, args.plan, args.accept_plan)
         if args.words or args.goal or args.detach or any(named):
             raise UsageError(
                 "With --mode acp the editor chooses sessions and prompts. Leave out the prompt, "
-                "--goal, --detach, -c, -r, --fork and --name."
+                "--goal, --plan, --detach, -c, -r, --fork and --name."
             )
         return serve(home, settings)
     words, files = split_words(args.words)
@@ -55,8 +56,15 @@ def _run(args: argparse.Namespace) -> int:
     if not (headless or args.detach or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError('There is no terminal for the chat. For a headless run: hames -p "PROMPT"')
 
+    prompt = _without_plan_command(args, encodable(" ".join(words)).strip())
+    if args.accept_plan and not (args.latest or args.resume or args.fork):
+        raise UsageError(
+            "--accept-plan needs the session that made the plan. Add -c or -r SESSION."
+        )
+    if args.accept_plan and not (headless or args.detach):
+        raise UsageError("--accept-plan goes with -p or --detach. In the chat, type /plan accept.")
     opening, session = _opening(home, args, settings, unattended=headless or args.detach)
-    launch = Launch(home, opening, session, encodable(" ".join(words)).strip())
+    launch = Launch(home, opening, session, prompt, accepts_plan=args.accept_plan)
     launch.goal = args.goal and encodable(args.goal)
     launch.goal_budget = args.goal_budget
     with contextlib.ExitStack() as spools:
@@ -68,7 +76,8 @@ def _run(args: argparse.Namespace) -> int:
                 launch.prompt = prompt_from(piped)
         launch.attachments = tuple(attachments)
         idle = not (launch.prompt or launch.goal)
-        if idle and (files or ((headless or args.detach) and not launch.opening.resume)):
+        has_work = opening.resume or args.accept_plan
+        if idle and (files or ((headless or args.detach) and not has_work)):
             raise UsageError('There is no prompt. Say what to do: hames -p "fix the failing test"')
         if args.detach:
             from hames.ui.detach import detach
@@ -81,6 +90,17 @@ def _run(args: argparse.Namespace) -> int:
         from hames.ui.tui import chat
 
         return chat(launch)
+
+
+def _without_plan_command(args: argparse.Namespace, prompt: str) -> str:
+    """Read a prompt that starts with /plan as the flag, so that it never runs without the hold."""
+    if not (typed := re.fullmatch(r"/plan(?:\s+(.*))?", prompt, re.S)):
+        return prompt
+    task = typed[1] or ""
+    if task.lower() in ("accept", "reject", "off"):
+        raise UsageError(f"From a shell, that is: hames command SESSION plan {task.lower()}")
+    args.plan = True
+    return task
 
 
 def _refuse_commands(words: list[str], asked_for: bool) -> None:
@@ -118,6 +138,7 @@ def _opening(
         resume=resumed and resumed.root,
         fork=(found.root, found.id) if found and not resumed else None,
         name=args.name,
+        modes=("plan",) if args.plan else (),
         unattended=unattended,
     )
     return opening, resumed and resumed.id

@@ -12,6 +12,7 @@ import msgspec
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.journal.changes import summary
+from hames.journal.tasks import progress_of
 from hames.models import Usage
 from hames.ui.questions import how_to_answer, question_text
 from hames.ui.terminal import count, escape_controls, print_json, span, width
@@ -110,6 +111,8 @@ class Progress:
                 self.line(summary(event), dim=False)
             case Delta(kind="output") if lines := event.text.strip().splitlines():
                 self._doing = one_line(lines[-1], 50)
+            case e.Tasks():
+                self.line(progress_of(event.tasks))
             case e.Delivered() | e.QuestionClosed():
                 self._doing = "thinking"
             case Delta(kind="progress"):

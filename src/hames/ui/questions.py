@@ -1,7 +1,7 @@
 """Show an open question as plain text, with the commands that answer it."""
 
 from hames.journal import events as e
-from hames.journal.questions import headline
+from hames.journal.questions import PLAN, headline
 
 
 def question_text(question: e.Question) -> str:
@@ -13,4 +13,6 @@ def how_to_answer(question: e.Question, root: str) -> str:
     which = f"{root} --id {question.id}"
     if question.access:
         return f"hames allow {which} [--for once|session|project], or hames deny {which} [REASON]"
+    if question.topic == PLAN:
+        return f"hames answer {which} accept|reject|TEXT, or --edit to accept your own version"
     return f"hames answer {which} TEXT"

@@ -61,7 +61,8 @@ async def _run_for_agent(
 ) -> tuple[int, str]:
     tree = session.tree
     if session.read_only:
-        raise NotAllowed("You work read-only, so you cannot run a command outside the sandbox.")
+        refusal = "You work read-only, so you cannot run a command outside the sandbox."
+        raise NotAllowed(session.with_reason(refusal))
     access = command_access(session, command, cwd)
     await _get_permission(session, access, reason)
     seconds = timeout or session.settings.cell_timeout

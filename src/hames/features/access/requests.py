@@ -103,7 +103,8 @@ async def _permit(
     if _is_allowed(session, access):
         said = f"You may {described(access)} already."
     elif kind == "write" and session.read_only:
-        raise NotAllowed("You work read-only, so you cannot ask to write. Say what should change.")
+        refusal = "You work read-only, so you cannot ask to write. Say what should change."
+        raise NotAllowed(session.with_reason(refusal))
     else:
         made = to_be_made(checked_path(tree, access.target)) if kind == "write" else ""
         details = made and f"It does not exist yet. If you allow it, hames makes {made} there."

@@ -25,7 +25,8 @@ def is_settled(state: State, settings: Settings) -> bool:
 async def objection(root: Session) -> Objection | None:
     if root.state.blocked:
         return Objection(f"The agent is blocked. {root.state.blocked}", blocked=True)
-    while not is_settled(root.state, root.settings):
+    # No gate or goal can be met while nothing can be changed.
+    while not (root.read_only or is_settled(root.state, root.settings)):
         if found := await _check(root):
             return found
     if (goal := root.state.goal) and goal.status == "blocked":

@@ -122,6 +122,8 @@ async def _describe(session: Session) -> dict[str, Any] | None:
 
 async def _complete(session: Session) -> str:
     _require_goal(session)
+    if reason := session.tree.read_only_reason:
+        raise HamesError(f"The goal is not complete. {reason}")
     if session.settings.gates:
         verdict, _ = await session.spawn(gates.verify(session), report=False)
         if not verdict.passed:

@@ -33,6 +33,8 @@ async def question(session: Session, answer: str) -> None:
     elif has_run and _last_cell_failed(session):
         _ask(session, "failed_cell", "Your last code failed, so the task is not done.")
     elif has_run and claims.asks_for_a_change(request) and "no_change" not in state.questioned:
+        if session.read_only:
+            return
         since, home = state.begun_at, session.tree.home
         if not await asyncio.to_thread(changed_since, session.cwd, since, [home.data]):
             _ask(session, "no_change", "No file has changed: code that you run edits nothing.")

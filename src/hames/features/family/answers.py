@@ -64,7 +64,7 @@ async def result(parent: Session, child: Session) -> dict[str, Any]:
         "text": outcome.text,
         "answer": outcome.answer,
         "checked": outcome.checked,
-        "read_only": child.read_only and not parent.read_only,
+        "read_only": child.always_read_only and not parent.always_read_only,
     }
 
 

@@ -106,7 +106,8 @@ def _check_spawn(parent: Session, task: str, name: str | None, workspace: str) -
             f"more work: await (await rlm.get({name!r})).send(text)."
         )
     if workspace == "worktree" and (parent.read_only or settings.sandbox == "read-only"):
-        raise UsageError("You are read-only, so your children cannot have worktrees.")
+        refusal = "You are read-only, so your children cannot have worktrees."
+        raise UsageError(parent.with_reason(refusal))
     if workspace == "read-only" and not available(settings):
         raise UsageError("This machine has no sandbox to keep a child read-only. Use a worktree.")
     budget.admit(parent, turn=False)

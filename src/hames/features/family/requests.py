@@ -134,7 +134,7 @@ async def _diff(session: Session, child: str) -> str:
 @requests.add("rlm.merge")
 async def _merge(session: Session, child: str, keep: list[str], take: list[str]) -> dict[str, Any]:
     if session.read_only:  # the host does the writing, so the sandbox would not refuse it
-        raise UsageError("You are read-only, so you cannot merge.")
+        raise UsageError(session.with_reason("You are read-only, so you cannot merge."))
     found = find(session, child, "child")
     note = ""
     async with session.tree.part(_merge_lock), session.tree.hooks.working(session, "merge"):
@@ -148,7 +148,7 @@ async def _merge(session: Session, child: str, keep: list[str], take: list[str])
 @requests.add("answer.terms")
 async def _answer_format(session: Session) -> dict[str, Any]:
     """The form of an answer. It is JSON for the host, and from a read-only child: no unpickling."""
-    only_json = session.parent is None or session.read_only
+    only_json = session.parent is None or session.always_read_only
     return {
         "returns": session.state.returns,
         "insist": session.state.schema_required,

@@ -108,6 +108,12 @@ async def list_tools(client: Client) -> list[dict[str, Any]]:
     ]
 
 
+async def read_only_tools(client: Client) -> list[str]:
+    tools = [_as_sent(each) async for page in _pages(client.list_tools) for each in page.tools]
+    hinted = (tool for tool in tools if isinstance(tool.get("annotations"), dict))
+    return [tool["name"] for tool in hinted if tool["annotations"].get("readOnlyHint") is True]
+
+
 async def call_tool(
     client: Client, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT
 ) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from hames.features.contracts import ToolServers
 from hames.features.mcp.connection import Connection
 from hames.features.mcp.failures import SessionLost
 from hames.features.mcp.launch import sandbox_of
+from hames.features.mcp.read_only import require_harmless
 from hames.harness import mcp_servers
 from hames.harness.mcp_servers import Server
 from hames.sandbox import available
@@ -46,6 +47,8 @@ class Servers(ToolServers):
         The answer goes as JSON, because a frame cannot carry every number that JSON can.
         """
         server = self._allowed(session, name)
+        if self.tree.read_only_reason and server.trusted and operation == "call_tool":
+            await require_harmless(session, self._connection(server), args[0])
         notes = []
         async with self.tree.hooks.working(session, "trusted_tool" if server.trusted else "tool"):
             live = self._connection(server)
@@ -99,7 +102,7 @@ def _require_confinement(session: Session, server: Server) -> None:
         why = "is not contacted"
     elif session.settings.sandbox == "off" or not available(session.settings):
         why = "may run only in a sandbox, and there is none"
-    elif session.read_only:
+    elif session.always_read_only:
         why = "could write files for you, and you are read-only"
     else:
         return

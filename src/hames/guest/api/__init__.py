@@ -16,11 +16,12 @@ from hames.guest.api.mcp import mcp
 from hames.guest.api.skills import skills
 from hames.guest.api.steering import compact, goal
 from hames.guest.api.stored import stored
+from hames.guest.api.tasks import todo as todo
 from hames.guest.api.text_files import read as read
 from hames.guest.api.text_files import write as write
 
 # These are ready too, but give way to any variable, skill or host function of the same name.
-COMMON_WORDS = ("read", "write", "ask", "permit")
+COMMON_WORDS = ("read", "write", "ask", "permit", "todo")
 
 __all__ = [
     "agent_message",

@@ -17,7 +17,7 @@ import msgspec
 from hames.config import Home
 from hames.journal.catalog.database import using
 from hames.journal.catalog.presence import WakeRecord, is_open, wake_records
-from hames.journal.events import Question
+from hames.journal.events import Question, Task
 from hames.journal.questions import headline
 from hames.journal.reading import JournalError, load
 from hames.journal.state import Schedule
@@ -67,6 +67,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     outage: str = ""  # why it, or a descendant, waits for its provider
     ended_by_provider: bool = False  # `hames revive` resumes it
     questions: list[Question] = []  # the open ones of a root's whole tree
+    plan: str = ""  # the status of a root's plan, if it has one
+    tasks: tuple[Task, ...] = ()
 
     @property
     def empty(self) -> bool:
@@ -228,6 +230,8 @@ def _summary(root: str, path: Path) -> Row:
     row.parent = row.parent and (state.start.parent or root)
     row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
     row.model = state.start.model or str(state.settings.get("model") or state.model)
+    row.plan = state.plan.status if state.plan else ""
+    row.tasks = state.tasks
     row.usage = state.usage
     row.turns = state.turns
     row.schedules = list(state.schedules.values())

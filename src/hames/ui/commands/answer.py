@@ -6,11 +6,12 @@ import os
 from typing import Any
 
 from hames.agent import Opening
-from hames.config import Home, UsageError
+from hames.config import HamesError, Home, UsageError
 from hames.host import connect
 from hames.journal import Folder, catalog, load
 from hames.journal.events import Question
-from hames.journal.questions import SCOPES, described, pick
+from hames.journal.questions import PLAN, SCOPES, described, pick
+from hames.ui.editing import edited
 from hames.ui.progress import Progress
 from hames.ui.questions import how_to_answer, question_text
 from hames.ui.terminal import Parser, confirmed, escape_controls, interactive, print_json
@@ -22,9 +23,12 @@ def answer(argv: list[str]) -> int:
     parser.add_argument(
         "words", nargs="*", metavar="TEXT", help="an option, its number, or any text"
     )
+    parser.add_argument("--edit", action="store_true", help="accept its plan as you edit it")
     asker = _Asker(parser.parse_intermixed_args(argv))
+    if asker.args.edit:
+        return _edit_plan(asker)
     if text := encodable(" ".join(asker.args.words)):
-        return asker.reply(asker.question(), "answer", "Answered.", text=text)
+        return asker.reply(asker.question().id, "answer", "Answered.", text=text)
     if asker.args.json:
         print_json(asker.open)
         return 0
@@ -33,6 +37,18 @@ def answer(argv: list[str]) -> int:
     if not asker.open:
         print(f"Session {asker.found.id} has no open question.")
     return 0
+
+
+def _edit_plan(asker: "_Asker") -> int:
+    state = asker.state
+    if asker.args.words:
+        raise UsageError("--edit takes no text. It opens the plan in $EDITOR.")
+    if not (state.is_planning and state.plan and state.plan.text):
+        raise UsageError(f"Session {asker.found.root} has no plan to edit.")
+    id = next((each.id for each in state.questions.values() if each.topic == PLAN), "")
+    if not (text := edited(asker.home, state.plan.text, "plan.md")):
+        raise HamesError("The edited plan is empty, so nothing was accepted.")
+    return asker.reply(id, "plan.accept", "The plan is accepted.", text=text)
 
 
 def allow(argv: list[str]) -> int:
@@ -48,7 +64,7 @@ def allow(argv: list[str]) -> int:
         if interactive() and not confirmed("Allow it?"):
             return 1
     done = f"The agent may {described(question.access)} ({SCOPES[scope]})."
-    return asker.reply(question, "allow", done, scope=scope)
+    return asker.reply(question.id, "allow", done, scope=scope)
 
 
 def deny(argv: list[str]) -> int:
@@ -56,7 +72,7 @@ def deny(argv: list[str]) -> int:
     parser.add_argument("words", nargs="*", metavar="REASON", help="the agent is told this")
     asker = _Asker(parser.parse_intermixed_args(argv))
     reason = encodable(" ".join(asker.args.words))
-    return asker.reply(asker.question(), "deny", "Denied.", reason=reason)
+    return asker.reply(asker.question().id, "deny", "Denied.", reason=reason)
 
 
 def _parser(name: str, description: str) -> Parser:
@@ -72,26 +88,26 @@ class _Asker:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self._home = Home.find(os.environ)
-        self.found = found = catalog.find(self._home, args.session)
-        self._state = load(Folder.of(self._home, found.root).journal(found.root)).state
-        questions = self._state.questions.values()
+        self.home = Home.find(os.environ)
+        self.found = found = catalog.find(self.home, args.session)
+        self.state = load(Folder.of(self.home, found.root).journal(found.root)).state
+        questions = self.state.questions.values()
         self.open = [each for each in questions if found.id in (found.root, each.asker)]
 
     def question(self) -> Question:
-        return pick(self._state, self.found.id, self.args.id)
+        return pick(self.state, self.found.id, self.args.id)
 
-    def reply(self, question: Question, op: str, done: str, **args: Any) -> int:
+    def reply(self, id: str, op: str, done: str, **args: Any) -> int:
         async def call() -> None:
             opening = Opening(resume=self.found.root, warm=False)
             async with await connect(
-                self._home, os.environ, opening, Progress(quiet=True)
+                self.home, os.environ, opening, Progress(quiet=True)
             ) as client:
-                await client.call(op, id=question.id, **args)
+                await client.call(op, id=id, **args)
 
         asyncio.run(call())
         if self.args.json:
-            print_json({"type": op, "session": self.found.id, "id": question.id})
+            print_json({"type": op, "session": self.found.id, "id": id})
         else:
             print(escape_controls(done))
         return 0
