@@ -9,8 +9,9 @@ from typing import NamedTuple
 import pytest
 
 from hames.config import Home, Settings
-from hames.guest.confine import restrict
+from hames.guest.confine import join, restrict
 from hames.sandbox import (
+    CacheViews,
     available,
     confine,
     explain_denial,
@@ -50,6 +51,7 @@ class Machine:
         self.scratch = root / "home/sessions/ours/scratch"
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         self.env = {"HOME": str(root / "user"), "PATH": path, "ROOT": str(root), "LC_ALL": "C"}
+        self.caches, self.views = CacheViews(), []
         self.write(FILES)
 
     def write(self, files):
@@ -75,12 +77,19 @@ class Machine:
     def start(self, script, policy):
         confinement = confine(policy)
         ruleset = confinement.ruleset
+        self.views.append(view := self.caches.acquire(policy, confinement))
+
+        def enter():
+            join(view.namespaces)
+            os.chdir(policy.workspace)
+            if ruleset is not None:
+                restrict(ruleset)
+
         try:
             return subprocess.Popen(
                 [*confinement.prefix, "bash", "-ec", script],
-                cwd=policy.workspace,
                 env=sandbox_environment(policy, self.env, self.scratch),
-                preexec_fn=None if ruleset is None else lambda: restrict(ruleset),
+                preexec_fn=enter,
                 start_new_session=True,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -94,6 +103,7 @@ class Machine:
     def run(self, script, policy):
         process = self.start(script, policy)
         output, _ = process.communicate()
+        self.caches.release(self.views.pop())
         return process.returncode, output
 
     def works(self, script, policy=None):
@@ -112,7 +122,10 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
-    return Machine(tmp_path.resolve())
+    made = Machine(tmp_path.resolve())
+    yield made
+    for view in made.views:
+        made.caches.release(view)
 
 
 @pytest.fixture(params=["workspace", "strict"])

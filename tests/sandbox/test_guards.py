@@ -12,7 +12,7 @@ import pytest
 
 from hames.config import Settings, UsageError
 from hames.guest.confine import restrict
-from hames.sandbox import bubblewrap, caveats, confine, enforce, landlock, report, seatbelt
+from hames.sandbox import bubblewrap, caveats, confine, enforce, landlock, report, seatbelt, trial
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="a Linux mechanism")
 
@@ -115,6 +115,39 @@ def test_bubblewrap_stands_in_for_a_missing_landlock(machine, monkeypatch, read_
     )
     machine.refuses("cat ~/.netrc", policy)
     assert (machine.run("echo x > file", policy)[0] != 0) == read_only
+
+
+def test_a_separate_git_folder_cannot_replace_an_ordinary_one(machine):
+    machine.works("git init -q; cd ../elsewhere; git init -q --separate-git-dir ../store")
+    machine.works("rm -r .git; echo gitdir: $ROOT/store > .git", machine.policy())
+    machine.refuses("echo x > ../store/hooks/x", machine.policy())
+
+
+def grants_are_lost(monkeypatch):
+    """As in Docker Desktop's shared folders."""
+    monkeypatch.setattr(landlock._Ruleset, "add", lambda *_: True)
+
+
+def cannot_be_applied(monkeypatch):
+    monkeypatch.setattr(landlock, "ruleset", lambda _: os.open(os.devnull, os.O_RDONLY))
+
+
+def confines_nothing(monkeypatch):
+    monkeypatch.setattr("hames.guest.confine.restrict", os.close)
+
+
+@linux
+@pytest.mark.parametrize("fault", [grants_are_lost, cannot_be_applied, confines_nothing])
+def test_bubblewrap_stands_in_for_a_landlock_that_does_not_work(machine, monkeypatch, fault):
+    machine.policy("strict")
+    assert not confine(machine.policy()).prefix
+    monkeypatch.setattr(trial, "_by_device", {})
+    fault(monkeypatch)
+    machine.works("cat file > copy", machine.policy())
+    machine.refuses("cat ~/.netrc", machine.policy())
+    monkeypatch.setattr(bubblewrap, "failure", lambda program: "no user namespaces")
+    with pytest.raises(UsageError, match=r"Landlock does not work.*no user namespaces"):
+        confine(machine.policy())
 
 
 @linux
@@ -311,3 +344,13 @@ def test_the_macos_profile_takes_paths_as_parameters(machine):
     (name,) = (value[2:].partition("=")[0] for value in values if value.endswith(f"={odd}"))
     assert f'(deny file-read-data file-write* (subpath (param "{name}")))' in profile
     assert str(machine.root) not in profile
+
+
+@pytest.mark.parametrize(("network", "verdict"), [(True, "(allow"), (False, "(deny")])
+def test_the_macos_profile_opens_the_certificate_service_with_the_network(
+    machine, network, verdict
+):
+    profile = seatbelt.prefix(replace(machine.policy(), network=network))[2]
+    rules = [line for line in profile.splitlines() if "com.apple.SecurityServer" in line]
+    assert rules[-1].split()[0] == verdict
+    assert profile.count("(") == profile.count(")")

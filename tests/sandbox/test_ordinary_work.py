@@ -6,10 +6,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.server import Server, cell
 
 from hames.config import Home
 from hames.sandbox import explain_denial, is_attempt
-from hames.workspace import create_worktree
+from hames.workspace import create_worktree, merge_worktree
 
 COMMIT = "echo x >> file; git add file; git commit -qm work; git log -1 --format=%s"
 PROGRAM = """
@@ -98,7 +99,8 @@ def test_a_denial_names_the_flag(machine, mode, script):
         "3 passed\n" * 100_000,
         "/usr/bin/bash: line 1: ./file: Permission denied",
         "PermissionError: [Errno 13] Permission denied: 'file'",
-        "git@example.invalid: Permission denied (publickey).",
+        "npm error code E401",  # the user has no login that could be hidden
+        "error: failed to create directory `build`",
         "403 Permission denied for https://example.invalid/a/b",
         '    raise OSError("Permission denied")',
         "/usr/lib/x.py:3: Permission denied is handled here",
@@ -113,6 +115,76 @@ def test_other_failures_are_not_blamed_on_the_sandbox(machine, mode, output):
     policy = machine.policy(mode)
     assert explain_denial(policy, output) is None
     assert not is_attempt(policy, output)
+
+
+SQLITE = (
+    "python -S -c \"import sqlite3; sqlite3.connect('../user/db').execute('create table t(a)')\""
+)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (SQLITE, "SQLite reports"),
+        ("cd ~; touch new", "in another folder"),
+        ("cd ~; echo x >> .bashrc", "in another folder"),
+        ("ln ~/notes.txt hard", "hard link"),
+    ],
+)
+def test_a_refusal_without_a_whole_path_is_explained(machine, mode, script, cause):
+    assert cause in machine.refuses(script, machine.policy(mode)).explanation
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "error: failed to open: {}/.crates.toml\n\nCaused by:\n  Permission denied (os error 13)",
+        "java.nio.file.AccessDeniedException: {}/lock",
+        "Could not create parent directory for lock file {}/a/b.lck",
+        "EnvironmentNotWritableError: No.\n  environment location: {}\n  uid: 1000",
+    ],
+)
+def test_a_refused_write_in_other_words_is_explained(machine, output):
+    user = machine.root / "user"
+    assert f"refused to write {user}" in explain_denial(machine.policy(), output.format(user))
+    assert explain_denial(machine.policy(), output.format(machine.root / "work")) is None
+
+
+@pytest.mark.parametrize(
+    ("output", "store"),
+    [
+        ("git@example.invalid: Permission denied (publickey).", ".ssh"),
+        ("botocore.exceptions.NoCredentialsError: Unable to locate credentials", ".aws"),
+    ],
+)
+def test_a_missing_login_is_blamed_only_on_a_hidden_store(machine, output, store):
+    path = f"{machine.root}/user/{store}"
+    assert f"hides {path}" in explain_denial(machine.policy(), output)
+    assert not is_attempt(machine.policy(), output)
+    assert explain_denial(machine.policy(allow_read=(path,)), output) is None
+
+
+def test_the_private_tmp_of_strict_mode_is_explained(machine):
+    with tempfile.NamedTemporaryFile(dir="/tmp") as file:
+        refusal = machine.refuses(f"cat {file.name}", machine.policy("strict"))
+    assert "its own /tmp" in refusal.explanation
+
+
+def test_the_failures_of_gates_and_jobs_are_explained(world):
+    steps = [cell("job = bash('touch ~/by-job', background=True)"), "waiting", "done"]
+    with Server(lambda seen: steps.pop(0) if steps else "done") as server:
+        ran = world.run(server, "--gate", "touch ~/by-gate", "--set", "gate_retries=0")
+    for name in ("by-job", "by-gate"):
+        assert f"refused to write {world.user}/{name}" in ran.out
+
+
+def test_a_separate_git_folder_serves_a_subfolder_and_a_worktree(machine):
+    machine.works(f"git init -q --separate-git-dir ../store; mkdir sub; {COMMIT}")
+    assert machine.works(COMMIT, machine.policy(cwd="work/sub")) == "work\n"
+    folder = machine.home.sessions / "ours/worktrees/child"
+    child = create_worktree(machine.root / "work", folder, home=machine.home)
+    assert machine.works(COMMIT, machine.policy(cwd=child)) == "work\n"
+    assert merge_worktree(folder, machine.root / "work") == ["file"]
 
 
 PYTEST = "echo 'def test_a(tmp_path): import six' > test_a.py; v/bin/python -m pytest -q"

@@ -1,132 +1,169 @@
-"""Real tools in the default sandbox, in a project that the user has set up with them.
+"""Real tools in the default sandbox, for an ordinary user who has set up a project with them.
 
-A cell adds a dependency, the tests pass in a cell and in a gate, and the user's own shell still
-works afterwards. The dependencies are local, so no registry is needed.
+The package that the user has downloaded is then withdrawn from the registry, so it must be found.
 """
 
-import io
-import json
+import os
 import shutil
 import subprocess
-import sys
-import tarfile
-import zipfile
+import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
+from support.registry import DEBIAN_MAVEN, Registry
 from support.server import Server
-from support.world import cells_then_done
+from support.toolchains import TOOLS, require_overlays
+from support.world import World, cells_then_done
 
-pytestmark = pytest.mark.slow
-PYPROJECT = '[project]\nname = "app"\nversion = "0"\nrequires-python = ">=3.9"\ndependencies = []\n'
-WHEEL = "../{}-1.0-py3-none-any.whl".format
-IMPORTS = "python -c 'import one, two'"
-REQUIRES = "node -e \"require('one'); require('two')\""
+from hames.workspace.folder import SafeFolder
 
-
-class Tool(NamedTuple):
-    files: dict
-    set_up: str  # by the user
-    add: str  # by the agent
-    check: str
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.unforked,
+    pytest.mark.timeout(900),
+    pytest.mark.skipif(not os.geteuid(), reason="for an ordinary user: .ci/steps/toolchains.sh"),
+]
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
-def node_tool(add):
-    return Tool({"package.json": "{}"}, f"{add} ../one.tgz", f"{add} ../two.tgz", REQUIRES)
+class User(World):
+    """The project and hames's data are in the home, and the home is in no temporary folder."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.registry = Registry(folder / "registry")
+        self.home, self.project = self.user / ".local/share/hames", self.user / "app"
+        self.project.mkdir()
+        self.stop = "true"
+        self.env = {name: value for name, value in self.env.items() if name.startswith("GIT_")}
+        self.env |= {
+            "HOME": str(self.user),
+            "PATH": os.environ["PATH"],
+            "LANG": "C.UTF-8",
+            "MAMBA_ROOT_PREFIX": f"{self.user}/micromamba",
+            "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", f"{Path.home()}/.rustup"),
+            "POETRY_KEYRING_ENABLED": "false",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "VIRTUALENV_NO_PERIODIC_UPDATE": "1",
+            # Java takes the home from the password file.
+            "JAVA_TOOL_OPTIONS": f"-Duser.home={self.user} {QUICK_JAVA}",
+        }
+
+    def set_up(self, tool):
+        is_java = tool.program in ("mvn", "gradle")
+        if not shutil.which(tool.program) or (is_java and not (DEBIAN_MAVEN / "junit").exists()):
+            assert not os.environ.get("HAMES_TEST_ALL_TOOLS"), f"{tool.program} is not installed"
+            pytest.skip(f"{tool.program} is not installed")
+        for name, text in tool.files.items():
+            text = text.replace("URL", self.registry.url)
+            self.write(name.replace("~", ".."), text.replace("FOLDER", str(self.registry.folder)))
+        self.stop = tool.stop
+        self.shell(tool.set_up)
+
+    def shell(self, command):
+        done = subprocess.run(
+            command, shell=True, cwd=self.project, env=self.env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def finish(self, process, input=None):
+        process.communicate(input, timeout=800)  # Gradle needs longer than the usual limit
+        return super().finish(process)
+
+    def bash(self, command, *flags):
+        """Run a command in a cell. Returns the run, and what the cell showed."""
+        code = f"r = await bash({command!r}); print(r.exit_code, r.output)"
+        with Server(cells_then_done([code])) as server:
+            ran = self.run(server, "--set", "gate_retries=0", *flags)
+        return ran, ran.outputs[0]
+
+    def own_files(self):
+        """The content of every file in the home that is not the project's or hames's."""
+        others = ("app", ".local/share/hames", ".cache/pypoetry/virtualenvs", ".gradle/daemon")
+        left_out = tuple(f"{self.user}/{name}/" for name in others)
+        files = (path for path in self.user.rglob("*") if not str(path).startswith(left_out))
+        # Gradle's daemon goes on renewing its locks.
+        kept = (path for path in files if path.is_file() and path.suffix != ".lock")
+        return {path: hash(path.read_bytes()) for path in kept}
 
 
-TOOLS = {
-    "pip": Tool(
-        {},
-        f"{sys.executable} -m venv .venv; .venv/bin/pip install --no-index {WHEEL('one')}",
-        f"pip install --no-index {WHEEL('two')}",
-        f".venv/bin/{IMPORTS}",
-    ),
-    "uv": Tool(
-        {"pyproject.toml": PYPROJECT},
-        f"uv add --offline --python {sys.executable} {WHEEL('one')}",
-        f"uv add --offline {WHEEL('two')}",
-        f"uv run --offline {IMPORTS}",
-    ),
-    "poetry": Tool(
-        {"pyproject.toml": PYPROJECT + "[tool.poetry]\npackage-mode = false\n"},
-        f"poetry add {WHEEL('one')}",
-        f"poetry add {WHEEL('two')}",
-        f"poetry run {IMPORTS}",
-    ),
-    "npm": node_tool("npm install --offline --no-audit --no-fund"),
-    "pnpm": node_tool("pnpm add --offline"),
-    "yarn": node_tool("yarn add --offline"),
-    "cargo": Tool(
-        {
-            "Cargo.toml": '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n',
-            "src/lib.rs": "pub use two::*;",
-            "../two/Cargo.toml": '[package]\nname = "two"\nversion = "0.1.0"\n',
-            "../two/src/lib.rs": "",
-        },
-        "cargo generate-lockfile --offline",
-        "cargo add --offline --path ../two",
-        "cargo test --offline --lib",
-    ),
-    "make": Tool(
-        {
-            "Makefile": "test: main.c two.c\n\tcc -o app $^ && ./app\n",
-            "main.c": "int two(void); int main(void) { return two() - 2; }",
-        },
-        "cc -c main.c",
-        "echo 'int two(void) { return 2; }' > two.c",
-        "make test",
-    ),
-}
-
-
-def write_packages(folder):
-    for name in ("one", "two"):
-        with zipfile.ZipFile(folder / WHEEL(name).removeprefix("../"), "w") as wheel:
-            info = f"{name}-1.0.dist-info"
-            wheel.writestr(f"{name}.py", "")
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-            wheel.writestr(f"{info}/RECORD", f"{name}.py,,\n{info}/METADATA,,\n{info}/WHEEL,,")
-        about = json.dumps({"name": name, "version": "1.0.0"}).encode()
-        with tarfile.open(folder / f"{name}.tgz", "w:gz") as archive:
-            for file, data in (("package.json", about), ("index.js", b"")):
-                (entry := tarfile.TarInfo(f"package/{file}")).size = len(data)
-                archive.addfile(entry, io.BytesIO(data))
+@pytest.fixture
+def user():
+    folder = Path(tempfile.mkdtemp(prefix="hames-test-", dir=Path.home())).resolve()
+    made = User(folder)
+    yield made
+    made.shell(made.stop)
+    made.close()
+    made.registry.close()
+    SafeFolder(folder.parent, force=True).remove(folder.name, contents=True)
 
 
 @pytest.mark.parametrize("name", TOOLS)
-def test_a_dependency_is_added_and_the_users_shell_still_works(world, name):
-    world.env["PATH"] += f":{Path(sys.executable).parent}"
-    if not shutil.which(name, path=world.env["PATH"]):
-        pytest.skip(f"{name} is not installed")
-    world.env |= {"POETRY_KEYRING_ENABLED": "false", "npm_config_update_notifier": "false"}
-    world.env |= {"YARN_DISABLE_SELF_UPDATE_CHECK": "true"}
-    if (rustup := Path.home() / ".rustup").exists():
-        world.env["RUSTUP_HOME"] = str(rustup)
-    tool = TOOLS[name]
-    write_packages(world.folder)
-    for file, text in tool.files.items():
-        world.write(file, text)
-
-    def shell(command):
-        done = subprocess.run(
-            command, shell=True, cwd=world.project, env=world.env, capture_output=True, text=True
-        )
-        return done.returncode, done.stdout + done.stderr
-
-    assert (made := shell(tool.set_up))[0] == 0, made
-    assert shell(tool.check)[0] != 0
-    code = f"r = await bash({f'{tool.add} && {tool.check}'!r}); print(r.exit_code, r.output)"
-    with Server(cells_then_done([code])) as server:
-        ran = world.run(server, "--gate", tool.check, "--set", "gate_retries=0")
-    assert ran.outputs[0].startswith("0"), ran.outputs[0]
+def test_a_dependency_is_added_and_the_users_shell_still_works(user, name):
+    require_overlays()
+    user.set_up(tool := TOOLS[name])
+    user.registry.withdraw("one")
+    before = user.own_files()
+    ran, shown = user.bash(f"{tool.add} && {tool.check}", "--gate", tool.check)
+    assert shown.startswith("0"), shown
     assert (ran.code, ran.result["gates_passed"]) == (0, True), ran.result["text"]
-    assert (after := shell(f"{tool.check} && {tool.set_up.rpartition('; ')[2]}"))[0] == 0, after
-    assert not (world.project / ".pnpm-store").exists()
+    assert user.own_files() == before
+    user.shell(f"{tool.check} && {tool.again}")
+    assert not (user.project / ".pnpm-store").exists()
 
 
-def test_a_process_pool_runs_a_cells_function(world):
-    code = "from concurrent.futures import ProcessPoolExecutor as P\ndef f(x): return x * 2\n"
-    assert world.cells(code + "with P(1) as pool: print(*pool.map(f, [21]))") == ["42"]
+@pytest.mark.parametrize("name", ["conda", "cargo", "go", "maven", "pre-commit"])
+def test_downloads_are_found_without_overlays(user, name):
+    user.set_up(tool := TOOLS[name])
+    user.registry.withdraw("one")
+    before = user.own_files()
+    _, shown = user.bash(f"{tool.add} && {tool.check}", "--set", "cache_overlays=false")
+    assert shown.startswith("0"), shown
+    assert user.own_files() == before
+
+
+@pytest.mark.parametrize("name", ["uv", "pnpm"])
+def test_other_packages_are_downloaded_again_without_overlays(user, name):
+    user.set_up(tool := TOOLS[name])
+    flags = ["--gate", tool.check, "--set", "cache_overlays=false"]
+    ran, shown = user.bash(tool.add, *flags)
+    assert (ran.code, ran.result["gates_passed"]) == (0, True), shown
+    user.shell(tool.check)
+
+
+def test_a_named_conda_environment_is_found_and_can_be_opened(user):
+    user.set_up(TOOLS["conda"]._replace(set_up="micromamba create -y -n app one"))
+    install = "micromamba run -n app one && echo found && micromamba install -y -n app two"
+    place = f"{user.user}/micromamba/envs/app"
+    _, shown = user.bash(install)
+    assert "found" in shown and f"The sandbox refused to write {place}" in shown, shown
+    _, shown = user.bash(f"{install} && micromamba run -n app two", "--allow-write", place)
+    assert shown.startswith("0"), shown
+
+
+@pytest.mark.parametrize("name", ["uv", "conda", "npm", "cargo", "go"])
+def test_a_download_without_the_network_is_blamed_on_the_sandbox(user, name):
+    user.set_up(tool := TOOLS[name])
+    user.env |= dict.fromkeys(
+        ("UV_HTTP_RETRIES", "CARGO_NET_RETRY", "npm_config_fetch_retries"), "0"
+    )
+    _, shown = user.bash(f"{tool.add} && {tool.check}", "--no-network")
+    assert not shown.startswith("0") and "The sandbox has the network turned off" in shown, shown
+
+
+def test_protected_tests_are_guarded_and_run_beside_the_overlays(user):
+    require_overlays()
+    user.set_up(tool := TOOLS["go"])
+    user.registry.withdraw("one")
+    flags = ["--gate", tool.check, "--protect", "*_test.go"]
+    ran, shown = user.bash(f"{tool.add} && ! (echo >> app_test.go)", *flags)
+    assert shown.startswith("0"), shown
+    assert (ran.code, ran.result["gates_passed"]) == (0, True), ran.result["text"]
+
+
+def test_a_kernel_gains_no_rights_from_its_namespace_and_can_open_sockets(user):
+    (user.user / ".cache").mkdir()
+    user.write("read-only", "").chmod(0o400)
+    code = "import multiprocessing, os\nwith multiprocessing.Manager() as manager:\n"
+    code += "    print(manager.dict(), os.access('read-only', os.W_OK, effective_ids=True))"
+    assert user.cells(code) == ["{} False"]

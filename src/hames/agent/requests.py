@@ -11,6 +11,7 @@ from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.kernel.output import LiveOutput
 from hames.models import prepare_image
+from hames.sandbox import with_explanation
 from hames.wire.messages import LIVE_PIECE
 from hames.wire.text import clip, one_line
 
@@ -96,6 +97,7 @@ async def _job_started(session: Session, id: int, command: str, wakes: bool) -> 
 async def _job_ended(session: Session, id: int, code: int, tail: str, tell: bool) -> None:
     if job := session.state.jobs.get(id):
         if tell:
+            tail = with_explanation(session.kernel.policy, tail.rstrip()) if code else tail
             session.receive(
                 "job",
                 tail[-2000:].strip() or "(no output)",

@@ -194,6 +194,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allow_write: Annotated[tuple[str, ...], doc("More folders that cells may write")] = ()
     allow_read: Annotated[tuple[str, ...], doc("Credential stores that cells may read")] = ()
     deny_read: Annotated[tuple[str, ...], doc("More paths that cells may not read")] = ()
+    cache_overlays: Annotated[bool, doc("Show your tool caches through overlays, on Linux")] = True
     pass_env: Annotated[tuple[str, ...], doc("Secret-looking variables that cells may see")] = ()
 
     # Autonomy

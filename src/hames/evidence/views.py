@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hames.config import HamesError
-from hames.sandbox import Policy
+from hames.sandbox import OVERLAY_SCRIPT, Policy
 from hames.wire.text import size
 from hames.workspace.folder import SafeFolder, ancestors, folders_of, join
 
@@ -33,8 +33,7 @@ class Overlay:
     def __init__(self, workspace: Path, folder: Path) -> None:
         self.root, self._folder = workspace, folder
         layers = (workspace, folder / "upper", folder / "work")
-        script = str(Path(__file__).with_name("overlay.py"))
-        self._prefix = (sys.executable, "-I", "-S", script, *map(str, layers))
+        self._prefix = (*OVERLAY_SCRIPT, "run", *map(str, layers))
 
     def works(self) -> bool:
         if sys.platform != "linux" or self._folder.is_relative_to(self.root):

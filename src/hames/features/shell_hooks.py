@@ -17,7 +17,7 @@ from hames.guest.environment import project_environment
 from hames.journal import Event, new_id
 from hames.journal import events as e
 from hames.kernel import Capture
-from hames.sandbox import Policy
+from hames.sandbox import Policy, with_explanation
 from hames.wire.text import encodable
 from hames.workspace.watch import file_stamps
 
@@ -138,4 +138,5 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
             code = await launcher.run(policy, command, env, capture, hook.timeout, "agent")
     finally:
         os.unlink(file)
-    return code, capture.text().strip()
+    output = capture.text().strip()
+    return code, with_explanation(policy, output) if code else output

@@ -24,6 +24,15 @@ if sys.platform == "linux":
     _libc.capget.argtypes = _libc.capset.argtypes = [ctypes.c_void_p] * 2
 
 
+def join(namespaces: list[int]) -> None:
+    """Enter namespaces, and close their descriptors. The current folder becomes the root."""
+    for namespace in namespaces:
+        _check(_libc.setns(namespace, 0), "setns")
+        os.close(namespace)
+    if namespaces and os.geteuid():  # a user namespace gives every capability to whoever joins it
+        _check(_libc.capset(_Header(_CAPABILITY_VERSION, 0), _Sets()), "capset")
+
+
 def restrict(ruleset: int) -> None:
     """Confine this process and its descendants to a Landlock ruleset, and close the ruleset.
 

@@ -17,7 +17,7 @@ from typing import NoReturn
 import msgspec
 
 from hames.guest import write_filter
-from hames.guest.confine import restrict
+from hames.guest.confine import join, restrict
 from hames.guest.write_filter import WRITING, Attempt
 from hames.wire.messages import Widening
 
@@ -43,7 +43,7 @@ class Deputy:
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             if not os.fork():
-                _serve(theirs, listener, ruleset)
+                _serve(theirs, listener, ruleset, widening.pid)
 
     def takes(self, attempt: Attempt) -> bool:
         """Pass the call on if it concerns a granted path. Returns whether that was done."""
@@ -70,9 +70,20 @@ def _umask_of(pid: int) -> int:
     return int(found[1], 8) if found else 0o077
 
 
-def _serve(orders: socket.socket, listener: int, ruleset: int) -> NoReturn:
+def _namespaces_of(pid: int) -> list[int]:
+    """Open those that differ from this process's: a path in a tool cache means more there."""
+    return [
+        os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY)
+        for kind in ("user", "mnt")
+        if os.path.exists(own := f"/proc/self/ns/{kind}")
+        and not os.path.samefile(f"/proc/{pid}/ns/{kind}", own)
+    ]
+
+
+def _serve(orders: socket.socket, listener: int, ruleset: int, kernel: int) -> NoReturn:
     """Make calls until the fork server closes the socket."""
     try:
+        join(_namespaces_of(kernel))
         restrict(ruleset)
         for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {orders.fileno(), listener}:
             with contextlib.suppress(OSError):

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from hames.guest import processes
-from hames.guest.confine import restrict
+from hames.guest.confine import join, restrict
 from hames.guest.filters import Filters
 from hames.wire.frames import Call, Unpacker, pack
 from hames.wire.messages import Launch, Widening
@@ -170,7 +170,8 @@ def _run_child(
 ) -> NoReturn:
     """Set up the forked child and run it. It keeps only the channel and the output pipe."""
     try:
-        channel, output, *ruleset = descriptors
+        channel, output, *rest = descriptors
+        namespaces, ruleset = rest[: request.namespaces], rest[request.namespaces :]
         os.setsid()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -181,6 +182,7 @@ def _run_child(
         for descriptor in (channel, output, *inherited):
             os.close(descriptor)
         server.filters.close_in_child(is_kernel=not request.argv)
+        join(namespaces)
         if pair:
             _hand_over_listener(*pair)
         if request.memory:

@@ -29,7 +29,7 @@ from hames.host.result import Result, SessionStatus, result_of, status_of
 from hames.journal import BYTES_PER_TOKEN, Event, new_id, read_branch_back
 from hames.journal import events as e
 from hames.kernel import Capture
-from hames.sandbox import Policy, explain_denial
+from hames.sandbox import Policy, explain_denial, with_explanation
 from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
 from hames.wire.text import did_you_mean
@@ -189,6 +189,7 @@ async def _shell(
     capture = Capture(session.text_limit, tree.redactor, spool, spooled, show)
     code = await launcher.run(policy, command, env, capture, session.settings.cell_timeout)
     output = capture.text(cuts.from_file(session, spool)).rstrip()
+    output = with_explanation(policy, output) if code else output
     end = "it timed out" if code is None else f"exit code {code}"
     if not private:
         session.tell(f"The user ran `{command}` ({end}):\n{output}", "passive")

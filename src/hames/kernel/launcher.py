@@ -18,7 +18,7 @@ import msgspec
 
 from hames.guest import processes
 from hames.kernel.output import Capture, Pipe
-from hames.sandbox import Policy, confine
+from hames.sandbox import CacheViews, Policy, confine
 from hames.sandbox.widening import Additions
 from hames.wire.frames import Call, Unpacker, pack
 from hames.wire.messages import Launch, Widening
@@ -85,6 +85,7 @@ class Launcher:
         self._widenings: dict[int, asyncio.Future[bool]] = {}
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._rules: Rules | None = None
+        self._caches = CacheViews()
         self._has_launched = False
         self._watches_all = True  # by the last report
 
@@ -128,17 +129,21 @@ class Launcher:
         confinement = confine(policy)
         if argv is None and (confinement.prefix or not CAN_FORK):
             argv = python_command("hames.guest.kernel")
+        caches = self._caches.acquire(policy, confinement)
         reading, writing = os.pipe()
         descriptors = [os.dup(channel.fileno() if channel else writing), writing]
+        descriptors += map(os.dup, caches.namespaces)
         if confinement.ruleset is not None:
             descriptors.append(confinement.ruleset)
         order = Launch(next(self._ids), str(policy.workspace), dict(env) if argv else {})
         order.argv = [*confinement.prefix, *argv] if argv else None
         order.memory = memory
+        order.namespaces = len(caches.namespaces)
         if role != "user" and can_watch(policy.mode):
             order.watched_as = role
         self._has_launched = True
         process = self._processes[order.id] = Process(self, Pipe(reading))
+        process.exited.add_done_callback(lambda _: self._caches.release(caches))
         self.send("launch", descriptors, launch=order, descriptors=len(descriptors))
         return process
 

@@ -4,15 +4,19 @@ Linux uses Landlock, and bubblewrap on top in strict mode; macOS uses sandbox-ex
 docs/sandbox.md has the threat model.
 """
 
-from hames.sandbox.denials import explain_denial, is_attempt
+from hames.sandbox.cache_views import OVERLAY_SCRIPT, CacheViews
+from hames.sandbox.denials import explain_denial, is_attempt, with_explanation
 from hames.sandbox.enforce import available, caveats, confine, report
 from hames.sandbox.environment import sandbox_environment
 from hames.sandbox.grants import policy_for
 from hames.sandbox.paths import find_program
 from hames.sandbox.policy import Confinement, Policy
+from hames.sandbox.project_stores import trusted_repository
 from hames.sandbox.repository import Repository, find_repository
 
 __all__ = [
+    "OVERLAY_SCRIPT",
+    "CacheViews",
     "Confinement",
     "Policy",
     "Repository",
@@ -26,4 +30,6 @@ __all__ = [
     "policy_for",
     "report",
     "sandbox_environment",
+    "trusted_repository",
+    "with_explanation",
 ]

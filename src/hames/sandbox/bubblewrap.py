@@ -104,7 +104,7 @@ def enter(encoded: str, command: list[str]) -> None:
     policy = msgspec.json.decode(
         encoded, type=Policy, dec_hook=lambda _, text: Path(os.fsdecode(bytes.fromhex(text)))
     )
-    if landlock.abi() >= landlock.RENAMES:
+    if policy.landlock and landlock.abi() >= landlock.RENAMES:
         restrict(landlock.ruleset(policy))
     else:
         drop_privileges()

@@ -1,7 +1,7 @@
 """Recognise the sandbox's refusals in a cell's output, and tell the model what they mean.
 
 Programs report only "Permission denied". The sandbox is blamed when the line names a path that
-the policy does refuse.
+the policy does refuse. `symptoms` has the other things that tools say.
 """
 
 import os
@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from hames.sandbox import landlock
+from hames.sandbox import landlock, symptoms
 from hames.sandbox.paths import resolve, within
 from hames.sandbox.policy import Policy
 from hames.wire.text import encodable
@@ -19,7 +19,7 @@ _REFUSED = ("ermission denied", "peration not permitted", "ead-only file system"
 _MISSING = ("o such file or directory",)  # how a hidden path looks in strict mode
 _OFFLINE = (
     *("etwork is unreachable", "name resolution", "ould not resolve host", "EAI_AGAIN"),
-    *("Name or service not known", "dns error", "ouldn't connect to server"),
+    *("Name or service not known", "dns error", *symptoms.NO_SERVER),
 )
 _NETWORK_CALL = re.compile(r"connect|urlopen|socket|\bbind\b|\blisten\b|dial tcp|sendto", re.I)
 _SIGNAL_CALL = re.compile(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
@@ -34,7 +34,8 @@ def explain_denial(policy: Policy, output: str) -> str | None:
     """Explain a refusal and what the user could allow, if the sandbox is the likely cause."""
     if policy.mode == "off":
         return None
-    if hidden := _hidden_path(policy, output):
+    output = symptoms.with_causes_joined(output)
+    if hidden := _hidden_path(policy, output) or symptoms.hidden_login(policy, output):
         if any(within(hidden, folder) for folder in policy.sealed):
             return f"The sandbox keeps {hidden} from you on purpose. Do the task without it."
         remedy = _remedy(policy, "read", hidden)
@@ -48,8 +49,9 @@ def explain_denial(policy: Policy, output: str) -> str | None:
         for path in paths:
             if explanation := _refused_write(policy, path):
                 return explanation
+    offline = _OFFLINE + (symptoms.NOBODY_LISTENS if policy.mode == "strict" else ())
     if not policy.network and (
-        any(_lines(output, _OFFLINE)) or (pathless and _NETWORK_CALL.search(output))
+        any(_lines(output, offline)) or (pathless and _NETWORK_CALL.search(output))
     ):
         ports = f", but for port {', '.join(map(str, policy.ports))}" if policy.ports else ""
         return (
@@ -63,7 +65,27 @@ def explain_denial(policy: Policy, output: str) -> str | None:
         )
     if "no new privileges" in output:
         return "The sandbox rules out sudo. Ask the user to run that command."
-    return None
+    return _disguised(policy, output)
+
+
+def with_explanation(policy: Policy | None, output: str) -> str:
+    """Add a note to a failed command's output, if the sandbox is the likely cause."""
+    note = policy and explain_denial(policy, output)
+    return f"{output}\n[{note}]" if note else output
+
+
+def _disguised(policy: Policy, output: str) -> str | None:
+    for line in _lines(output, symptoms.CANNOT_WRITE):
+        for path in () if "cross-device" in line else _paths(policy, line):
+            if explanation := _refused_write(policy, path):
+                return explanation
+    for line in _lines(output, _MISSING) if policy.mode == "strict" else ():
+        for path in _paths(policy, line):
+            is_shown = any(within(path, top) for top in (*policy.readable, *policy.writable))
+            is_temporary = any(within(path, top) for top in ("/tmp", "/var/tmp"))
+            if is_temporary and not is_shown and os.path.lexists(path):
+                return f"The sandbox has its own /tmp, without {path}. allow_read would show it."
+    return symptoms.possible_cause(policy, output, list(_lines(output, _REFUSED)))
 
 
 def is_attempt(policy: Policy, output: str) -> bool:

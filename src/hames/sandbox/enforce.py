@@ -10,6 +10,7 @@ from hames.config import Settings, UsageError, make_private
 from hames.sandbox import landlock
 from hames.sandbox.paths import find_program, installation, within
 from hames.sandbox.policy import Confinement, Policy
+from hames.sandbox.trial import landlock_works
 
 _INSTALL = "Install the system's bubblewrap package, or use --sandbox workspace."
 _PERMIT = (
@@ -42,6 +43,12 @@ def confine(policy: Policy) -> Confinement:
             "--no-network cannot be enforced here: it needs Landlock in Linux 6.7 or later. "
             "Use --sandbox strict, or drop it."
         )
+    if _has_landlock() and not policy.landlock:
+        raise UsageError(
+            f"Landlock does not work in {policy.workspace}, as in Docker Desktop's shared folders, "
+            f"and bubblewrap cannot stand in: {_bubblewrap()[1]}. Install bubblewrap, work on "
+            "another file system, or pass --sandbox off."
+        )
     if _has_landlock():
         return Confinement(ruleset=landlock.ruleset(policy))
     if policy.mode == "read-only":
@@ -73,7 +80,7 @@ def _strict(policy: Policy) -> Confinement:
     if problem:
         remedy = _PERMIT if "cannot run" in problem else _INSTALL
         raise UsageError(f"--sandbox strict needs bubblewrap, but {problem}. {remedy}")
-    if policy.ports and landlock.abi() < landlock.TCP:
+    if policy.ports and (landlock.abi() < landlock.TCP or not policy.landlock):
         raise UsageError("allow_ports needs Landlock in Linux 6.7 or later. Drop the setting.")
     return Confinement(prefix=bubblewrap.prefix(program, policy))
 
@@ -99,16 +106,16 @@ def _has_landlock() -> bool:
     return landlock.abi() >= landlock.RENAMES
 
 
-def needs_bubblewrap() -> bool:
-    """Whether it is this machine's only sandbox. Then every mode is enforced as `strict` is."""
-    return not (_has_landlock() or _has_seatbelt()) and _bubblewrap()[1] is None
+def needs_bubblewrap(workspace: Path) -> bool:
+    """Whether it is the only sandbox that works there. Then every mode is enforced as `strict`."""
+    return not (landlock_works(workspace) or _has_seatbelt()) and _bubblewrap()[1] is None
 
 
 def available(settings: Settings) -> bool:
     """Whether this machine has the mechanism for the chosen mode (the default one, if off)."""
     if settings.sandbox == "strict":
         return _bubblewrap()[1] is None
-    return _has_seatbelt() or _has_landlock() or needs_bubblewrap()
+    return _has_seatbelt() or _has_landlock() or _bubblewrap()[1] is None
 
 
 def caveats(policy: Policy) -> list[str]:
@@ -138,6 +145,11 @@ def caveats(policy: Policy) -> list[str]:
         and os.path.lexists(path)
         and os.path.lexists(policy.workspace / ".git")
     ][:1]
+    notes += [
+        f"Gradle runs without {path}, which sets a secret. To open it, add it to allow_read."
+        for path in policy.hidden
+        if path.name == "gradle.properties" and any(policy.workspace.glob("*.gradle*"))
+    ]
     if policy.mode == "strict" or not _has_landlock():
         return notes
     for folder in policy.writable:
@@ -159,10 +171,15 @@ def report(settings: Settings) -> list[tuple[str, bool, str]]:
     if settings.sandbox == "off":
         return [("Sandbox", False, "turned off: cells can do all that you can")]
     problem = _bubblewrap()[1]
-    strict = settings.sandbox == "strict" or needs_bubblewrap()
+    here = Path(os.path.realpath(os.curdir))
+    strict = settings.sandbox == "strict" or needs_bubblewrap(here)
     if strict and problem:
         return [("Sandbox", False, f"strict mode needs bubblewrap, but {problem}")]
     version = landlock.abi()
+    if _has_landlock() and not landlock_works(here):
+        if not strict:
+            return [("Sandbox", False, f"Landlock does not work here; for bubblewrap, {problem}")]
+        version = 0
 
     def row(what: str, since: int | None, linux: str, mounts: bool = True) -> tuple[str, bool, str]:
         if _has_seatbelt():

@@ -1,11 +1,12 @@
 """Point tools at folders that the sandbox lets them write.
 
-The user's own caches and ~/.cargo/bin stay read-only: what a cell put there would later run
-outside the sandbox. The user's registry configuration still applies.
+The user's own caches stay read-only: what a cell put there would later run outside the sandbox.
+`cache_views` shows their content in the private ones. The user's registry settings still apply.
 """
 
 import hashlib
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -15,37 +16,8 @@ from hames.config import make_private, write_whole
 from hames.guest.environment import UNATTENDED
 from hames.sandbox.build_folders import build_variables
 from hames.sandbox.policy import Policy
-from hames.sandbox.project_stores import pnpm_store, poetry_environments
 from hames.sandbox.stores import SECRET_LINE, read_start, user_folder
-
-_CACHES = {
-    "XDG_CACHE_HOME": "xdg",
-    "PIP_CACHE_DIR": "pip",
-    "UV_CACHE_DIR": "uv",
-    "UV_TOOL_DIR": "uv-tools",
-    "UV_TOOL_BIN_DIR": "bin",
-    "POETRY_CACHE_DIR": "poetry",
-    "PRE_COMMIT_HOME": "pre-commit",
-    "MPLCONFIGDIR": "matplotlib",
-    "IPYTHONDIR": "ipython",
-    "npm_config_cache": "npm",
-    "npm_config_devdir": "node-gyp",
-    "YARN_CACHE_FOLDER": "yarn",
-    "YARN_GLOBAL_FOLDER": "yarn-berry",
-    "BUN_INSTALL_CACHE_DIR": "bun",
-    "DENO_DIR": "deno",
-    "GOCACHE": "go-build",
-    "CCACHE_DIR": "ccache",
-}
-# Without a network nothing can be downloaded, so the user's own downloads serve, read-only.
-_DOWNLOADS = {
-    "CARGO_HOME": "cargo",
-    "GOPATH": "go",
-    "GOMODCACHE": "go/pkg/mod",
-    "NUGET_PACKAGES": "nuget",
-}
-# Programs that are installed in the user's cache, and would be lost with XDG_CACHE_HOME.
-_INSTALLED = {"PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
+from hames.sandbox.tool_caches import EMPTY_FOLDERS, MAVEN_REPOSITORY, TOOL_CACHES
 
 
 def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
@@ -61,24 +33,13 @@ def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -
 
 
 def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    caches = make_private(policy.cache or scratch / "cache")
     user = user_folder(env)
-    online = policy.network or bool(policy.ports)
-    folders = _CACHES | (_DOWNLOADS if online else {})
-    added = {name: f"{caches}/{folder}" for name, folder in folders.items()}
+    added = _cache_variables(policy, env, make_private(policy.cache or scratch / "cache"))
     added["TMPDIR"] = _short_name(f"{scratch}/tmp", policy.short_links)
-    if environments := poetry_environments(policy.workspace, env):
-        added["POETRY_VIRTUALENVS_PATH"] = str(environments[0].parent)
-    if (store := pnpm_store(policy.workspace, env)) and policy.can_write(store):
+    if policy.stores.poetry:
+        added["POETRY_VIRTUALENVS_PATH"] = str(policy.stores.poetry)
+    if (store := policy.stores.pnpm) and policy.can_write(store):
         added["npm_config_store_dir"] = added["pnpm_config_store_dir"] = str(store)
-    if "NPM_CONFIG_CACHE" in env:
-        added["NPM_CONFIG_CACHE"] = added["npm_config_cache"]
-    for name, folder in _INSTALLED.items():
-        installed = f"{env.get('XDG_CACHE_HOME') or f'{user}/.cache'}/{folder}"
-        if name not in env and os.path.isdir(installed):
-            added[name] = installed
-    if online:
-        _share_cargo_config(env.get("CARGO_HOME") or f"{user}/.cargo", caches / "cargo")
     if not policy.can_read(npmrc := Path(user, ".npmrc")):
         lines = read_start(str(npmrc)).splitlines(keepends=True)
         public = b"".join(line for line in lines if not SECRET_LINE.search(line.lower()))
@@ -87,6 +48,31 @@ def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> 
             added["npm_config_userconfig"] = f"{scratch}/npmrc"
     if not any(policy.can_read(Path(user, keys)) for keys in (".gnupg", ".ssh")):
         added |= _unsigned_commits(env)
+    return added
+
+
+def _cache_variables(policy: Policy, env: Mapping[str, str], caches: Path) -> dict[str, str]:
+    theirs = dict(policy.stores.caches)
+    added = {variable: f"{caches}/{name}" for variable, name in EMPTY_FOLDERS.items()}
+    for tool in TOOL_CACHES:
+        chosen = env.get(tool.variable)
+        if chosen and not chosen.startswith(("/", "~")):
+            continue  # a folder in the project, or a word such as "off"
+        if (folder := theirs.get(tool.name)) and policy.owns(folder):
+            added[tool.variable] = str(folder)
+        elif chosen or tool.usual:
+            added[tool.variable] = f"{caches}/{tool.name}"
+    if "NPM_CONFIG_CACHE" in env and "npm_config_cache" in added:
+        added["NPM_CONFIG_CACHE"] = added["npm_config_cache"]
+    if "uv" in theirs and "UV_LINK_MODE" not in env and sys.platform == "linux":
+        added["UV_LINK_MODE"] = "copy"  # no hard link leads out of an overlay, and uv would warn
+    repository = added.pop(MAVEN_REPOSITORY)
+    # Maven's script splits its options at spaces. Java's own variable makes every JVM print a line.
+    if " " not in repository:
+        added["MAVEN_OPTS"] = f"{env.get('MAVEN_OPTS', '')} -D{MAVEN_REPOSITORY}={repository}"
+    elif "maven" in theirs or os.path.exists(f"{policy.workspace}/pom.xml"):
+        option = f'"-D{MAVEN_REPOSITORY}={repository}"'
+        added["_JAVA_OPTIONS"] = f"{env.get('_JAVA_OPTIONS', '')} {option}"
     return added
 
 
@@ -110,19 +96,6 @@ def _pruned(links: Path) -> Path:
             if not link.exists():
                 link.unlink(missing_ok=True)
     return links
-
-
-def _share_cargo_config(theirs: str, ours: Path) -> None:
-    """Link the user's Cargo configuration, but not the credentials and downloads beside it."""
-    for name in ("config.toml", "config"):
-        if os.path.exists(f"{theirs}/{name}") and not os.path.lexists(f"{ours}/{name}"):
-            with suppress(OSError):
-                ours.mkdir(exist_ok=True)
-                folder = os.open(ours, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-                try:
-                    os.symlink(f"{theirs}/{name}", name, dir_fd=folder)
-                finally:
-                    os.close(folder)
 
 
 def _unsigned_commits(env: Mapping[str, str]) -> dict[str, str]:

@@ -16,9 +16,10 @@ from hames.config import Home, Settings, UsageError
 from hames.sandbox.enforce import needs_bubblewrap
 from hames.sandbox.paths import any_within, installation, resolve, within
 from hames.sandbox.policy import Policy
-from hames.sandbox.project_stores import pinned_git_dir, pnpm_store, poetry_environments
-from hames.sandbox.repository import Repository, find_repository
+from hames.sandbox.project_stores import find_stores, trusted_repository
+from hames.sandbox.repository import Repository
 from hames.sandbox.stores import credential_stores, skill_folders, user_folder
+from hames.sandbox.trial import landlock_works
 from hames.wire.text import user_path
 
 _path = lru_cache(maxsize=512)(Path)  # the same fifty hidden paths, for every kernel
@@ -45,22 +46,20 @@ def policy_for(
     if mode == "off":
         return Policy(mode, workspace, network=network, ports=ports)
     frozen = read_only or mode == "read-only"
-    if needs_bubblewrap():
-        mode = "strict"
     given = workspace
     workspace = _real(workspace)
+    if needs_bubblewrap(workspace):
+        mode = "strict"
     if workspace in (home.config, home.data):
         raise UsageError(f"{workspace} is hames's own folder. Work elsewhere, or move HAMES_HOME.")
     user = Path(user_folder(env))
-    repository = find_repository(workspace)
+    repository = trusted_repository(workspace, home)
     if repository and repository.root == user != workspace:
         repository = None  # dotfiles: not the project's repository
     git = [repository.common_dir] if repository else []
     # Where the user's own files are, also when this is a child's worktree.
-    project = git[0].parent if git else workspace
+    project = repository.project if repository else workspace
     worktree = within(workspace, home.data)
-    if not repository and (separate := pinned_git_dir(workspace, home.data / "git-folders")):
-        git = [separate]
 
     held_out = _with_targets([settings.held_out] if settings.held_out else [])
     sealed = [*_with_targets([home.config]), home.data, *held_out]
@@ -92,6 +91,7 @@ def policy_for(
     role = "gate" if gate else "read-only" if frozen else "agent"
     cache = home.cache / "tools" / hashlib.sha256(bytes(project)).hexdigest()[:16] / role
     writable = [*map(_real, own), cache]
+    downloads, project_stores = find_stores(workspace, env, distrusted, settings.cache_overlays)
     if not frozen:
         writable += [workspace, *(folder for folder in git if not within(folder, workspace))]
         if (
@@ -100,8 +100,7 @@ def policy_for(
             and _is_only_the_project(repository, workspace, home, user)
         ):
             writable.append(repository.root)  # or `git switch` would change half of the files
-        stored = [*poetry_environments(workspace, env), pnpm_store(workspace, env)]
-        writable += filter(None, (resolve(path, distrusted) for path in stored if path))
+        writable += project_stores
     if not read_only:
         writable += [opened[path] for path in writes if path in opened]
     visible = [*map(_real, readable), *may_read, *(held_out if gate else [])]
@@ -122,8 +121,10 @@ def policy_for(
         temp=_unique(temp),
         sealed=_unique(sealed),
         cache=cache,
+        stores=downloads,
         short_links=home.data / "t",
         refused=tuple(path for path in extra if path not in opened),
+        landlock=landlock_works(workspace),
     )
 
 

@@ -86,6 +86,15 @@ def ruleset(policy: Policy) -> int:
     return rules.descriptor
 
 
+def allow_writes(ruleset: int, folder: int) -> None:
+    """Add an open folder that has no path in the host's mount namespace to a ruleset."""
+    _syscall()(_ADD_RULE, ruleset, _PATH_RULE, struct.pack("=Qi", _ALL & _rights(), folder), 0)
+
+
+def _rights() -> int:
+    return (1 << next(bits for since, bits in _RIGHTS_BY_ABI if abi() >= since)) - 1
+
+
 def _may_name_threads() -> bool:
     """Whether to open /proc for writing, which NVIDIA's driver needs to name its threads.
 
@@ -107,7 +116,7 @@ def ancestors_of(hidden: Iterable[Path | str]) -> set[str]:
 class _Ruleset:
     def __init__(self, policy: Policy) -> None:
         version = abi()
-        self.rights = (1 << next(bits for since, bits in _RIGHTS_BY_ABI if version >= since)) - 1
+        self.rights = _rights()
         self.network = 0
         if not policy.network and version >= TCP:
             self.network = _BIND_AND_CONNECT_TCP | (_SEND_UDP if version >= UDP else 0)

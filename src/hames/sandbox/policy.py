@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hames.config import SandboxMode
-from hames.sandbox.paths import lineage
+from hames.sandbox.paths import lineage, within
+
+
+@dataclass(frozen=True)
+class Stores:
+    """The user's folders of downloaded things."""
+
+    caches: tuple[tuple[str, Path], ...] = ()  # by the name of the private cache that shows each
+    poetry: Path | None = None  # holds the project's environment
+    pnpm: Path | None = None
+    overlays: bool = True
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Policy:
     sealed: tuple[Path, ...] = ()
     # The writable folder that stands in for the user's tool caches.
     cache: Path | None = None
+    stores: Stores = Stores()
     # Holds short links to temporary folders, because a socket's path has only about 100 bytes.
     short_links: Path | None = None
     # Paths from the settings that were left out, because a cell could have redirected them.
@@ -37,12 +48,19 @@ class Policy:
     before: tuple[str, ...] = ()
     can_ask: bool = False  # the process can ask the user for more, with `permit`
     read_only_reason: str = ""  # why the workspace is read-only for now, in words for the model
+    # False where Landlock is missing, or does not work on the workspace's file system.
+    landlock: bool = True
 
     def can_read(self, path: Path) -> bool:
         return self._allows((*self.readable, *self.writable, Path("/")), path)
 
     def can_write(self, path: Path) -> bool:
         return self._allows((*self.writable, *self.temp), path)
+
+    def owns(self, folder: Path) -> bool:
+        """Whether a folder may be written, and nothing in it is hidden."""
+        granted = self._allows(self.writable, folder)
+        return granted and not any(within(path, folder) for path in self.hidden)
 
     def _allows(self, grants: Iterable[Path], path: Path) -> bool:
         if self.mode == "off":

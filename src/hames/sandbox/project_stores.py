@@ -5,16 +5,39 @@ import glob
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hames.config import write_whole
-from hames.sandbox.repository import separate_git_dir
+from hames.config import Home, write_whole
+from hames.sandbox.paths import resolve, within
+from hames.sandbox.policy import Stores
+from hames.sandbox.repository import Repository, find_repository, separate_git_dir, working_tree
 from hames.sandbox.stores import user_folder
+from hames.sandbox.tool_caches import user_caches
 
 
-def poetry_environments(workspace: Path, env: Mapping[str, str]) -> list[Path]:
+def find_stores(
+    workspace: Path, env: Mapping[str, str], distrusted: Sequence[Path], overlays: bool
+) -> tuple[Stores, list[Path]]:
+    """Return the user's stores, and the folders among them that belong to the project.
+
+    None is reached through a link in a `distrusted` folder.
+    """
+    caches = [(name, resolve(folder, distrusted)) for name, folder in user_caches(env)]
+    poetry = _poetry_environments(workspace, env)
+    pnpm = _pnpm_store(workspace, env)
+    pnpm = pnpm and resolve(pnpm, distrusted)
+    stores = Stores(
+        tuple((name, folder) for name, folder in caches if folder),
+        poetry[0].parent if poetry else None,
+        pnpm,
+        overlays,
+    )
+    return stores, [*filter(None, [*(resolve(path, distrusted) for path in poetry), pnpm])]
+
+
+def _poetry_environments(workspace: Path, env: Mapping[str, str]) -> list[Path]:
     """List the environments that the user's Poetry made for this folder, by its naming rule."""
     if not os.path.exists(f"{workspace}/pyproject.toml"):
         return []
@@ -24,7 +47,7 @@ def poetry_environments(workspace: Path, env: Mapping[str, str]) -> list[Path]:
     return sorted(map(Path, glob.glob(f"{glob.escape(folder)}/*-{digest}-py*")))
 
 
-def pnpm_store(workspace: Path, env: Mapping[str, str]) -> Path | None:
+def _pnpm_store(workspace: Path, env: Mapping[str, str]) -> Path | None:
     """Return the user's store for a pnpm project, whose node_modules works with no other."""
     if not os.path.exists(f"{workspace}/pnpm-lock.yaml"):
         return None
@@ -32,20 +55,25 @@ def pnpm_store(workspace: Path, env: Mapping[str, str]) -> Path | None:
     return store if store.is_dir() else None
 
 
-def pinned_git_dir(workspace: Path, pins: Path) -> Path | None:
-    """Return the folder of `git init --separate-git-dir`, if hames has never seen another there.
+def trusted_repository(workspace: Path, home: Home) -> Repository | None:
+    """As `find_repository`, but also one made with `git init --separate-git-dir`.
 
-    Nothing in that folder names its working tree, and a cell can write a `.git` file. So the first
-    answer for a workspace is kept, also if it is "none".
+    Nothing in such a git folder names its working tree, and a cell can write a `.git` file. So the
+    first answer for a working tree is kept, also if it is "none".
     """
-    found = separate_git_dir(workspace)
-    pin = pins / hashlib.sha256(bytes(workspace)).hexdigest()[:16]
+    ordinary = find_repository(workspace)
+    if within(workspace, home.sessions):  # a child's worktree
+        return ordinary
+    root = ordinary.root if ordinary else working_tree(workspace)
+    found = None if ordinary else separate_git_dir(root)
+    pin = home.data / "git-folders" / hashlib.sha256(bytes(root)).hexdigest()[:16]
     content = b"1 " + (bytes(found) if found else b"")  # 1: the format's version
     with suppress(OSError):
         if not pin.exists():
             write_whole(pin, content)
-        return found if pin.read_bytes() == content else None
-    return None
+        if found and pin.read_bytes() == content:
+            return Repository(root, found, found, is_separate=True)
+    return ordinary
 
 
 def _user_store(env: Mapping[str, str], kind: str) -> str:

@@ -12,6 +12,12 @@ class Repository:
     root: Path  # the top of the working tree
     git_dir: Path  # its HEAD and index
     common_dir: Path  # objects, branches, hooks and config; differs in a linked worktree
+    is_separate: bool = False  # made with `git init --separate-git-dir`
+
+    @property
+    def project(self) -> Path:
+        """The main working tree, as far as it can be told."""
+        return self.root if self.is_separate else self.common_dir.parent
 
 
 def find_repository(folder: Path) -> Repository | None:
@@ -43,6 +49,13 @@ def find_repository(folder: Path) -> Repository | None:
         owned = back and _follow(git_dir, back[1]) == root
         return Repository(root, git_dir, git_dir) if owned else None
     return None
+
+
+def working_tree(folder: Path) -> Path:
+    """Return the nearest folder with a `.git`, or `folder` if there is none."""
+    return next(
+        (top for top in (folder, *folder.parents) if os.path.lexists(f"{top}/.git")), folder
+    )
 
 
 def separate_git_dir(root: Path) -> Path | None:

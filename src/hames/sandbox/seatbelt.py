@@ -1,4 +1,8 @@
-"""macOS: a profile for sandbox-exec. It has not been run on a Mac."""
+"""macOS: a profile for sandbox-exec. It has not been run on a Mac.
+
+Codex's profile, which has, denies all that it does not name. This one allows what it does not name,
+so that browsers, the GPU and file watchers work, and names the ways out.
+"""
 
 from pathlib import Path
 
@@ -6,14 +10,22 @@ from hames.sandbox.policy import Policy
 
 PROGRAM = "/usr/bin/sandbox-exec"
 
-# Of the rules that match, the last one wins.
+# Of the rules that match, the last one wins. Only a terminal that the sandbox opened carries the
+# pty extension. The two fcntl commands change a file through a read-only descriptor. kern.procargs
+# gives another process's environment, and so the host's keys.
 _BASE = """(version 1)
 (allow default)
 (deny file-write*)
-(allow file-write* (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|ttys[0-9]+|fd/[0-9]+)$"))
+(allow file-write* (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|fd/[0-9]+)$"))
+(deny file-read-data (regex #"^/dev/ttys[0-9]+$"))
+(allow file-read-data file-write*
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+(deny system-fcntl (fcntl-command 80 110))
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (deny signal process-info*)
 (allow signal process-info* (target same-sandbox))
-(deny appleevent-send lsopen job-creation)
+(deny appleevent-send lsopen job-creation user-preference-write)
+(deny mach-lookup (global-name "com.apple.pasteboard.1"))
 (deny mach-lookup (global-name "com.apple.SecurityServer"))
 (deny network-outbound (remote unix-socket))"""
 # The system checks certificates through this service. It also answers for the keychain, which asks

@@ -10,8 +10,7 @@ _IN_HOME = (
     *(".aws", ".azure", ".kube", ".docker", ".oci", ".vault-token", ".terraform.d", ".env"),
     *(".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".kaggle"),
     *(".claude", ".claude.json", ".codex", ".gemini", ".pi", ".prime", ".mozilla"),
-    *(".bash_history", ".zsh_history", ".python_history", ".cache/huggingface/token"),
-    *(".cache/huggingface/stored_tokens", "Library/Keychains", "Library/Cookies"),
+    *(".bash_history", ".zsh_history", ".python_history", "Library/Keychains", "Library/Cookies"),
     *(".s3cfg", ".boto", ".envrc", ".m2/settings-security.xml", ".databrickscfg"),
 )
 _IN_CONFIG = (
@@ -45,6 +44,14 @@ def credential_stores(env: Mapping[str, str]) -> Iterator[str]:
     data = env.get("XDG_DATA_HOME") or f"{user}/.local/share"
     for folder, names in ((user, _IN_HOME), (config, _IN_CONFIG), (data, _IN_DATA)):
         yield from (f"{folder}/{name}" for name in names)
+    hugging_face = f"{env.get('XDG_CACHE_HOME') or f'{user}/.cache'}/huggingface"
+    folders = (f"{user}/.cache/huggingface", hugging_face, env.get("HF_HOME", ""))
+    for folder in dict.fromkeys(filter(os.path.isabs, folders)):
+        yield from (f"{folder}/token", f"{folder}/stored_tokens")
+    if os.path.isabs(cargo := env.get("CARGO_HOME", "")):
+        yield from (f"{cargo}/credentials", f"{cargo}/credentials.toml")
+    # With the keys in it, a build would be handed to the user's daemon, outside the sandbox.
+    yield f"{env.get('GRADLE_USER_HOME') or f'{user}/.gradle'}/daemon"
     for variable in _NAMED_BY:
         named = env.get(variable, "").split(os.pathsep)
         yield from (path for path in named if os.path.isabs(path) and path != os.devnull)

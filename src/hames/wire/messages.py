@@ -16,6 +16,7 @@ class Launch(Struct):
     argv: list[str] | None = None  # None: a warm kernel, forked with no exec
     memory: int | None = None
     watched_as: Literal["agent", "gate"] | None = None  # for its writes to protected paths
+    namespaces: int = 0  # how many of the descriptors are namespaces to join
 
 
 class Input(Struct, frozen=True, omit_defaults=True):

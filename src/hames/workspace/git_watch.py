@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hames.sandbox.repository import find_repository, separate_git_dir
+from hames.sandbox.repository import find_repository, separate_git_dir, working_tree
 from hames.wire.text import encodable
 from hames.workspace.folder import SafeFolder, stamp_of
 
@@ -64,8 +64,8 @@ class GitWatch:
         files = {".git": f"{self._root}/.git"}
         if repository := find_repository(self._root):
             top, own, common = repository.root, repository.git_dir, repository.common_dir
-        elif separate := separate_git_dir(self._root):
-            top, own, common = self._root, separate, separate
+        elif separate := separate_git_dir(top := working_tree(self._root)):
+            own = common = separate
         else:
             return files
         files |= {f".git/{name}": f"{own}/{name}" for name in ("config.worktree", "commondir")}

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from hames.config import HamesError, UsageError, make_private
-from hames.sandbox import Repository, find_repository
+from hames.config import HamesError, Home, UsageError, make_private
+from hames.sandbox import Repository, find_repository, trusted_repository
 from hames.workspace import git
 from hames.workspace.conflicts import Choices, Conflict
 from hames.workspace.diff import changed_files, file_at, render
@@ -52,10 +52,17 @@ class Cleared(NamedTuple):
     commit: str  # the last one, if the child made any
 
 
-def create_worktree(repo_cwd: Path, path: Path, hidden: Sequence[Path] = ()) -> Path:
-    """Make the worktree at `path` and return the child's folder in it. `hidden` is not copied."""
+def create_worktree(
+    repo_cwd: Path, path: Path, hidden: Sequence[Path] = (), home: Home | None = None
+) -> Path:
+    """Make the worktree at `path` and return the child's folder in it. `hidden` is not copied.
+
+    A separate git folder counts only with `home`, which records the ones to trust.
+    """
     repo_cwd, path = repo_cwd.resolve(), path.resolve()
-    if not (repository := find_repository(repo_cwd)):
+    if not (
+        repository := trusted_repository(repo_cwd, home) if home else find_repository(repo_cwd)
+    ):
         raise UsageError(
             f"A worktree needs a git repository, and {repo_cwd} is not in one. "
             'Run `git init` there, or use workspace="shared".'

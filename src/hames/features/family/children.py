@@ -40,7 +40,8 @@ async def spawn(
     try:
         cwd = parent.cwd
         if workspace == "worktree":
-            cwd = await tree.tasks.in_thread(partial(create_worktree, cwd, worktree, tree.hidden))
+            create = partial(create_worktree, cwd, worktree, tree.hidden, tree.home)
+            cwd = await tree.tasks.in_thread(create)
         missing = await worktrees.what_is_missing(worktree) if workspace == "worktree" else ""
         _check_spawn(parent, task, name, workspace)  # others may have come in between
         first = e.Received(

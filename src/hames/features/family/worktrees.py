@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from hames.agent import Session
-from hames.config import HamesError, UsageError
+from hames.config import HamesError, Home, UsageError
 from hames.wire.text import first_few
 from hames.workspace import (
     bulky_paths,
@@ -92,14 +92,16 @@ async def ensure(session: Session) -> None:
             async with each.part(_lock):
                 if each.state.removed:
                     return
-                remake = partial(_remake, each.parent.cwd, folder_of(each), each.tree.hidden)
+                remake = partial(
+                    _remake, each.parent.cwd, folder_of(each), each.tree.hidden, each.tree.home
+                )
                 await each.tree.tasks.in_thread(remake)
 
 
-def _remake(source: Path, folder: Path, hidden: tuple[Path, ...]) -> None:
+def _remake(source: Path, folder: Path, hidden: tuple[Path, ...], home: Home) -> None:
     if is_cleared(folder):
         remove_worktree(folder, with_kept=False)
-        create_worktree(source, folder, hidden)
+        create_worktree(source, folder, hidden, home)
 
 
 async def prepare(child: Session) -> str:
