@@ -67,6 +67,7 @@ class Command(Generic[S]):
     run: Callable[[S, str], Awaitable[Response | str | None]]
     usage: str
     about: str
+    gives_way: bool = False  # to a user's own command of the same name
 
 
 class Point(list[F]):

@@ -27,6 +27,7 @@ from hames.api.types import (
     Veto,
 )
 from hames.config import HamesError, Home, UsageError, check
+from hames.features.changes import work
 from hames.host.client import Client, Embedded, embed
 from hames.host.ending import interrupt_all, run_to_completion
 from hames.host.result import ChangedFiles
@@ -258,6 +259,35 @@ class Session:
         if response.prompt:
             return (await self.prompt(response.prompt)).text
         return response.text
+
+    async def diff(self, turn: int | None = None) -> dict[str, str]:
+        """The diff of each file that the session changed, by path. Turn 0 is the last one.
+
+        Raises HamesError if the changes are not all known.
+        """
+        root = self._live.root
+
+        def read() -> dict[str, str]:
+            with work.opened(self._home, root, turn) as found:
+                if found.gaps:
+                    raise HamesError(" ".join(found.gaps))
+                return {change.name: found.compare(change).readable() for change in found.changes}
+
+        return await asyncio.to_thread(read)
+
+    async def review(self, focus: str = "", *, turn: int | None = None) -> str:
+        """Have a read-only agent review the changes, and return its findings."""
+        _check_types(str, "a string", focus=focus)
+        client = self._live
+        reviewer = (await client.call("review", focus=encodable(focus), turn=turn))["id"]
+        try:
+            ended = await client.wait(reviewer)
+        except asyncio.CancelledError:
+            await run_to_completion(client.call("stop", reviewer))
+            raise
+        if ended.status != "done":
+            raise HamesError(f"The review ended early ({ended.status}): {ended.text}")
+        return ended.text
 
     async def interrupt(self) -> None:
         """End the work of every agent. The prompt at work ends as "interrupted"."""

@@ -90,6 +90,15 @@ class Permissions(Contract):
         raise NotAllowed("Nobody can allow that here.")
 
 
+class Children(Contract):
+    async def start_for_user(self, role: str, model: str | None = None) -> Session:
+        """Make a read-only child of the root, which waits for a message from the user.
+
+        Its answer to such a message reaches the root without setting it to work.
+        """
+        raise NotImplementedError
+
+
 class Knowledge(Contract):
     """The notes, skills and sub-agent specs that agents are told of."""
 

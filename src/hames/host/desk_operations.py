@@ -13,7 +13,7 @@ import msgspec
 
 from hames.agent.operations import Table, Trait
 from hames.config import Home, Settings, UsageError, load_settings
-from hames.features.instructions.commands import Prompt, find_prompts
+from hames.features.instructions.commands import Prompt, all_prompts
 from hames.features.learning.review import Decision, Objection, decide
 from hames.harness import Harness
 from hames.harness.places import Places
@@ -122,7 +122,7 @@ _Flags = dict[str, Any] | None
 async def _prompts_in(context: RequestContext, cwd: str, settings: _Flags) -> dict[str, Prompt]:
     chosen = msgspec.convert(settings or {}, Settings)
     return await asyncio.to_thread(
-        find_prompts, Places(context.home, Path(cwd), context.env, chosen)
+        all_prompts, Places(context.home, Path(cwd), context.env, chosen)
     )
 
 

@@ -211,7 +211,8 @@ async def _aside(session: Session, question: str) -> str:
 def _all_commands(session: Session) -> dict[str, Command[Session]]:
     built_in = session.tree.hooks.commands
     own = session.tree.part(Instructions).commands()
-    return built_in | {name: each for name, each in own.items() if name not in built_in}
+    taken = {name for name, each in built_in.items() if not each.gives_way}
+    return built_in | {name: each for name, each in own.items() if name not in taken}
 
 
 @operations.add("commands", Trait.QUERY)

@@ -9,10 +9,12 @@ from hames.features import (
     access,
     asking,
     autonomy,
+    changes,
     coaching,
     compaction,
     family,
     instructions,
+    jobs,
     learning,
     llm,
     mcp,
@@ -34,6 +36,7 @@ from hames.host.operations import operations
 _FEATURES = (
     *(planning, repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning),
     *(family, asking, instructions, compaction, tidy, llm, mcp, schedules, tasks, telemetry),
+    *(changes, jobs),
 )
 
 

@@ -63,6 +63,7 @@ def parser() -> Parser:
     add("--detach", action="store_true", help="start in the background, print the session's id")
     add("--login", action="store_true", help=argparse.SUPPRESS)  # editors add it to --mode acp
     add("--name", help="a name for the session")
+    add("--returns", metavar="SCHEMA.json", help="with -p: the answer is JSON that fits this")
     add("--goal", metavar="TEXT", help="keep working until this is achieved")
     add("--goal-budget", metavar="TOKENS", type=int, help="what the goal may spend")
     plan = made.add_mutually_exclusive_group().add_argument

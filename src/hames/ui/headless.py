@@ -20,6 +20,7 @@ from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import wake_record_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
+from hames.ui.returning import with_value
 from hames.ui.terminal import count, escape_controls, on_stop_signals, print_json, warn
 from hames.wire.text import dollars
 
@@ -33,7 +34,8 @@ def run(
 ) -> int:
     changed = ChangedFiles()
     result = asyncio.run(_run(launch, Progress(quiet=quiet or json), changed, json, prepare))
-    result = changed.added_to(result)
+    root = launch.opening.resume or result.session
+    result = with_value(changed.added_to(result), launch.returns, launch.home, root)
     if not (quiet or json):
         launch.warn_if_name_taken(result.session)
     return report(result, json=json, quiet=quiet)

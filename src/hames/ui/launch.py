@@ -7,6 +7,7 @@ from hames.config import Home
 from hames.host import Client
 from hames.journal import catalog
 from hames.ui.terminal import warn
+from hames.wire.schema import Schema
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Launch:
     goal: str | None = None
     goal_budget: int | None = None
     accepts_plan: bool = False
+    returns: Schema | None = None
 
     async def begin(self, client: Client) -> None:
         """Set the goal and send the prompt. Without either, resume unfinished work."""
@@ -31,7 +33,8 @@ class Launch:
         if text := self.prompt or (self.goal and "Work on the goal."):
             if text.startswith("/"):  # perhaps one of the user's own commands
                 text = await client.call("expand", text=text)
-            await client.call("send", self.session, text=text, attachments=self.attachments)
+            message = {"text": text, "attachments": self.attachments, "returns": self.returns}
+            await client.call("send", self.session, **message)
         elif not self.accepts_plan:
             await client.call("resume", self.session)
 

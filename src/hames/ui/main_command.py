@@ -14,6 +14,7 @@ from hames.journal import catalog
 from hames.ui import flags
 from hames.ui.attaching import attached_file, piped_input, prompt_from, split_words
 from hames.ui.launch import Launch
+from hames.ui.returning import read_schema
 from hames.ui.subcommands import COMMANDS, run_command
 from hames.ui.terminal import print_json
 from hames.wire.text import did_you_mean, encodable
@@ -35,6 +36,8 @@ def run_main(argv: list[str]) -> int:
 def _run(args: argparse.Namespace) -> int:
     home = Home.find(os.environ)
     settings = flags.settings_of(args)
+    if args.returns is not None and (args.detach or not (args.print or args.mode == "json")):
+        raise UsageError("--returns is for a run that prints its answer: use it with -p.")
     if args.login:
         model = settings.get("model")
         return run_command("login", [model.partition("/")[0]] if model else [])
@@ -67,6 +70,7 @@ def _run(args: argparse.Namespace) -> int:
     launch = Launch(home, opening, session, prompt, accepts_plan=args.accept_plan)
     launch.goal = args.goal and encodable(args.goal)
     launch.goal_budget = args.goal_budget
+    launch.returns = None if args.returns is None else read_schema(args.returns)
     with contextlib.ExitStack() as spools:
         attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]
         if piped := spools.enter_context(piped_input(home, opening)):

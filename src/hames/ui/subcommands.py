@@ -18,6 +18,8 @@ COMMANDS = {
     "search": ("sessions", "search the text of all sessions"),
     "delete": ("delete", "delete old sessions"),
     "usage": ("usage", "a tree's tokens, cost and time"),
+    "diff": ("diff", "what a session has changed"),
+    "review": ("diff", "have a read-only agent review those changes"),
     "rewind": ("rewind", "list, compare and restore checkpoints"),
     "export": ("export", "a session as HTML, Markdown or training data"),
     "import": ("imports", "import Prime Agent's sessions"),

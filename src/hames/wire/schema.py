@@ -12,24 +12,51 @@ Schema = dict[str, Any]
 
 def check_schema(schema: Schema) -> None:
     """Raise ValueError if `schema` is not a JSON schema."""
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import SchemaError
 
     try:
-        Draft202012Validator.check_schema(schema)
+        _validator(schema).check_schema(schema)
     except SchemaError as error:
         raise ValueError(f"returns= is not a JSON schema: {one_line(error.message, 200)}") from None
 
 
+def _validator(schema: Schema) -> Any:
+    """The class for the draft that the schema names, or else for the latest."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+
+    names_one = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
+    return validator_for(schema, Draft202012Validator) if names_one else Draft202012Validator
+
+
+def unresolved_reference(schema: Schema) -> str | None:
+    """Return a $ref that leads outside the schema, or nowhere."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, DRAFT202012)
+    todo = [(root, Registry[Any]().resolver_with_root(root))]
+    while todo:
+        resource, resolver = todo.pop()
+        if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
+            try:
+                resolver.lookup(reference)
+            except Unresolvable:
+                return str(reference)
+        todo += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+    return None
+
+
 def validate(value: Any, schema: Schema) -> None:
     """Raise ValueError, naming the place, if `value` does not fit."""
-    from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     try:
         # An empty registry: the default one would fetch a remote $ref.
-        error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
+        error = best_match(_validator(schema)(schema, registry=Registry()).iter_errors(value))
     except (Unresolvable, RecursionError) as failure:
         raise ValueError(f"the schema has a $ref that cannot be followed: {failure}") from None
     if error:

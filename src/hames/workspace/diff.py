@@ -1,14 +1,17 @@
 """Show the difference between two records of files, in git's format."""
 
+import hashlib
 import re
 import stat
+import string
+import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
 from hames.workspace.store import Entries, Entry, raw
 
 _LONGEST = 50_000  # lines; beyond this, comparing takes too long
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_LENGTHS = string.ascii_uppercase + string.ascii_lowercase  # of a binary patch's lines
 _AWKWARD = re.compile('["\\\\\x00-\x1f\x7f-\x9f\udc80-\udcff]')
 
 
@@ -36,13 +39,13 @@ def render(store: Contents, old: Entries, new: Entries, *, summary: bool = False
     return "".join(
         line
         for path, hunks in patches.items()
-        for line in _patch(path, file_at(old, path), file_at(new, path), hunks)
+        for line in patch_lines(path, file_at(old, path), file_at(new, path), hunks)
     )
 
 
 def _hunks(store: Contents, old: Entry | None, new: Entry | None) -> list[str] | None:
     """Return a file's diff lines, or None if it is binary or too long."""
-    from difflib import unified_diff
+    from hames.workspace.hunks import hunks
 
     if old and new and old.content == new.content:
         return []
@@ -53,16 +56,14 @@ def _hunks(store: Contents, old: Entry | None, new: Entry | None) -> list[str] |
             data += chunk
             if b"\0" in chunk or data.count(b"\n") > _LONGEST:
                 return None
-        sides.append(_LINE.findall(data.decode(errors="backslashreplace")))
-    lines = list(unified_diff(sides[0], sides[1]))[2:]
-    return [
-        line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines
-    ]
+        sides.append(data.decode(errors="backslashreplace"))
+    return hunks(*sides)
 
 
-def _patch(
+def patch_lines(
     path: str, old: Entry | None, new: Entry | None, hunks: list[str] | None
 ) -> Iterator[str]:
+    """Yield one file's part of a patch. `hunks` is None for a binary file."""
     before, after = quoted(f"a/{path}"), quoted(f"b/{path}")
     yield f"diff --git {before} {after}\n"
     if old and new and old.mode != new.mode:
@@ -76,8 +77,29 @@ def _patch(
     if hunks is None:
         yield f"Binary files {before} and {after} differ\n"
     elif hunks:
+        before, after = (f"{name}\t" if " " in name else name for name in (before, after))
         yield f"--- {before}\n+++ {after}\n"
         yield from hunks
+
+
+def binary_lines(old: bytes | None, new: bytes | None) -> Iterator[str]:
+    """Yield what follows the header of a binary file, in the form that `git apply` takes."""
+    from base64 import b85encode
+
+    yield f"index {_blob_id(old)}..{_blob_id(new)}\nGIT binary patch\n"
+    for data in (new or b"", old or b""):
+        yield f"literal {len(data)}\n"
+        packed = zlib.compress(data, 1)
+        for at in range(0, len(packed), len(_LENGTHS)):
+            part = packed[at : at + len(_LENGTHS)]
+            yield f"{_LENGTHS[len(part) - 1]}{b85encode(part, pad=True).decode()}\n"
+        yield "\n"
+
+
+def _blob_id(data: bytes | None) -> str:
+    if data is None:
+        return "0" * 40
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
 def _git_mode(entry: Entry) -> str:

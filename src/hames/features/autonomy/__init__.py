@@ -5,11 +5,12 @@ import os
 from hames.agent import Hames, Session, Tree
 from hames.agent.prompt_style import style_of
 from hames.config import UsageError
-from hames.features.autonomy import checks, gates, goals, protection, protection_texts
+from hames.features.autonomy import checks, command, gates, goals, protection, protection_texts
 
 
 def setup(hames: Hames) -> None:
     hames.on_settings(_check_settings)
+    hames.command(command.autonomous, usage=command.USAGE)
     goals.setup(hames)
     protection.setup(hames)
     hames.preface(_preface)

@@ -1,7 +1,9 @@
 """Sub-agents: starting them, their worktrees, their answers, and messages between relatives."""
 
 from hames.agent import Hames, Session, Tree
+from hames.features.contracts import Children
 from hames.features.family import answers, messages, worktrees
+from hames.features.family.children import UsersChildren
 from hames.features.family.requests import requests
 from hames.journal import Event
 from hames.journal import events as e
@@ -9,6 +11,7 @@ from hames.journal import events as e
 
 def setup(hames: Hames) -> None:
     hames.requests |= requests
+    hames.parts[Children] = UsersChildren
     hames.before_kernel(lambda session, _: worktrees.ensure(session))
     hames.preface(_role)
 

@@ -23,13 +23,15 @@ def report(child: Session) -> None:
         text += f"\nIts value is {outcome.answer.preview}. To get it: "
         text += f"await (await rlm.get({child.name!r})).result()"
     verb = "answered" if outcome.status == "done" else f"ended without an answer ({outcome.status})"
+    for_user = child.state.start.for_user and child.state.asked_by == "user"
+    whose = ", which the user started for themselves," if for_user else ""
     parent.receive(
         "answer",
         text.strip(),
         id=_report_id(child),
-        delivery="follow_up",
+        delivery="passive" if for_user else "follow_up",
         sender=child.id,
-        label=f"Child {child.name!r} {verb}",
+        label=f"Child {child.name!r}{whose} {verb}",
         answer_seq=outcome.seq,
     )
 

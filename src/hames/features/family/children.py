@@ -1,10 +1,12 @@
 """Start and delete children."""
 
 import asyncio
+import itertools
 from functools import partial
 
 from hames.agent import Session, budget, loop
 from hames.config import HamesError, Thinking, UsageError
+from hames.features.contracts import Children
 from hames.features.family import worktrees
 from hames.journal import Journal, new_id
 from hames.journal import events as e
@@ -77,6 +79,31 @@ async def spawn(
     tree.syncer.note(journal.path)
     tree.wake(child)
     return child
+
+
+class UsersChildren(Children):
+    async def start_for_user(self, role: str, model: str | None = None) -> Session:
+        tree, root = self.tree, self.tree.root
+        if not available(tree.settings):
+            raise UsageError(f"This machine has no sandbox to keep a {role} read-only.")
+        await budget.require_price(root, tree.endpoint(model))
+        budget.admit(root, turn=True)
+        taken = {child.name for child in root.children.values()}
+        start = e.Started(
+            version=e.VERSION,
+            id=new_id(),
+            cwd=str(root.cwd),
+            hames=__version__,
+            name=next(name for n in itertools.count(1) if (name := f"{role}-{n}") not in taken),
+            parent=root.id,
+            model=model,
+            workspace="read-only",
+            for_user=True,
+        )
+        journal = Journal.create(tree.folder.journal(start.id), tree.redactor, start)
+        child = tree.adopt(journal, root)
+        tree.publish(child.id, journal.state.start)
+        return child
 
 
 def attached_notes(about: str, returns: Schema | None) -> str:

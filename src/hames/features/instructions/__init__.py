@@ -11,7 +11,7 @@ from hames.agent.hooks import Command, Response
 from hames.agent.operations import Trait
 from hames.features.contracts import Instructions, places_of
 from hames.features.instructions import showing
-from hames.features.instructions.commands import Prompt, find_prompts
+from hames.features.instructions.commands import Prompt, all_prompts, find_prompts
 from hames.features.instructions.files import Search
 
 
@@ -26,7 +26,7 @@ def setup(hames: Hames) -> None:
 
 class _Instructions(Instructions):
     def commands(self) -> dict[str, Command[Session]]:
-        prompts = find_prompts(places_of(self.tree.root))
+        prompts = all_prompts(places_of(self.tree.root))
         return {name: _as_command(prompt) for name, prompt in prompts.items()}
 
     def project_files(self) -> list[Path]:
@@ -46,6 +46,6 @@ def _as_command(prompt: Prompt) -> Command[Session]:
 async def _expand(session: Session, text: str) -> str:
     """The prompt that `/NAME TEXT` stands for. Any other text comes back as it is."""
     name, arguments = [*text.split(maxsplit=1), "", ""][:2]
-    prompts = find_prompts(places_of(session.tree.root)) if name.startswith("/") else {}
+    prompts = all_prompts(places_of(session.tree.root)) if name.startswith("/") else {}
     prompt = prompts.get(name[1:].lower())
     return prompt.fill(arguments.strip()) if prompt else text

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from hames.agent.prompt import template
 from hames.config import UsageError
 from hames.harness.arguments import fill
 from hames.harness.entries import Scope
@@ -43,6 +44,13 @@ def find_prompts(places: Places) -> dict[str, Prompt]:
         if prompt.path and first.path:
             places.note_hidden(prompt.path, first.path)
     return found
+
+
+def all_prompts(places: Places) -> dict[str, Prompt]:
+    """These, and hames's own /init unless one of them has that name."""
+    about = "Have the agent write or improve AGENTS.md"
+    init = Prompt(about, _ANY_TEXT, lambda text: fill(template("init", __file__), text), None)
+    return {"init": init} | find_prompts(places)
 
 
 def _skills(places: Places) -> Iterator[tuple[str, Prompt]]:

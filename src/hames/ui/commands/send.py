@@ -12,6 +12,7 @@ from hames.journal import catalog
 from hames.ui.attaching import attached_file, split_words
 from hames.ui.headless import report
 from hames.ui.progress import Progress
+from hames.ui.returning import read_schema, with_value
 from hames.ui.terminal import Parser, print_json, warn
 from hames.wire.text import encodable
 
@@ -25,6 +26,7 @@ def send(argv: list[str]) -> int:
     parser.add_argument("session")
     parser.add_argument("words", nargs="+", metavar="TEXT|@FILE")
     parser.add_argument("--wait", action="store_true", help="print the answer, as -p does")
+    parser.add_argument("--returns", metavar="SCHEMA.json", help="with --wait: JSON that fits this")
     parser.add_argument("--follow-up", action="store_true", help="only when its turn has ended")
     parser.add_argument("--id", default="", help="a repeat with the same id adds nothing")
     parser.add_argument("--json", action="store_true")
@@ -34,6 +36,9 @@ def send(argv: list[str]) -> int:
     if not (text := encodable(" ".join(words)).strip()):
         about = f" with @{files[0]}" if files else ""
         raise UsageError(f"The message has no text. Say what to do{about}.")
+    if args.returns is not None and not args.wait:
+        raise UsageError("--returns is for an answer that is printed: add --wait.")
+    returns = None if args.returns is None else read_schema(args.returns)
     found = catalog.find(home, args.session)
     opening = Opening(resume=found.root)
 
@@ -47,6 +52,7 @@ def send(argv: list[str]) -> int:
                 id=args.id and f"user-{encodable(args.id)}",
                 delivery="follow_up" if args.follow_up else "steer",
                 attachments=attachments,
+                returns=returns,
             )
             if (await client.call("status", found.id, descendants=False))[0]["questions"]:
                 warn(f"The session waits for an answer first. See `hames answer {found.id}`.")
@@ -56,7 +62,7 @@ def send(argv: list[str]) -> int:
         attachments = [spools.enter_context(attached_file(home, opening, name)) for name in files]
         id, result = asyncio.run(deliver(attachments))
     if result:
-        return report(result, json=args.json, quiet=True)
+        return report(with_value(result, returns, home, found.root), json=args.json, quiet=True)
     if args.json:
         print_json({"type": "sent", "session": found.id, "id": id})
     return 0

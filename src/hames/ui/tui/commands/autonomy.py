@@ -2,7 +2,10 @@
 
 import time
 
+from msgspec.structs import replace
+
 from hames.config import UsageError
+from hames.features.autonomy.command import changes_for, described
 from hames.features.autonomy.goals import NO_GOAL, is_new_goal
 from hames.features.schedules.timing import split_interval
 from hames.ui.terminal import span
@@ -20,28 +23,11 @@ async def goal(chat: Chat, text: str) -> None:
 
 
 async def autonomous(chat: Chat, text: str) -> None:
-    word, _, command = text.partition(" ")
+    """Like the shared command, but it needs no host while the session is new."""
     now = await chat.link.settings_now()
-    on = now.unattended
-    gates = list(now.gates)
-    match word.lower(), command.strip():
-        case "gate", gate if gate:
-            on = True
-            gates = list(dict.fromkeys([*gates, gate]))
-            await chat.link.configure(autonomous=True, gates=gates)
-        case "on", "":
-            on = True
-            await chat.link.configure(autonomous=True)
-        case "off", "":
-            on = False
-            gates = []
-            await chat.link.configure(autonomous=False, gates=[])
-        case "" | "status", "":
-            pass
-        case _:
-            raise UsageError("Write /autonomous on, /autonomous off or /autonomous gate COMMAND.")
-    listed = f"Gates: {'; '.join(gates)}" if gates else "/autonomous gate COMMAND adds a gate."
-    chat.note(f"Autonomous mode is {'on' if on else 'off'}. {listed}")
+    if changes := changes_for(text, now):
+        await chat.link.configure(**changes)
+    chat.note(described(replace(now, **changes)))
 
 
 async def heartbeat(chat: Chat, text: str) -> None:

@@ -1,0 +1,104 @@
+"""Have a read-only child review a session's changes, and show the user what it finds."""
+
+import asyncio
+from pathlib import Path
+
+from msgspec import Struct
+
+from hames.agent import Attachment, Hames, Session, inputs
+from hames.agent.hooks import Command
+from hames.agent.operations import Trait
+from hames.agent.prompt import template
+from hames.agent.turn import learn_window
+from hames.config import HamesError
+from hames.features.changes.showing import Count, heading, listing_text, look, split_turn
+from hames.features.changes.work import Listing, Work
+from hames.features.contracts import Children
+from hames.journal import Event, read
+from hames.journal import events as e
+from hames.wire.text import clip, counted
+
+_LISTED = 50  # files that the prompt names
+_LONGEST_FILE, _LONGEST_DIFF = 1_000_000, 20_000_000  # characters
+_LONGEST_REQUESTS = 6000
+
+
+class Reviewer(Struct):
+    id: str
+    name: str
+    files: int
+
+
+def setup(hames: Hames) -> None:
+    hames.operations.add("review", Trait.STARTS_HOST | Trait.DURABLE)(_start)
+    about = "Have a read-only agent review the changes"
+    hames.commands["review"] = Command(_command, "[WHAT TO LOOK FOR]", about, gives_way=True)
+    hames.on_event(_show_findings)
+
+
+async def _command(session: Session, text: str) -> str:
+    turn, focus = split_turn(text)
+    reviewer = await _start(session, focus, turn)
+    files = counted(reviewer.files, "changed file")
+    return f"{reviewer.name} is reading {files}. Its findings will be shown in this session."
+
+
+async def _start(
+    session: Session, focus: str = "", turn: Count | None = None, model: str | None = None
+) -> Reviewer:
+    """Start a review of the tree's work. It ends with a `reviewed` event of the root's."""
+    root = session.tree.root
+    listing, diff = await look(root, turn, lambda work: _material(root, work))
+    if not listing.total:
+        raise HamesError(" ".join([f"Nothing was reviewed. {heading(listing)}", *listing.notes]))
+    requests = await asyncio.to_thread(_requests, root.journal.path, listing.turn)
+    prompt = template("review", __file__).format(
+        requests="\n".join(f"> {line}" for line in clip(requests, _LONGEST_REQUESTS).split("\n")),
+        files="\n".join([listing_text(listing), *listing.notes]),
+        focus=focus.strip() and f"Above all, the user wants this looked at: {focus.strip()}\n\n",
+    )
+    child = await root.tree.part(Children).start_for_user("review", model)
+    await learn_window(child)
+    attached = await asyncio.to_thread(inputs.store, child, [Attachment("diff", text=diff)])
+    child.receive(
+        "user", prompt, wakes_stopped=True, attached=attached.description, inputs=attached.inputs
+    )
+    return Reviewer(child.id, child.name, listing.total)
+
+
+def _material(root: Session, work: Work) -> tuple[Listing, str]:
+    parts = []
+    room = _LONGEST_DIFF
+    for change in work.changes:
+        if room > 0:
+            diff = root.tree.redactor.text(work.compare(change).readable())
+            parts.append(clip(diff, _LONGEST_FILE, "read the file itself"))
+            room -= len(parts[-1])
+        else:
+            parts.append(f"Left out for its length: {change.name} was {change.kind}.\n")
+    return work.listing(limit=_LISTED), "".join(parts)
+
+
+def _requests(journal: Path, turn: int | None) -> str:
+    """What the user asked for, up to the end of that turn, without what they took back."""
+    unread: dict[str, str] = {}
+    asked: list[str] = []
+    ended = 0
+    for event in read(journal):
+        if isinstance(event, e.Received) and event.source in ("user", "schedule"):
+            unread[event.id] = event.text
+        elif isinstance(event, e.Delivered):
+            asked += [unread.pop(id) for id in event.ids if id in unread]
+        elif isinstance(event, e.Goal):
+            asked.append(f"The goal: {event.text}")
+        elif isinstance(event, e.Ended) and (ended := ended + 1) == turn:
+            break
+    return "\n\n".join(dict.fromkeys(asked))
+
+
+def _show_findings(session: Session, event: Event) -> None:
+    """A reviewer's answer waits in the root's inbox for its next turn. The user sees it now."""
+    if isinstance(event, e.Received) and (event.source, event.delivery) == ("answer", "passive"):
+        child = session.children.get(event.sender)
+        if child and child.state.start.for_user and child.state.outcome:
+            session.record(e.Reviewed(child.id, child.state.outcome.status, event.text))

@@ -1,0 +1,52 @@
+"""`hames review` and `/review`."""
+
+import asyncio
+
+from support.family import asked, family
+from support.server import Server, cell
+
+import hames
+
+WORK = cell("!echo 'x = 1 / 0' > app.py")
+FINDING = "app.py:1 divides by zero."
+
+
+def test_a_read_only_child_reviews_and_the_root_hears_at_its_next_turn(world, hosts):
+    reviewer = [cell("print(context)\n!touch meddled"), FINDING]
+    with Server(family(root=[WORK, "done"], **{"review-": reviewer})) as server:
+        root = world.run(server, prompt="Define x.").result["session"]
+        ran = world.hames("review", "--focus", "arithmetic")
+        assert (ran.code, ran.out) == (0, f"{FINDING}\n")
+        assert f"Review:\n{FINDING}" in world.hames("attach", root).out
+        assert len(asked(server, "root")) == 2
+        assert world.hames("send", root, "--wait", "Fix it.").code == 0
+    first, second = asked(server, "review-1")
+    assert "> Define x." in first.text and "arithmetic" in first.text
+    assert "+x = 1 / 0" in second.last and not (world.project / "meddled").exists()
+    assert FINDING in asked(server, "root")[-1].text
+
+
+def test_a_stopped_session_can_be_reviewed_and_your_own_command_goes_first(world):
+    async def run():
+        options = {"model": "openai-chat/m", "base_url": server.url}
+        async with hames.Session(cwd=world.project, env=world.env, **options) as session:
+            assert (await session.prompt("Go.")).status == "blocked"
+            found = await session.review()
+            started = await session.command("review", "turn 1")
+            world.write(".claude/commands/review.md", "My own review.")
+            await session.command("review")
+            return found, started
+
+    script = family(root=[WORK, cell("await goal.block('no')"), "done"], **{"review-": [FINDING]})
+    with Server(script) as server:
+        found, started = asyncio.run(run())
+    assert found == FINDING and started.startswith("review-2 is reading 1 changed file.")
+    assert "My own review." in asked(server, "root")[-1].text
+
+
+def test_no_model_is_called_when_nothing_has_changed(world, hosts):
+    with Server(["done"]) as server:
+        world.run(server)
+        ran = world.hames("review")
+    assert ran.code == 1 and "This session changed no file" in ran.err
+    assert len(server.requests) == 1
