@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 
 @contextlib.contextmanager
-def plain_server(answer):
+def plain_server(answer, address="127.0.0.1"):
     """`answer(request)` gives a status, headers and a body. Yields its `url` and `requests`."""
     requests = []
 
@@ -28,9 +28,9 @@ def plain_server(answer):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer((address, 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests)
+            yield SimpleNamespace(url=f"http://{address}:{server.server_port}", requests=requests)
         finally:
             server.shutdown()

@@ -21,7 +21,7 @@ from hames.wire.text import user_path
 _NO_SANDBOX = "This machine has no sandbox that hames can use (`hames doctor` says why)."
 # A kernel's sandbox is fixed when it starts.
 _KERNEL_SETTINGS = {*PATH_SETTINGS, "sandbox", "network", "allow_ports", "pass_env", "held_out"}
-_KERNEL_SETTINGS |= {"kernel_memory", "kernel_command", "cache_overlays"}
+_KERNEL_SETTINGS |= {"allow_hosts", "kernel_memory", "kernel_command", "cache_overlays"}
 
 
 def read_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Settings, list[str]]:

@@ -10,8 +10,10 @@ from hames.agent.hooks import texts
 from hames.agent.prompt_style import PromptStyle, style_of
 from hames.agent.session import Session
 from hames.config import Settings
+from hames.config.hosts import REGISTRIES
 from hames.guest.environment import project_venv
 from hames.journal import host_note
+from hames.wire.text import first_few
 
 _NEEDS = re.compile(r" ?<!-- (.*) -->$")
 
@@ -65,6 +67,15 @@ def _functions(session: Session) -> str:
     return "\n".join(["Also ready in the kernel, for this task:", *lines]) if lines else ""
 
 
+def _network(session: Session) -> str:
+    if session.settings.open_network:
+        return "The network is open."
+    if not (hosts := session.tree.allowed_hosts):
+        return "There is no network."
+    names = ["package registries" if name == REGISTRIES else name for name in hosts]
+    return f"The network is closed, but for {first_few(names, 20)} through $HTTPS_PROXY."
+
+
 def _environment(session: Session) -> str:
     settings = session.settings
     lines = [f"Working folder: {session.cwd} ({sys.platform}). Today is {datetime.date.today()}."]
@@ -75,7 +86,7 @@ def _environment(session: Session) -> str:
         lines.append("The sandbox lets you write the working folder and $TMPDIR.")
     if lean:
         return " ".join([f"Today is {datetime.date.today()}.", *lines[1:]])
-    lines.append("The network is open." if settings.network else "There is no network.")
+    lines.append(_network(session))
     if venv := project_venv(session.cwd):
         lines.append(f"Commands run with {venv} active.")
     lines.append(

@@ -17,6 +17,7 @@ from hames.kernel import Launcher
 from hames.models import Endpoint, Models
 from hames.models.presets import ProviderFunction
 from hames.sandbox import Policy, policy_for, sandbox_environment
+from hames.sandbox.policy import Router, no_route
 
 
 class Resources:
@@ -45,6 +46,7 @@ class Resources:
         self.trusted_launcher = Launcher(env, warm=False)
         self.granted: tuple[Access, ...] = ()  # by the user, on top of the settings
         self.read_only_reason = ""  # set while all that agents run is held read-only; for them
+        self.route: Router = no_route  # set by the feature that runs the proxy
         self.sandbox_version = 0  # see `sandboxes.changed`
         self.apply(settings)
 
@@ -81,10 +83,16 @@ class Resources:
         )
         if self.read_only_reason:
             policy = dataclasses.replace(policy, read_only_reason=self.read_only_reason)
+        policy = self.route(policy, scratch.name)
         return policy, sandbox_environment(policy, self.visible_env, scratch)
 
     def granted_targets(self, kind: str) -> list[str]:
         return [each.target for each in self.granted if each.kind == kind]
+
+    @property
+    def allowed_hosts(self) -> tuple[str, ...]:
+        """The exceptions to a closed network."""
+        return (*self.settings.allow_hosts, *self.granted_targets("host"))
 
     @cached_property
     def hidden(self) -> tuple[Path, ...]:

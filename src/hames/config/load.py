@@ -94,8 +94,13 @@ def require_trusted_checks(home: Home, cwd: Path, flags: Mapping[str, Any]) -> N
 
 
 def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply `over` on top of `values`. Changing the provider drops `base_url`."""
+    """Apply `over` on top of `values`.
+
+    Changing the provider drops `base_url`, and switching the network off drops `allow_hosts`.
+    """
     merged = merge(values, over)
+    if over.get("network") is False and "allow_hosts" not in over:
+        merged.pop("allow_hosts", None)
     old, new = (str(layer.get("model") or "").partition("/")[0] for layer in (values, over))
     if old and new and old != new and "base_url" not in over and merged.get("base_url"):
         generic = new in ("openai-chat", "openai-responses", "anthropic-messages")
@@ -138,4 +143,6 @@ def _narrows(key: str, value: Any, user: Settings) -> bool:
         return value is not None and (current is None or value <= current)
     if key == "sandbox":
         return current in ("off", "workspace") and value != "off"
+    if key == "allow_hosts":
+        return bool(value) and (user.open_network or {*value} <= {*current})
     return key in ("network", "install_packages") and not value

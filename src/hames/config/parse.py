@@ -12,6 +12,7 @@ from msgspec import inspect
 
 from hames.config.errors import UsageError
 from hames.config.extra_body import check_extra_body, json_or_text
+from hames.config.hosts import Host
 from hames.config.settings import Settings
 from hames.wire.text import did_you_mean, encodable
 
@@ -78,6 +79,8 @@ def check(values: Mapping[str, Any], source: str) -> dict[str, Any]:
                 cause = str(error).replace(f" - at `$.{key}`", "").replace("`$.", "`")
                 raise UsageError(f"{key} cannot be {value!r}: {cause}.") from None
         check_extra_body(plain.get("extra_body", {}))
+        if "allow_hosts" in plain:
+            plain["allow_hosts"] = [str(Host.parse(name)) for name in plain["allow_hosts"]]
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
     return plain

@@ -190,6 +190,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Sandbox
     sandbox: Annotated[SandboxMode, doc("What cells may touch")] = "workspace"
     network: Annotated[bool, doc("Whether cells may use the network")] = True
+    allow_hosts: Annotated[
+        tuple[str, ...], doc("Closes the network but for these hosts; `registries` is a preset")
+    ] = ()
     allow_ports: Annotated[tuple[Port, ...], doc("TCP ports open without the network")] = ()
     allow_write: Annotated[tuple[str, ...], doc("More folders that cells may write")] = ()
     allow_read: Annotated[tuple[str, ...], doc("Credential stores that cells may read")] = ()
@@ -216,6 +219,18 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     checkpoint_space: Annotated[Bytes, doc("Disk space for one workspace's checkpoints")] = (
         2_000_000_000
     )
+
+    @property
+    def open_network(self) -> bool:
+        return self.network and not self.allow_hosts
+
+    @property
+    def some_network(self) -> bool:
+        return self.network or bool(self.allow_hosts)
+
+    @property
+    def reaches_registries(self) -> bool:
+        return self.open_network or "registries" in self.allow_hosts
 
     @property
     def unattended(self) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from hames.agent import Session, Tree
 from hames.agent.hooks import Command
 from hames.config import HamesError, UsageError
+from hames.config.hosts import Host
 from hames.harness import Entry
 from hames.harness.places import Places
 from hames.journal.events import Access, Question, QuestionClosed
@@ -97,6 +98,13 @@ class Children(Contract):
         Its answer to such a message reaches the root without setting it to work.
         """
         raise NotImplementedError
+
+
+class Network(Contract):
+    def allows(self, host: Host) -> bool:
+        """Whether the settings or a grant let cells connect to it."""
+        named = map(Host.parse, self.tree.allowed_hosts)
+        return self.tree.settings.open_network or host.is_among(named)
 
 
 class Knowledge(Contract):

@@ -13,6 +13,7 @@ from hames.harness.entries import Entry
 from hames.journal import new_id
 from hames.kernel import Capture, Kernel, Launcher, PackageStore
 from hames.sandbox import available, policy_for, sandbox_environment
+from hames.sandbox.policy import Router, no_route
 from hames.wire.messages import Setup
 
 _IGNORED = ("progress", "edited", "job.started", "job.ended", "job.seen")
@@ -26,6 +27,7 @@ async def check_skill(
     settings: Settings,
     cwd: Path,
     entry: Entry,
+    route: Router = no_route,
 ) -> str:
     """Run a skill's check. Return why it failed, or "" if it passed."""
     scratch = make_private(home.cache / "checks" / new_id())
@@ -37,7 +39,7 @@ async def check_skill(
         confined = available(settings)
         policy = policy_for(settings, home, env, workspace=cwd, own=[scratch], read_only=confined)
         store = PackageStore(home, env, settings, launcher, cwd)
-        policy = store.opened_to(policy)
+        policy = route(store.opened_to(policy), "check")
         setup = Setup(
             session="check",
             cwd=str(cwd),

@@ -18,6 +18,7 @@ from hames.features import (
     learning,
     llm,
     mcp,
+    network,
     planning,
     repeats,
     rewind,
@@ -36,7 +37,7 @@ from hames.host.operations import operations
 _FEATURES = (
     *(planning, repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning),
     *(family, asking, instructions, compaction, tidy, llm, mcp, schedules, tasks, telemetry),
-    *(changes, jobs),
+    *(changes, jobs, network),
 )
 
 

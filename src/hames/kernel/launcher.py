@@ -54,6 +54,7 @@ class Process:
     def __init__(self, launcher: "Launcher", output: Pipe) -> None:
         self.output = output
         self.pid = 0
+        self.is_sandboxed = False
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._launcher = launcher
         self._kill_requested = False
@@ -143,6 +144,7 @@ class Launcher:
             order.watched_as = role
         self._has_launched = True
         process = self._processes[order.id] = Process(self, Pipe(reading))
+        process.is_sandboxed = policy.mode != "off"
         process.exited.add_done_callback(lambda _: self._caches.release(caches))
         self.send("launch", descriptors, launch=order, descriptors=len(descriptors))
         return process
@@ -183,6 +185,13 @@ class Launcher:
     def narrow(self, process: Process) -> None:
         """Dismiss the process's deputy, if it has one."""
         self.send("narrow", pid=process.pid)
+
+    async def sandboxed_pids(self) -> set[int]:
+        """The processes that were started in a sandbox, and all that they have started."""
+        launched = {each.pid: each.is_sandboxed for each in self._processes.values() if each.pid}
+        reaper = self._server.pid if self._server else 0
+        families = (processes.family(pid, reaper, launched) for pid in launched if launched[pid])
+        return await asyncio.to_thread(lambda: {pid for family in families for pid in family})
 
     def watch_writes(self, rules: Rules) -> None:
         """Apply these write rules to all running and future processes."""

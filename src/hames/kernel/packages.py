@@ -44,6 +44,7 @@ _SOURCE_VARIABLE = re.compile(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE
 _OURS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "PIP_REQUIRE_VIRTUALENV")
 _CAUSES = (
     (r"No space left|quota exceeded", "the disk is full"),
+    (r"403 Forbidden|\(hames\)|tunnel error", "the package index was refused"),
     (r"(?i)connection|failed to fetch|timed out|certificate", "the package index is out of reach"),
     (r"conflict|ResolutionImpossible", "it conflicts with this kernel's packages"),
     (r"No matching distribution|No solution found", "the index has no wheel that fits"),
@@ -138,7 +139,7 @@ class PackageStore:
             temp=(Path("/dev/shm"),),  # for the semaphores of compileall's workers
             cache=None,
         )
-        env = self._environment(draft, distrusted)
+        env = policy.routed(self._environment(draft, distrusted))
 
         async def run(command: list[str]) -> tuple[int | None, str]:
             # From "/", or uv would look for configuration in the folders above the store.
@@ -148,7 +149,7 @@ class PackageStore:
             return code, " ".join(said.text().split())
 
         await asyncio.to_thread(_write_pins, draft / "pins.txt", store)
-        offline = not (policy.network or policy.ports)
+        offline = policy.is_offline
         command = [*self._installer(distrusted, offline), "--quiet", "--only-binary", ":all:"]
         command += ["--target", str(target), "--constraint", str(draft / "pins.txt"), name]
         command += COMPANIONS.get(name, ())

@@ -65,7 +65,7 @@ _WITH_MODEL = {
     "providers",
     "prices",
 }
-_WITH_AGENT = {"pass_env", "allow_read", "allow_write", "allow_ports"}
+_WITH_AGENT = {"pass_env", "allow_read", "allow_write", "allow_ports", "allow_hosts"}
 _HOLD_FOR_AGENTS = {"agent", "max_time", "sandbox", "network", "deny_read", *_WITH_AGENT}
 
 

@@ -16,6 +16,7 @@ from hames.sandbox.policy import Policy
 _PRIVATE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))
 # A read-only mount does not stop a connection, and older Landlock doesn't either.
 _SERVICES = ("user", "dbus", "docker.sock", "docker", "podman", "containerd", "systemd/private")
+_RESOLVERS = ("systemd/resolve", "nscd", "avahi-daemon")  # a look-up would carry a name out
 _ISOLATE = ("--die-with-parent", "--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/")
 _FRESH = ("--dev", "/dev", "--proc", "/proc")
 # Isolated from PYTHONPATH and the current folder, which may be the workspace.
@@ -42,9 +43,12 @@ def failure(program: str) -> str | None:
 
 def prefix(program: str, policy: Policy) -> tuple[str, ...]:
     arguments = [program, *_ISOLATE, *_FRESH]
-    own_network = not policy.network and not policy.ports
-    if own_network:
+    if policy.has_own_network:
         arguments.append("--unshare-net")
+    if policy.proxy and policy.proxy.socket:
+        from hames.sandbox import bridge
+
+        arguments += ["--ro-bind", str(policy.proxy.socket), bridge.SOCKET]
     for name in os.listdir("/dev"):
         if name.startswith(landlock.ACCELERATORS):
             arguments += ["--dev-bind-try", f"/dev/{name}", f"/dev/{name}"]
@@ -63,6 +67,8 @@ def prefix(program: str, policy: Policy) -> tuple[str, ...]:
 def enter_command(policy: Policy) -> tuple[str, ...]:
     """The command prefix that calls `enter`."""
     packages = [str(Path(file).parents[up]) for file, up in ((__file__, 2), (msgspec.__file__, 1))]
+    if policy.proxy:  # its token must not show in the list of processes
+        policy = replace(policy, proxy=replace(policy.proxy, variables={}))
     encoded = msgspec.json.encode(policy, enc_hook=lambda path: bytes(path).hex()).decode()
     return (sys.executable, "-I", "-S", "-c", _ENTER, *packages, encoded)
 
@@ -70,6 +76,7 @@ def enter_command(policy: Policy) -> tuple[str, ...]:
 def _mounts(policy: Policy, private: list[Path]) -> Iterator[str]:
     """Yield the mount arguments, outermost first so that the deepest rule wins."""
     services = [Path("/run", name) for name in _SERVICES]
+    services += [Path("/run", name) for name in _RESOLVERS if policy.has_own_network]
     hidden = [path for path in (*policy.hidden, *services) if path.resolve() == path]
     kinds = dict.fromkeys(private, "private")
     kinds |= {path: "hidden" for path in hidden if os.path.exists(path)}
@@ -104,6 +111,10 @@ def enter(encoded: str, command: list[str]) -> None:
     policy = msgspec.json.decode(
         encoded, type=Policy, dec_hook=lambda _, text: Path(os.fsdecode(bytes.fromhex(text)))
     )
+    if policy.proxy and policy.proxy.socket:
+        from hames.sandbox import bridge
+
+        bridge.start(policy.proxy)
     if policy.landlock and landlock.abi() >= landlock.RENAMES:
         restrict(landlock.ruleset(policy))
     else:

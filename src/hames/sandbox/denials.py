@@ -53,11 +53,7 @@ def explain_denial(policy: Policy, output: str) -> str | None:
     if not policy.network and (
         any(_lines(output, offline)) or (pathless and _NETWORK_CALL.search(output))
     ):
-        ports = f", but for port {', '.join(map(str, policy.ports))}" if policy.ports else ""
-        return (
-            f"The sandbox has the network turned off{ports}. If the task needs it, the user can "
-            "restart without --no-network, or with --set allow_ports=PORT."
-        )
+        return _closed_network(policy)
     if pathless and "not permitted" in output and _SIGNAL_CALL.search(output):
         return (
             "The sandbox lets you signal only processes that this kernel started. "
@@ -138,6 +134,27 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
     return (
         f"The sandbox refused to write {path}: only the workspace and $TMPDIR are writable. "
         + _remedy(policy, "write", folder)
+    )
+
+
+def _closed_network(policy: Policy) -> str:
+    ports = f", but for port {', '.join(map(str, policy.ports))}" if policy.ports else ""
+    if not policy.proxy:
+        ask = 'ask the user: await permit(host="NAME", reason="…"). Or ' if policy.can_ask else ""
+        return (
+            f"The sandbox has the network turned off{ports}. If the task needs it, {ask}the user "
+            "can restart without --no-network, or with --allow-host NAME or --allow-port PORT."
+        )
+    said = f"The sandbox lets programs connect only through the proxy in $HTTPS_PROXY{ports}."
+    if policy.has_own_network:
+        said += " Its loopback is its own: a gate, or the user, has another."
+    else:
+        said += " That holds for your own servers too."
+    local = 'await permit(host="localhost:PORT", reason="…") opens'
+    local = local if policy.can_ask else "--allow-host localhost:PORT opens"
+    return (
+        f"{said} For a program that ignores the proxy, {local} a port of this machine, and the "
+        "user can restart with --allow-port PORT for one of any host."
     )
 
 

@@ -12,6 +12,7 @@ from hames.sandbox.paths import find_program, installation, within
 from hames.sandbox.policy import Confinement, Policy
 from hames.sandbox.trial import landlock_works
 
+_CLOSING = "--no-network or --allow-host"
 _INSTALL = "Install the system's bubblewrap package, or use --sandbox workspace."
 _PERMIT = (
     "It needs user namespaces, which containers often lack, and which Ubuntu grants only to "
@@ -28,7 +29,7 @@ def confine(policy: Policy) -> Confinement:
         return _after_mounts(policy.before, replace(policy, before=()))
     if policy.mode == "off":
         if not policy.network:
-            raise UsageError("--no-network needs a sandbox. Drop it, or drop --sandbox off.")
+            raise UsageError(f"{_CLOSING} needs a sandbox. Drop it, or drop --sandbox off.")
         return Confinement()
     if policy.cache:
         make_private(policy.cache)
@@ -40,7 +41,7 @@ def confine(policy: Policy) -> Confinement:
         return Confinement(prefix=seatbelt.prefix(policy))
     if not policy.network and landlock.abi() < landlock.TCP:
         raise UsageError(
-            "--no-network cannot be enforced here: it needs Landlock in Linux 6.7 or later. "
+            f"{_CLOSING} cannot be enforced here: it needs Landlock in Linux 6.7 or later. "
             "Use --sandbox strict, or drop it."
         )
     if _has_landlock() and not policy.landlock:
@@ -202,8 +203,18 @@ def report(settings: Settings) -> list[tuple[str, bool, str]]:
         row("Docker, ssh-agent and D-Bus sockets are unreachable", landlock.SOCKETS, "7.1"),
         row("File modes and times elsewhere cannot be changed", None, ""),
     ]
-    if not settings.network:
+    if not settings.open_network:
         own_network = not settings.allow_ports
-        rows.append(row("TCP is blocked", landlock.TCP, "6.7", own_network))
+        tcp = "TCP is blocked" + (", but for the proxy" if settings.allow_hosts else "")
+        rows.append(row(tcp, landlock.TCP, "6.7", own_network))
         rows.append(row("UDP is blocked", landlock.UDP, "7.2", own_network))
+    if settings.allow_hosts:
+        only = "Only allowed hosts can be reached"
+        if settings.allow_ports:
+            rows.append((only, False, "allow_ports opens its ports to every host"))
+        elif strict or _has_seatbelt():
+            rows.append(row(only, None, ""))
+        else:
+            hole = "Landlock opens the proxy's port on every address; --sandbox strict does not"
+            rows.append((only, False, hole))
     return rows

@@ -29,7 +29,7 @@ def sandbox_environment(policy: Policy, env: Mapping[str, str], scratch: Path) -
         make_private(scratch / "tmp")
     folders = {} if policy.mode == "off" else _writable_folders(policy, env, scratch)
     folders |= build_variables(policy, env, scratch)
-    return {**env, **UNATTENDED, **folders, "PWD": str(policy.workspace)}
+    return policy.routed({**env, **UNATTENDED, **folders, "PWD": str(policy.workspace)})
 
 
 def _writable_folders(policy: Policy, env: Mapping[str, str], scratch: Path) -> dict[str, str]:

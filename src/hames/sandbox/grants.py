@@ -41,8 +41,8 @@ def policy_for(
     `read_only` narrows any mode. A `gate` may read the held-out checks.
     """
     mode = "read-only" if read_only and settings.sandbox != "strict" else settings.sandbox
-    network = settings.network
-    ports = () if settings.network else settings.allow_ports
+    network = settings.open_network
+    ports = () if network else settings.allow_ports
     if mode == "off":
         return Policy(mode, workspace, network=network, ports=ports)
     frozen = read_only or mode == "read-only"

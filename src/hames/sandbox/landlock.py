@@ -30,7 +30,7 @@ _READ = _EXECUTE | _READ_FILE
 _ON_FILES = _READ | _WRITE_FILE | _TRUNCATE | _IOCTL | _CONNECT
 _ALL = (1 << 17) - 1 & ~_MAKE_DEVICE
 _RIGHTS_BY_ABI = ((SOCKETS, 17), (5, 16), (TRUNCATION, 15), (RENAMES, 14), (1, 13))
-_BIND_AND_CONNECT_TCP = 0b11
+_BIND_TCP, _CONNECT_TCP = 1, 2
 _SEND_UDP = 1 << 3
 _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 
@@ -80,6 +80,9 @@ def ruleset(policy: Policy) -> int:
             rules.allow(service, _CONNECT)
         for port in policy.ports if rules.network else ():
             rules.add(_PORT_RULE, struct.pack("=QQ", rules.network, port))
+        if policy.proxy and rules.network:  # a rule cannot name an address
+            for port in (policy.proxy.port, *policy.proxy.local_ports):
+                rules.add(_PORT_RULE, struct.pack("=QQ", _CONNECT_TCP, port))
     except BaseException:
         os.close(rules.descriptor)
         raise
@@ -119,7 +122,8 @@ class _Ruleset:
         self.rights = _rights()
         self.network = 0
         if not policy.network and version >= TCP:
-            self.network = _BIND_AND_CONNECT_TCP | (_SEND_UDP if version >= UDP else 0)
+            self.network = _CONNECT_TCP | (_SEND_UDP if version >= UDP else 0)
+            self.network |= 0 if policy.proxy else _BIND_TCP  # the proxy reaches its servers
         scoped = _SIGNALS_AND_ABSTRACT_SOCKETS if version >= SCOPES else 0
         self.hidden = {*map(str, policy.hidden), "/dev"}
         self.split = ancestors_of(self.hidden)

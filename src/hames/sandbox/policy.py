@@ -1,7 +1,7 @@
 """What a sandboxed process may touch, and what the launcher needs to hold it to that."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hames.config import SandboxMode
@@ -19,6 +19,17 @@ class Stores:
 
 
 @dataclass(frozen=True)
+class Route:
+    """The way from a closed network to the host's proxy, which listens on loopback."""
+
+    port: int
+    local_ports: tuple[int, ...] = ()  # of services on loopback that are open to any protocol
+    socket: Path | None = None  # of the proxy, for a process with a network of its own
+    # They tell tools of the proxy, and hold its token.
+    variables: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Policy:
     """Everything may be read but `hidden`; nothing may be written but `writable` and `temp`.
 
@@ -33,6 +44,7 @@ class Policy:
     hidden: tuple[Path, ...] = ()
     network: bool = True
     ports: tuple[int, ...] = ()
+    proxy: Route | None = None
     # Shared with other programs, so their sockets there stay out of reach.
     temp: tuple[Path, ...] = ()
     # The hidden paths that no setting opens: hames's own folders and the held-out checks.
@@ -51,6 +63,21 @@ class Policy:
     # False where Landlock is missing, or does not work on the workspace's file system.
     landlock: bool = True
 
+    @property
+    def has_own_network(self) -> bool:
+        return self.mode == "strict" and not self.network and not self.ports
+
+    @property
+    def is_offline(self) -> bool:
+        return not (self.network or self.ports or self.proxy)
+
+    def routed(self, env: dict[str, str]) -> dict[str, str]:
+        """Return `env` with the variables that lead tools to the proxy, if there is one."""
+        added = dict(self.proxy.variables) if self.proxy else {}
+        if "NODE_OPTIONS" in added and "NODE_OPTIONS" in env:
+            added["NODE_OPTIONS"] += f" {env['NODE_OPTIONS']}"
+        return env | added
+
     def can_read(self, path: Path) -> bool:
         return self._allows((*self.readable, *self.writable, Path("/")), path)
 
@@ -67,6 +94,14 @@ class Policy:
             return True
         granted = _depth(grants, path)
         return granted > 0 and granted >= _depth(self.hidden, path)
+
+
+# Adds the route to a policy. The text names the process, so that it can be told of refusals.
+Router = Callable[[Policy, str], Policy]
+
+
+def no_route(policy: Policy, client: str) -> Policy:
+    return policy
 
 
 def _depth(folders: Iterable[Path], path: Path) -> int:

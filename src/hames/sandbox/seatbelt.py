@@ -63,6 +63,10 @@ def prefix(policy: Policy) -> tuple[str, ...]:
         for port in policy.ports:
             lines.append(f'(allow network-outbound (remote ip "*:{port}"))')
             lines.append(f'(allow network-inbound (local ip "*:{port}"))')
+        if policy.proxy:
+            lines += [_TLS, '(allow network-inbound (local ip "localhost:*"))']
+            for port in (policy.proxy.port, *policy.proxy.local_ports):
+                lines.append(f'(allow network-outbound (remote ip "localhost:{port}"))')
     values = [f"-DP{n}={path}" for n, (path, _) in enumerate(rules)]
     values += [f"-DW{n}={path}" for n, path in enumerate(ways)]
     return (PROGRAM, "-p", "\n".join(lines), *values, "--")

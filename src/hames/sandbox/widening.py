@@ -18,7 +18,8 @@ def additions(first: Policy, wanted: Policy, *, since: float) -> Additions | Non
 
     None if the two differ in any other way, or in a socket.
     """
-    if (first.mode, first.network, first.ports) != (wanted.mode, wanted.network, wanted.ports):
+    fixed = ((each.mode, each.network, each.ports, each.proxy) for each in (first, wanted))
+    if len(set(fixed)) > 1:
         return None
     if not ({*first.writable} <= {*wanted.writable} and {*first.readable} <= {*wanted.readable}):
         return None

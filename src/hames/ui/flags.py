@@ -31,6 +31,7 @@ _SETTINGS: dict[str, tuple[str, str | list[str] | None, str]] = {
     "--held-out": ("held_out", "DIR", "readable by gates alone, as $HAMES_HELD_OUT"),
     "--sandbox": ("sandbox", "MODE", "workspace (default), read-only, strict or off"),
     "--no-network": ("network", None, "cut cells off the network"),
+    "--allow-host": ("allow_hosts", ["HOST"], "close it but for this host, or `registries`"),
     "--allow-port": ("allow_ports", ["PORT"], "a TCP port that stays open then"),
     "--allow-write": ("allow_write", ["DIR"], "another folder that cells may write"),
     "--frozen": ("frozen", None, "no change to harness state"),

@@ -47,6 +47,7 @@ class Setup(Struct):
     package_store: str = ""  # filled by the host; none if it installs nothing
     inherited_packages: list[str] = []  # the ancestors' %pip folders, nearest first
     lean: bool = False  # the model is a small one
+    offline: bool = False  # the network is closed, and no host is allowed
     earlier_jobs: dict[int, str] = {}  # the commands that still run in a retired kernel
 
 

@@ -1,21 +1,20 @@
 """An agent's requests for access, and the user's yes."""
 
-import re
 from dataclasses import replace
 from typing import Literal
 
 from hames.agent import Hames, Session, Tree, kernels, sandboxes
 from hames.agent.operations import Trait
 from hames.config import UsageError
+from hames.config.hosts import Host
 from hames.features.access.grants import Grants, checked_path, to_be_made
-from hames.features.contracts import NotAllowed, Permissions, Questions
+from hames.features.contracts import Network, NotAllowed, Permissions, Questions
 from hames.journal import Event
 from hames.journal import events as e
 from hames.journal.questions import described, outcome
 from hames.wire.text import one_line
 
-_HOST = re.compile(r"(?:\w+://)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(?:/.*)?")
-_FLAGS = {"write": "--allow-write ", "read": "--set allow_read=", "host": "--set allow_hosts="}
+_FLAGS = {"write": "--allow-write ", "read": "--set allow_read=", "host": "--allow-host "}
 _NEXT_CELL = (
     "It takes effect with your next cell, in a new kernel that has your variables and jobs."
 )
@@ -69,9 +68,7 @@ def access_to(tree: Tree, kind: Literal["read", "write", "host"], target: str) -
     """Check a path or a host's name, and put it into its one form."""
     if kind != "host":
         return e.Access(kind, str(checked_path(tree, target)))
-    if not (found := _HOST.fullmatch(target.strip().lower())):
-        raise UsageError(f"{target!r} is not a host's name, such as docs.python.org.")
-    return e.Access(kind, found[1].removesuffix(".") + (found[2] or ""))
+    return e.Access(kind, str(Host.parse(target)))
 
 
 def grant(tree: Tree, access: e.Access, scope: e.Scope) -> None:
@@ -116,7 +113,7 @@ async def _permit(
 def _is_allowed(session: Session, access: e.Access) -> bool:
     tree = session.tree
     if access.kind == "host":
-        return tree.settings.network or access in tree.granted
+        return tree.part(Network).allows(Host.parse(access.target))
     policy, _ = kernels.sandbox_of(session)
     path = checked_path(tree, access.target)
     if access.kind == "read":

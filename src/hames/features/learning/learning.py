@@ -176,7 +176,7 @@ class Learning(Knowledge):
         tree = self.tree
         async with tree.hooks.working(session, "tool"):
             return await check_skill(
-                tree.launcher, tree.home, tree.env, tree.settings, session.cwd, entry
+                tree.launcher, tree.home, tree.env, tree.settings, session.cwd, entry, tree.route
             )
 
     def learn(

@@ -6,6 +6,7 @@ A skill's module gets them with `from hames.guest.api import bash, llm`.
 from hames.guest.api.agents import agent_message, agent_observe, rlm
 from hames.guest.api.asking import ask as ask
 from hames.guest.api.asking import permit as permit
+from hames.guest.api.fetch import fetch as fetch
 from hames.guest.api.files import attach_image, edit
 from hames.guest.api.harness import refine
 from hames.guest.api.heartbeat import rlm_heartbeat
@@ -21,7 +22,7 @@ from hames.guest.api.text_files import read as read
 from hames.guest.api.text_files import write as write
 
 # These are ready too, but give way to any variable, skill or host function of the same name.
-COMMON_WORDS = ("read", "write", "ask", "permit", "todo")
+COMMON_WORDS = ("read", "write", "ask", "permit", "todo", "fetch")
 
 __all__ = [
     "agent_message",

@@ -11,6 +11,7 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from hames.config import Redactor, Settings, make_private, split_environment
+from hames.features.network import own_proxy
 from hames.journal import Folder, Journal
 from hames.journal import events as e
 from hames.kernel import Capture, Launcher
@@ -18,6 +19,7 @@ from hames.lab.trials.folders import TrialFolder
 from hames.lab.trials.spec import Attempt, OnSpend, TrialSpec
 from hames.models import Assistant, Usage
 from hames.sandbox import policy_for, sandbox_environment
+from hames.sandbox.policy import Router
 from hames.version import __version__
 from hames.wire.text import clip, encodable
 
@@ -75,6 +77,20 @@ async def attempt(
     on_spend: OnSpend,
 ) -> Attempt:
     settings = msgspec.convert(dirs.confined(spec.settings), Settings)
+    async with own_proxy(settings, dirs.home, env, launcher, dirs.workspace) as route:
+        return await _attempt(spec, dirs, prompt, env, launcher, on_spend, settings, route)
+
+
+async def _attempt(
+    spec: TrialSpec,
+    dirs: TrialFolder,
+    prompt: str,
+    env: Mapping[str, str],
+    launcher: Launcher,
+    on_spend: OnSpend,
+    settings: Settings,
+    route: Router,
+) -> Attempt:
     own = make_private(dirs.path / "agent")
     if spec.task.context:
         (own / "context.txt").write_text(spec.task.context, "utf-8")
@@ -82,6 +98,7 @@ async def attempt(
     visible, secrets = split_environment(env, settings)
     redactor = Redactor([*secrets, *(env.get(name, "") for name in settings.pass_env)])
     policy = policy_for(settings, dirs.home, env, workspace=dirs.workspace, own=[own])
+    policy = route(policy, "agent")
     visible = {name: value for name, value in visible.items() if not name.startswith("XDG_")}
     visible = sandbox_environment(policy, visible, own)
     visible |= {"HOME": str(own), "HAMES_HOME": str(own / "hames")}

@@ -11,12 +11,14 @@ from msgspec import Struct
 
 from hames.config import HamesError, Redactor, Settings, make_private, split_environment
 from hames.evidence import Gate, Runner, examine
+from hames.features.network import own_proxy
 from hames.kernel import Capture, Launcher
 from hames.lab.tasks import OVERLAY
 from hames.lab.trials.folders import TrialFolder, read_plain
 from hames.lab.trials.hooks import restore_hooks, work_in
 from hames.lab.trials.spec import TrialSpec
 from hames.sandbox import Policy, policy_for, sandbox_environment
+from hames.sandbox.policy import Router
 
 _REWARD_LIMIT = 65_536
 
@@ -31,12 +33,25 @@ async def by_command(
     spec: TrialSpec, dirs: TrialFolder, reply: str, env: Mapping[str, str], launcher: Launcher
 ) -> Grade:
     """Run the grading command, once the agent's processes are gone. Raises if the grader fails."""
-    task = spec.task
-    scratch = dirs.path / "grader"
-    tampering = await asyncio.to_thread(_lay_out, dirs)
     settings = msgspec.convert(dirs.confined(spec.grading), Settings)
     if settings.sandbox == "read-only":
         settings = msgspec.structs.replace(settings, sandbox="workspace")
+    async with own_proxy(settings, dirs.home, env, launcher, dirs.workspace) as route:
+        return await _run_grader(spec, dirs, reply, env, launcher, settings, route)
+
+
+async def _run_grader(
+    spec: TrialSpec,
+    dirs: TrialFolder,
+    reply: str,
+    env: Mapping[str, str],
+    launcher: Launcher,
+    settings: Settings,
+    route: Router,
+) -> Grade:
+    task = spec.task
+    scratch = dirs.path / "grader"
+    tampering = await asyncio.to_thread(_lay_out, dirs)
     visible, secrets = split_environment(env, settings)
 
     def sandbox(scratch: Path, logs: Path) -> tuple[Policy, dict[str, str]]:
@@ -45,6 +60,7 @@ async def by_command(
         (scratch / "reply").write_text(reply, "utf-8")
         own = [scratch, logs, dirs.checks]
         policy = policy_for(settings, dirs.home, env, workspace=dirs.workspace, own=own, gate=True)
+        policy = route(policy, "grader")
         return policy, sandbox_environment(policy, visible, scratch) | {
             "HAMES_CHECKS": str(dirs.checks),
             "HAMES_REPLY": str(scratch / "reply"),
