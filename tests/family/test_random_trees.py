@@ -41,7 +41,7 @@ def unfinished(standing):
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 20))]
+    "seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 20))]
 )
 def test_no_message_is_lost_or_doubled_and_totals_equal_the_servers(world, seed):
     chance, numbers, budget = random.Random(seed), itertools.count(), itertools.count()

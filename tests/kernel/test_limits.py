@@ -63,6 +63,7 @@ def test_a_timeout_ends_what_the_cell_started(world):
 
 
 @pytest.mark.parametrize("code", [f"await bash('({APPEND}) & wait')", f"%%bash\n({APPEND}) & wait"])
+@pytest.mark.unforked
 def test_ctrl_c_stops_cleanly_and_the_session_resumes(world, code):
     grows = world.project / "grows"
     with Server([cell("kept = 41"), cell(code), cell("kept + 1"), "done"]) as server:
@@ -171,6 +172,7 @@ def test_the_memory_cap_holds(world):
     assert world.cells(code) == ["(no output)"]
 
 
+@pytest.mark.unforked
 def test_two_first_runs_at_once_both_finish(world):
     with Server(lambda seen: "done" if seen.turn else cell("1 + 1")) as server:
         hosts = [world.start(*world.flags(server), "-p", "go") for _ in range(2)]

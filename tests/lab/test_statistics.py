@@ -17,6 +17,14 @@ DESIGNS = {
     "shared contexts": ([8] * 20, 2, 0.25),
     "uneven contexts": ([40, 20, 10, 5, 5, 3, 2, 2, 1, 1, 1, 1], 2, 0.25),
 }
+QUICK_DESIGNS = ("few tasks", "uneven contexts")
+designs = pytest.mark.parametrize(
+    "design",
+    [
+        each if each in QUICK_DESIGNS else pytest.param(each, marks=pytest.mark.slow)
+        for each in DESIGNS
+    ],
+)
 
 
 class World:
@@ -66,7 +74,7 @@ def fixed(baseline, variant, groups=None, tokens=1.0):
 
 
 @sizes
-@pytest.mark.parametrize("design", DESIGNS)
+@designs
 def test_without_an_effect_at_most_one_in_twenty_is_better(design, runs):
     results = list(World(1, *DESIGNS[design]).results(runs))
     print(design, {v: share(results, v) for v in ("better", "regression")})
@@ -75,7 +83,7 @@ def test_without_an_effect_at_most_one_in_twenty_is_better(design, runs):
 
 
 @sizes
-@pytest.mark.parametrize("design", DESIGNS)
+@designs
 def test_intervals_cover_the_true_effect(design, runs):
     results = World(2, *DESIGNS[design]).results(runs, gain=0.15)
     covered = np.mean([each.interval[0] <= 0.15 <= each.interval[1] for each in results])

@@ -203,13 +203,14 @@ def damage(value, rng):
         value[key] = json.loads(json.dumps(rng.choice(JUNK)))
 
 
+@pytest.mark.parametrize("rounds", [300, pytest.param(1500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_damaged_stream_gives_a_sound_reply_or_a_model_error(protocol):
+def test_a_damaged_stream_gives_a_sound_reply_or_a_model_error(protocol, rounds):
     step, ids = cell("1", "2", text="Text", reasoning="Why"), map(str, itertools.count())
     lines, _ = events(protocol, step, ids, "sig", dict.fromkeys(COUNTS, 5))
     payloads = b",".join(line.partition(b"data: ")[2] for line in lines if b"[DONE]" not in line)
     rng, outcomes, replayer = random.Random(1), set(), adapter(protocol)
-    for round in range(1500):
+    for round in range(rounds):
         stream = json.loads(b"[%b]" % payloads)
         damage(stream, rng)
         data = bytearray(sse(*stream))

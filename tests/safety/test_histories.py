@@ -1,11 +1,9 @@
 """Seeded histories of user edits, agent edits, gates, kills and rewinds lose nothing of the user's.
 
-Each runs the real command. HAMES_TEST_HISTORIES=1000 sets how many the slow test tries; there, to
-save time, the command is forked from a process that has imported it.
+Each runs the real command. HAMES_TEST_HISTORIES=1000 sets how many the slow test tries.
 """
 
 import contextlib
-import functools
 import os
 import random
 import socketserver
@@ -197,5 +195,4 @@ def test_no_byte_of_the_users_is_lost(world, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(QUICK, MOST))
 def test_nor_in_many_more_histories(world, seed):
-    world.start = functools.partial(world.start, forks={"command"})
     History(world, seed).play()

@@ -44,8 +44,7 @@ def guarded(project, steps, *flags):
 
 def during_a_cell(project, code, act, *flags):
     with Server(cells_then_done([code])) as server:
-        flags = ["--mode=json", *project.flags(server), *GUARDED, *flags]
-        host = project.start(*flags, "-p", "go", forks={"command"})
+        host = project.start("--mode=json", *project.flags(server), *GUARDED, *flags, "-p", "go")
         until((project.project / "up").exists)
         act(host)
         project.write("go", "")

@@ -5,9 +5,9 @@ in the test's process and in the forks. A fork has the descriptors, folder, envi
 command line and exit status that the program would have had. What differs: its modules are loaded
 already and are not freed at its end, and its parent is `forker.py`.
 
-Where that matters, programs start afresh: what `World.start` or a terminal runs, the fork servers
-in a test that uses `Hosts`, and everything in a test marked `unforked`. HAMES_TEST_UNFORKED=1 marks
-all tests so. With `forks={"command"}` only the command is a fork, so its descendants are its own.
+Where that matters, programs start afresh: the descendants of a command from `World.start`, the fork
+servers in a test that uses `Hosts`, what a terminal or an editor runs, and everything in a test
+marked `unforked`. HAMES_TEST_UNFORKED=1 marks all tests so.
 """
 
 import contextlib

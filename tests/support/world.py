@@ -84,8 +84,8 @@ class World:
             self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.com"}
         self.started = []
 
-    def start(self, *args, env=None, forks=frozenset(), **options):
-        """A real child of this process, unless `forks` has programs that may be forked."""
+    def start(self, *args, env=None, forks=forked.COMMANDS, **options):
+        """By default only the command itself is a fork, so all that it starts descends from it."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = forked.Popen(
             [HAMES, *map(str, args)],

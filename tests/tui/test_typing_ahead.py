@@ -27,7 +27,14 @@ async def after_an_edit(world):
             yield user
 
 
-@pytest.mark.parametrize("command", ["/new", "/clear", "/clone", "/resume other"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "/new",
+        "/resume other",
+        *(pytest.param(c, marks=pytest.mark.slow) for c in ("/clear", "/clone")),
+    ],
+)
 @piloted
 async def test_messages_go_to_the_session_that_was_meant(world, command):
     with Server(echo) as server:
@@ -180,6 +187,7 @@ async def test_a_command_that_hangs_says_so_and_can_be_called_off(world):
         assert server.requests == []
 
 
+@pytest.mark.unforked  # a fork could refuse the first before the second is typed
 @piloted
 async def test_refused_messages_come_back_in_their_order(world):
     with Server() as server:
