@@ -203,8 +203,8 @@ class Remote:
                 except spawn.Died:
                     if (deaths := deaths + 1) > 2 or not opening.resume:
                         raise
-                except Busy:
-                    pass
+                except Busy:  # another host has only just opened it
+                    seen = time.monotonic()
             if now - began > _TIMEOUT:
                 raise no_answer_error(self.root)
             await asyncio.sleep(0.05)
