@@ -283,7 +283,7 @@ def test_a_current_folder_that_is_gone_is_named_as_the_cause(world, command):
 def test_a_session_that_cannot_be_stopped_does_not_spare_the_others(world, hosts):
     write_journal(world, "aaa1", [])
     (newer,) = world.journals()
-    newer.write_bytes(newer.read_bytes().replace(b'"version":1', b'"version":99'))
+    newer.write_bytes(newer.read_bytes().replace(b'"version":2', b'"version":99'))
     with Server([stall("hm")]) as server:
         root = hosts.detach(server)
         ran = world.hames("stop", "aaa1", root)

@@ -27,7 +27,7 @@ def test_a_headless_plan_changes_nothing_until_it_is_accepted(world):
         assert "You are planning" in server.requests[1].last
         again = world.run(server, "-c", prompt="Think again.")
         assert (again.result["plan"], again.of("gate")) == ("proposed", [])
-        assert not (world.project / "made").exists()
+        assert (again.result["changed"], (world.project / "made").exists()) == ({}, False)
         command = first.err.partition("To accept it: hames ")[2].partition("\n")[0].split()
         last = world.hames(*command, "--mode", "json")
     assert (last.code, last.result["gates_passed"], last.result["plan"]) == (0, True, "")

@@ -45,7 +45,7 @@ async def configure(tree: Tree, changes: Mapping[str, Any]) -> None:
     """Change settings under a live tree. If they are refused, the old ones stay."""
     flags = override(tree.flags, check(changes, "settings"))
     old = tree.settings
-    settings, warnings = read_settings(tree.home, tree.cwd, flags)
+    settings, warnings = read_settings(tree.home, tree.project, flags)
     new_kernels = any(getattr(old, key) != getattr(settings, key) for key in _KERNEL_SETTINGS)
     if new_kernels and not tree.tasks.quiet.is_set():
         raise UsageError("The sandbox cannot change while agents work. Stop them first.")

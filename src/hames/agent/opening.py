@@ -59,6 +59,8 @@ async def open_tree(
         if opening.resume:
             undo.callback(os.close, lock := folder.lock())
         past = load(journal).state if journal else None
+        if past and past.worktree and opening.cwd == past.workspace:
+            opening = msgspec.structs.replace(opening, cwd=None)  # its project is meant
         cwd = _working_folder(opening, past.cwd if past else None)
         flags = override(past.settings if past else {}, check(opening.settings, "settings"))
         flags = stored_flags.restored_flags(home, env, flags)
@@ -74,6 +76,7 @@ async def open_tree(
         tree.flags = flags
         tree.warm = opening.warm
         tree.can_ask = opening.can_ask
+        tree.needs_model = opening.needs_model
         try:
             if opening.needs_model:
                 tree.endpoint(None)
@@ -207,8 +210,8 @@ def _announce(tree: Tree, opening: Opening, warnings: list[str]) -> None:
             session.record(e.Opened())
         warnings += _damage(session.journal)
     flags = stored_flags.storable_flags(tree)
-    if (flags, str(tree.cwd)) != (root.state.settings, root.state.cwd):
-        root.record(e.Configured(flags, str(tree.cwd)))
+    if (flags, str(tree.project)) != (root.state.settings, root.state.cwd):
+        root.record(e.Configured(flags, str(tree.project)))
     if opening.name:
         root.rename(opening.name)
     for warning in warnings:

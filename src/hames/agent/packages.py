@@ -9,7 +9,9 @@ from hames.kernel import InstallFailed, PackageStore
 
 def store_of(session: Session) -> PackageStore:
     tree = session.tree
-    return PackageStore(tree.home, tree.env, tree.settings, tree.launcher, project_root(tree.cwd))
+    return PackageStore(
+        tree.home, tree.env, tree.settings, tree.launcher, project_root(tree.project)
+    )
 
 
 def inherited(session: Session) -> list[str]:

@@ -34,7 +34,9 @@ class Resources:
         self.home = home
         self.env = dict(env)
         self.folder = folder
-        self.cwd = cwd
+        self.project = cwd  # the user's folder, to which settings, trust and grants belong
+        self.cwd = cwd  # where the root works: there, or in a worktree
+        self.workspace_env: dict[str, str] = {}  # more variables for what is sandboxed in `cwd`
         self.flags: dict[str, Any] = {}  # as the root's journal has them, but with their secrets
         self.redactor = Redactor()
         log.redactors.add(self.redactor)
@@ -63,9 +65,18 @@ class Resources:
         return self._endpoints[model]
 
     def sandbox(
-        self, cwd: Path, scratch: Path, *, read_only: bool = False, gate: bool = False
+        self,
+        cwd: Path,
+        scratch: Path,
+        *,
+        read_only: bool = False,
+        gate: bool = False,
+        held: bool = True,
     ) -> tuple[Policy, dict[str, str]]:
-        """The policy and environment for one kernel or gate."""
+        """The policy and environment for one kernel or gate.
+
+        With `held` false, it is as it would be without a `read_only_reason`.
+        """
         settings = self.settings
         if self.granted:
             writes = (*settings.allow_write, *self.granted_targets("write"))
@@ -78,13 +89,14 @@ class Resources:
             workspace=cwd,
             own=[scratch],
             readable=[] if gate else [self.folder.path],
-            read_only=read_only or bool(self.read_only_reason),
+            read_only=read_only or (held and bool(self.read_only_reason)),
             gate=gate,
         )
         if self.read_only_reason:
             policy = dataclasses.replace(policy, read_only_reason=self.read_only_reason)
         policy = self.route(policy, scratch.name)
-        return policy, sandbox_environment(policy, self.visible_env, scratch)
+        env = self.visible_env | (self.workspace_env if cwd == self.cwd else {})
+        return policy, sandbox_environment(policy, env, scratch)
 
     def granted_targets(self, kind: str) -> list[str]:
         return [each.target for each in self.granted if each.kind == kind]

@@ -5,9 +5,12 @@ not (`guest/deputy.py`). For any other change the kernel is replaced before its 
 """
 
 import asyncio
+import os
 
 from hames.agent import kernels
 from hames.agent.session import Session, Tree
+from hames.guest.environment import UNATTENDED
+from hames.sandbox.paths import resolve
 
 
 def changed(tree: Tree) -> None:
@@ -33,6 +36,18 @@ async def widen(session: Session) -> bool:
                 return False
             state.policy, state.sandbox_version = wanted, version
     return True
+
+
+def users_environment(session: Session) -> dict[str, str]:
+    """The user's own, without the folders on PATH in which a cell could have put a program."""
+    tree = session.tree
+    env = tree.env | UNATTENDED
+    policy, _ = tree.sandbox(session.cwd, tree.folder.scratch(session.id), held=False)
+    folders = env.get("PATH", os.defpath).split(os.pathsep)
+    if policy.mode != "off":
+        real = {each: resolve(each, policy.writable) for each in folders if os.path.isabs(each)}
+        folders = [each for each, path in real.items() if path and not policy.can_write(path)]
+    return env | {"PATH": os.pathsep.join(folders)}
 
 
 async def _widen_all(tree: Tree) -> None:

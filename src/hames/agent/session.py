@@ -285,6 +285,7 @@ class Tree(Resources, _HasParts):
         self.lock: int | None = None  # held once it is open
         self.warm = False  # whether a kernel is yet to be started before a cell needs one
         self.can_ask = False  # whether somebody can answer a question, now or later
+        self.needs_model = True  # False if it was opened only to be stopped, renamed or the like
         self.recovered = False  # whether it goes on with what the last host left unfinished
         self.closing = False
         self.broken: JournalError | None = None

@@ -100,7 +100,8 @@ class Session:
     `functions` become callable in every kernel. `on_event` gets all events, in order. `veto`
     sees each cell first, and refuses it by returning a reason. `on_question` answers the agents'
     questions and requests for access. Each may be async. With `plan`, all agents are read-only
-    until a plan is accepted: by `on_question`, or with `accept_plan`.
+    until a plan is accepted: by `on_question`, or with `accept_plan`. With `worktree`, it works in
+    a git worktree of its own, which `merge` brings back.
     """
 
     def __init__(
@@ -112,6 +113,7 @@ class Session:
         name: str | None = None,
         goal: str | None = None,
         plan: bool = False,
+        worktree: bool = False,
         home: PathLike | None = None,
         env: Mapping[str, str | None] | None = None,
         functions: Functions | None = None,
@@ -132,8 +134,8 @@ class Session:
         self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
         self._resume, self._fork, self._name = resume, fork, name
         self._goal = goal  # until the first prompt has set it
-        _check_types(bool, "True or False", plan=plan)
-        self._modes = ("plan",) if plan else ()
+        _check_types(bool, "True or False", plan=plan, worktree=worktree)
+        self._modes = tuple(mode for mode, on in (("plan", plan), ("worktree", worktree)) if on)
         self._settings = _checked(settings)
         self._functions = values.offered(functions or ())
         self._callbacks = Callbacks(on_event, veto, self._stop_agents)
@@ -289,6 +291,21 @@ class Session:
             raise HamesError(f"The review ended early ({ended.status}): {ended.text}")
         return ended.text
 
+    async def merge(self, *, keep: Iterable[str] = (), take: Iterable[str] = ()) -> list[str]:
+        """Put its worktree's changes into the project, and return their paths.
+
+        A conflict changes nothing, and raises. At `keep` the project's file stays, and at `take`
+        the session's replaces it.
+        """
+        paths = {
+            name: [given] if isinstance(given, str) else list(given)
+            for name, given in (("keep", keep), ("take", take))
+        }
+        merged = await self._live.call("merge", **paths)
+        if merged["conflicts"]:
+            raise HamesError(merged["text"])
+        return list(merged["changed"])
+
     async def interrupt(self) -> None:
         """End the work of every agent. The prompt at work ends as "interrupted"."""
         await self._after_prompt(interrupt_all)
@@ -369,6 +386,7 @@ class Session:
             await interrupt_all(self._client)
         finally:
             await self._client.close()
+            catalog.mark_seen(self._home, self._client.root)
             error = await self._callbacks.drain()
             self._calling.cancel()
             await asyncio.wait([self._calling])

@@ -33,6 +33,7 @@ class Result(Generic[T_co]):
     changed: dict[str, str] | None = None  # this prompt's files; None if they are not known
     changed_note: str = ""  # why they are not, or what about them is in doubt
     plan: str = ""  # the status of its plan. With "proposed", `text` is the plan
+    worktree: str = ""  # where its work is, until that is merged
 
     @property
     def ok(self) -> bool:

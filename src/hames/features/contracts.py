@@ -18,7 +18,8 @@ from hames.workspace import Files
 
 def places_of(session: Session) -> Places:
     """Start a search for the files that people keep for agents."""
-    return Places(session.tree.home, session.cwd, session.tree.env, session.settings)
+    tree = session.tree
+    return Places(tree.home, session.cwd, tree.env, session.settings, tree.project)
 
 
 class Contract:

@@ -27,11 +27,17 @@ class Places:
     """One search for such files, from a working folder. It collects what the user should know."""
 
     def __init__(
-        self, home: Home, cwd: Path, env: Mapping[str, str], settings: Settings | None = None
+        self,
+        home: Home,
+        cwd: Path,
+        env: Mapping[str, str],
+        settings: Settings | None = None,
+        project: Path | None = None,
     ) -> None:
         self.home, self.cwd, self.env = home, cwd, env
         self.settings = settings or Settings(sandbox="off")
         self.root = project_root(cwd)
+        self.project = project_root(project) if project else self.root  # differs in a worktree
         self.user = Path(user_folder(env))
         self.claude = Path(env.get("CLAUDE_CONFIG_DIR") or self.user / ".claude").absolute()
         self.codex = Path(env.get("CODEX_HOME") or self.user / ".codex").absolute()

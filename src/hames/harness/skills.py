@@ -117,7 +117,7 @@ def visible_skills(home: Home, cwd: Path, env: Mapping[str, str]) -> list[Skill]
 
 def all_skills(places: Places) -> list[Skill]:
     """List learned skills and skill folders. A folder hides a learned skill of the same name."""
-    entries = Store(places.home, places.cwd).state()
+    entries = Store(places.home, places.project).state()
     learned = [Skill(entry) for entry in entries if entry.kind == "skill"]
     named = {skill.name: skill for skill in (*learned, *find_skills(places))}
     return [named[name] for name in sorted(named)]

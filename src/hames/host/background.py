@@ -14,6 +14,7 @@ import msgspec
 from hames.agent import Opening, Tree, recover
 from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, log
+from hames.features.notify import notifier_of
 from hames.features.schedules.ticks import next_wake
 from hames.host import spawn
 from hames.host.client import open_host
@@ -159,6 +160,16 @@ class _Host:
         cell_ran = isinstance(event, e.CellEnded) and event.status in ("ok", "error")
         if cell_ran or isinstance(event, e.Ended):
             self._report_healthy()
+        elif (
+            isinstance(event, e.Configured | e.Renamed)
+            and self.keeper
+            and self.spec.get("notify") != self._notifier()
+        ):
+            self.keeper.close()  # to register anew
+
+    def _notifier(self) -> dict[str, Any] | None:
+        notifier = notifier_of(self.tree)
+        return msgspec.structs.asdict(notifier) if notifier else None
 
     def _report_healthy(self) -> None:
         if not self.healthy and self.keeper:
@@ -207,6 +218,7 @@ class _Host:
     async def _register_with_keeper(self, keeper: Connection, token: str) -> None:
         try:
             restarts = self.tree.settings.host_restarts
+            self.spec["notify"] = self._notifier()
             spec = json.dumps(self.spec)
             await keeper.call("watch", token=token, root=self.root, recipe=spec, restarts=restarts)
             self.keeper = keeper

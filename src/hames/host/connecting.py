@@ -72,12 +72,17 @@ async def visit(
 
 async def _apply(client: Client, opening: Opening) -> None:
     if opening.cwd:
-        cwd = (await client.call("status", descendants=False))[0]["cwd"]
-        if cwd != opening.cwd:
+        status = (await client.call("status", descendants=False))[0]
+        if opening.cwd not in (cwd := status["cwd"], status.get("project")):
             raise UsageError(
                 f"Session {client.root} is open in {cwd}, and cannot move while it is. Leave out "
                 "--cwd, or work on a copy with --fork."
             )
+    if "worktree" in opening.modes and not (await client.call("status"))[0].get("worktree"):
+        raise UsageError(
+            f"Session {client.root} cannot move to a worktree. Go on in a copy: "
+            f"hames --fork {client.root} --worktree"
+        )
     if opening.settings:
         await client.call("configure", settings=opening.settings)
     if "plan" in opening.modes:

@@ -11,10 +11,14 @@ from hames.config import HamesError, Home, Settings
 from hames.journal import Folder, catalog
 from hames.journal import events as e
 from hames.journal.reading import parse
+from hames.wire.text import encodable
 from hames.workspace import Checkpoints, remove_worktree
 from hames.workspace.folder import SafeFolder, explained
+from hames.workspace.worktrees import unmerged_paths
 
-_RELEVANT_LINES = tuple(b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"checkpoint"))
+_RELEVANT_LINES = tuple(
+    b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"worktree", b"checkpoint")
+)
 
 
 class Deletion(msgspec.Struct):
@@ -27,16 +31,24 @@ class Deletion(msgspec.Struct):
     sessions: int
     worktrees: int
     bytes: int
+    unmerged: dict[str, list[str]] = {}  # changed files, by the session whose worktree has them
 
 
 def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Deletion:
     folder = Folder.of(home, root.id)
     parts = _snapshots(folder) if snapshots else [folder.path, folder.private]
-    worktrees = 0 if snapshots else len(_worktrees(folder))
+    worktrees = [] if snapshots else _worktrees(folder)
+    unmerged = {path.name: files for path in worktrees if (files := _unmerged(path))}
     size = sum(sum(_sizes(part)) for part in parts)
-    return Deletion(
-        root.id, root.name, root.title, root.updated, len(folder.journals()), worktrees, size
-    )
+    counts = len(folder.journals()), len(worktrees), size
+    return Deletion(root.id, root.name, root.title, root.updated, *counts, unmerged)
+
+
+def _unmerged(worktree: Path) -> list[str]:
+    try:
+        return [*map(encodable, unmerged_paths(worktree))]
+    except HamesError:
+        return ["(its files cannot be compared)"]
 
 
 def delete(home: Home, roots: Collection[str], *, snapshots: bool) -> None:
@@ -76,18 +88,22 @@ def _delete_tree(home: Home, folder: Folder) -> None:
 def _forget(home: Home, unused: dict[str, set[str]]) -> None:
     """Delete the unused checkpoints, except those that a fork still names."""
     for row in catalog.sessions(home, children=False):
-        if row.cwd in unused:
-            unused[row.cwd] -= {id for _, id in _checkpoints(Folder.of(home, row.id))}
+        if row.cwd in unused or row.worktree:
+            for cwd, id in _checkpoints(Folder.of(home, row.id)):
+                for place in {cwd, row.cwd} & unused.keys():
+                    unused[place].discard(id)
     for cwd, ids in unused.items():
         Checkpoints(home, Path(cwd), Settings()).forget(ids)
 
 
 def _checkpoints(folder: Folder) -> Iterator[tuple[str, str]]:
-    cwd = ""
+    cwd = worktree = ""
     with contextlib.suppress(OSError), folder.journal(folder.root).open("rb") as file:
         for event in (parse(line, 0) for line in file if line.startswith(_RELEVANT_LINES)):
             if isinstance(event, e.Checkpointed):
-                yield cwd, event.id
+                yield worktree or cwd, event.id
+            elif isinstance(event, e.Worktree):
+                worktree = event.cwd
             elif isinstance(event, e.Started | e.Configured):
                 cwd = event.cwd or cwd
 

@@ -17,6 +17,7 @@ from hames.features.instructions.commands import Prompt, all_prompts
 from hames.features.learning.review import Decision, Objection, decide
 from hames.harness import Harness
 from hames.harness.places import Places
+from hames.host import accounts
 from hames.host.connecting import visit
 from hames.journal import Event, Folder, State, catalog, load, read, read_branch_back
 
@@ -82,6 +83,25 @@ async def _states(context: RequestContext, root: str, session: str | None = None
         return path.stem, load(path).state
 
     await context.send(map(state_of, [first] if session else Folder(first.parent).journals()))
+
+
+@operations.add("account", Trait.QUERY)
+async def _account(
+    context: RequestContext, root: str, session: str | None = None
+) -> accounts.Account:
+    return await asyncio.to_thread(accounts.account_of, context.home, root, session)
+
+
+@operations.add("news")
+async def _news(context: RequestContext, cwd: str, mark: bool = True) -> accounts.News:
+    return await asyncio.to_thread(accounts.news, context.home, context.env, Path(cwd), mark=mark)
+
+
+@operations.add("seen", Trait.REPEATABLE)
+async def _seen(context: RequestContext, root: str) -> None:
+    """The user has seen how this tree stands, so that is no news."""
+    context.journal(root, root)
+    catalog.mark_seen(context.home, root)
 
 
 @operations.add("events", Trait.QUERY)

@@ -20,6 +20,7 @@ from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
 from hames.host.discovery import KEEPER, Connection, SocketListener, keeper_lock
+from hames.host.giving_up import notify_of_failure
 from hames.journal import Busy, Folder
 from hames.journal.catalog import amend_wake_record, is_open, set_wake_record, wake_record_of
 from hames.wire.peer import Handler
@@ -62,6 +63,7 @@ class Keeper:
         self.listener = SocketListener(home, KEEPER, "keeper", self._accept)
         self.connections: dict[Connection, str] = {}  # the hosts that are up
         self.starting: dict[str, asyncio.Task[None]] = {}
+        self.notifying: set[asyncio.Task[None]] = set()
         self.changed = asyncio.Event()
         self.standby: subprocess.Popen[bytes] | None = None
         self.standby_state = b""  # as last sent
@@ -74,7 +76,8 @@ class Keeper:
             self.changed.clear()
             up = {*self.connections.values(), *self.starting}
             waits = [self._check_host(root) for root in list(self.hosts) if root not in up]
-            if not (self.hosts or self.starting) and time.monotonic() > self.expects_until:
+            is_busy = self.hosts or self.starting or self.notifying
+            if not is_busy and time.monotonic() > self.expects_until:
                 break
             await self._maintain()
             await wait_until_set(self.changed, min([1.0, *waits]))
@@ -130,10 +133,14 @@ class Keeper:
 
     def _give_up(self, root: str, why: str) -> None:
         log = self.home.sessions / root / "host.log"
-        cause = self.hosts.pop(root).why or f"If it left a reason, that is in {log}."
+        watched = self.hosts.pop(root)
+        cause = watched.why or f"If it left a reason, that is in {log}."
         why = f"{why} {cause} To try again: hames revive {root}"
         with contextlib.suppress(OSError):
             amend_wake_record(self.home, root, state="failed", why=why)
+        task = asyncio.create_task(notify_of_failure(self.home, root, watched.recipe, why))
+        self.notifying.add(task)
+        task.add_done_callback(self.notifying.discard)
 
     async def _maintain(self) -> None:
         self._update_standby()

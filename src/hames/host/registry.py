@@ -19,6 +19,7 @@ from hames.features import (
     llm,
     mcp,
     network,
+    notify,
     planning,
     repeats,
     rewind,
@@ -28,16 +29,17 @@ from hames.features import (
     tasks,
     telemetry,
     tidy,
+    worktree,
 )
 from hames.host.operations import operations
 
 # Hooks run in this order. A checkpoint follows what `shell_hooks` and `autonomy` do to files before
 # a delivery. What `family` says in a preface differs between siblings, so it comes last.
-# A plan is put to the user before anything can object to the run's end.
+# A plan is put to the user before anything can object to the run's end. A worktree is removed last.
 _FEATURES = (
     *(planning, repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning),
     *(family, asking, instructions, compaction, tidy, llm, mcp, schedules, tasks, telemetry),
-    *(changes, jobs, network),
+    *(changes, jobs, network, notify, worktree),
 )
 
 

@@ -9,7 +9,17 @@ from hames.agent import Session
 from hames.agent.policy import used_tokens
 from hames.journal import Delta, Event, State
 from hames.journal.changes import caveats
-from hames.journal.events import Changed, ChangeKind, Ended, Goal, Plan, Question, Status, Task
+from hames.journal.events import (
+    Changed,
+    ChangeKind,
+    Ended,
+    Goal,
+    Plan,
+    Question,
+    Status,
+    Task,
+    Worktree,
+)
 from hames.models import Usage
 from hames.wire.messages import Answer
 
@@ -45,6 +55,7 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     changed_note: str = ""  # why it is unknown, or what in it is in doubt
     value: Any = None  # with --returns, the checked answer
     plan: str = ""  # the status of its plan. With "proposed", `text` is the plan
+    worktree: str = ""  # where its work is, until that is merged
 
 
 class ChangedFiles:
@@ -110,6 +121,8 @@ class SessionStatus(Struct, frozen=True, kw_only=True):
     questions: list[Question] = []  # its own open ones; the root has those of the whole tree
     plan: Plan | None = None  # the tree's
     tasks: tuple[Task, ...] = ()
+    worktree: Worktree | None = None  # the root's own
+    project: str = ""  # the user's folder, which `cwd` is not in a worktree
 
 
 def result_of(session: Session) -> Result:
@@ -140,6 +153,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
         failure=outcome.failure,
         added=state.added,
         plan=state.plan.status if state.plan else "",
+        worktree=state.workspace if state.worktree and state.worktree.status != "removed" else "",
     )
     if state.changed and not state.active:
         return _with_changes(result, [state.changed])
@@ -187,4 +201,6 @@ def status_of(session: Session, *, with_context: bool) -> SessionStatus:
         questions=list(state.questions.values()) or session.questions,
         plan=session.tree.root.state.plan,
         tasks=state.tasks,
+        worktree=session.tree.root.state.worktree,
+        project=str(session.tree.project),
     )

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from hames.config import HamesError, Home, UsageError
 from hames.journal import Busy
@@ -24,6 +24,7 @@ class LaunchSpec(TypedDict):
     command: list[str]
     env: dict[str, str]
     umask: int
+    notify: NotRequired[dict[str, Any] | None]  # a Notifier, for when the keeper gives up
 
 
 def launch_spec_for(env: Mapping[str, str]) -> LaunchSpec:

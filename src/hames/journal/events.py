@@ -80,6 +80,16 @@ class Configured(Base, frozen=True, tag="configured"):
     cwd: str | None = None
 
 
+class Worktree(Base, frozen=True, tag="worktree"):
+    """The root's own git worktree was made, merged into the user's files, or removed."""
+
+    status: Literal["made", "merged", "removed"]
+    cwd: str  # where in it the session works. The session's own `cwd` stays the user's folder
+    branch: str = ""
+    left_out: tuple[str, ...] = ()  # ignored paths that were too large to copy
+    text: str = ""  # what the user should know of a merge or a removal
+
+
 class Renamed(Base, frozen=True, tag="renamed"):
     """The session has a new name."""
 
@@ -473,6 +483,7 @@ Event = (
     | Opened
     | Closed
     | Configured
+    | Worktree
     | Renamed
     | Removed
     | Forked

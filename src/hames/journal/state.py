@@ -29,6 +29,7 @@ class State(Struct):
     start: e.Started
     name: str = ""
     cwd: str = ""
+    worktree: e.Worktree | None = None  # a root's own
     settings: dict[str, Any] = {}
     equipped: e.Equipped | None = None
     harness_version: str = ""
@@ -104,6 +105,11 @@ class State(Struct):
         """Whether a failed model call ended the last run, and nothing has happened since."""
         failure = self.outcome.failure if self.held and self.outcome else ""
         return failure in get_args(Failure)
+
+    @property
+    def workspace(self) -> str:
+        """The folder whose files it changes: `cwd`, or the same place in its worktree."""
+        return self.worktree.cwd if self.worktree else self.cwd
 
     @property
     def is_planning(self) -> bool:
@@ -311,6 +317,8 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
             state.harness_version = event.version
         case e.Changed() if event.turn == state.runs:
             state.changed = event
+        case e.Worktree():
+            state.worktree = event
         case e.Renamed():
             state.name = event.name
         case e.Removed():

@@ -277,7 +277,7 @@ def _settings(table: Mapping[str, Any], user: User) -> dict[str, Any]:
     flags = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
     settings = load_settings(user.home, Path("/"), flags)[0]
     model = default_model(settings, user.env, saved_keys(user.home))
-    return _plain(settings) | {"model": model}
+    return _plain(settings) | {"model": model, "notify": None}
 
 
 def _plain(settings: Settings) -> dict[str, Any]:

@@ -67,6 +67,7 @@ def parser() -> Parser:
     add("--returns", metavar="SCHEMA.json", help="with -p: the answer is JSON that fits this")
     add("--goal", metavar="TEXT", help="keep working until this is achieved")
     add("--goal-budget", metavar="TOKENS", type=int, help="what the goal may spend")
+    add("--worktree", action="store_true", help="work in a git worktree and branch of its own")
     plan = made.add_mutually_exclusive_group().add_argument
     plan("--plan", action="store_true", help="stay read-only until you accept a plan")
     plan("--accept-plan", action="store_true", help="with -c or -r: carry out its plan")

@@ -17,7 +17,7 @@ from hames.host.discovery import registration_of
 from hames.host.result import ChangedFiles
 from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
-from hames.journal.catalog import wake_record_of
+from hames.journal.catalog import mark_seen, wake_record_of
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
 from hames.ui.returning import with_value
@@ -36,6 +36,7 @@ def run(
     result = asyncio.run(_run(launch, Progress(quiet=quiet or json), changed, json, prepare))
     root = launch.opening.resume or result.session
     result = with_value(changed.added_to(result), launch.returns, launch.home, root)
+    mark_seen(launch.home, root)
     if not (quiet or json):
         launch.warn_if_name_taken(result.session)
     return report(result, json=json, quiet=quiet)
@@ -167,6 +168,8 @@ def _print(result: Result, quiet: bool) -> None:
         warn(f"The gates passed, but review these flagged changes: {listed(result.flagged)}")
     if result.plan == "proposed":
         warn(f"This is only the plan. To accept it: hames -r {result.session} -p --accept-plan")
+    elif result.worktree and not quiet:
+        warn(f"Its work is in a worktree. To bring it back: hames merge {result.session}")
     if result.status != "done":
         warn(f'To continue: hames -r {result.session} -p "PROMPT"')
     elif not quiet:

@@ -45,10 +45,10 @@ def _run(args: argparse.Namespace) -> int:
         from hames.ui.acp import serve
 
         named = (args.latest, args.resume, args.fork, args.name, args.plan, args.accept_plan)
-        if args.words or args.goal or args.detach or any(named):
+        if args.words or args.goal or args.detach or args.worktree or any(named):
             raise UsageError(
                 "With --mode acp the editor chooses sessions and prompts. Leave out the prompt, "
-                "--goal, --plan, --detach, -c, -r, --fork and --name."
+                "--goal, --plan, --worktree, --detach, -c, -r, --fork and --name."
             )
         return serve(home, settings)
     words, files = split_words(args.words)
@@ -142,7 +142,7 @@ def _opening(
         resume=resumed and resumed.root,
         fork=(found.root, found.id) if found and not resumed else None,
         name=args.name,
-        modes=("plan",) if args.plan else (),
+        modes=tuple(mode for mode in ("plan", "worktree") if getattr(args, mode)),
         unattended=unattended,
     )
     return opening, resumed and resumed.id

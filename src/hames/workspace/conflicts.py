@@ -1,5 +1,6 @@
 """Records of a merge's conflicts, and the ways to resolve one."""
 
+import re
 import stat
 from collections import Counter
 from collections.abc import Collection
@@ -9,8 +10,9 @@ import msgspec
 
 from hames.workspace.store import Entry, Store
 
-PARENT, CHILD = "your parent's version", "your version"
-_MARK = f"<<<<<<< {PARENT}".encode()
+PARENT, USER = "your parent", "the user"  # whose files a worktree is merged into
+CHILD = "your version"
+_MARK = re.compile(f"<<<<<<< ({PARENT}|{USER})'s version".encode())
 
 
 class Conflict(msgspec.Struct):
@@ -21,7 +23,7 @@ class Conflict(msgspec.Struct):
 
     def is_open(self, store: Store, now: Entry | None) -> bool:
         """Whether the child has yet to resolve the conflict that it was given."""
-        return self.handed_over and (now == self.left or _MARK in _text(store, now))
+        return self.handed_over and (now == self.left or bool(_MARK.search(_text(store, now))))
 
 
 class Choices(NamedTuple):

@@ -4,7 +4,7 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
-from hames.config import HamesError, UsageError
+from hames.config import HamesError, UsageError, make_private
 from hames.wire.text import first_few
 from hames.workspace import git
 from hames.workspace.conflicts import CHILD, PARENT, Choices, Conflict, is_merged_by_hand
@@ -15,7 +15,6 @@ from hames.workspace.store import Entries, Entry, Store
 _Files = dict[str, Entry | None]
 _NAMED = 20
 _MOST_CONFLICTS = 127  # the status of git merge-file counts them; a higher one is an error
-_DELETED = "was deleted by your parent"
 
 
 class Conflicted(HamesError):
@@ -43,8 +42,12 @@ def merge(
     worktree: Path,
     earlier: Mapping[str, Conflict],
     choices: Choices,
+    kept: Path | None = None,
 ) -> list[str]:
-    """Merge, and return the changed paths. Only those beneath `scope`, the parent's, may change."""
+    """Merge, and return the changed paths. Only those beneath `scope`, the parent's, may change.
+
+    The versions that it replaces or leaves out are first copied into `kept`.
+    """
     paths = sorted({*changed_files(base, theirs), *earlier})
     if unknown := [path for path in (*choices.keep, *choices.take) if path not in paths]:
         raise UsageError(
@@ -82,6 +85,9 @@ def merge(
     blocked = [path for path, entry in after.items() if entry and _blocked(target, path, after)]
     if conflicts := conflicts | {path: before[path] for path in blocked}:
         raise Conflicted(conflicts, scope)
+    if kept:
+        _keep(store, kept / "yours", before)
+        _keep(store, kept / "session", {path: file_at(theirs, path) for path in choices.keep})
     try:
         _apply(store, target, after)
     except BaseException:
@@ -94,8 +100,20 @@ def merge(
     return sorted(after)
 
 
+def _keep(store: Store, folder: Path, files: _Files) -> None:
+    for path, entry in files.items():
+        if entry and entry.is_file:
+            SafeFolder(make_private(folder)).put(path, entry.mode, store.chunks(entry.content))
+
+
 def give_conflict_to_child(
-    store: Store, base: Entries, theirs: Entries, target: SafeFolder, path: str, worktree: Path
+    store: Store,
+    base: Entries,
+    theirs: Entries,
+    target: SafeFolder,
+    path: str,
+    worktree: Path,
+    owner: str,
 ) -> tuple[Conflict, str]:
     """Put the parent's side of a conflict in the child's file, and describe the result."""
     ours = _present(store, target, path)
@@ -105,17 +123,20 @@ def give_conflict_to_child(
     there = target.root / path
     if ours and new and all(stat.S_ISREG(entry.mode) for entry in (ours, new, old or ours)):
         texts = (store.read(entry.content) if entry else b"" for entry in (ours, old, new))
-        _, merged = _merge_text(list(texts), worktree, target.root)
+        _, merged = _merge_text(list(texts), worktree, target.root, owner)
         if merged is not None:
             left = Entry(new.mode, store.add([merged]))
             SafeFolder(worktree, force=True).put(path, new.mode, [merged])
             return Conflict(ours, True, new, left), "holds both versions, between <<<<<<< markers"
     if _blocked(target, path, {}):
         return Conflict(ours), f"needs another name, as something is in its way at {there}"
-    return Conflict(ours, True, new, left), f"is at {there} for your parent" if ours else _DELETED
+    what = f"is at {there} for {owner}" if ours else f"was deleted by {owner}"
+    return Conflict(ours, True, new, left), what
 
 
-def _merge_text(texts: list[bytes], worktree: Path, root: Path) -> tuple[bool, bytes | None]:
+def _merge_text(
+    texts: list[bytes], worktree: Path, root: Path, owner: str = PARENT
+) -> tuple[bool, bytes | None]:
     """Merge ours, the base and theirs.
 
     Return whether it is clean, and the text (None if binary).
@@ -126,7 +147,7 @@ def _merge_text(texts: list[bytes], worktree: Path, root: Path) -> tuple[bool, b
         files = [Path(folder, name) for name in ("ours", "base", "theirs")]
         for file, content in zip(files, texts, strict=True):
             file.write_bytes(content)
-        labels = ["-L", PARENT, "-L", "base", "-L", CHILD]
+        labels = ["-L", f"{owner}'s version", "-L", "base", "-L", CHILD]
         command = ["merge-file", "-q", *labels, *map(str, files)]
         status, _ = git.run(command, Path(folder, "none"), [root, worktree])
         return not status, files[0].read_bytes() if 0 <= status <= _MOST_CONFLICTS else None

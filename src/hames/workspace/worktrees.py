@@ -18,8 +18,8 @@ import msgspec
 
 from hames.config import HamesError, Home, UsageError, make_private
 from hames.sandbox import Repository, find_repository, trusted_repository
-from hames.workspace import git
-from hames.workspace.conflicts import Choices, Conflict
+from hames.workspace import branches, git
+from hames.workspace.conflicts import PARENT, Choices, Conflict
 from hames.workspace.diff import changed_files, file_at, render
 from hames.workspace.folder import SafeFolder, explained, join, relative
 from hames.workspace.ignored import copy_ignored, is_cache
@@ -42,6 +42,7 @@ class _Origin(msgspec.Struct):
     bulky: list[bytes] = []  # ignored paths that were not copied
     made: int = 0  # a file with an earlier ctime is hames's copy
     head: str = ""
+    branch: str = ""  # that hames made for it
 
 
 class Cleared(NamedTuple):
@@ -50,6 +51,7 @@ class Cleared(NamedTuple):
     kept: Path | None  # the folder with the files that the child wrote and git ignores
     names: list[str]  # of those files
     commit: str  # the last one, if the child made any
+    branch: str = ""  # that has it
 
 
 def create_worktree(
@@ -90,7 +92,7 @@ def create_worktree(
                 base = store.add_entries(entries)
                 origin = _Origin(*places, name, [*map(raw, left_out)], base)
                 origin.bulky = [*map(raw, bulky)]
-                origin.head = _commit(path)
+                origin.head = _head_of(path)[1]
                 origin.made = time.time_ns()
                 time.sleep(_TICK)
                 store.set("origin", origin)
@@ -98,6 +100,44 @@ def create_worktree(
             _delete(path, repository.common_dir, name)
             raise
     return cwd
+
+
+def start_branch(path: Path, name: str) -> str:
+    """Put a new worktree on a branch of its own. Returns its name; see `switch_to_new_branch`."""
+    with explained(f"make a branch for {path}"), open_store(_store_of(path)) as store:
+        origin: _Origin = store.get("origin", _Origin)
+        if repository := find_repository(path):
+            origin.branch = branches.switch_to_new_branch(repository, name, origin.head)
+        store.set("origin", origin)
+        return origin.branch
+
+
+def inherit_base(path: Path, original: Path) -> None:
+    """Have a new copy of the worktree `original` merge as that would, with its changes so far."""
+    with open_store(_store_of(original)) as old, open_store(_store_of(path)) as store:
+        theirs, origin = old.get("origin", _Origin), store.get("origin", _Origin)
+        base = old.entries(theirs.base)
+        for entry in base.values():
+            if entry.is_file and not store.has(entry.content):
+                store.add(old.chunks(entry.content))
+        origin.root, origin.hidden, origin.bulky = theirs.root, theirs.hidden, theirs.bulky
+        origin.base = store.add_entries(base)
+        store.set("origin", origin)
+
+
+def source_of(path: Path) -> Path:
+    """The top of the working tree that a worktree merges into."""
+    if not (origin := _origin(path)):
+        raise HamesError(f"The worktree {path} has been removed.")
+    return Path(text(origin.root))
+
+
+def unmerged_paths(path: Path) -> list[str]:
+    """List the files that have changed since the start or the last merge."""
+    if is_cleared(path):
+        return []
+    with _opened(path, "compare") as (_, _, base, present):
+        return changed_files(base, present)
 
 
 def worktree_diff(path: Path) -> str:
@@ -109,12 +149,16 @@ def worktree_diff(path: Path) -> str:
 
 
 def merge_worktree(
-    path: Path, into: Path, keep: Sequence[str] = (), take: Sequence[str] = ()
+    path: Path,
+    into: Path,
+    keep: Sequence[str] = (),
+    take: Sequence[str] = (),
+    kept: Path | None = None,
 ) -> list[str]:
     """Apply the child's changes to the files of `into`: all, or on a conflict none.
 
     At `keep` the parent's file stays, and at `take` the child's replaces it. These and the
-    changed paths, which are returned, are relative to `into`.
+    changed paths, which are returned, are relative to `into`. `kept` gets what would be lost.
     """
     with _opened(path, "merge") as (store, origin, base, present):
         root = Path(text(origin.root))
@@ -125,7 +169,8 @@ def merge_worktree(
         choices = Choices(*([os.path.relpath(into / p, root) for p in ps] for ps in (keep, take)))
         earlier = {text(file): conflict for file, conflict in origin.conflicts.items()}
         try:
-            changed = merge(store, base, present, SafeFolder(root), scope, path, earlier, choices)
+            target = SafeFolder(root)
+            changed = merge(store, base, present, target, scope, path, earlier, choices, kept)
         except Conflicted as error:
             failure = error
             for file, ours in error.ours.items():
@@ -140,7 +185,7 @@ def merge_worktree(
     raise failure  # after the transaction, which an exception would undo
 
 
-def hand_over_conflicts(path: Path) -> dict[Path, str]:
+def hand_over_conflicts(path: Path, owner: str = PARENT) -> dict[Path, str]:
     """Give the child its parent's side of the last merge's conflicts.
 
     What the child then makes of such a file builds on the parent's version, and merges cleanly.
@@ -155,7 +200,7 @@ def hand_over_conflicts(path: Path) -> dict[Path, str]:
             if not conflict.handed_over:
                 file = text(name)
                 conflict, told[path / file] = give_conflict_to_child(
-                    store, base, present, parent, file, path
+                    store, base, present, parent, file, path, owner
                 )
                 origin.conflicts[name] = conflict
                 if conflict.handed_over:
@@ -184,7 +229,7 @@ def clear_worktree(path: Path) -> Cleared | None:
             return None
         kept = path.with_name(f"{path.name}.kept") / origin.name
         names = sorted(_unmerged(SafeFolder(path), present, origin.made))
-        commit = _commit(path)
+        branch, commit = _head_of(path)
         source, keeping = SafeFolder(path), SafeFolder(make_private(kept) if names else kept)
         for name in names:
             if status := source.status(name):
@@ -193,7 +238,8 @@ def clear_worktree(path: Path) -> Cleared | None:
         trash = path.rename(path.with_name(f"{path.name}.{origin.name}"))
     remove_worktree(path, with_kept=False)
     SafeFolder(path.parent, force=True).remove(trash.name, contents=True)
-    return Cleared(kept if names else None, names, "" if commit == origin.head else commit)
+    commit = "" if commit == origin.head else commit
+    return Cleared(kept if names else None, names, commit, branch)
 
 
 def _unmerged(folder: SafeFolder, merged: Entries, made: int) -> Iterator[str]:
@@ -204,9 +250,11 @@ def _unmerged(folder: SafeFolder, merged: Entries, made: int) -> Iterator[str]:
             yield name
 
 
-def _commit(path: Path) -> str:
+def _head_of(path: Path) -> tuple[str, str]:
+    """The branch and the commit. Either can be empty."""
     repository = find_repository(path)
-    return git.head(repository).partition(" ")[2] if repository else ""
+    branch, _, commit = (git.head(repository) if repository else "").partition(" ")
+    return branch.removeprefix("refs/heads/"), commit
 
 
 def _origin(path: Path) -> _Origin | None:
@@ -226,6 +274,9 @@ def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
     with explained(f"remove the worktree {path}"):
         common_dir = Path(text(origin.common_dir)) if origin else None
         _delete(path, common_dir, origin.name if origin else "")
+        if origin and common_dir and origin.branch:
+            with suppress(OSError):
+                branches.remove_if_unused(SafeFolder(common_dir), origin.branch, origin.head)
         for rest in list(path.parent.glob(f"{path.name}.*")) if with_kept else ():
             SafeFolder(path.parent, force=True).remove(rest.name, contents=True)
 

@@ -13,7 +13,7 @@ import msgspec
 
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import FinishedCell
-from hames.config import write_whole
+from hames.config import project_root, write_whole
 from hames.sandbox import find_repository
 from hames.wire.text import clip, encodable
 from hames.workspace.git_watch import GitWatch, Versions, differences
@@ -57,18 +57,25 @@ class GitReview:
     def __init__(self, tree: Tree) -> None:
         self._cwd = tree.cwd
         self.watch = GitWatch(tree.cwd)
-        name = hashlib.sha256(bytes(_git_folder(tree.cwd) or tree.cwd)).hexdigest()[:32]
-        self._file = tree.home.data / "git-review" / name
-        self._reviewed = self._compared = self.watch.versions
+        shared, own = _digest(_git_folder(tree.cwd) or tree.cwd), _digest(project_root(tree.cwd))
+        folder = tree.home.data / "git-review"
+        self._files = {True: folder / shared, False: folder / f"{shared}-{own}"}  # by `_is_shared`
+        self._compared = self.watch.versions
+        self._reviewed: Versions = {}
         self._has_stored = False
-        with contextlib.suppress(OSError, ValueError):
-            self._reviewed = msgspec.msgpack.decode(self._file.read_bytes(), type=_Stored).reviewed
+        for is_shared, file in self._files.items():
+            versions = self._compared
+            with contextlib.suppress(OSError, ValueError):
+                versions = msgspec.msgpack.decode(file.read_bytes(), type=_Stored).reviewed
+            self._reviewed |= _part(versions, is_shared)
 
     def store(self) -> None:
         self._has_stored = True
-        if not self._file.exists():
-            with contextlib.suppress(OSError):
-                write_whole(self._file, msgspec.msgpack.encode(_Stored(_VERSION, self._reviewed)))
+        for is_shared, file in self._files.items():
+            if not file.exists():
+                stored = _Stored(_VERSION, _part(self._reviewed, is_shared))
+                with contextlib.suppress(OSError):
+                    write_whole(file, msgspec.msgpack.encode(stored))
 
     def unreviewed(self, cwd: Path) -> str:
         """The changes that a command in `cwd` would meet. Of another repository, that is all."""
@@ -90,12 +97,30 @@ class GitReview:
     def accept(self) -> None:
         """The user has seen what `unreviewed` last returned."""
         self._reviewed = self._compared
-        self._file.unlink(missing_ok=True)
+        self._forget()
         self.store()
 
     def close(self) -> None:
         if self._has_stored and not self.unreviewed(self._cwd):
-            self._file.unlink(missing_ok=True)
+            self._forget()
+
+    def _forget(self) -> None:
+        for file in self._files.values():
+            file.unlink(missing_ok=True)
+
+
+def _part(versions: Versions, is_shared: bool) -> Versions:
+    return {name: each for name, each in versions.items() if _is_shared(name) == is_shared}
+
+
+def _is_shared(name: str) -> bool:
+    """Whether all worktrees of a repository mean the same file by this name."""
+    is_own = name in (".git/commondir", ".git/config.worktree")
+    return name.startswith((".git/", "/", "~")) and not is_own
+
+
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(bytes(folder)).hexdigest()[:32]
 
 
 def _git_folder(folder: Path) -> Path | None:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from hames.agent import Tree, sandboxes
 from hames.base import jsonl
@@ -25,7 +26,8 @@ class _Header(msgspec.Struct):
 class Grants:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._project = project_root(tree.cwd)
+        self._project = project_root(tree.project)
+        self._top = project_root(tree.cwd)  # it differs in a worktree
         name = hashlib.sha256(bytes(self._project)).hexdigest()[:32]
         self._file = tree.home.config / "allowed" / f"{name}.jsonl"
         self._size = 0
@@ -61,6 +63,7 @@ class Grants:
 
     def _append(self, event: e.Granted | e.Revoked) -> None:
         header = _Header(_VERSION, str(self._project))
+        event = _moved(event, self._top, self._project)
         jsonl.append(self._file, event, header=header, durable=True)
 
     def _read_project(self) -> None:
@@ -75,10 +78,19 @@ class Grants:
             text = f"{self._file} has format version {header.version}. Upgrade hames to use it."
             self._tree.root.notice(text, "warning", once=True)
             return
-        for event in jsonl.read(self._file, e.Granted | e.Revoked):
+        for stored in jsonl.read(self._file, e.Granted | e.Revoked):
+            event = _moved(stored, self._project, self._top)
             self._for_project.pop(event.access, None)
             if isinstance(event, e.Granted):
                 self._for_project[event.access] = "project"
+
+
+def _moved(event: e.Granted | e.Revoked, old: Path, new: Path) -> e.Granted | e.Revoked:
+    """A command that is allowed in the project is allowed at the same place in a worktree."""
+    access = event.access
+    if not (access.cwd and within(Path(access.cwd), old)):
+        return event
+    return replace(event, access=replace(access, cwd=str(new / Path(access.cwd).relative_to(old))))
 
 
 def checked_path(tree: Tree, path: str) -> Path:

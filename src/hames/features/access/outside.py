@@ -1,10 +1,9 @@
 """Run one exact command outside the sandbox, with the user's credentials."""
 
-import os
 import re
 from pathlib import Path
 
-from hames.agent import Hames, Session, kernels
+from hames.agent import Hames, Session, sandboxes
 from hames.agent.hooks import FinishedCell
 from hames.config import UsageError
 from hames.config.redaction import REDACTED
@@ -12,7 +11,6 @@ from hames.features.access.git_review import GitReview
 from hames.features.access.grants import Grants
 from hames.features.access.requests import ask_for
 from hames.features.contracts import NotAllowed
-from hames.guest.environment import UNATTENDED
 from hames.journal import events as e
 from hames.kernel import Capture
 from hames.sandbox import Policy
@@ -68,7 +66,7 @@ async def _run_for_agent(
     seconds = timeout or session.settings.cell_timeout
     capture = Capture(_LONGEST_OUTPUT, tree.redactor)
     async with tree.hooks.working(session, "trusted_tool"):
-        policy, env = Policy("off", Path(access.cwd)), _users_environment(session)
+        policy, env = Policy("off", Path(access.cwd)), sandboxes.users_environment(session)
         code = await tree.trusted_launcher.run(policy, command, env, capture, seconds)
     output = _URL_PASSWORD.sub(rf"\1{REDACTED}@", capture.text())
     if code is None:
@@ -108,14 +106,3 @@ def _details(changes: str, hooks: list[str]) -> str:
     if hooks:
         lines.append(f"Git may run these hooks, with your rights too: {first_few(hooks, 10)}.")
     return "\n".join(lines)
-
-
-def _users_environment(session: Session) -> dict[str, str]:
-    """The user's own, without the folders on PATH in which a cell could have put a program."""
-    env = session.tree.env | UNATTENDED
-    policy, _ = kernels.sandbox_of(session)
-    folders = env.get("PATH", os.defpath).split(os.pathsep)
-    if policy.mode != "off":
-        real = {each: resolve(each, policy.writable) for each in folders if os.path.isabs(each)}
-        folders = [each for each, path in real.items() if path and not policy.can_write(path)]
-    return env | {"PATH": os.pathsep.join(folders)}

@@ -104,7 +104,7 @@ class Protection(FileOwners):
         own = [tree.home.config, tree.home.data, folder.resolve()]
         paths = ProtectedPaths(tree.cwd, settings.protect, settings.may_change, own)
         # A folder that was renamed keeps its record. Another folder must not be made to match it.
-        moved = first and state.cwd != str(tree.cwd) and os.path.isdir(state.cwd)
+        moved = first and state.cwd != str(tree.project) and os.path.isdir(state.cwd)
         crashed = first and not (state.closed or moved) and bool(state.cells)
         guard = Guard(paths, folder, tree.home.data / "kept" / tree.folder.root)
         async with self._lock:

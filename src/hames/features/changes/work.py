@@ -20,7 +20,7 @@ from hames.workspace.store import Store
 LAST_TURN = 0
 _RELEVANT_LINES = tuple(
     b'{"type":"%b"' % kind
-    for kind in (b"session", b"configured", b"forked", b"checkpoint", b"ended", b"changed")
+    for kind in b"session configured worktree forked checkpoint ended changed".split()
 )
 _CELL_LINE = b'{"type":"cell"'
 
@@ -40,6 +40,7 @@ class _History:
 
     def __init__(self, journal: Path) -> None:
         self.cwd = ""
+        self._is_in_worktree = False
         self.origins: dict[str, float] = {}
         self.first_checkpoint = ""
         self.ended = 0
@@ -55,8 +56,10 @@ class _History:
 
     def _add(self, event: e.Event | None) -> None:
         match event:
-            case e.Started() | e.Configured():
+            case e.Started() | e.Configured() if not self._is_in_worktree:
                 self.cwd = event.cwd or self.cwd
+            case e.Worktree():
+                self.cwd, self._is_in_worktree = event.cwd, True
             case e.Forked():
                 self.origins[event.origin] = event.time
             case e.Checkpointed():

@@ -77,7 +77,8 @@ class Search:
     def at_start(self) -> list[Rules]:
         """The user's files, then the project's from its root down to the working folder."""
         places = self.places
-        above = (each for each in reversed(places.root.parents) if each.is_relative_to(places.user))
+        parents = reversed(places.project.parents)
+        above = (each for each in parents if each.is_relative_to(places.user))
         found: list[Rules] = []
         for folder in places.of_other_agents(places.codex, places.claude):
             names = _Names(folder)

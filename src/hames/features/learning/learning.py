@@ -60,7 +60,7 @@ class Learning(Knowledge):
     @cached_property
     def _store(self) -> Harness:
         tree = self.tree
-        store = Harness(tree.home, tree.cwd, tree=tree.folder.root, env=tree.env)
+        store = Harness(tree.home, tree.project, tree=tree.folder.root, env=tree.env)
         store.redactor = tree.redactor
         return store
 

@@ -49,5 +49,5 @@ def decide(store: Harness, decision: Decision) -> Objection | None:
 
 async def decide_in_tree(session: Session, decision: Decision) -> Objection | None:
     tree = session.tree
-    store = Harness(tree.home, tree.cwd, env=tree.env, settings=tree.settings)
+    store = Harness(tree.home, tree.project, env=tree.env, settings=tree.settings)
     return await asyncio.to_thread(decide, store, decision)

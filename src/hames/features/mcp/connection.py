@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from hames.agent import Session, Tree
-from hames.config import HamesError, Redactor, project_root, split_environment
+from hames.config import HamesError, Redactor, split_environment
 from hames.features.mcp.failures import UNKNOWN, Disconnected, SessionLost, cause_of
-from hames.features.mcp.launch import launch, sandbox_of
+from hames.features.mcp.launch import launch, root_of, sandbox_of
 from hames.features.mcp.logins import Logins
 from hames.harness.mcp_servers import Config, OAuth, Server
 from hames.kernel import Capture
@@ -165,7 +165,7 @@ class Connection:
     def _config(self) -> Config:
         tree = self.tree
         env = tree.env if self.server.trusted else tree.visible_env
-        config = self.server.expanded(env, project_root(tree.cwd), tree.cwd)
+        config = self.server.expanded(env, root_of(tree, self.server), tree.cwd)
         if self.server.trusted:  # a repository must not choose what is blanked out of the journal
             values = {name.replace("-", "_"): str(v) for name, v in config.env.items()}
             values |= {name.replace("-", "_"): value for name, value in config.headers.items()}

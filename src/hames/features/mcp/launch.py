@@ -19,11 +19,17 @@ def sandbox_of(tree: Tree) -> tuple[Policy, dict[str, str]]:
     return tree.sandbox(tree.cwd, tree.folder.scratch("mcp"))
 
 
+def root_of(tree: Tree, server: Server) -> Path:
+    """The scripts of a project's trusted server are the user's, and not a worktree's copies."""
+    is_vetted = server.trusted and server.origin == "project"
+    return project_root(tree.project if is_vetted else tree.cwd)
+
+
 def launch(
     tree: Tree, server: Server, config: Config, output: Capture, stack: contextlib.AsyncExitStack
 ) -> tuple[socket.socket, asyncio.Future[int]]:
     """Return the server's channel and its exit code. Closing `stack` kills it."""
-    place = project_root(tree.cwd)
+    place = root_of(tree, server)
     own = {name: str(value) for name, value in config.env.items()}
     if server.trusted:
         # The user's own servers start away from the workspace: `python -m` and `npx` would

@@ -36,7 +36,7 @@ class Servers(ToolServers):
         return list(self.known())
 
     def known(self) -> dict[str, Server]:
-        servers, problems = mcp_servers.configured(self.tree.home, self.tree.cwd)
+        servers, problems = mcp_servers.configured(self.tree.home, self.tree.project)
         for problem in problems:
             self.tree.root.notice(f"Skipping MCP servers. {problem}", "warning", once=True)
         return servers | self.added

@@ -1,7 +1,7 @@
 """Find sessions by name (`finding`), list them (`rows`) and search their text (`searching`).
 
 The indexes are SQLite files in the cache, which any query rebuilds from the journals. `presence`
-knows which trees are open, and which have background work.
+knows which trees are open, and which have background work; `seen`, when the user last looked.
 """
 
 from hames.journal.catalog.database import discard
@@ -25,6 +25,7 @@ from hames.journal.catalog.presence import (
 )
 from hames.journal.catalog.rows import Row, catalog_path, sessions
 from hames.journal.catalog.searching import Hit, index_path, search
+from hames.journal.catalog.seen import mark_seen, seen_at
 
 __all__ = [
     "Found",
@@ -40,9 +41,11 @@ __all__ = [
     "is_held",
     "is_open",
     "latest",
+    "mark_seen",
     "namesakes",
     "require_free_name",
     "search",
+    "seen_at",
     "sessions",
     "set_wake_record",
     "wake_record_of",

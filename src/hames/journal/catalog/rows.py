@@ -17,7 +17,7 @@ import msgspec
 from hames.config import Home
 from hames.journal.catalog.database import using
 from hames.journal.catalog.presence import WakeRecord, is_open, wake_records
-from hames.journal.events import Question, Task
+from hames.journal.events import Question, Task, Worktree
 from hames.journal.questions import headline
 from hames.journal.reading import JournalError, load
 from hames.journal.state import Schedule
@@ -62,6 +62,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     lines: int = 0
     created: float = 0.0
     updated: float = 0.0
+    ended: float = 0.0  # when its last run did, unless another is under way
     schedules: list[Schedule] = []
     removed: bool = False
     outage: str = ""  # why it, or a descendant, waits for its provider
@@ -69,6 +70,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     questions: list[Question] = []  # the open ones of a root's whole tree
     plan: str = ""  # the status of a root's plan, if it has one
     tasks: tuple[Task, ...] = ()
+    worktree: Worktree | None = None  # a root's own
 
     @property
     def empty(self) -> bool:
@@ -125,7 +127,7 @@ def _query(home: Home, read: Callable[[Connection, set[str]], T]) -> T:
 
 
 def catalog_path(home: Home) -> Path:
-    return home.cache / "catalog-3.db"
+    return home.cache / "catalog-4.db"
 
 
 def _set_live_status(row: Row, live: bool, wake_record: WakeRecord | None) -> None:
@@ -226,12 +228,14 @@ def _summary(root: str, path: Path) -> Row:
     elif outcome := state.outcome:
         row.status = state.status
         row.detail = outcome.text[:300]
+        row.ended = outcome.time
         row.ended_by_provider = state.ended_by_provider
     row.parent = row.parent and (state.start.parent or root)
     row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
     row.model = state.start.model or str(state.settings.get("model") or state.model)
     row.plan = state.plan.status if state.plan else ""
     row.tasks = state.tasks
+    row.worktree = state.worktree
     row.usage = state.usage
     row.turns = state.turns
     row.schedules = list(state.schedules.values())

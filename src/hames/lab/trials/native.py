@@ -81,7 +81,7 @@ async def attempt(
             denied.append("tried to read a hidden path")
 
     settings = dirs.confined(without_headers(spec.settings))
-    settings |= {"frozen": True, "checkpoints": False}
+    settings |= {"frozen": True, "checkpoints": False, "notify": None}
     if settings.get("wait_for_provider") is None:  # a wait would be scored as the trial's time
         settings["wait_for_provider"] = False
     settings.setdefault("other_agents_files", False)  # or they would be an unrecorded factor

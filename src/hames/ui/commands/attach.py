@@ -10,13 +10,16 @@ from msgspec.structs import replace
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError
 from hames.host import EXIT_CODES, Client, Remote, Result, join
+from hames.host.accounts import account_of
 from hames.host.discovery import will_restart
 from hames.host.result import result_from
 from hames.journal import Delta, Event, Folder, catalog, children_of, lines, load
 from hames.journal import events as e
 from hames.journal.reading import offset_of
+from hames.ui.accounts import account_text
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, print_event
+from hames.ui.questions import how_to_answer
 from hames.ui.terminal import Parser, escape_controls, interactive, print_json, warn
 from hames.wire.text import clip
 
@@ -38,6 +41,7 @@ def attach(argv: list[str]) -> int:
     parser.add_argument("session", nargs="?", help="default: this folder's last session")
     parser.add_argument("--plain", action="store_true", help="lines, on a terminal too")
     parser.add_argument("--json", action="store_true", help="one event a line")
+    parser.add_argument("--summary", action="store_true", help="only say how it stands")
     parser.add_argument("-f", "--follow", action="store_true", help="stay when the work has ended")
     parser.add_argument(
         "--from",
@@ -48,12 +52,16 @@ def attach(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     home = Home.find(os.environ)
     found = catalog.find_or_latest(home, args.session)
-    as_lines = args.plain or args.json or args.follow or args.cursor is not None
+    as_lines = args.plain or args.json or args.summary or args.follow or args.cursor is not None
     if not as_lines and interactive():
         from hames.ui.tui import chat
 
         return int(chat(Launch(home, Opening(resume=found.root), found.id)))
     _row(home, found)  # raises if the journal is unreadable
+    if args.summary or not (args.json or args.cursor is not None):
+        _print_account(home, found, json=args.json)
+    if args.summary:
+        return 0
     follower = _Follower(home, found, _cursors(home, found, args.cursor), json=args.json)
     try:
         result = asyncio.run(follower.run(stay=args.follow))
@@ -63,11 +71,21 @@ def attach(argv: list[str]) -> int:
             warn(f"To continue from here: hames attach {found.id} --from {follower.cursor}")
         raise
     follower.progress.clear()
+    catalog.mark_seen(home, found.id)
     if args.json:
         print_json(result)
     elif result.status != "done":
         warn(f"{result.status.replace('_', ' ')}: {result.text}")
     return EXIT_CODES[result.status]
+
+
+def _print_account(home: Home, found: catalog.Found, *, json: bool) -> None:
+    account = account_of(home, found.root, found.id)
+    catalog.mark_seen(home, found.id)
+    if json:
+        print_json(account)
+    else:
+        print(escape_controls(account_text(account)), end="\n\n", flush=True)
 
 
 def _cursors(home: Home, found: catalog.Found, text: str | None) -> dict[str, int]:
@@ -217,6 +235,9 @@ class _Follower:
         result = result_from(states[row.id], row.total, sum(states[id].turns for id in subtree))
         if row.status == "failed":
             return replace(result, status="error", text=row.detail, answer=None)
+        if asked := [q for q in states[row.root].questions.values() if q.asker in subtree]:
+            text = f"It waits for your answer: {how_to_answer(asked[0], row.root)}"
+            return replace(result, status="blocked", text=text, answer=None)
         if row.status == "unfinished":
             text = (
                 f"Its work has not ended, and it has no host. To continue: hames revive {row.root}"

@@ -1,14 +1,15 @@
 """`hames delete`: choose sessions, show what would go, and ask."""
 
+import argparse
 import asyncio
 import os
 import time
 
-from hames.config import Home, UsageError, duration
+from hames.config import HamesError, Home, UsageError, duration
 from hames.host import deleting, fleet
 from hames.journal import catalog
-from hames.ui.terminal import Parser, confirmed, interactive, print_json, print_table
-from hames.wire.text import one_line, size
+from hames.ui.terminal import Parser, confirmed, interactive, print_json, print_table, warn
+from hames.wire.text import first_few, one_line, size
 
 
 def delete(argv: list[str]) -> int:
@@ -20,6 +21,7 @@ def delete(argv: list[str]) -> int:
     parser.add_argument("sessions", nargs="*", metavar="SESSION")
     parser.add_argument("--older-than", metavar="30d", help="all that were inactive for this long")
     parser.add_argument("--snapshots", action="store_true", help="only their saved variables")
+    parser.add_argument("--discard", action="store_true", help="also work that is not merged")
     parser.add_argument("-y", "--yes", action="store_true")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_intermixed_args(argv)
@@ -28,6 +30,7 @@ def delete(argv: list[str]) -> int:
         raise UsageError("Name the sessions to delete, or give --older-than 30d; not both.")
     chosen = _named(home, args.sessions) if args.sessions else _old(home, args.older_than)
     previews = [deleting.preview(home, row, snapshots=args.snapshots) for row in chosen]
+    previews = _deletable(previews, args)
     what = "1 session" if len(previews) == 1 else f"{len(previews)} sessions"
     if args.snapshots:
         what = f"the snapshots of {what}"
@@ -41,7 +44,7 @@ def delete(argv: list[str]) -> int:
     can_ask = not args.json and interactive()
     agreed = bool(previews) and (args.yes or (can_ask and confirmed(f"Delete {what}?")))
     if agreed:
-        roots = [row.id for row in chosen]
+        roots = [each.id for each in previews]
         asyncio.run(fleet.release(home, roots, halt=not args.snapshots))
         deleting.delete(home, roots, snapshots=args.snapshots)
     if args.json:
@@ -49,8 +52,29 @@ def delete(argv: list[str]) -> int:
     elif previews:
         print(f"Deleted {what}." if agreed else f"Nothing is deleted yet. --yes deletes {what}.")
     else:
-        print("No inactive session is that old.")
+        print("No inactive session is that old." if not chosen else "Nothing is deleted.")
     return 0
+
+
+def _deletable(
+    previews: list[deleting.Deletion], args: argparse.Namespace
+) -> list[deleting.Deletion]:
+    """Name all work that would be lost. A root's own worktree goes only with --discard."""
+    deletable = []
+    for each in previews:
+        if (own := each.unmerged.get(each.id)) and not args.discard:
+            text = (
+                f"Session {each.id} has changes that are not merged: {first_few(own, 5)}. Bring "
+                f"them back with `hames merge {each.id}`, or add --discard."
+            )
+            if args.sessions:
+                raise HamesError(text)
+            warn(text)
+            continue
+        for id, files in each.unmerged.items():
+            warn(f"Deleting {each.id} drops the unmerged changes of {id}: {first_few(files, 5)}.")
+        deletable.append(each)
+    return deletable
 
 
 def _named(home: Home, names: list[str]) -> list[catalog.Row]:

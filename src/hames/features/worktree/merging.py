@@ -1,0 +1,132 @@
+"""Bring a session's worktree back into the user's files: all of it, or on a conflict none."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from hames.agent import Hames, Session, recover
+from hames.agent.operations import Trait
+from hames.config import HamesError, UsageError
+from hames.features.worktree.lifetime import Place
+from hames.journal import events as e
+from hames.journal import new_id
+from hames.wire.text import counted, encodable
+from hames.workspace import worktrees
+from hames.workspace.conflicts import USER
+from hames.workspace.merge import Conflicted, listed
+
+_USAGE = "[resolve|keep PATH…|take PATH…]"
+
+
+class Merged(Struct, frozen=True):
+    """How a merge went. Paths start at the repository's top. With `conflicts`, nothing changed."""
+
+    text: str  # all of it in words, with how to go on
+    changed: list[str] = []
+    conflicts: list[str] = []
+    kept: str = ""  # the folder with the versions that the merge replaced or left out
+
+
+def setup(hames: Hames) -> None:
+    hames.operations.add("merge", Trait.STARTS_HOST | Trait.DURABLE)(_merge)
+    hames.command(_command, "merge", _USAGE)
+
+
+async def _command(session: Session, text: str) -> str:
+    """Bring this session's worktree into your files"""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"{error}. Write /merge {_USAGE}") from None
+    if words in ([], ["resolve"]):
+        return (await _merge(session, resolve=bool(words))).text
+    chosen: dict[str, list[str]] = {"keep": [], "take": []}
+    if words[0] not in chosen:
+        raise UsageError(f"Write /merge {_USAGE}")
+    for word in words:
+        if word in chosen:
+            paths = chosen[word]
+        else:
+            paths.append(word)
+    return (await _merge(session, chosen["keep"], chosen["take"])).text
+
+
+async def _merge(
+    session: Session,
+    keep: list[str] | None = None,
+    take: list[str] | None = None,
+    resolve: bool = False,
+) -> Merged:
+    """At `keep` the user's file stays, and at `take` the session's replaces it.
+
+    With `resolve`, the agent is set to work on any conflicts.
+    """
+    tree, root = session.tree, session.tree.root
+    path = tree.part(Place).path
+    if not (worktree := root.state.worktree):
+        raise UsageError(f"Session {root.id} has no worktree: it works in {tree.cwd} itself.")
+    if worktree.status == "removed":
+        return Merged("Nothing is left to merge.")
+    if any(each.runner.task for each in tree.sessions.values()):
+        raise HamesError(
+            f"Session {root.id} is at work. Wait, or first run `hames stop {root.id}`."
+        )
+    kept = tree.home.data / "kept" / root.id / f"{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[:6]}"
+    try:
+        changed = await tree.tasks.in_thread(partial(_apply, path, keep or (), take or (), kept))
+    except Conflicted as error:
+        conflicts = sorted(map(encodable, error.ours))
+        how = await _hand_over(root, path) if resolve else _ways_on(root.id, conflicts)
+        text = f"Nothing was merged: your files and the session's conflict in {listed(conflicts)}."
+        return Merged(f"{text}\n{how}", conflicts=conflicts)
+    changed = [*map(encodable, changed)]
+    lines = ["Your files have all of its changes already."]
+    if changed:
+        lines = [f"Merged {counted(len(changed), 'file')}, uncommitted: {listed(changed)}."]
+    if kept.exists():
+        lines.append(f"The versions that were replaced or left out are in {kept}.")
+    if changed and root.state.status != "done":
+        lines.append(f"Check them: the session's status is {root.state.status}.")
+    text = "\n".join(lines)
+    root.record(e.Worktree("merged", worktree.cwd, worktree.branch, worktree.left_out, text))
+    return Merged(text, changed, kept=str(kept) if kept.exists() else "")
+
+
+def _apply(path: Path, keep: Sequence[str], take: Sequence[str], kept: Path) -> list[str]:
+    if keep or take:
+        own = worktrees.unmerged_paths(path)
+        if unknown := [each for each in (*keep, *take) if each not in own]:
+            raise UsageError(
+                f"Nothing was merged: the session did not change {listed(unknown)}. From the "
+                f"repository's top, it changed {listed(own) or 'nothing'}."
+            )
+    return worktrees.merge_worktree(path, worktrees.source_of(path), keep, take, kept)
+
+
+def _ways_on(root: str, conflicts: list[str]) -> str:
+    path = shlex.quote(conflicts[0]) if len(conflicts) == 1 else "PATH"
+    return (
+        f"  hames merge {root} --resolve    the agent combines both versions; then merge again\n"
+        f"  hames merge {root} --keep {path}    yours stays, and the rest is merged\n"
+        f"  hames merge {root} --take {path}    the session's replaces yours, which is kept"
+    )
+
+
+async def _hand_over(root: Session, path: Path) -> str:
+    told = await root.tree.tasks.in_thread(partial(worktrees.hand_over_conflicts, path, USER))
+    found = "\n".join(f"{file} {what}" for file, what in told.items())
+    root.receive(
+        "user",
+        "Your changes conflict with mine. Resolve the conflicts.",
+        wakes_stopped=True,
+        attached=encodable(
+            f"[{found or 'The files are those that you were told of before.'}\nEdit each so that "
+            "it serves both, with no markers left. What you write replaces the user's version.]"
+        ),
+    )
+    recover(root.tree)
+    return f"The agent is resolving that. When it has ended: hames merge {root.id}"

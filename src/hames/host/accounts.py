@@ -1,0 +1,142 @@
+"""For a user who comes back: how one session stands, and what has happened in all of them.
+
+Both read stored state alone, need no host, and block.
+"""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from hames.config import HamesError, Home, UsageError
+from hames.harness import Harness
+from hames.host.result import ChangedFiles, Result, result_from
+from hames.journal import Folder, catalog, load
+from hames.journal import events as e
+from hames.journal.reading import parse
+from hames.models import Usage
+
+_NOT_NEWS = ("new", "working", "paused", "interrupted", "unreadable")
+_AT_FIRST = 7 * 86400  # how far back the first look goes
+_MOST_ENDED = 20
+
+
+class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"):
+    session: str
+    root: str
+    name: str
+    title: str
+    status: str  # as in `catalog.Row`
+    has_host: bool
+    text: str  # the last run's answer, or what went wrong; empty while one is under way
+    updated: float
+    usage: Usage  # with its descendants
+    seconds: float
+    gates: tuple[str, ...]  # those that last ran
+    gates_passed: bool | None
+    changed: dict[str, str] | None  # by all its finished runs; None if that is not known
+    changed_note: str
+    tampered: dict[str, str]
+    flagged: dict[str, str]
+    questions: list[e.Question]
+    plan: e.Plan | None
+    tasks: tuple[e.Task, ...]
+    worktree: e.Worktree | None
+
+
+class Proposal(Struct, frozen=True):
+    """A change to the harness that waits for review."""
+
+    id: str
+    summary: str
+    cwd: str  # where `hames harness review` shows it
+
+
+class News(Struct, frozen=True, kw_only=True, tag="news", tag_field="type"):
+    asking: list[catalog.Row]  # for as long as they ask
+    ended: list[catalog.Row]  # in any way but the user's own stop; failures first
+    more: int  # that did not fit in `ended`
+    proposals: list[Proposal]
+
+    def __bool__(self) -> bool:
+        return bool(self.asking or self.ended or self.proposals)
+
+
+def account_of(home: Home, root: str, session: str | None = None) -> Account:
+    session = session or root
+    rows = {row.id: row for row in catalog.sessions(home, root=root)}
+    if not (row := rows.get(session)):
+        raise UsageError(f"Session {session} has been deleted. `hames list` shows the others.")
+    path = Folder.of(home, root).journal(session)
+    state = load(path).state
+    result = _with_all_changes(result_from(state, row.total, row.turns), path)
+    questions = [each for each in rows[root].questions if session in (root, each.asker)]
+    text = state.outcome.text if state.outcome and not state.has_work else ""
+    return Account(
+        session=session,
+        root=root,
+        name=row.name,
+        title=row.title,
+        status="asking" if questions and row.status != "failed" else row.status,
+        has_host=row.state != "inactive",
+        text=row.detail if row.status == "failed" else text,
+        updated=row.updated,
+        usage=row.total,
+        seconds=state.seconds,
+        gates=state.verdict.gates if state.verdict else (),
+        gates_passed=result.gates_passed,
+        changed=result.changed,
+        changed_note=result.changed_note,
+        tampered=result.tampered,
+        flagged=result.flagged,
+        questions=questions,
+        plan=state.plan,
+        tasks=state.tasks,
+        worktree=state.worktree,
+    )
+
+
+def _with_all_changes(result: Result, journal: Path) -> Result:
+    changed = ChangedFiles()
+    with journal.open("rb") as file:
+        for line in file:
+            if line.startswith(b'{"type":"forked"'):  # the lines above are the original's
+                changed = ChangedFiles()
+            elif line.startswith(b'{"type":"changed"') and (event := parse(line, 0)):
+                changed(result.session, event)
+    return changed.added_to(result)
+
+
+def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) -> News:
+    """What has happened since the user last looked. With `mark`, this counts as a look.
+
+    The proposals are those for `cwd` and for the projects of the sessions that it lists.
+    """
+    now = time.time()
+    since = catalog.seen_at(home) or now - _AT_FIRST
+    rows = catalog.sessions(home, children=False)
+    asking = [row for row in rows if row.status == "asking"]
+    ended = [row for row in rows if row.status != "asking" and _is_news(home, row, since)]
+    ended.sort(key=lambda row: row.status == "done")
+    shown = ended[:_MOST_ENDED]
+    folders = dict.fromkeys([str(cwd), *(row.cwd for row in (*asking, *shown) if row.cwd)])
+    proposals: dict[str, Proposal] = {}
+    for folder in folders:
+        with contextlib.suppress(HamesError, OSError):
+            for change in Harness(home, Path(folder), env=env).pending():
+                proposals.setdefault(change.id, Proposal(change.id, change.summary, folder))
+    if mark:
+        catalog.mark_seen(home, at=now)
+    more = len(ended) - len(shown)
+    return News(asking=asking, ended=shown, more=more, proposals=list(proposals.values()))
+
+
+def _is_news(home: Home, row: catalog.Row, since: float) -> bool:
+    when = row.ended
+    if row.status in ("failed", "unfinished"):  # no journal says when its host went
+        when = row.updated
+        with contextlib.suppress(OSError):
+            when = max(when, catalog.wake_record_path(home, row.id).stat().st_mtime)
+    return row.status not in _NOT_NEWS and when > since and when > catalog.seen_at(home, row.id)

@@ -1,0 +1,64 @@
+"""What `hames attach` opens with, and `hames news`."""
+
+import asyncio
+
+from support.hosts import by_turn
+from support.server import Server, cell, fail
+
+from hames.host import Desk
+from hames.host.accounts import Account
+
+
+def test_attach_opens_with_the_outcome_gates_files_and_spend_of_all_turns(world):
+    steps = by_turn(cell("open('a', 'w'); await todo(['x'])"), "First.", cell("open('b', 'w')"))
+    with Server(steps) as server:
+        world.run(server, "--gate", "test -e a", "--name", "job")
+        world.run(server, "-c")
+    lines = world.hames("attach").out.partition("\n\n")[0].splitlines()
+    assert lines[0].startswith("Session job: done, ") and lines[-1].startswith("Spend: ")
+    assert lines[1:-1] == [
+        "Task: Do the task.",
+        "Outcome: done",
+        "Tasks: 0 of 1 done. Now: 1. x",
+        "Gates: passed (`test -e a`)",
+        "Files: a (added), b (added).",
+    ]
+    account = world.hames("attach", "--summary", "--json").result
+    assert account["usage"]["output_tokens"] == server.usage.output_tokens
+
+
+def test_a_session_that_asks_and_has_no_host_does_not_look_finished(world, hosts):
+    with Server(by_turn(cell("await ask('Which?')"))) as server:
+        root = hosts.detach(server)
+        question = hosts.question(root)
+        hosts.reboot()
+    ran = world.hames("attach", root)
+    how = f"hames answer {root} --id {question.id}"
+    assert "not finished" in ran.out.splitlines()[0] and f"Which?\n{how}" in ran.out
+    assert (ran.code, how in ran.err) == (3, True)
+
+    async def from_a_desk():
+        desk = Desk(hosts.home, world.env)
+        try:
+            return await desk.get(Account, "account", root=root)
+        finally:
+            await desk.close()
+
+    account = asyncio.run(from_a_desk())
+    assert (account.status, account.has_host, account.questions) == ("asking", False, [question])
+
+
+def test_news_tells_each_ending_once_and_a_question_until_it_is_answered(world, hosts):
+    def script(seen):
+        steps = {"Ask.": cell("await ask('Which?')"), "Fail.": fail(401)}
+        return steps.get(seen.last.split()[-1], "done")
+
+    with Server(script) as server:
+        world.run(server)  # its user saw it end
+        asking, failed, done = (hosts.detach(server, prompt=p) for p in ("Ask.", "Fail.", "Go."))
+        hosts.question(asking), hosts.outputs(failed), hosts.outputs(done)
+    assert [row["id"] for row in hosts.json("news", "--keep")["ended"]] == [failed, done]
+    world.hames("attach", done, "--summary")
+    first, second = world.hames("news").out, world.hames("news").out
+    assert (f"{failed} (Fail.) error" in first, done in first) == (True, False)
+    assert second.startswith(f"{asking} (Ask.) asks: Which?") and failed not in second
