@@ -26,8 +26,9 @@ def test_the_checked_answer_is_printed_and_is_in_the_result(world, hosts):
 
 
 def test_an_answer_that_never_fits_is_an_error(world):
+    untyped = json.dumps({"properties": SCHEMA["properties"]})
     with Server(by_turn(then="I would rather not.")) as server:
-        ran = world.hames(*world.flags(server), "--returns", TEXT, "-p", "Go.")
+        ran = world.hames(*world.flags(server), "--returns", untyped, "-p", "Go.")
     assert (ran.code, ran.out) == (1, "") and "does not fit" in ran.err
 
 
@@ -36,8 +37,9 @@ def test_an_answer_that_never_fits_is_an_error(world):
     [
         ('{\n"type": "object",\n}', "is not JSON: .* line [23]"),
         ('{"name": "string"}', "is not a JSON schema: one looks like"),
+        ("", "is empty"),
         ("{}", "is not a JSON schema"),
-        ('{"type": "dict"}', "is not a JSON schema: 'dict' is not valid"),
+        ('{"type": "dict"}', "is not a JSON schema: 'dict' is not valid.*, at ..type"),
         ('{"items": {"$ref": "other.json"}}', "a .ref to other.json"),
     ],
 )

@@ -20,6 +20,8 @@ def read_schema(given: str) -> Schema:
     is_inline = given.lstrip().startswith("{")
     source = "--returns" if is_inline else f"--returns {given}"
     text = encodable(given) if is_inline else _read(given)
+    if not text.strip():
+        raise UsageError(f"{source} is empty. A schema looks like {_EXAMPLE}.")
     try:
         schema = json.loads(text)
     except json.JSONDecodeError as error:
@@ -42,6 +44,8 @@ def read_schema(given: str) -> Schema:
         raise UsageError(
             f"{source} has a $ref to {reference}, which is not in it. Put that under $defs."
         )
+    if "properties" in schema or "items" in schema:  # without a type, any sentence would fit
+        schema.setdefault("type", "object" if "properties" in schema else "array")
     return schema
 
 

@@ -17,7 +17,8 @@ def check_schema(schema: Schema) -> None:
     try:
         _validator(schema).check_schema(schema)
     except SchemaError as error:
-        raise ValueError(f"returns= is not a JSON schema: {one_line(error.message, 200)}") from None
+        problem = f"{one_line(error.message, 200)}, at {error.json_path}"
+        raise ValueError(f"returns= is not a JSON schema: {problem}") from None
 
 
 def _validator(schema: Schema) -> Any:
