@@ -13,8 +13,8 @@ from hames.config import UsageError
 from hames.lab.plan import TaskFacts
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import estimate
-from hames.lab.verdicts.judge import Arm, judge
-from hames.lab.verdicts.report import layout_of
+from hames.lab.verdicts.judge import judge
+from hames.lab.verdicts.sample import Arm, layout_of
 
 VERSION = 1
 LEAST_SCORE, LEAST_RATIO = 0.6, 2

@@ -86,6 +86,11 @@ def test_harbor_installs_runs_and_grades_hames(world):
     assert solved["agent_result"]["model_usage"]["openai/m"]["n_input_tokens"] == spent[0]
     assert refused["exception_info"]["exception_type"] == "AgentAuthenticationError"
     assert slow["exception_info"]["exception_type"] == "AgentTimeoutError"
+    baseline = json.loads(world.hames("lab", "import", "jobs", "--json").out)["variants"][
+        "baseline"
+    ]
+    assert (baseline["score"], baseline["statuses"]) == (0.5, {"done": 1, "limit": 1})
+    assert baseline["failures"] == {"provider": 1, "machine": 0}
     for trial in trials.values():
         validate_atif(world, trial / "agent" / "trajectory.json")
         files = [path for path in trial.rglob("*") if path.is_file()]

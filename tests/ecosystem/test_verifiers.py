@@ -80,3 +80,8 @@ def test_a_rollout_that_verifiers_cuts_short_is_no_error(world):
     server, traces = evaluate(world, lambda seen: cell("1"), "--env.agent.max-turns", "2")
     assert [trace["stop_condition"] for trace in traces] == ["max_turns"] * 2
     assert server.count == 4
+    baseline = json.loads(world.hames("lab", "import", "outputs", "--json").out)["variants"][
+        "baseline"
+    ]
+    assert (baseline["score"], baseline["statuses"]) == (0, {"limit": 2})
+    assert baseline["tokens"] == sum(seen.tokens + 5 for seen in server.requests)

@@ -10,8 +10,9 @@ from hames.config import Home, UsageError
 from hames.harness import Entry, Harness
 from hames.lab.experiment import Budget, read_experiment
 from hames.lab.ledger import Ledger
-from hames.lab.plan import User, prepare
+from hames.lab.prepare import prepare
 from hames.lab.tasks import load_tasks
+from hames.lab.user import User
 
 ROOT = Path(__file__).parents[2]
 BASE = '[baseline]\nmodel = "openai-chat/a"\nbase_url = "http://127.0.0.1:1/v1"\n'

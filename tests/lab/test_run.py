@@ -48,6 +48,7 @@ def test_a_gain_is_found_reported_in_every_form_and_not_paid_for_twice(world):
     assert not re.search(r"<script|<link|<img|url\((?!#)", page)
     links = re.findall(r'<a [^>]*href="([^"]+)"', page)
     assert len(set(links)) == 48
+    assert len(list(world.project.glob("r-figures/*.svg"))) == 2
     assert "Add 0 and 1000." in (world.project / unquote(links[0])).read_text()
 
 
@@ -260,7 +261,7 @@ def test_a_report_that_could_not_be_written_or_would_do_harm_is_refused_first(wo
 @pytest.mark.slow
 def test_the_report_points_to_a_grader_that_cannot_run_and_to_what_changed(world):
     with Server(answer) as server:
-        experiment(world, server, sums(2, command="no-such-runner"))
+        experiment(world, server, sums(2, command="no-such-runner | grep ok"))
         (note,) = run(world)["notes"]
         assert "check that the grader can run" in note and "no-such-runner" in note
         experiment(world, server, "tasks.jsonl", top="seed = 1")

@@ -1,11 +1,14 @@
 """The verdicts, on simulated experiments whose truth is known. Slow runs are ten times larger."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from hames.lab.thresholds import Thresholds
 from hames.lab.verdicts.estimate import estimate, holm
-from hames.lab.verdicts.judge import Arm, Layout, judge
+from hames.lab.verdicts.judge import judge
+from hames.lab.verdicts.sample import Arm, Layout
 
 LIMITS = Thresholds()
 sizes = pytest.mark.parametrize("runs", [400, pytest.param(4000, marks=pytest.mark.slow)])
@@ -151,6 +154,76 @@ def test_a_drop_in_one_group_is_a_regression_though_the_total_rises():
     assert min(each.delta for each in results) > 0
     assert np.mean(["'g0'" in each.reason for each in results]) >= 0.95
     assert share(list(world.results(300)), "regression") <= 0.09
+
+
+@pytest.mark.parametrize(
+    ("variants", "groups", "runs"),
+    [
+        (9, 4, 100),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(9, 4, 800), (1, 2, 2000)]),
+    ],
+)
+def test_without_an_effect_at_most_one_experiment_in_twenty_shows_a_regression(
+    variants, groups, runs
+):
+    world, alarms = World(10, [1] * 160, 3, groups=groups), 0
+    for _ in range(runs):
+        world.tasks()
+        arms = {str(n): world.arm() for n in range(variants)}
+        found = judge(world.arm(), arms, world.layout, LIMITS)
+        alarms += any(each.verdict == "regression" for each in found.values())
+    print(variants, groups, alarms / runs)
+    assert alarms / runs <= 0.05
+
+
+def test_a_group_that_may_have_fallen_still_holds_a_gain_back():
+    layout = Layout.of(range(45), ["won"] * 40 + ["lost"] * 5)
+    base, winner = (Arm(np.array([[s]] * 40 + [[1 - s]] * 5), np.ones((45, 1))) for s in (0.0, 1.0))
+    found = judge(base, {"winner": winner} | dict.fromkeys("abcdefgh", base), layout, LIMITS)
+    assert found["winner"].verdict == "inconclusive"
+    assert found["winner"].reason == "the score may have fallen in 'lost'"
+
+
+def test_a_gain_buys_only_so_many_tokens():
+    baseline, variant = [1] * 50 + [0] * 50, [1] * 66 + [0] * 34
+    assert fixed(baseline, variant, tokens=3.6).verdict == "better"
+    assert fixed(baseline, variant, tokens=3.7).verdict == "regression"
+    found = fixed(baseline, variant, tokens=10.05)
+    assert found.reason.startswith("10.1 times the tokens, where a gain of 0.16 may cost 3.")
+
+
+def test_the_same_score_for_clearly_fewer_tokens_is_cheaper():
+    same = [1, 0] * 40
+    found = fixed(same, same, tokens=0.5)
+    assert (found.verdict, found.cheaper, found.word) == ("equivalent", True, "cheaper")
+    assert not fixed(same, same, tokens=0.85).cheaper
+    assert not fixed(same[:20], same[:20], tokens=0.5).cheaper  # too few to know the score
+    assert not fixed([0] * 80, [0] * 80, tokens=0.5).cheaper  # it only gives up sooner
+    assert not fixed([1] * 80, [1] * 74 + [np.nan] * 6, tokens=0.5).cheaper
+
+
+@sizes
+def test_a_variant_that_is_worse_by_the_margin_is_seldom_cheaper(runs):
+    world = World(11, [1] * 600, 3)
+    assert np.mean([r.cheaper for r in world.results(runs // 4, gain=-0.05, tokens=0.5)]) <= 0.05
+    assert np.mean([r.cheaper for r in world.results(runs // 10, tokens=0.5)]) >= 0.7
+
+
+@sizes
+@pytest.mark.parametrize("per_trial", [False, True])
+def test_skewed_scores_without_a_bound_keep_their_error_rate(runs, per_trial):
+    random, shape = np.random.default_rng(12), (1, 15) if per_trial else (15, 1)
+    layout = replace(Layout.of(range(15), [""] * 15), per_trial=per_trial, unbounded=True)
+
+    def results(count, factor):
+        for _ in range(count):
+            a, b = (Arm(random.lognormal(8, 0.8, shape) * f, np.ones(shape)) for f in (1, factor))
+            yield judge(a, {"v": b}, layout, LIMITS)["v"]
+
+    null = list(results(runs, 1))
+    print(share(null, "better"), share(null, "regression"))
+    assert share(null, "better") + share(null, "regression") <= 0.06
+    assert share(list(results(50, 4)), "better") >= 0.9
 
 
 def test_a_small_group_that_is_wholly_lost_counts():

@@ -134,7 +134,9 @@ async def side_call(
     seconds = round(time.monotonic() - began, 3)
     text = reply.message.text + (f"\n[The reply {reply.flaw}.]" if reply.flaw else "")
     texts = (system, prompt, text) if session.settings.keep_side_calls else ("",) * 3
-    session.record(e.Charged(purpose, reply.model, reply.usage, *texts, reply.id, seconds))
+    session.record(
+        e.Charged(purpose, reply.model, reply.usage, *texts, reply.id, seconds, reply.version)
+    )
     if reply.flaw:
         raise IncompleteReply(reply)
     return reply

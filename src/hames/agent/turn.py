@@ -61,7 +61,9 @@ async def ask(session: Session) -> bool:
     _notice_silent_cap(session, reply)
     reply, tried = replies.read_calls(reply, request)
     session.record(
-        e.Replied(reply.message, reply.usage, reply.model, reply.stop, seconds, reply.id)
+        e.Replied(
+            reply.message, reply.usage, reply.model, reply.stop, seconds, reply.id, reply.version
+        )
     )
     usage, capped = reply.usage, settings.max_output_tokens
     at_once = usage.output_tokens < 256 and usage.tokens > 2 * SMALLEST_WINDOW and not capped

@@ -179,6 +179,7 @@ class Replied(Base, frozen=True, tag="reply"):
     stop: str = "end"  # or "length", "refusal", "lost_call" (a call was announced and not sent)
     seconds: float = 0.0
     request: str = ""  # the id that the call carried in its headers
+    model_version: str = ""  # the model as its server names it, then any fingerprint in brackets
 
 
 class CellStarted(Base, frozen=True, tag="cell"):
@@ -336,6 +337,7 @@ class Charged(Base, frozen=True, tag="charged"):
     reply: str = ""
     request: str = ""
     seconds: float = 0.0
+    model_version: str = ""
 
 
 class Notice(Base, frozen=True, tag="notice"):

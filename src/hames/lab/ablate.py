@@ -6,15 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct, convert
+from msgspec import convert
 from msgspec.structs import asdict
 
 from hames.config import Settings
 from hames.harness import SWITCHES
 from hames.lab import factors
 from hames.lab.experiment import BASELINE, Experiment
-from hames.lab.plan import Prepared, User
+from hames.lab.prepare import Prepared
 from hames.lab.prompt_style import first_style
+from hames.lab.thresholds import stated
+from hames.lab.user import User
 
 _DEFAULTS = asdict(Settings())
 
@@ -28,9 +30,11 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], 
     lines = ["# Each variant takes one part away. A `regression` means that the part helps."]
     lines += _pairs({"tasks": experiment.tasks, "repeats": experiment.repeats})
     lines += _pairs({key: value for key in ("seed", "jobs") if (value := getattr(experiment, key))})
-    for name in ("budget", "thresholds"):
-        if stated := _not_default(getattr(experiment, name)):
-            lines += ["", f"[{name}]", *_pairs(stated)]
+    for name in ("budget", "thresholds", "promotion"):
+        if table := stated(getattr(experiment, name)):
+            lines += ["", f"[{name}]", *_pairs(table)]
+    if experiment.judge:
+        lines += ["", "[judge]", *_pairs(experiment.judge)]
     lines += ["", "[baseline]", *_pairs(experiment.baseline)]
     left_out = []
     for part in factors.PARTS:
@@ -70,11 +74,6 @@ def _why_pointless(part: factors.Part, values: dict[str, Any], prepared: Prepare
     if key == "tools" and any(task.environment for task in tasks):
         return "an environment needs the kernel"
     return ""
-
-
-def _not_default(table: Struct) -> dict[str, Any]:
-    usual = type(table)()
-    return {key: value for key, value in asdict(table).items() if value != getattr(usual, key)}
 
 
 def _pairs(table: Mapping[str, Any]) -> list[str]:

@@ -4,16 +4,22 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from hames.lab.cost import require_runnable
+import msgspec
+
+from hames.config import UsageError
+from hames.lab.cost import require_judge, require_runnable
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ledger, Run
-from hames.lab.plan import Prepared, User
+from hames.lab.prepare import Prepared
+from hames.lab.reuse import matching, reusable
 from hames.lab.run import Runner, Stop
 from hames.lab.trials import Pool
 from hames.lab.trials.local import LocalPool
+from hames.lab.user import User
 from hames.lab.verdicts.history import drift, precedents, reported
+from hames.lab.verdicts.power import reach_of
 from hames.lab.verdicts.report import Report, report_of
 from hames.models import Usage
 from hames.wire.text import counted
@@ -27,6 +33,7 @@ class Bench:
     budget: Budget = field(default_factory=Budget)
     jobs: int | None = None
     ray: str | None = None
+    reuse_older: bool = False
     say: Callable[[str], None] = lambda _: None
     on_progress: Callable[[Runner], None] = lambda _: None
     spent: Usage = field(default_factory=Usage)
@@ -54,24 +61,56 @@ class Bench:
         if self.ray is None:
             await require_runnable(prepared, self.user, self.budget)
         with run.locked():
-            ledger.begin(run.load())
+            ledger.begin(run.load(), afresh=again)
             on_begun(run)
-            for note in precedents(ledger, run):
+            found = reusable(ledger, run, prepared.tasks, older=self.reuse_older)
+            if found.resumes and not run.spent.tokens:  # a budget holds across resumes
+                run.charge(found.resumes.spent)
+            run.take_over(list(found.trials.values()))
+            hopeless = [each.summary for each in reach_of(run.plan) if not each.possible]
+            for note in (*precedents(ledger, run), *found.notes(), *hopeless):
                 self.say(note)
-            stop = Stop("failed")
-            try:
-                stop = await self._go(prepared, run)
-            except Exception as error:
-                stop = Stop("failed", str(error))
-                raise
-            finally:
-                _note_end(ledger, run, stop)
-        self.spent += run.spent
+            await self._recorded(ledger, prepared, run)
         return run, reported(ledger, run)
+
+    async def regrade(self, prepared: Prepared, earlier: Run) -> tuple[Run, Report]:
+        """Grade another run's trials as a new run. No agent's model is called."""
+        ledger = Ledger(self.user.home)
+        trials = list(matching(prepared.plan, earlier, prepared.tasks, regrade=True))
+        if all(trial.score is not None for trial in trials):
+            raise UsageError(
+                f"No trial of {earlier.id} can be graded again. That takes a task whose prompt, "
+                "context and files are as they were, and work that was kept. An environment scores "
+                "only while it is played."
+            )
+        if self.ray is None:
+            await require_judge(prepared, self.user, self.budget)
+        if kept := sum(trial.score is not None for trial in trials):
+            note = f"{counted(kept, 'trial')} could not be graded again, and kept the first score."
+            prepared = replace(prepared, plan=msgspec.structs.replace(prepared.plan, notes=(note,)))
+        run = ledger.run_of(prepared.plan, again=True)
+        with run.locked():
+            ledger.begin(run)
+            run.take_over([(earlier, trial) for trial in trials])
+            await self._recorded(ledger, prepared, run)
+        return run, reported(ledger, run)
+
+    async def _recorded(self, ledger: Ledger, prepared: Prepared, run: Run) -> None:
+        stop = Stop("failed")
+        try:
+            stop = await self._go(prepared, run)
+        except Exception as error:
+            stop = Stop("failed", str(error))
+            raise
+        finally:
+            note_end(ledger, run, stop)
+        self.spent += run.spent
 
     async def _go(self, prepared: Prepared, run: Run) -> Stop:
         async with self._pool(prepared) as (pool, jobs):
-            self._runner = runner = Runner(prepared, run, pool, self.budget, jobs, self.spent)
+            only_grade = bool(run.plan.regrades)
+            runner = Runner(prepared, run, pool, self.budget, jobs, self.spent, only_grade)
+            self._runner = runner
             size = counted(run.plan.size, "trial")
             resumed = f", {runner.scored:,} of them done before" if runner.scored else ""
             self.say(f"Experiment {run.id}: {size}{resumed}, {jobs} at once.")
@@ -89,7 +128,9 @@ class Bench:
             jobs = self.jobs or max(JOBS, 2 * cluster.cpus)
         else:
             # Each worker would load its own copy of an embedded model, which serves one at a time.
-            models = (each.get("model", "") for each in prepared.settings.values())
+            models = (
+                each.get("model", "") for each in (*prepared.settings.values(), prepared.judge)
+            )
             embedded = any(model.partition("/")[0] == "local" for model in models)
             jobs = self.jobs or (1 if embedded else JOBS)
             size = 1 if embedded else min(os.cpu_count() or 1, (jobs + 3) // 4)
@@ -100,8 +141,8 @@ class Bench:
             await asyncio.shield(pool.close())
 
 
-def _note_end(ledger: Ledger, run: Run, stop: Stop) -> None:
-    judged = report_of(run, stop.ending).variants.items()
+def note_end(ledger: Ledger, run: Run, stop: Stop) -> None:
+    judged = report_of(run, stop.ending or "unfinished").variants.items()
     ledger.note(
         run.id,
         "ended",
@@ -110,4 +151,5 @@ def _note_end(ledger: Ledger, run: Run, stop: Stop) -> None:
         usage=run.spent,
         drift="".join(drift(ledger, run)),
         verdicts={name: each.verdict for name, each in judged if each.verdict},
+        cheaper=tuple(name for name, each in judged if each.cheaper),
     )

@@ -13,10 +13,12 @@ from hames.config import Settings, UsageError
 from hames.journal import BYTES_PER_TOKEN, text_tokens
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ledger, Run
-from hames.lab.plan import Prepared, User, Variant
+from hames.lab.plan import Variant
+from hames.lab.prepare import Prepared
 from hames.lab.prompt_style import first_style
 from hames.lab.trials import Trial
 from hames.lab.trials.worker import require_sandbox
+from hames.lab.user import User
 from hames.models import Usage
 from hames.models.catalog import Catalog, cost, price_in
 from hames.models.sampling import sampling_for
@@ -43,6 +45,12 @@ async def require_runnable(prepared: Prepared, user: User, budget: Budget) -> No
             used = {None, settings.side_model, settings.fallback_model}
             await require_models(settings, used, user, budget)
             await _require_sampling(name, prepared.plan.variants[name], settings, user)
+    await require_judge(prepared, user, budget)
+
+
+async def require_judge(prepared: Prepared, user: User, budget: Budget) -> None:
+    if prepared.judge:
+        await require_models(msgspec.convert(prepared.judge, Settings), [None], user, budget)
 
 
 async def _require_sampling(name: str, variant: Variant, settings: Settings, user: User) -> None:
@@ -75,7 +83,8 @@ async def forecast(prepared: Prepared, run: Run, user: User) -> dict[str, Foreca
     """Estimate the remaining trials: from earlier runs where possible, or else from prompt
     sizes.
     """
-    left = Counter(key[0] for key in run.plan.schedule() if not run.has_score(key))
+    keys = run.plan.schedule()
+    left = Counter(key[0] for key in keys if not (run.has_score(key) or run.ungraded(key)))
     ledger = Ledger(user.home)
     found = {}
     ids = [id for id, line in ledger.begun().items() if line.task_set == run.plan.task_set]

@@ -15,7 +15,7 @@ from hames.config.load import is_file_name
 from hames.config.settings import PATH_SETTINGS, Count, Dollars
 from hames.lab.tasks import TaskSet, load_tasks
 from hames.lab.tasks.readers import Readers
-from hames.lab.thresholds import Thresholds
+from hames.lab.thresholds import Promotion, Thresholds
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean, encodable, one_line, syntax_advice, user_path
 
@@ -45,6 +45,8 @@ class Experiment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     jobs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     budget: Budget = Budget()
     thresholds: Thresholds = Thresholds()
+    promotion: Promotion = Promotion()
+    judge: dict[str, Any] = {}  # settings of the model that grades
     baseline: dict[str, Any] = {}
     variants: dict[str, dict[str, Any]] = {}
     grid: dict[str, dict[str, Any]] = {}  # more models, each crossed with every variant
@@ -100,6 +102,7 @@ def read_experiment(path: Path) -> Experiment:
     return msgspec.structs.replace(
         read,
         baseline=checked(read.baseline, f"{path}, [baseline]", base),
+        judge=checked(read.judge, f"{path}, [judge]", base),
         variants=tables("variants"),
         grid=tables("grid"),
     )
@@ -177,7 +180,7 @@ def _layout_mistakes(table: Mapping[str, Any]) -> Iterator[str]:
     if "tasks" not in table:
         yield '`tasks` is missing. Put tasks = "FILE" at the top, above any [table].'
     tables = {name: value for name, value in table.items() if isinstance(value, dict)}
-    for name, kind in (("budget", Budget), ("thresholds", Thresholds)):
+    for name, kind in (("budget", Budget), ("thresholds", Thresholds), ("promotion", Promotion)):
         for key in tables.get(name, {}).keys() - kind.__struct_fields__:
             yield f"[{name}] has no key {key!r}. It takes {', '.join(kind.__struct_fields__)}."
     for name in ("variants", "grid"):

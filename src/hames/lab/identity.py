@@ -14,7 +14,7 @@ from hames.version import __version__
 
 _PACKAGES = ("ipython", "xllamacpp", "pydantic-ai-slim", "arc-agi")
 _PROGRAMS = ("git", "bash", "python3")
-_NOT_RUN_BY_TRIALS = ("ui", "integrations")
+_NOT_RUN_BY_TRIALS = ("ui/", "integrations/", "lab/verdicts/", "lab/imports/")
 
 
 @cache
@@ -24,7 +24,7 @@ def code_hash() -> str:
     summed = hashlib.sha256()
     for path in sorted(top.rglob("*")):
         name = path.relative_to(top)
-        if path.suffix in (".py", ".md") and name.parts[0] not in _NOT_RUN_BY_TRIALS:
+        if path.suffix in (".py", ".md") and not name.as_posix().startswith(_NOT_RUN_BY_TRIALS):
             summed.update(bytes(name) + b"\0" + path.read_bytes())
     return summed.hexdigest()[:12]
 

@@ -13,7 +13,8 @@ from hames.lab.cost import require_models
 from hames.lab.experiment import BASELINE, Experiment
 from hames.lab.learning import Learner, refiner_of
 from hames.lab.ledger import Ledger, Run
-from hames.lab.plan import Prepared, prepare
+from hames.lab.plan import Plan
+from hames.lab.prepare import Prepared, prepare
 from hames.lab.promotion import objection
 from hames.lab.run import exceeded
 from hames.lab.states import CURRENT, State, with_skill_folders
@@ -115,6 +116,11 @@ class Improver:
         tasks = replace(self.held_out, tasks=tuple(copies), digests={}, sources=())
         return prepare(replace(self.experiment, repeats=1), tasks, self.bench.user)
 
+    def sample_look(self) -> Plan:
+        """Return a plan like that of the next test on the held-out tasks. It is never run."""
+        states: dict[str, list[Entry]] = {BASELINE: [], CANDIDATE: []}
+        return self._prepared("", 0, self.held_out, states, self._next_look()).plan
+
     async def _round(self, made: Improvement, number: int, start: list[Entry]) -> None:
         """Train, refine and test once. The next round builds on the candidate even if it fails.
 
@@ -198,8 +204,14 @@ class Improver:
     def _why_underpowered(self) -> str:
         """Return why no candidate could pass the next look, or ""."""
         look = self._next_look()
-        clusters = self.held_out.clusters
-        if self.training.tasks and 2 * 0.5**clusters <= self.experiment.thresholds.at_look(look):
+        limits, tasks = self.experiment.thresholds, len(self.held_out.tasks)
+        units = {
+            "cluster": self.held_out.clusters,
+            "task": tasks,
+            "trial": tasks * self.experiment.repeats,
+        }
+        clusters = units[limits.unit]
+        if self.training.tasks and 2 * 0.5**clusters <= limits.at_look(look):
             return ""
         return (
             f"{counted(len(self.training.tasks), 'task')} to learn from and "
@@ -220,4 +232,4 @@ class Improver:
 
 
 def _content(task: Task) -> str:
-    return replace(task, id="", group="", answer="").digest
+    return replace(task, id="", group="", answer="", owner="").digest

@@ -13,7 +13,7 @@ from hames.kernel import Launcher
 from hames.lab.bench import Bench
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Run
-from hames.lab.plan import Prepared
+from hames.lab.prepare import Prepared
 from hames.lab.run import exceeded
 from hames.lab.trials import Trial
 from hames.lab.trials.folders import WorkerFolder
@@ -36,6 +36,7 @@ class Learner:
     async def learn(self, start: Sequence[Entry], edits: list[Edit], most: int) -> list[Edit]:
         """Return `edits` to `start`, extended by what the run teaches. Each entry has one edit."""
         user, settings = self.bench.user, self.settings
+        changeable = self.prepared.plan.promotion.changeable
         models = user.models(settings)
         launcher = Launcher(user.env, warm=True)
         endpoint = models.resolve(settings, refiner_of(settings))
@@ -74,7 +75,7 @@ class Learner:
                     check,
                     trigger=self._outcome(trial),
                     scope="project",
-                    kinds=kinds_on(settings),
+                    kinds=tuple(kind for kind in kinds_on(settings) if kind in changeable),
                     redactor=redactor,
                     room=min(12_000, room // 6),
                 )
@@ -99,8 +100,9 @@ class Learner:
 
     def _outcome(self, trial: Trial) -> str:
         task = self.prepared.tasks[trial.task]
-        said = f"This was a training task, and it scored {trial.score:g} of 1."
-        if trial.score != 1:
+        said = f"This was a training task, and it scored {trial.score:g}"
+        said += "; higher is better." if task.unbounded else " of 1."
+        if trial.score != 1 or task.unbounded:
             said += f" The right answer was: {clip(task.answer, 300)}" if task.answer else ""
             said += f" The grader said: {clip(trial.detail, 1000)}" if trial.detail else ""
         return f"{said}\nKeep only what would help on other tasks of this kind, never an answer."

@@ -3,11 +3,13 @@
 lab/ledger.jsonl               what happened to each: begun, ended, promoted
 lab/runs/ID/plan.json
             trials.jsonl       each trial and each charge, as they came
-            sessions/          the trials' journals, laid out as in a home
+            sessions/          the trials' journals, laid out as in a home, and their work
 """
 
+import os
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hames.base import jsonl
 from hames.base.files import opened, try_lock
@@ -25,7 +28,15 @@ from hames.lab.trials import Finished, Key, Trial
 from hames.models import Usage
 
 Ending = Literal["finished", "budget", "failed", "interrupted"]
-Event = Literal["begun", "ended", "looked", "proposed", "promoted", "rolled_back"]
+Event = Literal["begun", "ended", "looked", "proposed", "approved", "promoted", "rolled_back"]
+
+
+class Terms(Struct, frozen=True):
+    """What a promotion is judged by. A change to these needs an approval."""
+
+    thresholds: dict[str, Any]  # those that are not the default
+    promotion: dict[str, Any]
+    task_set: str
 
 
 class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,6 +58,12 @@ class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: tuple[str, ...] = ()
     by: str = ""
     independent: bool = False
+    cheaper: tuple[str, ...] = ()  # the variants that are
+    variants: tuple[str, ...] = ()  # their digests, by which their trials are found for reuse
+    afresh: bool = False  # it takes over no earlier trial
+    project: str = ""
+    terms: Terms | None = None
+    changed: tuple[str, ...] = ()  # how the terms differ from the standing ones, in words
 
 
 class _Spent(Struct, frozen=True, tag="spent"):
@@ -62,6 +79,7 @@ class Run:
     plan: Plan
     trials: dict[Key, Trial] = field(default_factory=dict)  # the last try of each
     retried: list[Trial] = field(default_factory=list)  # failures that a later try replaced
+    waiting: dict[Key, Trial] = field(default_factory=dict)  # taken over, and not yet graded
     spent: Usage = field(default_factory=Usage)
 
     @property
@@ -71,12 +89,24 @@ class Run:
     def has_score(self, key: Key) -> bool:
         return key in self.trials and self.trials[key].score is not None
 
+    def ungraded(self, key: Key) -> Trial | None:
+        """Return the trial, if its agent has finished and only a grade is missing."""
+        trial = self.trials.get(key)
+        if trial and trial.failure and (trial.gradable or trial.origin):
+            return trial
+        return self.waiting.get(key)
+
+    def work_of(self, trial: Trial) -> bytes:
+        path = self._work_file(trial)
+        return path.read_bytes() if path.exists() else b""
+
     def load(self) -> "Run":
+        self.waiting = {}
         self.trials = {}
         self.retried = []
         self.spent = Usage()
         for record in jsonl.read(self.path / "trials.jsonl", Trial | _Spent):
-            self._fold(record)
+            self.fold(record)
         return self
 
     @contextmanager
@@ -90,26 +120,56 @@ class Run:
             yield
 
     def charge(self, usage: Usage) -> None:
-        self._add(_Spent(usage))
+        self.add(_Spent(usage))
 
     def keep(self, finished: Finished) -> None:
         folder = Folder.of(self.home, finished.trial.session)
         for session, journal in finished.journals.items():
             make_private(folder.path)
             folder.journal(session).write_bytes(journal)
-        self._add(finished.trial)
+        if finished.work:
+            make_private(folder.path)
+            self._work_file(finished.trial).write_bytes(finished.work)
+        self.add(finished.trial)
 
-    def _add(self, record: Trial | _Spent) -> None:
-        jsonl.append(self.path / "trials.jsonl", record)
-        self._fold(record)
+    def take_over(self, trials: Sequence[tuple["Run", Trial]]) -> None:
+        """Record other runs' trials here, with their files, so that those runs can be deleted."""
+        for other, trial in trials:
+            theirs = Folder.of(other.home, trial.session).path
+            if trial.session and theirs.is_dir():
+                ours = make_private(Folder.of(self.home, trial.session).path)
+                for path in theirs.iterdir():
+                    _link(path, ours / path.name)
+        self.add(*(trial for _, trial in trials))
 
-    def _fold(self, record: Trial | _Spent) -> None:
+    def add(self, *records: Trial | _Spent) -> None:
+        jsonl.append(self.path / "trials.jsonl", *records)
+        for record in records:
+            self.fold(record)
+
+    def _work_file(self, trial: Trial) -> Path:
+        return Folder.of(self.home, trial.session).path / "work.bin"
+
+    def fold(self, record: Trial | _Spent) -> None:
         if isinstance(record, _Spent):
             self.spent += record.usage
             return
-        if record.key in self.trials:
-            self.retried.append(self.trials[record.key])
+        if record.score is None and not record.failure:
+            self.waiting[record.key] = record
+            return
+        self.waiting.pop(record.key, None)
+        if earlier := self.trials.get(record.key):
+            regraded = earlier.session and earlier.session == record.session
+            self.retried.append(replace(earlier, usage=Usage()) if regraded else earlier)
         self.trials[record.key] = record
+
+
+def _link(path: Path, target: Path) -> None:
+    if path.is_file() and not target.exists():
+        try:
+            os.link(path, target)
+        except OSError:  # a file system without hard links
+            shutil.copy(path, target)
 
 
 class Ledger:
@@ -147,11 +207,12 @@ class Ledger:
         name = fresh if again else latest
         return Run(name, self.path / "runs" / name, plan).load()
 
-    def begin(self, run: Run) -> None:
+    def begin(self, run: Run, *, afresh: bool = False) -> None:
         plan = run.plan
         write_whole(run.path / "plan.json", msgspec.json.encode(plan))
         facts = {"question": plan.question, "task_set": plan.task_set, "sources": plan.sources}
-        self.note(run.id, "begun", name=plan.name, **facts)
+        variants = tuple(each.digest for each in plan.variants.values())
+        self.note(run.id, "begun", name=plan.name, variants=variants, afresh=afresh, **facts)
 
     def matches(self, word: str) -> list[str]:
         """List the ids that `word` could mean, as an id, a name, an experiment's file or a

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from hames.config import HamesError
 from hames.kernel import Launcher
-from hames.lab.plan import User
 from hames.lab.tasks import Task, load_tasks
 from hames.lab.tasks.from_git import Commit, History
 from hames.lab.tasks.task import files_in
@@ -17,6 +16,7 @@ from hames.lab.trials import TrialSpec
 from hames.lab.trials.folders import WorkerFolder, remove
 from hames.lab.trials.grading import Grade, by_command
 from hames.lab.trials.worker import require_sandbox
+from hames.lab.user import User
 from hames.wire.text import one_line
 
 

@@ -1,13 +1,15 @@
 """Apply the changes that an experiment has shown to help, and roll them back."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from hames.config import HamesError, UsageError
 from hames.harness import Change, Harness
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, Run
-from hames.lab.plan import User
 from hames.lab.states import CURRENT, named_state
+from hames.lab.terms import Review, review
+from hames.lab.user import User
 from hames.lab.verdicts.history import reported
 from hames.lab.verdicts.report import Report
 
@@ -18,17 +20,18 @@ def objection(report: Report, variant: str) -> str:
         result = section.variants[variant]
         if result.tampered:
             return f"{result.tampered} of its trials show tampering"
-        if result.verdict == "regression" or (section is report and result.verdict != "better"):
+        gains = result.verdict == "better" or result.cheaper
+        if result.verdict == "regression" or (section is report and not gains):
             return f"its verdict is {result.verdict} ({result.reason})"
     return ""
 
 
 def promote(
     user: User, run: Run, variant: str | None, by: str, *, independent: bool, force: bool
-) -> list[Change]:
+) -> tuple[list[Change], Review]:
     """Apply a variant's changes.
 
-    `force` allows a changed harness; nothing overrides the verdict.
+    `force` allows a changed harness; nothing overrides the verdict or the terms.
     """
     ledger = Ledger(user.home)
     plan = run.plan
@@ -48,9 +51,10 @@ def promote(
         raise UsageError(f"{name} has no waiting change to apply.")
     harness = Harness(user.home, project, env=user.env)
     changes = [change for id in ids for change in harness.changes(id, ["pending"])]
-    independent = independent or bool(proposal and proposal.independent)
-    if independent and by.casefold() in (change.author.casefold() for change in changes):
-        raise HamesError(f"{by} proposed this, so someone else must approve it.")
+    found = review(ledger, run)
+    if independent or found.independent or (proposal and proposal.independent):
+        _require_apart({change.author for change in changes}, plan.owners, by)
+    _require_terms(run, found, changes)
     if named_state(CURRENT, user.home, project, user.env).version != base.harness and not force:
         raise HamesError(
             f"The harness is no longer the one that experiment {run.id} had as its baseline. "
@@ -62,8 +66,47 @@ def promote(
             done += harness.approve(id, by, experiment=run.id, force=force)
     finally:  # so that a part of it can be rolled back too
         if done:
-            ledger.note(run.id, "promoted", variant=name, by=by, changes=tuple(c.id for c in done))
-    return done
+            applied = tuple(change.id for change in done)
+            facts = {"project": plan.project, "terms": found.terms}
+            ledger.note(run.id, "promoted", variant=name, by=by, changes=applied, **facts)
+    return done, found
+
+
+def proposers(user: User, run: Run) -> set[str]:
+    """Name, in lower case, the authors of the changes that a run tried."""
+    proposals = Ledger(user.home).lines(run.id, "proposed")
+    tried = {id for variant in run.plan.variants.values() for id in variant.changes}
+    harness = Harness(user.home, Path(run.plan.project), env=user.env)
+    authors = [change.author for change in harness.pending() if change.id in tried]
+    return {name.casefold() for name in (*authors, *(line.by for line in proposals))}
+
+
+def _require_apart(authors: set[str], owners: Sequence[str], by: str) -> None:
+    proposed = {name.casefold() for name in authors}
+    if by.casefold() in proposed:
+        raise HamesError(f"{by} proposed this, so someone else must approve it.")
+    for owner in owners:
+        if owner.casefold() in proposed:
+            raise HamesError(
+                f"{owner} proposed this and owns the tasks. Test it on someone else's."
+            )
+        if owner.casefold() == by.casefold():
+            raise HamesError(f"{by} owns the tasks, so someone else must approve this.")
+
+
+def _require_terms(run: Run, found: Review, changes: Sequence[Change]) -> None:
+    for change in changes:
+        if change.entry.kind not in run.plan.promotion.changeable:
+            raise HamesError(
+                f"It would {change.summary}, but `changeable` under [promotion] has no "
+                f"{change.entry.kind}."
+            )
+    if found.changed:
+        raise HamesError(
+            f"Experiment {run.id} was judged on other terms than this project's: "
+            f"{'; '.join(found.changed)}. Someone must approve that by name first: "
+            f"hames lab approve {run.id} --approver NAME --reason TEXT"
+        )
 
 
 def roll_back(user: User, run: Run, by: str, *, force: bool) -> list[Change]:

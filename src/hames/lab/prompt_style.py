@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 from hames.agent.prompt_style import PromptStyle, style_for
 from hames.config import Settings, UsageError
-from hames.lab.plan import User
+from hames.lab.user import User
 from hames.models.sizes import parameters_in
 
 

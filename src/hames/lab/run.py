@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ending, Run
-from hames.lab.plan import Prepared
+from hames.lab.prepare import Prepared
 from hames.lab.trials import Key, Pool
 from hames.models import Usage
+from hames.wire.text import counted
 
 MACHINE_TRIES = 3  # a provider's failure has had its retries inside the trial
 FAILURES_IN_A_ROW = 20
@@ -18,7 +19,7 @@ _GRACE = 1.0
 
 @dataclass(frozen=True)
 class Stop:
-    ending: Ending
+    ending: Ending | None  # none if trials are left that this command could not run
     reason: str = ""
 
 
@@ -45,13 +46,18 @@ class Runner:
     budget: Budget
     jobs: int
     outside: Usage
+    only_grade: bool = False
 
     def __post_init__(self) -> None:
         run = self.run
         self.todo = deque(key for key in run.plan.schedule() if not run.has_score(key))
         self.running: set[asyncio.Task[None]] = set()
         self.scored = run.plan.size - len(self.todo)
+        if self.only_grade:
+            self.todo = deque(filter(run.ungraded, self.todo))
         self.failed = 0
+        # the scored trials that this run's spend is for
+        self._paid = sum(not (t.failure or t.origin) for t in run.trials.values())
         self._tries: Counter[Key] = Counter()
         self._in_a_row = 0
         self._stop: Stop | None = None
@@ -80,6 +86,10 @@ class Runner:
         on_progress(self)
         if self.scored == self.run.plan.size:
             return Stop("finished")
+        lacking = self.run.plan.size - self.scored - self.failed
+        if not self._stop and lacking:
+            reason = "no work to grade: the task is new or has changed, or the work was not kept"
+            return Stop(None, f"For {counted(lacking, 'trial')} there is {reason}.")
         if not (self._stop or self.scored):
             return Stop("failed", f"Every trial failed. {[*self.run.trials.values()][-1].detail}")
         return self._stop or Stop("finished")
@@ -104,9 +114,9 @@ class Runner:
         known of their cost, they run one at a time.
         """
         spent = self.run.spent
-        if not self.scored:
+        if not self._paid:
             return Usage(2**62, cost=None)
-        share = 1 + len(self.running) / self.scored
+        share = 1 + len(self.running) / self._paid
         cost = spent.cost and spent.cost * share
         return self.outside + Usage(int(spent.tokens * share), cost=cost)
 
@@ -123,13 +133,18 @@ class Runner:
             asyncio.get_running_loop().call_later(delay, self.stop, Stop("budget", reason))
 
     async def _trial(self, key: Key) -> None:
-        finished = await self.pool.run(self.prepared.trial_spec(key), self._charge)
+        if earlier := self.run.ungraded(key):  # the model is not asked twice for a grader's sake
+            spec = self.prepared.regrading_spec(earlier, self.run.work_of(earlier))
+        else:
+            spec = self.prepared.trial_spec(key)
+        finished = await self.pool.run(spec, self._charge)
         trial = finished.trial
         self.run.keep(finished)
         self._tries[key] += 1
         self._in_a_row = self._in_a_row + 1 if trial.failure else 0
         if not trial.failure:
             self.scored += 1
+            self._paid += 1
         elif trial.failure == "machine" and self._tries[key] < MACHINE_TRIES:
             self.todo.append(key)
         else:

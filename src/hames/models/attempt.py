@@ -85,7 +85,8 @@ class HttpModel:
             message = replace(message, calls=())
             stop = "length"
         reason = refusal_reason(*reader.refusal, endpoint) if stop == "refusal" else ""
-        return split_reasoning(Reply(message, usage, stop, reason=reason), endpoint.model)
+        reply = Reply(message, usage, stop, reason=reason, version=reader.version)
+        return split_reasoning(reply, endpoint.model)
 
     async def _exchange(
         self, request: Request, body: Body, reader: Reader, on_delta: OnDelta

@@ -207,7 +207,8 @@ class BridgedModel:
         details = (response.provider_details or {}) if stop == "refusal" else {}
         category = details.get("refusal_category") or details.get("finish_reason")
         reason = refusal_reason(category, details.get("refusal"), self.endpoint)
-        return Reply(message, usage, "lost_call" if lost else stop, reason=reason)
+        version = response.model_name or ""
+        return Reply(message, usage, "lost_call" if lost else stop, reason=reason, version=version)
 
     def _failure(self, error: Exception, timeout_setting: str) -> ModelError:
         name = self.endpoint.name

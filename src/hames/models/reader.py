@@ -126,6 +126,7 @@ class Reader(ABC):
         self.usage: Usage | None = None
         self.stop: Stop | None = None  # set once the reply is known to be complete
         self.refusal: tuple[str, str] = ("", "")  # its category, and the explanation
+        self.version = ""
         self.announces_call = False
         self.cut = False  # the rest is not wanted, so we hang up
         self.ended = False  # nothing more is expected
@@ -211,6 +212,7 @@ class Reader(ABC):
         self._data.clear()
         if event.get("error") or event.get("type") == "error":
             raise ServerError(event)
+        self.version = self.version or _version_in(event)
         self.event(event)
 
     def reply(self) -> Reply:
@@ -235,12 +237,22 @@ class Reader(ABC):
         body = json.loads(data) if data.lstrip().startswith(b"{") else {}
         if body.get("error"):
             raise ServerError(body)
+        self.version = _version_in(body)
         self.whole(body)
         if self.stop is None:
             raise ModelError(
                 "bad_request",
                 f"The server sent no event stream, but {data[:80]!r}. Check the base URL.",
             )
+
+
+def _version_in(event: Json) -> str:
+    """Return the model that an event of any protocol names, with the server's fingerprint."""
+    head = event.get("message") or event.get("response") or event
+    if not (isinstance(head, dict) and isinstance(model := head.get("model"), str) and model):
+        return ""
+    fingerprint = head.get("system_fingerprint")
+    return join_surrogates(f"{model} [{fingerprint}]" if fingerprint else model)[:300]
 
 
 def _malformed(error: Exception) -> ModelError:

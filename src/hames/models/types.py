@@ -121,6 +121,7 @@ class Reply(Struct, frozen=True):
     model: str = ""  # PROVIDER/NAME of the model that answered, which may be the fallback
     id: str = ""  # its request's
     reason: str = ""  # what the provider says of a refusal
+    version: str = ""  # the model as its server names it, then any fingerprint in brackets
 
     @property
     def flaw(self) -> str:

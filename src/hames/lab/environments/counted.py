@@ -26,12 +26,12 @@ class Environment(Protocol):
         """Take one action. One that is refused with ValueError does not count."""
 
     def score(self) -> float:
-        """Return the score, from 0 to 1."""
+        """Return the score, from 0 to 1 unless the task is `unbounded`."""
 
 
 class CountedEnvironment:
-    def __init__(self, environment: Environment, limit: int) -> None:
-        self._environment, self._limit = environment, limit
+    def __init__(self, environment: Environment, limit: int, task: Task) -> None:
+        self._environment, self._limit, self._task = environment, limit, task
         self._lock = threading.Lock()  # sub-agents share the one environment
         self._fault: Exception | None = None
         self.actions = 0
@@ -65,8 +65,10 @@ class CountedEnvironment:
         with self._lock:
             if self._fault:
                 raise HamesError(f"The environment broke: {self._fault}")
-            if not 0 <= (score := float(self._environment.score())) <= 1:
-                raise HamesError(f"The environment gave the score {score}, outside 0 to 1.")
+            if not self._task.allows(score := float(self._environment.score())):
+                raise HamesError(
+                    f"The environment gave the score {score}, not one {self._task.score_range}."
+                )
             return score
 
     def close(self) -> None:
@@ -106,7 +108,7 @@ def open_environment(
     options = dict(task.options)
     limit = options.pop("max_actions", MAX_ACTIONS)
     kind = added.get(task.environment) or _find_class(task, folder)
-    return CountedEnvironment(kind(folder, seed, **options), limit)
+    return CountedEnvironment(kind(folder, seed, **options), limit, task)
 
 
 def _find_class(task: Task, folder: Path) -> Any:

@@ -65,6 +65,8 @@ def _harbor(folder: Path) -> Task:
         rewarded=True,
         container_paths=paths,
         repository=repository,
+        unbounded=about.get("unbounded") is True,
+        **_labels(about),
     )
 
 
@@ -102,7 +104,8 @@ def _built(folder: Path) -> tuple[str, dict[str, File]]:
 
 
 def _exercism(folder: Path) -> Task:
-    named = _parsed(folder / ".meta/config.json", json.loads).get("files", {})
+    about = _parsed(folder / ".meta/config.json", json.loads)
+    named = about.get("files", {})
     stubs, tests = named.get("solution", []), named.get("test", [])
     if not tests or not all(name.endswith(".py") for name in tests):
         raise UsageError(f"{folder}: of Exercism's tracks, only Python's can be graded.")
@@ -124,6 +127,7 @@ def _exercism(folder: Path) -> Task:
         command=f'"$HAMES_PYTHON" -I "$HAMES_CHECKS/run.py" {modules}',
         rewarded=True,
         public="Exercism",
+        **_labels(about),
     )
 
 
@@ -138,7 +142,12 @@ def _arc(folder: Path) -> Task:
         environment="arc",
         checks=files_in(folder),
         public=str(about.get("public", "ARC-AGI-3")),
+        **_labels(about),
     )
+
+
+def _labels(about: dict[str, Any]) -> dict[str, Any]:
+    return {key: str(about.get(key, "")) for key in ("cluster", "owner")}
 
 
 def _text(path: Path) -> str:

@@ -1,28 +1,28 @@
 """Tasks from rows in hames's own columns."""
 
-import math
 import re
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hames.config import UsageError, duration
-from hames.lab.tasks.table import FILE_LIMIT, Row
+from hames.lab.tasks.table import FILE_LIMIT, TRUTHS, Row
 from hames.lab.tasks.task import File, Task, digest, files_in, text_files
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean, user_path
 
-GRADERS = ("exact", "numeric", "regex", "command", "environment")
+GRADERS = ("exact", "numeric", "regex", "command", "model", "environment")
 PATH_COLUMNS = ("context_file", "workspace", "checks")
 _COLUMNS = {"id", "prompt", "answer", "grader", "group", "cluster", "context", "public", "files"}
 _COLUMNS |= {"command", "tolerance", "timeout", "protect", "environment", "options", *PATH_COLUMNS}
+_COLUMNS |= {"rubric", "unbounded", "owner"}
 _IMPLIED_BY = {"environment": "environment", "command": "command", "tolerance": "numeric"}
 
 
 def own_task(row: Row) -> Task:
     # other columns are notes, unless they look like a typo
     for name in row.values.keys() - _COLUMNS:
-        close = get_close_matches(name, _COLUMNS, 1, 0.8)
+        close = get_close_matches(name, _COLUMNS - {"rubric", "owner"}, 1, 0.8)
         if close and close[0] not in row.values:
             raise row.error(f"there is no column {name!r}. Did you mean {close[0]!r}?")
     prompt = row.text("prompt", needed=True).strip()
@@ -39,7 +39,7 @@ def own_task(row: Row) -> Task:
         answer=answer,
         grader=grader,
         group=row.word("group"),
-        cluster=row.word("cluster") or (context and digest(context)),
+        cluster=context and digest(context),
         context=context,
         public=row.word("public"),
         files=_folder(row, "workspace") | _inline(row),
@@ -50,6 +50,8 @@ def own_task(row: Row) -> Task:
         protect=_globs(row),
         environment=row.word("environment", needed=grader == "environment"),
         options=_options(row),
+        rubric=row.text("rubric").strip() if grader == "model" else "",
+        unbounded=_is_unbounded(row, grader),
     )
 
 
@@ -70,9 +72,10 @@ def _grader(row: Row) -> str:
 
 
 def _answer(row: Row, grader: str) -> str:
-    answer = row.text("answer", needed=grader not in ("command", "environment")).strip()
+    optional = grader in ("command", "environment") or (grader == "model" and row.word("rubric"))
+    answer = row.text("answer", needed=not optional).strip()
     if grader == "numeric":
-        return repr(_number(row, "answer"))
+        return repr(row.number("answer"))
     if grader == "regex":
         try:
             re.compile(answer)
@@ -83,8 +86,18 @@ def _answer(row: Row, grader: str) -> str:
     return answer
 
 
+def _is_unbounded(row: Row, grader: str) -> bool:
+    if not (word := row.word("unbounded").lower()):
+        return False
+    if word not in TRUTHS:
+        raise row.error(f"`unbounded` is true or false, not {word!r:.40}.")
+    if TRUTHS[word] and grader not in ("command", "environment"):
+        raise row.error("only a `command` or an `environment` can give a score above 1.")
+    return TRUTHS[word]
+
+
 def _tolerance(row: Row) -> float:
-    tolerance = _number(row, "tolerance") if row.word("tolerance") else 0.0
+    tolerance = row.number("tolerance") if row.word("tolerance") else 0.0
     if tolerance < 0:
         raise row.error("`tolerance` cannot be below 0.")
     return tolerance
@@ -142,22 +155,3 @@ def _timeout(row: Row) -> float:
     if not seconds:
         raise row.error("`timeout` must be above 0.")
     return seconds
-
-
-def _number(row: Row, column: str) -> float:
-    """Parse a number with a decimal point or comma and any grouping, unless it is ambiguous."""
-    written = row.word(column)
-    text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", written).replace("−", "-").lstrip("'")
-    grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*([.,]\d+)?", text)
-    if grouped and not grouped[2] and text.count(grouped[1]) == 1:
-        if grouped[1] == "," or row.delimiter == ";":
-            whole, decimal = text.replace(grouped[1], ""), text.replace(",", ".")
-            raise row.error(f"`{column}` {written!r} is ambiguous. Write {whole} or {decimal}0.")
-    elif grouped:
-        text = text.replace(grouped[1], "")
-    try:
-        if math.isfinite(number := float(text.replace(",", "."))):
-            return number
-    except ValueError:
-        pass
-    raise row.error(f"`{column}` {written!r} is not a number. Write digits only, as in -1234.5.")

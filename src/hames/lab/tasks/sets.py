@@ -128,12 +128,18 @@ def _tasks(rows: Iterable[Row], hidden: set[Path]) -> _Found:
     try:
         for row in rows:
             try:
-                yield row.where, (reader_for(row.values) or own_task)(row)
+                yield row.where, _labelled((reader_for(row.values) or own_task)(row), row)
                 hidden.update(filter(None, (place(row, column) for column in PATH_COLUMNS)))
             except UsageError as error:
                 yield "", error
     except UsageError as error:
         yield "", error
+
+
+def _labelled(task: Task, row: Row) -> Task:
+    """Apply the columns that hold for the rows of every reader."""
+    stated = {column: word for column in ("cluster", "owner") if (word := row.word(column))}
+    return replace(task, **stated)
 
 
 def _folder(top: Path, hidden: set[Path]) -> _Found:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import math
 import re
 import unicodedata
 import zlib
@@ -18,6 +19,8 @@ from hames.wire.encodings import decode, is_binary
 from hames.wire.text import encodable, size, without_surrogates
 
 FILE_LIMIT = 4_000_000_000
+TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True)
+TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
 _NOT_TEXT = {b"PK\x03\x04": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "Parquet"}
@@ -49,6 +52,28 @@ class Row:
 
     def word(self, column: str, *, needed: bool = False) -> str:
         return unicodedata.normalize("NFC", " ".join(self.text(column, needed=needed).split()))
+
+    def number(self, column: str) -> float:
+        """Parse a number with a decimal point or comma and any grouping, unless ambiguous."""
+        written = self.word(column)
+        text = re.sub(r"(?<=\d)[ '’](?=\d{3})", "", written).replace("−", "-").lstrip("'")
+        grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*([.,]\d+)?", text)
+        if grouped and not grouped[2] and text.count(grouped[1]) == 1:
+            if grouped[1] == "," or self.delimiter == ";":
+                whole, decimal = text.replace(grouped[1], ""), text.replace(",", ".")
+                raise self.error(
+                    f"`{column}` {written!r} is ambiguous. Write {whole} or {decimal}0."
+                )
+        elif grouped:
+            text = text.replace(grouped[1], "")
+        try:
+            if math.isfinite(number := float(text.replace(",", "."))):
+                return number
+        except ValueError:
+            pass
+        raise self.error(
+            f"`{column}` {written!r} is not a number. Write digits only, as in -1234.5."
+        )
 
     def nested(self, column: str) -> Any:
         """Return a column's value, parsing a list or object that a table's cell holds as JSON."""

@@ -1,6 +1,7 @@
 """A task, the files that go with it, and a set of tasks with its version."""
 
 import hashlib
+import math
 import os
 import stat
 from collections.abc import Mapping
@@ -16,6 +17,10 @@ from hames.wire.text import encodable, size
 
 FILES_LIMIT = 1_000_000_000  # of one task, which travels to its worker in one message
 OVERLAY = "files/"  # checks under this name are laid over the workspace before grading
+# A task's fields that the agent never meets. Any other field makes another trial when it changes.
+_LABELS = {"id", "group", "cluster", "public", "owner", "repository"}
+_OF_GRADING = {"answer", "grader", "checks", "command", "tolerance", "timeout", "rewarded"}
+_OF_GRADING |= {"rubric", "unbounded", "options"}
 
 
 class File(Struct, frozen=True, omit_defaults=True):
@@ -34,7 +39,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     prompt: str
     answer: str = ""
-    grader: str = "exact"  # one of scoring.SCORERS, "command" or "environment"
+    grader: str = "exact"  # one of scoring.SCORERS, "command", "model" or "environment"
     group: str = ""
     cluster: str = ""  # tasks that share one are not independent
     context: str = ""
@@ -51,6 +56,16 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repository: str = ""  # where it was cut from, which holds the answer
     environment: str = ""
     options: dict[str, Any] = {}  # the environment's
+    rubric: str = ""  # what the judge is to look for
+    unbounded: bool = False  # its score is any number from 0 up
+    owner: str = ""  # who answers for the task set
+
+    def allows(self, score: float) -> bool:
+        return 0 <= score < math.inf if self.unbounded else 0 <= score <= 1
+
+    @property
+    def score_range(self) -> str:
+        return "from 0 up" if self.unbounded else "from 0 to 1"
 
     def loaded(self) -> "Task":
         """Return a copy that needs nothing from this machine's disk."""
@@ -64,12 +79,23 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def digest(self) -> str:
         return digest(replace(self.loaded(), repository=""))
 
+    def digests(self) -> tuple[str, str]:
+        """Return digests of what the agent meets, and of what only grading reads.
+
+        Fields at their defaults are left out, so a new field changes neither.
+        """
+        stated = msgspec.to_builtins(self.loaded(), builtin_types=(bytes,))
+        hidden = set() if self.grader == "environment" else _OF_GRADING
+        met = {key: value for key, value in stated.items() if key not in _LABELS | hidden}
+        return digest(met), digest({key: stated[key] for key in stated.keys() & hidden})
+
 
 class TaskSet(Struct, frozen=True):
     tasks: tuple[Task, ...]
     sources: tuple[str, ...]  # as they are shown
     hidden: tuple[str, ...]  # every path that could give an answer away
     digests: dict[str, str]  # by id
+    part_of: str = ""  # the version of the set that it was split from
 
     @property
     def version(self) -> str:
@@ -80,9 +106,14 @@ class TaskSet(Struct, frozen=True):
     def clusters(self) -> int:
         return len({task.cluster or (task.id,) for task in self.tasks})
 
+    @property
+    def owners(self) -> tuple[str, ...]:
+        return tuple(sorted({task.owner for task in self.tasks} - {""}))
+
     def only(self, ids: set[str]) -> "TaskSet":
         tasks = tuple(task for task in self.tasks if task.id in ids)
-        return replace(self, tasks=tasks, digests={t.id: self.digests[t.id] for t in tasks})
+        digests = {task.id: self.digests[task.id] for task in tasks}
+        return replace(self, tasks=tasks, digests=digests, part_of=self.part_of or self.version)
 
 
 def digest(value: object) -> str:

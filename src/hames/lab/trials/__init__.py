@@ -1,6 +1,7 @@
 """One trial, from its spec to its score, and the places where trials run.
 
-`worker` takes a `TrialSpec` through `folders`, `native` or `foreign` (the agent) and `grading`.
+`worker` takes a `TrialSpec` through `folders`, `native` or `foreign` (the agent) and `grading`
+or `judging`. `work` keeps what the agent left, so that it can be graded again.
 `local` runs workers as processes here, and `cluster` as actors on Ray.
 """
 

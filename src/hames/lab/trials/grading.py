@@ -13,10 +13,11 @@ from hames.config import HamesError, Redactor, Settings, make_private, split_env
 from hames.evidence import Gate, Runner, examine
 from hames.features.network import own_proxy
 from hames.kernel import Capture, Launcher
-from hames.lab.tasks import OVERLAY
+from hames.lab.tasks import OVERLAY, Task
+from hames.lab.trials.crashes import crash_of
 from hames.lab.trials.folders import TrialFolder, read_plain
 from hames.lab.trials.hooks import restore_hooks, work_in
-from hames.lab.trials.spec import TrialSpec
+from hames.lab.trials.spec import TrialSpec, Versions
 from hames.sandbox import Policy, policy_for, sandbox_environment
 from hames.sandbox.policy import Router
 
@@ -27,6 +28,8 @@ class Grade(Struct, frozen=True):
     score: float
     detail: str = ""
     tampering: tuple[str, ...] = ()
+    crash: str = ""  # how the grader broke, if it did. Then the score means nothing
+    versions: Versions = {}  # the judge's
 
 
 async def by_command(
@@ -75,12 +78,15 @@ async def _run_grader(
     code = await launcher.run(policy, task.command, variables, capture, task.timeout)
     output = capture.text().strip()
     if code is None:
-        return Grade(0.0, f"The grader timed out after {task.timeout:g} s. {output}", tampering)
-    reward = _reward(dirs.path / "logs/verifier")
+        detail = f"The grader timed out after {task.timeout:g} s. {output}"
+        return Grade(0.0, detail, tampering, crash_of(dirs, reply, code, output))
+    reward = _reward(dirs.path / "logs/verifier", task)
     if reward is None and task.rewarded:
         raise HamesError(f"The grader wrote no reward (exit code {code}). {output}".strip())
     score = float(code == 0) if reward is None else reward
-    if score == 1 and work:
+    if reward is None and code:
+        return Grade(score, output, tampering, crash_of(dirs, reply, code, output))
+    if score == 1 and work and not task.unbounded:
         runner = Runner(launcher, Redactor(secrets), dirs.workspace, dirs.path / "evidence")
         gate = Gate(task.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
         if seen := (await examine(runner, [gate], work, tests=settings.evidence)).seen:
@@ -109,7 +115,7 @@ def _lay_out(dirs: TrialFolder) -> tuple[str, ...]:
     return tuple(f"changed {name}" for name in undone)
 
 
-def _reward(folder: Path) -> float | None:
+def _reward(folder: Path, task: Task | None = None) -> float | None:
     """Read the reward from either of Harbor's two files: a number, or named numbers."""
     data = read_plain(folder / "reward.txt", _REWARD_LIMIT)
     data = data or read_plain(folder / "reward.json", _REWARD_LIMIT)
@@ -118,8 +124,10 @@ def _reward(folder: Path) -> float | None:
     try:
         value = json.loads(data) if data.lstrip().startswith(b"{") else {"reward": data}
         (number,) = [value["reward"]] if "reward" in value else value.values()
-        if 0 <= (score := float(number)) <= 1:
+        score = float(number)
+        if not task or task.allows(score):
             return score
     except (ValueError, TypeError):
         pass
-    raise HamesError("The grader's reward is not one number from 0 to 1.")
+    wanted = f" {task.score_range}" if task else ""
+    raise HamesError(f"The grader's reward is not one number{wanted}.")

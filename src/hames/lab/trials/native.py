@@ -15,6 +15,7 @@ from hames.journal import events as e
 from hames.lab.extensions import for_trial
 from hames.lab.trials.folders import TrialFolder
 from hames.lab.trials.spec import Attempt, Failure, OnSpend, TrialSpec
+from hames.lab.trials.tally import Tally
 from hames.models import Endpoint, Models
 from hames.models.presets import ProviderFunction
 
@@ -69,8 +70,10 @@ async def attempt(
 ) -> Attempt:
     denied = []
     retrying: dict[str, str] = {}  # the sessions whose last call failed, and why
+    tally = Tally(dirs.path.name, spec.harness)
 
     def listener(session: str, event: Event | Delta) -> None:
+        tally.add(session, event)
         if isinstance(event, e.Notice) and event.kind == "retry":
             retrying[session] = event.text
         elif isinstance(event, e.Replied | e.CellEnded):
@@ -123,4 +126,6 @@ async def attempt(
         usage=result.usage,
         turns=result.turns,
         tampering=(*denied[:1], *(f"changed {path}" for path in result.tampered)),
+        used=dict(tally.used),
+        versions=tally.versions,
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hames.harness import Entry
 from hames.lab.tasks import Task
@@ -12,6 +13,8 @@ from hames.models import Usage
 Key = tuple[str, str, int]  # variant, task, repeat
 Failure = Literal["", "provider", "machine"]
 OnSpend = Callable[[Usage], None]
+Versions = dict[str, dict[str, int]]  # the calls, by model and by the version that was reported
+KEPT = 2000  # characters of a reply in a trial's record
 
 
 class TrialSpec(Struct, frozen=True, kw_only=True):
@@ -26,11 +29,16 @@ class TrialSpec(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()
     extensions: dict[str, bytes] = {}  # each one's code, by its name
     task_extensions: dict[str, bytes] = {}  # the baseline's, which may offer the environment
+    judge: dict[str, Any] = {}  # the settings of the model that grades
+    earlier: "Trial | None" = None  # if set, no agent runs: this trial is graded again
+    work: bytes = b""  # what that trial left
 
     def trial(self, **fields: Any) -> "Trial":
         return Trial(variant=self.variant, task=self.task.id, repeat=self.repeat, **fields)
 
     def failed(self, failure: Failure, detail: str) -> "Finished":
+        if self.earlier:
+            return Finished(replace(self.earlier, failure=failure, detail=detail))
         return Finished(self.trial(status="error", failure=failure, detail=detail))
 
 
@@ -53,6 +61,12 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
     tampering: tuple[str, ...] = ()
     session: str = ""
     node: str = ""
+    expected: str = ""  # the task's answer or rubric, for the transcript
+    used: dict[str, int] | None = None  # how often each feature was used, where that is known
+    versions: Versions = {}
+    gradable: bool = False  # with its kept work, it can be graded again by any grader
+    origin: str = ""  # the experiment that paid for it, if that is another
+    software: str = ""  # a digest of the software that ran it, if that is not its experiment's
 
     @property
     def key(self) -> Key:
@@ -63,6 +77,7 @@ class Finished(Struct, frozen=True):
     trial: Trial
     journals: dict[str, bytes] = {}  # by session
     fatal: bool = False  # the next trial would fail too, as with a wrong key
+    work: bytes = b""
 
 
 class Attempt(Struct, kw_only=True):
@@ -74,6 +89,8 @@ class Attempt(Struct, kw_only=True):
     metered: bool = True
     turns: int = 0
     tampering: tuple[str, ...] = ()
+    used: dict[str, int] | None = None
+    versions: Versions = {}
 
 
 class Pool(Protocol):

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,16 +14,26 @@ from hames.config import HamesError, Home, Settings, UsageError
 from hames.journal import Folder
 from hames.kernel import Launcher
 from hames.lab.environments import CountedEnvironment, open_environment
-from hames.lab.extensions import offered
+from hames.lab.extensions import Sources, offered
+from hames.lab.tasks import Task
 from hames.lab.tasks.scoring import SCORERS
-from hames.lab.trials import grading, native
+from hames.lab.trials import grading, judging, native, work
 from hames.lab.trials.folders import TrialFolder, WorkerFolder, remove
 from hames.lab.trials.grading import Grade
-from hames.lab.trials.spec import Attempt, Finished, OnSpend, Trial, TrialSpec
+from hames.lab.trials.spec import KEPT, Attempt, Finished, OnSpend, Trial, TrialSpec
 from hames.sandbox import available
 from hames.wire.text import clip
 
-_KEPT = 2000  # characters of a reply; the journal has all of it
+
+@dataclass
+class _Made:
+    """What a trial has come to so far. It is recorded even if a later step raises."""
+
+    attempt: Attempt
+    work: bytes | None = None
+    actions: int | None = None
+    grade: Grade | None = None
+    fault: str = ""
 
 
 class Worker:
@@ -36,32 +48,32 @@ class Worker:
     async def run(self, spec: TrialSpec, on_spend: OnSpend) -> Finished:
         dirs = self.worker_folder.for_trial(spec)
         began = time.monotonic()
-        done = Attempt(status="error")
-        grade = None
-        actions = None
+        made = _Made(Attempt(status="error"))
         try:
             try:
-                require_sandbox(spec.settings)
-                async with contextlib.AsyncExitStack() as stack:
-                    game = await self._prepare(spec, dirs, stack)
-                    done = await self._attempt(spec, dirs, game, on_spend)
-                    if not done.failure:
-                        grade = await self._grade(spec, dirs, game, done)
-                    actions = game.actions if game else None
+                await (self._regrade if spec.earlier else self._play)(spec, dirs, made, on_spend)
             except Exception as error:  # whatever broke, it is not a wrong answer
                 named = isinstance(error, HamesError)
-                done.failure = "machine"
-                done.fatal = isinstance(error, UsageError)
-                done.text = str(error) if named else f"{type(error).__name__}: {error}"
-            trial = replace(
-                _trial(spec, done, grade),
-                actions=actions,
+                made.fault = str(error) if named else f"{type(error).__name__}: {error}"
+                made.attempt.fatal = isinstance(error, UsageError)
+            done = made.attempt
+            trial = spec.earlier or spec.trial(
+                status=done.status,
+                reply=clip(done.text, KEPT) if done.status == "done" and not done.failure else "",
+                usage=done.usage,
+                metered=done.metered,
+                turns=done.turns,
+                actions=made.actions,
                 seconds=round(time.monotonic() - began, 3),
                 session=dirs.path.name,
                 node=self.node,
+                used=done.used,
+                versions=done.versions,
+                gradable=made.work is not None,
             )
             paths = Folder.of(dirs.home, dirs.path.name).journals()
-            return Finished(trial, {path.stem: path.read_bytes() for path in paths}, done.fatal)
+            journals = {path.stem: path.read_bytes() for path in paths}
+            return Finished(_graded(trial, spec.task, made), journals, done.fatal, made.work or b"")
         finally:
             await asyncio.shield(asyncio.to_thread(remove, dirs.path))
 
@@ -70,6 +82,35 @@ class Worker:
         for models in self._models.values():
             await models.shut_down()
         self.worker_folder.close()
+
+    async def _play(
+        self, spec: TrialSpec, dirs: TrialFolder, made: _Made, on_spend: OnSpend
+    ) -> None:
+        require_sandbox(spec.settings)
+        async with contextlib.AsyncExitStack() as stack:
+            game = await self._prepare(spec, dirs, stack)
+            before = await asyncio.to_thread(work.stamps, dirs) if spec.task.files else {}
+            made.attempt = done = await self._attempt(spec, dirs, game, on_spend)
+            made.actions = game.actions if game else None
+            if done.failure:
+                return
+            if game:
+                made.grade = Grade(await asyncio.to_thread(game.score))
+                return
+            if before or done.used != {}:
+                made.work = await asyncio.to_thread(work.pack, dirs, before, done)
+            else:  # it only talked, which is not worth a thread
+                made.work = work.pack(dirs, before, done)
+            made.grade = await self._grade(spec, dirs, done, on_spend)
+
+    async def _regrade(
+        self, spec: TrialSpec, dirs: TrialFolder, made: _Made, on_spend: OnSpend
+    ) -> None:
+        assert spec.earlier
+        made.attempt = Attempt(tampering=spec.earlier.tampering)
+        await asyncio.to_thread(dirs.prepare)
+        made.attempt = await asyncio.to_thread(work.restore, dirs, spec.earlier, spec.work)
+        made.grade = await self._grade(spec, dirs, made.attempt, on_spend)
 
     async def _prepare(
         self, spec: TrialSpec, dirs: TrialFolder, stack: contextlib.AsyncExitStack
@@ -95,43 +136,56 @@ class Worker:
             from hames.lab.trials import foreign
 
             return await foreign.attempt(spec, dirs, prompt, env, self.launcher, on_spend)
-        providers = spec.settings.get("providers", {})
-        # An embedded server is started with one window.
-        key = msgspec.json.encode((providers, spec.settings.get("context_window"), spec.extensions))
-        if key not in self._models:
-            added = offered(spec.extensions).providers
-            self._models[key] = native.SharedModels(self.home, self.env, providers, added)
         prompt += f"\n\n{game.instructions}" if game else ""
         functions = game.functions() if game else {}
-        return await native.attempt(spec, dirs, prompt, env, self._models[key], functions, on_spend)
+        models = self._models_for(spec.settings, spec.extensions)
+        return await native.attempt(spec, dirs, prompt, env, models, functions, on_spend)
+
+    def _models_for(self, settings: Mapping[str, Any], extensions: Sources) -> native.SharedModels:
+        providers = settings.get("providers", {})
+        # An embedded server is started with one window.
+        key = msgspec.json.encode((providers, settings.get("context_window"), extensions))
+        if key not in self._models:
+            added = offered(extensions).providers
+            self._models[key] = native.SharedModels(self.home, self.env, providers, added)
+        return self._models[key]
 
     async def _grade(
-        self, spec: TrialSpec, dirs: TrialFolder, game: CountedEnvironment | None, done: Attempt
+        self, spec: TrialSpec, dirs: TrialFolder, done: Attempt, on_spend: OnSpend
     ) -> Grade:
         """Grade an attempt. Work cut short by a limit is graded as it is, but without a reply."""
         task = spec.task
         reply = done.text if done.status == "done" else ""
-        if game:
-            return Grade(await asyncio.to_thread(game.score))
         if task.grader == "command":
+            require_sandbox(spec.grading)
             env = dirs.environment(self.env)
             return await grading.by_command(spec, dirs, reply, env, self.launcher)
-        return Grade(SCORERS[task.grader](task, reply) if done.status == "done" else 0.0)
+        if done.status != "done":
+            return Grade(0.0)
+        if task.grader != "model":
+            return Grade(SCORERS[task.grader](task, reply))
+        if not reply.strip():
+            return Grade(0.0)
+        models = self._models_for(spec.judge, spec.task_extensions)
+        return await judging.by_model(spec, dirs.path.name, reply, models, on_spend)
 
 
-def _trial(spec: TrialSpec, done: Attempt, grade: Grade | None) -> Trial:
-    answered = done.status == "done" and not done.failure
-    detail = ("" if answered else done.text, grade.detail if grade else "")
-    return spec.trial(
-        status=done.status,
-        score=grade.score if grade and not done.failure else None,
-        failure=done.failure,
-        reply=clip(done.text, _KEPT) if answered else "",
-        detail=clip("\n".join(filter(None, detail)), _KEPT),
-        usage=done.usage,
-        metered=done.metered,
-        turns=done.turns,
-        tampering=done.tampering + (grade.tampering if grade else ()),
+def _graded(trial: Trial, task: Task, made: _Made) -> Trial:
+    done, grade = made.attempt, made.grade or Grade(0.0)
+    fault = f"The grader crashed: {grade.crash}." if grade.crash else made.fault
+    failure = "machine" if fault else done.failure
+    stopped = "" if done.status == "done" and not done.failure else done.text
+    agents = {
+        name: each for name, each in trial.versions.items() if not name.endswith(judging.MARK)
+    }
+    return replace(
+        trial,
+        score=None if failure else grade.score,
+        failure=failure,
+        detail=clip("\n".join(filter(None, (stopped, fault, grade.detail))), KEPT),
+        tampering=done.tampering + grade.tampering,
+        expected=clip("\n".join(filter(None, (task.answer, task.rubric))), KEPT),
+        versions=agents | grade.versions,
     )
 
 

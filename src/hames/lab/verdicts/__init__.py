@@ -1,4 +1,5 @@
 """From trials to verdicts. This needs the `lab` extra.
 
-`estimate` is the arithmetic, `judge` the rules, `report` the result; `tables` and `page` write it.
+`sample` holds the numbers, `estimate` is the arithmetic, `judge` the rules, `report` the result.
+`answer`, `tables`, `sheets`, `plots` and `page` write it. `power` looks ahead, and `history` back.
 """

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,21 +28,22 @@ class Estimate:
     effective_size: float  # in independent tasks: between the number of clusters and that of tasks
     low: float  # the range of one task's value
     high: float
+    least_p: float = 0.0  # stands in for that question where values have no range
 
     def p_above(self, value: float) -> float:
         """The one-sided p-value for "the true mean lies above `value`"."""
-        if self.clusters < 2 or self.mean <= value:
-            return 1.0
-        tail = stdtr(self.freedom, (value - self.mean) / self.error) if self.error else 0.0
-        if math.isinf(self.low):
-            return float(tail)
-        return max(
-            float(tail), ((value - self.low) / (self.mean - self.low)) ** self.effective_size
-        )
+        return self._p_beyond(value, self.mean, self.low)
 
     def p_below(self, value: float) -> float:
-        mirror = replace(self, mean=-self.mean, low=-self.high, high=-self.low)
-        return mirror.p_above(-value)
+        return self._p_beyond(-value, -self.mean, -self.high)
+
+    def _p_beyond(self, value: float, mean: float, low: float) -> float:
+        if self.clusters < 2 or mean <= value:
+            return 1.0
+        tail = float(stdtr(self.freedom, (value - mean) / self.error)) if self.error else 0.0
+        if math.isinf(low):
+            return max(tail, self.least_p)
+        return max(tail, float((max(value - low, 0) / (mean - low)) ** self.effective_size))
 
     @property
     def p(self) -> float:
@@ -53,6 +54,8 @@ class Estimate:
         if self.clusters < 2:
             return self.low, self.high
         reach = float(stdtrit(self.freedom, 1 - alpha / 2)) * self.error
+        if math.isinf(self.low):
+            return self.mean - reach, self.mean + reach
         unseen = 1 - (alpha / 2) ** (1 / self.effective_size)
         return (
             max(self.low, self.mean - max(reach, unseen * (self.mean - self.low))),
@@ -61,9 +64,11 @@ class Estimate:
 
     def detectable(self, alpha: float, power: float) -> float | None:
         """Return the smallest true mean that such a sample would tell from 0, or None."""
-        if self.clusters < 2:
+        if self.clusters < 2 or self.least_p > alpha / 2:
             return None
         steps = float(stdtrit(self.freedom, 1 - alpha / 2) + stdtrit(self.freedom, power))
+        if math.isinf(self.low):
+            return steps * self.error
         # Even if no task ever loses, this share must win, and by chance fewer may.
         share = -self.low * ((alpha / 2) ** (-1 / self.effective_size) - 1)
         if share > self.high:

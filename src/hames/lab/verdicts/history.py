@@ -9,32 +9,38 @@ from itertools import takewhile
 from hames.config import HamesError
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, LedgerRecord, Run
-from hames.lab.verdicts.estimate import by_task, estimate, mean_of
-from hames.lab.verdicts.report import Report, arm_of, layout_of, report_of
+from hames.lab.thresholds import stated
+from hames.lab.verdicts.estimate import estimate, mean_of
+from hames.lab.verdicts.report import Report, report_of
+from hames.lab.verdicts.sample import arm_of, layout_of
+from hames.lab.verdicts.versions import version_changes
 from hames.wire.text import counted, one_line
 
-_OF_JUDGING = ("repeats", "thresholds", "look")  # these cannot move a score
+_OF_JUDGING = ("repeats", "thresholds", "promotion", "look")  # these cannot move a score
 
 
 def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
     """Return the report with all its notes. If the run is unfinished, the last note says why."""
     last = ledger.last(run.id, "begun", "ended")
-    status, reason = (last.ending, last.reason) if last and last.ending else ("unfinished", "")
-    said = [*notes, *precedents(ledger, run), *drift(ledger, run), *_doubts(run)]
+    status, reason = (last.ending or "unfinished", last.reason) if last else ("unfinished", "")
+    said = [*notes, *run.plan.notes, *_regraded(ledger, run), *precedents(ledger, run)]
+    said += [*drift(ledger, run), *version_changes(run), *_doubts(run)]
     if status != "finished":
         more = " with a higher budget" if status == "budget" else ""
         more += ", without --again," if run.id != run.plan.id else ""
-        said.append(f"{reason or 'It has not ended.'} Run it again{more} to continue.")
+        how = "Run its file with `hames lab run`" if run.plan.regrades else "Run it again"
+        said.append(f"{reason or 'It has not ended.'} {how}{more} to continue.")
     elif failed := [trial for trial in run.trials.values() if trial.failure]:
         some = counted(len(failed), "trial")
-        said.append(f"{some} failed; a rerun tries them again. The first: {failed[0].detail}")
+        retry = "they have no score." if run.plan.imported else "a rerun tries them again."
+        said.append(f"{some} failed; {retry} The first: {failed[0].detail}")
     return report_of(run, status, said)
 
 
 def precedents(ledger: Ledger, run: Run) -> list[str]:
     """Return notes on earlier runs of the same experiment or task files."""
     plan = run.plan
-    before = _earlier(ledger, run)
+    before = [] if plan.regrades else _earlier(ledger, run)
     notes = []
     if same := [line for line in before if line.question == plan.question]:
         notes.append(_run_before(ledger, run, same))
@@ -48,7 +54,7 @@ def drift(ledger: Ledger, run: Run) -> list[str]:
     """Compare the baseline with its last run on the same tasks, and return a note if it moved."""
     plan = run.plan
     baseline = plan.variants[BASELINE]
-    for line in _earlier(ledger, run):
+    for line in [] if plan.regrades or plan.imported else _earlier(ledger, run):
         if line.task_set != plan.task_set:
             continue
         try:
@@ -62,7 +68,28 @@ def drift(ledger: Ledger, run: Run) -> list[str]:
     return []
 
 
+def _regraded(ledger: Ledger, run: Run) -> Iterator[str]:
+    if not (id := run.plan.regrades):
+        return
+    with suppress(HamesError):  # its record may have been deleted
+        then = ledger.open(id).trials
+        changed = sum(key in then and then[key].score != t.score for key, t in run.trials.items())
+        yield f"These are the trials of {id}, graded again: {counted(changed, 'score')} changed."
+
+
 def _doubts(run: Run) -> Iterator[str]:
+    plan = run.plan
+    if own := stated(plan.thresholds):
+        listed = ", ".join(f"{key} = {value}" for key, value in own.items())
+        yield f"The thresholds are not the defaults: {listed}."
+    if older := sum(bool(trial.software) for trial in run.trials.values()):
+        yield (
+            f"{counted(older, 'trial')} ran before hames or the machine's software was changed. "
+            "--again runs every trial afresh."
+        )
+    models = {each.settings.get("model") for each in plan.variants.values()}
+    if plan.judge and len(models) > 1 and (judge := plan.judge.settings.get("model")) in models:
+        yield f"The judge, {judge}, also grades its own replies. Name another under [judge]."
     if any(each.settings.get("sandbox") == "off" for each in run.plan.variants.values()):
         yield "The sandbox was off, so answers and graders were in the agent's reach."
     trials = run.trials.values()
@@ -93,13 +120,16 @@ def _run_before(ledger: Ledger, run: Run, same: Sequence[LedgerRecord]) -> str:
 def _drifted(run: Run, old: Run, line: LedgerRecord) -> list[str]:
     plan, limits = run.plan, run.plan.thresholds
     now, then = (arm_of(each, BASELINE, plan.tasks) for each in (run, old))
-    clusters = layout_of(plan.tasks).clusters
+    layout = layout_of(plan.tasks, plan.repeats, limits.unit)
+    if layout.per_trial and plan.repeats != old.plan.repeats:
+        return []
     found = []
-    score = estimate(by_task(now.scores) - by_task(then.scores), clusters)
+    score = layout.mean(layout.rows(now.scores) - layout.rows(then.scores))
     if score.p <= limits.alpha:
         found.append(f"its score moved by {score.mean:+.3f}")
-    usual = mean_of(by_task(then.tokens))
-    tokens = estimate(by_task(now.tokens) - by_task(then.tokens), clusters, -math.inf, math.inf)
+    usual = mean_of(layout.rows(then.tokens))
+    more = layout.rows(now.tokens) - layout.rows(then.tokens)
+    tokens = estimate(more, layout.clusters, -math.inf, math.inf)
     if usual and tokens.p <= limits.alpha and abs(tokens.mean) > limits.tokens * usual:
         found.append(f"its tokens moved by {tokens.mean / usual:+.0%}")
     if not found:

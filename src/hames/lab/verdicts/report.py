@@ -6,18 +6,33 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Run
 from hames.lab.plan import TaskFacts
 from hames.lab.thresholds import Thresholds
-from hames.lab.verdicts.estimate import Estimate, Values, by_task, estimate, holm, mean_of
-from hames.lab.verdicts.judge import Arm, Comparison, Layout, Verdict, judge
+from hames.lab.trials import Trial
+from hames.lab.trials.spec import Versions
+from hames.lab.trials.tally import FEATURES
+from hames.lab.verdicts.estimate import Estimate, Values, by_task, holm, mean_of
+from hames.lab.verdicts.judge import Comparison, Verdict, judge
+from hames.lab.verdicts.sample import Arm, Layout, arm_of, layout_of
+from hames.lab.verdicts.versions import versions_of
 from hames.models import Usage
 
 VERSION = 1
-OWN = "own"
 Interval = tuple[float, float]
+# factor: the feature without whose use it can make little difference
+_FEATURE_OF = {"tools": "cells", "context_variable": "context", "max_depth": "children"}
+_FEATURE_OF |= {name: name for name in ("llm", "history", "compaction", "skills")}
+_FEATURE_OF |= dict.fromkeys(("subagent_specs", "max_agents", "max_children"), "children")
+_FEATURE_OF |= dict.fromkeys(("compact_at", "summarizer"), "compaction")
+
+
+class Use(Struct, frozen=True):
+    trials: int  # that used the feature at all
+    times: int
 
 
 class GroupResult(Struct, frozen=True):
@@ -47,6 +62,8 @@ class VariantResult(Struct, frozen=True, kw_only=True):
     statuses: dict[str, int]  # how the scored ones ended
     tampered: int
     groups: dict[str, GroupResult]
+    reused: dict[str, int]  # the trials that other experiments paid for, by their ids
+    features: dict[str, Use] | None  # none if no trial's use is known
     # Against the baseline:
     delta: float | None = None
     interval: Interval | None = None
@@ -54,8 +71,17 @@ class VariantResult(Struct, frozen=True, kw_only=True):
     p_adjusted: float | None = None
     detectable: float | None = None
     token_change: float | None = None
+    # Against the variant named by `against`, which in a grid is this model's baseline:
+    against: str = ""
     verdict: Verdict | None = None
+    cheaper: bool = False
     reason: str = ""
+    comparison: Comparison | None = None  # the figures behind the verdict
+    unused: tuple[str, ...] = ()  # features that it changes, and that neither side used
+
+    @property
+    def word(self) -> str:
+        return self.comparison.word if self.comparison else ""
 
 
 class Effect(Struct, frozen=True):
@@ -81,6 +107,8 @@ class Section(Struct, frozen=True, kw_only=True):
     set: str
     tasks: int
     clusters: int
+    unit: str  # what counts as independent: a cluster, a task or a trial
+    unbounded: bool
     variants: dict[str, VariantResult]
     grid: list[Split]
 
@@ -100,6 +128,7 @@ class Report(Section, frozen=True, kw_only=True):
     thresholds: Thresholds
     identity: dict[str, str]
     usage: Usage  # with tries that failed or were cut off
+    model_versions: Versions
     notes: list[str]
     other_sets: list[Section]
 
@@ -110,10 +139,11 @@ class Report(Section, frozen=True, kw_only=True):
 
 def report_of(run: Run, status: str, notes: Sequence[str] = ()) -> Report:
     plan = run.plan
-    names = sorted({task.public for task in plan.tasks})
-    first, *others = (_section(run, [t for t in plan.tasks if t.public == n]) for n in names)
+    first, *others = (_section(run, name, tasks) for name, tasks in plan.sets().items())
     baseline = plan.variants[BASELINE]
     identity = {"model": baseline.settings.get("model", ""), "harness": baseline.harness}
+    if plan.judge:
+        identity["judge"] = plan.judge.settings.get("model", "")
     return Report(
         **msgspec.structs.asdict(first),
         id=run.id,
@@ -127,68 +157,57 @@ def report_of(run: Run, status: str, notes: Sequence[str] = ()) -> Report:
         thresholds=plan.thresholds,
         identity=identity | {"tasks": plan.task_set, "seed": str(plan.seed)} | plan.surroundings,
         usage=run.spent,
+        model_versions=versions_of(run),
         notes=list(notes),
         other_sets=others,
     )
 
 
-def layout_of(tasks: Sequence[TaskFacts]) -> Layout:
-    return Layout.of([t.cluster or (t.id,) for t in tasks], [t.group or "other" for t in tasks])
-
-
-def arm_of(run: Run, variant: str, tasks: Sequence[TaskFacts]) -> Arm:
-    scores, tokens = np.full((2, len(tasks), run.plan.repeats), np.nan)
-    for row, task in enumerate(tasks):
-        for repeat in range(run.plan.repeats):
-            trial = run.trials.get((variant, task.id, repeat))
-            if trial and trial.score is not None:
-                scores[row, repeat] = trial.score
-                tokens[row, repeat] = trial.usage.tokens if trial.metered else np.nan
-    return Arm(scores, tokens)
-
-
-def _section(run: Run, tasks: Sequence[TaskFacts]) -> Section:
-    plan = run.plan
-    layout = layout_of(tasks)
-    arms = {name: arm_of(run, name, tasks) for name in plan.variants}
-    others = {name: arm for name, arm in arms.items() if name != BASELINE}
-    judged = judge(arms[BASELINE], others, layout, plan.thresholds, plan.look)
-    ids = {task.id for task in tasks}
+def _section(run: Run, name: str, tasks: Sequence[TaskFacts]) -> Section:
+    plan, limits = run.plan, run.plan.thresholds
+    layout = layout_of(tasks, plan.repeats, limits.unit)
+    arms = {variant: arm_of(run, variant, tasks) for variant in plan.variants}
+    others = {variant: arm for variant, arm in arms.items() if variant != BASELINE}
+    references = plan.references()
+    judged = judge(arms[BASELINE], others, layout, limits, plan.look, references)
+    overall = judge(arms[BASELINE], others, layout, limits, plan.look) if plan.grid else judged
+    results = {variant: _result(run, variant, tasks, arms[variant], layout) for variant in arms}
+    for variant, against in references.items():
+        shown = judged[variant] if against == BASELINE else overall[variant]
+        results[variant] = _compared(results, variant, against, judged[variant], shown)
+    clusters = layout_of(tasks).units
+    independent = "task" if limits.unit == "task" or clusters == len(tasks) else "cluster"
     return Section(
-        set=tasks[0].public or OWN,
+        set=name,
         tasks=len(tasks),
-        clusters=int(layout.clusters.max()) + 1,
-        variants={n: _result(run, n, ids, arms[n], layout, judged.get(n)) for n in arms},
-        grid=_splits(run, {name: by_task(arm.scores) for name, arm in arms.items()}, layout),
+        clusters=clusters,
+        unit="trial" if layout.per_trial else independent,
+        unbounded=layout.unbounded,
+        variants=results,
+        grid=_splits(run, {n: layout.rows(arm.scores) for n, arm in arms.items()}, layout),
     )
 
 
 def _result(
-    run: Run, name: str, ids: set[str], arm: Arm, layout: Layout, judged: Comparison | None
+    run: Run, name: str, tasks: Sequence[TaskFacts], arm: Arm, layout: Layout
 ) -> VariantResult:
     plan = run.plan
+    ids = {task.id for task in tasks}
     means = by_task(arm.scores)
     trials = [t for t in run.trials.values() if t.variant == name and t.task in ids]
     retried = [t for t in run.retried if t.variant == name and t.task in ids]
+    scored = [trial for trial in trials if not trial.failure]
     usage = sum((t.usage for t in trials), Usage())
     metered = any(t.metered for t in trials)
     whole = arm.scores[~np.isnan(arm.scores).any(axis=1)]  # the tasks with every repeat
     repeated = len(whole) > 0 and plan.repeats > 1
-    against = msgspec.structs.asdict(judged) if judged else {}
-    changes = against.pop("groups", {})
-    groups = {
-        group: GroupResult(
-            len(rows),
-            mean_of(means[rows]),
-            *(msgspec.structs.astuple(changes[group]) if changes else ()),
-        )
-        for group, rows in layout.groups.items()
-    }
+    by_group = layout_of(tasks).groups.items()
+    groups = {group: GroupResult(len(rows), mean_of(means[rows])) for group, rows in by_group}
     return VariantResult(
         summary=plan.variants[name].summary,
         factors=plan.variants[name].factors,
         score=mean_of(means),
-        score_interval=estimate(means, layout.clusters, 0, 1).interval(plan.thresholds.alpha),
+        score_interval=layout.mean(layout.rows(arm.scores), 0, 1).interval(plan.thresholds.alpha),
         best_at_k=mean_of(whole.max(axis=1)),
         repeat_sd=float(whole.mean(axis=0).std(ddof=1)) if repeated else None,
         task_variance=float(whole.var(axis=1, ddof=1).mean()) if repeated else None,
@@ -196,14 +215,54 @@ def _result(
         tokens_per_trial=mean_of(by_task(arm.tokens)),
         cost=usage.cost,
         seconds=round(sum(trial.seconds for trial in trials), 3),
-        trials=arm.scores.size,
-        scored=sum(not trial.failure for trial in trials),
+        trials=len(scored) + int(arm.gaps.sum()),
+        scored=len(scored),
         failures={kind: sum(t.failure == kind for t in trials) for kind in ("provider", "machine")},
         retried=len(retried),
-        statuses=dict(Counter(trial.status for trial in trials if not trial.failure)),
-        tampered=sum(bool(trial.tampering) for trial in (*trials, *retried)),
+        statuses=dict(Counter(trial.status for trial in scored)),
+        tampered=len({t.session or id(t) for t in (*trials, *retried) if t.tampering}),
         groups=groups if len(groups) > 1 else {},
-        **against,
+        reused=dict(Counter(trial.origin for trial in trials if trial.origin)),
+        features=_features(scored),
+    )
+
+
+def _features(trials: Sequence[Trial]) -> dict[str, Use] | None:
+    if not (known := [trial.used for trial in trials if trial.used is not None]):
+        return None
+    counts = {name: [used[name] for used in known if name in used] for name in FEATURES}
+    return {name: Use(len(times), sum(times)) for name, times in counts.items()}
+
+
+def _compared(
+    results: dict[str, VariantResult],
+    name: str,
+    against: str,
+    deciding: Comparison,
+    overall: Comparison,
+) -> VariantResult:
+    """Add a variant's verdict, and its figures against the baseline."""
+    result = results[name]
+    sides = (result.features, results[against].features)
+    changed = {_FEATURE_OF.get(factor) for factor in result.factors}
+    unused = [f for f in FEATURES if f in changed and all(s and not s[f].trials for s in sides)]
+    reason = deciding.reason if against == BASELINE else f"against {against}, {deciding.reason}"
+    if unused:
+        reason += f"; neither side ever used {' or '.join(unused)}"
+    figures = ("delta", "interval", "p", "p_adjusted", "detectable", "token_change")
+    return replace(
+        result,
+        **{key: getattr(overall, key) for key in figures},
+        groups={
+            group: GroupResult(each.tasks, each.score, *astuple(overall.groups[group]))
+            for group, each in result.groups.items()
+        },
+        against=against,
+        verdict=deciding.verdict,
+        cheaper=deciding.cheaper,
+        reason=reason,
+        comparison=deciding,
+        unused=tuple(unused),
     )
 
 
@@ -212,8 +271,8 @@ def _splits(run: Run, means: dict[str, Values], layout: Layout) -> list[Split]:
     for model, harness, both in run.plan.grid:
         base, a, b, ab = (means[name] for name in (BASELINE, model, harness, both))
         shared = base + 0 * (a + b + ab)  # only tasks that all four have, so that the parts add up
-        found += [estimate(cell - shared, layout.clusters) for cell in (ab, a, b)]
-        found.append(estimate(ab - a - b + shared, layout.clusters, -2, 2))
+        found += [layout.mean(cell - shared) for cell in (ab, a, b)]
+        found.append(layout.mean(ab - a - b + shared, -2, 2))
     alpha = run.plan.thresholds.alpha
     ps = holm([each.p for each in found])
     effects = [

@@ -1,48 +1,59 @@
-"""A report as rows of text, for the terminal and the page, and as CSV."""
+"""A report as rows of text, for the terminal and the page."""
 
-import csv
-import io
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable
 
-from hames.lab.ledger import Run
-from hames.lab.verdicts.report import OWN, GroupResult, Interval, Report, Section, VariantResult
+from hames.lab.experiment import BASELINE
+from hames.lab.plan import OWN
+from hames.lab.trials.tally import FEATURES
+from hames.lab.verdicts.judge import Comparison
+from hames.lab.verdicts.report import Interval, Report, Section, Use, VariantResult
 from hames.wire.text import counted, dollars
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
-_VARIANT_COLUMNS = (
-    *("score", "best_at_k", "repeat_sd", "delta", "p", "p_adjusted", "detectable", "verdict"),
-    *("reason", "tokens", "token_change", "cost", "trials", "scored", "tampered"),
-)
-_TRIAL_COLUMNS = (
-    *("variant", "task", "repeat", "score", "status", "failure", "turns", "actions", "seconds"),
-    *("session", "reply", "detail"),
-)
 
 
 def heading(section: Section, repeats: int) -> str:
-    name = "Own tasks" if section.set == OWN else f"Public set {section.set}"
-    shared = (
-        f" in {counted(section.clusters, 'cluster')}" if section.clusters < section.tasks else ""
-    )
+    public = section.set.removesuffix(", unbounded")
+    name = "Own tasks" if public == OWN else f"Public set {public}"
+    name += " with unbounded scores" if section.unbounded else ""
+    shared = f" in {counted(section.clusters, 'cluster')}" if section.unit == "cluster" else ""
     times = "once" if repeats == 1 else f"{repeats} times"
-    return f"{name}: {section.tasks:,}{shared}, run {times}"
+    scope = {
+        "trial": "; judged over trials, so for these tasks only",
+        "task": "; judged by task, so for these contexts only" * (section.clusters < section.tasks),
+    }
+    return f"{name}: {section.tasks:,}{shared}, run {times}{scope.get(section.unit, '')}"
+
+
+def verdicts_table(section: Section) -> Table:
+    rows = [[name, each.word, each.reason] for name, each in section.variants.items() if each.word]
+    return ["variant", "verdict", "why"], rows
 
 
 def variants_table(section: Section, report: Report) -> Table:
-    thresholds = report.thresholds
-    level = 1 - (thresholds.at_look(report.look) if report.look else thresholds.alpha)
+    """Differences are from the variant that decides the verdict."""
+    level = 1 - report.thresholds.at_look(report.look)
     columns: dict[str, Callable[[VariantResult], str]] = {"best@1": lambda v: number(v.score)}
     if report.repeats > 1:
         columns[f"best@{report.repeats}"] = lambda v: number(v.best_at_k)
         columns["sd"] = lambda v: number(v.repeat_sd)
+    if section.grid:
+        columns["against"] = lambda v: v.against
+
+    def compared(show: Callable[[Comparison], str]) -> Callable[[VariantResult], str]:
+        return lambda v: (
+            show(v.comparison) if v.comparison and v.comparison.delta is not None else ""
+        )
+
     columns |= {
-        "delta": lambda v: signed(v.delta),
-        f"{level * 100:.4g}% interval": lambda v: "" if v.delta is None else bracketed(v.interval),
-        "detects": lambda v: "" if v.delta is None else number(v.detectable) or "nothing",
+        "delta": compared(lambda c: signed(c.delta)),
+        f"{level * 100:.4g}% interval": compared(lambda c: bracketed(c.interval)),
+        "detects": compared(lambda c: number(c.detectable) or "nothing"),
         "tokens/trial": _tokens,
         "cost": lambda v: dollars(v.cost),
         "failed": lambda v: str(sum(v.failures.values())),
-        "verdict": lambda v: v.verdict or "",
+        "verdict": lambda v: v.word,
     }
     rows = [
         [name, *(cell(each) for cell in columns.values())]
@@ -57,19 +68,33 @@ def remarks(section: Section) -> list[str]:
         counts = {f"ended as {key}": n for key, n in each.statuses.items() if key != "done"}
         counts |= {f"failed through the {kind}": n for kind, n in each.failures.items()}
         counts |= {"failed and ran again": each.retried, "showed tampering": each.tampered}
+        counts |= {f"came from {id}": n for id, n in each.reused.items()}
         counts["still to run"] = each.trials - each.scored - sum(each.failures.values())
-        said = [each.summary, each.reason]
-        said += [f"{counted(n, 'trial')} {what}" for what, n in counts.items() if n]
+        said = [each.summary, *(f"{counted(n, 'trial')} {what}" for what, n in counts.items() if n)]
         found.append(f"{name}: {'; '.join(filter(None, said))}.")
     return found
 
 
 def groups_table(section: Section) -> Table:
-    rows = []
-    for group, base in next(iter(section.variants.values())).groups.items():
-        _, *others = (each.groups[group] for each in section.variants.values())
-        rows.append([group, str(base.tasks), number(base.score), *map(_group_change, others)])
+    rows = [
+        [
+            group,
+            str(base.tasks),
+            *(_group_change(each, group) for each in section.variants.values()),
+        ]
+        for group, base in section.variants[BASELINE].groups.items()
+    ]
     return ["group", "tasks", *section.variants], rows
+
+
+def features_table(section: Section) -> Table:
+    """How many trials used each feature and, in brackets, how often it was used in all."""
+    rows = [
+        [name, str(each.scored), *(_use(each.features[feature]) for feature in FEATURES)]
+        for name, each in section.variants.items()
+        if each.features
+    ]
+    return ["used by", "trials", *FEATURES], rows
 
 
 def grid_table(section: Section) -> Table:
@@ -81,47 +106,31 @@ def grid_table(section: Section) -> Table:
     return ["model", "harness", "together", "= model", "+ harness", "+ interaction"], rows
 
 
-def variants_csv(report: Report) -> str:
-    rows = []
-    for section in report.sections:
-        for name, each in section.variants.items():
-            plain = (getattr(each, column) for column in _VARIANT_COLUMNS)
-            low, high = each.interval or (None, None)
-            failures = each.failures["provider"], each.failures["machine"]
-            rows.append([section.set, name, *plain, low, high, *failures])
-    derived = ("low", "high", "provider_failures", "machine_failures")
-    return _csv(["set", "variant", *_VARIANT_COLUMNS, *derived], rows)
-
-
-def trials_csv(run: Run) -> str:
-    """Return a CSV row for every try, including the failed ones."""
-    tasks = {task.id: task for task in run.plan.tasks}
-    rows = []
-    for trial in sorted([*run.retried, *run.trials.values()], key=lambda each: each.key):
-        task = tasks[trial.task]
-        plain = (getattr(trial, column) for column in _TRIAL_COLUMNS)
-        spent = trial.usage.tokens if trial.metered else None, trial.usage.cost
-        tampering = "; ".join(trial.tampering)
-        rows.append([*plain, task.public or OWN, task.group, task.cluster, *spent, tampering])
-    return _csv([*_TRIAL_COLUMNS, "set", "group", "cluster", "tokens", "cost", "tampering"], rows)
-
-
 def number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
+    return "" if value is None else f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}"
 
 
 def signed(value: float | None) -> str:
-    return "" if value is None else f"{round(value, 3) + 0.0:+.3f}"
+    if value is None:
+        return ""
+    if math.isinf(value):
+        return "+∞" if value > 0 else "-∞"
+    return f"{round(value, 3) + 0.0:+.3f}" if abs(value) < 1000 else f"{value:+,.0f}"
 
 
 def bracketed(interval: Interval | None) -> str:
     return f"[{signed(interval[0])}, {signed(interval[1])}]" if interval else ""
 
 
+def _use(use: Use) -> str:
+    return f"{use.trials:,} ({use.times:,})" if use.trials else "never"
+
+
 def _tokens(result: VariantResult) -> str:
     if result.tokens_per_trial is None:
         return "unknown"
-    change = "" if result.token_change is None else f" ({_token_change(result.token_change)})"
+    share = result.comparison.token_change if result.comparison else None
+    change = "" if share is None else f" ({_token_change(share)})"
     return f"{result.tokens_per_trial:,.0f}{change}"
 
 
@@ -130,19 +139,8 @@ def _token_change(share: float) -> str:
     return f"{round(share * 100):+}%" if share < 1 else f"×{1 + share:.1f}"
 
 
-def _group_change(result: GroupResult) -> str:
-    if result.delta is None:
-        return ""
-    return f"{number(result.score)} ({signed(result.delta)}){' fell' if result.dropped else ''}"
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    writer = csv.writer(out := io.StringIO())
-    writer.writerows(map(_as_data, row) for row in (header, *rows))
-    return out.getvalue()
-
-
-def _as_data(cell: object) -> object:
-    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
+def _group_change(result: VariantResult, group: str) -> str:
+    score = number(result.groups[group].score)
+    if not result.comparison or (change := result.comparison.groups[group]).delta is None:
+        return score
+    return f"{score} ({signed(change.delta)}){' fell' if change.dropped else ''}"

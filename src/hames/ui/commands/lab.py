@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
+from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,15 +15,18 @@ from hames.ui.terminal import Parser
 from hames.wire.text import did_you_mean, user_path
 
 if TYPE_CHECKING:
-    from hames.lab.plan import User
+    from hames.lab.user import User
 
 # Each is the function of that name in the module `lab_NAME`.
 SUBCOMMANDS = {
     "run": "run an experiment, or resume it",
     "report": "an experiment's result: a table, JSON, CSV or HTML",
+    "regrade": "grade an experiment's trials again, without calling its models",
+    "import": "judge results of Harbor, verifiers or a plain table",
     "ablate": "write the experiment that takes away one part at a time",
     "tasks": "check a task set, or make one from git history or a labelled CSV",
     "ledger": "every experiment so far",
+    "approve": "approve an experiment's thresholds, tasks and what may change",
     "promote": "apply what an experiment has shown to help, or undo that",
 }
 WHICH = "its id, the start of one, its name or its file"
@@ -54,7 +58,7 @@ def improve(argv: list[str]) -> int:
 
 
 def this_user(cwd: str | None = None) -> "User":
-    from hames.lab.plan import User
+    from hames.lab.user import User
 
     return User(Home.find(os.environ), working_folder(cwd or "."), os.environ)
 
@@ -96,4 +100,4 @@ def _call(name: str, argv: list[str]) -> int:
             '`pip install ".[lab]"` in its checkout.'
         )
     module = importlib.import_module(f"hames.ui.commands.lab_{name}")
-    return int(getattr(module, name)(argv))
+    return int(getattr(module, f"{name}_" if iskeyword(name) else name)(argv))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hames.lab.ablate import ablation
 from hames.lab.experiment import baseline_on
-from hames.lab.plan import prepare
+from hames.lab.prepare import prepare
 from hames.lab.tasks import STARTER
 from hames.ui import flags
 from hames.ui.commands.lab import between, this_user, write_new

@@ -48,7 +48,8 @@ def improve(argv: list[str]) -> int:
     improver = Improver(bench, experiment, training, held_out, args.lessons, args.independent)
     if args.dry_run:
         asyncio.run(improver.require_ready())
-        dry_run(improver.sample_round(), bench, json=args.json, again=True, rounds=args.rounds)
+        sample, look = improver.sample_round(), improver.sample_look()
+        dry_run(sample, bench, json=args.json, again=True, rounds=args.rounds, judged=look)
         return 0
     made = until_signalled(bench, improver.improve(args.rounds))
     if args.json:
@@ -71,7 +72,7 @@ def _print_improvement(made: Improvement) -> None:
             print_text(f"Not proposed: {each.objection}.")
     print(f"\nSpent {count(made.usage.tokens)} tokens; cost: {dollars(made.usage.cost)}.")
     if made.experiment:
-        print("The candidate did better. Read it with `hames harness review`, then apply it:")
+        print("The candidate passed. Read it with `hames harness review`, then apply it:")
         print(f"  hames lab promote {made.experiment}")
     else:
         print_text(f"Nothing is proposed, and the harness is as it was. {made.reason}".strip())

@@ -24,6 +24,7 @@ class _Entry(Struct, kw_only=True):
     status: str = "unfinished"
     reason: str = ""
     verdicts: dict[str, str] = {}
+    cheaper: tuple[str, ...] = ()
     usage: Usage | None = None
     drift: str = ""
     promotion: list[dict[str, Any]] = []
@@ -63,21 +64,26 @@ def _entries(lines: Sequence[LedgerRecord]) -> list[_Entry]:
         if line.event == "ended":
             entry.verdicts, entry.usage = line.verdicts, line.usage
             entry.reason, entry.drift = line.reason, line.drift
+            entry.cheaper = line.cheaper
         elif line.by:
-            keys = ("event", "by", "time", "variant", "changes")
+            keys = ("event", "by", "time", "variant", "changes", "changed", "reason")
             entry.promotion.append({key: getattr(line, key) for key in keys})
     return list(entries.values())
 
 
 def _row(entry: _Entry) -> list[str]:
-    said = [f"{name}: {verdict}" for name, verdict in entry.verdicts.items()]
+    cheaper = {name: "cheaper" for name in entry.cheaper if entry.verdicts[name] != "better"}
+    words = entry.verdicts | cheaper
+    said = [f"{name}: {word}" for name, word in words.items()]
     if len(said) > 3:
-        said = [f"{n} {verdict}" for verdict, n in sorted(Counter(entry.verdicts.values()).items())]
+        said = [f"{n} {word}" for word, n in sorted(Counter(words.values()).items())]
     if entry.repeats_run:
         said.append(f"run before as {entry.repeats_run}")
     if entry.drift:
         said.append("the baseline has drifted")
-    said += [f"{step['event'].replace('_', ' ')} by {step['by']}" for step in entry.promotion]
+    for step in entry.promotion:
+        what = f" ({'; '.join(step['changed'])})" if step["changed"] else ""
+        said.append(f"{step['event'].replace('_', ' ')} by {step['by']}{what}")
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.time))
     tokens = count(entry.usage.tokens) if entry.usage else ""
     return [entry.id, when, entry.name, entry.task_set[:8], entry.status, tokens, ", ".join(said)]

@@ -1,8 +1,12 @@
 """`hames lab promote`."""
 
+import time
+from collections.abc import Sequence
+
 from hames.harness import person
 from hames.lab import promotion
 from hames.lab.ledger import Ledger
+from hames.lab.terms import Review
 from hames.ui.commands.lab import WHICH, this_user
 from hames.ui.terminal import Parser, print_json, print_text
 
@@ -16,7 +20,7 @@ def promote(argv: list[str]) -> int:
     add("experiment", help=WHICH)
     add("--variant", help="if it tried several")
     add("--approver", "--by", metavar="NAME", help="default: $HAMES_USER, or your login")
-    add("--independent", action="store_true", help="refuse if the approver is the proposer")
+    add("--independent", action="store_true", help="proposer, owner and approver must differ")
     add("--rollback", action="store_true", help="take the promotion back")
     add("--force", action="store_true", help="though the harness has changed since")
     add("--json", action="store_true")
@@ -24,16 +28,34 @@ def promote(argv: list[str]) -> int:
     user = this_user()
     run = Ledger(user.home).find(args.experiment)
     by = (args.approver or "").strip() or person(user.env)
+    review = None
     if args.rollback:
         changes = promotion.roll_back(user, run, by, force=args.force)
     else:
         options = {"independent": args.independent, "force": args.force}
-        changes = promotion.promote(user, run, args.variant, by, **options)
+        changes, review = promotion.promote(user, run, args.variant, by, **options)
     if args.json:
-        print_json({"experiment": run.id, "by": by, "changes": changes})
+        print_json({"experiment": run.id, "by": by, "changes": changes, "review": review})
         return 0
     for change in changes:
         print_text(f"{change.id}  {change.summary}")
+    if review:
+        print_text(_terms(review, run.plan.owners))
     undo = f"To undo: hames lab promote {run.id} --rollback"
     print_text(f"Rolled back by {by}." if args.rollback else f"Promoted by {by}. {undo}")
     return 0
+
+
+def _terms(review: Review, owners: Sequence[str]) -> str:
+    terms = review.terms
+    own = ", ".join(
+        f"{key} = {value}" for key, value in (terms.thresholds | terms.promotion).items()
+    )
+    owned = f", owned by {', '.join(owners)}" if owners else ""
+    rules = own or "the default thresholds"
+    said = f"Judged on the task set {terms.task_set[:8]}{owned}, with {rules}."
+    if line := review.approval:
+        day = time.strftime("%Y-%m-%d", time.localtime(line.time))
+        why = f" Reason: {line.reason}" if line.reason else ""
+        said += f"\nOn {day}, {line.by} approved {'; '.join(line.changed)}.{why}"
+    return said

@@ -3,19 +3,19 @@
 from msgspec.structs import replace
 
 from hames.lab.experiment import read_experiment
-from hames.lab.plan import prepare
+from hames.lab.prepare import prepare
 from hames.lab.tasks import load_tasks
-from hames.ui.commands.lab import between
-from hames.ui.commands.lab_report import add_outputs, check_outputs, show
+from hames.ui.commands.lab_report import add_outputs, check_outputs, gate_code, show
 from hames.ui.commands.lab_spending import (
     add_bench_flags,
+    add_budget_flags,
     bench_for,
     dry_run,
     exit_code,
     until_signalled,
 )
 from hames.ui.terminal import Parser
-from hames.wire.text import user_path
+from hames.wire.text import encodable, user_path
 
 
 def run(argv: list[str]) -> int:
@@ -23,8 +23,8 @@ def run(argv: list[str]) -> int:
     add = parser.add_argument
     add("file", help="the experiment, in TOML")
     add("--again", action="store_true", help="start afresh, though it was run before")
-    add("--max-cost", metavar="USD", type=between(0.0, 1e9), help="for all trials together")
-    add("--max-tokens", metavar="N", type=between(1, 10**15), help="for all trials together")
+    add("--reuse-older", action="store_true", help="reuse trials from before an upgrade too")
+    add_budget_flags(parser)
     add_bench_flags(parser)
     add_outputs(parser)
     args = parser.parse_args(argv)
@@ -32,13 +32,14 @@ def run(argv: list[str]) -> int:
     experiment = read_experiment(path)
     experiment = replace(experiment, budget=experiment.budget.but(args.max_cost, args.max_tokens))
     bench = bench_for(args, experiment)
+    bench.reuse_older = args.reuse_older
     readers = bench.user.task_readers(experiment)
     tasks = load_tasks(experiment.sources, path.resolve().parent, readers)
     check_outputs(args, tasks.sources)
-    prepared = prepare(experiment, tasks, bench.user)
+    prepared = prepare(experiment, tasks, bench.user, file=encodable(str(path.resolve())))
     if args.dry_run:
         dry_run(prepared, bench, json=args.json, again=args.again)
         return 0
     done, report = until_signalled(bench, bench.run_plan(prepared, again=args.again))
     show(done, report, args)
-    return exit_code(report.status)
+    return exit_code(report.status) or gate_code(report, args)

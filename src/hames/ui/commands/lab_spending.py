@@ -1,4 +1,4 @@
-"""Shared code of `hames lab run` and `hames improve`, the two commands that spend money."""
+"""Shared code of `hames lab run`, `regrade` and `hames improve`, the commands that spend money."""
 
 import argparse
 import asyncio
@@ -13,9 +13,12 @@ from hames.lab.bench import Bench
 from hames.lab.cost import Forecast, forecast, require_runnable, total_of
 from hames.lab.experiment import Experiment
 from hames.lab.ledger import Ledger
-from hames.lab.plan import Prepared
+from hames.lab.plan import Plan
+from hames.lab.prepare import Prepared
+from hames.lab.reuse import Reusable, reusable
 from hames.lab.run import Runner
 from hames.lab.verdicts.history import precedents
+from hames.lab.verdicts.power import reach_of
 from hames.ui.commands.lab import between, this_user
 from hames.ui.terminal import (
     Parser,
@@ -38,8 +41,19 @@ def exit_code(status: str) -> int:
 
 
 def add_bench_flags(parser: Parser) -> None:
+    about = "check everything, estimate the cost, and say what the sample could detect"
+    parser.add_argument("--dry-run", action="store_true", help=about)
+    add_pool_flags(parser)
+
+
+def add_budget_flags(parser: Parser) -> None:
     add = parser.add_argument
-    add("--dry-run", action="store_true", help="check everything and estimate the cost")
+    add("--max-cost", metavar="USD", type=between(0.0, 1e9), help="for all trials together")
+    add("--max-tokens", metavar="N", type=between(1, 10**15), help="for all trials together")
+
+
+def add_pool_flags(parser: Parser) -> None:
+    add = parser.add_argument
     add("-j", "--jobs", metavar="N", type=between(1, 10_000), help="trials at once (default 8)")
     add("--ray", metavar="ADDRESS", help="run the trials on this Ray cluster")
     add("-q", "--quiet", action="store_true", help="no progress on stderr")
@@ -69,16 +83,34 @@ def until_signalled(bench: Bench, work: Coroutine[Any, Any, T]) -> T:
         _clear_line()
 
 
-def dry_run(prepared: Prepared, bench: Bench, *, json: bool, again: bool, rounds: int = 1) -> None:
+def dry_run(
+    prepared: Prepared,
+    bench: Bench,
+    *,
+    json: bool,
+    again: bool,
+    rounds: int = 1,
+    judged: Plan | None = None,
+) -> None:
+    """`judged` is the plan that gives the verdicts, if `prepared` only stands for the cost."""
     ledger = Ledger(bench.user.home)
     planned = ledger.run_of(prepared.plan, again=again)
+    was_run = bool(planned.trials)
+    earlier = (
+        Reusable() if again else reusable(ledger, planned, prepared.tasks, older=bench.reuse_older)
+    )
+    for _, trial in earlier.trials.values():
+        planned.fold(trial)
+    reach = reach_of(judged or prepared.plan)
     if bench.ray is None:
         asyncio.run(require_runnable(prepared, bench.user, bench.budget))
     found = asyncio.run(forecast(prepared, planned, bench.user))
     basis = f"{rounds} rounds, without the refiner's calls" if rounds > 1 else ""
     total = total_of(found.values(), rounds, basis)
-    notes = precedents(ledger, planned)
-    if planned.trials:
+    notes = [*precedents(ledger, planned), *earlier.notes()]
+    if prepared.judge:
+        notes.append("The figures leave out the judge's calls, one for each trial.")
+    if was_run:
         notes.append(f"This was run before, as {planned.id}. The figures are for what is left.")
     for name, limit, spent, guess in (
         ("max_cost", bench.budget.max_cost, planned.spent.cost or 0, total.cost),
@@ -86,9 +118,11 @@ def dry_run(prepared: Prepared, bench: Bench, *, json: bool, again: bool, rounds
     ):
         if limit is not None and total.trials and guess and spent + guess[1] > limit:
             notes.append(f"The budget {name} = {limit:,} may end the run early.")
+    notes += [each.summary for each in reach]
     if json:
         sums = {"trials": total.trials, "tokens": total.tokens, "cost": total.cost}
-        print_json({"id": planned.id, "dry_run": True, **sums, "variants": found, "notes": notes})
+        more = {"reused": len(earlier.trials), "variants": found, "detects": reach, "notes": notes}
+        print_json({"id": planned.id, "dry_run": True, **sums, **more})
         return
     rows = [[name, *_cells(each)] for name, each in [*found.items(), ("in all", total)]]
     print_table(["variant", "trials", "tokens", "cost", "estimated from"], rows)

@@ -101,9 +101,9 @@ def _models(home: Home, cwd: Path, settings: Settings) -> Models:
         try:
             models.resolve(settings, name)
         except UnknownProvider:
-            from hames.lab import plan
+            from hames.lab import user
 
-            return plan.User(home, cwd, os.environ).models(settings)
+            return user.User(home, cwd, os.environ).models(settings)
         except HamesError:
             continue  # its own check reports it
     return models

@@ -4,7 +4,7 @@ import html
 import re
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from hames.ui.html.record import SPEND, Agent, Axis, facts, moment
 from hames.ui.markup import reply_parser
@@ -21,21 +21,38 @@ _HIGHLIGHT_LIMIT = 50_000  # characters
 _TRACK = 1000  # the timeline's width, in its own units
 
 
-def page(agents: list[Agent]) -> str:
+class Outcome(NamedTuple):
+    """How the work was graded. It heads the page, in place of the status."""
+
+    title: str
+    score: str
+    tone: str  # a class of page.css
+    texts: dict[str, str]
+
+
+def page(agents: list[Agent], outcome: Outcome | None = None) -> str:
     top = agents[0]
+    title = _text(outcome.title if outcome else top.title)
     style = files("hames.ui.html").joinpath("page.css").read_text("utf-8")
     summary = "".join(
         f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>"
         for name, value in facts(agents).items()
+        if not (outcome and name == "Status")
     )
+    graded = ""
+    if outcome:
+        score = f'<dd class="{outcome.tone}">{_text(outcome.score)}</dd>'
+        summary = f"<div><dt>Score</dt>{score}</div>{summary}"
+        texts = (f"<h3>{name}</h3><pre>{_text(text)}</pre>" for name, text in outcome.texts.items())
+        graded = f'<section id="outcome">{"".join(texts)}</section>'
     children = "".join(map(_child, agents[1:]))
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="referrer" content="no-referrer">
-<title>{_text(top.title)}</title><style>{style}</style></head>
-<body><header><h1>{_text(top.title)}</h1><dl>{summary}</dl></header>
+<title>{title}</title><style>{style}</style></head>
+<body><header><h1>{title}</h1><dl>{summary}</dl></header>{graded}
 <section id="agents"><h2>Agents and spend</h2><div class="wide">{_spend(agents)}</div></section>
 <section id="timeline"><h2>Timeline</h2>{_timeline(agents)}</section>
 <section id="transcript"><h2>Transcript</h2>{_story(top)}</section>

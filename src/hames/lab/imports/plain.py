@@ -1,0 +1,163 @@
+"""Results in a plain table: a row for each trial, or the variants side by side."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from hames.lab.imports.result import Result
+from hames.lab.plan import OWN
+from hames.lab.tasks.table import TRUTHS, Row, column_name, read_rows
+from hames.models import Usage
+
+# Each meaning's columns, the preferred first. In older verifiers, `task` names the environment.
+_COLUMNS = {
+    "task": "example_id task_id instance_id question_id problem_id "
+    "task task_name id problem question item",
+    "score": "score reward correct passed pass solved resolved success accuracy result",
+    "variant": "variant arm condition system method",
+    "harness": "harness agent scaffold",
+    "model": "model",
+    "repeat": "repeat trial attempt epoch seed run",
+    "group": "group category",
+    "cluster": "cluster",
+    "set": "set",
+    "tokens": "tokens total_tokens",
+    "input": "input_tokens prompt_tokens",
+    "output": "output_tokens completion_tokens",
+    "cost": "cost cost_usd",
+    "failure": "failure",
+    "note": "detail note notes comment comments prompt answer",
+}
+_KNOWN = {name for names in _COLUMNS.values() for name in names.split()}
+_SCORES = {word: float(truth) for word, truth in TRUTHS.items()}
+_SCORES |= dict.fromkeys(("pass", "passed", "correct", "right", "solved", "✓", "✔"), 1.0)
+_SCORES |= dict.fromkeys(("fail", "failed", "incorrect", "wrong", "unsolved", "✗", "✘"), 0.0)
+_NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "error"}
+_SUMMARIES = {
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "sum",
+    "mean",
+    "average",
+    "avg",
+    "overall",
+}
+
+
+def results_in(path: Path, score: str) -> Iterator[Result]:
+    """`score` names the column of scores, if its name is not a usual one."""
+    wanted = "the columns task, variant and score"
+    for row in map(_plain, read_rows(path, _is_header, wanted)):
+        words = [row.word(name).casefold().rstrip(":") for name in row.values]
+        task = _text(row, "task")
+        if _SUMMARIES.intersection(words) and task.casefold().rstrip(":") in ("", *_SUMMARIES):
+            continue
+        if not task:
+            raise row.error("it names no task. Give each row a `task`.")
+        column = _bare(column_name(score)) if score else _column(row, "score")
+        if score and column not in row.values:
+            raise row.error(f"there is no column {score!r}. It has: {', '.join(row.values)}.")
+        if column:
+            yield _result(row, _text(row, "variant", needed=True), column, _usage(row))
+        else:
+            yield from _side_by_side(row)
+
+
+def _is_header(names: Collection[str]) -> bool:
+    named = {_bare(name) for name in names} - {""}
+    return len(named) > 1 and not named.isdisjoint(_COLUMNS["task"].split())
+
+
+def _bare(name: str) -> str:
+    """Drop a unit in brackets, and marks such as a star for a required column."""
+    return re.sub(r"_?[(\[].*[)\]]|[*:#%]", "", name).strip("_")
+
+
+def _plain(row: Row) -> Row:
+    """Name the columns without their units. One in percent has that added to its values."""
+    values = {}
+    for name, value in row.values.items():
+        in_percent = "%" in name and re.fullmatch(r"[\d.,]+", row.word(name))
+        values[_bare(name)] = f"{row.word(name)}%" if in_percent else value
+    return replace(row, values=values)
+
+
+def _side_by_side(row: Row) -> Iterator[Result]:
+    names = [name for name in row.values if name and name not in _KNOWN]
+    columns = [name for name in names if not name.endswith(("_tokens", "_cost"))]
+    if not columns:
+        raise row.error("it has no score. Name the column `score`, or give its name with --score.")
+    for column in columns:
+        variant = column.removesuffix("_score")
+        tokens = _count(row, f"{variant}_tokens")
+        usage = None if tokens is None else Usage(tokens, cost=_dollars(row, f"{variant}_cost"))
+        yield _result(row, variant, column, usage)
+
+
+def _result(row: Row, variant: str, column: str, usage: Usage | None) -> Result:
+    score = _score(row, column)
+    of_provider = _text(row, "failure") == "provider"
+    return Result(
+        where=row.where,
+        job=row.path.name.partition(".")[0] if row.path.stem != "results" else row.path.parent.name,
+        variant=variant,
+        harness=_text(row, "harness", needed=not variant),
+        model=_text(row, "model", needed=not variant),
+        task=_text(row, "task"),
+        group=_text(row, "group"),
+        cluster=_text(row, "cluster"),
+        set="" if _text(row, "set") == OWN else _text(row, "set"),
+        repeat=_text(row, "repeat"),
+        score=score,
+        failure="" if score is not None else "provider" if of_provider else "machine",
+        status="done" if score is not None else "error",
+        detail="" if score is not None else f"{row.where} has no score.",
+        usage=usage,
+    )
+
+
+def _column(row: Row, meaning: str) -> str:
+    return next((name for name in _COLUMNS[meaning].split() if name in row.values), "")
+
+
+def _text(row: Row, meaning: str, *, needed: bool = False) -> str:
+    """Return a label. `needed` refuses an empty cell, such as one under a merged cell."""
+    column = _column(row, meaning)
+    return row.word(column, needed=needed).removeprefix("'") if column else ""
+
+
+def _score(row: Row, column: str) -> float | None:
+    word = row.word(column).casefold()
+    if word in _NOTHING or word in _SCORES:
+        return _SCORES.get(word)
+    number = word.removesuffix("%").strip()
+    return replace(row, values={column: number}).number(column) / (1 if number == word else 100)
+
+
+def _usage(row: Row) -> Usage | None:
+    total, read, written = (
+        _count(row, _column(row, each)) for each in ("tokens", "input", "output")
+    )
+    cost = _dollars(row, _column(row, "cost"))
+    if read is not None:
+        return Usage(read, written or 0, cost=cost)
+    return None if total is None else Usage(total, cost=cost)
+
+
+def _count(row: Row, column: str) -> int | None:
+    if not column or (word := row.word(column)).casefold() in _NOTHING:
+        return None
+    if re.fullmatch(r"[1-9]\d{0,2}([.,' ’]\d{3})+", word):  # a count has no decimals to mistake
+        return int(re.sub(r"\D", "", word))
+    if (number := row.number(column)) < 0:
+        raise row.error(f"`{column}` cannot be below 0.")
+    return round(number)
+
+
+def _dollars(row: Row, column: str) -> float | None:
+    if not column or (word := row.word(column).strip("$ ")).casefold() in _NOTHING:
+        return None
+    return replace(row, values={column: word}).number(column)

@@ -1,0 +1,52 @@
+"""Count, from a trial's events, the features that it used and the model versions that answered."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from hames.harness import Entry
+from hames.journal import Delta, Event
+from hames.journal import events as e
+from hames.lab.trials.spec import Versions
+
+FEATURES = ("cells", "context", "llm", "children", "history", "compaction", "skills")
+
+
+class Tally:
+    def __init__(self, root: str, harness: Iterable[Entry]) -> None:
+        self.used: Counter[str] = Counter()
+        self.versions: Versions = {}
+        self._sessions = {root}
+        # These features never ask the host, so they are known by the names that a cell reads.
+        self._by_name = {name: name for name in ("context", "history", "skills")}
+        self._by_name |= {entry.module: "skills" for entry in harness if entry.kind == "skill"}
+
+    def add(self, session: str, event: Event | Delta) -> None:
+        if session not in self._sessions:
+            self._sessions.add(session)
+            self.used["children"] += 1
+        if isinstance(event, e.Replied | e.Charged) and event.model_version:
+            calls = self.versions.setdefault(event.model, {})
+            calls[event.model_version] = calls.get(event.model_version, 0) + 1
+        if isinstance(event, e.CellStarted):
+            self.used.update({"cells", *self._named_in(event.code)})
+        elif isinstance(event, e.Charged) and event.purpose == "llm" and event.request:
+            self.used["llm"] += 1
+        elif isinstance(event, e.Compacted):
+            self.used["compaction"] += 1
+
+    def _named_in(self, code: str) -> set[str]:
+        names = {name for name in self._by_name if name in code}
+        return {self._by_name[name] for name in names and names & _names_read(code)}
+
+
+def _names_read(code: str) -> set[str]:
+    """Return the names that a cell reads without binding them."""
+    try:
+        tree = ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # as with IPython's own syntax
+        return set(re.findall(r"(?<![\w.])(\w+)[.(\[]", code))
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return {name.id for name in names} - bound

@@ -1,0 +1,129 @@
+"""Results from elsewhere. tests/ecosystem imports what Harbor and verifiers really wrote."""
+
+import json
+import math
+
+import pytest
+from support.lab import jsonl
+
+from hames.config import UsageError
+from hames.lab.imports.record import Options, imported
+from hames.lab.imports.sources import read_source
+from hames.lab.ledger import Run
+from hames.lab.verdicts.report import report_of
+
+LONG = "task,variant,score,tokens\na,old,0,1200\nb,old,0.5,800\na,new,1,900\nb,new,1,900\n"
+
+
+def judged(*sources, score="", **options):
+    results = [each for source in sources for each in read_source(str(source), score)]
+    plan, trials = imported(results, Options("name", "/", (), **options))
+    return report_of(Run("id", None, plan, {trial.key: trial for trial in trials}), "finished")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LONG,
+        "Results, May\n\nTask ID;Arm;Score (%);Total tokens\r\na;old;0;1.200\r\nb;Old;50,0;800\r\n"
+        "a;new;100;900\r\nb;new;100;900\r\n;;;\r\nTotal;;250;3.800\r\n",
+        'id\told\tnew\told tokens\tnew tokens\na\tFAIL\tpass\t"1,200"\t900\nb\t50%\tTRUE\t800\t900',
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_table_is_read_as_people_save_it(world, text, encoding):
+    variants = judged(world.write("r.csv", text.encode(encoding))).variants
+    figures = {name: (each.score, each.tokens) for name, each in variants.items()}
+    assert figures == {"baseline": (0.25, 2000), "new": (1, 1800)}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LONG.replace("0.5", "50"), "line 3: the score 50 is not from 0 to 1. .*--max-score"),
+        (LONG.replace("0.5", "good"), "line 3: `score` 'good' is not a number"),
+        (LONG.replace("b,old", "b,"), "line 3: `variant` is empty"),
+        ("task,variant,repeat,score\na,x,1,1\na,x,1,0", "line 3 has the same variant, task and"),
+        ("task,variant,score\na,x,1\nb,y,1", "No task is in every variant"),
+    ],
+)
+def test_what_is_unclear_is_refused_by_its_line(world, text, message):
+    with pytest.raises(UsageError, match=message):
+        judged(world.write("r.csv", text))
+
+
+def test_scores_can_have_another_bound_or_none(world):
+    path = world.write("r.csv", LONG.replace("0.5", "50"))
+    assert judged(path, max_score=100).variants["baseline"].score == 0.25
+    assert judged(path, max_score=math.inf).variants["baseline"].score == 25
+
+
+def test_fewer_repeats_are_no_gap_but_missing_tasks_are(world):
+    old = world.write("old.jsonl", jsonl([{"example_id": n, "reward": 0} for n in range(12)] * 3))
+    new = world.write("new.jsonl", jsonl([{"example_id": n, "reward": 1} for n in range(12)]))
+    assert judged(old, new).variants["new"].verdict == "better"
+    few = world.write("few.jsonl", jsonl([{"example_id": n, "reward": 1} for n in range(6)]))
+    ones = [{"example_id": n, "reward": int(n > 5)} for n in range(12)]
+    mixed = world.write("mixed.jsonl", jsonl(ones))
+    assert judged(mixed, few).variants["few"].verdict == "inconclusive"
+    assert judged(mixed, few, shared_tasks=True).variants["few"].verdict == "better"
+
+
+def harbor(world, job, task, agent, model, reward, error="", **options):
+    result = {
+        "task_name": task,
+        "agent_info": {"name": agent, "version": "1", "model_info": {"name": model}},
+        "config": {"agent": {"kwargs": options}},
+        "agent_result": {"n_input_tokens": 90, "n_cache_tokens": 50, "n_output_tokens": 10},
+        "verifier_result": {"rewards": {"reward": reward}},
+        "exception_info": {"exception_type": error} if error else None,
+        "reward_valid": "Api" not in error,
+    }
+    world.write(f"jobs/{job}/{task}__x/result.json", json.dumps(result))
+    world.write(f"jobs/{job}/result.json", json.dumps({"n_total_trials": 1}))
+
+
+def test_harbors_jobs_on_two_models_and_two_agents_make_a_grid(world):
+    for job, (agent, model) in enumerate([("a", "s"), ("a", "l"), ("b", "s"), ("b", "l")]):
+        harbor(world, job, "task", agent, model, 0.25 * (agent == "b") + 0.5 * (model == "l"))
+    report = judged(world.project / "jobs")
+    (split,) = report.grid
+    assert (split.by_model.delta, split.by_harness.delta) == (0.5, 0.25)
+    assert report.variants["l+b"].against == "l+a"
+
+
+def test_harbors_outage_has_no_score_and_other_options_are_another_variant(world):
+    harbor(world, "first", "limited", "a", "m", 0, "AgentTimeoutError")
+    harbor(world, "first", "lost", "a", "m", 0, "ApiRateLimitError")
+    harbor(world, "second", "lost", "a", "m", 1, effort="high")
+    variants = judged(world.project / "jobs").variants
+    assert list(variants) == ["baseline", "second"]
+    assert variants["baseline"].statuses == {"limit": 1}
+    assert (variants["baseline"].failures["provider"], variants["second"].tokens) == (1, 100)
+
+
+def test_verifiers_rewards_are_weighted_and_its_cached_tokens_counted(world):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "cached_input_tokens": 85}
+    rewards = {"right": {"score": 1, "weight": 0.5}, "form": {"score": 0.5, "weight": 0.5}}
+    trace = {"agent": {"config": {"model": "m"}}, "calls": [{"usage": usage}], "rewards": rewards}
+    judge = {"agent": {"trainable": False}, "calls": [{"usage": usage}]}
+    episodes = [
+        {"task": {"data": {"idx": 0}}, "ok": True, "traces": [judge, trace]},
+        {"task": {"data": {"idx": 1}}, "traces": [], "errors": [{"type": "SandboxError"}]},
+    ]
+    folder = world.write("run/traces.jsonl", jsonl(episodes)).parent
+    (only,) = judged(folder).variants.values()
+    assert (only.score, only.tokens, only.failures["machine"]) == (0.75, 100, 1)
+    assert judged(folder, score="form").variants["baseline"].score == 0.5
+
+
+@pytest.mark.slow
+def test_an_import_is_an_experiment_whose_csv_is_utf_8_and_reads_back(world):
+    rows = "".join(f"tâche {n},old,1\ntâche {n},new,0\n" for n in range(8))
+    world.write("r.csv", f"task,variant,score\n{rows}".encode("cp1252"))
+    ran = world.hames("lab", "import", "r.csv", "--fail-on", "regression", "--trials", "t.csv")
+    assert (ran.code, "new: regression (the score fell)" in ran.err) == (3, True)
+    printed = world.hames("lab", "report", "--trials", env={"PYTHONIOENCODING": "latin-1"}).out
+    assert printed.encode() == (world.project / "t.csv").read_bytes()
+    assert printed.startswith("variant,")
+    assert judged(world.project / "t.csv").variants["new"].delta == -1

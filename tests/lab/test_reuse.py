@@ -1,0 +1,151 @@
+"""Trials are paid for once: they are reused, resumed after an upgrade, and graded again."""
+
+import json
+import re
+
+import pytest
+from compatibility import facts, homes
+from msgspec.structs import replace
+from support.lab import answer, experiment, jsonl, run, run_trials, sums
+from support.lab_records import Records
+from support.server import Server, cell
+
+from hames.lab.experiment import read_experiment
+from hames.lab.prepare import prepare
+from hames.lab.reuse import reusable
+from hames.lab.tasks import load_tasks
+
+LARGE = '[variants.large]\nmodel = "openai-chat/large"\n'
+
+
+@pytest.fixture
+def records(world):
+    return Records(world)
+
+
+def found(records, prepared, *, older=False):
+    """The keys of the trials that would be taken over, and their scores."""
+    planned = records.ledger.run_of(prepared.plan)
+    taken = reusable(records.ledger, planned, prepared.tasks, older=older).trials
+    return {key: trial.score for key, (_, trial) in taken.items()}
+
+
+def of_another_build(plan):
+    return replace(plan, surroundings=plan.surroundings | {"hames": "0.0.1"})
+
+
+@pytest.mark.parametrize(
+    ("rows", "rest", "top", "count"),
+    [
+        (sums(3), LARGE, "", 3),
+        (sums(5), "", "repeats = 2", 3),
+        (sums(3, group="g", cluster="c", owner="o"), "[thresholds]\nalpha = 0.1", "", 3),
+        (
+            sums(3),
+            'retries = 9\nprices."openai-chat/large" = {input = 1, output = 1}',
+            "repeats = 2",
+            3,
+        ),
+        (sums(3), "[variants.same]", "", 3),
+        (sums(3), "", "seed = 1", 0),
+        (sums(3), "temperature = 0.5", "", 0),
+        (sums(3, context="More."), "", "", 0),
+        (sums(3, files={"a": "b"}), "", "", 0),
+    ],
+)
+def test_a_trial_is_reused_unless_its_outcome_could_differ(records, rows, rest, top, count):
+    records.record(records.prepared(sums(3)).plan)
+    expected = {("baseline", f"t{n}", 0): 1 for n in range(count)}
+    assert found(records, records.prepared(rows, rest, top)) == expected
+
+
+def test_a_new_answer_keeps_the_trial_and_drops_its_score(records):
+    records.record(records.prepared(sums(2)).plan)
+    rows = [sums(1)[0], sums(2, answer="other")[1]]
+    scores = found(records, records.prepared(rows))
+    assert scores == {("baseline", "t0", 0): 1, ("baseline", "t1", 0): None}
+
+
+def test_a_field_that_a_setting_gains_does_not_change_a_variant(records):
+    rest = 'prices."openai-chat/small" = {input = 1, output = 2}'
+    today = records.prepared(sums(1), rest).plan.variants["baseline"]
+    stored = today.settings | {"prices": {"openai-chat/small": {"input": 1.0, "output": 2.0}}}
+    assert today.settings != stored
+    assert replace(today, settings=stored).digest == today.digest
+
+
+def test_a_new_variant_is_not_set_against_a_baseline_of_another_build(records):
+    records.record(of_another_build(records.prepared(sums(2)).plan))
+    prepared = records.prepared(sums(2), LARGE)
+    assert found(records, prepared) == {}
+    assert len(found(records, prepared, older=True)) == 2
+
+
+def test_only_an_unfinished_experiment_goes_on_after_an_upgrade(records):
+    prepared = records.prepared(sums(4))
+    older = of_another_build(prepared.plan)
+    records.record(older, lambda variant, number, repeat: (1, 100) if number else None)
+    assert len(found(records, prepared)) == 3
+    records.record(older)
+    assert found(records, prepared) == {}
+
+
+def test_an_unfinished_experiment_of_the_first_release_resumes(records, world):
+    homes.unpack(facts.RELEASES / "144593b" / "home.tar.gz", world.folder)
+    (log,) = world.home.glob("lab/runs/*/trials.jsonl")
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
+    world.write("tasks.jsonl", jsonl(sums(2)))
+    read = read_experiment(world.project / "lab.toml")
+    prepared = prepare(read, load_tasks(read.sources, world.project), records.user)
+    assert list(found(records, prepared).values()) == [1, 1, 1]
+
+
+@pytest.mark.slow
+def test_an_added_variant_pays_for_its_own_trials_only(world):
+    with Server(lambda seen: answer(seen, seen.model == "small")) as server:
+        experiment(world, server, sums(6))
+        first = run(world)
+        experiment(world, server, sums(6), LARGE)
+        planned = run(world, "--dry-run")
+        second = run(world, "--html", "r.html", "--fail-on", "regression", code=3)
+    assert (planned["trials"], planned["reused"], planned["detects"][0]["possible"]) == (6, 6, True)
+    assert server.count == 12
+    assert second["variants"]["baseline"]["reused"] == {first["id"]: 6}
+    assert second["variants"]["large"]["verdict"] == "regression"
+    assert len(list(world.project.glob("r-trials/*.html"))) == 12
+
+
+@pytest.mark.slow
+def test_replies_and_files_are_graded_again_without_the_model(world):
+    check = 'test "$(cat sub/link)" = 42 && test ! -e old && test -d empty && ./run.sh'
+    work = """
+os.remove("old"); os.mkdir("sub"); os.mkdir("empty"); os.symlink("../out", "sub/link")
+Path("out").write_text("42"); Path("run.sh").write_text(f"test -f {os.getcwd()}/out")
+os.chmod("run.sh", 0o755)
+"""
+
+    def rows(right):
+        files = {"id": "files", "prompt": "Tidy.", "files": {"old": "x"}}
+        long = {"id": "long", "prompt": "Talk.", "grader": "regex"}
+        return [
+            files | {"command": check if right else "false"},
+            long | {"answer": "needle" if right else "thread"},
+        ]
+
+    def model(seen):
+        if "Talk." in seen.text:
+            return "hay " * 1000 + "needle" + " hay" * 1000
+        return "Done." if seen.turn else cell(work)
+
+    with Server(model) as server:
+        experiment(world, server, rows(right=False))
+        first = run(world)
+        before = server.count
+        world.write("tasks.jsonl", jsonl(rows(right=True)))
+        ran = world.hames("lab", "regrade", "lab.toml", "--json")
+        assert ran.code == 0, ran.err
+        assert run_trials(world)["baseline", "files"]["used_cells"] == "1"
+    second = json.loads(ran.out)
+    assert server.count == before
+    assert [each["variants"]["baseline"]["score"] for each in (first, second)] == [0, 1]
+    assert re.search(f"trials of {first['id']}, graded again: 2 scores changed", second["notes"][0])
