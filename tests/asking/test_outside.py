@@ -37,6 +37,7 @@ def test_a_push_works_and_the_password_is_nowhere(world, hosts, remote):
         world.hames("allow", root, "--for", "session")
         outputs = hosts.outputs(root)
     assert "outside=True" in outputs[0] and "[exit code 128]" in outputs[0]
+    assert "permit(read" not in outputs[0] and ".git/config" not in outputs[2]
     assert "[new branch]" in outputs[2] and "Everything up-to-date" in outputs[3]
     assert not (world.project / "planted").exists()
     assert PASSWORD not in json.dumps([seen.items for seen in server.requests])

@@ -44,6 +44,22 @@ def test_a_stopped_session_can_be_reviewed_and_your_own_command_goes_first(world
     assert "My own review." in asked(server, "root")[-1].text
 
 
+def test_the_reviewer_knows_the_plan_and_the_users_answers(world):
+    async def run():
+        options = {"model": "openai-chat/m", "base_url": server.url, "plan": True}
+        options["on_question"] = lambda question: "accept" if question.topic else "seven"
+        async with hames.Session(cwd=world.project, env=world.env, **options) as session:
+            await session.prompt("Go.")
+            await session.review()
+
+    root = [cell("await ask('Which value?')"), "1. Define x.", WORK, "done"]
+    with Server(family(root=root, **{"review-": [FINDING]})) as server:
+        asyncio.run(run())
+    (brief,) = asked(server, "review-1")
+    assert "Which value?\n> The user answered: seven" in brief.text
+    assert "> 1. Define x." in brief.text
+
+
 def test_no_model_is_called_when_nothing_has_changed(world, hosts):
     with Server(["done"]) as server:
         world.run(server)

@@ -87,6 +87,8 @@ def _environment(session: Session) -> str:
     if lean:
         return " ".join([f"Today is {datetime.date.today()}.", *lines[1:]])
     lines.append(_network(session))
+    if session.tree.can_ask and settings.sandbox != "off" and settings.tools == "ipython":
+        lines.append("For more, or to use the user's logins, see help(permit).")
     if venv := project_venv(session.cwd):
         lines.append(f"Commands run with {venv} active.")
     lines.append(

@@ -22,6 +22,9 @@ def changed(tree: Tree) -> None:
 async def before_cell(session: Session) -> None:
     if not await widen(session):
         await kernels.retire(session)
+        await kernels.ensure(session)
+        if news := kernels.take_news(session):
+            session.kernel.news = f"The sandbox changed before this cell. {news}"
 
 
 async def widen(session: Session) -> bool:

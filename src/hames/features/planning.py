@@ -32,7 +32,7 @@ _FOR_ROOT = (
     "alone: the steps, the files that each changes, and how you will check the result."
 )
 _FOR_CHILD = "The user has asked for a plan first. Until they accept one, you can change nothing."
-_OVER = "Planning is over, and the sandbox is as it was before."
+_OVER = "Planning is over, and its read-only hold is lifted."
 _REVISE = "[You are still planning. Revise the plan, and end your turn with the whole of it.]"
 _HOW = "/plan accept, /plan reject and /plan off decide; a message has the plan revised."
 

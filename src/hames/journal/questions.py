@@ -59,6 +59,8 @@ def outcome(question: e.Question, closed: e.QuestionClosed) -> str:
         return f"The user did not answer {asked}. {closed.text}".strip()
     if closed.outcome == "allowed":
         how_long = next(words for scope, words in SCOPES.items() if scope == closed.text)
+        if closed.text == "once" and question.access.kind != "command":
+            how_long = "until you end your turn"
         return f"The user allowed you to {described(question.access)} ({how_long})."
     said = f" They said: {closed.text}" if closed.text and closed.outcome == "denied" else ""
     return (

@@ -38,8 +38,14 @@ def explain_denial(policy: Policy, output: str) -> str | None:
     if hidden := _hidden_path(policy, output) or symptoms.hidden_login(policy, output):
         if any(within(hidden, folder) for folder in policy.sealed):
             return f"The sandbox keeps {hidden} from you on purpose. Do the task without it."
-        remedy = _remedy(policy, "read", hidden)
-        return f"The sandbox hides {hidden}, as it may hold secrets. {remedy}"
+        if not (policy.can_ask and symptoms.misses_login(output)):
+            remedy = _remedy(policy, "read", hidden)
+            return f"The sandbox hides {hidden}, as it may hold secrets. {remedy}"
+    if policy.can_ask and symptoms.misses_login(output):  # this way the model sees no secret
+        return (
+            "The sandbox hides the user's credentials. They can let you run one exact command "
+            'with them: await bash(command, outside=True, reason="…")'
+        )
     pathless = False
     for line in _lines(output, _REFUSED):
         paths = list(_paths(policy, line))

@@ -50,6 +50,10 @@ def with_causes_joined(output: str) -> str:
     return _CONTINUED.sub(": ", output) if is_split else output
 
 
+def misses_login(output: str) -> bool:
+    return any(sign in output for signs in _NO_LOGIN for sign in signs)
+
+
 def hidden_login(policy: Policy, output: str) -> Path | None:
     """Return the hidden store of a login that a tool has missed."""
     for signs, endings in _NO_LOGIN.items():

@@ -40,13 +40,16 @@ def setup(hames: Hames) -> None:
     @hames.after_cell
     async def report_changes(session: Session, cell: FinishedCell) -> str | None:
         review = session.tree.part(GitReview)
-        if not (changed := review.watch.changes()):
+        if not (changed := _able_to_run_code(review.watch.changes())):
             return None
         review.store()
-        text = f"{', '.join(changed)} changed. Git runs what these name, outside the sandbox too."
+        text = (
+            f"{', '.join(changed)} changed. Git's hooks and settings can run programs, outside "
+            "the sandbox too."
+        )
         advice = f"{text} Review the change before you use git here.{clip(_listed(changed), 2000)}"
         session.notice(encodable(advice), "git")
-        return encodable(f"{text} The user has been told.")
+        return encodable(f"{text} The user has been shown the change, so you need do nothing.")
 
     @hames.on_close
     async def leave_later_changes_to_the_user(tree: Tree) -> None:
@@ -84,10 +87,7 @@ class GitReview:
         if _git_folder(cwd) not in (None, _git_folder(self._cwd)):
             other = differences({}, GitWatch(cwd).versions)
             changed |= {f"{cwd}/{name}": diff for name, diff in other.items()}
-        for name, diff in list(changed.items()):
-            if name == ".git/config" and diff and all(map(_UPSTREAM.fullmatch, diff.split("\n"))):
-                del changed[name]
-        return encodable(_listed(changed))
+        return encodable(_listed(_able_to_run_code(changed)))
 
     def hooks(self) -> list[str]:
         return [
@@ -107,6 +107,13 @@ class GitReview:
     def _forget(self) -> None:
         for file in self._files.values():
             file.unlink(missing_ok=True)
+
+
+def _able_to_run_code(changed: dict[str, str]) -> dict[str, str]:
+    is_upstream = all(map(_UPSTREAM.fullmatch, changed.get(".git/config", "").split("\n")))
+    return {
+        name: diff for name, diff in changed.items() if name != ".git/config" or not is_upstream
+    }
 
 
 def _part(versions: Versions, is_shared: bool) -> Versions:

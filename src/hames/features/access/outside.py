@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from hames.agent import Hames, Session, sandboxes
-from hames.agent.hooks import FinishedCell
 from hames.config import UsageError
 from hames.config.redaction import REDACTED
 from hames.features.access.git_review import GitReview
@@ -20,26 +19,10 @@ from hames.wire.text import first_few
 _LONGEST_COMMAND = 20_000
 _LONGEST_OUTPUT = 2_000_000
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
-_NEEDS_LOGIN = re.compile(
-    r"could not read (Username|Password) for|Permission denied \(publickey|Host key verification"
-    r"|gh auth login|ENEEDAUTH|Unable to locate credentials"
-)
-_HOW_TO_LOG_IN = (
-    "The sandbox hides the user's credentials. They can let you run one exact command with them: "
-    'await bash(command, outside=True, reason="…")'
-)
 
 
 def setup(hames: Hames) -> None:
     hames.requests.add("outside")(_run_for_agent)
-
-    @hames.after_cell
-    async def say_how_to_log_in(session: Session, cell: FinishedCell) -> str | None:
-        settings = session.settings
-        could_help = session.tree.can_ask and settings.sandbox != "off" and not session.read_only
-        if could_help and settings.tools == "ipython" and "outside=" not in cell.code:
-            return _HOW_TO_LOG_IN if _NEEDS_LOGIN.search(cell.output[-5000:]) else None
-        return None
 
 
 def command_access(session: Session, command: str, cwd: str) -> e.Access:

@@ -80,8 +80,9 @@ def _material(root: Session, work: Work) -> tuple[Listing, str]:
 
 
 def _requests(journal: Path, turn: int | None) -> str:
-    """What the user asked for, up to the end of that turn, without what they took back."""
+    """What the user asked for and decided by the end of that turn, less what they took back."""
     unread: dict[str, str] = {}
+    questions: dict[str, str] = {}
     asked: list[str] = []
     ended = 0
     for event in read(journal):
@@ -89,6 +90,13 @@ def _requests(journal: Path, turn: int | None) -> str:
             unread[event.id] = event.text
         elif isinstance(event, e.Delivered):
             asked += [unread.pop(id) for id in event.ids if id in unread]
+        elif isinstance(event, e.Question) and not (event.access or event.topic):
+            questions[event.id] = event.text
+        elif isinstance(event, e.QuestionClosed) and event.outcome == "answered":
+            if question := questions.pop(event.id, ""):
+                asked.append(f"The agent asked: {question}\nThe user answered: {event.text}")
+        elif isinstance(event, e.Plan) and event.status == "accepted":
+            asked.append(f"The plan that the user accepted:\n{event.text}")
         elif isinstance(event, e.Goal):
             asked.append(f"The goal: {event.text}")
         elif isinstance(event, e.Ended) and (ended := ended + 1) == turn:
