@@ -12,15 +12,11 @@ import pytest
 from acp import schema
 from PIL import Image
 from support.counterparts import PLUGINS
-from support.editor import editor, eventually
+from support.editor import editor, eventually, shown
 from support.server import Server, cell, cut, fail, say, stall
 from support.world import is_running
 
 EDGES = "ai.prime.acp/semantic-edges-v1"
-
-
-def shown(call):
-    return "\n".join(part.get("content", {}).get("text", "") for part in call["content"])
 
 
 def test_a_prompt_streams_thoughts_cells_and_diffs_and_a_new_process_loads_it(world):
@@ -36,7 +32,8 @@ def test_a_prompt_streams_thoughts_cells_and_diffs_and_a_new_process_loads_it(wo
             assert first.text(id, "agent_thought_chunk") == "It subtracts."
             assert first.text(id) == "Mending.Mended."
             assert len({chunk.message_id for chunk in first.of(id, "agent_message_chunk")}) == 2
-            edit, division = first.calls(id)
+            edit, division, changed = first.calls(id)
+            assert changed["content"][1:] == edit["content"][2:]
             assert (edit["status"], edit["raw_input"]) == ("completed", {"code": code})
             assert "````\n```\n````" in shown(edit)
             assert edit["content"][2] == {
@@ -272,7 +269,7 @@ def test_malformed_messages_get_errors_and_leave_nothing(world):
     assert unnamed == [-32700, -32700, -32700, -32600, -32600]
     replies = {reply["id"]: reply for reply in ran.events}
     codes = [replies[id]["error"]["code"] for id in range(1, 9)]
-    assert codes == [-32600, -32601, -32602, -32602, -32002, -32602, -32602, -32602]
+    assert codes == [-32600, -32601, -32602, -32602, -32002, -32000, -32602, -32602]
     assert "hames login" in replies[6]["error"]["message"]
     assert replies[9]["result"]["protocolVersion"] == 1
     assert world.journals() == []

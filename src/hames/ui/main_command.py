@@ -44,13 +44,13 @@ def _run(args: argparse.Namespace) -> int:
     if args.mode == "acp":
         from hames.ui.acp import serve
 
-        named = (args.latest, args.resume, args.fork, args.name, args.plan, args.accept_plan)
-        if args.words or args.goal or args.detach or args.worktree or any(named):
+        named = (args.latest, args.resume, args.fork, args.name, args.accept_plan)
+        if args.words or args.goal or args.detach or any(named):
             raise UsageError(
                 "With --mode acp the editor chooses sessions and prompts. Leave out the prompt, "
-                "--goal, --plan, --worktree, --detach, -c, -r, --fork and --name."
+                "--goal, --accept-plan, --detach, -c, -r, --fork and --name."
             )
-        return serve(home, settings)
+        return serve(home, settings, _modes(args))
     words, files = split_words(args.words)
     headless = args.print or args.mode == "json"
     _refuse_commands(words, asked_for=args.print)
@@ -124,6 +124,10 @@ def _refuse_commands(words: list[str], asked_for: bool) -> None:
                 )
 
 
+def _modes(args: argparse.Namespace) -> tuple[str, ...]:
+    return tuple(mode for mode in ("plan", "worktree") if getattr(args, mode))
+
+
 def _opening(
     home: Home, args: argparse.Namespace, settings: dict[str, object], *, unattended: bool
 ) -> tuple[Opening, str | None]:
@@ -142,7 +146,7 @@ def _opening(
         resume=resumed and resumed.root,
         fork=(found.root, found.id) if found and not resumed else None,
         name=args.name,
-        modes=tuple(mode for mode in ("plan", "worktree") if getattr(args, mode)),
+        modes=_modes(args),
         unattended=unattended,
     )
     return opening, resumed and resumed.id

@@ -14,14 +14,15 @@ import acp
 from acp import RequestError, schema
 
 from hames.agent import Opening
-from hames.config import HamesError, Home, UsageError, load_settings, saved_keys
+from hames.config import HamesError, Home, Settings, UsageError, load_settings, saved_keys
 from hames.host import embed
 from hames.host.ending import run_to_completion
 from hames.journal import Folder, catalog, new_id
 from hames.models import MissingKey, find_key, providers
+from hames.ui.acp.audience import Audience
 from hames.ui.acp.content import read_servers
 from hames.ui.acp.conversation import Conversation
-from hames.ui.acp.stdio import Stdio
+from hames.ui.acp.stdio import Message, Stdio
 from hames.ui.terminal import on_stop_signals, warn
 from hames.version import __version__
 from hames.wire.text import one_line
@@ -32,16 +33,16 @@ _LOGIN = {"id": "login", "name": "Save a provider's API key"}
 Servers = list[Any] | None
 
 
-def serve(home: Home, settings: dict[str, Any]) -> int:
-    """Serve one client until it leaves. `settings` apply to each of its sessions."""
+def serve(home: Home, settings: dict[str, Any], modes: tuple[str, ...] = ()) -> int:
+    """Serve one client until it leaves. `settings` apply to each session, `modes` to new ones."""
     if sys.stdin.isatty():
         warn("--mode acp waits for an editor's messages on stdin. Ctrl-D ends it.")
-    asyncio.run(_serve(Agent(home, settings)))
+    asyncio.run(_serve(Agent(home, settings, modes)))
     return 0
 
 
 async def _serve(agent: "Agent") -> None:
-    stdio = Stdio(agent.replied)
+    stdio = Stdio(agent.replied, agent.left)
     on_stop_signals(stdio.end)
     try:
         await acp.run_agent(cast(acp.Agent, agent), stdio)
@@ -52,26 +53,35 @@ async def _serve(agent: "Agent") -> None:
 class Agent:
     """The ACP request handlers. The SDK calls them by name, and rejects any other method."""
 
-    def __init__(self, home: Home, settings: dict[str, Any]) -> None:
-        self._home, self._settings = home, settings
+    def __init__(self, home: Home, settings: dict[str, Any], modes: tuple[str, ...]) -> None:
+        self._home, self._settings, self._modes = home, settings, modes
         self._conversations: dict[str, Conversation] = {}
-        self._notices = False
+        self._audience = Audience()
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
 
-    def replied(self, result: Any) -> None:
-        if isinstance(result, dict) and result.get("sessionId") in self._conversations:
-            self._conversations[result["sessionId"]].release()
+    def replied(self, request: Message, result: Any) -> None:
+        if request["method"] in ("session/new", "session/load", "session/resume"):
+            named = request["params"] | result  # the SDK takes both spellings
+            id = named.get("sessionId") or named.get("session_id")
+            if conversation := self._conversations.get(id):
+                conversation.release()
+
+    def left(self) -> None:
+        for conversation in self._conversations.values():
+            conversation.is_closing = True
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._conversations.values()))
 
     async def initialize(
-        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+        self,
+        client_capabilities: schema.ClientCapabilities | None = None,
+        client_info: schema.Implementation | None = None,
+        **_: Any,
     ) -> schema.InitializeResponse:
-        shows = client_capabilities and client_capabilities.session
-        self._notices = bool(shows and shows.notices is not None)
+        self._audience = Audience.of(client_info, client_capabilities)
         capabilities = {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -96,20 +106,21 @@ class Agent:
     ) -> schema.NewSessionResponse:
         with _as_request_errors():
             made = await self._open(cwd, mcp_servers, None)
-            options = await made.options()
-        return schema.NewSessionResponse(session_id=made.client.root, config_options=options)
+        return schema.NewSessionResponse(session_id=made.client.root, **_choices(made))
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        options = await self._reopen(cwd, session_id, mcp_servers, replay=True)
-        return schema.LoadSessionResponse(config_options=options)
+        conversation = await self._reopen(cwd, session_id, mcp_servers)
+        with _as_request_errors():
+            await conversation.replay()
+        return schema.LoadSessionResponse(**_choices(conversation))
 
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
     ) -> schema.ResumeSessionResponse:
-        options = await self._reopen(cwd, session_id, mcp_servers, replay=False)
-        return schema.ResumeSessionResponse(config_options=options)
+        conversation = await self._reopen(cwd, session_id, mcp_servers)
+        return schema.ResumeSessionResponse(**_choices(conversation))
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
@@ -138,7 +149,14 @@ class Agent:
         conversation = self._find(session_id)
         with _as_request_errors():
             await conversation.choose(config_id, value)
-        return schema.SetSessionConfigOptionResponse(config_options=await conversation.options())
+        return schema.SetSessionConfigOptionResponse(config_options=conversation.options.listed())
+
+    async def set_session_mode(
+        self, session_id: str, mode_id: str, **_: Any
+    ) -> schema.SetSessionModeResponse:
+        with _as_request_errors():
+            await self._find(session_id).choose("mode", mode_id)
+        return schema.SetSessionModeResponse()
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         conversation = self._find(session_id)
@@ -152,28 +170,32 @@ class Agent:
             raise RequestError(_NOT_FOUND, text)
         return self._conversations[id]
 
-    async def _reopen(self, cwd: str, id: str, servers: Servers, *, replay: bool) -> list[Any]:
+    async def _reopen(self, cwd: str, id: str, servers: Servers) -> Conversation:
         if not (id.isalnum() and os.path.isfile(Folder.of(self._home, id).journal(id))):
             text = f"There is no root session {id!r:.80}. session/list names them."
             raise RequestError(_NOT_FOUND, text)
         with _as_request_errors():
-            conversation = self._conversations.get(id) or await self._open(cwd, servers, id)
-            if replay:
-                await conversation.replay()
-            conversation.release()
-            return await conversation.options()
+            return self._conversations.get(id) or await self._open(cwd, servers, id)
 
     async def _open(self, cwd: str, servers: Servers, resume: str | None) -> Conversation:
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):
             raise UsageError(f"cwd must be the absolute path of a folder, and {cwd!r:.200} is not.")
         id = resume or new_id()
         wanted = read_servers(servers or ())
-        models = self._models(cwd)
-        made = Conversation(self._editor, self._home, id, cwd, models, notices=self._notices)
-        opening = Opening(cwd=cwd, settings=self._settings, resume=resume, id=id)
+        settings, _ = load_settings(self._home, Path(cwd), self._settings)
+        models = self._models(settings)
+        made = Conversation(self._editor, self._audience, self._home, id, cwd)
+        opening = Opening(
+            cwd=cwd,
+            settings=self._settings,
+            resume=resume,
+            id=id,
+            modes=() if resume else self._modes,
+            can_ask=self._audience.can_answer(settings),
+        )
         client = await embed(self._home, os.environ, opening, made)
         try:
-            await made.attach(client)
+            await made.attach(client, settings, models)
             for name, server in wanted.items():
                 await client.call("mcp.add", name=name, server=server)
         except BaseException:
@@ -184,9 +206,8 @@ class Agent:
         self._conversations[id] = made
         return made
 
-    def _models(self, cwd: str) -> list[str]:
+    def _models(self, settings: Settings) -> list[str]:
         """List the models to offer: those configured, and each keyed provider's default."""
-        settings, _ = load_settings(self._home, Path(cwd), self._settings)
         saved = saved_keys(self._home)
         defaults = [
             f"{name}/{preset.default_model}"
@@ -195,6 +216,10 @@ class Agent:
         ]
         own = (settings.model, settings.fallback_model, settings.side_model)
         return [*filter(None, own), *defaults]
+
+
+def _choices(conversation: Conversation) -> dict[str, Any]:
+    return {"config_options": conversation.options.listed(), "modes": conversation.options.modes()}
 
 
 def _login_method(

@@ -8,25 +8,31 @@ import tempfile
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 from acp import Client as Editor
 from acp import RequestError, schema
 
-from hames.config import Home, Thinking, UsageError, make_private
+from hames.agent import Attachment
+from hames.config import Home, Settings, make_private
 from hames.host import Client, Result, SessionStatus
 from hames.host.ending import interrupt_all, run_to_completion
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.models import Usage
 from hames.ui.acp import links
+from hames.ui.acp.audience import Audience
+from hames.ui.acp.changes import Changes
 from hames.ui.acp.content import read_prompt
+from hames.ui.acp.options import Options
+from hames.ui.acp.questions import Questions
 from hames.ui.acp.updates import Update, Updates, merge
+from hames.wire.text import fenced
 
 _PAUSE = 0.02  # seconds between batches, so that a fast stream's chunks merge
 _CANCEL_SECONDS = 3.0
-_DEFAULT_EFFORT = "default"
+_HOW_TO_DECIDE = "/plan accept starts the work. Any other message has the plan revised."
 
 
 class _Response(schema.PromptResponse):
@@ -41,13 +47,16 @@ class Conversation:
     Nothing is sent before `release`, since the client must first learn the session's id.
     """
 
-    client: Client  # set once the tree is open; events arrive before that
+    # These are set once the tree is open; events arrive before that.
+    client: Client
+    options: Options
+    _questions: Questions
+    _changes: Changes
 
-    def __init__(
-        self, editor: Editor, home: Home, id: str, cwd: str, models: list[str], *, notices: bool
-    ) -> None:
-        self._editor, self._home, self._id, self._models = editor, home, id, models
-        self._updates = Updates(self._queue, id, cwd, notices=notices)
+    def __init__(self, editor: Editor, audience: Audience, home: Home, id: str, cwd: str) -> None:
+        self._editor, self._audience, self._home, self._id = editor, audience, home, id
+        self.is_closing = False
+        self._updates = Updates(self._queue, id, cwd, notices=audience.shows_notices)
         self._links = links.Links()
         self._unsent: deque[Update] = deque()
         self._commands: dict[str, tuple[str, str]] = {}
@@ -67,39 +76,69 @@ class Conversation:
         elif session == self._id and isinstance(event, e.Replied):
             self._refused = event.stop == "refusal"
 
-    async def attach(self, client: Client) -> None:
+    async def attach(self, client: Client, settings: Settings, models: list[str]) -> None:
         self.client = client
+        sessions = await client.get(list[SessionStatus], "status")
+        self._updates.adopt(sessions)
+        self.options = Options(client, self._queue, models, sessions[0])
+        self._changes = Changes(client, self._updates)
+        forms = self._audience.shows_forms
+        self._questions = Questions(self._editor, client, self._updates, self._flush, forms=forms)
+        for listener in (self.options, self._changes, self._questions):
+            client.listen(listener)
         self._commands = await client.get(dict[str, tuple[str, str]], "commands")
+        if self._audience.can_answer(settings):
+            self._questions.adopt(sessions[0].questions)
+        else:
+            self._commands.pop("allow", None)  # a benchmark's prompt is not the user's word
         self._unsent.appendleft(_offered(self._commands))
+        if advice := self._audience.advice(settings):
+            self._updates.notice(advice)
 
     def release(self) -> None:
+        """Begin to send and to ask, now that the client has opened or loaded the session."""
         self._sender = self._sender or asyncio.create_task(self._keep_sending())
+        self._questions.start()
 
     async def replay(self) -> None:
         news = self._unsent
         self._unsent = deque()
         history = await self.client.get(list[Event], "history", limit=sys.maxsize)
+        changes = [event for event in history if isinstance(event, e.Changed) and event.files]
         for event in history:
-            self._updates.replay(event)
+            if isinstance(event, e.Changed) and event.files:
+                self._changes.show_turn(event, with_diffs=event is changes[-1])
+            else:
+                self._updates.replay(event)
         self._unsent += news
+        await self._changes.wait()
         await self._report_usage()
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
-        """Run a prompt until the tree is idle. A second prompt meanwhile steers the first."""
+        """Run a prompt until the tree is idle, or only the next prompt can answer a question.
+
+        A second prompt meanwhile steers the first.
+        """
         cancels = self._cancels
         try:
             async with self._one_command:
                 endings = self._endings
                 self._refused = False
+                asked = self._questions.in_chat
                 worked = await self._submit(blocks)
-            result = await self.client.wait()
+            result = await self._wait()
         except asyncio.CancelledError:
-            await run_to_completion(interrupt_all(self.client))
+            if not self._keeps_questions:
+                await run_to_completion(interrupt_all(self.client))
             raise
-        if not worked and self._endings == endings:  # the result is an earlier prompt's
+        if question := self._questions.in_chat:
+            if question is asked:
+                self._questions.remind(question)
+        elif not worked and self._endings == endings:  # the result is an earlier prompt's
             result = msgspec.structs.replace(result, status="done", text="")
-        if result.status in ("limit", "gate_failed", "blocked"):
-            self._updates.notice(f"Not done ({result.status}): {result.text}", "warning")
+        else:
+            self._explain(result)
+        await self._changes.wait()
         await self._report_usage()
         reason = "cancelled" if self._cancels != cancels else self._stop_reason(result)
         usage = schema.Usage.model_validate(_counts(result.usage))
@@ -118,43 +157,85 @@ class Conversation:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.client.wait(), _CANCEL_SECONDS)
 
-    async def options(self) -> list[Any]:
-        status = await self._status()
-        self._models = list(dict.fromkeys([*self._models, status.model]))
-        levels = [_DEFAULT_EFFORT, *get_args(Thinking)]
-        return [
-            _select("model", "model", status.model, self._models),
-            _select("thinking", "thought_level", status.thinking or _DEFAULT_EFFORT, levels),
-        ]
-
     async def choose(self, option: str, value: object) -> None:
-        if option not in ("model", "thinking"):
-            raise UsageError(f"There is no option {option!r}. Choose model or thinking.")
-        await self.client.call(
-            "configure", settings={option: None if value == _DEFAULT_EFFORT else value}
-        )
+        await self.options.choose(option, value)
+        await self._flush()
 
     async def close(self) -> None:
+        self.is_closing = True
+        self._questions.stop()
         try:
-            await self.cancel()
+            if self._keeps_questions:
+                self._cancels += 1
+            else:
+                await self.cancel()
         finally:
             await self.client.close()
+            self._changes.stop()
             if self._sender:
                 self._sender.cancel()
 
+    @property
+    def _keeps_questions(self) -> bool:
+        """Whether the run is left unfinished, so that whoever loads the session is asked again."""
+        return self.is_closing and bool(self._questions.open)
+
     async def _submit(self, blocks: Sequence[Any]) -> bool:
-        """Send the prompt or run its slash command. Return whether a run started."""
+        """Send the prompt, or take it as an answer or a command. Return whether agents work."""
         with tempfile.TemporaryDirectory(dir=make_private(self._home.cache)) as spool:
             text, attachments = await asyncio.to_thread(read_prompt, blocks, Path(spool))
             command = re.fullmatch(r"/(\S+)(?:\s+(.*))?", text, re.S)
             if command and command[1] in self._commands:
-                response = await self.client.command(command[1], command[2] or "")
-                if response.text:
-                    self._updates.notice(response.text, "info")
-                if not (text := response.prompt):
+                if not (text := await self._run_command(command[1], command[2] or "")):
                     return False
+            elif question := self._questions.in_chat:
+                await self._answer(question, text, attachments)
+                return True
             await self.client.call("send", text=text, attachments=attachments)
         return True
+
+    async def _run_command(self, name: str, text: str) -> str:
+        """Show what the command says, and return its prompt, if it has one."""
+        if name == "diff":
+            await self._changes.run_command(text)
+            return ""
+        response = await self.client.command(name, text)
+        if "\n" in response.text.strip():
+            self._updates.say(fenced(response.text))
+        elif response.text:
+            self._updates.notice(response.text, "info")
+        return response.prompt
+
+    async def _answer(self, question: e.Question, text: str, attachments: list[Attachment]) -> None:
+        await self.client.call("answer", id=question.id, text=text)
+        if attachments:
+            text = "This belongs to my answer."
+            await self.client.call("send", question.asker, text=text, attachments=attachments)
+
+    async def _wait(self) -> Result:
+        """Wait for the tree's result. A question in the chat ends the wait as `blocked`."""
+        while not (question := self._questions.in_chat):
+            quiet = asyncio.create_task(self.client.wait())
+            asking = asyncio.create_task(self._questions.needs_prompt.wait())
+            try:
+                await asyncio.wait([quiet, asking], return_when=asyncio.FIRST_COMPLETED)
+                if quiet.done():
+                    return quiet.result()
+            finally:
+                quiet.cancel()
+                asking.cancel()
+        status = await self._status()
+        plan = status.plan.status if status.plan else ""
+        return Result(self._id, "blocked", question.text, status.total, status.turns, plan=plan)
+
+    def _explain(self, result: Result) -> None:
+        """Say what the stop reason cannot."""
+        if result.status in ("limit", "gate_failed", "blocked"):
+            self._updates.notice(f"Not done ({result.status}): {result.text}", "warning")
+        elif (result.status, result.plan) == ("interrupted", "rejected"):
+            self._updates.notice(result.text)
+        elif (result.status, result.plan) == ("done", "proposed"):
+            self._updates.notice(_HOW_TO_DECIDE)
 
     def _stop_reason(self, result: Result) -> schema.StopReason:
         match result.status:
@@ -165,7 +246,7 @@ class Conversation:
             case "limit":
                 spend = re.search("tokens|cost|context", result.text.partition("\n")[0])
                 return "max_tokens" if spend else "max_turn_requests"
-            case "interrupted":
+            case "interrupted" if result.plan != "rejected":
                 return "cancelled"
         return "end_turn"
 
@@ -214,14 +295,11 @@ def _counts(usage: Usage) -> dict[str, int]:
 
 def _offered(commands: dict[str, tuple[str, str]]) -> Update:
     offered = [
-        {"name": name, "description": text, "input": {"hint": usage.strip("[]").lower()}}
+        {"name": name, "description": text, "input": {"hint": _hint(usage)} if usage else None}
         for name, (usage, text) in commands.items()
     ]
     return schema.AvailableCommandsUpdate.model_validate({"availableCommands": offered})
 
 
-def _select(id: str, category: str, current: str, values: list[str]) -> Any:
-    options = [schema.SessionConfigSelectOption(value=value, name=value) for value in values]
-    return schema.SessionConfigOptionSelect(
-        id=id, name=id.title(), category=category, current_value=current, options=options
-    )
+def _hint(usage: str) -> str:
+    return (usage.strip("[]") if usage.count("[") == 1 else usage).lower()

@@ -24,11 +24,14 @@ Message = dict[str, Any]
 class Stdio:
     """JSON-RPC lines on stdin and stdout.
 
-    `on_reply` is called with each result once it is written.
+    `on_reply` is called with each request other than a prompt, and its result, once that is
+    written. `on_end` is called when the client has left, before its open requests are cancelled.
     """
 
-    def __init__(self, on_reply: Callable[[Any], None]) -> None:
-        self._on_reply = on_reply
+    def __init__(
+        self, on_reply: Callable[[Message, Any], None], on_end: Callable[[], None]
+    ) -> None:
+        self._on_reply, self._on_end = on_reply, on_end
         # From here on a stray print goes to stderr, and no child process can read the protocol.
         source = os.dup(0)
         self._sink = os.dup(1)
@@ -37,7 +40,7 @@ class Stdio:
             os.dup2(nothing.fileno(), 0)
         self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._writing = asyncio.Lock()
-        self._open: set[str] = set()
+        self._open: dict[str, Message] = {}
         self._answered = asyncio.Event()
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._read, args=(source, loop), daemon=True).start()
@@ -54,13 +57,14 @@ class Stdio:
                 await self._refuse(_INVALID_REQUEST, f"A message is over {size(LINE_LIMIT)}.")
             elif line.strip() and (message := await self._parse(line)):
                 if "id" in message and message.get("method") not in (None, "session/prompt"):
-                    self._open.add(repr(message["id"]))
+                    self._open[repr(message["id"])] = message
                 return message
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 while self._open:
                     self._answered.clear()
                     await self._answered.wait()
+        self._on_end()
         return None
 
     async def send(self, message: Message) -> None:
@@ -73,9 +77,10 @@ class Stdio:
         except OSError:
             self.end()
         if "method" not in message:
-            self._open.discard(repr(message.get("id")))
+            request = self._open.pop(repr(message.get("id")), None)
             self._answered.set()
-            self._on_reply(message.get("result"))
+            if request and "result" in message:
+                self._on_reply(request, message["result"])
 
     async def close(self) -> None:
         pass
