@@ -6,7 +6,7 @@ import os
 import acp
 import pytest
 from acp import schema
-from support.editor import FORMS, ZED, editor, eventually, play, shown
+from support.editor import FORMS, editor, eventually, play, shown
 from support.server import Server, cell
 
 WHICH = "print('got', await ask('Which database?', options=['sqlite', 'postgres']))"
@@ -182,7 +182,7 @@ def test_a_cancel_or_a_withdrawal_leaves_nothing_open(world):
 @pytest.mark.slow
 def test_an_open_question_is_put_again_after_a_load(world):
     async def main(server):
-        async with editor(world, server, info=ZED) as first:
+        async with editor(world, server) as first:
             id = await first.open()
             working = first.begin(id, "Go.")
             await first.dialog()
@@ -195,7 +195,7 @@ def test_an_open_question_is_put_again_after_a_load(world):
             first.process.stdin.close()
             await first.process.wait()
             await asyncio.gather(working, return_exceptions=True)
-        async with editor(world, server, info=ZED) as second:
+        async with editor(world, server) as second:
             await second.load(id)
             (await second.dialog()).press("postgres")
             await eventually(lambda: second.text(id) == "Done.")
@@ -210,18 +210,20 @@ def test_an_open_question_is_put_again_after_a_load(world):
 
 
 @pytest.mark.slow
-def test_a_client_with_no_name_is_never_asked(world):
+@pytest.mark.setting("acp_ask")
+def test_a_client_that_is_a_program_is_never_asked(world):
     like_harbor = {"fs": {"readTextFile": True, "writeTextFile": True}, "terminal": True}
     wider = f"await permit(write={str(world.user)!r}, reason='')"
 
     async def main(server):
-        async with editor(world, server, info=ZED) as person:
+        async with editor(world, server) as person:
             id = await person.open()
             working = person.begin(id, "Go.")
             await person.dialog()
             person.process.kill()
             await asyncio.gather(working, return_exceptions=True)
-        async with editor(world, server, capabilities=like_harbor | FORMS) as program:
+        flag = "--set=acp_ask=false"
+        async with editor(world, server, flag, capabilities=like_harbor | FORMS) as program:
             await program.load(id)
             response = await program.say(id, f"/allow write {world.user}")
             assert response.field_meta["hames"]["status"] == "done"
@@ -235,16 +237,9 @@ def test_a_client_with_no_name_is_never_asked(world):
 
 
 @pytest.mark.slow
-@pytest.mark.setting("acp_ask")
-def test_an_unknown_client_is_asked_only_if_the_user_says_so(world):
+def test_the_labs_client_is_never_asked(world):
     async def scene(client, id, server):
         await client.say(id, "Go.")
         assert "Nobody can answer" in server.requests[-1].last
-        assert "acp_ask=true" in client.calls(id)[0]["title"]
-        (world.home / "config.toml").write_text("acp_ask = true")
-        working = client.begin(await client.open(), "Go.")
-        (await client.dialog()).press("sqlite")
-        await working
-        assert "got sqlite" in server.requests[-1].last
 
-    play(world, [cell(WHICH), "Done."] * 2, scene, info={"name": "optimized", "version": "1"})
+    play(world, [cell(WHICH), "Done."], scene, info={"name": "hames-lab", "version": "1"})

@@ -8,7 +8,6 @@ from acp import schema
 from support.server import Server
 from support.world import HAMES
 
-ZED = schema.Implementation(name="zed", version="1")
 FORMS = {"elicitation": {"form": {}}}
 _TYPES = {
     "session/update": schema.SessionNotification,
@@ -121,10 +120,10 @@ async def editor(world, server, *args, capabilities=None, info=None):
 
 
 def play(world, script, scene, *args, **options):
-    """Run `scene(editor, session, server)` in a new session of an editor that hames knows."""
+    """Run `scene(editor, session, server)` in a new session of an editor."""
 
     async def main(server):
-        async with editor(world, server, *args, **{"info": ZED} | options) as client:
+        async with editor(world, server, *args, **options) as client:
             await scene(client, await client.open(), server)
 
     with Server(script) as server:

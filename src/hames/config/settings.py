@@ -181,9 +181,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host_restarts: Annotated[Natural, doc("Crashes in a row after which a host stays down")] = 5
     notify: Annotated[str | None, doc("A command to run when a session asks, ends or fails")] = None
     notify_timeout: Annotated[Seconds, doc("That command is ended after this")] = 30.0
-    acp_ask: Annotated[
-        bool | None, doc("Whether a person answers over ACP. Unset: if it is a known editor")
-    ] = None
+    acp_ask: Annotated[bool, doc("An ACP client may answer questions and grant access")] = True
     max_schedules: Annotated[Count, doc("Heartbeats and schedules of one session")] = 50
     theme: Annotated[Literal["auto", "dark", "light"], doc("Colours of the terminal UI")] = "auto"
     otel: Annotated[bool, doc("Export OpenTelemetry spans")] = False

@@ -73,6 +73,7 @@ class HamesHarness(ACPHarness[HamesHarnessConfig]):  # type: ignore[misc]
         system, prompt = self.resolve_prompt(data)
         sandbox = "workspace" if runtime.config.type == "subprocess" else "off"
         settings = {"sandbox": sandbox, "checkpoints": False, "mcp_timeout": config.tool_timeout}
+        settings["acp_ask"] = False  # verifiers approves every request by itself
         settings |= config.settings
         instructions = (settings.get("instructions"), system)
         settings["instructions"] = "\n\n".join(filter(None, instructions))

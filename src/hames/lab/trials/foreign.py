@@ -149,7 +149,9 @@ async def _attempt(
 
 async def _converse(connection: Connection, dirs: TrialFolder, prompt: str) -> Any:
     ask = connection.send_request
-    greeting = ask("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
+    hello = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}}
+    info = {"name": "hames-lab", "version": __version__}  # so hames knows that no person answers
+    greeting = ask("initialize", hello | {"clientInfo": info})
     try:
         await asyncio.wait_for(greeting, _GREETING_LIMIT)
     except TimeoutError:

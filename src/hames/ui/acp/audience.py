@@ -1,15 +1,10 @@
 """Who is at the other end, and what their client can show."""
 
-import re
 from dataclasses import dataclass
 
 from acp import schema
 
 from hames.config import Settings
-
-# The protocol does not say whether a person is there. Benchmarks offer the same capabilities as
-# editors, and approve every request by themselves. So only a known name counts.
-_EDITORS = re.compile(r"zed|jetbrains\b.*|.+\.nvim|agent-shell", re.I)
 
 
 @dataclass(frozen=True)
@@ -31,15 +26,4 @@ class Audience:
         )
 
     def can_answer(self, settings: Settings) -> bool:
-        if settings.acp_ask is None:
-            return bool(_EDITORS.fullmatch(self.name))
-        return settings.acp_ask
-
-    def advice(self, settings: Settings) -> str:
-        """What to tell a client that may be an editor which hames does not know."""
-        if not self.name or settings.acp_ask is not None or self.can_answer(settings):
-            return ""
-        return (
-            f"Agents will not ask you anything, since hames does not know {self.name!r:.60} as an "
-            "editor. If you are there to answer, add `--set acp_ask=true` to its command."
-        )
+        return settings.acp_ask and self.name != "hames-lab"

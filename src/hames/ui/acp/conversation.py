@@ -92,8 +92,6 @@ class Conversation:
         else:
             self._commands.pop("allow", None)  # a benchmark's prompt is not the user's word
         self._unsent.appendleft(_offered(self._commands))
-        if advice := self._audience.advice(settings):
-            self._updates.notice(advice)
 
     def release(self) -> None:
         """Begin to send and to ask, now that the client has opened or loaded the session."""
