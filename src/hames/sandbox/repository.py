@@ -19,6 +19,15 @@ class Repository:
         """The main working tree, as far as it can be told."""
         return self.root if self.is_separate else self.common_dir.parent
 
+    @property
+    def branch(self) -> str:
+        """The start of the commit's id if HEAD is detached. Empty with reftable."""
+        head = _read(self.git_dir / "HEAD").strip()
+        if re.fullmatch(r"[0-9a-f]{40,64}", head):
+            return head[:8]
+        named = re.fullmatch(r"ref: refs/heads/([^.].*)", head)
+        return named[1] if named else ""
+
 
 def find_repository(folder: Path) -> Repository | None:
     """The repository around `folder`, which must be free of links.

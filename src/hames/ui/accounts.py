@@ -19,13 +19,16 @@ def account_text(account: Account) -> str:
         f"Session {account.name or account.session}: {_standing(account)}.",
         account.title and f"Task: {one_line(account.title, 200)}",
         account.text and f"Outcome: {one_line(account.text, 400)}",
-        progress_of(account.tasks),
-        *_gates(account),
-        _files(account),
-        _spend(account),
+        *account_facts(account),
         *_next_steps(account),
     ]
     return "\n".join(filter(None, lines))
+
+
+def account_facts(account: Account) -> list[str]:
+    """The task list, the gates, the files and the spend, a line each."""
+    lines = [progress_of(account.tasks), *_gates(account), _files(account), _spend(account)]
+    return [line for line in lines if line]
 
 
 def _standing(account: Account) -> str:
