@@ -175,7 +175,7 @@ def measure(world, server):
         yield "", "idle", pty.idle()
 
     with start(world, *hames, "-r", long) as pty:
-        pty.read(60, "file2499.py")
+        pty.read(60, "Spend")  # the account, which the desk is busy with at first
         yield "idle, 10,000 messages", "idle", pty.idle()
         pty.write("Stream.\r")
         pty.read(60, "Step")

@@ -20,10 +20,13 @@ def piloted(test):
 
 
 @contextlib.asynccontextmanager
-async def chat(world, server=None, *, size=(80, 24), resume=None, agents=False, **settings):
+async def chat(
+    world, server=None, *, size=(80, 24), resume=None, agents=False, modes=(), **settings
+):
     if server:
         settings |= {"model": "openai-chat/m", "base_url": server.url}
-    opening = Opening(cwd=None if resume else str(world.project), settings=settings, resume=resume)
+    cwd = None if resume else str(world.project)
+    opening = Opening(cwd=cwd, settings=settings, resume=resume, modes=modes)
     with trespasses(world.home) as touched:
         app = Hames(Launch(Home.find(world.env), opening), world.env, agents=agents)
         async with app.run_test(size=size) as pilot:

@@ -9,12 +9,13 @@ from hames.agent.gist import gist_of
 from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.journal.changes import summary
+from hames.journal.questions import PLAN, SCOPES, described
 from hames.models import Image
 from hames.ui.progress import notice_for
 from hames.ui.terminal import span
 from hames.wire.text import one_line
 
-Kind = Literal["user", "message", "reply", "thought", "cell", "note", "aside"]
+Kind = Literal["user", "message", "reply", "thought", "cell", "note", "aside", "summary", "list"]
 
 ENDINGS = {
     "error": "Failed",
@@ -35,7 +36,10 @@ _LIVE_OUTPUT = 20_000  # characters of a running cell's output; its result then 
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """One item of a transcript. For a cell, `text` is its code and `detail` its output."""
+    """One item of a transcript. For a cell, `text` is its code and `detail` its output.
+
+    Under its title, an aside has Markdown, a summary plain text, and a list lines that are cut.
+    """
 
     kind: Kind
     text: str
@@ -48,6 +52,7 @@ class Block:
     diffs: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
     failed: tuple[e.FailedCommand, ...] = ()
+    hint: str = ""  # for the chat alone. A note that has one shows the start of its detail
 
     @property
     def repeats_diff(self) -> bool:
@@ -70,6 +75,8 @@ class Story:
         self._drafts: dict[str, Block] = {}  # the streaming reply's blocks, by kind of delta
         self._orphans: list[Event] = []  # those whose matching event is not loaded yet
         self.began = 0.0  # when the current run started
+        self.ended = 0.0  # when the last one did
+        self._questions: dict[str, e.Question] = {}
         self.under_way = False  # a run has begun and not ended
         for event in events:
             self.add(event)
@@ -130,6 +137,16 @@ class Story:
                 self.began = 0.0
                 if self.cell:
                     self.cell.status = "cut off"
+            case e.Question():
+                self._questions[event.id] = event
+            case e.QuestionClosed():
+                if not (question := self._questions.pop(event.id, None)):
+                    self._orphans.append(event)
+                elif question.topic != PLAN:  # a decision on a plan comes as a message
+                    self.blocks.append(_answered(question, event))
+            case e.Reviewed():
+                early = "" if event.status == "done" else f" ended early ({event.status})"
+                self.blocks.append(Block("aside", event.text, f"Review{early}", time=event.time))
             case _ if note := _note(event):
                 self.blocks.append(note)
 
@@ -189,7 +206,7 @@ class Story:
 
     def _end_run(self, event: e.Ended) -> None:
         began = self.began
-        self.began = 0.0
+        self.began, self.ended = 0.0, event.time
         self.under_way = False
         if event.status == "interrupted":
             self.blocks.append(Block("note", event.text or "Interrupted.", status="warning"))
@@ -213,10 +230,24 @@ def _message_block(message: e.Received) -> Block:
     return Block("message", message.text, message.label or message.source, time=message.time)
 
 
+def _answered(question: e.Question, closed: e.QuestionClosed) -> Block:
+    if question.access:
+        asked = one_line(described(question.access), 500)
+        scopes = {str(scope): words for scope, words in SCOPES.items()}
+        allowed = f"Allowed {scopes.get(closed.text)}"
+        how = allowed if closed.outcome == "allowed" else closed.outcome.capitalize()
+        reason = f" ({closed.text})" if closed.outcome == "denied" and closed.text else ""
+        text = f"{how}: {asked}{reason}"
+    else:
+        reply = closed.text if closed.outcome == "answered" else f"({closed.outcome})"
+        text = f"{one_line(question.text, 500)} → {reply}"
+    return Block("note", text, status="asked", time=closed.time)
+
+
 def _note(event: Event) -> Block | None:
     text = notice_for(event)
     detail = ""
-    tone = ""
+    tone = hint = ""
     match event:
         case e.Notice():
             tone = _NOTICE_TONES.get(event.kind, "")
@@ -232,6 +263,11 @@ def _note(event: Event) -> Block | None:
         case e.Changed():
             text, _, detail = summary(event).partition("\n")
             tone = "warning" if event.unknown else ""
+            hint = f"/diff turn {event.turn}" if event.files else ""
+        case e.Tasks() if event.tasks and all(each.status == "done" for each in event.tasks):
+            text = "All tasks are done."
+            detail = "\n".join(each.text for each in event.tasks)
+            tone = "good"
         case e.Branched():
             text = "The conversation was moved to this point."
         case e.Forked():
@@ -239,7 +275,11 @@ def _note(event: Event) -> Block | None:
         case e.Scheduled() if not event.paused:
             kind = "Heartbeat" if event.heartbeat else "Schedule"
             text = f"{kind} ({event.when}): {one_line(event.text)}"
-    return Block("note", text, detail=detail, status=tone, time=event.time) if text else None
+    return (
+        Block("note", text, detail=detail, status=tone, time=event.time, hint=hint)
+        if text
+        else None
+    )
 
 
 def gist(cell: Block) -> str:

@@ -68,7 +68,7 @@ def _found(places: Places) -> Iterator[Row]:
         mode = f" ({entry.workspace})" if entry.workspace else ""
         yield "Sub-agent", "ok", f"{entry.name}{mode}: {file}"
     for name, prompt in find_prompts(places).items():
-        if name in COMMANDS:
+        if name in COMMANDS and not COMMANDS[name].gives_way:
             where = "every front end" if name in built_in().commands else "the terminal UI"
             places.remarks.append(f"/{name} of {prompt.path} is hidden by hames's own in {where}.")
         elif not prompt.is_skill:

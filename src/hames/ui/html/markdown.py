@@ -63,6 +63,8 @@ def _block(block: Block) -> list[str]:
         case "thought" | "message":
             title = literal(block.title or "Reasoning")
             return [_quoted(f"**{title}**\n\n{_prose(block.text)}")]
+        case "aside":
+            return [f"**{literal(block.title)}**", _prose(block.text)]
         case "note":
             return [f"*{literal(block.text)}*", block.detail and _fenced(block.detail)]
     return [_prose(block.text)]

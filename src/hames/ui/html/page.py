@@ -145,7 +145,8 @@ def _block(block: Block) -> str:
             return _folded(f"note {block.status}", _text(block.text), body)
         case "note":
             return f'<p class="note {block.status}">{_text(block.text)}</p>'
-    return f'<div class="reply">{_markdown().render(escape_controls(block.text))}</div>'
+    title = f'<p class="note">{_text(block.title)}</p>' if block.title else ""
+    return f'{title}<div class="reply">{_markdown().render(escape_controls(block.text))}</div>'
 
 
 def _folded(kind: str, summary: str, body: str) -> str:

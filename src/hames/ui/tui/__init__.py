@@ -3,9 +3,10 @@ desk.
 
 `link` follows one session and `roster` all of them. `ui.story` turns events into blocks, `blocks`
 and `markdown` turn those into `lines` of styled text, and a `canvas` paints them. The screens are
-`chat` (with `transcript`, `panel`, `composer` and `status`), `agents`, and the dialogs in `picker`
-and `dialogs`. `slash` lists the commands in `commands`, and `prompts` finds the user's own. Every
-key goes through `typeahead`.
+`chat` (with `transcript`, `panel`, `composer` and `status`), `agents`, `pager`, and the dialogs in
+`picker`, `choice` and `dialogs`. `asking` decides when the chat shows a question, `forms` how it
+looks, and `answering` what a reply does. `elsewhere` follows the other sessions. `slash` lists the
+commands in `commands`, and `prompts` finds the user's own. Every key goes through `typeahead`.
 """
 
 import gc

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Awaitable
+from functools import partial
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -13,7 +14,8 @@ from hames.config import HamesError
 from hames.host.result import AT_WORK
 from hames.journal.catalog import Row as Session
 from hames.ui.terminal import count
-from hames.ui.tui import blocks, labels
+from hames.ui.tui import blocks, forms, labels, panel
+from hames.ui.tui.answering import Answering
 from hames.ui.tui.dialogs import Confirm, Question
 from hames.ui.tui.lines import (
     ACCENT,
@@ -30,6 +32,7 @@ from hames.ui.tui.lines import (
     spread,
     styled,
 )
+from hames.ui.tui.link import WORKING
 from hames.ui.tui.picker import Drawing, Picker, Row
 from hames.ui.tui.roster import Roster, needs_person
 from hames.ui.tui.typeahead import Typeahead
@@ -58,6 +61,7 @@ class AgentsView(Picker):
     def __init__(self, roster: Roster, typeahead: Typeahead, current: str | None) -> None:
         super().__init__("Agents", [], KEYS, preview=self._preview_of)
         self.roster, self._typeahead, self._wanted = roster, typeahead, current
+        self._answering = Answering(typeahead, roster.env)
         self._opened: dict[str, bool] = {}  # as the user has folded them
         self._summary: StyledLine = []
         self._texts: list[tuple[str, str]] = []  # each id, and what a search looks in
@@ -85,6 +89,9 @@ class AgentsView(Picker):
         if self._changed:
             self.nothing = "There are no sessions yet. Press c to start one."
             self._texts = []
+            asked = {each.id for tree in self.roster.trees for each in tree[0].questions}
+            self._answering.close_unless_among(asked)
+            self.keys = {"a": "answer"} | KEYS if asked else dict(KEYS)
             self._update_summary()
             self._arrange()
 
@@ -132,7 +139,7 @@ class AgentsView(Picker):
         everyone = [row for tree in self.roster.trees for row in tree]
         waiting = sum(map(needs_person, everyone))
         queued = sum(row.status == "queued" for row in everyone)
-        working = sum(row.status in AT_WORK for row in everyone) - queued
+        working = sum(row.status in WORKING for row in everyone) - queued
         total = len(self.roster.trees)
         self._summary = joined(
             [
@@ -197,11 +204,16 @@ class AgentsView(Picker):
             styled(_label(row), PLAIN if row.parent else BOLD),
         ]
         doing = "" if row.detail == row.status else row.detail
-        if row.status == "error":  # the model's name would crowd out what went wrong
+        if row.questions:
+            doing = forms.in_short(row.questions[0])
+        elif row.status == "error":  # the model's name would crowd out what went wrong
             doing = re.sub(r"^[\w-]+/\S+ ", "", doing)
         elif row.status not in AT_WORK:
             doing = labels.without_markdown(doing)
         doing = doing or (row.title if row.name else "")
+        if (done := sum(each.status == "done" for each in row.tasks)) < len(row.tasks):
+            now = next((each.text for each in row.tasks if each.status == "doing"), doing)
+            doing = f"{done}/{len(row.tasks)} {now if row.status in WORKING else doing}"
         left = [
             *spread(name, shown.right, self._name_width(width)),
             column(f"  {row.status.replace('_', ' ')}", 14, DIM if style is GOOD else style),
@@ -220,12 +232,22 @@ class AgentsView(Picker):
 
     async def _preview_of(self, row: Session) -> Drawing:
         story = await self.roster.story(row)
-        facts = (row.id, row.model, labels.short_path(row.cwd, self.roster.env))
+        modes = ["planning"] * (row.plan in ("planning", "proposed", "rejected"))
+        modes += ["worktree"] * bool(row.worktree and row.worktree.status != "removed")
+        facts = (row.id, row.model, *modes, labels.short_path(row.cwd, self.roster.env))
         head = [styled(" · ".join(filter(None, facts)), DIM)]
-        return lambda width, height: [
-            spread(head, [], width),
-            *blocks.tail(story.blocks, width, height - 1),
-        ]
+        asked = [forms.in_short(each) for each in self.roster.questions_of(row)[:1]]
+
+        def draw(width: int, height: int) -> list[StyledLine]:
+            end = panel.task_list(row.tasks, width, max(height // 3, 1))
+            glyph, style = labels.mark("asking")
+            for text in asked:
+                call = [styled(f"{glyph} ", style), styled(f"It {text}")]
+                end = [*end, spread(call, [styled("a answers", DIM)], width)]
+            told = blocks.tail(story.blocks, width, height - 1 - len(end))
+            return [spread(head, [], width), *told, *end]
+
+        return draw
 
     # Acting
 
@@ -242,7 +264,7 @@ class AgentsView(Picker):
         elif row and key == "enter":
             self.dismiss((key, row))
         elif row:
-            action = {"r": self._reply, "n": self._rename, "s": self._stop}[key]
+            action = {"a": self._answer, "r": self._reply, "n": self._rename, "s": self._stop}[key]
             self.run_worker(self._report(self._typeahead.hold_during(action(row))))
 
     async def _report(self, action: Awaitable[None]) -> None:
@@ -251,6 +273,15 @@ class AgentsView(Picker):
         except (HamesError, OSError) as error:
             self.news = [styled(str(error), BAD)]
             self.canvas.redraw()
+
+    async def _answer(self, row: Session) -> None:
+        if not (questions := self.roster.questions_of(row)):
+            raise HamesError(f"{_label(row, 40)} has no open question.")
+        question = self._answering.next_of(questions)
+        everyone = (each for tree in self.roster.trees for each in tree)
+        asker = next((each for each in everyone if each.id == question.asker), row)
+        call = partial(self._call, row, f"Answered {_label(asker, 40)}.")
+        await self._answering.run(self.app, question, _label(asker, 30), call)
 
     async def _reply(self, row: Session) -> None:
         question = Question(f"Reply to {_label(row, 40)}", text=self._unsent.pop(row.id, ""))

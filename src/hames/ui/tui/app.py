@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import traceback
 from collections.abc import Mapping
@@ -18,7 +16,7 @@ from hames.config import HamesError, log, working_folder
 from hames.host import Desk
 from hames.ui.launch import Launch
 from hames.ui.terminal import escape_controls, warn
-from hames.ui.tui import commands, escape_key, markdown
+from hames.ui.tui import clipboard, commands, escape_key, markdown
 from hames.ui.tui.chat import Chat
 from hames.ui.tui.link import Link
 from hames.ui.tui.typeahead import Typeahead
@@ -34,7 +32,6 @@ PALETTES = {
     "dark": _palette("15171c d9dde3 15171c f0797f 7bc787 e0b566 72aaf5 c49af0 63c5cf d9dde3"),
     "light": _palette("ffffff 1f2328 1f2328 c62f36 1a7f37 946200 1f62c4 8146cf 0f7482 ffffff"),
 }
-_CLIPBOARDS = {"WAYLAND_DISPLAY": ["wl-copy"], "DISPLAY": ["xclip", "-selection", "clipboard"]}
 
 
 class Hames(App[None], inherit_bindings=False):
@@ -43,14 +40,14 @@ class Hames(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
     CSS = """
-    Screen, Canvas, Field, Input, #prompt, #question {
+    Screen, Canvas, Field, Input, #prompt, #question, #choice, #words {
         color: ansi_default;
         background: ansi_default;
     }
     Screen { overflow: hidden hidden; }
     #transcript, #backdrop { height: 1fr; padding: 0 1; }
     #panel, #head { height: 1; }
-    #panel, #status, #sheet, #question, #prompt { padding: 0 1; }
+    #panel, #status, #sheet, #question, #choice, #prompt { padding: 0 1; }
     #keys { height: 1; }
     #status { height: 2; }
     #prompt { height: auto; }
@@ -63,7 +60,10 @@ class Hames(App[None], inherit_bindings=False):
     }
     #sheet { height: 100%; }
     #sheet.partial { max-height: 92%; }
-    #question { height: auto; }
+    #question, #choice, #words { height: auto; }
+    #words { margin-bottom: 1; }
+    #words Field, #words Field:focus { max-height: 3; }
+    Field .text-area--placeholder { color: ansi_default; text-style: dim; }
     #question Field, #question Input { margin: 1 0; }
     """
 
@@ -110,6 +110,8 @@ class Hames(App[None], inherit_bindings=False):
     async def _begin(self) -> None:
         chat, launch = self.chat, self._order
         await self._drawn.wait()
+        chat.start(chat.elsewhere.follow(with_news=chat.link.is_new and not self._agents))
+        chat.start(chat.link.read_branch())
         if self._agents:
             from hames.ui.tui.commands.switching import agents
 
@@ -130,6 +132,7 @@ class Hames(App[None], inherit_bindings=False):
                     await chat.link.refresh()
                 else:
                     chat.warn_if_unfinished()
+                    chat.start(chat.elsewhere.arrive(chat.link))
             except HamesError as error:  # the command line's request failed
                 self.failure = error
                 self.exit()
@@ -145,10 +148,7 @@ class Hames(App[None], inherit_bindings=False):
     def copy_to_clipboard(self, text: str) -> None:
         """Copy through the terminal, which works over ssh, and through any desktop tool."""
         super().copy_to_clipboard(text := escape_controls(text))
-        tools = [["pbcopy"]] if sys.platform == "darwin" else []
-        tools += [tool for variable, tool in _CLIPBOARDS.items() if self._env.get(variable)]
-        if tool := next((tool for tool in tools if shutil.which(tool[0])), None):
-            self.chat.start(asyncio.to_thread(_pipe, tool, text))
+        self.chat.start(asyncio.to_thread(clipboard.copy, text, self._env))
         self.chat.flash(f"Copied {len(text):,} characters.")
 
     def _print_error_renderables(self) -> None:
@@ -162,17 +162,13 @@ class Hames(App[None], inherit_bindings=False):
         if not link.session or not link.client:
             return ""
         if link.tree_busy:
+            does = "waits for your answer" if link.questions else "keeps working in the background"
             return (
-                f"The session keeps working in the background.\n"
+                f"The session {does}.\n"
                 f"  hames attach {link.session}    come back to it\n"
                 f"  hames stop {link.session}      stop it"
             )
         return f"To come back to this session: hames attach {link.session}"
-
-
-def _pipe(tool: list[str], text: str) -> None:
-    quiet = subprocess.DEVNULL
-    subprocess.run(tool, input=text.encode(), stdout=quiet, stderr=quiet, check=False)
 
 
 def _warm_up() -> None:

@@ -32,10 +32,16 @@ MARGIN = 2  # cells before a reply, where other blocks have their mark
 _SHOWN = 200_000  # characters of one block; the journal has the rest
 _LIVE = 8  # lines of a cell's code, and of its output, while it runs
 _USER_LINES = 12  # lines of the user's message, while it is folded
+_LISTED = 8  # lines of a turn's changed files, while they are folded
 _GUTTER = "  │ "
-_TONES = {"good": ("✓ ", GOOD), "warning": ("! ", WARNING), "bad": ("✗ ", BAD)}
+_TONES = {
+    "good": ("✓ ", GOOD),
+    "warning": ("! ", WARNING),
+    "bad": ("✗ ", BAD),
+    "asked": ("? ", ACCENT),
+}
 _UNANSWERED = {"running": "…", "interrupted": "Cancelled.", "error": "No answer."}
-_DIFF = {"added": GOOD, "removed": BAD, "context": PLAIN, "hunk": DIM, "file": BOLD}
+DIFF_STYLES = {"added": GOOD, "removed": BAD, "context": PLAIN, "hunk": DIM, "file": BOLD}
 
 
 def apart(before: Block, block: Block) -> bool:
@@ -56,6 +62,8 @@ def draw(
             return _folded(block, width, opened)
         case "note":
             return _note(block, width, opened)
+        case "summary" | "list":
+            return _titled(block, width)
     text = block.text.strip() or _UNANSWERED.get(block.status, "")
     lines = (markdown or Markdown(width - MARGIN)).lines(text)
     if block.kind == "reply":
@@ -82,7 +90,7 @@ def diff(text: str, width: int, gutter: str = "") -> list[StyledLine]:
     return [
         row
         for role, line in diff_lines(clip(text, _SHOWN))
-        for row in paragraphs(line, width, _DIFF[role], edge, edge, words=False)
+        for row in paragraphs(line, width, DIFF_STYLES[role], edge, edge, words=False)
     ]
 
 
@@ -120,11 +128,34 @@ def _folded(block: Block, width: int, opened: bool) -> list[StyledLine]:
 def _note(block: Block, width: int, opened: bool) -> list[StyledLine]:
     mark, tone = _TONES.get(block.status, ("· ", DIM))
     style = {"bad": BAD, "": DIM}.get(block.status, PLAIN)
+    if block.hint:
+        return _changed_files(block, width, opened)
     lines = paragraphs(clip(block.text, 8000), width, style, [styled(mark, tone)])
     if block.detail.strip() and (opened or block.status == "bad"):
         shown = _output(block.detail, width)
         lines += shown if opened else shown[-3:]
     return lines
+
+
+def _changed_files(block: Block, width: int, opened: bool) -> list[StyledLine]:
+    files = block.detail.split("\n")
+    if len(files) > _LISTED and not (opened or block.status):  # a warning is in the last line
+        files[_LISTED - 1 :] = ["  …"]
+    mark, tone = _TONES.get(block.status, ("± ", ACCENT))
+    head = [
+        styled(mark, tone),
+        styled(block.text.removesuffix(":")),
+        styled(f"  {block.hint}", DIM),
+    ]
+    return [cut(head, width), *paragraphs("\n".join(files), width, DIM)]
+
+
+def _titled(block: Block, width: int) -> list[StyledLine]:
+    edge = [styled("┆ ", DIM)]
+    head = cut([*edge, styled(block.title, BOLD), styled(f"  {block.hint}", DIM)], width)
+    if block.kind == "list":
+        return [head, *(cut([*edge, styled(line)], width) for line in block.text.split("\n"))]
+    return [head, *paragraphs(block.text, width, PLAIN, edge, edge)]
 
 
 def _cell(cell: Block, width: int, opened: bool) -> list[StyledLine]:
@@ -145,12 +176,15 @@ def _cell(cell: Block, width: int, opened: bool) -> list[StyledLine]:
         lines += diff(each, width, "    ")
     if not cell.repeats_diff:
         lines += _output(cell.detail, width)
+    for failed in cell.failed:
+        why = f"  ✗ exit {failed.exit_code}: {one_line(failed.command, 300)}"
+        lines.append(cut([styled(why, BAD)], width))
     return lines
 
 
 def _summary(cell: Block, width: int) -> StyledLine:
     mark = styled("✓ ", GOOD)
-    facts = list[StyledLine]()
+    facts = [[styled(cell.hint, WARNING)]] if cell.hint else []
     if cell.status in ("writing", "running"):
         mark = styled("○ " if cell.status == "writing" else "● ", ACCENT)
         if cell.time and (waited := int(time.time() - cell.time)) >= 1:

@@ -17,15 +17,15 @@ from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.ui.story import Block
-from hames.ui.terminal import escape_controls
-from hames.ui.tui import files, panel, slash, status
+from hames.ui.tui import files, images, panel, slash, status
+from hames.ui.tui.asking import Asking
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.composer import Composer
+from hames.ui.tui.elsewhere import Elsewhere
 from hames.ui.tui.lines import ACCENT, BOLD, DIM, WARNING, StyledLine, hints, length, spread, styled
 from hames.ui.tui.link import Link
 from hames.ui.tui.transcript import Transcript
 from hames.ui.tui.typeahead import Typeahead
-from hames.wire.text import one_line
 
 T = TypeVar("T")
 RunCommand = Callable[["Chat", str, str, bool], Coroutine[Any, Any, None]]
@@ -39,6 +39,8 @@ class Chat(Screen[None], inherit_bindings=False):
         self.link, self.typeahead = link, typeahead
         self._run_command = run_command
         self.composer = Composer(self)
+        self.asking = Asking(self)
+        self.elsewhere = Elsewhere(self, self.asking.rung)
         self.transcript = Transcript(self._scrolled, self._empty)
         self.panel = Canvas(self._panel, id="panel", fits=True)
         self.status = Canvas(self._status, id="status")
@@ -79,6 +81,12 @@ class Chat(Screen[None], inherit_bindings=False):
     @property
     def working(self) -> bool:
         return self.link.busy or bool(self.sending)
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether a dialog would interrupt neither the user's typing nor their reading."""
+        in_use = self.composer.field.text or self.transcript.pin
+        return self.is_active and self.typeahead.is_at_rest and not in_use
 
     def start(self, work: Coroutine[Any, Any, object]) -> None:
         """Run `work` in the background, and show any error in the transcript."""
@@ -149,6 +157,8 @@ class Chat(Screen[None], inherit_bindings=False):
         self.link = link
         link.changed = self.redraw_soon
         self._since = 0.0
+        self.elsewhere.news = None
+        self.start(self.elsewhere.arrive(link))
         self.redraw()
         await old.close()
         self.warn_if_unfinished()
@@ -175,8 +185,8 @@ class Chat(Screen[None], inherit_bindings=False):
         A leading space makes it a message.
         """
         self.transcript.pin = None
-        if text.startswith("!") and (line := text[1:].strip()):
-            self.start_holding_keys(self._shell(self.composer.field.expanded(line)))
+        if text.startswith("!") and text[1:].strip():
+            self.start_holding_keys(self._command("!", text))
         elif command := slash.TYPED.fullmatch(text):
             self.start_holding_keys(self._command(command[1].lower(), command[2] or "", follow_up))
         else:
@@ -198,13 +208,15 @@ class Chat(Screen[None], inherit_bindings=False):
         link = self.link
         id = new_id()
         try:
-            await self._require_model()
+            await self.require_model()
             self.sending[id] = text
             self.typeahead.release()
             self.redraw()
-            attached = files.attachments(text, link.cwd, self.composer.field.pastes)
+            field = self.composer.field
             delivery = "follow_up" if follow_up else "steer"
-            await link.call("send", text=text, id=id, delivery=delivery, attachments=attached)
+            with images.attached(text, field.images, link.home) as attached:
+                attached += files.attachments(text, link.cwd, field.pastes)
+                await link.call("send", text=text, id=id, delivery=delivery, attachments=attached)
         except (HamesError, OSError):
             self.composer.restore(typed or text)
             raise
@@ -214,7 +226,7 @@ class Chat(Screen[None], inherit_bindings=False):
             self.sending.pop(id, None)
             self.redraw_soon()
 
-    async def _require_model(self) -> None:
+    async def require_model(self) -> None:
         link = self.link
         if link.is_new and not link.model:
             link.read_settings(link.opening.settings)  # `hames login` may have run meanwhile
@@ -228,20 +240,6 @@ class Chat(Screen[None], inherit_bindings=False):
             self.flash("The agent has read it already.")
         elif edit:
             self.composer.restore_message(message.text)
-
-    async def _shell(self, command: str) -> None:
-        await self._require_model()
-        cell = Block("cell", "", one_line(f"! {command}", 300))
-        await self.link.open()  # opening replaces `link.story`
-        story = self.link.story
-        story.command = cell
-        try:
-            ran = await self.run_for_user(cell, "shell", command=command)
-        finally:
-            story.command = None
-        code = ran["exit_code"]
-        cell.status = "timeout" if code is None else f"exit {code}" if code else "ok"
-        cell.detail = ran["output"]
 
     def key(self, key: str, *, empty: bool) -> bool:
         """Handle a key that does not edit the prompt. Return whether it was handled."""
@@ -259,6 +257,8 @@ class Chat(Screen[None], inherit_bindings=False):
             self.start_holding_keys(self._command("agents"))
         elif key == "question_mark" and empty:
             self.start_holding_keys(self._command("help"))
+        elif key == "ctrl+y" and self.link.questions:
+            self.start_holding_keys(self.asking.answer())
         elif key == "ctrl+l":
             self.refresh()
         elif key == "ctrl+z":
@@ -351,32 +351,32 @@ class Chat(Screen[None], inherit_bindings=False):
         if self.transcript.story is not link.story:
             self.transcript.show(link.story)
         working = self.working
-        if self._since and not working and not self.app.app_focus:
-            self.app.bell()
+        if self._since and not working:
+            self.elsewhere.run_ended()
         self._since = (link.story.began or self._since or time.time()) if working else 0.0
         self._set_title()
+        self.asking.update()
         if not self.is_active:
             return
         for canvas in (self.transcript, self.panel, self.status):
             canvas.redraw()
-        if working or self._user_calls or self.typeahead.blocked:
+        if (working and not link.waits_for_user) or self._user_calls or self.typeahead.blocked:
             self.redraw_soon(1 / 8)
 
     def _set_title(self) -> None:
-        me = self.link.status_now
-        name = (me.name or me.title if me else "") or self.link.cwd.name
-        title = escape_controls(one_line(f"{'● ' * self.link.busy}hames · {name}", 60))
+        title = status.title(self.link)
         if title != self._title and (driver := self.app._driver):
             self._title = title
             driver.write(f"\x1b]2;{title}\a")
 
     def _empty(self, width: int, height: int) -> list[StyledLine]:
-        return status.welcome(self.link, width) if self.link.is_new or self.link.client else []
+        is_ready = self.link.is_new or self.link.client
+        return status.welcome(self.link, self.elsewhere.news, width, height) if is_ready else []
 
     def _panel(self, width: int, height: int) -> list[StyledLine]:
         link = self.link
         room = max(self.app.size.height // 6, 2)
-        doing = panel.activity(link, self._since) if self._since else []
+        doing = panel.activity(link, self._since) if self._since and not link.waits_for_user else []
         if self._user_calls:
             doing = [styled("esc cancels your command", DIM)]
         typing = bool(self.composer.field.text)
@@ -386,14 +386,15 @@ class Chat(Screen[None], inherit_bindings=False):
         edge = [[styled("─" * width, DIM)]]
         if self.composer.offers:
             return lines + self.composer.menu(width, room * 2) + edge
-        lines += panel.children(link, width, room)
-        return lines + panel.queued(link, self.sending, width) + edge
+        lines += panel.tasks(link, width, room) + panel.children(link, width, room)
+        lines += panel.queued(link, self.sending, width)
+        return lines + panel.calls(link, self.elsewhere.notices, width) + edge
 
     def _status(self, width: int, height: int) -> list[StyledLine]:
         flash = self.typeahead.notice or self._flash
         line = [styled(flash, WARNING)] if flash else status.status_line(self.link, width)
         edge = [styled("─" * width, DIM)]
-        if self.working and self.composer.field.text:
+        if self.working and self.composer.field.text and not self.link.waits_for_user:
             keys = hints({"enter": "steers", "tab": "queues a follow-up"}, width)
             edge = [styled("─" * (width - length(keys) - 3) + " ", DIM), *keys, styled(" ─", DIM)]
         return [edge, line]

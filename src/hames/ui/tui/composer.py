@@ -4,46 +4,20 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Coroutine
-from typing import Any, Protocol, TypeVar
-
-from textual.app import App
-from textual.screen import Screen
 
 from hames.config import HamesError, split_environment
-from hames.journal.events import Received
-from hames.ui.tui import files, slash
+from hames.ui.tui import clipboard, files, slash
+from hames.ui.tui.chat_screen import ChatScreen
 from hames.ui.tui.editor import Field, edit_outside
 from hames.ui.tui.history import History
 from hames.ui.tui.lines import ACCENT, BOLD, DIM, PLAIN, StyledLine, column, cut, spread, styled
-from hames.ui.tui.link import Link
 from hames.ui.tui.picker import Picker, Row
 from hames.ui.tui.prompts import prompts
 from hames.wire.text import one_line
 
-T = TypeVar("T")
-
 _OFFERED = 8
 _CACHE_SECONDS = 10.0  # seconds for which the lists of files and skills are cached
 _WORD = re.compile(r"(?<![^\s(])@([^\s@]*)$")
-
-
-class ChatScreen(Protocol):
-    """What the prompt needs from the screen that holds it."""
-
-    link: Link
-
-    @property
-    def app(self) -> App[Any]: ...
-    @property
-    def working(self) -> bool: ...
-    def start(self, work: Coroutine[Any, Any, object]) -> None: ...
-    def start_holding_keys(self, work: Coroutine[Any, Any, object]) -> None: ...
-    def key(self, key: str, *, empty: bool) -> bool: ...
-    def submit(self, text: str, *, follow_up: bool) -> None: ...
-    def redraw(self) -> None: ...
-    async def ask(self, screen: Screen[T]) -> T: ...
-    async def unqueue(self, message: Received) -> None: ...
 
 
 class Composer:
@@ -51,6 +25,7 @@ class Composer:
         self.chat = chat
         link = chat.link
         self.field = Field(self._key, self._edited)
+        self.field.takes_images = True
         self.history = History(link.home, split_environment(link.env, link.settings)[1])
         self.offers: list[tuple[str, str]] = []  # what replaces the typed word, and its meaning
         self._typed = ""
@@ -97,6 +72,8 @@ class Composer:
             chat.start_holding_keys(self._search_history())
         elif key == "ctrl+g":
             chat.start_holding_keys(self._edit_outside())
+        elif key == "ctrl+v":
+            chat.start_holding_keys(self._paste_image())
         elif key == "ctrl+c" and field.text:
             self.history.add(field.text)  # so that Up brings it back
             field.put("")
@@ -115,15 +92,11 @@ class Composer:
             self.field.put(picked[1])
 
     async def _edit_outside(self) -> None:
-        problem = None
-        with self.chat.app.suspend():  # suspend() does not restore the terminal after an exception
-            try:
-                text = edit_outside(self.field.text, self.chat.link.env)
-            except HamesError as error:
-                problem = error
-        if problem:
-            raise problem
-        self.field.put(text)
+        chat = self.chat
+        self.field.put(edit_outside(chat.app, self.field.text, chat.link.env, "prompt.md"))
+
+    async def _paste_image(self) -> None:
+        self.field.add_image(*await asyncio.to_thread(clipboard.image, self.chat.link.env))
 
     # Completion
 

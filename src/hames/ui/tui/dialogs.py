@@ -27,10 +27,17 @@ class Dialog(Screen[T], inherit_bindings=False):
     Under a transparent screen, Textual would paint both screens whole for every key.
     """
 
+    keeps_end = False  # where the dialog leaves too little room, show the last rows
+
     def compose(self) -> ComposeResult:
         rows = getattr(self.app.screen_stack[-2], "backdrop", [])
         still = [[styled(piece.text, DIM) for piece in row] for row in rows]
-        yield Canvas(lambda width, height: still[: height - 1], id="backdrop")
+
+        def frame(width: int, height: int) -> list[StyledLine]:
+            start = max(len(still) - height + 1, 0) if self.keeps_end else 0
+            return still[start : start + height - 1]
+
+        yield Canvas(frame, id="backdrop")
 
 
 class Confirm(Dialog[bool]):

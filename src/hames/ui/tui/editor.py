@@ -6,13 +6,16 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from textual import events
+from textual.app import App
 from textual.binding import Binding
 from textual.widgets import TextArea
 
 from hames.config import UsageError
 from hames.ui.terminal import escape_controls
+from hames.ui.tui import images
 from hames.wire.encodings import decode
 from hames.wire.text import encodable, size
 
@@ -45,14 +48,24 @@ class Field(TextArea, inherit_bindings=False):
         self.cursor_blink = self.match_cursor_bracket = False
         self._keys, self._edited = keys, edited
         self.pastes: dict[str, str] = {}  # by the label that stands for each in the text
+        self.images: dict[str, str | bytes] = {}  # likewise: a path, or a PNG
+        self.takes_images = False
 
     def put(self, text: str) -> None:
         self.replace(escape_controls(encodable(text)), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
 
     def expanded(self, text: str) -> str:
-        """Replace the paste labels in `text` with their contents."""
+        """Replace the labels in `text` with what was pasted."""
+        for label, image in self.images.items():
+            text = text.replace(label, shlex.quote(image)) if isinstance(image, str) else text
         return PASTE.sub(lambda found: self.pastes.get(found[0], found[0]), text)
+
+    def add_image(self, image: str | bytes, about: str) -> None:
+        about = re.sub(r"[^\w.-]+", "-", about)[-40:]
+        label = f"[image-{len(self.images) + 1}: {about}]"
+        self.images[label] = image
+        self.type(f"{label} ")
 
     @property
     def before_cursor(self) -> str:
@@ -66,7 +79,9 @@ class Field(TextArea, inherit_bindings=False):
 
     def _paste_before_cursor(self) -> str | None:
         before = self.before_cursor if self.selection.is_empty else ""
-        return next((label for label in self.pastes if before.endswith(label)), None)
+        return next(
+            (label for label in (*self.pastes, *self.images) if before.endswith(label)), None
+        )
 
     async def _on_key(self, event: events.Key) -> None:
         event.stop()
@@ -92,8 +107,12 @@ class Field(TextArea, inherit_bindings=False):
         self._edited()
 
     def paste(self, text: str) -> None:
-        """Insert pasted text. A large paste is shown as a label."""
+        """Insert pasted text. A large paste is shown as a label, and so is an image's path."""
         text = encodable(text).replace("\r\n", "\n").replace("\r", "\n")
+        if self.takes_images and (paths := images.dropped(text)):
+            for path in paths:
+                self.add_image(path, Path(path).name)
+            return
         lines = text.rstrip("\n").count("\n") + 1
         if len(text) > _LARGE_PASTE[0] or lines > _LARGE_PASTE[1]:
             extent = f"{lines:,} lines" if lines > 1 else size(len(text.encode()))
@@ -103,15 +122,24 @@ class Field(TextArea, inherit_bindings=False):
         self.type(escape_controls(text))
 
 
-def edit_outside(text: str, env: Mapping[str, str]) -> str:
-    """Edit `text` in the user's editor, blocking until it exits."""
+def edit_outside(app: App[Any], text: str, env: Mapping[str, str], name: str) -> str:
+    """Edit `text` as a file called `name` in the user's editor, blocking until it exits."""
+    with app.suspend():  # it does not restore the terminal after an exception
+        try:
+            return _edited(text, env, name)
+        except UsageError as error:
+            problem = error
+    raise problem
+
+
+def _edited(text: str, env: Mapping[str, str], name: str) -> str:
     command = env.get("VISUAL") or env.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="hames-") as folder:
-        path = Path(folder, "prompt.md")
+        path = Path(folder, name)
         path.write_text(text, "utf-8")
         try:
             if code := subprocess.call([*shlex.split(command), str(path)], env=env):
-                raise UsageError(f"{command} ended with status {code}, so the prompt is unchanged.")
+                raise UsageError(f"{command} ended with status {code}, so the text is unchanged.")
             return decode(path.read_bytes()).rstrip("\n")
         except (OSError, ValueError) as error:
             raise UsageError(f"Cannot run the editor {command!r}: {error}. Set $EDITOR.") from None

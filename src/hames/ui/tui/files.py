@@ -12,12 +12,12 @@ from urllib.parse import unquote
 
 from hames.agent import Attachment
 from hames.config import UsageError
+from hames.ui.tui import images
 from hames.ui.tui.editor import PASTE
 
 _LISTED = 50_000  # files that completion knows of; any other can be typed in full
 _SKIPPED = {"node_modules", "__pycache__", "target", "venv"}
 _PATH = re.compile(r"""(?<![^\s(])(?!\()(@?)(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))""")
-_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 def project_files(cwd: Path) -> list[str]:
@@ -69,12 +69,12 @@ def attachments(text: str, cwd: Path, pastes: dict[str, str]) -> list[Attachment
         if label not in pastes:
             raise UsageError(f"{name} was pasted in an earlier run, and is gone. Paste it again.")
         found[name] = Attachment(name, text=pastes[label])
-    for marked, *spellings in _PATH.findall(text):
+    for marked, *spellings in _PATH.findall(images.LABEL.sub("", text)):
         word = spellings[0] or spellings[1] or spellings[2].replace("\\ ", " ")
         if word.startswith("file:///"):  # as some terminals drop a file
             word = unquote(word.removeprefix("file://"))
         for name in (word, word.rstrip(".,;:!?)")):
-            if marked or name.lower().endswith(_IMAGES):
+            if marked or name.lower().endswith(images.SUFFIXES):
                 path = os.path.join(cwd, os.path.expanduser(name))
                 if os.path.isfile(path):
                     found[name] = Attachment(name, path)

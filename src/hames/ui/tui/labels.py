@@ -7,11 +7,13 @@ from pathlib import Path
 
 from rich.style import Style
 
+from hames.journal.events import Task
 from hames.models import Usage
 from hames.ui.terminal import span
-from hames.ui.tui.lines import ACCENT, BAD, DIM, GOOD, WARNING
+from hames.ui.tui.lines import ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARNING
 
 _MARKS = {
+    "asking": ("?", BOLD + WARNING),
     "working": ("●", ACCENT),
     "waiting": ("◐", ACCENT),
     "queued": ("○", DIM),
@@ -23,10 +25,15 @@ _MARKS = {
     "blocked": ("!", WARNING),
     "limit": ("!", WARNING),
 }
+_TASK_MARKS = {"pending": ("☐", PLAIN), "doing": ("▸", BOLD), "done": ("☑", DIM)}
 
 
 def mark(status: str) -> tuple[str, Style]:
     return _MARKS.get(status, ("✗", BAD))
+
+
+def task_mark(task: Task) -> tuple[str, Style]:
+    return _TASK_MARKS[task.status]
 
 
 def cost(usage: Usage) -> str:

@@ -21,17 +21,24 @@ from hames.journal import Delta, Event, State
 from hames.journal import events as e
 from hames.models import Models, default_model
 from hames.models.endpoint import UnknownProvider
+from hames.sandbox import find_repository
 from hames.ui.story import Block, Story
 
 T = TypeVar("T")
 
 _PAGE = 400  # events
+WORKING = tuple(status for status in AT_WORK if status != "asking")
 
 
 def focus(client: Client, *sessions: str) -> None:
     """Subscribe to the deltas of these sessions only. A swarm's would take a fifth of a core."""
     if isinstance(client.transport, host.Remote):
         client.transport.focus(*sessions)
+
+
+def _branch_in(folder: Path) -> str:
+    repository = find_repository(Path(os.path.realpath(folder)))
+    return repository.branch if repository else ""
 
 
 class Link:
@@ -42,6 +49,8 @@ class Link:
         self.client: Client | None = None
         self.story = Story()
         self.statuses: list[SessionStatus] = []  # the session, then its descendants
+        self.questions: list[e.Question] = []  # the open ones of the whole tree
+        self.branch = ""
         self.fully_loaded = True  # the story goes back to the session's start
         self.settings = Settings()
         self.model = ""  # what a new session would start with
@@ -82,6 +91,40 @@ class Link:
         return Path(self.status_now.cwd if self.status_now else self.opening.cwd or ".")
 
     @property
+    def project(self) -> Path:
+        """The user's own folder, which has the settings and the harness."""
+        me = self.status_now
+        return Path(me.project) if me and me.worktree else self.cwd
+
+    @property
+    def waits_for_user(self) -> bool:
+        """Whether this very agent asks. A root's status is `asking` for its descendants too."""
+        return any(each.asker == self.session for each in self.questions)
+
+    @property
+    def is_planning(self) -> bool:
+        if not (me := self.status_now):
+            return "plan" in self.opening.modes
+        return bool(me.plan and me.plan.status not in ("accepted", "off"))
+
+    def name_of(self, session: str) -> str:
+        """Name an agent of the tree, at the start of a sentence."""
+        if session == self.session:
+            return "The agent"
+        name = next((each.name for each in self.statuses if each.id == session), "")
+        return f"Agent {name}" if name else "Another agent"
+
+    async def read_branch(self) -> None:
+        me = self.status_now
+        if me and me.cwd != me.project:  # a worktree, which is the host's
+            branch = me.worktree.branch if me.worktree and me.cwd == me.worktree.cwd else ""
+        else:
+            branch = await asyncio.to_thread(_branch_in, self.cwd) if me or self.is_new else ""
+        if branch != self.branch:
+            self.branch = branch
+            self.changed()
+
+    @property
     def queue(self) -> list[e.Received]:
         return [message for message in self.story.inbox.values() if message.source == "user"]
 
@@ -97,12 +140,13 @@ class Link:
         return isinstance(remote, host.Remote) and not remote.gone
 
     def read_settings(self, flags: Mapping[str, Any]) -> None:
-        self.settings = load_settings(self.home, self.cwd, flags)[0]
+        self.settings = load_settings(self.home, self.project, flags)[0]
         self.model = default_model(self.settings, self.env, saved_keys(self.home)) or ""
 
     def check_model(self, changes: Mapping[str, Any]) -> None:
         """Raise the error that a host would raise if it were started with these changes."""
-        settings = load_settings(self.home, self.cwd, override(self.opening.settings, changes))[0]
+        flags = override(self.opening.settings, changes)
+        settings = load_settings(self.home, self.project, flags)[0]
         try:
             Models(self.home, self.env, lambda text: None).resolve(settings)
         except UnknownProvider:
@@ -115,12 +159,14 @@ class Link:
         A child's folder may differ.
         """
         if self.is_new:
-            return Opening(cwd=os.path.abspath(self.cwd), settings=dict(self.opening.settings))
+            settings, modes = dict(self.opening.settings), self.opening.modes
+            return Opening(cwd=os.path.abspath(self.cwd), settings=settings, modes=modes)
         root = (await self.open()).root
         ((_, state),) = await self.desk.all(
             list[tuple[str, State]], "states", root=root, session=root
         )
-        return Opening(cwd=state.cwd, settings=state.settings)
+        modes = ("worktree",) if state.worktree else ()
+        return Opening(cwd=state.cwd, settings=state.settings, modes=modes)
 
     async def settings_now(self) -> Settings:
         given = await self.root_opening()
@@ -189,7 +235,15 @@ class Link:
 
     async def refresh(self) -> None:
         assert self.client
-        self.statuses = await self.client.get(list[SessionStatus], "status", self.session)
+        await self._read_statuses(self.client)
+
+    async def _read_statuses(self, client: Client) -> None:
+        top = statuses = await client.get(list[SessionStatus], "status", self.session)
+        if self.session != client.root:
+            top = await client.get(list[SessionStatus], "status", descendants=False)
+        self.statuses = statuses
+        if top[0].questions != self.questions:
+            self.questions = top[0].questions
 
     async def reload(self) -> None:
         async with self._opening_lock:
@@ -208,7 +262,7 @@ class Link:
         try:
             events = await client.get(list[Event], "history", self.session, limit=_PAGE)
             inbox = await client.get(list[e.Received], "inbox", self.session)
-            self.statuses = await client.get(list[SessionStatus], "status", self.session)
+            await self._read_statuses(client)
         finally:
             self._early = None
         story = Story(events)
@@ -251,7 +305,8 @@ class Link:
         """Refresh the tree's status after each event, and every second while it works."""
         behind = None
         while True:
-            await wait_until_set(self._stale, 1 if self.tree_busy else None)
+            works = any(each.status in WORKING for each in self.statuses)
+            await wait_until_set(self._stale, 1 if works else None)
             self._stale.clear()
             try:
                 await self.refresh()

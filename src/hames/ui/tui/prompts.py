@@ -22,7 +22,7 @@ async def prompts(link: Link) -> dict[str, Prompt]:
     if not link.is_new:
         await link.open()  # to learn its folder
     settings = {name: getattr(link.settings, name) for name in _SETTINGS}
-    where = {"cwd": os.path.abspath(link.cwd), "settings": settings}
+    where = {"cwd": os.path.abspath(link.project), "settings": settings}
 
     async def fill(name: str, text: str) -> str:
         return await link.desk.get(str, "skills.prompt", name=name, request=text, **where)

@@ -12,15 +12,17 @@ from hames.host.result import AT_WORK
 from hames.journal import Delta, Event
 from hames.journal.catalog import Row
 from hames.journal.catalog.rows import NEEDS_PERSON
+from hames.journal.events import Question
 from hames.ui.story import Story
-from hames.ui.tui.link import focus
+from hames.ui.tui.link import WORKING, focus
 
 _ATTENTION_SECONDS = 7 * 86400  # seconds after which a failed session no longer comes first
 _PREVIEW = 80  # events
 
 
 def needs_person(row: Row) -> bool:
-    return row.needs_person and time.time() - row.updated < _ATTENTION_SECONDS
+    is_recent = time.time() - row.updated < _ATTENTION_SECONDS
+    return row.needs_person and (is_recent or row.status == "asking")
 
 
 class Roster:
@@ -63,7 +65,7 @@ class Roster:
         self._minute, self._roots = minute, roots
         for root, client in list(self._clients.items()):
             known = self._live.get(root)
-            if root in self._stale or not known or known[0].state == "running":
+            if root in self._stale or not known or any(row.status in WORKING for row in known):
                 self._stale.discard(root)
                 changed = True
                 try:
@@ -77,6 +79,11 @@ class Roster:
             self.trees = sorted(trees, key=_rank)
         return changed
 
+    def questions_of(self, row: Row) -> list[Question]:
+        """A root has those of its whole tree."""
+        top = next((tree[0] for tree in self.trees if tree[0].id == row.root), row)
+        return [each for each in top.questions if row.id in (row.root, each.asker)]
+
     async def story(self, row: Row) -> Story:
         if client := self._clients.get(row.root):
             return await _live_story(client, row.id)
@@ -84,8 +91,8 @@ class Roster:
         return Story(await self.desk.all(list[Event], "history", limit=_PREVIEW, **where))
 
     async def call(self, row: Row, op: str, /, **args: str) -> None:
-        """Run an operation on a session. Only `send` starts a background host."""
-        if op == "send":
+        """Run an operation on a session. Renaming and stopping start no background host."""
+        if op not in ("rename", "stop"):
             async with await host.connect(self.home, self.env, Opening(resume=row.root)) as client:
                 await client.call(op, row.id, **args)
         else:
@@ -125,7 +132,7 @@ class Roster:
                     parent=each.parent,
                     name=each.name,
                     title=each.title,
-                    cwd=each.cwd,
+                    cwd=each.project if each.worktree and not each.parent else each.cwd,
                     model=each.model,
                     state="running" if working else "idle",
                     status=each.status,
@@ -134,6 +141,10 @@ class Roster:
                     total=each.total,
                     created=each.created,
                     updated=each.updated,
+                    questions=each.questions,
+                    plan=each.plan.status if each.plan else "",
+                    tasks=each.tasks,
+                    worktree=each.worktree,
                 )
             )
         if not working and self._settled.get(root) != (lines := sum(s.lines for s in statuses)):
@@ -160,11 +171,12 @@ async def _live_story(client: Client, session: str) -> Story:
     return story
 
 
-def _rank(tree: list[Row]) -> tuple[bool, bool, float]:
+def _rank(tree: list[Row]) -> tuple[bool, bool, bool, float]:
     """Return a tree's sort key.
 
     Working trees sort by start time, so that they keep their places.
     """
     root = tree[0]
     working = root.state == "running"
-    return not needs_person(root), not working, -(root.created if working else root.updated)
+    when = root.created if working else root.updated
+    return root.status != "asking", not needs_person(root), not working, -when

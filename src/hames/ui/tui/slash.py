@@ -9,6 +9,7 @@ class Command(NamedTuple):
     arguments: str
     about: str
     needs_session: bool = False
+    gives_way: bool = False  # to a command of the user's own that has its name
 
 
 COMMANDS = {
@@ -20,6 +21,14 @@ COMMANDS = {
     "resume": Command("switching", "[SESSION]", "go to another session"),
     "agents": Command("switching", "", "all sessions and their agents"),
     "name": Command("session", "NAME", "name this session"),
+    "plan": Command("control", "[TASK|accept|reject|off]", "plan first, and change nothing"),
+    "diff": Command("changes", "[turn [N]] [PATH]", "what the agents changed, file by file", True),
+    "review": Command("changes", "[WHAT TO LOOK FOR]", "have the changes reviewed", True, True),
+    "answer": Command("control", "", "answer an open question", True),
+    "allow": Command("control", "[write|read|host|command …]", "list, add or revoke grants"),
+    "tasks": Command("control", "", "the agent's task list", True),
+    "jobs": Command("jobs", "[NUMBER|stop NUMBER]", "background jobs and their logs", True),
+    "merge": Command("control", "[resolve|keep PATH|take PATH]", "bring its worktree back", True),
     "usage": Command("session", "", "tokens and cost of each agent", True),
     "compact": Command("session", "[WHAT TO KEEP]", "summarise the context", True),
     "tree": Command("branches", "", "continue from any point of this session", True),
@@ -29,7 +38,9 @@ COMMANDS = {
     "refine": Command("review", "[WHAT TO LEARN]", "learn from this session", True),
     "harness": Command("review", "", "review what agents have learned"),
     "goal": Command("autonomy", "[TEXT|pause|resume|clear]", "work until it is achieved"),
-    "autonomous": Command("autonomy", "[on|off|gate COMMAND]", "work until the gates pass"),
+    "autonomous": Command(
+        "autonomy", "[on|off|gate COMMAND|protect GLOB]", "work until gates pass; protect paths"
+    ),
     "heartbeat": Command("autonomy", "[INTERVAL TEXT]", "send a prompt regularly"),
     "btw": Command("session", "QUESTION", "a side question that the agent never sees", True),
     "vars": Command("session", "", "the kernel's variables and their sizes", True),
@@ -47,11 +58,13 @@ ALIASES = {  # what other agents call them
     "cost": "usage",
     "exit": "quit",
     "models": "model",
+    "permissions": "allow",
     "q": "quit",
     "rename": "name",
     "sessions": "resume",
     "status": "usage",
     "thinking": "effort",
+    "todos": "tasks",
     "undo": "rewind",
 }
 TYPED = re.compile(r"/([\w.:-]+)(?:\s+(.*))?", re.S)

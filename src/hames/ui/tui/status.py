@@ -1,9 +1,11 @@
-"""The status line below the prompt, and the welcome text of an empty chat."""
+"""The status line below the prompt, the terminal's title, and the welcome of an empty chat."""
 
 from rich.style import Style
 
 from hames.host import SessionStatus
-from hames.ui.terminal import count
+from hames.ui.story import Block
+from hames.ui.terminal import count, escape_controls
+from hames.ui.tui import blocks
 from hames.ui.tui.labels import cost, short_path
 from hames.ui.tui.lines import (
     ACCENT,
@@ -32,10 +34,20 @@ _TIPS = {
 }
 
 
-def welcome(link: Link, width: int) -> list[StyledLine]:
-    title = [styled("  hames", BOLD + ACCENT), styled(f" {__version__}", DIM)]
-    lines = [[], title, [styled(f"  {short_path(link.cwd, link.env)}", DIM)], []]
-    lines += [[styled(f"  {key:<8}"), styled(what, DIM)] for key, what in _TIPS.items()]
+def title(link: Link) -> str:
+    me = link.status_now
+    name = (me.name or me.title if me else "") or link.project.name
+    mark = "? " if link.questions else "● " * link.busy
+    return escape_controls(one_line(f"{mark}hames · {name}", 60))
+
+
+def welcome(link: Link, news: Block | None, width: int, height: int) -> list[StyledLine]:
+    name = [styled("  hames", BOLD + ACCENT), styled(f" {__version__}", DIM)]
+    lines = [[], name, [styled(f"  {short_path(link.project, link.env)}", DIM)], []]
+    tips = [[styled(f"  {key:<8}"), styled(what, DIM)] for key, what in _TIPS.items()]
+    told = blocks.draw(news, width, False) if news else []
+    has_room = not told or len(lines + tips + told) < height
+    lines += [*tips, [], *told] if has_room else told
     return [cut(line, width) for line in lines]
 
 
@@ -44,8 +56,11 @@ def status_line(link: Link, width: int) -> StyledLine:
     me, settings = link.status_now, link.settings
     model = link.model_now or "no model: /login"
     sandbox, thinking = (me.sandbox, me.thinking) if me else (settings.sandbox, settings.thinking)
+    sandbox = "read-only" if link.is_planning else sandbox
     name = (me.name if me else link.opening.name) or ""
     autonomous = me.autonomous if me else settings.unattended
+    in_worktree = bool(me.worktree) if me else "worktree" in link.opening.modes
+    branch = "" if in_worktree and not me else link.branch
     wide = width >= ROW_WIDTH
     confined = styled(f"{sandbox} sandbox" if wide else sandbox, DIM)
     left: list[tuple[int, StyledLine]] = [
@@ -54,7 +69,10 @@ def status_line(link: Link, width: int) -> StyledLine:
         (2, [styled(thinking or "", DIM)]),
         (9, [styled("no sandbox", WARNING)]) if sandbox == "off" else (4, [confined]),
         (7, [styled("autonomous" * autonomous)]),
-        (0, [styled(short_path(link.cwd, link.env), DIM)]),
+        (9, [styled("planning" * link.is_planning, ACCENT)]),
+        (9, [styled("worktree" * in_worktree, ACCENT)]),
+        (0, [styled(short_path(link.project, link.env), DIM)]),
+        (1 if in_worktree else 3, [styled(branch and f"on {one_line(branch, 30)}", DIM)]),
     ]
     right: list[tuple[int, StyledLine]] = []
     if me:
@@ -62,6 +80,7 @@ def status_line(link: Link, width: int) -> StyledLine:
         spent = cost(me.total)
         goal = me.goal.status if me.goal and me.goal.status != "complete" else ""
         right = [
+            (9, [styled("? asking" * bool(link.questions), BOLD + WARNING)]),
             (3, [styled(goal and f"goal {goal}", WARNING if goal == "blocked" else PLAIN)]),
             (2, [styled(_some(me.jobs, "job"), DIM)]),
             (5, [styled(_some(agents, "agent"), ACCENT)]),

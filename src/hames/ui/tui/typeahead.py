@@ -24,7 +24,7 @@ T = TypeVar("T")
 Typed = events.Key | events.Paste
 
 _NOTICED, _STUCK = 0.3, 1.5  # seconds until a hold is shown, and until esc cancels it
-_REACTION_TIME = 0.25  # seconds that a user needs to notice a new screen
+_PAUSE = 1.0  # seconds without a key, after which the user is taken not to be typing
 _CANCEL_KEYS = ("escape", "ctrl+c")
 _HARMLESS = (*_CANCEL_KEYS, "up", "down", "backspace")
 
@@ -48,6 +48,8 @@ class Typeahead:
     `unsent` gets the text of each diverted key, and whether it starts a new line.
     """
 
+    REACTION_TIME = 0.25  # seconds that a user needs to notice a new screen
+
     def __init__(
         self,
         app: App[None],
@@ -60,6 +62,17 @@ class Typeahead:
         self._pump: asyncio.Task[None] | None = None
         self._divert_until = 0.0
         self._new_line = False
+        self._last_key = 0.0
+        self.diverted: Callable[[], None] | None = None  # called when text has been diverted
+
+    @property
+    def time_to_pause(self) -> float:
+        """Seconds until the user has stopped typing, if no other key comes."""
+        return max(self._last_key + _PAUSE - time.monotonic(), 0)
+
+    @property
+    def is_at_rest(self) -> bool:
+        return not (self._keys or self._holds or self.time_to_pause)
 
     @property
     def blocked(self) -> bool:
@@ -83,6 +96,7 @@ class Typeahead:
 
     def take(self, event: Typed) -> None:
         key = event.key if isinstance(event, events.Key) else ""
+        self._last_key = now = time.monotonic()
         if key in _CANCEL_KEYS and self._waited >= _STUCK:
             self._cancel()
             return
@@ -90,16 +104,22 @@ class Typeahead:
         if key in _CANCEL_KEYS:
             self._divert_until = 0.0
         elif diverted and _text_of(event):  # a held ctrl+d or pgup must get through in the end
-            self._divert_until = time.monotonic() + _REACTION_TIME
+            self._divert_until = max(self._divert_until, now + self.REACTION_TIME)
         self._keys.append((event, diverted))
         if not self._pump or self._pump.done():
             self._pump = asyncio.create_task(self._pass_on())
 
-    def divert(self) -> None:
+    def divert(self, seconds: float = REACTION_TIME) -> None:
         """Divert keys until the user pauses: they only add their text to the prompt."""
         self._keys = deque((event, True) for event, _ in self._keys)
-        self._divert_until = time.monotonic() + _REACTION_TIME
+        self._divert_until = time.monotonic() + seconds
         self._new_line = True
+
+    def keep(self, text: str) -> None:
+        """Add text to the prompt, as if its keys had been diverted."""
+        if text:
+            self._unsent(text, self._new_line)
+            self._new_line = False
 
     def hold_during(self, work: Awaitable[object]) -> Coroutine[Any, Any, None]:
         """Hold keys from now until `work` ends, asks a question or calls `release`."""
@@ -161,8 +181,9 @@ class Typeahead:
         if (text := _text_of(event)) == "\n":
             self._new_line = True
         elif text:
-            self._unsent(text, self._new_line)
-            self._new_line = False
+            self.keep(text)
+            if self.diverted:
+                self.diverted()
 
     async def _pass(self, event: Typed) -> None:
         target = self._app.focused or self._app.screen

@@ -4,14 +4,18 @@ from importlib import import_module
 
 from hames.config import UsageError
 from hames.ui.tui.chat import Chat
+from hames.ui.tui.commands import shell
 from hames.ui.tui.prompts import prompts
 from hames.ui.tui.slash import ALIASES, COMMANDS, needs_more
 from hames.wire.text import did_you_mean
 
 
 async def run(chat: Chat, name: str, arguments: str, follow_up: bool) -> None:
+    if name == "!":
+        await shell.run(chat, chat.composer.field.expanded(arguments))
+        return
     typed = f"/{name} {arguments}".strip()
-    if name not in COMMANDS:
+    if name not in COMMANDS or COMMANDS[name].gives_way:
         if chat.link.is_new and chat.link.settings.extensions and name not in ALIASES:
             await chat.link.open()  # only a host knows their commands
         own = await prompts(chat.link)
@@ -21,7 +25,7 @@ async def run(chat: Chat, name: str, arguments: str, follow_up: bool) -> None:
             else:
                 await chat.run_shared(name, chat.composer.field.expanded(arguments))
             return
-        if name not in ALIASES:
+        if name not in ALIASES and name not in COMMANDS:
             hint = did_you_mean(name, [*COMMANDS, *own]) + " /help lists the commands."
             if arguments:
                 chat.composer.restore(typed)

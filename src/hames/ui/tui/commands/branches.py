@@ -134,7 +134,7 @@ async def _copy(chat: Chat, leaf: int | None) -> None:
     assert link.session
     source = (link.root, link.session)
     flags = (await link.root_opening()).settings
-    await chat.switch(Opening(cwd=str(link.cwd), settings=flags, fork=source, leaf=leaf))
+    await chat.switch(Opening(cwd=str(link.project), settings=flags, fork=source, leaf=leaf))
     if leaf is not None:  # the journal's Forked event is not on this branch
         chat.note(f"This is a new session, forked from {source[1]}.")
 

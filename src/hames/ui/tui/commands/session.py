@@ -33,6 +33,9 @@ KEYS = {
     "esc": "interrupt; twice when idle, open /tree",
     "up, down, ctrl+r": "earlier prompts; up also edits a queued one",
     "@, !": "attach a file; run a shell command",
+    "!!, !^": "a command kept from the model; outside the sandbox",
+    "ctrl+y": "answer an open question",
+    "ctrl+v": "attach the clipboard's image",
     "ctrl+g": "write the prompt in $EDITOR",
     "ctrl+o, click": "unfold all cells and reasoning, or one",
     "pgup, pgdn, home, end": "scroll; drag with the mouse to copy",
@@ -178,12 +181,12 @@ async def export(chat: Chat, file: str) -> None:
         raise UsageError("Name a file. Only `hames export -o -` writes to standard output.")
     if file.lower() in ("html", "md", "markdown"):
         file, markdown = "", file.lower() != "html"
-    target = target_of(file, link.cwd)
+    target = target_of(file, link.project)
     question = Confirm(f"{file} exists", "The export would take its place.", "overwrite")
     if os.path.isfile(target) and not await chat.ask(question):
         return
     path = await asyncio.to_thread(write, await _record(link), target, markdown)
-    shown = path.relative_to(link.cwd) if path.is_relative_to(link.cwd) else path
+    shown = path.relative_to(link.project) if path.is_relative_to(link.project) else path
     chat.note(f"Wrote {shown}", "good")
 
 

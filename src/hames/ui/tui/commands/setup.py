@@ -188,7 +188,7 @@ class _Step(NamedTuple):
 
 def _default(link: Link) -> str | None:
     """Return the model that `hames` would start with here, given no flag."""
-    settings = load_settings(link.home, link.cwd, {})[0]
+    settings = load_settings(link.home, link.project, {})[0]
     return default_model(settings, link.env, saved_keys(link.home))
 
 

@@ -26,12 +26,12 @@ async def resume(chat: Chat, name: str) -> None:
         return await chat.switch(Opening(resume=found.root), found.id)
     sessions = await link.desk.all(list[Session], "sessions", children=False)
     rows = []
-    for each in sorted(sessions, key=lambda each: each.cwd != str(link.cwd)):
+    for each in sorted(sessions, key=lambda each: each.cwd != str(link.project)):
         glyph, style = labels.mark(each.status)
         title = one_line(each.title, 200)
         left = [styled(f"{glyph} ", style)]
         left += [styled(f"{each.name}  "), styled(title, DIM)] if each.name else [styled(title)]
-        place = "" if each.cwd == str(link.cwd) else each.cwd.rpartition("/")[2]
+        place = "" if each.cwd == str(link.project) else each.cwd.rpartition("/")[2]
         if each.id != link.session and (each.title or each.name):
             right = [styled(f"{one_line(place, 20)} {labels.age(each.updated):>4}", DIM)]
             rows.append(Row(each.id, left, right, f"{each.id} {each.cwd}"))
@@ -44,6 +44,7 @@ async def agents(chat: Chat, _: str, *, first: bool = False) -> None:
     """Show the Agents View. With `first`, the program started here, so leaving the view quits."""
     link = chat.link
     picked = await chat.ask(AgentsView(Roster(link.desk), chat.typeahead, link.session))
+    chat.elsewhere.dismiss()
     if not picked:
         if first:
             chat.app.exit()
