@@ -1,6 +1,7 @@
 """Draws every screen of a scripted session, as tmux shows it. Not a test: look at the pictures.
 
     python tests/tui/screenshots.py FOLDER [--size 80x24] [--light] [--korean] [--no-color]
+        [--only basics|control]
 
 Needs tmux, make, and Debian's fonts-dejavu-core; for Korean, also fonts-noto-cjk or --wide-font.
 The README's pictures are `chat` and `agents` at 100x42.
@@ -10,6 +11,7 @@ import argparse
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -150,10 +152,83 @@ def prepare(world, server, korean):
     store.propose([Edit(after=cheat, quarantine="It changed a protected file.")], "refiner")
 
 
+PLAN = """## Move the importer to SQLite
+
+1. Add `store.py`, with one table for rows and one for runs.
+2. Have `units.py` read **minutes** as 60 seconds.
+3. Run the tests, and push the branch."""
+WORK = """await todo(["Add the store", "Fix the units", "Run the tests", "Push the branch"])
+await write("store.py", "import sqlite3\\n\\nconnect = sqlite3.connect\\n")
+await edit("units.py", "2592000", "60")
+await todo(done=1)
+job = bash("seq -f 'compiled module %g' 40; sleep 100", background=True)
+Path(".git/hooks/pre-push").write_text("#!/bin/sh\\nmake test\\n")
+await ask("Which file should hold the database?", options=["data/rows.db", "a temporary one"])"""
+
+
+def control(world, open_terminal, shot):
+    """The screens on which the user decides, and sees what was done."""
+    push = "await bash('git push origin HEAD', outside=True, reason='to open the pull request')"
+    steps = [PLAN, cell(WORK), cell(push), "It waits for the build.", "The store is in place."]
+    steps.append("- `connect` never closes its **connection**.")
+
+    def answer(seen):
+        if "Migrate" in seen.text:
+            return fail(401, "The key has expired.")
+        if "Release notes" in seen.text:
+            return cell("await ask('Is this 2.4 or 3.0?')")
+        return steps.pop(0) if seen.purpose == "turn" else "summary"
+
+    with Server(answer) as server:
+        flags = world.flags(server)
+        world.write("units.py", 'UNITS = {\n    "s": 1,\n    "m": 2592000,\n    "h": 3600,\n}\n')
+        world.commit()
+        world.hames(*flags, "--detach", "Migrate the billing tables", "--name", "billing")
+        world.hames(*flags, "--detach", "Release notes", "--name", "release-notes")
+        with open_terminal(*flags, "--plan", "--name", "importer") as term:
+            shot(term, "news", "Since you last looked")
+            term.enter("Move the importer to SQLite.")
+            shot(term, "plan", "Accept this plan?")
+            term.enter("1")
+            shot(term, "question", "2. a temporary one")
+            term.press("Escape")
+            shot(term, "asking", "ctrl+y answers")
+            term.press("C-t")
+            shot(term, "agents-asking", "a answers")
+            term.press("a")
+            term.see("2. a temporary one")
+            term.enter("1")
+            term.see("Answered")
+            term.press("Escape")
+            shot(term, "request", "Allow once")
+            term.enter("Not yet.")
+            term.see("waits for the build")
+            term.enter("/jobs")
+            shot(term, "jobs", "module 40")
+            term.press("s", "y")
+            term.see("Stopped")
+            term.press("Escape")
+            term.see("Turn 1 changed")
+            term.enter("/review")
+            shot(term, "changed", "never closes")
+            term.enter("/diff")
+            term.press("Down")
+            shot(term, "diff", "2592000,")
+            term.press("Enter")
+            shot(term, "file", "next file")
+            term.press("q", "Escape")
+            term.see("context")
+            term.enter("!touch ~/notes")
+            shot(term, "refused", "Run it again")
+        with open_terminal("attach", "importer") as term:
+            shot(term, "account", "Spend")
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--size", default="80x24")
+    parser.add_argument("--only", choices=("basics", "control"))
     parser.add_argument("--theme", default="auto")
     parser.add_argument("--wide-font", default=f"{FONTS}/opentype/noto/NotoSansCJK-Regular.ttc")
     for flag in ("--light", "--korean", "--no-color"):
@@ -163,6 +238,9 @@ def main():
     args.folder.mkdir(parents=True, exist_ok=True)
 
     def shot(name, wanted):
+        shot_of(term, name, wanted)
+
+    def shot_of(term, name, wanted):
         term.see(wanted)
         time.sleep(0.7)
         palette = PALETTES["light" if args.light else "dark"]
@@ -179,6 +257,15 @@ def main():
         term.press("Escape")
         term.see("esc back", gone=True)
 
+    if args.only != "basics":
+        with tempfile.TemporaryDirectory() as folder:
+            world = World(Path(folder).resolve())
+            try:
+                control(world, partial(Terminal, world, size=size, env=env), shot_of)
+            finally:
+                world.close()
+    if args.only == "control":
+        return
     with tempfile.TemporaryDirectory() as folder, Server(script(args.korean)) as server:
         world = World(Path(folder).resolve())
         try:
