@@ -84,4 +84,5 @@ def test_a_rollout_that_verifiers_cuts_short_is_no_error(world):
         "baseline"
     ]
     assert (baseline["score"], baseline["statuses"]) == (0, {"limit": 2})
-    assert baseline["tokens"] == sum(seen.tokens + 5 for seen in server.requests)
+    written = sum(call["usage"]["completion_tokens"] for each in traces for call in each["calls"])
+    assert baseline["tokens"] == sum(seen.tokens for seen in server.requests) + written

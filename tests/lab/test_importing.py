@@ -69,6 +69,13 @@ def test_fewer_repeats_are_no_gap_but_missing_tasks_are(world):
     assert judged(mixed, few, shared_tasks=True).variants["few"].verdict == "better"
 
 
+def test_a_variant_on_two_models_is_not_taken_for_repeats(world):
+    cells = [("told", "s", 0.5), ("baseline", "s", 0), ("baseline", "l", 0.25), ("told", "l", 1)]
+    rows = [{"id": 1, "variant": v, "model": m, "score": score} for v, m, score in cells]
+    (split,) = judged(world.write("r.jsonl", jsonl(rows))).grid
+    assert (split.by_model.delta, split.by_harness.delta) == (0.25, 0.5)
+
+
 def harbor(world, job, task, agent, model, reward, error="", **options):
     result = {
         "task_name": task,

@@ -27,7 +27,7 @@ _COLUMNS = {
     "output": "output_tokens completion_tokens",
     "cost": "cost cost_usd",
     "failure": "failure",
-    "note": "detail note notes comment comments prompt answer",
+    "note": "detail note notes comment comments remark remarks prompt answer",
 }
 _KNOWN = {name for names in _COLUMNS.values() for name in names.split()}
 _SCORES = {word: float(truth) for word, truth in TRUTHS.items()}
@@ -90,6 +90,8 @@ def _side_by_side(row: Row) -> Iterator[Result]:
     columns = [name for name in names if not name.endswith(("_tokens", "_cost"))]
     if not columns:
         raise row.error("it has no score. Name the column `score`, or give its name with --score.")
+    if all(row.word(column).casefold() in _NOTHING for column in columns):
+        return  # a heading, a footnote, or a task that nobody ran
     for column in columns:
         variant = column.removesuffix("_score")
         tokens = _count(row, f"{variant}_tokens")
@@ -106,7 +108,7 @@ def _result(row: Row, variant: str, column: str, usage: Usage | None) -> Result:
         variant=variant,
         harness=_text(row, "harness", needed=not variant),
         model=_text(row, "model", needed=not variant),
-        task=_text(row, "task"),
+        task=re.sub(r"^(\d+)\.0$", r"\1", _text(row, "task")),  # as pandas may write an id
         group=_text(row, "group"),
         cluster=_text(row, "cluster"),
         set="" if _text(row, "set") == OWN else _text(row, "set"),

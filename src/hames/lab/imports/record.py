@@ -1,6 +1,7 @@
 """Turn imported results into a plan and its trials, which the lab then judges as its own."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,9 +74,14 @@ def _by_variant(results: Sequence[Result]) -> Arms:
     unnamed: defaultdict[tuple[str, str, str], list[Result]] = defaultdict(list)
     arms: Arms = {}
     spellings: dict[str, str] = {}
+    named = {(each.variant, each.model) for each in results if each.variant}
+    is_crossed = len(named) > len(dict(named))  # a variant on several models is a harness
     for result in results:
+        if is_crossed and result.variant:
+            result.harness, result.variant = result.variant, ""
         if result.variant:
-            name = spellings.setdefault(result.variant.casefold(), result.variant)
+            folded = unicodedata.normalize("NFKC", result.variant).casefold().rstrip(".")
+            name = spellings.setdefault(folded, result.variant.rstrip("."))
             arms.setdefault(BASELINE if name.casefold() == BASELINE else name, []).append(result)
         else:
             setup = result.setup or ("" if result.harness or result.model else result.job)
@@ -100,7 +106,8 @@ def _by_variant(results: Sequence[Result]) -> Arms:
 
 def _baseline(arms: Arms, wanted: str) -> str:
     if not wanted:
-        return BASELINE if BASELINE in arms else next(iter(arms))
+        named = (name for name, arm in arms.items() if BASELINE in (name, arm[0].harness))
+        return next(named, next(iter(arms)))
     alike = [name for name in arms if column_name(name) == column_name(wanted)]
     if wanted not in arms and len(alike) != 1:
         raise UsageError(f"There is no variant {wanted!r}. There are: {', '.join(arms)}.")
