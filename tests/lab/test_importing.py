@@ -8,7 +8,7 @@ from support.lab import jsonl
 
 from hames.config import UsageError
 from hames.lab.imports.record import Options, imported
-from hames.lab.imports.sources import read_source
+from hames.lab.imports.sources import read_sources
 from hames.lab.ledger import Run
 from hames.lab.verdicts.report import report_of
 
@@ -16,7 +16,7 @@ LONG = "task,variant,score,tokens\na,old,0,1200\nb,old,0.5,800\na,new,1,900\nb,n
 
 
 def judged(*sources, score="", **options):
-    results = [each for source in sources for each in read_source(str(source), score)]
+    results = read_sources(list(map(str, sources)), score)
     plan, trials = imported(results, Options("name", "/", (), **options))
     return report_of(Run("id", None, plan, {trial.key: trial for trial in trials}), "finished")
 
@@ -105,6 +105,8 @@ def test_harbors_outage_has_no_score_and_other_options_are_another_variant(world
     harbor(world, "second", "lost", "a", "m", 1, effort="high")
     variants = judged(world.project / "jobs").variants
     assert list(variants) == ["baseline", "second"]
+    with pytest.raises(UsageError, match="would count twice"):
+        judged(world.project / "jobs", world.project / "jobs/first")
     assert variants["baseline"].statuses == {"limit": 1}
     assert (variants["baseline"].failures["provider"], variants["second"].tokens) == (1, 100)
 

@@ -1,7 +1,7 @@
 """Find the result files that a path stands for, and read each in its format."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,18 @@ _IN_A_FOLDER = ("result.json", "traces.jsonl")
 _DEPTH = 3  # a folder of jobs, a job, a trial
 
 
-def read_source(source: str, score: str) -> list[Result]:
-    """Read PATH or NAME=PATH. `score` names the reward or column, if that is needed."""
+def read_sources(sources: Sequence[str], score: str) -> list[Result]:
+    """Read each PATH or NAME=PATH. `score` names the reward or column, if that is needed."""
+    found: list[Result] = []
+    for source in sources:
+        results = _source(source, score)
+        if twice := {each.where for each in found} & {each.where for each in results}:
+            raise UsageError(f"{min(twice)} is in two of the sources, and would count twice.")
+        found += results
+    return found
+
+
+def _source(source: str, score: str) -> list[Result]:
     name, _, rest = source.partition("=")
     if not rest or user_path(source).exists():
         name, rest = "", source

@@ -8,7 +8,7 @@ import msgspec
 from hames.config import UsageError
 from hames.lab.bench import note_end
 from hames.lab.imports.record import Options, imported
-from hames.lab.imports.sources import read_source
+from hames.lab.imports.sources import read_sources
 from hames.lab.ledger import Ledger
 from hames.lab.run import Stop
 from hames.lab.thresholds import Thresholds
@@ -42,11 +42,9 @@ def import_(argv: list[str]) -> int:
     add("--threshold", metavar="KEY=VALUE", action="append", default=[], help="as in [thresholds]")
     add_outputs(parser)
     args = parser.parse_intermixed_args(argv)
-    if len(set(args.results)) < len(args.results):
-        raise UsageError("A source is named twice, which would count its trials twice.")
     check_outputs(args, [], kept=[user_path(each.rpartition("=")[2]) for each in args.results])
     user = this_user()
-    results = [result for source in args.results for result in read_source(source, args.score)]
+    results = read_sources(args.results, args.score)
     options = Options(
         name=encodable(args.name),
         project=str(user.cwd),
