@@ -183,3 +183,20 @@ async def test_dropped_and_copied_images_are_attached(world, monkeypatch):
             await user.say("Compare.", "Seen.")
     assert len(server.requests[0].images) == 2 and str(shot) in server.requests[0].text
     assert not list(world.home.glob("cache/input-*"))
+
+
+@pytest.mark.slow
+@piloted
+async def test_a_jobs_whole_log_and_the_whole_task_list_can_be_read(world):
+    start = "await todo([f'Step {n}' for n in range(1, 10)])\n"
+    start += "bash(\"seq -f 'line %g.' 200; sleep 100\", background=True, wake=False);"
+    with Server([cell(start), "Started."]) as server:
+        async with chat(world, server, size=(80, 24)) as user:
+            await user.say("Go.", "Started.", "/tasks")
+            await user.say("/tasks", "Step 1", "Step 9")
+            user.enter("/jobs")
+            await user.see("● running", "line 200.")
+            user.press("enter")
+            await user.see("sleep 100 · running", "line 200.")
+            user.press("home")
+            await user.see("line 1.")
