@@ -27,6 +27,7 @@ class Real:
     install: str = ""  # into an environment in the workspace
 
     def lay_out(self, world):
+        world.patience = 400  # several runs of a real suite take up to a minute of CPU time
         (found,) = downloads().glob(self.download)
         if not found.is_dir():
             with tarfile.open(found) as archive:

@@ -72,6 +72,8 @@ class Ran:
 
 
 class World:
+    patience = 100  # seconds, after which a command counts as hung
+
     def __init__(self, folder):
         self.folder = folder
         self.home, self.project, self.user = (folder / name for name in ("home", "project", "user"))
@@ -97,7 +99,7 @@ class World:
         return process
 
     def finish(self, process, input=None):
-        out, err = process.communicate(input, timeout=100)
+        out, err = process.communicate(input, timeout=self.patience)
         ran = Ran(process.returncode, out.decode(), err.decode())
         assert "Traceback (most" not in ran.err, ran.err
         assert "A fault in hames" not in ran.out + ran.err, self._faults()
