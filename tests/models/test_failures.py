@@ -1,8 +1,6 @@
 """Retries, waits, stalls, the fallback model, and what each error is taken to mean."""
 
 import asyncio
-import datetime
-import ipaddress
 import json
 import shutil
 import socket
@@ -10,9 +8,7 @@ import ssl
 import subprocess
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from support.certificates import loose_chain
 from support.server import CHAT, MESSAGES, Server, cell, cut, drip, fail, hang_up, raw, say, stall
 from support.server_client import Client
 from support.server_steps import events
@@ -334,22 +330,6 @@ def test_https_is_verified_against_the_given_authority(tmp_path):
             assert client.use(f"{CHAT}/m", server.url).call().message.text == "ok"
 
 
-def certificate(name, issuer=None):
-    """A certificate and its key. An authority lacks the extensions that strict checking wants."""
-    key, subject = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string(f"CN={name}"),
-    )
-    signer, by = (issuer[1], issuer[0].subject) if issuer else (key, subject)
-    dates = datetime.datetime(2020, 1, 1), datetime.datetime(2100, 1, 1)
-    made = x509.CertificateBuilder(by, subject, key.public_key(), 1, *dates)
-    if name[0].isdigit():
-        extension = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(name))])
-    else:
-        extension = x509.BasicConstraints(ca=True, path_length=None)
-    return made.add_extension(extension, critical=False).sign(signer, hashes.SHA256()), key
-
-
 @pytest.mark.parametrize("http_client", ["auto", "httpx2"])
 @pytest.mark.parametrize(
     ("trusted", "host", "outcome"),
@@ -363,19 +343,7 @@ def certificate(name, issuer=None):
 def test_a_companys_loose_authority_is_trusted_and_no_more(
     tmp_path, http_client, trusted, host, outcome
 ):
-    made = {"root": certificate("root"), "stranger": certificate("stranger")}
-    made["middle"] = certificate("middle", made["root"])
-    own, key = certificate(host, made["middle"])
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    chain = own.public_bytes(pem) + made["middle"][0].public_bytes(pem)
-    (tmp_path / "server").write_bytes(private + chain)
-    (tmp_path / "trusted").write_bytes(made[trusted][0].public_bytes(pem))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "server")
-    env = {"SSL_CERT_FILE": str(tmp_path / "trusted")}
+    context, env = loose_chain(tmp_path, trusted, host)
     with Server(["ok"], tls=context) as server, Client(tmp_path, env) as client:
         client.use(f"{CHAT}/m", server.url, http_client=http_client)
         if outcome == "ok":

@@ -3,7 +3,6 @@
 import errno
 import ipaddress
 import ssl
-import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from urllib.parse import urlsplit
@@ -11,9 +10,9 @@ from urllib.parse import urlsplit
 from hames.models.http1 import Unreadable
 from hames.models.transports import Direct, Httpx, NotConnected, Response
 from hames.models.types import ModelError
+from hames.wire import tls
 
 _MOST_IDLE = 256
-_AUTHORITY_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Unreachable(ModelError):
@@ -102,15 +101,11 @@ class Connections:
         if not url.lower().startswith("https:"):
             return None
         if not self._tls_context:
-            file = next(filter(None, map(self._env.get, _AUTHORITY_FILES)), None)
-            folder = self._env.get("SSL_CERT_DIR") or None
             try:
-                if file or folder:
-                    self._tls_context = _trusting(file, folder)
-                else:
-                    self._tls_context = _system_trust()
+                self._tls_context = tls.client_context(self._env)
             except OSError as error:
-                problem = f"Cannot load certificates from {file or folder}: {error.strerror}."
+                source = self._env.get(tls.variable_in_use(self._env) or "")
+                problem = f"Cannot load certificates from {source}: {error.strerror}."
                 raise ModelError("bad_request", f"{problem} Check SSL_CERT_FILE.") from None
         return self._tls_context
 
@@ -127,32 +122,9 @@ class Connections:
             return "Use a name that the server's certificate lists."
         if "expired" in cause or "not yet valid" in cause:
             return "Check this machine's clock, and the certificate's dates."
-        if variable := next(filter(self._env.get, (*_AUTHORITY_FILES, "SSL_CERT_DIR")), None):
+        if variable := tls.variable_in_use(self._env):
             return f"Only the authorities in {variable} are trusted. Add this server's to them."
         return "Name its authority in SSL_CERT_FILE."
-
-
-def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """Trust the user's authorities by curl's rules, whichever Python this is.
-
-    From Python 3.13 `create_default_context` is strict, and refuses the loosely built authorities
-    that many companies have. The chain and the host's name are still verified.
-    """
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate one may be given
-    context.load_verify_locations(file, folder)
-    return context
-
-
-def _system_trust() -> ssl.SSLContext:
-    """Load the system's certificates, using httpx2 for macOS's keychain and unusual locations."""
-    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.set_default_verify_paths()
-        return context
-    import httpx2
-
-    return httpx2.create_ssl_context(trust_env=False)
 
 
 def _cause(error: BaseException) -> str:

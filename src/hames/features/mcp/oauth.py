@@ -3,9 +3,11 @@
 Only `hames mcp login` asks the user for anything. A host uses and refreshes the stored tokens.
 """
 
+import os
 import shlex
 from collections.abc import Sequence
 
+import httpx2
 from mcp.client.oauth import (
     AuthContext,
     AuthorizationRequiredError,
@@ -21,6 +23,7 @@ from mcp.client.oauth import (
 from hames.config import HamesError, UsageError
 from hames.features.mcp.logins import Logins
 from hames.harness.mcp_servers import Config, OAuth
+from hames.wire import tls
 from hames.wire.text import one_line
 
 _DEFAULT_PORT = 47113  # where the port cannot be any free one
@@ -57,9 +60,12 @@ def user_auth(
             allow_fixed_redirect_uri=bool(given.client_id),
         )
 
-    return OAuthApp("hames", store=logins, server_settings=settings).auth(
-        config.url, user_id="user"
-    )
+    app = OAuthApp("hames", store=logins, server_settings=settings, http_client_factory=_client)
+    return app.auth(config.url, user_id="user")
+
+
+def _client() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(verify=tls.client_context(os.environ))
 
 
 def stored_auth(url: str, logins: Logins) -> UserAuth:

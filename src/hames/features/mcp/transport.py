@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import os
 import re
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -23,6 +24,7 @@ from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, jsonrpc_message_adapter
 from hames.config import HamesError
 from hames.features.mcp.failures import UNKNOWN
 from hames.harness.mcp_servers import Config
+from hames.wire import tls
 from hames.wire.text import clip, one_line
 
 OnClosed = Callable[[str], None]  # gets the reason
@@ -189,7 +191,7 @@ class _HttpClient(httpx2.AsyncClient):
     def __init__(
         self, on_error: Callable[[httpx2.Response, bytes], httpx2.Response], **options: Any
     ) -> None:
-        super().__init__(**options)
+        super().__init__(verify=tls.client_context(os.environ), **options)
         self._on_error = on_error
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:

@@ -25,6 +25,7 @@ from hames.kernel import Launcher
 from hames.models.connections import proxy_for
 from hames.sandbox import Policy
 from hames.sandbox.policy import Route
+from hames.wire import tls
 
 _SECONDS_TO_CONNECT = 30
 _SECONDS_FOR_ONE_ADDRESS = 4  # while there is another to try
@@ -144,8 +145,7 @@ class Gateway:
             if parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError(parts.scheme)
             if parts.scheme == "https" and not self._tls:
-                authorities = self._env.get("SSL_CERT_FILE")
-                self._tls = await asyncio.to_thread(ssl.create_default_context, cafile=authorities)
+                self._tls = await asyncio.to_thread(tls.client_context, self._env)
             streams = await _first_to_answer(await self._resolve(parts.hostname), port)
             if self._tls and parts.scheme == "https":
                 await streams.writer.start_tls(self._tls, server_hostname=parts.hostname)

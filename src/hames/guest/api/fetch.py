@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import contextlib
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,10 @@ def _with_scheme(url: str) -> str:
 async def _download(url: str, max_bytes: int) -> tuple["httpx2.Response", bytes]:
     import httpx2
 
-    async with httpx2.AsyncClient(headers=_HEADERS, timeout=None) as client:
+    from hames.wire import tls
+
+    trusted = tls.client_context(os.environ)
+    async with httpx2.AsyncClient(headers=_HEADERS, timeout=None, verify=trusted) as client:
         try:
             request = client.build_request("GET", url)
             for _ in range(_MOST_REDIRECTS + 1):
