@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.server import PROTOCOLS, Server, cell
-from support.server_llama import gguf, llama_server
+from support.server_llama import ONE_THREAD, gguf, llama_server
 
 CHECKOUT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
@@ -27,9 +27,9 @@ def test_an_installed_hames_runs_a_task_and_carries_no_extras(world, source):
     pip = [venv / "bin/python", "-m", "pip", "--quiet"]
     if source == "wheel":
         sh(*pip, "wheel", "--no-deps", "--wheel-dir", world.folder, CHECKOUT)
-        sh(*pip, "install", *world.folder.glob("*.whl"))
+        sh(*pip, "install", "--no-compile", *world.folder.glob("*.whl"))
     else:
-        sh(*pip, "install", f"git+file://{CHECKOUT}")
+        sh(*pip, "install", "--no-compile", f"git+file://{CHECKOUT}")
     hames, options = venv / "bin/hames", {"cwd": world.project, "env": world.env, "input": ""}
 
     with Server([cell("Path('made').write_text('yes')"), "done"]) as server:
@@ -61,7 +61,7 @@ def runs_its_own_code(world, *flags, env=None):
     for _ in range(40):
         ran = world.hames("--mode", "json", *flags, *SMALL, "-p", ECHO, env=env)
         assert ran.result["status"] in ("done", "limit"), ran.result
-        assert ran.result["usage"]["input_tokens"] > 500
+        assert ran.result["usage"]["input_tokens"] > 150  # small models get the lean prompt
         if any(output["status"] == "ok" for output in ran.of("output")):
             return True
     return False
@@ -74,4 +74,5 @@ def test_a_real_models_code_runs_in_the_kernel(world, protocol):
 
 
 def test_the_embedded_server_needs_no_key(world):
+    world.env |= ONE_THREAD
     assert runs_its_own_code(world, "-m", f"local/{gguf()}", "--context-window", "4096")

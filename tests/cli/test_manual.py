@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pexpect
 import pytest
+from support.hosts import Hosts
 from support.lab import answer, jsonl, sums
 from support.manual import PAGES, ROOT, blocks, commands
 from support.plain_server import plain_server
@@ -22,11 +23,22 @@ ELSEWHERE = {
     r"vf-eval": "ecosystem/test_verifiers.py",
     r".*harbor run": "ecosystem/test_harbor.py",
     r".*completion (zsh|fish)": "ecosystem/test_completion.py",
+    r"hames lab import jobs/": "ecosystem/test_harbor.py",
+    r"hames lab import .*outputs/": "ecosystem/test_verifiers.py",
     r"hames lab run small.toml": "lab/test_real_model.py",
 }
-IN_A_TERMINAL = r"hames( login| login \w+| attach \w+| -r \w+| -m .*\d)?$"
+IN_A_TERMINAL = (
+    r"hames( login| login \w+| attach \w+| -r \w+| -m .*\d| --(set|temperature) (?!.* -p ).*)?$"
+)
 PEER = ROOT.parent / "shared/peer/home"
 LESSON = "Reply with digits."
+BEGIN_AFTER_WORK = ("changes", "rewind")  # these pages' examples look at the folder's last session
+# What the model runs for a prompt.
+CELLS = {
+    "Ask me": "await ask('Which database?', options=['sqlite', 'postgres'])",
+    "Ask for access": "await permit(write=f'../other-{os.getpid()}', reason='For a copy.')",
+    "port the importer": "await bash('echo ported = True >> importer.py')",
+}
 
 
 def model(seen):
@@ -39,6 +51,11 @@ def model(seen):
         return answer(seen, LESSON in seen.text or seen.model == "large")
     if "weekly report" in seen.last and not seen.turn:
         return cell("rlm.harness.create_memory('Report', 'It is due on Fridays.')")
+    for prompt, code in CELLS.items():
+        if prompt in seen.last and not seen.turn:
+            return cell(code)
+    if re.search(r"release ready\?|And now\?", seen.last):
+        return '{"ready": true}'
     if "Your goal" in seen.last:
         return cell("await goal.complete()")
     return "Done."
@@ -61,6 +78,8 @@ class Reader:
         rows = "".join(f"message {n},{('bug', 'praise', 'other')[n % 3]}\n" for n in range(900))
         world.write("messages.csv", f"text,label\n{rows}")
         world.write("tasks.jsonl", jsonl(sums(40)))
+        world.write("results.csv", "task,old,new\na,40,80\nb,60,100\n")
+        world.write("verdict.json", '{"type": "object", "required": ["ready"]}')
         world.write("../checks/test_held.py", "def test_held(): pass")
         world.write("calc.py", "def add(a, b): return a - b")
         world.commit()
@@ -76,14 +95,23 @@ class Reader:
     def fill(self, line):
         for written, ours in self.addresses.items():
             line = line.replace(written, ours)
+        if re.match(r"hames (answer|allow|deny) SESSION", line):
+            return line.replace("SESSION", self._asking("me" if "answer" in line else "for access"))
         return re.sub(r"\b(SESSION|MODEL|RUN|ID.jsonl|ID|s1f0c2a9e)\b", self._placeholder, line)
+
+    def _asking(self, what):
+        """Starts a session, and returns its id once it waits for the user."""
+        root = self.world.hames("--detach", f"Ask {what}.").out.strip()
+        Hosts(self.world).question(root)
+        return root
 
     def _placeholder(self, match):
         world = self.world
         if match[0] == "MODEL":
             return "anthropic/claude-haiku-4-5"
         if match[0] == "SESSION":
-            return world.hames("--mode", "json", "--gate", "true", "-p", "Go.").result["session"]
+            ran = world.hames("--mode", "json", "--gate", "true", "-p", "port the importer")
+            return ran.result["session"]
         if match[0] == "RUN":
             world.write("lab.toml", self.fill(blocks("docs/lab.md", "toml")[0]))
             return json.loads(world.hames("lab", "run", "lab.toml", "--json").out)["id"]
@@ -132,6 +160,8 @@ def test_a_pages_commands_succeed(page, world):
         pytest.skip("../shared/peer/home is not beside the checkout")
     with Server(model) as server, plain_server(lambda request: (200, {}, b"")) as collector:
         reader = Reader(world, server, collector)
+        if page.stem in BEGIN_AFTER_WORK:
+            reader.type('hames -p "port the importer"')
         for line in commands(page):
             if not any(re.match(pattern, line) for pattern in ELSEWHERE):
                 reader.type(line)

@@ -68,6 +68,7 @@ def test_settings_files_as_people_save_them(world, encoding):
         ("modle = 'x'", "Did you mean 'model'?"),
         ("model = x", "line 1"),
         ("retries = 'a'", "retries"),
+        pytest.param("gates = " + "[" * 5000 + "]" * 5000, "too deeply", id="deeply nested"),
     ],
 )
 def test_a_wrong_settings_file_is_named(world, text, said):

@@ -237,6 +237,6 @@ def test_without_credentials_no_metadata_service_is_asked(run, monkeypatch):
             result = run(model, metadata.url, env)
             assert result.failure == "auth" and words in result.text
         for model in ("bedrock:x", "google-cloud:x"):
-            with pytest.raises(hames.UsageError, match="itself"):
+            with pytest.raises(hames.UsageError, match=r"supports .* directly"):
                 run(f"pydantic-ai/{model}", metadata.url, {})
     assert metadata.requests == []

@@ -6,6 +6,8 @@ from PIL import Image
 from support.counterparts import validate_atif
 from support.server import Server, cell, fail, say
 
+from hames.journal.events import VERSION
+
 
 def busy_script(seen):
     """A root that looks at an image, asks `llm`, starts a child and compacts."""
@@ -126,7 +128,8 @@ def test_trees_without_exact_lines_are_left_out_and_targets_are_taken_as_meant(w
     with Server(["Done.", cell("1"), "Done.", "Done.", fail(401)]) as server:
         good, torn, newer, failed = (world.run(server).result["session"] for _ in range(4))
     assert len(rows(world, "--all")) == 4
-    for id, old, new in [(torn, '{"type":"output"', "?"), (newer, '"version":1', '"version":99')]:
+    version = f'"version":{VERSION}'
+    for id, old, new in [(torn, '{"type":"output"', "?"), (newer, version, '"version":99')]:
         path = world.home / "sessions" / id / f"{id}.jsonl"
         path.write_text(path.read_text().replace(old, new, 1))
     ran = world.hames("export", good, torn, newer, failed, "--format", "chat", "-o", "new/")

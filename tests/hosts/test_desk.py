@@ -69,7 +69,7 @@ async def test_what_cannot_be_answered_says_why(world):
     write_journal(world, "a", exchange(0))
     write_journal(world, "b", exchange(0))
     path = world.journals()[1]
-    path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":9', 1))
+    path.write_bytes(path.read_bytes().replace(b'"version":%d' % e.VERSION, b'"version":9', 1))
     async with opened(world) as desk:
         for op in ("events", "history", "states"):
             with pytest.raises(UsageError, match="Session gone has been deleted"):

@@ -2,13 +2,13 @@
 
 import pytest
 from support.lab import jsonl, run, sums, trials
-from support.server_llama import gguf
+from support.server_llama import ONE_THREAD, gguf
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_an_experiment_on_an_embedded_model(world):
-    world.env["OMP_THREAD_LIMIT"] = "1"  # threads that wait for each other crawl under load
+    world.env |= ONE_THREAD
     world.write("tasks.jsonl", jsonl(sums(2, grader="numeric")))
     world.write(
         "lab.toml",

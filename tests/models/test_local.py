@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.server_client import Client
-from support.server_llama import gguf, llama_server
+from support.server_llama import ONE_THREAD, gguf, llama_server
 
 from hames.config import UsageError
 from hames.models import Assistant, Call, ModelError, ToolResult, User
@@ -100,7 +100,7 @@ def servers(parent=None):
 @pytest.mark.slow
 def test_a_local_model_is_free_restarts_and_stops(tmp_path):
     others = set(servers())
-    with Client(tmp_path) as client:
+    with Client(tmp_path, ONE_THREAD) as client:
         client.use(f"local/{gguf()}", max_output_tokens=4, tool_mode="text")
         facts = client.describe()
         assert facts.priced and facts.context_window <= 32_768

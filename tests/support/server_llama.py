@@ -10,6 +10,8 @@ import pytest
 from hames.models import Endpoint
 from hames.models.local import LocalServer
 
+ONE_THREAD = {"OMP_THREAD_LIMIT": "1"}  # threads that wait for each other crawl under load
+
 
 def gguf():
     """The path of a small model. Skips the test if there is none."""
@@ -30,7 +32,7 @@ def llama_server(window=4096):
     """Yields a Llama: use `.url` as the base URL, with `.env` in the environment."""
     server = LocalServer(
         Endpoint("local", gguf(), "openai-chat", "", context_window=window),
-        os.environ,
+        os.environ | ONE_THREAD,
         lambda _: None,
     )
     # The loop runs in a thread, so that the server's log is drained while the test blocks.
