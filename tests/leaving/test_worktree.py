@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -89,6 +90,18 @@ def test_a_version_that_loses_a_conflict_is_kept(world):
     assert (text(world)[:3], text(world, "b.txt")) == ("ONE", "mine too")
     kept = [Path(merged["kept"], name).read_text() for name in ("yours/a.txt", "session/b.txt")]
     assert kept == ["mine", "theirs"]
+
+
+def test_a_merge_that_cannot_be_made_names_the_cause(world):
+    (place,) = work(world, "Path('b.txt').touch(); print(Path.cwd())")
+    both = world.hames("merge", "job", "--keep", "b.txt", "--take", "b.txt")
+    assert both.code == 2 and "either keep or take for b.txt" in both.err
+    moved = world.project.rename(world.project.with_name("moved"))
+    assert f"{world.project} does not exist" in world.hames("merge", "job", cwd=moved).err
+    moved.rename(world.project)
+    shutil.rmtree(place)
+    assert "`hames diff " in world.hames("merge", "job").err
+    assert "b.txt" in world.hames("diff", "job").out
 
 
 def test_the_session_belongs_to_the_real_project(world):

@@ -75,6 +75,13 @@ async def _merge(
         raise HamesError(
             f"Session {root.id} is at work. Wait, or first run `hames stop {root.id}`."
         )
+    if both := sorted({*(keep or ())} & {*(take or ())}):
+        raise UsageError(f"Nothing was merged: choose either keep or take for {listed(both)}.")
+    if not path.is_dir():
+        raise HamesError(
+            f"Nothing was merged: the worktree {path} has been removed. "
+            f"`hames diff {root.id}` still gives the session's changes, for `git apply`."
+        )
     kept = tree.home.data / "kept" / root.id / f"{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[:6]}"
     try:
         changed = await tree.tasks.in_thread(partial(_apply, path, keep or (), take or (), kept))
@@ -97,6 +104,8 @@ async def _merge(
 
 
 def _apply(path: Path, keep: Sequence[str], take: Sequence[str], kept: Path) -> list[str]:
+    if not (source := worktrees.source_of(path)).is_dir():
+        raise HamesError(f"Nothing was merged: {source} does not exist. Put it back first.")
     if keep or take:
         own = worktrees.unmerged_paths(path)
         if unknown := [each for each in (*keep, *take) if each not in own]:
@@ -104,7 +113,7 @@ def _apply(path: Path, keep: Sequence[str], take: Sequence[str], kept: Path) -> 
                 f"Nothing was merged: the session did not change {listed(unknown)}. From the "
                 f"repository's top, it changed {listed(own) or 'nothing'}."
             )
-    return worktrees.merge_worktree(path, worktrees.source_of(path), keep, take, kept)
+    return worktrees.merge_worktree(path, source, keep, take, kept)
 
 
 def _ways_on(root: str, conflicts: list[str]) -> str:
