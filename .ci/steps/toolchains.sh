@@ -34,5 +34,6 @@ chmod -R a+rX "$tools"
 (
   cd "$tools"
   "${as_user[@]}" PATH="$tools/bin:$tools/rust/bin:/usr/local/bin:/usr/bin:/bin" HAMES_TEST_ALL_TOOLS=1 \
-    hames/bin/pytest -q -m "" -rs -p no:cacheprovider tests/sandbox/test_toolchains.py tests/sandbox/test_caches.py
+    hames/bin/pytest -q -m "" -rs -p no:cacheprovider tests/sandbox/test_toolchains.py tests/sandbox/test_caches.py \
+    tests/asking/test_grants.py
 )

@@ -73,7 +73,7 @@ def test_a_grant_works_in_the_same_cell_and_all_else_stays(world, hosts, other, 
 def test_where_a_kernel_cannot_be_widened_its_variables_and_jobs_move(world, hosts, other):
     script = [
         START,
-        permit(other),
+        permit(other) + "(other / 'x').touch()",
         "(other / 'x').touch()",
         STILL_THERE,
         "jobs[1].kill().exit_code",
@@ -84,6 +84,7 @@ def test_where_a_kernel_cannot_be_widened_its_variables_and_jobs_move(world, hos
         world.hames("allow", root, "--for", "session")
         outputs = hosts.outputs(root)
     assert "with your next cell" in outputs[1] and (other / "x").exists()
+    assert "Read-only file system" in outputs[1] and "ask the user" not in outputs[1]
     assert outputs[3:] == ["(41, None, 'up\\n')", "-9"]
 
 
@@ -173,3 +174,23 @@ def test_with_nobody_there_a_request_names_the_flag(world, other):
     first, second = world.cells(permit(other), "await permit(write='.', reason='r')")
     assert "PermissionError" in first and f"--allow-write {other}" in first
     assert "already" in second
+
+
+def test_a_refused_gate_says_how_to_ask_where_somebody_can_answer(hosts, other):
+    with Server(by_turn()) as server:
+        root = hosts.detach(server, "--gate", f"touch {other}/x", "--set", "gate_retries=0")
+        hosts.outputs(root)
+    assert f"await permit(write={str(other)!r}" in hosts.events(root, "gate")[0]["text"]
+
+
+def test_a_request_for_what_no_grant_opens_says_why(world):
+    world.write("tests/a", "mine")
+    world.commit()
+    asks = map(permit, ("tests/a", "tests", "../other"))
+    file, folder, beside, empty = world.cells(
+        *asks, "await permit(write='')", args=["--protect", "tests/**", "--worktree"]
+    )
+    assert "PermissionError" in file and "may_change=tests/a" in file
+    assert "already" in folder and "may_change=tests/a" in folder
+    assert f"apart from the user's {world.project}: give a full path" in beside
+    assert "write= is empty" in empty

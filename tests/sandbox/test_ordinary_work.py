@@ -164,6 +164,12 @@ def test_a_missing_login_is_blamed_only_on_a_hidden_store(machine, output, store
     assert explain_denial(machine.policy(allow_read=(path,)), output) is None
 
 
+def test_the_shell_that_reports_a_refusal_is_not_taken_for_its_path(machine):
+    machine.write({"elsewhere/bash": ""})
+    output = f"result: {machine.root}/elsewhere/bash: line 1: ./file: Permission denied"
+    assert explain_denial(machine.policy(), output) is None
+
+
 def test_the_private_tmp_of_strict_mode_is_explained(machine):
     with tempfile.NamedTemporaryFile(dir="/tmp") as file:
         refusal = machine.refuses(f"cat {file.name}", machine.policy("strict"))

@@ -76,7 +76,7 @@ async def _run(session: Session, call: Call, code: str) -> None:
 
         whole = f"history.output({number})" if session.settings.history else ""
         output = capture.text(cuts.from_file(session, spool, whole)).rstrip()
-        policy = session.kernel.policy
+        policy = sandboxes.next_policy(session)
         denial = explain_denial(policy, output) if policy else None
         notes = [
             news,

@@ -94,11 +94,16 @@ async def ask_about_job(session: Session, op: str, id: int, **args: Any) -> Any:
     return await kernel.ask(op, id=id, **args) if kernel else None
 
 
+def can_permit(session: Session) -> bool:
+    """Whether its model has `permit`, and somebody can answer that."""
+    return session.tree.can_ask and session.settings.tools == "ipython"
+
+
 def sandbox_of(session: Session) -> tuple[Policy, dict[str, str]]:
     """The policy and environment that its kernel would get now."""
     scratch = session.tree.folder.scratch(session.id)
     policy, env = session.tree.sandbox(session.cwd, scratch, read_only=session.read_only)
-    policy = replace(policy, can_ask=session.tree.can_ask and session.settings.tools == "ipython")
+    policy = replace(policy, can_ask=can_permit(session))
     return packages.store_of(session).opened_to(policy), env
 
 

@@ -6,10 +6,12 @@ not (`guest/deputy.py`). For any other change the kernel is replaced before its 
 
 import asyncio
 import os
+from dataclasses import replace
 
 from hames.agent import kernels
 from hames.agent.session import Session, Tree
 from hames.guest.environment import UNATTENDED
+from hames.sandbox import Policy, with_explanation
 from hames.sandbox.paths import resolve
 
 
@@ -39,6 +41,18 @@ async def widen(session: Session) -> bool:
                 return False
             state.policy, state.sandbox_version = wanted, version
     return True
+
+
+def next_policy(session: Session) -> Policy | None:
+    """The policy of its next cell. A note on a refusal must not ask for what is granted by then."""
+    state = session.kernel
+    is_outdated = state.policy and state.sandbox_version != session.tree.sandbox_version
+    return kernels.sandbox_of(session)[0] if is_outdated else state.policy
+
+
+def explained(session: Session, policy: Policy, output: str) -> str:
+    """Add a note for the session's model, if the sandbox made a gate, hook or command fail."""
+    return with_explanation(replace(policy, can_ask=kernels.can_permit(session)), output)
 
 
 def users_environment(session: Session) -> dict[str, str]:

@@ -40,7 +40,11 @@ class FileHistory(Contract):
 
 
 class FileOwners(Contract):
-    """Who owns the protected files. Neither method changes a file."""
+    """Who owns the protected files. No method changes a file."""
+
+    def limit_on(self, path: Path) -> str:
+        """If this real path is or holds a protected file, what the model should know of that."""
+        return ""
 
     async def before_rewind(self) -> frozenset[str]:
         """Returns the protected paths that hold no work of the agent's."""

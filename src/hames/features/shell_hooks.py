@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from hames.agent import Hames, Session
+from hames.agent import Hames, Session, sandboxes
 from hames.agent.hooks import Delivery, FinishedCell, Work
 from hames.base.files import write_whole
 from hames.config import HamesError
@@ -17,7 +17,7 @@ from hames.guest.environment import project_environment
 from hames.journal import Event, new_id
 from hames.journal import events as e
 from hames.kernel import Capture
-from hames.sandbox import Policy, with_explanation
+from hames.sandbox import Policy
 from hames.wire.text import encodable
 from hames.workspace.watch import file_stamps
 
@@ -139,4 +139,4 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
     finally:
         os.unlink(file)
     output = capture.text().strip()
-    return code, with_explanation(policy, output) if code else output
+    return code, sandboxes.explained(session, policy, output) if code else output

@@ -26,6 +26,7 @@ _SIGNAL_CALL = re.compile(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
 _PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']""")
 _BARE_PATH = re.compile(r"""(?<![\w.~/:])/[^\s:'"`,)]++(?!:\d)""")  # not file:line
 _BEFORE_CAUSE = re.compile(r"(?:^|: )([^:'\"‘]+): (?:Permission denied$|Read-only file|No such f)")
+_SHELL = re.compile(r"/[\w./-]*sh: (?:line )?\d+(?=: )")  # also after a label that a cell prints
 _MOST_LINES = 20
 _LONGEST_LINE = 1000
 
@@ -194,6 +195,7 @@ def _paths(policy: Policy, line: str) -> Iterator[Path]:
     program, colon, message = line.partition(": ")
     if not colon or " " in program.strip() or not os.path.isfile(program.strip()):
         message = line
+    message = _SHELL.sub("", message)
     names = [match[match.lastindex or 0] for match in _PATH.finditer(message)]
     names += _BARE_PATH.findall(_PATH.sub("", message))
     names += [name for name in _BEFORE_CAUSE.findall(message) if " /" not in name]

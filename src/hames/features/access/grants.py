@@ -93,14 +93,22 @@ def _moved(event: e.Granted | e.Revoked, old: Path, new: Path) -> e.Granted | e.
     return replace(event, access=replace(access, cwd=str(new / Path(access.cwd).relative_to(old))))
 
 
-def checked_path(tree: Tree, path: str) -> Path:
-    """The real path to grant. Raises UsageError for one that no grant can open."""
+def real_path(path: str) -> Path:
     real = None if "\0" in path else resolve(path)
     if not (real and str(real).isprintable()):
         raise UsageError(f"{path!r} is not a path that can be allowed.")
+    return real
+
+
+def checked_path(tree: Tree, path: str) -> Path:
+    """The real path to grant. Raises UsageError for one that no grant can open."""
+    real = real_path(path)
     sealed = (tree.home.config, tree.home.data, tree.settings.held_out)
     if any(folder and within(real, folder) for folder in sealed):
-        raise UsageError(f"{real} is hames's own or held out, so nobody can allow it.")
+        refusal = f"{real} is hames's own or held out, so nobody can allow it."
+        if within(real, tree.folder.worktree(tree.folder.root).parent):
+            refusal += f" A worktree lies apart from the user's {tree.project}: give a full path."
+        raise UsageError(refusal)
     return real
 
 

@@ -1,14 +1,15 @@
 """An agent's requests for access, and the user's yes."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from hames.agent import Hames, Session, Tree, kernels, sandboxes
 from hames.agent.operations import Trait
 from hames.config import UsageError
 from hames.config.hosts import Host
-from hames.features.access.grants import Grants, checked_path, to_be_made
-from hames.features.contracts import Network, NotAllowed, Permissions, Questions
+from hames.features.access.grants import Grants, checked_path, real_path, to_be_made
+from hames.features.contracts import FileOwners, Network, NotAllowed, Permissions, Questions
 from hames.journal import Event
 from hames.journal import events as e
 from hames.journal.questions import described, outcome
@@ -96,17 +97,23 @@ async def _permit(
     session: Session, kind: Literal["read", "write", "host"], target: str, reason: str
 ) -> str:
     tree = session.tree
-    access = access_to(tree, kind, target)
+    # Its own worktree lies in hames's folder, which is no reason to refuse what it may do already.
+    access = e.Access(kind, str(Host.parse(target) if kind == "host" else real_path(target)))
+    limit = tree.part(FileOwners).limit_on(Path(access.target)) if kind == "write" else ""
+    if limit and not Path(access.target).is_dir():
+        raise NotAllowed(limit)
     if _is_allowed(session, access):
         said = f"You may {described(access)} already."
     elif kind == "write" and session.read_only:
         refusal = "You work read-only, so you cannot ask to write. Say what should change."
         raise NotAllowed(session.with_reason(refusal))
     else:
-        made = to_be_made(checked_path(tree, access.target)) if kind == "write" else ""
+        access = access_to(tree, kind, target)
+        made = to_be_made(Path(access.target)) if kind == "write" else ""
         details = made and f"It does not exist yet. If you allow it, hames makes {made} there."
         said = await ask_for(session, access, reason, details)
         said += made and f" hames has made {made} there."
+    said = f"{said} {limit}".strip()
     return said if await sandboxes.widen(session) else f"{said} {_NEXT_CELL}"
 
 
@@ -115,7 +122,7 @@ def _is_allowed(session: Session, access: e.Access) -> bool:
     if access.kind == "host":
         return tree.part(Network).allows(Host.parse(access.target))
     policy, _ = kernels.sandbox_of(session)
-    path = checked_path(tree, access.target)
+    path = Path(access.target)
     if access.kind == "read":
         return policy.can_read(path)
     # Strict mode has temporary folders of its own, and no mode opens the sockets there.

@@ -5,13 +5,13 @@ import shutil
 import time
 from pathlib import Path
 
-from hames.agent import cuts
+from hames.agent import cuts, sandboxes
 from hames.agent.session import Session
 from hames.guest.environment import project_environment
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.kernel import Capture
-from hames.sandbox import Policy, with_explanation
+from hames.sandbox import Policy
 
 
 async def run_gate(root: Session, gate: str) -> e.GateRan:
@@ -29,7 +29,7 @@ async def run_gate(root: Session, gate: str) -> e.GateRan:
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
     seconds = round(time.monotonic() - began, 3)
     output = capture.text(cuts.from_file(root, file)).strip()
-    output = with_explanation(policy, output) if code else output
+    output = sandboxes.explained(root, policy, output) if code else output
     return e.GateRan(gate, code == 0, output, code, seconds)
 
 

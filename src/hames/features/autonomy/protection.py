@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from hames.agent import Hames, Session, Tree, kernels
@@ -88,6 +89,12 @@ class Protection(FileOwners):
     @property
     def has_jobs(self) -> bool:
         return any(session.state.jobs for session in self.tree.sessions.values())
+
+    def limit_on(self, path: Path) -> str:
+        if not (guard := self.guard):
+            return ""
+        held = [name for name in guard.users if (guard.paths.root / name).is_relative_to(path)]
+        return texts.beyond_grants(held) if held else ""
 
     async def arm(self) -> list[str]:
         """Load the stored record under the current settings. Returns warnings; changes no file."""

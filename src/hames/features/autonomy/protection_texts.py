@@ -44,6 +44,10 @@ def _what_to_do(path: str) -> str:
 # For the model
 
 
+def beyond_grants(paths: Sequence[str]) -> str:
+    return f"No grant opens the user's protected files: {_some(paths)}. {_what_to_do(paths[0])}"
+
+
 def preface(settings: Settings) -> str:
     lines = []
     if settings.protect:

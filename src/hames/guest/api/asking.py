@@ -18,6 +18,8 @@ async def ask(question: str, options: Iterable[object] = ()) -> str:
     sensibly decide, and make the question whole in itself: the user may see nothing else.
     It raises NoAnswer at once where nobody can answer.
     """
+    if not isinstance(question, str):
+        raise TypeError(f"ask() takes one question as a str, not {type(question).__name__}.")
     if isinstance(options, str):
         raise TypeError('options= takes a list, such as ["yes", "no"].')
     answer: str = await link.ask("ask", text=question, options=[*map(str, options)])
@@ -49,6 +51,8 @@ async def permit(
     for kind, target in given.items():
         if not isinstance(target, str | os.PathLike):
             raise TypeError(f"{kind}= takes one name, not {type(target).__name__}. Ask for each.")
+        if not target:
+            raise ValueError(f"{kind}= is empty. Name what you need.")
         if kind != "host":
             target = os.path.join(os.getcwd(), os.path.expanduser(target))
         link.notes.append(await link.ask("permit", kind=kind, target=target, reason=reason))
