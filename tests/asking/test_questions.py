@@ -73,10 +73,28 @@ def test_a_child_asks_while_its_sibling_works(world, hosts):
         until((world.project / "worked").exists)
         rows = {row["name"]: row["status"] for row in hosts.json("list")}
         assert rows == {"": "asking", "asker": "asking", "worker": "done"}
+        assert world.hames("answer", root).out.startswith("[asker] Go on?")
         assert world.hames("deny", question.asker, "you decide").code == 0
         hosts.outputs(root)
     (output,) = hosts.events(question.asker, "output")
     assert "NoAnswer" in output["text"] and "you decide" in output["text"]
+
+
+def test_a_command_that_waits_for_the_run_says_that_it_asks(world, hosts):
+    with Server(by_turn("done", ASK)) as server:
+        root = hosts.detach(server)
+        hosts.outputs(root)
+        before = world.start("send", root, "Again.", "--wait")
+        hosts.question(root)
+        after = world.start("-r", root, "-p", "-q")
+        assert f"See `hames answer {root}`" in after.stderr.readline().decode()
+        world.hames("answer", root, "1")
+        assert "Which database?" in world.finish(before).err
+        assert world.finish(after).code == 0
+
+
+def test_only_the_session_is_a_required_argument(world):
+    assert "required: session." in world.hames("answer").err
 
 
 def test_stopping_withdraws_the_question(world, hosts):

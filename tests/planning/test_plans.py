@@ -11,7 +11,7 @@ import pytest
 from support import mcp_plain
 from support.family import family
 from support.hosts import by_turn
-from support.server import Server, cell
+from support.server import Server, cell, fail
 from support.world import until
 
 import hames
@@ -98,6 +98,32 @@ def test_a_rejected_plan_ends_the_run_and_the_hold_stays(world, hosts):
     assert (hosts.row(root).status, hosts.row(root).plan) == ("done", "")
 
 
+def test_a_headless_plan_is_shown_and_decided_by_hames_answer(world, hosts):
+    with Server(by_turn(PLAN, WRITE)) as server:
+        root = world.run(server, "--plan").result["session"]
+        assert world.hames("answer", root).out.startswith(f"{PLAN}\nhames answer {root} accept")
+        assert f"hames send {root}" in world.hames("answer", root, "shorter").err
+        assert world.hames("answer", root, "accept").out == "The plan is accepted.\n"
+        until((world.project / "made").exists)
+
+
+def test_a_schema_is_for_the_work_and_not_for_the_plan(world):
+    returns = ("--returns", '{"type": "integer"}')
+    with Server([PLAN, "It is seven.", "7"]) as server:
+        refused = world.run(server, "--plan", *returns)
+        assert refused.code == 2 and "--accept-plan --returns" in refused.err
+        root = world.run(server, "--plan").result["session"]
+        ran = world.hames("-r", root, "-p", "--accept-plan", *returns)
+    assert (ran.code, ran.out) == (0, "7\n")
+
+
+def test_accepting_again_goes_on_after_a_failure(world):
+    with Server([PLAN, fail(400, "Not now."), "done"]) as server:
+        world.run(server, "--plan")
+        codes = [world.hames("-c", "-p", "--accept-plan").code for _ in range(2)]
+    assert codes == [1, 0]
+
+
 def session(world, server, **options):
     model = {"model": "openai-chat/m", "base_url": server.url}
     return hames.Session(cwd=world.project, env=world.env, **model, **options)
@@ -118,6 +144,27 @@ def test_planning_begins_in_mid_session_and_keeps_variables_and_jobs(world):
         result = asyncio.run(run())
     assert ((world.project / "made").read_text(), server.requests[-1].last) == ("3", "True")
     assert "`sleep 60`" in str([e for e in world.journal(result.session) if e["type"] == "notice"])
+
+
+def test_a_prompts_schema_is_asked_for_once_its_plan_is_accepted(world):
+    async def run():
+        async with session(world, server, plan=True, on_question=lambda _: True) as opened:
+            return await opened.prompt("Go.", returns=int)
+
+    with Server([PLAN, "7"]) as server:
+        assert asyncio.run(run()).value == 7
+    assert ['"integer"' in each.last for each in server.requests] == [False, True]
+
+
+def test_an_emptied_plan_does_not_accept_the_original(world):
+    async def run():
+        options = {"on_question": lambda _: hames.EditedPlan(" ")}
+        async with session(world, server, plan=True, **options) as opened:
+            await opened.prompt("Go.")
+
+    with Server([PLAN, WRITE, "done"]) as server, pytest.raises(hames.UsageError, match="empty"):
+        asyncio.run(run())
+    assert len(server.requests) == 1
 
 
 def test_a_callback_edits_the_plan_and_a_compaction_keeps_it(world):

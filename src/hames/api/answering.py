@@ -39,6 +39,8 @@ class Answering:
     async def _send(self, question: events.Question, reply: object) -> None:
         call, id = self._client.call, question.id
         if isinstance(reply, EditedPlan) and question.topic == PLAN:
+            if not reply.text.strip():
+                raise UsageError("The edited plan is empty, so nothing was accepted.")
             await call("plan.accept", id=id, text=reply.text)
             return
         if not isinstance(reply, str | bool | None):

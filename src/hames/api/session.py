@@ -202,17 +202,18 @@ class Session:
         client = self._live
         if not isinstance(text, str):
             raise UsageError(f"The prompt is a {type(text).__name__}. Pass data as context=.")
-        try:
-            schema = to_schema(returns)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        schema = _schema_of(returns)
         return self._run(lambda: self._send(client, text, context, files, schema), schema, returns)
 
-    def accept_plan(self, text: str = "") -> Run[Any]:
+    def accept_plan(self, text: str = "", *, returns: Any = None) -> Run[Any]:
         """Carry out the plan that a prompt ended with, or `text` in its place."""
         _check_types(str, "a string", text=text)
-        client = self._live
-        return self._run(lambda: client.call("plan.accept", text=encodable(text)), None, None)
+        client, schema = self._live, _schema_of(returns)
+        return self._run(
+            lambda: client.call("plan.accept", text=encodable(text), returns=schema),
+            schema,
+            returns,
+        )
 
     def _run(
         self, begin: Callable[[], Awaitable[object]], schema: Schema | None, returns: Any
@@ -429,6 +430,13 @@ def _listener(emit: OnEvent) -> Listener:
         emit(Event(event.type, session, event))
 
     return listen
+
+
+def _schema_of(returns: Any) -> Schema | None:
+    try:
+        return to_schema(returns)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _check_types(kind: Any, called: str, **given: object) -> None:

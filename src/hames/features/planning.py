@@ -15,6 +15,7 @@ from hames.journal import Event
 from hames.journal import events as e
 from hames.journal.questions import PLAN
 from hames.sandbox import available
+from hames.wire.schema import Schema, demand
 from hames.wire.text import clip, encodable, first_few, one_line
 
 _DECIDING = Trait.REPEATABLE | Trait.STARTS_HOST | Trait.DURABLE
@@ -134,8 +135,13 @@ def _still_running(tree: Tree) -> str:
     return first_few(names, 10)
 
 
-async def _accept(session: Session, text: str = "", id: str = "") -> None:
-    """Accept the plan, or `text` in its place. With `id`, only the plan of that question."""
+async def _accept(
+    session: Session, text: str = "", id: str = "", returns: Schema | None = None
+) -> None:
+    """Accept the plan, or `text` in its place. With `id`, only the plan of that question.
+
+    `returns` is the schema for the answer that the work ends with.
+    """
     root = session.tree.root
     plan = root.state.plan
     if plan and plan.status == "accepted" and text.strip() in ("", plan.text):
@@ -145,6 +151,8 @@ async def _accept(session: Session, text: str = "", id: str = "") -> None:
     plan = _require_plan(root)
     if (text := encodable(text).strip()) and text != plan.text:
         root.record(e.Plan("proposed", text, edited=True))
+    if returns:
+        root.tell(demand(returns), "passive", returns=returns)
     if question := _open_question(root):
         root.tree.part(Questions).close(question, "answered", "accept")
     else:
@@ -259,7 +267,10 @@ def _start_work(root: Session) -> None:
     text = "I accept the plan. Carry it out."
     if plan.edited:
         text = f"I have edited the plan. Carry out my version:\n\n{plan.text}"
-    _send(root, text, attached=f"[{_OVER}]")
+    notes = [_OVER]
+    if root.state.active and root.state.returns:  # the request for the plan came with a schema
+        notes.append(demand(root.state.returns))
+    _send(root, text, attached=f"[{' '.join(notes)}]")
     _lift(root, e.Plan("accepted", plan.text, plan.edited))
 
 

@@ -15,6 +15,7 @@ from hames.agent import (
     kernels,
     loop,
     recover,
+    sandboxes,
 )
 from hames.agent.hooks import Command, Response
 from hames.agent.operations import Table, Trait
@@ -29,7 +30,7 @@ from hames.host.result import Result, SessionStatus, result_of, status_of
 from hames.journal import BYTES_PER_TOKEN, Event, new_id, read_branch_back
 from hames.journal import events as e
 from hames.kernel import Capture
-from hames.sandbox import Policy, explain_denial, with_explanation
+from hames.sandbox import Policy, explain_denial
 from hames.wire.messages import Variable
 from hames.wire.schema import Schema, demand
 from hames.wire.text import did_you_mean
@@ -52,6 +53,13 @@ async def _send(
         return id
     if not text.strip():
         raise UsageError("The prompt is empty. Say what to do.")
+    plans_first = session.state.is_planning  # the schema is then for the work after the plan
+    if returns and plans_first and not session.tree.can_ask:
+        raise UsageError(
+            "This run ends with a plan, which is text and fits no schema. Give the schema when you "
+            "accept it: --accept-plan --returns SCHEMA, or accept_plan(returns=…)."
+        )
+    note = f"[{demand(returns)}]" if returns and not plans_first else ""
     attached = inputs.Attached((), (), "")
     if attachments:
         await learn_window(session)
@@ -65,7 +73,7 @@ async def _send(
         delivery=delivery,
         label="Message from the user" if session.parent else "",
         wakes_stopped=True,
-        attached=f"{attached.description}\n{f'[{demand(returns)}]' if returns else ''}".strip(),
+        attached=f"{attached.description}\n{note}".strip(),
         inputs=attached.inputs,
         images=attached.images,
         returns=returns or (None if session.parent or not session.state.returns else {}),
@@ -189,7 +197,7 @@ async def _shell(
     capture = Capture(session.text_limit, tree.redactor, spool, spooled, show)
     code = await launcher.run(policy, command, env, capture, session.settings.cell_timeout)
     output = capture.text(cuts.from_file(session, spool)).rstrip()
-    output = with_explanation(policy, output) if code else output
+    output = sandboxes.explained(session, policy, output) if code else output
     end = "it timed out" if code is None else f"exit code {code}"
     if not private:
         session.tell(f"The user ran `{command}` ({end}):\n{output}", "passive")

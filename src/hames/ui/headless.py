@@ -33,7 +33,8 @@ def run(
     prepare: Callable[[Tree], None] | None = None,
 ) -> int:
     changed = ChangedFiles()
-    result = asyncio.run(_run(launch, Progress(quiet=quiet or json), changed, json, prepare))
+    progress = Progress(quiet=quiet or json, waits=True)
+    result = asyncio.run(_run(launch, progress, changed, json, prepare))
     root = launch.opening.resume or result.session
     result = with_value(changed.added_to(result), launch.returns, launch.home, root)
     mark_seen(launch.home, root)
@@ -49,6 +50,11 @@ def report(result: Result, *, json: bool, quiet: bool) -> int:
     else:
         _print(result, quiet)
     return EXIT_CODES[result.status]
+
+
+async def warn_if_asking(client: Client, session: str) -> None:
+    if (await client.call("status", session, descendants=False))[0]["questions"]:
+        warn(f"The session waits for an answer first. See `hames answer {session}`.")
 
 
 async def _run(
@@ -89,6 +95,7 @@ async def _run(
         async with await connect(launch.home, os.environ, launch.opening, listener) as client:
             if not stopping.is_set():
                 await launch.begin(client)
+                await warn_if_asking(client, launch.session or client.root)
             await _until_quiet(client, stopping, progress)
             return await client.wait(launch.session)
     finally:

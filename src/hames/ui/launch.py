@@ -28,16 +28,24 @@ class Launch:
         """Set the goal and send the prompt. Without either, resume unfinished work."""
         if self.goal is not None:
             await client.call("goal", text=self.goal, max_tokens=self.goal_budget)
-        if self.accepts_plan:
-            await client.call("plan.accept")
+        accepts = self.accepts_plan and not await _is_accepted(client)
+        if accepts:
+            schema = {"returns": self.returns} if self.returns and not self.prompt else {}
+            await client.call("plan.accept", None, **schema)
         if text := self.prompt or (self.goal and "Work on the goal."):
             if text.startswith("/"):  # perhaps one of the user's own commands
                 text = await client.call("expand", text=text)
             message = {"text": text, "attachments": self.attachments, "returns": self.returns}
             await client.call("send", self.session, **message)
-        elif not self.accepts_plan:
+        elif not accepts:
             await client.call("resume", self.session)
 
     def warn_if_name_taken(self, session: str) -> None:
         if (name := self.opening.name) and (others := catalog.namesakes(self.home, name, session)):
             warn(f"Session {others[0]} is named {name!r} too. Use ids, or `hames rename` one.")
+
+
+async def _is_accepted(client: Client) -> bool:
+    """Whether the plan was accepted before, and its work is not done."""
+    plan = (await client.call("status", descendants=False))[0]["plan"]
+    return bool(plan and plan["status"] == "accepted")

@@ -53,9 +53,15 @@ def listed(changes: dict[str, str]) -> str:
 
 
 class Progress:
-    """An event listener that prints progress. With `quiet` it prints only notices."""
+    """An event listener that prints progress. With `quiet` it prints only notices.
 
-    def __init__(self, *, quiet: bool = False, stream: TextIO | None = None) -> None:
+    If its command `waits` for the run, it prints questions even then, since they hold that up.
+    """
+
+    def __init__(
+        self, *, quiet: bool = False, waits: bool = False, stream: TextIO | None = None
+    ) -> None:
+        self._shows_questions = waits or not quiet
         self._stream = stream or sys.stderr
         self._quiet = quiet
         self._live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
@@ -69,9 +75,10 @@ class Progress:
 
     def __call__(self, session: str, event: Event | Delta) -> None:
         child = self._children.get(session)
-        if isinstance(event, e.Question) and not self._quiet:
+        if isinstance(event, e.Question) and self._shows_questions:
             self._doing = "waiting for your answer"
-            self.line(f"{question_text(event)}\n{how_to_answer(event, session)}", dim=False)
+            asked = question_text(event, self._children.get(event.asker, ""))
+            self.line(f"{asked}\n{how_to_answer(event, session)}", dim=False)
         elif text := notice_for(event):
             self.line(f"{f'[{child}] ' if child else ''}{text}", dim=False)
             if isinstance(event, e.Notice) and event.kind == "retry" and not child:

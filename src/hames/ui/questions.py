@@ -4,9 +4,11 @@ from hames.journal import events as e
 from hames.journal.questions import PLAN, headline
 
 
-def question_text(question: e.Question) -> str:
+def question_text(question: e.Question, child: str = "") -> str:
+    """`child` is the name of the sub-agent that asks, if one does."""
     options = [f"  {number}. {option}" for number, option in enumerate(question.options, 1)]
-    return "\n".join(filter(None, [question.details, headline(question), *options]))
+    asked = f"[{child}] {headline(question)}" if child else headline(question)
+    return "\n".join(filter(None, [question.details, asked, *options]))
 
 
 def how_to_answer(question: e.Question, root: str) -> str:

@@ -10,10 +10,10 @@ from hames.host import Result, connect
 from hames.host.result import ChangedFiles
 from hames.journal import catalog
 from hames.ui.attaching import attached_file, split_words
-from hames.ui.headless import report
+from hames.ui.headless import report, warn_if_asking
 from hames.ui.progress import Progress
 from hames.ui.returning import read_schema, with_value
-from hames.ui.terminal import Parser, print_json, warn
+from hames.ui.terminal import Parser, print_json
 from hames.wire.text import encodable
 
 
@@ -43,7 +43,8 @@ def send(argv: list[str]) -> int:
     opening = Opening(resume=found.root)
 
     async def deliver(attachments: list[Attachment]) -> tuple[str, Result | None]:
-        async with await connect(home, os.environ, opening, Progress(quiet=True)) as client:
+        progress = Progress(quiet=True, waits=args.wait)
+        async with await connect(home, os.environ, opening, progress) as client:
             client.listen(changed := ChangedFiles())
             id = await client.call(
                 "send",
@@ -54,8 +55,7 @@ def send(argv: list[str]) -> int:
                 attachments=attachments,
                 returns=returns,
             )
-            if (await client.call("status", found.id, descendants=False))[0]["questions"]:
-                warn(f"The session waits for an answer first. See `hames answer {found.id}`.")
+            await warn_if_asking(client, found.id)
             return id, changed.added_to(await client.wait(found.id)) if args.wait else None
 
     with contextlib.ExitStack() as spools:
