@@ -50,13 +50,13 @@ def test_a_turn_lists_its_files_however_they_were_changed(world):
 
 
 def test_the_list_is_printed_and_covers_only_this_invocation(world):
-    with Server([cell("!touch first"), "done", cell("!touch $'b\\e[2J'"), "done"]) as server:
+    with Server([cell("!touch first"), "done", cell("!touch $'밤\\e[2J'"), "done"]) as server:
         first = world.hames(*world.flags(server), "-p", "Go.")
         world.write("users", "")
         second = world.hames("-c", "--mode", "json", "-p", "More.")
     assert first.out == "done\n" and "Turn 1 changed 1 file:\n  added   first\n" in first.err
-    assert second.result["changed"] == {"b\x1b[2J": "added"}
-    assert 'Turn 2 changed 1 file:\n  added   "b\\u001b[2J"' in world.hames("attach").out
+    assert second.result["changed"] == {"밤\x1b[2J": "added"}
+    assert 'Turn 2 changed 1 file:\n  added   "밤\\u001b[2J"' in world.hames("attach").out
     assert world.hames("-c", "--mode", "json").result["changed"] == {}
 
 

@@ -44,6 +44,7 @@ def fetched(tmp_path_factory):
         cells["/old"] = f"print(await fetch('{server.url}/old'))"
         cells["slow"] = f"await fetch('{server.url}/slow', timeout=0.2)"
         cells["path"] = "await fetch('/etc/hostname')"
+        cells["words"] = "await fetch('127.0.0.1:1 and more')"
         cells["own"] = "def fetch(): return 'mine'\nfetch()"
         try:
             told = world.cells(*cells.values())
@@ -85,6 +86,7 @@ def test_what_comes_back(fetched, name, text):
         ("/gone", "URL/gone answered 404 Not Found. No such **page**"),
         ("slow", "took over 0.2 s. Pass a longer timeout="),
         ("path", "ValueError: fetch() reads http:// and https:// URLs"),
+        ("words", "ValueError: fetch() reads http:// and https:// URLs"),
     ],
 )
 def test_a_failure_says_what_happened(fetched, name, error):

@@ -29,6 +29,11 @@ def test_it_takes_the_forms_that_models_write(world):
     assert {output.partition("\n[")[0] for output in outputs} == {"1. [x] a\n2. [>] b"}
 
 
+def test_tasks_with_the_same_words_are_ticked_off_in_turn(world):
+    (output,) = world.cells("await todo(['test', 'fix', 'test'], done=['test', 'test'])")
+    assert "2 of 3 done" in output
+
+
 def test_a_wrong_call_says_how_and_the_name_gives_way(world):
     codes = ["await todo(['a']); await todo(done=0)", "await todo(5)", "todo = [1]", "todo"]
     wrong, no_list, _, own = world.cells(*codes)

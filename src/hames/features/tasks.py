@@ -58,7 +58,8 @@ def _find(tasks: Sequence[e.Task], which: int | str) -> int:
     if wanted.isdecimal():
         found = [index for index in range(len(tasks)) if str(index + 1) == wanted]
     elif wanted in texts:
-        found = [texts.index(wanted)]
+        same = [index for index, text in enumerate(texts) if text == wanted]
+        found = [min(same, key=lambda index: tasks[index].status == "done")]
     else:
         found = [index for index, text in enumerate(texts) if wanted in text]
     if len(found) != 1:

@@ -14,7 +14,10 @@ DOUBTS: dict[Doubt, str] = {
 
 def printable(path: str) -> str:
     """The path on one line, with nothing in it that a terminal obeys."""
-    return path if path.isprintable() else json.dumps(path)
+    if path.isprintable():
+        return path
+    spelled = (json.dumps(char, ensure_ascii=not char.isprintable())[1:-1] for char in path)
+    return f'"{"".join(spelled)}"'
 
 
 def summary(event: Changed, most: int = 20) -> str:

@@ -59,7 +59,7 @@ async def fetch(url: str, *, timeout: float = 30, max_bytes: int = 5_000_000) ->
 def _with_scheme(url: str) -> str:
     if re.match(r"(?i)https?://", url):
         return url
-    if not re.match(r"[\w\[]", url) or "://" in url.partition("?")[0]:
+    if not re.match(r"[\w\[][^\s/?#]*(?:[/?#]|$)", url) or "://" in url.partition("?")[0]:
         raise ValueError(
             f"fetch() reads http:// and https:// URLs, not {url!r}. For a file: read()"
         )
