@@ -87,7 +87,8 @@ class Bench:
             await require_judge(prepared, self.user, self.budget)
         if kept := sum(trial.score is not None for trial in trials):
             note = f"{counted(kept, 'trial')} could not be graded again, and kept the first score."
-            prepared = replace(prepared, plan=msgspec.structs.replace(prepared.plan, notes=(note,)))
+            plan = msgspec.structs.replace(prepared.plan, notes=(*prepared.plan.notes, note))
+            prepared = replace(prepared, plan=plan)
         run = ledger.run_of(prepared.plan, again=True)
         with run.locked():
             ledger.begin(run)

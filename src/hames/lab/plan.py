@@ -79,7 +79,7 @@ class TaskFacts(Struct, frozen=True, array_like=True):
         elif task.grader == "command":
             confined = _OF_GRADING.intersection(baseline.settings)
             grading = digest((grading, {key: baseline.settings[key] for key in confined}))
-        elif task.grader == "model" and judge:
+        if task.needs_judge and judge:
             grading = digest((grading, judge.digest))
         return cls(task.id, task.group, task.cluster, task.public, task.unbounded, attempt, grading)
 

@@ -64,13 +64,13 @@ class Prepared:
     def _grading_spec(self, key: Key) -> TrialSpec:
         name, id, repeat = key
         task = self.tasks[id]
-        extended = task.environment or task.grader == "model"
+        extended = task.environment or task.needs_judge
         return TrialSpec(
             variant=name,
             task=task.loaded(),
             repeat=repeat,
             grading=self.settings[BASELINE] if task.grader == "command" else {},
-            judge=self.judge if task.grader == "model" else {},
+            judge=self.judge if task.needs_judge else {},
             hidden=self.hidden,
             task_extensions=self.extensions[BASELINE] if extended else {},
         )
@@ -132,6 +132,7 @@ def prepare(
         thresholds=experiment.thresholds,
         promotion=experiment.promotion,
         look=look,
+        notes=tasks.notes,
         surroundings=surroundings(user.env, [file for v in variants.values() for file in v.files]),
     )
     hidden = (*tasks.hidden, *_task_code(code[BASELINE]))
@@ -141,7 +142,7 @@ def prepare(
 
 
 def judge_settings(experiment: Experiment, tasks: TaskSet, user: User) -> dict[str, Any]:
-    if all(task.grader != "model" for task in tasks.tasks):
+    if not any(task.needs_judge for task in tasks.tasks):
         return {}
     shared = {key: value for key, value in experiment.baseline.items() if key in _OF_THE_CONNECTION}
     return _not_default(user.settings(override(shared, experiment.judge)))

@@ -32,7 +32,9 @@ def prepare_regrade(run: Run, sources: Sequence[str], user: User) -> tuple[Prepa
     tasks = load_tasks(sources or experiment.sources, user.cwd if sources else base, readers)
     judging = judge_settings(experiment, tasks, user)
     prepared = Prepared(
-        plan=replace(plan, **task_fields(tasks, baseline, judging), regrades=run.id, notes=()),
+        plan=replace(
+            plan, **task_fields(tasks, baseline, judging), regrades=run.id, notes=tasks.notes
+        ),
         tasks={task.id: task for task in tasks.tasks},
         hidden=tasks.hidden,
         settings={BASELINE: baseline.settings},

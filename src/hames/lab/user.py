@@ -7,8 +7,10 @@ from typing import Any
 
 import msgspec
 
+from hames.agent import Hames
 from hames.config import Home, Settings, load_settings, saved_keys
 from hames.features.extensions import read_all
+from hames.lab import benchmarks
 from hames.lab.experiment import Experiment
 from hames.lab.extensions import offered
 from hames.lab.tasks.readers import Readers
@@ -37,7 +39,8 @@ class User:
 
     def task_readers(self, experiment: Experiment) -> Readers:
         names = self.settings(experiment.baseline)["extensions"]
-        return offered(self.extensions(names)).task_readers
+        benchmarks.setup(ours := Hames())
+        return ours.task_readers | offered(self.extensions(names)).task_readers
 
     def models(self, settings: Settings) -> Models:
         providers = offered(self.extensions(settings.extensions)).providers

@@ -6,6 +6,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,12 @@ from hames.config import UsageError, read_small
 from hames.lab.tasks.programs import UNITTEST
 from hames.lab.tasks.task import OVERLAY, File, Task, files_in, text_files
 from hames.wire.encodings import decode
+from hames.wire.text import one_line
 
 _DEPTH = 3
+_INSTALLS = re.compile(
+    r"(\w+=\S+ )*(apt|apt-get|apk|dnf|yum|conda|pip3?|(uv|python3? -m) pip|rm -rf /var/\S+$)( |$)"
+)
 
 
 class NeedsContainer(UsageError):
@@ -34,20 +39,21 @@ def task_folders(top: Path, depth: int = _DEPTH) -> Iterator[tuple[Path, Callabl
             yield from task_folders(folder, depth - 1)
 
 
-def _harbor(folder: Path) -> Task:
+def harbor_task(folder: Path, *, here: bool = False) -> Task:
+    """Read a task in Harbor's layout. With `here`, this machine stands in for any image."""
     for needed in ("instruction.md", "tests/test.sh"):
         if not _text(folder / needed).strip():
             raise UsageError(f"{folder}: a task in Harbor's layout needs {needed}.")
     config = _parsed(folder / "task.toml", tomllib.loads)
     about, machine = config.get("metadata", {}), config.get("environment", {})
-    if machine.get("docker_image") or machine.get("gpus"):
+    if not here and (machine.get("docker_image") or machine.get("gpus")):
         raise NeedsContainer("its task.toml asks for an image or a GPU")
     repository = str(about.get("repository", ""))
     if repository:  # what `from-git` wrote needs no image, and none of a container's paths
         files = files_in(folder / "environment/workspace")
         paths = {}
     else:
-        workdir, files = _built(folder / "environment")
+        workdir, files = _built(folder / "environment", str(machine.get("workdir") or "/app"), here)
         paths = {workdir: "workspace", "/tests": "checks", "/logs": "logs"}
     limit = config.get("agent", {}).get("timeout_sec")
     script = {"test.sh": File(_text(folder / "tests/test.sh").encode())}  # bash chokes on CRLF
@@ -70,9 +76,8 @@ def _harbor(folder: Path) -> Task:
     )
 
 
-def _built(folder: Path) -> tuple[str, dict[str, File]]:
+def _built(folder: Path, workdir: str, here: bool) -> tuple[str, dict[str, File]]:
     """Return the working folder and its files, if the Dockerfile only copies files there."""
-    workdir = "/app"
     source = files_in(folder)
     files = dict[str, File]()
     if any(name.startswith(("docker-compose.", "compose.y")) for name in source):
@@ -98,23 +103,49 @@ def _built(folder: Path) -> tuple[str, dict[str, File]]:
                 else:
                     raise UsageError(f"{folder / 'Dockerfile'} copies {name}, which is not there.")
                 files |= {posixpath.normpath(f"{target}/{k}"): v for k, v in copied.items()}
-        elif verb not in ("", "FROM", "LABEL", "CMD"):
-            raise NeedsContainer(f"its Dockerfile has a {verb} step")
+        elif verb not in ("", "FROM", "LABEL", "CMD") and not (here and _only_equips(verb, rest)):
+            raise NeedsContainer(f"its Dockerfile has a {verb} step ({one_line(rest, 60)})")
     return workdir, files
 
 
-def _exercism(folder: Path) -> Task:
+def _only_equips(verb: str, rest: str) -> bool:
+    """Whether a step only sets up software. Without any other, the task might lack its files."""
+    if verb == "RUN":
+        return all(_INSTALLS.match(command.strip()) for command in re.split(r"&&|;|\|\|?", rest))
+    return verb in ("ENV", "ARG", "USER", "EXPOSE")
+
+
+@dataclass(frozen=True)
+class Exercise:
+    text: str
+    files: dict[str, File]
+    stubs: list[str]
+    tests: list[str]
+    labels: dict[str, Any]
+
+
+def exercise_in(folder: Path) -> Exercise:
+    """Read one of Exercism's exercises, in any language."""
     about = _parsed(folder / ".meta/config.json", json.loads)
     named = about.get("files", {})
     stubs, tests = named.get("solution", []), named.get("test", [])
-    if not tests or not all(name.endswith(".py") for name in tests):
-        raise UsageError(f"{folder}: of Exercism's tracks, only Python's can be graded.")
     # The example solution is in .meta.
     files = {name: file for name, file in files_in(folder).items() if not name.startswith(".")}
     if missing := next((name for name in (*stubs, *tests) if name not in files), None):
         raise UsageError(f"{folder} lacks {missing}, which .meta/config.json names.")
     pages = ("introduction.md", "instructions.md", "instructions.append.md")
     text = "\n\n".join(filter(None, (_text(folder / ".docs" / page).strip() for page in pages)))
+    return Exercise(text, files, stubs, tests, _labels(about))
+
+
+def exercism_task(folder: Path) -> Task:
+    exercise = exercise_in(folder)
+    text, files, stubs, tests = exercise.text, exercise.files, exercise.stubs, exercise.tests
+    if not tests or not all(name.endswith(".py") for name in tests):
+        raise UsageError(
+            f"{folder}: of Exercism's tracks, only Python's can be graded as a plain folder. "
+            "For five more, see polyglot:PATH."
+        )
     modules = shlex.join(name.removesuffix(".py").replace("/", ".") for name in tests)
     return Task(
         id=folder.name,
@@ -127,7 +158,7 @@ def _exercism(folder: Path) -> Task:
         command=f'"$HAMES_PYTHON" -I "$HAMES_CHECKS/run.py" {modules}',
         rewarded=True,
         public="Exercism",
-        **_labels(about),
+        **exercise.labels,
     )
 
 
@@ -161,8 +192,8 @@ def _parsed(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
         raise UsageError(f"{path} cannot be read: {error}.") from None
 
 
-_READERS = (
-    (("instruction.md", "task.toml"), _harbor),
-    ((".meta/config.json",), _exercism),
+_READERS: tuple[tuple[tuple[str, ...], Callable[[Path], Task]], ...] = (
+    (("instruction.md", "task.toml"), harbor_task),
+    ((".meta/config.json",), exercism_task),
     (("metadata.json",), _arc),
 )

@@ -45,7 +45,7 @@ def _pairs(row: Row) -> Task:
     if not isinstance(answer, str) or (answer.strip(" []") and not PAIR.search(answer)):
         raise row.error(
             'OOLONG-Pairs has answers such as ["(1, 2)"]. For your own tasks, name the column '
-            "`prompt`, not `question`."
+            "`prompt`, not `question`. For OOLONG-real, name the file as oolong-real:PATH."
         )
     return Task(
         id=row.word("id") or digest((context, question)),

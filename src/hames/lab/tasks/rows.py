@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from msgspec.structs import replace
+
 from hames.config import UsageError, duration
 from hames.lab.tasks.table import FILE_LIMIT, TRUTHS, Row
 from hames.lab.tasks.task import File, Task, digest, files_in, text_files
@@ -53,6 +55,12 @@ def own_task(row: Row) -> Task:
         rubric=row.text("rubric").strip() if grader == "model" else "",
         unbounded=_is_unbounded(row, grader),
     )
+
+
+def labelled(task: Task, row: Row) -> Task:
+    """Apply the columns that hold for the rows of every reader."""
+    stated = {column: word for column in ("cluster", "owner") if (word := row.word(column))}
+    return replace(task, **stated)
 
 
 def place(row: Row, column: str) -> Path | None:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from hames.config import UsageError
 from hames.lab.tasks.folders import NeedsContainer, task_folders
 from hames.lab.tasks.public import reader_for
-from hames.lab.tasks.readers import Readers, rows_from
-from hames.lab.tasks.rows import PATH_COLUMNS, own_task, place
+from hames.lab.tasks.readers import Hidden, Item, Note, Readers, rows_from
+from hames.lab.tasks.rows import PATH_COLUMNS, labelled, own_task, place
 from hames.lab.tasks.table import Row, read_rows, suffix_of
 from hames.lab.tasks.task import Task, TaskSet, path_text
 from hames.sandbox import find_repository
@@ -21,7 +21,7 @@ STARTER = "starter"
 _MOST_PROBLEMS = 10
 _MOST_HIDDEN = 100
 _TABLES = (".jsonl", ".ndjson", ".csv", ".tsv")
-_Found = Iterator[tuple[str, Task | UsageError]]  # each with its place
+_Found = Iterator[tuple[str, Task | Note | UsageError]]  # each with its place
 
 
 def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = None) -> TaskSet:
@@ -30,6 +30,7 @@ def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = Non
     places: dict[str, str] = {}
     contexts: dict[str, str] = {}  # many questions on one long text keep one copy of it
     problems: list[str] = []
+    notes: list[str] = []
     hidden: set[Path] = set()
     names = []
     for source in sources:
@@ -46,6 +47,8 @@ def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = Non
         for where, task in found:
             if isinstance(task, UsageError):
                 problems.append(str(task))
+            elif isinstance(task, Note):
+                notes.append(task.text)
             elif task.id in tasks:
                 problems.append(f"{where}: the id {task.id!r} is taken by {places[task.id]}.")
             else:
@@ -54,10 +57,12 @@ def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = Non
                 places[task.id] = where
     if (more := len(problems) - _MOST_PROBLEMS) > 0:
         problems[_MOST_PROBLEMS:] = [f"… and {more} more."]
+    if (more := len(notes) - _MOST_PROBLEMS) > 0:
+        notes[_MOST_PROBLEMS:] = [f"… and {more} more notes on the tasks."]
     if problems:
         raise UsageError("\n".join(problems))
     if not tasks:
-        raise UsageError(f"There is no task in {', '.join(names)}.")
+        raise UsageError("\n".join([*notes, f"There is no task in {', '.join(names)}."]))
     for path in {Path(task.repository) for task in tasks.values() if task.repository} | hidden:
         hidden.add(path)
         if repository := find_repository(path):  # what was ever committed can be read from there
@@ -66,7 +71,7 @@ def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = Non
     groups = {name.casefold(): name for name in sorted({task.group for task in tasks.values()})}
     tasks = {id: replace(task, group=groups[task.group.casefold()]) for id, task in tasks.items()}
     digests = {id: task.digest for id, task in tasks.items()}
-    return TaskSet(tuple(tasks.values()), tuple(names), _covering(hidden), digests)
+    return TaskSet(tuple(tasks.values()), tuple(names), _covering(hidden), digests, notes=(*notes,))
 
 
 def would_affect_tasks(path: Path, sources: Collection[str]) -> bool:
@@ -124,22 +129,26 @@ def _table(path: Path, hidden: set[Path]) -> _Found:
     return _tasks(read_rows(path, _is_header, "the columns id, prompt and answer"), hidden)
 
 
-def _tasks(rows: Iterable[Row], hidden: set[Path]) -> _Found:
+def _tasks(rows: Iterable[Row | Item], hidden: set[Path]) -> _Found:
     try:
         for row in rows:
-            try:
-                yield row.where, _labelled((reader_for(row.values) or own_task)(row), row)
-                hidden.update(filter(None, (place(row, column) for column in PATH_COLUMNS)))
-            except UsageError as error:
-                yield "", error
+            if isinstance(row, Hidden):
+                hidden.add(row.path)
+            elif isinstance(row, Row):
+                yield _from_row(row, hidden)
+            else:
+                yield "a benchmark's row", row
     except UsageError as error:
         yield "", error
 
 
-def _labelled(task: Task, row: Row) -> Task:
-    """Apply the columns that hold for the rows of every reader."""
-    stated = {column: word for column in ("cluster", "owner") if (word := row.word(column))}
-    return replace(task, **stated)
+def _from_row(row: Row, hidden: set[Path]) -> tuple[str, Task | UsageError]:
+    try:
+        task = labelled((reader_for(row.values) or own_task)(row), row)
+    except UsageError as error:
+        return "", error
+    hidden.update(filter(None, (place(row, column) for column in PATH_COLUMNS)))
+    return row.where, task
 
 
 def _folder(top: Path, hidden: set[Path]) -> _Found:
@@ -149,8 +158,8 @@ def _folder(top: Path, hidden: set[Path]) -> _Found:
         try:
             yield str(folder), read(folder.resolve())
         except NeedsContainer as cause:
-            advice = "Run it through Harbor, or move it out of this folder."
-            yield "", UsageError(f"{folder} needs a container: {cause}. {advice}")
+            advice = "Run it through Harbor or, if this machine will do, as harbor-here:PATH."
+            yield "", Note(f"Left out: {folder} needs a container: {cause}. {advice}")
         except UsageError as error:
             yield "", error
         except (AttributeError, TypeError, ValueError) as error:

@@ -20,7 +20,7 @@ OVERLAY = "files/"  # checks under this name are laid over the workspace before 
 # A task's fields that the agent never meets. Any other field makes another trial when it changes.
 _LABELS = {"id", "group", "cluster", "public", "owner", "repository"}
 _OF_GRADING = {"answer", "grader", "checks", "command", "tolerance", "timeout", "rewarded"}
-_OF_GRADING |= {"rubric", "unbounded", "options"}
+_OF_GRADING |= {"rubric", "unbounded", "options", "asks_judge"}
 
 
 class File(Struct, frozen=True, omit_defaults=True):
@@ -39,7 +39,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     prompt: str
     answer: str = ""
-    grader: str = "exact"  # one of scoring.SCORERS, "command", "model" or "environment"
+    grader: str = "exact"  # "command", "model", "environment", or a scorer's or benchmark's name
     group: str = ""
     cluster: str = ""  # tasks that share one are not independent
     context: str = ""
@@ -59,6 +59,11 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rubric: str = ""  # what the judge is to look for
     unbounded: bool = False  # its score is any number from 0 up
     owner: str = ""  # who answers for the task set
+    asks_judge: bool = False  # its command has questions for the judge
+
+    @property
+    def needs_judge(self) -> bool:
+        return self.grader == "model" or self.asks_judge
 
     def allows(self, score: float) -> bool:
         return 0 <= score < math.inf if self.unbounded else 0 <= score <= 1
@@ -96,6 +101,7 @@ class TaskSet(Struct, frozen=True):
     hidden: tuple[str, ...]  # every path that could give an answer away
     digests: dict[str, str]  # by id
     part_of: str = ""  # the version of the set that it was split from
+    notes: tuple[str, ...] = ()  # such as what was left out
 
     @property
     def version(self) -> str:

@@ -9,24 +9,24 @@ from hames.config import HamesError, Settings
 from hames.lab.tasks import Task, digest
 from hames.lab.trials.grading import Grade
 from hames.lab.trials.spec import OnSpend, TrialSpec
-from hames.models import ModelError, Models, Request, Usage, User
+from hames.models import ModelError, Models, Reply, Request, Usage, User
 from hames.wire.text import clip
 
 MARK = " (the judge)"  # after its name, among the models of a trial
 _SCORE = re.compile(r"[\W_]*score[*_]*:[\s*_`]*(\d+(?:\.\d+)?)[\s*_`.]*(?:/ ?1[\W_]*)?", re.I)
 
 
-async def by_model(
-    spec: TrialSpec, session: str, reply: str, models: Models, on_spend: OnSpend
-) -> Grade:
-    """Ask the judge. Raises if it cannot be reached, or gives no score."""
+async def ask(
+    spec: TrialSpec, session: str, models: Models, on_spend: OnSpend, text: str, system: str = ""
+) -> Reply:
+    """Put one question to the judge. Raises if it cannot be reached."""
     settings = msgspec.convert(spec.judge, Settings)
     endpoint = models.resolve(settings)
     request = Request(
         session=f"{session}-judge",
         purpose="llm",
-        system=files(__package__).joinpath("judge.md").read_text("utf-8"),
-        messages=[User(_question(spec.task, reply))],
+        system=system,
+        messages=[User(text)],
         thinking=settings.thinking,
     )
     try:
@@ -37,6 +37,15 @@ async def by_model(
     finally:
         models.forget(request.session)
     on_spend(answer.usage)
+    return answer
+
+
+async def by_model(
+    spec: TrialSpec, session: str, reply: str, models: Models, on_spend: OnSpend
+) -> Grade:
+    """Ask the judge. Raises if it cannot be reached, or gives no score."""
+    system = files(__package__).joinpath("judge.md").read_text("utf-8")
+    answer = await ask(spec, session, models, on_spend, _question(spec.task, reply), system)
     text = answer.message.text.strip()
     # Only the last line counts, since the reasons may quote a score that the reply gave itself.
     found = None if answer.flaw else _SCORE.fullmatch(text.rpartition("\n")[2])

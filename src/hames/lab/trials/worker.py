@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,11 +14,12 @@ from msgspec.structs import replace
 from hames.config import HamesError, Home, Settings, UsageError
 from hames.journal import Folder
 from hames.kernel import Launcher
+from hames.lab import benchmarks
 from hames.lab.environments import CountedEnvironment, open_environment
 from hames.lab.extensions import Sources, offered
 from hames.lab.tasks import Task
 from hames.lab.tasks.scoring import SCORERS
-from hames.lab.trials import grading, judging, native, work
+from hames.lab.trials import grading, judging, native, questions, work
 from hames.lab.trials.folders import TrialFolder, WorkerFolder, remove
 from hames.lab.trials.grading import Grade
 from hames.lab.trials.spec import KEPT, Attempt, Finished, OnSpend, Trial, TrialSpec
@@ -159,11 +161,16 @@ class Worker:
         if task.grader == "command":
             require_sandbox(spec.grading)
             env = dirs.environment(self.env)
-            return await grading.by_command(spec, dirs, reply, env, self.launcher)
+            grade = partial(grading.by_command, spec, reply=reply, env=env, launcher=self.launcher)
+            if not task.asks_judge:
+                return await grade(dirs)
+            models = self._models_for(spec.judge, spec.task_extensions)
+            ask = partial(judging.ask, spec, dirs.path.name, models, on_spend)
+            return await questions.with_answers(dirs, grade, ask)
         if done.status != "done":
             return Grade(0.0)
         if task.grader != "model":
-            return Grade(SCORERS[task.grader](task, reply))
+            return Grade((SCORERS.get(task.grader) or benchmarks.scorer(task.grader))(task, reply))
         if not reply.strip():
             return Grade(0.0)
         models = self._models_for(spec.judge, spec.task_extensions)

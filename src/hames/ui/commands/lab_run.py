@@ -14,7 +14,7 @@ from hames.ui.commands.lab_spending import (
     exit_code,
     until_signalled,
 )
-from hames.ui.terminal import Parser
+from hames.ui.terminal import Parser, warn
 from hames.wire.text import encodable, user_path
 
 
@@ -35,6 +35,8 @@ def run(argv: list[str]) -> int:
     bench.reuse_older = args.reuse_older
     readers = bench.user.task_readers(experiment)
     tasks = load_tasks(experiment.sources, path.resolve().parent, readers)
+    for note in tasks.notes:
+        warn(note)
     check_outputs(args, tasks.sources)
     prepared = prepare(experiment, tasks, bench.user, file=encodable(str(path.resolve())))
     if args.dry_run:

@@ -40,6 +40,8 @@ def tasks(argv: list[str]) -> int:
     if not user_path(first).exists() and (hint := did_you_mean(first, [*makers])):
         raise UsageError(f"There is no file or command {first!r}.{hint}")
     _, found = baseline_on(args.tasks, {}, None, this_user(None).task_readers)
+    for note in found.notes:
+        warn(note)
     if args.json:
         keys = ("id", "prompt", "answer", "grader", "group", "cluster", "public")
         rows = [{key: getattr(task, key) for key in keys} for task in found.tasks]
