@@ -66,6 +66,16 @@ def test_the_next_host_follows_the_users_changes(machine, policy):
     assert machine.works("cd $HF_HOME/hub/*; ls blobs; cat refs/main", policy()) == "3\nlater"
 
 
+def test_a_used_layer_can_be_mounted_again_and_deleted(machine):
+    require_overlays()
+    machine.write({"user/.cache/kept": "x"})
+    for _ in range(2):
+        machine.caches = CacheViews()
+        assert machine.works("cat $XDG_CACHE_HOME/kept", machine.policy()) == "x"
+    folders = [path for path in machine.policy().cache.parent.rglob("*") if path.is_dir()]
+    assert [path for path in folders if path.stat().st_mode & 0o700 != 0o700] == []
+
+
 def test_the_host_follows_no_link_in_a_private_cache(machine, policy):
     policy().cache.mkdir(parents=True)
     (policy().cache / "torch").symlink_to(machine.root / "elsewhere")

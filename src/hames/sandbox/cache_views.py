@@ -121,8 +121,7 @@ class CacheViews:
                 view.namespaces.append(view.hold(f"/proc/{holder.pid}/ns/{kind}", os.O_RDONLY))
             mounted = [mount for mount, done in zip(mounts, report, strict=True) if done == "1"]
             for mount in mounted:
-                # The kernel leaves this folder without any rights, which stops some removals.
-                (folder / "work" / mount.name / "work").chmod(0o700)
+                _make_removable(folder / "work" / mount.name)
                 if mount.target == mount.theirs:
                     place = f"/proc/{holder.pid}/root{mount.target}"
                     view.pnpm_store = view.hold(place, os.O_RDONLY | os.O_NOFOLLOW)
@@ -159,13 +158,19 @@ def _take_layers(view: CacheView, layers: Path) -> Path:
     raise BlockingIOError
 
 
+def _make_removable(work: Path) -> None:
+    """The kernel leaves these folders without any rights, so that only root could remove them."""
+    with suppress(OSError):
+        for name in ("work", "work/incompat", "work/incompat/volatile"):
+            (work / name).chmod(0o700)
+
+
 def _lay_out(mount: _Mount, folder: Path, policy: Policy) -> list[Path]:
     """Make one overlay's folders, and return the script's arguments for it."""
     import shutil
 
     masks, upper, work = (folder / kind / mount.name for kind in ("masks", "upper", "work"))
-    with suppress(OSError):
-        (work / "work").chmod(0o700)
+    _make_removable(work)
     for stale in (masks, work):
         shutil.rmtree(stale, ignore_errors=True)
     for each in (masks, upper, work):
