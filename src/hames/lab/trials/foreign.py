@@ -38,6 +38,7 @@ class _Listener:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.text = ""  # since the last tool call
+        self.earlier = ""  # the message before that, which is the reply if no other follows
         self.cost: float | None = None
         self.tokens: Any = {}  # since SDK 1.2 they come in an update, and not in the response
 
@@ -65,6 +66,7 @@ class _Listener:
     def flush(self, usage: Usage) -> None:
         if self.text or usage.tokens:
             self.journal.append(e.Replied(Assistant(self.text), usage))
+        self.earlier = self.text or self.earlier
         self.text = ""
 
 
@@ -170,7 +172,7 @@ def _outcome(answer: Any, listener: _Listener) -> Attempt:
     read = max(int(told.get("totalTokens", 0)) - written, int(told.get("inputTokens", 0)))
     return Attempt(
         status=_STATUSES.get(answer["stopReason"], "error"),
-        text=listener.text,
+        text=listener.text or listener.earlier,
         usage=Usage(read, written, int(told.get("cachedReadTokens") or 0)),
         metered=bool(told),
     )
