@@ -44,6 +44,7 @@ def plan(world):
         ('[variants.v]\nagent = "no-such-agent"', "not on PATH"),
         ("[variants.v]\nhistroy = false", r"\[variants.v\].*Did you mean 'history'"),
         ("[variants.v]\nfrozen = false", "always frozen"),
+        ("[variants.v]\nlearning = true", 'learning is "frozen" or "within-trial"'),
         ("[variants.baseline]", "is taken"),
         ("[grid.g]\nllm = false", "must name another model"),
         ("[thresholds]\nalpha = 5", "thresholds.alpha"),

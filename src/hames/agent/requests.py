@@ -1,6 +1,7 @@
 """The requests that every kernel can make. `session` is the one that asks."""
 
 import asyncio
+from contextvars import ContextVar
 from typing import Any
 
 from hames.agent import kernels, packages
@@ -16,6 +17,7 @@ from hames.wire.messages import LIVE_PIECE
 from hames.wire.text import clip, one_line
 
 requests = Table[Session]()
+caller = ContextVar[Session]("caller")  # of the offered function that is running
 _IMAGES_PER_CELL = 8
 _LIVE_PIECES = 20  # of a cell's output, which a client that joins late is sent
 _MOST_STREAMS = 1000  # commands of one cell whose output is shown at once
@@ -56,6 +58,7 @@ async def _attach_image(session: Session, data: bytes) -> str:
 async def _function(session: Session, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Call a function that an extension or the embedding program offers."""
     function = session.tree.hooks.functions[name]
+    caller.set(session)  # each request is a task of its own
     try:
         return await function(*args, **kwargs)
     except Exception as error:

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from hames.config import Settings
 from hames.harness import SWITCHES
 from hames.lab import factors
-from hames.lab.experiment import BASELINE, Experiment
+from hames.lab.experiment import BASELINE, FROZEN, Experiment
 from hames.lab.prepare import Prepared
 from hames.lab.prompt_style import first_style
 from hames.lab.thresholds import stated
@@ -24,7 +24,8 @@ _DEFAULTS = asdict(Settings())
 def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], user: User) -> str:
     """Return the ablation as TOML. A part that the baseline lacks or cannot use gets no variant."""
     agent = prepared.plan.variants[BASELINE].agent
-    values = _DEFAULTS | prepared.settings[BASELINE] | {"agent": agent}
+    learning = experiment.baseline.get("learning", FROZEN)
+    values = _DEFAULTS | prepared.settings[BASELINE] | {"agent": agent, "learning": learning}
     style = asyncio.run(first_style(convert(prepared.settings[BASELINE], Settings), user))
     values["prompt"] = "lean" if style.lean else "full"
     lines = ["# Each variant takes one part away. A `regression` means that the part helps."]
@@ -67,12 +68,10 @@ def _why_pointless(part: factors.Part, values: dict[str, Any], prepared: Prepare
     held = {SWITCHES[entry.kind] for entry in prepared.states[BASELINE].entries}
     if cause := factors.lacking(key, values | {key: part.off}):
         return f"it has no effect with {cause}"
-    if key in SWITCHES.values() and key not in held:
+    if key in SWITCHES.values() and key not in held and values["learning"] == FROZEN:
         return "the harness has no such entry"
     if key == "context_variable" and not any(task.context for task in tasks):
         return "no task has a context"
-    if key == "tools" and any(task.environment for task in tasks):
-        return "an environment needs the kernel"
     return ""
 
 

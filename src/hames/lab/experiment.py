@@ -21,6 +21,7 @@ from hames.wire.text import did_you_mean, encodable, one_line, syntax_advice, us
 
 VERSION = 1
 BASELINE = "baseline"
+FROZEN, WITHIN_TRIAL = "frozen", "within-trial"
 
 
 class Budget(Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,6 +62,7 @@ class _Own(Struct):
 
     agent: list[str] = []
     harness: str = ""
+    learning: str = FROZEN
     several_factors: bool = False
     breaks_dependency: bool = False
 
@@ -143,7 +145,10 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
     table = _lowered(table)
     values = check({key: value for key, value in table.items() if key not in _OWN_KEYS}, where)
     if values.get("frozen") is False:
-        raise UsageError(f"{where}: trials are always frozen. To learn, use `hames improve`.")
+        raise UsageError(
+            f"{where}: your harness is always frozen in a trial. To let a trial change its own "
+            f'copy, write learning = "{WITHIN_TRIAL}". To keep lessons, use `hames improve`.'
+        )
 
     def absolute(path: str) -> str:
         return str((base / user_path(path)).resolve())
@@ -158,6 +163,8 @@ def checked(table: Mapping[str, Any], where: str, base: Path) -> dict[str, Any]:
         if file and Path(absolute(file[1])).is_file():
             values[key] = f"local/{absolute(file[1])}"
     own = {key: table[key] for key in _OWN_KEYS if key in table}
+    if own.get("learning", FROZEN) not in (FROZEN, WITHIN_TRIAL):
+        raise UsageError(f'{where}: learning is "{FROZEN}" or "{WITHIN_TRIAL}".')
     try:
         if isinstance(own.get("agent"), str):
             own["agent"] = shlex.split(own["agent"])

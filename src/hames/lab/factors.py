@@ -6,7 +6,7 @@ from typing import Any
 
 from hames.config import UsageError
 
-Values = Mapping[str, Any]  # every setting, with `agent` and `harness`
+Values = Mapping[str, Any]  # every setting, with `agent`, `harness` and `learning`
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ PARTS = (
     Part("no-memories", "memories", False, "without its memories"),
     Part("no-skills", "skills", False, "without its skills"),
     Part("no-subagent-specs", "subagent_specs", False, "without its sub-agent specs"),
+    Part("no-learning", "learning", "frozen", "a trial cannot change its harness state"),
     Part("no-strategy", "prompt_without", "strategy", "no advice on strategy in the prompt"),
     Part("no-conduct", "prompt_without", "conduct", "no advice on conduct in the prompt"),
     Part("full-prompt", "prompt", "full", "the full prompt in place of the lean one"),

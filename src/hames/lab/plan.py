@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from hames.config.settings import Hook, Price, Provider
-from hames.lab.experiment import BASELINE
+from hames.lab.experiment import BASELINE, WITHIN_TRIAL
 from hames.lab.tasks import Task, digest
 from hames.lab.thresholds import Promotion, Thresholds, stated
 from hames.lab.trials import Key
@@ -34,6 +34,7 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     agent: tuple[str, ...] = ()
     harness: str  # its state's version
     changes: tuple[str, ...] = ()  # the waiting changes in that state
+    learns: bool = False  # a trial may change its own copy of that state
     factors: tuple[str, ...] = ()
     summary: str = ""
     extensions: dict[str, str] = {}  # a digest of each one's code
@@ -52,7 +53,8 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def digest(self) -> str:
-        return digest((self.material, self.agent, self.harness, *self.extensions.values()))
+        added = [*self.extensions.values(), *([WITHIN_TRIAL] if self.learns else [])]
+        return digest((self.material, self.agent, self.harness, *added))
 
     @property
     def files(self) -> list[str]:

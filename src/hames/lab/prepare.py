@@ -13,7 +13,8 @@ from hames.config import Settings, UsageError, override
 from hames.features.extensions import source_of
 from hames.lab import factors
 from hames.lab.environments import check_environment
-from hames.lab.experiment import BASELINE, Experiment
+from hames.lab.environments.command import check_command
+from hames.lab.experiment import BASELINE, FROZEN, WITHIN_TRIAL, Experiment
 from hames.lab.extensions import offered
 from hames.lab.identity import surroundings
 from hames.lab.plan import Plan, TaskFacts, Variant
@@ -55,6 +56,7 @@ class Prepared:
             settings=LIMITS | ({"max_time": task.time_limit} if task.time_limit else {}) | settings,
             agent=self.plan.variants[name].agent,
             harness=self.states[name].entries,
+            learns=self.plan.variants[name].learns,
             extensions=self.extensions[name],
         )
 
@@ -102,7 +104,8 @@ def prepare(
         chosen[name] = state = known[wanted]
         own = user.settings(table)
         agent = table.get("agent", [])
-        values[name] = own | {"agent": agent, "harness": state.version}
+        learning = table.get("learning", FROZEN)
+        values[name] = own | {"agent": agent, "harness": state.version, "learning": learning}
         baseline, mine = values[BASELINE], values[name]
         factors.require_fair(name, baseline, mine, stated, table)
         settings[name] = _not_default(own)
@@ -113,12 +116,13 @@ def prepare(
             agent=_command(agent, own, user),
             harness=state.version,
             changes=state.changes,
+            learns=learning == WITHIN_TRIAL and not agent,
             factors=tuple(factors.changed(baseline, mine)),
             summary=_summary(baseline, mine),
             extensions={each: digest(source) for each, source in code[name].items()},
         )
     _require_clean_grid(experiment, variants)
-    _require_kernel(tasks, values, offered(code[BASELINE]).environments)
+    _require_playable(tasks, values, offered(code[BASELINE]).environments)
     judging = judge_settings(experiment, tasks, user)
     plan = Plan(
         name=experiment.name,
@@ -222,15 +226,11 @@ def _summary(baseline: Mapping[str, Any], variant: Mapping[str, Any]) -> str:
     return (", ".join(said) or "the same as the baseline") + (f" (so no {along})" if along else "")
 
 
-def _require_kernel(
+def _require_playable(
     tasks: TaskSet, values: Mapping[str, Mapping[str, Any]], environments: Collection[str]
 ) -> None:
-    games = [task for task in tasks.tasks if task.grader == "environment"]
-    for task in games:
+    by_command = any(each["agent"] or each["tools"] == "shell" for each in values.values())
+    for task in (task for task in tasks.tasks if task.grader == "environment"):
         check_environment(task, environments)
-    for name, each in values.items():
-        if games and (each["agent"] or each["tools"] == "shell"):
-            raise UsageError(
-                f"Task {games[0].id} is played through the kernel, which {name!r} does not have. "
-                "Leave out that variant or that task."
-            )
+        if by_command:
+            check_command(task)

@@ -79,6 +79,9 @@ class Arc:
         self._frame = frame
         return self.observe()
 
+    def measures(self) -> dict[str, float]:
+        return {"levels": self._frame.levels_completed, "won": self._frame.state.value == "WIN"}
+
     def score(self) -> float:
         completed = [level < self._frame.levels_completed for level in range(len(self._human))]
         return rhae(self._human, self._actions, completed) / 100

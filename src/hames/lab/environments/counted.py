@@ -1,25 +1,28 @@
 """The Environment protocol, and the wrapper that counts an agent's actions in one."""
 
-import runpy
+import math
 import threading
-from collections.abc import Callable, Collection, Mapping
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
-from hames.config import HamesError, UsageError
-from hames.lab.tasks import Task
+from msgspec import Struct
 
-MAX_ACTIONS = 5000
+from hames.config import HamesError
+from hames.lab.environments.players import Agent, Players
+from hames.lab.tasks import Task
 
 
 class Environment(Protocol):
-    """An interactive task, built as `Class(folder, seed, **options)`. `folder` has its checks."""
+    """An interactive task, built as `Class(folder, seed, **options)`. `folder` has its checks.
+
+    It may also have `players`, `measures()`, `learned(lessons)` and `close()`. With `players`, a
+    count, `observe` and `act` get the keyword `player`.
+    """
 
     instructions: str
 
-    def observe(self) -> Any:
+    def observe(self, **player: Any) -> Any:
         """Return the current state as plain data."""
 
     def act(self, *args: Any, **kwargs: Any) -> Any:
@@ -29,96 +32,98 @@ class Environment(Protocol):
         """Return the score, from 0 to 1 unless the task is `unbounded`."""
 
 
+class Lesson(Struct, frozen=True, omit_defaults=True):
+    """An entry that a trial's agents wrote, and that was in force or proposed at its end."""
+
+    kind: str
+    title: str
+    text: str
+    code: str = ""
+    proposed: bool = False  # for later sessions too
+
+
 class CountedEnvironment:
     def __init__(self, environment: Environment, limit: int, task: Task) -> None:
         self._environment, self._limit, self._task = environment, limit, task
         self._lock = threading.Lock()  # sub-agents share the one environment
         self._fault: Exception | None = None
+        self._count: int = getattr(environment, "players", 0)
+        self._players = Players(self._count) if self._count else None
+        self._acted: set[str] = set()
         self.actions = 0
-        self.instructions = (
-            f"{environment.instructions}\nIn the kernel, `await observe()` is free, and each "
-            f"`await act(...)` is counted. You have {limit:,} actions."
-        )
 
-    def functions(self) -> dict[str, Callable[..., Any]]:
-        def observe() -> Any:
+    def instructions(self, where: str = "In the kernel") -> str:
+        lines = [
+            self._environment.instructions,
+            f"{where}, `await observe()` is free, and each `await act(...)` is counted. "
+            f"You have {self._limit:,} actions.",
+        ]
+        if self._players and self._count > 1:
+            lines.append(self._players.instructions)
+        return "\n".join(lines)
+
+    def functions(self, caller: Callable[[], Agent]) -> dict[str, Callable[..., Any]]:
+        """Return `observe` and `act`. During a call of either, `caller` says whose it is."""
+
+        def observe(**kwargs: Any) -> Any:
             """await observe()  # the present state; free"""
-            with self._lock:
-                return self._environment.observe()
+            with self._playing():
+                if self._players:
+                    kwargs["player"] = self._players.to_observe(caller(), kwargs.get("player"))
+                return self._environment.observe(**_only_player(kwargs, self._players))
 
         def act(*args: Any, **kwargs: Any) -> Any:
-            """await act(...)  # take one counted action, as the task describes"""
-            with self._lock:
+            with self._playing():
                 if self.actions >= self._limit:
                     raise ValueError(f"all {self._limit:,} actions (max_actions) are used")
-                try:
-                    seen = self._environment.act(*args, **kwargs)
-                except (OSError, RuntimeError) as error:
-                    self._fault = error
-                    raise
+                agent = caller()
+                if self._players:
+                    kwargs["player"] = self._players.to_act(agent, kwargs.get("player"))
+                seen = self._environment.act(*args, **kwargs)
+                if self._players:
+                    self._players.give(kwargs["player"], agent)
+                self._acted.add(agent.id)
                 self.actions += 1
                 return seen
 
+        # Children get no prompt of the task's, so they find the rules here.
+        summary = "await act(...)  # take one counted action; help(act) has the rules"
+        act.__doc__ = f"{summary}\n\n{self.instructions()}"
         return {"observe": observe, "act": act}
 
-    def score(self) -> float:
+    def finish(self, lessons: Sequence[Lesson]) -> tuple[float, dict[str, float]]:
+        """Return the score, and the other figures of this play."""
         with self._lock:
             if self._fault:
                 raise HamesError(f"The environment broke: {self._fault}")
+            getattr(self._environment, "learned", lambda _: None)(lessons)
             if not self._task.allows(score := float(self._environment.score())):
                 raise HamesError(
                     f"The environment gave the score {score}, not one {self._task.score_range}."
                 )
-            return score
+            given: dict[Any, Any] = getattr(self._environment, "measures", dict)()
+            measures = {str(name): float(value) for name, value in given.items()}
+            if not all(map(math.isfinite, measures.values())):
+                raise HamesError(f"The environment's measures are not all finite: {measures}.")
+            if self._count > 1:
+                measures["agents that acted"] = len(self._acted)
+            return score, measures
 
     def close(self) -> None:
         getattr(self._environment, "close", lambda: None)()
 
-
-def check_environment(task: Task, added: Collection[str] = ()) -> None:
-    """Raise the errors that can be found without running the environment's code."""
-    module, _, name = task.environment.partition(":")
-    limit = task.options.get("max_actions", MAX_ACTIONS)
-    if not isinstance(limit, int) or limit < 1:
-        raise UsageError(f"Task {task.id}: max_actions is a whole number above 0.")
-    if task.environment in added:
-        return
-    if task.environment == "arc":
-        if not find_spec("arc_agi"):
-            raise UsageError(
-                "ARC-AGI-3 needs its toolkit, which needs Python 3.12 or later. "
-                "Install hames there, with `arc-agi` beside it."
-            )
-    elif not (name and module):
-        names = ", ".join(["arc", *added])
-        raise UsageError(
-            f"Task {task.id}: `environment` is {names}, FILE.py:Class or MODULE:Class."
-        )
-    elif module not in task.checks and (
-        module.endswith(".py") or not find_spec(module.split(".")[0] or "_")
-    ):
-        raise UsageError(f"Task {task.id}: {module} is neither in its `checks` nor installed.")
+    @contextmanager
+    def _playing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (OSError, RuntimeError) as error:
+                self._fault = error
+                raise
 
 
-def open_environment(
-    task: Task, folder: Path, seed: int, added: Mapping[str, Callable[..., Environment]] = {}
-) -> CountedEnvironment:
-    """`added` has the classes that extensions offer."""
-    check_environment(task, added)
-    options = dict(task.options)
-    limit = options.pop("max_actions", MAX_ACTIONS)
-    kind = added.get(task.environment) or _find_class(task, folder)
-    return CountedEnvironment(kind(folder, seed, **options), limit, task)
-
-
-def _find_class(task: Task, folder: Path) -> Any:
-    given = "hames.lab.environments.arc:Arc" if task.environment == "arc" else task.environment
-    module, _, name = given.partition(":")
-    names = (
-        runpy.run_path(str(folder / module))
-        if module in task.checks
-        else vars(import_module(module))
-    )
-    if name not in names:
-        raise UsageError(f"Task {task.id}: {module} has no class {name}.")
-    return names[name]
+def _only_player(kwargs: dict[str, Any], players: Players | None) -> dict[str, Any]:
+    """Keep an agent from setting any other parameter that a class's `observe` may have."""
+    if unknown := kwargs.keys() - ({"player"} if players else set()):
+        raise TypeError(f"observe() has no argument {min(unknown)!r}")
+    return kwargs

@@ -6,14 +6,17 @@ from typing import Any
 import msgspec
 
 from hames.agent import Attachment, Opening, open_tree
+from hames.agent.requests import caller
 from hames.config import Home, Provider, Settings, saved_secrets
 from hames.features.extensions.guarding import Failures
 from hames.harness import install
 from hames.host import Client, Embedded
 from hames.journal import Delta, Event
 from hames.journal import events as e
+from hames.lab.environments import Agent
 from hames.lab.extensions import for_trial
 from hames.lab.trials.folders import TrialFolder
+from hames.lab.trials.lessons import lessons_of
 from hames.lab.trials.spec import Attempt, Failure, OnSpend, TrialSpec
 from hames.lab.trials.tally import Tally
 from hames.models import Endpoint, Models
@@ -59,6 +62,13 @@ def without_headers(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(settings) | ({"providers": bare} if bare else {})
 
 
+def calling_agent() -> Agent:
+    """Return the agent whose cell called the function that is running."""
+    session = caller.get()
+    name = session.name if session.parent else "the root agent"
+    return Agent(session.id, name, lambda: session.state.removed)
+
+
 async def attempt(
     spec: TrialSpec,
     dirs: TrialFolder,
@@ -84,7 +94,7 @@ async def attempt(
             denied.append("tried to read a hidden path")
 
     settings = dirs.confined(without_headers(spec.settings))
-    settings |= {"frozen": True, "checkpoints": False, "notify": None}
+    settings |= {"frozen": not spec.learns, "checkpoints": False, "notify": None}
     if settings.get("wait_for_provider") is None:  # a wait would be scored as the trial's time
         settings["wait_for_provider"] = False
     settings.setdefault("other_agents_files", False)  # or they would be an unrecorded factor
@@ -108,6 +118,7 @@ async def attempt(
     result = await client.wait()  # closing checks the protected paths once more
     for session in tree.sessions:
         models.forget(session)
+    lessons = lessons_of(tree) if spec.learns else ()
     failure: Failure = ""
     if result.status == "error" and result.failure not in _OWN_FAULTS:
         failure = "machine" if result.failure == "machine" else "provider"
@@ -126,6 +137,7 @@ async def attempt(
         usage=result.usage,
         turns=result.turns,
         tampering=(*denied[:1], *(f"changed {path}" for path in result.tampered)),
-        used=dict(tally.used),
+        used=dict(tally.used) | ({"lessons": len(lessons)} if lessons else {}),
         versions=tally.versions,
+        lessons=lessons,
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.harness import Entry
+from hames.lab.environments import Lesson
 from hames.lab.tasks import Task
 from hames.models import Usage
 
@@ -26,6 +27,7 @@ class TrialSpec(Struct, frozen=True, kw_only=True):
     grading: dict[str, Any] = {}  # the baseline's settings: all variants are graded alike
     agent: tuple[str, ...] = ()  # the command of another ACP agent
     harness: tuple[Entry, ...] = ()
+    learns: bool = False  # it may change its own copy of that state
     hidden: tuple[str, ...] = ()
     extensions: dict[str, bytes] = {}  # each one's code, by its name
     task_extensions: dict[str, bytes] = {}  # the baseline's, which may offer the environment
@@ -57,6 +59,8 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
     metered: bool = True  # another agent may not report its tokens
     turns: int = 0
     actions: int | None = None
+    measures: dict[str, float] = {}  # an environment's other figures, such as levels
+    lessons: tuple[Lesson, ...] = ()  # what it learned, shortened
     seconds: float = 0.0
     tampering: tuple[str, ...] = ()
     session: str = ""
@@ -91,6 +95,7 @@ class Attempt(Struct, kw_only=True):
     tampering: tuple[str, ...] = ()
     used: dict[str, int] | None = None
     versions: Versions = {}
+    lessons: tuple[Lesson, ...] = ()
 
 
 class Pool(Protocol):

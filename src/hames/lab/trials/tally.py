@@ -10,7 +10,7 @@ from hames.journal import Delta, Event
 from hames.journal import events as e
 from hames.lab.trials.spec import Versions
 
-FEATURES = ("cells", "context", "llm", "children", "history", "compaction", "skills")
+FEATURES = ("cells", "context", "llm", "children", "history", "compaction", "skills", "lessons")
 
 
 class Tally:

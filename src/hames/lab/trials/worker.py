@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from hames.config import HamesError, Home, Settings, UsageError
 from hames.journal import Folder
 from hames.kernel import Launcher
 from hames.lab import benchmarks
-from hames.lab.environments import CountedEnvironment, open_environment
+from hames.lab.environments import CountedEnvironment, command, open_environment
 from hames.lab.extensions import Sources, offered
 from hames.lab.tasks import Task
 from hames.lab.tasks.scoring import SCORERS
@@ -26,6 +26,8 @@ from hames.lab.trials.spec import KEPT, Attempt, Finished, OnSpend, Trial, Trial
 from hames.sandbox import available
 from hames.wire.text import clip
 
+_LESSONS_KEPT = 50
+
 
 @dataclass
 class _Made:
@@ -34,6 +36,7 @@ class _Made:
     attempt: Attempt
     work: bytes | None = None
     actions: int | None = None
+    measures: dict[str, float] = field(default_factory=dict)
     grade: Grade | None = None
     fault: str = ""
 
@@ -66,6 +69,11 @@ class Worker:
                 metered=done.metered,
                 turns=done.turns,
                 actions=made.actions,
+                measures=made.measures,
+                lessons=tuple(
+                    replace(each, text=clip(each.text, KEPT), code=clip(each.code, KEPT))
+                    for each in done.lessons[:_LESSONS_KEPT]
+                ),
                 seconds=round(time.monotonic() - began, 3),
                 session=dirs.path.name,
                 node=self.node,
@@ -97,7 +105,9 @@ class Worker:
             if done.failure:
                 return
             if game:
-                made.grade = Grade(await asyncio.to_thread(game.score))
+                score, made.measures = await asyncio.to_thread(game.finish, done.lessons)
+                made.actions = game.actions  # with one that was under way at the end
+                made.grade = Grade(score)
                 return
             if before or done.used != {}:
                 made.work = await asyncio.to_thread(work.pack, dirs, before, done)
@@ -132,14 +142,28 @@ class Worker:
     async def _attempt(
         self, spec: TrialSpec, dirs: TrialFolder, game: CountedEnvironment | None, on_spend: OnSpend
     ) -> Attempt:
-        env = dirs.environment(self.env)
         prompt = dirs.localized(spec.task.prompt)
+        if game and (spec.agent or spec.settings.get("tools") == "shell"):
+            prompt += f"\n\n{command.instructions(game)}"
+            async with command.offered_in(dirs.workspace, game):
+                return await self._run_agent(spec, dirs, prompt, {}, on_spend)
+        prompt += f"\n\n{game.instructions()}" if game else ""
+        functions = game.functions(native.calling_agent) if game else {}
+        return await self._run_agent(spec, dirs, prompt, functions, on_spend)
+
+    async def _run_agent(
+        self,
+        spec: TrialSpec,
+        dirs: TrialFolder,
+        prompt: str,
+        functions: Mapping[str, Callable[..., Any]],
+        on_spend: OnSpend,
+    ) -> Attempt:
+        env = dirs.environment(self.env)
         if spec.agent:
             from hames.lab.trials import foreign
 
             return await foreign.attempt(spec, dirs, prompt, env, self.launcher, on_spend)
-        prompt += f"\n\n{game.instructions}" if game else ""
-        functions = game.functions() if game else {}
         models = self._models_for(spec.settings, spec.extensions)
         return await native.attempt(spec, dirs, prompt, env, models, functions, on_spend)
 

@@ -110,6 +110,7 @@ def _section(section: Section, report: Report, figures: list[plots.Drawing]) -> 
     yield f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in tables.remarks(section))}</ul>"
     for title, table in (
         ("By group", tables.groups_table(section)),
+        ("In the environments", tables.measures_table(section)),
         ("Features used: in how many trials, and (how often)", tables.features_table(section)),
     ):
         if table[1]:

@@ -28,6 +28,7 @@ _FEATURE_OF = {"tools": "cells", "context_variable": "context", "max_depth": "ch
 _FEATURE_OF |= {name: name for name in ("llm", "history", "compaction", "skills")}
 _FEATURE_OF |= dict.fromkeys(("subagent_specs", "max_agents", "max_children"), "children")
 _FEATURE_OF |= dict.fromkeys(("compact_at", "summarizer"), "compaction")
+_FEATURE_OF |= {"learning": "lessons"}
 
 
 class Use(Struct, frozen=True):
@@ -64,6 +65,7 @@ class VariantResult(Struct, frozen=True, kw_only=True):
     groups: dict[str, GroupResult]
     reused: dict[str, int]  # the trials that other experiments paid for, by their ids
     features: dict[str, Use] | None  # none if no trial's use is known
+    measures: dict[str, float] = {}  # of environments: the mean over the trials that have each
     # Against the baseline:
     delta: float | None = None
     interval: Interval | None = None
@@ -224,7 +226,17 @@ def _result(
         groups=groups if len(groups) > 1 else {},
         reused=dict(Counter(trial.origin for trial in trials if trial.origin)),
         features=_features(scored),
+        measures=_measures(scored),
     )
+
+
+def _measures(trials: Sequence[Trial]) -> dict[str, float]:
+    found: dict[str, list[float]] = {}
+    for trial in trials:
+        counted = {} if trial.actions is None else {"actions": trial.actions}
+        for name, value in (trial.measures | counted).items():
+            found.setdefault(name, []).append(value)
+    return {name: sum(values) / len(values) for name, values in found.items()}
 
 
 def _features(trials: Sequence[Trial]) -> dict[str, Use] | None:

@@ -38,8 +38,10 @@ def variants_csv(report: Report) -> str:
 def trials_csv(run: Run) -> str:
     """Return a CSV row for every try, including the failed ones."""
     tasks = {task.id: task for task in run.plan.tasks}
+    tries = sorted([*run.retried, *run.trials.values()], key=lambda each: each.key)
+    measures = dict.fromkeys(name for trial in tries for name in trial.measures)
     rows = []
-    for trial in sorted([*run.retried, *run.trials.values()], key=lambda each: each.key):
+    for trial in tries:
         task = tasks[trial.task]
         plain = (getattr(trial, column) for column in _TRIAL_COLUMNS)
         spent = trial.usage.tokens if trial.metered else None, trial.usage.cost
@@ -47,9 +49,11 @@ def trials_csv(run: Run) -> str:
         versions = "; ".join(name for each in trial.versions.values() for name in each)
         used = (None if trial.used is None else trial.used.get(name, 0) for name in FEATURES)
         labels = task.public or OWN, task.group, task.cluster
-        rows.append([*plain, *labels, *spent, tampering, versions, trial.origin, *used])
+        measured = map(trial.measures.get, measures)
+        rows.append([*plain, *labels, *spent, tampering, versions, trial.origin, *used, *measured])
     derived = ["set", "group", "cluster", "tokens", "cost", "tampering", "model_version", "origin"]
-    return _csv([*_TRIAL_COLUMNS, *derived, *(f"used_{name}" for name in FEATURES)], rows)
+    derived += [f"used_{name}" for name in FEATURES]
+    return _csv([*_TRIAL_COLUMNS, *derived, *(f"measure_{name}" for name in measures)], rows)
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -87,6 +87,14 @@ def groups_table(section: Section) -> Table:
     return ["group", "tasks", *section.variants], rows
 
 
+def measures_table(section: Section) -> Table:
+    """An environment's figures besides the score. No verdict uses them."""
+    variants = section.variants.values()
+    names = dict.fromkeys(name for each in variants for name in each.measures)
+    rows = [[name, *(number(each.measures.get(name)) for each in variants)] for name in names]
+    return ["mean of a trial", *section.variants], rows
+
+
 def features_table(section: Section) -> Table:
     """How many trials used each feature and, in brackets, how often it was used in all."""
     rows = [

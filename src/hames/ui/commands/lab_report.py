@@ -137,7 +137,7 @@ def show(run: Run, result: Report, args: argparse.Namespace) -> None:
 def print_report(result: Report) -> None:
     spent = f"{count(result.usage.tokens)} tokens, cost {dollars(result.usage.cost)}"
     print_text(f"{result.name} ({result.id}): {result.status}; {spent}")
-    details = (tables.grid_table, tables.groups_table, tables.features_table)
+    details = (tables.grid_table, tables.groups_table, tables.measures_table, tables.features_table)
     for section in result.sections:
         print_text(f"\n{tables.heading(section, result.repeats)}")
         if (verdicts := tables.verdicts_table(section))[1]:

@@ -18,6 +18,7 @@ def transcript(run: Run, trial: Trial, unbounded: bool) -> str:
         score = f"none: the {trial.failure} failed"
     elif kind in _WORDS:
         score = f"{score}, {_WORDS[kind]}"
+    played = trial.measures | ({} if trial.actions is None else {"actions": trial.actions})
     texts = {
         "Task": next((clip(b.text, 4000) for b in agents[0].blocks if b.kind == "user"), ""),
         "Expected answer": trial.expected,
@@ -25,6 +26,10 @@ def transcript(run: Run, trial: Trial, unbounded: bool) -> str:
         "Grader's output"
         if trial.status == "done"
         else "Why it ended, and any grader's output": trial.detail,
+        "In the environment": "\n".join(f"{name}: {value:g}" for name, value in played.items()),
+        "Learned in this trial": "\n\n".join(
+            f"{each.kind}: {each.title}\n{each.text}\n{each.code}".strip() for each in trial.lessons
+        ),
         "Tampering": "\n".join(trial.tampering),
     }
     repeat = f", repeat {trial.repeat + 1}" if run.plan.repeats > 1 else ""
