@@ -194,3 +194,9 @@ def test_a_request_for_what_no_grant_opens_says_why(world):
     assert "already" in folder and "may_change=tests/a" in folder
     assert f"apart from the user's {world.project}: give a full path" in beside
     assert "write= is empty" in empty
+
+
+def test_a_refused_file_beside_the_project_is_explained_when_named_relatively(world):
+    (world.user / "notes").write_text("a")
+    (output,) = world.cells("await bash('sed -i.old s/a/b/ ../user/notes')")
+    assert f"--allow-write {world.user}." in output

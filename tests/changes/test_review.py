@@ -50,14 +50,14 @@ def test_the_reviewer_knows_the_plan_and_the_users_answers(world):
         options["on_question"] = lambda question: "accept" if question.topic else "seven"
         async with hames.Session(cwd=world.project, env=world.env, **options) as session:
             await session.prompt("Go.")
-            await session.review()
+            await session.review(model="openai-chat/larger")
 
     root = [cell("await ask('Which value?')"), "1. Define x.", WORK, "done"]
     with Server(family(root=root, **{"review-": [FINDING]})) as server:
         asyncio.run(run())
     (brief,) = asked(server, "review-1")
     assert "Which value?\n> The user answered: seven" in brief.text
-    assert "> 1. Define x." in brief.text
+    assert "> 1. Define x." in brief.text and brief.model == "larger"
 
 
 def test_no_model_is_called_when_nothing_has_changed(world, hosts):

@@ -77,7 +77,8 @@ async def _run(session: Session, call: Call, code: str) -> None:
         whole = f"history.output({number})" if session.settings.history else ""
         output = capture.text(cuts.from_file(session, spool, whole)).rstrip()
         policy = sandboxes.next_policy(session)
-        denial = explain_denial(policy, output) if policy else None
+        printed = "\n".join([output, *outcome.notes])  # a quick job's output is in a note
+        denial = explain_denial(policy, printed) if policy else None
         notes = [
             news,
             _interruption_note(session, outcome),
@@ -100,7 +101,7 @@ async def _run(session: Session, call: Call, code: str) -> None:
             seconds,
             capture.spooled > 0,
             **session.part(CellMedia).take(),
-            denied=bool(denial and policy and is_attempt(policy, output)),
+            denied=bool(denial and policy and is_attempt(policy, printed)),
         )
     )
 

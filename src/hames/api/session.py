@@ -278,11 +278,14 @@ class Session:
 
         return await asyncio.to_thread(read)
 
-    async def review(self, focus: str = "", *, turn: int | None = None) -> str:
+    async def review(
+        self, focus: str = "", *, turn: int | None = None, model: str | None = None
+    ) -> str:
         """Have a read-only agent review the changes, and return its findings."""
-        _check_types(str, "a string", focus=focus)
+        _check_types(str, "a string", focus=focus, model=model)
         client = self._live
-        reviewer = (await client.call("review", focus=encodable(focus), turn=turn))["id"]
+        started = await client.call("review", focus=encodable(focus), turn=turn, model=model)
+        reviewer = started["id"]
         try:
             ended = await client.wait(reviewer)
         except asyncio.CancelledError:

@@ -24,7 +24,7 @@ _OFFLINE = (
 _NETWORK_CALL = re.compile(r"connect|urlopen|socket|\bbind\b|\blisten\b|dial tcp|sendto", re.I)
 _SIGNAL_CALL = re.compile(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
 _PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']""")
-_BARE_PATH = re.compile(r"""(?<![\w.~/:])/[^\s:'"`,)]++(?!:\d)""")  # not file:line
+_BARE_PATH = re.compile(r"""(?<![\w.~/:])(?:\.\.)?/[^\s:'"`,)]++(?!:\d)""")  # not file:line
 _BEFORE_CAUSE = re.compile(r"(?:^|: )([^:'\"‘]+): (?:Permission denied$|Read-only file|No such f)")
 _SHELL = re.compile(r"/[\w./-]*sh: (?:line )?\d+(?=: )")  # also after a label that a cell prints
 _MOST_LINES = 20

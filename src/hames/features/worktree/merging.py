@@ -72,9 +72,8 @@ async def _merge(
     if worktree.status == "removed":
         return Merged("Nothing is left to merge.")
     if any(each.runner.task for each in tree.sessions.values()):
-        raise HamesError(
-            f"Session {root.id} is at work. Wait, or first run `hames stop {root.id}`."
-        )
+        doing = "is asking you. Answer" if root.state.questions else "is at work. Wait"
+        raise HamesError(f"Session {root.id} {doing}, or first run `hames stop {root.id}`.")
     if both := sorted({*(keep or ())} & {*(take or ())}):
         raise UsageError(f"Nothing was merged: choose either keep or take for {listed(both)}.")
     if not path.is_dir():

@@ -42,7 +42,7 @@ def _listed(tasks: Any) -> list[dict[str, str]]:
         tasks = [tasks] if any(key in tasks for key in _TEXT_KEYS) else tasks.items()
     elif not isinstance(tasks, Iterable):
         raise TypeError('todo() takes a list, such as ["step", …]. To tick one off: todo(done=1).')
-    parsed = map(_task, tasks)
+    parsed = (_task(task) for task in tasks if task is not None)
     return [{"text": text[:1000], "status": status} for text, status in parsed if text.strip()]
 
 
