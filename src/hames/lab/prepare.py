@@ -14,6 +14,7 @@ from hames.features.extensions import source_of
 from hames.lab import factors
 from hames.lab.environments import check_environment
 from hames.lab.environments.command import check_command
+from hames.lab.environments.factorio import check_factorio
 from hames.lab.experiment import BASELINE, FROZEN, WITHIN_TRIAL, Experiment
 from hames.lab.extensions import offered
 from hames.lab.identity import surroundings
@@ -122,7 +123,7 @@ def prepare(
             extensions={each: digest(source) for each, source in code[name].items()},
         )
     _require_clean_grid(experiment, variants)
-    _require_playable(tasks, values, offered(code[BASELINE]).environments)
+    _require_playable(tasks, variants, offered(code[BASELINE]).environments)
     judging = judge_settings(experiment, tasks, user)
     plan = Plan(
         name=experiment.name,
@@ -227,10 +228,13 @@ def _summary(baseline: Mapping[str, Any], variant: Mapping[str, Any]) -> str:
 
 
 def _require_playable(
-    tasks: TaskSet, values: Mapping[str, Mapping[str, Any]], environments: Collection[str]
+    tasks: TaskSet, variants: Mapping[str, Variant], environments: Collection[str]
 ) -> None:
-    by_command = any(each["agent"] or each["tools"] == "shell" for each in values.values())
+    settings = {name: each.settings for name, each in variants.items()}
+    by_command = any(v.agent or v.settings.get("tools") == "shell" for v in variants.values())
     for task in (task for task in tasks.tasks if task.grader == "environment"):
         check_environment(task, environments)
         if by_command:
             check_command(task)
+        if task.environment == "factorio" and "factorio" not in environments:
+            check_factorio(task, {n: msgspec.convert(v, Settings) for n, v in settings.items()})

@@ -27,6 +27,16 @@ _BUILT_IN = {
         "ARC-AGI-3 needs its toolkit, which needs Python 3.12 or later. "
         "Install hames there, with `arc-agi` beside it.",
     ),
+    "crafter": _BuiltIn(
+        "hames.lab.environments.crafter:Crafter",
+        "crafter",
+        "Crafter needs its package. Install `crafter==1.8.3` beside hames.",
+    ),
+    "factorio": _BuiltIn(
+        "hames.lab.environments.factorio:Factorio",
+        "fle",
+        "Factorio needs `factorio-learning-environment==0.4.3` beside hames, and a game server.",
+    ),
 }
 
 
