@@ -1,1 +1,1 @@
-"""The subcommands. Each is a function of its arguments, named in `subcommands.COMMANDS`."""
+"""The subcommands. Each is a function of its arguments, named in `subcommands.GROUPS`."""
