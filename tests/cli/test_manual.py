@@ -11,7 +11,7 @@ import pexpect
 import pytest
 from support.hosts import Hosts
 from support.lab import answer, jsonl, sums
-from support.manual import PAGES, ROOT, blocks, commands
+from support.manual import PAGES, ROOT, TUTORIAL, blocks, commands
 from support.plain_server import plain_server
 from support.server import Server, cell
 
@@ -153,7 +153,9 @@ class Reader:
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if commands(page, "hames")], ids=lambda page: page.stem
+    "page",  # test_tutorial.py runs the tutorial
+    [page for page in PAGES if commands(page, "hames") and page != TUTORIAL],
+    ids=lambda page: page.stem,
 )
 def test_a_pages_commands_succeed(page, world):
     if page.stem == "prime-agent" and not PEER.exists():
