@@ -64,8 +64,8 @@ def arguments():
 
 @pytest.mark.parametrize("argv", list(arguments()))
 def test_a_command_in_the_manual_parses(argv, world, monkeypatch, capsys):
-    # `login` looks at stray arguments itself, so as not to echo a key.
-    methods = ["parse_known_args"] if argv[:1] == ["login"] else []
+    # These read stray arguments themselves: `login` so as not to echo a key, `doctor` for --live.
+    methods = ["parse_known_args"] if argv[:1] in (["login"], ["doctor"]) else []
     for name in methods or ["parse_args", "parse_intermixed_args"]:
         method = getattr(argparse.ArgumentParser, name)
 
@@ -83,18 +83,48 @@ def test_a_command_in_the_manual_parses(argv, world, monkeypatch, capsys):
 
 
 def test_the_settings_page_is_the_codes(world):
-    assert reference() in (ROOT / "docs/settings.md").read_text()
+    assert reference() in (ROOT / "docs/reference/settings.md").read_text()
     world.home.mkdir()
-    (world.home / "config.toml").write_text(blocks("docs/settings.md", "toml")[0])
+    (world.home / "config.toml").write_text(blocks("docs/reference/settings.md", "toml")[0])
     assert "claude-opus-5" in world.hames("settings").out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
+def links(page):
+    """The file and the anchor of each link that stays in the project."""
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-            assert anchor in slugs, f"{path}#{anchor}"
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted(ROOT.glob("examples/**/README.md")), *sorted(ROOT.glob("benchmarks/*/*.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{target.name}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert {page.resolve() for page in pages} <= {target for target, _ in links(readme)}
+
+
+def test_the_pages_that_the_source_names_exist():
+    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", source))
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_extension_example_runs(world):
+    path = world.folder / "tickets.py"
+    path.write_text(blocks("docs/extending.md", "python")[0])
+    (shown,) = world.cells("await ticket(7)", args=("--set", f"extensions={path}"))
+    assert "Ticket 7" in shown

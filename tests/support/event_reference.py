@@ -1,4 +1,4 @@
-"""Makes the reference in docs/events.md from the structs. Run this file to update the page."""
+"""Makes docs/reference/events.md from the structs. Run this file to update the page."""
 
 import inspect
 import json
@@ -12,7 +12,7 @@ from msgspec import inspect as info
 from hames.host import Result
 from hames.journal import events
 
-PAGE = Path(__file__).parents[2] / "docs" / "events.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "events.md"
 START = "## Events\n"
 EVENTS = (*typing.get_args(events.Event), events.Delta, Result)
 _WORDS = {"Str": "string", "Int": "integer", "Float": "number", "Bool": "boolean", "None": "null"}

@@ -1,4 +1,4 @@
-"""The points at which features and extensions attach to the core. See docs/extending.md.
+"""The points at which features and extensions attach. See docs/reference/extension-api.md.
 
 Each has a function `setup(hames)`, which gets a `Hooks`. State belongs in a class of its own, which
 `tree.part(Class)` or `session.part(Class)` makes on first use.

@@ -1,4 +1,4 @@
-"""Serve a tree on a socket: authentication, commands and events. See docs/sessions.md."""
+"""Serve a tree's commands and events on a socket. See docs/reference/protocol.md."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""One attempt at a reply from an extension's provider function. See docs/extending.md."""
+"""One attempt at a reply from an extension's provider. See docs/reference/extension-api.md."""
 
 import asyncio
 import contextlib
