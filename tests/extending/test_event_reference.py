@@ -3,4 +3,4 @@ from support.event_reference import PAGE, reference
 
 def test_the_events_page_is_the_codes():
     current = PAGE.read_text().endswith(reference())
-    assert current, "docs/reference/events.md is out of date. Run: python tests/support/event_reference.py"
+    assert current, "The events page is out of date. Run: python tests/support/event_reference.py"

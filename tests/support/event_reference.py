@@ -35,10 +35,10 @@ def _section(title, kind, shared):
     notes = _comments(kind)
     fields = [f for f in info.type_info(kind).fields if f.name not in ("seq", "time")]
     if fields:
-        lines += ["| field | type | default | meaning |", "| --- | --- | --- | --- |"]
         for field in fields:
-            cells = _type(field.type, shared), _default(field), notes.get(field.name, "")
-            lines.append(f"| `{field.encode_name}` | {' | '.join(cells)} |")
+            name = f"`{field.encode_name}`{'' if field.required else '?'}"
+            described = f"- {name} ({_type(field.type, shared)}{_default(field)})"
+            lines.append(": ".join(filter(None, [described, notes.get(field.name)])))
         lines.append("")
     return "\n".join(lines)
 
@@ -68,10 +68,14 @@ def _type(kind, shared):
 
 
 def _default(field):
+    """Nothing for a default that the page implies: null where that is allowed, else empty."""
     if field.required:
         return ""
     value = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
-    return "`{}`" if isinstance(value, msgspec.Struct) else f"`{json.dumps(value)}`"
+    nullable = getattr(field.type, "includes_none", False)
+    empty = not value or (isinstance(value, msgspec.Struct) and value == type(value)())
+    implied = value is None if nullable else empty
+    return "" if implied else f"; default `{json.dumps(value)}`"
 
 
 if __name__ == "__main__":

@@ -236,7 +236,7 @@ class Answered(Base, frozen=True, tag="answered"):
 
 
 class Ended(Base, frozen=True, tag="ended"):
-    """A run is over. A paused one goes on when its parent does, and is not reported to it."""
+    """A run is over. If it is `paused`, it resumes with its parent, and the parent is not told."""
 
     status: Status
     text: str = ""
@@ -244,7 +244,7 @@ class Ended(Base, frozen=True, tag="ended"):
     checked: bool = False  # the answer fits the schema that was asked for
     paused: bool = False
     # With status `error`: a ModelError's kind, "machine", or "model" for unusable replies.
-    # With status `limit`: "loop" if the model went round in one.
+    # With status `limit`: "loop" if the model repeated itself.
     failure: str = ""
 
 
@@ -364,7 +364,7 @@ class JobEnded(Base, frozen=True, tag="job_ended"):
 
 
 class Scheduled(Base, frozen=True, tag="scheduled"):
-    """A heartbeat or schedule, new or changed. A message from it claims its ticks so far."""
+    """A heartbeat or schedule, new or changed. Its next message covers all ticks due by then."""
 
     id: str
     text: str
@@ -536,8 +536,8 @@ DeltaKind = Literal["text", "reasoning", "code", "output", "shell", "progress", 
 class Delta(Base, frozen=True, tag="delta"):
     """The one event that is never stored: live text, which a stored event then replaces.
 
-    `void` takes back those so far. `progress` is a passing status line. `shell` is the output
-    of the user's own command.
+    `void` takes back a failed attempt's text. `progress` is a passing status line. `shell` is the
+    output of the user's own command.
     """
 
     kind: DeltaKind
