@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import textwrap
 from importlib import metadata
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Harness:
     def __init__(self, command, installed=()):
         self.command, self.installed = shlex.split(command), installed
 
-    def add(self, left, right):
+    def add_in_shell(self, left, right):
         return self._bash(f"echo $(({left} + {right}))")
 
     def read(self, name):
@@ -63,6 +64,9 @@ class Kernelled(Harness):
     def read(self, name):
         return cell(f"print(open({name!r}).read())")
 
+    def _bash(self, command):
+        return cell(f"%%bash\n{command}")
+
 
 class Hames(Kernelled):
     name = "hames"
@@ -73,6 +77,9 @@ class Hames(Kernelled):
     def prepare(self, home, url, prompt):
         flags = ["-m", "openai-chat/scripted", "--base-url", url, "--context-window", str(WINDOW)]
         return [*self.command, *flags, "-p", prompt], {"HAMES_HOME": str(home / "hames")}
+
+    def _bash(self, command):
+        return cell(f"print((await bash({command!r})).output)")
 
     def install_size(self):
         """The package, and all that it requires without extras, as installed here."""
@@ -89,6 +96,52 @@ class Hames(Kernelled):
                 if not each.marker or each.marker.evaluate({"extra": wanted[1]}):
                     todo += [(each.name, extra) for extra in ("", *each.extras)]
         return _size(files)
+
+
+class Earlier(Hames):
+    """Another install of hames, to see what a change has cost."""
+
+    name = "earlier hames"
+    install_size = Harness.install_size
+
+    def __init__(self, command, installed=()):
+        Harness.__init__(self, command, installed)
+
+
+class Codex(Harness):
+    """It speaks only the Responses protocol. Like hames, it runs commands in its sandbox."""
+
+    name = "Codex CLI"
+    features_off = (
+        *("apps", "plugins", "remote_plugin", "plugin_sharing", "tool_suggest"),
+        *("in_app_updates", "daemon_updates", "daemon_auto_start"),
+        *("api_key_model_discovery", "model_catalog_lookup"),
+    )
+
+    def prepare(self, home, url, prompt):
+        settings = f"""
+            model = "scripted"
+            model_provider = "bench"
+            model_context_window = {WINDOW}
+            check_for_update_on_startup = false
+            web_search = "disabled"
+            analytics.enabled = false
+            feedback.enabled = false
+            otel = {{ exporter = "none", trace_exporter = "none", metrics_exporter = "none" }}
+            features = {{ {", ".join(f"{name} = false" for name in self.features_off)} }}
+
+            [model_providers.bench]
+            name = "bench"
+            base_url = "{url}"
+            env_key = "BENCH_KEY"
+        """
+        (home / ".codex").mkdir()
+        (home / ".codex/config.toml").write_text(textwrap.dedent(settings))
+        flags = ["--strict-config", "--skip-git-repo-check", "--sandbox", "workspace-write"]
+        return [*self.command, "exec", *flags, prompt], {"BENCH_KEY": "none"}
+
+    def _bash(self, command):
+        return call("exec_command", json.dumps({"cmd": command}))
 
 
 class Pi(Harness):
@@ -154,6 +207,10 @@ class Floor(Kernelled):
 
     def prepare(self, home, url, prompt):
         return [*self.command, url, prompt], {}
+
+    def _bash(self, command):
+        argv = ["bash", "-c", command]
+        return cell(f"import subprocess; print(subprocess.check_output({argv}))")
 
     def version(self):
         return ""

@@ -2,9 +2,12 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import platform
+import socket
 import statistics
+import struct
 import sys
 from pathlib import Path
 
@@ -14,6 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for the scripted
 
 MB = 1e6
 _SET_CHILD_SUBREAPER = 36
+_NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000  # flags of unshare
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 class Failed(Exception):
@@ -73,17 +78,41 @@ def adopt_orphans():
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def leave_network():
+    """Move into a network namespace that has only loopback. Call it before any thread starts."""
+    user, group = os.geteuid(), os.getegid()
+    libc = ctypes.CDLL(None, use_errno=True)
+    try:
+        if libc.unshare(_NEW_NETWORK):
+            if libc.unshare(_NEW_USER | _NEW_NETWORK):
+                raise OSError(os.strerror(ctypes.get_errno()))
+            Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+            Path("/proc/self/setgroups").write_text("deny")
+            Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    except OSError as error:
+        raise Failed(
+            f"Peers run in a network namespace, and none could be made: {error}. "
+            "Run this as root, or allow unprivileged user namespaces."
+        ) from None
+
+
 def descendants():
     return psutil.Process().children(recursive=True)
 
 
-def memory():
-    """PSS of all that this process started, in MB: a page shared by n processes counts 1/n."""
+def memory(kind="Pss"):
+    """PSS of all that this process started, in MB: a page shared by n processes counts 1/n.
+
+    `Pss_Anon` leaves out mapped files, such as a program's code, which the system can drop.
+    """
     total = 0
     for process in descendants():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss
-    return total / MB
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has ended
+            lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+            total += sum(int(line.split()[1]) for line in lines if line.startswith(f"{kind}:"))
+    return total * 1024 / MB
 
 
 def peak_memory(pid):

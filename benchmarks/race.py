@@ -9,20 +9,29 @@ import sys
 import threading
 
 import measure
-from contestants import Floor, Hames, Mini, Pi, PrimeAgent
-from measure import Failed, figure, verdict
+from contestants import Codex, Earlier, Floor, Hames, Kernelled, Mini, Pi, PrimeAgent
+from measure import Failed, figure
 from stage import Stage
 from support.server import cell
 
-PEERS = {"prime-agent": PrimeAgent, "mini-swe-agent": Mini, "pi": Pi}
-TURNS, CHILDREN, TASK_TURNS = 100, 20, 50
-# name: label, unit, hames's own target, and the least and the aimed-at ratio to Prime Agent
+PEERS = {
+    "earlier": Earlier,
+    "codex": Codex,
+    "prime-agent": PrimeAgent,
+    "mini-swe-agent": Mini,
+    "pi": Pi,
+}
+COMMANDS, CELLS, CHILDREN, TASK_TURNS = 40, 100, 20, 50
 MEASURES = {
-    "start": ("start to first finished cell", "s", 1, 8, 10),
-    "turn": ("overhead per turn", "ms", 4, 8, 12),
-    "children": (f"{CHILDREN} children through a first cell", "s", 0.6, 20, 35),
-    "child": ("memory per child", "MB", 6, 4, 5),
-    "session": ("memory of one session", "MB", 85, 6, 7),
+    "to request": ("start to first request", "s"),
+    "to command": ("start to first finished command", "s"),
+    "to cell": ("start to first finished cell", "s"),
+    "command": ("overhead of a turn that runs a command", "ms"),
+    "cell": ("overhead of a turn that runs a cell", "ms"),
+    "session": ("memory of one session", "MB"),
+    "anonymous": ("of that, anonymous", "MB"),
+    "children": (f"{CHILDREN} children through a first cell", "s"),
+    "child": ("memory per child", "MB"),
     "first": ("first request", "kB"),
     "sent": (f"sent in a {TASK_TURNS}-turn task", "k tokens"),
     "cached": ("of those, a prefix cache could serve", "%"),
@@ -31,12 +40,21 @@ MEASURES = {
 }
 
 
-def session(harness):
+def commands(harness):
+    with Stage(harness) as stage:
+        figures = {"to request": stage.first.time - stage.began}
+        figures["to command"] = stage.echo(shell=True).time - stage.began
+        figures["session"] = stage.settled_memory()
+        figures["anonymous"] = measure.memory("Pss_Anon")
+        gaps = [stage.echo(shell=True).gap for _ in range(COMMANDS)]
+    return figures | {"command": statistics.median(gaps) * 1000}
+
+
+def cells(harness):
     with Stage(harness) as stage:
         start = stage.echo().time - stage.began
-        memory = stage.settled_memory()
-        gaps = [stage.echo().gap for _ in range(TURNS)]
-    return {"start": start, "session": memory, "turn": statistics.median(gaps) * 1000}
+        gaps = [stage.echo().gap for _ in range(CELLS)]
+    return {"to cell": start, "cell": statistics.median(gaps) * 1000}
 
 
 def children(harness):
@@ -60,7 +78,7 @@ def children(harness):
         stage.until(everyone, "the children's cells")
         each = (stage.settled_memory() - alone) / CHILDREN
         seconds = through[CHILDREN - 1] - stage.replied
-    return {"start": start, "session": alone, "children": seconds, "child": each}
+    return {"to cell": start, "children": seconds, "child": each}
 
 
 def task(harness):
@@ -90,15 +108,18 @@ def shared_start(one, other):
 
 def prompt_of(request):
     """What a provider's cache is keyed on, in its order: the tools, then the messages."""
-    parts = [*request.tools, *request.items]
+    instructions = request.body.get("instructions")  # the Responses protocol keeps them apart
+    parts = [*request.tools, *filter(None, [instructions]), *request.items]
     return "".join(json.dumps(part, separators=(",", ":"), sort_keys=True) for part in parts)
 
 
 def race(harnesses, repeats):
     """They take turns, so a change in the machine's load falls on all. `task` warms the disk."""
     runs = {harness: [] for harness in harnesses}
-    for scenario in [task, *[session, children] * repeats]:
+    for scenario in [task, *[commands, cells, children] * repeats]:
         for harness in harnesses:
+            if scenario is cells and not isinstance(harness, Kernelled):
+                continue
             if scenario is children and not harness.spawn:
                 continue
             try:
@@ -109,7 +130,7 @@ def race(harnesses, repeats):
                 print(f"A `{scenario.__name__}` run of {harness.name} failed, and is left out.\n")
                 measure.progress(str(error))
             else:
-                rounded = {name: round(value, 2) for name, value in figures.items()}
+                rounded = {name: round(value, 3) for name, value in figures.items()}
                 measure.progress(f"{harness.name}: {rounded}")
     return {
         harness.name: measure.medians(each) | {"install": harness.install_size()}
@@ -120,22 +141,9 @@ def race(harnesses, repeats):
 def report(results):
     rows = [
         [label, *(figure(each.get(name), unit) for each in results.values())]
-        for name, (label, unit, *_) in MEASURES.items()
+        for name, (label, unit) in MEASURES.items()
     ]
     measure.table(["measure", *results], rows)
-    ours, theirs, rows = results[Hames.name], results.get(PrimeAgent.name), []
-    for name, (label, unit, *targets) in MEASURES.items():
-        if targets:
-            most, least, aim = targets
-            row = [label, figure(ours[name], unit), f"{most} {unit}: {verdict(ours[name] <= most)}"]
-            if theirs and name not in theirs:
-                row += ["–"] * 3
-            elif theirs:
-                ratio = theirs[name] / ours[name]
-                row += [figure(ratio, "×"), *(f"{n}×: {verdict(ratio >= n)}" for n in (least, aim))]
-            rows.append(row)
-    against = ["better than Prime Agent by", "target", "aim"] if theirs else []
-    measure.table(["measure", "hames", "at most", *against], rows)
 
 
 def add_options(parser):
@@ -165,6 +173,8 @@ def main():
             peers.append(kind(command, getattr(args, f"{key}_files")))
         else:
             measure.progress(f"{kind.name} sits out: pass --{name} COMMAND.")
+    if peers:
+        measure.leave_network()
     versions = ", ".join(f"{peer.name} {peer.version()}" for peer in peers) or "none"
     print(f"Peers: {versions}. Medians of {args.repeats} runs.\n", flush=True)
     report(race([Hames(), *peers, Floor()], args.repeats))

@@ -105,9 +105,10 @@ class Stage:
             raise Failed(f"{self.harness.name} did not return {expect!r}: {self.request!r}")
         return self.request
 
-    def echo(self):
-        """A trivial cell, whose output stands nowhere in its code."""
-        return self.run(self.harness.add(7_000_000, self.turns + 1), str(7_000_001 + self.turns))
+    def echo(self, *, shell=False):
+        """A trivial cell or shell command, whose output stands nowhere in its code."""
+        add = self.harness.add_in_shell if shell else self.harness.add
+        return self.run(add(7_000_000, self.turns + 1), str(7_000_001 + self.turns))
 
     def until(self, event: threading.Event, what):
         self._wait(lambda: event.wait(0.5), what)

@@ -185,6 +185,7 @@ def _responses(step, calls, id, signature, usage, pieces):
         response["incomplete_details"] = {"reason": reason}
     if usage:
         counts = {key: usage[key] for key in ("input_tokens", "output_tokens")}
+        counts["total_tokens"] = sum(counts.values())
         response["usage"] = counts | {"input_tokens_details": _cached(usage)}
     yield {"type": f"response.{status}", "response": response}
 
