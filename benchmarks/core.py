@@ -26,6 +26,7 @@ from hames.workspace import Checkpoints
 
 HAMES = Hames()
 STREAMS, CHUNKS_A_SECOND, STREAM_SECONDS = 200, 25, 6
+EDITS = 30
 
 
 @dataclass
@@ -199,34 +200,78 @@ def protection():
     yield Row("a turn with 1,000 protected files", "ms", turn, free_turn, "unprotected")
 
 
+def git(project, words):
+    command = f"git -c gc.auto=0 -c user.name=b -c user.email=b@example.com {words}"
+    env = {"HOME": str(project.parent), "PATH": os.environ["PATH"]}
+    subprocess.run(command.split(), cwd=project, env=env, check=True, capture_output=True)
+
+
+def make_repository(project, files):
+    """Twenty files a folder, a tenth of them under `tests`, and 80 ignore rules."""
+    for n in range(files // 20):
+        package = project / ("tests" if n % 10 == 9 else "src") / f"part{n % 30}/package{n}"
+        package.mkdir(parents=True)
+        for m in range(20 if n else 19):
+            (package / f"module{m}.py").write_text(f"value = {n}, {m}\n" * 50)
+    (project / ".gitignore").write_text("".join(f"*.x{n}\nbuild{n}/\n" for n in range(40)))
+    (project / "build0").mkdir()
+    for words in ("init", "-c core.bigFileThreshold=1 add -A", "commit -qm first"):
+        git(project, words)  # that threshold writes one pack, in place of a file for each blob
+
+
+def edits(project, *, guarded):
+    """The first cell's wait in seconds, and the median turn in ms. Each turn edits one file."""
+    module = "src/part0/package0/module0.py"
+    (project / module).write_text("count = 0\n")
+    flags = ["--cwd", str(project)]
+    if guarded:
+        hook = '{on = "after_change", command = "cat; exit 2"}'  # so the model reads its input
+        flags += ["--protect", "tests/**", "--set", f"hooks=[{hook}]"]
+    else:
+        flags += ["--set", "checkpoints=false"]
+    with Stage(HAMES, flags=[*flags, "--mode", "json"]) as stage:
+        start = stage.echo().time - stage.began
+        gaps = []
+        for n in range(EDITS):
+            code = f"await edit({module!r}, 'count = {n}', 'count = {n + 1}')"
+            request = stage.run(cell(f"{code}; print({n} + 7000000)"), str(7_000_000 + n))
+            if guarded and f'"paths":["{module}"]' not in request.last:
+                raise Failed(f"The hook was not told of the edit: {request!r}")
+            gaps.append(request.gap)
+        stage.finish()
+        result = json.loads((stage.folder / "output").read_text().splitlines()[-1])
+    if guarded and result["changed"] != {module: "edited"}:
+        raise Failed(f"The edit was not tracked: {result}")
+    return start, statistics.median(gaps) * 1000
+
+
+def large_repository():
+    """The next cell waits for what a turn leaves to the background, so the gaps include it."""
+    with tempfile.TemporaryDirectory() as name:
+        make_repository(project := Path(name, "project"), 100_000)
+        os.sync()
+        plain_start, plain = edits(project, guarded=False)
+        start, turn = edits(project, guarded=True)
+    off = "tracking, protection and hooks off"
+    yield Row("a turn that edits one of 100,000 files", "ms", turn, plain, off)
+    yield Row("start to a first cell there, the first time", "s", start, plain_start, off)
+
+
 def checkpoint():
     with tempfile.TemporaryDirectory() as name:
-        project = Path(name, "project")
-        for n in range(1000):
-            (package := project / f"part{n % 30}/package{n}").mkdir(parents=True)
-            for m in range(20):
-                (package / f"module{m}.py").write_text(f"value = {n}, {m}\n" * 50)
-        (project / ".gitignore").write_text("".join(f"*.x{n}\nbuild{n}/\n" for n in range(40)))
-
-        def git(words):
-            command = f"git -c gc.auto=0 -c user.name=b -c user.email=b@example.com {words}"
-            env = {"HOME": name, "PATH": os.environ["PATH"]}
-            subprocess.run(command.split(), cwd=project, env=env, check=True, capture_output=True)
-
-        for words in ("init", "add -A", "commit -qm first"):
-            git(words)
+        make_repository(project := Path(name, "project"), 20_000)
         checkpoints = Checkpoints(Home(Path(name, "h"), Path(name, "h")), project, Settings())
         checkpoints.take("")
 
         def after_a_change(action):
             def both():
-                (project / "part0/package0/module0.py").write_text(str(time.time()))
+                (project / "src/part0/package0/module0.py").write_text(str(time.time()))
                 action()
 
             return timed(both, 7)
 
         ours = after_a_change(lambda: checkpoints.take(""))
-        theirs = after_a_change(lambda: git("status -s"))
+        theirs = after_a_change(lambda: git(project, "status -s"))
     yield Row("incremental checkpoint of 20,000 files", "ms", ours, theirs, "`git status`", 300)
 
 
@@ -251,7 +296,7 @@ def large_variables():
 
 # Those that average over many operations, or take long, run once.
 REPEATED = (long_session, piped_input, protection)
-MEASURES = (*REPEATED, swarms, streams, large_variables, sandbox, checkpoint)
+MEASURES = (*REPEATED, swarms, streams, large_variables, sandbox, checkpoint, large_repository)
 
 
 def middle(rows):

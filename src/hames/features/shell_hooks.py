@@ -4,11 +4,11 @@ import asyncio
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hames.agent import Hames, Session, sandboxes
+from hames.agent import Hames, Session, Tree, sandboxes
 from hames.agent.hooks import Delivery, FinishedCell, Work
 from hames.base.files import write_whole
 from hames.config import HamesError
@@ -19,16 +19,18 @@ from hames.journal import events as e
 from hames.kernel import Capture
 from hames.sandbox import Policy
 from hames.wire.text import encodable
-from hames.workspace.watch import file_stamps
+
+if TYPE_CHECKING:
+    from hames.workspace.stamps import FileStamps
 
 _REFUSES = 2  # the exit status
 
 
-class _Files:
-    """The stamps of the files before a session's cell."""
+class _Stamps:
+    """The stamps of the files in the tree's own folder, or in a child's worktree."""
 
-    def __init__(self, session: Session) -> None:
-        self.stamps: dict[str, object] = {}
+    def __init__(self, owner: Tree | Session) -> None:
+        self.files: FileStamps | None = None
 
 
 def setup(hames: Hames) -> None:
@@ -44,17 +46,16 @@ def setup(hames: Hames) -> None:
         if refusals := await _run_all(session, "before_cell", code=code):
             return refusals[0]
         if _configured(session, "after_change"):
-            session.part(_Files).stamps = await _stamps(session)
+            await asyncio.to_thread(_stamps(session).begin, session.id)
         return None
 
     @hames.after_cell
     async def after_cell(session: Session, cell: FinishedCell) -> list[str]:
         notes = []
-        if _configured(session, "after_change"):
-            old = session.part(_Files).stamps
-            new = await _stamps(session)
-            if paths := sorted(path for path in old | new if old.get(path) != new.get(path)):
-                notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
+        if _configured(session, "after_change") and (
+            paths := await asyncio.to_thread(_stamps(session).end, session.id)
+        ):
+            notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
         facts = {"code": cell.code, "status": cell.status, "output": cell.output}
         return notes + await _run_all(session, "after_cell", **facts)
 
@@ -62,6 +63,11 @@ def setup(hames: Hames) -> None:
     def end(session: Session, event: Event) -> None:
         if isinstance(event, e.Ended) and not session.parent and _configured(session, "end"):
             session.tree.tasks.start(_after_run(session, event))
+
+    @hames.on_close
+    async def close(tree: Tree) -> None:
+        if files := tree.part(_Stamps).files:
+            files.close()
 
 
 async def _after_run(root: Session, ending: e.Ended) -> None:
@@ -83,9 +89,16 @@ def _configured(session: Session, event: HookEvent) -> list[Hook]:
     return [hook for hook in session.settings.hooks if hook.on == event]
 
 
-async def _stamps(session: Session) -> dict[str, object]:
-    home = session.tree.home
-    return await asyncio.to_thread(file_stamps, session.cwd, [home.config, home.data])
+def _stamps(session: Session) -> "FileStamps":
+    from hames.workspace.stamps import FileStamps
+
+    tree = session.tree
+    # To follow every child's worktree would use up the user's watches.
+    shared = session.cwd == tree.cwd
+    part = tree.part(_Stamps) if shared else session.part(_Stamps)
+    if not part.files:
+        part.files = FileStamps(session.cwd, [tree.home.config, tree.home.data], follow=shared)
+    return part.files
 
 
 async def _run_all(session: Session, event: HookEvent, **facts: Any) -> list[str]:

@@ -5,7 +5,9 @@ import os
 import time
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -13,12 +15,12 @@ from hames.config import HamesError, Home, Settings
 from hames.wire.text import size
 from hames.workspace import records
 from hames.workspace.diff import changed_files, file_at, render
-from hames.workspace.folder import Files, SafeFolder, explained, relative
+from hames.workspace.folder import MANY_FILES, Files, SafeFolder, covers, explained, relative
 from hames.workspace.ignores import GitConfig
 from hames.workspace.planning import Past, Plan, Planner, Reach
 from hames.workspace.records import CHECKPOINT, Record
 from hames.workspace.restoring import apply_plan
-from hames.workspace.snapshot import Bounds, Skipped, Snapshot, Survey, covers, read_files, survey
+from hames.workspace.snapshot import Bounds, Skipped, Snapshot, Survey, read_files, survey
 from hames.workspace.store import Entries, Store, open_store, read_store, shrink
 
 _MOST_BYTES = 1_000_000_000
@@ -76,9 +78,17 @@ class Checkpoints:
         self.give_back_space()
         return id
 
-    def survey(self, also: Collection[str] = ()) -> Survey:
+    def survey_if_few(self) -> Survey | None:
+        """Return the survey, unless the workspace has many files."""
+        bounds = replace(self.bounds, files=min(self.bounds.files, MANY_FILES))
         try:
-            return survey(self.folder, self.bounds, self._hidden, also, self.git_config)
+            return survey(self.folder, bounds, self._hidden, (), self.git_config)
+        except Skipped:
+            return None
+
+    def survey(self, also: Collection[str] = (), **options: Any) -> Survey:
+        try:
+            return survey(self.folder, self.bounds, self._hidden, also, self.git_config, **options)
         except Skipped as reason:
             raise Skipped(
                 f"No checkpoint: {reason}, so `hames rewind` cannot restore them. List bulky "

@@ -14,6 +14,7 @@ from pathlib import Path
 from hames.config import HamesError
 
 CHUNK = 1 << 22
+MANY_FILES = 5000  # a workspace with more is followed by notices, where the system gives them
 _DEEPEST = 200
 _BACKDATED_TIME = 400_000_000  # after 1980, the earliest time that a zip archive can hold
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -33,6 +34,11 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
+def covers(paths: set[str], path: str) -> bool:
+    """Whether `path` is one of `paths`, or lies beneath one."""
+    return bool(paths) and (path in paths or not paths.isdisjoint(ancestors(path)))
+
+
 def folders_of(paths: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for path in paths:
@@ -45,6 +51,13 @@ def stamp_of(status: os.stat_result) -> int:
     """Identify one state of one file. A process can set a file's mtime, but not its ctime."""
     # The slice is mode, inode, device, links, owner, group and size.
     return hash((status[:7], status.st_ctime_ns, status.st_mtime_ns))
+
+
+def ctime_of(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_ctime_ns
+    except OSError:
+        return None
 
 
 def relative(paths: Iterable[Path], root: Path) -> set[str]:

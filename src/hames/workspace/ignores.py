@@ -8,24 +8,38 @@ from pathlib import Path
 
 from hames.sandbox import Repository
 from hames.workspace import git
-from hames.workspace.folder import SafeFolder, folders_of, join
+from hames.workspace.folder import SafeFolder, folders_of, join, stamp_of
 from hames.workspace.patterns import Ignore, as_git_compares, ignore_file
 
 
 class GitConfig:
-    """The user's settings for each repository, read once."""
+    """The user's settings for each repository, read once, and its index, read when it changes."""
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
         self._env = os.environ if env is None else env
         self._known: dict[Repository, git.IgnoreSettings] = {}
+        self._indexes: dict[Path, tuple[object, Tracked]] = {}
 
     def of(self, repository: Repository) -> git.IgnoreSettings:
         if repository not in self._known:
             self._known[repository] = git.ignore_settings(repository, self._env)
         return self._known[repository]
 
+    def tracked(self, root: Path, top: str, repository: Repository) -> "Tracked":
+        any_case = self.of(repository).any_case
+        try:
+            stamp = stamp_of(os.lstat(repository.git_dir / "index"))
+        except OSError:
+            stamp = None
+        state = (root, repository, any_case, stamp)
+        known = self._indexes.get(root / top)
+        if not known or known[0] != state:
+            known = self._indexes[root / top] = state, Tracked(root, top, repository, (), any_case)
+        return known[1]
+
     def forget(self) -> None:
         self._known = {}
+        self._indexes = {}
 
 
 @dataclass(frozen=True)

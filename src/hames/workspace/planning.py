@@ -11,14 +11,13 @@ from typing import Literal
 from hames.sandbox import find_repository
 from hames.workspace import git
 from hames.workspace.authors import Original, original
-from hames.workspace.folder import SafeFolder, ancestors, join
+from hames.workspace.folder import SafeFolder, ancestors, covers, join
 from hames.workspace.records import Change, Record, Step
 from hames.workspace.snapshot import (
     CACHES,
     REPOSITORY,
     Snapshot,
     changed_at,
-    covers,
     entry_at,
     unread,
 )

@@ -37,9 +37,14 @@ class Record(msgspec.Struct):
 
     @classmethod
     def of(cls, store: Store, snapshot: Snapshot, session: str) -> "Record":
+        return cls.listed(store.add_entries(snapshot.entries), snapshot, session)
+
+    @classmethod
+    def listed(cls, entries: bytes, snapshot: Snapshot, session: str) -> "Record":
+        """The record of a snapshot whose entries are in the store already."""
         left_out = sorted(map(raw, snapshot.left_out))
         unstored = [(raw(path), snapshot.unstored[path]) for path in sorted(snapshot.unstored)]
-        return cls(b"", store.add_entries(snapshot.entries), left_out, VERSION, unstored, session)
+        return cls(b"", entries, left_out, VERSION, unstored, session)
 
     def snapshot(self, entries: dict[str, Entry]) -> Snapshot:
         unstored = {text(path): entry for path, entry in self.unstored}

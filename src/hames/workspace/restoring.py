@@ -5,9 +5,8 @@ from pathlib import Path
 
 from hames.config import HamesError
 from hames.workspace.aside import move, move_aside
-from hames.workspace.folder import SafeFolder
+from hames.workspace.folder import SafeFolder, covers
 from hames.workspace.planning import Plan
-from hames.workspace.snapshot import covers
 from hames.workspace.store import Store
 
 

@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,17 +13,19 @@ from hames.config import HamesError
 from hames.sandbox import Repository, find_repository
 from hames.wire.text import size
 from hames.workspace import git
-from hames.workspace.folder import SafeFolder, ancestors, join, stamp_of
+from hames.workspace.folder import SafeFolder, ancestors, covers, folders_of, join, stamp_of
 from hames.workspace.ignores import GitConfig, Rules, Tracked
 from hames.workspace.store import Entries, Entry, Store, digest, raw
 
 CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"))
 DEPENDENCIES = frozenset(("node_modules", ".venv", ".tox", ".nox"))
 _MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")  # of environments and build folders
+DECIDING_NAMES = frozenset((".git", ".gitignore", *_MARKERS))  # for all beneath their folder
 _REBUILDABLE = CACHES | DEPENDENCIES
 REPOSITORY = 0o160000  # the mode of an entry that stands for a `.git`; its content is `git.head`
 STAMPS = "stamps"  # the record of contents by stamp, for files whose content is in the store
 _DIGESTS = "digests"  # the same for files that were only read
+_FEW = 500  # files that take less time to read than a large workspace's stamps
 
 
 class Skipped(HamesError):
@@ -59,11 +61,6 @@ class Survey(NamedTuple):
     left_out: set[str]
 
 
-def covers(paths: set[str], path: str) -> bool:
-    """Whether `path` is one of `paths`, or lies beneath one."""
-    return bool(paths) and (path in paths or not paths.isdisjoint(ancestors(path)))
-
-
 def unread(status: os.stat_result) -> Entry:
     """Return a placeholder entry for an unread file. It stays equal when the file is moved."""
     return Entry(0, b"%o %d %d" % (status.st_mode, status.st_size, status.st_mtime_ns))
@@ -89,18 +86,22 @@ def read_files(
     *,
     storing: bool = True,
     only: Container[str] | None = None,
+    is_part: bool = False,
 ) -> Snapshot:
     """Read what a survey, begun at `started`, has found.
 
     Without `storing`, only digests are taken. With `only`, no other file is read, and nothing is
-    written to the store.
+    written to the store. `is_part` says that the survey did not cover the whole workspace.
     """
     snapshot = Snapshot(left_out=set(listed.left_out))
     snapshot.unstored = {path: unread(status) for path, status in listed.large.items()}
     for path, repository in listed.repositories.items():
         snapshot.unstored[path] = Entry(REPOSITORY, raw(git.head(repository)))
-    stored = store.get(STAMPS, dict[int, bytes]) or {}
-    read = {} if storing else store.get(_DIGESTS, dict[int, bytes]) or {}
+    stored: dict[int, bytes] = {}
+    read: dict[int, bytes] = {}
+    if not is_part or len(listed.found) > _FEW:
+        stored = store.get(STAMPS, dict[int, bytes]) or {}
+        read = {} if storing else store.get(_DIGESTS, dict[int, bytes]) or {}
     stamps = {}
     for path, (mode, changed, stamp) in listed.found.items():
         if stat.S_ISDIR(mode):
@@ -124,7 +125,7 @@ def read_files(
             if started - changed > (20_000_000 if changed % 1_000_000_000 else 2_000_000_000):
                 stamps[stamp] = content
         snapshot.entries[path] = Entry(mode, content)
-    if only is None and stamps != (stored if storing else read):
+    if only is None and not is_part and stamps != (stored if storing else read):
         store.set(STAMPS if storing else _DIGESTS, stamps)
     return snapshot
 
@@ -162,23 +163,34 @@ def survey(
     hidden: Collection[str] = (),
     keep: Collection[str] = (),
     config: GitConfig | None = None,
+    *,
+    within: set[str] | None = None,
+    before_listing: Callable[[str], object] | None = None,
 ) -> Survey:
-    """List everything to record without reading it, so that a huge folder fails fast."""
+    """List everything to record without reading it, so that a huge folder fails fast.
+
+    With `within`, it lists only those paths, all beneath them, and the folders on the way.
+    """
     found, large, repositories, left_out = result = Survey({}, {}, {}, set())
     root = folder.root
     config = config or GitConfig()
+    ways = (within or set()) | folders_of(within or ())
 
     def enter(top: str, repository: Repository | None) -> tuple[Rules, Tracked]:
         rules = Rules()
         if repository:
             repositories[join(top, ".git")] = repository
             rules = Rules.above(root, top, repository, config)
+        if repository and not keep:
+            return rules, config.tracked(root, top, repository)
         return rules, Tracked(root, top, repository, keep, rules.any_case)
 
     files = total = 0
     pending = [("", *enter("", find_repository(root)), False)]
     while pending:
         top, rules, tracked, ignored = pending.pop()
+        if before_listing:
+            before_listing(top)
         try:
             listing = folder.list(top)
         except OSError:
@@ -201,6 +213,8 @@ def survey(
         prefix = f"{top}/" if top else ""
         if ".gitignore" in listing:
             rules = rules.adding(folder.read(prefix + ".gitignore"), prefix)
+        if within is not None and not covers(within, top):
+            listing = {name: each for name, each in listing.items() if prefix + name in ways}
         doubtful = rules.may_match(listing)
         for name, status in listing.items():
             path = prefix + name

@@ -5,6 +5,7 @@ import stat
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
 
 Entries = dict[str, Entry]
+_Row = tuple[bytes, int, bytes]  # an entry as it is stored: path, mode and content
 
 
 def digest(chunks: Iterable[bytes]) -> bytes:
@@ -153,25 +155,37 @@ class Store:
 
     def add_entries(self, entries: Mapping[str, Entry]) -> bytes:
         """Store a file list, sharded by folder so that one much like an earlier one adds little."""
-        shards: dict[int, list[tuple[bytes, int, bytes]]] = {}
-        last = None
-        rows = list[tuple[bytes, int, bytes]]()
-        for path, entry in entries.items():
-            name = raw(path)
-            if (folder := name.rpartition(b"/")[0]) != last:
-                last = folder
-                rows = shards.setdefault(zlib.crc32(folder) % _SHARDS, [])
-            rows.append((name, entry.mode, entry.content))
-        return self.add(msgspec.msgpack.encode(sorted(rows)) for rows in shards.values())
+        return self.add(msgspec.msgpack.encode(sorted(rows)) for rows in _sharded(entries))
+
+    def replace_entries(
+        self, content: bytes, paths: Iterable[str], folders: Iterable[str], new: Entries
+    ) -> bytes:
+        """Store a list from `add_entries` without `paths` and the entries of `folders`, with `new`.
+
+        Only the shards that differ are read and written.
+        """
+        gone, emptied = {*map(raw, paths), *map(raw, new)}, {*map(raw, folders)}
+        keys, shards = list(_keys(content)), _sharded(new)
+        for number in {*map(_shard_of, emptied | {_folder_of(name) for name in gone})}:
+            rows = [row for row in self._rows(keys[number]) if row[0] not in gone]
+            if emptied:
+                rows = [row for row in rows if _folder_of(row[0]) not in emptied]
+            keys[number] = self.add([msgspec.msgpack.encode(sorted(rows + shards[number]))])
+        return b"".join(keys)
 
     def entries(self, content: bytes) -> Entries:
-        rows = (row for shard in self.chunks(content) for row in msgspec.msgpack.decode(shard))
-        return {text(name): Entry(mode, content) for name, mode, content in rows}
+        return _entries(self._rows(content))
 
     def differing(self, old: bytes, new: bytes) -> tuple[Entries, Entries]:
-        """Return two results of `add_entries`, without the shards that they share."""
+        """Return two results of `add_entries`, without the entries that they share."""
         first, second = {*_keys(old)}, {*_keys(new)}
-        return self.entries(b"".join(first - second)), self.entries(b"".join(second - first))
+        before = set(self._rows(b"".join(first - second)))
+        after = set(self._rows(b"".join(second - first)))
+        return _entries(before - after), _entries(after - before)
+
+    def _rows(self, content: bytes) -> Iterator[_Row]:
+        shards = (msgspec.msgpack.decode(shard, type=list[_Row]) for shard in self.chunks(content))
+        return chain.from_iterable(shards)
 
     def get(self, name: str, kind: Any = Any) -> Any:
         row = self._run("SELECT data FROM records WHERE name = ?", (name,)).fetchone()
@@ -200,3 +214,28 @@ class Store:
 
 def _keys(content: bytes) -> Iterator[bytes]:
     return (content[at : at + _DIGEST] for at in range(0, len(content), _DIGEST))
+
+
+def _entries(rows: Iterable[_Row]) -> Entries:
+    return {text(name): Entry(mode, content) for name, mode, content in rows}
+
+
+def _sharded(entries: Mapping[str, Entry]) -> list[list[_Row]]:
+    shards: list[list[_Row]] = [[] for _ in range(_SHARDS)]
+    last = None
+    rows = list[_Row]()
+    for path, entry in entries.items():
+        name = raw(path)
+        if (folder := _folder_of(name)) != last:
+            last = folder
+            rows = shards[_shard_of(folder)]
+        rows.append((name, entry.mode, entry.content))
+    return shards
+
+
+def _folder_of(name: bytes) -> bytes:
+    return name.rpartition(b"/")[0]
+
+
+def _shard_of(folder: bytes) -> int:
+    return zlib.crc32(folder) % _SHARDS

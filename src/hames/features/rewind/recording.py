@@ -15,7 +15,6 @@ from hames.workspace import Checkpoints
 from hames.workspace.tracking import LONGEST_BEAT, Period, Tracker, Writer
 
 T = TypeVar("T")
-_SMALL = 300  # paths of a workspace that can be checked without holding up the event loop
 # Seconds that a turn waits for the look after a cell, which then goes on while the model thinks.
 # The short wait outlasts a tick of the clock, so that a later change has a later ctime.
 _LONG_WAIT, _SHORT_WAIT = 0.5, 0.01
@@ -59,8 +58,8 @@ class Recorder:
 
         The caller holds the lock.
         """
-        if self._writer or self._missed:
-            await self.look()
+        if self._writer or self._missed or self.tracker.unverified_since:
+            await self.look(verify=True)
         complete = not (self._blind or self.tracker.has_gap)
         self._blind = self.tracker.has_gap = False
         return complete
@@ -74,10 +73,6 @@ class Recorder:
     def behind(self) -> bool:
         """Whether the session may have made changes that are not recorded."""
         return self._missed is not None
-
-    @property
-    def is_small(self) -> bool:
-        return self.tracker.watched <= _SMALL
 
     @property
     def _enabled(self) -> bool:
@@ -103,7 +98,7 @@ class Recorder:
         if not self.lock.locked():
             if (writer := self._who_writes()) == self._writer:
                 return
-            if not self._enabled or (self.is_small and self.tracker.unchanged()):
+            if not self._enabled or (self.tracker.checks_at_once and self.tracker.unchanged()):
                 self._begin(writer)
                 return
         await asyncio.wait([self._tree.tasks.start(self._update(time.time_ns()))], timeout=timeout)
@@ -113,13 +108,17 @@ class Recorder:
             if self._who_writes() != self._writer:
                 await self.look(asked)
 
-    async def look(self, end: int | None = None) -> None:
-        """Record the changes so far. The caller holds the lock."""
+    async def look(self, end: int | None = None, *, verify: bool = False) -> None:
+        """Record the changes so far. The caller holds the lock.
+
+        With `verify`, it also finds those of which a large workspace has given no notice.
+        """
         tracker, checkpoints = self.tracker, self.store
 
         def look(period: Period | None) -> None:
-            if not tracker.unchanged():
-                tracker.look(checkpoints, period)
+            whole = verify and bool(tracker.unverified_since)
+            if whole or not tracker.unchanged():
+                tracker.look(checkpoints, period, whole=whole)
 
         if self._enabled:
             with suppress(HamesError, OSError):  # the next checkpoint reports the cause
@@ -177,8 +176,9 @@ class Recorder:
     async def close(self) -> None:
         """Record the last changes, once the tree's processes and jobs have ended."""
         self.cells.clear()
-        if self._writer:
-            await self.look()
+        if self._writer or self.tracker.unverified_since:
+            await self.look(verify=True)
+        self.tracker.close()
 
 
 @contextmanager
@@ -212,6 +212,6 @@ async def around(session: Session, work: Work) -> AsyncIterator[None]:
                 await recorder.update()
                 yield
         finally:
-            await recorder.update(_LONG_WAIT if recorder.is_small else _SHORT_WAIT)
+            await recorder.update(_LONG_WAIT if recorder.tracker.is_small else _SHORT_WAIT)
     else:  # it happens within a cell or a job
         yield
