@@ -179,6 +179,22 @@ def test_this_machine_stands_in_for_software_but_not_for_a_tasks_files(world, lo
 
 
 @pytest.mark.slow
+def test_a_test_runner_that_this_machine_lacks_is_no_wrong_answer(world):
+    script = "no-installer update\n%s /tests/test.sh /app/made\n"
+    script += "echo $(($? == 0)) > /logs/verifier/reward.txt"
+    for name, runner in (("lacking", "no-runner"), ("failing", "ls")):
+        made.harbor(world, f"set/{name}")
+        world.write(f"set/{name}/tests/test.sh", script % runner)
+    with Server(lambda seen: "Done.") as server:
+        experiment(world, server, "harbor-here:set")
+        found = run_trials(world)
+    assert found["baseline", "failing"]["score"] == "0.0"
+    lacking = found["baseline", "lacking"]
+    assert (lacking["score"], lacking["failure"]) == ("", "machine")
+    assert "Install no-runner, and run" in lacking["detail"]
+
+
+@pytest.mark.slow
 def test_manyih_runs_a_reply_only_in_the_sandbox(world):
     made.manyih(world, "ih")
     right = "def greet(): return 'hi'"
