@@ -82,6 +82,12 @@ def test_crafter_is_played_to_the_end_of_a_life(play):
     assert [float(found[f"measure_{name}"]) for name in shown] == [1, 1, 1, 0]
 
 
+@pytest.mark.slow
+def test_crafters_world_must_be_a_number(play):
+    (found,) = play("", environment="crafter", options={"world": "7"})
+    assert "`world` is a whole number, not '7'" in found["detail"]
+
+
 FURNACE = (
     '{name="stone-furnace", position={x=2,y=3}, direction=12, energy=0, health=200, '
     'status="working", dimensions={width=2,height=2}, tile_dimensions={tile_width=2,tile_height=2}}'
@@ -172,11 +178,35 @@ def test_factorio_gets_game_verbs_for_each_character_and_nothing_else(play, cons
     assert not any("no-such" in each for each in console.calls)
 
 
+CREW = """
+crew = [await rlm(f"BEG{'IN'}await act('craft_item', entity='pipe')E{'ND'}") for _ in range(4)]
+for child in crew:
+    await child.result()
+"""
+
+
+@pytest.mark.slow
+def test_four_children_each_drive_a_character_in_factorio(play, console):
+    console.row["options"]["players"] = 4
+    (found,) = play(CREW, **console.row)
+    assert found["measure_agents that acted"] == "4.0", found
+    crafted = sorted(each for each in console.calls if each.startswith("craft_item"))
+    assert crafted == [f'craft_item, {number},"pipe",1' for number in (1, 2, 3, 4)]
+
+
 @pytest.mark.slow
 def test_a_lost_factorio_server_is_no_score(play, console):
     found = play('\nawait act("sleep", seconds=13)\n', **console.row)
     assert {(row["score"], row["failure"]) for row in found} == {("", "machine")}
     assert "the connection to Factorio's server is lost" in found[0]["detail"]
+
+
+@pytest.mark.slow
+def test_a_factorio_server_that_is_not_running_is_named(play, console):
+    console.shutdown()
+    console.server_close()
+    (found,) = play("", **console.row)
+    assert f"No Factorio server answers at 127.0.0.1:{console.port}" in found["detail"]
 
 
 SIGNATURES = """

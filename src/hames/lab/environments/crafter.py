@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from hames.config import UsageError
+
 _ACROSS, _DOWN = 4, 3  # the tiles to each side of the player that the game's own picture shows
 _FACING = {(-1, 0): "left", (1, 0): "right", (0, -1): "up", (0, 1): "down"}
 _RULES = (
@@ -18,6 +20,8 @@ class Crafter:
     def __init__(self, folder: Path, seed: int, world: int = 0) -> None:
         import crafter
 
+        if type(world) is not int:
+            raise UsageError(f"Crafter's option `world` is a whole number, not {world!r}.")
         # Its own limit on steps is off, since `max_actions` is the limit.
         self._game = crafter.Env(seed=world * 2**32 + seed, length=None)
         self._game.reset()

@@ -68,19 +68,28 @@ class Factorio:
     )
 
     def __init__(self, folder: Path, seed: int, **given: Any) -> None:
+        os.environ["PYTHON_DOTENV_DISABLED"] = "1"  # or it loads any .env above its own folder
+        from factorio_rcon import RCONConnectError
         from fle.env import FactorioInstance
 
         options = msgspec.convert(given, _Options)
         self.players = options.players
         self._translator = Translator()
         with ExitStack() as stack, _PACKAGE_LOCK:
-            self._game = FactorioInstance(
-                address=options.address,
-                tcp_port=_take_server(options.address, options.ports, stack),
-                num_agents=options.players,
-                inventory=options.inventory,
-                all_technologies_researched=options.researched,
-            )
+            port = _take_server(options.address, options.ports, stack)
+            try:
+                self._game = FactorioInstance(
+                    address=options.address,
+                    tcp_port=port,
+                    num_agents=options.players,
+                    inventory=options.inventory,
+                    all_technologies_researched=options.researched,
+                )
+            except RCONConnectError:
+                raise UsageError(
+                    f"No Factorio server answers at {options.address}:{port}. Start one with "
+                    "`fle cluster start`, or correct the options `address` and `ports`."
+                ) from None
             # Not its `cleanup`, which waits for every thread of this process.
             stack.callback(self._game.rcon_client.close)
             self._game.rcon_client.rcon_socket.settimeout(_PATIENCE)
