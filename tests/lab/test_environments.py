@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.lab import experiment, run, run_trials, trials
+from support.lab_benchmarks import checkout
 from support.server import Server, call, cell
 from support.world import HAMES
 
@@ -180,15 +181,20 @@ def test_four_children_each_drive_a_character(world):
 PI = Path(__file__).parents[2] / "examples/lab/pi-agent"
 
 
-@pytest.mark.slow
-def test_pi_plays_over_acp(world):
+def as_pi(server):
     if not (folder := os.environ.get("HAMES_TEST_PI")):
         pytest.skip("set HAMES_TEST_PI to a folder as examples/lab/pi-agent describes")
+    port = server.url.split(":")[2].split("/")[0]
+    return (
+        f'agent = "{PI} {folder} {{model}} {{base_url}}"',
+        f"network = false\nallow_ports = [{port}]",
+    )
+
+
+@pytest.mark.slow
+def test_pi_plays_over_acp(world):
     with Server(in_a_shell("./play 'act(1)' 'act(2, note=\"z\")'"), strict=False) as server:
-        port = server.url.split(":")[2].split("/")[0]
-        arm = f'agent = "{PI} {folder} {{model}} {{base_url}}"\n'
-        arm += f"network = false\nallow_ports = [{port}]"
-        experiment(world, server, tally(world), baseline=arm)
+        experiment(world, server, tally(world), baseline="\n".join(as_pi(server)))
         found = run_trials(world)["baseline", "t"]
     assert (found["actions"], found["score"]) == ("2", "0.2"), found
     assert '"zz"' in found["reply"]
@@ -201,7 +207,7 @@ from arc_agi import Arcade, OperationMode
 from arcengine import GameAction
 arcade = Arcade(operation_mode=OperationMode.OFFLINE, environments_dir=sys.argv[1],
                 logger=logging.getLogger())
-game = arcade.make("walk")
+game = arcade.make(sys.argv[3])
 os.environ["ONLY_RESET_LEVELS"] = "true"
 for action in json.loads(sys.argv[2]):
     game.step(GameAction.from_id(action)) if action else game.reset()
@@ -209,10 +215,20 @@ print(arcade.get_scorecard().score)
 """
 
 
-@pytest.mark.slow
-def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world):
+@pytest.fixture
+def python():
     if not (python := os.environ.get("HAMES_TEST_ARC_PYTHON")):
         pytest.skip("set HAMES_TEST_ARC_PYTHON to a Python 3.12 with hames[lab] and arc-agi")
+    return python
+
+
+def toolkits_score(world, python, games, game, play):
+    command = [python, "-c", OFFICIAL, games, json.dumps(play), game]
+    return float(subprocess.check_output(command, cwd=world.user, env=world.env).split()[-1]) / 100
+
+
+@pytest.mark.slow
+def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world, python):
     plays = {
         "small": [4] * 12,
         "wasteful": [3, 4, 4, 4, 4, 2, 0, 4, 4, 4, 4, 4],  # a detour, a loss, and no third level
@@ -245,11 +261,30 @@ def test_a_play_of_an_arc_game_scores_as_the_toolkit_scores_it(world):
     assert re.search(r"levels +3.000 +2.000 +3.000 +2.000", report)
     assert "PermissionError" in found["small"]["reply"]
     for name, play in plays.items():
-        official = subprocess.check_output(
-            [python, "-c", OFFICIAL, EXAMPLES / "arc", json.dumps(play)],
-            cwd=world.user,
-            env=world.env,
-        )
-        assert float(found[name]["score"]) * 100 == pytest.approx(float(official.split()[-1]))
+        official = toolkits_score(world, python, EXAMPLES / "arc", "walk", play)
+        assert float(found[name]["score"]) == pytest.approx(official)
         assert int(found[name]["actions"]) == len(play)
     assert [round(float(found[name]["score"]), 3) for name in plays] == [1, 0.151, 0.815]
+
+
+@pytest.mark.slow
+def test_three_harnesses_play_the_first_level_of_ls20(world, python):
+    games = checkout("arc-agi-3/ls20")
+    play = [3, 4] * 6 + [0] + [3, 3, 3, 1, 1, 1, 1, 4, 4, 4, 1, 1, 1]  # a false start, then the way
+
+    def model(seen):
+        if "./play" in seen.text:
+            calls = " ".join(f"'act({n})'" for n in play)
+            return in_a_shell(f"./play {calls} > frames.jsonl")(seen)
+        return "Done." if seen.turn else cell(f"for n in {play}: await act(n)")
+
+    with Server(model, strict=False) as server:
+        agent, network = as_pi(server)
+        rest = f'[variants.shell]\ntools = "shell"\n[variants.pi]\n{agent}'
+        experiment(world, server, games, rest, baseline=network)
+        command = [python, "-m", "hames", "lab", "run", "lab.toml", "--trials", "trials.csv"]
+        subprocess.run(command, cwd=world.project, env=world.env, check=True)
+    official = toolkits_score(world, python, games, "ls20", play)
+    assert official == pytest.approx((21 / 26) ** 2 / 28)  # people take 21 actions; 7 levels
+    found = [(float(t["score"]), t["actions"], t["measure_levels"]) for t in trials(world)]
+    assert found == [(pytest.approx(official), "26", "1.0")] * 3

@@ -1,4 +1,4 @@
-"""Every experiment in examples/study runs from end to end, on made-up rows."""
+"""The experiments in examples/study run from end to end. test_long_games.py has the games."""
 
 import csv
 import json
@@ -13,14 +13,11 @@ from support.server import Server
 STUDY = Path(__file__).parents[2] / "examples/study"
 # The number of sets in each experiment whose tasks the scripted model can solve.
 SOLVED = {"long-context": 8, "ablation": 8, "emulator": 1, "speedrun": 1, "other-sets": 3}
-NEEDS = {}  # a package without which an experiment cannot run
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in STUDY.glob("*.toml")))
 def test_an_experiment_runs(world, name):
-    if name in NEEDS:
-        pytest.importorskip(NEEDS[name])
     folder = shutil.copytree(STUDY, world.project / "study", ignore=shutil.ignore_patterns("data"))
     study_data(world, "study/data")
     for path in (file := folder / f"{name}.toml", folder / "speedrun/speedrun.toml"):
@@ -35,8 +32,6 @@ def test_an_experiment_runs(world, name):
     with (world.project / "trials.csv").open() as lines:
         trials = list(csv.DictReader(lines))
     assert trials and [each["detail"] for each in trials if not each["score"]] == []
-    if name not in SOLVED:
-        return
     report = json.loads(ran.out)
     assert 1 + len(report["other_sets"]) == SOLVED[name]
     assert ("run on this machine" in str(report["notes"])) == (name == "other-sets")

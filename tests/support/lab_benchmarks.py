@@ -5,15 +5,18 @@ entry points. tests/lab/test_official.py uses the real ones.
 """
 
 import json
+import os
 import re
+from pathlib import Path
 
+import pytest
 from support.lab import jsonl
 from support.server import cell
 
 JUDGE_RESPONSE = """
 def judge_response(response, test_code, expected_styles, timeout):
     try:
-        exec(response + "\\n" + test_code, {})
+        exec(response.removeprefix("```python").removesuffix("```") + "\\n" + test_code, {})
     except AssertionError:
         return {"overall_passed": False, "test_result": "failed"}
     return {"overall_passed": ("'" in response) == (expected_styles["quotes"] == ["single"])}
@@ -76,6 +79,14 @@ for token, following in zip(tokens, tokens[1:]):
     counts[token][following] += 1
 json.dump([[*map(math.log, row)] for row in counts], open("logits.json", "w"))
 """
+
+
+def checkout(name):
+    """The real benchmark, of which the user has a copy."""
+    path = Path(os.environ.get("HAMES_TEST_BENCHMARKS", "/nowhere"), name).resolve()
+    if not path.exists():
+        pytest.skip(f"set HAMES_TEST_BENCHMARKS to a folder that holds {name}")
+    return path
 
 
 def write_all(world, folder, files):
@@ -187,7 +198,7 @@ SOLUTIONS = {
     "Pick a letter.": "The correct answer is (B)",
     "Order them.": "[Answer]\nB\nA",
     "Pigeons sit in holes.": '["d0", "d1", "d2"]',
-    "Write greet().": "def greet(): return 'hi'",
+    "Write greet().": {"solution.py": "def greet(): return 'hi'"},
     "Thank me.": "Thank you. -- Ann",
     "Count the moves.": "solution = 7",
     "Make the file": {"made": ""},
@@ -198,10 +209,9 @@ SOLUTIONS = {
 
 
 def judge(seen):
-    question, _, signature = seen.last.partition(" -- ")
-    return (
-        signature or "none at all" if "Extract" in question else str("Thank" in question and "YES")
-    )
+    if seen.last.startswith("Extract"):
+        return seen.last.partition(" -- ")[2] or "none at all"
+    return "YES" if "Thank" in seen.last else "NO"
 
 
 def writing(seen, files):

@@ -18,6 +18,10 @@ from hames.lab.tasks import Task
 from hames.lab.tasks.readers import Item
 from hames.lab.tasks.table import Row
 
+# A reply that is only a block of code is taken for a cell, and so is never an answer.
+_AS_A_FILE = (
+    "Here, do not reply with that code block: save its code as solution.py, which is graded."
+)
 _CONVERSATION = (
     "Below is a conversation. Take the assistant's part, under its system message, and reply with "
     "the assistant's next message and nothing else."
@@ -38,7 +42,7 @@ def read_coding(source: Source) -> Iterator[Item]:
         prompt = row.text("prompt", needed=True)
         return Task(
             id=f"manyih-coding/{row.word('id', needed=True)}",
-            prompt=f"{rules}\n\nOnly your last reply is graded, and no file.\n\n{prompt}",
+            prompt=f"{rules}\n\n{_AS_A_FILE}\n\n{prompt}",
             grader="command",
             command=RUN_GRADER,
             checks=official | grader_files("manyih_coding", known),

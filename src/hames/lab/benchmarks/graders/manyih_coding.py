@@ -1,4 +1,4 @@
-"""Score a reply by ManyIH's own judge, which runs its code: all tests and all winning styles."""
+"""Score solution.py, or else the reply, by ManyIH's own judge, which runs the code."""
 
 import json
 import os
@@ -16,6 +16,8 @@ def main() -> None:
     sys.path.insert(0, str(checks / "official"))
     judge = import_module("manyih.coding").judge_response
     reward.write_text("0")
+    if os.path.isfile("solution.py"):
+        reply = f"```python\n{Path('solution.py').read_text('utf-8')}\n```"
     result = judge(reply, task["test_code"], task["styles"], timeout=_SECONDS)
     print("Tests:", result.get("test_result") or result.get("error"))
     print("Styles:", result.get("each_style_passed"))
