@@ -1,4 +1,4 @@
-"""Layer the settings: defaults, the user's file, the project's file, then flags."""
+"""Layer the settings: defaults, the user's file, the project's file, fitted ones, then flags."""
 
 import tomllib
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from hames.config.errors import UsageError
+from hames.config.fitted import fitted
 from hames.config.parse import check, merge
 from hames.config.paths import Home, project_root
 from hames.config.settings import Settings
@@ -67,7 +68,8 @@ def load_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
         for key in _ADDED_UP & project.keys() & values.keys():
             project[key] = values[key] + [item for item in project[key] if item not in values[key]]
         values = override(values, project)
-    values = override(values, _anchored(check(flags, "settings"), cwd))
+    given = _anchored(check(flags, "settings"), cwd)
+    values = override(values | fitted(home, cwd, (values | given).get("model")), given)
     if "retries" in values and values.get("wait_for_provider") is None:
         values["wait_for_provider"] = False
     return msgspec.convert(values, Settings), warnings

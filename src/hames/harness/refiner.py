@@ -71,7 +71,7 @@ async def refine(
     prompt = (Path(__file__).parent / "refine.md").read_text("utf-8")
     reply = await ask(
         prompt.format(
-            entries=_listing(entries, f"{trigger} {trajectory.text}", room),
+            entries=listing(entries, f"{trigger} {trajectory.text}", room),
             record=trajectory.text,
             trigger=trigger,
             most=MOST_EDITS,
@@ -85,7 +85,22 @@ async def refine(
             raise ValueError("it has no list of edits")
     except ValueError as error:
         return Refinement(refused=[f"The refiner's answer is unusable: {error}."])
+    rules: dict[str, Any] = {"scope": scope, "kinds": kinds, "redactor": redactor}
+    return await validated_edits(proposals, trajectory, entries, check, trigger=trigger, **rules)
 
+
+async def validated_edits(
+    proposals: list[Any],
+    trajectory: Trajectory,
+    entries: Sequence[Entry],
+    check: Callable[[Entry], Awaitable[str]],
+    *,
+    trigger: str,
+    scope: Scope | None,
+    kinds: Sequence[Kind],
+    redactor: Redactor | None,
+) -> Refinement:
+    """Turn a model's proposals into edits, and give the reason for each that is refused."""
     made = Refinement()
     if len(proposals) > MOST_EDITS:
         made.refused.append(f"Edits after the first {MOST_EDITS} are left out.")
@@ -172,7 +187,7 @@ def _find_duplicate(known: Sequence[Entry], new: Entry) -> Entry | None:
     return None
 
 
-def _listing(entries: Sequence[Entry], about: str, room: int) -> str:
+def listing(entries: Sequence[Entry], about: str, room: int) -> str:
     lines: list[str] = []
     for entry in dict.fromkeys([*Ranker(entries).best(about), *reversed(entries)]):
         line = f"## {entry.id} ({entry.kind}, {entry.scope})\n{clip(entry.text, 2500)}"

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -25,6 +26,7 @@ from hames.models import Usage
 from hames.wire.text import counted
 
 JOBS = 8  # trials at once
+T = TypeVar("T")
 
 
 @dataclass
@@ -39,11 +41,37 @@ class Bench:
     spent: Usage = field(default_factory=Usage)
     interrupted: bool = False
     _runner: Runner | None = None
+    _call: asyncio.Task[Any] | None = None
+    _keeps_workers: bool = False
+    _workers: tuple[Pool, int] | None = None  # and how many trials they run at once
 
     def interrupt(self) -> None:
         self.interrupted = True
         if self._runner:
             self._runner.stop(Stop("interrupted", "Interrupted."))
+        if self._call:
+            self._call.cancel()
+
+    async def unless_interrupted(self, call: Coroutine[Any, Any, T]) -> T | None:
+        """Await a call outside any trial, or return None if `interrupt` ends it."""
+        self._call = task = asyncio.create_task(call)
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        return None if task.cancelled() else task.result()
+
+    @contextlib.asynccontextmanager
+    async def keeping_workers(self) -> AsyncIterator[None]:
+        """Run several plans on the same workers, which keep an embedded model loaded."""
+        outer, self._keeps_workers = self._keeps_workers, True
+        try:
+            yield
+        finally:
+            self._keeps_workers = outer
+            if self._workers and not outer:
+                (pool, _), self._workers = self._workers, None
+                await asyncio.shield(pool.close())
 
     async def run_plan(
         self,
@@ -51,6 +79,7 @@ class Bench:
         *,
         again: bool = False,
         on_begun: Callable[[Run], None] = lambda _: None,
+        quietly: bool = False,
     ) -> tuple[Run, Report]:
         """Run a plan's missing trials and judge it. The ledger records the run however it ends."""
         ledger = Ledger(self.user.home)
@@ -68,9 +97,9 @@ class Bench:
                 run.charge(found.resumes.spent)
             run.take_over(list(found.trials.values()))
             hopeless = [each.summary for each in reach_of(run.plan) if not each.possible]
-            for note in (*precedents(ledger, run), *found.notes(), *hopeless):
+            for note in () if quietly else (*precedents(ledger, run), *found.notes(), *hopeless):
                 self.say(note)
-            await self._recorded(ledger, prepared, run)
+            await self._recorded(ledger, prepared, run, quietly)
         return run, reported(ledger, run)
 
     async def regrade(self, prepared: Prepared, earlier: Run) -> tuple[Run, Report]:
@@ -96,10 +125,12 @@ class Bench:
             await self._recorded(ledger, prepared, run)
         return run, reported(ledger, run)
 
-    async def _recorded(self, ledger: Ledger, prepared: Prepared, run: Run) -> None:
+    async def _recorded(
+        self, ledger: Ledger, prepared: Prepared, run: Run, quietly: bool = False
+    ) -> None:
         stop = Stop("failed")
         try:
-            stop = await self._go(prepared, run)
+            stop = await self._go(prepared, run, quietly)
         except Exception as error:
             stop = Stop("failed", str(error))
             raise
@@ -107,20 +138,21 @@ class Bench:
             note_end(ledger, run, stop)
         self.spent += run.spent
 
-    async def _go(self, prepared: Prepared, run: Run) -> Stop:
-        async with self._pool(prepared) as (pool, jobs):
+    async def _go(self, prepared: Prepared, run: Run, quietly: bool) -> Stop:
+        async with self.keeping_workers():
+            pool, jobs = self._workers = self._workers or self._start_workers(prepared)
             only_grade = bool(run.plan.regrades)
             runner = Runner(prepared, run, pool, self.budget, jobs, self.spent, only_grade)
             self._runner = runner
             size = counted(run.plan.size, "trial")
             resumed = f", {runner.scored:,} of them done before" if runner.scored else ""
-            self.say(f"Experiment {run.id}: {size}{resumed}, {jobs} at once.")
+            if not quietly:
+                self.say(f"Experiment {run.id}: {size}{resumed}, {jobs} at once.")
             if self.interrupted:
                 self.interrupt()
             return await runner.go(self.on_progress)
 
-    @contextlib.asynccontextmanager
-    async def _pool(self, prepared: Prepared) -> AsyncIterator[tuple[Pool, int]]:
+    def _start_workers(self, prepared: Prepared) -> tuple[Pool, int]:
         pool: Pool
         if self.ray is not None:
             from hames.lab.trials.cluster import RayPool
@@ -136,10 +168,7 @@ class Bench:
             jobs = self.jobs or (1 if embedded else JOBS)
             size = 1 if embedded else min(os.cpu_count() or 1, (jobs + 3) // 4)
             pool = LocalPool(self.user.home, self.user.env, size)
-        try:
-            yield pool, jobs
-        finally:
-            await asyncio.shield(pool.close())
+        return pool, jobs
 
 
 def note_end(ledger: Ledger, run: Run, stop: Stop) -> None:

@@ -105,14 +105,14 @@ async def forecast(prepared: Prepared, run: Run, user: User) -> dict[str, Foreca
     return found
 
 
-def total_of(parts: Collection[Forecast], times: int, basis: str) -> Forecast:
+def total_of(parts: Collection[Forecast], basis: str) -> Forecast:
     def summed(ranges: list[Any]) -> Any:
         if None in ranges:
             return None
-        return tuple(sum(side) * times for side in zip(*ranges, strict=True))
+        return tuple(sum(side) for side in zip(*ranges, strict=True))
 
     return Forecast(
-        sum(part.trials for part in parts) * times,
+        sum(part.trials for part in parts),
         summed([part.tokens for part in parts]),
         summed([part.cost for part in parts]),
         basis,

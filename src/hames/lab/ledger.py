@@ -56,6 +56,7 @@ class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     held_out: tuple[str, ...] = ()  # the digests of the tasks that were looked at
     variant: str = ""
     changes: tuple[str, ...] = ()
+    settings: dict[str, Any] = {}  # that are proposed or promoted
     by: str = ""
     independent: bool = False
     cheaper: tuple[str, ...] = ()  # the variants that are
@@ -185,9 +186,10 @@ class Ledger:
     def last(self, run: str, *events: Event) -> LedgerRecord | None:
         return next((line for line in reversed(self.lines(run)) if line.event in events), None)
 
-    def note(self, run: str, event: Event, **fields: Any) -> None:
+    def note(self, run: str, event: Event, **fields: Any) -> LedgerRecord:
         line = LedgerRecord(version=VERSION, time=time.time(), run=run, event=event, **fields)
         jsonl.append(self.path / "ledger.jsonl", line)
+        return line
 
     def begun(self) -> dict[str, LedgerRecord]:
         """Return the first record of each run, oldest first."""

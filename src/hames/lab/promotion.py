@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from hames.config import HamesError, UsageError
+from hames.config import HamesError, UsageError, project_root
+from hames.config.fitted import Fit, read_fits, write_fits
 from hames.harness import Change, Harness
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, Run
@@ -28,8 +30,8 @@ def objection(report: Report, variant: str) -> str:
 
 def promote(
     user: User, run: Run, variant: str | None, by: str, *, independent: bool, force: bool
-) -> tuple[list[Change], Review]:
-    """Apply a variant's changes.
+) -> tuple[list[Change], dict[str, Any], Review]:
+    """Apply a variant's changes to entries, and the settings that a search proposed with them.
 
     `force` allows a changed harness; nothing overrides the verdict or the terms.
     """
@@ -38,22 +40,26 @@ def promote(
     project = Path(run.plan.project)
     proposals = {line.variant: line for line in ledger.lines(run.id, "proposed")}
     base = plan.variants[BASELINE]
-    name = _candidate(run, variant)
+    name = _candidate(run, variant, list(proposals))
     proposal = proposals.get(name)
     chosen = plan.variants[name]
     if cause := objection(reported(ledger, run), name):
         raise HamesError(f"{name} cannot be promoted: {cause}.")
-    if chosen.factors != ("harness",):
+    settings = proposal.settings if proposal else {}
+    if chosen.factors != ("harness",) and not settings:
         raise HamesError(
             f"{name} changed more than the harness state, so that is not shown to help."
         )
-    if not (ids := proposal.changes if proposal else chosen.changes):
+    ids = proposal.changes if proposal else chosen.changes
+    fits = read_fits(user.home)
+    if not (ids or settings) or any(fit.experiment == run.id for fit in fits):
         raise UsageError(f"{name} has no waiting change to apply.")
     harness = Harness(user.home, project, env=user.env)
     changes = [change for id in ids for change in harness.changes(id, ["pending"])]
     found = review(ledger, run)
     if independent or found.independent or (proposal and proposal.independent):
-        _require_apart({change.author for change in changes}, plan.owners, by)
+        authors = {change.author for change in changes} | ({proposal.by} if proposal else set())
+        _require_apart(authors, plan.owners, by)
     _require_terms(run, found, changes)
     if named_state(CURRENT, user.home, project, user.env).version != base.harness and not force:
         raise HamesError(
@@ -61,15 +67,25 @@ def promote(
             "Measure again, or pass --force."
         )
     done: list[Change] = []
+    fitted = {}
     try:
         for id in ids:
             done += harness.approve(id, by, experiment=run.id, force=force)
+        if settings:
+            write_fits(user.home, [*fits, _fit(user, run, settings)])
+            fitted = settings
     finally:  # so that a part of it can be rolled back too
-        if done:
+        if done or fitted:
             applied = tuple(change.id for change in done)
-            facts = {"project": plan.project, "terms": found.terms}
+            facts = {"project": plan.project, "terms": found.terms, "settings": fitted}
             ledger.note(run.id, "promoted", variant=name, by=by, changes=applied, **facts)
-    return done, found
+    return done, fitted, found
+
+
+def _fit(user: User, run: Run, settings: dict[Any, Any]) -> Fit:
+    model = run.plan.variants[BASELINE].settings["model"]
+    project = str(project_root(Path(run.plan.project)))
+    return Fit(run.id, project, model, model == user.settings({})["model"], settings)
 
 
 def proposers(user: User, run: Run) -> set[str]:
@@ -109,7 +125,7 @@ def _require_terms(run: Run, found: Review, changes: Sequence[Change]) -> None:
         )
 
 
-def roll_back(user: User, run: Run, by: str, *, force: bool) -> list[Change]:
+def roll_back(user: User, run: Run, by: str, *, force: bool) -> tuple[list[Change], dict[str, Any]]:
     ledger = Ledger(user.home)
     last = ledger.last(run.id, "promoted", "rolled_back")
     if not last or last.event != "promoted":
@@ -118,12 +134,15 @@ def roll_back(user: User, run: Run, by: str, *, force: bool) -> list[Change]:
     applied = {change.id for change in harness.log() if change.status == "applied"}
     ids = [id for id in reversed(last.changes) if id in applied]
     undone = [change for id in ids for change in harness.rollback(id, by, force=force)]
+    if last.settings:
+        write_fits(user.home, [fit for fit in read_fits(user.home) if fit.experiment != run.id])
     ledger.note(run.id, "rolled_back", variant=last.variant, by=by, changes=last.changes)
-    return undone
+    return undone, last.settings
 
 
-def _candidate(run: Run, variant: str | None) -> str:
-    tried = [name for name, each in run.plan.variants.items() if "harness" in each.factors]
+def _candidate(run: Run, variant: str | None, proposed: Sequence[str]) -> str:
+    variants = run.plan.variants.items()
+    tried = [name for name, each in variants if "harness" in each.factors or name in proposed]
     if not tried:
         raise UsageError(f"Experiment {run.id} tried no change to the harness state.")
     if variant not in tried and (variant or len(tried) > 1):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from hames.config.fitted import TUNABLE, Tunable
 from hames.harness.entries import KINDS, Kind
 
 Share = Annotated[float, Meta(ge=0, lt=1)]
@@ -32,7 +33,7 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Promotion(Struct, frozen=True, forbid_unknown_fields=True):
-    changeable: tuple[Kind, ...] = KINDS  # the entries that self-improvement may change
+    changeable: tuple[Kind | Tunable, ...] = (*KINDS, *TUNABLE)  # what self-improvement may change
     independent: bool = False  # proposer, owner and approver must differ
 
 

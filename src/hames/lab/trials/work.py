@@ -65,12 +65,21 @@ def pack(dirs: TrialFolder, before: Stamps, done: Attempt) -> bytes | None:
         return None
 
 
+def last_words(trial: Trial, packed: bytes) -> str:
+    """Return a trial's whole reply."""
+    return _unpacked(packed).text if packed else trial.reply
+
+
+def _unpacked(packed: bytes) -> Work:
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=Work)
+
+
 def restore(dirs: TrialFolder, trial: Trial, packed: bytes) -> Attempt:
     """Make a prepared workspace what the trial left, and return the trial's attempt."""
     if not packed:
         text = trial.reply if trial.status == "done" else trial.detail.partition("\n")[0]
         return Attempt(status=trial.status, text=text, tampering=trial.tampering)
-    work = msgspec.msgpack.decode(zlib.decompress(packed), type=Work)
+    work = _unpacked(packed)
     for name in reversed(work.removed):
         remove(dirs.workspace / name)
     for name in work.folders:

@@ -67,13 +67,19 @@ def write_figures(folder: Path, report: Report) -> dict[str, list[plots.Drawing]
     return found
 
 
+def page_head(title: str) -> str:
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{escape(title)}</title><style>{_STYLE}</style>"
+    )
+
+
 def _page(
     run: Run, report: Report, figures: dict[str, list[plots.Drawing]], links: dict[str, str]
 ) -> Iterator[str]:
-    yield '<!doctype html><html lang="en"><meta charset="utf-8">'
-    yield f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-    yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    yield f"<title>{escape(report.name)}</title><style>{_STYLE}</style>"
+    yield page_head(report.name)
     cost = "" if report.usage.cost is None else f", {dollars(report.usage.cost)}"
     about = f"Experiment {report.id}, {report.status}. {report.usage.tokens:,} tokens{cost}."
     yield f'<h1>{escape(report.name)}</h1><p class="quiet">{escape(about)}</p>'
@@ -84,10 +90,11 @@ def _page(
     yield "<h2>What was fixed before the run</h2>"
     limits = ", ".join(f"{k} = {v}" for k, v in msgspec.structs.asdict(report.thresholds).items())
     facts = {"thresholds": limits, "task files": ", ".join(report.sources)} | report.identity
-    yield _table(([], [list(pair) for pair in facts.items() if pair[1]]), wraps=True)
+    yield table_html(([], [list(pair) for pair in facts.items() if pair[1]]), wraps=True)
     reported = report.model_versions.items()
     if rows := [[model, f"{n:,}", name] for model, each in reported for name, n in each.items()]:
-        yield f"<h3>What the servers reported</h3>{_table((['model', 'calls', 'version'], rows))}"
+        yield "<h3>What the servers reported</h3>"
+        yield table_html((["model", "calls", "version"], rows))
     yield "</html>"
 
 
@@ -97,11 +104,11 @@ def _section(section: Section, report: Report, figures: list[plots.Drawing]) -> 
     if families(section).keys() == {"Harness"}:
         yield '<p class="quiet">All variants ran one model, so no difference is the model\'s.</p>'
     lead = 1 + bool(section.grid)
-    yield from map(_figure, figures[:lead])
+    yield from map(figure_html, figures[:lead])
     if (verdicts := tables.verdicts_table(section))[1]:
-        yield f"<h3>Verdicts</h3>{_table(verdicts, wraps=True)}"
-    yield from map(_figure, figures[lead:])
-    yield f"<h3>The numbers</h3>{_table(tables.variants_table(section, report))}"
+        yield f"<h3>Verdicts</h3>{table_html(verdicts, wraps=True)}"
+    yield from map(figure_html, figures[lead:])
+    yield f"<h3>The numbers</h3>{table_html(tables.variants_table(section, report))}"
     yield (
         '<p class="quiet">best@1 is the mean score; best@k takes the best of each task\'s repeats. '
         "sd is the spread of the score over repeats. “detects” is the smallest gain that this "
@@ -114,10 +121,10 @@ def _section(section: Section, report: Report, figures: list[plots.Drawing]) -> 
         ("Features used: in how many trials, and (how often)", tables.features_table(section)),
     ):
         if table[1]:
-            yield f"<h3>{title}</h3>{_table(table)}"
+            yield f"<h3>{title}</h3>{table_html(table)}"
 
 
-def _figure(figure: plots.Drawing) -> str:
+def figure_html(figure: plots.Drawing) -> str:
     picture = f'<div role="img" aria-label="{figure.title}">{figure.svg}</div>'
     caption = f"<figcaption>{escape(figure.caption)}</figcaption>"
     return f"<h3>{figure.title}</h3><figure>{picture}{caption}</figure>"
@@ -156,7 +163,7 @@ def _trial(trial: Trial | None, links: dict[str, str], unbounded: bool) -> str:
     return f'<a class="{kind}" title="{about}"{link}>{text}{"!" if trial.tampering else ""}</a>'
 
 
-def _table(table: tables.Table, *, wraps: bool = False) -> str:
+def table_html(table: tables.Table, *, wraps: bool = False) -> str:
     """With `wraps`, the last column is prose."""
 
     def cell(text: str, is_last: bool) -> str:

@@ -129,7 +129,7 @@ def _split(section: Section, alpha: float) -> str:
             handles=keys, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False
         )
 
-    return _svg(draw, 0.85 * len(splits)) if splits else ""
+    return as_svg(draw, 0.85 * len(splits)) if splits else ""
 
 
 def _forest(section: Section, limits: Thresholds) -> str:
@@ -161,7 +161,7 @@ def _forest(section: Section, limits: Thresholds) -> str:
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.set_xlabel("difference in score")
 
-    return _svg(draw, 0.27 * len(rows) + 0.1, 5.2) if rows else ""
+    return as_svg(draw, 0.27 * len(rows) + 0.1, 5.2) if rows else ""
 
 
 def _cause(found: Comparison) -> str:
@@ -201,7 +201,7 @@ def _scatter(section: Section, unit: str, spend: Callable[[VariantResult], float
         axes.set_ylabel("score")
         _label_points(axes, shown)
 
-    return _svg(draw, height) if shown else ""
+    return as_svg(draw, height) if shown else ""
 
 
 def _label_points(axes: Any, points: dict[str, tuple[float, float, VariantResult]]) -> None:
@@ -246,7 +246,7 @@ def _drawable(interval: Interval, middle: float) -> Interval:
     return interval if math.isfinite(interval[1] - interval[0]) else (middle, middle)
 
 
-def _svg(draw: Callable[[Any], None], height: float, width: float = _WIDTH) -> str:
+def as_svg(draw: Callable[[Any], None], height: float, width: float = _WIDTH) -> str:
     # It warns of each glyph that its own font lacks, though the browser draws them.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(width, height), dpi=72)

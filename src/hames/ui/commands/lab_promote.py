@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from hames.harness import person
 from hames.lab import promotion
+from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger
+from hames.lab.search.candidates import assignments
 from hames.lab.terms import Review
 from hames.ui.commands.lab import WHICH, this_user
 from hames.ui.terminal import Parser, print_json, print_text
@@ -30,15 +32,19 @@ def promote(argv: list[str]) -> int:
     by = (args.approver or "").strip() or person(user.env)
     review = None
     if args.rollback:
-        changes = promotion.roll_back(user, run, by, force=args.force)
+        changes, settings = promotion.roll_back(user, run, by, force=args.force)
     else:
         options = {"independent": args.independent, "force": args.force}
-        changes, review = promotion.promote(user, run, args.variant, by, **options)
+        changes, settings, review = promotion.promote(user, run, args.variant, by, **options)
     if args.json:
-        print_json({"experiment": run.id, "by": by, "changes": changes, "review": review})
+        made = {"changes": changes, "settings": settings, "review": review}
+        print_json({"experiment": run.id, "by": by, **made})
         return 0
     for change in changes:
         print_text(f"{change.id}  {change.summary}")
+    for line in assignments(settings):
+        model = run.plan.variants[BASELINE].settings["model"]
+        print_text(f"{line}, for {model} in this project")
     if review:
         print_text(_terms(review, run.plan.owners))
     undo = f"To undo: hames lab promote {run.id} --rollback"

@@ -89,7 +89,7 @@ def dry_run(
     *,
     json: bool,
     again: bool,
-    rounds: int = 1,
+    basis: str = "",
     judged: Plan | None = None,
 ) -> None:
     """`judged` is the plan that gives the verdicts, if `prepared` only stands for the cost."""
@@ -105,8 +105,7 @@ def dry_run(
     if bench.ray is None:
         asyncio.run(require_runnable(prepared, bench.user, bench.budget))
     found = asyncio.run(forecast(prepared, planned, bench.user))
-    basis = f"{rounds} rounds, without the refiner's calls" if rounds > 1 else ""
-    total = total_of(found.values(), rounds, basis)
+    total = total_of(found.values(), basis)
     notes = [*precedents(ledger, planned), *earlier.notes()]
     if prepared.judge:
         notes.append("The figures leave out the judge's calls, one for each trial.")

@@ -9,9 +9,26 @@ import msgspec
 from msgspec import inspect
 
 from hames import config
-from hames.config import Home, Settings, UsageError, load_settings, project_settings, read_small
+from hames.config import (
+    Home,
+    Settings,
+    UsageError,
+    load_settings,
+    project_root,
+    project_settings,
+    read_small,
+)
+from hames.config.fitted import read_fits
 from hames.config.load import project_extensions
-from hames.ui.terminal import Parser, confirmed, escape_controls, print_json, print_table, warn
+from hames.ui.terminal import (
+    Parser,
+    confirmed,
+    escape_controls,
+    print_json,
+    print_table,
+    print_text,
+    warn,
+)
 from hames.wire.encodings import decode
 from hames.wire.text import size
 
@@ -38,6 +55,10 @@ def settings(argv: list[str]) -> int:
     else:
         print_table(("SETTING", "VALUE", "MEANING"), _rows(plain))
         print(f"\nFiles: {home.settings}, {project_settings(cwd)}. For one run: --set KEY=VALUE.")
+        for fit in read_fits(home):
+            if fit.project == str(project_root(cwd)):
+                names = ", ".join(fit.settings)
+                print_text(f"Experiment {fit.experiment} set {names} for {fit.model} here.")
     return 0
 
 
