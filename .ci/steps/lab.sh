@@ -11,3 +11,9 @@ uv pip install --quiet --no-deps --python "$CI_WORK/arc/bin/python" \
 export HAMES_TEST_GAMES_PYTHON="$CI_WORK/arc/bin/python"
 export HAMES_TEST_ARC_PYTHON="$CI_WORK/arc/bin/python"
 export HAMES_TEST_HUMANEVAL="$CI_WORK/human-eval/human_eval/data/HumanEval.jsonl.gz"
+# pi, an outside agent that is raced over ACP. It needs a newer Node than Debian's.
+micromamba create -q -y -p "$CI_WORK/pi-node" -c conda-forge nodejs=24.16.0
+PATH="$CI_WORK/pi-node/bin:$PATH" npm install --silent --ignore-scripts --no-audit --no-fund \
+    --prefix "$CI_WORK/pi" @earendil-works/pi-coding-agent@1.10.0 pi-acp@0.0.34
+ln -sf "$CI_WORK/pi-node/bin/node" "$CI_WORK/pi/node"
+export HAMES_TEST_PI="$CI_WORK/pi"
