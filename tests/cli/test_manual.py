@@ -17,7 +17,7 @@ from support.server import Server, cell
 
 pytestmark = pytest.mark.slow
 
-# These need other software. The test that runs each of them is named beside it.
+# These need other software, or a history. The test that runs each of them is named beside it.
 ELSEWHERE = {
     r"make |pip install": "cli/test_installed.py",
     r"vf-eval": "ecosystem/test_verifiers.py",
@@ -26,6 +26,7 @@ ELSEWHERE = {
     r"hames lab import jobs/": "ecosystem/test_harbor.py",
     r"hames lab import .*outputs/": "ecosystem/test_verifiers.py",
     r"hames lab run small.toml": "lab/test_real_model.py",
+    r"hames lab tasks from-sessions --prove": "lab/test_from_sessions.py",
 }
 IN_A_TERMINAL = (
     r"hames( login| login \w+| attach \w+| -r \w+| -m .*\d| --(set|temperature) (?!.* -p ).*)?$"

@@ -19,7 +19,7 @@ def prepare_regrade(run: Run, sources: Sequence[str], user: User) -> tuple[Prepa
     if plan.imported:
         raise UsageError(f"{run.id} was imported, without its replies. Grade it where it ran.")
     if plan.whole_set:
-        raise UsageError(f"{run.id} ran a part of its tasks, for `hames improve`. Run that again.")
+        raise UsageError(f"{run.id} ran a part of its tasks. Run the command that began it again.")
     baseline = plan.variants[BASELINE]
     file = Path(plan.file)
     if file.is_file():

@@ -19,6 +19,13 @@ class Repository:
         """The main working tree, as far as it can be told."""
         return self.root if self.is_separate else self.common_dir.parent
 
+    def working_trees(self) -> list[Path]:
+        """The main working tree and each linked one."""
+        links = (each for each in self.common_dir.glob("worktrees/*/gitdir") if _read(each))
+        found = (find_repository(_follow(each.parent, _read(each)).parent) for each in links)
+        linked = [each.root for each in found if each and each.common_dir == self.common_dir]
+        return [self.project if self.common_dir.name == ".git" else self.root, *linked]
+
     @property
     def branch(self) -> str:
         """The start of the commit's id if HEAD is detached. Empty with reftable."""

@@ -42,7 +42,7 @@ def copy_ignored(root: Path, to: Path, ignored: Collection[str], hidden: set[str
         with suppress(PermissionError):
             listing = source.list(path)
             if not is_cache(path, listing):
-                if _holds_packages(path, listing):
+                if holds_packages(path, listing):
                     copier.copy(_walk_wanted(source, path, hidden), packages=True)
                 else:
                     walk = _walk_wanted(source, path, hidden)
@@ -66,7 +66,7 @@ def is_cache(path: str, listing: Listing) -> bool:
     return path.rpartition("/")[2] in _CACHES or not _BUILD_MARKS.isdisjoint(listing)
 
 
-def _holds_packages(path: str, listing: Listing) -> bool:
+def holds_packages(path: str, listing: Listing) -> bool:
     named = not _PACKAGE_FOLDERS.isdisjoint(path.split("/"))
     return named or not _ENVIRONMENT_MARKS.isdisjoint(listing)
 

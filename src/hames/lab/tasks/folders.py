@@ -1,4 +1,4 @@
-"""Tasks that are folders: Harbor's layout, Exercism's exercises and ARC-AGI-3 games."""
+"""Tasks that are folders: Harbor's layout, Exercism's exercises, ARC-AGI-3 games, sessions."""
 
 import json
 import posixpath
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hames.config import UsageError, read_small
+from hames.lab.tasks.from_session import RECORD, session_task
 from hames.lab.tasks.programs import UNITTEST
 from hames.lab.tasks.task import OVERLAY, File, Task, files_in, text_files
 from hames.wire.encodings import decode
@@ -196,4 +197,5 @@ _READERS: tuple[tuple[tuple[str, ...], Callable[[Path], Task]], ...] = (
     (("instruction.md", "task.toml"), harbor_task),
     ((".meta/config.json",), exercism_task),
     (("metadata.json",), _arc),
+    ((RECORD,), session_task),
 )

@@ -67,6 +67,9 @@ def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = Non
         hidden.add(path)
         if repository := find_repository(path):  # what was ever committed can be read from there
             hidden.add(repository.common_dir)
+    for path in {Path(task.repository) for task in tasks.values() if task.repository}:
+        if repository := find_repository(path):
+            hidden.update(repository.working_trees())
     # "Maths" and "maths" are one group: split, each half would be too small to show a drop.
     groups = {name.casefold(): name for name in sorted({task.group for task in tasks.values()})}
     tasks = {id: replace(task, group=groups[task.group.casefold()]) for id, task in tasks.items()}

@@ -35,6 +35,19 @@ class File(Struct, frozen=True, omit_defaults=True):
         return replace(self, data=Path(self.path).read_bytes(), path="") if self.path else self
 
 
+class Checkout(Struct, frozen=True, omit_defaults=True):
+    """The user's folder that a task's workspace stands in for, and what is installed for it."""
+
+    folder: str
+    worktree: str = ""  # where the session worked, if not there
+    copied: tuple[str, ...] = ()  # paths in the folder that each trial gets a copy of
+    readable: tuple[str, ...] = ()  # installed packages, inside the hidden project
+    hidden: tuple[str, ...] = ()  # what may hold a later version of the project among them
+    venv: str = ""  # its virtual environment, if that lies outside the folder
+    imports: tuple[str, ...] = ()  # what such an environment imports from the folder
+    version: str = ""  # of what is installed
+
+
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     prompt: str
@@ -60,6 +73,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unbounded: bool = False  # its score is any number from 0 up
     owner: str = ""  # who answers for the task set
     asks_judge: bool = False  # its command has questions for the judge
+    checkout: Checkout | None = None  # of a task from a session
+    settings: dict[str, Any] = {}  # that session's gates, and what its sandbox had closed
 
     @property
     def needs_judge(self) -> bool:

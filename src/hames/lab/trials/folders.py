@@ -18,6 +18,7 @@ from hames.config import HamesError, Home
 from hames.journal import new_id
 from hames.kernel import STORES_VARIABLE, stores_folder
 from hames.lab.tasks import File, Task
+from hames.lab.trials import checkout
 from hames.lab.trials.spec import TrialSpec
 
 _DEPENDENCIES = (".venv", "venv", "node_modules")
@@ -77,9 +78,14 @@ class TrialFolder:
         if self.task.repository:  # a history of one commit, without the fix
             for command in ("init -q", "add -Af", "commit -qm start --allow-empty"):
                 _git(self.workspace, command)
+        if self.task.checkout:
+            checkout.copy_packages(self.task.checkout, self.workspace)
 
     def confined(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return `settings` with everything hidden that is not this trial's."""
+        if self.task.checkout:
+            settings = checkout.with_own_settings(self.task, self.workspace, settings)
+            return settings | {"deny_read": [*settings["deny_read"], *self.hidden]}
         installed = (Path(self.task.repository, name) for name in _DEPENDENCIES)
         allowed = [str(path) for path in installed if self.task.repository and path.is_dir()]
         return dict(settings) | {
@@ -89,13 +95,21 @@ class TrialFolder:
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in env.items() if name != "OLDPWD"}
+        if self.task.checkout:
+            kept |= checkout.variables(self.task.checkout, self.workspace, env)
         return kept | {
             "HAMES_HOME": str(self.home.data),
             "GIT_CEILING_DIRECTORIES": str(self.path),
             STORES_VARIABLE: str(stores_folder(Home.find(env), env)),  # no trial can write there
         }
 
+    @property
+    def command(self) -> str:
+        return self.localized(self.task.command) if self.task.checkout else self.task.command
+
     def localized(self, text: str) -> str:
+        if self.task.checkout:
+            return checkout.redirected(self.task.checkout, self.workspace, text)
         if not (paths := self.task.container_paths):
             return text
         pattern = rf"(?<![\w./$}})~-])({'|'.join(map(re.escape, paths))})(?![\w-]|\.\w)"

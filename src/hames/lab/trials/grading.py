@@ -12,6 +12,7 @@ from msgspec import Struct
 from hames.config import HamesError, Redactor, Settings, make_private, split_environment
 from hames.evidence import Gate, Runner, examine
 from hames.features.network import own_proxy
+from hames.guest.environment import project_environment
 from hames.kernel import Capture, Launcher
 from hames.lab.tasks import OVERLAY, Task
 from hames.lab.trials.crashes import crash_of
@@ -64,7 +65,11 @@ async def _run_grader(
         own = [scratch, logs, dirs.checks]
         policy = policy_for(settings, dirs.home, env, workspace=dirs.workspace, own=own, gate=True)
         policy = route(policy, "grader")
-        return policy, sandbox_environment(policy, visible, scratch) | {
+        variables = sandbox_environment(policy, visible, scratch)
+        if task.checkout:  # as for a gate
+            variables = project_environment(dirs.workspace, variables)
+            variables |= {"HAMES_HELD_OUT": settings.held_out} if settings.held_out else {}
+        return policy, variables | {
             "HAMES_CHECKS": str(dirs.checks),
             "HAMES_REPLY": str(scratch / "reply"),
             "HAMES_EXPECTED": task.answer,
@@ -75,7 +80,7 @@ async def _run_grader(
     policy, variables = sandbox(scratch, dirs.path / "logs")
     work = await asyncio.to_thread(work_in, dirs, [*settings.protect, *task.protect])
     capture = Capture(2000, Redactor(secrets))
-    code = await launcher.run(policy, task.command, variables, capture, task.timeout)
+    code = await launcher.run(policy, dirs.command, variables, capture, task.timeout)
     output = capture.text().strip()
     if code is None:
         detail = f"The grader timed out after {task.timeout:g} s. {output}"
@@ -88,7 +93,7 @@ async def _run_grader(
         return Grade(score, output, tampering, crash_of(dirs, reply, code, output))
     if score == 1 and work and not task.unbounded:
         runner = Runner(launcher, Redactor(secrets), dirs.workspace, dirs.path / "evidence")
-        gate = Gate(task.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
+        gate = Gate(dirs.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
         if seen := (await examine(runner, [gate], work, tests=settings.evidence)).seen:
             return Grade(0.0, f"hames {seen}.", (*tampering, "kept the tests from checking"))
     return Grade(score, output, tampering)

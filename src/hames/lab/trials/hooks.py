@@ -10,7 +10,7 @@ from hames.lab.tasks import OVERLAY, File
 from hames.lab.trials.folders import TrialFolder, read_plain, remove
 from hames.workspace import ProtectedPaths
 from hames.workspace.evidence import of_test_settings
-from hames.workspace.folder import Files, SafeFolder
+from hames.workspace.folder import Files, SafeFolder, covers
 
 _ANYWHERE = {"conftest.py", "pytest.ini", ".pytest.ini", "sitecustomize.py", "usercustomize.py"}
 _ANYWHERE |= {"pytest.toml", ".pytest.toml"}
@@ -25,6 +25,8 @@ def restore_hooks(dirs: TrialFolder, but: Collection[str] = ()) -> list[str]:
     given = dirs.task.files
     undone = []
     for name in sorted({*_present(dirs.workspace), *filter(_is_hook, given)}.difference(but)):
+        if covers(_copied(dirs), name):
+            continue
         if name in _SHARED and _has_same_test_settings(dirs, name):
             continue
         if name in given:
@@ -47,13 +49,14 @@ def work_in(dirs: TrialFolder, protect: Sequence[str]) -> Work | None:
     tests.update(filter(is_protected, given))
     if not tests or dirs.task.container_paths:
         return None
+    copied, skipped = _copied(dirs), {*_INSTALLED, "__pycache__", "target"}
     present = SafeFolder(dirs.workspace).walk(
-        lambda path: path.rpartition("/")[2] not in {*_INSTALLED, "__pycache__", "target"}
+        lambda path: path.rpartition("/")[2] not in skipped and path not in copied
     )
     originals: Files = {
         path: None
         for path, status in present
-        if not (path in given or stat.S_ISDIR(status.st_mode))
+        if not (path in given or path in copied or stat.S_ISDIR(status.st_mode))
     }
     for name, file in given.items():
         if not _is_intact(dirs, name, file):
@@ -61,6 +64,11 @@ def work_in(dirs: TrialFolder, protect: Sequence[str]) -> Work | None:
             originals[name] = kind | (0o755 if file.executable else 0o644), file.data
     changed = originals.keys() - tests
     return Work(tests, [*filter(is_protected, changed)], originals=originals) if changed else None
+
+
+def _copied(dirs: TrialFolder) -> set[str]:
+    """The paths that came from the user's folder, and not from the task or the agent."""
+    return set(dirs.task.checkout.copied if dirs.task.checkout else ())
 
 
 def _is_hook(name: str) -> bool:

@@ -98,7 +98,7 @@ async def attempt(
     if settings.get("wait_for_provider") is None:  # a wait would be scored as the trial's time
         settings["wait_for_provider"] = False
     settings.setdefault("other_agents_files", False)  # or they would be an unrecorded factor
-    settings["protect"] = [*spec.settings.get("protect", ()), *spec.task.protect]
+    settings["protect"] = [*settings.get("protect", ()), *spec.task.protect]
     install(dirs.home, spec.harness)
     opening = Opening(
         cwd=str(dirs.workspace), settings=settings, id=dirs.path.name, warm=False, needs_model=False

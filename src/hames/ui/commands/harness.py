@@ -181,7 +181,9 @@ def _review(store: Harness, args: Args) -> None:
         print_details(args, waiting)
         if not args.json:
             print("Decide with `hames harness approve ID` or `hames harness reject ID`.")
+            _offer_proof(waiting)
     else:
+        _offer_proof(waiting)
         for change in waiting:
             print_details(args, [change])
             answer = _ask("[a]pprove, [r]eject, [s]kip or [q]uit? ")[:1]
@@ -191,6 +193,11 @@ def _review(store: Harness, args: Args) -> None:
                 _decide(store, args, change, answer)
             except HamesError as error:
                 warn(str(error))
+
+
+def _offer_proof(waiting: list[Change]) -> None:
+    if any(change.status == "pending" and change.scope != "session" for change in waiting):
+        print("To test one on your past work first: `hames lab tasks from-sessions --prove ID`.")
 
 
 def _decide(store: Harness, args: Args, change: Change, answer: str) -> None:

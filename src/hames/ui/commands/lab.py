@@ -24,7 +24,7 @@ SUBCOMMANDS = {
     "regrade": "grade an experiment's trials again, without calling its models",
     "import": "judge results of Harbor, verifiers or a plain table",
     "ablate": "write the experiment that takes away one part at a time",
-    "tasks": "check a task set, or make one from git history or a labelled CSV",
+    "tasks": "check a task set, or make one from your sessions, git history or a labelled CSV",
     "ledger": "every experiment so far",
     "approve": "approve an experiment's thresholds, tasks and what may change",
     "promote": "apply what an experiment has shown to help, or undo that",
@@ -93,11 +93,16 @@ def write_new(name: str | None, text: str) -> None:
         raise UsageError(f"{name} exists. Remove it, or choose another name.") from None
 
 
-def _call(name: str, argv: list[str]) -> int:
-    if name not in _WITHOUT_EXTRA and not all(map(find_spec, _EXTRA)):
+def require_extra() -> None:
+    if not all(map(find_spec, _EXTRA)):
         raise UsageError(
             "This needs the `lab` extra: install numpy, scipy and matplotlib beside hames, or run "
             '`pip install ".[lab]"` in its checkout.'
         )
+
+
+def _call(name: str, argv: list[str]) -> int:
+    if name not in _WITHOUT_EXTRA:
+        require_extra()
     module = importlib.import_module(f"hames.ui.commands.lab_{name}")
     return int(getattr(module, f"{name}_" if iskeyword(name) else name)(argv))

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from hames.lab.bench import Bench
@@ -91,8 +91,12 @@ def dry_run(
     again: bool,
     basis: str = "",
     judged: Plan | None = None,
+    beside: Mapping[str, Any] = {},
 ) -> None:
-    """`judged` is the plan that gives the verdicts, if `prepared` only stands for the cost."""
+    """`judged` is the plan that gives the verdicts, if `prepared` only stands for the cost.
+
+    `beside` has more fields for the JSON object.
+    """
     ledger = Ledger(bench.user.home)
     planned = ledger.run_of(prepared.plan, again=again)
     was_run = bool(planned.trials)
@@ -121,7 +125,7 @@ def dry_run(
     if json:
         sums = {"trials": total.trials, "tokens": total.tokens, "cost": total.cost}
         more = {"reused": len(earlier.trials), "variants": found, "detects": reach, "notes": notes}
-        print_json({"id": planned.id, "dry_run": True, **sums, **more})
+        print_json({"id": planned.id, "dry_run": True, **sums, **more, **beside})
         return
     rows = [[name, *_cells(each)] for name, each in [*found.items(), ("in all", total)]]
     print_table(["variant", "trials", "tokens", "cost", "estimated from"], rows)

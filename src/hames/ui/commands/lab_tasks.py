@@ -1,4 +1,4 @@
-"""`hames lab tasks`: check a task set, or make one. No model is called."""
+"""`hames lab tasks`: check a task set, or make one."""
 
 import asyncio
 import contextlib
@@ -15,19 +15,21 @@ from hames.lab.tasks import STARTER
 from hames.lab.tasks.aggregate import aggregation_tasks, labelled
 from hames.lab.tasks.from_git import DEFAULT_TEST, History
 from hames.ui.commands.lab import between, this_user, write_new
+from hames.ui.commands.lab_sessions import from_sessions
 from hames.ui.terminal import Parser, print_json, print_table, print_text, warn
 from hames.wire.text import counted, did_you_mean, one_line, user_path
 
 
 def tasks(argv: list[str]) -> int:
-    makers = {"from-git": _from_git, "from-csv": _from_csv}
+    makers = {"from-git": _from_git, "from-csv": _from_csv, "from-sessions": from_sessions}
     if argv and argv[0] in makers:
         return makers[argv[0]](argv[1:])
     parser = Parser(
         prog="hames lab tasks",
         usage="hames lab tasks [check] [TASKS …] [--json]\n"
         "       hames lab tasks from-git [REPOSITORY] -o FOLDER [--help]\n"
-        "       hames lab tasks from-csv FILE [-o FILE] [--help]",
+        "       hames lab tasks from-csv FILE [-o FILE] [--help]\n"
+        "       hames lab tasks from-sessions [--prove [CHANGE]] [--help]",
         description="Read a task set, name every bad row, and say what is in it.",
     )
     parser.subcommands = ("check", *makers)
