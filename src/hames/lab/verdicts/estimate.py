@@ -1,4 +1,4 @@
-"""A mean over tasks, and how sure it is when tasks come in clusters. docs/lab.md has the method."""
+"""A mean over tasks, and how sure it is when they come in clusters: docs/reference/verdicts.md."""
 
 import math
 from collections.abc import Sequence

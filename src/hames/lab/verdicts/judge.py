@@ -1,4 +1,4 @@
-"""The rules that turn scores and tokens into a verdict. docs/lab.md lists them in this order."""
+"""The rules that turn scores and tokens into a verdict, as docs/reference/verdicts.md lists."""
 
 import math
 from collections.abc import Iterable, Mapping
