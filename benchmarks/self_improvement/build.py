@@ -19,6 +19,7 @@ base_url = "http://127.0.0.1:8080/v1"
 context_window = 8192
 max_output_tokens = 300
 max_turns = 5
+cell_timeout = "1m"
 temperature = 0.6  # as the model's card advises, and so that retries differ
 top_p = 0.95
 first_token_timeout = "1h"

@@ -107,11 +107,11 @@ class _Repeats:
                 f"(max_repeats={most}). Send it a hint, or try another model."
             )
         if reaction == "remark":
+            # A small model takes a hint for an order, and sleeps for ever.
+            advice = _advice(runs, pending, hint_at_waiting=not lean or bool(self._remarked))
             self._remarked = rounds
             ending = " If this goes on, the run will be ended." if most else ""
-            session.tell(
-                f"You are in a loop: {_named(cycle, rounds)}. {_advice(runs, pending)}{ending}"
-            )
+            session.tell(f"You are in a loop: {_named(cycle, rounds)}. {advice}{ending}")
 
 
 def _cell(call: Call, result: e.CellEnded, seconds: float) -> _Cell:
@@ -137,12 +137,13 @@ def _named(cycle: list[_Cell], rounds: int) -> str:
     return f"{what} ran {rounds} times in a row with the same result ({', '.join(cells[:6])})"
 
 
-def _advice(runs: bool, pending: bool) -> str:
+def _advice(runs: bool, pending: bool, *, hint_at_waiting: bool) -> str:
     if not runs:
         return "Call a tool that you have, with the arguments that it describes."
     if pending:
         return "To wait for a job or a child, end your turn: you are woken when it ends."
-    return (
-        "Repeating it changes nothing. Try another way, or end your turn and say what stops you. "
-        "If you are waiting for something, sleep in the cell between looks."
+    advice = (
+        "Repeating it changes nothing. Try another way, or end your turn and say what stops you."
     )
+    waiting = " If you are waiting for something, sleep in the cell between looks."
+    return advice + waiting * hint_at_waiting
