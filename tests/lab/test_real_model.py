@@ -13,6 +13,7 @@ def test_an_experiment_on_an_embedded_model(world):
     world.write(
         "lab.toml",
         f'tasks = "tasks.jsonl"\n[baseline]\nmodel = "local/{gguf()}"\ntool_mode = "text"\n'
+        'prompt = "full"\n'
         "context_window = 4096\nmax_output_tokens = 32\nmax_turns = 1\n"
         '[variants.terse]\nprompt_without = ["strategy"]',
     )
