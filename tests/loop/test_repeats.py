@@ -79,3 +79,8 @@ def test_a_parent_hears_that_its_child_looped(world):
     with Server(script) as server:
         ran = world.run(server, *SHORT)
     assert ran.code == 0 and "The model is in a loop" in ran.outputs[0]
+
+
+def test_a_small_model_is_not_told_to_sleep_at_its_first_repeat(world):
+    _, remarks = run(world, ["print('missing')"] * 4, "--set", "prompt=lean")
+    assert ["sleep" in remark for remark in remarks] == [False, True]
