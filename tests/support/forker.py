@@ -21,7 +21,8 @@ import time
 _HOST = [
     *("charset_normalizer", "difflib", "encodings.idna", "hmac", "psutil", "sqlite3"),
     *("hames.evidence.examination", "hames.features.extensions", "hames.host.connecting"),
-    "hames.workspace.flags",
+    *("hames.features.changes.work", "hames.journal.catalog.finding"),
+    *("hames.workspace.flags", "hames.workspace.watch", "hames.workspace.worktrees", "tomllib"),
 ]
 _COMMAND = [
     *_HOST,
@@ -70,7 +71,7 @@ def _fill_caches():
     from hames.base.parsing import regex
     from hames.config.parse import check
 
-    check({}, "")
+    check({"model": "", "base_url": "", "context_window": 100_000}, "")
     uncompiled = type(regex(""))
     for pattern in [each for each in gc.get_objects() if type(each) is uncompiled]:
         pattern.flags  # noqa: B018

@@ -2,12 +2,11 @@
 
 import re
 
+from hames.base.parsing import regex
 from hames.wire.text import one_line
 
-_BASH = re.compile(
-    r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)(\1|$)""", re.S
-)
-_SETUP = re.compile(r"\s*|(from [\w.]+ )?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)*\s*")
+_BASH = regex(r"""(?:\w+ = |print\(\(?)?await bash\(\s*[rf]?("{3}|'{3}|"|')(.+?)(\1|$)""", re.S)
+_SETUP = regex(r"\s*|(from [\w.]+ )?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)*\s*")
 
 
 def real_lines(code: str) -> list[str]:

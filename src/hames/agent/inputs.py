@@ -11,6 +11,7 @@ from hames.agent import samples
 from hames.agent.policy import message_limit
 from hames.agent.prompt_style import style_of
 from hames.agent.session import Session
+from hames.base.parsing import regex
 from hames.config import UsageError, make_private
 from hames.journal import new_id
 from hames.models import Image, prepare_image
@@ -19,7 +20,7 @@ from hames.wire.messages import Input
 from hames.wire.text import encodable, size
 
 _SHOWN_WHOLE, _SHOWN_WHOLE_IF_LEAN = 8000, 3000
-_IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
+_IMAGE = regex(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.S)
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):

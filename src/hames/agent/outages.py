@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from hames.agent.session import Session
-from hames.journal.catalog import wake_record_of
+from hames.journal import catalog
 from hames.models import Outage
 
 _WAITING = "Waiting for the provider."
@@ -22,7 +22,7 @@ def should_wait(session: Session) -> bool:
         return False
     if session.settings.wait_for_provider is not None:
         return session.settings.wait_for_provider
-    wake_record = wake_record_of(tree.home, tree.root.id)
+    wake_record = catalog.wake_record_of(tree.home, tree.root.id)
     return tree.unattended or bool(tree.root.state.schedules or (wake_record and wake_record.valid))
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from hames.config import HamesError, Settings
 from hames.journal import BYTES_PER_TOKEN, State, View, text_tokens
 from hames.journal.events import Caps, Ended, Received, Status
@@ -29,8 +31,7 @@ class UnusableReply(HamesError):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(msgspec.Struct, frozen=True):
     """The inputs of `next_step` that are not in the journal."""
 
     now: float
@@ -40,8 +41,7 @@ class Facts:
     asking: bool = False  # it has a question for the user
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(msgspec.Struct, frozen=True):
     action: Action
     messages: tuple[Received, ...] = ()
     until: float | None = None

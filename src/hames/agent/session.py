@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -51,8 +50,7 @@ class _HasParts:
         return self._parts[kind]  # type: ignore[no-any-return]
 
 
-@dataclass
-class KernelState:
+class KernelState(msgspec.Struct):
     """A session's kernel. Only `kernels` and `sandboxes` change this."""
 
     current: Kernel | None = None
@@ -60,8 +58,8 @@ class KernelState:
     first_policy: Policy | None = None
     sandbox_version: int = 0  # of the tree's, when `policy` was made
     # Kernels that were replaced, and live on for what they had started. With each are its jobs.
-    retired: dict[Kernel, list[int]] = field(default_factory=dict)
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    retired: dict[Kernel, list[int]] = {}
+    lock: asyncio.Lock = msgspec.field(default_factory=asyncio.Lock)
     news: str = ""  # what the model has yet to hear about a new kernel
     inputs: int = 0  # how many of the session's it has
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from hames.agent.resources import Resources
+from hames.base.parsing import regex
 from hames.config import Home, Settings, UsageError, saved_keys
 from hames.config.redaction import each_string
 from hames.config.secrets import is_distinctive, named_secrets
 
-_REFERENCE = re.compile(r"\[redacted:([^\s\]]+)\]")
+_REFERENCE = regex(r"\[redacted:([^\s\]]+)\]")
 
 
 def storable_flags(tree: Resources) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Layer the settings: defaults, the user's file, the project's file, fitted ones, then flags."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -127,6 +126,8 @@ def read_small(path: Path) -> bytes:
 def _table(path: Path, content: bytes) -> dict[str, Any]:
     if not content:
         return {}
+    import tomllib
+
     text = decode(content, path)
     try:
         return check(tomllib.loads(text), str(path))

@@ -2,8 +2,7 @@
 
 import re
 import shlex
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -71,7 +70,8 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 def check(values: Mapping[str, Any], source: str) -> dict[str, Any]:
     """Validate and normalise settings. An error names `source`."""
     try:
-        plain: dict[str, Any] = _plain(dict(values), _schema(), "")
+        named = {_key(name, Settings.__struct_fields__, ""): item for name, item in values.items()}
+        plain = {key: _plain(value, _type_of(key), key) for key, value in named.items()}
         for key, value in plain.items():
             try:
                 msgspec.convert({key: value}, Settings)
@@ -87,8 +87,8 @@ def check(values: Mapping[str, Any], source: str) -> dict[str, Any]:
 
 
 @cache
-def _schema() -> inspect.Type:
-    return inspect.type_info(Settings)
+def _type_of(setting: str) -> inspect.Type:
+    return inspect.type_info(Settings.__annotations__[setting])
 
 
 def _plain(value: Any, kind: inspect.Type, key: str) -> Any:
@@ -132,6 +132,11 @@ def _plain(value: Any, kind: inspect.Type, key: str) -> Any:
 
 def _field(name: str, value: Any, table: inspect.StructType, prefix: str) -> tuple[str, Any]:
     fields = {field.name: field.type for field in table.fields}
+    key = _key(name, fields, prefix)
+    return key, _plain(value, fields[key], f"{prefix}.{key}")
+
+
+def _key(name: str, fields: Collection[str], prefix: str) -> str:
     key = name.strip().lower().replace("-", "_")
     if key not in fields:
         known = f" It takes {', '.join(fields)}." if prefix else " `hames settings` lists them."
@@ -139,7 +144,7 @@ def _field(name: str, value: Any, table: inspect.StructType, prefix: str) -> tup
         if prefix and key in Settings.__struct_fields__:
             hint = f" In a file, put {key} above the first [table]."
         raise UsageError(f"unknown setting {f'{prefix}.{name}'.lstrip('.')!r}.{hint}")
-    return key, _plain(value, fields[key], f"{prefix}.{key}".lstrip("."))
+    return key
 
 
 def _items(value: Any, key: str) -> list[Any]:
@@ -160,6 +165,8 @@ def _items(value: Any, key: str) -> list[Any]:
 
 
 def _toml(text: str, key: str) -> Any:
+    import tomllib
+
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):

@@ -1,6 +1,7 @@
 """Where hames keeps its files."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Home:
 
 def project_root(cwd: Path) -> Path:
     """Return the repository that holds `cwd`, or `cwd` itself."""
-    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    return next((top for top in (cwd, *cwd.parents) if os.path.exists(f"{top}/.git")), cwd)
 
 
 def working_folder(path: str | Path) -> Path:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from hames.agent import Hames, Session, kernels
 from hames.agent.operations import Trait
+from hames.base.parsing import regex
 from hames.config import HamesError, UsageError
 from hames.journal import Event
 from hames.journal import events as e
@@ -17,7 +18,7 @@ from hames.wire.messages import JobState
 from hames.wire.text import one_line
 
 _ENDED_LISTED = 10  # of each session
-_TYPED = re.compile(r"(?:(stop|kill|log|show)\s+)?(?:(.+):)?([0-9]{1,9})", re.I)
+_TYPED = regex(r"(?:(stop|kill|log|show)\s+)?(?:(.+):)?([0-9]{1,9})", re.I)
 _HELP = "/jobs NUMBER shows the end of a job's log, and /jobs stop NUMBER stops it."
 
 

@@ -6,13 +6,15 @@ Turns in which no call could run are all alike, whatever was wrong with each.
 
 import re
 from collections import deque
-from dataclasses import dataclass
+
+import msgspec
 
 from hames.agent import Hames, Session
 from hames.agent.gist import gist_of
 from hames.agent.hooks import Delivery
 from hames.agent.policy import Looping, on_repeat
 from hames.agent.prompt_style import style_of
+from hames.base.parsing import regex
 from hames.journal import Event
 from hames.journal import events as e
 from hames.models import Call
@@ -21,11 +23,11 @@ from hames.wire.text import code_in, one_line
 _LONGEST_CYCLE = 6  # turns
 _SHORTEST_SLEEP, _LONG_CELL = 0.04, 20.0  # seconds
 
-_WAITS = re.compile(r"sleep|(?<!a)wait|watch|poll|\.join\(\)|\.result\(\)", re.I)
-_STEPS = re.compile(r"\b(?:a?next|step|advance|tick|pop|popleft|append|readline)\(|[+-]=")
-_COMMENT = re.compile(r"^#.*\n", re.M)
+_WAITS = regex(r"sleep|(?<!a)wait|watch|poll|\.join\(\)|\.result\(\)", re.I)
+_STEPS = regex(r"\b(?:a?next|step|advance|tick|pop|popleft|append|readline)\(|[+-]=")
+_COMMENT = regex(r"^#.*\n", re.M)
 # What differs between two runs of one cell: its number, addresses, and a test runner's time.
-_INCIDENTAL = re.compile(r"(?:<cell |history\.output\(| at 0x)[0-9a-f]+| in \d+\.\d+s\b")
+_INCIDENTAL = regex(r"(?:<cell |history\.output\(| at 0x)[0-9a-f]+| in \d+\.\d+s\b")
 
 
 def setup(hames: Hames) -> None:
@@ -34,8 +36,7 @@ def setup(hames: Hames) -> None:
     hames.before_step(lambda session: session.part(_Repeats).judge())
 
 
-@dataclass(frozen=True, slots=True)
-class _Cell:
+class _Cell(msgspec.Struct, frozen=True):
     key: int  # the same for equal code with an equal result; 0 if it could not run
     about: str
     waited: bool

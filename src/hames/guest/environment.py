@@ -27,9 +27,12 @@ UNATTENDED = {
 def project_venv(cwd: Path) -> Path | None:
     """Return the nearest virtual environment from `cwd` up to the repository's root."""
     folders = [cwd, *cwd.parents]
-    top = next((i for i, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    candidates = (folder / name for folder in folders[: top + 1] for name in (".venv", "venv"))
-    return next((venv for venv in candidates if os.path.exists(venv / "pyvenv.cfg")), None)
+    top = next((i for i, folder in enumerate(folders) if os.path.exists(f"{folder}/.git")), 0)
+    for folder in folders[: top + 1]:
+        for name in (".venv", "venv"):
+            if os.path.exists(f"{folder}/{name}/pyvenv.cfg"):
+                return folder / name
+    return None
 
 
 def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:

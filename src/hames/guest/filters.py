@@ -9,9 +9,10 @@ import os
 import select
 import socket
 import struct
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from hames.wire.messages import Widening
 from hames.wire.writes import Writer
@@ -27,8 +28,7 @@ _CREDENTIALS = struct.Struct("iII")
 _to_fork_server: socket.socket | None = None  # in a forked kernel, until it has sent its listener
 
 
-@dataclass
-class _Filter:
+class _Filter(msgspec.Struct):
     pid: int
     writer: Writer | None = None  # if its writes to protected paths are judged
     reads: bool = False

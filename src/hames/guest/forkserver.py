@@ -222,6 +222,8 @@ def _hand_over_listener(servers: socket.socket, ours: socket.socket) -> None:
 
 def main() -> None:
     gc.disable()
+    # A shell starts a background job with this ignored, and every command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if os.environ.get("HAMES_WARM"):

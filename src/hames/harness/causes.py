@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+
+import msgspec
 
 from hames.base.parsing import regex
 from hames.journal import Event
@@ -21,15 +22,14 @@ _CORRECTION = (
 _ERROR = regex(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", re.M)
 
 
-@dataclass
-class Causes:
+class Causes(msgspec.Struct):
     """Collects causes from a session's events.
 
     A cause is reported once its outcome is on record.
     """
 
-    found: list[str] = field(default_factory=list)
-    failures: Counter[str] = field(default_factory=Counter)
+    found: list[str] = []
+    failures: Counter[str] = msgspec.field(default_factory=Counter)
     recovered: int = 0  # cells that have worked since a failure last repeated
     gate_failed: bool = False
 

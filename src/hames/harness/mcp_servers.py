@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -69,8 +68,7 @@ class Config(msgspec.Struct, frozen=True, omit_defaults=True):
         return has_header or self.oauth is False or bool(re.match(r"\w+://[^/?]*@", self.url))
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(msgspec.Struct, frozen=True):
     name: str
     config: Config
     origin: Origin

@@ -1,14 +1,13 @@
 """Record a change's outcome: how the first complete run after it went."""
 
-from dataclasses import dataclass
+import msgspec
 
 from hames.harness.store import Store
 from hames.journal import Event
 from hames.journal import events as e
 
 
-@dataclass
-class Run:
+class Run(msgspec.Struct):
     """Counts the cells and failures of one run of a root session."""
 
     session: str

@@ -1,6 +1,5 @@
 """What a person, or the lab, does to a harness: write, approve, reject, promote, roll back."""
 
-import getpass
 import time
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +7,6 @@ from msgspec.structs import replace
 
 from hames.config import HamesError, UsageError, load_settings
 from hames.harness.changes import WAITING, Change, Decision, Edit
-from hames.harness.checking import check_alone
 from hames.harness.entries import SCOPES, Entry, Scope, fresh_id, slug
 from hames.harness.store import Changes, Store, require_free_title
 from hames.harness.tamper_log import RequestSpan, TamperLog
@@ -223,6 +221,8 @@ class Harness(Store):
 
     def _checked(self, edit: Edit) -> Edit:
         if edit.after and edit.after.code and not edit.checked:
+            from hames.harness.checking import check_alone
+
             if failure := check_alone(self.home, self.env, self.settings, self.cwd, edit.after):
                 raise HamesError(failure)
             edit.checked = True
@@ -285,6 +285,8 @@ def _full_id(word: str, log: Changes) -> str:
 def person(env: Mapping[str, str]) -> str:
     """Return the name under which the user's decisions are recorded."""
     try:
+        import getpass
+
         return env.get("HAMES_USER") or env.get("USER") or getpass.getuser()
     except (OSError, KeyError):
         return "user"

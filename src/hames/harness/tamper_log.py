@@ -7,7 +7,6 @@ trick stays in the agent's context. An attempt on the sandbox taints only its ow
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -22,17 +21,15 @@ _RELEVANT_LINE = regex(
 )
 
 
-@dataclass
-class RequestSpan:
+class RequestSpan(msgspec.Struct):
     start: float
     end: float
     reason: str
     lasting: bool
 
 
-@dataclass
-class TamperLog:
-    spans: list[RequestSpan] = field(default_factory=list)
+class TamperLog(msgspec.Struct):
+    spans: list[RequestSpan] = []
     finished: float = 0.0  # when the root last finished a request
     inspected: float = 0.0  # when the host last looked for tampering
     worked: float = 0.0  # when the last cell began

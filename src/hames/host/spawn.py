@@ -28,7 +28,7 @@ class LaunchSpec(TypedDict):
 
 
 def launch_spec_for(env: Mapping[str, str]) -> LaunchSpec:
-    from hames.kernel.launcher import python_command
+    from hames.kernel.starting import python_command
 
     return LaunchSpec(command=python_command("hames.host.entry"), env=dict(env), umask=-1)
 

@@ -10,8 +10,9 @@ private/ROOT/                 the host's alone: no kernel can read it
 
 import fcntl
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from hames.config import HamesError, Home, UsageError, make_private
 
@@ -24,8 +25,7 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
-@dataclass(frozen=True)
-class Folder:
+class Folder(msgspec.Struct, frozen=True):
     path: Path
 
     @classmethod

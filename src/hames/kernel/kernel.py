@@ -5,15 +5,15 @@ import contextlib
 import signal
 import socket
 import time
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
 from hames.config import HamesError, Redactor, Settings
 from hames.kernel.clock import CellClock, OpenRequests
-from hames.kernel.launcher import CAN_FORK, Launcher, Process
+from hames.kernel.launcher import Launcher, Process
 from hames.kernel.output import Capture
+from hames.kernel.starting import CAN_FORK
 from hames.kernel.throttle import RequestThrottle
 from hames.sandbox import Policy
 from hames.sandbox.widening import additions
@@ -27,10 +27,9 @@ class KernelError(HamesError):
     """A kernel could not start."""
 
 
-@dataclass
-class Outcome:
+class Outcome(msgspec.Struct):
     status: Literal["ok", "error", "timeout", "interrupted", "died"]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
     memory: int = 0
 
 

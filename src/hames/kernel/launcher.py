@@ -5,10 +5,8 @@ import errno
 import itertools
 import os
 import signal
-import site
 import socket
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,26 +16,12 @@ import msgspec
 
 from hames.guest import processes
 from hames.kernel.output import Capture, Pipe
+from hames.kernel.starting import CAN_FORK, python_command, server_environment, start_server
 from hames.sandbox import CacheViews, Policy, confine
 from hames.sandbox.widening import Additions
 from hames.wire.frames import Call, Unpacker, pack
 from hames.wire.messages import Launch, Widening
 from hames.wire.writes import Report, Role, Rules
-
-CAN_FORK = (
-    processes.HAS_PROC and sys.platform == "linux"
-)  # macOS's system libraries do not survive a fork
-# What an interpreter reads as it starts. A kernel gets the rest of its environment later.
-_START_VARIABLES = ("PATH", "HOME", "TZ", "LANG", "LC_", "LD_LIBRARY_PATH", "DYLD_")
-
-
-def python_command(module: str) -> list[str]:
-    """Return the command to run a hames module, isolated from the cwd and PYTHON* variables."""
-    found = [str(Path(__file__).parents[2])]
-    if site.ENABLE_USER_SITE:
-        found.append(site.getusersitepackages())
-    code = f"import sys; sys.path += sys.argv[1:]; from {module} import main; main()"
-    return [sys.executable, "-I", "-X", "utf8", "-c", code, *found]
 
 
 def can_watch(sandbox: str) -> bool:
@@ -76,9 +60,7 @@ class Process:
 
 class Launcher:
     def __init__(self, env: Mapping[str, str], *, warm: bool) -> None:
-        self._env = {key: value for key, value in env.items() if key.startswith(_START_VARIABLES)}
-        if warm and CAN_FORK:
-            self._env["HAMES_WARM"] = "1"
+        self._env = server_environment(env, warm=warm)
         self._server: subprocess.Popen[bytes] | None = None
         self._ids = itertools.count(1)
         self._processes: dict[int, Process] = {}
@@ -94,17 +76,7 @@ class Launcher:
         """Start the fork server, if it is not running. It warms up while the host goes on."""
         if self._server:
             return
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._server = subprocess.Popen(
-                python_command("hames.guest.forkserver"),
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=self._env,
-                start_new_session=True,  # it must outlive a kill of the host's group, to clean up
-            )
+        self._server, self._socket = start_server(self._env)
         self._socket.setblocking(False)
         self._unpacker = Unpacker()
         self._loop = asyncio.get_running_loop()

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from hames.base.parsing import regex
 from hames.config import Redactor, make_private
 from hames.wire.text import size
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
-_OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.M)  # a progress bar's earlier states
+_ESCAPES = regex(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_OVERWRITTEN = regex(r"^[^\n]*\r(?=[^\r\n])", re.M)  # a progress bar's earlier states
 _LIVE_LIMIT = 200_000
 
 

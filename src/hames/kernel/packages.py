@@ -19,12 +19,14 @@ import shutil
 import site
 import sys
 import sysconfig
-import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from hames.base.parsing import regex
 from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
 from hames.guest.environment import pip_command
 from hames.kernel.launcher import Launcher
@@ -40,7 +42,7 @@ VERSION = 1
 STORES_VARIABLE = "HAMES_PACKAGES"
 _MINUTES = 15
 _SHARED_TEMP = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))
-_SOURCE_VARIABLE = re.compile(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
+_SOURCE_VARIABLE = regex(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
 _OURS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "PIP_REQUIRE_VIRTUALENV")
 _CAUSES = (
     (r"No space left|quota exceeded", "the disk is full"),
@@ -49,7 +51,7 @@ _CAUSES = (
     (r"conflict|ResolutionImpossible", "it conflicts with this kernel's packages"),
     (r"No matching distribution|No solution found", "the index has no wheel that fits"),
 )
-_PIN = re.compile(r"[\w.-]+==\d+(\.\d+)*((a|b|rc|\.post)\d+)*")
+_PIN = regex(r"[\w.-]+==\d+(\.\d+)*((a|b|rc|\.post)\d+)*")
 
 
 class InstallFailed(HamesError):
@@ -66,8 +68,7 @@ def stores_folder(home: Home, env: Mapping[str, str]) -> Path:
     return user_path(chosen).resolve() if chosen else home.cache / "packages"
 
 
-@dataclass(frozen=True)
-class PackageStore:
+class PackageStore(msgspec.Struct, frozen=True):
     home: Home
     env: Mapping[str, str]  # the host's own, with its secrets
     settings: Settings
@@ -114,6 +115,8 @@ class PackageStore:
                     return
                 progress(f"Installing {name}, once")
                 await asyncio.to_thread(_remove_drafts, store)
+                import tempfile
+
                 draft = Path(tempfile.mkdtemp(dir=store, prefix=".draft-"))
                 with self._logins() as logins:
                     await self._build(name, draft, logins, policy, redactor)
@@ -186,6 +189,8 @@ class PackageStore:
         if index := next(filter(None, map(values.get, names)), None):  # for whichever is at hand
             values = {"PIP_INDEX_URL": index, "UV_INDEX_URL": index} | values
         lines = [f"export {k}={shlex.quote(v)}\n" for k, v in values.items() if k not in _OURS]
+        import tempfile
+
         with tempfile.NamedTemporaryFile(dir=make_private(self.home.cache), buffering=0) as file:
             file.write(os.fsencode("".join(lines)))
             yield Path(file.name)

@@ -8,9 +8,9 @@ Other providers go through pydantic-ai: clouds.py connects, and bridge.py makes 
 Importing this loads no HTTP library, no image library and no price catalog.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from hames.base.imports import on_first_use
 from hames.models.endpoint import NO_MODEL, Endpoint, MissingKey, check_key, default_model, find_key
 from hames.models.images import prepare_image
 from hames.models.presets import GENERIC, Preset, providers
@@ -40,6 +40,10 @@ from hames.models.types import (
 if TYPE_CHECKING:
     from hames.models.calls import Facts, Models
     from hames.models.catalog import known_models
+else:  # those who only read journals need the types, and none of the adapters
+    __getattr__ = on_first_use(
+        __name__, {"calls": ["Facts", "Models"], "catalog": ["known_models"]}
+    )
 
 __all__ = [
     "GENERIC",
@@ -76,12 +80,3 @@ __all__ = [
     "prepare_image",
     "providers",
 ]
-
-if not TYPE_CHECKING:  # those who only read journals need the types, and none of the adapters
-
-    def __getattr__(name):
-        if name in ("Facts", "Models"):
-            return getattr(import_module("hames.models.calls"), name)
-        if name == "known_models":
-            return import_module("hames.models.catalog").known_models
-        raise AttributeError(f"module 'hames.models' has no attribute {name!r}")

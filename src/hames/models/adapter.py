@@ -7,7 +7,6 @@ import re
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import msgspec
@@ -68,20 +67,20 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
 
 
-@dataclass
-class Transcript:
+class Transcript(msgspec.Struct):
     """A conversation up to its last assistant message, already encoded."""
 
     generation: int
-    messages: list[Message] = field(default_factory=list)
-    encoded: bytearray = field(default_factory=bytearray)  # each item is followed by a comma
-    ids: dict[str, str] = field(default_factory=dict)  # a call's id -> the one last sent for it
-    taken: set[str] = field(default_factory=set)
-    sent: SentParts = field(default_factory=SentParts)
+    messages: list[Message] = []
+    encoded: bytearray = msgspec.field(
+        default_factory=bytearray
+    )  # each item is followed by a comma
+    ids: dict[str, str] = {}  # a call's id -> the one last sent for it
+    taken: set[str] = set()
+    sent: SentParts = msgspec.field(default_factory=SentParts)
 
 
-@dataclass
-class Body:
+class Body(msgspec.Struct):
     data: bytes
     sent: SentParts
     transcript: Transcript

@@ -3,9 +3,9 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
 from urllib.parse import quote
 
+import msgspec
 from msgspec.structs import replace
 
 from hames.config import Settings
@@ -41,8 +41,7 @@ def raise_new_notices(sampling: Sampling, shown_notices: set[str]) -> None:
         raise Adjusted(" ".join(new), ModelError("bad_request", new[0]))
 
 
-@dataclass
-class HttpModel:
+class HttpModel(msgspec.Struct):
     adapter: Adapter
     connections: Connections
     pacer: Pacer

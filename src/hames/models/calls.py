@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import os
-import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from weakref import WeakSet
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -46,15 +45,14 @@ class Facts(Struct, frozen=True):
     priced: bool = False
 
 
-@dataclass
-class _Health:
+class _Health(msgspec.Struct):
     answered: bool = False
     skip_until: float = 0.0
-    refuses_until: dict[str, float] = field(default_factory=dict)  # by session
+    refuses_until: dict[str, float] = {}  # by session
     listed: ServerModel | None = None
     probes: int = 0
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
-    cache: CacheWatch = field(default_factory=CacheWatch)
+    asking: asyncio.Lock = msgspec.field(default_factory=asyncio.Lock)
+    cache: CacheWatch = msgspec.field(default_factory=CacheWatch)
 
     def is_skipped(self, request: Request) -> bool:
         refusing = self.refuses_until.get(request.session, 0.0) if request.purpose == "turn" else 0
@@ -329,6 +327,8 @@ def _wait(settings: Settings, error: ModelError, failures: int, answered: bool) 
 def _delay(settings: Settings, error: ModelError, failures: int) -> float:
     # Most rate limits are per minute, so those waits must add up to more than one.
     first = settings.retry_delay * (4 if error.kind == "rate_limit" else 1)
+    import random
+
     return min(first * 2.0 ** min(failures, 30), _LONGEST_DELAY) * random.uniform(0.75, 1.25)
 
 

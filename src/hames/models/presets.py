@@ -1,9 +1,9 @@
 """The providers that hames knows by name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Final, Literal
 
+import msgspec
 from msgspec import Struct
 
 from hames.config import Settings
@@ -29,8 +29,7 @@ class Preset(Struct, frozen=True):
     signs_in: bool = False  # it takes a ChatGPT sign-in, and no key
 
 
-@dataclass(frozen=True, eq=False)
-class ProviderFunction:
+class ProviderFunction(msgspec.Struct, frozen=True, eq=False):
     function: Callable[..., Any]
     takes_tools: bool
 

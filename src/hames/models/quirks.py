@@ -7,7 +7,8 @@ less than the last, and there can be only so many. If dropping did not help, the
 import hashlib
 import math
 import re
-from dataclasses import dataclass, field
+
+import msgspec
 
 from hames.base.parsing import regex
 from hames.models.failures import BLOCKED, ServerError, kind_of
@@ -62,13 +63,12 @@ def digest(data: bytes) -> bytes:
     return hashlib.blake2b(data, digest_size=12).digest()
 
 
-@dataclass
-class SentParts:
+class SentParts(msgspec.Struct):
     """The optional parts that one request holds."""
 
-    parts: set[str] = field(default_factory=set)
-    images: list[Image] = field(default_factory=list)
-    replays: list[bytes] = field(default_factory=list)
+    parts: set[str] = set()
+    images: list[Image] = []
+    replays: list[bytes] = []
     effort: str | None = None
     cap: int | None = None
     room: float = 0  # the tokens that we took to be left in the window

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from hames.config import Settings
 from hames.models.endpoint import Endpoint
@@ -13,11 +14,10 @@ _SAMPLERS = ("temperature", "top_p")
 _LACKING = {"openai-responses": ("seed",), "anthropic-messages": ("seed",)}
 
 
-@dataclass
-class Sampling:
-    values: dict[str, float] = field(default_factory=dict)
-    extra_body: Mapping[str, Any] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # a notice for each such setting
+class Sampling(msgspec.Struct):
+    values: dict[str, float] = {}
+    extra_body: Mapping[str, Any] = {}
+    left_out: dict[str, str] = {}  # a notice for each such setting
 
 
 def sampling_for(

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 
@@ -41,6 +42,7 @@ class _List(msgspec.Struct):
     data: list[ServerModel] = []
 
 
+@lru_cache(64)
 def parameters_in(name: str) -> float | None:
     """Read the parameter count from a name such as `x-1.5b-instruct`, `x:8x7b` or `x-135M.gguf`."""
     counts = [

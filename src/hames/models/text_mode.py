@@ -4,10 +4,10 @@ import os
 import re
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from hames.base.parsing import regex
@@ -184,8 +184,7 @@ def _fenced(call: Call) -> str:
     return fenced(code_in(call.arguments), "bash" if call.name == "bash" else "python")
 
 
-@dataclass
-class TextMode:
+class TextMode(msgspec.Struct):
     model: Model
     histories: TextHistories
     always: bool = False  # the model takes no tools

@@ -10,8 +10,9 @@ import contextlib
 import socket
 import ssl
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
+
+import msgspec
 
 from hames.models.http1 import KEEP_ALIVE, HttpConnection
 
@@ -30,8 +31,7 @@ class NotConnected(Exception):
     pass
 
 
-@dataclass
-class Response:
+class Response(msgspec.Struct):
     status: int
     headers: Mapping[str, str]  # by lower-case name
     chunks: AsyncGenerator[bytes]

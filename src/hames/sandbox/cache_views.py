@@ -12,9 +12,10 @@ import stat
 import sys
 from collections.abc import Hashable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from hames.config import make_private
 from hames.sandbox import landlock
@@ -32,14 +33,13 @@ class _Mount(NamedTuple):
     target: Path
 
 
-@dataclass
-class CacheView:
+class CacheView(msgspec.Struct):
     """The caches that the processes of one role share."""
 
-    namespaces: list[int] = field(default_factory=list)  # descriptors, to be joined in this order
+    namespaces: list[int] = []  # descriptors, to be joined in this order
     pnpm_store: int | None = None  # the overlay that covers the user's store
     users: int = 0
-    resources: ExitStack = field(default_factory=ExitStack)
+    resources: ExitStack = msgspec.field(default_factory=ExitStack)
 
     def hold(self, path: Path | str, flags: int) -> int:
         descriptor = os.open(path, flags, 0o600)

@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from hames.base.parsing import regex
 from hames.sandbox import landlock, symptoms
 from hames.sandbox.paths import resolve, within
 from hames.sandbox.policy import Policy
@@ -21,12 +22,12 @@ _OFFLINE = (
     *("etwork is unreachable", "name resolution", "ould not resolve host", "EAI_AGAIN"),
     *("Name or service not known", "dns error", *symptoms.NO_SERVER),
 )
-_NETWORK_CALL = re.compile(r"connect|urlopen|socket|\bbind\b|\blisten\b|dial tcp|sendto", re.I)
-_SIGNAL_CALL = re.compile(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
-_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']""")
-_BARE_PATH = re.compile(r"""(?<![\w.~/:])(?:\.\.)?/[^\s:'"`,)]++(?!:\d)""")  # not file:line
-_BEFORE_CAUSE = re.compile(r"(?:^|: )([^:'\"‘]+): (?:Permission denied$|Read-only file|No such f)")
-_SHELL = re.compile(r"/[\w./-]*sh: (?:line )?\d+(?=: )")  # also after a label that a cell prints
+_NETWORK_CALL = regex(r"connect|urlopen|socket|\bbind\b|\blisten\b|dial tcp|sendto", re.I)
+_SIGNAL_CALL = regex(r"\bp?kill(pg)?\b|send_signal|\.terminate\(")
+_PATH = regex(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|`([^`'\n]+)[`']""")
+_BARE_PATH = regex(r"""(?<![\w.~/:])(?:\.\.)?/[^\s:'"`,)]++(?!:\d)""")  # not file:line
+_BEFORE_CAUSE = regex(r"(?:^|: )([^:'\"‘]+): (?:Permission denied$|Read-only file|No such f)")
+_SHELL = regex(r"/[\w./-]*sh: (?:line )?\d+(?=: )")  # also after a label that a cell prints
 _MOST_LINES = 20
 _LONGEST_LINE = 1000
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from hames.config import SandboxMode
 from hames.sandbox.paths import lineage, within
 
@@ -109,8 +111,7 @@ def _depth(folders: Iterable[Path], path: Path) -> int:
     return next((len(name) for name in lineage(path) if name in names), 0)
 
 
-@dataclass(frozen=True)
-class Confinement:
+class Confinement(msgspec.Struct, frozen=True):
     """How to start one process under a policy.
 
     The new process restricts itself with `ruleset`, a Landlock descriptor that the caller closes.

@@ -3,12 +3,12 @@
 import os
 import re
 import stat
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 
-@dataclass(frozen=True)
-class Repository:
+
+class Repository(msgspec.Struct, frozen=True):
     root: Path  # the top of the working tree
     git_dir: Path  # its HEAD and index
     common_dir: Path  # objects, branches, hooks and config; differs in a linked worktree

@@ -2,8 +2,9 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping
+
+from hames.base.parsing import regex
 
 _IN_HOME = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf"),
@@ -28,9 +29,7 @@ _MIXED = (
     *(".npmrc", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"),
     *(".config/fish/config.fish", ".m2/settings.xml", ".gradle/gradle.properties", ".yarnrc.yml"),
 )
-SECRET_LINE = re.compile(
-    rb"(?:_key|apikey|token|secret|password|_auth)(?:\s*=|[>:]|\s+[\"'\w-]{16})"
-)
+SECRET_LINE = regex(rb"(?:_key|apikey|token|secret|password|_auth)(?:\s*=|[>:]|\s+[\"'\w-]{16})")
 
 
 def user_folder(env: Mapping[str, str]) -> str:

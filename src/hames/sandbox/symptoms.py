@@ -1,9 +1,9 @@
 """Refusals of the sandbox that tools report as something else."""
 
 import os
-import re
 from pathlib import Path
 
+from hames.base.parsing import regex
 from hames.sandbox import landlock
 from hames.sandbox.policy import Policy
 
@@ -35,8 +35,8 @@ _NO_LOGIN = {
     ("Received status code 401",): ("/gradle.properties",),
     ("No secret key",): ("/.gnupg",),
 }
-_CONTINUED = re.compile(r"\n+Caused by:\n +|\n +(?=environment location: )")
-_RELATIVE_REFUSAL = re.compile(
+_CONTINUED = regex(r"\n+Caused by:\n +|\n +(?=environment location: )")
+_RELATIVE_REFUSAL = regex(
     r"\[Errno (?:13|30)\] [\w -]+: '([^/'][^'\n]*)'"
     r"|cannot [a-z ]+ ['‘]([^/'’][^'’\n]*)['’]: (?:Permission denied|Read-only)"
     r"|line \d+: ([^/:\s][^:\n]*): (?:Permission denied|Read-only)"

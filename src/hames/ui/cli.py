@@ -40,6 +40,22 @@ def _run(argv: list[str]) -> int:
         return 0
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if _looks_headless(argv):
+        from hames.kernel.starting import server_ahead
+
+        with server_ahead(os.environ):
+            return _dispatch(argv)
+    return _dispatch(argv)
+
+
+def _looks_headless(argv: list[str]) -> bool:
+    """A guess, made before the flags are parsed. A wrong one costs only time."""
+    words = set(argv)
+    return bool(words & {"-p", "--print"}) and argv[0] not in COMMANDS and "--detach" not in words
+
+
+def _dispatch(argv: list[str]) -> int:
+    from hames.base.imports import loading
     from hames.config import HamesError
     from hames.ui.terminal import warn
     from hames.wire.encodings import hear_of_guesses
@@ -52,7 +68,8 @@ def _run(argv: list[str]) -> int:
             log.start(os.environ)
         if argv and argv[0] in COMMANDS:
             return run_command(argv[0], argv[1:])
-        from hames.ui.main_command import run_main
+        with loading():
+            from hames.ui.main_command import run_main
 
         return run_main(["--help"] if argv == ["help"] else argv)
     except HamesError as error:

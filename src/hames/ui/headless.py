@@ -18,6 +18,7 @@ from hames.host.result import ChangedFiles
 from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
 from hames.journal.catalog import mark_seen, wake_record_of
+from hames.kernel.starting import end_unused_server
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
 from hames.ui.returning import with_value
@@ -92,6 +93,7 @@ async def _run(
                     raise
         from hames.host import connect
 
+        end_unused_server()
         async with await connect(launch.home, os.environ, launch.opening, listener) as client:
             if not stopping.is_set():
                 await launch.begin(client)

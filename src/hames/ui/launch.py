@@ -1,6 +1,6 @@
 """The session and the prompt that a front end starts with."""
 
-from dataclasses import dataclass
+import msgspec
 
 from hames.agent import Attachment, Opening
 from hames.config import Home
@@ -10,8 +10,7 @@ from hames.ui.terminal import warn
 from hames.wire.schema import Schema
 
 
-@dataclass
-class Launch:
+class Launch(msgspec.Struct):
     """What the user asked for, whichever front end runs it."""
 
     home: Home

@@ -10,10 +10,11 @@ from typing import NoReturn
 
 import msgspec
 
+from hames.base.parsing import regex
 from hames.config import UsageError
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_NOT_NARROW = re.compile(r"[^\x00-\u02ff…]")
+_CONTROL = regex(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_NARROW = regex(r"[^\x00-\u02ff…]")
 
 
 class HelpShown(SystemExit):

@@ -5,40 +5,69 @@ The host is not sandboxed and the agent writes these files. So every access goes
 hook, filter, monitor or merge driver can run. All functions block; call them in a thread.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hames.workspace.aside import move_aside
-from hames.workspace.checkpoints import Checkpoints, NoCheckpoint
-from hames.workspace.folder import Files
-from hames.workspace.git_watch import GitWatch
-from hames.workspace.planning import Past, Plan, Reach
-from hames.workspace.protected import ProtectedPaths
-from hames.workspace.snapshot import Skipped
-from hames.workspace.watch import changed_since, fingerprint
-from hames.workspace.worktrees import (
-    Cleared,
-    bulky_paths,
-    clear_worktree,
-    create_worktree,
-    hand_over_conflicts,
-    is_cleared,
-    merge_worktree,
-    remove_worktree,
-    worktree_diff,
-)
+from hames.base.imports import on_first_use
 
 if TYPE_CHECKING:
+    from hames.workspace.aside import move_aside
+    from hames.workspace.checkpoints import Checkpoints, NoCheckpoint
     from hames.workspace.flags import Flags
+    from hames.workspace.folder import Files
+    from hames.workspace.git_watch import GitWatch
     from hames.workspace.guard import Change, Guard, Review
-else:  # most runs have no gate, and protect no path
-
-    def __getattr__(name):
-        if name in ("Change", "Flags", "Guard", "Review"):
-            module = "flags" if name == "Flags" else "guard"
-            return getattr(import_module(f"hames.workspace.{module}"), name)
-        raise AttributeError(f"module 'hames.workspace' has no attribute {name!r}")
-
+    from hames.workspace.planning import Past, Plan
+    from hames.workspace.protected import ProtectedPaths
+    from hames.workspace.records import Reach
+    from hames.workspace.snapshot import Skipped
+    from hames.workspace.watch import changed_since, fingerprint
+    from hames.workspace.worktrees import (
+        Cleared,
+        bulky_paths,
+        clear_worktree,
+        create_worktree,
+        hand_over_conflicts,
+        inherit_base,
+        is_cleared,
+        merge_worktree,
+        remove_worktree,
+        source_of,
+        start_branch,
+        unmerged_paths,
+        worktree_diff,
+    )
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "aside": ["move_aside"],
+            "checkpoints": ["Checkpoints", "NoCheckpoint"],
+            "flags": ["Flags"],
+            "folder": ["Files"],
+            "git_watch": ["GitWatch"],
+            "guard": ["Change", "Guard", "Review"],
+            "planning": ["Past", "Plan"],
+            "protected": ["ProtectedPaths"],
+            "records": ["Reach"],
+            "snapshot": ["Skipped"],
+            "watch": ["changed_since", "fingerprint"],
+            "worktrees": [
+                "inherit_base",
+                "source_of",
+                "start_branch",
+                "unmerged_paths",
+                "Cleared",
+                "bulky_paths",
+                "clear_worktree",
+                "create_worktree",
+                "hand_over_conflicts",
+                "is_cleared",
+                "merge_worktree",
+                "remove_worktree",
+                "worktree_diff",
+            ],
+        },
+    )
 
 __all__ = [
     "Change",
@@ -61,9 +90,13 @@ __all__ = [
     "create_worktree",
     "fingerprint",
     "hand_over_conflicts",
+    "inherit_base",
     "is_cleared",
     "merge_worktree",
     "move_aside",
     "remove_worktree",
+    "source_of",
+    "start_branch",
+    "unmerged_paths",
     "worktree_diff",
 ]

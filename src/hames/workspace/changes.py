@@ -1,6 +1,5 @@
 """What a session's steps come to: for each file, what it found and what it left."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -93,28 +92,9 @@ def end_turn(checkpoints: Checkpoints, session: str) -> tuple[list[NetChange], t
         changes = net_changes(store, Past(session), since, one_turn=True)
         changes = without_ignored(store, session, changes)
         written = ((change.path, change.after) for change in changes)
-        keep_contents(checkpoints, store, written, _KEPT_BY_A_TURN)
+        checkpoints.keep_contents(store, written, _KEPT_BY_A_TURN)
         store.set(REPORTED + session, until)
         return changes, (since, until)
-
-
-def keep_contents(
-    checkpoints: Checkpoints, store: Store, files: Iterable[tuple[str, Entry | None]], room: int
-) -> None:
-    """Store up to `room` bytes of these files, so that a diff can show them once they are gone.
-
-    They take no more than half of the store's space, which is first of all for checkpoints.
-    """
-    folder = checkpoints.folder
-    room = min(room, checkpoints.space // 2 - store.used())
-    for path, entry in files:
-        if room <= 0:
-            return
-        if entry and entry.is_file and not store.has(entry.content):
-            with suppress(OSError):
-                if (status := folder.status(path)) and status.st_size <= room:
-                    room -= status.st_size
-                    store.add(folder.chunks(path))
 
 
 def content_of(store: Store, folder: SafeFolder, path: str, entry: Entry | None) -> bytes | None:

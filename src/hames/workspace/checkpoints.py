@@ -1,27 +1,28 @@
 """Checkpoints of a workspace, kept under hames's home and apart from the user's git state."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import time
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from hames.config import HamesError, Home, Settings
 from hames.wire.text import size
 from hames.workspace import records
-from hames.workspace.diff import changed_files, file_at, render
 from hames.workspace.folder import MANY_FILES, Files, SafeFolder, covers, explained, relative
 from hames.workspace.ignores import GitConfig
-from hames.workspace.planning import Past, Plan, Planner, Reach
-from hames.workspace.records import CHECKPOINT, Record
-from hames.workspace.restoring import apply_plan
+from hames.workspace.records import CHECKPOINT, Reach, Record
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, Survey, read_files, survey
-from hames.workspace.store import Entries, Store, open_store, read_store, shrink
+from hames.workspace.store import Entries, Entry, Store, open_store, read_store, shrink
+
+if TYPE_CHECKING:
+    from hames.workspace.planning import Past, Plan
 
 _MOST_BYTES = 1_000_000_000
 
@@ -80,7 +81,7 @@ class Checkpoints:
 
     def survey_if_few(self) -> Survey | None:
         """Return the survey, unless the workspace has many files."""
-        bounds = replace(self.bounds, files=min(self.bounds.files, MANY_FILES))
+        bounds = msgspec.structs.replace(self.bounds, files=min(self.bounds.files, MANY_FILES))
         try:
             return survey(self.folder, bounds, self._hidden, (), self.git_config)
         except Skipped:
@@ -112,6 +113,23 @@ class Checkpoints:
             )
         return id
 
+    def keep_contents(
+        self, store: Store, files: Iterable[tuple[str, Entry | None]], room: int
+    ) -> None:
+        """Store up to `room` bytes of these files, so that a diff can show them once they are gone.
+
+        They take no more than half of the store's space, which is first of all for checkpoints.
+        """
+        room = min(room, self.space // 2 - store.used())
+        for path, entry in files:
+            if room <= 0:
+                return
+            if entry and entry.is_file and not store.has(entry.content):
+                with suppress(OSError):
+                    if (status := self.folder.status(path)) and status.st_size <= room:
+                        room -= status.st_size
+                        store.add(self.folder.chunks(path))
+
     def give_back_space(self) -> None:
         """Shrink the store's file, which keeps its size when old checkpoints are dropped."""
         with explained(f"read {self._path}"):
@@ -127,6 +145,8 @@ class Checkpoints:
 
     def diff(self, id: str, *, stat: bool = False) -> str:
         """Return the diff from checkpoint `id` to the current files."""
+        from hames.workspace.diff import render
+
         with self.opened("compare") as store:
             old = self._load(store, id)[1]
             new = self._present(store)
@@ -141,6 +161,8 @@ class Checkpoints:
 
         Files that either side left out are not listed.
         """
+        from hames.workspace.diff import changed_files, file_at
+
         with self.opened("compare") as store:
             old = self._load(store, id)[1]
             new = self._present(store)
@@ -157,6 +179,8 @@ class Checkpoints:
 
     def preview(self, id: str, past: Past, reach: Reach) -> tuple[Plan, str]:
         """Return a rewind's plan, and a patch of the changes that it would undo."""
+        from hames.workspace.diff import render
+
         with self.opened("compare") as store:
             plan = self._plan(store, id, past, reach)
             whole = plan.whole
@@ -179,6 +203,8 @@ class Checkpoints:
 
         Returns the plan, and the folder in which all that was replaced or removed is kept.
         """
+        from hames.workspace.restoring import apply_plan
+
         with self.opened("restore") as store:
             plan = self._plan(store, id, past, reach)
             if plan.refusal:
@@ -186,6 +212,8 @@ class Checkpoints:
             return plan, apply_plan(plan, store, self.folder.root, self._kept / past.session)
 
     def _plan(self, store: Store, id: str, past: Past, reach: Reach) -> Plan:
+        from hames.workspace.planning import Planner
+
         record, then = self._load(store, id)
         steps = [step for _, step in records.steps(store, record.number)]
         planner = Planner(self.folder, store, record, then, steps, past, reach)

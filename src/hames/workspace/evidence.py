@@ -15,7 +15,7 @@ from typing import Any
 
 from hames.base.parsing import regex
 from hames.workspace.folder import SafeFolder, join, relative
-from hames.workspace.snapshot import CACHES, DEPENDENCIES
+from hames.workspace.patterns import CACHES, DEPENDENCIES
 from hames.workspace.store import raw
 
 Digests = dict[str, bytes]

@@ -9,12 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hames.base.parsing import regex
 from hames.sandbox.repository import find_repository, separate_git_dir, working_tree
 from hames.wire.text import encodable
 from hames.workspace.folder import SafeFolder, stamp_of
 
-_HOOKS_PATH = re.compile(rb'^[ \t]*hookspath[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
-_INCLUDED = re.compile(rb'^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
+_HOOKS_PATH = regex(rb'^[ \t]*hookspath[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
+_INCLUDED = regex(rb'^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n\0]+?)"?[ \t\r]*$', re.I | re.M)
 _SHOWN = 20_000  # bytes of a file that a diff covers
 
 

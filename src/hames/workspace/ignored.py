@@ -15,7 +15,7 @@ from pathlib import Path
 
 from hames.base.parsing import regex
 from hames.workspace.folder import Listing, SafeFolder, join
-from hames.workspace.snapshot import CACHES
+from hames.workspace.patterns import CACHES
 
 _PACKAGE_FOLDERS = {"node_modules", "vendor", ".yarn", "bower_components", "deps", "Pods", ".pixi"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from hames.sandbox import Repository
 from hames.workspace import git
@@ -42,8 +43,7 @@ class GitConfig:
         self._indexes = {}
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(msgspec.Struct, frozen=True):
     """The ignore files that apply in one folder."""
 
     # Strongest first, each with what turns our path into its own: text to put before, and how

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from hames.base.parsing import regex
 
+CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"))
+DEPENDENCIES = frozenset(("node_modules", ".venv", ".tox", ".nox"))
 _TOKEN = regex(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]\\])*+\]|\*+|.", re.S)
 _MEMBER = regex(r"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?", re.S)
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z"}

@@ -12,9 +12,9 @@ from hames.sandbox import find_repository
 from hames.workspace import git
 from hames.workspace.authors import Original, original
 from hames.workspace.folder import SafeFolder, ancestors, covers, join
-from hames.workspace.records import Change, Record, Step
+from hames.workspace.patterns import CACHES
+from hames.workspace.records import Change, Reach, Record, Step
 from hames.workspace.snapshot import (
-    CACHES,
     REPOSITORY,
     Snapshot,
     changed_at,
@@ -23,8 +23,6 @@ from hames.workspace.snapshot import (
 )
 from hames.workspace.store import Entry, Store, text
 
-# own: the session's changes. force: also where others are involved. all: everyone's changes.
-Reach = Literal["own", "force", "all"]
 Reason = Literal[
     "others", "both", "unsure", "blocked", "large", "unsaved", "ignored", "unchecked", "repository"
 ]

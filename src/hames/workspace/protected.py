@@ -9,8 +9,8 @@ from pathlib import Path
 from hames.config import UsageError
 from hames.workspace import evidence
 from hames.workspace.folder import Listing, SafeFolder, ancestors, folders_of, relative
-from hames.workspace.patterns import translate
-from hames.workspace.snapshot import CACHES, DEPENDENCIES, ignored_paths
+from hames.workspace.patterns import CACHES, DEPENDENCIES, translate
+from hames.workspace.snapshot import ignored_paths
 
 _WILD = re.compile(r"[*?\[]")
 # Tools rewrite these all the time, so they are protected only by a glob that spells them out.

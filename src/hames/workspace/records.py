@@ -23,6 +23,8 @@ CHECKPOINT, SEEN, REPORTED, _STEP = "checkpoint/", "seen/", "reported/", "step/"
 
 # unsure: the agent could write at the time, but so could someone else.
 Author = Literal["agent", "unsure", "rewind"]
+# What a rewind undoes. own: the session's changes. force: also where others are involved.
+Reach = Literal["own", "force", "all"]
 
 
 class Record(msgspec.Struct):

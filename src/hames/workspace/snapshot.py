@@ -6,8 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Collection, Container
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
 
 from hames.config import HamesError
 from hames.sandbox import Repository, find_repository
@@ -15,10 +16,9 @@ from hames.wire.text import size
 from hames.workspace import git
 from hames.workspace.folder import SafeFolder, ancestors, covers, folders_of, join, stamp_of
 from hames.workspace.ignores import GitConfig, Rules, Tracked
+from hames.workspace.patterns import CACHES, DEPENDENCIES
 from hames.workspace.store import Entries, Entry, Store, digest, raw
 
-CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"))
-DEPENDENCIES = frozenset(("node_modules", ".venv", ".tox", ".nox"))
 _MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")  # of environments and build folders
 DECIDING_NAMES = frozenset((".git", ".gitignore", *_MARKERS))  # for all beneath their folder
 _REBUILDABLE = CACHES | DEPENDENCIES
@@ -32,19 +32,17 @@ class Skipped(HamesError):
     """The folder is too large to record. The message is a notice for the user."""
 
 
-@dataclass(frozen=True)
-class Bounds:
+class Bounds(msgspec.Struct, frozen=True):
     files: int = sys.maxsize
     total: int = sys.maxsize
     file_size: int = sys.maxsize
 
 
-@dataclass
-class Snapshot:
-    entries: Entries = field(default_factory=dict)
-    left_out: set[str] = field(default_factory=set)  # present, but ignored, hidden or too large
+class Snapshot(msgspec.Struct):
+    entries: Entries = {}
+    left_out: set[str] = set()  # present, but ignored, hidden or too large
     # Large files and each `.git`: enough to see that one has changed, but not to restore it.
-    unstored: Entries = field(default_factory=dict)
+    unstored: Entries = {}
 
     def get(self, path: str) -> Entry | None:
         return self.entries.get(path) or self.unstored.get(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hames.workspace.folder import MANY_FILES, SafeFolder, covers, stamp_of
 from hames.workspace.notices import Notices
-from hames.workspace.snapshot import DEPENDENCIES
+from hames.workspace.patterns import DEPENDENCIES
 from hames.workspace.watch import MOST_FILES, NOISE, path_filter
 
 

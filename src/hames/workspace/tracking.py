@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hames.config import make_private
 from hames.workspace import git, records
-from hames.workspace.changes import keep_contents
 from hames.workspace.checkpoints import Checkpoints
 from hames.workspace.folder import ctime_of
-from hames.workspace.planning import Plan
 from hames.workspace.records import REPORTED, SEEN, Author, Change, Record, Step
 from hames.workspace.snapshot import Survey, changed_at, entry_at, read_files
 from hames.workspace.store import Store, raw, text
 
 if TYPE_CHECKING:
     from hames.workspace.following import Follower
+    from hames.workspace.planning import Plan
 
 Writer = Literal["agent", "unsure"]
 _Ctimes = dict[str, int | None]  # by absolute path
@@ -136,7 +135,7 @@ class Tracker:
             self.look(checkpoints, None)
         return Period("unsure", self.unverified_since, end) if self.unverified_since else None
 
-    def note_rewind(self, checkpoints: Checkpoints, plan: Plan, kept: Path | None) -> None:
+    def note_rewind(self, checkpoints: Checkpoints, plan: "Plan", kept: Path | None) -> None:
         changes = [Change(raw(path), *pair, "rewind") for path, pair in plan.changes.items()]
         now = time.time()
         where = bytes(kept) if kept else b""
@@ -182,7 +181,7 @@ class Tracker:
                     )
                     records.add_step(store, step)
                     written = ((text(change.path), change.after) for change in changes)
-                    keep_contents(checkpoints, store, written, _KEPT_BY_A_LOOK)
+                    checkpoints.keep_contents(store, written, _KEPT_BY_A_LOOK)
                 store.set(SEEN + self._session, record)
             if label is not None:
                 id = checkpoints.save(store, record, label, started)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hames.sandbox import find_repository
 from hames.workspace.folder import SafeFolder, stamp_of
-from hames.workspace.snapshot import CACHES
+from hames.workspace.patterns import CACHES
 from hames.workspace.store import raw
 
 MOST_FILES = 200_000

@@ -6,6 +6,7 @@ from typing import Any
 
 from hames.agent import Hames, Session
 from hames.agent.operations import Trait
+from hames.base.parsing import regex
 from hames.config import UsageError
 from hames.features.access.grants import Grants
 from hames.features.access.outside import command_access
@@ -14,8 +15,8 @@ from hames.journal import events as e
 from hames.journal.questions import SCOPES, described
 from hames.wire.text import user_path
 
-_ADD = re.compile(r"(?:(once|session|project|always) +)?(read|write|host|command) +(.+)", re.S)
-_REVOKE = re.compile(r"(?:revoke|remove) +(.+)", re.S)
+_ADD = regex(r"(?:(once|session|project|always) +)?(read|write|host|command) +(.+)", re.S)
+_REVOKE = regex(r"(?:revoke|remove) +(.+)", re.S)
 _HELP = (
     "/allow [once|project] write PATH, read PATH, host NAME or command COMMAND adds a grant, by "
     "default for this session. /allow revoke NUMBER, or all, takes it back."

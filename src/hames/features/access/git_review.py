@@ -6,13 +6,13 @@ runs with their credentials. Those are stored, since a later session may be the 
 
 import contextlib
 import hashlib
-import re
 from pathlib import Path
 
 import msgspec
 
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import FinishedCell
+from hames.base.parsing import regex
 from hames.config import project_root, write_whole
 from hames.sandbox import find_repository
 from hames.wire.text import clip, encodable
@@ -20,7 +20,7 @@ from hames.workspace.git_watch import GitWatch, Versions, differences
 
 _VERSION = 1
 # What `git push -u` and `git switch` write. It runs nothing.
-_UPSTREAM = re.compile(r'[+-](\[branch "[^"]+"\]|\s*(remote = [\w-]+|merge = refs/heads/\S+))')
+_UPSTREAM = regex(r'[+-](\[branch "[^"]+"\]|\s*(remote = [\w-]+|merge = refs/heads/\S+))')
 
 
 class _Stored(msgspec.Struct):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from hames.agent import Hames, Session, sandboxes
+from hames.base.parsing import regex
 from hames.config import UsageError
 from hames.config.redaction import REDACTED
 from hames.features.access.git_review import GitReview
@@ -18,7 +19,7 @@ from hames.wire.text import first_few
 
 _LONGEST_COMMAND = 20_000
 _LONGEST_OUTPUT = 2_000_000
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
+_URL_PASSWORD = regex(r"(://[^\s/:@]*:)[^\s/]+@")
 
 
 def setup(hames: Hames) -> None:

@@ -11,7 +11,6 @@ from hames.features.autonomy.protection import Protection
 from hames.features.contracts import FileHistory
 from hames.journal import new_id
 from hames.workspace import Files
-from hames.workspace.protected import Globs
 
 
 async def examine(
@@ -37,6 +36,8 @@ async def examine(
     globs = [
         os.path.normpath(glob) if "/" in glob else f"**/{glob}" for glob in settings.may_change
     ]
+    from hames.workspace.protected import Globs
+
     may_change = Globs(globs).match
     users = await history.changed_by_others()
     work = evidence.Work(

@@ -3,13 +3,13 @@
 import asyncio
 from typing import NamedTuple
 
+from hames import workspace
 from hames.agent import Session, Tree
 from hames.config import Settings
 from hames.features.autonomy import evidence
 from hames.features.autonomy.gate_runs import failure_of, run_gate
 from hames.features.autonomy.protection import Protection
 from hames.journal import events as e
-from hames.workspace import fingerprint
 
 _UNCHANGED = "No file has changed and no cell has run since the last run, so its result stands. "
 _MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing protected files
@@ -106,7 +106,7 @@ async def _run_all(root: Session) -> str:
 async def files_now(root: Session) -> str | None:
     """Fingerprint the workspace without hames's home, whose journals change every turn."""
     home = root.tree.home
-    return await asyncio.to_thread(fingerprint, root.cwd, [home.config, home.data])
+    return await asyncio.to_thread(workspace.fingerprint, root.cwd, [home.config, home.data])
 
 
 async def warn_of_later_changes(tree: Tree) -> None:

@@ -5,10 +5,8 @@ import re
 import stat
 from functools import cached_property
 
-from msgspec import Struct
-
+from hames.features.changes.listing import FileChange
 from hames.journal.changes import DOUBTS
-from hames.journal.events import ChangeKind
 from hames.wire import encodings
 from hames.workspace.changes import NetChange, content_of
 from hames.workspace.diff import binary_lines, patch_lines
@@ -18,14 +16,6 @@ from hames.workspace.store import Entry, Store, raw, text
 _LARGEST_BINARY = 2_000_000  # bytes of a binary file that a patch holds
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-
-
-class FileChange(Struct):
-    path: str  # relative to the session's folder; in git's quotes if it is not UTF-8
-    kind: ChangeKind
-    added: int | None = None  # lines; None if they were not counted
-    removed: int | None = None
-    note: str = ""  # why they were not, and any doubt about whose change it is
 
 
 class Comparison:

@@ -1,7 +1,10 @@
 """Have a read-only child review a session's changes, and show the user what it finds."""
 
+from __future__ import annotations
+
 import asyncio
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,12 +14,15 @@ from hames.agent.operations import Trait
 from hames.agent.prompt import template
 from hames.agent.turn import learn_window
 from hames.config import HamesError
+from hames.features.changes.listing import Listing
 from hames.features.changes.showing import Count, heading, listing_text, look, split_turn
-from hames.features.changes.work import Listing, Work
 from hames.features.contracts import Children
 from hames.journal import Event, read
 from hames.journal import events as e
 from hames.wire.text import clip, counted
+
+if TYPE_CHECKING:
+    from hames.features.changes.work import Work
 
 _LISTED = 50  # files that the prompt names
 _LONGEST_FILE, _LONGEST_DIFF = 1_000_000, 20_000_000  # characters

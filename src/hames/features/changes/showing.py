@@ -1,24 +1,29 @@
 """The operations behind `/diff`, and the command as text."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
 from hames.agent import Hames, Session
 from hames.agent.operations import Trait
+from hames.base.parsing import regex
 from hames.config import UsageError
-from hames.features.changes.comparing import FileChange
-from hames.features.changes.work import LAST_TURN, Listing, Work, opened
+from hames.features.changes.listing import LAST_TURN, FileChange, Listing
 from hames.journal.changes import printable
 from hames.wire.text import counted
+
+if TYPE_CHECKING:
+    from hames.features.changes.work import Work
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0)]
 
-_TURN = re.compile(r"(?:--)?turn(?:\s+(?:([0-9]{1,9})|last)(?:\s+|$)|$)", re.I)
+_TURN = regex(r"(?:--)?turn(?:\s+(?:([0-9]{1,9})|last)(?:\s+|$)|$)", re.I)
 _LISTED_AS_TEXT, _SHOWN_AS_TEXT = 100, 20_000  # files, and characters
 
 
@@ -36,6 +41,8 @@ def setup(hames: Hames) -> None:
 
 async def look(session: Session, turn: int | None, at: Callable[[Work], T]) -> T:
     """Read the tree's changes in a thread, and return what `at` makes of them there."""
+
+    from hames.features.changes.work import opened
 
     def read() -> T:
         with opened(session.tree.home, session.tree.root.id, turn) as work:

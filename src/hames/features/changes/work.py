@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from msgspec import Struct
-
 from hames.config import Home, Settings, UsageError
-from hames.features.changes.comparing import Comparison, FileChange
+from hames.features.changes.comparing import Comparison
+from hames.features.changes.listing import LAST_TURN, Listing
 from hames.journal import Folder
 from hames.journal import events as e
 from hames.journal.reading import parse
@@ -17,22 +16,11 @@ from hames.workspace import Checkpoints, Past, records
 from hames.workspace.changes import NetChange, net_changes, without_ignored
 from hames.workspace.store import Store
 
-LAST_TURN = 0
 _RELEVANT_LINES = tuple(
     b'{"type":"%b"' % kind
     for kind in b"session configured worktree forked checkpoint ended changed".split()
 )
 _CELL_LINE = b'{"type":"cell"'
-
-
-class Listing(Struct):
-    """Some of the changed files, in the order of their paths."""
-
-    turn: int | None  # None for the session's whole work
-    total: int
-    files: list[FileChange]
-    complete: bool  # False if other files may have changed too; `notes` says why
-    notes: list[str]
 
 
 class _History:

@@ -2,13 +2,13 @@
 
 import asyncio
 
+from hames import workspace
 from hames.agent import Session
 from hames.agent.prompt_style import style_of
 from hames.agent.tools import language_of
 from hames.features.coaching import claims
 from hames.journal import events as e
 from hames.models import ToolResult
-from hames.workspace import changed_since
 
 
 async def question(session: Session, answer: str) -> None:
@@ -36,7 +36,7 @@ async def question(session: Session, answer: str) -> None:
         if session.read_only:
             return
         since, home = state.begun_at, session.tree.home
-        if not await asyncio.to_thread(changed_since, session.cwd, since, [home.data]):
+        if not await asyncio.to_thread(workspace.changed_since, session.cwd, since, [home.data]):
             _ask(session, "no_change", "No file has changed: code that you run edits nothing.")
 
 

@@ -15,7 +15,6 @@ from hames.version import __version__
 from hames.wire.messages import Input
 from hames.wire.schema import Schema, demand
 from hames.wire.text import one_line
-from hames.workspace import create_worktree, remove_worktree
 
 
 async def spawn(
@@ -42,6 +41,8 @@ async def spawn(
     try:
         cwd = parent.cwd
         if workspace == "worktree":
+            from hames.workspace import create_worktree
+
             create = partial(create_worktree, cwd, worktree, tree.hidden, tree.home)
             cwd = await tree.tasks.in_thread(create)
         missing = await worktrees.what_is_missing(worktree) if workspace == "worktree" else ""
@@ -71,6 +72,8 @@ async def spawn(
         journal = Journal.create(tree.folder.journal(id), tree.redactor, start, first)
     except BaseException:
         if worktree.exists():
+            from hames.workspace import remove_worktree
+
             await asyncio.to_thread(remove_worktree, worktree)
         raise
     child = tree.adopt(journal, parent)

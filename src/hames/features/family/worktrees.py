@@ -4,19 +4,10 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
+from hames import workspace
 from hames.agent import Session
 from hames.config import HamesError, Home, UsageError
 from hames.wire.text import first_few
-from hames.workspace import (
-    bulky_paths,
-    clear_worktree,
-    create_worktree,
-    hand_over_conflicts,
-    is_cleared,
-    merge_worktree,
-    remove_worktree,
-    worktree_diff,
-)
 
 _NAMED = 10
 
@@ -31,14 +22,14 @@ async def diff(child: Session) -> str:
     async with child.part(_lock):
         if not _has_files(child):
             return ""
-        return await asyncio.to_thread(worktree_diff, folder_of(child))
+        return await asyncio.to_thread(workspace.worktree_diff, folder_of(child))
 
 
 async def merge(child: Session, into: Path, keep: list[str], take: list[str]) -> list[str]:
     async with child.part(_lock):
         if not _has_files(child):
             return []
-        return await asyncio.to_thread(merge_worktree, folder_of(child), into, keep, take)
+        return await asyncio.to_thread(workspace.merge_worktree, folder_of(child), into, keep, take)
 
 
 def is_idle(child: Session) -> bool:
@@ -58,7 +49,7 @@ async def clear(child: Session) -> str:
         if has_kernel or not is_idle(child) or not _has_files(child):
             return ""
         try:
-            cleared = await asyncio.to_thread(clear_worktree, folder_of(child))
+            cleared = await asyncio.to_thread(workspace.clear_worktree, folder_of(child))
         except HamesError as error:  # the merge itself stands
             return str(error)
     if not cleared:
@@ -82,7 +73,7 @@ async def clear(child: Session) -> str:
 
 async def remove(child: Session) -> None:
     async with child.part(_lock):
-        await asyncio.to_thread(remove_worktree, folder_of(child))
+        await asyncio.to_thread(workspace.remove_worktree, folder_of(child))
 
 
 async def ensure(session: Session) -> None:
@@ -99,9 +90,9 @@ async def ensure(session: Session) -> None:
 
 
 def _remake(source: Path, folder: Path, hidden: tuple[Path, ...], home: Home) -> None:
-    if is_cleared(folder):
-        remove_worktree(folder, with_kept=False)
-        create_worktree(source, folder, hidden, home)
+    if workspace.is_cleared(folder):
+        workspace.remove_worktree(folder, with_kept=False)
+        workspace.create_worktree(source, folder, hidden, home)
 
 
 async def prepare(child: Session) -> str:
@@ -110,7 +101,7 @@ async def prepare(child: Session) -> str:
         return ""
     await ensure(child)
     async with child.part(_lock):
-        conflicts = await asyncio.to_thread(hand_over_conflicts, folder_of(child))
+        conflicts = await asyncio.to_thread(workspace.hand_over_conflicts, folder_of(child))
     if not conflicts:
         return ""
     found = "\n".join(f"{path} {what}" for path, what in conflicts.items())
@@ -122,7 +113,7 @@ async def prepare(child: Session) -> str:
 
 async def what_is_missing(folder: Path) -> str:
     """A note for a new child, if its worktree lacks some of the parent's ignored files."""
-    bulky = await asyncio.to_thread(bulky_paths, folder)
+    bulky = await asyncio.to_thread(workspace.bulky_paths, folder)
     if not bulky:
         return ""
     names = first_few([str(path) for path in bulky], _NAMED)

@@ -3,12 +3,11 @@
 import contextlib
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hames.base.parsing import regex
 from hames.config import HamesError, read_small
@@ -17,8 +16,7 @@ from hames.harness.entries import Scope
 from hames.harness.places import Places
 from hames.harness.skill_file import front_matter, items_of
 from hames.wire.encodings import decode
-from hames.workspace.patterns import translate
-from hames.workspace.snapshot import CACHES, DEPENDENCIES
+from hames.workspace.patterns import CACHES, DEPENDENCIES, translate
 
 # Other people's code, whose instructions are not the project's.
 FOREIGN = CACHES | DEPENDENCIES | {".git", "site-packages"}
@@ -132,7 +130,7 @@ class Search:
         """The names that the user has told Codex to try where there is no AGENTS.md."""
         for path in self.places.of_other_agents(self.places.codex / "config.toml"):
             with contextlib.suppress(HamesError, ValueError, TypeError):
-                table = tomllib.loads(decode(read_small(path)))
+                table = _toml(read_small(path))
                 return [str(n).lower() for n in table.get("project_doc_fallback_filenames", ())]
         return []
 
@@ -199,3 +197,11 @@ class _Names:
         found = sorted(name for name in self._names if name.lower() in wanted)
         found.sort(key=lambda name: wanted.index(name.lower()))
         return [self._folder / name for name in found]
+
+
+def _toml(content: bytes) -> dict[str, Any]:
+    if not content:
+        return {}
+    import tomllib
+
+    return tomllib.loads(decode(content))

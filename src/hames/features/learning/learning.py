@@ -3,16 +3,16 @@
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from hames.agent import Session, Tree
 from hames.config import HamesError, UsageError
 from hames.features.contracts import Instructions, Knowledge, ToolServers, places_of
-from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status, check_skill
+from hames.harness import Change, Edit, Entry, Harness, Scope, Skill, Status
 from hames.harness.changes import Use
 from hames.harness.entries import kinds_on
 from hames.harness.outcomes import Run
@@ -28,14 +28,13 @@ from hames.wire.text import encodable
 _LABEL = "hames: learned so far"
 
 
-@dataclass
-class _Told:
+class _Told(msgspec.Struct):
     """The entries that a session's model has been shown."""
 
     visible: VisibleEntries
     shown: set[str]
     request: int  # the line of the last request that entries were chosen for
-    own: dict[str, Entry | None] = field(default_factory=dict)  # its writes since `visible`
+    own: dict[str, Entry | None] = {}  # its writes since `visible`
 
 
 class _Found(NamedTuple):
@@ -173,6 +172,8 @@ class Learning(Knowledge):
     # What a session writes
 
     async def check(self, session: Session, entry: Entry) -> str:
+        from hames.harness import check_skill
+
         tree = self.tree
         async with tree.hooks.working(session, "tool"):
             return await check_skill(

@@ -5,11 +5,12 @@ import contextlib
 import itertools
 from collections.abc import Callable
 
+from hames import harness
 from hames.agent import Session, Tree, calls
 from hames.agent.runner import Phase
 from hames.config import HamesError, UsageError
 from hames.features.learning.learning import Learning
-from hames.harness import Change, Entry, Refinement, Status, Trajectory, refine
+from hames.harness import Change, Entry, Status
 from hames.harness.causes import Causes
 from hames.harness.entries import fresh_id, kinds_on
 from hames.journal import BYTES_PER_TOKEN, Event, read_branch_back
@@ -87,7 +88,7 @@ class Refining:
             trajectory = await _trajectory(session, room)
             visible = self.learning.visible(session)
             entries = [e for e in visible.entries.values() if e.id not in visible.files]
-            made = await refine(
+            made = await harness.refine(
                 trajectory,
                 entries,
                 ask,
@@ -109,7 +110,9 @@ class Refining:
         if not runner.task or runner.task.done() or runner.phase is Phase.WAITING:
             self.apply_planned(session)
 
-    def _apply(self, session: Session, made: Refinement, since: float, preview: bool) -> str:
+    def _apply(
+        self, session: Session, made: "harness.Refinement", since: float, preview: bool
+    ) -> str:
         """Store or preview the edits. Returns the notice for the user."""
         status: Status = "pending" if session.settings.refine_mode == "approve" else "applied"
         author = f"refiner:{session.id}"
@@ -131,12 +134,14 @@ class Refining:
         return "\n".join([head, *lines]) if lines else "Refinement: nothing worth keeping."
 
 
-async def _trajectory(session: Session, room: int) -> Trajectory:
+async def _trajectory(session: Session, room: int) -> "harness.Trajectory":
     journal = session.journal
     events = read_branch_back(journal.path, journal.size, journal.state)
 
-    def read() -> Trajectory:
-        return Trajectory.of(session.id, list(itertools.islice(events, _EVENTS))[::-1], room)
+    def read() -> "harness.Trajectory":
+        return harness.Trajectory.of(
+            session.id, list(itertools.islice(events, _EVENTS))[::-1], room
+        )
 
     return await asyncio.to_thread(read)
 

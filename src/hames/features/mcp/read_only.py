@@ -1,8 +1,14 @@
 """A trusted server runs outside the sandbox. While the tree is read-only, its tools are vetted."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from hames.agent import Session, Tree
 from hames.features.contracts import NotAllowed, Questions
-from hames.features.mcp.connection import Connection
+
+if TYPE_CHECKING:
+    from hames.features.mcp.connection import Connection
 
 
 class _Harmless(set[tuple[str, str, int]]):

@@ -1,20 +1,23 @@
 """A tree's MCP servers: started on first use, shared by its agents, ended with it."""
 
+from __future__ import annotations
+
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hames.agent import Session, Tree
 from hames.config import UsageError
 from hames.config.redaction import REDACTED
 from hames.features.contracts import ToolServers
-from hames.features.mcp.connection import Connection
 from hames.features.mcp.failures import SessionLost
-from hames.features.mcp.launch import sandbox_of
 from hames.features.mcp.read_only import require_harmless
 from hames.harness import mcp_servers
 from hames.harness.mcp_servers import Server
 from hames.sandbox import available
 from hames.wire.text import clip, did_you_mean
+
+if TYPE_CHECKING:
+    from hames.features.mcp.connection import Connection
 
 _INSTRUCTIONS_LIMIT = 4000
 
@@ -88,6 +91,9 @@ class Servers(ToolServers):
         return server
 
     def _connection(self, server: Server) -> Connection:
+        from hames.features.mcp.connection import Connection
+        from hames.features.mcp.launch import sandbox_of
+
         if (live := self._connections.get(server.name)) and live.usable:
             same_sandbox = server.trusted or live.sandbox == sandbox_of(self.tree)[0]
             if live.server == server and same_sandbox:

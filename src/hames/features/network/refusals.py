@@ -1,7 +1,5 @@
 """Why the proxy does not serve a request."""
 
-from http import HTTPStatus
-
 from hames.config.hosts import Host
 
 
@@ -11,6 +9,8 @@ class Refusal(Exception):
     def __init__(self, status: int, text: str, reason: str = "") -> None:
         super().__init__(text)
         self.status = status
+        from http import HTTPStatus
+
         self.reason = reason or HTTPStatus(status).phrase
 
 

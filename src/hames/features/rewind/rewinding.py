@@ -1,5 +1,7 @@
 """Checkpoints of the workspace, and going back: in the files, in the conversation, or both."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,6 +10,7 @@ from typing import Literal
 
 import msgspec
 
+from hames import workspace
 from hames.agent import Session
 from hames.config import HamesError, UsageError
 from hames.features.contracts import FileOwners
@@ -15,7 +18,7 @@ from hames.features.rewind.recording import Recorder
 from hames.journal import events as e
 from hames.journal import read
 from hames.wire.text import encodable, one_line
-from hames.workspace import NoCheckpoint, Past, Plan, Reach
+from hames.workspace import Reach
 
 Scope = Literal["files", "conversation", "both"]
 
@@ -120,7 +123,7 @@ async def preview(root: Session, number: int, reach: Reach) -> Report:
             plan, patch = await asyncio.to_thread(
                 root.tree.part(Recorder).store.preview, target.id, past, reach
             )
-        except NoCheckpoint as error:
+        except workspace.NoCheckpoint as error:
             return Report(refusal=str(error))
     report = _report(plan)
     report.diff = patch
@@ -162,7 +165,7 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
     return report
 
 
-async def _check(root: Session, target: e.Checkpointed, past: Past, reach: Reach) -> str:
+async def _check(root: Session, target: e.Checkpointed, past: workspace.Past, reach: Reach) -> str:
     """Why the files cannot be rewound, if so. Raises where the user has to decide."""
     if not target.id:
         return _NOT_TAKEN
@@ -175,7 +178,9 @@ async def _check(root: Session, target: e.Checkpointed, past: Past, reach: Reach
     return ""
 
 
-async def _restore(root: Session, target: e.Checkpointed, past: Past, reach: Reach) -> Report:
+async def _restore(
+    root: Session, target: e.Checkpointed, past: workspace.Past, reach: Reach
+) -> Report:
     recorder = root.tree.part(Recorder)
     store, tracker = recorder.store, recorder.tracker
     plan, kept = await asyncio.to_thread(store.rewind, target.id, past, reach)
@@ -193,7 +198,7 @@ async def _restore(root: Session, target: e.Checkpointed, past: Past, reach: Rea
     return report
 
 
-async def _past(root: Session, target: e.Checkpointed) -> Past:
+async def _past(root: Session, target: e.Checkpointed) -> workspace.Past:
     """Record the latest changes, and read from the journal whose they are."""
     recorder = root.tree.part(Recorder)
     recorder.failed = False
@@ -202,7 +207,7 @@ async def _past(root: Session, target: e.Checkpointed) -> Past:
     users = await root.tree.part(FileOwners).before_rewind()
     # The lock file is made with the session, and never written.
     copied = (root.tree.folder.path / "lock").stat().st_ctime > target.time
-    return Past(root.id, origins, recorder.behind, runs, users, copied)
+    return workspace.Past(root.id, origins, recorder.behind, runs, users, copied)
 
 
 def _origins_and_runs(
@@ -227,7 +232,7 @@ def _origins_and_runs(
     return origins, runs
 
 
-def _report(plan: Plan) -> Report:
+def _report(plan: workspace.Plan) -> Report:
     gone = plan.clones | {path for path, (_, goal) in plan.changes.items() if goal is None}
     return Report(
         changed=[encodable(path) for path in plan.files],
@@ -237,7 +242,7 @@ def _report(plan: Plan) -> Report:
     )
 
 
-def _refusal(plan: Plan) -> str:
+def _refusal(plan: workspace.Plan) -> str:
     return encodable(
         f"{plan.refusal} `hames rewind` with --force undoes this session's changes in the files "
         "as they are now, and leaves HEAD there. With --conversation it changes no file."

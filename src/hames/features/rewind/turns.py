@@ -7,7 +7,6 @@ from hames.config import HamesError
 from hames.features.rewind.recording import Recorder
 from hames.journal import events as e
 from hames.wire.text import encodable
-from hames.workspace.changes import NetChange, end_turn
 
 _MOST_LISTED = 10_000
 
@@ -19,6 +18,8 @@ def report_soon(root: Session) -> None:
 
 
 async def _report(root: Session, turn: int, *, ran_cells: bool) -> None:
+    from hames.workspace.changes import NetChange, end_turn
+
     # The children that were stopped with the root may write until their cells have ended.
     runners = (session.runner for session in root.subtree() if session is not root)
     if ending := [runner.task for runner in runners if runner.task and runner.halting]:

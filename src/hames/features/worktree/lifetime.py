@@ -5,13 +5,12 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from hames import workspace
 from hames.agent import Hames, Session, Tree
 from hames.config import HamesError, UsageError, project_root
 from hames.journal import Folder
 from hames.journal import events as e
 from hames.wire.text import encodable, first_few
-from hames.workspace import Cleared, worktrees
-from hames.workspace.editable import editable_folders
 
 
 def setup(hames: Hames) -> None:
@@ -60,7 +59,7 @@ class Place:
                 f"Go on in a copy: hames --fork {tree.root.id} --worktree"
             )
         known = None if self._original else state.worktree
-        is_there = known and known.status != "removed" and not worktrees.is_cleared(self.path)
+        is_there = known and known.status != "removed" and not workspace.is_cleared(self.path)
         if is_there and state.cwd != str(tree.project):
             raise UsageError(
                 f"Session {tree.root.id} works in {self.path}, a worktree of {state.cwd}. To move "
@@ -81,19 +80,21 @@ class Place:
                 "`git init` there, or leave out the flag."
             )
         original = self._original
-        if original and (worktrees.is_cleared(original) or worktrees.source_of(original) != top):
+        if original and (workspace.is_cleared(original) or workspace.source_of(original) != top):
             original = None
         source = original / tree.project.relative_to(top) if original else tree.project
-        worktrees.remove_worktree(path, with_kept=False)
-        cwd = worktrees.create_worktree(source, path, tree.hidden, tree.home)
+        workspace.remove_worktree(path, with_kept=False)
+        cwd = workspace.create_worktree(source, path, tree.hidden, tree.home)
         if original:
-            worktrees.inherit_base(path, original)
-        branch = worktrees.start_branch(path, f"hames-{tree.folder.root}")
-        left_out = tuple(encodable(str(each)) for each in worktrees.bulky_paths(path))
+            workspace.inherit_base(path, original)
+        branch = workspace.start_branch(path, f"hames-{tree.folder.root}")
+        left_out = tuple(encodable(str(each)) for each in workspace.bulky_paths(path))
         return e.Worktree("made", str(cwd), branch, left_out)
 
     def _import_own_code(self) -> None:
         """An environment outside the project is not copied, and would import the user's code."""
+        from hames.workspace.editable import editable_folders
+
         tree = self._tree
         if folders := editable_folders(project_root(tree.project), tree.cwd, tree.env):
             paths = [*(str(self.path / each) for each in folders), tree.env.get("PYTHONPATH", "")]
@@ -112,13 +113,13 @@ class Place:
 
     async def leave(self) -> None:
         if self._made:  # the opening was refused
-            await asyncio.to_thread(worktrees.remove_worktree, self.path, with_kept=False)
+            await asyncio.to_thread(workspace.remove_worktree, self.path, with_kept=False)
         elif self._has_entered and self._is_finished():
             root = self._tree.root
             worktree = root.state.worktree
             assert worktree
             try:
-                cleared = await asyncio.to_thread(worktrees.clear_worktree, self.path)
+                cleared = await asyncio.to_thread(workspace.clear_worktree, self.path)
             except HamesError as error:
                 root.notice(str(error), "warning")
                 return
@@ -135,7 +136,7 @@ class Place:
         return is_spare and not any(each.state.has_work for each in self._tree.sessions.values())
 
 
-def _what_is_left(cleared: Cleared) -> str:
+def _what_is_left(cleared: "workspace.Cleared") -> str:
     notes = ["The worktree is removed; more work gets a new one."]
     if cleared.commit:
         where = f"on the branch {cleared.branch}" if cleared.branch else "on no branch"

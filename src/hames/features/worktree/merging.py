@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from hames import workspace
 from hames.agent import Hames, Session, recover
 from hames.agent.operations import Trait
 from hames.config import HamesError, UsageError
@@ -15,9 +16,6 @@ from hames.features.worktree.lifetime import Place
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.wire.text import counted, encodable
-from hames.workspace import worktrees
-from hames.workspace.conflicts import USER
-from hames.workspace.merge import Conflicted, listed
 
 _USAGE = "[resolve|keep PATH…|take PATH…]"
 
@@ -67,6 +65,8 @@ async def _merge(
     """
     tree, root = session.tree, session.tree.root
     path = tree.part(Place).path
+    from hames.workspace.merge import Conflicted, listed
+
     if not (worktree := root.state.worktree):
         raise UsageError(f"Session {root.id} has no worktree: it works in {tree.cwd} itself.")
     if worktree.status == "removed":
@@ -103,16 +103,18 @@ async def _merge(
 
 
 def _apply(path: Path, keep: Sequence[str], take: Sequence[str], kept: Path) -> list[str]:
-    if not (source := worktrees.source_of(path)).is_dir():
+    from hames.workspace.merge import listed
+
+    if not (source := workspace.source_of(path)).is_dir():
         raise HamesError(f"Nothing was merged: {source} does not exist. Put it back first.")
     if keep or take:
-        own = worktrees.unmerged_paths(path)
+        own = workspace.unmerged_paths(path)
         if unknown := [each for each in (*keep, *take) if each not in own]:
             raise UsageError(
                 f"Nothing was merged: the session did not change {listed(unknown)}. From the "
                 f"repository's top, it changed {listed(own) or 'nothing'}."
             )
-    return worktrees.merge_worktree(path, source, keep, take, kept)
+    return workspace.merge_worktree(path, source, keep, take, kept)
 
 
 def _ways_on(root: str, conflicts: list[str]) -> str:
@@ -125,7 +127,9 @@ def _ways_on(root: str, conflicts: list[str]) -> str:
 
 
 async def _hand_over(root: Session, path: Path) -> str:
-    told = await root.tree.tasks.in_thread(partial(worktrees.hand_over_conflicts, path, USER))
+    from hames.workspace.conflicts import USER
+
+    told = await root.tree.tasks.in_thread(partial(workspace.hand_over_conflicts, path, USER))
     found = "\n".join(f"{file} {what}" for file, what in told.items())
     root.receive(
         "user",

@@ -4,28 +4,61 @@ The indexes are SQLite files in the cache, which any query rebuilds from the jou
 knows which trees are open, and which have background work; `seen`, when the user last looked.
 """
 
-from hames.journal.catalog.database import discard
-from hames.journal.catalog.finding import (
-    Found,
-    find,
-    find_or_latest,
-    latest,
-    namesakes,
-    require_free_name,
-)
-from hames.journal.catalog.presence import (
-    WakeRecord,
-    amend_wake_record,
-    is_held,
-    is_open,
-    set_wake_record,
-    wake_record_of,
-    wake_record_path,
-    wake_records,
-)
-from hames.journal.catalog.rows import Row, catalog_path, sessions
-from hames.journal.catalog.searching import Hit, index_path, search
-from hames.journal.catalog.seen import mark_seen, seen_at
+from typing import TYPE_CHECKING
+
+from hames.base.imports import on_first_use
+
+if TYPE_CHECKING:
+    from hames.journal.catalog.database import discard
+    from hames.journal.catalog.finding import (
+        Found,
+        find,
+        find_or_latest,
+        latest,
+        namesakes,
+        require_free_name,
+    )
+    from hames.journal.catalog.presence import (
+        WakeRecord,
+        amend_wake_record,
+        is_held,
+        is_open,
+        set_wake_record,
+        wake_record_of,
+        wake_record_path,
+        wake_records,
+    )
+    from hames.journal.catalog.rows import Row, catalog_path, sessions
+    from hames.journal.catalog.searching import Hit, index_path, search
+    from hames.journal.catalog.seen import mark_seen, seen_at
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "database": ["discard"],
+            "finding": [
+                "Found",
+                "find",
+                "find_or_latest",
+                "latest",
+                "namesakes",
+                "require_free_name",
+            ],
+            "presence": [
+                "WakeRecord",
+                "amend_wake_record",
+                "is_held",
+                "is_open",
+                "set_wake_record",
+                "wake_record_of",
+                "wake_record_path",
+                "wake_records",
+            ],
+            "rows": ["Row", "catalog_path", "sessions"],
+            "searching": ["Hit", "index_path", "search"],
+            "seen": ["mark_seen", "seen_at"],
+        },
+    )
 
 __all__ = [
     "Found",

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from hames.config import Home, log
-from hames.kernel.launcher import python_command
+from hames.kernel.starting import python_command
 from hames.lab.trials.spec import Finished, OnSpend, TrialSpec
 from hames.models import Usage
 

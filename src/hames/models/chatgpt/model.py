@@ -1,7 +1,6 @@
 """Responses calls that a ChatGPT plan pays for. OpenAI's preview limits what they may hold."""
 
-from dataclasses import dataclass
-
+import msgspec
 from msgspec.structs import replace
 
 from hames.config.chatgpt_login import COMMAND
@@ -60,8 +59,7 @@ class PlanAdapter(ResponsesAdapter):
         return _TokenRefused(failure.kind, str(failure)) if error.status == 401 else failure
 
 
-@dataclass
-class PlanModel:
+class PlanModel(msgspec.Struct):
     inner: Model
     adapter: PlanAdapter
     source: TokenSource

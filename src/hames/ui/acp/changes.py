@@ -8,8 +8,8 @@ from typing import Any
 from acp import schema
 
 from hames.config import HamesError
+from hames.features.changes.listing import Listing
 from hames.features.changes.showing import FileDiff, heading, listing_text, split_turn
-from hames.features.changes.work import Listing
 from hames.host import Client
 from hames.journal import Delta, Event, new_id
 from hames.journal import events as e

@@ -10,9 +10,10 @@ import msgspec
 
 from hames.agent import Opening
 from hames.config import Home, UsageError
+from hames.features.changes.listing import LAST_TURN
 from hames.features.changes.review import Reviewer
 from hames.features.changes.showing import heading, listing_text, row_text
-from hames.features.changes.work import LAST_TURN, Work, opened
+from hames.features.changes.work import Work, opened
 from hames.journal import catalog
 from hames.ui.paging import page
 from hames.ui.story import diff_lines

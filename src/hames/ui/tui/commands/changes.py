@@ -5,9 +5,8 @@ import re
 from functools import lru_cache, partial
 
 from hames.config import HamesError
-from hames.features.changes.comparing import FileChange
+from hames.features.changes.listing import LAST_TURN, FileChange, Listing
 from hames.features.changes.showing import FileDiff, heading, split_turn
-from hames.features.changes.work import LAST_TURN, Listing
 from hames.journal.changes import printable
 from hames.ui.story import diff_lines
 from hames.ui.tui.blocks import DIFF_STYLES
