@@ -130,7 +130,7 @@ class Session(_HasParts):
     @property
     def own_model(self) -> str | None:
         """The model that it or its nearest ancestor was started with, if not the tree's."""
-        return next(filter(None, (each.state.start.model for each in self.lineage())), None)
+        return self.state.start.model or (self.parent.own_model if self.parent else None)
 
     @property
     def endpoint(self) -> Endpoint:
