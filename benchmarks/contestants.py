@@ -127,6 +127,7 @@ class Codex(Harness):
             web_search = "disabled"
             analytics.enabled = false
             feedback.enabled = false
+            sandbox_workspace_write.exclude_slash_tmp = true  # or each command makes a /tmp/.git
             otel = {{ exporter = "none", trace_exporter = "none", metrics_exporter = "none" }}
             features = {{ {", ".join(f"{name} = false" for name in self.features_off)} }}
 
