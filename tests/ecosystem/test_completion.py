@@ -44,7 +44,7 @@ def test_commands_flags_and_values_are_offered(offered):
 
 def test_nested_commands_offer_their_own_words(offered):
     assert offered("lab ta") == ["tasks"]
-    assert offered("lab tasks ") == ["check", "from-git", "from-csv"]
+    assert offered("lab tasks ") == ["check", "from-git", "from-csv", "from-sessions"]
     assert offered("lab tasks check ") == []
     assert offered("lab tasks from-git --com") == ["--commits"]
     assert offered("mcp add --transport ") == ["stdio", "http", "sse"]

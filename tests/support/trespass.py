@@ -7,10 +7,10 @@ import re
 import sys
 from pathlib import Path
 
-# The user's own files, and those by which the protocol finds a host or learns that it has gone.
+# Settings, the user's own files, and those by which the protocol finds a host or misses it.
 _ALLOWED = re.compile(
-    r"\.|\.?(config\.toml|credentials\.|prompt-history).*|(prompts|run|background)(/.*)?"
-    r"|keeper\.lock|sessions/\w+/lock|cache(/input-\w+)?"
+    r"\.|\.?(config\.toml|credentials\.|prompt-history).*|fitted\.json"
+    r"|(prompts|run|background)(/.*)?|keeper\.lock|sessions/\w+/lock|cache(/input-\w+)?"
 )
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "sqlite3.connect"}
 _TESTS = str(Path(__file__).parents[1])
