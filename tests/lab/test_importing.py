@@ -136,3 +136,14 @@ def test_an_import_is_an_experiment_whose_csv_is_utf_8_and_reads_back(world):
     assert printed.encode() == (world.project / "t.csv").read_bytes()
     assert printed.startswith("variant,")
     assert judged(world.project / "t.csv").variants["new"].delta == -1
+
+
+def test_a_task_that_is_named_like_a_total_is_kept_or_reported(world):
+    rows = [{"task": t, "variant": v, "score": 1} for t in ("a", "sum") for v in ("old", "new")]
+    own = "task,variant,score,failure\n" + "".join(
+        "{task},{variant},1,\n".format(**r) for r in rows
+    )
+    assert judged(world.write("r.jsonl", jsonl(rows))).tasks == 2
+    assert judged(world.write("own.csv", own)).tasks == 2
+    world.write("r.csv", own.replace(",failure", "").replace(",\n", "\n"))
+    assert "Left out 2 rows as totals or means: 'sum'." in world.hames("lab", "import", "r.csv").out

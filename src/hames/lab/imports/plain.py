@@ -51,9 +51,9 @@ def results_in(path: Path, score: str) -> Iterator[Result]:
     """`score` names the column of scores, if its name is not a usual one."""
     wanted = "the columns task, variant and score"
     for row in map(_plain, read_rows(path, _is_header, wanted)):
-        words = [row.word(name).casefold().rstrip(":") for name in row.values]
         task = _text(row, "task")
-        if _SUMMARIES.intersection(words) and task.casefold().rstrip(":") in ("", *_SUMMARIES):
+        if _is_total(row, task):
+            yield Result(where=row.where, job="", task=task, score=None, is_total=True)
             continue
         if not task:
             raise row.error("it names no task. Give each row a `task`.")
@@ -64,6 +64,14 @@ def results_in(path: Path, score: str) -> Iterator[Result]:
             yield _result(row, _text(row, "variant", needed=True), column, _usage(row))
         else:
             yield from _side_by_side(row)
+
+
+def _is_total(row: Row, task: str) -> bool:
+    """Spreadsheets have such rows. JSON has none, nor has a table with hames's own `failure`."""
+    if not row.delimiter or "failure" in row.values:
+        return False
+    words = {row.word(name).casefold().rstrip(":") for name in row.values}
+    return bool(words & _SUMMARIES) and task.casefold().rstrip(":") in ("", *_SUMMARIES)
 
 
 def _is_header(names: Collection[str]) -> bool:

@@ -34,6 +34,8 @@ class Options:
 
 
 def imported(results: Sequence[Result], options: Options) -> tuple[Plan, list[Trial]]:
+    totals = [each for each in results if each.is_total]
+    results = [each for each in results if not each.is_total]
     arms = _by_variant(results)
     base = _baseline(arms, options.baseline)
     grid = _grid(arms, base)
@@ -42,6 +44,11 @@ def imported(results: Sequence[Result], options: Options) -> tuple[Plan, list[Tr
         renamed[BASELINE] = f"{BASELINE} (imported)"
     arms = {renamed.get(name, name): arms[name] for name in dict.fromkeys((base, *arms))}
     tasks, notes = _tasks(arms, options)
+    if names := sorted({repr(each.task) for each in totals if each.task}):
+        notes.append(
+            f"Left out {counted(len(totals), 'row')} as totals or means: {first_few(names, 5)}. "
+            "If one is a task, give it another id."
+        )
     trials = [
         trial
         for name, arm in arms.items()

@@ -25,3 +25,4 @@ class Result(Struct, kw_only=True):
     detail: str = ""
     usage: Usage | None = None
     seconds: float = 0.0
+    is_total: bool = False  # a table's row that sums others up, and is no trial

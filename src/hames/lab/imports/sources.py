@@ -41,11 +41,12 @@ def _source(source: str, score: str) -> list[Result]:
         path = path.parent
     files = list(_files(path, _DEPTH)) if path.is_dir() else [path]
     found = [result for file in files for result in _read(file, score)]
-    if not found:
+    trials = [result for result in found if not result.is_total]
+    if not trials:
         kinds = "a job of Harbor's, a run of verifiers', or a table"
         raise UsageError(f"{path} holds no trial's result. Name {kinds}.")
     if name:
-        if len({(each.variant, each.harness, each.model) for each in found}) > 1:
+        if len({(each.variant, each.harness, each.model) for each in trials}) > 1:
             raise UsageError(f"{path} holds several variants, so it cannot be named {name!r}.")
         for result in found:
             result.variant = name
