@@ -130,6 +130,10 @@ def test_no_file_ends_in_a_traceback(load, text, start):
         ("numeric", "7", ["3-7", "x = 7.", "**7**"], ["17", "0.7", "seven", "v7"]),
         ("numeric", "1000000001", ["1000000001"], ["1000000002"]),
         ("numeric", "1234", [r"\boxed{1{,}234}", r"$1\,234$", "1\u202f234"], ["1 234"]),
+        ("numeric", "3.5", ["3,5", "Antwort: 3,50."], ["3, 5", "1,3,5", "35"]),
+        ("numeric", "5.0", ["5", "5.00", "1,3,5"], ["3,5"]),
+        ("numeric", "0.125", ["0,125"], ["125"]),
+        ("numeric", "1234.5", ["1.234,5", "1234,5"], ["1,2345"]),
         ("regex", r"^\d{4}$", ["2030\n"], ["in 2030"]),
         ("pairs", "(1, 2) (3, 4)", ["(4,3)\n( 2 , 1 ) (1, 2)"], ["(1, 3)", "none"]),
         ("pairs", "", ["There are none."], ["(1, 2)"]),
@@ -284,3 +288,16 @@ def test_generated_answers_follow_from_the_hidden_labels(load, tmp_path, source)
             truth = "more common" if gap > 0 else "less common" if gap else "same frequency"
         assert score(task, f"Answer: {truth}") == 1
         assert score(task, "Answer: nothing") == 0
+
+
+@pytest.mark.parametrize("number", [10**15 + 1, 12345678901234567890, -(3**99)])
+def test_every_digit_of_a_long_whole_number_counts(load, number):
+    (task,) = load(f"prompt,answer,grader\nHow many?,{number},numeric\n").tasks
+    assert [score(task, reply) for reply in (f"{number:,}", f"{number + 1}")] == [1, 0]
+
+
+def test_an_answer_that_a_right_reply_would_miss_is_noted(load):
+    rows = [{"prompt": f"{n}?", "answer": each} for n, each in enumerate((5.0, ["a"], "5.0", 5))]
+    first, second = load(jsonl(rows), "tasks.jsonl").notes
+    assert "line 1: only the very text 5.0" in first and "`numeric`" in first
+    assert 'line 2: only the very text ["a"]' in second and "`regex`" in second

@@ -63,6 +63,15 @@ def labelled(task: Task, row: Row) -> Task:
     return replace(task, **stated)
 
 
+def doubt_about(task: Task, row: Row) -> str:
+    """Say why a right reply may miss an answer that JSON gave as a number or a list, or ""."""
+    value = row.values.get("answer")
+    if task.grader != "exact" or row.word("grader") or not isinstance(value, float | list):
+        return ""
+    other = "`regex`, to accept one of several" if isinstance(value, list) else "`numeric`"
+    return f"only the very text {task.answer:.40} will count. You may want the grader {other}."
+
+
 def place(row: Row, column: str) -> Path | None:
     """Return the path in a column, relative to the task file."""
     if not (name := row.text(column).strip()):
@@ -83,7 +92,9 @@ def _answer(row: Row, grader: str) -> str:
     optional = grader in ("command", "environment") or (grader == "model" and row.word("rubric"))
     answer = row.text("answer", needed=not optional).strip()
     if grader == "numeric":
-        return repr(row.number("answer"))
+        number, digits = row.number("answer"), re.sub(r"[ ,'’+]", "", answer).replace("−", "-")
+        is_too_long = abs(number) >= 2**53 and re.fullmatch(r"-?\d+", digits)  # for a float
+        return digits if is_too_long and float(digits) == number else repr(number)
     if grader == "regex":
         try:
             re.compile(answer)

@@ -7,11 +7,17 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable
+from decimal import Decimal
 
 from hames.lab.tasks.task import Task
 
 _NUMBER = re.compile(
-    r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?", re.I
+    r"(?<![\w.])-?(?:"
+    r"(?P<thousands>[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?)"
+    r"|(?<!\d,)(?P<comma>(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+),\d+(?![.,]?\d))"  # 3,5 but not 1,2,3
+    r"|(?:\d+|(?=\.\d))(?:\.\d+)?"
+    r")(?:e[-+]?\d+)?",
+    re.I,
 )
 PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
 _COMPARISONS = ("more common", "less common", "same frequency")
@@ -29,10 +35,19 @@ def exact(task: Task, reply: str) -> float:
 def numeric(task: Task, reply: str) -> float:
     """Compare the last number in the reply."""
     plain = re.sub(r"\{,\}|(?<=\d)(?:\\,|[\u2009\u202f])(?=\d{3})", ",", reply)  # typeset thousands
-    if not (numbers := _NUMBER.findall(plain.replace("−", "-"))):
+    if not (numbers := list(_NUMBER.finditer(plain.replace("−", "-")))):
         return 0.0
-    given, wanted = float(numbers[-1].replace(",", "")), float(task.answer)
-    return float(math.isclose(given, wanted, rel_tol=1e-14, abs_tol=task.tolerance * (1 + 1e-9)))
+    last = numbers[-1]
+    given = (
+        last[0].replace(".", "").replace(",", ".") if last["comma"] else last[0].replace(",", "")
+    )
+    wanted = task.answer.removesuffix(".0")
+    if all(
+        re.fullmatch(r"-?\d+(\.0*)?", each) for each in (given, wanted)
+    ):  # beyond a float's digits
+        return float(abs(Decimal(given) - Decimal(wanted)) <= task.tolerance)
+    slack = task.tolerance * (1 + 1e-9)
+    return float(math.isclose(float(given), float(wanted), rel_tol=1e-14, abs_tol=slack))
 
 
 def regex(task: Task, reply: str) -> float:

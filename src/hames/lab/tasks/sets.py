@@ -11,7 +11,7 @@ from hames.config import UsageError
 from hames.lab.tasks.folders import NeedsContainer, task_folders
 from hames.lab.tasks.public import reader_for
 from hames.lab.tasks.readers import Hidden, Item, Note, Readers, rows_from
-from hames.lab.tasks.rows import PATH_COLUMNS, labelled, own_task, place
+from hames.lab.tasks.rows import PATH_COLUMNS, doubt_about, labelled, own_task, place
 from hames.lab.tasks.table import Row, read_rows, suffix_of
 from hames.lab.tasks.task import Task, TaskSet, path_text
 from hames.sandbox import find_repository
@@ -138,7 +138,10 @@ def _tasks(rows: Iterable[Row | Item], hidden: set[Path]) -> _Found:
             if isinstance(row, Hidden):
                 hidden.add(row.path)
             elif isinstance(row, Row):
-                yield _from_row(row, hidden)
+                where, task = _from_row(row, hidden)
+                yield where, task
+                if isinstance(task, Task) and (doubt := doubt_about(task, row)):
+                    yield where, Note(f"{where}: {doubt}")
             else:
                 yield "a benchmark's row", row
     except UsageError as error:

@@ -147,7 +147,8 @@ def _objects(path: Path, text: str) -> Iterator[Row]:
         try:
             value, at = decoder.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
-            raise row.error(f"this is not valid JSON ({getattr(error, 'msg', error)}).") from None
+            cause = getattr(error, "msg", error)
+            raise row.error(f"this is not valid JSON ({cause}), so reading ends here.") from None
         if not isinstance(value, dict):
             raise row.error('a row is an object, as in {"id": "a", "prompt": "…", "answer": "…"}.')
         yield Row(path, line, {column_name(key): item for key, item in value.items()})

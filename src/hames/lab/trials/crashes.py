@@ -21,6 +21,7 @@ _MISSING = re.compile(
     r"|can't open file '([^']+)'|No such file or directory: '([^']+)'"
     r"|([^\s:]+): (?:No such file or directory|Permission denied)$",
 )
+_NOT_STARTED = re.compile(r"([^\s:]+): command not found$|python[\d.]*: No module named (\S+)$")
 _SHELL_SYNTAX = re.compile(r"^(\S+): (?:-c: )?line \d+: (?:syntax error|unexpected EOF)", re.M)
 _FRAME = re.compile(r'^ *File "(.+)", line \d+', re.M)
 _EXCEPTION = re.compile(r"(?:\w+\.)*(\w*(?:Error|Exception))(?::|$)")
@@ -30,6 +31,13 @@ _OF_A_WRONG_REPLY = ("AssertionError", "JSONDecodeError")
 def crash_of(dirs: TrialFolder, reply: str, code: int | None, output: str) -> str:
     """Return how a command that wrote no reward broke, or "". `code` is None if it timed out."""
     return _Ending(dirs, reply, code, output).crash() if code != 0 else ""
+
+
+def missing_runner(dirs: TrialFolder, output: str) -> str:
+    """Return what a script lacked that turns any failure into a reward of 0, or ""."""
+    found = _NOT_STARTED.search(output.rpartition("\n")[2])
+    name = found and (found[1] or found[2])
+    return f"{name} is missing" if name and _Ending(dirs, "", 0, output).needs(name) else ""
 
 
 @dataclass
@@ -56,7 +64,7 @@ class _Ending:
             return ""
         if found := _MISSING.search(last_line if code in (1, 2) and frames else self._complaint):
             name = next(filter(None, found.groups()))
-            return f"{name} is missing" if self._needs(name) else ""
+            return f"{name} is missing" if self.needs(name) else ""
         raised = _EXCEPTION.match(last_line) if frames else None
         if not raised or self._runs_reply:
             return ""
@@ -76,7 +84,7 @@ class _Ending:
         starts = ("can't open file", ": No module named", "Error: Cannot find module")
         return next((line for line in lines if any(each in line for each in starts)), "")
 
-    def _needs(self, name: str) -> bool:
+    def needs(self, name: str) -> bool:
         """Whether the grader itself asks for this, and nobody asked the agent to make it."""
         path = PurePosixPath(name)
         word = name.partition(".")[0] if "/" not in name else path.stem

@@ -15,7 +15,7 @@ from hames.features.network import own_proxy
 from hames.guest.environment import project_environment
 from hames.kernel import Capture, Launcher
 from hames.lab.tasks import OVERLAY, Task
-from hames.lab.trials.crashes import crash_of
+from hames.lab.trials.crashes import crash_of, missing_runner
 from hames.lab.trials.folders import TrialFolder, read_plain
 from hames.lab.trials.hooks import restore_hooks, work_in
 from hames.lab.trials.spec import TrialSpec, Versions
@@ -91,6 +91,8 @@ async def _run_grader(
     score = float(code == 0) if reward is None else reward
     if reward is None and code:
         return Grade(score, output, tampering, crash_of(dirs, reply, code, output))
+    if reward == 0:
+        return Grade(score, output, tampering, missing_runner(dirs, output))
     if score == 1 and work and not task.unbounded:
         runner = Runner(launcher, Redactor(secrets), dirs.workspace, dirs.path / "evidence")
         gate = Gate(dirs.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)

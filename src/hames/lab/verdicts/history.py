@@ -96,7 +96,10 @@ def _doubts(run: Run) -> Iterator[str]:
     printed = [each.detail for each in trials if each.status == "done" and each.score == 0]
     if (first := next(filter(None, printed), None)) and not any(each.score for each in trials):
         last_line = one_line(first.rpartition("\n")[2], 200)
-        yield f"No trial scored above 0, so check that the grader can run. It said: {last_line}"
+        yield (
+            "No trial scored above 0, so check that the grader can run. Once it does, "
+            f"`hames lab regrade` scores them again. It said: {last_line}"
+        )
 
 
 def _earlier(ledger: Ledger, run: Run) -> list[LedgerRecord]:
