@@ -317,3 +317,23 @@ def test_the_split_keeps_contexts_and_twins_together_and_groups_in_proportion(wo
     assert [sum(task.group == g for task in held.tasks) for g in "abc"] == [12, 6, 6]
     sides = [{task.context or task.prompt for task in side.tasks} for side in (training, held)]
     assert not sides[0] & sides[1]
+
+
+@pytest.mark.slow
+def test_entries_that_were_approved_alone_still_get_their_settings(world):
+    def model(seen):
+        if seen.purpose == "refine":
+            return json.dumps(json.loads(digits(seen)) | {"settings": {"temperature": 0.3}})
+        return digits(seen)
+
+    with Server(model) as server:
+        made = improve(world, server, "--no-resampling", code=0)
+    promote = ("lab", "promote", made["experiment"])
+    for words in (("review",), ("approve", *made["changes"])):
+        assert (
+            f"temperature, which `hames harness` does not change. `hames {' '.join(promote)}`"
+            in (world.hames("harness", *words).err)
+        )
+    assert "set temperature = 0.3" in world.hames(*promote).out
+    assert "unset temperature" in world.hames(*promote, "--rollback").out
+    assert not harness(world).list("project")

@@ -55,13 +55,17 @@ def promote(
     if not (ids or settings) or any(fit.experiment == run.id for fit in fits):
         raise UsageError(f"{name} has no waiting change to apply.")
     harness = Harness(user.home, project, env=user.env)
+    # `hames harness approve` may have applied a proposal's entries, which leaves its settings.
+    approved = [c.id for c in harness.log() if settings and c.id in ids and c.status == "applied"]
+    ids = tuple(id for id in ids if id not in approved)
     changes = [change for id in ids for change in harness.changes(id, ["pending"])]
     found = review(ledger, run)
     if independent or found.independent or (proposal and proposal.independent):
         authors = {change.author for change in changes} | ({proposal.by} if proposal else set())
         _require_apart(authors, plan.owners, by)
     _require_terms(run, found, changes)
-    if named_state(CURRENT, user.home, project, user.env).version != base.harness and not force:
+    expected = chosen.harness if approved and not ids else base.harness
+    if named_state(CURRENT, user.home, project, user.env).version != expected and not force:
         raise HamesError(
             f"The harness is no longer the one that experiment {run.id} had as its baseline. "
             "Measure again, or pass --force."
@@ -76,7 +80,7 @@ def promote(
             fitted = settings
     finally:  # so that a part of it can be rolled back too
         if done or fitted:
-            applied = tuple(change.id for change in done)
+            applied = (*approved, *(change.id for change in done))
             facts = {"project": plan.project, "terms": found.terms, "settings": fitted}
             ledger.note(run.id, "promoted", variant=name, by=by, changes=applied, **facts)
     return done, fitted, found

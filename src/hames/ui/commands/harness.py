@@ -44,8 +44,26 @@ def harness(argv: list[str]) -> int:
     args.by = getattr(args, "by", None) or person(os.environ)
     for problem in store.problems():
         warn(problem)
+    before = {change.id: change.status for change in store.log() if change.experiment}
     args.run(store, args)
+    tested = [change for change in store.log() if change.experiment]
+    shown = {change.id for change in store.pending()} if args.run is _review else set()
+    touched = [c for c in tested if c.id in shown or c.status != before.get(c.id)]
+    _name_tested_settings(home, {change.experiment for change in touched})
     return 0
+
+
+def _name_tested_settings(home: Home, experiments: set[str]) -> None:
+    """A search may have proposed settings with the entries, and only the lab applies those."""
+    for experiment in sorted(experiments):
+        from hames.lab.ledger import Ledger
+
+        if (proposal := Ledger(home).last(experiment, "proposed")) and proposal.settings:
+            warn(
+                f"Experiment {experiment} tested its entries together with the settings "
+                f"{', '.join(proposal.settings)}, which `hames harness` does not change. "
+                f"`hames lab promote {experiment}` applies both, and its --rollback undoes both."
+            )
 
 
 def _parser() -> Parser:

@@ -41,8 +41,8 @@ def promote(argv: list[str]) -> int:
         print_json({"experiment": run.id, "by": by, **made})
         return 0
     for change in changes:
-        print_text(f"{change.id}  {change.summary}")
-    for line in assignments(settings):
+        print_text(f"{change.id}  {change.summary} in the {change.scope} scope")
+    for line in [f"unset {key}" for key in settings] if args.rollback else assignments(settings):
         model = run.plan.variants[BASELINE].settings["model"]
         print_text(f"{line}, for {model} in this project")
     if review:

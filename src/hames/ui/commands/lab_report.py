@@ -35,6 +35,12 @@ def report(argv: list[str]) -> int:
         if not args.experiment and name != "-" and not Path(name).suffix and ledger.matches(name):
             raise UsageError(f"{name} is an experiment, not a file. Put it before the options.")
     run = ledger.find(args.experiment)
+    namesakes = [id for id, line in ledger.begun().items() if line.name == run.plan.name]
+    if args.experiment and not run.id.startswith(args.experiment) and len(namesakes) > 1:
+        warn(
+            f"This is {run.id}, the last to begin of {len(namesakes)} runs of that name. If its "
+            "files have changed since, `hames lab run` reports on them as they are."
+        )
     check_outputs(args, run.plan.sources)
     show(run, result := reported(ledger, run), args)
     return gate_code(result, args)
