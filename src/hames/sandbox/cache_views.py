@@ -159,10 +159,11 @@ def _take_layers(view: CacheView, layers: Path) -> Path:
 
 
 def _make_removable(work: Path) -> None:
-    """The kernel leaves these folders without any rights, so that only root could remove them."""
+    """The kernel leaves these without any rights, so that only root could remove or copy them."""
     with suppress(OSError):
         for name in ("work", "work/incompat", "work/incompat/volatile"):
             (work / name).chmod(0o700)
+        (work / "work/incompat/volatile/dirty").chmod(0o600)
 
 
 def _lay_out(mount: _Mount, folder: Path, policy: Policy) -> list[Path]:
