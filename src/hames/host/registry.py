@@ -29,6 +29,7 @@ from hames.features import (
     tasks,
     telemetry,
     tidy,
+    tool_paths,
     worktree,
 )
 from hames.host.operations import operations
@@ -39,7 +40,7 @@ from hames.host.operations import operations
 _FEATURES = (
     *(planning, repeats, coaching, secrets, shell_hooks, autonomy, rewind, access, learning),
     *(family, asking, instructions, compaction, tidy, llm, mcp, schedules, tasks, telemetry),
-    *(changes, jobs, network, notify, worktree),
+    *(changes, jobs, network, notify, tool_paths, worktree),
 )
 
 

@@ -96,7 +96,8 @@ class Place:
         from hames.workspace.editable import editable_folders
 
         tree = self._tree
-        if folders := editable_folders(project_root(tree.project), tree.cwd, tree.env):
+        top = project_root(tree.project)
+        if folders := editable_folders(top, tree.cwd, tree.env, tree.settings.gates):
             paths = [*(str(self.path / each) for each in folders), tree.env.get("PYTHONPATH", "")]
             tree.workspace_env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
