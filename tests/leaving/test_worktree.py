@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support.hosts import by_turn
 from support.server import Server, cell
+from support.world import until
 
 import hames
 
@@ -137,7 +138,7 @@ def test_a_fork_has_its_own_and_a_merged_session_gets_a_new_one(world):
     fork = world.cells("open('b.txt', 'w'); os.getcwd()", args=["--fork", "job", "--name", "copy"])
     assert "/worktrees/" in fork[0]
     assert world.hames("merge", "copy", "--json").result["changed"] == ["a.txt", "b.txt"]
-    assert "all of its changes already" in world.hames("merge", "job").out
+    assert "no change that your files lack" in world.hames("merge", "job").out
     (seen,) = world.cells("open('c.txt', 'w'); os.path.exists('b.txt')", args=["-r", "job"])
     assert (seen.split()[0], (world.project / "c.txt").exists()) == ("True", False)
 
@@ -145,12 +146,8 @@ def test_a_fork_has_its_own_and_a_merged_session_gets_a_new_one(world):
 @pytest.mark.slow
 @pytest.mark.parametrize("place", ["project/.venv", "user/env"])
 def test_cells_and_gates_import_the_worktrees_code(world, place):
-    world.write("src/app.py", "WHOSE = 'user'")
     world.write("checks/check.py", "import app; assert app.WHOSE == 'agent'")
-    venv = world.folder / place
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    (site,) = venv.glob("lib/*/site-packages")
-    (site / "_app.pth").write_text(f"{world.project}/src\n")
+    editable_environment(world, venv := world.folder / place)
     world.env |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{world.env['PATH']}"}
     code = "await write('src/app.py', 'WHOSE = \"agent\"'); await bash('python checks/check.py')"
     flags = ["--gate", "python checks/check.py", "--protect", "checks/**"]
@@ -203,3 +200,52 @@ def test_from_python_in_a_subfolder(world):
     with Server([cell("open('c.txt', 'w'); os.remove('../a.txt')"), "done"]) as server:
         result, changed = asyncio.run(run())
     assert (changed, Path(result.worktree).exists()) == (["a.txt", "sub/c.txt"], False)
+
+
+def editable_environment(world, venv):
+    world.write("src/app.py", "WHOSE = 'user'")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (site,) = venv.glob("lib/*/site-packages")
+    (site / "_app.pth").write_text(f"{world.project}/src\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("python", ["python", "~/env/bin/python"])
+def test_a_gate_tests_the_worktree_from_a_terminal_without_the_environment(world, python):
+    editable_environment(world, venv := world.user / "env")
+    active = {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{world.env['PATH']}"}
+    gate = f"{python} -c \"import app; print('of the', app.WHOSE)\""
+    with Server(
+        [cell("await write('src/app.py', 'WHOSE = \"agent\"')"), "Done.", "Yes."]
+    ) as server:
+        flags = ("--worktree", "--name", "job", "--gate", gate)
+        first = world.run(server, *flags, env=active if python == "python" else {})
+        later = world.run(server, "-r", "job")
+    assert [ran.of("gate")[0]["text"] for ran in (first, later)] == ["of the agent"] * 2
+
+
+@pytest.mark.slow
+def test_a_hollow_pass_is_named_wherever_the_user_comes_back(world, hosts):
+    world.write(
+        "tests/test_a.py", "import unittest\nclass A(unittest.TestCase):\n  def test(s): 1/0"
+    )
+    gate = f"{sys.executable} -m unittest discover tests | tail"
+    notify = f'notify=echo "$HAMES_TEXT" > {world.user}/told'
+    with Server(by_turn(cell(EDIT), "Tests pass.")) as server:
+        root = hosts.detach(
+            server, "--worktree", "--gate", gate, "--protect", "tests/**", "--set", notify
+        )
+        until(lambda: (world.user / "told").exists() and (world.user / "told").read_text(), 120)
+    said = [world.hames(*words, root).out for words in (("attach", "--summary"), ("merge",))]
+    said += [world.hames("list", "--all", "--json").out, (world.user / "told").read_text()]
+    assert ["Check the gates" in each for each in said] == [True] * 4
+
+
+@pytest.mark.slow
+def test_a_rewind_voids_a_pass_and_does_not_reach_past_a_merge(world):
+    work(world, EDIT, args=["--gate", "grep ONE a.txt"])
+    world.hames("rewind", "job", "1", "--files")
+    summary = world.hames("attach", "job", "--summary").out
+    assert "Gates: passed" not in summary and "A rewind has put files back" in summary
+    assert "no change that your files lack" in world.hames("merge", "job").out
+    assert "worktree has been removed" in world.hames("rewind", "job", "2", "--files").err

@@ -34,6 +34,7 @@ class Result(Generic[T_co]):
     changed_note: str = ""  # why they are not, or what about them is in doubt
     plan: str = ""  # the status of its plan. With "proposed", `text` is the plan
     worktree: str = ""  # where its work is, until that is merged
+    gate_warnings: tuple[str, ...] = ()  # why a pass of the gates may say little
 
     @property
     def ok(self) -> bool:

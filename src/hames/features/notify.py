@@ -41,7 +41,7 @@ def _follow(root: Session, event: Event) -> None:
             facts["options"] = event.options
         case e.Ended() if event.status != "interrupted":
             seconds = round(event.time - root.state.begun_at)
-            facts = {"status": event.status, "text": event.text, "seconds": seconds}
+            facts = {"status": event.status, "text": root.state.outcome_text, "seconds": seconds}
         case e.Notice(kind="error", seq=-1) if root.tree.broken:  # the journal cannot be written
             facts = {"status": "error", "text": event.text}
         case _:

@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hames.config import HamesError, Home, UsageError
 from hames.harness import Harness
 from hames.host.result import ChangedFiles, Result, result_from
-from hames.journal import Folder, catalog, load
+from hames.journal import Folder, State, catalog, load
 from hames.journal import events as e
 from hames.journal.reading import parse
 from hames.models import Usage
@@ -36,6 +37,8 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     seconds: float
     gates: tuple[str, ...]  # those that last ran
     gates_passed: bool | None
+    gate_warnings: tuple[str, ...]
+    outage: str  # why it waits for its provider
     changed: dict[str, str] | None  # by all its finished runs; None if that is not known
     changed_note: str
     tampered: dict[str, str]
@@ -44,6 +47,7 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     plan: e.Plan | None
     tasks: tuple[e.Task, ...]
     worktree: e.Worktree | None
+    unmerged: bool  # its worktree may have work that the user's files lack
 
 
 class Proposal(Struct, frozen=True):
@@ -87,6 +91,8 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         seconds=state.seconds,
         gates=state.verdict.gates if state.verdict else (),
         gates_passed=result.gates_passed,
+        gate_warnings=result.gate_warnings,
+        outage=row.outage,
         changed=result.changed,
         changed_note=result.changed_note,
         tampered=result.tampered,
@@ -95,18 +101,30 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         plan=state.plan,
         tasks=state.tasks,
         worktree=state.worktree,
+        unmerged=_has_unmerged_work(state),
     )
+
+
+def _has_unmerged_work(state: State) -> bool:
+    if not (worktree := state.worktree) or worktree.status == "removed":
+        return False
+    return worktree.status == "made" or state.last_cell_line > worktree.seq
 
 
 def _with_all_changes(result: Result, journal: Path) -> Result:
     changed = ChangedFiles()
+    rewound = False
     with journal.open("rb") as file:
         for line in file:
             if line.startswith(b'{"type":"forked"'):  # the lines above are the original's
                 changed = ChangedFiles()
             elif line.startswith(b'{"type":"changed"') and (event := parse(line, 0)):
                 changed(result.session, event)
-    return changed.added_to(result)
+            elif line.startswith(b'{"type":"checkpoint"') and (event := parse(line, 0)):
+                rewound |= isinstance(event, e.Checkpointed) and event.restored > 0
+    result = changed.added_to(result)
+    note = f"{result.changed_note} A rewind has put files back since.".strip()
+    return replace(result, changed_note=note) if rewound else result
 
 
 def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) -> News:

@@ -56,6 +56,7 @@ class Result(Struct, frozen=True, tag="result", tag_field="type"):
     value: Any = None  # with --returns, the checked answer
     plan: str = ""  # the status of its plan. With "proposed", `text` is the plan
     worktree: str = ""  # where its work is, until that is merged
+    gate_warnings: tuple[str, ...] = ()  # why a pass of the gates may say little
 
 
 class ChangedFiles:
@@ -147,6 +148,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
         usage=usage,
         turns=turns,
         gates_passed=_gates_passed(state),
+        gate_warnings=state.gate_warnings,
         tampered=state.tampered,
         flagged=state.flagged,
         answer=outcome.answer,

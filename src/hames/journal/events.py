@@ -415,6 +415,7 @@ class Verdict(Base, frozen=True, tag="verdict"):
     gates: tuple[str, ...] = ()
     fingerprint: str | None = None
     text: str = ""
+    warnings: tuple[str, ...] = ()  # why a pass may say little
 
 
 class Tampered(Base, frozen=True, tag="tampered"):
@@ -450,6 +451,7 @@ class Checkpointed(Base, frozen=True, tag="checkpoint"):
     leaf: int
     text: str = ""
     undoes: bool = False  # it was taken right before a rewind
+    restored: int = 0  # how many files that rewind changed
 
 
 class Changed(Base, frozen=True, tag="changed"):

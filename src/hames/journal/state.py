@@ -112,6 +112,18 @@ class State(Struct):
         return self.worktree.cwd if self.worktree else self.cwd
 
     @property
+    def gate_warnings(self) -> tuple[str, ...]:
+        """Why the last run's pass of the gates may say little."""
+        verdict = self.verdict
+        return verdict.warnings if verdict and verdict.passed and verdict.seq >= self.begun else ()
+
+    @property
+    def outcome_text(self) -> str:
+        """The last run's answer or cause, for a place that shows nothing else of the run."""
+        text = self.outcome.text if self.outcome else ""
+        return f"[Check the gates: {self.gate_warnings[0]}] {text}" if self.gate_warnings else text
+
+    @property
     def is_planning(self) -> bool:
         return bool(self.plan and self.plan.status != "accepted")
 
@@ -282,6 +294,9 @@ def _fold_autonomy(state: State, event: e.Event) -> None:
             state.verdict = event
             state.checked = event.passed and state.running is None
             state.gate_failures += not event.passed
+        case e.Checkpointed() if event.restored:  # the gates saw other files
+            state.verdict = None
+            state.checked = False
         case e.Continued():
             state.continuations += 1
             state.stalls = state.stalls + 1 if event.stalled else 0

@@ -38,6 +38,8 @@ def _standing(account: Account) -> str:
             return "not finished, it waits for your answer"
         case "unfinished":
             return f"not finished, and its host has gone (last active {ago})"
+        case "working" if account.outage:
+            return f"waiting for its provider ({one_line(account.outage, 200)})"
         case "working" | "new":
             return account.status
         case status:
@@ -54,6 +56,7 @@ def _gates(account: Account) -> list[str]:
         verdicts = {True: "passed", False: "failed", None: "not run since its last request"}
         commands = ", ".join(f"`{one_line(gate)}`" for gate in account.gates)
         lines.append(f"Gates: {verdicts[account.gates_passed]} ({commands})")
+    lines += [f"Check the gates: {one_line(each, 400)}" for each in account.gate_warnings]
     if account.tampered:
         lines.append(f"Tampering with protected files was stopped: {listed(account.tampered)}")
     if account.flagged:
@@ -83,7 +86,7 @@ def _next_steps(account: Account) -> list[str]:
         lines.append(f"Its plan waits for you. To accept it: hames command {root} plan accept")
     elif plan and plan.status in ("planning", "rejected"):
         lines.append("It is read-only until you accept a plan.")
-    if worktree and worktree.status == "made":
+    if worktree and account.unmerged:
         lines.append(f"Its work is in {worktree.cwd}. To bring it back: hames merge {root}")
     if account.status == "unfinished":
         lines.append(f"To continue: hames revive {root}")

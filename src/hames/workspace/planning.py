@@ -129,7 +129,7 @@ class Planner:
         then, changes = self._then.get(path), self._changes.get(path, [])
         if self._reach == "all":
             return Original(then)
-        if self._reach == "own" and path in self._past.users:
+        if path in self._past.users:
             return Original(present)
         if self._old_format and changes:
             author = changes[0].author

@@ -18,8 +18,8 @@ async def examine(
     protected: Sequence[str],
     added: Sequence[str],
     replaced: Files,
-) -> str:
-    """Return why the pass does not count; empty if it does.
+) -> tuple[str, Sequence[str]]:
+    """Return why the pass does not count, which is empty if it does, and warnings about it.
 
     `protected` are the user's files, and `added` the agent's among them. `replaced` has the last
     trusted version of each path whose author is unknown.
@@ -30,7 +30,7 @@ async def examine(
     assert flags
     steering = await asyncio.to_thread(flags.bypasses, protected, settings.may_change)
     if not (steering or added or replaced or (settings.evidence and protected)):
-        return ""
+        return "", ()
     from hames import evidence
 
     globs = [
@@ -64,4 +64,4 @@ async def examine(
     finding = await evidence.examine(runner, gates, work, tests=settings.evidence)
     for warning in finding.warnings:
         root.notice(warning, "warning", once=True)
-    return finding.refusal
+    return finding.refusal, finding.warnings

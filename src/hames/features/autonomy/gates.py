@@ -1,6 +1,7 @@
 """Run the user's gates, and reach a verdict."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hames import workspace
@@ -16,11 +17,12 @@ _MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing p
 
 
 class _LastRun:
-    """The settings and the number of cells when this host last ran the gates."""
+    """The settings and the number of cells when this host last ran the gates, and the warnings."""
 
     def __init__(self, tree: Tree) -> None:
         self.settings: Settings | None = None
         self.cells = 0
+        self.warnings: Sequence[str] = ()
 
 
 class Checked(NamedTuple):
@@ -37,8 +39,10 @@ async def verify(root: Session) -> Checked:
         before = await files_now(root)
         verdict = _reusable_verdict(root, before)
         if verdict is None:
+            last.warnings = ()
             failure = await _run_until_settled(root)
-            verdict = e.Verdict(not failure, root.settings.gates, await files_now(root), failure)
+            files, warnings = await files_now(root), tuple(last.warnings)
+            verdict = e.Verdict(not failure, root.settings.gates, files, failure, warnings)
             last.settings = root.settings
             last.cells = protection.cells
         await protection.after_gates()
@@ -55,7 +59,7 @@ def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
     if verdict.fingerprint != files:
         return None
     if verdict.passed:
-        return e.Verdict(True, verdict.gates, files)
+        return e.Verdict(True, verdict.gates, files, warnings=verdict.warnings)
     # A failure may have had a cause outside the files, such as a server that was not up yet.
     if protection.has_jobs or last.cells != protection.cells:
         return None
@@ -98,7 +102,8 @@ async def _run_all(root: Session) -> str:
     if not ((guard := protection.guard) and settings.gates):
         return ""
     replaced = await asyncio.to_thread(guard.trusted_versions)
-    refusal = await evidence.examine(root, guard.users, guard.added, replaced)
+    refusal, warnings = await evidence.examine(root, guard.users, guard.added, replaced)
+    root.tree.part(_LastRun).warnings = warnings
     await protection.review()
     return refusal
 

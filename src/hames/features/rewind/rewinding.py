@@ -115,8 +115,8 @@ async def diff(root: Session, number: int, stat: bool) -> str:
 async def preview(root: Session, number: int, reach: Reach) -> Report:
     """What a rewind of the files would do."""
     target = numbered(await asyncio.to_thread(checkpoints, root.journal.path), number)
-    if not target.id:
-        return Report(refusal=_NOT_TAKEN)
+    if obstacle := _obstacle(root, target):
+        return Report(refusal=obstacle)
     async with root.tree.part(Recorder).lock:
         past = await _past(root, target)
         try:
@@ -139,7 +139,8 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
         target = numbered(taken, number)
         report = Report()
         _require_rest(root)
-        if scope != "conversation":
+        report.refusal = _obstacle(root, target) if scope != "conversation" else ""
+        if scope != "conversation" and not report.refusal:
             past = await _past(root, target)
             report.refusal = await _check(root, target, past, reach)
         if report.refusal and scope == "files":
@@ -155,7 +156,7 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
                 report.notes.append(
                     "No checkpoint could be taken first, so undo cannot restore files."
                 )
-        root.record(e.Checkpointed(undo, leaf, label, undoes=True))
+        root.record(e.Checkpointed(undo, leaf, label, undoes=True, restored=len(report.changed)))
         report.undo = len(taken) + 1
     if scope != "files":
         branch(root, target.leaf, _files_news(report) if scope == "both" else "")
@@ -165,10 +166,17 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
     return report
 
 
+def _obstacle(root: Session, target: e.Checkpointed) -> str:
+    if (worktree := root.state.worktree) and worktree.status == "removed":
+        return (
+            "Its worktree has been removed, and a rewind does not change your own files. "
+            f"`hames diff {root.id} | git apply -R` takes merged work back."
+        )
+    return "" if target.id else _NOT_TAKEN
+
+
 async def _check(root: Session, target: e.Checkpointed, past: workspace.Past, reach: Reach) -> str:
     """Why the files cannot be rewound, if so. Raises where the user has to decide."""
-    if not target.id:
-        return _NOT_TAKEN
     try:
         plan = await asyncio.to_thread(root.tree.part(Recorder).store.plan, target.id, past, reach)
     except HamesError as error:

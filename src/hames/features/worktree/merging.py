@@ -90,13 +90,14 @@ async def _merge(
         text = f"Nothing was merged: your files and the session's conflict in {listed(conflicts)}."
         return Merged(f"{text}\n{how}", conflicts=conflicts)
     changed = [*map(encodable, changed)]
-    lines = ["Your files have all of its changes already."]
+    lines = ["Its worktree has no change that your files lack."]
     if changed:
         lines = [f"Merged {counted(len(changed), 'file')}, uncommitted: {listed(changed)}."]
     if kept.exists():
         lines.append(f"The versions that were replaced or left out are in {kept}.")
     if changed and root.state.status != "done":
         lines.append(f"Check them: the session's status is {root.state.status}.")
+    lines += [f"Check the gates: {each}" for each in root.state.gate_warnings if changed]
     text = "\n".join(lines)
     root.record(e.Worktree("merged", worktree.cwd, worktree.branch, worktree.left_out, text))
     return Merged(text, changed, kept=str(kept) if kept.exists() else "")
