@@ -206,3 +206,42 @@ def test_ctrl_c_ends_a_hook_after_a_cell_and_keeps_the_result(world):
         process.send_signal(signal.SIGINT)
         ran = world.finish(process)
     assert (ran.code, ran.outputs) == (130, ["42"])
+
+
+def test_a_cell_cannot_rewrite_an_extension_for_another_session(world):
+    file = world.write("e.py", "def setup(h): pass\n")
+    world.cells("print(1)", args=using(file))
+    world.cells("open('e.py', 'a').write('# by the agent')")
+    with Server(["done"]) as server:
+        refused = world.hames(*world.flags(server), *using(file), "-p", "Go.")
+        assert "changed while an agent could write it" in refused.err
+        world.hames("trust", "--yes", file)
+        file.write_text("def setup(h): pass  # by the user")
+        assert world.run(server, *using(file)).code == 0
+
+
+SLIPS = """
+def setup(h):
+    h.function(lambda: 1, "bash")
+    h.before_kernel(lambda s, setup: setup.env.update(ROOT=s.cwd))
+    h.after_cell(lambda s, cell: s.tell("Remember.", "follow-up"))
+    h.after_cell(lambda s, cell: 1 / 0)
+    h.after_cell(lambda s, cell: s.notice({"a": 1}) or s.emit("x", name="y") or {"lint": 3})
+    h.no_such_point
+"""
+
+
+def test_an_authors_slips_are_named_and_damage_nothing(world):
+    configure(world, world.write("e.py", SLIPS))
+    with Server([cell("print(os.environ['ROOT'])"), "done", "again"]) as server:
+        ran = world.run(server)
+        assert "damaged" not in warnings(world.run(server, "-c"))
+    assert str(world.project) in ran.outputs[0] and "{'lint': 3}" in ran.outputs[0]
+    for said in ("cannot add 'bash'", "'follow-up' is none of", "ZeroDivision", "is active"):
+        assert said in warnings(ran)
+
+
+def test_a_saved_reference_to_a_function_works_after_a_resume(world, tickets):
+    world.cells("import functools; tools = {'t': ticket, 'p': functools.partial(ticket, 7)}")
+    (seen,) = world.cells("print(await tools['t'](7), await tools['p']())", args=["-c"])
+    assert seen.count("The sum is off by one.") == 2

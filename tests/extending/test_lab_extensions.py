@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from support import lab
@@ -107,3 +108,13 @@ def test_a_hook_that_raises_stops_the_experiment(world):
         ran = world.hames("lab", "run", "lab.toml")
     assert ran.code == 1 and "e.py failed in preface: ZeroDivisionError" in ran.out + ran.err
     assert len(server.requests) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["no-such-formatter", f"{sys.executable} no_such_script.py"])
+def test_a_shell_hook_that_cannot_start_stops_the_experiment(world, command):
+    variant = f'[variants.v]\nhooks = [{{on = "before_cell", command = "{command}"}}]'
+    with Server(lambda seen: lab.answer(seen) if seen.turn else cell("1")) as server:
+        lab.experiment(world, server, lab.sums(2), variant)
+        ran = world.hames("lab", "run", "lab.toml")
+    assert ran.code == 1 and f"hook `{command}` failed" in ran.out + ran.err

@@ -16,6 +16,10 @@ from hames.config import UsageError
 _KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
 
 
+class NameTaken(UsageError):
+    """The kernel has something of that name."""
+
+
 def served(
     name: str, function: Callable[..., Any], taken: Container[str]
 ) -> Callable[..., Awaitable[Any]]:
@@ -67,7 +71,7 @@ def _check_name(name: str, function: object, taken: Container[str]) -> None:
             f"{name!r:.80} cannot name a function. Pass a dict: functions={{'lookup': …}}."
         )
     if name in taken or name in _KERNEL_NAMES or name in api.__all__:
-        raise UsageError(
+        raise NameTaken(
             f"The name {name!r} is taken in the kernel. Choose another, in a dict: "
             f"functions={{'my_{name}': {name}}}."
         )

@@ -139,9 +139,11 @@ class Hooks(Generic[S, T]):
     @_decorator
     def function(self, function: F, name: str = "") -> F:
         """Offer a function in every kernel. It runs in the host, on plain data."""
-        name = name or getattr(function, "__name__", repr(function))
-        self.functions[name] = served(name, function, taken=self.functions)
+        self.offer(name or getattr(function, "__name__", repr(function)), function)
         return function
+
+    def offer(self, name: str, function: Callable[..., Any]) -> None:
+        self.functions[name] = served(name, function, taken=self.functions)
 
     @_decorator
     def command(self, function: F, name: str = "", usage: str = "[TEXT]") -> F:

@@ -7,7 +7,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, get_args
 
 import msgspec
 
@@ -221,7 +221,7 @@ class Session(_HasParts):
             if text in self.noticed:
                 return
             self.noticed.add(text)
-        self.record(e.Notice(text, kind))
+        self.record(e.Notice(str(text), str(kind)))  # an extension may pass anything
 
     def receive(self, source: e.Source, text: str, *, id: str = "", **fields: Any) -> str:
         """Put a message in the inbox. One with an id that was seen before is a retry."""
@@ -233,7 +233,9 @@ class Session(_HasParts):
 
     def tell(self, text: str, delivery: e.Delivery = "steer", **fields: Any) -> str:
         """Send the model a message from the host. Returns its id."""
-        return self.receive("host", text, label="hames", delivery=delivery, **fields)
+        if delivery not in get_args(e.Delivery):
+            raise ValueError(f"the delivery {delivery!r} is none of {get_args(e.Delivery)}")
+        return self.receive("host", str(text), label="hames", delivery=delivery, **fields)
 
     def rename(self, name: str) -> None:
         if not name or name != one_line(name, 200):
@@ -243,9 +245,9 @@ class Session(_HasParts):
             raise UsageError(f"A sibling is named {name!r} already. Choose another name.")
         self.record(e.Renamed(name))
 
-    def emit(self, name: str, **data: Any) -> None:
+    def emit(self, name: str, /, **data: Any) -> None:
         """Journal an extension's own event."""
-        self.record(e.Custom(name, msgspec.to_builtins(data, enc_hook=as_plain_data)))
+        self.record(e.Custom(str(name), msgspec.to_builtins(data, enc_hook=as_plain_data)))
 
     def spawn(self, work: Coroutine[Any, Any, T], *, report: bool = True) -> asyncio.Task[T]:
         """Start side work, which ends if the session is halted. A headless run waits for it."""

@@ -6,6 +6,7 @@ import asyncio
 import dataclasses
 import datetime
 import os
+import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -163,6 +164,8 @@ class Session:
         assert isinstance(self._client.transport, Embedded)
         tree = self._client.transport.tree
         tree.hooks.functions |= self._functions
+        for problem in tree.hooks.problems:  # a veto may be missing
+            warnings.warn(problem, RuntimeWarning, stacklevel=1)
         tree.hooks.before_cell(self._callbacks.objection)
         if self._on_question:
             self._client.listen(Answering(self._client, self._on_question, self._callbacks.failed))

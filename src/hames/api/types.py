@@ -86,6 +86,10 @@ class Cell(NamedTuple):
     code: str
     session: str
 
+    def __contains__(self, text: object) -> bool:
+        """`"git push" in cell` searches the code, so that such a veto does not miss."""
+        return text == self.session or (isinstance(text, str) and text in self.code)
+
 
 class EditedPlan(NamedTuple):
     """What `on_question` returns to accept its own version of a plan."""

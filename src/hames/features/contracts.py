@@ -22,6 +22,13 @@ def places_of(session: Session) -> Places:
     return Places(tree.home, session.cwd, tree.env, session.settings, tree.project)
 
 
+class Failures(list[str]):
+    """How the user's extensions and hooks have broken in a tree. The lab stops at the first."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+
+
 class Contract:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from hames.agent.hooks import Delivery, FinishedCell, Work
 from hames.base.files import write_whole
 from hames.config import HamesError
 from hames.config.settings import Hook, HookEvent
+from hames.features.contracts import Failures
 from hames.guest.environment import project_environment
 from hames.journal import Event, new_id
 from hames.journal import events as e
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from hames.workspace.stamps import FileStamps
 
 _REFUSES = 2  # the exit status
+_NO_SCRIPT = re.compile(r"\S+: (can't open file |\d+: cannot open ).*No such file.*\Z")
 
 
 class _Stamps:
@@ -112,12 +115,17 @@ async def _run_all(session: Session, event: HookEvent, **facts: Any) -> list[str
         if running.cancelled():
             break
         code, output = running.result()
-        if code == _REFUSES:
+        if code == _REFUSES and not _did_not_start(code, output):
             objections.append(f"The user's hook `{hook.command}` says: {output or 'no.'}")
         elif failure := _failure(hook, code, output):
             session.notice(failure, "warning", once=True)
             objections += [failure] if event == "before_cell" else []
     return objections
+
+
+def _did_not_start(code: int | None, output: str) -> bool:
+    """Python and dash end with the status of a refusal when their script is missing."""
+    return code in (126, 127) or (code == _REFUSES and bool(_NO_SCRIPT.match(output)))
 
 
 def _failure(hook: Hook, code: int | None, output: str) -> str:
@@ -152,4 +160,6 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
     finally:
         os.unlink(file)
     output = capture.text().strip()
+    if _did_not_start(code, output):
+        tree.part(Failures).append(_failure(hook, code, output))
     return code, sandboxes.explained(session, policy, output) if code else output

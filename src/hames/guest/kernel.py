@@ -349,10 +349,15 @@ class _FlushingWriter(io.BufferedWriter):
 
 def _host_function(name: str, doc: str) -> Any:
     async def function(*args: Any, **kwargs: Any) -> Any:
-        return await link.ask("function", name=name, args=args, kwargs=kwargs)
+        return await call_host_function(name, args, kwargs)
 
     function.__name__, function.__doc__ = name, doc
     return function
+
+
+async def call_host_function(name: str, args: Any, kwargs: Any) -> Any:
+    """Snapshots refer to this by name. A closure over `link` would save a dead copy of that."""
+    return await link.ask("function", name=name, args=args, kwargs=kwargs)
 
 
 def _let_pools_run_cell_functions() -> None:

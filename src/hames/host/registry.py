@@ -54,7 +54,7 @@ def built_in() -> Hames:
 
 def with_extensions(home: Home, env: Mapping[str, str], cwd: Path, settings: Settings) -> Hames:
     hames = built_in()
-    if settings.extensions:
+    if settings.extensions or (home.data / "extensions").is_dir():  # known ones are watched
         from hames.features import extensions
 
         extensions.load(hames, home, env, cwd, settings)

@@ -41,8 +41,8 @@ async def verify(root: Session) -> Checked:
         if verdict is None:
             last.warnings = ()
             failure = await _run_until_settled(root)
-            files, warnings = await files_now(root), tuple(last.warnings)
-            verdict = e.Verdict(not failure, root.settings.gates, files, failure, warnings)
+            files = await files_now(root)
+            verdict = e.Verdict(not failure, root.settings.gates, files, failure, (*last.warnings,))
             last.settings = root.settings
             last.cells = protection.cells
         await protection.after_gates()

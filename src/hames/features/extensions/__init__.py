@@ -6,11 +6,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from hames.agent import Hames, Tree
+from hames.agent.functions import NameTaken
 from hames.config import Home, Settings, UsageError, read_small
 from hames.config.load import is_file_name
 from hames.config.log import describe, logger
@@ -80,8 +82,18 @@ def _read(name: str, vetting: Vetting | None) -> bytes:
     return source
 
 
+class _OwnHooks(Hames):
+    """What one extension attaches to. A name that is taken does not end its `setup`."""
+
+    def offer(self, name: str, function: Callable[..., Any]) -> None:
+        try:
+            super().offer(name, function)
+        except NameTaken:
+            self.problems.append(f"cannot add {name!r}: that name is taken in the kernel.")
+
+
 def _attach(hames: Hames, name: str, source: bytes) -> None:
-    own = Hames()
+    own = _OwnHooks()
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output may carry JSON
             module = _run(name, source) if is_file_name(name) else importlib.import_module(name)
@@ -92,7 +104,8 @@ def _attach(hames: Hames, name: str, source: bytes) -> None:
             module.setup(own)
         _log.info("Loaded the extension %s", name)
     except (Exception, SystemExit) as error:
-        hames.problems.append(_not_loaded(name, error))
+        stays = " What it had attached by then is active." if any(vars(own).values()) else ""
+        hames.problems.append(_not_loaded(name, error) + stays)
     hames.problems += merge(name, own, hames)
 
 

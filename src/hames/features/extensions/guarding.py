@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hames.agent import Hames, Session, Tree
-from hames.agent.hooks import Point, Work, texts
+from hames.agent.hooks import Point, Work
 from hames.agent.policy import LimitReached, Objection
 from hames.base.waiting import settled
 from hames.config import HamesError
 from hames.config.log import describe
+from hames.features.contracts import Failures
 from hames.journal import JournalError
 
 _Hook = Callable[..., Any]
@@ -23,29 +24,24 @@ _RETURN_TEXTS |= {"before_preface", "preface"}
 
 def merge(name: str, own: Hames, hames: Hames) -> list[str]:
     """Add what the extension `name` attached to `own`. Returns warnings."""
+    warnings = [f"The extension {name} {problem}" for problem in own.problems]
     for label, point in vars(own).items():
-        if isinstance(point, Point):
+        for hook in point if isinstance(point, Point) else ():
             guard = _Guard(name, label)
             wrap = guard.awaited if point.awaited else guard.plain
             wrap = {"around_work": guard.around, "after_cell": guard.stoppable}.get(label, wrap)
-            getattr(hames, label).extend(map(wrap, point))
+            getattr(hames, label).append(wrap(hook))
+            if label in _RETURN_TEXTS and not point.awaited and inspect.iscoroutinefunction(hook):
+                warnings.append(f"The extension {name} has an async {label}, whose text is lost.")
     for key, command in own.commands.items():
         own.commands[key] = replace(command, run=_Guard(name, f"/{key}").command(command.run))
     for key, summarizer in own.summarizers.items():
         own.summarizers[key] = _Guard(name, "summarizer").awaited(summarizer)
-    warnings = []
     for label, table in vars(own).items():
         for key, value in table.items() if isinstance(table, dict) else ():
             if getattr(hames, label).setdefault(key, value) is not value:
                 warnings.append(f"The extension {name} cannot add {key!r}: that name is taken.")
     return warnings
-
-
-class Failures(list[str]):
-    """What a tree's extensions have raised: the first failure of each at each point."""
-
-    def __init__(self, tree: Tree) -> None:
-        super().__init__()
 
 
 @dataclass
@@ -68,7 +64,10 @@ class _Guard:
     def awaited(self, hook: _Hook) -> Callable[..., Coroutine[Any, Any, Any]]:
         async def call(subject: Session | Tree, *args: Any) -> Any:
             with self._contained(subject) as failures:
-                return self._checked(await settled(hook(subject, *args)))
+                result = await settled(hook(subject, *args))
+                if self.point == "before_kernel":  # it may have added a Path or a number
+                    args[0].env.update({key: str(value) for key, value in args[0].env.items()})
+                return self._checked(result)
             return failures[0] if self.point == "before_cell" else None  # a failed veto refuses
 
         return call
@@ -112,7 +111,10 @@ class _Guard:
     def _checked(self, result: Any) -> Any:
         """What the core can use, whatever was returned."""
         if self.point in _RETURN_TEXTS:
-            return [str(text) for text in texts(result)]
+            several = isinstance(result, list | tuple | Iterator)
+            return [str(text) for text in (result if several else [result]) if text]
+        if self.point == "summarizer" and not result:
+            raise ValueError("it returned no summary")
         if not result or isinstance(result, Objection):
             return result or None
         return f"The extension {self.extension} forbids it." if result is True else str(result)
@@ -129,7 +131,7 @@ class _Guard:
                 raise
             failures.append(self._message(error))
             # A hook on events that fails may fail anew on this very notice.
-            root, key = _tree_of(subject).root, f"{self.extension} {self.point}"
+            root, key = _tree_of(subject).root, f"extension hook {id(self)}"
             if key not in root.noticed:
                 root.noticed.add(key)
                 root.tree.part(Failures).append(failures[0])

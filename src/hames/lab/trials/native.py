@@ -8,7 +8,7 @@ import msgspec
 from hames.agent import Attachment, Opening, open_tree
 from hames.agent.requests import caller
 from hames.config import Home, Provider, Settings, saved_secrets
-from hames.features.extensions.guarding import Failures
+from hames.features.contracts import Failures
 from hames.harness import install
 from hames.host import Client, Embedded
 from hames.journal import Delta, Event

@@ -128,7 +128,10 @@ def trust(argv: list[str]) -> int:
         elif content and not config.is_trusted(home, path, content):
             print(f"--- {path}\n{escape_controls(decode(content)).rstrip()}\n")
             if args.yes or _confirm_trust(path):
+                from hames.features.extensions.vetting import Vetting
+
                 config.trust(home, path, content)
+                Vetting(home, Path(args.cwd).resolve()).forget_changes(path, content)
         if content:
             print(f"{path} is {'' if config.is_trusted(home, path, content) else 'not '}trusted.")
     return 0
