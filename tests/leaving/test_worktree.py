@@ -249,3 +249,28 @@ def test_a_rewind_voids_a_pass_and_does_not_reach_past_a_merge(world):
     assert "Gates: passed" not in summary and "A rewind has put files back" in summary
     assert "no change that your files lack" in world.hames("merge", "job").out
     assert "worktree has been removed" in world.hames("rewind", "job", "2", "--files").err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("again", ["", "; await edit('a.txt', 'seven', 'SEVEN')"])
+def test_dropping_a_conflicting_change_keeps_the_users_version(world, again):
+    mine = LINES.replace("one\n2\n3\n4", "mine\n2\n3\nmy hour of work")
+    drop = cell("await bash('git checkout -- a.txt')" + again)
+    with Server([cell(EDIT), "Done.", drop, "Dropped."]) as server:
+        world.run(server, "--worktree", "--name", "job")
+        world.write("a.txt", mine)
+        world.hames("merge", "job", "--resolve")
+        until(lambda: world.hames("merge", "job").code == 0, 120)
+    assert text(world) == (mine.replace("seven", "SEVEN") if again else mine)
+
+
+@pytest.mark.slow
+def test_an_open_session_goes_on_from_the_users_files_after_a_merge(world, hosts):
+    show = cell("print(open('a.txt').readline())")
+    with Server([cell(EDIT), "Done.", show, "Seen."]) as server:
+        root = hosts.detach(server, "--worktree", "--set", "host_linger=120")
+        until(lambda: "Merged" in world.hames("merge", root).out, 120)
+        world.write("a.txt", "mine\n")
+        world.hames("send", root, "Look.", "--wait")
+    assert server.requests[-1].last.strip() == "mine"
+    assert "no change that your files lack" in world.hames("merge", root).out

@@ -13,6 +13,7 @@ from hames.workspace.store import Entry, Store
 PARENT, USER = "your parent", "the user"  # whose files a worktree is merged into
 CHILD = "your version"
 _MARK = re.compile(f"<<<<<<< ({PARENT}|{USER})'s version".encode())
+_MARKED = re.compile(_MARK.pattern + f".*?>>>>>>> {CHILD}".encode(), re.S)
 
 
 class Conflict(msgspec.Struct):
@@ -20,10 +21,25 @@ class Conflict(msgspec.Struct):
     handed_over: bool = False  # the child has been told to resolve it
     theirs: Entry | None = None  # the child's version before that
     left: Entry | None = None  # the child's version with conflict markers
+    base: Entry | None = None  # what both started from
 
     def is_open(self, store: Store, now: Entry | None) -> bool:
         """Whether the child has yet to resolve the conflict that it was given."""
         return self.handed_over and (now == self.left or bool(_MARK.search(_text(store, now))))
+
+    def is_dropped(self, store: Store, now: Entry | None) -> bool:
+        """Whether the child went back to its old file, as with `git checkout`.
+
+        Then `now` does not build on the parent's version, and must not replace it.
+        """
+        if not self.handed_over or self.is_open(store, now):
+            return False
+        ours, base, present = (
+            set(_text(store, e).splitlines()) for e in (self.ours, self.base, now)
+        )
+        agreed = set(_MARKED.sub(b"", _text(store, self.left)).splitlines())
+        added = (ours - base) & agreed
+        return now == self.base or bool(added and added.isdisjoint(present))
 
 
 class Choices(NamedTuple):

@@ -68,6 +68,8 @@ def merge(
         new = file_at(theirs, path)
         ours = _present(store, target, path)
         known = earlier.get(path)
+        if known and known.is_dropped(store, new):
+            old, known = known.base, None
         if known and known.is_open(store, new):
             result = known.theirs if path in choices.take else ours
             if result != known.theirs:
@@ -89,9 +91,11 @@ def merge(
         _keep(store, kept / "yours", before)
         _keep(store, kept / "session", {path: file_at(theirs, path) for path in choices.keep})
     try:
-        _apply(store, target, after)
+        write_files(store, target, after)
     except BaseException:
-        _apply(store, target, {p: e for p, e in before.items() if _present(store, target, p) != e})
+        write_files(
+            store, target, {p: e for p, e in before.items() if _present(store, target, p) != e}
+        )
         raise
     for folder in sorted(folders_of(after) - theirs.keys(), reverse=True):
         status = target.status(folder)
@@ -127,11 +131,13 @@ def give_conflict_to_child(
         if merged is not None:
             left = Entry(new.mode, store.add([merged]))
             SafeFolder(worktree, force=True).put(path, new.mode, [merged])
-            return Conflict(ours, True, new, left), "holds both versions, between <<<<<<< markers"
+            return Conflict(
+                ours, True, new, left, old
+            ), "holds both versions, between <<<<<<< markers"
     if _blocked(target, path, {}):
         return Conflict(ours), f"needs another name, as something is in its way at {there}"
     what = f"is at {there} for {owner}" if ours else f"was deleted by {owner}"
-    return Conflict(ours, True, new, left), what
+    return Conflict(ours, True, new, left, old), what
 
 
 def _merge_text(
@@ -195,7 +201,7 @@ def _blocked(target: SafeFolder, path: str, after: _Files) -> bool:
     return any(not stat.S_ISDIR(status.st_mode) and inner not in after for inner, status in inside)
 
 
-def _apply(store: Store, target: SafeFolder, files: _Files) -> None:
+def write_files(store: Store, target: SafeFolder, files: _Files) -> None:
     for path, entry in sorted(files.items(), key=lambda item: item[1] is not None):
         status = target.status(path)
         if entry is None:

@@ -23,7 +23,7 @@ from hames.workspace.conflicts import PARENT, Choices, Conflict
 from hames.workspace.diff import changed_files, file_at, render
 from hames.workspace.folder import SafeFolder, explained, join, relative
 from hames.workspace.ignored import copy_ignored, is_cache
-from hames.workspace.merge import Conflicted, give_conflict_to_child, merge
+from hames.workspace.merge import Conflicted, give_conflict_to_child, merge, write_files
 from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
 from hames.workspace.store import Entries, Entry, Store, open_store, raw, text
 
@@ -174,8 +174,12 @@ def merge_worktree(
         except Conflicted as error:
             failure = error
             for file, ours in error.ours.items():
-                if not (file in earlier and earlier[file].is_open(store, file_at(present, file))):
+                known, now = earlier.get(file), file_at(present, file)
+                if known and known.is_dropped(store, now):
+                    _set_entry(base, file, known.base)
+                if not (known and known.is_open(store, now)):
                     origin.conflicts[raw(file)] = Conflict(ours)
+            origin.base = store.add_entries(base)
             store.set("origin", origin)
         else:
             origin.base = store.add_entries(present)
@@ -204,11 +208,28 @@ def hand_over_conflicts(path: Path, owner: str = PARENT) -> dict[Path, str]:
                 )
                 origin.conflicts[name] = conflict
                 if conflict.handed_over:
-                    base.pop(file, None)
-                    base |= {file: conflict.ours} if conflict.ours else {}
+                    _set_entry(base, file, conflict.ours)
         origin.base = store.add_entries(base)
         store.set("origin", origin)
         return told
+
+
+def _set_entry(entries: Entries, file: str, entry: Entry | None) -> None:
+    entries.pop(file, None)
+    entries |= {file: entry} if entry else {}
+
+
+def refresh_worktree(path: Path) -> list[str]:
+    """If all its work is merged, give a worktree its parent's later changes, and list those."""
+    with _opened(path, "update") as (store, origin, base, present):
+        if changed_files(base, present) or not (root := Path(text(origin.root))).is_dir():
+            return []
+        theirs = _files(root, store, set(map(text, origin.hidden)), base)
+        changed = {file: file_at(theirs, file) for file in changed_files(base, theirs)}
+        write_files(store, SafeFolder(path, force=True), changed)
+        origin.base = store.add_entries(theirs)
+        store.set("origin", origin)
+        return list(changed)
 
 
 def bulky_paths(path: Path) -> list[Path]:

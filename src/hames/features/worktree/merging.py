@@ -10,12 +10,13 @@ from msgspec import Struct
 
 from hames import workspace
 from hames.agent import Hames, Session, recover
+from hames.agent.hooks import Delivery
 from hames.agent.operations import Trait
 from hames.config import HamesError, UsageError
 from hames.features.worktree.lifetime import Place
 from hames.journal import events as e
 from hames.journal import new_id
-from hames.wire.text import counted, encodable
+from hames.wire.text import counted, encodable, first_few
 
 _USAGE = "[resolve|keep PATH…|take PATH…]"
 
@@ -32,6 +33,23 @@ class Merged(Struct, frozen=True):
 def setup(hames: Hames) -> None:
     hames.operations.add("merge", Trait.STARTS_HOST | Trait.DURABLE)(_merge)
     hames.command(_command, "merge", _USAGE)
+    hames.before_delivery.insert(0, _catch_up)  # before a checkpoint is taken
+
+
+async def _catch_up(root: Session, delivery: Delivery) -> None:
+    """A merged worktree that is still open gets the user's later changes with the next request."""
+    worktree = root.state.worktree
+    if root.parent or root.state.active or not (worktree and worktree.status == "merged"):
+        return
+    refresh = partial(workspace.refresh_worktree, root.tree.part(Place).path)
+    try:
+        changed = await root.tree.tasks.in_thread(refresh)
+    except HamesError as error:
+        root.notice(f"The worktree lacks your later changes. {error}", "warning")
+        return
+    if changed:
+        note = f"Your folder now has the user's later changes to {first_few(changed, 20)}."
+        delivery.ids.append(root.tell(note, "passive"))
 
 
 async def _command(session: Session, text: str) -> str:
@@ -130,7 +148,8 @@ def _ways_on(root: str, conflicts: list[str]) -> str:
 async def _hand_over(root: Session, path: Path) -> str:
     from hames.workspace.conflicts import USER
 
-    told = await root.tree.tasks.in_thread(partial(workspace.hand_over_conflicts, path, USER))
+    async with root.tree.hooks.working(root, "cell"):  # so that a rewind undoes the markers
+        told = await root.tree.tasks.in_thread(partial(workspace.hand_over_conflicts, path, USER))
     found = "\n".join(f"{file} {what}" for file, what in told.items())
     root.receive(
         "user",
