@@ -1,10 +1,12 @@
 """The environment in which the project's commands run."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+SOURCE_VARIABLE = r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)"
 # Nobody is at a terminal: whatever would wait for a person fails at once, and says why.
 _NO_EDITOR = "sh -c 'echo \"No editor here: pass the text, as in git commit -m\" >&2; exit 1' --"
 UNATTENDED = {
@@ -81,3 +83,14 @@ def _run_by_a_tool_runner() -> bool:
     """Whether uvx or pipx, rather than the user, put hames's own environment on PATH."""
     marks = ("uv-receipt.toml", "pipx_metadata.json")
     return "/archive-v" in sys.prefix or any(os.path.exists(f"{sys.prefix}/{m}") for m in marks)
+
+
+def uv_has_an_index(env: Mapping[str, str]) -> bool:
+    if any(name.startswith("UV_") and re.fullmatch(SOURCE_VARIABLE, name) for name in env):
+        return True
+    config = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME', '')}/.config"
+    files = filter(Path.is_file, (Path(config, "uv/uv.toml"), Path("/etc/uv/uv.toml")))
+    try:
+        return any(re.search(rb"(?m)^[^#\n]*(index|find-links)", f.read_bytes()) for f in files)
+    except PermissionError:  # in a sandbox that hides it
+        return False

@@ -13,7 +13,7 @@ from IPython.core.error import UsageError
 
 from hames.guest import packages
 from hames.guest.api.jobs import Job, start, to_background
-from hames.guest.environment import pip_command
+from hames.guest.environment import pip_command, uv_has_an_index
 from hames.guest.link import HostError, link
 from hames.wire.packages import USUAL
 
@@ -157,7 +157,7 @@ def _from_the_store(names: list[str]) -> bool:
 def _installer(arguments: list[str]) -> list[str]:
     pip = pip_command()
     uv = shutil.which("uv")
-    if uv and not (pip and "-m" in pip):
+    if uv and (not (pip and "-m" in pip) or uv_has_an_index(os.environ)):
         return [uv, "pip", *arguments, "--python", sys.executable]
     if pip:
         return [*pip, *arguments]

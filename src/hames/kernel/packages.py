@@ -28,7 +28,7 @@ import msgspec
 
 from hames.base.parsing import regex
 from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
-from hames.guest.environment import pip_command
+from hames.guest.environment import SOURCE_VARIABLE, pip_command, uv_has_an_index
 from hames.kernel.launcher import Launcher
 from hames.kernel.output import Capture
 from hames.sandbox import Policy, find_program
@@ -42,7 +42,6 @@ VERSION = 1
 STORES_VARIABLE = "HAMES_PACKAGES"
 _MINUTES = 15
 _SHARED_TEMP = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))
-_SOURCE_VARIABLE = regex(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
 _OURS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "PIP_REQUIRE_VIRTUALENV")
 _CAUSES = (
     (r"No space left|quota exceeded", "the disk is full"),
@@ -84,7 +83,7 @@ class PackageStore(msgspec.Struct, frozen=True):
         """
         if self.settings.kernel_command or not self.settings.install_packages:
             return None
-        sources = sorted(f"{k}={self.env[k]}" for k in self.env if _SOURCE_VARIABLE.fullmatch(k))
+        sources = sorted(f"{k}={self.env[k]}" for k in self.env if re.fullmatch(SOURCE_VARIABLE, k))
         without_logins = re.sub(r"://[^/@\s]*@", "://", " ".join(sources))
         index = hashlib.sha256(os.fsencode(without_logins)).hexdigest()[:8]
         python = sysconfig.get_config_var("SOABI")
@@ -171,7 +170,7 @@ class PackageStore(msgspec.Struct, frozen=True):
         """Return the install command: pip, unless only uv is configured with the user's index."""
         pip = pip_command()
         uv = shutil.which("uv", path=Path(sys.prefix, "bin")) or find_program("uv", distrusted)
-        if uv and (not pip or _uv_has_an_index(self.env)):
+        if uv and (not pip or uv_has_an_index(self.env)):
             return [uv, "pip", "install", "--python", sys.executable, *["--offline"] * offline]
         if not pip:
             raise HamesError("hames cannot install it: neither pip nor uv is available.")
@@ -211,14 +210,6 @@ class PackageStore(msgspec.Struct, frozen=True):
             "PIP_REQUIRE_VIRTUALENV": "0",
             "PIP_ROOT_USER_ACTION": "ignore",
         }
-
-
-def _uv_has_an_index(env: Mapping[str, str]) -> bool:
-    if any(name.startswith("UV_") and _SOURCE_VARIABLE.fullmatch(name) for name in env):
-        return True
-    config = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME', '')}/.config"
-    files = filter(Path.is_file, (Path(config, "uv/uv.toml"), Path("/etc/uv/uv.toml")))
-    return any(re.search(rb"(?m)^[^#\n]*(index|find-links)", each.read_bytes()) for each in files)
 
 
 @contextlib.asynccontextmanager
