@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
@@ -112,8 +113,27 @@ def meant_to_run(text: str, tool: str) -> int:
     announced = bool(_INTENT.search(before[-300:]))
     in_kernel = any(re.search(r"\bawait (bash|edit|read|write)\(", cell.code) for cell in cells)
     is_all = not after.strip() and (in_kernel or not before.strip())
+    is_all = is_all and (in_kernel or not all(_is_a_listing(cell.code) for cell in cells))
     guessed = _INVENTED.match(after) and (in_kernel or not before.strip())
     return cells[-1].end if announced or is_all or guessed else 0
+
+
+def _is_a_listing(code: str) -> bool:
+    """Whether it only defines something, or is a function's body, so that running shows nothing."""
+    import ast
+    import textwrap
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about escapes in its strings
+            body = ast.parse(textwrap.dedent(code)).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    defining = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    rest = [node for node in body if not isinstance(node, defining | ast.Import | ast.ImportFrom)]
+    if not rest:
+        return any(isinstance(node, defining) for node in body)
+    inner = [node for statement in rest for node in ast.walk(statement)]
+    return any(isinstance(node, ast.Return) for node in inner)
 
 
 def _goes_on_after_cells(text: str, tool: str) -> bool:
