@@ -25,6 +25,8 @@ ELSEWHERE = {
     r".*completion (zsh|fish)": "ecosystem/test_completion.py",
     r"hames lab import jobs/": "ecosystem/test_harbor.py",
     r"hames lab import .*outputs/": "ecosystem/test_verifiers.py",
+    r".*pytest -m slow tests/lab/test_official.py": "lab/test_official.py",
+    r"fle cluster start": "none, as it needs Docker and the game",
     r"hames lab run small.toml": "lab/test_real_model.py",
     r"hames lab tasks from-sessions --prove": "lab/test_from_sessions.py",
 }
@@ -79,7 +81,7 @@ class Reader:
         rows = "".join(f"message {n},{('bug', 'praise', 'other')[n % 3]}\n" for n in range(900))
         world.write("messages.csv", f"text,label\n{rows}")
         world.write("tasks.jsonl", jsonl(sums(40)))
-        world.write("results.csv", "task,old,new\na,40,80\nb,60,100\n")
+        world.write("results.csv", "task,old,new\na,0.4,0.8\nb,0.6,1\n")
         world.write("verdict.json", '{"type": "object", "required": ["ready"]}')
         world.write("../checks/test_held.py", "def test_held(): pass")
         world.write("calc.py", "def add(a, b): return a - b")

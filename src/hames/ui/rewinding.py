@@ -6,7 +6,7 @@ from hames.workspace.diff import quoted
 _MOST_NAMED = 20  # paths for one reason
 _REASONS = {
     "others": "Left alone, as you or another session changed them",
-    "both": "Left alone, as you or another session changed them after this one did",
+    "both": "Left alone, as you or another session changed them on top of this one's changes",
     "unsure": "Left alone, as it is not known who changed them",
     "blocked": "Not restored, as someone else's file or folder is in the way",
     "large": "Changed, but too large for a checkpoint (checkpoint_file_size)",
@@ -58,7 +58,8 @@ def _remarks(report: Report) -> list[str]:
     lines = [f"{_REASONS.get(why, why)}: {_named(paths)}" for why, paths in by_reason.items()]
     if by_reason.keys() & {"both", "unsure"}:
         lines.append(
-            "`hames rewind` with --force rewinds those that this session may have changed."
+            "`hames rewind` with --force, or /rewind force, rewinds those that this session may "
+            "have changed."
         )
     return lines + report.notes
 

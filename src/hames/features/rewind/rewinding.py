@@ -252,8 +252,9 @@ def _report(plan: workspace.Plan) -> Report:
 
 def _refusal(plan: workspace.Plan) -> str:
     return encodable(
-        f"{plan.refusal} `hames rewind` with --force undoes this session's changes in the files "
-        "as they are now, and leaves HEAD there. With --conversation it changes no file."
+        f"{plan.refusal} `hames rewind` with --force, or /rewind force, undoes this session's "
+        "changes in the files as they are now, and leaves HEAD there. With --conversation, or c in "
+        "the chat's list, it changes no file."
     )
 
 

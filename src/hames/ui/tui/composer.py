@@ -27,6 +27,7 @@ class Composer:
         self.field = Field(self._key, self._edited)
         self.field.takes_images = True
         self.history = History(link.home, split_environment(link.env, link.settings)[1])
+        self.field.past_texts = lambda: self.history.texts
         self.offers: list[tuple[str, str]] = []  # what replaces the typed word, and its meaning
         self._typed = ""
         self._chosen = 0

@@ -4,7 +4,7 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class Field(TextArea, inherit_bindings=False):
         self.pastes: dict[str, str] = {}  # by the label that stands for each in the text
         self.images: dict[str, str | bytes] = {}  # likewise: a path, or a PNG
         self.takes_images = False
+        self.past_texts: Callable[[], list[str]] = list  # prompts that can be recalled
 
     def put(self, text: str) -> None:
         self.replace(escape_controls(encodable(text)), (0, 0), self.document.end)
@@ -63,9 +64,14 @@ class Field(TextArea, inherit_bindings=False):
 
     def add_image(self, image: str | bytes, about: str) -> None:
         about = re.sub(r"[^\w.-]+", "-", about)[-40:]
-        label = f"[image-{len(self.images) + 1}: {about}]"
+        label = f"[image-{self._next_number('image', self.images)}: {about}]"
         self.images[label] = image
         self.type(f"{label} ")
+
+    def _next_number(self, kind: str, labels: Iterable[str]) -> int:
+        """A label in a recalled prompt must not come to stand for something else."""
+        used = re.findall(rf"\[{kind}-(\d{{1,9}}): ", " ".join([*labels, *self.past_texts()]))
+        return max(map(int, used), default=0) + 1
 
     @property
     def before_cursor(self) -> str:
@@ -116,7 +122,7 @@ class Field(TextArea, inherit_bindings=False):
         lines = text.rstrip("\n").count("\n") + 1
         if len(text) > _LARGE_PASTE[0] or lines > _LARGE_PASTE[1]:
             extent = f"{lines:,} lines" if lines > 1 else size(len(text.encode()))
-            label = f"[paste-{len(self.pastes) + 1}: {extent}]"
+            label = f"[paste-{self._next_number('paste', self.pastes)}: {extent}]"
             self.pastes[label] = text
             text = label
         self.type(escape_controls(text))

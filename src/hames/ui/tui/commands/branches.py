@@ -188,7 +188,9 @@ async def rewind(chat: Chat, argument: str) -> None:
         files = [
             f"{verb} {one_line(', '.join(each), 300)}." for verb, each in paths.items() if each
         ]
-        first = " ".join([*files, f"To undo this, /rewind to {report.undo}."])
+        first = " ".join(
+            [*(files or ["No file was changed."]), f"To undo this, /rewind to {report.undo}."]
+        )
         whole = not (report.skipped or report.refusal)
         chat.note(
             "\n".join([first, *outcome(report, scope, number)]), "good" if whole else "warning"
