@@ -159,7 +159,7 @@ def test_a_detached_session_plans_and_works_in_it_across_a_crash(world, hosts):
     with Server(by_turn(cell(EDIT), "The plan.", cell(EDIT))) as server:
         root = hosts.detach(server, "--worktree", "--plan")
         hosts.question(root)
-        assert "is at work" in world.hames("merge", root).err
+        assert "is asking you" in world.hames("merge", root).err
         hosts.reboot()
         world.hames("answer", root, "accept")
         refused, _ = hosts.outputs(root)

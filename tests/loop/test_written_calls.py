@@ -83,7 +83,10 @@ def test_a_written_call_runs_and_is_sent_back_as_a_real_one(world, form):
     assert server.requests[1].body["messages"][-1]["role"] == "tool"
 
 
-@pytest.mark.parametrize("answer", [QUOTES[0], QUOTES[-2], QUOTES[-1]])
+LISTING = "```python\nimport math\ndef area(r):\n    return math.pi * r * r\n```"
+
+
+@pytest.mark.parametrize("answer", [QUOTES[0], QUOTES[-2], QUOTES[-1], LISTING])
 def test_an_answer_that_quotes_code_stands_and_nothing_runs(world, answer):
     with Server([answer]) as server:
         ran = world.run(server)
