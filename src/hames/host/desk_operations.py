@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from hames.agent.operations import Table, Trait
+from hames.base.waiting import in_thread
 from hames.config import Home, Settings, UsageError, load_settings
 from hames.features.instructions.commands import Prompt, all_prompts
 from hames.features.learning.review import Decision, Objection, decide
@@ -178,4 +179,4 @@ async def _decide(
     """Decide on a change as a host would that had this folder and these flags."""
     whole = load_settings(context.home, Path(cwd), settings)[0]
     store = Harness(context.home, Path(cwd), env=context.env, settings=whole)
-    return await asyncio.to_thread(decide, store, decision)
+    return await in_thread(lambda: decide(store, decision))  # the desk must not exit midway

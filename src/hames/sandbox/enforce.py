@@ -172,7 +172,10 @@ def report(settings: Settings) -> list[tuple[str, bool, str]]:
     if settings.sandbox == "off":
         return [("Sandbox", False, "turned off: cells can do all that you can")]
     problem = _bubblewrap()[1]
-    here = Path(os.path.realpath(os.curdir))
+    try:
+        here = Path.cwd()
+    except OSError:  # it has been deleted, which the doctor reports by itself
+        here = Path("/")
     strict = settings.sandbox == "strict" or needs_bubblewrap(here)
     if strict and problem:
         return [("Sandbox", False, f"strict mode needs bubblewrap, but {problem}")]
