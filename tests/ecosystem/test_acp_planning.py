@@ -64,4 +64,4 @@ def test_with_nobody_to_ask_the_prompt_ends_with_the_plan(world):
         assert resumed.modes.current_mode_id == "plan"
         assert (await client.say(id, "/plan accept")).field_meta["hames"]["changed"]
 
-    play(world, ["The plan.", cell(WRITE), "Done."], scene, "--plan", info=None)
+    play(world, ["The plan.", cell(WRITE), "Done."], scene, "--plan", "--set", "acp_ask=false")

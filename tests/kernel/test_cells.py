@@ -199,7 +199,7 @@ def test_endless_output_is_bounded_in_memory_and_on_disk(world):
         limits = ["--cell-timeout", "3", "--set", "output_spool=1MB"]
         host = world.start("--mode", "json", *world.flags(server), *limits, "-p", "go")
         told = world.finish(host).outputs
-    assert all("has the first 1.0 MB" in text and len(text) < 20_000 for text in told)
+    assert all("only the first 1.0 MB" in text and len(text) < 20_000 for text in told)
     assert "timed out" in told[1]
     assert seen[-1] - seen[0] < 50_000_000
     assert all(path.stat().st_size <= 10**6 for path in world.home.rglob("output-*"))

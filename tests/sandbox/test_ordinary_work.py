@@ -61,8 +61,9 @@ def test_git_commit_anywhere_in_a_repository(machine, mode):
     machine.works("git config --global commit.gpgsign true")
     for cwd in ("work", "work/sub", "linked", "super/m", child):
         assert machine.works(COMMIT, machine.policy(mode, cwd=cwd)) == "work\n"
-    for cwd in ("work/sub", "linked", child):
-        machine.refuses("echo x > $ROOT/work/file", machine.policy(mode, cwd=cwd))
+    # From a subfolder the whole repository is writable, unless paths are protected.
+    for cwd, protect in (("work/sub", ("tests",)), ("linked", ()), (child, ())):
+        machine.refuses("echo x > $ROOT/work/file", machine.policy(mode, cwd=cwd, protect=protect))
 
 
 def test_registry_settings_apply_without_their_tokens(machine):
