@@ -276,7 +276,10 @@ def test_the_users_version_outlives_the_pruning_of_older_checkpoints(project, ho
     assert (project / "a").read_text() == "mine"
 
 
-@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 400), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "seeds",  # in 310, a file of the user's comes back inside a folder that the agent had replaced
+    [[*range(15), 310], pytest.param(range(15, 400), marks=pytest.mark.slow)],
+)
 def test_no_history_loses_what_the_user_wrote_last(project, home, seeds):
     for seed in seeds:
         play(project.at(project / str(seed)), home, random.Random(seed))

@@ -115,6 +115,7 @@ class Planner:
             self._decide_repository(path, present)
         self._find_contents()
         self._leave_blocked(now)
+        self._add_needed_folders(now)
         self._name_left_out(now, hidden)
         if self._copied and self._reach != "all":
             plan.notes.append(
@@ -304,6 +305,17 @@ class Planner:
                 plan.from_kept.pop(path, None)
                 if goal and not goal.is_folder:
                     plan.skipped[path] = "blocked"
+
+    def _add_needed_folders(self, now: Snapshot) -> None:
+        """Plan the folders that restored files bring back, so that an undo knows them."""
+        changes = self._plan.changes
+        needed = {above for path, (_, goal) in changes.items() if goal for above in ancestors(path)}
+        for path in needed:
+            present, goal = changes.get(path, (now.get(path), now.get(path)))
+            earlier = (change.before for change in reversed(self._changes.get(path, ())))
+            folder = next((entry for entry in earlier if entry and entry.is_folder), None)
+            if folder and not goal and not (present and present.is_folder):
+                changes[path] = present, folder
 
     def _will_be_a_file(self, path: str, now: Snapshot) -> bool:
         if path in self._plan.changes:
