@@ -133,6 +133,7 @@ class Syncer:
         self._interval = interval
         self._dirty: set[Path] = set()
         self._task: asyncio.Task[None] | None = None
+        self.is_needed = True  # False for journals that are deleted once they are read
 
     def note(self, path: Path) -> None:
         self._dirty.add(path)
@@ -154,7 +155,8 @@ class Syncer:
     async def _sync(self) -> None:
         paths = self._dirty
         self._dirty = set()
-        await asyncio.to_thread(fsync, paths | {path.parent for path in paths})
+        if self.is_needed:
+            await asyncio.to_thread(fsync, paths | {path.parent for path in paths})
 
 
 def fsync(paths: Iterable[Path]) -> None:

@@ -106,6 +106,7 @@ async def attempt(
     tree = await open_tree(dirs.home, env, opening, lambda *_: for_trial(spec.extensions), listener)
     async with Client(Embedded(tree)) as client:
         tree.models = models
+        tree.syncer.is_needed = False
         tree.redactor.add(models.secrets)
         models.redactors.add(tree.redactor)
         for name, function in functions.items():
