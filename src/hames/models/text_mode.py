@@ -112,8 +112,9 @@ def meant_to_run(text: str, tool: str) -> int:
     before, after = text[: cells[0].start], text[cells[-1].end :]
     announced = bool(_INTENT.search(before[-300:]))
     in_kernel = any(re.search(r"\bawait (bash|edit|read|write)\(", cell.code) for cell in cells)
-    is_all = not after.strip() and (in_kernel or not before.strip())
-    is_all = is_all and (in_kernel or not all(_is_a_listing(cell.code) for cell in cells))
+    is_bare = not (before.strip() or after.strip())
+    is_call = is_bare and not all(_is_a_listing(cell.code) for cell in cells)
+    is_all = is_call or (in_kernel and not after.strip())
     guessed = _INVENTED.match(after) and (in_kernel or not before.strip())
     return cells[-1].end if announced or is_all or guessed else 0
 

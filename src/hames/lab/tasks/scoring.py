@@ -13,12 +13,13 @@ from hames.lab.tasks.task import Task
 
 _NUMBER = re.compile(
     r"(?<![\w.])-?(?:"
-    r"(?P<thousands>[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?)"
+    r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?)"
     r"|(?<!\d,)(?P<comma>(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+),\d+(?![.,]?\d))"  # 3,5 but not 1,2,3
     r"|(?:\d+|(?=\.\d))(?:\.\d+)?"
     r")(?:e[-+]?\d+)?",
     re.I,
 )
+_WHOLE = re.compile(r"-?\d+(\.0*)?")
 PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
 _COMPARISONS = ("more common", "less common", "same frequency")
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
@@ -37,14 +38,11 @@ def numeric(task: Task, reply: str) -> float:
     plain = re.sub(r"\{,\}|(?<=\d)(?:\\,|[\u2009\u202f])(?=\d{3})", ",", reply)  # typeset thousands
     if not (numbers := list(_NUMBER.finditer(plain.replace("−", "-")))):
         return 0.0
-    last = numbers[-1]
-    given = (
-        last[0].replace(".", "").replace(",", ".") if last["comma"] else last[0].replace(",", "")
-    )
-    wanted = task.answer.removesuffix(".0")
-    if all(
-        re.fullmatch(r"-?\d+(\.0*)?", each) for each in (given, wanted)
-    ):  # beyond a float's digits
+    given = numbers[-1][0]
+    if numbers[-1]["comma"]:
+        given = given.replace(".", "").replace(",", ".")
+    given, wanted = given.replace(",", ""), task.answer
+    if _WHOLE.fullmatch(given) and _WHOLE.fullmatch(wanted):  # may have more digits than a float
         return float(abs(Decimal(given) - Decimal(wanted)) <= task.tolerance)
     slack = task.tolerance * (1 + 1e-9)
     return float(math.isclose(float(given), float(wanted), rel_tol=1e-14, abs_tol=slack))
