@@ -34,7 +34,7 @@ def read_settings(home: Home, cwd: Path, flags: Mapping[str, Any]) -> tuple[Sett
     ]
 
     def absolute(path: str) -> str:
-        return str((cwd / user_path(path)).resolve())
+        return os.path.realpath(os.path.join(cwd, user_path(path)))
 
     paths: dict[str, Any] = {k: tuple(map(absolute, getattr(settings, k))) for k in PATH_SETTINGS}
     paths["held_out"] = settings.held_out and absolute(settings.held_out)

@@ -96,36 +96,36 @@ def _decorator(method: F) -> F:
 class Hooks(Generic[S, T]):
     def __init__(self) -> None:
         # An opening, with its `modes`. Nothing may be journaled before the second of these.
-        self.before_open = Point[Callable[[T, Collection[str]], Awaitable[object]]]()
-        self.after_open = Point[Callable[[T, Collection[str]], Awaitable[object]]]()
+        self.before_open: Point[Callable[[T, Collection[str]], Awaitable[object]]] = Point()
+        self.after_open: Point[Callable[[T, Collection[str]], Awaitable[object]]] = Point()
 
         # A tree. These two return warnings, or raise to refuse.
-        self.on_settings = Point[Callable[[T], Awaitable[Texts]]]()
-        self.on_open = Point[Callable[[T], Awaitable[Texts]]]()
-        self.on_recover = Point[Callable[[T], object]](awaited=False)
-        self.on_fork = Point[Callable[[T, str, str], object]](awaited=False)  # root, session
-        self.on_close = Point[Callable[[T], Awaitable[object]]]()
-        self.on_event = Point[Callable[[S, Event], object]](awaited=False)
+        self.on_settings: Point[Callable[[T], Awaitable[Texts]]] = Point()
+        self.on_open: Point[Callable[[T], Awaitable[Texts]]] = Point()
+        self.on_recover: Point[Callable[[T], object]] = Point(awaited=False)
+        self.on_fork: Point[Callable[[T, str, str], object]] = Point(awaited=False)  # root, session
+        self.on_close: Point[Callable[[T], Awaitable[object]]] = Point()
+        self.on_event: Point[Callable[[S, Event], object]] = Point(awaited=False)
 
         # A run. `before_step` and `before_call` raise LimitReached to end it.
-        self.before_step = Point[Callable[[S], object]](awaited=False)
-        self.before_preface = Point[Callable[[S], Texts]](awaited=False)  # text that opens it
-        self.preface = Point[Callable[[S], Texts]](awaited=False)
-        self.before_delivery = Point[Callable[[S, Delivery], Awaitable[object]]]()
-        self.before_call = Point[Callable[[S], object]](awaited=False)
-        self.on_answer = Point[Callable[[S, str], Awaitable[object]]]()
-        self.on_full_context = Point[Callable[[S], Awaitable[object]]]()  # it must compact
-        self.on_compaction = Point[Callable[[S], Texts]](awaited=False)
-        self.before_finish = Point[Callable[[S], Awaitable[Objection | str | None]]]()
+        self.before_step: Point[Callable[[S], object]] = Point(awaited=False)
+        self.before_preface: Point[Callable[[S], Texts]] = Point(awaited=False)  # opens it
+        self.preface: Point[Callable[[S], Texts]] = Point(awaited=False)
+        self.before_delivery: Point[Callable[[S, Delivery], Awaitable[object]]] = Point()
+        self.before_call: Point[Callable[[S], object]] = Point(awaited=False)
+        self.on_answer: Point[Callable[[S, str], Awaitable[object]]] = Point()
+        self.on_full_context: Point[Callable[[S], Awaitable[object]]] = Point()  # it must compact
+        self.on_compaction: Point[Callable[[S], Texts]] = Point(awaited=False)
+        self.before_finish: Point[Callable[[S], Awaitable[Objection | str | None]]] = Point()
 
         # A cell. `before_cell` returns a reason to refuse it, `after_cell` notes for the model.
-        self.before_kernel = Point[Callable[[S, Setup], Awaitable[object]]]()
-        self.before_cell = Point[Callable[[S, str], Awaitable[str | None]]]()
-        self.around_work = Point[Callable[[S, Work], AbstractAsyncContextManager[object]]]()
-        self.after_cell = Point[Callable[[S, FinishedCell], Awaitable[Texts]]]()
+        self.before_kernel: Point[Callable[[S, Setup], Awaitable[object]]] = Point()
+        self.before_cell: Point[Callable[[S, str], Awaitable[str | None]]] = Point()
+        self.around_work: Point[Callable[[S, Work], AbstractAsyncContextManager[object]]] = Point()
+        self.after_cell: Point[Callable[[S, FinishedCell], Awaitable[Texts]]] = Point()
 
-        self.requests = Table[S]()  # of kernels
-        self.operations = Table[S]()  # of clients
+        self.requests: Table[S] = Table()  # of kernels
+        self.operations: Table[S] = Table()  # of clients
         self.commands: dict[str, Command[S]] = {}
         self.functions: dict[str, Callable[..., Awaitable[Any]]] = {}
         self.summarizers: dict[str, Callable[[S, str], Awaitable[str]]] = {}
@@ -189,4 +189,4 @@ class Hooks(Generic[S, T]):
 
 def texts(returned: Texts) -> list[str]:
     """What a hook returned, as a list without empty texts."""
-    return [text for text in ([returned] if isinstance(returned, str) else returned or ()) if text]
+    return list(filter(None, [returned] if isinstance(returned, str) else returned or ()))

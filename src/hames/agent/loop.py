@@ -28,7 +28,8 @@ async def run(session: Session) -> None:
     runner, hooks = session.runner, session.tree.hooks
     asked = False
     while not runner.halting:
-        await turn.learn_window(session)
+        if not (asked and session.view.open):  # a cell follows, for which the last answer holds
+            await turn.learn_window(session)
         for hook in hooks.before_step:
             hook(session)
         runner.poked.clear()

@@ -30,8 +30,10 @@ def style_of(session: Session) -> PromptStyle:
     )
     if style.as_text or session.settings.tool_mode != "auto":
         return style
-    same_model = (each for each in session.lineage() if each.own_model == session.own_model)
-    return PromptStyle(style.lean, any(each.state.calls_as_text for each in same_model))
+    for each in session.lineage():
+        if each.state.calls_as_text and each.own_model == session.own_model:
+            return PromptStyle(style.lean, as_text=True)
+    return style
 
 
 def switch_to_text(session: Session, cause: str) -> bool:

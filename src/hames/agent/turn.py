@@ -79,7 +79,7 @@ def _record_prompt_and_tools(session: Session, request: Request) -> None:
     """Journal the base prompt and tools when they change. A child like the root needs none."""
     now = e.Equipped(request.system, request.tools, "text" if request.as_text else "native")
     root = session.tree.root
-    like_root = style_of(session) == style_of(root) and not session.state.equipped
+    like_root = not session.state.equipped and style_of(session) == style_of(root)
     owner = root if like_root else session
     if not owner.state.equipped or replace(owner.state.equipped, seq=-1, time=0.0) != now:
         owner.record(now)
@@ -100,16 +100,12 @@ def _notice_silent_cap(session: Session, reply: Reply) -> None:
     """Warn if the server seems to cut the input silently, as some local ones do."""
     read = reply.usage.input_tokens
     sent = session.view.estimate + 1000
-    at_a_round_size = any(0 <= size - read <= size // 50 for size in (2048, 4096, 8192, 16384))
-    if (
-        _SILENT_CAP in session.noticed
-        or read < 1000
-        or read > sent * (0.7 if at_a_round_size else 0.35)
-    ):
+    if _SILENT_CAP in session.noticed or not 1000 <= read <= min(sent * 0.7, 32768):
         return
+    at_a_round_size = any(0 <= size - read <= size // 50 for size in (2048, 4096, 8192, 16384))
     replies = (m for m in session.view.messages if isinstance(m, Assistant))
     sent -= sum(text_tokens(m.reasoning) for m in replies)  # servers may leave it out
-    if read < sent * (0.7 if at_a_round_size else 0.35) and read <= 32768:
+    if read < sent * (0.7 if at_a_round_size else 0.35):
         session.noticed.add(_SILENT_CAP)
         session.notice(
             f"The server counted {read} input tokens, of about {sent * 3 // 4} sent. It probably "

@@ -48,12 +48,8 @@ class Login(msgspec.Struct):
     tokens: Tokens | None = None
 
 
-def login_file(home: Home) -> Path:
-    return home.config / "chatgpt" / "login.json"
-
-
 def read(home: Home) -> Login:
-    return read_logins(login_file(home), Login, _VERSION, COMMAND) or Login()
+    return read_logins(home.chatgpt_login, Login, _VERSION, COMMAND) or Login()
 
 
 def saved_tokens(home: Home) -> list[str]:
@@ -67,7 +63,7 @@ def saved_tokens(home: Home) -> list[str]:
 @contextlib.contextmanager
 def changing(home: Home) -> Iterator[Login]:
     """Lock the file and yield its content, which is written back unless the block raises."""
-    path = login_file(home)
+    path = home.chatgpt_login
     with _explained(path), locked(path):
         login = read(home)
         before = msgspec.json.encode(login)
@@ -80,7 +76,7 @@ def machine_id(home: Home) -> str:
     """Return this machine's random id. It has its own file, as a login may be moved elsewhere."""
     import uuid
 
-    path = login_file(home).with_name("machine-id")
+    path = home.chatgpt_login.with_name("machine-id")
     with _explained(path), locked(path):
         if not (found := read_small(path).decode(errors="replace").strip()):
             write_whole(path, (found := uuid.uuid4().urn).encode())

@@ -1,5 +1,7 @@
 """Layer the settings: defaults, the user's file, the project's file, fitted ones, then flags."""
 
+import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -112,10 +114,12 @@ def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, An
 def read_small(path: Path) -> bytes:
     """Read a configuration file of up to 1 MB. A missing file is empty."""
     try:
-        if not path.is_file():
+        if not stat.S_ISREG(os.stat(path).st_mode):
             return b""
         with path.open("rb") as file:
             content = file.read(FILE_LIMIT + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > FILE_LIMIT:

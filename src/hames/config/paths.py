@@ -1,12 +1,13 @@
 """Where hames keeps its files."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from hames.base.paths import up_to_repository
 from hames.config.errors import UsageError
 from hames.wire.text import encodable, user_path
 
@@ -35,7 +36,15 @@ class Home:
     def settings(self) -> Path:
         return self.config / "config.toml"
 
-    @property
+    @cached_property  # these two are looked at before each cell
+    def chatgpt_login(self) -> Path:
+        return self.config / "chatgpt/login.json"
+
+    @cached_property
+    def mcp_logins(self) -> Path:
+        return self.config / "mcp-logins.json"
+
+    @cached_property
     def sessions(self) -> Path:
         return self.data / "sessions"
 
@@ -47,7 +56,8 @@ class Home:
 
 def project_root(cwd: Path) -> Path:
     """Return the repository that holds `cwd`, or `cwd` itself."""
-    return next((top for top in (cwd, *cwd.parents) if os.path.exists(f"{top}/.git")), cwd)
+    folders = up_to_repository(cwd)
+    return cwd if len(folders) == 1 else Path(folders[-1])
 
 
 def working_folder(path: str | Path) -> Path:

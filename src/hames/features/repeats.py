@@ -43,6 +43,11 @@ class _Cell(msgspec.Struct, frozen=True):
     steps: bool  # it looks as if it polls, or moves something on, such as an iterator or a game
 
 
+class _Turn(msgspec.Struct, frozen=True):
+    key: list[int]
+    cells: list[_Cell]
+
+
 class _Repeats:
     """Follows the runs of one session."""
 
@@ -50,7 +55,7 @@ class _Repeats:
         self._session = session
         self._calls: dict[str, Call] = {}  # of the last reply
         self._cells: list[_Cell] = []  # of the turn under way
-        self._turns: deque[list[_Cell]] = deque(maxlen=_LONGEST_CYCLE)  # the latest first
+        self._turns: deque[_Turn] = deque(maxlen=_LONGEST_CYCLE)  # the latest first
         self._streaks = [0] * _LONGEST_CYCLE  # at n: turns in a row that equal the one n+1 before
         self._remarked = 0  # the round of the last remark on this loop
 
@@ -86,14 +91,18 @@ class _Repeats:
         if any(cell.waited for cell in turn):
             self._forget()
             return
+        key = [cell.key for cell in turn if cell.key]
         for back, earlier in enumerate(self._turns):
-            self._streaks[back] = self._streaks[back] + 1 if _key(earlier) == _key(turn) else 0
-        self._turns.appendleft(turn)
+            self._streaks[back] = self._streaks[back] + 1 if earlier.key == key else 0
+        self._turns.appendleft(_Turn(key, turn))
+        if not any(self._streaks):
+            self._remarked = 0
+            return
         rounds, back = max((n // (back + 1) + 1, -back) for back, n in enumerate(self._streaks))
         if rounds < self._remarked:
             self._remarked = 0
         cycle = list(self._turns)[: 1 - back]
-        self._react([cell for each in reversed(cycle) for cell in each], rounds)
+        self._react([cell for each in reversed(cycle) for cell in each.cells], rounds)
 
     def _react(self, cycle: list[_Cell], rounds: int) -> None:
         session, most = self._session, self._session.settings.max_repeats
@@ -124,10 +133,6 @@ def _cell(call: Call, result: e.CellEnded, seconds: float) -> _Cell:
     waited = slept or (seconds >= _LONG_CELL and result.status == "ok")
     steps = result.status == "ok" and bool(_STEPS.search(code) or _WAITS.search(code))
     return _Cell(key, one_line(gist_of(code), 60), waited, steps)
-
-
-def _key(turn: list[_Cell]) -> list[int]:
-    return [cell.key for cell in turn if cell.key]
 
 
 def _named(cycle: list[_Cell], rounds: int) -> str:

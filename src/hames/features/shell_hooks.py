@@ -46,6 +46,8 @@ def setup(hames: Hames) -> None:
 
     @hames.before_cell
     async def before_cell(session: Session, code: str) -> str | None:
+        if not session.settings.hooks:
+            return None
         if refusals := await _run_all(session, "before_cell", code=code):
             return refusals[0]
         if _configured(session, "after_change"):
@@ -54,6 +56,8 @@ def setup(hames: Hames) -> None:
 
     @hames.after_cell
     async def after_cell(session: Session, cell: FinishedCell) -> list[str]:
+        if not session.settings.hooks:
+            return []
         notes = []
         if _configured(session, "after_change") and (
             paths := await asyncio.to_thread(_stamps(session).end, session.id)

@@ -4,7 +4,10 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+
+from hames.base.paths import up_to_repository
 
 SOURCE_VARIABLE = r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)"
 # Nobody is at a terminal: whatever would wait for a person fails at once, and says why.
@@ -28,12 +31,10 @@ UNATTENDED = {
 
 def project_venv(cwd: Path) -> Path | None:
     """Return the nearest virtual environment from `cwd` up to the repository's root."""
-    folders = [cwd, *cwd.parents]
-    top = next((i for i, folder in enumerate(folders) if os.path.exists(f"{folder}/.git")), 0)
-    for folder in folders[: top + 1]:
+    for folder in up_to_repository(cwd):
         for name in (".venv", "venv"):
-            if os.path.exists(f"{folder}/{name}/pyvenv.cfg"):
-                return folder / name
+            if os.access(f"{folder}/{name}/pyvenv.cfg", os.F_OK):
+                return Path(folder, name)
     return None
 
 
@@ -50,6 +51,12 @@ def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
         path = list(dict.fromkeys([str(venv / "bin"), *path]))
         result["VIRTUAL_ENV"] = str(venv)
     return result | {"PATH": os.pathsep.join(path)}
+
+
+def is_active(cwd: Path) -> bool:
+    """Whether this process has the environment for commands in `cwd` already."""
+    ours = {name: os.environ[name] for name in ("PATH", "VIRTUAL_ENV") if name in os.environ}
+    return project_environment(cwd, ours) == ours
 
 
 def activate(cwd: Path) -> None:
@@ -79,6 +86,7 @@ def _system() -> bool:
     return sys.prefix == sys.base_prefix
 
 
+@cache
 def _run_by_a_tool_runner() -> bool:
     """Whether uvx or pipx, rather than the user, put hames's own environment on PATH."""
     marks = ("uv-receipt.toml", "pipx_metadata.json")

@@ -277,8 +277,9 @@ class Kernel:
 
     def repair_runtime(self) -> None:
         """Undo what the last cell may have done to the runtime."""
-        for name, value in self.variables.given.items():
-            self.shell.user_ns.setdefault(name, value)
+        given, namespace = self.variables.given, self.shell.user_ns
+        for name in given.keys() - namespace.keys():
+            namespace[name] = given[name]
         signal.signal(signal.SIGINT, self.on_sigint)
         if (sys.stdout, sys.stderr) != self.streams or any(s.closed for s in self.streams):
             self.reset_streams()

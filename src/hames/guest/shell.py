@@ -46,6 +46,9 @@ class Shell(InteractiveShell):
     def init_virtualenv(self) -> None:
         """Do nothing: a project's packages are built for its own interpreter."""
 
+    def init_completer(self) -> None:
+        """Do nothing: nobody presses Tab here, and the completer takes a megabyte."""
+
     def init_displayhook(self) -> None:
         super().init_displayhook()  # type: ignore[no-untyped-call]
         self.display_trap.hook = lambda value: setattr(self, "value", value)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from hames.base.paths import lineage, within
 from hames.config import Home, Settings, project_root
 from hames.harness.entries import Scope
 from hames.harness.skill_file import FILE_LIMIT, as_text
@@ -37,17 +38,18 @@ class Places:
         self.home, self.cwd, self.env = home, cwd, env
         self.settings = settings or Settings(sandbox="off")
         self.root = project_root(cwd)
-        self.project = project_root(project) if project else self.root  # differs in a worktree
+        # It differs in a worktree.
+        self.project = project_root(project) if project and project != cwd else self.root
         self.user = Path(user_folder(env))
         self.claude = Path(env.get("CLAUDE_CONFIG_DIR") or self.user / ".claude").absolute()
         self.codex = Path(env.get("CODEX_HOME") or self.user / ".codex").absolute()
         self.problems: list[str] = []  # files that were skipped; a session warns of these
         self.remarks: list[str] = []  # what is hidden or not honoured; `hames doctor` lists these
 
-    @property
+    @cached_property
     def up_to_root(self) -> list[Path]:
         """The working folder and those above it in the project, nearest first."""
-        return [each for each in (self.cwd, *self.cwd.parents) if each.is_relative_to(self.root)]
+        return [Path(each) for each in lineage(self.cwd) if within(each, self.root)]
 
     def in_project(self, *names: str) -> dict[Path, Scope]:
         return {folder / name: "project" for folder in self.up_to_root for name in names}

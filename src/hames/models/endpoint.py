@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.util import find_spec
 from urllib.parse import urlsplit, urlunsplit
 
@@ -87,6 +88,7 @@ class Endpoint(Struct, frozen=True):
         return f"<Endpoint {self.name} at {self.base_url}>"  # never the key
 
 
+@cache
 def maker(model: str) -> str | None:
     """Guess from a model's name the preset of the company that makes it."""
     name = model.rpartition("/")[2].lower()

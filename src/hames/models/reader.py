@@ -96,7 +96,7 @@ def _without_repeats(pieces: list[str]) -> str:
     Anything else stays as it came, so that the model is told that its JSON is invalid.
     """
     joined = "".join(pieces)
-    if len(whole := _objects_in(joined)) == 1:
+    if joined.count("{") < 2 or len(whole := _objects_in(joined)) == 1:
         return joined
     # The same object again, or an empty one in front of the real one.
     if whole and len(distinct := set(whole) - {"{}"} or {"{}"}) == 1:

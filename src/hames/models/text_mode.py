@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -153,7 +154,10 @@ class TextHistories:
 
     def __init__(self) -> None:
         self._sessions: OrderedDict[str, tuple[list[Message], list[Message]]] = OrderedDict()
-        self.instruction = Path(__file__).with_suffix(".md").read_text("utf-8").strip()
+
+    @cached_property
+    def instruction(self) -> str:
+        return Path(__file__).with_suffix(".md").read_text("utf-8").strip()
 
     def convert(self, request: Request) -> list[Message]:
         messages = list(request.messages)

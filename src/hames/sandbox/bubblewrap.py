@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from hames.base.paths import within
 from hames.sandbox import landlock
-from hames.sandbox.paths import within
 from hames.sandbox.policy import Policy
 
 _PRIVATE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from hames.base.paths import within
 from hames.config import make_private
 from hames.sandbox import landlock
-from hames.sandbox.paths import within
 from hames.sandbox.policy import Confinement, Policy
 from hames.sandbox.tool_caches import TOOL_CACHES
 

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hames.base.parsing import regex
+from hames.base.paths import within
 from hames.sandbox import landlock, symptoms
-from hames.sandbox.paths import resolve, within
+from hames.sandbox.paths import resolve
 from hames.sandbox.policy import Policy
 from hames.wire.text import encodable
 

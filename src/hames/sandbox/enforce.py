@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from hames.base.paths import within
 from hames.config import Settings, UsageError, make_private
 from hames.sandbox import landlock
-from hames.sandbox.paths import find_program, installation, within
+from hames.sandbox.paths import find_program, installation
 from hames.sandbox.policy import Confinement, Policy
 from hames.sandbox.trial import landlock_works
 

@@ -12,9 +12,10 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from hames.base.paths import within
 from hames.config import Home, Settings, UsageError
 from hames.sandbox.enforce import needs_bubblewrap
-from hames.sandbox.paths import any_within, installation, resolve, within
+from hames.sandbox.paths import any_within, installation, resolve
 from hames.sandbox.policy import Policy
 from hames.sandbox.project_stores import find_stores, trusted_repository
 from hames.sandbox.repository import Repository

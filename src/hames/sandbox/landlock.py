@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hames.base.paths import lineage
 from hames.config import HamesError
-from hames.sandbox.paths import lineage
 from hames.sandbox.policy import Policy
 
 # The ABI version that brought each ability.

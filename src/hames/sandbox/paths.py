@@ -1,7 +1,4 @@
-"""Path helpers that stay safe when a cell has rearranged links.
-
-These run at every kernel's start, so they work on strings: pathlib's own are ten times slower.
-"""
+"""Path helpers that stay safe when a cell has rearranged links."""
 
 import os
 import sys
@@ -9,26 +6,15 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from hames.base.paths import within
+
 _MOST_LINKS = 40
-
-
-def within(path: Path | str, folder: Path | str) -> bool:
-    """Whether `path` is `folder` or lies beneath it, by their names alone."""
-    return f"{path}/".startswith(f"{folder}".rstrip("/") + "/")
 
 
 def any_within(paths: Iterable[str], folder: Path | str) -> bool:
     """Whether one of many paths is `folder` or lies beneath it."""
     start = str(folder).rstrip("/") + "/"
     return any(f"{path}/".startswith(start) for path in paths)
-
-
-def lineage(path: Path | str) -> list[str]:
-    """Return an absolute path and each folder above it, deepest first."""
-    names = [name := str(path)]
-    while name := name.rpartition("/")[0]:
-        names.append(name)
-    return [*names, "/"]
 
 
 def resolve(path: Path | str, distrusted: Sequence[Path] = ()) -> Path | None:

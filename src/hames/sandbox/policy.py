@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from hames.base.paths import lineage, within
 from hames.config import SandboxMode
-from hames.sandbox.paths import lineage, within
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from hames.base.paths import within
 from hames.config import Home, write_whole
-from hames.sandbox.paths import resolve, within
+from hames.sandbox.paths import resolve
 from hames.sandbox.policy import Stores
 from hames.sandbox.repository import Repository, find_repository, separate_git_dir, working_tree
 from hames.sandbox.stores import user_folder

@@ -57,7 +57,7 @@ def misses_login(output: str) -> bool:
 def hidden_login(policy: Policy, output: str) -> Path | None:
     """Return the hidden store of a login that a tool has missed."""
     for signs, endings in _NO_LOGIN.items():
-        if any(sign in output for sign in signs):
+        if any(map(output.__contains__, signs)):
             for path in policy.hidden:
                 if str(path).endswith(endings) and path.exists() and not policy.can_read(path):
                     return path

@@ -10,9 +10,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from hames.base.paths import within
 from hames.config import HamesError
 from hames.sandbox import landlock
-from hames.sandbox.paths import within
 from hames.sandbox.policy import Policy
 
 _OUTSIDE = "/etc/passwd"

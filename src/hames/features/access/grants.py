@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from hames.agent import Tree, sandboxes
 from hames.base import jsonl
+from hames.base.paths import within
 from hames.config import UsageError
 from hames.config.paths import project_root
 from hames.journal import events as e
-from hames.sandbox.paths import resolve, within
+from hames.sandbox.paths import resolve
 
 _VERSION = 1
 

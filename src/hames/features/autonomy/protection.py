@@ -188,8 +188,12 @@ class Protection(FileOwners):
             if self._cells_flagged != self.cells:
                 await self._flag()
 
+    def around(self, work: Work) -> contextlib.AbstractAsyncContextManager[None]:
+        is_idle = self._armed and not self.guard and work != "merge"
+        return contextlib.nullcontext() if is_idle else self._around(work)
+
     @contextlib.asynccontextmanager
-    async def around(self, work: Work) -> AsyncIterator[None]:
+    async def _around(self, work: Work) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             if work == "merge":  # never under a running gate
                 await stack.enter_async_context(self.gate_lock)
@@ -245,6 +249,8 @@ class Protection(FileOwners):
 
     def take_notes(self, session: Session) -> list[str]:
         """Take the notes for the model. Those for another live kernel wait for its next cell."""
+        if not self._notes:
+            return []
         others = {
             each.kernel.current.pid for each in self.tree.loaded - {session} if each.kernel.current
         }

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hames.base.parsing import regex
+from hames.base.paths import lineage, within
 from hames.config import HamesError, read_small
 from hames.features.instructions.markdown import imports_in, without_comments
 from hames.harness.entries import Scope
@@ -75,8 +76,8 @@ class Search:
     def at_start(self) -> list[Rules]:
         """The user's files, then the project's from its root down to the working folder."""
         places = self.places
-        parents = reversed(places.project.parents)
-        above = (each for each in parents if each.is_relative_to(places.user))
+        parents = reversed(lineage(places.project)[1:])
+        above = (Path(each) for each in parents if within(each, places.user))
         found: list[Rules] = []
         for folder in places.of_other_agents(places.codex, places.claude):
             names = _Names(folder)

@@ -35,7 +35,7 @@ class Logins:
     """`on_secrets` gets every token that is read or written, before the SDK can use it."""
 
     def __init__(self, home: Home, on_secrets: Callable[[list[str]], object] = len) -> None:
-        self.path = home.config / "mcp-logins.json"
+        self.path = home.mcp_logins
         self._on_secrets = on_secrets
 
     def secrets(self) -> list[str]:

@@ -30,6 +30,8 @@ class Notes:
             untold[str(refusal)] = refusal
 
     def take(self, session: Session) -> list[str]:
+        if not self._untold:
+            return []
         refusals = (self._untold.pop(_SHARED, {}) | self._untold.pop(session.id, {})).values()
         network = self._tree.part(Network)
         unlisted = [each for each in refusals if isinstance(each, NotListed)]

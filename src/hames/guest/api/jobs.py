@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hames.guest import processes
-from hames.guest.environment import project_environment
+from hames.guest.environment import is_active, project_environment
 from hames.guest.link import HostError, link
 from hames.wire.messages import LIVE_PIECE, JobState
 from hames.wire.text import encodable, one_line
@@ -388,7 +388,10 @@ def start(
 ) -> Job:
     if not isinstance(command, str):
         raise TypeError("bash() takes the command as one string; shlex.join() makes one of a list.")
-    environment = project_environment(Path(cwd or ".").absolute(), os.environ) | dict(env or {})
+    folder = Path(cwd or ".")
+    environment = None  # to inherit is much quicker than to pass every variable
+    if env or not is_active(folder):
+        environment = project_environment(folder, os.environ) | dict(env or {})
     argv = [shutil.which("bash") or "/bin/sh", "-c", command]
     if len(script := command.encode(errors="surrogateescape")) > _ARGUMENT_LIMIT:
         path = Path(link.setup.scratch, "tmp", f"command-{os.urandom(4).hex()}.sh")

@@ -85,7 +85,10 @@ class Worker:
             journals = {path.stem: path.read_bytes() for path in paths}
             return Finished(_graded(trial, spec.task, made), journals, done.fatal, made.work or b"")
         finally:
-            await asyncio.shield(asyncio.to_thread(remove, dirs.path))
+            if made.attempt.used == {} and not spec.task.files:  # it only talked
+                remove(dirs.path)
+            else:
+                await asyncio.shield(asyncio.to_thread(remove, dirs.path))
 
     async def close(self) -> None:
         await self.launcher.close()

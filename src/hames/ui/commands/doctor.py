@@ -10,7 +10,6 @@ from typing import Literal
 import msgspec
 
 from hames.config import HamesError, Home, Settings, load_settings, saved_keys, working_folder
-from hames.config.chatgpt_login import login_file
 from hames.config.credentials import credentials_file
 from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.host import fleet
@@ -102,7 +101,7 @@ def _check_home(home: Home, fix: bool) -> Iterator[_Finding]:
         return
     hint = "; `hames delete --older-than 30d` makes room" if free < _LOW_SPACE else ""
     yield _Finding("Home", "problem" if hint else "ok", f"{home.data}, {size(free)} free{hint}")
-    for path in (home.sessions, run_folder(home), credentials_file(home), login_file(home)):
+    for path in (home.sessions, run_folder(home), credentials_file(home), home.chatgpt_login):
         if path.exists() and (mode := path.stat().st_mode) & 0o077:
             if fix:
                 path.chmod(mode & 0o700)
