@@ -114,10 +114,8 @@ async def unload_all(tree: Tree) -> None:
 async def make_room(newcomer: Session) -> None:
     """Unload idle children, oldest first, while there are too many or memory is short."""
     tree, settings = newcomer.tree, newcomer.settings
-    if not newcomer.parent and not tree.loaded:  # nothing to unload, and psutil is slow to import
-        return
-    while len(tree.loaded) >= settings.max_kernels or free_memory() < settings.min_free_memory:
-        if not (idle := [each for each in tree.loaded if _is_idle(each)]):
+    while idle := [each for each in tree.loaded if _is_idle(each)]:
+        if len(tree.loaded) < settings.max_kernels and free_memory() >= settings.min_free_memory:
             return
         oldest = min(idle, key=lambda each: each.runner.rested_at)
         tree.loaded.discard(oldest)
