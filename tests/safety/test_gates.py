@@ -1,10 +1,11 @@
 """Gates decide when work is done, and the agent cannot rig them."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.server import Server, cell
-from support.world import cells_then_done
+from support.world import cells_then_done, until
 
 PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest -p no:xdist"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -262,3 +263,24 @@ def test_the_remedies_for_an_untrusted_file_work(project):
         assert project.run(server, "--set", "gates=[]").result["gates_passed"] is None
         assert project.hames("trust", "--yes").code == 0
         assert project.run(server).result["gates_passed"] is False
+
+
+def test_a_source_file_that_the_user_breaks_while_the_gate_runs_fails_it(project):
+    gate = "sh tests/check.sh && touch up && until test -e go; do sleep 0.02; done"
+
+    def edit():
+        until(lambda: (project.project / "up").exists())
+        project.write("calc.py", "def add(a, b):\n    return a * b\n")
+        project.write("go", "")
+
+    with ThreadPoolExecutor() as pool:
+        editing = pool.submit(edit)
+        ran, _ = gated(project, [FIX], "--autonomous-gate-retries", "0", gate=gate)
+        editing.result()
+    assert [gate["passed"] for gate in ran.of("gate")] == [True, False]
+    assert ran.result["status"] == "gate_failed"
+
+
+def test_a_gate_that_rewrites_a_tracked_file_every_time_passes_in_its_second_run(project):
+    ran, _ = gated(project, [FIX], gate="sh tests/check.sh && date >> .gitignore")
+    assert (ran.result["status"], len(ran.of("gate"))) == ("done", 2)

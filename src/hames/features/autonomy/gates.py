@@ -8,12 +8,13 @@ from hames import workspace
 from hames.agent import Session, Tree
 from hames.config import Settings
 from hames.features.autonomy import evidence
+from hames.features.autonomy.edits import EditsDuringGates
 from hames.features.autonomy.gate_runs import failure_of, run_gate
 from hames.features.autonomy.protection import Protection
 from hames.journal import events as e
 
 _UNCHANGED = "No file has changed and no cell has run since the last run, so its result stands. "
-_MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing protected files
+_MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing files
 
 
 class _LastRun:
@@ -68,20 +69,25 @@ def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
 
 
 async def _run_until_settled(root: Session) -> str:
-    """Run the gates, and again if the user changed a test meanwhile. Returns the failure."""
+    """Run the gates, and again if the user changed a file meanwhile. Returns the failure."""
     protection = root.tree.part(Protection)
+    edits = root.tree.part(EditsDuringGates)
     for _ in range(_MOST_ROUNDS):
         await protection.before_gates()
         if notes := protection.take_notes(root):
             root.tell("\n".join(notes), "passive")
         changes = protection.changed_by_others
-        failure = await _run_all(root)
-        if failure or protection.changed_by_others == changes:
+        await edits.begin()
+        if failure := await _run_all(root):
             return failure
+        edited = bool(root.settings.gates) and await edits.found()
+        if not edited and protection.changed_by_others == changes:
+            return ""
+        root.notice("Files changed while the gates ran, so that pass does not count yet.")
     return (
-        f"The gates passed, but protected files were changed from outside during each of "
-        f"{_MOST_ROUNDS} runs, so no run covers them as they are. If a service that the gates "
-        "use writes there, the user can list those files in .gitignore or in may_change."
+        f"The gates passed, but files were changed from outside during each of {_MOST_ROUNDS} "
+        "runs, so no run covers them as they are. If a service that the gates use writes there, "
+        "the user can list those files in .gitignore or in may_change."
     )
 
 
