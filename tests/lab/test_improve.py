@@ -77,6 +77,25 @@ def test_a_lesson_that_helps_is_proposed_approved_by_another_and_rolled_back(wor
 
 
 @pytest.mark.slow
+def test_a_small_model_proposes_notes_as_a_plain_list(world):
+    replies = iter(["I am not sure.", "Notes:\n\n1. Reply with digits.\n- Reply with digits."])
+
+    def small(seen):
+        if seen.text.count("An agent failed these tasks."):
+            return next(replies)
+        return digits(seen)
+
+    with Server(small) as server:
+        made = improve(world, server, "-m", "openai-chat/tiny-3b", code=0)
+    (asked, _) = (seen.text for seen in server.requests if "failed these tasks" in seen.text)
+    assert numbers_in(asked) <= parts(world)[0]
+    assert "The right answer: " in asked
+    assert made["rounds"][-1]["report"]["variants"]["candidate"]["verdict"] == "better"
+    (log,) = world.home.glob("lab/searches/*/log.jsonl")
+    assert "it has no list of notes. It said: I am not sure." in log.read_text()
+    assert [each.after.content for each in harness(world).pending()] == ["Reply with digits."]
+
+
 def test_useless_lessons_never_reach_the_held_out_tasks(world):
     def model(seen):
         if seen.purpose == "refine":

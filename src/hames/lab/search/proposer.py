@@ -18,6 +18,8 @@ from hames.harness.refiner import MOST_EDITS, Refinement, listing, validated_edi
 from hames.journal import BYTES_PER_TOKEN
 from hames.kernel import Launcher
 from hames.lab.experiment import BASELINE
+from hames.lab.prompt_style import first_style
+from hames.lab.search import lean
 from hames.lab.search.candidates import Changes, assignments
 from hames.lab.search.log import Proposed
 from hames.lab.search.pool import Brief
@@ -28,10 +30,11 @@ from hames.lab.trials.folders import WorkerFolder
 from hames.lab.trials.work import last_words
 from hames.models import ModelError, Request, Usage, User
 from hames.wire.schema import parse_answer
-from hames.wire.text import clip, encodable, one_line
+from hames.wire.text import encodable, one_line
 
 _SHOWN_FAILURES = 8
 _TRAJECTORY = 60_000  # characters of one trial, at most
+_NOTHING_TO_LEARN = "No trial of this round can be learned from."
 _FOR_AN_AGENT = (
     "The records are in `context`, as JSON: `json.loads(context)` gives {count} trials, each with "
     "task, group, score, tokens, feedback and steps (line, text). Those with `current` true ran "
@@ -88,7 +91,7 @@ class ModelProposer:
                 raise Stopped("failed", f"The refiner's call failed: {error}") from None
             log.add(Proposed(*key, step, tuple(refused)))
             for refusal in refused:
-                self._say(f"Round {brief.round}: {clip(refusal, 300)}")
+                self._say(f"Round {brief.round}: {one_line(refusal, 300)}")
         return log.proposed[key].step
 
     async def _propose(self, brief: Brief) -> tuple[Changes, list[str]]:
@@ -101,11 +104,13 @@ class ModelProposer:
         else:
             batch = ((self._tasks[id], outcome, True) for id, outcome in brief.outcomes.items())
             picked = most_instructive(read_records(self.trials.ledger, batch), self.lessons)
+            if (failures := [each for each in picked if each.failed]) and await self._is_small():
+                return await self._propose_notes(failures, entries, brief.round)
             each = min(_TRAJECTORY, room // 3 // max(len(picked), 1))
             shown = Trajectories.of_records(picked, each)
             record = shown.text
         if not shown.lines:
-            return Changes(), ["No trial of this round can be learned from."]
+            return Changes(), [_NOTHING_TO_LEARN]
         prompt = (Path(__file__).parent / "propose.md").read_text("utf-8")
         prompt = prompt.format(
             settings=self._settings_part(now),
@@ -121,11 +126,35 @@ class ModelProposer:
         try:
             answer = parse_answer(encodable(reply), {"type": ["object", "array"]})
         except ValueError as error:
-            return Changes(), [f"The proposer's answer is unusable: {error}."]
+            return Changes(), [self._unusable(reply, str(error))]
         answer = answer if isinstance(answer, dict) else {"edits": answer}
         made = await self._edits(answer.get("edits") or [], shown, entries, brief.round)
         settings = self._new_settings(answer.get("settings") or {}, now, made.refused)
         return Changes(tuple(made.edits), settings), made.refused
+
+    async def _is_small(self) -> bool:
+        """Whether the proposing model should be asked only for notes, which must be allowed."""
+        model = proposing_model(self._settings) or self._settings.model
+        style = await first_style(replace(self._settings, model=model, prompt="auto"), self._user)
+        return style.lean and "prompt_note" in self._kinds
+
+    async def _propose_notes(
+        self, failures: Sequence[Record], entries: Sequence[Entry], round: int
+    ) -> tuple[Changes, list[str]]:
+        shown = Trajectories.of_records(failures, _TRAJECTORY)
+        if not shown.lines:
+            return Changes(), [_NOTHING_TO_LEARN]
+        prompt = self._redactor.text(lean.prompt_for(shown.records, entries))
+        reply = await self._ask(prompt, lean.MOST_TOKENS)
+        if not (proposals := lean.edits_in(encodable(reply))):
+            return Changes(), [self._unusable(reply, "it has no list of notes")]
+        made = await self._edits(proposals, shown, entries, round)
+        return Changes(tuple(made.edits)), made.refused
+
+    def _unusable(self, reply: str, why: str) -> str:
+        """The log keeps this whole, and the terminal shows its start."""
+        said = without_secrets(self._redactor.text(encodable(reply)))
+        return f"The proposer's answer is unusable: {why}. It said: {one_line(said, 20_000)}"
 
     def _all_records(self, brief: Brief) -> list[Record]:
         """List every trial of a training task so far, of any candidate."""
@@ -143,9 +172,9 @@ class ModelProposer:
             described = await models.describe(self._settings, endpoint)
         return described.context_window * BYTES_PER_TOKEN
 
-    async def _ask(self, prompt: str) -> str:
+    async def _ask(self, prompt: str, most_tokens: int | None = None) -> str:
         # A cap that suits one step of a task would cut a proposal short.
-        settings = replace(self._settings, max_output_tokens=None)
+        settings = replace(self._settings, max_output_tokens=most_tokens)
         request = Request(session=self.trials.log.id, purpose="refine", messages=[User(prompt)])
         async with aclosing(self._user.models(settings)) as models:
             endpoint = models.resolve(settings, proposing_model(settings))

@@ -1,7 +1,9 @@
 """Training trials, as a proposer reads them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import msgspec
 
@@ -23,11 +25,15 @@ class Record:
     is_current: bool  # it ran on the harness that is to be changed
 
     @property
+    def failed(self) -> bool:
+        return self.trial.score != 1 or self.task.unbounded
+
+    @property
     def feedback(self) -> str:
         task, trial = self.task, self.trial
         said = f"scored {trial.score:g}" + (" (higher is better)" if task.unbounded else " of 1")
         said += f", with {trial.usage.tokens} tokens."
-        if trial.score != 1 or task.unbounded:
+        if self.failed:
             said += f" The right answer was: {clip(task.answer, 300)}" if task.answer else ""
             said += f" The grader said: {clip(trial.detail, 1000)}" if trial.detail else ""
         return said
@@ -50,8 +56,10 @@ def read_records(
 
 
 def most_instructive(records: Iterable[Record], most: int) -> list[Record]:
-    """Pick the worst and dearest, plus a quarter from the best."""
+    """Pick the worst and dearest, the groups in turn, plus a quarter from the best."""
     ranked = sorted(records, key=lambda r: (r.trial.score, -r.trial.usage.tokens, r.task.id))
+    counts = defaultdict[tuple[float | None, str], Iterator[int]](count)
+    ranked.sort(key=lambda r: (r.trial.score, next(counts[r.trial.score, r.task.group])))
     if len(ranked) <= most:
         return ranked
     return ranked[: most - most // 4] + ranked[len(ranked) - most // 4 :]
@@ -63,6 +71,7 @@ class Trajectories(Trajectory):
 
     origins: dict[int, tuple[str, int]] = field(default_factory=dict)  # a session and its line
     rows: list[dict[str, object]] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)  # those that can be trusted
 
     @classmethod
     def of_records(cls, records: Sequence[Record], each: int) -> "Trajectories":
@@ -77,6 +86,7 @@ class Trajectories(Trajectory):
                 made.lines[number := len(made.lines) + 1] = text
                 made.origins[number] = one.session, seq
                 steps.append({"line": number, "text": text})
+            made.records.append(record)
             trial = record.trial
             facts = {"task": trial.task, "group": record.task.group, "score": trial.score}
             facts |= {"tokens": trial.usage.tokens, "current": record.is_current}
