@@ -86,7 +86,7 @@ def test_a_small_model_proposes_notes_as_a_plain_list(world):
         return digits(seen)
 
     with Server(small) as server:
-        made = improve(world, server, "-m", "openai-chat/tiny-3b", code=0)
+        made = improve(world, server, "-m", "openai-chat/tiny-3b", "--no-resampling", code=0)
     (asked, _) = (seen.text for seen in server.requests if "failed these tasks" in seen.text)
     assert numbers_in(asked) <= parts(world)[0]
     assert "The right answer: " in asked
