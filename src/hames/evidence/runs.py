@@ -16,10 +16,10 @@ from hames.base.waiting import in_thread
 from hames.config import Redactor, make_private
 from hames.evidence.reports import Report, read_report
 from hames.evidence.sources import Source
-from hames.evidence.views import Changes, Copy, NoView, Overlay, clear
+from hames.evidence.views import Changes, Copy, NoView, Overlay
 from hames.kernel import Capture, Launcher
 from hames.sandbox import Policy
-from hames.workspace.folder import SafeFolder, join
+from hames.workspace.folder import SafeFolder, join, remove_whole
 
 _OUTPUT = 3000
 
@@ -114,7 +114,7 @@ class Runner:
 
     async def close(self) -> None:
         with suppress(OSError):
-            await in_thread(partial(clear, self._folder))
+            await in_thread(partial(remove_whole, self._folder))
 
     def _prepare(
         self, gate: Gate, changes: Changes, watched: Mapping[str, Source] | None, canary: bool
@@ -126,7 +126,7 @@ class Runner:
         view = self._view
         view.lay_out(changes)
         self._forget_bytecode(view.root, changes)
-        clear(self._scratch)
+        remove_whole(self._scratch)
         make_private(self._scratch / "records")
         if canary:
             (self._scratch / "canary").touch()

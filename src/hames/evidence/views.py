@@ -11,7 +11,14 @@ from pathlib import Path
 from hames.config import HamesError
 from hames.sandbox import OVERLAY_SCRIPT, Policy
 from hames.wire.text import size
-from hames.workspace.folder import SafeFolder, ancestors, folders_of, join
+from hames.workspace.folder import (
+    SafeFolder,
+    ancestors,
+    folders_of,
+    is_file_or_link,
+    join,
+    remove_whole,
+)
 
 # What a view has at each path: a mode and content, or nothing.
 Changes = Mapping[str, tuple[int, bytes] | None]
@@ -21,10 +28,6 @@ _MOST_COPIED = 2_000_000_000
 
 class NoView(HamesError):
     """The gate cannot be run in a private view. The message says why."""
-
-
-def clear(folder: Path) -> None:
-    SafeFolder(folder.parent, force=True).remove(folder.name, contents=True)
 
 
 class Overlay:
@@ -43,7 +46,7 @@ class Overlay:
         return not subprocess.run(probe, capture_output=True, stdin=subprocess.DEVNULL).returncode
 
     def lay_out(self, changes: Changes) -> None:
-        clear(self._folder)
+        remove_whole(self._folder)
         (self._folder / "work").mkdir(parents=True)
         (top := self._folder / "upper").mkdir()
         top.chmod(stat.S_IMODE(self.root.stat().st_mode) | 0o700)
@@ -69,7 +72,7 @@ class Copy:
         self._hidden = {*hidden, folder.parent}
 
     def lay_out(self, changes: Changes) -> None:
-        clear(self._folder)
+        remove_whole(self._folder)
         self.root.mkdir(parents=True)
         source = SafeFolder(self._workspace)
         target = SafeFolder(self.root)
@@ -90,7 +93,7 @@ class Copy:
                 continue
             if stat.S_ISDIR(mode):
                 copy.symlink_to(self._workspace / path) if is_linked(path) else copy.mkdir()
-            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            elif is_file_or_link(mode):
                 if (total := total + status.st_size) > _MOST_COPIED:
                     raise NoView(f"the workspace is too large to copy (over {size(_MOST_COPIED)})")
                 target.put(path, mode, source.chunks(path))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from hames.base.paths import within
 from hames.sandbox import landlock
+from hames.sandbox.paths import within_any
 from hames.sandbox.policy import Policy
 
 _PRIVATE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm")))
@@ -58,7 +58,7 @@ def prefix(program: str, policy: Policy) -> tuple[str, ...]:
     missing = [
         path
         for path in policy.hidden
-        if not os.path.lexists(path) and not any(within(path, top) for top in policy.writable)
+        if not os.path.lexists(path) and not within_any(path, policy.writable)
     ]
     inner = replace(policy, hidden=tuple(missing), temp=tuple(private), network=not policy.ports)
     return (*arguments, "--", *enter_command(inner))
@@ -80,7 +80,7 @@ def _mounts(policy: Policy, private: list[Path]) -> Iterator[str]:
     hidden = [path for path in (*policy.hidden, *services) if path.resolve() == path]
     kinds = dict.fromkeys(private, "private")
     kinds |= {path: "hidden" for path in hidden if os.path.exists(path)}
-    covered = [path for path in policy.readable if any(within(path, top) for top in kinds)]
+    covered = [path for path in policy.readable if within_any(path, kinds)]
     kinds |= dict.fromkeys(covered, "--ro-bind-try")
     # A mount point cannot be renamed: no cell carries a hidden path away from its name.
     ways = map(Path, landlock.ancestors_of(path for path in kinds if kinds[path] == "hidden"))

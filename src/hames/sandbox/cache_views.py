@@ -6,7 +6,6 @@ role join one mount namespace, and another host takes another set of layers. Whe
 be mounted, `borrowing` links what it can.
 """
 
-import fcntl
 import os
 import stat
 import sys
@@ -17,9 +16,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from hames.base.files import opened, try_lock
 from hames.base.paths import within
 from hames.config import make_private
 from hames.sandbox import landlock
+from hames.sandbox.paths import within_any
 from hames.sandbox.policy import Confinement, Policy
 from hames.sandbox.tool_caches import TOOL_CACHES
 
@@ -42,9 +43,7 @@ class CacheView(msgspec.Struct):
     resources: ExitStack = msgspec.field(default_factory=ExitStack)
 
     def hold(self, path: Path | str, flags: int) -> int:
-        descriptor = os.open(path, flags, 0o600)
-        self.resources.callback(os.close, descriptor)
-        return descriptor
+        return self.resources.enter_context(opened(path, flags))
 
 
 class CacheViews:
@@ -151,9 +150,7 @@ def _take_layers(view: CacheView, layers: Path) -> Path:
     """Lock the first set of layers that no other view has."""
     for number in range(_MOST_HOSTS):
         folder = make_private(layers / str(number))
-        with suppress(BlockingIOError):
-            lock = view.hold(folder / "lock", os.O_RDONLY | os.O_CREAT)
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if try_lock(view.hold(folder / "lock", os.O_RDONLY | os.O_CREAT)):
             return folder
     raise BlockingIOError
 
@@ -180,7 +177,7 @@ def _lay_out(mount: _Mount, folder: Path, policy: Policy) -> list[Path]:
         mount.target.mkdir()
     covered: list[Path] = []
     for path in sorted(path for path in policy.hidden if within(path, mount.theirs)):
-        if not any(within(path, top) for top in covered):
+        if not within_any(path, covered):
             covered.append(path)
             mask = masks / path.relative_to(mount.theirs)
             mask.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from hames.base.parsing import regex
 from hames.base.paths import within
 from hames.sandbox import landlock, symptoms
-from hames.sandbox.paths import resolve
+from hames.sandbox.paths import resolve, within_any
 from hames.sandbox.policy import Policy
 from hames.wire.text import encodable
 
@@ -39,7 +39,7 @@ def explain_denial(policy: Policy, output: str) -> str | None:
         return None
     output = symptoms.with_causes_joined(output)
     if hidden := _hidden_path(policy, output) or symptoms.hidden_login(policy, output):
-        if any(within(hidden, folder) for folder in policy.sealed):
+        if within_any(hidden, policy.sealed):
             return f"The sandbox keeps {hidden} from you on purpose. Do the task without it."
         if not (policy.can_ask and symptoms.misses_login(output)):
             remedy = _remedy(policy, "read", hidden)
@@ -86,8 +86,8 @@ def _disguised(policy: Policy, output: str) -> str | None:
                 return explanation
     for line in _lines(output, _MISSING) if policy.mode == "strict" else ():
         for path in _paths(policy, line):
-            is_shown = any(within(path, top) for top in (*policy.readable, *policy.writable))
-            is_temporary = any(within(path, top) for top in ("/tmp", "/var/tmp"))
+            is_shown = within_any(path, (*policy.readable, *policy.writable))
+            is_temporary = within_any(path, ("/tmp", "/var/tmp"))
             if is_temporary and not is_shown and os.path.lexists(path):
                 return f"The sandbox has its own /tmp, without {path}. allow_read would show it."
     return symptoms.possible_cause(policy, output, list(_lines(output, _REFUSED)))
@@ -109,7 +109,7 @@ def _hidden_path(policy: Policy, output: str) -> Path | None:
 
 
 def _refused_write(policy: Policy, path: Path) -> str | None:
-    if within(path, "/proc") or within(path, "/sys") or within(path, "/dev"):
+    if within_any(path, ("/proc", "/sys", "/dev")):
         return None
     existing = next(place for place in (path, *path.parents) if os.path.exists(place))
     if existing == Path("/") and len(path.parts) > 2:
@@ -117,7 +117,7 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
     if not os.access(existing, os.W_OK):
         return None  # refused outside the sandbox too
     if os.path.exists(path) and path.is_socket() and policy.mode != "strict":
-        if any(within(path, folder) for folder in policy.writable):
+        if within_any(path, policy.writable):
             return None
         remedy = _remedy(policy, "write", path)
         return f"The sandbox refused a connection to the socket {path}. {remedy}"
@@ -129,7 +129,7 @@ def _refused_write(policy: Policy, path: Path) -> str | None:
                 "path. Use an existing subfolder or $TMPDIR, or ask the user for --sandbox strict."
             )
         return None
-    if any(within(path, folder) for folder in policy.sealed) and not within(path, policy.workspace):
+    if within_any(path, policy.sealed) and not within(path, policy.workspace):
         return f"{path} is hames's own, and read-only to you. Write in the workspace or $TMPDIR."
     if policy.read_only_reason:
         return f"The sandbox refused to write {path}. {policy.read_only_reason}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from hames.base.paths import within
 from hames.config import Settings, UsageError, make_private
 from hames.sandbox import landlock
-from hames.sandbox.paths import find_program, installation
+from hames.sandbox.paths import find_program, installation, within_any
 from hames.sandbox.policy import Confinement, Policy
 from hames.sandbox.trial import landlock_works
 
@@ -132,7 +132,7 @@ def caveats(policy: Policy) -> list[str]:
     notes += [
         f"Cells cannot create {path}, which they may write. Create it before the run."
         for path in policy.writable
-        if not os.path.lexists(path) and not any(within(path, top) for top in policy.sealed)
+        if not os.path.lexists(path) and not within_any(path, policy.sealed)
     ]
     if exposed := next((path for path in installation() if policy.can_write(path)), None):
         notes.append(

@@ -15,7 +15,7 @@ from pathlib import Path
 from hames.base.paths import within
 from hames.config import Home, Settings, UsageError
 from hames.sandbox.enforce import needs_bubblewrap
-from hames.sandbox.paths import any_within, installation, resolve
+from hames.sandbox.paths import any_within, installation, resolve, within_any
 from hames.sandbox.policy import Policy
 from hames.sandbox.project_stores import find_stores, trusted_repository
 from hames.sandbox.repository import Repository
@@ -80,11 +80,7 @@ def policy_for(
     reads = [user_path(path) for path in settings.allow_read]
     distrusted = [workspace, project, *temp, *map(_real, writes)]
     extra = {path: resolve(path, distrusted) for path in (*writes, *reads)}
-    opened = {
-        path: real
-        for path, real in extra.items()
-        if real and not any(within(real, folder) for folder in sealed)
-    }
+    opened = {path: real for path, real in extra.items() if real and not within_any(real, sealed)}
     may_read = [opened[path] for path in reads if path in opened]
     for path in may_read:
         stores = [store for store in stores if not within(store, path)]
@@ -106,7 +102,7 @@ def policy_for(
         writable += [opened[path] for path in writes if path in opened]
     visible = [*map(_real, readable), *may_read, *(held_out if gate else [])]
     for skills in skill_folders(env) if settings.other_agents_files else ():
-        visible += [] if any(within(skills, top) for top in (*sealed, *denied)) else [Path(skills)]
+        visible += [] if within_any(skills, (*sealed, *denied)) else [Path(skills)]
     hidden = dict.fromkeys([*sealed, *denied, *stores])
     visible += [path for path in (workspace, *git, *installation()) if path not in hidden]
     if mode == "strict":  # its temporary folders are empty, but for what is named

@@ -11,6 +11,11 @@ from hames.base.paths import within
 _MOST_LINKS = 40
 
 
+def within_any(path: Path | str, folders: Iterable[Path | str]) -> bool:
+    """Whether `path` is one of `folders` or lies beneath one."""
+    return any(within(path, folder) for folder in folders)
+
+
 def any_within(paths: Iterable[str], folder: Path | str) -> bool:
     """Whether one of many paths is `folder` or lies beneath it."""
     start = str(folder).rstrip("/") + "/"
@@ -33,7 +38,7 @@ def resolve(path: Path | str, distrusted: Sequence[Path] = ()) -> Path | None:
             done = f"{done}/{name}"
             continue
         links += 1
-        if links > _MOST_LINKS or any(within(done, folder) for folder in distrusted):
+        if links > _MOST_LINKS or within_any(done, distrusted):
             return None
         done = "" if target.startswith("/") else done
         rest += target.split("/")[::-1]
@@ -57,6 +62,6 @@ def find_program(name: str, distrusted: Iterable[Path], first: Sequence[str] = (
         found = os.path.join(folder, name)
         if os.path.isabs(found) and os.path.isfile(found) and os.access(found, os.X_OK):
             real = resolve(found, avoided)
-            if real and not any(within(real, place) for place in avoided):
+            if real and not within_any(real, avoided):
                 return found
     return None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hames.config import HamesError, make_private
-from hames.workspace.folder import SafeFolder, ancestors, join, stamp_of
+from hames.workspace.folder import SafeFolder, ancestors, cause_of, is_file_or_link, join, stamp_of
 from hames.workspace.store import digest
 
 # Another file system, or a read-only folder, which cannot be given a new parent.
@@ -29,10 +29,9 @@ def move_aside(folder: SafeFolder, paths: Iterable[str], into: Path) -> Path:
         move(folder, paths, SafeFolder(kept, force=True))
     except OSError as error:
         _remove_empty_folders(kept)
-        where = f" ({error.filename})" if isinstance(error.filename, str) else ""
         raise HamesError(
-            f"Cannot move files aside to {kept}: {error.strerror or error}{where}. Nothing was "
-            "removed. Check the free space and the permissions of both folders."
+            f"Cannot move files aside to {kept}: {cause_of(error)}. Nothing was removed. "
+            "Check the free space and the permissions of both folders."
         ) from None
     return kept
 
@@ -101,7 +100,7 @@ class _Mover(SafeFolder):
     def _copy_file(self, target: "_Mover", path: str, status: os.stat_result) -> None:
         parent, _, name = path.rpartition("/")
         with target._opened(parent, create=True) as there:
-            if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            if not is_file_or_link(status.st_mode):
                 os.mknod(name, status.st_mode, status.st_rdev, dir_fd=there)
                 return
             target.put(path, status.st_mode, self.chunks(path))

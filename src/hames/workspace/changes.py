@@ -8,7 +8,7 @@ from hames.workspace import records
 from hames.workspace.authors import original
 from hames.workspace.checkpoints import Checkpoints
 from hames.workspace.diff import quoted
-from hames.workspace.folder import CHUNK, SafeFolder
+from hames.workspace.folder import SafeFolder
 from hames.workspace.planning import Past, own_changes
 from hames.workspace.records import REPORTED, SEEN, Change
 from hames.workspace.snapshot import REPOSITORY
@@ -107,7 +107,6 @@ def content_of(store: Store, folder: SafeFolder, path: str, entry: Entry | None)
         return store.read(entry.content)
     with suppress(OSError):
         if (status := folder.status(path)) and status.st_size <= entry.most_bytes:
-            data = b"".join(folder.chunks(path))
-            chunks = (data[at : at + CHUNK] for at in range(0, len(data), CHUNK))
-            return data if digest(chunks) == entry.content else None
+            chunks = list(folder.chunks(path))
+            return b"".join(chunks) if digest(chunks) == entry.content else None
     return None

@@ -172,10 +172,7 @@ class Checkpoints:
                 for path in changed_files(old.entries, new.entries)
                 if not covers(unknown, path)
             }
-            return {
-                path: (entry.mode, store.read(entry.content)) if entry else None
-                for path, entry in entries.items()
-            }
+            return store.files(entries)
 
     def preview(self, id: str, past: Past, reach: Reach) -> tuple[Plan, str]:
         """Return a rewind's plan, and a patch of the changes that it would undo."""

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -169,23 +169,24 @@ def words_of(command: str) -> list[str]:
     return [word for word in (*bare, *quoted) if word and "\0" not in word and len(word) < 256]
 
 
-def _of_environment(folder: SafeFolder, venv: str) -> Digests:
-    found = {}
+def packages_in(folder: SafeFolder, venv: str) -> Iterator[tuple[str, str]]:
+    """Yield each entry of an environment's site-packages: that folder, and the entry's name."""
     for version in folder.list(f"{venv}/lib"):
         packages = f"{venv}/lib/{version}/site-packages"
-        for name in folder.list(packages):
-            path = f"{packages}/{name}"
-            if name.endswith(".pth") or name.partition(".")[0] in STARTUP + _RUNNERS:
-                inside = folder.walk(lambda inner: not inner.endswith("__pycache__"), path)
-                files = sorted(
-                    inner for inner, status in inside if not stat.S_ISDIR(status.st_mode)
-                )
-                parts = (raw(file) + of_file(folder, file) for file in files or [path])
-                found[path] = hashlib.sha256(b"".join(parts)).digest()
-            elif name.endswith("-info") and b"[pytest11]" in folder.read(
-                f"{path}/entry_points.txt"
-            ):
-                found[path] = of_file(folder, f"{path}/entry_points.txt")
+        yield from ((packages, name) for name in folder.list(packages))
+
+
+def _of_environment(folder: SafeFolder, venv: str) -> Digests:
+    found = {}
+    for packages, name in packages_in(folder, venv):
+        path = f"{packages}/{name}"
+        if name.endswith(".pth") or name.partition(".")[0] in STARTUP + _RUNNERS:
+            inside = folder.walk(lambda inner: not inner.endswith("__pycache__"), path)
+            files = sorted(inner for inner, status in inside if not stat.S_ISDIR(status.st_mode))
+            parts = (raw(file) + of_file(folder, file) for file in files or [path])
+            found[path] = hashlib.sha256(b"".join(parts)).digest()
+        elif name.endswith("-info") and b"[pytest11]" in folder.read(f"{path}/entry_points.txt"):
+            found[path] = of_file(folder, f"{path}/entry_points.txt")
     return found
 
 

@@ -47,6 +47,10 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return found
 
 
+def is_file_or_link(mode: int) -> bool:
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
 def stamp_of(status: os.stat_result) -> int:
     """Identify one state of one file. A process can set a file's mtime, but not its ctime."""
     # The slice is mode, inode, device, links, owner, group and size.
@@ -66,13 +70,17 @@ def relative(paths: Iterable[Path], root: Path) -> set[str]:
     return {name.removeprefix(top) for name in map(str, paths) if name.startswith(top)}
 
 
+def cause_of(error: OSError) -> str:
+    where = f" ({error.filename})" if isinstance(error.filename, str) else ""
+    return f"{error.strerror or error}{where}"
+
+
 @contextmanager
 def explained(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        where = f" ({error.filename})" if isinstance(error.filename, str) else ""
-        raise HamesError(f"Cannot {action}: {error.strerror or error}{where}.") from None
+        raise HamesError(f"Cannot {action}: {cause_of(error)}.") from None
 
 
 class SafeFolder:
@@ -246,6 +254,11 @@ class SafeFolder:
         with self._opened(parent) as folder, self._writable(folder):
             (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
         return True
+
+
+def remove_whole(path: Path) -> None:
+    """Remove a path and all that is beneath it, whatever their permissions."""
+    SafeFolder(path.parent, force=True).remove(path.name, contents=True)
 
 
 def _inherit_owner(file: int, folder: int) -> None:

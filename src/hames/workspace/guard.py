@@ -20,7 +20,16 @@ from hames.config import HamesError, make_private
 from hames.wire.writes import LOG, UNSEEN, Report, Rules, Write, decode
 from hames.workspace import ownership
 from hames.workspace.aside import move_aside
-from hames.workspace.folder import Files, Listing, SafeFolder, ancestors, explained, stamp_of
+from hames.workspace.folder import (
+    Files,
+    Listing,
+    SafeFolder,
+    ancestors,
+    covers,
+    explained,
+    is_file_or_link,
+    stamp_of,
+)
 from hames.workspace.ownership import Kind, Ownership
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.store import Entry, Store, digest, open_store, raw, text
@@ -100,10 +109,7 @@ class Guard:
             return {}
         with explained("read the protected files"), open_store(self._file) as store:
             entries = {path: self._record.trusted.get(path) for path in self._record.doubtful}
-            return {
-                path: (entry.mode, store.read(entry.content)) if entry else None
-                for path, entry in entries.items()
-            }
+            return store.files(entries)
 
     def take_attempts(self) -> list[Change]:
         """Return and clear the agent's attempts on the user's files, except those that gates
@@ -320,7 +326,7 @@ class Guard:
             limit = max(users.most_bytes if users else 0, _LARGEST_FOLLOWED)
             if status.st_size > limit:  # it could be a sparse terabyte
                 return entry
-        if _is_storable(status.st_mode):
+        if is_file_or_link(status.st_mode):
             with suppress(PermissionError, FileNotFoundError):
                 chunks = self._workspace.chunks(path)
                 entry = Entry(status.st_mode, store.add(chunks) if keep else digest(chunks))
@@ -478,7 +484,7 @@ class Guard:
                 if in_the_way := _in_the_way(workspace, (change.path for change in changes)):
                     review.kept = move_aside(workspace, in_the_way, self._kept)
                 for path in list(record.agents.keys() - record.users.keys()):
-                    if not in_the_way.isdisjoint((path, *ancestors(path))):
+                    if covers(in_the_way, path):
                         del record.agents[path]
                 for change in changes:
                     entry = record.users[change.path]
@@ -491,7 +497,9 @@ class Guard:
     def _keep_copies(self, files: Listing, review: Review) -> None:
         """Copy files that are only presumed to be the agent's, since it may now overwrite them."""
         small = [path for path, status in files.items() if status.st_size <= _LARGEST_COPIED]
-        if paths := [path for path in small if _is_storable(files[path].st_mode)][:_MOST_FOLLOWED]:
+        if paths := [path for path in small if is_file_or_link(files[path].st_mode)][
+            :_MOST_FOLLOWED
+        ]:
             try:
                 with explained("copy new files under the protected paths"):
                     copies = SafeFolder(move_aside(self._workspace, (), self._kept))
@@ -531,10 +539,6 @@ def _in_the_way(workspace: SafeFolder, paths: Iterable[str]) -> set[str]:
                     found.add(place)
                 break
     return found
-
-
-def _is_storable(mode: int) -> bool:
-    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
 
 
 def _kind(old: Entry | None, new: Entry | None) -> Kind:

@@ -1,7 +1,7 @@
 """Apply a child's changes to its parent's files: three-way, and all or nothing."""
 
 import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hames.config import HamesError, UsageError, make_private
@@ -9,7 +9,7 @@ from hames.wire.text import first_few
 from hames.workspace import git
 from hames.workspace.conflicts import CHILD, PARENT, Choices, Conflict, is_merged_by_hand
 from hames.workspace.diff import changed_files, file_at, quoted
-from hames.workspace.folder import SafeFolder, ancestors, folders_of, join
+from hames.workspace.folder import SafeFolder, ancestors, folders_of, is_file_or_link, join
 from hames.workspace.store import Entries, Entry, Store
 
 _Files = dict[str, Entry | None]
@@ -126,14 +126,12 @@ def give_conflict_to_child(
     left = new
     there = target.root / path
     if ours and new and all(stat.S_ISREG(entry.mode) for entry in (ours, new, old or ours)):
-        texts = (store.read(entry.content) if entry else b"" for entry in (ours, old, new))
-        _, merged = _merge_text(list(texts), worktree, target.root, owner)
+        _, merged = _merge_text(store, (ours, old, new), worktree, target.root, owner)
         if merged is not None:
             left = Entry(new.mode, store.add([merged]))
             SafeFolder(worktree, force=True).put(path, new.mode, [merged])
-            return Conflict(
-                ours, True, new, left, old
-            ), "holds both versions, between <<<<<<< markers"
+            what = "holds both versions, between <<<<<<< markers"
+            return Conflict(ours, True, new, left, old), what
     if _blocked(target, path, {}):
         return Conflict(ours), f"needs another name, as something is in its way at {there}"
     what = f"is at {there} for {owner}" if ours else f"was deleted by {owner}"
@@ -141,7 +139,7 @@ def give_conflict_to_child(
 
 
 def _merge_text(
-    texts: list[bytes], worktree: Path, root: Path, owner: str = PARENT
+    store: Store, sides: Sequence[Entry | None], worktree: Path, root: Path, owner: str = PARENT
 ) -> tuple[bool, bytes | None]:
     """Merge ours, the base and theirs.
 
@@ -151,8 +149,8 @@ def _merge_text(
 
     with tempfile.TemporaryDirectory(dir=worktree.parent) as folder:  # only the host writes here
         files = [Path(folder, name) for name in ("ours", "base", "theirs")]
-        for file, content in zip(files, texts, strict=True):
-            file.write_bytes(content)
+        for file, entry in zip(files, sides, strict=True):
+            file.write_bytes(store.read(entry.content) if entry else b"")
         labels = ["-L", f"{owner}'s version", "-L", "base", "-L", CHILD]
         command = ["merge-file", "-q", *labels, *map(str, files)]
         status, _ = git.run(command, Path(folder, "none"), [root, worktree])
@@ -163,7 +161,7 @@ def _present(store: Store, target: SafeFolder, path: str) -> Entry | None:
     status = target.status(path)
     if status is None or stat.S_ISDIR(status.st_mode):
         return None
-    readable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+    readable = is_file_or_link(status.st_mode)
     return Entry(status.st_mode, store.add(target.chunks(path)) if readable else b"")
 
 
@@ -187,8 +185,7 @@ def _combine(
         return None
     if ours.content == base.content:
         return Entry(mode, theirs.content)
-    texts = [store.read(entry.content) for entry in (ours, base, theirs)]
-    is_clean, merged = _merge_text(texts, worktree, root)
+    is_clean, merged = _merge_text(store, (ours, base, theirs), worktree, root)
     return Entry(mode, store.add([merged])) if is_clean and merged is not None else None
 
 

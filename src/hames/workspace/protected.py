@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hames.config import UsageError
 from hames.workspace import evidence
-from hames.workspace.folder import Listing, SafeFolder, ancestors, folders_of, relative
+from hames.workspace.folder import Listing, SafeFolder, ancestors, covers, folders_of, relative
 from hames.workspace.patterns import CACHES, DEPENDENCIES, translate
 from hames.workspace.snapshot import ignored_paths
 
@@ -113,7 +113,7 @@ class ProtectedPaths:
             for path in ignored_paths(SafeFolder(self.root))
             if path not in self.globs.ways and self.globs.match(path)
         }
-        return {path for path in paths if not tops.isdisjoint((path, *ancestors(path)))}
+        return {path for path in paths if covers(tops, path)}
 
     def warnings(self, found: Collection[str]) -> list[str]:
         notes = (self._warning(*item, found) for item in self._written.items())

@@ -3,7 +3,6 @@
 import os
 import stat
 import sys
-import time
 from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,7 +13,15 @@ from hames.config import HamesError
 from hames.sandbox import Repository, find_repository
 from hames.wire.text import size
 from hames.workspace import git
-from hames.workspace.folder import SafeFolder, ancestors, covers, folders_of, join, stamp_of
+from hames.workspace.folder import (
+    SafeFolder,
+    ancestors,
+    covers,
+    folders_of,
+    is_file_or_link,
+    join,
+    stamp_of,
+)
 from hames.workspace.ignores import GitConfig, Rules, Tracked
 from hames.workspace.patterns import CACHES, DEPENDENCIES
 from hames.workspace.store import Entries, Entry, Store, digest, raw
@@ -62,18 +69,6 @@ class Survey(NamedTuple):
 def unread(status: os.stat_result) -> Entry:
     """Return a placeholder entry for an unread file. It stays equal when the file is moved."""
     return Entry(0, b"%o %d %d" % (status.st_mode, status.st_size, status.st_mtime_ns))
-
-
-def take_snapshot(
-    folder: SafeFolder,
-    store: Store,
-    bounds: Bounds,
-    hidden: Collection[str] = (),
-    keep: Collection[str] = (),
-) -> Snapshot:
-    """Take a snapshot. Files in `keep` count as tracked, and unchanged ones are not read again."""
-    started = time.time_ns()
-    return read_files(folder, store, survey(folder, bounds, hidden, keep), started)
 
 
 def read_files(
@@ -135,7 +130,7 @@ def entry_at(folder: SafeFolder, path: str, most_bytes: int) -> Entry | None:
             return None
         if stat.S_ISDIR(status.st_mode):
             return Entry(status.st_mode)
-        if not Entry(status.st_mode).is_file or status.st_size > most_bytes:
+        if not is_file_or_link(status.st_mode) or status.st_size > most_bytes:
             return unread(status)
         return Entry(status.st_mode, digest(folder.chunks(path)))
     except OSError:
@@ -168,6 +163,7 @@ def survey(
     """List everything to record without reading it, so that a huge folder fails fast.
 
     With `within`, it lists only those paths, all beneath them, and the folders on the way.
+    Files in `keep` count as tracked.
     """
     found, large, repositories, left_out = result = Survey({}, {}, {}, set())
     root = folder.root

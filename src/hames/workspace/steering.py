@@ -12,6 +12,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from hames.base.parsing import regex
+from hames.base.paths import within
 from hames.workspace import evidence
 from hames.workspace.folder import SafeFolder, ancestors, folders_of, join, relative
 
@@ -141,7 +142,7 @@ class Steering:
         recorded = {
             file: digest
             for file, digest in _installed(folder, runner[1]).items()
-            if f"{file}/".startswith(f"{path}/")
+            if within(file, path)
         }
         return not recorded or any(
             digest != _as_in_record(folder.read(file)) for file, digest in recorded.items()
@@ -151,12 +152,11 @@ class Steering:
 def _installed(folder: SafeFolder, venv: str) -> dict[str, str]:
     """Return the runner's files, with the digests in their packages' RECORD."""
     files = {}
-    for version in folder.list(f"{venv}/lib"):
-        for name in folder.list(packages := f"{venv}/lib/{version}/site-packages"):
-            if name.startswith(("pytest-", "pluggy-")):
-                record = folder.read(f"{packages}/{name}/RECORD").decode(errors="replace")
-                for file, digest in re.findall(r"^([^,\n]+),sha256=([^,]+),", record, re.M):
-                    files[os.path.normpath(f"{packages}/{file}")] = digest
+    for packages, name in evidence.packages_in(folder, venv):
+        if name.startswith(("pytest-", "pluggy-")):
+            record = folder.read(f"{packages}/{name}/RECORD").decode(errors="replace")
+            for file, digest in re.findall(r"^([^,\n]+),sha256=([^,]+),", record, re.M):
+                files[os.path.normpath(f"{packages}/{file}")] = digest
     return files
 
 

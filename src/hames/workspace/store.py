@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from hames.config import HamesError, make_private
-from hames.workspace.folder import CHUNK
+from hames.workspace.folder import CHUNK, Files, is_file_or_link
 
 if TYPE_CHECKING:
     import sqlite3
@@ -41,7 +41,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     @property
     def is_file(self) -> bool:
         """Whether it is a file or link whose content is known."""
-        return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
+        return is_file_or_link(self.mode)
 
 
 Entries = dict[str, Entry]
@@ -152,6 +152,12 @@ class Store:
 
     def read(self, content: bytes) -> bytes:
         return b"".join(self.chunks(content))
+
+    def files(self, entries: Mapping[str, Entry | None]) -> Files:
+        return {
+            path: (entry.mode, self.read(entry.content)) if entry else None
+            for path, entry in entries.items()
+        }
 
     def add_entries(self, entries: Mapping[str, Entry]) -> bytes:
         """Store a file list, sharded by folder so that one much like an earlier one adds little."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hames.sandbox import find_repository
-from hames.workspace.folder import SafeFolder, stamp_of
+from hames.workspace.folder import SafeFolder, relative, stamp_of
 from hames.workspace.patterns import CACHES
 from hames.workspace.store import raw
 
@@ -19,7 +19,7 @@ def path_filter(
     root: Path, without: Sequence[Path], names: Set[str] = NOISE
 ) -> Callable[[str], bool]:
     """Make a test that passes relative paths, except those in `without` or with one of `names`."""
-    skipped = {str(path.relative_to(root)) for path in without if path.is_relative_to(root)}
+    skipped = relative(without, root)
     return lambda path: path.rpartition("/")[2] not in names and path not in skipped
 
 

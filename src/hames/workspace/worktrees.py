@@ -21,10 +21,17 @@ from hames.sandbox import Repository, find_repository, trusted_repository
 from hames.workspace import branches, git
 from hames.workspace.conflicts import PARENT, Choices, Conflict
 from hames.workspace.diff import changed_files, file_at, render
-from hames.workspace.folder import SafeFolder, explained, join, relative
+from hames.workspace.folder import (
+    SafeFolder,
+    explained,
+    is_file_or_link,
+    join,
+    relative,
+    remove_whole,
+)
 from hames.workspace.ignored import copy_ignored, is_cache
 from hames.workspace.merge import Conflicted, give_conflict_to_child, merge, write_files
-from hames.workspace.snapshot import Bounds, Skipped, Snapshot, take_snapshot
+from hames.workspace.snapshot import Bounds, Skipped, Snapshot, read_files, survey
 from hames.workspace.store import Entries, Entry, Store, open_store, raw, text
 
 _BOUNDS = Bounds(files=500_000, total=10_000_000_000, file_size=10_000_000_001)
@@ -258,7 +265,7 @@ def clear_worktree(path: Path) -> Cleared | None:
         # Half a worktree would read as the child's deletions, so it goes in one step.
         trash = path.rename(path.with_name(f"{path.name}.{origin.name}"))
     remove_worktree(path, with_kept=False)
-    SafeFolder(path.parent, force=True).remove(trash.name, contents=True)
+    remove_whole(trash)
     commit = "" if commit == origin.head else commit
     return Cleared(kept if names else None, names, commit, branch)
 
@@ -266,7 +273,7 @@ def clear_worktree(path: Path) -> Cleared | None:
 def _unmerged(folder: SafeFolder, merged: Entries, made: int) -> Iterator[str]:
     """Yield the files that the child wrote and no merge carries, other than caches."""
     for name, status in folder.walk(lambda top: not is_cache(top, folder.list(top))):
-        is_new = status.st_ctime_ns > made and Entry(status.st_mode).is_file
+        is_new = status.st_ctime_ns > made and is_file_or_link(status.st_mode)
         if is_new and name not in merged and name != ".git":
             yield name
 
@@ -299,7 +306,7 @@ def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
             with suppress(OSError):
                 branches.remove_if_unused(SafeFolder(common_dir), origin.branch, origin.head)
         for rest in list(path.parent.glob(f"{path.name}.*")) if with_kept else ():
-            SafeFolder(path.parent, force=True).remove(rest.name, contents=True)
+            remove_whole(rest)
 
 
 def _store_of(path: Path) -> Path:
@@ -310,7 +317,7 @@ def _delete(path: Path, common_dir: Path | None, name: str) -> None:
     if common_dir:
         with suppress(OSError):  # `git worktree prune` can finish this
             SafeFolder(common_dir).remove(f"worktrees/{name}", contents=True)
-    SafeFolder(path.parent, force=True).remove(path.name, contents=True)
+    remove_whole(path)
     _store_of(path).unlink(missing_ok=True)
 
 
@@ -327,8 +334,9 @@ def _opened(path: Path, verb: str) -> Iterator[tuple[Store, _Origin, Entries, En
 
 
 def _snapshot(root: Path, store: Store, hidden: set[str], base: Entries) -> Snapshot:
+    folder, started = SafeFolder(root), time.time_ns()
     try:
-        return take_snapshot(SafeFolder(root), store, _BOUNDS, hidden, base)
+        return read_files(folder, store, survey(folder, _BOUNDS, hidden, base), started)
     except Skipped as reason:
         raise HamesError(
             f"{reason}, too much for a worktree. List bulky folders in .gitignore."
