@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from hames.workspace.flags import Flags
     from hames.workspace.folder import Files
     from hames.workspace.git_watch import GitWatch
-    from hames.workspace.guard import Change, Guard, Review
+    from hames.workspace.guard import Guard
+    from hames.workspace.judging import Change, Review
     from hames.workspace.planning import Past, Plan
     from hames.workspace.protected import ProtectedPaths
     from hames.workspace.records import Reach
@@ -46,7 +47,8 @@ else:
             "flags": ["Flags"],
             "folder": ["Files"],
             "git_watch": ["GitWatch"],
-            "guard": ["Change", "Guard", "Review"],
+            "guard": ["Guard"],
+            "judging": ["Change", "Review"],
             "planning": ["Past", "Plan"],
             "protected": ["ProtectedPaths"],
             "records": ["Reach"],

@@ -8,7 +8,7 @@ import msgspec
 from hames.config import HamesError
 from hames.workspace import evidence, steering
 from hames.workspace.folder import SafeFolder, explained
-from hames.workspace.guard import Change
+from hames.workspace.judging import Change
 from hames.workspace.ownership import Kind
 from hames.workspace.protected import Globs, ProtectedPaths
 from hames.workspace.store import Store, open_store, raw, text

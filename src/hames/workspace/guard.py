@@ -1,68 +1,46 @@
-"""Decide who changed a protected file: adopt the user's changes, and undo the agent's.
+"""Find who changed a protected file: adopt the user's changes, and undo the agent's.
 
 Where the system allows, the fork server refuses the agent's edits and logs its other writes, so a
 change with no line in the log is the user's. Elsewhere the caller says who could have written.
 Only `Guard.review` with `undo` and `Guard.reset_outputs` change the workspace, and they move aside
-whatever they replace.
+whatever they replace. The rules of ownership are in `judging`, and those writes in `keeping`.
 """
 
 import os
 import re
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from hames.config import HamesError, make_private
+from hames.config import make_private
 from hames.wire.writes import LOG, UNSEEN, Report, Rules, Write, decode
 from hames.workspace import ownership
-from hames.workspace.aside import move_aside
 from hames.workspace.folder import (
     Files,
     Listing,
     SafeFolder,
-    ancestors,
-    covers,
     explained,
     is_file_or_link,
     stamp_of,
 )
-from hames.workspace.ownership import Kind, Ownership
+from hames.workspace.judging import (
+    LARGEST_FOLLOWED,
+    UNREAD,
+    Author,
+    Change,
+    Judge,
+    Review,
+    kind_of_change,
+)
+from hames.workspace.keeping import Versions
+from hames.workspace.ownership import Ownership
 from hames.workspace.protected import ProtectedPaths
 from hames.workspace.store import Entry, Store, digest, open_store, raw, text
 
-Author = Literal["user", "agent", "gate", "unknown"]
-
-_UNREAD = b"unread"  # in place of a digest
 _TICK = 50_000_000  # ns: file times come from a coarse clock
-_LARGEST_FOLLOWED = 8_000_000  # a larger file of the agent's stays its own, whoever edits it
-_LARGEST_COPIED = 1_000_000
 _MOST_FOLLOWED = 200  # files of the agent's that a quick review looks at
-
-
-@dataclass(frozen=True)
-class Change:
-    path: str
-    kind: Kind
-
-
-@dataclass
-class Review:
-    """What happened to protected files since the last review."""
-
-    refused: list[tuple[int, Change]] = field(default_factory=list)  # with the kernel's pid
-    undone: list[Change] = field(default_factory=list)
-    kept: Path | None = None  # the folder with the replaced versions
-    rebuilt: list[str] = field(default_factory=list)  # outputs that the agent wrote
-    adopted: list[Change] = field(default_factory=list)  # the user's changes
-    doubted: list[Change] = field(default_factory=list)
-    replaced: dict[str, Entry] = field(default_factory=dict)  # what doubted files held before
-    earlier: Path | None = None  # the folder with the earlier versions of doubted files
-    copies: Path | None = None  # where files are copied that are only presumed to be the agent's
-    problem: str = ""  # why something could not be moved or copied
 
 
 class Guard:
@@ -188,9 +166,11 @@ class Guard:
         record = self._record
         began = time.time_ns()
         review = Review()
+        judge = Judge(record, review)
         unseen_since = self._unseen_since()
         quick = quick and author == "user" and unseen_since is None
         with self._transaction("check the protected paths") as store:
+            versions = Versions(self.paths.root, self._kept, store, review)
             logged = {write.path for write in self._writes()} | record.open_for_writing
             found = self._stat_followed(logged) if quick else self.paths.scan(record.users)
             was_covered = re.compile(record.pattern, re.S).fullmatch
@@ -206,7 +186,7 @@ class Guard:
                 for path in self._paths_to_judge(found, logged, quick)
             }
             # The log is read again, since a line is written before its change is made.
-            writers = self._take_writes(store, report, review)
+            writers = self._take_writes(store, report, review, judge)
             writers |= dict.fromkeys({*rewound} - record.users.keys() - record.deleted, "agent")
             new_to_user, to_undo = [], []
             agents_before = dict(record.agents)
@@ -217,21 +197,21 @@ class Guard:
                 known = path in record.users
                 if entry and by in ("user", "unknown") and entry != record.users.get(path):
                     entry = self._stored(store, path, status, entry)
-                if self._judge(path, entry, status, by, review, at_rest):
-                    to_undo.append(Change(path, _kind(record.users.get(path), entry)))
+                if judge.assign(path, entry, status, by, at_rest):
+                    to_undo.append(Change(path, kind_of_change(record.users.get(path), entry)))
                 elif path in record.users and not known:
                     new_to_user.append(path)
             presumed = (path for path in record.agents.keys() - writers.keys() if path in found)
             changed = [path for path in presumed if record.agents[path] != agents_before.get(path)]
-            self._keep_copies({path: found[path] for path in sorted(changed)}, review)
+            versions.keep_copies({path: found[path] for path in sorted(changed)})
             if new_to_user:
                 record.outputs |= self.paths.ignored_among(new_to_user)
             if undo and to_undo:
-                to_undo = self._undo(store, to_undo, review)
+                to_undo = versions.undo(record, to_undo)
             for change in to_undo:
                 entry = self._observe(store, change.path, found.get(change.path), True, True)
-                self._doubt(change.path, entry, found.get(change.path), review)
-            self._keep_earlier_versions(store, review)
+                judge.doubt(change.path, entry, found.get(change.path))
+            versions.keep_earlier()
             review.adopted = [
                 change
                 for change in review.adopted
@@ -250,7 +230,8 @@ class Guard:
         review = Review()
         if rebuilt := sorted(record.agents.keys() & record.users.keys()):
             with self._transaction("put the protected paths back") as store:
-                self._undo(store, [Change(path, "edited") for path in rebuilt], review)
+                versions = Versions(self.paths.root, self._kept, store, review)
+                versions.undo(record, [Change(path, "edited") for path in rebuilt])
                 for change in review.undone:
                     del record.agents[change.path]
                     self._workspace.backdate(change.path)  # or make would think it is up to date
@@ -320,10 +301,10 @@ class Guard:
         if known and known_stamp == stamp and not fresh:
             return known
         users = self._record.users.get(path)
-        entry = Entry(status.st_mode, _UNREAD)
+        entry = Entry(status.st_mode, UNREAD)
         if self._record.agents.get(path, b"") is None or not keep:
             keep = False
-            limit = max(users.most_bytes if users else 0, _LARGEST_FOLLOWED)
+            limit = max(users.most_bytes if users else 0, LARGEST_FOLLOWED)
             if status.st_size > limit:  # it could be a sparse terabyte
                 return entry
         if is_file_or_link(status.st_mode):
@@ -341,11 +322,13 @@ class Guard:
     ) -> Entry | None:
         """Store a version that may become the user's. After a refused write it was only hashed."""
         is_agents = self._record.agents.get(path, b"") in (None, entry.content)
-        if is_agents or (entry.content != _UNREAD and store.has(entry.content)):
+        if is_agents or (entry.content != UNREAD and store.has(entry.content)):
             return entry
         return self._observe(store, path, status, fresh=True, keep=True)
 
-    def _take_writes(self, store: Store, report: Report, review: Review) -> dict[str, Author]:
+    def _take_writes(
+        self, store: Store, report: Report, review: Review, judge: Judge
+    ) -> dict[str, Author]:
         """Process the write log up to the report. Return who has written each path."""
         record = self._record
         end = report.logged
@@ -356,192 +339,30 @@ class Guard:
         for write in (*accounted, *later):
             if write.action in ("made", "touched"):
                 if write.copy and write.path not in writers:
-                    self._adopt_copy(store, write, review)
+                    self._adopt_copy(store, write, judge)
                 writers[write.path] = "gate" if write.by_gate else "agent"
         for write in accounted:
             if write.action == "edited" or write.action == "deleted":
                 review.refused.append((write.pid, Change(write.path, write.action)))
                 record.attempts[write.path] = write.action
             elif write.by_gate:
-                self._written_by_gate(write.path)
+                judge.written_by_gate(write.path)
         record.log_read = end
         record.open_for_writing = set(map(text, report.held))
         record.open_for_writing |= {w.path for w in later if w.action in ("made", "touched")}
         return writers
 
-    def _adopt_copy(self, store: Store, write: Write, review: Review) -> None:
+    def _adopt_copy(self, store: Store, write: Write, judge: Judge) -> None:
         """Adopt a user's edit that the fork server copied before the agent touched the file."""
         copies = SafeFolder(self._folder)
         if status := copies.status(write.copy):
             entry = Entry(status.st_mode, store.add(copies.chunks(write.copy)))
             if write.path not in self._record.agents:
-                self._adopt(write.path, entry, review)
+                judge.adopt(write.path, entry)
             copies.remove(write.copy)
-
-    def _written_by_gate(self, path: str) -> None:
-        self._record.gate_written.add(path)
-        self._record.attempts.pop(path, None)
-
-    # Judging
-
-    def _judge(
-        self,
-        path: str,
-        entry: Entry | None,
-        status: os.stat_result | None,
-        by: Author,
-        review: Review,
-        at_rest: bool,
-    ) -> bool:
-        """Record who owns `path` now.
-
-        Return whether the agent has changed one of the user's files.
-        """
-        record = self._record
-        users = self._record.users.get(path)
-        if path in record.agents:
-            settled = record.agents[path]
-            changed = settled != (entry.content if entry else b"")
-            if entry == users:
-                del record.agents[path]
-            elif by == "user" and changed and settled is not None:
-                del record.agents[path]
-                self._adopt(path, entry, review)
-            else:
-                self._settle(path, entry, status, by if changed else "agent")
-        elif entry == users:
-            saved_again = status and status.st_ctime_ns != record.doubtful.get(path)
-            if path in record.doubtful and saved_again and by == "user" and at_rest:
-                self._trust(path)
-        elif by == "user":
-            self._adopt(path, entry, review)
-        elif path in record.outputs or (users is None and by != "unknown"):
-            self._settle(path, entry, status, by)
-            if users and path not in record.gate_written:
-                record.attempts[path] = _kind(users, entry)
-                review.rebuilt.append(path)
-        elif by == "unknown":
-            self._doubt(path, entry, status, review)
-        else:
-            return True
-        return False
-
-    def _settle(
-        self, path: str, entry: Entry | None, status: os.stat_result | None, by: Author
-    ) -> None:
-        """Record a file as the agent's. Once it is closed, an edit by the user can be detected."""
-        unsettled = status and (status.st_nlink > 1 or status.st_size > _LARGEST_FOLLOWED)
-        if unsettled or path in self._record.open_for_writing:
-            self._record.agents[path] = None
-        else:
-            self._record.agents[path] = entry.content if entry else b""
-        self._record.deleted.discard(path)
-        if by == "gate":
-            self._written_by_gate(path)
-
-    def _adopt(self, path: str, entry: Entry | None, review: Review) -> None:
-        users = self._record.users.get(path)
-        self._trust(path)
-        (self._record.deleted.discard if entry else self._record.deleted.add)(path)
-        if self._set(path, entry) != users:
-            review.adopted.append(Change(path, _kind(users, entry)))
-
-    def _doubt(
-        self, path: str, entry: Entry | None, status: os.stat_result | None, review: Review
-    ) -> None:
-        record = self._record
-        users = self._record.users.get(path)
-        if users:
-            review.replaced[path] = users
-        if users and path not in record.doubtful:
-            record.trusted[path] = users
-        record.doubtful[path] = status.st_ctime_ns if status else 0
-        if self._set(path, entry) == record.trusted.get(path):
-            self._trust(path)
-        else:
-            review.doubted.append(Change(path, _kind(users, entry)))
-
-    def _trust(self, path: str) -> None:
-        self._record.doubtful.pop(path, None)
-        self._record.trusted.pop(path, None)
-
-    def _set(self, path: str, entry: Entry | None) -> Entry | None:
-        """Record the user's version. A file that could not be read cannot be protected."""
-        if entry and entry.content != _UNREAD:
-            self._record.users[path] = entry
-            return entry
-        self._record.users.pop(path, None)
-        return None
-
-    # Changing files
-
-    def _undo(self, store: Store, changes: list[Change], review: Review) -> list[Change]:
-        """Restore the user's versions. Return the changes that could not be undone."""
-        workspace = SafeFolder(self.paths.root, force=True)
-        record = self._record
-        try:
-            with explained("put the protected files back"):
-                if in_the_way := _in_the_way(workspace, (change.path for change in changes)):
-                    review.kept = move_aside(workspace, in_the_way, self._kept)
-                for path in list(record.agents.keys() - record.users.keys()):
-                    if covers(in_the_way, path):
-                        del record.agents[path]
-                for change in changes:
-                    entry = record.users[change.path]
-                    workspace.put(change.path, entry.mode, store.chunks(entry.content))
-                    review.undone.append(change)
-        except HamesError as error:
-            review.problem = str(error)
-        return changes[len(review.undone) :]
-
-    def _keep_copies(self, files: Listing, review: Review) -> None:
-        """Copy files that are only presumed to be the agent's, since it may now overwrite them."""
-        small = [path for path, status in files.items() if status.st_size <= _LARGEST_COPIED]
-        if paths := [path for path in small if is_file_or_link(files[path].st_mode)][
-            :_MOST_FOLLOWED
-        ]:
-            try:
-                with explained("copy new files under the protected paths"):
-                    copies = SafeFolder(move_aside(self._workspace, (), self._kept))
-                    for path in paths:
-                        with suppress(FileNotFoundError, PermissionError):
-                            copies.put(path, files[path].st_mode, self._workspace.chunks(path))
-                review.copies = self._kept
-            except HamesError as error:
-                review.problem = review.problem or str(error)
-
-    def _keep_earlier_versions(self, store: Store, review: Review) -> None:
-        """Copy out the earlier versions of doubted files, which may be the user's only copies."""
-        if review.replaced:
-            try:
-                with explained("copy the earlier versions of protected files"):
-                    copies = SafeFolder(move_aside(self._workspace, (), self._kept))
-                    for path, entry in review.replaced.items():
-                        copies.put(path, entry.mode, store.chunks(entry.content))
-                review.earlier = copies.root
-            except HamesError as error:
-                review.problem = review.problem or str(error)
 
 
 def _author_of(status: os.stat_result | None, author: Author, unseen_since: int | None) -> Author:
     if author != "user" or unseen_since is None:
         return author
     return "user" if status and status.st_ctime_ns < unseen_since else "unknown"
-
-
-def _in_the_way(workspace: SafeFolder, paths: Iterable[str]) -> set[str]:
-    """Return what exists at these paths, or in place of a folder that leads to one."""
-    found = set()
-    for path in paths:
-        for place in (path, *ancestors(path)):
-            if status := workspace.status(place):
-                if place == path or not stat.S_ISDIR(status.st_mode):
-                    found.add(place)
-                break
-    return found
-
-
-def _kind(old: Entry | None, new: Entry | None) -> Kind:
-    if old is None or new is None:
-        return "deleted" if old else "added"
-    return "edited" if stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode) else "replaced"
