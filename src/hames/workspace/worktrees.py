@@ -6,18 +6,14 @@ files as they were at the start or the last merge.
 """
 
 import os
-import re
-import stat
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from hames.config import HamesError, Home, UsageError, make_private
-from hames.sandbox import Repository, find_repository, trusted_repository
+from hames.sandbox import find_repository, trusted_repository
 from hames.workspace import branches, git
 from hames.workspace.conflicts import PARENT, Choices, Conflict
 from hames.workspace.diff import changed_files, file_at, render
@@ -31,25 +27,11 @@ from hames.workspace.folder import (
 )
 from hames.workspace.ignored import copy_ignored, is_cache
 from hames.workspace.merge import Conflicted, give_conflict_to_child, merge, write_files
-from hames.workspace.snapshot import Bounds, Skipped, Snapshot, read_files, survey
-from hames.workspace.store import Entries, Entry, Store, open_store, raw, text
+from hames.workspace.origins import Origin, files_of, opened, origin_of, snapshot_of, store_of
+from hames.workspace.registration import link_submodule, register
+from hames.workspace.store import Entries, Entry, open_store, raw, text
 
-_BOUNDS = Bounds(files=500_000, total=10_000_000_000, file_size=10_000_000_001)
 _TICK = 0.02  # seconds after which a file system's clock has moved
-_FILE = stat.S_IFREG | 0o644
-
-
-class _Origin(msgspec.Struct):
-    root: bytes
-    common_dir: bytes
-    name: str  # under .git/worktrees
-    hidden: list[bytes]
-    base: bytes
-    conflicts: dict[bytes, Conflict] = {}
-    bulky: list[bytes] = []  # ignored paths that were not copied
-    made: int = 0  # a file with an earlier ctime is hames's copy
-    head: str = ""
-    branch: str = ""  # that hames made for it
 
 
 class Cleared(NamedTuple):
@@ -69,9 +51,8 @@ def create_worktree(
     A separate git folder counts only with `home`, which records the ones to trust.
     """
     repo_cwd, path = repo_cwd.resolve(), path.resolve()
-    if not (
-        repository := trusted_repository(repo_cwd, home) if home else find_repository(repo_cwd)
-    ):
+    repository = trusted_repository(repo_cwd, home) if home else find_repository(repo_cwd)
+    if not repository:
         raise UsageError(
             f"A worktree needs a git repository, and {repo_cwd} is not in one. "
             'Run `git init` there, or use workspace="shared".'
@@ -82,8 +63,8 @@ def create_worktree(
         make_private(path.parent)
         path.mkdir(mode=0o700)
         try:
-            with open_store(_store_of(path)) as store:
-                found = _snapshot(repository.root, store, left_out, {})
+            with open_store(store_of(path)) as store:
+                found = snapshot_of(repository.root, store, left_out, {})
                 entries = found.entries
                 copy = SafeFolder(path, force=True)
                 for file, entry in sorted(entries.items()):
@@ -91,18 +72,18 @@ def create_worktree(
                 bulky = copy_ignored(repository.root, path, found.left_out, left_out)
                 cwd = path / repo_cwd.relative_to(repository.root)
                 cwd.mkdir(parents=True, exist_ok=True)
-                _register(repository, name, path)
+                register(repository, name, path)
                 for marker in found.unstored:
                     if marker.endswith("/.git"):
-                        _link_submodule(repository, name, path, marker.removesuffix("/.git"))
+                        link_submodule(repository, name, path, marker.removesuffix("/.git"))
                 places = bytes(repository.root), bytes(repository.common_dir)
                 base = store.add_entries(entries)
-                origin = _Origin(*places, name, [*map(raw, left_out)], base)
+                origin = Origin(*places, name, [*map(raw, left_out)], base)
                 origin.bulky = [*map(raw, bulky)]
                 origin.head = _head_of(path)[1]
                 origin.made = time.time_ns()
                 time.sleep(_TICK)
-                store.set("origin", origin)
+                origin.save(store)
         except BaseException:
             _delete(path, repository.common_dir, name)
             raise
@@ -111,30 +92,29 @@ def create_worktree(
 
 def start_branch(path: Path, name: str) -> str:
     """Put a new worktree on a branch of its own. Returns its name; see `switch_to_new_branch`."""
-    with explained(f"make a branch for {path}"), open_store(_store_of(path)) as store:
-        origin: _Origin = store.get("origin", _Origin)
+    with explained(f"make a branch for {path}"), open_store(store_of(path)) as store:
+        origin: Origin = store.get("origin", Origin)
         if repository := find_repository(path):
             origin.branch = branches.switch_to_new_branch(repository, name, origin.head)
-        store.set("origin", origin)
+        origin.save(store)
         return origin.branch
 
 
 def inherit_base(path: Path, original: Path) -> None:
     """Have a new copy of the worktree `original` merge as that would, with its changes so far."""
-    with open_store(_store_of(original)) as old, open_store(_store_of(path)) as store:
-        theirs, origin = old.get("origin", _Origin), store.get("origin", _Origin)
+    with open_store(store_of(original)) as old, open_store(store_of(path)) as store:
+        theirs, origin = old.get("origin", Origin), store.get("origin", Origin)
         base = old.entries(theirs.base)
         for entry in base.values():
             if entry.is_file and not store.has(entry.content):
                 store.add(old.chunks(entry.content))
         origin.root, origin.hidden, origin.bulky = theirs.root, theirs.hidden, theirs.bulky
-        origin.base = store.add_entries(base)
-        store.set("origin", origin)
+        origin.save(store, base)
 
 
 def source_of(path: Path) -> Path:
     """The top of the working tree that a worktree merges into."""
-    if not (origin := _origin(path)):
+    if not (origin := origin_of(path)):
         raise HamesError(f"The worktree {path} has been removed.")
     return Path(text(origin.root))
 
@@ -143,7 +123,7 @@ def unmerged_paths(path: Path) -> list[str]:
     """List the files that have changed since the start or the last merge."""
     if is_cleared(path):
         return []
-    with _opened(path, "compare") as (_, _, base, present):
+    with opened(path, "compare") as (_, _, base, present):
         return changed_files(base, present)
 
 
@@ -151,7 +131,7 @@ def worktree_diff(path: Path) -> str:
     """Return the diff of the child's changes, committed or not, since its start or the last
     merge.
     """
-    with _opened(path, "compare") as (store, _, base, present):
+    with opened(path, "compare") as (store, _, base, present):
         return render(store, base, present)
 
 
@@ -167,7 +147,7 @@ def merge_worktree(
     At `keep` the parent's file stays, and at `take` the child's replaces it. These and the
     changed paths, which are returned, are relative to `into`. `kept` gets what would be lost.
     """
-    with _opened(path, "merge") as (store, origin, base, present):
+    with opened(path, "merge") as (store, origin, base, present):
         root = Path(text(origin.root))
         into = into.absolute() if into.absolute().is_relative_to(root) else into.resolve()
         if not into.is_relative_to(root):
@@ -186,12 +166,10 @@ def merge_worktree(
                     _set_entry(base, file, known.base)
                 if not (known and known.is_open(store, now)):
                     origin.conflicts[raw(file)] = Conflict(ours)
-            origin.base = store.add_entries(base)
-            store.set("origin", origin)
+            origin.save(store, base)
         else:
-            origin.base = store.add_entries(present)
             origin.conflicts = {}
-            store.set("origin", origin)
+            origin.save(store, present)
             return [file.removeprefix(join(scope, "")) for file in changed]
     raise failure  # after the transaction, which an exception would undo
 
@@ -202,9 +180,9 @@ def hand_over_conflicts(path: Path, owner: str = PARENT) -> dict[Path, str]:
     What the child then makes of such a file builds on the parent's version, and merges cleanly.
     Returns each file with what the child finds there.
     """
-    if not (origin := _origin(path)) or not origin.conflicts:
+    if not (origin := origin_of(path)) or not origin.conflicts:
         return {}
-    with _opened(path, "show the conflicts in") as (store, origin, base, present):
+    with opened(path, "show the conflicts in") as (store, origin, base, present):
         parent = SafeFolder(Path(text(origin.root)))
         told = {}
         for name, conflict in list(origin.conflicts.items()):
@@ -216,8 +194,7 @@ def hand_over_conflicts(path: Path, owner: str = PARENT) -> dict[Path, str]:
                 origin.conflicts[name] = conflict
                 if conflict.handed_over:
                     _set_entry(base, file, conflict.ours)
-        origin.base = store.add_entries(base)
-        store.set("origin", origin)
+        origin.save(store, base)
         return told
 
 
@@ -228,31 +205,30 @@ def _set_entry(entries: Entries, file: str, entry: Entry | None) -> None:
 
 def refresh_worktree(path: Path) -> list[str]:
     """If all its work is merged, give a worktree its parent's later changes, and list those."""
-    with _opened(path, "update") as (store, origin, base, present):
+    with opened(path, "update") as (store, origin, base, present):
         if changed_files(base, present) or not (root := Path(text(origin.root))).is_dir():
             return []
-        theirs = _files(root, store, set(map(text, origin.hidden)), base)
+        theirs = files_of(root, store, set(map(text, origin.hidden)), base)
         changed = {file: file_at(theirs, file) for file in changed_files(base, theirs)}
         write_files(store, SafeFolder(path, force=True), changed)
-        origin.base = store.add_entries(theirs)
-        store.set("origin", origin)
+        origin.save(store, theirs)
         return list(changed)
 
 
 def bulky_paths(path: Path) -> list[Path]:
     """List the parent's ignored files and folders that were too large to copy."""
-    origin = _origin(path)
+    origin = origin_of(path)
     return [Path(text(origin.root), text(each)) for each in origin.bulky] if origin else []
 
 
 def is_cleared(path: Path) -> bool:
     """Whether the worktree has to be made again before its child can work."""
-    return not path.exists() or (_store_of(path).exists() and not _origin(path))
+    return not path.exists() or (store_of(path).exists() and not origin_of(path))
 
 
 def clear_worktree(path: Path) -> Cleared | None:
     """Remove a fully merged worktree. Return None, and keep it, if it has changed since."""
-    with _opened(path, "clean up") as (_, origin, base, present):
+    with opened(path, "clean up") as (_, origin, base, present):
         if changed_files(base, present):
             return None
         kept = path.with_name(f"{path.name}.kept") / origin.name
@@ -285,20 +261,12 @@ def _head_of(path: Path) -> tuple[str, str]:
     return branch.removeprefix("refs/heads/"), commit
 
 
-def _origin(path: Path) -> _Origin | None:
-    if not _store_of(path).exists():
-        return None
-    with open_store(_store_of(path)) as store:
-        origin: _Origin | None = store.get("origin", _Origin)
-        return origin
-
-
 def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
     """Remove a worktree, even one that is already partly or wholly gone."""
     path = path.resolve()
     origin = None
     with suppress(HamesError):
-        origin = _origin(path)
+        origin = origin_of(path)
     with explained(f"remove the worktree {path}"):
         common_dir = Path(text(origin.common_dir)) if origin else None
         _delete(path, common_dir, origin.name if origin else "")
@@ -309,113 +277,9 @@ def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
             remove_whole(rest)
 
 
-def _store_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.base.db")
-
-
 def _delete(path: Path, common_dir: Path | None, name: str) -> None:
     if common_dir:
         with suppress(OSError):  # `git worktree prune` can finish this
             SafeFolder(common_dir).remove(f"worktrees/{name}", contents=True)
     remove_whole(path)
-    _store_of(path).unlink(missing_ok=True)
-
-
-@contextmanager
-def _opened(path: Path, verb: str) -> Iterator[tuple[Store, _Origin, Entries, Entries]]:
-    path = path.resolve()
-    if not (path.is_dir() and _store_of(path).exists()):
-        raise HamesError(f"Cannot {verb} the worktree {path}: it has been removed.")
-    with explained(f"{verb} the worktree {path}"), open_store(_store_of(path)) as store:
-        if (origin := store.get("origin", _Origin)) is None:
-            raise HamesError(f"The worktree {path} was never finished. Start a new child.")
-        base = store.entries(origin.base)
-        yield store, origin, base, _files(path, store, set(map(text, origin.hidden)), base)
-
-
-def _snapshot(root: Path, store: Store, hidden: set[str], base: Entries) -> Snapshot:
-    folder, started = SafeFolder(root), time.time_ns()
-    try:
-        return read_files(folder, store, survey(folder, _BOUNDS, hidden, base), started)
-    except Skipped as reason:
-        raise HamesError(
-            f"{reason}, too much for a worktree. List bulky folders in .gitignore."
-        ) from None
-
-
-def _files(root: Path, store: Store, hidden: set[str], base: Entries) -> Entries:
-    found = _snapshot(root, store, hidden, base)
-    # A file that cannot be read now has not been deleted.
-    unknown = tuple(f"{path}/" for path in found.left_out & base.keys())
-    unread = {p: e for p, e in base.items() if f"{p}/".startswith(unknown)}
-    return unread | {p: _with_mode_of(base.get(p), e) for p, e in found.entries.items()}
-
-
-def _with_mode_of(old: Entry | None, new: Entry) -> Entry:
-    """Keep the old mode unless the executable bit changed: `git stash` resets the other bits."""
-    both_plain = old and stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)
-    if old and both_plain and not (old.mode ^ new.mode) & stat.S_IXUSR:
-        return Entry(old.mode, new.content)
-    return new
-
-
-def _register(repository: Repository, name: str, path: Path) -> None:
-    """Register a worktree as gitrepository-layout describes: HEAD detached, the parent's index."""
-    files = dict(git.index_files(repository)) | _head(repository, path)
-    files |= {"commondir": b"../..\n", "gitdir": bytes(path / ".git") + b"\n"}
-    common = SafeFolder(repository.common_dir)
-    # The lock keeps a concurrent `git gc` from pruning a half-made entry.
-    for file, content in ({"locked": b""} | files).items():
-        common.put(f"worktrees/{name}/{file}", _FILE, [content])
-    pointer = bytes(repository.common_dir / "worktrees" / name)
-    SafeFolder(path).put(".git", _FILE, [b"gitdir: " + pointer + b"\n"])
-    common.remove(f"worktrees/{name}/locked")
-
-
-def _link_submodule(repository: Repository, name: str, path: Path, folder: str) -> None:
-    """Give a submodule's copy a repository of its own, which borrows the original's objects."""
-    original = find_repository(repository.root / folder)
-    if not (original and original.git_dir.is_relative_to(repository.git_dir / "modules")):
-        return
-    own = f"worktrees/{name}/{original.git_dir.relative_to(repository.git_dir)}"
-    place = os.fsencode(os.path.relpath(path / folder, repository.common_dir / own))
-    config = SafeFolder(original.git_dir).read("config")
-    files = dict(git.index_files(original)) | _head(original, path / folder)
-    files["config"] = re.sub(rb"(?m)^\s*worktree = .*", lambda _: b"\tworktree = " + place, config)
-    files["objects/info/alternates"] = bytes(original.git_dir / "objects") + b"\n"
-    files["refs/.keep"] = b""
-    for file, content in files.items():
-        SafeFolder(repository.common_dir).put(f"{own}/{file}", _FILE, [content])
-    pointer = b"gitdir: " + bytes(repository.common_dir / own) + b"\n"
-    SafeFolder(path).put(f"{folder}/.git", _FILE, [pointer])
-
-
-def _head(repository: Repository, path: Path) -> dict[str, bytes]:
-    distrusted = [repository.root, repository.common_dir.parent]
-    status, output = git.run(
-        ["rev-parse", "-q", "--verify", "HEAD"], repository.git_dir, distrusted
-    )
-    commit = output.strip().decode(errors="replace")
-    if status not in (0, 1) or (not status and not re.fullmatch(r"[0-9a-f]{40,64}", commit)):
-        raise UsageError(f"git cannot read the repository at {repository.root}: {commit}")
-    unborn = "refs/worktree/start"  # before the first commit: a ref that goes with the worktree
-    if not SafeFolder(repository.common_dir).status("reftable"):
-        return {"HEAD": f"ref: {unborn}\n".encode() if status else f"{commit}\n".encode()}
-    # Refs are in a binary table. Git writes one in an empty repository, which has no hooks.
-    import tempfile
-
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        formats = ["--ref-format=reftable", f"--object-format={git.object_format(repository)}"]
-        point = (
-            ["symbolic-ref", "HEAD", unborn]
-            if status
-            else ["update-ref", "--no-deref", "HEAD", commit]
-        )
-        objects = {"GIT_OBJECT_DIRECTORY": str(repository.common_dir / "objects")}
-        for command, env in ((["init", "--bare", "--template=", *formats], {}), (point, objects)):
-            failed, output = git.run(command, Path(scratch), distrusted, **env)
-            if failed:
-                raise HamesError(f"git {command[0]} failed: {output.decode(errors='replace')}")
-        made = SafeFolder(Path(scratch))
-        names = ["HEAD", "refs/heads", *(f"reftable/{name}" for name in made.list("reftable"))]
-        return {name: made.read(name) for name in names}
+    store_of(path).unlink(missing_ok=True)
