@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,6 +69,26 @@ def test_a_merge_is_three_way_and_leaves_the_index(project, spawn):
     assert (project / ".git/index").read_bytes() == index
     child.write({"a": LINES.replace("1", "one").replace("9", "nine"), "run": "2"})
     assert project.state() == child.state()
+
+
+KILLED_MERGE = """
+import os, pathlib, sys
+from hames.workspace import merge_worktree
+os.rename = lambda *_, **__: os._exit(9)
+merge_worktree(*map(pathlib.Path, sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("keep", [[], ["sub/a"]])
+def test_a_merge_removes_the_draft_of_a_killed_one_and_no_other(project, spawn, keep):
+    project.commit({"sub/a": "1"})
+    child = spawn().write({"sub/a": "2"})
+    killed = subprocess.run([sys.executable, "-c", KILLED_MERGE, child.root, project.root])
+    assert killed.returncode == 9 and any(project.root.glob("sub/.hames-*"))
+    project.write({"sub/.hames-0123456789ab": "another writer's"})
+    merge_worktree(child.root, project.root, keep)
+    assert {path.name for path in (project / "sub").iterdir()} == {"a", ".hames-0123456789ab"}
+    assert (project / "sub/a").read_text() == ("1" if keep else "2")
 
 
 @pytest.mark.parametrize(

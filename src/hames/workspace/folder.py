@@ -84,10 +84,14 @@ def explained(action: str) -> Iterator[None]:
 
 
 class SafeFolder:
-    """File operations that follow no link. With `force`, missing owner permissions are added."""
+    """File operations that follow no link. With `force`, missing owner permissions are added.
 
-    def __init__(self, root: Path, *, force: bool = False) -> None:
-        self.root, self.force = root, force
+    `draft` is the name that a file has while it is written, in place of a random one. No other
+    writer may use that name at the same time.
+    """
+
+    def __init__(self, root: Path, *, force: bool = False, draft: str = "") -> None:
+        self.root, self.force, self._draft = root, force, draft
 
     @contextmanager
     def _opened(self, path: str, *, create: bool = False) -> Iterator[int]:
@@ -218,7 +222,7 @@ class SafeFolder:
                     os.fchmod(folder, stat.S_IMODE(mode))
             return
         parent, _, name = path.rpartition("/")
-        draft = f".hames-{os.urandom(6).hex()}"
+        draft = self._draft or f".hames-{os.urandom(6).hex()}"
         with self._opened(parent, create=True) as folder, self._writable(folder):
             try:
                 if stat.S_ISLNK(mode):
@@ -235,6 +239,12 @@ class SafeFolder:
                 with suppress(OSError):
                     os.unlink(draft, dir_fd=folder)
                 raise
+
+    def remove_drafts(self, paths: Iterable[str]) -> None:
+        """Remove what a killed writer with the same `draft` has left beside these paths."""
+        for parent in {path.rpartition("/")[0] for path in paths} if self._draft else ():
+            with suppress(OSError):
+                self.remove(join(parent, self._draft))
 
     def backdate(self, path: str) -> None:
         parent, _, name = path.rpartition("/")

@@ -49,6 +49,7 @@ def merge(
     The versions that it replaces or leaves out are first copied into `kept`.
     """
     paths = sorted({*changed_files(base, theirs), *earlier})
+    target.remove_drafts(paths)
     if unknown := [path for path in (*choices.keep, *choices.take) if path not in paths]:
         raise UsageError(
             f"Nothing was merged: the child did not change {listed(unknown)}. "

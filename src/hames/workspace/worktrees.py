@@ -155,8 +155,9 @@ def merge_worktree(
         scope = "/".join(into.relative_to(root).parts)
         choices = Choices(*([os.path.relpath(into / p, root) for p in ps] for ps in (keep, take)))
         earlier = {text(file): conflict for file, conflict in origin.conflicts.items()}
+        # A worktree's merges take turns, so a draft with its name is that of one that was killed.
+        target = SafeFolder(root, draft=f".{origin.name}")
         try:
-            target = SafeFolder(root)
             changed = merge(store, base, present, target, scope, path, earlier, choices, kept)
         except Conflicted as error:
             failure = error
