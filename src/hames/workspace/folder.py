@@ -47,6 +47,10 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return found
 
 
+def is_file_or_link(mode: int) -> bool:
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
 def stamp_of(status: os.stat_result) -> int:
     """Identify one state of one file. A process can set a file's mtime, but not its ctime."""
     # The slice is mode, inode, device, links, owner, group and size.
@@ -66,20 +70,28 @@ def relative(paths: Iterable[Path], root: Path) -> set[str]:
     return {name.removeprefix(top) for name in map(str, paths) if name.startswith(top)}
 
 
+def cause_of(error: OSError) -> str:
+    where = f" ({error.filename})" if isinstance(error.filename, str) else ""
+    return f"{error.strerror or error}{where}"
+
+
 @contextmanager
 def explained(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        where = f" ({error.filename})" if isinstance(error.filename, str) else ""
-        raise HamesError(f"Cannot {action}: {error.strerror or error}{where}.") from None
+        raise HamesError(f"Cannot {action}: {cause_of(error)}.") from None
 
 
 class SafeFolder:
-    """File operations that follow no link. With `force`, missing owner permissions are added."""
+    """File operations that follow no link. With `force`, missing owner permissions are added.
 
-    def __init__(self, root: Path, *, force: bool = False) -> None:
-        self.root, self.force = root, force
+    `draft` is the name that a file has while it is written, in place of a random one. No other
+    writer may use that name at the same time.
+    """
+
+    def __init__(self, root: Path, *, force: bool = False, draft: str = "") -> None:
+        self.root, self.force, self._draft = root, force, draft
 
     @contextmanager
     def _opened(self, path: str, *, create: bool = False) -> Iterator[int]:
@@ -210,7 +222,7 @@ class SafeFolder:
                     os.fchmod(folder, stat.S_IMODE(mode))
             return
         parent, _, name = path.rpartition("/")
-        draft = f".hames-{os.urandom(6).hex()}"
+        draft = self._draft or f".hames-{os.urandom(6).hex()}"
         with self._opened(parent, create=True) as folder, self._writable(folder):
             try:
                 if stat.S_ISLNK(mode):
@@ -227,6 +239,12 @@ class SafeFolder:
                 with suppress(OSError):
                     os.unlink(draft, dir_fd=folder)
                 raise
+
+    def remove_drafts(self, paths: Iterable[str]) -> None:
+        """Remove what a killed writer with the same `draft` has left beside these paths."""
+        for parent in {path.rpartition("/")[0] for path in paths} if self._draft else ():
+            with suppress(OSError):
+                self.remove(join(parent, self._draft))
 
     def backdate(self, path: str) -> None:
         parent, _, name = path.rpartition("/")
@@ -246,6 +264,11 @@ class SafeFolder:
         with self._opened(parent) as folder, self._writable(folder):
             (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
         return True
+
+
+def remove_whole(path: Path) -> None:
+    """Remove a path and all that is beneath it, whatever their permissions."""
+    SafeFolder(path.parent, force=True).remove(path.name, contents=True)
 
 
 def _inherit_owner(file: int, folder: int) -> None:
