@@ -67,6 +67,15 @@ def test_restoring_has_no_side_effect_on_the_users_files(world):
     assert all(f"{name} (" in lost for name in ("out", "db", "noisy", "opens", "runs"))
 
 
+def test_restoring_may_write_to_a_cache_whose_variable_ends_in_a_slash(world):
+    (cache := world.folder / "caches").mkdir()
+    options = {"args": ["--sandbox", "off"], "env": {"XDG_CACHE_HOME": f"{cache}/"}}
+    world.write("caching.py", f"open({str(cache / 'fonts')!r}, 'w').close()\nsize = 7")
+    world.cells("import caching", **options)
+    options["args"].append("-c")
+    assert world.cells("caching.size", **options) == ["7"]
+
+
 def test_large_variables_come_back_with_changes_made_by_another_name(world):
     world.cells("big = [[i] for i in range(200_000)]; twin = big; row = big[7]", "row.append('x')")
     told, _ = resumed(world, "len(big), big[7], twin is big", "del big, twin")

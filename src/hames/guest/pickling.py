@@ -16,6 +16,8 @@ from typing import IO, Any
 
 import cloudpickle
 
+from hames.base.paths import within
+
 _COPIED = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__", "__name__", "__doc__")
 
 
@@ -159,5 +161,5 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         # Libraries make caches as they are imported.
         caches = [os.environ.get(name) for name in ("TMPDIR", "XDG_CACHE_HOME", "MPLCONFIGDIR")]
         caches += [os.devnull, os.path.expanduser("~/.cache"), os.path.expanduser("~/.config")]
-        if not any(cache and f"{path}/".startswith(f"{cache}/") for cache in caches):
+        if not any(cache and within(path, cache) for cache in caches):
             raise PermissionError(f"restoring it would change {path}")
