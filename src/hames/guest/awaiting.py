@@ -30,12 +30,16 @@ _owed: WeakSet[Any] = WeakSet()  # awaitable results whose own `await` is still 
 collects_errors = False  # the running cell may want a failure as a value, as from gather
 
 
-class Done:
-    """A result that can also be used as the coroutine that produced it."""
+class Finished:
+    """A result that can be awaited: a needless `await` must not look like a failure."""
 
     def __await__(self) -> Generator[Any, None, Self]:
         yield from ()
         return self
+
+
+class Done(Finished):
+    """A result that can also be used as the coroutine that produced it."""
 
     def send(self, _: object) -> NoReturn:
         raise StopIteration(self)

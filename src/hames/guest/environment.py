@@ -44,7 +44,8 @@ def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
     path = env.get("PATH", os.defpath).split(os.pathsep)
     venv = project_venv(cwd)
     if venv or _run_by_a_tool_runner():
-        path = [entry for entry in path if entry != os.path.join(sys.prefix, "bin") or _system()]
+        if sys.prefix != sys.base_prefix:
+            path = [entry for entry in path if entry != os.path.join(sys.prefix, "bin")]
         if result.get("VIRTUAL_ENV") == sys.prefix:
             del result["VIRTUAL_ENV"]
     if venv:
@@ -80,10 +81,6 @@ def pip_command() -> list[str] | None:
     )
     ways = [["-m", "pip"]] if find_spec("pip") else [[f"{wheel}/pip"] for wheel in bundled]
     return [sys.executable, "-I", *ways[0], "--disable-pip-version-check"] if ways else None
-
-
-def _system() -> bool:
-    return sys.prefix == sys.base_prefix
 
 
 @cache

@@ -33,8 +33,7 @@ def show(picture: Any) -> None:
     else:
         _sent.add((link.cell, hash(data)))
         note = f"What this cell showed is attached. {notice}".strip()
-    if note not in link.notes:
-        link.notes.append(note)
+    link.note_once(note)
 
 
 def register(shell: Any) -> None:

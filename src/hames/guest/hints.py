@@ -16,30 +16,31 @@ _UNAWAITED = r"'coroutine'|(not|found) coroutine"
 
 
 def hint(error: BaseException) -> str | None:
-    if isinstance(error, ImportError):
-        return packages.advice(error)
-    if isinstance(error, NameError) and error.name in api.stored.list():
-        return f"{error.name} was moved to disk. stored.load({error.name!r}) brings it back."
-    if isinstance(error, NameError) and error.name in link.setup.without:
-        return f"{error.name} is switched off in this session."
-    if isinstance(error, NameError) and (statement := packages.import_for(error.name)):
-        return f"If you mean the package, start the cell with `{statement}`."
-    if isinstance(error, NameError) and error.name in sys.stdlib_module_names:
-        return f"If you mean the module, start the cell with `import {error.name}`."
-    if isinstance(error, SyntaxError) and "'await' outside" in str(error):
-        return "Only a cell's top level and `async def` can await; %time and its like cannot."
-    if isinstance(error, RuntimeError) and re.search("loop is (already )?running", str(error)):
-        return "A cell is inside an event loop already. Use `await` at its top level."
-    if isinstance(error, FileNotFoundError) and not os.stat(".").st_nlink:
-        return f"The current folder was deleted. Go back with os.chdir({link.setup.cwd!r})."
-    if isinstance(error, OSError) and (advice := _about_input(error)):
-        return advice
-    if isinstance(error, KeyError) and (columns := _columns(error)):
-        return f"The table's columns are: {one_line(columns, 500)}"
-    if isinstance(error, MemoryError):
-        return "Memory ran out. The user's kernel_memory setting may cap it: work in pieces."
-    if isinstance(error, TypeError | AttributeError) and re.search(_UNAWAITED, str(error)):
-        return "A call lacks its `await`."
+    match error:
+        case ImportError():
+            return packages.advice(error)
+        case NameError(name=name) if name in api.stored.list():
+            return f"{name} was moved to disk. stored.load({name!r}) brings it back."
+        case NameError(name=name) if name in link.setup.without:
+            return f"{name} is switched off in this session."
+        case NameError(name=name) if statement := packages.import_for(name):
+            return f"If you mean the package, start the cell with `{statement}`."
+        case NameError(name=name) if name in sys.stdlib_module_names:
+            return f"If you mean the module, start the cell with `import {name}`."
+        case SyntaxError() if "'await' outside" in str(error):
+            return "Only a cell's top level and `async def` can await; %time and its like cannot."
+        case RuntimeError() if re.search("loop is (already )?running", str(error)):
+            return "A cell is inside an event loop already. Use `await` at its top level."
+        case FileNotFoundError() if not os.stat(".").st_nlink:
+            return f"The current folder was deleted. Go back with os.chdir({link.setup.cwd!r})."
+        case OSError() if advice := _about_input(error):
+            return advice
+        case KeyError() if columns := _columns(error):
+            return f"The table's columns are: {one_line(columns, 500)}"
+        case MemoryError():
+            return "Memory ran out. The user's kernel_memory setting may cap it: work in pieces."
+        case TypeError() | AttributeError() if re.search(_UNAWAITED, str(error)):
+            return "A call lacks its `await`."
     return None
 
 

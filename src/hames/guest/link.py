@@ -57,6 +57,10 @@ class Link:
     def in_a_fork(self) -> bool:
         return self._pid not in (0, os.getpid())
 
+    def note_once(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
     def open_requests(self) -> list[tuple[Future[Any], int]]:
         """Return the pending answers, each with the id of the thread that asked."""
         return list(self._asked.values())

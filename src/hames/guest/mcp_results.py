@@ -64,8 +64,8 @@ class Results(dict[int, dict[str, Any]]):
         note = f"{_NOTE_START} {tool} gave this (whole in {where}): {clip(text, _TEXT_LIMIT)}"
         if sum(each.startswith(_NOTE_START) for each in link.notes) < _MOST_NOTES:
             link.notes.append(note)
-        elif _MORE_NOTES not in link.notes:
-            link.notes.append(_MORE_NOTES)
+        else:
+            link.note_once(_MORE_NOTES)
 
 
 def text_or_parts(parts: list[dict[str, Any]]) -> str | list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from hames.base.parsing import parse_python
+from hames.base.paths import up_to_repository
 from hames.guest.environment import project_environment, project_venv
 from hames.guest.link import link
 from hames.wire.packages import USUAL
@@ -64,7 +65,7 @@ def project_source(name: str) -> Path | None:
     if not name.isidentifier():
         return None
     cwd = Path(link.setup.cwd)
-    top = next((each for each in (cwd, *cwd.parents) if os.path.exists(each / ".git")), cwd)
+    top = Path(up_to_repository(cwd)[-1])
     patterns = [f"{layout}{name}/__init__.py" for layout in _LAYOUTS]
     patterns += [f"{name}.py", f"src/{name}.py"]
     for root in dict.fromkeys((cwd, top)):

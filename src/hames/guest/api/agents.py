@@ -145,8 +145,8 @@ class Rlm:
         if context is not _NOTHING and context is not None:
             options |= {"context": values.export(context), "about": values.describe(context)}
         child = await link.ask("rlm.spawn", task=task, returns=to_schema(returns), **options)
-        if options.get("workspace") == "worktree" and _WORKTREE not in link.notes:
-            link.notes.append(_WORKTREE)
+        if options.get("workspace") == "worktree":
+            link.note_once(_WORKTREE)
         return Child(child["id"], child["name"], returns)
 
     async def spawn(self, prompt: str = "", **options: Any) -> Child:

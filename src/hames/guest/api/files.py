@@ -83,10 +83,14 @@ def edit(
         raise ValueError(f"{file} {error}. Nothing was changed. Use other characters.") from None
     overwrite(file, data, edited)
     diff = diff_of(str(path), before, Source(edited, source.encoding).text)
+    report_change(file, diff)
+    return Edited(diff)
+
+
+def report_change(file: Path, diff: str) -> None:
     link.notify("edited", diff=clip(diff, 20_000))
     if link.lean:
         forgiving.after_change(file)
-    return Edited(diff)
 
 
 def _choose(file: Path, data: bytes, old: str, new: str) -> Source:

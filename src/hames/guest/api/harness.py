@@ -2,32 +2,25 @@
 
 import builtins
 import inspect
-from collections.abc import Callable, Generator
-from typing import Any, NoReturn, Self
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from hames.guest.api.skills import bind
+from hames.guest.awaiting import Finished
 from hames.guest.link import link
 from hames.wire.text import clip
 
 _KINDS = ("prompt", "prompt_note", "memory", "skill", "subagent")
 
 
-class _Written:
-    """A needless `await` must not look like a failed write."""
-
-    def __await__(self) -> Generator[None, None, Self]:
-        yield from ()
-        return self
-
-
-class _Deleted(int, _Written):
+class _Deleted(int, Finished):
     """A bool, which cannot be subclassed."""
 
     def __repr__(self) -> str:
         return repr(bool(self))
 
 
-class Entry(dict[str, Any], _Written):
+class Entry(dict[str, Any], Finished):
     """An entry's id, kind, title, content and scope, by attribute or by key."""
 
     def __getattr__(self, name: str) -> Any:
@@ -208,8 +201,8 @@ def _fields(**given: Any) -> dict[str, Any]:
 
 def _write(op: str, **args: Any) -> Entry:
     reply = link.ask_now(f"harness.{op}", **args)
-    if reply["note"] and reply["note"] not in link.notes:
-        link.notes.append(reply["note"])
+    if reply["note"]:
+        link.note_once(reply["note"])
     if args["kind"] == "skill":
         bind(link.ask_now("skill.names"))
     return _entry(reply["entry"] | {"status": reply["status"]})

@@ -5,13 +5,20 @@ import os
 import re
 from pathlib import Path
 
-from hames.guest import forgiving
-from hames.guest.api.files import EDIT_LIMIT, Edited, diff_of, lines_of, overwrite, read_bytes
+from hames.guest.api.files import (
+    EDIT_LIMIT,
+    Edited,
+    diff_of,
+    lines_of,
+    overwrite,
+    read_bytes,
+    report_change,
+)
 from hames.guest.awaiting import Done, at_once
 from hames.guest.link import HostError, link
 from hames.guest.splicing import Source, confirmed_by, sample_lines, sources
 from hames.wire import encodings
-from hames.wire.text import clip, size, user_path
+from hames.wire.text import size, user_path
 
 _DEFAULT_OUTPUT_LIMIT = 8000  # characters, where there is no host to ask
 _LONGEST_LINE = 2000
@@ -173,9 +180,7 @@ def write(
         diff = f"--- {path}\n+++ {path}\n(a new, empty file)"
     else:
         diff = diff_of(str(path), before[0].text, after)
-    link.notify("edited", diff=clip(diff, 20_000))
-    if link.lean:
-        forgiving.after_change(file)
+    report_change(file, diff)
     return Edited(_start_of(diff) if old is None else diff)
 
 
