@@ -12,7 +12,7 @@ from hames.config.errors import UsageError
 from hames.config.fitted import fitted
 from hames.config.parse import check, merge
 from hames.config.paths import Home, project_root
-from hames.config.settings import Settings
+from hames.config.settings import PROTOCOLS, Settings
 from hames.config.trust import is_trusted
 from hames.wire.encodings import decode
 from hames.wire.text import syntax_advice, user_path
@@ -105,9 +105,9 @@ def override(values: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, An
     if over.get("network") is False and "allow_hosts" not in over:
         merged.pop("allow_hosts", None)
     old, new = (str(layer.get("model") or "").partition("/")[0] for layer in (values, over))
-    if old and new and old != new and "base_url" not in over and merged.get("base_url"):
-        generic = new in ("openai-chat", "openai-responses", "anthropic-messages")
-        merged["base_url"] = merged["base_url"] if generic else None
+    is_another = old and new and old != new and new not in PROTOCOLS
+    if is_another and "base_url" not in over and merged.get("base_url"):
+        merged["base_url"] = None
     return merged
 
 

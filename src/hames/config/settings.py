@@ -1,11 +1,12 @@
 """Every setting, with its type, default and meaning. The settings reference is made from this."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Protocol = Literal["openai-chat", "openai-responses", "anthropic-messages"]
+PROTOCOLS: tuple[Protocol, ...] = get_args(Protocol)
 SandboxMode = Literal["workspace", "read-only", "strict", "off"]
 
 Count = Annotated[int, Meta(ge=1)]

@@ -25,6 +25,7 @@ from hames.models.types import (
     Message,
     ModelError,
     Request,
+    Tool,
     ToolResult,
     User,
 )
@@ -63,6 +64,20 @@ def origin_of(endpoint: Endpoint) -> str:
     return endpoint.name + ("" if endpoint.provider == "local" else f"@{server}")
 
 
+def new_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
+
+
+def length_of(message: Message) -> int:
+    """Count the characters of its text and calls, for servers that report no usage."""
+    calls = message.calls if isinstance(message, Assistant) else ()
+    return len(message.text) + sum(len(call.arguments) for call in calls)
+
+
+def function_of(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
 
@@ -72,9 +87,7 @@ class Transcript(msgspec.Struct):
 
     generation: int
     messages: list[Message] = []
-    encoded: bytearray = msgspec.field(
-        default_factory=bytearray
-    )  # each item is followed by a comma
+    encoded: bytearray = bytearray()  # each item is followed by a comma
     ids: dict[str, str] = {}  # a call's id -> the one last sent for it
     taken: set[str] = set()
     sent: SentParts = msgspec.field(default_factory=SentParts)
@@ -170,7 +183,7 @@ class Adapter(ABC):
         calls: dict[str, Call] = {}
         for call in message.calls:
             if not call.id or call.id in body.transcript.ids or call.id in calls:
-                call = replace(call, id=f"call_{os.urandom(12).hex()}")
+                call = replace(call, id=new_call_id())
             calls[call.id] = call
         origin = self.origin if message.replay else ""
         return replace(message, calls=tuple(calls.values()), origin=origin)
@@ -234,6 +247,8 @@ class Adapter(ABC):
     def _between(
         self, group: Sequence[Message], transcript: Transcript, sent: SentParts
     ) -> list[Json]:
+        if not group:
+            return []
         results = []
         texts = []
         images = list[Image]()
@@ -250,9 +265,7 @@ class Adapter(ABC):
                 texts.append(text)
                 images += shown
         text = non_empty("\n\n".join(filter(None, texts)))
-        return (
-            self.user(results, User(text, tuple(images)) if texts else None, sent) if group else []
-        )
+        return self.user(results, User(text, tuple(images)) if texts else None, sent)
 
 
 def with_text(message: Assistant, slots: Sequence[Json]) -> list[str]:

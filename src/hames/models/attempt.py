@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hames.config import Settings
-from hames.models.adapter import Adapter, Body
+from hames.models.adapter import Adapter, Body, length_of
 from hames.models.connections import Connections
 from hames.models.failures import ServerError, refusal_reason
 from hames.models.inline_reasoning import split_reasoning
@@ -22,23 +22,19 @@ from hames.version import __version__
 _ERROR_LIMIT = 64_000
 # How long a complete reply waits for its usage, and then for the end of its response.
 _USAGE_WAIT, _END_WAIT = 5.0, 0.25
-_CUT_WAIT = 0.1  # for a reply that we cut short, in case its usage follows at once
+CUT_WAIT = 0.1  # for a reply that we cut short, in case its usage follows at once
 _SLACK = 1.02
 
 
-class Adjusted(ModelError):
-    """The server refused an optional part of the request. The next one will not hold it."""
-
-    def __init__(self, notice: str, error: ModelError) -> None:
-        super().__init__(error.kind, str(error))
-        self.notice = notice
+class Adjusted(Exception):
+    """An optional part of the request is left out from now on. The message, if any, says so."""
 
 
 def raise_new_notices(sampling: Sampling, shown_notices: set[str]) -> None:
     """Raise Adjusted if a setting is left out and the user has not been told."""
     if new := [notice for notice in sampling.left_out.values() if notice not in shown_notices]:
         shown_notices.update(new)
-        raise Adjusted(" ".join(new), ModelError("bad_request", new[0]))
+        raise Adjusted(" ".join(new))
 
 
 class HttpModel(msgspec.Struct):
@@ -61,22 +57,13 @@ class HttpModel(msgspec.Struct):
         except BaseException as error:
             if reader.usage and reader.usage.tokens:
                 self.on_waste(reader.usage)
-            if not isinstance(error, ServerError):
-                raise
-            failure = adapter.explain(error)
-            if failure.kind == "bad_request" and (name := _rejected_field(error, sampling)):
-                raise ModelError(failure.kind, f"{failure} Check extra_body.{name}.") from None
-            lesson = (
-                None if reader.progress else adapter.quirks.learn(error, body.sent, len(body.data))
-            )
-            if lesson is None:
-                raise failure from None
-            raise Adjusted(lesson and f"{endpoint.name} {lesson}.", failure) from None
+            if isinstance(error, ServerError):
+                raise self._failure(error, body, sampling, reader) from None
+            raise
         message = adapter.adopt(reply.message, body)
         usage, stop = reply.usage, reply.stop
         if not usage.tokens or (reader.cut and usage.output_tokens < 2):
-            written = len(message.text) + len(message.reasoning)
-            written += sum(len(call.arguments) for call in message.calls)
+            written = length_of(message) + len(message.reasoning)
             read = usage.input_tokens or body.tokens
             usage = replace(usage, input_tokens=read, output_tokens=written // 4 + 1)
         elif stop == "end" and usage.output_tokens == body.sent.cap:
@@ -86,6 +73,18 @@ class HttpModel(msgspec.Struct):
         reason = refusal_reason(*reader.refusal, endpoint) if stop == "refusal" else ""
         reply = Reply(message, usage, stop, reason=reason, version=reader.version)
         return split_reasoning(reply, endpoint.model)
+
+    def _failure(
+        self, error: ServerError, body: Body, sampling: Sampling, reader: Reader
+    ) -> ModelError | Adjusted:
+        adapter = self.adapter
+        failure = adapter.explain(error)
+        if failure.kind == "bad_request" and (name := _rejected_field(error, sampling)):
+            return ModelError(failure.kind, f"{failure} Check extra_body.{name}.")
+        lesson = None if reader.progress else adapter.quirks.learn(error, body.sent, len(body.data))
+        if lesson is None:
+            return failure
+        return Adjusted(lesson and f"{adapter.endpoint.name} {lesson}.")
 
     async def _exchange(
         self, request: Request, body: Body, reader: Reader, on_delta: OnDelta
@@ -118,7 +117,7 @@ class HttpModel(msgspec.Struct):
             for kind, text in reader.feed(chunk):
                 if show(kind, text) and not reader.cut:
                     reader.cut = True
-                    clock.reschedule(now() + _CUT_WAIT)
+                    clock.reschedule(now() + CUT_WAIT)
             if not reader.cut and state != (state := _state(reader)) and not clock.expired():
                 # Moving a timer costs as much as reading an event, so it is given some slack.
                 wait = self._time_limit(reader)

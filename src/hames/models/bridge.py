@@ -6,7 +6,6 @@ stay ours. This module takes seconds to import, so `Models` imports it in a thre
 
 import asyncio
 import base64
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -22,7 +21,14 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from hames.config import Settings
-from hames.models.adapter import arguments_of, non_empty, origin_of, with_text
+from hames.models.adapter import (
+    arguments_of,
+    length_of,
+    new_call_id,
+    non_empty,
+    origin_of,
+    with_text,
+)
 from hames.models.attempt import labels, raise_new_notices
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, explain, printable, refusal_reason
@@ -192,15 +198,15 @@ class BridgedModel:
                 slots.append({"part": "text", "length": len(part.content)} | marks)
             elif isinstance(part, m.ToolCallPart) and stop == "end":
                 fresh = part.tool_call_id and part.tool_call_id not in taken
-                taken.add(id := part.tool_call_id if fresh else f"call_{os.urandom(12).hex()}")
+                taken.add(id := part.tool_call_id if fresh else new_call_id())
                 written = part.args if isinstance(part.args, str) else part.args_as_json_str()
                 calls.append(Call(id, part.tool_name, encodable(written)))
                 slots.append({"part": "call"} | marks)
         thoughts = "\n\n".join(filter(None, reasoning))
         usage = _usage(response.usage)
         if not usage.tokens:  # as for any server that reports none: four bytes a token
-            read = len(request.system) + sum(map(_length, request.messages))
-            wrote = _length(Assistant(text + thoughts, calls=tuple(calls)))
+            read = len(request.system) + sum(map(length_of, request.messages))
+            wrote = length_of(Assistant(text + thoughts, calls=tuple(calls)))
             usage = Usage(read // 4, wrote // 4 + 1, cost=None)
         message = Assistant(text, thoughts, tuple(calls), origin_of(self.endpoint), tuple(slots))
         lost = response.finish_reason == "tool_call" and not calls
@@ -284,8 +290,3 @@ def _usage(used: Any) -> Usage:
     counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens)
     for_an_hour = getattr(used, "cache_write_1h_tokens", 0)
     return DetailedUsage(*counts, used.cache_write_tokens, None, for_an_hour)
-
-
-def _length(message: Message) -> int:
-    calls = message.calls if isinstance(message, Assistant) else ()
-    return len(message.text) + sum(len(call.arguments) for call in calls)

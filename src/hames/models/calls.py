@@ -129,14 +129,10 @@ class Models:
     async def _ask_server(self, settings: Settings, endpoint: Endpoint) -> ServerModel:
         """Ask a self-hosted server for the model's size and context window."""
         health = self._health[endpoint]
-        is_own = endpoint.protocol != BRIDGE and not (endpoint.official or maker(endpoint.model))
+        has_server = endpoint.protocol != BRIDGE and not endpoint.provided
+        is_own = has_server and not (endpoint.official or maker(endpoint.model))
         async with health.asking:
-            if (
-                is_own
-                and not endpoint.provided
-                and health.listed is None
-                and health.probes < _MAX_PROBES
-            ):
+            if is_own and health.listed is None and health.probes < _MAX_PROBES:
                 health.probes += 1
                 health.listed = await self._backends.ask_server(settings, endpoint)
         return health.listed or ServerModel()
@@ -238,8 +234,8 @@ class Models:
                 try:
                     reply = await model.stream(request, watcher.delta)
                 except Adjusted as adjusted:
-                    if adjusted.notice:
-                        watcher.notice(adjusted.notice)
+                    if notice := str(adjusted):
+                        watcher.notice(notice)
                     continue
                 except ModelError as error:
                     _log.warning("%s: attempt failed (%s): %s", request.session, error.kind, error)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from hames.base.parsing import regex
-from hames.models.adapter import Adapter, data_url, encode, non_empty
+from hames.models.adapter import Adapter, data_url, encode, function_of, non_empty
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError
 from hames.models.quirks import SentParts
@@ -74,15 +74,7 @@ class ChatAdapter(Adapter):
             options[name] = cap
         if request.tools:
             options["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": tool.parameters,
-                    },
-                }
-                for tool in request.tools
+                {"type": "function", "function": function_of(tool)} for tool in request.tools
             ]
             if request.must_call and self.quirks.use("tool_choice", sent):
                 options["tool_choice"] = "required"

@@ -2,7 +2,7 @@
 
 import re
 
-from hames.models.adapter import Adapter, data_url, non_empty, with_text
+from hames.models.adapter import Adapter, data_url, function_of, non_empty, with_text
 from hames.models.failures import ServerError
 from hames.models.quirks import SentParts
 from hames.models.reader import (
@@ -54,14 +54,7 @@ class ResponsesAdapter(Adapter):
             # Left unsaid, OpenAI makes the schema strict.
             strict = {"strict": False} if use("strict", sent) else {}
             options["tools"] = [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.parameters,
-                    **strict,
-                }
-                for tool in request.tools
+                {"type": "function", **function_of(tool), **strict} for tool in request.tools
             ]
         return options
 
@@ -181,13 +174,12 @@ class ResponsesReader(Reader):
     def _finish(self, kind: str, response: Json) -> None:
         if usage := response.get("usage"):
             details = usage.get("input_tokens_details") or {}
-            cost = usage.get("cost")
             self.usage = Usage(
                 count(usage.get("input_tokens")),
                 count(usage.get("output_tokens")),
                 count(details.get("cached_tokens")),
                 count(details.get("cache_write_tokens")),
-                stated_cost(cost),
+                stated_cost(usage.get("cost")),
             )
         if kind == "response.failed":
             raise ServerError(response.get("error") or "the response failed")

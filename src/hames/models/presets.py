@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from hames.config import Settings
-from hames.config.settings import Protocol
+from hames.config.settings import PROTOCOLS, Protocol
 
-GENERIC: tuple[Protocol, ...] = ("openai-chat", "openai-responses", "anthropic-messages")
+GENERIC = PROTOCOLS  # as providers, for any server that speaks one
 OPENAI_API = "https://api.openai.com/v1"
 BRIDGE: Final = "pydantic-ai"  # in place of a protocol: the `providers` extra does the talking
 AnyProtocol = Protocol | Literal["pydantic-ai"]

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import inspect
 import math
-import os
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -15,22 +14,13 @@ from msgspec.structs import asdict, replace
 from hames.base.waiting import settled
 from hames.config import Settings
 from hames.config.log import describe
-from hames.models.adapter import encode
+from hames.models.adapter import encode, length_of, new_call_id
+from hames.models.attempt import CUT_WAIT
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, kind_of
-from hames.models.types import (
-    Assistant,
-    Call,
-    Failure,
-    ModelError,
-    OnDelta,
-    Reply,
-    Request,
-    Usage,
-)
+from hames.models.types import Assistant, Call, Failure, ModelError, OnDelta, Reply, Request, Usage
 
 _END = object()
-_CUT_WAIT = 0.1  # seconds for a reply that we cut short, in case its usage follows at once
 
 
 class ProviderRequest(Request, frozen=True, kw_only=True):
@@ -73,12 +63,12 @@ class ProvidedModel:
                 self.on_waste(self._reply.usage)
             raise
         # A function need not make up ids, and they must be unique in a conversation.
-        calls = tuple(replace(c, id=c.id or f"call_{os.urandom(12).hex()}") for c in self._calls)
+        calls = tuple(replace(c, id=c.id or new_call_id()) for c in self._calls)
         message = replace(self._reply.message, text="".join(self._texts), calls=calls)
         usage = self._reply.usage
         if not usage.tokens:
             read = len(encode([asked.chat, request.tools]))
-            written = len(message.text) + sum(len(call.arguments) for call in calls)
+            written = length_of(message)
             usage = replace(usage, input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)
         return Reply(message, replace(usage, cost=usage.cost or None), self._reply.stop)
 
@@ -105,7 +95,7 @@ class ProvidedModel:
                 if text:
                     setting = "stall_timeout"
                     if on_delta("text", text):
-                        cut_at = min(cut_at, now() + _CUT_WAIT)
+                        cut_at = min(cut_at, now() + CUT_WAIT)
 
     def _take(self, part: object) -> str:
         """Add a part to the reply, and return its text."""

@@ -16,7 +16,7 @@ Json = dict[str, Any]
 REPLY_LIMIT = 256_000_000  # bytes of one stream; a reply of 128,000 tokens takes about 40 MB
 FILTERED = ("content filter", "")  # a refusal that says no more than this
 _MOST_REPEATS = 16
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, IndexError, ArithmeticError)
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 _CODE_START = regex(r'"code"\s*:\s*"')
 # A high surrogate waits for its other half.
 _WHOLE_CHARACTERS = regex(
@@ -173,7 +173,7 @@ class Reader(ABC):
             for line in lines:
                 if not self.ended:
                     self._read(line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r"))
-        except (*_MALFORMED, RecursionError) as error:
+        except _MALFORMED as error:
             raise _malformed(error) from None
         deltas = self._deltas
         self._deltas = []
@@ -226,7 +226,7 @@ class Reader(ABC):
                 raise ModelError("transient", "The stream ended before the reply was complete.")
             message = self.message()
             msgspec.json.encode(message)  # a journal must be able to hold it
-        except (*_MALFORMED, RecursionError) as error:
+        except _MALFORMED as error:
             raise _malformed(error) from None
         if self.stop != "end":
             message = msgspec.structs.replace(message, calls=())

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from hames.base.parsing import regex
+from hames.base.parsing import parse_python, regex
 from hames.models.adapter import encode
 from hames.models.inline_reasoning import is_still_reasoning
 from hames.models.types import (
@@ -125,11 +124,9 @@ def _is_a_listing(code: str) -> bool:
     import ast
     import textwrap
 
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about escapes in its strings
-            body = ast.parse(textwrap.dedent(code)).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if not (module := parse_python(textwrap.dedent(code))):
         return False
+    body = module.body
     defining = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     rest = [node for node in body if not isinstance(node, defining | ast.Import | ast.ImportFrom)]
     if not rest:
