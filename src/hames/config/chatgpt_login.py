@@ -64,7 +64,7 @@ def saved_tokens(home: Home) -> list[str]:
 def changing(home: Home) -> Iterator[Login]:
     """Lock the file and yield its content, which is written back unless the block raises."""
     path = home.chatgpt_login
-    with _explained(path), locked(path):
+    with _writing(path):
         login = read(home)
         before = msgspec.json.encode(login)
         yield login
@@ -77,15 +77,16 @@ def machine_id(home: Home) -> str:
     import uuid
 
     path = home.chatgpt_login.with_name("machine-id")
-    with _explained(path), locked(path):
+    with _writing(path):
         if not (found := read_small(path).decode(errors="replace").strip()):
             write_whole(path, (found := uuid.uuid4().urn).encode())
     return found
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _writing(path: Path) -> Iterator[None]:
     try:
-        yield
+        with locked(path):
+            yield
     except OSError as error:
         raise HamesError(f"Cannot write to {path}: {error.strerror}.") from None

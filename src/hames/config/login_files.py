@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from hames.base.files import make_private, try_lock
+from hames.base.files import make_private, opened, try_lock
 from hames.config.errors import UsageError
 from hames.config.load import read_small
 
@@ -40,13 +39,10 @@ def locked(path: Path) -> Iterator[None]:
 
     This blocks, so a host must call it in a thread.
     """
-    folder = os.open(make_private(path.parent), os.O_RDONLY)
-    try:
+    with opened(make_private(path.parent)) as folder:
         deadline = time.monotonic() + _LOCK_WAIT
         while not try_lock(folder):
             if time.monotonic() > deadline:
                 raise TimeoutError(errno.ETIMEDOUT, "another hames process keeps it locked")
             time.sleep(0.01)
         yield
-    finally:
-        os.close(folder)

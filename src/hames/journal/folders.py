@@ -8,12 +8,12 @@ sessions/ROOT/ID.jsonl        the journals of the root and of every descendant
 private/ROOT/                 the host's alone: no kernel can read it
 """
 
-import fcntl
 import os
 from pathlib import Path
 
 import msgspec
 
+from hames.base.files import try_lock
 from hames.config import HamesError, Home, UsageError, make_private
 
 
@@ -74,12 +74,10 @@ class Folder(msgspec.Struct, frozen=True):
                 f"Cannot write {self.path}: {error.strerror}. Free some space, or set HAMES_HOME "
                 "to a folder that you can write."
             ) from None
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(descriptor):
             os.close(descriptor)
             raise Busy(
                 f"Session {self.root} is open in another process. Wait for it to end, reach it "
                 f"with `hames attach {self.root}`, or work on a copy with --fork {self.root}."
-            ) from None
+            )
         return descriptor

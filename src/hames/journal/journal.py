@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from hames.base import jsonl
+from hames.base.files import opened
 from hames.config import Redactor, write_whole
 from hames.journal.events import Branched, Event, Started
 from hames.journal.reading import CACHE_EVERY, Folded, JournalError, load, save_cache
@@ -20,6 +21,7 @@ from hames.wire.text import without_surrogates
 
 E = TypeVar("E", bound=Event)
 
+_SYNC_INTERVAL = 0.5  # seconds
 _encode = msgspec.json.Encoder().encode
 # A resume needs these fields to find its folder, files and relatives, so they are not redacted.
 _STRUCTURAL = {"type", "id", "ids", "cwd", "parent", "sender", "asker", "origin", "inputs"}
@@ -129,8 +131,7 @@ def _unwritable(path: Path, error: OSError) -> JournalError:
 class Syncer:
     """Syncs journals to disk in batches, off the event loop."""
 
-    def __init__(self, interval: float = 0.5) -> None:
-        self._interval = interval
+    def __init__(self) -> None:
         self._dirty: set[Path] = set()
         self._task: asyncio.Task[None] | None = None
         self.is_needed = True  # False for journals that are deleted once they are read
@@ -148,7 +149,7 @@ class Syncer:
 
     async def _run(self) -> None:
         while self._dirty:
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(_SYNC_INTERVAL)
             await self._sync()
         self._task = None
 
@@ -161,9 +162,5 @@ class Syncer:
 
 def fsync(paths: Iterable[Path]) -> None:
     for path in paths:
-        with contextlib.suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        with contextlib.suppress(OSError), opened(path) as descriptor:
+            os.fsync(descriptor)

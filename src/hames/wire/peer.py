@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from hames.wire.frames import Call, Cancel, FrameError, Return, Unpacker, pack
+from hames.wire.frames import Call, Cancel, Frame, FrameError, Return, Unpacker, pack
 
 Handler = Callable[[str, dict[str, Any]], Awaitable[Any]]
+_MOST_CALLS = 50_000
 
 
 class Closed(ConnectionError):
@@ -26,12 +27,11 @@ class RemoteError(Exception):
 class Peer(asyncio.Protocol):
     """A connection. Each incoming call runs as a task, started in order and cancelled on close."""
 
-    def __init__(self, handler: Handler, *, max_calls: int = 50_000) -> None:
+    def __init__(self, handler: Handler) -> None:
         self.closed = asyncio.Event()
         self.writable = asyncio.Event()
         self.writable.set()
         self._handler = handler
-        self._max_calls = max_calls
         self._unpacker = Unpacker()
         self._ids = itertools.count(1)
         self._asked: dict[int, asyncio.Future[Any]] = {}
@@ -98,8 +98,8 @@ class Peer(asyncio.Protocol):
                     answer.set_result(frame.value)
 
     def _accept(self, call: Call) -> None:
-        if len(self._serving) >= self._max_calls or call.id in self._serving:
-            refusal = f"At most {self._max_calls:,} calls can be open at once. Await some first."
+        if len(self._serving) >= _MOST_CALLS or call.id in self._serving:
+            refusal = f"At most {_MOST_CALLS:,} calls can be open at once. Await some first."
             self._send(Return(call.id, error=("HamesError", refusal)))
             return
         key = call.id or -next(self._ids)
@@ -116,6 +116,6 @@ class Peer(asyncio.Protocol):
             with contextlib.suppress(FrameError):
                 self._send(Return(call.id, error=failure))
 
-    def _send(self, frame: Call | Return | Cancel) -> None:
+    def _send(self, frame: Frame) -> None:
         if not self._transport.is_closing():
             self._transport.write(pack(frame))

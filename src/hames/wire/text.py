@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from hames.wire.encodings import decode as decode
-
 
 def encodable(text: str) -> str:
     """Replace lone surrogates, which neither JSON nor msgpack can carry."""

@@ -93,8 +93,8 @@ def search(home: Home, text: str, *, session: str | None = None, limit: int = 50
     for root, id, seq, start, time, count in found:
         _, event, _ = next(lines(home.sessions / root / f"{id}.jsonl", start, seq), (0, None, 0))
         if event:
-            kind = str(event.__struct_config__.tag)
-            hits.append(Hit(id, root, seq, time, kind, _snippet(_text(event), terms[0][0]), count))
+            snippet = _snippet(_text(event), terms[0][0])
+            hits.append(Hit(id, root, seq, time, event.type, snippet, count))
     return hits
 
 
