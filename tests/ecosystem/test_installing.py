@@ -21,6 +21,11 @@ def test_settings_stay_text_in_the_config_file(text, name):
     assert tomllib.loads(config_file(settings | {"base_url": None})) == settings
 
 
+def test_a_list_of_tables_is_written_as_toml():
+    settings = {"hooks": [{"on": "end", "command": "true"}]}
+    assert tomllib.loads(config_file(settings)) == settings
+
+
 def test_sources_are_told_apart(tmp_path):
     url = "git+https://example.com/hames.git@v1"
     assert installation(url, "/opt", "providers").requirement == f"hames[providers] @ {url}"

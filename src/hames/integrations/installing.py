@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import json
 import shlex
 import zipfile
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from hames.config import UsageError, check
+from hames.lab.toml_text import toml_pairs
 from hames.version import __version__
 from hames.wire.text import user_path
 
@@ -88,17 +88,8 @@ def installation(source: str | None, folder: str, extras: str = "") -> Installat
 
 
 def config_file(settings: Mapping[str, Any]) -> str:
-    return "".join(f"{pair}\n" for pair in _pairs(check(settings, "hames's settings")))
-
-
-def _pairs(table: Mapping[str, Any]) -> list[str]:
-    return [f"{_toml(key)} = {_toml(value)}" for key, value in table.items() if value is not None]
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(_pairs(value))}}}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    pairs = toml_pairs(check(settings, "hames's settings"), skip_none=True)
+    return "".join(f"{pair}\n" for pair in pairs)
 
 
 def _own_wheel() -> bytes:

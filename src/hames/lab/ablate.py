@@ -1,9 +1,7 @@
 """Write an ablation: an experiment that removes one part of the harness at a time."""
 
 import asyncio
-import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import convert
@@ -16,6 +14,7 @@ from hames.lab.experiment import BASELINE, FROZEN, Experiment
 from hames.lab.prepare import Prepared
 from hames.lab.prompt_style import first_style
 from hames.lab.thresholds import stated
+from hames.lab.toml_text import toml_key, toml_pairs
 from hames.lab.user import User
 
 _DEFAULTS = asdict(Settings())
@@ -29,14 +28,16 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], 
     style = asyncio.run(first_style(convert(prepared.settings[BASELINE], Settings), user))
     values["prompt"] = "lean" if style.lean else "full"
     lines = ["# Each variant takes one part away. A `regression` means that the part helps."]
-    lines += _pairs({"tasks": experiment.tasks, "repeats": experiment.repeats})
-    lines += _pairs({key: value for key in ("seed", "jobs") if (value := getattr(experiment, key))})
+    lines += toml_pairs({"tasks": experiment.tasks, "repeats": experiment.repeats})
+    lines += toml_pairs(
+        {key: value for key in ("seed", "jobs") if (value := getattr(experiment, key))}
+    )
     for name in ("budget", "thresholds", "promotion"):
         if table := stated(getattr(experiment, name)):
-            lines += ["", f"[{name}]", *_pairs(table)]
+            lines += ["", f"[{name}]", *toml_pairs(table)]
     if experiment.judge:
-        lines += ["", "[judge]", *_pairs(experiment.judge)]
-    lines += ["", "[baseline]", *_pairs(experiment.baseline)]
+        lines += ["", "[judge]", *toml_pairs(experiment.judge)]
+    lines += ["", "[baseline]", *toml_pairs(experiment.baseline)]
     left_out = []
     for part in factors.PARTS:
         if (off := _value_without(part, values[part.setting])) is None:
@@ -44,9 +45,13 @@ def ablation(experiment: Experiment, prepared: Prepared, models: Sequence[str], 
         if why := _why_pointless(part, values, prepared):
             left_out.append(f"# Left out {part.name}: {why}.")
         else:
-            lines += ["", f"[variants.{part.name}]  # {part.about}", *_pairs({part.setting: off})]
+            lines += [
+                "",
+                f"[variants.{part.name}]  # {part.about}",
+                *toml_pairs({part.setting: off}),
+            ]
     for model in dict.fromkeys(models):
-        lines += ["", f"[grid.{_key(model[-40:])}]", *_pairs({"model": model})]
+        lines += ["", f"[grid.{toml_key(model[-40:])}]", *toml_pairs({"model": model})]
     if left_out:
         lines += ["", *left_out]
     return "\n".join(lines) + "\n"
@@ -73,20 +78,3 @@ def _why_pointless(part: factors.Part, values: dict[str, Any], prepared: Prepare
     if key == "context_variable" and not any(task.context for task in tasks):
         return "no task has a context"
     return ""
-
-
-def _pairs(table: Mapping[str, Any]) -> list[str]:
-    return [f"{_key(key)} = {_value(value)}" for key, value in table.items()]
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _value(key)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(_pairs(value))}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    text = json.dumps("none" if value is None else value, ensure_ascii=False)
-    return text.replace("\x7f", "\\u007f")
