@@ -18,7 +18,8 @@ from hames.base.files import opened, try_lock
 from hames.config import HamesError, UsageError, make_private, project_root, write_whole
 from hames.harness.entries import slug
 from hames.journal import Folder, catalog
-from hames.lab.sessions.checking import Checker, GatesFail, PassesAtTheStart
+from hames.lab.grader import Grader
+from hames.lab.sessions.checking import GatesFail, PassesAtTheStart, check_task
 from hames.lab.sessions.files import LeftOut
 from hames.lab.sessions.installed import checkout_of
 from hames.lab.sessions.repeats import clusters_of
@@ -91,16 +92,16 @@ class Builder:
         """Make the tasks that are missing, and remove those that no longer hold."""
         made = SessionSet(self.folder)
         with self._locked() as index:
-            checker = Checker(self.user, self.settings)
+            grader = Grader(self.user, self.settings)
             try:
                 for request in requests:
                     try:
                         self._require_usable(request, len(made.tasks))
-                        made.tasks[request.id] = await self._task(request, index, checker)
+                        made.tasks[request.id] = await self._task(request, index, grader)
                     except (HamesError, OSError) as error:
                         made.skipped[request.id] = str(error)
             finally:
-                await checker.close()
+                await grader.aclose()
                 write_whole(self.folder / _INDEX, msgspec.json.encode(index))
             for id, cluster in clusters_of(made.tasks).items():
                 if made.tasks[id].cluster != cluster:
@@ -123,7 +124,7 @@ class Builder:
         if count >= self.limit:
             raise LeftOut(f"{self.limit} newer tasks are the --limit")
 
-    async def _task(self, request: Request, index: _Index, checker: Checker) -> SessionTask:
+    async def _task(self, request: Request, index: _Index, grader: Grader) -> SessionTask:
         settings = settings_of(request, self.user)
         checkout = self._checkout(request)
         folder = self.folder / request.id
@@ -146,9 +147,9 @@ class Builder:
                 record = replace(stored, checkout=checkout)
                 index.checks[request.id] = _Check(work, "", valid=True)
                 record.write(folder)
-                await checker.check(folder)
+                await check_task(grader, folder)
             else:
-                record = await self._first_valid(writer, checker)
+                record = await self._first_valid(writer, grader)
                 remove(folder)
                 writer.folder.rename(folder)
         except PassesAtTheStart:
@@ -161,14 +162,14 @@ class Builder:
         index.checks[request.id] = _Check(work, setting, valid=True)
         return record
 
-    async def _first_valid(self, writer: TaskWriter, checker: Checker) -> SessionTask:
+    async def _first_valid(self, writer: TaskWriter, grader: Grader) -> SessionTask:
         failure = LeftOut("its end state was not recorded")
         remove(writer.folder)
         with closing(writer.drafts()) as drafts:
             for record in drafts:
                 record.write(writer.folder)
                 try:
-                    await checker.check(writer.folder)
+                    await check_task(grader, writer.folder)
                 except GatesFail as error:
                     failure = error
                 else:
