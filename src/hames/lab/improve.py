@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hames.config import Settings, UsageError
 from hames.config.fitted import fitted
-from hames.harness import Harness, person
+from hames.harness import person
 from hames.lab.bench import Bench
 from hames.lab.cost import require_models
 from hames.lab.experiment import BASELINE, Experiment
@@ -56,7 +56,7 @@ class Improver:
         if given.baseline.get("agent") or given.baseline.get("harness", CURRENT) != CURRENT:
             raise UsageError("This improves hames's current harness. Drop `agent` and `harness`.")
         self._ledger = Ledger(user.home)
-        self._harness = Harness(user.home, user.cwd, env=user.env)
+        self._harness = user.harness()
         self._current = prepare(given, self.tasks.held_out, user)
         self._log = Log.of(self._ledger, self._design(), again=self.again)
         start = self._harness.state()

@@ -10,8 +10,9 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -110,15 +111,12 @@ class Run:
             self.fold(record)
         return self
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with opened(make_private(self.path)) as folder:
-            if not try_lock(folder):
-                raise HamesError(
-                    f"Experiment {self.id} is running in another process. "
-                    f"For its result so far: hames lab report {self.id}"
-                )
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(
+            self.path,
+            f"Experiment {self.id} is running in another process. "
+            f"For its result so far: hames lab report {self.id}",
+        )
 
     def charge(self, usage: Usage) -> None:
         self.add(_Spent(usage))
@@ -165,6 +163,15 @@ class Run:
         self.trials[record.key] = record
 
 
+@contextmanager
+def locked(folder: Path, if_taken: str) -> Iterator[None]:
+    """Create the folder and hold its lock, or raise with this message if another process does."""
+    with opened(make_private(folder)) as descriptor:
+        if not try_lock(descriptor):
+            raise HamesError(if_taken)
+        yield
+
+
 def _link(path: Path, target: Path) -> None:
     if path.is_file() and not target.exists():
         try:
@@ -197,6 +204,10 @@ class Ledger:
         for line in self.lines(event="begun"):
             first.setdefault(line.run, line)
         return first
+
+    def before(self, run: str) -> list[LedgerRecord]:
+        """Return the first records of the runs that began before this one, oldest first."""
+        return list(takewhile(lambda line: line.run != run, self.begun().values()))
 
     def run_of(self, plan: Plan, *, again: bool = False) -> Run:
         """Return this plan's latest run, or a new one, which is not on disk until `begin`."""

@@ -23,7 +23,7 @@ from hames.lab.states import CURRENT, State, named_state
 from hames.lab.tasks import Task, TaskSet, digest
 from hames.lab.trials import Key, Trial, TrialSpec
 from hames.lab.trials.native import without_headers
-from hames.lab.user import User, as_plain
+from hames.lab.user import User, not_default
 from hames.wire.text import one_line
 
 MOST_TRIALS = 1_000_000
@@ -101,7 +101,7 @@ def prepare(
     for name, stated in tables.items():
         table = override(experiment.baseline, stated)
         if (wanted := table.get("harness", CURRENT)) not in known:
-            known[wanted] = named_state(wanted, user.home, user.cwd, user.env)
+            known[wanted] = named_state(wanted, user)
         chosen[name] = state = known[wanted]
         own = user.settings(table)
         agent = table.get("agent", [])
@@ -109,7 +109,7 @@ def prepare(
         values[name] = own | {"agent": agent, "harness": state.version, "learning": learning}
         baseline, mine = values[BASELINE], values[name]
         factors.require_fair(name, baseline, mine, stated, table)
-        settings[name] = _not_default(own)
+        settings[name] = not_default(own)
         code[name] = user.extensions(own["extensions"])
         _require_summarizer(name, own["summarizer"], offered(code[name]).summarizers)
         variants[name] = Variant(
@@ -150,7 +150,7 @@ def judge_settings(experiment: Experiment, tasks: TaskSet, user: User) -> dict[s
     if not any(task.needs_judge for task in tasks.tasks):
         return {}
     shared = {key: value for key, value in experiment.baseline.items() if key in _OF_THE_CONNECTION}
-    return _not_default(user.settings(override(shared, experiment.judge)))
+    return not_default(user.settings(override(shared, experiment.judge)))
 
 
 def task_fields(tasks: TaskSet, baseline: Variant, judging: dict[str, Any]) -> dict[str, Any]:
@@ -164,11 +164,6 @@ def task_fields(tasks: TaskSet, baseline: Variant, judging: dict[str, Any]) -> d
         "tasks": tuple(TaskFacts.of(task, baseline, judge) for task in tasks.tasks),
         "judge": judge,
     }
-
-
-def _not_default(settings: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = as_plain(Settings())
-    return {key: value for key, value in settings.items() if value != defaults[key]}
 
 
 def _task_code(sources: Mapping[str, bytes]) -> list[str]:

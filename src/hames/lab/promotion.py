@@ -1,12 +1,13 @@
 """Apply the changes that an experiment has shown to help, and roll them back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hames.config import HamesError, UsageError, project_root
 from hames.config.fitted import Fit, read_fits, write_fits
-from hames.harness import Change, Harness
+from hames.harness import Change
 from hames.lab.experiment import BASELINE
 from hames.lab.ledger import Ledger, Run
 from hames.lab.states import CURRENT, named_state
@@ -37,7 +38,7 @@ def promote(
     """
     ledger = Ledger(user.home)
     plan = run.plan
-    project = Path(run.plan.project)
+    user = _in_project(user, run)
     proposals = {line.variant: line for line in ledger.lines(run.id, "proposed")}
     base = plan.variants[BASELINE]
     name = _candidate(run, variant, list(proposals))
@@ -54,7 +55,7 @@ def promote(
     fits = read_fits(user.home)
     if not (ids or settings) or any(fit.experiment == run.id for fit in fits):
         raise UsageError(f"{name} has no waiting change to apply.")
-    harness = Harness(user.home, project, env=user.env)
+    harness = user.harness()
     # `hames harness approve` may have applied a proposal's entries, which leaves its settings.
     approved = [c.id for c in harness.log() if settings and c.id in ids and c.status == "applied"]
     ids = tuple(id for id in ids if id not in approved)
@@ -65,7 +66,7 @@ def promote(
         _require_apart(authors, plan.owners, by)
     _require_terms(run, found, changes)
     expected = chosen.harness if approved and not ids else base.harness
-    if named_state(CURRENT, user.home, project, user.env).version != expected and not force:
+    if named_state(CURRENT, user).version != expected and not force:
         raise HamesError(
             f"The harness is no longer the one that experiment {run.id} had as its baseline. "
             "Measure again, or pass --force."
@@ -86,9 +87,13 @@ def promote(
     return done, fitted, found
 
 
+def _in_project(user: User, run: Run) -> User:
+    return replace(user, cwd=Path(run.plan.project))
+
+
 def _fit(user: User, run: Run, settings: dict[Any, Any]) -> Fit:
     model = run.plan.variants[BASELINE].settings["model"]
-    project = str(project_root(Path(run.plan.project)))
+    project = str(project_root(user.cwd))
     return Fit(run.id, project, model, model == user.settings({})["model"], settings)
 
 
@@ -96,7 +101,7 @@ def proposers(user: User, run: Run) -> set[str]:
     """Name, in lower case, the authors of the changes that a run tried."""
     proposals = Ledger(user.home).lines(run.id, "proposed")
     tried = {id for variant in run.plan.variants.values() for id in variant.changes}
-    harness = Harness(user.home, Path(run.plan.project), env=user.env)
+    harness = _in_project(user, run).harness()
     authors = [change.author for change in harness.pending() if change.id in tried]
     return {name.casefold() for name in (*authors, *(line.by for line in proposals))}
 
@@ -134,7 +139,7 @@ def roll_back(user: User, run: Run, by: str, *, force: bool) -> tuple[list[Chang
     last = ledger.last(run.id, "promoted", "rolled_back")
     if not last or last.event != "promoted":
         raise UsageError(f"No change from experiment {run.id} is applied.")
-    harness = Harness(user.home, Path(run.plan.project), env=user.env)
+    harness = _in_project(user, run).harness()
     applied = {change.id for change in harness.log() if change.status == "applied"}
     ids = [id for id in reversed(last.changes) if id in applied]
     undone = [change for id in ids for change in harness.rollback(id, by, force=force)]

@@ -6,7 +6,6 @@ ones need an approval, by name, in the ledger.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -76,7 +75,7 @@ def _differences(
 
 def _first_set(ledger: Ledger, run: Run) -> list[str]:
     """Return the first set that the project tried a harness change on, or had in these files."""
-    for line in takewhile(lambda line: line.run != run.id, ledger.begun().values()):
+    for line in ledger.before(run.id):
         with suppress(HamesError):  # its record may have been deleted
             plan = ledger.plan_of(line.run)
             tried = any("harness" in variant.factors for variant in plan.variants.values())

@@ -10,6 +10,7 @@ import msgspec
 from hames.agent import Hames
 from hames.config import Home, Settings, load_settings, saved_keys
 from hames.features.extensions import read_all
+from hames.harness import Harness
 from hames.lab import benchmarks
 from hames.lab.experiment import Experiment
 from hames.lab.extensions import offered
@@ -42,6 +43,9 @@ class User:
         benchmarks.setup(ours := Hames())
         return ours.task_readers | offered(self.extensions(names)).task_readers
 
+    def harness(self) -> Harness:
+        return Harness(self.home, self.cwd, env=self.env)
+
     def models(self, settings: Settings) -> Models:
         providers = offered(self.extensions(settings.extensions)).providers
         return Models(self.home, self.env, lambda _: None, providers)
@@ -49,3 +53,9 @@ class User:
 
 def as_plain(settings: Settings) -> dict[str, Any]:
     return dict(msgspec.json.decode(msgspec.json.encode(settings)))
+
+
+def not_default(values: Mapping[str, Any], among: Iterable[str] = ()) -> dict[str, Any]:
+    """Keep the plain settings that differ from the defaults. `among` names the only ones wanted."""
+    usual = as_plain(Settings())
+    return {key: values[key] for key in among or values if values[key] != usual[key]}

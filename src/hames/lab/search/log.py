@@ -1,15 +1,13 @@
 """What a search has paid for, stored as it comes: lab/searches/ID/log.jsonl."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec import Struct
 
 from hames.base import jsonl
-from hames.base.files import opened, try_lock
-from hames.config import HamesError, UsageError, make_private
-from hames.lab.ledger import Ledger
+from hames.config import UsageError
+from hames.lab.ledger import Ledger, locked
 from hames.lab.search.candidates import Changes
 from hames.lab.search.pool import Outcome
 from hames.models import Usage
@@ -89,12 +87,8 @@ class Log:
             return latest
         return cls(folder(number), number)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with opened(make_private(self.path)) as folder:
-            if not try_lock(folder):
-                raise HamesError(f"Search {self.id} is running in another process. Let it end.")
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, f"Search {self.id} is running in another process. Let it end.")
 
     def add(self, record: Record) -> None:
         jsonl.append(self.path / "log.jsonl", record, header=_Header(VERSION))

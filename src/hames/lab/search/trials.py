@@ -93,7 +93,7 @@ class LabTrials:
         states, tables = {}, {}
         for name, each in {BASELINE: changes, **variants}.items():
             entries = with_edits(self.start, each.edits)
-            states[name] = State(with_skill_folders(entries, user.home, user.cwd, user.env))
+            states[name] = State(with_skill_folders(entries, user))
             declared = {"harness": name, "several_factors": True, "breaks_dependency": True}
             tables[name] = each.settings | declared
         experiment = replace(

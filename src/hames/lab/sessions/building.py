@@ -14,11 +14,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hames.base.files import opened, try_lock
-from hames.config import HamesError, UsageError, make_private, project_root, write_whole
+from hames.config import HamesError, UsageError, project_root, write_whole
 from hames.harness.entries import slug
 from hames.journal import Folder, catalog
 from hames.lab.grader import Grader
+from hames.lab.ledger import locked
 from hames.lab.sessions.checking import GatesFail, PassesAtTheStart, check_task
 from hames.lab.sessions.files import LeftOut
 from hames.lab.sessions.installed import checkout_of
@@ -193,9 +193,8 @@ class Builder:
         is_taken = os.listdir(self.folder) if self.folder.is_dir() else self.folder.exists()
         if is_taken and not path.exists():
             raise UsageError(f"{self.folder} holds other files. Name a new or empty folder.")
-        with opened(make_private(self.folder)) as folder:
-            if not try_lock(folder):
-                raise HamesError(f"Another command is making tasks in {self.folder}. Wait for it.")
+        if_taken = f"Another command is making tasks in {self.folder}. Wait for it."
+        with locked(self.folder, if_taken):
             index = _Index(VERSION, str(self.user.cwd), {})
             with suppress(OSError, msgspec.DecodeError):  # then every request is checked again
                 index = msgspec.json.decode(path.read_bytes(), type=_Index)

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hames.config import HamesError, Settings, UsageError, override
-from hames.harness import Change, Harness, person
+from hames.config import HamesError, UsageError, override
+from hames.harness import Change, person
 from hames.journal import Folder
 from hames.lab.experiment import Experiment, baseline_on
 from hames.lab.ledger import Ledger, Run
@@ -21,7 +21,7 @@ from hames.lab.states import PENDING, named_state
 from hames.lab.tasks import digest
 from hames.lab.terms import review
 from hames.lab.thresholds import Thresholds
-from hames.lab.user import User, as_plain
+from hames.lab.user import User, as_plain, not_default
 from hames.wire.text import counted
 
 VARIANT = "with-change"
@@ -31,13 +31,13 @@ _OF_THE_MODEL |= {"max_output_tokens", "providers", "prices"}
 
 def waiting_changes(user: User, name: str) -> list[Change]:
     """Find the changes that `name` stands for: `pending`, or the id of a change or a batch."""
-    waiting = Harness(user.home, user.cwd, env=user.env).pending()
+    waiting = user.harness().pending()
     if name == PENDING and not any(c.status == "pending" and c.scope != "session" for c in waiting):
         raise UsageError(
             f"No change waits for review in {user.cwd}. An agent proposes one when it keeps a "
             "lesson for the project. Without --prove, this command only makes the tasks."
         )
-    if not (ids := named_state(name, user.home, user.cwd, user.env).changes):
+    if not (ids := named_state(name, user).changes):
         raise UsageError(f"{name} is no waiting change. `hames harness review` lists them.")
     found = [change for change in waiting if change.id in ids]
     if own := [change.id for change in found if change.scope == "session"]:
@@ -86,8 +86,7 @@ def with_model(flags: Mapping[str, Any], request: Request, user: User) -> dict[s
     """Add the model that this request ran with, unless the flags name one."""
     if "model" in flags:
         return dict(flags)
-    used, usual = as_plain(settings_of(request, user)), as_plain(Settings())
-    own = {key: used[key] for key in sorted(_OF_THE_MODEL) if used[key] != usual[key]}
+    own = not_default(as_plain(settings_of(request, user)), sorted(_OF_THE_MODEL))
     return override(own, flags)
 
 

@@ -24,7 +24,7 @@ from hames.lab.tasks.from_session import (
 )
 from hames.lab.tasks.task import Checkout
 from hames.lab.trials.folders import remove
-from hames.lab.user import User, as_plain
+from hames.lab.user import User, as_plain, not_default
 from hames.wire.encodings import decode
 from hames.wire.text import clip, encodable, size
 from hames.workspace import Checkpoints, ProtectedPaths
@@ -44,8 +44,7 @@ def settings_of(request: Request, user: User) -> Settings:
 
 
 def kept_settings(settings: Settings) -> dict[str, Any]:
-    values, usual = as_plain(settings), as_plain(Settings())
-    return {k: values[k] for k in (*OF_THE_GATES, *OF_THE_SANDBOX) if values[k] != usual[k]}
+    return not_default(as_plain(settings), (*OF_THE_GATES, *OF_THE_SANDBOX))
 
 
 @dataclass

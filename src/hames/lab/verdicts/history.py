@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
 
 from hames.config import HamesError
 from hames.lab.experiment import BASELINE
@@ -40,7 +39,7 @@ def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
 def precedents(ledger: Ledger, run: Run) -> list[str]:
     """Return notes on earlier runs of the same experiment or task files."""
     plan = run.plan
-    before = [] if plan.regrades else _earlier(ledger, run)
+    before = [] if plan.regrades else ledger.before(run.id)[::-1]
     notes = []
     if same := [line for line in before if line.question == plan.question]:
         notes.append(_run_before(ledger, run, same))
@@ -54,7 +53,7 @@ def drift(ledger: Ledger, run: Run) -> list[str]:
     """Compare the baseline with its last run on the same tasks, and return a note if it moved."""
     plan = run.plan
     baseline = plan.variants[BASELINE]
-    for line in [] if plan.regrades or plan.imported else _earlier(ledger, run):
+    for line in [] if plan.regrades or plan.imported else ledger.before(run.id)[::-1]:
         if line.task_set != plan.task_set:
             continue
         try:
@@ -100,12 +99,6 @@ def _doubts(run: Run) -> Iterator[str]:
             "No trial scored above 0, so check that the grader can run. Once it does, "
             f"`hames lab regrade` scores them again. It said: {last_line}"
         )
-
-
-def _earlier(ledger: Ledger, run: Run) -> list[LedgerRecord]:
-    """List the runs started before this one, newest first."""
-    before = takewhile(lambda line: line.run != run.id, ledger.begun().values())
-    return list(before)[::-1]
 
 
 def _run_before(ledger: Ledger, run: Run, same: Sequence[LedgerRecord]) -> str:
