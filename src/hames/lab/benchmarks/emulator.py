@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hames.config import UsageError
-from hames.lab.benchmarks.source import RUN_GRADER, Source, grader_files
+from hames.lab.benchmarks.source import Source, graded_by
 from hames.lab.tasks import File, Task
 from hames.lab.tasks.readers import Item, Note
 from hames.wire.text import counted
@@ -35,13 +35,11 @@ def read(source: Source) -> Iterator[Item]:
         raise UsageError(f'{source.path} has no test ROM that reports "Passed", as Blargg\'s do.')
     if silent := len(roms) - len(usable):
         yield Note(f'Left out: {counted(silent, "ROM")} without the word "Passed" to report.')
-    yield Task(
+    task = Task(
         id="emulator/game-boy",
         prompt=_PROMPT.format(frames=frames, seconds=seconds),
-        grader="command",
-        command=RUN_GRADER,
-        checks=usable | grader_files("emulator", {"frames": frames, "seconds": seconds}),
+        checks=usable,
         timeout=len(usable) * seconds + 660,
-        rewarded=True,
         public="Game Boy test ROMs",
     )
+    yield graded_by("emulator", {"frames": frames, "seconds": seconds}, task)

@@ -6,14 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 
 from hames.config import UsageError
-from hames.lab.benchmarks.source import (
-    RUN_GRADER,
-    Source,
-    grader_files,
-    installed_data,
-    official_code,
-    rows_under,
-)
+from hames.lab.benchmarks.source import Source, graded_by, installed_data, official_code, rows_under
 from hames.lab.tasks import File, Task
 from hames.lab.tasks.readers import Item
 from hames.lab.tasks.table import Row
@@ -36,16 +29,14 @@ def _task(official: dict[str, File], row: Row) -> Task:
     id, prompt = row.word("question_id", needed=True), row.text("prompt", needed=True)
     question = {"question_id": id, "domain": domain, "difficulty": difficulty, "prompt": prompt}
     question |= {key: row.values.get(key) for key in ("problem", "answer")}  # type: ignore[misc]
-    return Task(
+    task = Task(
         id=f"longcot/{domain}/{difficulty}/{id}",
         prompt=prompt,
-        grader="command",
-        command=RUN_GRADER,
-        checks=official | grader_files("longcot", question),
-        rewarded=True,
+        checks=official,
         group=domain,
         public="LongCoT-Mini" if difficulty == "easy" else "LongCoT",
     )
+    return graded_by("longcot", question, task)
 
 
 def _require_libraries(code: bytes) -> None:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from hames.config import UsageError
 from hames.lab.benchmarks.source import (
-    RUN_GRADER,
     Source,
-    grader_files,
+    graded_by,
     installed_data,
     official_code,
     read_json,
@@ -34,49 +33,45 @@ def read_coding(source: Source) -> Iterator[Item]:
     official = official_code(package, "manyih")
     rules = _system_prompt(package / "coding/prompts.py", read_json(data).get("config", {}))
 
-    def task(row: Row) -> Task:
+    def task_of(row: Row) -> Task:
         styles = (row.values.get("metadata") or {}).get("expected_styles")
         if not styles:
             raise row.error("`metadata.expected_styles` is missing.")
         known = {"test_code": row.text("test_code", needed=True), "styles": styles}
         prompt = row.text("prompt", needed=True)
-        return Task(
+        task = Task(
             id=f"manyih-coding/{row.word('id', needed=True)}",
             prompt=f"{rules}\n\n{_AS_A_FILE}\n\n{prompt}",
-            grader="command",
-            command=RUN_GRADER,
-            checks=official | grader_files("manyih_coding", known),
-            rewarded=True,
+            checks=official,
             cluster=(problem := row.word("task_id")) and f"manyih-coding/{problem}",
             public="ManyIH coding",
         )
+        return graded_by("manyih_coding", known, task)
 
     yield from installed_data("manyih")
-    yield from source.tasks(rows_under(data, "data"), task)
+    yield from source.tasks(rows_under(data, "data"), task_of)
 
 
 def read_following(source: Source) -> Iterator[Item]:
     data = source.find("manyih/data/instruction_following.json")
     official = official_code(data.parents[1], "manyih")
 
-    def task(row: Row) -> Task:
+    def task_of(row: Row) -> Task:
         messages, constraints = row.values.get("input"), row.values.get("constraints")
         if not (isinstance(messages, list) and messages and isinstance(constraints, list)):
             raise row.error("`input` is a list of messages, and `constraints` a list.")
         turns = (f"<{each['role']}>\n{each['content']}\n</{each['role']}>" for each in messages)
-        return Task(
+        task = Task(
             id=f"manyih-if/{row.line}",
             prompt="\n\n".join((_CONVERSATION, *turns)),
-            grader="command",
-            command=RUN_GRADER,
-            checks=official | grader_files("manyih_following", constraints),
-            rewarded=True,
+            checks=official,
             asks_judge=True,
             public="ManyIH IF",
         )
+        return graded_by("manyih_following", constraints, task)
 
     yield from installed_data("manyih")
-    yield from source.tasks(rows_under(data, "data"), task)
+    yield from source.tasks(rows_under(data, "data"), task_of)
 
 
 def _system_prompt(module: Path, config: dict[str, str]) -> str:

@@ -14,7 +14,8 @@ from hames.lab.tasks import File, Task, digest
 from hames.lab.tasks.readers import Hidden, Item, Note
 from hames.lab.tasks.rows import labelled
 from hames.lab.tasks.table import Row, column_name, read_rows
-from hames.wire.text import did_you_mean, user_path
+from hames.lab.tasks.task import typed_path
+from hames.wire.text import did_you_mean
 
 
 class Source:
@@ -23,7 +24,7 @@ class Source:
         given, _, query = text.partition("?")
         if not given:
             raise UsageError(f"hames downloads no benchmark. Name your copy, as in {name}:PATH.")
-        self.path = (folder / user_path(given.replace("\0", ""))).resolve()
+        self.path = typed_path(folder, given).resolve()
         if not self.path.exists():
             raise UsageError(f"There is nothing at {self.path}, which {name} is to read.")
         pairs = (part.partition("=") for part in query.split("&") if part)
@@ -108,13 +109,12 @@ def read_json(path: Path) -> Any:
     return _parsed(path.read_bytes(), str(path))
 
 
-def grader_files(program: str, task: object) -> dict[str, File]:
-    """Return the checks for `RUN_GRADER`: a program in `graders`, and what it is to know."""
+def graded_by(program: str, known: object, task: Task) -> Task:
+    """Have a program in `graders` score the task. It finds `known` in task.json."""
     code = files(__package__).joinpath(f"graders/{program}.py").read_bytes()
-    return {"grade.py": File(code), "task.json": File(json.dumps(task).encode())}
-
-
-RUN_GRADER = '"$HAMES_PYTHON" -I -B "$HAMES_CHECKS/grade.py"'
+    checks = task.checks | {"grade.py": File(code), "task.json": File(json.dumps(known).encode())}
+    command = '"$HAMES_PYTHON" -I -B "$HAMES_CHECKS/grade.py"'
+    return replace(task, grader="command", command=command, rewarded=True, checks=checks)
 
 
 def official_code(package: Path, name: str) -> dict[str, File]:

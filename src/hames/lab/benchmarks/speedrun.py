@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hames.config import UsageError, read_small
-from hames.lab.benchmarks.source import RUN_GRADER, Source, grader_files
+from hames.lab.benchmarks.source import Source, graded_by
 from hames.lab.tasks import Task
 from hames.lab.tasks.task import files_in
 
@@ -44,16 +44,13 @@ def read(source: Source) -> Iterator[Task]:
         f"mean loss of {run.runs} such runs must be at most {run.target:g}, or you score 0. Then "
         "your score is how many times faster than the given code your training is."
     )
-    yield Task(
+    task = Task(
         id=f"speedrun/{source.path.name}",
         prompt=f"{run.instruction.strip()}\n\n{rules}",
-        grader="command",
-        command=RUN_GRADER,
         files=files,
-        checks={f"start/{name}": file for name, file in files.items()}
-        | grader_files("speedrun", msgspec.to_builtins(run)),
+        checks={f"start/{name}": file for name, file in files.items()},
         timeout=6 * run.runs * run.timeout + 60,
-        rewarded=True,
         unbounded=True,
         public=f"speedrun {source.path.name}",
     )
+    yield graded_by("speedrun", msgspec.to_builtins(run), task)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from hames.config import UsageError, duration
 from hames.lab.tasks.table import FILE_LIMIT, TRUTHS, Row
-from hames.lab.tasks.task import File, Task, digest, files_in, text_files
+from hames.lab.tasks.task import File, Task, digest, files_in, text_files, typed_path
 from hames.wire.encodings import decode
-from hames.wire.text import did_you_mean, user_path
+from hames.wire.text import did_you_mean
 
 GRADERS = ("exact", "numeric", "regex", "command", "model", "environment")
 PATH_COLUMNS = ("context_file", "workspace", "checks")
@@ -76,7 +76,7 @@ def place(row: Row, column: str) -> Path | None:
     """Return the path in a column, relative to the task file."""
     if not (name := row.text(column).strip()):
         return None
-    return (row.path.parent / user_path(name.replace("\0", ""))).resolve()
+    return typed_path(row.path.parent, name).resolve()
 
 
 def _grader(row: Row) -> str:

@@ -13,9 +13,8 @@ from hames.lab.tasks.public import reader_for
 from hames.lab.tasks.readers import Hidden, Item, Note, Readers, rows_from
 from hames.lab.tasks.rows import PATH_COLUMNS, doubt_about, labelled, own_task, place
 from hames.lab.tasks.table import Row, read_rows, suffix_of
-from hames.lab.tasks.task import Task, TaskSet, path_text
+from hames.lab.tasks.task import Task, TaskSet, path_text, typed_path
 from hames.sandbox import find_repository
-from hames.wire.text import user_path
 
 STARTER = "starter"
 _MOST_PROBLEMS = 10
@@ -63,13 +62,7 @@ def load_tasks(sources: Sequence[str], base: Path, readers: Readers | None = Non
         raise UsageError("\n".join(problems))
     if not tasks:
         raise UsageError("\n".join([*notes, f"There is no task in {', '.join(names)}."]))
-    for path in {Path(task.repository) for task in tasks.values() if task.repository} | hidden:
-        hidden.add(path)
-        if repository := find_repository(path):  # what was ever committed can be read from there
-            hidden.add(repository.common_dir)
-    for path in {Path(task.repository) for task in tasks.values() if task.repository}:
-        if repository := find_repository(path):
-            hidden.update(repository.working_trees())
+    hidden |= _repositories(tasks.values(), hidden)
     # "Maths" and "maths" are one group: split, each half would be too small to show a drop.
     groups = {name.casefold(): name for name in sorted({task.group for task in tasks.values()})}
     tasks = {id: replace(task, group=groups[task.group.casefold()]) for id, task in tasks.items()}
@@ -89,7 +82,7 @@ def would_affect_tasks(path: Path, sources: Collection[str]) -> bool:
 
 def _locate(source: str, base: Path) -> tuple[Path, str]:
     """Return a source's path and its display name."""
-    given = base / user_path(source.replace("\0", ""))
+    given = typed_path(base, source)
     path = given.resolve()
     if source == STARTER and not path.exists():
         return Path(__file__).with_name("starter.jsonl").resolve(), STARTER
@@ -108,8 +101,20 @@ def _locate(source: str, base: Path) -> tuple[Path, str]:
 
 
 def _named_path(text: str, base: Path) -> list[Path]:
-    path = base / user_path(text.replace("\0", ""))
+    path = typed_path(base, text)
     return [path.resolve()] if text and os.path.exists(path) else []
+
+
+def _repositories(tasks: Iterable[Task], hidden: set[Path]) -> set[Path]:
+    """Find where git keeps copies of the hidden paths, and of what the tasks were cut from."""
+    origins = {Path(task.repository) for task in tasks if task.repository}
+    found = set(origins)
+    for path in origins | hidden:
+        if repository := find_repository(path):  # what was ever committed can be read from there
+            found.add(repository.common_dir)
+            if path in origins:
+                found.update(repository.working_trees())
+    return found
 
 
 def _covering(paths: set[Path]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.config import UsageError
-from hames.wire.text import encodable, size
+from hames.wire.text import encodable, size, user_path
 
 FILES_LIMIT = 1_000_000_000  # of one task, which travels to its worker in one message
 OVERLAY = "files/"  # checks under this name are laid over the workspace before grading
@@ -146,6 +146,11 @@ def path_text(path: Path) -> str:
     if (text := str(path)) != encodable(text):
         raise UsageError(f"The path {text!a} is not UTF-8. Rename it.")
     return text
+
+
+def typed_path(base: Path, text: str) -> Path:
+    """Return the path that a person wrote, from `base`. No path can hold a NUL."""
+    return base / user_path(text.replace("\0", ""))
 
 
 def text_files(texts: Mapping[str, str]) -> dict[str, File]:
