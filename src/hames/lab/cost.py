@@ -144,13 +144,11 @@ async def _guess(prepared: Prepared, name: str, count: int, user: User) -> Forec
     read = turns * first + _STEP * turns * (turns - 1) // 2 + whole
     low, high = Usage(first * count, _REPLY * count), Usage(read * count, _REPLY * turns * count)
     models = user.models(settings)
-    catalog = Catalog(user.home, user.env)
-    try:
-        endpoint = models.resolve(settings)
-        price = price_in(settings, endpoint) or (await catalog.entry(endpoint)).price()
-    except UsageError:  # the key may be on a cluster's nodes only
-        price = None
-    finally:
-        await catalog.aclose()
+    async with aclosing(Catalog(user.home, user.env)) as catalog:
+        try:
+            endpoint = models.resolve(settings)
+            price = price_in(settings, endpoint) or (await catalog.entry(endpoint)).price()
+        except UsageError:  # the key may be on a cluster's nodes only
+            price = None
     dollars = (cost(low, price), cost(high, price)) if price else None
     return Forecast(count, (low.tokens, high.tokens), dollars, f"a guess: 1 to {turns} turns")

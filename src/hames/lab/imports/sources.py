@@ -92,9 +92,8 @@ def _episodes(path: Path, score: str) -> list[Result]:
         for number, line in enumerate(file, 1):
             where = f"{path}, line {number}"
             try:
-                found += (
-                    [verifiers.result_of(_object(line), where, job, score)] if line.strip() else []
-                )
+                if line.strip():
+                    found.append(verifiers.result_of(_object(line), where, job, score))
             except msgspec.DecodeError as error:
                 raise UsageError(f"{where} is not a whole episode: {error}.") from None
     # An episode that failed before its agent started does not say which that was.

@@ -80,6 +80,8 @@ def result_of(record: dict[str, Any], where: str, job: str, reward: str) -> Resu
     scores = [_score(trace, reward, where) for trace in traces] if episode.ok else []
     known = [score for score in scores if score is not None]
     valid = bool(known) and len(known) == len(scores)
+    cause = f"{errors[-1].type}: {errors[-1].message}" if errors else "No reward."
+    of_provider = bool(errors) and "Provider" in errors[-1].type
     config = traces[0].agent.config if traces else {}
     data = episode.task.data
     names = (data.get("id"), data.get("name"), data.get("idx"), episode.task.key)
@@ -96,17 +98,9 @@ def result_of(record: dict[str, Any], where: str, job: str, reward: str) -> Resu
         group=str(data.get("group") or data.get("category") or ""),
         cluster=str(data.get("cluster") or ""),
         score=fmean(known) if valid else None,
-        failure=""
-        if valid
-        else "provider"
-        if errors and "Provider" in errors[-1].type
-        else "machine",
+        failure="" if valid else "provider" if of_provider else "machine",
         status="limit" if cut_short else "done" if valid else "error",
-        detail=""
-        if valid
-        else f"{errors[-1].type}: {errors[-1].message}"
-        if errors
-        else "No reward.",
+        detail="" if valid else cause,
         usage=_usage([call.usage for trace in traces for call in trace.calls if call.usage]),
         seconds=sum(max(0.0, span.get("end", 0) - span.get("start", 0)) for span in spans),
     )

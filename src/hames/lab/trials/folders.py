@@ -128,17 +128,22 @@ class TrialFolder:
                 if not os.access(path, os.W_OK | os.X_OK):
                     path.chmod(0o700)
                 path /= part
-            remove(path)
-            if file.link:
-                path.symlink_to(os.fsdecode(file.data))
-            else:
-                path.write_bytes(self.content(file))
-                path.chmod(0o755 if file.executable else 0o644)
+            put(path, file, file.data if file.link else self.content(file))
 
     def content(self, file: File) -> bytes:
         if not self.task.container_paths or b"\0" in file.data:
             return file.data
         return os.fsencode(self.localized(os.fsdecode(file.data)))
+
+
+def put(path: Path, file: File, data: bytes) -> None:
+    """Replace whatever is at `path` by a file or link like `file`, which holds `data`."""
+    remove(path)
+    if file.link:
+        path.symlink_to(os.fsdecode(data))
+    else:
+        path.write_bytes(data)
+        path.chmod(0o755 if file.executable else 0o644)
 
 
 def read_plain(path: Path, limit: int) -> bytes | None:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from hames.base.parsing import parse_python
 from hames.harness import Entry
 from hames.journal import Delta, Event
 from hames.journal import events as e
@@ -43,9 +44,7 @@ class Tally:
 
 def _names_read(code: str) -> set[str]:
     """Return the names that a cell reads without binding them."""
-    try:
-        tree = ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # as with IPython's own syntax
+    if not (tree := parse_python(code)):  # as with IPython's own syntax
         return set(re.findall(r"(?<![\w.])(\w+)[.(\[]", code))
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from hames.lab.tasks import File
-from hames.lab.trials.folders import TrialFolder, remove
+from hames.lab.trials.folders import TrialFolder, put, remove
 from hames.lab.trials.spec import KEPT, Attempt, Trial
 
 # Bytes of changed files. Less is kept where today's grader does not read them.
@@ -43,9 +43,8 @@ def pack(dirs: TrialFolder, before: Stamps, done: Attempt) -> bytes | None:
     files, folders = {}, []
     try:
         now = stamps(dirs)
-        for name, (mode, size, *_) in (
-            each for each in now.items() if each[1] != before.get(each[0])
-        ):
+        changed = {name: stamp for name, stamp in now.items() if stamp != before.get(name)}
+        for name, (mode, size, *_) in changed.items():
             path = dirs.workspace / name
             if stat.S_ISDIR(mode):
                 folders.append(name)
@@ -86,13 +85,8 @@ def restore(dirs: TrialFolder, trial: Trial, packed: bytes) -> Attempt:
         (dirs.workspace / name).mkdir(exist_ok=True)
     then, now = os.fsencode(work.path), os.fsencode(dirs.path)
     for name, file in work.files.items():
-        remove(path := dirs.workspace / name)
         data = file.data if b"\0" in file.data else file.data.replace(then, now)
-        if file.link:
-            path.symlink_to(os.fsdecode(data))
-        else:
-            path.write_bytes(data)
-            path.chmod(0o755 if file.executable else 0o644)
+        put(dirs.workspace / name, file, data)
     return Attempt(status=trial.status, text=work.text, tampering=work.tampering)
 
 
@@ -101,7 +95,7 @@ def _walk(dirs: TrialFolder, folder: str = "") -> Iterator[tuple[str, os.stat_re
     with os.scandir(Path(dirs.workspace, folder)) as entries:
         found = [(folder + entry.name, entry.stat(follow_symlinks=False)) for entry in entries]
     for name, facts in found:
-        if name.endswith("/__pycache__") or name == "__pycache__":
+        if name.rpartition("/")[2] == "__pycache__":
             continue
         if name == ".git" and dirs.task.repository:  # each trial makes its own
             continue

@@ -61,29 +61,11 @@ class Worker:
                 named = isinstance(error, HamesError)
                 made.fault = str(error) if named else f"{type(error).__name__}: {error}"
                 made.attempt.fatal = isinstance(error, UsageError)
-            done = made.attempt
-            trial = spec.earlier or spec.trial(
-                status=done.status,
-                reply=clip(done.text, KEPT) if done.status == "done" and not done.failure else "",
-                usage=done.usage,
-                metered=done.metered,
-                turns=done.turns,
-                actions=made.actions,
-                measures=made.measures,
-                lessons=tuple(
-                    replace(each, text=clip(each.text, KEPT), code=clip(each.code, KEPT))
-                    for each in done.lessons[:_LESSONS_KEPT]
-                ),
-                seconds=round(time.monotonic() - began, 3),
-                session=dirs.path.name,
-                node=self.node,
-                used=done.used,
-                versions=done.versions,
-                gradable=made.work is not None,
-            )
+            trial = spec.earlier or self._record(spec, made, dirs, time.monotonic() - began)
             paths = Folder.of(dirs.home, dirs.path.name).journals()
             journals = {path.stem: path.read_bytes() for path in paths}
-            return Finished(_graded(trial, spec.task, made), journals, done.fatal, made.work or b"")
+            graded = _graded(trial, spec.task, made)
+            return Finished(graded, journals, made.attempt.fatal, made.work or b"")
         finally:
             if made.attempt.used == {} and not spec.task.files:  # it only talked
                 remove(dirs.path)
@@ -95,6 +77,29 @@ class Worker:
         for models in self._models.values():
             await models.shut_down()
         self.worker_folder.close()
+
+    def _record(self, spec: TrialSpec, made: _Made, dirs: TrialFolder, seconds: float) -> Trial:
+        """Return the trial's record, without its grade."""
+        done = made.attempt
+        return spec.trial(
+            status=done.status,
+            reply=clip(done.text, KEPT) if done.status == "done" and not done.failure else "",
+            usage=done.usage,
+            metered=done.metered,
+            turns=done.turns,
+            actions=made.actions,
+            measures=made.measures,
+            lessons=tuple(
+                replace(each, text=clip(each.text, KEPT), code=clip(each.code, KEPT))
+                for each in done.lessons[:_LESSONS_KEPT]
+            ),
+            seconds=round(seconds, 3),
+            session=dirs.path.name,
+            node=self.node,
+            used=done.used,
+            versions=done.versions,
+            gradable=made.work is not None,
+        )
 
     async def _play(
         self, spec: TrialSpec, dirs: TrialFolder, made: _Made, on_spend: OnSpend
