@@ -12,7 +12,7 @@ from hames.lab.search.candidates import assignments
 from hames.lab.search.result import Improvement
 from hames.lab.verdicts import tables
 from hames.lab.verdicts.page import figure_html, page_head, table_html
-from hames.lab.verdicts.plots import Drawing, as_svg
+from hames.lab.verdicts.plots import Drawing, as_svg, save
 from hames.wire.text import dollars, one_line
 
 _KEPT, _DROPPED, _WINNER = "#0969da", "#8c959f", "#1a7f37"
@@ -35,10 +35,7 @@ def write_page(path: Path, made: Improvement) -> None:
             as_svg(lambda axes: _tree(axes, made), 0.42 * len(made.candidates)),
         ),
     ]
-    folder = path.with_name(f"{path.stem}-figures")
-    folder.mkdir(exist_ok=True)
-    for figure in figures:
-        (folder / f"{figure.name}.svg").write_text(figure.svg, "utf-8")
+    save(path.with_name(f"{path.stem}-figures"), figures)
     path.write_text("\n".join(_page(made, figures)), "utf-8")
 
 

@@ -76,6 +76,11 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
     def key(self) -> Key:
         return self.variant, self.task, self.repeat
 
+    @property
+    def figures(self) -> dict[str, float]:
+        """An environment's measures, with the count of actions."""
+        return self.measures | ({} if self.actions is None else {"actions": self.actions})
+
 
 class Finished(Struct, frozen=True):
     trial: Trial

@@ -1,6 +1,7 @@
 """The report's lead: what is the model's doing, and what is the harness's."""
 
 from hames.lab.experiment import BASELINE
+from hames.lab.verdicts.judge import WORDS
 from hames.lab.verdicts.report import Section, Split, VariantResult
 from hames.lab.verdicts.tables import signed
 from hames.wire.text import counted, first_few
@@ -39,7 +40,7 @@ def answer(section: Section) -> list[str]:
 
 def _outcomes(members: dict[str, VariantResult]) -> str:
     said = []
-    for word in ("better", "cheaper", "regression", "equivalent", "inconclusive"):
+    for word in WORDS:
         names = [_figure(name, each) for name, each in members.items() if each.word == word]
         if len(names) == 1:
             said.append(f"{names[0]} {_ONE.get(word, f'is {word}')}")

@@ -15,6 +15,7 @@ from hames.lab.verdicts.sample import Arm, Layout
 from hames.wire.text import counted
 
 Verdict = Literal["better", "regression", "equivalent", "inconclusive"]
+WORDS = ("better", "cheaper", "regression", "equivalent", "inconclusive")  # that a report shows
 # A regression has three ways in, which share alpha. A fall of the whole score takes one half, and
 # tokens take the other, unless there are groups.
 _GROUPS_SHARE = 0.4

@@ -14,12 +14,12 @@ from hames.lab.ledger import Run
 from hames.lab.trials import Trial
 from hames.lab.verdicts import plots, tables
 from hames.lab.verdicts.answer import answer, families
+from hames.lab.verdicts.judge import WORDS
 from hames.lab.verdicts.report import Report, Section
 from hames.wire.text import dollars
 
-Exporter = Callable[
-    [Run, Trial, bool], str
-]  # a trial's transcript, given if its score is unbounded
+# It returns a trial's transcript, and is told if the score is unbounded.
+Exporter = Callable[[Run, Trial, bool], str]
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
@@ -37,7 +37,6 @@ td.why { white-space: normal; min-width: 16rem } figure { margin: 1rem 0 }
 .equivalent { color: #0969da } .failed, .partly { color: #9a6700 } summary { cursor: pointer }
 td.better, td.cheaper, td.regression, td.equivalent, td.inconclusive { font-weight: 600 }
 """
-_VERDICTS = ("better", "cheaper", "regression", "equivalent", "inconclusive")
 
 
 def write_page(path: Path, run: Run, report: Report, export: Exporter) -> None:
@@ -61,9 +60,8 @@ def write_page(path: Path, run: Run, report: Report, export: Exporter) -> None:
 def write_figures(folder: Path, report: Report) -> dict[str, list[plots.Drawing]]:
     """Write each figure as an SVG file, and return them by section."""
     found = {section.set: plots.drawings(section, report) for section in report.sections}
-    for figure in (figure for figures in found.values() for figure in figures):
-        folder.mkdir(exist_ok=True)
-        (folder / f"{figure.name}.svg").write_text(figure.svg, "utf-8")
+    for figures in found.values():
+        plots.save(folder, figures)
     return found
 
 
@@ -167,7 +165,7 @@ def table_html(table: tables.Table, *, wraps: bool = False) -> str:
     """With `wraps`, the last column is prose."""
 
     def cell(text: str, is_last: bool) -> str:
-        kind = text if text in _VERDICTS else "regression" if text.endswith(") fell") else ""
+        kind = text if text in WORDS else "regression" if text.endswith(") fell") else ""
         kind = "why" if wraps and is_last else "quiet" if text == "never" else kind
         return f'<td class="{kind}">{escape(text)}</td>'
 

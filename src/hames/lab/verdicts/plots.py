@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -81,6 +82,12 @@ def drawings(section: Section, report: Report) -> list[Drawing]:
     return [each for each in found if each.svg]
 
 
+def save(folder: Path, figures: list[Drawing]) -> None:
+    for figure in figures:
+        folder.mkdir(exist_ok=True)
+        (folder / f"{figure.name}.svg").write_text(figure.svg, "utf-8")
+
+
 def _split(section: Section, alpha: float) -> str:
     splits = [split for split in section.grid if split.total.delta is not None]
 
@@ -96,14 +103,8 @@ def _split(section: Section, alpha: float) -> str:
                 y, length = row + 0.2 * lane - 0.3, part.delta or 0
                 shade = 1 if part.p_adjusted <= alpha else 0.35
                 axes.barh(y, length, 0.17, start, color=colour, alpha=shade, edgecolor=colour)
-                axes.text(
-                    1.02,
-                    y,
-                    _with_interval(length, part.interval),
-                    va="center",
-                    size=8,
-                    transform=beside,
-                )
+                said = _with_interval(length, part.interval)
+                axes.text(1.02, y, said, va="center", size=8, transform=beside)
                 start += length
                 if part.p_adjusted <= alpha:  # which way it goes
                     way = ">" if length > 0 else "<"
@@ -117,10 +118,7 @@ def _split(section: Section, alpha: float) -> str:
             total = _with_interval(start, split.total.interval)
             axes.text(1.02, row + 0.3, total, va="center", size=8, weight="bold", transform=beside)
         names = [f"{_short(split.model)}\n+ {_short(split.harness)}" for split in splits]
-        axes.set_yticks(range(len(splits)), names)
-        axes.tick_params(axis="y", length=0)
-        axes.spines["left"].set_visible(False)
-        axes.use_sticky_edges = False
+        _name_rows(axes, names)
         axes.set_ylim(len(splits) - 0.5, -0.5)
         axes.set_xlabel("score minus the baseline's")
         keys = [Patch(color=colour, label=name) for name, colour in _PARTS.items()]
@@ -152,16 +150,20 @@ def _forest(section: Section, limits: Thresholds) -> str:
                 axes.plot(found.delta, row, _MARKERS.get(each.word, "o"), color=colour)
                 word = each.word + _cause(found)
                 axes.text(1.02, row, word, color=colour, va="center", transform=beside)
-        axes.set_yticks(range(len(rows)), [_short(name) for name, _ in rows])
+        _name_rows(axes, [_short(name) for name, _ in rows])
         for label, (_, each) in zip(axes.get_yticklabels(), rows, strict=True):
             label.set_weight("normal" if each else "bold")
-        axes.tick_params(axis="y", length=0)
-        axes.spines["left"].set_visible(False)
-        axes.use_sticky_edges = False
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.set_xlabel("difference in score")
 
     return as_svg(draw, 0.27 * len(rows) + 0.1, 5.2) if rows else ""
+
+
+def _name_rows(axes: Any, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), names)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.use_sticky_edges = False
 
 
 def _cause(found: Comparison) -> str:

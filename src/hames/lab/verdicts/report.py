@@ -233,8 +233,7 @@ def _result(
 def _measures(trials: Sequence[Trial]) -> dict[str, float]:
     found: dict[str, list[float]] = {}
     for trial in trials:
-        counted = {} if trial.actions is None else {"actions": trial.actions}
-        for name, value in (trial.measures | counted).items():
+        for name, value in trial.figures.items():
             found.setdefault(name, []).append(value)
     return {name: sum(values) / len(values) for name, values in found.items()}
 

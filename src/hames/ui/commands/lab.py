@@ -74,6 +74,13 @@ def between(low: N, high: N) -> Callable[[str], N]:
     return number
 
 
+def add_pool_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("-j", "--jobs", metavar="N", type=between(1, 10_000), help="trials at once (default 8)")
+    add("--ray", metavar="ADDRESS", help="run the trials on this Ray cluster")
+    add("-q", "--quiet", action="store_true", help="no progress on stderr")
+
+
 def writable(name: str) -> Path:
     path = user_path(name)
     if path.is_dir() or not os.access(path if path.exists() else f"{path.parent}/.", os.W_OK):

@@ -2,15 +2,9 @@
 
 from hames.lab.ledger import Ledger
 from hames.lab.regrade import prepare_regrade
-from hames.ui.commands.lab import WHICH, this_user
+from hames.ui.commands.lab import WHICH, add_pool_flags, this_user
 from hames.ui.commands.lab_report import add_outputs, check_outputs, gate_code, show
-from hames.ui.commands.lab_spending import (
-    add_budget_flags,
-    add_pool_flags,
-    bench_for,
-    exit_code,
-    until_signalled,
-)
+from hames.ui.commands.lab_spending import add_budget_flags, bench_for, exit_code, until_signalled
 from hames.ui.terminal import Parser
 
 

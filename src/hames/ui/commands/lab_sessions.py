@@ -17,7 +17,7 @@ from hames.lab.sessions.requests import Request
 from hames.lab.states import PENDING
 from hames.lab.user import User, as_plain
 from hames.ui import flags
-from hames.ui.commands.lab import between, require_extra, this_user
+from hames.ui.commands.lab import add_pool_flags, between, require_extra, this_user
 from hames.ui.terminal import Parser, print_json, print_text, warn
 from hames.wire.text import counted, encodable, first_few, one_line, user_path
 
@@ -89,9 +89,7 @@ def _parser() -> Parser:
     add("--repeats", metavar="N", type=between(1, 10_000), help="of each task (3)")
     add("--anyway", action="store_true", help="run though the tasks are too few to show a gain")
     add("--dry-run", action="store_true", help="make the tasks, and only estimate the proof's cost")
-    add("-j", "--jobs", metavar="N", type=between(1, 10_000), help="trials at once (default 8)")
-    add("--ray", metavar="ADDRESS", help="run the trials on this Ray cluster")
-    add("-q", "--quiet", action="store_true", help="no progress on stderr")
+    add_pool_flags(parser)
     add("--json", action="store_true", help="print one object")
     flags.add_settings(parser)
     return parser

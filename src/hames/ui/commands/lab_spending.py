@@ -19,7 +19,7 @@ from hames.lab.reuse import Reusable, reusable
 from hames.lab.run import Runner
 from hames.lab.verdicts.history import precedents
 from hames.lab.verdicts.power import reach_of
-from hames.ui.commands.lab import between, this_user
+from hames.ui.commands.lab import add_pool_flags, between, this_user
 from hames.ui.terminal import (
     Parser,
     count,
@@ -50,13 +50,6 @@ def add_budget_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("--max-cost", metavar="USD", type=between(0.0, 1e9), help="for all trials together")
     add("--max-tokens", metavar="N", type=between(1, 10**15), help="for all trials together")
-
-
-def add_pool_flags(parser: Parser) -> None:
-    add = parser.add_argument
-    add("-j", "--jobs", metavar="N", type=between(1, 10_000), help="trials at once (default 8)")
-    add("--ray", metavar="ADDRESS", help="run the trials on this Ray cluster")
-    add("-q", "--quiet", action="store_true", help="no progress on stderr")
 
 
 def bench_for(args: argparse.Namespace, experiment: Experiment, cwd: str | None = None) -> Bench:

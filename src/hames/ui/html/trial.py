@@ -18,15 +18,15 @@ def transcript(run: Run, trial: Trial, unbounded: bool) -> str:
         score = f"none: the {trial.failure} failed"
     elif kind in _WORDS:
         score = f"{score}, {_WORDS[kind]}"
-    played = trial.measures | ({} if trial.actions is None else {"actions": trial.actions})
+    about_the_end = "Why it ended, and any grader's output"
     texts = {
         "Task": next((clip(b.text, 4000) for b in agents[0].blocks if b.kind == "user"), ""),
         "Expected answer": trial.expected,
         "Reply": trial.reply or f"(none; the agent ended with the status {trial.status})",
-        "Grader's output"
-        if trial.status == "done"
-        else "Why it ended, and any grader's output": trial.detail,
-        "In the environment": "\n".join(f"{name}: {value:g}" for name, value in played.items()),
+        "Grader's output" if trial.status == "done" else about_the_end: trial.detail,
+        "In the environment": "\n".join(
+            f"{name}: {value:g}" for name, value in trial.figures.items()
+        ),
         "Learned in this trial": "\n\n".join(
             f"{each.kind}: {each.title}\n{each.text}\n{each.code}".strip() for each in trial.lessons
         ),
