@@ -11,7 +11,7 @@ from hames.agent import Listener, Opening, Tree, close_tree, open_tree
 from hames.agent.hooks import Response
 from hames.config import Home, UsageError
 from hames.host.registry import with_extensions
-from hames.host.result import Result
+from hames.host.result import Result, SessionStatus
 from hames.journal import Busy
 
 T = TypeVar("T")
@@ -43,6 +43,13 @@ class Client:
     async def command(self, name: str, text: str = "", session: str | None = None) -> Response:
         """Run what a user types as /NAME TEXT. The caller sends any prompt that comes back."""
         return await self.get(Response, "command", session, name=name, text=text)
+
+    async def status(self, session: str | None = None) -> SessionStatus:
+        return (await self.get(list[SessionStatus], "status", session, descendants=False))[0]
+
+    async def statuses(self, session: str | None = None) -> list[SessionStatus]:
+        """The session's status, and then those of its descendants."""
+        return await self.get(list[SessionStatus], "status", session)
 
     async def wait(self, session: str | None = None) -> Result:
         return await self.get(Result, "wait", session)

@@ -72,13 +72,13 @@ async def visit(
 
 async def _apply(client: Client, opening: Opening) -> None:
     if opening.cwd:
-        status = (await client.call("status", descendants=False))[0]
-        if opening.cwd not in (cwd := status["cwd"], status.get("project")):
+        status = await client.status()
+        if opening.cwd not in (cwd := status.cwd, status.project):
             raise UsageError(
                 f"Session {client.root} is open in {cwd}, and cannot move while it is. Leave out "
                 "--cwd, or work on a copy with --fork."
             )
-    if "worktree" in opening.modes and not (await client.call("status"))[0].get("worktree"):
+    if "worktree" in opening.modes and not (await client.status()).worktree:
         raise UsageError(
             f"Session {client.root} cannot move to a worktree. Go on in a copy: "
             f"hames --fork {client.root} --worktree"

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from hames.host.client import Client
-from hames.host.result import AT_WORK, SessionStatus
+from hames.host.result import AT_WORK
 
 T = TypeVar("T")
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 async def interrupt_all(client: Client) -> None:
     """End every agent's turn. Unlike `stop`, this keeps kernels and what runs in them."""
     while True:  # one may have started a child in the meantime
-        everyone = await client.get(list[SessionStatus], "status")
+        everyone = await client.statuses()
         if not (busy := [each.id for each in everyone if each.status in AT_WORK]):
             return
         calls = (client.call("interrupt", id) for id in busy)

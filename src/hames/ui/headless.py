@@ -54,7 +54,7 @@ def report(result: Result, *, json: bool, quiet: bool) -> int:
 
 
 async def warn_if_asking(client: Client, session: str) -> None:
-    if (await client.call("status", session, descendants=False))[0]["questions"]:
+    if (await client.status(session)).questions:
         warn(f"The session waits for an answer first. See `hames answer {session}`.")
 
 

@@ -46,5 +46,5 @@ class Launch(msgspec.Struct):
 
 async def _is_accepted(client: Client) -> bool:
     """Whether the plan was accepted before, and its work is not done."""
-    plan = (await client.call("status", descendants=False))[0]["plan"]
-    return bool(plan and plan["status"] == "accepted")
+    plan = (await client.status()).plan
+    return bool(plan and plan.status == "accepted")

@@ -16,7 +16,7 @@ from acp import RequestError, schema
 
 from hames.agent import Attachment
 from hames.config import Home, Settings, make_private
-from hames.host import Client, Result, SessionStatus
+from hames.host import Client, Result
 from hames.host.ending import interrupt_all, run_to_completion
 from hames.journal import Delta, Event
 from hames.journal import events as e
@@ -78,7 +78,7 @@ class Conversation:
 
     async def attach(self, client: Client, settings: Settings, models: list[str]) -> None:
         self.client = client
-        sessions = await client.get(list[SessionStatus], "status")
+        sessions = await client.statuses()
         self._updates.adopt(sessions)
         self.options = Options(client, self._queue, models, sessions[0])
         self._changes = Changes(client, self._updates)
@@ -222,7 +222,7 @@ class Conversation:
             finally:
                 quiet.cancel()
                 asking.cancel()
-        status = await self._status()
+        status = await self.client.status()
         plan = status.plan.status if status.plan else ""
         return Result(self._id, "blocked", question.text, status.total, status.turns, plan=plan)
 
@@ -248,12 +248,9 @@ class Conversation:
                 return "cancelled"
         return "end_turn"
 
-    async def _status(self) -> SessionStatus:
-        return (await self.client.get(list[SessionStatus], "status", descendants=False))[0]
-
     async def _report_usage(self) -> None:
         """Send a usage update, and flush all updates ahead of the response."""
-        status = await self._status()
+        status = await self.client.status()
         used, window = status.context or (0, 0)
         spent = status.total.cost
         cost = None if spent is None else schema.Cost(amount=spent, currency="USD")

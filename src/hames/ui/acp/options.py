@@ -66,7 +66,7 @@ class Options:
             await client.call("plan" if value == "plan" else "plan.off")
         else:
             raise UsageError(f"There is no mode {value!r:.80}. Choose default or plan.")
-        self._note((await client.get(list[SessionStatus], "status", descendants=False))[0])
+        self._note(await client.status())
 
     def _note(self, status: SessionStatus) -> None:
         self._model = status.model

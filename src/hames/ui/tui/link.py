@@ -238,12 +238,11 @@ class Link:
         await self._read_statuses(self.client)
 
     async def _read_statuses(self, client: Client) -> None:
-        top = statuses = await client.get(list[SessionStatus], "status", self.session)
-        if self.session != client.root:
-            top = await client.get(list[SessionStatus], "status", descendants=False)
+        statuses = await client.statuses(self.session)
+        root = statuses[0] if self.session == client.root else await client.status()
         self.statuses = statuses
-        if top[0].questions != self.questions:
-            self.questions = top[0].questions
+        if root.questions != self.questions:
+            self.questions = root.questions
 
     async def reload(self) -> None:
         async with self._opening_lock:

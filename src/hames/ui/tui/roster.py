@@ -69,9 +69,7 @@ class Roster:
                 self._stale.discard(root)
                 changed = True
                 try:
-                    self._live[root] = self._rows(
-                        root, await client.get(list[SessionStatus], "status")
-                    )
+                    self._live[root] = self._rows(root, await client.statuses())
                 except HamesError:
                     await self._leave(root)
         if changed:
