@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from hames.config import HamesError, Home, UsageError, load_settings, working_folder
 from hames.harness import Change, Entry, Harness, Quarantined, Scope, Skill, files, kind_of, person
+from hames.harness.changes import WAITING
 from hames.harness.entries import SCOPES, SWITCHES, WRITABLE, with_fields
 from hames.harness.ranking import Ranker
 from hames.harness.skill_file import read_text
@@ -41,14 +42,17 @@ def harness(argv: list[str]) -> int:
         cwd = Path(load(Folder.of(home, tree).journal(tree)).state.cwd)
     settings = load_settings(home, cwd, {"frozen": True} if args.frozen else {})[0]
     store = Harness(home, cwd, tree=tree, settings=settings)
-    args.by = getattr(args, "by", None) or person(os.environ)
     for problem in store.problems():
         warn(problem)
+    if "by" not in args:  # it decides on no change
+        args.run(store, args)
+        return 0
+    args.by = args.by or person(os.environ)
     before = {change.id: change.status for change in store.log() if change.experiment}
     args.run(store, args)
+    shown = WAITING if args.run is _review else ()
     tested = [change for change in store.log() if change.experiment]
-    shown = {change.id for change in store.pending()} if args.run is _review else set()
-    touched = [c for c in tested if c.id in shown or c.status != before.get(c.id)]
+    touched = [c for c in tested if c.status in shown or c.status != before.get(c.id)]
     _name_tested_settings(home, {change.experiment for change in touched})
     return 0
 
