@@ -106,6 +106,26 @@ def test_a_provider_that_fails_is_named(world, body, said):
     assert ran.result["text"].startswith("own/m failed: ") and said in ran.result["text"]
 
 
+def test_hames_models_lists_it(world):
+    provide(world, "def own(request): return 'Hello.'")
+    assert f"The extension {world.home / 'e.py'} adds own." in world.hames("models").out
+    last = json.loads(world.hames("models", "--json").out)["providers"][-1]
+    assert (last["name"], last["protocol"]) == ("own", None)
+
+
+def test_hames_models_goes_on_without_an_extension_that_does_not_load(world):
+    provide(world, "def own(")
+    ran = world.hames("models")
+    assert ran.code == 0 and "anthropic" in ran.out and "e.py did not load" in ran.err
+
+
+def test_hames_models_runs_no_untrusted_extension(world):
+    world.write("e.py", "open('ran', 'w')\ndef setup(hames): pass")
+    world.write(".hames/config.toml", 'extensions = ["../e.py"]')
+    assert world.hames("models").code == 0
+    assert not (world.project / "ran").exists()
+
+
 def test_an_unknown_provider_names_the_extension_that_did_not_load(world):
     provide(world, "def own(")
     ran = world.hames("-m", "own/m", "-p", "Go.")

@@ -21,7 +21,7 @@ from hames.models import (
     providers,
 )
 from hames.models.variables import find_address, shown_address
-from hames.ui.terminal import Parser, print_json, print_table, warn
+from hames.ui.terminal import Parser, print_json, print_table, print_text, warn
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean
 
@@ -170,17 +170,36 @@ def _save(home: Home, provider: str, key: str | None) -> None:
         raise HamesError(f"{problem} Make it writable, or set HAMES_HOME.") from None
 
 
+def _added_providers(home: Home, settings: Settings) -> dict[str, str]:
+    """Load the user's extensions. Return, by provider, the one that adds it."""
+    added: dict[str, str] = {}
+    for name in settings.extensions:
+        from hames.agent import Hames
+        from hames.features.extensions import load_exactly, read_all
+
+        hames = Hames()
+        try:
+            load_exactly(hames, read_all(home, Path.cwd(), [name]))
+        except UsageError as error:
+            warn(str(error))
+        for provider in hames.providers:
+            added.setdefault(provider, name)
+    return added
+
+
 def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]:
     saved = saved_keys(home)
     rows = []
     found = {}
-    for name, preset in providers(settings).items():
+    added = _added_providers(home, settings)
+    for name, preset in (providers(settings) | dict.fromkeys(added, Preset())).items():
         source = find_key(name, preset, os.environ, saved)[1]
         url, variable = find_address(name, preset, os.environ)
         rows.append(
             {
                 "name": name,
-                "protocol": preset.protocol,
+                "protocol": None if name in added else preset.protocol,
+                "extension": added.get(name),
                 "base_url": (shown_address(url) if variable else url) or None,
                 "base_url_variable": variable or None,
                 "key_variable": preset.key_variable or None,
@@ -190,7 +209,8 @@ def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]
                 "default_model": preset.default_model or None,
             }
         )
-        for model, entry in known_models(name, preset).items():
+        listed = {} if name in added else known_models(name, preset)
+        for model, entry in listed.items():
             found[f"{name}/{model}"] = preset.context_window or entry.window, entry.price()
     for name, price in settings.prices.items():
         found[name] = found.get(name, (None, None))[0], price
@@ -226,6 +246,8 @@ def _overview(listing: dict[str, Any]) -> None:
     for provider in listing["providers"]:
         if variable := provider["base_url_variable"]:
             print(f"{variable} sends {provider['name']}'s requests to {provider['base_url']}.")
+        if extension := provider["extension"]:
+            print_text(f"The extension {extension} adds {provider['name']}.")
     print(f"\n`hames models SEARCH` searches {len(by_name):,} known models.")
     print(f"The default model is {listing['default']}." if listing["default"] else f"\n{NO_MODEL}")
 
