@@ -1,10 +1,10 @@
 """The caller's `on_question`, which stands in for the user."""
 
 import asyncio
-import inspect
 from collections.abc import Callable
 
 from hames.api.types import EditedPlan, Event, OnQuestion
+from hames.base.waiting import settled
 from hames.config import UsageError
 from hames.host.client import Client
 from hames.journal import Delta, events
@@ -30,7 +30,7 @@ class Answering:
         event = Event(question.type, question.asker, question)
         try:
             reply = await asyncio.to_thread(self._on_question, event)  # it may call input()
-            reply = await reply if inspect.isawaitable(reply) else reply
+            reply = await settled(reply)
             del self._calls[question.id]
             await self._send(question, reply)
         except Exception as error:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from hames.agent import Session
 from hames.api.types import Cell, Event, OnEvent, Veto
 from hames.base.waiting import settled
-from hames.config import UsageError
 
 
 class Callbacks:
@@ -15,9 +14,6 @@ class Callbacks:
     def __init__(
         self, on_event: OnEvent | None, veto: Veto | None, on_failure: Callable[[], None]
     ) -> None:
-        for name, hook in (("on_event", on_event), ("veto", veto)):
-            if hook is not None and not callable(hook):
-                raise UsageError(f"{name} must be a function, not {type(hook).__name__}.")
         self._on_event, self._veto, self._on_failure = on_event, veto, on_failure
         self._pending: asyncio.Queue[Event] = asyncio.Queue()
         self._error: Exception | None = None

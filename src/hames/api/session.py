@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import datetime
 import os
 import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
-from typing import Any, Generic, Self, TypeVar, overload
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any, Self, TypeVar, overload
 
 from hames import journal
 from hames.agent import Listener, Opening
 from hames.api import values
 from hames.api.answering import Answering
+from hames.api.arguments import check_types, checked_settings, schema_of
 from hames.api.callbacks import Callbacks
+from hames.api.runs import Run
 from hames.api.types import (
     Cell,
     EditedPlan,
@@ -27,14 +28,13 @@ from hames.api.types import (
     Result,
     Veto,
 )
-from hames.config import HamesError, Home, UsageError, check
+from hames.config import HamesError, Home, UsageError
 from hames.features.changes import work
 from hames.host.client import Client, Embedded, embed
 from hames.host.ending import interrupt_all, run_to_completion
 from hames.host.result import ChangedFiles
-from hames.host.result import Result as HostResult
 from hames.journal import catalog
-from hames.wire.schema import Schema, to_schema
+from hames.wire.schema import Schema
 from hames.wire.text import encodable
 
 __all__ = [
@@ -53,45 +53,6 @@ __all__ = [
 T = TypeVar("T")
 Files = Iterable[PathLike] | None
 _CLOSED_EARLY = "The Session closed before this prompt ended. Await it inside the `async with`."
-
-
-class Run(Generic[T]):
-    """A prompt at work. Await it for its Result, or iterate over its events; the last is "result".
-
-    Cancelling whoever waits for it interrupts the agents. Leaving the loop early does not.
-    """
-
-    def __init__(self, start: Callable[[OnEvent], asyncio.Task[Result[T]]]) -> None:
-        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._keeps_events = True
-        self._iterated = False
-        self._task = start(self._enqueue)
-        self._task.add_done_callback(lambda _: self._events.put_nowait(None))
-
-    def __await__(self) -> Generator[Any, None, Result[T]]:
-        self._keeps_events = self._iterated  # nobody will read them, unless somebody does already
-        return self._task.__await__()
-
-    def __aiter__(self) -> Self:
-        self._keeps_events = self._iterated = True
-        return self
-
-    async def __anext__(self) -> Event:
-        try:
-            event = await self._events.get()
-        except asyncio.CancelledError:
-            self._task.cancel()
-            await run_to_completion(asyncio.wait([self._task]))
-            raise
-        if event is None:
-            self._events.put_nowait(None)
-            self._task.result()
-            raise StopAsyncIteration
-        return event
-
-    def _enqueue(self, event: Event) -> None:
-        if self._keeps_events or event.type == "result":
-            self._events.put_nowait(event)
 
 
 class Session:
@@ -125,8 +86,8 @@ class Session:
     ) -> None:
         if resume and fork:
             raise UsageError("Pass resume= or fork=, not both.")
-        _check_types(str | os.PathLike, "a path", cwd=cwd, home=home)
-        _check_types(str, "a string", resume=resume, fork=fork, name=name, goal=goal)
+        check_types(str | os.PathLike, "a path", cwd=cwd, home=home)
+        check_types(str, "a string", resume=resume, fork=fork, name=name, goal=goal)
         variables = {**os.environ, **(env or {})}
         self._env = {key: str(value) for key, value in variables.items() if value is not None}
         if home:
@@ -135,12 +96,12 @@ class Session:
         self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
         self._resume, self._fork, self._name = resume, fork, name
         self._goal = goal  # until the first prompt has set it
-        _check_types(bool, "True or False", plan=plan, worktree=worktree)
+        check_types(bool, "True or False", plan=plan, worktree=worktree)
         self._modes = tuple(mode for mode, on in (("plan", plan), ("worktree", worktree)) if on)
-        self._settings = _checked(settings)
+        self._settings = checked_settings(settings)
         self._functions = values.offered(functions or ())
+        check_types(Callable, "a function", on_event=on_event, veto=veto, on_question=on_question)
         self._callbacks = Callbacks(on_event, veto, self._stop_agents)
-        _check_types(Callable, "a function", on_question=on_question)
         self._on_question = on_question
 
         self._client: Client | None = None
@@ -205,13 +166,13 @@ class Session:
         client = self._live
         if not isinstance(text, str):
             raise UsageError(f"The prompt is a {type(text).__name__}. Pass data as context=.")
-        schema = _schema_of(returns)
+        schema = schema_of(returns)
         return self._run(lambda: self._send(client, text, context, files, schema), schema, returns)
 
     def accept_plan(self, text: str = "", *, returns: Any = None) -> Run[Any]:
         """Carry out the plan that a prompt ended with, or `text` in its place."""
-        _check_types(str, "a string", text=text)
-        client, schema = self._live, _schema_of(returns)
+        check_types(str, "a string", text=text)
+        client, schema = self._live, schema_of(returns)
         return self._run(
             lambda: client.call("plan.accept", text=encodable(text), returns=schema),
             schema,
@@ -229,7 +190,8 @@ class Session:
             try:
                 async with self._one_command:
                     await begin()
-                return await self._result(changed.added_to(await client.wait()), schema, returns)
+                ended = changed.added_to(await client.wait())
+                return await values.result_of(ended, self._folder, schema, returns)
             except asyncio.CancelledError:
                 await run_to_completion(interrupt_all(client))
                 raise
@@ -255,12 +217,12 @@ class Session:
 
     async def steer(self, text: str) -> None:
         """Add to the prompt that is at work. The agent reads it before its next step."""
-        _check_types(str, "a string", text=text)
+        check_types(str, "a string", text=text)
         await self._after_prompt(lambda client: client.call("send", text=encodable(text)))
 
     async def command(self, name: str, text: str = "") -> str:
         """Run what a user types as /NAME TEXT, with any work that it starts. Returns its text."""
-        _check_types(str, "a string", name=name, text=text)
+        check_types(str, "a string", name=name, text=text)
         response = await self._live.command(name.removeprefix("/"), encodable(text))
         if response.prompt:
             return (await self.prompt(response.prompt)).text
@@ -285,7 +247,7 @@ class Session:
         self, focus: str = "", *, turn: int | None = None, model: str | None = None
     ) -> str:
         """Have a read-only agent review the changes, and return its findings."""
-        _check_types(str, "a string", focus=focus, model=model)
+        check_types(str, "a string", focus=focus, model=model)
         client = self._live
         started = await client.call("review", focus=encodable(focus), turn=turn, model=model)
         reviewer = started["id"]
@@ -354,18 +316,6 @@ class Session:
         finally:
             spool.unlink(missing_ok=True)
 
-    async def _result(self, ended: HostResult, schema: Schema | None, returns: Any) -> Result[Any]:
-        shared = (each.name for each in dataclasses.fields(Result) if each.name != "_value")
-        result = Result[Any](**{name: getattr(ended, name) for name in shared}, _value=ended.text)
-        if not (result.ok and (schema or (ended.answer and returns is None))):
-            return result
-        try:
-            reading = (ended.answer, self._folder, schema, returns)
-            value = await asyncio.to_thread(values.value_of, *reading)
-        except HamesError as error:
-            return dataclasses.replace(result, status="error", text=str(error), failure="model")
-        return dataclasses.replace(result, _value=value)
-
     async def _after_prompt(self, command: Callable[[Client], Awaitable[object]]) -> None:
         await asyncio.sleep(0)  # the task of a prompt made just now has yet to take the lock
         async with self._one_command:
@@ -402,21 +352,11 @@ class Session:
 
 @overload
 async def run(
-    prompt: str,
-    *,
-    context: Any = None,
-    files: Files = (),
-    returns: type[T],
-    **options: Any,
+    prompt: str, *, context: Any = None, files: Files = (), returns: type[T], **options: Any
 ) -> Result[T]: ...
 @overload
 async def run(
-    prompt: str,
-    *,
-    context: Any = None,
-    files: Files = (),
-    returns: Any = None,
-    **options: Any,
+    prompt: str, *, context: Any = None, files: Files = (), returns: Any = None, **options: Any
 ) -> Result[Any]: ...
 async def run(
     prompt: str, *, context: Any = None, files: Files = (), returns: Any = None, **options: Any
@@ -436,29 +376,3 @@ def _listener(emit: OnEvent) -> Listener:
         emit(Event(event.type, session, event))
 
     return listen
-
-
-def _schema_of(returns: Any) -> Schema | None:
-    try:
-        return to_schema(returns)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-
-
-def _check_types(kind: Any, called: str, **given: object) -> None:
-    for name, value in given.items():
-        if value is not None and not isinstance(value, kind):
-            raise UsageError(f"{name} must be {called}, not {type(value).__name__}.")
-
-
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
-    if "api_key" in settings:
-        raise UsageError(
-            "api_key is not a setting. Pass the provider's variable, as in "
-            "env={'OPENAI_API_KEY': …}; with base_url=, that is HAMES_API_KEY."
-        )
-    plain = {
-        name: value.total_seconds() if isinstance(value, datetime.timedelta) else value
-        for name, value in settings.items()
-    }
-    return check(plain, "hames.Session")

@@ -3,6 +3,8 @@
 Pickles only go in. What comes out is JSON, because a kernel's code must not run in the caller.
 """
 
+import asyncio
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -12,8 +14,9 @@ import msgspec
 
 from hames.agent import Attachment
 from hames.agent.functions import served
-from hames.api.types import Functions, PathLike
+from hames.api.types import Functions, PathLike, Result
 from hames.config import HamesError, UsageError, write_whole
+from hames.host.result import Result as HostResult
 from hames.wire.encodings import decode
 from hames.wire.messages import Answer
 from hames.wire.schema import Schema, to_type, validate
@@ -74,6 +77,21 @@ def offered(functions: Functions) -> dict[str, Callable[..., Any]]:
     for name, function in pairs:
         found[name] = served(name, function, taken=found)
     return found
+
+
+async def result_of(
+    ended: HostResult, tree: Path, schema: Schema | None, returns: Any
+) -> Result[Any]:
+    """The caller's result. An answer that cannot be used makes it an error."""
+    shared = (each.name for each in dataclasses.fields(Result) if each.name != "_value")
+    result = Result[Any](**{name: getattr(ended, name) for name in shared}, _value=ended.text)
+    if not (result.ok and (schema or (ended.answer and returns is None))):
+        return result
+    try:
+        value = await asyncio.to_thread(value_of, ended.answer, tree, schema, returns)
+    except HamesError as error:
+        return dataclasses.replace(result, status="error", text=str(error), failure="model")
+    return dataclasses.replace(result, _value=value)
 
 
 def value_of(answer: Answer | None, tree: Path, schema: Schema | None, returns: Any) -> Any:
