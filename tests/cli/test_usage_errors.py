@@ -8,6 +8,8 @@ import pytest
 from support.server import Server
 from support.world import HAMES
 
+from hames.ui.terminal import describe_os_error
+
 
 @pytest.mark.parametrize(
     ("args", "said"),
@@ -103,3 +105,7 @@ def test_closed_or_full_streams(world, streams, code):
         )
     assert (done.returncode, b"Traceback" in done.stderr) == (code, False)
     assert server.requests[0].last.endswith("-x")
+
+
+def test_a_system_error_without_a_number_still_says_why():
+    assert describe_os_error(TimeoutError("too slow")) == "A system call failed: too slow."

@@ -47,7 +47,7 @@ def _standing(account: Account) -> str:
 
 
 def _ago(when: float) -> str:
-    return f"{span(max(time.time() - when, 0))} ago"
+    return f"{span(time.time() - when)} ago"
 
 
 def _gates(account: Account) -> list[str]:

@@ -57,7 +57,7 @@ def _looks_headless(argv: list[str]) -> bool:
 def _dispatch(argv: list[str]) -> int:
     from hames.base.imports import loading
     from hames.config import HamesError
-    from hames.ui.terminal import warn
+    from hames.ui.terminal import describe_os_error, warn
     from hames.wire.encodings import hear_of_guesses
 
     hear_of_guesses(warn)
@@ -78,5 +78,5 @@ def _dispatch(argv: list[str]) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
-        warn(f"{error.filename or 'A system call failed'}: {error.strerror or error}.")
+        warn(describe_os_error(error))
         return 1

@@ -153,14 +153,20 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     for flags, (key, shape, _) in _SETTINGS.items():
         if (value := getattr(args, flags)) is None:
             continue
-        if key in ("allow_write", "held_out"):  # relative to the user's shell
-            value = _absolute(value) if key == "held_out" else list(map(_absolute, value))
-        value = f"{value}ms" if shape == "MS" else False if flags == "--no-network" else value
-        values |= check({key: value}, flags.split()[-1 if flags.startswith("-m") else 0])
+        if key == "held_out":
+            value = _absolute(value)
+        elif key == "allow_write":
+            value = list(map(_absolute, value))
+        elif key == "network":
+            value = False
+        elif shape == "MS":
+            value = f"{value}ms"
+        values |= check({key: value}, flags.removeprefix("-m ").split()[0])
         if flags.startswith("--autonomous-"):
             values["autonomous"] = True
     return values
 
 
 def _absolute(path: str) -> str:
+    """A flag's path is relative to the user's shell."""
     return os.path.abspath(os.path.expanduser(path))

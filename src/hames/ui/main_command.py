@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import os
 import re
-import sys
 
 from hames.agent import Opening
 from hames.config import HamesError, Home, UsageError, working_folder
@@ -16,15 +15,15 @@ from hames.ui.attaching import attached_file, piped_input, prompt_from, split_wo
 from hames.ui.launch import Launch
 from hames.ui.returning import read_schema
 from hames.ui.subcommands import COMMANDS, run_command
-from hames.ui.terminal import print_json
+from hames.ui.terminal import interactive, print_json, split_at_dashes
 from hames.wire.text import did_you_mean, encodable
 
 
 def run_main(argv: list[str]) -> int:
-    end = argv.index("--") if "--" in argv else len(argv)  # intermixed parsing mishandles it
+    before, after = split_at_dashes(argv)
     try:
-        args = flags.parser().parse_intermixed_args(argv[:end])
-        args.words += argv[end + 1 :]
+        args = flags.parser().parse_intermixed_args(before)
+        args.words += after
         return _run(args)
     except (HamesError, OSError, KeyboardInterrupt) as error:
         if "--mode=json" in argv or ("--mode", "json") in itertools.pairwise(argv):
@@ -56,7 +55,7 @@ def _run(args: argparse.Namespace) -> int:
     _refuse_commands(words, asked_for=args.print)
     if args.goal_budget is not None and (args.goal is None or args.goal_budget < 1):
         raise UsageError("--goal-budget takes a number of tokens above 0, and needs --goal.")
-    if not (headless or args.detach or (sys.stdin.isatty() and sys.stdout.isatty())):
+    if not (headless or args.detach or interactive()):
         raise UsageError('There is no terminal for the chat. For a headless run: hames -p "PROMPT"')
 
     prompt = _without_plan_command(args, encodable(" ".join(words)).strip())

@@ -127,11 +127,9 @@ class Progress:
 
     def line(self, text: str, *, dim: bool = True) -> None:
         if text:
-            text = (
-                f"\x1b[2m{escape_controls(text)}\x1b[0m"
-                if dim and self._dim
-                else escape_controls(text)
-            )
+            text = escape_controls(text)
+            if dim and self._dim:
+                text = f"\x1b[2m{text}\x1b[0m"
             self._write(("\r\x1b[K" if self._live else "") + text + "\n")
             self._drawn_at = 0.0
 

@@ -37,6 +37,12 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
+def split_at_dashes(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Return the words before and after `--`, which argparse mishandles among intermixed ones."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    return argv[:end], argv[end + 1 :]
+
+
 def escape_controls(text: str) -> str:
     """Escape the control characters in `text`, so that it cannot command the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
@@ -47,11 +53,16 @@ def interactive() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def confirmed(question: str) -> bool:
+def read_line(prompt: str) -> str:
+    """Ask for a line. It is empty if the input has ended."""
     try:
-        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+        return input(prompt).strip()
     except EOFError:
-        return False
+        return ""
+
+
+def confirmed(question: str) -> bool:
+    return read_line(f"{question} [y/N] ").lower() in ("y", "yes")
 
 
 def on_stop_signals(handler: Callable[[], None]) -> None:
@@ -67,6 +78,10 @@ def on_stop_signals(handler: Callable[[], None]) -> None:
 def warn(text: str) -> None:
     with contextlib.suppress(OSError):
         print(f"hames: {escape_controls(text)}", file=sys.stderr)
+
+
+def describe_os_error(error: OSError) -> str:
+    return f"{error.filename or 'A system call failed'}: {error.strerror or error}."
 
 
 def print_text(text: str) -> None:
@@ -109,6 +124,7 @@ def count(tokens: int) -> str:
 
 
 def span(seconds: float) -> str:
+    seconds = max(seconds, 0)  # clocks differ, and get set back
     for limit, unit, length in ((90, "s", 1), (5400, "m", 60), (172_800, "h", 3600)):
         if seconds < limit:
             return f"{seconds / length:.{int(seconds < 10)}f}{unit}"

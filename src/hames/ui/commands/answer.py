@@ -14,7 +14,13 @@ from hames.journal.questions import PLAN, SCOPES, described, pick
 from hames.ui.editing import edited
 from hames.ui.progress import Progress
 from hames.ui.questions import how_to_answer, question_text
-from hames.ui.terminal import Parser, confirmed, escape_controls, interactive, print_json
+from hames.ui.terminal import (
+    Parser,
+    confirmed,
+    interactive,
+    print_json,
+    print_text,
+)
 from hames.wire.text import encodable
 
 
@@ -36,7 +42,7 @@ def answer(argv: list[str]) -> int:
         print_json(asker.open)
         return 0
     for each in asker.open:
-        print(escape_controls(f"{asker.text_of(each)}\n{how_to_answer(each, asker.found.root)}\n"))
+        print_text(f"{asker.text_of(each)}\n{how_to_answer(each, asker.found.root)}\n")
     if not asker.open:
         print(f"Session {asker.found.id} has no open question.")
     return 0
@@ -53,7 +59,7 @@ def _decide_plan(asker: "_Asker", text: str) -> int:
     )
     if text:
         raise UsageError(f"Session {root} has a plan that waits for you: {how}")
-    print(escape_controls(f"{asker.unasked_plan}\n{how}"))
+    print_text(f"{asker.unasked_plan}\n{how}")
     return 0
 
 
@@ -78,7 +84,7 @@ def allow(argv: list[str]) -> int:
         how = how_to_answer(question, asker.found.root)
         raise UsageError(f"That is a question, not a request for access: {how}")
     if question.details and not asker.args.json:
-        print(escape_controls(asker.text_of(question)))
+        print_text(asker.text_of(question))
         if interactive() and not confirmed("Allow it?"):
             return 1
     done = f"The agent may {described(question.access)} ({SCOPES[scope]})."
@@ -143,5 +149,5 @@ class _Asker:
         if self.args.json:
             print_json({"type": op, "session": self.found.id, "id": id or ""})
         else:
-            print(escape_controls(done))
+            print_text(done)
         return 0

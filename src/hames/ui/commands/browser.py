@@ -5,7 +5,7 @@ import os
 import sys
 
 from hames.config import UsageError
-from hames.ui.terminal import escape_controls, interactive
+from hames.ui.terminal import escape_controls, interactive, read_line
 
 WAITING = "Waiting for your browser. If it is on another machine, use --no-browser."
 
@@ -24,10 +24,7 @@ def ask_for_callback(url: str) -> str:
     if interactive():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401  without it, macOS cuts a line at 1,024 bytes
-    try:
-        address = input("Paste it here: ").strip().strip("\"'<>")
-    except EOFError:
-        address = ""
+    address = read_line("Paste it here: ").strip("\"'<>")
     if "state=" not in address:
         raise UsageError("That is not the last page's whole address. Run the command again.")
     return address if "://" in address.partition("?")[0] else f"http://{address}"

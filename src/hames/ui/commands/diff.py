@@ -17,7 +17,7 @@ from hames.features.changes.work import Work, opened
 from hames.journal import catalog
 from hames.ui.paging import page
 from hames.ui.story import diff_lines
-from hames.ui.terminal import Parser, escape_controls, print_json, warn
+from hames.ui.terminal import Parser, escape_controls, print_json, print_text, split_at_dashes, warn
 from hames.wire.text import counted, encodable
 
 _COLOURS = {"file": "1", "hunk": "36", "added": "32", "removed": "31"}
@@ -31,11 +31,11 @@ def diff(argv: list[str]) -> int:
     )
     parser.add_argument("words", nargs="*", metavar="SESSION", help=argparse.SUPPRESS)
     parser.add_argument("--stat", action="store_true", help="only the files, with their counts")
-    end = argv.index("--") if "--" in argv else len(argv)
-    args = parser.parse_intermixed_args(_with_turn_number(argv[:end]))
+    before, after = split_at_dashes(argv)
+    args = parser.parse_intermixed_args(_with_turn_number(before))
     home = Home.find(os.environ)
     found, not_a_session = _session_in(home, args.words, args.cwd)
-    paths = [*args.words, *argv[end + 1 :]]
+    paths = [*args.words, *after]
     with opened(home, found.root, args.turn) as work:
         work.narrow([_inside(work, path) for path in paths])
         if not_a_session and not (work.changes or work.gaps):
@@ -189,7 +189,7 @@ def review(argv: list[str]) -> int:
         fields = {"status": result.status, "text": result.text, "usage": result.usage}
         print_json({"type": "review", "session": found.root, "child": result.session} | fields)
     elif result.status == "done":
-        print(escape_controls(result.text))
+        print_text(result.text)
     else:
         warn(f"The review ended early ({result.status}): {result.text}")
     return EXIT_CODES[result.status]

@@ -10,14 +10,7 @@ from hames.config import HamesError, Home, duration
 from hames.host import fleet
 from hames.host.discovery import live_roots
 from hames.journal import catalog
-from hames.ui.terminal import (
-    Parser,
-    print_json,
-    print_table,
-    print_text,
-    span,
-    warn,
-)
+from hames.ui.terminal import Parser, print_json, print_table, print_text, span, warn
 from hames.wire.text import encodable
 
 
@@ -45,7 +38,7 @@ def status(argv: list[str]) -> int:
 def _host_row(host: dict[str, Any]) -> tuple[object, ...]:
     others = " ".join(str(pid) for pid in host["processes"] if pid != host["pid"])
     counts = (host["clients"], len(host["working"])) if host["answers"] else ("?", "no answer")
-    age = span(max(time.time() - host["started"], 0))
+    age = span(time.time() - host["started"])
     return host["root"], host["kind"], host["pid"], host["hames"], age, *counts, others
 
 
@@ -69,7 +62,7 @@ def why_waiting(tree: dict[str, Any]) -> str:
         how = "shut down" if tree["state"] == "halted" else "left without a host"
         return f"{how}, with work or schedules to come. `hames revive` resumes it."
     if tree["state"] == "asleep":
-        return f"asleep; wakes in {span(max(tree['wake'] - time.time(), 0))}."
+        return f"asleep; wakes in {span(tree['wake'] - time.time())}."
     return "its host is being started again."
 
 

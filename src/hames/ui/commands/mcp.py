@@ -16,17 +16,23 @@ from hames.harness import mcp_servers
 from hames.harness.entries import without_secrets
 from hames.harness.mcp_servers import Config, Server
 from hames.ui.commands.argument_order import command_first
-from hames.ui.terminal import Parser, escape_controls, print_json, print_table, warn
+from hames.ui.terminal import (
+    Parser,
+    print_json,
+    print_table,
+    print_text,
+    split_at_dashes,
+    warn,
+)
 from hames.wire.text import did_you_mean, one_line
 
 Args = argparse.Namespace
 
 
 def mcp(argv: list[str]) -> int:
-    words = command_first(argv)
-    cut = words.index("--") if "--" in words else len(words)
-    args = _parse(words[:cut])
-    args.after_dashes = words[cut + 1 :]
+    before, after = split_at_dashes(command_first(argv))
+    args = _parse(before)
+    args.after_dashes = after
     args.run(Home.find(os.environ), working_folder(args.cwd), args)
     return 0
 
@@ -109,11 +115,7 @@ def _remove(home: Home, cwd: Path, args: Args) -> None:
     removed = mcp_servers.configured(home, cwd)[0].get(args.name)
     _change(home, holders[0], args.name, None)
     if removed and (url := _url(removed, cwd)) in _signed_in(home):
-        print(
-            escape_controls(
-                f"Its tokens are kept. Revoke them: hames mcp logout {shlex.quote(url)}"
-            )
-        )
+        print_text(f"Its tokens are kept. Revoke them: hames mcp logout {shlex.quote(url)}")
 
 
 def _login(home: Home, cwd: Path, args: Args) -> None:
@@ -146,7 +148,7 @@ def _logout(home: Home, cwd: Path, args: Args) -> None:
     by_url = "://" in args.name
     given = Config(url=args.name) if by_url else _expanded(_find(home, cwd, args.name), cwd)
     if given.url not in Logins(home).urls():
-        print(escape_controls(f"You are not signed in to {args.name}."))
+        print_text(f"You are not signed in to {args.name}.")
         return
     sdk_version.require_oauth()
     from hames.ui.commands import mcp_login
@@ -258,7 +260,7 @@ def _change(home: Home, path: Path, name: str, server: dict[str, Any] | None) ->
         path.chmod(0o644)
         if was_trusted:
             config.trust(home, path, content)
-    print(escape_controls(f"{verb} {name}: {path}"))
+    print_text(f"{verb} {name}: {path}")
 
 
 def _list(home: Home, cwd: Path, args: Args) -> None:

@@ -13,7 +13,7 @@ from hames.features.mcp import oauth
 from hames.features.mcp.logins import Logins
 from hames.harness.mcp_servers import Config, OAuth
 from hames.ui.commands.browser import WAITING, ask_for_callback, has_browser, say
-from hames.ui.terminal import escape_controls
+from hames.ui.terminal import print_text
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its failures are raised as well
 
@@ -28,14 +28,14 @@ def login(home: Home, name: str, config: Config, more_scopes: list[str], no_brow
         else:
             say(WAITING)
             asyncio.run(authorize_in_browser(auth))
-    print(escape_controls(f"Signed in to {name}."))
+    print_text(f"Signed in to {name}.")
 
 
 def logout(home: Home, name: str, config: Config) -> None:
     with _explained(name):
         revoked = asyncio.run(oauth.user_auth(config, Logins(home)).delete_tokens())
     rest = "" if revoked else " The tokens are deleted here, but the server did not revoke them."
-    print(escape_controls(f"Signed out of {name}.{rest}"))
+    print_text(f"Signed out of {name}.{rest}")
 
 
 async def _prepare(config: Config, logins: Logins, more_scopes: list[str]) -> UserAuth:

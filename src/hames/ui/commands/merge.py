@@ -13,7 +13,7 @@ from hames.features.worktree.merging import Merged
 from hames.host import connect, fleet, visit
 from hames.journal import Folder, catalog, load
 from hames.ui.progress import Progress
-from hames.ui.terminal import Parser, escape_controls, print_json
+from hames.ui.terminal import Parser, print_json, print_text
 
 
 def merge(argv: list[str]) -> int:
@@ -36,7 +36,7 @@ def merge(argv: list[str]) -> int:
     if args.json:
         print_json({"type": "merge", "session": found.root} | asdict(merged))
     else:
-        print(escape_controls(merged.text))
+        print_text(merged.text)
     return 1 if merged.conflicts else 0
 
 

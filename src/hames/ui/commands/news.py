@@ -5,7 +5,7 @@ import os
 from hames.config import Home, working_folder
 from hames.host import accounts
 from hames.ui.accounts import news_text
-from hames.ui.terminal import Parser, escape_controls, print_json
+from hames.ui.terminal import Parser, print_json, print_text
 
 
 def news(argv: list[str]) -> int:
@@ -23,5 +23,5 @@ def news(argv: list[str]) -> int:
     if args.json:
         print_json(found)
     else:
-        print(escape_controls(news_text(found)) or "Nothing has happened since you last looked.")
+        print_text(news_text(found) or "Nothing has happened since you last looked.")
     return 0

@@ -21,7 +21,7 @@ from hames.models import (
     providers,
 )
 from hames.models.variables import find_address, shown_address
-from hames.ui.terminal import Parser, print_json, print_table, print_text, warn
+from hames.ui.terminal import Parser, print_json, print_table, print_text, read_line, warn
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean
 
@@ -49,7 +49,7 @@ def login(argv: list[str]) -> int:
     name = given.provider
     if name is None and sys.stdin.isatty():
         print(f"Providers: {', '.join(known)}")
-        name = _ask(input, "Provider: ")
+        name = read_line("Provider: ")
     if not (name := (name or "").strip().lower()):
         raise UsageError(f"Name a provider, as in `hames login openai`: {', '.join(known)}.")
     if name not in known:
@@ -144,16 +144,12 @@ def _load() -> tuple[Home, Settings]:
     return home, settings
 
 
-def _ask(ask: Any, prompt: str) -> str:
-    try:
-        return str(ask(prompt))
-    except EOFError:
-        return ""
-
-
 def _read_key(provider: str, variable: str) -> str:
     if sys.stdin.isatty():
-        text = _ask(getpass.getpass, f"API key for {provider} (hidden): ")
+        try:
+            text = getpass.getpass(f"API key for {provider} (hidden): ")
+        except EOFError:
+            text = ""
     else:
         text = decode(sys.stdin.buffer.read(_INPUT_LIMIT))
     if not (text := pasted_key(text, variable)):

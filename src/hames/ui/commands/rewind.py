@@ -14,7 +14,7 @@ from hames.host import visit
 from hames.journal import Folder, catalog
 from hames.journal.events import Checkpointed
 from hames.ui.rewinding import outcome, preview_lines
-from hames.ui.terminal import Parser, escape_controls, print_json, print_table
+from hames.ui.terminal import Parser, escape_controls, print_json, print_table, print_text
 from hames.workspace.diff import quoted
 
 
@@ -85,8 +85,8 @@ async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
     else:
         removed = set(report.removed)
         for path in report.changed:
-            print(f"{'removed' if path in removed else 'restored'} {escape_controls(quoted(path))}")
-        print(escape_controls("\n".join(outcome(report, args.scope, args.to))))
+            print_text(f"{'removed' if path in removed else 'restored'} {quoted(path)}")
+        print_text("\n".join(outcome(report, args.scope, args.to)))
         print(f"To undo this: hames rewind {root} {report.undo}")
 
 

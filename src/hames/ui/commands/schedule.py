@@ -15,7 +15,7 @@ from hames.host import connect, fleet
 from hames.host.discovery import KEEPER, registration_of
 from hames.journal import catalog
 from hames.ui.commands.sessions import call_on
-from hames.ui.terminal import Parser, print_json, print_table, span, warn
+from hames.ui.terminal import Parser, print_json, print_table, span, split_at_dashes, warn
 from hames.wire.text import encodable, one_line
 
 
@@ -37,8 +37,8 @@ def schedule(argv: list[str]) -> int:
     for each in (add, listing, *changes):
         each.add_argument("--json", action="store_true")
     # `--` may stand before the prompt, wherever the options are.
-    prompt = argv[argv.index("--") :] if "--" in argv else []
-    argv = [*argv[: len(argv) - len(prompt)], *(f" {word}" for word in prompt[1:])]
+    before, prompt = split_at_dashes(argv)
+    argv = [*before, *(f" {word}" for word in prompt)]
     args = parser.parse_args(["list", *argv] if argv in ([], ["--json"]) else argv)
     home = Home.find(os.environ)
     if args.verb == "add":

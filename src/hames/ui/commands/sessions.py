@@ -74,7 +74,7 @@ def _print_sessions(rows: list[catalog.Row]) -> None:
                 one_line(row.name, 24),
                 row.state,
                 row.status + _schedule_mark(row),
-                span(max(now - row.updated, 0)) if row.updated else "",
+                span(now - row.updated) if row.updated else "",
                 count(row.total.tokens),
                 "" if row.total.cost is None else dollars(row.total.cost),
                 one_line(row.cwd.rpartition("/")[2], 20) if not depth else "",
@@ -165,7 +165,7 @@ def search(argv: list[str]) -> int:
         print_json(hits)
     elif hits:
         rows = [
-            (hit.session, span(max(time.time() - hit.time, 0)), hit.seq, hit.matches, hit.snippet)
+            (hit.session, span(time.time() - hit.time), hit.seq, hit.matches, hit.snippet)
             for hit in hits
         ]
         print_table(("SESSION", "AGO", "LINE", "HITS", "TEXT"), rows)

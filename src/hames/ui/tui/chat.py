@@ -17,6 +17,7 @@ from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.ui.story import Block
+from hames.ui.terminal import describe_os_error
 from hames.ui.tui import files, images, panel, slash, status
 from hames.ui.tui.asking import Asking
 from hames.ui.tui.canvas import Canvas
@@ -97,7 +98,7 @@ class Chat(Screen[None], inherit_bindings=False):
             except HamesError as error:
                 self.note(str(error), "bad")
             except OSError as error:
-                self.note(f"{error.filename or 'A system call failed'}: {error.strerror}.", "bad")
+                self.note(describe_os_error(error), "bad")
 
         self.run_worker(guarded())
 

@@ -185,6 +185,6 @@ def _account(account: Account, link: Link) -> Block:
         lines.append("Its work is in a worktree. /merge brings it into your files.")
     status = "waits for your answer" if me.status == "asking" else me.status.replace("_", " ")
     ended = 0 if link.story.under_way else link.story.ended
-    ago = f", {span(max(time.time() - ended, 0))} ago" if ended else ""
+    ago = f", {span(time.time() - ended)} ago" if ended else ""
     hint = "/diff shows the changes" if account.changed else ""
     return Block("summary", "\n".join(lines), f"This session: {status}{ago}", hint=hint)

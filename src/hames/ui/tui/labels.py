@@ -44,7 +44,7 @@ def cost(usage: Usage) -> str:
 
 
 def age(since: float) -> str:
-    seconds = max(time.time() - since, 0)
+    seconds = time.time() - since
     return "now" if seconds < 60 else "1m" if seconds < 90 else span(seconds)
 
 

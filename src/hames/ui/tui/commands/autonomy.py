@@ -38,7 +38,7 @@ async def heartbeat(chat: Chat, text: str) -> None:
         return
     rows = []
     for each in [] if link.is_new else await link.call("schedule.list"):
-        due = f"in {span(max(each['next'] - time.time(), 0))}" if each["next"] else "paused"
+        due = f"in {span(each['next'] - time.time())}" if each["next"] else "paused"
         right = [styled(f"{each['when']} · {due} · by the {each['owner']}", DIM)]
         rows.append(Row(each, [styled(one_line(each["text"], 200))], right))
     if not rows:
