@@ -18,7 +18,7 @@ from hames.features.notify import notifier_of
 from hames.features.schedules.ticks import next_wake
 from hames.host import spawn
 from hames.host.client import open_host
-from hames.host.discovery import KEEPER, Connection, dial, has_keeper
+from hames.host.discovery import KEEPER, Connection, belongs_in_background, dial, has_keeper
 from hames.host.feed import cursors_of
 from hames.host.server import Server
 from hames.journal import Delta, Event
@@ -127,7 +127,7 @@ class _Host:
         try:
             self.opened.set()
             await wait_until_set(self.registered, 10)
-            if (wake_record := wake_record_of(self.home, self.root)) and wake_record.valid:
+            if belongs_in_background(self.home, self.root):
                 recover(self.tree)
                 self._register_work()
             await self.server.open()

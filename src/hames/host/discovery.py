@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from hames.base.files import opened
 from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, make_private
 from hames.journal.catalog import is_held, wake_record_of
@@ -98,6 +99,12 @@ def keeper_lock(home: Home) -> Path:
 
 def has_keeper(home: Home) -> bool:
     return is_held(keeper_lock(home))
+
+
+def belongs_in_background(home: Home, root: str) -> bool:
+    """Whether a tree has a valid wake record, and so work or ticks for a background host."""
+    wake_record = wake_record_of(home, root)
+    return bool(wake_record and wake_record.valid)
 
 
 def will_restart(home: Home, root: str) -> bool:
@@ -224,11 +231,8 @@ def _address(path: Path) -> Iterator[str]:
     if len(bytes(path)) < 100:
         yield str(path)
     elif os.path.isdir("/proc/self/fd"):
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
+        with opened(path.parent) as folder:
             yield f"/proc/self/fd/{folder}/{path.name}"
-        finally:
-            os.close(folder)
     else:
         import tempfile
 

@@ -7,7 +7,6 @@ copy and the keeper's lock, and takes over when its standard input ends.
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 import subprocess
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hames.base.files import try_lock
 from hames.base.waiting import wait_until_set
 from hames.config import HamesError, Home, UsageError
 from hames.host import spawn
@@ -49,8 +49,7 @@ def keep(line: bytes) -> None:
 def _lock(home: Home) -> int | None:
     lock = os.open(keeper_lock(home), os.O_RDWR | os.O_CREAT, 0o600)
     for _ in range(3):
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if try_lock(lock):
             return lock
         time.sleep(0.01)
     return None

@@ -18,6 +18,7 @@ from hames.host.discovery import (
     Connection,
     Registration,
     ask,
+    belongs_in_background,
     dial,
     no_answer_error,
     registration_of,
@@ -186,11 +187,7 @@ class Remote:
                     )
             elif not opening:
                 break
-            elif (
-                not woken
-                and (wake_record := wake_record_of(self.home, self.root))
-                and wake_record.valid
-            ):
+            elif not woken and belongs_in_background(self.home, self.root):
                 await ask(self.home, KEEPER, "wake", _TIMEOUT / 2, root=self.root)
                 woken = True
                 continue
@@ -258,13 +255,10 @@ class Remote:
             if b"\n" in args["data"]:
                 *whole, self._partial = self._partial.split(b"\n")
                 for seq, line in enumerate(whole, args["seq"]):
-                    self._advance_cursor(args["session"], seq + 1)
+                    if self.cursors is not None:
+                        self.cursors[args["session"]] = seq + 1
                     if self.listeners and (event := parse(bytes(line), seq)):
                         self._publish(args["session"], event)
-
-    def _advance_cursor(self, session: str, cursor: int) -> None:
-        if self.cursors is not None:
-            self.cursors[session] = cursor
 
     def _end(self, why: str) -> None:
         self.gone = why

@@ -173,6 +173,7 @@ def _gates_passed(state: State) -> bool | None:
 
 def status_of(session: Session, *, with_context: bool) -> SessionStatus:
     state, settings = session.state, session.settings
+    kernel = session.kernel.current
     return SessionStatus(
         id=session.id,
         name=state.name,
@@ -193,9 +194,7 @@ def status_of(session: Session, *, with_context: bool) -> SessionStatus:
         context=(used_tokens(session.view), session.window) if with_context else None,
         unread=sum(message.delivery != "passive" for message in state.inbox.values()),
         jobs=len(state.jobs),
-        kernel=session.kernel.current.pid
-        if session.kernel.current and session.kernel.is_live
-        else None,
+        kernel=kernel.pid if kernel and session.kernel.is_live else None,
         goal=state.goal,
         lines=state.lines,
         autonomous=not session.parent and settings.unattended,

@@ -32,7 +32,6 @@ class Server:
     def __init__(self, host: Embedded, kind: Kind) -> None:
         self.host = host
         self.tree = host.tree
-        self.kind = kind
         self.listener = SocketListener(
             self.tree.home, host.root, kind, lambda: _ClientConnection(self)
         )

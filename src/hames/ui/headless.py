@@ -13,11 +13,11 @@ from hames.agent import Listener, Tree
 from hames.features.schedules.ticks import next_wake
 from hames.host import EXIT_CODES, Client, Result
 from hames.host.client import open_host
-from hames.host.discovery import registration_of
+from hames.host.discovery import belongs_in_background, registration_of
 from hames.host.result import ChangedFiles
 from hames.host.server import Server
 from hames.journal import Busy, Delta, Event
-from hames.journal.catalog import mark_seen, wake_record_of
+from hames.journal.catalog import mark_seen
 from hames.kernel.starting import end_unused_server
 from hames.ui.launch import Launch
 from hames.ui.progress import Progress, listed, print_event
@@ -108,13 +108,9 @@ async def _run(
 def _in_background(launch: Launch) -> bool:
     if not (root := launch.opening.resume):
         return False
-    registration = registration_of(launch.home, root)
-    wake_record = wake_record_of(launch.home, root)
-    return (
-        registration.kind == "background"
-        if registration
-        else bool(wake_record and wake_record.valid)
-    )
+    if registration := registration_of(launch.home, root):
+        return registration.kind == "background"
+    return belongs_in_background(launch.home, root)
 
 
 async def _run_here(

@@ -108,7 +108,7 @@ class Stdio:
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            _until_ready(self._sink, writing=True)
+            select.select([], [self._sink], [])  # a client may have left its pipes non-blocking
             with contextlib.suppress(BlockingIOError):
                 rest = rest[os.write(self._sink, rest) :]
 
@@ -131,11 +131,6 @@ def _read_chunk(descriptor: int) -> bytes:
         try:
             return os.read(descriptor, 1 << 20)
         except BlockingIOError:
-            _until_ready(descriptor, writing=False)
+            select.select([descriptor], [], [])
         except OSError:
             return b""
-
-
-def _until_ready(descriptor: int, *, writing: bool) -> None:
-    """Wait for a descriptor. A client may have left its pipes non-blocking."""
-    select.select([] if writing else [descriptor], [descriptor] if writing else [], [])
