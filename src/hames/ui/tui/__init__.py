@@ -9,8 +9,9 @@ looks, and `answering` what a reply does. `elsewhere` follows the other sessions
 commands in `commands`, and `prompts` finds the user's own. Every key goes through `typeahead`.
 """
 
-import gc
 from typing import TYPE_CHECKING
+
+from hames.base.imports import loading
 
 if TYPE_CHECKING:
     from hames.ui.launch import Launch
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
 
 def chat(launch: "Launch", *, agents: bool = False) -> int:
     """Run until the user quits. With `agents`, begin in the Agents View."""
-    gc.disable()  # until the imports are done, which leave no garbage
-    from hames.ui.tui.app import run
+    with loading():  # a collection over the imports would delay a key
+        from hames.ui.tui.app import run
 
-    gc.freeze()  # a collection over the imports would delay a key
-    gc.enable()
     return run(launch, agents=agents)

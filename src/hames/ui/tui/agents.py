@@ -271,8 +271,7 @@ class AgentsView(Picker):
         try:
             await action
         except (HamesError, OSError) as error:
-            self.news = [styled(str(error), BAD)]
-            self.canvas.redraw()
+            self.tell(str(error), BAD)
 
     async def _answer(self, row: Session) -> None:
         if not (questions := self.roster.questions_of(row)):
@@ -303,11 +302,9 @@ class AgentsView(Picker):
             await self._call(row, f"Stopped {name}.", "stop")
 
     async def _call(self, row: Session, done: str, op: str, /, **args: str) -> None:
-        self.news = [styled("One moment…", DIM)]
-        self.canvas.redraw()
+        self.tell("One moment…", DIM)
         await self.roster.call(row, op, **args)
-        self.news = [styled(done, GOOD)]
-        self.canvas.redraw()
+        self.tell(done, GOOD)
 
 
 def _label(row: Session, limit: int = 100) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any, ClassVar
 
+from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
 
@@ -111,6 +112,10 @@ class Picker(Dialog[tuple[str, Any] | None]):
     def act(self, key: str) -> None:
         if self.shown:
             self.dismiss((key, self.chosen))
+
+    def tell(self, text: str, style: Style) -> None:
+        self.news = [styled(text, style)]
+        self.canvas.redraw()
 
     def refilter(self) -> None:
         self.shown = matching(self.rows, self.search)

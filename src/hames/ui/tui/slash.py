@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    module: str  # in `commands`; it has a function of the command's name
+    module: str  # in `commands`; it has a function of the command's name. Empty: the host runs it
     arguments: str
     about: str
     needs_session: bool = False
@@ -23,19 +23,19 @@ COMMANDS = {
     "name": Command("session", "NAME", "name this session"),
     "plan": Command("control", "[TASK|accept|reject|off]", "plan first, and change nothing"),
     "diff": Command("changes", "[turn [N]] [PATH]", "what the agents changed, file by file", True),
-    "review": Command("changes", "[WHAT TO LOOK FOR]", "have the changes reviewed", True, True),
+    "review": Command("", "[WHAT TO LOOK FOR]", "have the changes reviewed", True, True),
     "answer": Command("control", "", "answer an open question", True),
     "allow": Command("control", "[write|read|host|command …]", "list, add or revoke grants"),
     "tasks": Command("control", "", "the agent's task list", True),
     "jobs": Command("jobs", "[NUMBER|stop NUMBER]", "background jobs and their logs", True),
     "merge": Command("control", "[resolve|keep PATH|take PATH]", "bring its worktree back", True),
     "usage": Command("session", "", "tokens and cost of each agent", True),
-    "compact": Command("session", "[WHAT TO KEEP]", "summarise the context", True),
+    "compact": Command("", "[WHAT TO KEEP]", "summarise the context", True),
     "tree": Command("branches", "", "continue from any point of this session", True),
     "fork": Command("branches", "", "a new session from an earlier point", True),
     "clone": Command("branches", "", "a new session from this point", True),
     "rewind": Command("branches", "[force|all]", "put the files or the conversation back", True),
-    "refine": Command("review", "[WHAT TO LEARN]", "learn from this session", True),
+    "refine": Command("", "[WHAT TO LEARN]", "learn from this session", True),
     "harness": Command("review", "", "review what agents have learned"),
     "goal": Command("autonomy", "[TEXT|pause|resume|clear]", "work until it is achieved"),
     "autonomous": Command(

@@ -40,6 +40,10 @@ async def run(chat: Chat, name: str, arguments: str, follow_up: bool) -> None:
         if chat.link.is_new and not chat.sending:
             raise UsageError(f"/{name} needs a session. Send a message first.")
         await chat.link.open()
+    text = chat.composer.field.expanded(arguments)
+    if not command.module:
+        await chat.run_shared(name, text)
+        return
     module = import_module(f"hames.ui.tui.commands.{command.module}")
     action = getattr(module, f"{name}_", None) or getattr(module, name)
-    await action(chat, chat.composer.field.expanded(arguments))
+    await action(chat, text)

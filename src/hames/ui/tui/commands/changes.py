@@ -1,4 +1,4 @@
-"""`/diff` and `/review`: look at what the agents changed. No key here changes anything."""
+"""`/diff`: look at what the agents changed. No key here changes anything."""
 
 import asyncio
 import re
@@ -19,10 +19,6 @@ from hames.wire.text import counted
 _LISTED = 500  # files
 _PREVIEWED = 8000  # characters
 _HEADER = ("diff --git ", "index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode")
-
-
-async def review(chat: Chat, text: str) -> None:
-    await chat.run_shared("review", text)
 
 
 async def diff(chat: Chat, text: str) -> None:

@@ -51,8 +51,7 @@ class _Jobs(Picker):
         try:
             found = await (await self._link.open()).get(list[Job], "jobs")
         except HamesError as error:
-            self.news = [styled(str(error), BAD)]
-            self.canvas.redraw()
+            self.tell(str(error), BAD)
             return
         chosen = self.chosen and (self.chosen.session, self.chosen.id)
         self.rows = [*map(_row, found)]

@@ -1,4 +1,4 @@
-"""The continual harness: ask for a refinement, and review what agents want to keep."""
+"""The continual harness: review what agents want to keep."""
 
 import re
 
@@ -33,10 +33,6 @@ _ACTIONS: dict[str, tuple[Action, str]] = {
     "u": ("rollback", "Rolled back"),
 }
 _YES = {"quarantine": "Lift the quarantine", "conflict": "Overwrite the later changes"}
-
-
-async def refine(chat: Chat, instructions: str) -> None:
-    await chat.run_shared("refine", instructions)
 
 
 async def harness(chat: Chat, _: str) -> None:

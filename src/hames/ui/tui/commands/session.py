@@ -133,10 +133,6 @@ async def vars_(chat: Chat, _: str) -> None:
         chat.note("The kernel has no variables.")
 
 
-async def compact(chat: Chat, instructions: str) -> None:
-    await chat.run_shared("compact", instructions)
-
-
 async def btw(chat: Chat, question: str) -> None:
     block = Block("aside", "", f"By the way: {one_line(question, 300)}")
     block.text = await chat.run_for_user(block, "aside", question=question)

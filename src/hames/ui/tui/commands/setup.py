@@ -266,9 +266,8 @@ def _models(link: Link, settings: Settings) -> list[Row]:
     now = link.model_now
     rows = {now: Row(now, [styled(now)], [styled("now", DIM)])} if now else {}
     for provider, preset in providers(settings).items():
-        if (preset.key_variable or preset.signs_in) and find_key(provider, preset, link.env, saved)[
-            0
-        ]:
+        key, _ = find_key(provider, preset, link.env, saved)
+        if key and (preset.key_variable or preset.signs_in):
             entries = known_models(provider, preset)
             for name in sorted(entries, key=lambda n: (n == preset.default_model, n), reverse=True):
                 window = entries[name].window
