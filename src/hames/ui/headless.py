@@ -151,15 +151,9 @@ async def _run_here(
 
 
 async def _until_quiet(client: Client, stopping: asyncio.Event, progress: Progress) -> None:
-    waits = [asyncio.create_task(client.wait()), asyncio.create_task(stopping.wait())]
-    try:
-        await progress.until_any(waits)
-        if stopping.is_set():
-            await client.call("stop")
-    finally:
-        for task in waits:
-            task.cancel()
-        await asyncio.gather(*waits, return_exceptions=True)
+    await progress.until_any(client.wait(), stopping.wait())
+    if stopping.is_set():
+        await client.call("stop")
 
 
 def _print(result: Result, quiet: bool) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Collection
-from typing import Any, TextIO
+from collections.abc import Awaitable
+from typing import TextIO
 
 import msgspec
 
@@ -149,10 +149,20 @@ class Progress:
             text = text[:-1]
         self._write(f"\r\x1b[K{text}")
 
-    async def until_any(self, waits: Collection[asyncio.Future[Any]]) -> None:
-        """Keep the live line going until one of them is done."""
-        while not (await asyncio.wait(waits, timeout=1, return_when="FIRST_COMPLETED"))[0]:
-            self.draw()
+    async def until_any(self, *waits: Awaitable[object]) -> object:
+        """Keep the live line going until one of them is done, and cancel the others.
+
+        Returns what the first in the list returned or raised.
+        """
+        tasks = [asyncio.ensure_future(each) for each in waits]
+        try:
+            while not (await asyncio.wait(tasks, timeout=1, return_when="FIRST_COMPLETED"))[0]:
+                self.draw()
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        return outcomes[0]
 
     def clear(self) -> None:
         if self._live:

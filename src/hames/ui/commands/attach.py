@@ -200,13 +200,7 @@ class _Follower:
         assert isinstance(client.transport, Remote)
         client.transport.focus()
         ending = client.transport.ended.wait() if stay else client.wait(self.found.id)
-        waits = [asyncio.ensure_future(ending), asyncio.ensure_future(self.unread.wait())]
-        try:
-            await self.progress.until_any(waits)
-        finally:
-            for task in waits:
-                task.cancel()
-            outcome, _ = await asyncio.gather(*waits, return_exceptions=True)
+        outcome = await self.progress.until_any(ending, self.unread.wait())
         self._check_reader()
         return outcome if isinstance(outcome, Result) else None
 

@@ -175,10 +175,9 @@ def review(argv: list[str]) -> int:
             client.listen(lambda id, event: progress(id, event) if id == reviewer.id else None)
             waiting = asyncio.create_task(client.wait(reviewer.id))
             try:
-                await progress.until_any([waiting])
+                await progress.until_any(waiting)
                 return waiting.result()
             except asyncio.CancelledError:
-                waiting.cancel()
                 await client.call("stop", reviewer.id)
                 raise
             finally:
