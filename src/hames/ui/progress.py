@@ -4,8 +4,8 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Collection
-from typing import Any, TextIO
+from collections.abc import Awaitable
+from typing import TextIO
 
 import msgspec
 
@@ -127,11 +127,9 @@ class Progress:
 
     def line(self, text: str, *, dim: bool = True) -> None:
         if text:
-            text = (
-                f"\x1b[2m{escape_controls(text)}\x1b[0m"
-                if dim and self._dim
-                else escape_controls(text)
-            )
+            text = escape_controls(text)
+            if dim and self._dim:
+                text = f"\x1b[2m{text}\x1b[0m"
             self._write(("\r\x1b[K" if self._live else "") + text + "\n")
             self._drawn_at = 0.0
 
@@ -151,10 +149,20 @@ class Progress:
             text = text[:-1]
         self._write(f"\r\x1b[K{text}")
 
-    async def until_any(self, waits: Collection[asyncio.Future[Any]]) -> None:
-        """Keep the live line going until one of them is done."""
-        while not (await asyncio.wait(waits, timeout=1, return_when="FIRST_COMPLETED"))[0]:
-            self.draw()
+    async def until_any(self, *waits: Awaitable[object]) -> object:
+        """Keep the live line going until one of them is done, and cancel the others.
+
+        Returns what the first in the list returned or raised.
+        """
+        tasks = [asyncio.ensure_future(each) for each in waits]
+        try:
+            while not (await asyncio.wait(tasks, timeout=1, return_when="FIRST_COMPLETED"))[0]:
+                self.draw()
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        return outcomes[0]
 
     def clear(self) -> None:
         if self._live:
