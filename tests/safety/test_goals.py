@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 from support.server import Server, cell, say
+from support.world import until
 
 
 def turns(server):
@@ -73,3 +74,15 @@ def test_a_goal_has_a_budget_and_continuations_are_bounded(world):
         assert (ran.result["status"], len(turns(server))) == ("limit", 5)
         ran = world.run(server, "--goal", "Count", "--autonomous-max-continuations", "2")
         assert (ran.result["status"], len(ran.of("continued"))) == ("limit", 2)
+
+
+def test_an_agent_without_a_goal_stays_blocked_until_the_user_writes(world, hosts):
+    script = [cell("await goal.block('I need the number')"), "Blocked.", "Nothing new.", "Done."]
+    with Server(script) as server:
+        root = hosts.detach(server)
+        until(lambda: hosts.row(root).status == "blocked")
+        assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
+        until(lambda: len(server.requests) == 3)
+        after_tick = world.hames("attach", root, "--json").result
+        assert after_tick["status"] == "blocked" and "I need the number" in after_tick["text"]
+        assert world.hames("send", root, "It is 7.", "--wait").code == 0

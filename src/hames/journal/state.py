@@ -190,7 +190,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.answered = state.answered if event.paused else None
             state.corrections = 0
             state.compaction = None
-            state.blocked = ""
+            state.blocked = state.blocked if event.status != "done" else ""
             state.grants = [each for each in state.grants if each.scope != "once"]
             state.plan = state.plan if state.is_planning or event.status != "done" else None
         case e.Resumed():
