@@ -284,3 +284,22 @@ def test_a_source_file_that_the_user_breaks_while_the_gate_runs_fails_it(project
 def test_a_gate_that_rewrites_a_tracked_file_every_time_passes_in_its_second_run(project):
     ran, _ = gated(project, [FIX], gate="sh tests/check.sh && date >> .gitignore")
     assert (ran.result["status"], len(ran.of("gate"))) == ("done", 2)
+
+
+def killed_when(project, condition):
+    """A gate that is killed if the condition holds. It counts its runs in $runs."""
+    count = f"echo >> {project.user}/runs; runs=$(wc -l < {project.user}/runs)"
+    gate = f"{count}; if {condition}; then kill -9 $$; fi; sh tests/check.sh"
+    return gated(project, [FIX], "--sandbox", "off", "--protect", "tests", gate=gate)[0]
+
+
+def test_a_gate_that_is_killed_runs_again(project):
+    ran = killed_when(project, "test $runs = 1")
+    assert [gate["passed"] for gate in ran.of("gate")] == [False, True]
+    assert (ran.result["status"], ran.result["gate_warnings"]) == ("done", [])
+
+
+def test_a_killed_run_is_no_evidence_that_the_tests_can_fail(project):
+    ran = killed_when(project, "test $runs -gt 2")
+    (warning,) = ran.result["gate_warnings"]
+    assert "no evidence" in warning and "killed 3 times" in warning

@@ -18,10 +18,12 @@ from hames.evidence.reports import Report, read_report
 from hames.evidence.sources import Source
 from hames.evidence.views import Changes, Copy, NoView, Overlay
 from hames.kernel import Capture, Launcher
+from hames.kernel.launcher import was_killed
 from hames.sandbox import Policy
 from hames.workspace.folder import SafeFolder, join, remove_whole
 
 _OUTPUT = 3000
+_MOST_KILLS = 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Run:
     output: str
     seconds: float
     report: Report
+    killed: bool
 
 
 class Runner:
@@ -90,8 +93,24 @@ class Runner:
     ) -> Run:
         """Run a gate in a view, with a witness if `watched` gives the protected files.
 
-        Raises NoView.
+        A run that is killed proves nothing, and is repeated. Raises NoView.
         """
+        for _ in range(_MOST_KILLS):
+            run = await self._run_once(gate, changes, watched, canary, variables)
+            if not run.killed:
+                return run
+        if canary:  # its failure would count as proof
+            raise NoView(f"it was killed {_MOST_KILLS} times in a row, perhaps for lack of memory")
+        return run
+
+    async def _run_once(
+        self,
+        gate: Gate,
+        changes: Changes,
+        watched: Mapping[str, Source] | None,
+        canary: bool,
+        variables: Mapping[str, str],
+    ) -> Run:
         prepare = partial(self._prepare, gate, changes, watched, canary)
         try:
             view, policy, env = await in_thread(prepare)
@@ -110,7 +129,9 @@ class Runner:
         passed = code is not None and gate.passed(code, self._scratch)
         report = await in_thread(partial(self._collect, view.root, changes, watched or {}))
         late = f"\nIt timed out after {gate.timeout:g} s." if code is None else ""
-        return Run(passed, (capture.text().strip() + late).strip(), seconds, report)
+        return Run(
+            passed, (capture.text().strip() + late).strip(), seconds, report, was_killed(code)
+        )
 
     async def close(self) -> None:
         with suppress(OSError):

@@ -32,6 +32,11 @@ def can_watch(sandbox: str) -> bool:
     return CAN_FORK and (sandbox != "off" or os.geteuid() == 0)
 
 
+def was_killed(code: int | None) -> bool:
+    """Whether a shell command was ended by SIGKILL or SIGTERM, as for lack of memory."""
+    return any(code in (-number, 128 + number) for number in (signal.SIGKILL, signal.SIGTERM))
+
+
 class Process:
     """A sandboxed process and all that it starts."""
 

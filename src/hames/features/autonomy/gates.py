@@ -12,9 +12,10 @@ from hames.features.autonomy.edits import EditsDuringGates
 from hames.features.autonomy.gate_runs import failure_of, run_gate
 from hames.features.autonomy.protection import Protection
 from hames.journal import events as e
+from hames.kernel.launcher import was_killed
 
 _UNCHANGED = "No file has changed and no cell has run since the last run, so its result stands. "
-_MOST_ROUNDS = 3  # of the gates in one verdict, while the user keeps changing files
+_MOST_ROUNDS = 3  # of a gate in one verdict, while it is killed or the user changes files
 
 
 class _LastRun:
@@ -97,8 +98,10 @@ async def _run_all(root: Session) -> str:
     for gate in settings.gates:
         undone = protection.undone
         async with protection.acting("gate"):
-            ran = await run_gate(root, gate)
-            root.record(ran)
+            for _ in range(_MOST_ROUNDS):
+                root.record(ran := await run_gate(root, gate))
+                if not was_killed(ran.exit_code):
+                    break
         # The gate runs the agent's code, which could change a test before it is read.
         if protection.undone != undone:
             notes = " ".join(protection.take_notes(root))
