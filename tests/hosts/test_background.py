@@ -1,5 +1,6 @@
 """Sessions in the background, through the command line."""
 
+import asyncio
 import json
 import os
 import re
@@ -14,6 +15,9 @@ from support.journals import exchange, write_journal
 from support.server import Server, cell, stall
 from support.world import HAMES, World, is_running, until
 
+from hames.agent import Opening
+from hames.config import Home
+from hames.host import connect
 from hames.journal import catalog
 
 QUICK = ("--set", "host_linger=0.1")
@@ -314,3 +318,22 @@ def test_a_rename_after_a_crash_does_not_make_tampering_the_baseline(world, host
         assert world.hames("rename", root, "job").code == 0
         assert world.run(server, "-r", root).code == 0
     assert protected.read_text() == "kept"
+
+
+def test_a_message_that_is_taken_back_takes_its_attachment_along(world, hosts):
+    wait = cell("while not os.path.exists('go'): await asyncio.sleep(0.01)")
+
+    async def queue_and_drop(root):
+        opening = Opening(resume=root)
+        async with await connect(Home(world.home, world.home), world.env, opening) as client:
+            diary = [{"name": "diary", "text": "private"}]
+            id = await client.call("send", text="Use it.", delivery="follow_up", attachments=diary)
+            assert await client.call("withdraw", id=id)
+            world.write("go", "")
+            await client.wait()
+
+    with Server([wait, cell("print(repr(context))"), "Done."]) as server:
+        root = hosts.detach(server)
+        until(lambda: server.requests)
+        asyncio.run(queue_and_drop(root))
+    assert server.requests[2].last.startswith("''")

@@ -49,7 +49,7 @@ def _copy(source: Folder, session: str, tree: Tree) -> None:
         # A kernel wrote these, so a link is copied as a link and never followed.
         if old_folder.is_dir() and not old_folder.is_symlink():
             shutil.copytree(old_folder, new_folder, symlinks=True)
-    for part in load(source.journal(session)).state.inputs:
+    for part in load(source.journal(session)).state.all_inputs:
         original = source.path / part.file
         copy = target.path / part.file
         if original.resolve() == original and not copy.exists():

@@ -46,7 +46,7 @@ class Attached(Struct):
 def store(session: Session, attachments: list[Attachment]) -> Attached:
     """Copy and describe the attachments. It blocks, so call it in a thread."""
     inputs, images, notes = list[Input](), list[Image](), list[str]()
-    names = {part.name for part in session.state.inputs}
+    names = {part.name for part in session.state.all_inputs}
     about = dict[str, str]()
     starts: dict[str, Reading] = {}
     for attachment in attachments:

@@ -137,6 +137,11 @@ class State(Struct):
         return "paused" if self.outcome.paused else self.outcome.status
 
     @property
+    def all_inputs(self) -> list[Input]:
+        """With those of messages that wait, and can still be taken back."""
+        return self.inputs + [part for message in self.inbox.values() for part in message.inputs]
+
+    @property
     def has_work(self) -> bool:
         """Whether a host that opened the session would have something to do at once."""
         waking = (message.delivery != "passive" for message in self.inbox.values())
@@ -218,7 +223,6 @@ def _receive(state: State, message: e.Received) -> None:
     state.seen[message.id] = None
     if len(state.seen) > _REMEMBERED_IDS:
         del state.seen[next(iter(state.seen))]
-    state.inputs += message.inputs
     state.held &= not message.wakes_stopped
     state.corrections += message.corrects
     if message.concern in ("call", "code"):
@@ -245,6 +249,7 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
         state.begun_at = event.time
     state.active = True
     for message in messages:
+        state.inputs += [part for part in message.inputs if part not in state.inputs]
         state.asked |= message.wakes_stopped
         if message.returns is not None:
             state.returns = message.returns or None
