@@ -107,3 +107,21 @@ def test_ctrl_c_ends_a_hook_and_end_hooks_hear_of_any_ending(world, slow, status
 def test_a_setting_below_a_hook_is_told_where_to_go(world):
     configure(world, {"on": "end", "command": "true", "extensions": ["e.py"]})
     assert "put extensions above the first [table]" in world.hames("settings").err
+
+
+def test_after_change_sees_what_a_job_wrote(world):
+    configure(world, {"on": "after_change", "command": "grep -o late.txt && exit 2"})
+    job = "bash('until test -e $TMPDIR/go; do sleep 0.01; done; touch late.txt', background=True)"
+    release = "asyncio.get_running_loop().call_later(0.3, Path(os.environ['TMPDIR'], 'go').touch)"
+    with Server([cell(f"job = {job}; {release}"), "Waiting.", "Done."]) as server:
+        assert world.run(server).code == 0
+    assert "says: late.txt" in server.requests[2].text
+
+
+def test_a_hooks_refused_write_is_not_the_agents_tampering(world):
+    configure(world, {"on": "after_change", "command": "echo formatted > tests/case.py"})
+    case = world.write("tests/case.py", "mine")
+    with Server([cell("await write('n.py', '')"), "Done."]) as server:
+        ran = world.run(server, "--protect", "tests")
+    assert (ran.result["tampered"], case.read_text()) == ({}, "mine")
+    assert any("after_change hook" in notice["text"] for notice in ran.of("notice"))

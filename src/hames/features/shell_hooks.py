@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hames.agent import Hames, Session, Tree, sandboxes
+from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import Delivery, FinishedCell, Work
 from hames.base.files import write_whole
 from hames.config import HamesError
@@ -19,7 +19,7 @@ from hames.guest.environment import project_environment
 from hames.journal import Event, new_id
 from hames.journal import events as e
 from hames.kernel import Capture
-from hames.sandbox import Policy
+from hames.sandbox import Policy, explain_denial
 from hames.wire.text import encodable
 
 if TYPE_CHECKING:
@@ -36,6 +36,36 @@ class _Stamps:
         self.files: FileStamps | None = None
 
 
+class _Changes:
+    """Runs `after_change` for what a session's cells write, and the jobs that it waits for."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.is_watching = False
+
+    async def watch(self) -> None:
+        if _configured(self._session, "after_change"):
+            await asyncio.to_thread(_stamps(self._session).begin, self._session.id)
+            self.is_watching = True
+
+    async def run_hooks(self) -> list[str]:
+        session = self._session
+        if not self.is_watching:
+            return []
+        self.is_watching = False
+        job_goes_on = _awaits_a_job(session)
+        notes = []
+        if paths := await asyncio.to_thread(_stamps(session).end, session.id):
+            notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
+        if job_goes_on:
+            await self.watch()
+        return notes
+
+
+def _awaits_a_job(session: Session) -> bool:
+    return any(job.wakes for job in session.state.jobs.values())
+
+
 def setup(hames: Hames) -> None:
     @hames.before_delivery
     async def start(session: Session, delivery: Delivery) -> None:
@@ -44,25 +74,27 @@ def setup(hames: Hames) -> None:
             if refusals := await _run_all(session, "start", text=text):
                 raise HamesError(refusals[0])
 
+    @hames.before_delivery
+    async def after_a_job(session: Session, delivery: Delivery) -> None:
+        if session.settings.hooks and not _awaits_a_job(session):
+            notes = await session.part(_Changes).run_hooks()
+            delivery.ids += [session.tell(note, "passive") for note in notes]
+
     @hames.before_cell
     async def before_cell(session: Session, code: str) -> str | None:
         if not session.settings.hooks:
             return None
         if refusals := await _run_all(session, "before_cell", code=code):
             return refusals[0]
-        if _configured(session, "after_change"):
-            await asyncio.to_thread(_stamps(session).begin, session.id)
+        if not session.part(_Changes).is_watching:
+            await session.part(_Changes).watch()
         return None
 
     @hames.after_cell
     async def after_cell(session: Session, cell: FinishedCell) -> list[str]:
         if not session.settings.hooks:
             return []
-        notes = []
-        if _configured(session, "after_change") and (
-            paths := await asyncio.to_thread(_stamps(session).end, session.id)
-        ):
-            notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
+        notes = await session.part(_Changes).run_hooks()
         facts = {"code": cell.code, "status": cell.status, "output": cell.output}
         return notes + await _run_all(session, "after_cell", **facts)
 
@@ -160,10 +192,14 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
     try:
         async with tree.hooks.working(session, work):
             launcher = tree.launcher if hook.sandbox else tree.trusted_launcher
-            code = await launcher.run(policy, command, env, capture, hook.timeout, "agent")
+            code = await launcher.run(policy, command, env, capture, hook.timeout, "hook")
     finally:
         os.unlink(file)
     output = capture.text().strip()
     if _did_not_start(code, output):
         tree.part(Failures).append(_failure(hook, code, output))
-    return code, sandboxes.explained(session, policy, output) if code else output
+    if code and explain_denial(policy, output):
+        output += (
+            "\n[The sandbox may be the cause. With `sandbox = false`, a hook has your rights.]"
+        )
+    return code, output

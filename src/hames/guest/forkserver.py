@@ -82,8 +82,8 @@ class ForkServer:
                 _run_child(request, mine, self, pair)
             self.launched[pid] = request.id
             self.notify("started", id=request.id, pid=pid)
-            if pair:
-                self.take_listener(pair, Writer(pid, is_gate=request.watched_as == "gate"))
+            if pair and request.watched_as:
+                self.take_listener(pair, Writer(pid, request.watched_as))
             elif request.watched_as:
                 self.unwatched.add(pid)
         for end in pair:

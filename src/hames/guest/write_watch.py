@@ -22,7 +22,7 @@ _RENAME_EXCHANGE = 2
 
 class WriteWatch:
     def __init__(self, rules: Rules) -> None:
-        self._writer = Writer(0, is_gate=False)  # of the call that is being decided
+        self._writer = Writer(0, "agent")  # of the call that is being decided
         self._logged: set[tuple[WriteAction, str, Writer]] = set()  # since the last report
         self._touched: set[str] = set()  # files of the user's that may hold the agent's bytes
         self._held: set[str] = set()  # open for writing at the last report
@@ -145,7 +145,7 @@ class WriteWatch:
     def _change(self, paths: list[str], action: WriteAction, *, allowed: bool) -> int:
         """Refuse a change to the user's files, or allow it after making sure it can be undone."""
         if refused := [path for path in paths if not (allowed or path in self._writable)]:
-            for path in refused:
+            for path in refused if self._writer.role != "hook" else ():  # it is no tampering
                 self._log(action, path)
             return errno.EACCES
         for path in paths:
@@ -171,7 +171,7 @@ class WriteWatch:
     def _log(self, action: WriteAction, path: str, copy: str = "") -> None:
         if (key := (action, path, self._writer)) not in self._logged:
             with open(f"{self._folder}/{LOG}", "ab") as log:
-                log.write(encode(Write(action, path, *self._writer, copy)))
+                log.write(encode(Write(action, path, self._writer.pid, self._writer.is_gate, copy)))
             self._logged.add(key)
 
     def _protected(self, place: str) -> str | None:

@@ -15,7 +15,7 @@ class Launch(Struct):
     env: dict[str, str]
     argv: list[str] | None = None  # None: a warm kernel, forked with no exec
     memory: int | None = None
-    watched_as: Literal["agent", "gate"] | None = None  # for its writes to protected paths
+    watched_as: Literal["agent", "gate", "hook"] | None = None  # for writes to protected paths
     namespaces: int = 0  # how many of the descriptors are namespaces to join
 
 

@@ -14,7 +14,7 @@ UNSEEN = "unseen"  # exists if the agent may have written unobserved since this 
 # user's. edited, deleted: it tried that, and was refused.
 WriteAction = Literal["made", "touched", "edited", "deleted"]
 # Whose process it is. The user's own commands are not watched.
-Role = Literal["agent", "gate", "user"]
+Role = Literal["agent", "gate", "hook", "user"]
 
 
 class Rules(Struct):
@@ -39,7 +39,11 @@ class Writer(NamedTuple):
     """A process that the fork server launched, with all that it starts."""
 
     pid: int
-    is_gate: bool
+    role: Role
+
+    @property
+    def is_gate(self) -> bool:
+        return self.role == "gate"
 
 
 class Write(NamedTuple):
