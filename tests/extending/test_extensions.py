@@ -245,3 +245,25 @@ def test_a_saved_reference_to_a_function_works_after_a_resume(world, tickets):
     world.cells("import functools; tools = {'t': ticket, 'p': functools.partial(ticket, 7)}")
     (seen,) = world.cells("print(await tools['t'](7), await tools['p']())", args=["-c"])
     assert seen.count("The sum is off by one.") == 2
+
+
+COUNTER = """
+def setup(hames):
+    @hames.after_cell
+    def count(session, cell):
+        session.emit("ran", code=cell.code)
+        return " ".join(each["code"] for each in session.emitted("ran"))
+
+    @hames.after_cell
+    def broken(session, cell):
+        {}[cell.code]
+"""
+
+
+def test_own_events_are_read_back_after_a_resume_and_each_new_error_is_named(world):
+    configure(world, world.write("../counter.py", COUNTER))
+    with Server([cell("1"), "One.", cell("2"), cell("3"), "Three."]) as server:
+        world.run(server)
+        ran = world.run(server, "-c")
+    assert ran.outputs[-1].endswith("[1 2 3]")
+    assert "KeyError: '2'" in warnings(ran) and "KeyError: '3'" in warnings(ran)

@@ -155,3 +155,20 @@ async def test_the_terminal_ui_accepts_it(world):
     async with chat(world, model="own/first") as user:
         await user.say("/model own/second", "own/second")
         await user.say("Who?", "I am second.")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "Call(1, 'ipython', '{\"code\": \"6 * 7\"}')",
+        "Call('', 7, '{}')",
+        "Reply(Assistant('hi'), None)",
+        "Reply(Assistant('hi'), Usage(), 'stop')",
+        "Reply(Assistant('hi', reasoning=None), Usage())",
+    ],
+)
+def test_nothing_that_a_provider_gives_damages_the_journal(world, part):
+    source = f"def own(request): return {part} if len(request.messages) < 3 else 'Done.'"
+    provide(world, source, ", tools=True")
+    run(world)
+    assert "damaged" not in run(world, "-c").out

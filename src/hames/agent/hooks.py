@@ -149,7 +149,7 @@ class Hooks(Generic[S, T]):
     def command(self, function: F, name: str = "", usage: str = "[TEXT]") -> F:
         """Offer `function(session, text)` as /NAME. Its docstring's first line is the help."""
         about = (inspect.getdoc(function) or "").partition("\n")[0]
-        self.commands[name or function.__name__] = Command(function, usage, about)
+        self.commands[name.lstrip("/") or function.__name__] = Command(function, usage, about)
         return function
 
     @_decorator

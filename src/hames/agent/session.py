@@ -29,6 +29,7 @@ from hames.journal import (
     new_id,
 )
 from hames.journal import events as e
+from hames.journal.reading import read_branch_back
 from hames.kernel import Kernel
 from hames.models import Endpoint, Usage
 from hames.sandbox import Policy
@@ -248,6 +249,13 @@ class Session(_HasParts):
     def emit(self, name: str, /, **data: Any) -> None:
         """Journal an extension's own event."""
         self.record(e.Custom(str(name), msgspec.to_builtins(data, enc_hook=as_plain_data)))
+
+    def emitted(self, name: str) -> list[dict[str, Any]]:
+        """The data of its events of that name, oldest first, without those that were rewound."""
+        events = read_branch_back(self.journal.path, self.journal.size, self.state)
+        return [each.data for each in events if isinstance(each, e.Custom) and each.name == name][
+            ::-1
+        ]
 
     def spawn(self, work: Coroutine[Any, Any, T], *, report: bool = True) -> asyncio.Task[T]:
         """Start side work, which ends if the session is halted. A headless run waits for it."""

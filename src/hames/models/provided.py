@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from msgspec import convert, to_builtins
 from msgspec.structs import asdict, replace
 
 from hames.base.waiting import settled
@@ -18,7 +19,17 @@ from hames.models.adapter import encode, length_of, new_call_id
 from hames.models.attempt import CUT_WAIT
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, kind_of
-from hames.models.types import Assistant, Call, Failure, ModelError, OnDelta, Reply, Request, Usage
+from hames.models.types import (
+    Assistant,
+    Call,
+    Failure,
+    ModelError,
+    OnDelta,
+    Reply,
+    Request,
+    Stop,
+    Usage,
+)
 
 _END = object()
 
@@ -100,13 +111,15 @@ class ProvidedModel:
     def _take(self, part: object) -> str:
         """Add a part to the reply, and return its text."""
         if isinstance(part, Reply):
-            self._reply = replace(part, usage=self._usage(part.usage))
+            stop = convert(part.stop, Stop)  # type: ignore[arg-type,var-annotated]
+            message = convert(to_builtins(replace(part.message, calls=())), Assistant)
+            self._reply = Reply(message, self._usage(part.usage or Usage()), stop)
             return "".join(map(self._take, (part.message.text, *part.message.calls)))
         if isinstance(part, str):
             self._texts.append(part)
             return part
         if isinstance(part, Call) and isinstance(part.arguments, str):
-            self._calls.append(part)
+            self._calls.append(Call(str(part.id or ""), str(part.name), part.arguments))
         elif isinstance(part, Usage):
             self._reply = replace(self._reply, usage=self._usage(part))
         else:

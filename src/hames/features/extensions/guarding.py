@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from hames.agent import Hames, Session, Tree
-from hames.agent.hooks import Point, Work
+from hames.agent.hooks import Point, Response, Work
 from hames.agent.policy import LimitReached, Objection
 from hames.base.waiting import settled
 from hames.config import HamesError
@@ -17,6 +19,7 @@ from hames.features.contracts import Failures
 from hames.journal import JournalError
 
 _Hook = Callable[..., Any]
+_MOST_REPORTS = 5  # different failures of one hook
 _GRACE = 1.0  # seconds for a hook to see a cell that was interrupted
 _RETURN_TEXTS = {"on_settings", "on_open", "on_compaction", "after_cell"}
 _RETURN_TEXTS |= {"before_preface", "preface"}
@@ -50,6 +53,7 @@ class _Guard:
 
     extension: str
     point: str
+    reported: set[str] = field(default_factory=set)
 
     def plain(self, hook: _Hook) -> _Hook:
         def call(subject: Session | Tree, *args: Any) -> Any:
@@ -100,7 +104,9 @@ class _Guard:
     def command(self, run: _Hook) -> Callable[..., Awaitable[Any]]:
         async def call(session: Session, text: str) -> Any:
             try:
-                return await settled(run(session, text))
+                answer = await settled(run(session, text))
+                is_response = isinstance(answer, Response)
+                return msgspec.convert(vars(answer), Response) if is_response else answer
             except HamesError:
                 raise
             except (Exception, SystemExit) as error:
@@ -131,9 +137,9 @@ class _Guard:
                 raise
             failures.append(self._message(error))
             # A hook on events that fails may fail anew on this very notice.
-            root, key = _tree_of(subject).root, f"extension hook {id(self)}"
-            if key not in root.noticed:
-                root.noticed.add(key)
+            root = _tree_of(subject).root
+            if failures[0] not in self.reported and len(self.reported) < _MOST_REPORTS:
+                self.reported.add(failures[0])
                 root.tree.part(Failures).append(failures[0])
                 root.notice(failures[0], "warning")
 
