@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hames.agent import Hames, Session, Tree
+from hames.agent import Hames, Session, Tree, sandboxes
 from hames.agent.hooks import Delivery, FinishedCell, Work
 from hames.base.files import write_whole
 from hames.config import HamesError
@@ -19,7 +19,7 @@ from hames.guest.environment import project_environment
 from hames.journal import Event, new_id
 from hames.journal import events as e
 from hames.kernel import Capture
-from hames.sandbox import Policy, explain_denial
+from hames.sandbox import Policy
 from hames.wire.text import encodable
 
 if TYPE_CHECKING:
@@ -198,8 +198,6 @@ async def _run(session: Session, hook: Hook, **facts: Any) -> tuple[int | None, 
     output = capture.text().strip()
     if _did_not_start(code, output):
         tree.part(Failures).append(_failure(hook, code, output))
-    if code and explain_denial(policy, output):
-        output += (
-            "\n[The sandbox may be the cause. With `sandbox = false`, a hook has your rights.]"
-        )
+    if code and (explained := sandboxes.explained(session, policy, output)) != output:
+        output = f"{explained}\n[To open nothing for the agent, give the hook `sandbox = false`.]"
     return code, output

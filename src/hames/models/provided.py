@@ -111,7 +111,7 @@ class ProvidedModel:
     def _take(self, part: object) -> str:
         """Add a part to the reply, and return its text."""
         if isinstance(part, Reply):
-            stop = convert(part.stop, Stop)  # type: ignore[arg-type,var-annotated]
+            stop = convert(part.stop, Stop)
             message = convert(to_builtins(replace(part.message, calls=())), Assistant)
             self._reply = Reply(message, self._usage(part.usage or Usage()), stop)
             return "".join(map(self._take, (part.message.text, *part.message.calls)))

@@ -86,7 +86,7 @@ def _was_shown(session: Session, access: e.Access, details: str) -> bool:
 def _details(changes: str, hooks: list[str]) -> str:
     lines = []
     if changes:
-        lines.append(f"These changed while an agent worked, and git runs what they name:{changes}")
+        lines.append(f"You have not reviewed these changes, and git runs what they name:{changes}")
     if hooks:
         lines.append(f"Git may run these hooks, with your rights too: {first_few(hooks, 10)}.")
     return "\n".join(lines)

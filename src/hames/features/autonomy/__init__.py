@@ -31,6 +31,11 @@ def _preface(session: Session) -> list[str]:
     lines = []
     if settings.protect and style_of(session).lean:
         lines.append(f"Do not change {', '.join(settings.protect)}.")
+    elif settings.protect and session.cwd != session.tree.cwd:
+        lines.append(
+            f"Do not change the user's files in {', '.join(settings.protect)}: such changes are "
+            "undone when your work is merged. You may add files there."
+        )
     elif settings.protect:
         lines.append(protection_texts.preface(settings))
     if session.tree.unattended and not session.parent and session.tree.can_ask:
