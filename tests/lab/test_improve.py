@@ -96,6 +96,18 @@ def test_a_small_model_proposes_notes_as_a_plain_list(world):
     assert [each.after.content for each in harness(world).pending()] == ["Reply with digits."]
 
 
+def test_a_small_proposer_reads_the_grader_though_the_run_ended_at_a_limit(world):
+    def wordy(seen):
+        return "No." if "failed these" in seen.text else f"{'Well. ' * 200}\n```python\n1 / 0\n```"
+
+    grader = {"command": "echo Mind the fee.; exit 1"}
+    world.write("tasks.jsonl", jsonl(row | grader for row in sums(20)))
+    with Server(wordy) as server:
+        flags = [*world.flags(server), "-m", "openai-chat/tiny-3b", "--max-turns", 1]
+        assert world.hames("improve", "tasks.jsonl", *flags, "--rounds", 1).code == 3
+    assert "Mind the fee." in server.requests[-1].text
+
+
 def test_useless_lessons_never_reach_the_held_out_tasks(world):
     def model(seen):
         if seen.purpose == "refine":

@@ -14,7 +14,7 @@ from hames.lab.search.records import Record
 from hames.wire.text import one_line
 
 MOST_TOKENS = 500  # of the reply, since a small model may never end a list
-_NOTE = re.compile(r"^ ?(?:[-*•]|\d+[.)]) +(\S.*)$", re.M)
+_NOTE = re.compile(r"^ *(?:[-*•]|\d+[.)]) +(\S.*)$", re.M)
 _TITLE_WORDS = 8
 _LONGEST_PART = 600  # characters
 
@@ -42,7 +42,7 @@ def _described(record: Record) -> str:
         "Task": task.prompt,
         "Its answer": trial.reply,
         "The right answer": task.answer,
-        "The grader said": trial.detail,
+        "The grader said": trial.detail[-_LONGEST_PART:],  # after any word on how the run ended
     }
     shown = (f"{name}: {one_line(text, _LONGEST_PART)}" for name, text in parts.items() if text)
     return "\n".join(shown)
