@@ -147,3 +147,35 @@ def test_a_task_that_is_named_like_a_total_is_kept_or_reported(world):
     assert judged(world.write("own.csv", own)).tasks == 2
     world.write("r.csv", own.replace(",failure", "").replace(",\n", "\n"))
     assert "Left out 2 rows as totals or means: 'sum'." in world.hames("lab", "import", "r.csv").out
+
+
+def table(rows):
+    """`rows` is like "a 0 1, b 1 1": each task, with its old and its new score."""
+    cells = (row.split() for row in rows.split(","))
+    return "task,variant,score\n" + "".join(f"{t},old,{a}\n{t},new,{b}\n" for t, a, b in cells)
+
+
+@pytest.mark.parametrize(
+    ("rows", "tasks"),
+    [
+        ("sum 1 0, sort 1 1, mean 1 0, parse 0 1, max 1 1, total 0 0", 6),
+        ("sum 0 1, mean 0 1, a 0 1, b 0 1, total 0 1", 5),
+        ("sum 0 1, mean 1 1, total 1 0", 3),
+        ("a 0 1, b 1 1, c 1 1, mean 1 1", 4),
+        ("a 0 1, b 1 1, c 1 1, Total 2 3, Mean: 0.67 1", 3),
+        ("Overall 67% 100%, a 0 1, b 1 1, c 1 1", 3),
+        ("a 0 1, b 1 1, Subtotal 1 2, c 1 1, d 0 0, Subtotal 1 1, Total 2 3", 4),
+        ("a 0 1, sum 1 0, b 1 1, Total 2 2, Average 0.667 0.667", 3),
+        ("a 0 1, b 1 1, Total 1/2 2/2", 2),
+    ],
+)
+def test_a_row_is_left_out_only_if_it_sums_the_others_up(world, rows, tasks):
+    assert judged(world.write("r.csv", table(rows))).tasks == tasks
+    wide = "task old new\n" + rows.replace(", ", "\n")
+    assert judged(world.write("wide.csv", wide.replace(" ", ","))).tasks == tasks
+
+
+def test_a_total_that_does_not_add_up_is_named_as_a_task(world):
+    results = read_sources([str(world.write("r.csv", table("a 0 1, b 1 1, Mean 0.2 1")))], "")
+    (note,) = imported(results, Options("name", "/", ()))[0].notes
+    assert note.startswith("Counted as tasks: 'Mean'.")

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from hames.config import UsageError
 from hames.lab.imports.result import Result
+from hames.lab.imports.totals import mark_totals, names_total
 from hames.lab.plan import OWN
 from hames.lab.tasks.table import TRUTHS, Row, column_name, read_rows
 from hames.models import Usage
@@ -34,44 +36,44 @@ _SCORES = {word: float(truth) for word, truth in TRUTHS.items()}
 _SCORES |= dict.fromkeys(("pass", "passed", "correct", "right", "solved", "✓", "✔"), 1.0)
 _SCORES |= dict.fromkeys(("fail", "failed", "incorrect", "wrong", "unsolved", "✗", "✘"), 0.0)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "error"}
-_SUMMARIES = {
-    "total",
-    "totals",
-    "grand total",
-    "subtotal",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "overall",
-}
 
 
-def results_in(path: Path, score: str) -> Iterator[Result]:
+def results_in(path: Path, score: str) -> list[Result]:
     """`score` names the column of scores, if its name is not a usual one."""
-    wanted = "the columns task, variant and score"
-    for row in map(_plain, read_rows(path, _is_header, wanted)):
+    found: list[Result] = []
+    for row in map(_plain, read_rows(path, _is_header, "the columns task, variant and score")):
         task = _text(row, "task")
-        if _is_total(row, task):
-            yield Result(where=row.where, job="", task=task, score=None, is_total=True)
-            continue
-        if not task:
-            raise row.error("it names no task. Give each row a `task`.")
-        column = _bare(column_name(score)) if score else _column(row, "score")
-        if score and column not in row.values:
-            raise row.error(f"there is no column {score!r}. It has: {', '.join(row.values)}.")
-        if column:
-            yield _result(row, _text(row, "variant", needed=True), column, _usage(row))
-        else:
-            yield from _side_by_side(row)
+        named = _named_like_total(row, task)
+        try:
+            results = list(_results(row, score))
+        except UsageError:
+            if not named:
+                raise
+            results = [Result(where=row.where, job="", task=task, score=None, is_total=True)]
+        for result in results:
+            result.named_like_total = named
+        found += results
+    mark_totals(found)
+    return found
 
 
-def _is_total(row: Row, task: str) -> bool:
-    """Spreadsheets have such rows. JSON has none, nor has a table with hames's own `failure`."""
+def _results(row: Row, score: str) -> Iterator[Result]:
+    if not _text(row, "task"):
+        raise row.error("it names no task. Give each row a `task`.")
+    column = _bare(column_name(score)) if score else _column(row, "score")
+    if score and column not in row.values:
+        raise row.error(f"there is no column {score!r}. It has: {', '.join(row.values)}.")
+    if column:
+        yield _result(row, _text(row, "variant", needed=True), column, _usage(row))
+    else:
+        yield from _side_by_side(row)
+
+
+def _named_like_total(row: Row, task: str) -> bool:
+    """Spreadsheets have totals. JSON has none, nor has a table with hames's own `failure`."""
     if not row.delimiter or "failure" in row.values:
         return False
-    words = {row.word(name).casefold().rstrip(":") for name in row.values}
-    return bool(words & _SUMMARIES) and task.casefold().rstrip(":") in ("", *_SUMMARIES)
+    return names_total(task) if task else any(names_total(row.word(name)) for name in row.values)
 
 
 def _is_header(names: Collection[str]) -> bool:

@@ -45,9 +45,14 @@ def imported(results: Sequence[Result], options: Options) -> tuple[Plan, list[Tr
     arms = {renamed.get(name, name): arms[name] for name in dict.fromkeys((base, *arms))}
     tasks, notes = _tasks(arms, options)
     if names := sorted({repr(each.task) for each in totals if each.task}):
+        rows = counted(len({each.where for each in totals}), "row")
         notes.append(
-            f"Left out {counted(len(totals), 'row')} as totals or means: {first_few(names, 5)}. "
+            f"Left out {rows} as totals or means: {first_few(names, 5)}. "
             "If one is a task, give it another id."
+        )
+    if names := sorted({repr(each.task) for each in results if each.named_like_total}):
+        notes.append(
+            f"Counted as tasks: {first_few(names, 5)}. If one is a total, delete its rows."
         )
     trials = [
         trial

@@ -26,3 +26,4 @@ class Result(Struct, kw_only=True):
     usage: Usage | None = None
     seconds: float = 0.0
     is_total: bool = False  # a table's row that sums others up, and is no trial
+    named_like_total: bool = False
