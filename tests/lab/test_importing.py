@@ -179,3 +179,23 @@ def test_a_total_that_does_not_add_up_is_named_as_a_task(world):
     results = read_sources([str(world.write("r.csv", table("a 0 1, b 1 1, Mean 0.2 1")))], "")
     (note,) = imported(results, Options("name", "/", ()))[0].notes
     assert note.startswith("Counted as tasks: 'Mean'.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task,variant,score,cost\na,old,0,0.5\na,new,1,$2.5",
+        "id,old,new,old cost,new cost\na,0,1,.5,2.5",
+    ],
+)
+def test_a_cost_is_read_without_tokens(world, text):
+    variants = judged(world.write("r.csv", text)).variants.values()
+    assert [(each.cost, each.tokens) for each in variants] == [(0.5, None), (2.5, None)]
+
+
+def test_harbors_cost_is_read_without_tokens(world):
+    harbor(world, "job", "task", "a", "m", 1)
+    path = world.project / "jobs/job/task__x/result.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"agent_result": {"cost_usd": 2}}))
+    (only,) = judged(world.project / "jobs").variants.values()
+    assert (only.cost, only.tokens) == (2, None)

@@ -88,6 +88,8 @@ def result_of(record: dict[str, Any], path: Path, reward: str) -> Result:
     agent, model = trial.agent_info, trial.agent_info.model_info
     options = trial.config.get("agent") or {}
     began, ended = trial.started_at, trial.finished_at
+    parts = [trial.agent_result] if trial.agent_result else [s.agent_result for s in steps]
+    costs = [part.cost_usd for part in parts if part and part.cost_usd is not None]
     return Result(
         where=str(path),
         job=path.parent.parent.name,
@@ -105,9 +107,8 @@ def result_of(record: dict[str, Any], path: Path, reward: str) -> Result:
         failure="" if valid else "provider" if of_provider else "machine",
         status="limit" if kind.startswith(_LIMITS) else "error" if error else "done",
         detail=f"{kind}: {error.exception_message}" if error else "" if valid else "No reward.",
-        usage=_usage(
-            [trial.agent_result] if trial.agent_result else [s.agent_result for s in steps]
-        ),
+        usage=_usage(parts),
+        cost=sum(costs) if costs else None,
         seconds=(ended - began).total_seconds() if began and ended else 0.0,
     )
 

@@ -64,7 +64,8 @@ def _results(row: Row, score: str) -> Iterator[Result]:
     if score and column not in row.values:
         raise row.error(f"there is no column {score!r}. It has: {', '.join(row.values)}.")
     if column:
-        yield _result(row, _text(row, "variant", needed=True), column, _usage(row))
+        cost = _dollars(row, _column(row, "cost"))
+        yield _result(row, _text(row, "variant", needed=True), column, _usage(row, cost), cost)
     else:
         yield from _side_by_side(row)
 
@@ -104,12 +105,12 @@ def _side_by_side(row: Row) -> Iterator[Result]:
         return  # a heading, a footnote, or a task that nobody ran
     for column in columns:
         variant = column.removesuffix("_score")
-        tokens = _count(row, f"{variant}_tokens")
-        usage = None if tokens is None else Usage(tokens, cost=_dollars(row, f"{variant}_cost"))
-        yield _result(row, variant, column, usage)
+        tokens, cost = _count(row, f"{variant}_tokens"), _dollars(row, f"{variant}_cost")
+        usage = None if tokens is None else Usage(tokens, cost=cost)
+        yield _result(row, variant, column, usage, cost)
 
 
-def _result(row: Row, variant: str, column: str, usage: Usage | None) -> Result:
+def _result(row: Row, variant: str, column: str, usage: Usage | None, cost: float | None) -> Result:
     score = _score(row, column)
     of_provider = _text(row, "failure") == "provider"
     return Result(
@@ -128,6 +129,7 @@ def _result(row: Row, variant: str, column: str, usage: Usage | None) -> Result:
         status="done" if score is not None else "error",
         detail="" if score is not None else f"{row.where} has no score.",
         usage=usage,
+        cost=cost,
     )
 
 
@@ -149,11 +151,10 @@ def _score(row: Row, column: str) -> float | None:
     return replace(row, values={column: number}).number(column) / (1 if number == word else 100)
 
 
-def _usage(row: Row) -> Usage | None:
+def _usage(row: Row, cost: float | None) -> Usage | None:
     total, read, written = (
         _count(row, _column(row, each)) for each in ("tokens", "input", "output")
     )
-    cost = _dollars(row, _column(row, "cost"))
     if read is not None:
         return Usage(read, written or 0, cost=cost)
     return None if total is None else Usage(total, cost=cost)

@@ -205,7 +205,7 @@ def _trials(name: str, arm: list[Result], tasks: dict[str, TaskFacts], most: flo
             score=_scaled(result, most),
             failure=result.failure,
             detail=clip(result.detail, KEPT),
-            usage=result.usage or Usage(cost=None),
+            usage=result.usage or Usage(cost=result.cost),
             metered=result.usage is not None,
             seconds=round(result.seconds, 3),
         )

@@ -24,6 +24,7 @@ class Result(Struct, kw_only=True):
     status: str = "done"
     detail: str = ""
     usage: Usage | None = None
+    cost: float | None = None  # for a trial whose tokens are unknown, and so has no `usage`
     seconds: float = 0.0
     is_total: bool = False  # a table's row that sums others up, and is no trial
     named_like_total: bool = False
