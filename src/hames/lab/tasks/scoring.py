@@ -19,6 +19,11 @@ _NUMBER = re.compile(
     r")(?:e[-+]?\d+)?",
     re.I,
 )
+_CURRENCY = r"[$¢£¤¥฿\u20a0-\u20c0]"
+_RANGE_DASH = re.compile(rf"(?<=\d(?:{_CURRENCY}|%))-")  # 3€-5€
+_MINUS_CURRENCY = re.compile(  # -$5, -US$ 5, and LaTeX's -\$5
+    rf"-(?:[A-Z]{{0,3}}\\?{_CURRENCY}|USD|EUR|GBP|JPY|CHF)[ \u00a0\u202f]?(?=\.?\d)"
+)
 _WHOLE = re.compile(r"-?\d+(\.0*)?")
 PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
 _COMPARISONS = ("more common", "less common", "same frequency")
@@ -36,7 +41,8 @@ def exact(task: Task, reply: str) -> float:
 def numeric(task: Task, reply: str) -> float:
     """Compare the last number in the reply."""
     plain = re.sub(r"\{,\}|(?<=\d)(?:\\,|[\u2009\u202f])(?=\d{3})", ",", reply)  # typeset thousands
-    if not (numbers := list(_NUMBER.finditer(plain.replace("−", "-")))):
+    plain = _MINUS_CURRENCY.sub("-", _RANGE_DASH.sub(" ", plain.replace("−", "-")))
+    if not (numbers := list(_NUMBER.finditer(plain))):
         return 0.0
     given = numbers[-1][0]
     if numbers[-1]["comma"]:
