@@ -64,6 +64,8 @@ def test_a_lesson_that_helps_is_proposed_approved_by_another_and_rolled_back(wor
     assert (again["score"], again["delta"], again["ahead"]) == (0, 1, True)
     assert again["tokens"] >= again["allowance"] > made["search_usage"]["input_tokens"]
     assert harness(world).state() == []
+    regraded = world.hames("lab", "regrade", made["experiment"])
+    assert (regraded.code, "`hames improve` ran it on one part" in regraded.err) == (2, True)
 
     promote = ("lab", "promote", made["experiment"])
     refused = world.hames(*promote, "--approver", "Proposer")

@@ -19,7 +19,13 @@ def prepare_regrade(run: Run, sources: Sequence[str], user: User) -> tuple[Prepa
     if plan.imported:
         raise UsageError(f"{run.id} was imported, without its replies. Grade it where it ran.")
     if plan.whole_set:
-        raise UsageError(f"{run.id} ran a part of its tasks. Run the command that began it again.")
+        chosen = (
+            "its tasks were picked from your sessions. Run the command that tested the change again"
+            if plan.name == "sessions"
+            else "`hames improve` ran it on one part of a task set, and regrading reads the whole "
+            "set. To judge by the graders as they are now, run `hames improve` again"
+        )
+        raise UsageError(f"{run.id} cannot be regraded: {chosen}.")
     baseline = plan.variants[BASELINE]
     file = Path(plan.file)
     if file.is_file():
