@@ -355,6 +355,9 @@ def test_entries_that_were_approved_alone_still_get_their_settings(world):
             f"temperature, which `hames harness` does not change. `hames {' '.join(promote)}`"
             in (world.hames("harness", *words).err)
         )
-    assert "set temperature = 0.3" in world.hames(*promote).out
-    assert "unset temperature" in world.hames(*promote, "--rollback").out
+    said = world.hames(*promote, cwd=world.folder).out
+    assert "set temperature = 0.3" in said and f"in the project {world.project}" in said
+    said = world.hames(*promote, "--rollback", cwd=world.folder).out
+    assert "unset temperature" in said and f"in the project {world.project}" in said
+    assert f"in the project scope of {world.project}" in said
     assert not harness(world).list("project")

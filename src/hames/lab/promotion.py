@@ -128,7 +128,7 @@ def _require_terms(run: Run, found: Review, changes: Sequence[Change]) -> None:
             )
     if found.changed:
         raise HamesError(
-            f"Experiment {run.id} was judged on other terms than this project's: "
+            f"Experiment {run.id} was judged on other terms than those of {run.plan.project}: "
             f"{'; '.join(found.changed)}. Someone must approve that by name first: "
             f"hames lab approve {run.id} --approver NAME --reason TEXT"
         )

@@ -12,7 +12,7 @@ def approve(argv: list[str]) -> int:
     parser = Parser(
         prog="hames lab approve",
         description="Approve an experiment's thresholds, task set and rules of promotion, where "
-        "they differ from this project's. They then stand for later promotions.",
+        "they differ from its project's. They then stand for later promotions.",
     )
     add = parser.add_argument
     add("experiment", help=WHICH)

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
+from hames.config import project_root
 from hames.harness import person
 from hames.lab import promotion
 from hames.lab.experiment import BASELINE
@@ -36,15 +38,17 @@ def promote(argv: list[str]) -> int:
     else:
         options = {"independent": args.independent, "force": args.force}
         changes, settings, review = promotion.promote(user, run, args.variant, by, **options)
+    project = project_root(Path(run.plan.project))  # which need not be the working folder's
     if args.json:
-        made = {"changes": changes, "settings": settings, "review": review}
+        made = {"changes": changes, "settings": settings, "review": review, "project": str(project)}
         print_json({"experiment": run.id, "by": by, **made})
         return 0
     for change in changes:
-        print_text(f"{change.id}  {change.summary} in the {change.scope} scope")
+        whose = f" of {project}" if change.scope == "project" else ""
+        print_text(f"{change.id}  {change.summary} in the {change.scope} scope{whose}")
     for line in [f"unset {key}" for key in settings] if args.rollback else assignments(settings):
         model = run.plan.variants[BASELINE].settings["model"]
-        print_text(f"{line}, for {model} in this project")
+        print_text(f"{line}, for {model} in the project {project}")
     if review:
         print_text(_terms(review, run.plan.owners))
     undo = f"To undo: hames lab promote {run.id} --rollback"
