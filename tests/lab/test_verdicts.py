@@ -1,5 +1,6 @@
 """Reports on made-up outcomes, each of which once got a wrong verdict or none."""
 
+import csv
 import re
 from itertools import combinations
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ from hames.config import UsageError
 from hames.lab.verdicts import labels
 from hames.lab.verdicts.answer import answer
 from hames.lab.verdicts.power import reach_of
+from hames.lab.verdicts.sheets import variants_csv
 
 TOLD = '[variants.told]\ninstructions = "Think."\n'
 GRID = TOLD + '[grid.large]\nmodel = "openai-chat/large"\n'
@@ -146,3 +148,12 @@ def test_the_figures_are_svg_files_that_name_every_variant(records, world):
     for text in files.values():
         words = " ".join(ElementTree.fromstring(text).itertext())
         assert re.search(r"large\W+told", words)
+
+
+def test_the_csv_of_a_grid_has_the_p_value_behind_each_verdict(records):
+    report = records.report(sums(20), GRID, lambda variant, *_: ("large" in variant, 100))
+    rows = {row["variant"]: row for row in csv.DictReader(variants_csv(report).splitlines())}
+    both = rows["large+told"]
+    assert (both["against"], both["against_p"], list(both)[-1]) == ("large", "1.0", "against_p")
+    assert float(both["p_adjusted"]) < 0.001
+    assert rows["baseline"]["against_p"] == ""

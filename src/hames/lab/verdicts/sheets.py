@@ -27,11 +27,11 @@ def variants_csv(report: Report) -> str:
             low, high = each.interval or (None, None)
             failures = each.failures["provider"], each.failures["machine"]
             own = each.comparison
-            deciding = (own.delta, *own.interval) if own else (None,) * 3
+            deciding = (own.delta, *own.interval, own.p_adjusted) if own else (None,) * 4
             judged = each.cheaper if own else None, each.against, *deciding
             rows.append([section.set, name, *plain, low, high, *failures, *judged])
     derived = ["low", "high", "provider_failures", "machine_failures", "cheaper"]
-    derived += ["against", "against_delta", "against_low", "against_high"]
+    derived += ["against", "against_delta", "against_low", "against_high", "against_p"]
     return _csv(["set", "variant", *_VARIANT_COLUMNS, *derived], rows)
 
 
