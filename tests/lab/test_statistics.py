@@ -1,5 +1,6 @@
 """The verdicts, on simulated experiments whose truth is known. Slow runs are ten times larger."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -239,6 +240,31 @@ def test_a_few_tasks_that_all_agree_prove_nothing(stats):
     assert fixed([1] * 20, [1] * 20).verdict == "inconclusive"
     assert fixed([1] * 80, [1] * 80).verdict == "equivalent"
     assert fixed([1], [0]).interval == (-1, 1)
+
+
+@pytest.mark.parametrize(("wins", "ties"), [(4, 96), (5, 14)])
+def test_ties_do_not_make_a_few_wins_surer(wins, ties):
+    sides = [0] * (wins + ties), [1] * wins + [0] * ties
+    for found in (fixed(*sides), fixed(*sides[::-1])):
+        assert (found.verdict, found.reason) == ("inconclusive", "too few tasks to tell")
+        assert found.p == 2 / 2**wins
+        assert found.interval[0] <= 0 <= found.interval[1]
+    assert fixed([0] * (6 + ties), [1] * 6 + [0] * ties).verdict == "better"
+
+
+@pytest.mark.parametrize("flips", range(4, 11))
+def test_a_few_tasks_that_flip_either_way_are_seldom_better(flips):
+    def better(wins):
+        baseline, variant = [0] * wins + [1] * (flips - wins), [1] * wins + [0] * (flips - wins)
+        return fixed(baseline + [0] * 90, variant + [0] * 90).verdict == "better"
+
+    assert sum(math.comb(flips, n) * better(n) for n in range(flips + 1)) / 2**flips <= 0.05
+
+
+def test_a_gain_without_losses_that_is_called_detectable_is_found_four_times_in_five():
+    smallest = fixed([0] * 100, [0] * 100).detectable
+    wins = np.random.default_rng(13).random((200, 100)) < smallest
+    assert 0.75 <= share([fixed([0] * 100, each) for each in wins], "better") <= 0.9
 
 
 def test_the_token_threshold_is_where_it_says():

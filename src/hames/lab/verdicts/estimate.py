@@ -19,6 +19,9 @@ class Estimate:
     Five tasks that all tie have no variance, yet do not show that two variants are equal. Each
     test therefore also asks how likely it is that a sample of this worth missed a share of tasks
     at the far end of the range. When all tasks agree, that is the exact sign test.
+
+    Ties say nothing of a difference's sign, though they make Student's t surer. So a difference
+    is told from 0 only as surely as the clusters that differ could tell it by their signs.
     """
 
     mean: float
@@ -29,6 +32,7 @@ class Estimate:
     low: float  # the range of one task's value
     high: float
     least_p: float = 0.0  # stands in for that question where values have no range
+    sign_p: float = 0.0  # the sign test's p-value, if all clusters that differ agreed
 
     def p_above(self, value: float) -> float:
         """The one-sided p-value for "the true mean lies above `value`"."""
@@ -41,6 +45,8 @@ class Estimate:
         if self.clusters < 2 or mean <= value:
             return 1.0
         tail = float(stdtr(self.freedom, (value - mean) / self.error)) if self.error else 0.0
+        if value >= 0:
+            tail = max(tail, self.sign_p)
         if math.isinf(low):
             return max(tail, self.least_p)
         return max(tail, float((max(value - low, 0) / (mean - low)) ** self.effective_size))
@@ -57,20 +63,20 @@ class Estimate:
         if math.isinf(self.low):
             return self.mean - reach, self.mean + reach
         unseen = 1 - (alpha / 2) ** (1 / self.effective_size)
-        return (
-            max(self.low, self.mean - max(reach, unseen * (self.mean - self.low))),
-            min(self.high, self.mean + max(reach, unseen * (self.high - self.mean))),
-        )
+        low = max(self.low, self.mean - max(reach, unseen * (self.mean - self.low)))
+        high = min(self.high, self.mean + max(reach, unseen * (self.high - self.mean)))
+        return (min(low, 0.0), max(high, 0.0)) if self.sign_p > alpha / 2 else (low, high)
 
     def detectable(self, alpha: float, power: float) -> float | None:
         """Return the smallest true mean that such a sample would tell from 0, or None."""
-        if self.clusters < 2 or self.least_p > alpha / 2:
+        if self.clusters < (needed := wins_needed(alpha)):
             return None
         steps = float(stdtrit(self.freedom, 1 - alpha / 2) + stdtrit(self.freedom, power))
         if math.isinf(self.low):
             return steps * self.error
         # Even if no task ever loses, this share must win, and by chance fewer may.
         share = -self.low * ((alpha / 2) ** (-1 / self.effective_size) - 1)
+        share = max(share, needed / self.effective_size)
         if share > self.high:
             return None
         share += float(ndtri(power)) * math.sqrt(share * max(1 - share, 0) / self.effective_size)
@@ -96,6 +102,17 @@ def estimate(values: Values, clusters: Clusters, low: float = -1, high: float = 
         min(count, max(len(sizes), spread / variance)) if variance > 1e-18 else len(sizes)
     )
     return Estimate(mean, math.sqrt(variance), freedom, len(sizes), effective_size, low, high)
+
+
+def least_sign_p(differences: Values, clusters: Clusters) -> float:
+    """Return the least one-sided p-value that the signs of the clusters that differ could give."""
+    sums, _ = _totals(differences, clusters)
+    return float(0.5 ** (np.abs(sums) > 1e-12).sum())
+
+
+def wins_needed(alpha: float) -> int:
+    """How many clusters must differ, all one way, to show a change."""
+    return max(2, math.ceil(math.log2(2 / alpha)))
 
 
 def p_drop(differences: Values, clusters: Clusters) -> float:

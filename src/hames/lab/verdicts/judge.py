@@ -241,7 +241,7 @@ def _undecided(
 ) -> tuple[Verdict, str]:
     low, high = each.change.interval(level)
     enough = each.change.least_p <= level / 2
-    if enough and (low > limits.min_gain * each.scale or high < 0):
+    if each.change.sign_p <= level / 2 and (low > limits.min_gain * each.scale or high < 0):
         return "inconclusive", f"not beyond chance among {comparisons} comparisons"
     margin = limits.margin * each.scale
     if enough and comparisons > 1 and -margin < low and high < margin:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from hames.lab.plan import OWN, Plan
+from hames.lab.verdicts.estimate import wins_needed
 from hames.lab.verdicts.sample import Layout, layout_of
 from hames.wire.text import counted
 
@@ -70,7 +71,7 @@ def _summary(reach: Reach, layout: Layout, level: float) -> str:
     sample += "" if reach.set == OWN else f" of {reach.set}"
     sample += "" if unit == "task" else f" in {counted(reach.units, unit)}"
     if reach.detectable is None:
-        needed = max(2, math.ceil(math.log2(2 / level)))
+        needed = wins_needed(level)
         return (
             f"{sample} cannot show a gain, even if a variant wins every time: "
             f"that takes {needed} {unit}s. {_REMEDIES[unit]}"

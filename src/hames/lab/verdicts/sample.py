@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hames.lab.ledger import Run
 from hames.lab.plan import TaskFacts
 from hames.lab.thresholds import Unit
-from hames.lab.verdicts.estimate import Clusters, Estimate, Values, by_task, estimate
+from hames.lab.verdicts.estimate import Clusters, Estimate, Values, by_task, estimate, least_sign_p
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,15 @@ class Layout:
         self, values: Values, low: float = -1, high: float = 1, rows: Clusters | None = None
     ) -> Estimate:
         """Estimate the mean of scores or their differences, whose range is given for scores from 0
-        to 1. Unbounded ones get no p-value below what a test of signs could give.
+        to 1. No p-value of a change is below what a test of signs could give.
         """
         chosen = slice(None) if rows is None else rows
+        values, clusters = values[chosen], self.clusters[chosen]
+        sign_p = least_sign_p(values, clusters) if low < 0 else 0.0
         if not self.unbounded:
-            return estimate(values[chosen], self.clusters[chosen], low, high)
-        found = estimate(values[chosen], self.clusters[chosen], -math.inf, math.inf)
-        return replace(found, least_p=0.5**found.clusters)
+            return replace(estimate(values, clusters, low, high), sign_p=sign_p)
+        found = estimate(values, clusters, -math.inf, math.inf)
+        return replace(found, least_p=0.5**found.clusters, sign_p=sign_p)
 
 
 def layout_of(tasks: Sequence[TaskFacts], repeats: int = 1, unit: Unit = "cluster") -> Layout:
