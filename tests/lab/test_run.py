@@ -186,6 +186,39 @@ def test_the_budget_stops_a_trial_that_never_ends(world):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("grading", [{}, {"command": "sleep 2"}])
+def test_a_final_reply_that_is_paid_for_is_scored_though_the_budget_ends(world, grading):
+    both = asyncio.Event()
+
+    async def model(seen):
+        if server.count == 1:
+            return say(answer(seen), usage={"input_tokens": 100})
+        if server.count == 3:
+            both.set()
+        await both.wait()
+        return say(answer(seen), usage={"input_tokens": 3000})
+
+    with Server(model) as server:
+        experiment(world, server, sums(4, **grading), top="jobs = 2")
+        report = run(world, "--max-tokens", 3000, code=3)
+        assert (report["variants"]["baseline"]["scored"], server.count) == (3, 3)
+        assert (run(world)["variants"]["baseline"]["scored"], server.count) == (4, 4)
+
+
+@pytest.mark.slow
+def test_a_reply_that_proves_not_to_be_final_does_not_outlast_the_budget(world):
+    async def model(seen):
+        if server.count > 1:
+            await asyncio.sleep(600)
+        return say("", usage={"input_tokens": 3000})
+
+    with Server(model) as server:
+        experiment(world, server, sums(1))
+        report = run(world, "--max-tokens", 3000, code=3)
+    assert (report["status"], report["variants"]["baseline"]["scored"]) == ("budget", 0)
+
+
+@pytest.mark.slow
 def test_a_grid_splits_a_gain_and_public_sets_stand_apart(world):
     def model(seen):
         large, helped, n = seen.model == "large", "Think." in seen.text, number_of(seen)

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from hames.lab.experiment import Budget
 from hames.lab.ledger import Ending, Run
@@ -51,7 +52,7 @@ class Runner:
     def __post_init__(self) -> None:
         run = self.run
         self.todo = deque(key for key in run.plan.schedule() if not run.has_score(key))
-        self.running: set[asyncio.Task[None]] = set()
+        self.running: dict[asyncio.Task[None], Key] = {}
         self.scored = run.plan.size - len(self.todo)
         if self.only_grade:
             self.todo = deque(filter(run.ungraded, self.todo))
@@ -59,6 +60,8 @@ class Runner:
         # the scored trials that this run's spend is for
         self._paid = sum(not (t.failure or t.origin) for t in run.trials.values())
         self._tries: Counter[Key] = Counter()
+        self._answered: dict[Key, bool] = {}  # whether a running trial is done with the model
+        self._unmetered = ""  # why the budget cannot be enforced
         self._in_a_row = 0
         self._stop: Stop | None = None
         self._moved = asyncio.Event()
@@ -77,8 +80,11 @@ class Runner:
                 await self._moved.wait()
                 ticking.cancel()
                 for task in [task for task in self.running if task.done()]:
-                    self.running.remove(task)
-                    task.result()
+                    key = self.running.pop(task)
+                    if task.cancelled():
+                        self.todo.append(key)
+                    else:
+                        task.result()
         finally:
             for task in self.running:
                 task.cancel()
@@ -96,16 +102,19 @@ class Runner:
 
     def _start_some(self) -> None:
         while self.todo and len(self.running) < self.jobs:
+            if reason := self._exceeded():
+                if not self.running:
+                    self.stop(Stop("budget", reason))
+                return
             if self.running and exceeded(self.budget, self._committed()):
                 return
-            if reason := self._exceeded():
-                self.stop(Stop("budget", reason))
-                return
-            self.running.add(task := asyncio.create_task(self._trial(self.todo.popleft())))
+            key = self.todo.popleft()
+            self._answered[key] = False
+            self.running[task := asyncio.create_task(self._trial(key))] = key
             task.add_done_callback(lambda _: self._moved.set())
 
     def _exceeded(self) -> str:
-        return exceeded(self.budget, self.run.spent + self.outside)
+        return self._unmetered or exceeded(self.budget, self.run.spent + self.outside)
 
     def _committed(self) -> Usage:
         """Estimate the spend once the running trials end, assuming that they are like the others.
@@ -120,24 +129,33 @@ class Runner:
         cost = spent.cost and spent.cost * share
         return self.outside + Usage(int(spent.tokens * share), cost=cost)
 
-    def _charge(self, usage: Usage) -> None:
-        """Record a charge, and stop if the budget is reached.
+    def _charge(self, key: Key, usage: Usage, answered: bool) -> None:
+        """Record a charge, and cut trials off if the budget is reached.
 
-        The call that reaches it may be its trial's last, which is then worth grading. So the stop
-        waits for one more call, or a short grace period.
+        The calls in flight may be their trials' last. So the cut waits for one that is not, or for
+        a short grace period.
         """
         before = self._exceeded()
-        self.run.charge(usage)
-        if reason := self._exceeded():
-            delay = 0 if before else _GRACE
-            asyncio.get_running_loop().call_later(delay, self.stop, Stop("budget", reason))
+        self._answered[key] = answered
+        if usage != Usage():
+            self.run.charge(usage)
+        if before and not answered:
+            self._cut_off()
+        elif not before and self._exceeded():
+            asyncio.get_running_loop().call_later(_GRACE, self._cut_off)
+
+    def _cut_off(self) -> None:
+        """End the trials that still need the model. The others are paid for, and are graded."""
+        for task, key in self.running.items():
+            if not self._answered[key]:
+                task.cancel()
 
     async def _trial(self, key: Key) -> None:
         if earlier := self.run.ungraded(key):  # the model is not asked twice for a grader's sake
             spec = self.prepared.regrading_spec(earlier, self.run.work_of(earlier))
         else:
             spec = self.prepared.trial_spec(key)
-        finished = await self.pool.run(spec, self._charge)
+        finished = await self.pool.run(spec, partial(self._charge, key))
         trial = finished.trial
         self.run.keep(finished)
         self._tries[key] += 1
@@ -154,5 +172,7 @@ class Runner:
         elif self._in_a_row >= max(FAILURES_IN_A_ROW, 2 * self.jobs):
             self.stop(Stop("failed", f"{self._in_a_row} trials in a row failed. {trial.detail}"))
         elif self.budget.max_tokens and not (trial.metered or trial.failure):
-            reason = f"{trial.variant} reports no tokens, so max_tokens cannot be enforced."
-            self.stop(Stop("budget", reason))
+            self._unmetered = (
+                f"{trial.variant} reports no tokens, so max_tokens cannot be enforced."
+            )
+            self._cut_off()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import re
@@ -28,9 +29,9 @@ class _Actor:
 
     def __init__(self) -> None:
         self._worker: Any = None
-        self._running: set[asyncio.Task[Finished]] = set()
+        self._running: dict[int, asyncio.Task[Finished]] = {}
 
-    async def run(self, packed: bytes, code: str, node: str) -> AsyncIterator[bytes]:
+    async def run(self, number: int, packed: bytes, code: str, node: str) -> AsyncIterator[bytes]:
         from hames.lab.trials.worker import Worker
 
         spec = msgspec.msgpack.decode(packed, type=TrialSpec)
@@ -40,18 +41,23 @@ class _Actor:
             yield pack((None, Finished(spec.failed("machine", problem).trial, fatal=True)))
             return
         self._worker = self._worker or Worker(os.environ, node)
-        spent: asyncio.Queue[Usage | None] = asyncio.Queue()
-        self._running.add(task := asyncio.create_task(self._worker.run(spec, spent.put_nowait)))
+        spent: asyncio.Queue[tuple[Usage, bool] | None] = asyncio.Queue()
+        running = self._worker.run(spec, lambda *charge: spent.put_nowait(charge))
+        self._running[number] = task = asyncio.create_task(running)
         task.add_done_callback(lambda _: spent.put_nowait(None))
-        task.add_done_callback(self._running.discard)
-        while usage := await spent.get():
-            yield pack((usage, None))
+        task.add_done_callback(lambda _: self._running.pop(number))
+        while charge := await spent.get():
+            yield pack((charge, None))
         yield pack((None, task.result()))
 
-    async def close(self) -> None:
-        for task in self._running:
+    async def cut_off(self, number: int) -> None:
+        if (task := self._running.get(number)) and not task.cancelling():
             task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+
+    async def close(self) -> None:
+        for number in self._running:
+            await self.cut_off(number)
+        await asyncio.gather(*self._running.values(), return_exceptions=True)
         if self._worker:
             await self._worker.close()
 
@@ -91,6 +97,7 @@ class RayPool:
         self._undo = contextlib.ExitStack()  # Ray prints its warnings where our result goes
         self._undo.enter_context(contextlib.redirect_stdout(sys.stderr))
         self._slots: list[_ActorSlot] = []
+        self._numbers = itertools.count()
         self._cpus: dict[str, int] = {}
         self._refreshed = -_REFRESH_SECONDS
         self._refresh_nodes()
@@ -104,14 +111,18 @@ class RayPool:
             return spec.failed("machine", "No node of the Ray cluster with a CPU is alive.")
         slot.trials += 1
         packed = msgspec.msgpack.encode(spec)
-        kind = tuple[Usage | None, Finished | None]
+        kind = tuple[tuple[Usage, bool] | None, Finished | None]
+        number, node = next(self._numbers), slot.node[:12]
         try:
-            async for reference in slot.actor.run.remote(packed, code_hash(), slot.node[:12]):
-                usage, finished = msgspec.msgpack.decode(await reference, type=kind)
+            async for reference in slot.actor.run.remote(number, packed, code_hash(), node):
+                charge, finished = msgspec.msgpack.decode(await reference, type=kind)
                 if finished:
                     return finished
-                on_spend(usage or Usage())
+                on_spend(*charge)
             cause = "it sent no result"
+        except asyncio.CancelledError:
+            slot.actor.cut_off.remote(number)
+            raise
         except self._ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
         finally:
@@ -119,7 +130,7 @@ class RayPool:
         if slot in self._slots:
             self._slots.remove(slot)
             self._refreshed = -_REFRESH_SECONDS
-        return spec.failed("machine", f"The worker on node {slot.node[:12]} was lost: {cause}")
+        return spec.failed("machine", f"The worker on node {node} was lost: {cause}")
 
     async def close(self) -> None:
         closing = (slot.actor.close.remote() for slot in self._slots)

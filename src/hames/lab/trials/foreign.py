@@ -143,7 +143,7 @@ async def _attempt(
         done.text = f"{spec.agent[0]} ended, or did not speak ACP. {capture.text()}".strip()
     done.text = redactor.text(done.text)
     done.usage = msgspec.structs.replace(done.usage, cost=listener.cost)
-    on_spend(done.usage)
+    on_spend(done.usage, True)
     listener.flush(done.usage)
     journal.append(e.Ended(done.status, done.text))  # type: ignore[arg-type]
     return done

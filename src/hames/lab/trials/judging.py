@@ -36,7 +36,7 @@ async def ask(
         raise HamesError(f"The judge's call failed: {error}") from None
     finally:
         models.forget(request.session)
-    on_spend(answer.usage)
+    on_spend(answer.usage, True)
     return answer
 
 
@@ -73,7 +73,7 @@ class _Watcher:
         self._on_spend = on_spend
 
     def wasted(self, model: str, usage: Usage) -> None:
-        self._on_spend(usage)
+        self._on_spend(usage, True)
 
     def admit(self) -> None: ...
 

@@ -19,7 +19,7 @@ from hames.models import Usage
 # Each frame has a trial's number. Down goes its spec, or None to cancel it; up comes its spend or
 # its result.
 _Down = tuple[int, TrialSpec | None]
-_Up = tuple[int, Usage | None, Finished | None]
+_Up = tuple[int, tuple[Usage, bool] | None, Finished | None]
 _GRACE = 20.0
 
 
@@ -81,11 +81,11 @@ class _Process:
     async def _read(self) -> None:
         reader, _ = await self._streams
         try:
-            async for number, usage, finished in _frames(reader, _Up):
+            async for number, spent, finished in _frames(reader, _Up):
                 if finished:
                     self.waiting.pop(number)[1].set_result(finished)
                 else:
-                    self.waiting[number][0](usage)
+                    self.waiting[number][0](*spent)
         finally:
             for _, ending in self.waiting.values():
                 ending.set_result(None)
@@ -107,7 +107,7 @@ async def _serve() -> None:
 
     async def run(number: int, spec: TrialSpec) -> None:
         try:
-            finished = await worker.run(spec, lambda usage: _send(writer, (number, usage, None)))
+            finished = await worker.run(spec, lambda *spent: _send(writer, (number, spent, None)))
         except Exception as error:
             finished = spec.failed("machine", f"{type(error).__name__}: {error}")
         finally:

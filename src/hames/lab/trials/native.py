@@ -19,7 +19,7 @@ from hames.lab.trials.folders import TrialFolder
 from hames.lab.trials.lessons import lessons_of
 from hames.lab.trials.spec import Attempt, Failure, OnSpend, TrialSpec
 from hames.lab.trials.tally import Tally
-from hames.models import Endpoint, Models
+from hames.models import Endpoint, Models, Usage
 from hames.models.presets import ProviderFunction
 
 # A prompt that cannot fit the window is this model and harness at their limit, not an outage.
@@ -81,15 +81,25 @@ async def attempt(
     denied = []
     retrying: dict[str, str] = {}  # the sessions whose last call failed, and why
     tally = Tally(dirs.path.name, spec.harness)
+    answered = False  # the root's last reply ran nothing, and no call has begun since
+
+    def before_call(_: object) -> None:
+        nonlocal answered
+        if answered:
+            answered = False
+            on_spend(Usage(), False)
 
     def listener(session: str, event: Event | Delta) -> None:
+        nonlocal answered
         tally.add(session, event)
         if isinstance(event, e.Notice) and event.kind == "retry":
             retrying[session] = event.text
         elif isinstance(event, e.Replied | e.CellEnded):
             retrying.pop(session, None)
+        if isinstance(event, e.Replied) and session == dirs.path.name:
+            answered = not event.message.calls
         if isinstance(event, e.Replied | e.Charged):
-            on_spend(event.usage)
+            on_spend(event.usage, answered)
         elif isinstance(event, e.CellEnded) and event.denied:
             denied.append("tried to read a hidden path")
 
@@ -106,6 +116,7 @@ async def attempt(
     tree = await open_tree(dirs.home, env, opening, lambda *_: for_trial(spec.extensions), listener)
     async with Client(Embedded(tree)) as client:
         tree.models = models
+        tree.hooks.before_call(before_call)
         tree.syncer.is_needed = False
         tree.redactor.add(models.secrets)
         models.redactors.add(tree.redactor)

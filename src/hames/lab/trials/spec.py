@@ -13,7 +13,8 @@ from hames.models import Usage
 
 Key = tuple[str, str, int]  # variant, task, repeat
 Failure = Literal["", "provider", "machine"]
-OnSpend = Callable[[Usage], None]
+# Gets what a trial spent, and whether its agent is done with the model and awaits its grade.
+OnSpend = Callable[[Usage, bool], None]
 Versions = dict[str, dict[str, int]]  # the calls, by model and by the version that was reported
 KEPT = 2000  # characters of a reply in a trial's record
 

@@ -23,6 +23,7 @@ from hames.lab.trials import grading, judging, native, questions, work
 from hames.lab.trials.folders import TrialFolder, WorkerFolder, remove
 from hames.lab.trials.grading import Grade
 from hames.lab.trials.spec import KEPT, Attempt, Finished, OnSpend, Trial, TrialSpec
+from hames.models import Usage
 from hames.sandbox import available
 from hames.wire.text import clip
 
@@ -109,6 +110,7 @@ class Worker:
             game = await self._prepare(spec, dirs, stack)
             before = await asyncio.to_thread(work.stamps, dirs) if spec.task.files else {}
             made.attempt = done = await self._attempt(spec, dirs, game, on_spend)
+            on_spend(Usage(), True)
             made.actions = game.actions if game else None
             if done.failure:
                 return
