@@ -160,6 +160,8 @@ def table(rows):
     [
         ("sum 1 0, sort 1 1, mean 1 0, parse 0 1, max 1 1, total 0 0", 6),
         ("sum 0 1, mean 0 1, a 0 1, b 0 1, total 0 1", 5),
+        ("a 0 1, b 0 1, sum 0 1, mean 0 1, total 0 1", 5),
+        ("a 0 1, b 1 1, Total 0.5 1", 2),
         ("sum 0 1, mean 1 1, total 1 0", 3),
         ("a 0 1, b 1 1, c 1 1, mean 1 1", 4),
         ("a 0 1, b 1 1, c 1 1, Total 2 3, Mean: 0.67 1", 3),

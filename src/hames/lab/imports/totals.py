@@ -1,6 +1,6 @@
 """Tell a spreadsheet's rows of totals and means from tasks that are named like them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from statistics import fmean
 
@@ -15,51 +15,59 @@ def names_total(text: str) -> bool:
 
 
 def mark_totals(results: Sequence[Result]) -> None:
-    """Set `is_total` on the rows of one table that sum others up. A name's rows go together."""
-    if all(each.named_like_total for each in results):
-        return
-    for name in dict.fromkeys(each.task for each in results if each.named_like_total):
-        variants: dict[tuple[str, str, str], list[Result]] = {}
-        for each in results:
-            if not each.is_total:
-                variants.setdefault((each.variant, each.harness, each.model), []).append(each)
-        if _sums_up(name, list(variants.values())):
-            for each in results:
-                each.is_total |= each.task == name
+    """Set `is_total` on the rows of one table that sum others up. A name's rows go together.
 
-
-def _sums_up(name: str, variants: Sequence[Sequence[Result]]) -> bool:
-    """Whether every row of this name has the sum or mean of its variant's other rows.
-
-    A task can have that by chance, as when all score 1. So the rows must also come last, or have
-    a score that no task has.
+    A task can have the others' sum or mean by chance, as when all score 1. So a total must have a
+    score that no task has, or else come last in a table where no task has such a name.
     """
-    last, stands_out = True, False
-    for rows in variants:
-        tasks = _scores([row for row in rows if not row.named_like_total])
-        start = 0
-        for at, row in enumerate(rows):
-            if row.task != name:
-                continue
-            above = _scores([each for each in rows[:at] if each.task != name])
-            parts, start = (tasks, above, _scores(rows[start:at])), at + 1
-            last = last and all(each.named_like_total for each in rows[at:])
-            if row.score is None or not tasks:
-                continue
-            unique = row.score not in tasks
-            stands_out |= unique
-            if not any(_matches(name, row.score, part, unique) for part in parts if part):
-                return False
-    return last or stands_out
+    named = [each for each in results if each.named_like_total]
+    if len(named) in (0, len(results)):
+        return
+    usual = {None, 0, 1} | {each.score for each in results if not each.named_like_total}
+    for name in dict.fromkeys(each.task for each in named if each.score not in usual):
+        if all(_sums_up(name, rows, usual, either=True) for rows in _by_variant(results)):
+            for each in named:
+                each.is_total |= each.task == name
+    for rows in _by_variant(results):
+        names = [row.task for row in rows if row.named_like_total]
+        last = all(row.named_like_total for row in rows[len(rows) - len(names) :])
+        if not (last and all(_sums_up(name, rows, usual, either=False) for name in set(names))):
+            return
+    for each in named:
+        each.is_total = True
 
 
-def _matches(name: str, score: float, scores: Sequence[float], unique: bool) -> bool:
-    """A score that no task has may be rounded, and may be a mean that is called a total."""
-    total, mean = sum(scores), fmean(scores)
-    if not unique:
-        return abs(score - (total if _word(name) in _SUMS else mean)) <= 0.005
-    decimals = max(0, -int(Decimal(f"{score:.10g}").as_tuple().exponent))
-    return min(abs(score - total), abs(score - mean)) <= 0.501 / 10.0**decimals
+def _by_variant(results: Sequence[Result]) -> Iterable[list[Result]]:
+    variants: dict[tuple[str, str, str], list[Result]] = {}
+    for each in results:
+        if not each.is_total:
+            variants.setdefault((each.variant, each.harness, each.model), []).append(each)
+    return variants.values()
+
+
+def _sums_up(name: str, rows: Sequence[Result], usual: Collection[object], *, either: bool) -> bool:
+    """Whether each row of this name sums up all tasks, those above it, or those since the last.
+
+    With `either`, a total may hold a mean, and a mean a total.
+    """
+    tasks = _scores([row for row in rows if not row.named_like_total])
+    figures = (sum, fmean) if either else (sum,) if _word(name) in _SUMS else (fmean,)
+    start = 0
+    for at, row in enumerate(rows):
+        if row.task != name or row.score is None or not tasks:
+            continue
+        above = _scores([each for each in rows[:at] if each.task != name])
+        parts = filter(None, (tasks, above, _scores(rows[start:at])))
+        slack = 0.005 if row.score in usual else _rounding(row.score)
+        if all(abs(row.score - figure(part)) > slack for part in parts for figure in figures):
+            return False
+        start = at + 1
+    return True
+
+
+def _rounding(score: float) -> float:
+    """How far a figure may be from this score, if that was rounded to its last digit."""
+    return 0.501 * 10.0 ** min(0, int(Decimal(f"{score:.10g}").as_tuple().exponent))
 
 
 def _scores(rows: Sequence[Result]) -> list[float]:
