@@ -1,5 +1,6 @@
 """Harbor's results: a `result.json` in each trial's folder."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -121,7 +122,7 @@ def _reward(rewards: dict[str, float], name: str, path: Path) -> float:
     return rewards[name or "reward"]
 
 
-def _usage(parts: list[_Spend | None]) -> Usage | None:
+def _usage(parts: Sequence[_Spend | None]) -> Usage | None:
     known = [
         Usage(
             part.n_input_tokens,

@@ -118,7 +118,8 @@ class RayPool:
                 charge, finished = msgspec.msgpack.decode(await reference, type=kind)
                 if finished:
                     return finished
-                on_spend(*charge)
+                if charge:
+                    on_spend(*charge)
             cause = "it sent no result"
         except asyncio.CancelledError:
             slot.actor.cut_off.remote(number)
