@@ -64,6 +64,8 @@ def test_a_lesson_that_helps_is_proposed_approved_by_another_and_rolled_back(wor
     assert (again["score"], again["delta"], again["ahead"]) == (0, 1, True)
     assert again["tokens"] >= again["allowance"] > made["search_usage"]["input_tokens"]
     assert harness(world).state() == []
+    regraded = world.hames("lab", "regrade", made["experiment"])
+    assert (regraded.code, "`hames improve` ran it on one part" in regraded.err) == (2, True)
 
     promote = ("lab", "promote", made["experiment"])
     refused = world.hames(*promote, "--approver", "Proposer")
@@ -365,6 +367,9 @@ def test_entries_that_were_approved_alone_still_get_their_settings(world):
             f"temperature, which `hames harness` does not change. `hames {' '.join(promote)}`"
             in (world.hames("harness", *words).err)
         )
-    assert "set temperature = 0.3" in world.hames(*promote).out
-    assert "unset temperature" in world.hames(*promote, "--rollback").out
+    said = world.hames(*promote, cwd=world.folder).out
+    assert "set temperature = 0.3" in said and f"in the project {world.project}" in said
+    said = world.hames(*promote, "--rollback", cwd=world.folder).out
+    assert "unset temperature" in said and f"in the project {world.project}" in said
+    assert f"in the project scope of {world.project}" in said
     assert not harness(world).list("project")

@@ -1,5 +1,6 @@
 """Harbor's results: a `result.json` in each trial's folder."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,8 @@ def result_of(record: dict[str, Any], path: Path, reward: str) -> Result:
     agent, model = trial.agent_info, trial.agent_info.model_info
     options = trial.config.get("agent") or {}
     began, ended = trial.started_at, trial.finished_at
+    parts = [trial.agent_result] if trial.agent_result else [s.agent_result for s in steps]
+    costs = [part.cost_usd for part in parts if part and part.cost_usd is not None]
     return Result(
         where=str(path),
         job=path.parent.parent.name,
@@ -105,9 +108,8 @@ def result_of(record: dict[str, Any], path: Path, reward: str) -> Result:
         failure="" if valid else "provider" if of_provider else "machine",
         status="limit" if kind.startswith(_LIMITS) else "error" if error else "done",
         detail=f"{kind}: {error.exception_message}" if error else "" if valid else "No reward.",
-        usage=_usage(
-            [trial.agent_result] if trial.agent_result else [s.agent_result for s in steps]
-        ),
+        usage=_usage(parts),
+        cost=sum(costs) if costs else None,
         seconds=(ended - began).total_seconds() if began and ended else 0.0,
     )
 
@@ -120,7 +122,7 @@ def _reward(rewards: dict[str, float], name: str, path: Path) -> float:
     return rewards[name or "reward"]
 
 
-def _usage(parts: list[_Spend | None]) -> Usage | None:
+def _usage(parts: Sequence[_Spend | None]) -> Usage | None:
     known = [
         Usage(
             part.n_input_tokens,

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from hames.config import UsageError
 from hames.lab.imports.result import Result
+from hames.lab.imports.totals import mark_totals, names_total
 from hames.lab.plan import OWN
 from hames.lab.tasks.table import TRUTHS, Row, column_name, read_rows
 from hames.models import Usage
@@ -34,44 +36,45 @@ _SCORES = {word: float(truth) for word, truth in TRUTHS.items()}
 _SCORES |= dict.fromkeys(("pass", "passed", "correct", "right", "solved", "✓", "✔"), 1.0)
 _SCORES |= dict.fromkeys(("fail", "failed", "incorrect", "wrong", "unsolved", "✗", "✘"), 0.0)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "error"}
-_SUMMARIES = {
-    "total",
-    "totals",
-    "grand total",
-    "subtotal",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "overall",
-}
 
 
-def results_in(path: Path, score: str) -> Iterator[Result]:
+def results_in(path: Path, score: str) -> list[Result]:
     """`score` names the column of scores, if its name is not a usual one."""
-    wanted = "the columns task, variant and score"
-    for row in map(_plain, read_rows(path, _is_header, wanted)):
+    found: list[Result] = []
+    for row in map(_plain, read_rows(path, _is_header, "the columns task, variant and score")):
         task = _text(row, "task")
-        if _is_total(row, task):
-            yield Result(where=row.where, job="", task=task, score=None, is_total=True)
-            continue
-        if not task:
-            raise row.error("it names no task. Give each row a `task`.")
-        column = _bare(column_name(score)) if score else _column(row, "score")
-        if score and column not in row.values:
-            raise row.error(f"there is no column {score!r}. It has: {', '.join(row.values)}.")
-        if column:
-            yield _result(row, _text(row, "variant", needed=True), column, _usage(row))
-        else:
-            yield from _side_by_side(row)
+        named = _named_like_total(row, task)
+        try:
+            results = list(_results(row, score))
+        except UsageError:
+            if not named:
+                raise
+            results = [Result(where=row.where, job="", task=task, score=None, is_total=True)]
+        for result in results:
+            result.named_like_total = named
+        found += results
+    mark_totals(found)
+    return found
 
 
-def _is_total(row: Row, task: str) -> bool:
-    """Spreadsheets have such rows. JSON has none, nor has a table with hames's own `failure`."""
+def _results(row: Row, score: str) -> Iterator[Result]:
+    if not _text(row, "task"):
+        raise row.error("it names no task. Give each row a `task`.")
+    column = _bare(column_name(score)) if score else _column(row, "score")
+    if score and column not in row.values:
+        raise row.error(f"there is no column {score!r}. It has: {', '.join(row.values)}.")
+    if column:
+        cost = _dollars(row, _column(row, "cost"))
+        yield _result(row, _text(row, "variant", needed=True), column, _usage(row, cost), cost)
+    else:
+        yield from _side_by_side(row)
+
+
+def _named_like_total(row: Row, task: str) -> bool:
+    """Spreadsheets have totals. JSON has none, nor has a table with hames's own `failure`."""
     if not row.delimiter or "failure" in row.values:
         return False
-    words = {row.word(name).casefold().rstrip(":") for name in row.values}
-    return bool(words & _SUMMARIES) and task.casefold().rstrip(":") in ("", *_SUMMARIES)
+    return names_total(task) if task else any(names_total(row.word(name)) for name in row.values)
 
 
 def _is_header(names: Collection[str]) -> bool:
@@ -102,12 +105,12 @@ def _side_by_side(row: Row) -> Iterator[Result]:
         return  # a heading, a footnote, or a task that nobody ran
     for column in columns:
         variant = column.removesuffix("_score")
-        tokens = _count(row, f"{variant}_tokens")
-        usage = None if tokens is None else Usage(tokens, cost=_dollars(row, f"{variant}_cost"))
-        yield _result(row, variant, column, usage)
+        tokens, cost = _count(row, f"{variant}_tokens"), _dollars(row, f"{variant}_cost")
+        usage = None if tokens is None else Usage(tokens, cost=cost)
+        yield _result(row, variant, column, usage, cost)
 
 
-def _result(row: Row, variant: str, column: str, usage: Usage | None) -> Result:
+def _result(row: Row, variant: str, column: str, usage: Usage | None, cost: float | None) -> Result:
     score = _score(row, column)
     of_provider = _text(row, "failure") == "provider"
     return Result(
@@ -126,6 +129,7 @@ def _result(row: Row, variant: str, column: str, usage: Usage | None) -> Result:
         status="done" if score is not None else "error",
         detail="" if score is not None else f"{row.where} has no score.",
         usage=usage,
+        cost=cost,
     )
 
 
@@ -147,11 +151,10 @@ def _score(row: Row, column: str) -> float | None:
     return replace(row, values={column: number}).number(column) / (1 if number == word else 100)
 
 
-def _usage(row: Row) -> Usage | None:
+def _usage(row: Row, cost: float | None) -> Usage | None:
     total, read, written = (
         _count(row, _column(row, each)) for each in ("tokens", "input", "output")
     )
-    cost = _dollars(row, _column(row, "cost"))
     if read is not None:
         return Usage(read, written or 0, cost=cost)
     return None if total is None else Usage(total, cost=cost)
