@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.hosts import by_turn
+from support.journals import write_journal
 from support.server import Server, cell, stall
 from support.world import until
 
@@ -262,3 +263,32 @@ def test_a_session_that_has_lost_its_folder_is_given_no_other(world, content):
             assert ran.code == 2 and "abc123 --cwd DIR" in ran.err
         assert path.read_bytes() == content
         assert world.run(server, "-r", "abc123", "--cwd", ".").result["text"] == "Done."
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        e.Opened(time=3000),
+        e.Closed(time=3000),
+        e.Configured({"model": "other"}, time=3000),
+        e.Notice("A warning at the start.", "warning", time=3000),
+        e.Worktree("removed", "/elsewhere", time=3000),
+        e.Received("note", "host", "Your folder is new.", "passive", time=3000),
+    ],
+    ids=lambda event: event.type,
+)
+def test_opening_and_closing_a_session_are_not_work(world, home, event):
+    write_journal(world, "left", [said("First", 1000), event])
+    write_journal(world, "later", [said("Second", 2000)])
+    rows = catalog.sessions(home)
+    assert [(row.id, row.updated) for row in rows] == [("later", 2000), ("left", 1000)]
+    assert catalog.latest(home, world.project).id == "later"
+
+
+@pytest.mark.slow
+def test_a_look_at_an_old_session_does_not_make_it_the_last(world, hosts):
+    with Server(lambda seen: "done") as server:
+        old, new = (world.run(server).result["session"] for _ in range(2))
+        assert world.hames("command", old, "jobs").code == 0
+        world.hames("shutdown")
+        assert world.run(server, "-c").result["session"] == new

@@ -55,7 +55,7 @@ def require_free_name(home: Home, name: str, root: str) -> None:
 
 
 def latest(home: Home, cwd: Path) -> Found:
-    """Find this folder's most recently active root session that has had a prompt."""
+    """Find this folder's root session that last worked, of those that have had a prompt."""
     found = select(
         home,
         "SELECT root, id FROM sessions WHERE id = root AND cwd = ? ORDER BY updated DESC LIMIT 1",

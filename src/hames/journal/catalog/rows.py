@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import msgspec
 
 from hames.config import Home
+from hames.journal import events as e
 from hames.journal.catalog.database import using
 from hames.journal.catalog.presence import WakeRecord, is_open, wake_records
 from hames.journal.events import Question, Task, Worktree
 from hames.journal.questions import headline
-from hames.journal.reading import JournalError, load
+from hames.journal.reading import Folded, JournalError, load, read_back
 from hames.journal.state import Schedule
 from hames.models import Usage
 
@@ -36,6 +37,22 @@ CREATE TABLE IF NOT EXISTS sessions (
 )
 """
 NEEDS_PERSON = ("asking", "error", "limit", "gate_failed", "blocked", "failed", "unreadable")
+# What a host may record as it opens or closes a session, or while the session rests.
+_NOT_WORK = (
+    e.Opened,
+    e.Closed,
+    e.Configured,
+    e.Renamed,
+    e.Worktree,
+    e.Equipped,
+    e.Prefaced,
+    e.Versioned,
+    e.Tampered,
+    e.Flagged,
+    e.JobEnded,
+    e.Custom,
+)
+_REVISION = 2  # of how a row is worked out. It is in each stamp, so older rows are read again
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -61,7 +78,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     turns: int = 0
     lines: int = 0
     created: float = 0.0
-    updated: float = 0.0
+    updated: float = 0.0  # when it last worked; opening and closing it do not count
     ended: float = 0.0  # when its last run did, unless another is under way
     schedules: list[Schedule] = []
     removed: bool = False
@@ -213,9 +230,10 @@ def _read_tree(
 def _summary(root: str, path: Path) -> Row:
     row = Row(id=path.stem, root=root, parent=None if path.stem == root else root)
     try:
-        state = load(path).state
+        folded = load(path)
     except JournalError as error:
         return _unreadable(row, path, str(error))
+    state = folded.state
     if not (state.cwd or state.title or row.parent):
         return _unreadable(row, path, f"{path} is empty or damaged. Restore it, or delete it.")
     if state.questions:
@@ -239,8 +257,25 @@ def _summary(root: str, path: Path) -> Row:
     row.usage = state.usage
     row.turns = state.turns
     row.schedules = list(state.schedules.values())
-    row.created, row.updated, row.lines = state.start.time, state.updated, state.lines
+    row.created, row.lines = state.start.time, state.lines
+    row.updated = _last_worked(path, folded)
     return row
+
+
+def _last_worked(path: Path, folded: Folded) -> float:
+    with contextlib.suppress(OSError):
+        for event in read_back(path, folded.size, folded.state.lines):
+            if _is_work(event):
+                return event.time
+    return folded.state.updated
+
+
+def _is_work(event: e.Event) -> bool:
+    if isinstance(event, e.Notice):
+        return event.kind == "retry"
+    if isinstance(event, e.Received):
+        return event.delivery != "passive"
+    return not isinstance(event, _NOT_WORK)
 
 
 def _unreadable(row: Row, path: Path, why: str) -> Row:
@@ -263,4 +298,4 @@ def _stamp(path: str) -> str:
         status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_ctime_ns} {_REVISION}"

@@ -121,8 +121,8 @@ class Roster:
         rows = []
         for each in statuses:
             old = stored.get(each.id)
-            known = old and (old.status, old.updated >= each.updated) == (each.status, True)
-            doing = each.activity if each.status in AT_WORK else old.detail if old and known else ""
+            known = old if old and old.status == each.status and old.lines >= each.lines else None
+            doing = each.activity if each.status in AT_WORK else known.detail if known else ""
             rows.append(
                 Row(
                     id=each.id,
@@ -138,7 +138,7 @@ class Roster:
                     needs_person=not each.parent and each.status in NEEDS_PERSON,
                     total=each.total,
                     created=each.created,
-                    updated=each.updated,
+                    updated=known.updated if known else each.updated,  # opening is not work
                     questions=each.questions,
                     plan=each.plan.status if each.plan else "",
                     tasks=each.tasks,
