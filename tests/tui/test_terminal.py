@@ -169,3 +169,15 @@ def test_quitting_right_after_enter_still_sends_the_message(world):
         assert "hames attach" in term.see("ended with 0")
         until(lambda: server.requests)
     assert server.requests[0].last.endswith("Hurry.")
+
+
+def test_the_screen_is_drawn_again_after_a_suspension(world):
+    with Server(["An answer."]) as server, Terminal(world, *world.flags(server), "Go.") as term:
+        term.see("An answer.")
+        term.see("esc interrupts", gone=True)
+        (ui,) = psutil.Process(int(term.tmux("display", "-p", "#{pane_pid}"))).children()
+        term.press("C-z")
+        until(lambda: ui.status() == psutil.STATUS_STOPPED)
+        term.see("An answer.", gone=True)
+        ui.resume()
+        term.see("An answer.", timeout=10)

@@ -98,6 +98,8 @@ class Hames(App[None], inherit_bindings=False):
         field.paste(text)
 
     def on_mount(self) -> None:
+        # After ctrl+z and `fg`, Textual takes the screen again but draws only what changes.
+        self.app_resume_signal.subscribe(self, lambda _: self.refresh(layout=True))
         self.chat.start_holding_keys(self._begin())
 
     def on_ready(self) -> None:
