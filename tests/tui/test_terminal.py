@@ -181,3 +181,15 @@ def test_the_screen_is_drawn_again_after_a_suspension(world):
         term.see("An answer.", gone=True)
         ui.resume()
         term.see("An answer.", timeout=10)
+
+
+def test_the_prompt_is_edited_where_no_cell_can_write(world):
+    script = world.write("edit.sh", 'echo "$1" > edited; printf Edited > "$1"')
+    with (
+        Server() as server,
+        Terminal(world, *world.flags(server), env={"EDITOR": f"sh {script}"}) as term,
+    ):
+        term.see("attach a file")
+        term.press("C-g")
+        term.see("❯ Edited")
+    assert (world.project / "edited").read_text().startswith(f"{world.home}/cache/")

@@ -70,7 +70,7 @@ def _edit_plan(asker: "_Asker") -> int:
     if not (state.is_planning and state.plan and state.plan.text):
         raise UsageError(f"Session {asker.found.root} has no plan to edit.")
     id = next((each.id for each in state.questions.values() if each.topic == PLAN), "")
-    if not (text := edited(asker.home, state.plan.text, "plan.md")):
+    if not (text := edited(asker.home, os.environ, f"{state.plan.text}\n", "plan.md").strip()):
         raise HamesError("The edited plan is empty, so nothing was accepted.")
     return asker.reply(id, "plan.accept", "The plan is accepted.", text=text)
 

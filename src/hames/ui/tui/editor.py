@@ -2,8 +2,6 @@
 
 import re
 import shlex
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,10 @@ from textual.app import App
 from textual.binding import Binding
 from textual.widgets import TextArea
 
-from hames.config import UsageError
+from hames.config import HamesError, Home
+from hames.ui.editing import edited
 from hames.ui.terminal import escape_controls
 from hames.ui.tui import images
-from hames.wire.encodings import decode
 from hames.wire.text import encodable, size
 
 PASTE = re.compile(r"\[(paste-\d+): [\w ,.]+\]")
@@ -132,20 +130,7 @@ def edit_outside(app: App[Any], text: str, env: Mapping[str, str], name: str) ->
     """Edit `text` as a file called `name` in the user's editor, blocking until it exits."""
     with app.suspend():  # it does not restore the terminal after an exception
         try:
-            return _edited(text, env, name)
-        except UsageError as error:
+            return edited(Home.find(env), env, text, name)
+        except HamesError as error:
             problem = error
     raise problem
-
-
-def _edited(text: str, env: Mapping[str, str], name: str) -> str:
-    command = env.get("VISUAL") or env.get("EDITOR") or "vi"
-    with tempfile.TemporaryDirectory(prefix="hames-") as folder:
-        path = Path(folder, name)
-        path.write_text(text, "utf-8")
-        try:
-            if code := subprocess.call([*shlex.split(command), str(path)], env=env):
-                raise UsageError(f"{command} ended with status {code}, so the text is unchanged.")
-            return decode(path.read_bytes()).rstrip("\n")
-        except (OSError, ValueError) as error:
-            raise UsageError(f"Cannot run the editor {command!r}: {error}. Set $EDITOR.") from None
