@@ -193,3 +193,13 @@ def test_the_prompt_is_edited_where_no_cell_can_write(world):
         term.press("C-g")
         term.see("❯ Edited")
     assert (world.project / "edited").read_text().startswith(f"{world.home}/cache/")
+
+
+def test_the_status_says_when_the_tests_are_run_again_for_evidence(world):
+    world.write("tests/test_it.sh", "sleep 2; test -e fixed\n")
+    flags = ["--gate", "sh tests/test_it.sh", "--protect", "tests/**"]
+    with (
+        Server([cell("!touch fixed tests/test_new.sh"), "done"]) as server,
+        Terminal(world, *world.flags(server), *flags, "Go.") as term,
+    ):
+        term.see("Checking that the tests ran", timeout=20)

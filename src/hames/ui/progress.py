@@ -83,6 +83,8 @@ class Progress:
             self.line(f"{f'[{child}] ' if child else ''}{text}", dim=False)
             if isinstance(event, e.Notice) and event.kind == "retry" and not child:
                 self._doing = "waiting for the provider"
+            elif isinstance(event, e.GateRan) and self._doing == "waiting":
+                self._doing = "checking the work"
         elif not self._quiet:
             self._follow(session, child, event)
         if time.monotonic() - self._drawn_at > 0.1:
@@ -97,6 +99,8 @@ class Progress:
                 self._usage += event.usage
                 if isinstance(event, e.Replied) and event.message.calls and not child:
                     self.line(one_line(event.message.text, 300), dim=False)
+                elif isinstance(event, e.Replied) and not child:
+                    self._doing = "waiting"  # for gates, children or jobs
             case e.Delivered() if child:
                 self._working.add(session)
             case e.Ended() if child:

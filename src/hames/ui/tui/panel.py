@@ -15,6 +15,15 @@ from hames.wire.text import one_line
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _QUEUED = 3  # messages that are shown
 _OTHERS = 2  # sessions that are shown
+# Any other activity is a model call, or describes a cell that has just ended.
+_OWN_WORK = (
+    "starting",
+    "queued",
+    "compacting",
+    "finishing",
+    "running gates",
+    "checking that the tests ran",
+)
 _READ_WHEN = {"steer": "next step", "follow_up": "afterwards"}
 
 
@@ -39,7 +48,7 @@ def _doing(link: Link) -> str:
         return "running a cell"
     if doing == "waiting":
         return "waiting for agents" if link.working_children else "waiting for a job"
-    return doing if doing in ("starting", "compacting", "running gates", "queued") else "thinking"
+    return doing if doing in _OWN_WORK else "thinking"
 
 
 def tasks(link: Link, width: int, room: int) -> list[StyledLine]:
