@@ -1,6 +1,7 @@
 """The list of changed files with which each turn ends."""
 
 import asyncio
+import sys
 
 import pytest
 from support.family import family
@@ -101,3 +102,27 @@ def test_a_turn_lists_what_it_wrote_before_a_crash(world, hosts):
         hosts.kill(root)
         (changed,) = until(lambda: hosts.events(root, "changed"))
     assert changed["files"] == {"started": "added"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the write filter")
+@pytest.mark.parametrize("gate", [("--gate", "true"), ()], ids=["gated", "ungated"])
+def test_your_edits_to_protected_files_during_a_cell_are_marked(world, gate):
+    world.write("tests/old.txt", "one\n")
+    with Server(by_turn(blocked_on("go", "open('tests/agents.txt', 'w').close()"))) as server:
+        flags = [*world.flags(server), "--protect", "tests/**", *gate]
+        run = world.start(*flags, "-p", "Go.")
+        until((world.project / "started").exists)
+        world.write("tests/old.txt", "two\n")
+        world.write("tests/mine.txt", "mine\n")
+        world.write("go", "")
+        ran = world.finish(run)
+    for text in (
+        ran.err,
+        world.hames("diff", "--stat").out,
+        world.hames("diff", "--turn", "--stat").out,
+    ):
+        marked = [line.split()[1] for line in text.splitlines() if "by someone else" in line]
+        assert marked == ["tests/mine.txt", "tests/old.txt"], text
+    summary = world.hames("attach", "--summary").out
+    assert "someone else: tests/mine.txt, tests/old.txt." in summary

@@ -92,6 +92,7 @@ class Work:
             self._read_session(only_turn=1)
         else:
             self._read_open_turn(self.turn)
+        self._add_listed_doubts()
         for turn, listed in history.lists.items():
             if listed.unknown and self.turn in (None, turn):
                 self.gaps.append(f"The changes of turn {turn} are not all known. {listed.unknown}")
@@ -100,6 +101,19 @@ class Work:
         others = [str(turn) for turn, listed in history.lists.items() if listed.files]
         if self.turn and others and not (self.changes or self.gaps):
             self.remarks.append(f"Turns that changed files: {first_few(others[::-1], 10)}.")
+
+    def _add_listed_doubts(self) -> None:
+        """Only a turn's list knows of the user's edits to protected files while a cell ran."""
+        unsure = {
+            name
+            for turn, listed in self._history.lists.items()
+            for name, doubt in listed.doubts.items()
+            if doubt == "unsure" and self.turn in (None, turn)
+        }
+        self.changes = [
+            each._replace(doubt="unsure") if each.name in unsure and each.doubt != "both" else each
+            for each in self.changes
+        ]
 
     def _read_session(self, only_turn: int | None = None) -> None:
         history, store = self._history, self._store
