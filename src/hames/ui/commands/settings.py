@@ -76,18 +76,27 @@ def _rows(values: dict[str, Any]) -> list[tuple[str, str, str]]:
         assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
         value = values[field.name]
         about = field.type.extra_json_schema
-        shown = (
-            msgspec.json.encode(value).decode().strip('"') if value not in (None, (), {}) else ""
-        )
-        if value and "duration" in repr(field.type):
-            shown = _format_duration(value)
-        elif value and "'size'" in repr(field.type):
-            shown = size(value).replace(".0", "")
+        shown = _format_value(value, field.type.type, about.get("title"))
         choices = ", ".join(getattr(field.type.type, "values", ()))
         rows.append(
             (field.name, shown, about["description"] + (f" ({choices})" if choices else ""))
         )
     return rows
+
+
+def _format_value(value: Any, kind: inspect.Type, unit: str | None) -> str:
+    """`unit` is a title in the setting's type. An optional setting has it further in."""
+    if value in (None, (), {}):
+        return ""
+    for each in kind.types if isinstance(kind, inspect.UnionType) else ():
+        if isinstance(each, inspect.Metadata) and each.extra_json_schema:
+            unit = each.extra_json_schema.get("title")
+    if unit == "duration":
+        return _format_duration(value)
+    if unit == "size":
+        return size(value).replace(".0", "")
+    text = msgspec.json.encode(value).decode()
+    return text[1:-1] if isinstance(value, str) else text
 
 
 def _format_duration(seconds: float) -> str:
