@@ -108,7 +108,7 @@ class Server:
         answer = await self._dispatcher.run(
             connection, id, work, reads=operations.has(op, Trait.READS)
         )
-        if op == "wait" and connection in self.clients:
+        if op in ("wait", "command") and connection in self.clients:  # its events come first
             await self.clients[connection].flush()
         return answer
 
