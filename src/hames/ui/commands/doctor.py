@@ -17,6 +17,7 @@ from hames.host.discovery import run_folder
 from hames.journal import catalog
 from hames.ui.commands.doctor_instructions import check_instructions
 from hames.ui.commands.hosts import why_waiting
+from hames.ui.extensions import try_extensions
 from hames.ui.terminal import Parser, print_json, print_table
 from hames.version import __version__
 from hames.wire.text import encodable, size
@@ -77,6 +78,10 @@ def _check_machine(home: Home) -> Iterator[_Finding]:
         saved = saved_keys(home)
     except HamesError as error:
         yield _Finding("Settings", "problem", str(error))
+    if problems := try_extensions(home, settings)[1]:
+        yield from (_Finding("Extensions", "problem", problem) for problem in problems)
+    elif settings.extensions:
+        yield _Finding("Extensions", "ok", ", ".join(settings.extensions))
     known = providers(settings).items()
     keys = {name: find_key(name, preset, os.environ, saved)[1] for name, preset in known}
     found = ", ".join(f"{name} ({source})" for name, source in keys.items() if source)

@@ -21,6 +21,7 @@ from hames.models import (
     providers,
 )
 from hames.models.variables import find_address, shown_address
+from hames.ui.extensions import try_extensions
 from hames.ui.terminal import Parser, print_json, print_table, print_text, read_line, warn
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean
@@ -166,28 +167,13 @@ def _save(home: Home, provider: str, key: str | None) -> None:
         raise HamesError(f"{problem} Make it writable, or set HAMES_HOME.") from None
 
 
-def _added_providers(home: Home, settings: Settings) -> dict[str, str]:
-    """Load the user's extensions. Return, by provider, the one that adds it."""
-    added: dict[str, str] = {}
-    for name in settings.extensions:
-        from hames.agent import Hames
-        from hames.features.extensions import load_exactly, read_all
-
-        hames = Hames()
-        try:
-            load_exactly(hames, read_all(home, Path.cwd(), [name]))
-        except UsageError as error:
-            warn(str(error))
-        for provider in hames.providers:
-            added.setdefault(provider, name)
-    return added
-
-
 def _listing(home: Home, settings: Settings, words: list[str]) -> dict[str, Any]:
     saved = saved_keys(home)
     rows = []
     found = {}
-    added = _added_providers(home, settings)
+    added, problems = try_extensions(home, settings)
+    for problem in problems:
+        warn(problem)
     for name, preset in (providers(settings) | dict.fromkeys(added, Preset())).items():
         source = find_key(name, preset, os.environ, saved)[1]
         url, variable = find_address(name, preset, os.environ)
