@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+from support.family import family
 from support.hosts import by_turn
 from support.server import Server, cell, fail
 
@@ -62,3 +64,22 @@ def test_news_tells_each_ending_once_and_a_question_until_it_is_answered(world, 
     first, second = world.hames("news").out, world.hames("news").out
     assert (f"{failed} (Fail.) error" in first, done in first) == (True, False)
     assert second.startswith(f"{asking} (Ask.) asks: Which?") and failed not in second
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--worktree",)])
+def test_a_childs_unmerged_work_is_named_with_the_way_to_get_it(world, hosts, flags):
+    world.commit()
+    start = cell("await (await rlm('x', name='kid', workspace='worktree')).result()")
+    merge = cell("await (await rlm.get('kid')).merge()")
+    script = family(root=[start, "done", merge, "done"], kid=[cell("!echo x > left.py"), "done"])
+    request = "Merge the work of your child kid."
+    with Server(script) as server:
+        root = world.run(server, *flags).result["session"]
+        for ran in (world.hames("attach", root, "--summary"), world.hames("merge", root)):
+            assert "kid has work that was not merged: left.py" in ran.out + ran.err
+            assert f"hames send {root} '{request}'" in ran.out + ran.err
+        world.hames("send", root, "--wait", request)
+    assert "not merged" not in world.hames("attach", root, "--summary").out
+    world.hames("merge", root)
+    assert (world.project / "left.py").exists()

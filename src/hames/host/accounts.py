@@ -5,13 +5,14 @@ Both read stored state alone, need no host, and block.
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hames.config import HamesError, Home, UsageError
+from hames.features.worktree.children import UnmergedChild, unmerged_children
 from hames.harness import Harness
 from hames.host.result import ChangedFiles, Result, result_from
 from hames.journal import Folder, State, catalog, load
@@ -48,6 +49,7 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     tasks: tuple[e.Task, ...]
     worktree: e.Worktree | None
     unmerged: bool  # its worktree may have work that the user's files lack
+    unmerged_children: list[UnmergedChild] = []  # descendants at rest, with work in a worktree
 
 
 class Proposal(Struct, frozen=True):
@@ -102,7 +104,18 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         tasks=state.tasks,
         worktree=state.worktree,
         unmerged=_has_unmerged_work(state),
+        unmerged_children=unmerged_children(Folder.of(home, root), _resting(rows, session)),
     )
+
+
+def _resting(rows: Mapping[str, catalog.Row], top: str) -> Iterator[tuple[str, str, str]]:
+    """The id, name and parent of each child at or under `top` that is not at work."""
+    family = {top}
+    for row in rows.values():  # each parent comes before its children
+        if row.parent and (row.id == top or row.parent in family):
+            family.add(row.id)
+            if row.state != "running":
+                yield row.id, row.name, row.parent
 
 
 def _has_unmerged_work(state: State) -> bool:

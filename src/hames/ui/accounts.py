@@ -26,8 +26,9 @@ def account_text(account: Account) -> str:
 
 
 def account_facts(account: Account) -> list[str]:
-    """The task list, the gates, the files and the spend, a line each."""
-    lines = [progress_of(account.tasks), *_gates(account), _files(account), _spend(account)]
+    """The task list, the gates, the files, children's unmerged work and the spend."""
+    lines = [progress_of(account.tasks), *_gates(account), _files(account)]
+    lines += [*(child.text for child in account.unmerged_children), _spend(account)]
     return [line for line in lines if line]
 
 

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hames import workspace
 from hames.agent import Hames, Session, recover
 from hames.agent.hooks import Delivery
 from hames.agent.operations import Trait
 from hames.config import HamesError, UsageError
+from hames.features.worktree.children import unmerged_children
 from hames.features.worktree.lifetime import Place
 from hames.journal import events as e
 from hames.journal import new_id
@@ -82,11 +84,31 @@ async def _merge(
     With `resolve`, the agent is set to work on any conflicts.
     """
     tree, root = session.tree, session.tree.root
-    path = tree.part(Place).path
+    resting = [
+        (each.id, each.name, each.parent.id)
+        for each in tree.sessions.values()
+        if each.parent and not each.runner.task
+    ]
+    children = await tree.tasks.in_thread(partial(unmerged_children, tree.folder, resting))
+    left_out = [child.text for child in children]
+    if not (worktree := root.state.worktree):
+        why = f"Session {root.id} has no worktree: it works in {tree.cwd} itself."
+        raise UsageError("\n".join([why, *left_out]))
+    merged = await _merge_own(root, worktree, keep, take, resolve)
+    return replace(merged, text="\n".join([*left_out, merged.text]))
+
+
+async def _merge_own(
+    root: Session,
+    worktree: e.Worktree,
+    keep: list[str] | None,
+    take: list[str] | None,
+    resolve: bool,
+) -> Merged:
     from hames.workspace.merge import Conflicted, listed
 
-    if not (worktree := root.state.worktree):
-        raise UsageError(f"Session {root.id} has no worktree: it works in {tree.cwd} itself.")
+    tree = root.tree
+    path = tree.part(Place).path
     if worktree.status == "removed":
         return Merged("Nothing is left to merge.")
     if any(each.runner.task for each in tree.sessions.values()):
