@@ -2,10 +2,13 @@
 
 import asyncio
 
+import pytest
 from support.family import asked, family
-from support.server import Server, cell
+from support.server import Server, cell, stall
+from support.world import until
 
 import hames
+from hames.journal import catalog
 
 WORK = cell("!echo 'x = 1 / 0' > app.py")
 FINDING = "app.py:1 divides by zero."
@@ -66,3 +69,30 @@ def test_no_model_is_called_when_nothing_has_changed(world, hosts):
         ran = world.hames("review")
     assert ran.code == 1 and "This session changed no file" in ran.err
     assert len(server.requests) == 1
+
+
+@pytest.mark.slow
+def test_a_review_goes_on_after_its_host_is_killed(world, hosts):
+    with Server([WORK, "done", stall("Reading"), FINDING]) as server:
+        root = world.run(server).result["session"]
+        review = world.start("review")
+        until(lambda: asked(server, "review-1") and catalog.wake_record_of(hosts.home, root))
+        hosts.kill(root)
+        ran = world.finish(review)
+    assert (ran.code, ran.out) == (0, f"{FINDING}\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("headless", [True, False])
+def test_a_review_resumes_no_unfinished_session_when_its_host_is_killed(world, hosts, headless):
+    with Server([WORK, stall("Working"), stall("Reading")]) as server:
+        world.start(*world.flags(server), "-p" if headless else "--detach", "Go.")
+        until(lambda: len(server.requests) == 2)
+        root = world.journals()[0].stem
+        hosts.kill(root) if headless else world.hames("shutdown")
+        review = world.start("review")
+        until(lambda: asked(server, "review-1"))
+        hosts.kill(root)
+        ran = world.finish(review)
+    assert ran.code == 1 and "host died" in ran.err and "Run the review again" in ran.err
+    assert len(server.requests) == 3

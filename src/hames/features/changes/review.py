@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from hames.agent import Attachment, Hames, Session, inputs
+from hames.agent import Attachment, Hames, Session, inputs, recover
 from hames.agent.hooks import Command
 from hames.agent.operations import Trait
 from hames.agent.prompt import template
@@ -69,7 +69,15 @@ async def _start(
     child.receive(
         "user", prompt, wakes_stopped=True, attached=attached.description, inputs=attached.inputs
     )
+    if not any(_could_go_on(each) for each in root.tree.sessions.values() if each is not child):
+        recover(root.tree)  # which has the keeper restart a host that dies
     return Reviewer(child.id, child.name, listing.total)
+
+
+def _could_go_on(session: Session) -> bool:
+    """Whether it has unfinished work or schedules, which a review must not set going."""
+    state = session.state
+    return bool(state.has_work or state.jobs or state.schedules or state.ended_by_provider)
 
 
 def _material(root: Session, work: Work) -> tuple[Listing, str]:

@@ -5,11 +5,12 @@ import asyncio
 import os
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from hames.agent import Opening
-from hames.config import Home, UsageError
+from hames.config import HamesError, Home, UsageError
 from hames.features.changes.listing import LAST_TURN
 from hames.features.changes.review import Reviewer
 from hames.features.changes.showing import heading, listing_text, row_text
@@ -19,6 +20,9 @@ from hames.ui.paging import page
 from hames.ui.story import diff_lines
 from hames.ui.terminal import Parser, escape_controls, print_json, print_text, split_at_dashes, warn
 from hames.wire.text import counted, encodable
+
+if TYPE_CHECKING:
+    from hames.host import Client, Result
 
 _COLOURS = {"file": "1", "hunk": "36", "added": "32", "removed": "31"}
 
@@ -149,7 +153,7 @@ def _write_patch(work: Work) -> None:
 
 
 def review(argv: list[str]) -> int:
-    from hames.host import EXIT_CODES, Result, connect
+    from hames.host import EXIT_CODES, connect
     from hames.ui.progress import Progress
 
     parser = _parser(
@@ -167,13 +171,13 @@ def review(argv: list[str]) -> int:
     asked = {"focus": encodable(args.focus), "turn": args.turn, "model": args.model}
     progress = Progress(quiet=args.json)
 
-    async def run() -> Result:
+    async def run() -> "Result":
         async with await connect(
             home, os.environ, Opening(resume=found.root, warm=False)
         ) as client:
             reviewer = await client.get(Reviewer, "review", **asked)
             client.listen(lambda id, event: progress(id, event) if id == reviewer.id else None)
-            waiting = asyncio.create_task(client.wait(reviewer.id))
+            waiting = asyncio.create_task(_wait_for_review(client, reviewer.id))
             try:
                 await progress.until_any(waiting)
                 return waiting.result()
@@ -192,3 +196,18 @@ def review(argv: list[str]) -> int:
     else:
         warn(f"The review ended early ({result.status}): {result.text}")
     return EXIT_CODES[result.status]
+
+
+async def _wait_for_review(client: "Client", reviewer: str) -> "Result":
+    died = "The session's host died during the review, or was shut down. Run the review again."
+    try:
+        result = await client.wait(reviewer)
+    except HamesError as error:
+        raise HamesError(f"{error}\n{died}") from None
+    if result.status == "interrupted":
+        # A host that this client started in place of a dead one takes up no work.
+        status = await client.status(reviewer)
+        if status.status in ("new", "unfinished"):
+            await client.call("stop", reviewer)
+            raise HamesError(died)
+    return result
