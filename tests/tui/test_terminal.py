@@ -169,3 +169,37 @@ def test_quitting_right_after_enter_still_sends_the_message(world):
         assert "hames attach" in term.see("ended with 0")
         until(lambda: server.requests)
     assert server.requests[0].last.endswith("Hurry.")
+
+
+def test_the_screen_is_drawn_again_after_a_suspension(world):
+    with Server(["An answer."]) as server, Terminal(world, *world.flags(server), "Go.") as term:
+        term.see("An answer.")
+        term.see("esc interrupts", gone=True)
+        (ui,) = psutil.Process(int(term.tmux("display", "-p", "#{pane_pid}"))).children()
+        term.press("C-z")
+        until(lambda: ui.status() == psutil.STATUS_STOPPED)
+        term.see("An answer.", gone=True)
+        ui.resume()
+        term.see("An answer.", timeout=10)
+
+
+def test_the_prompt_is_edited_where_no_cell_can_write(world):
+    script = world.write("edit.sh", 'echo "$1" > edited; printf Edited > "$1"')
+    with (
+        Server() as server,
+        Terminal(world, *world.flags(server), env={"EDITOR": f"sh {script}"}) as term,
+    ):
+        term.see("attach a file")
+        term.press("C-g")
+        term.see("❯ Edited")
+    assert (world.project / "edited").read_text().startswith(f"{world.home}/cache/")
+
+
+def test_the_status_says_when_the_tests_are_run_again_for_evidence(world):
+    world.write("tests/test_it.sh", "sleep 2; test -e fixed\n")
+    flags = ["--gate", "sh tests/test_it.sh", "--protect", "tests/**"]
+    with (
+        Server([cell("!touch fixed tests/test_new.sh"), "done"]) as server,
+        Terminal(world, *world.flags(server), *flags, "Go.") as term,
+    ):
+        term.see("Checking that the tests ran", timeout=20)
