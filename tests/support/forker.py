@@ -22,7 +22,13 @@ _HOST = [
     *("charset_normalizer", "difflib", "encodings.idna", "hmac", "psutil", "sqlite3"),
     *("hames.evidence.examination", "hames.features.extensions", "hames.host.connecting"),
     *("hames.features.changes.work", "hames.journal.catalog.finding"),
-    *("hames.workspace.flags", "hames.workspace.watch", "hames.workspace.worktrees", "tomllib"),
+    *(
+        "hames.workspace.flags",
+        "hames.workspace.guard",
+        "hames.workspace.watch",
+        "hames.workspace.worktrees",
+        "tomllib",
+    ),
 ]
 _COMMAND = [
     *_HOST,

@@ -53,6 +53,10 @@ class FileOwners(Contract):
         """If this real path is or holds a protected file, what the model should know of that."""
         return ""
 
+    def users_files(self) -> frozenset[str]:
+        """The protected paths, present or deleted, that hold none of the agent's work."""
+        return frozenset()
+
     async def before_rewind(self) -> frozenset[str]:
         """Returns the protected paths that hold no work of the agent's."""
         return frozenset()

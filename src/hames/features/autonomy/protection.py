@@ -96,6 +96,9 @@ class Protection(FileOwners):
         held = [name for name in guard.users if (guard.paths.root / name).is_relative_to(path)]
         return texts.beyond_grants(held) if held else ""
 
+    def users_files(self) -> frozenset[str]:
+        return self.guard.as_the_user_left if self.guard else frozenset()
+
     async def arm(self) -> list[str]:
         """Load the stored record under the current settings. Returns warnings; changes no file."""
         tree, settings, state = self.tree, self.tree.settings, self.tree.root.state
@@ -174,7 +177,7 @@ class Protection(FileOwners):
         await self.ready()
         with self._warning_on_failure():
             await self.review(undo=False, tell=False)
-        return self.guard.as_the_user_left if self.guard else frozenset()
+        return self.users_files()
 
     async def after_rewind(self, paths: Collection[str]) -> None:
         with self._warning_on_failure():

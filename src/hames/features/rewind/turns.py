@@ -1,8 +1,6 @@
 """End each turn with the list of the files that it changed."""
 
 import asyncio
-from functools import cache
-from pathlib import Path
 
 from hames.agent import Session
 from hames.config import HamesError
@@ -42,10 +40,8 @@ async def _report(root: Session, turn: int, *, ran_cells: bool) -> None:
             unrecorded = ran_cells and not steps and root.settings.sandbox != "read-only"
             unknown = "" if complete and not unrecorded else _why_unknown(root)
     listed = changes[:_MOST_LISTED]
-    if listed and root.settings.protect:
-        owners, paths = root.tree.part(FileOwners), [change.path for change in listed]
-        users = await asyncio.to_thread(_protected, owners, root.tree.cwd, paths)
-        listed = [each._replace(doubt="unsure") if each.path in users else each for each in listed]
+    users = root.tree.part(FileOwners).users_files()  # which no cell can have changed
+    listed = [each._replace(doubt="unsure") if each.path in users else each for each in listed]
     root.record(
         e.Changed(
             turn,
@@ -56,17 +52,6 @@ async def _report(root: Session, turn: int, *, ran_cells: bool) -> None:
             steps=steps,
         )
     )
-
-
-def _protected(owners: FileOwners, top: Path, paths: list[str]) -> set[str]:
-    """Pick the user's protected files. A cell cannot change one, though it changed as one ran."""
-
-    @cache
-    def holds_any(path: Path) -> bool:
-        return (path == top or holds_any(path.parent)) and bool(owners.limit_on(path))
-
-    top = top.resolve()
-    return {path for path in paths if holds_any(top / path)}
 
 
 def _why_unknown(root: Session) -> str:
