@@ -12,11 +12,11 @@ from typing import Any
 
 import samples
 import xllamacpp
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 
 def check(folder: Path, gguf: Path, data: Path) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     params = xllamacpp.CommonParams()
     params.model.path, params.hostnames = str(gguf), ["127.0.0.1"]
     params.n_ctx, params.ui, params.verbosity = 512, False, 1

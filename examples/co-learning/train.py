@@ -12,7 +12,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer, unless
 import samples
 import torch
 from datasets import Dataset
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 WHOLE = "whole"  # the file that marks a checkpoint which no kill cut short
@@ -43,7 +43,8 @@ def has_bfloat16() -> bool:
 
 
 def train(base: Path, data: Path, output: Path, steps: int, batch: int, save_every: int) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(base)
+    # AutoTokenizer drops the rule that splits digits off, which the model and llama.cpp have.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(base)
     dataset = [samples.sample_of(row, tokenizer) for row in samples.read_lines(data)]
     # The weights stay in float32, since bfloat16 would round small updates away.
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)

@@ -132,6 +132,7 @@ def test_a_few_steps_of_the_whole_loop(world):
     printed = python(world, EXAMPLE / "run.py", "loop", "--smoke")
     assert "All 8 prompts are served as they were trained." in printed
     folder = world.project / "loop"
+    assert '"Digits"' in (folder / "tuned/tokenizer.json").read_text()  # as llama.cpp splits text
     record = json.loads((folder / "tuned/training.json").read_text())
     assert (record["samples"], record["steps"]) == (4, 3)
     assert record["losses"][0] < 2  # a wrong mask or shift would give far more

@@ -11,10 +11,10 @@ from pathlib import Path
 import run
 import samples
 import torch
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 folder, data = map(Path, sys.argv[1:])
-tokenizer = AutoTokenizer.from_pretrained(run.download())
+tokenizer = PreTrainedTokenizerFast.from_pretrained(run.download())
 torch.manual_seed(0)
 sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
 config = LlamaConfig(
