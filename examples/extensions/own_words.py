@@ -8,4 +8,4 @@ def setup(hames):
     @hames.summarizer
     def own_words(session, instructions):
         said = [message.text for message in session.view.messages if hasattr(message, "calls")]
-        return "\n".join(filter(None, [session.view.summary, *said]))
+        return "\n".join(filter(None, [session.view.summary, *said])) or "Nothing was said."

@@ -267,3 +267,36 @@ def test_own_events_are_read_back_after_a_resume_and_each_new_error_is_named(wor
         ran = world.run(server, "-c")
     assert ran.outputs[-1].endswith("[1 2 3]")
     assert "KeyError: '2'" in warnings(ran) and "KeyError: '3'" in warnings(ran)
+
+
+SLIPS = """
+import asyncio, subprocess
+from hames.extending import calling_session
+
+def setup(hames):
+    @hames.function
+    def lint():
+        subprocess.run(["echo", "All checks passed!"])
+        return calling_session().cwd
+
+    @hames.before_cell
+    async def tidy(session, code):
+        if "slip" in code:
+            task = asyncio.create_task(asyncio.sleep(5))
+            task.cancel()
+            await task
+
+    @hames.before_cel
+    def typo(session, code): ...
+"""
+
+
+def test_ordinary_slips_are_named_and_spoil_neither_the_run_nor_its_json(world):
+    configure(world, world.write("../slips.py", SLIPS))
+    with Server([cell("'slip'"), cell("print(await lint())"), "Done."]) as server:
+        ran = world.run(server, "--cwd", world.write("inner/file", "").parent)
+    refused, folder = ran.outputs
+    assert "slips.py failed in before_cell: CancelledError" in refused
+    assert (ran.code, folder) == (0, str(world.project / "inner"))
+    assert "All checks passed!" in ran.err and "All checks" not in ran.out
+    assert "Did you mean 'before_cell'?" in warnings(ran)

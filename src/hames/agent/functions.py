@@ -68,8 +68,8 @@ def _check_name(name: str, function: object, taken: Container[str]) -> None:
         raise UsageError(f"functions= holds {function!r:.80}, which cannot be called.")
     if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
         raise UsageError(
-            f"{name!r:.80} cannot name a function, which takes letters, digits and _. Give one "
-            "that can: @hames.function('lookup'), or in the Python API functions={'lookup': …}."
+            f"{name!r:.80} cannot name a function, which takes letters, digits and _. Pass a dict "
+            "to the Python API, functions={'lookup': …}, or write @hames.function('lookup')."
         )
     if name in taken or name in _KERNEL_NAMES or name in api.__all__:
         raise NameTaken(

@@ -110,7 +110,7 @@ class ProvidedModel:
 
     def _take(self, part: object) -> str:
         """Add a part to the reply, and return its text."""
-        if isinstance(part, Reply):
+        if isinstance(part, Reply) and isinstance(part.message, Assistant):
             stop = convert(part.stop, Stop)
             message = convert(to_builtins(replace(part.message, calls=())), Assistant)
             self._reply = Reply(message, self._usage(part.usage or Usage()), stop)
@@ -125,8 +125,8 @@ class ProvidedModel:
         else:
             raise ModelError(
                 "bad_request",
-                f"it gave {part!r:.80}, which is not text, a Usage, a Reply, or a Call with "
-                "its arguments as JSON text",
+                f"it gave {part!r:.80}, which is not text, a Usage, a Reply of an Assistant, or a "
+                "Call with its arguments as JSON text",
             )
         return ""
 

@@ -33,6 +33,7 @@ def run(
     quiet: bool = False,
     prepare: Callable[[Tree], None] | None = None,
 ) -> int:
+    _keep_standard_output()
     changed = ChangedFiles()
     progress = Progress(quiet=quiet or json, waits=True)
     result = asyncio.run(_run(launch, progress, changed, json, prepare))
@@ -42,6 +43,14 @@ def run(
     if not (quiet or json):
         launch.warn_if_name_taken(result.session)
     return report(result, json=json, quiet=quiet)
+
+
+def _keep_standard_output() -> None:
+    """Send to standard error what an extension's subprocess prints, since this may carry JSON."""
+    ours = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    sys.stdout.flush()
+    sys.stdout = ours
+    os.dup2(2, 1)
 
 
 def report(result: Result, *, json: bool, quiet: bool) -> int:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from hames.agent import Hames, Tree
 from hames.agent.functions import NameTaken
@@ -18,6 +18,7 @@ from hames.config.load import is_file_name
 from hames.config.log import describe, logger
 from hames.features.extensions.guarding import merge
 from hames.features.extensions.vetting import Refused, Vetting
+from hames.wire.text import did_you_mean
 
 _log = logger(__name__)
 
@@ -84,6 +85,10 @@ def _read(name: str, vetting: Vetting | None) -> bytes:
 
 class _OwnHooks(Hames):
     """What one extension attaches to. A name that is taken does not end its `setup`."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        known = [each for each in dir(self) if not each.startswith("_")]
+        raise AttributeError(f"hames has no {name!r}.{did_you_mean(name, known)}")
 
     def offer(self, name: str, function: Callable[..., Any]) -> None:
         try:

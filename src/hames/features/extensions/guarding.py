@@ -21,6 +21,7 @@ from hames.journal import JournalError
 _Hook = Callable[..., Any]
 _MOST_REPORTS = 5  # different failures of one hook
 _GRACE = 1.0  # seconds for a hook to see a cell that was interrupted
+_END_THE_RUN = ("before_step", "before_call")  # by raising LimitReached
 _RETURN_TEXTS = {"on_settings", "on_open", "on_compaction", "after_cell"}
 _RETURN_TEXTS |= {"before_preface", "preface"}
 
@@ -36,6 +37,8 @@ def merge(name: str, own: Hames, hames: Hames) -> list[str]:
             getattr(hames, label).append(wrap(hook))
             if label in _RETURN_TEXTS and not point.awaited and inspect.iscoroutinefunction(hook):
                 warnings.append(f"The extension {name} has an async {label}, whose text is lost.")
+            elif label in _END_THE_RUN and inspect.iscoroutinefunction(hook):
+                warnings.append(f"The extension {name} has an async {label}, which can end no run.")
     for key, command in own.commands.items():
         own.commands[key] = replace(command, run=_Guard(name, f"/{key}").command(command.run))
     for key, summarizer in own.summarizers.items():
@@ -57,7 +60,7 @@ class _Guard:
 
     def plain(self, hook: _Hook) -> _Hook:
         def call(subject: Session | Tree, *args: Any) -> Any:
-            with self._contained(subject):
+            with self._contained(subject, may_end_the_run=self.point in _END_THE_RUN):
                 if not inspect.isawaitable(result := hook(subject, *args)):
                     return self._checked(result)
                 _tree_of(subject).tasks.start(self.awaited(lambda _: result)(subject))
@@ -88,6 +91,9 @@ class _Guard:
         return call
 
     def around(self, hook: _Hook) -> _Hook:
+        if inspect.isasyncgenfunction(hook):
+            hook = contextlib.asynccontextmanager(hook)
+
         @contextlib.asynccontextmanager
         async def call(session: Session, work: Work) -> AsyncIterator[None]:
             stack = contextlib.AsyncExitStack()
@@ -109,7 +115,9 @@ class _Guard:
                 return msgspec.convert(vars(answer), Response) if is_response else answer
             except HamesError:
                 raise
-            except (Exception, SystemExit) as error:
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if _is_interruption(error):
+                    raise
                 raise HamesError(self._message(error)) from None
 
         return call
@@ -126,14 +134,16 @@ class _Guard:
         return f"The extension {self.extension} forbids it." if result is True else str(result)
 
     @contextlib.contextmanager
-    def _contained(self, subject: Session | Tree) -> Iterator[list[str]]:
+    def _contained(
+        self, subject: Session | Tree, *, may_end_the_run: bool = False
+    ) -> Iterator[list[str]]:
         failures: list[str] = []
         try:
             yield failures
         except JournalError:
             raise
-        except (Exception, SystemExit) as error:
-            if isinstance(error, LimitReached) and self.point in ("before_step", "before_call"):
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if _is_interruption(error) or (isinstance(error, LimitReached) and may_end_the_run):
                 raise
             failures.append(self._message(error))
             # A hook on events that fails may fail anew on this very notice.
@@ -145,6 +155,12 @@ class _Guard:
 
     def _message(self, error: BaseException) -> str:
         return f"The extension {self.extension} failed in {self.point}: {describe(error)}"
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Whether hames is cancelling this task, as opposed to a hook that awaited a cancelled one."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 def _tree_of(subject: Session | Tree) -> Tree:
