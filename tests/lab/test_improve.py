@@ -80,7 +80,9 @@ def test_a_lesson_that_helps_is_proposed_approved_by_another_and_rolled_back(wor
 
 @pytest.mark.slow
 def test_a_small_model_proposes_notes_as_a_plain_list(world):
-    replies = iter(["I am not sure.", "Notes:\n\n1. Reply with digits.\n- Reply with digits."])
+    replies = iter(
+        ["I am not sure.", "- Task: Add.\n- Notes:\n  1. Reply with digits.\n- Reply with digits."]
+    )
 
     def small(seen):
         if seen.text.count("An agent failed these tasks."):

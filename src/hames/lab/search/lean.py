@@ -15,6 +15,7 @@ from hames.wire.text import one_line
 
 MOST_TOKENS = 500  # of the reply, since a small model may never end a list
 _NOTE = re.compile(r"^ *(?:[-*•]|\d+[.)]) +(\S.*)$", re.M)
+_NO_NOTE = re.compile(r"^Task:|:$")  # a task that it has copied, or a heading
 _TITLE_WORDS = 8
 _LONGEST_PART = 600  # characters
 
@@ -28,7 +29,8 @@ def prompt_for(failures: Sequence[Record], entries: Sequence[Entry]) -> str:
 
 def edits_in(reply: str) -> list[dict[str, Any]]:
     """Return a proposal for each item of the reply's list."""
-    notes = dict.fromkeys(note.strip() for note in _NOTE.findall(reply))
+    items = (item.strip() for item in _NOTE.findall(reply))
+    notes = dict.fromkeys(item for item in items if not _NO_NOTE.search(item))
     return [{"kind": "prompt_note", "title": _title(note), "content": note} for note in notes]
 
 
