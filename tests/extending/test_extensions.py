@@ -269,7 +269,7 @@ def test_own_events_are_read_back_after_a_resume_and_each_new_error_is_named(wor
     assert "KeyError: '2'" in warnings(ran) and "KeyError: '3'" in warnings(ran)
 
 
-SLIPS = """
+MORE_SLIPS = """
 import asyncio, subprocess
 from hames.extending import calling_session
 
@@ -292,7 +292,7 @@ def setup(hames):
 
 
 def test_ordinary_slips_are_named_and_spoil_neither_the_run_nor_its_json(world):
-    configure(world, world.write("../slips.py", SLIPS))
+    configure(world, world.write("../slips.py", MORE_SLIPS))
     with Server([cell("'slip'"), cell("print(await lint())"), "Done."]) as server:
         ran = world.run(server, "--cwd", world.write("inner/file", "").parent)
     refused, folder = ran.outputs
