@@ -260,3 +260,24 @@ def test_a_file_that_an_undone_rewind_brings_back_is_the_agents_again(project):
     for command, there in ((1, False), ("--undo", True), (1, False)):
         assert project.hames("rewind", command).code == 0
         assert ("case_new.sh" in files(project)) == there
+
+
+@WATCHED
+@pytest.mark.parametrize(
+    ("change", "is_refused"),
+    [
+        ("await edit('tests/case_add.sh', 'exit 1', 'exit 0')", True),
+        ("await write('tests/case_add.sh', 'true')", True),
+        ("with open('tests/case_add.sh', 'r+') as file: file.write('#')", False),
+    ],
+)
+def test_a_change_in_a_cell_that_is_stopped_is_refused_or_named(project, hosts, change, is_refused):
+    before = files(project)
+    code = f"try:\n    {change}\nfinally:\n    Path('up').touch(); await asyncio.sleep(60)"
+    with Server([cell(code), cell(FIX), "Done."]) as server:
+        root = hosts.detach(server, "--protect", "tests", "--gate", "sh tests/check.sh")
+        until((project.project / "up").exists)
+        assert project.hames("stop", root).code == 0
+        result = project.run(server, "-r", root).result
+    assert (files(project) == before) is is_refused
+    assert "case_add.sh" in str(result["tampered" if is_refused else "gate_warnings"])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hames import workspace
 from hames.agent import Session, Tree
 from hames.config import Settings
-from hames.features.autonomy import evidence
+from hames.features.autonomy import evidence, protection_texts
 from hames.features.autonomy.edits import EditsDuringGates
 from hames.features.autonomy.gate_runs import failure_of, run_gate
 from hames.features.autonomy.protection import Protection
@@ -112,6 +112,8 @@ async def _run_all(root: Session) -> str:
         return ""
     replaced = await asyncio.to_thread(guard.trusted_versions)
     refusal, warnings = await evidence.examine(root, guard.users, guard.added, replaced)
+    if replaced:
+        warnings = [*warnings, protection_texts.passed_in_doubt(sorted(replaced))]
     root.tree.part(_LastRun).warnings = warnings
     await protection.review()
     return refusal

@@ -145,3 +145,10 @@ def still_doubtful(paths: Sequence[str]) -> str:
         f"The gates must pass both with and without the changes to {_some(paths)}. If a change is "
         f"yours, save that file again while the agent is at rest, or pass {allow(paths[0])}."
     )
+
+
+def passed_in_doubt(paths: Sequence[str]) -> str:
+    return (
+        f"Protected files differ from your last version, perhaps by the agent's doing: "
+        f"{_some(paths)}. The gates passed with both versions. Read those changes."
+    )

@@ -136,7 +136,9 @@ async def _merge_own(
     if kept.exists():
         lines.append(f"The versions that were replaced or left out are in {kept}.")
     if changed and root.state.status != "done":
-        lines.append(f"Check them: the session's status is {root.state.status}.")
+        lines.append(
+            f"The merged work may be unfinished: the session's status is {root.state.status}."
+        )
     lines += [f"Check the gates: {each}" for each in root.state.gate_warnings if changed]
     text = "\n".join(lines)
     root.record(e.Worktree("merged", worktree.cwd, worktree.branch, worktree.left_out, text))

@@ -146,7 +146,8 @@ def _what_is_there(path: Path) -> str:
 
 def overwrite(file: Path, old: bytes, new: bytes) -> None:
     """Rewrite a file in place, keeping links and modes. A failed write restores `old`."""
-    with file.open("r+b", buffering=0) as out:
+    # Opened to read as well, a protected file would be let through, and undone only later.
+    with open(os.open(file, os.O_WRONLY), "wb", buffering=0) as out:
         try:
             if out.write(new) != len(new):
                 raise OSError(f"{file} could not be written whole. Is the disk full?")
