@@ -6,6 +6,7 @@ import pytest
 from support.family import family
 from support.hosts import by_turn
 from support.server import Server, cell, fail
+from support.world import until
 
 from hames.host import Desk
 from hames.host.accounts import Account
@@ -83,3 +84,17 @@ def test_a_childs_unmerged_work_is_named_with_the_way_to_get_it(world, hosts, fl
     assert "not merged" not in world.hames("attach", root, "--summary").out
     world.hames("merge", root)
     assert (world.project / "left.py").exists()
+
+
+def test_a_tick_hides_no_failed_task_and_stopped_schedules_are_named(world, hosts):
+    with Server([fail(401, "Bad key."), "Nothing new."]) as server:
+        root = hosts.detach(server)
+        until(lambda: hosts.row(root).status == "error")
+        for when in ("in 1s", "every 1h"):
+            assert world.hames("schedule", "add", root, when, "Status?").code == 0
+        until(lambda: hosts.row(root).status == "done")
+        hosts.reboot()
+    assert "Your task may be unfinished" in server.requests[1].text
+    news = world.hames("news").out
+    assert "The task itself ended with error" in news and "has schedules, but no host" in news
+    assert "The task itself ended with error" in world.hames("attach", root, "--summary").out

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from hames.config import HamesError, Home, UsageError
 from hames.features.worktree.children import UnmergedChild, unmerged_children
 from hames.harness import Harness
+from hames.host.discovery import has_keeper
 from hames.host.result import ChangedFiles, Result, result_from
 from hames.journal import Folder, State, catalog, load
 from hames.journal import events as e
@@ -49,6 +50,7 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     tasks: tuple[e.Task, ...]
     worktree: e.Worktree | None
     unmerged: bool  # its worktree may have work that the user's files lack
+    caveat: str = ""  # why `done` does not mean that the task is
     unmerged_children: list[UnmergedChild] = []  # descendants at rest, with work in a worktree
 
 
@@ -65,9 +67,10 @@ class News(Struct, frozen=True, kw_only=True, tag="news", tag_field="type"):
     ended: list[catalog.Row]  # in any way but the user's own stop; failures first
     more: int  # that did not fit in `ended`
     proposals: list[Proposal]
+    stranded: list[catalog.Row] = []  # with schedules that no keeper will wake them for
 
     def __bool__(self) -> bool:
-        return bool(self.asking or self.ended or self.proposals)
+        return bool(self.asking or self.ended or self.proposals or self.stranded)
 
 
 def account_of(home: Home, root: str, session: str | None = None) -> Account:
@@ -103,6 +106,7 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         plan=state.plan,
         tasks=state.tasks,
         worktree=state.worktree,
+        caveat=state.caveat,
         unmerged=_has_unmerged_work(state),
         unmerged_children=unmerged_children(Folder.of(home, root), _resting(rows, session)),
     )
@@ -161,7 +165,11 @@ def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) ->
     if mark:
         catalog.mark_seen(home, at=now)
     more = len(ended) - len(shown)
-    return News(asking=asking, ended=shown, more=more, proposals=list(proposals.values()))
+    asleep = [row for row in rows if row.scheduled and row.state == "inactive"]
+    stranded = [] if not asleep or has_keeper(home) else asleep[:_MOST_ENDED]
+    return News(
+        asking=asking, ended=shown, more=more, proposals=list(proposals.values()), stranded=stranded
+    )
 
 
 def _is_news(home: Home, row: catalog.Row, since: float) -> bool:

@@ -91,6 +91,7 @@ class State(Struct):
     goal: e.Goal | None = None
     blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
+    failed_request: str = ""  # how the last run that somebody asked for ended, if it failed
     checked: bool = False  # the gates have passed since the model last acted
     gate_failures: int = 0
     continuations: int = 0
@@ -142,6 +143,13 @@ class State(Struct):
         return self.inputs + [part for message in self.inbox.values() for part in message.inputs]
 
     @property
+    def caveat(self) -> str:
+        """A warning if the last run is done, but was only a scheduled one after a failure."""
+        if not (self.failed_request and self.status == "done"):
+            return ""
+        return f"Only a scheduled prompt is done. The task itself ended with {self.failed_request}"
+
+    @property
     def has_work(self) -> bool:
         """Whether a host that opened the session would have something to do at once."""
         waking = (message.delivery != "passive" for message in self.inbox.values())
@@ -190,6 +198,9 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.active = False
             state.held = event.status != "done"
             state.outcome = event
+            if state.asked:
+                has_failed = event.status in ("error", "limit", "gate_failed")
+                state.failed_request = f"{event.status}: {event.text[:200]}" if has_failed else ""
             state.runs += 1
             state.changed = None
             state.answered = state.answered if event.paused else None

@@ -19,6 +19,7 @@ def account_text(account: Account) -> str:
         f"Session {account.name or account.session}: {_standing(account)}.",
         account.title and f"Task: {one_line(account.title, 200)}",
         account.text and f"Outcome: {one_line(account.text, 400)}",
+        one_line(account.caveat, 400),
         *account_facts(account),
         *_next_steps(account),
     ]
@@ -106,6 +107,8 @@ def news_text(news: News) -> str:
         lines.append(f"{_label(row)} {status}, {_ago(row.updated)}. {one_line(row.detail, 120)}")
     if news.more:
         lines.append(f"{news.more:,} more have ended. `hames list --all` shows them.")
+    for row in news.stranded:
+        lines.append(f"{_label(row)} has schedules, but no host. To go on: hames revive {row.id}")
     for folder in dict.fromkeys(each.cwd for each in news.proposals):
         waiting = [one_line(each.summary) for each in news.proposals if each.cwd == folder]
         lines.append(f"{counted(len(waiting), 'proposal')} to review: {first_few(waiting, 3)}")
