@@ -337,3 +337,13 @@ def test_a_message_that_is_taken_back_takes_its_attachment_along(world, hosts):
         until(lambda: server.requests)
         asyncio.run(queue_and_drop(root))
     assert server.requests[2].last.startswith("''")
+
+
+@pytest.mark.slow
+def test_time_in_a_long_cell_still_counts_after_a_crash(world, hosts):
+    with Server([cell("await asyncio.sleep(60)")]) as server:
+        root = hosts.detach(server, "--max-time", "100s")
+        journal = world.home / "sessions" / root / f"{root}.jsonl"
+        until(lambda: journal.read_text().count('"type":"working"') == 2)
+        hosts.reboot()
+    assert world.hames("attach", root, "--summary", "--json").result["seconds"] >= 4

@@ -1,6 +1,7 @@
 """Enforce --max-time, even in the middle of a model call or a cell."""
 
 import asyncio
+import time
 
 from hames.agent import loop
 from hames.agent.budget import out_of_time
@@ -8,6 +9,8 @@ from hames.agent.session import Hames, Session, Tree
 from hames.journal import Event
 from hames.journal import events as e
 
+_MARKS = 50  # how often, at most, the time that has passed is journaled
+_SHORTEST_STEP = 2.0  # seconds
 _MOVES_THE_DEADLINE = (e.Delivered, e.Resumed, e.Configured, e.Question, e.QuestionClosed)
 
 
@@ -35,6 +38,12 @@ class _Deadline:
             self._timer = tree.tasks.start(waiting, keeps_busy=False)
 
     async def _end_after(self, seconds: float, limit: float) -> None:
-        await asyncio.sleep(seconds)
+        root, end = self._tree.root, time.monotonic() + seconds
+        step = max(limit / _MARKS, _SHORTEST_STEP)
+        while end - time.monotonic() > step:
+            await asyncio.sleep(step)
+            if root.state.active and time.time() - root.state.updated > step / 2:
+                root.record(e.Working())
+        await asyncio.sleep(end - time.monotonic())
         if not self._tree.closing:
             loop.pause(self._tree.root, e.Ended("limit", out_of_time(limit)))

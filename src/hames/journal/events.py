@@ -73,6 +73,10 @@ class Closed(Base, frozen=True, tag="closed"):
     """A host closed the session cleanly."""
 
 
+class Working(Base, frozen=True, tag="working"):
+    """The run is still at work. Under `max_time`, this keeps a crash from giving time back."""
+
+
 class Configured(Base, frozen=True, tag="configured"):
     """The settings in effect from here on. A resume keeps them."""
 
@@ -486,6 +490,7 @@ Event = (
     Started
     | Opened
     | Closed
+    | Working
     | Configured
     | Worktree
     | Renamed
