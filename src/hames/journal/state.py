@@ -91,7 +91,8 @@ class State(Struct):
     goal: e.Goal | None = None
     blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
-    failed_request: str = ""  # how the last run that somebody asked for ended, if it failed
+    requested: bool = False  # this run has a request that is not a scheduled prompt
+    failed_request: str = ""  # how the last such run ended, if it failed
     checked: bool = False  # the gates have passed since the model last acted
     gate_failures: int = 0
     continuations: int = 0
@@ -121,7 +122,7 @@ class State(Struct):
     @property
     def outcome_text(self) -> str:
         """The last run's answer or cause, for a place that shows nothing else of the run."""
-        text = self.outcome.text if self.outcome else ""
+        text = self.caveat or (self.outcome.text if self.outcome else "")
         return f"[Check the gates: {self.gate_warnings[0]}] {text}" if self.gate_warnings else text
 
     @property
@@ -198,7 +199,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.active = False
             state.held = event.status != "done"
             state.outcome = event
-            if state.asked:
+            if state.requested:
                 has_failed = event.status in ("error", "limit", "gate_failed")
                 state.failed_request = f"{event.status}: {event.text[:200]}" if has_failed else ""
             state.runs += 1
@@ -256,12 +257,13 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     if not state.active:
         state.begun = event.seq
         state.schema_required = False
-        state.asked = False
+        state.asked = state.requested = False
         state.begun_at = event.time
     state.active = True
     for message in messages:
         state.inputs += [part for part in message.inputs if part not in state.inputs]
         state.asked |= message.wakes_stopped
+        state.requested |= message.wakes_stopped and message.source != "schedule"
         if message.returns is not None:
             state.returns = message.returns or None
             state.schema_required = True

@@ -245,7 +245,7 @@ def _summary(root: str, path: Path) -> Row:
         row.outage = state.retrying.text if state.retrying else ""
     elif outcome := state.outcome:
         row.status = state.status
-        row.detail = (state.caveat or state.outcome_text)[:300]
+        row.detail = state.outcome_text[:300]
         row.ended = outcome.time
         row.ended_by_provider = state.ended_by_provider
     row.parent = row.parent and (state.start.parent or root)
