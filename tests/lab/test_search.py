@@ -73,6 +73,13 @@ def test_a_good_edit_is_saved_from_a_proposal_with_a_harmful_one():
     assert titles(search.winner().changes) == {"good"}
 
 
+def test_a_later_step_can_delete_what_an_earlier_one_made_and_add_more():
+    made = notes("a", "b", "c")
+    deleted = Changes(tuple(Edit(before=edit.after) for edit in made.edits[:2]))
+    step = Changes((*deleted.edits, *notes("d").edits))
+    assert [edit.summary[-3:] for edit in (made + step).edits] == ["'c'", "'d'"]
+
+
 def test_a_gain_that_needs_two_edits_together_is_found():
     agent = scored(lambda has, task: {"lock", "key"} <= has or task % 2)
     search = searched(agent, notes("lock"), notes("idle"), notes("key"))

@@ -30,9 +30,9 @@ class Changes(Struct, frozen=True, omit_defaults=True):
                 after = edit.after and replace(edit.after, id=old.entry.id)
                 evidence = (*old.evidence, *edit.evidence)[-10:]
                 edit = replace(edit, before=old.before, after=after, evidence=evidence)
-            edits.append(edit)
-        kept = tuple(edit for edit in edits if edit.before != edit.after)
-        return Changes(kept, self.settings | later.settings)
+            if edit.before != edit.after:  # or the two have cancelled out
+                edits.append(edit)
+        return Changes(tuple(edits), self.settings | later.settings)
 
     @property
     def key(self) -> str:
