@@ -112,6 +112,15 @@ def test_skill_folders_load_on_first_use_and_no_link_leads_out(world):
     assert [path.name for path in world.home.glob("sessions/*/skills/*/*")] == ["word-count"]
 
 
+def test_a_skill_can_be_called_however_it_is_imported(world):
+    world.write(".hames/skills/double/SKILL.md", "---\ndescription: Doubles.\n---\nCall it.")
+    world.write(".hames/skills/double/double.py", "def run(n): return 2 * n")
+    calls = ["import double; double(1)", "double.double(2)", "from double import double; double(3)"]
+    assert world.cells(*calls, "import double as kept; skills.double(4)") == ["2", "4", "6", "8"]
+    with Server([cell("kept(5)"), "Done."]) as server:
+        assert world.run(server, "-c").outputs == ["10"]
+
+
 def test_a_projects_skill_needs_trust_to_run_with_no_sandbox(world):
     python_skill(world.project / ".agents/skills", "one", "async def run(): return 1")
 

@@ -17,6 +17,8 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+import cloudpickle
+
 from hames.guest import await_points, awaiting
 from hames.guest.link import link
 
@@ -25,8 +27,27 @@ _READY_IN_A_CHECK = ("asyncio", "json", "os", "re", "tempfile")
 _loaded: dict[tuple[str, int], ModuleType] = {}
 
 
+class _SkillModule(ModuleType):
+    """By habit, models import a skill and then call `name(…)` or `name.name(…)`."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return main_of(self, self.__name__)(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.cloudpickle.subimport, (self.__name__,)  # as for any module
+
+    def __getattr__(self, name: str) -> Any:
+        if name == self.__name__ and "run" in vars(self):
+            return self.run
+        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+
+
 class _Loader(importlib.machinery.SourceFileLoader):
     """Treats `await` as a cell does, so that a function that worked there works as a skill."""
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
+        # In a package, the skill's own name may be that of a submodule.
+        return (ModuleType if spec.submodule_search_locations else _SkillModule)(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         tree = ast.parse(self.get_data(self.path), self.path)
