@@ -347,3 +347,13 @@ def test_time_in_a_long_cell_still_counts_after_a_crash(world, hosts):
         until(lambda: journal.read_text().count('"type":"working"') == 2)
         hosts.reboot()
     assert world.hames("attach", root, "--summary", "--json").result["seconds"] >= 4
+
+
+def test_an_agent_that_waits_for_a_job_is_told_that_a_shutdown_killed_it(world, hosts):
+    with Server([cell("job = bash('sleep 60', background=True)"), "Waiting.", "Lost."]) as server:
+        root = hosts.detach(server)
+        journal = world.home / "sessions" / root / f"{root}.jsonl"
+        until(lambda: "Waiting." in journal.read_text())
+        assert world.hames("shutdown").code == world.hames("revive").code == 0
+        assert world.hames("attach", root, "--json").result["text"] == "Lost."
+    assert "killed with their kernel" in server.requests[2].text

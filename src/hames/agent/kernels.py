@@ -68,7 +68,7 @@ async def unload(session: Session) -> None:
         if kernel:
             await kernel.close()
         if kernel or retired:
-            forget_jobs(session, wake=False)
+            forget_jobs(session, wake=True)
     if session.parent and not session.runner.task:
         session.journal.drop_view()
         session.tree.models.forget(session.id)
