@@ -86,15 +86,31 @@ def test_a_childs_unmerged_work_is_named_with_the_way_to_get_it(world, hosts, fl
     assert (world.project / "left.py").exists()
 
 
-def test_a_tick_hides_no_failed_task_and_stopped_schedules_are_named(world, hosts):
-    with Server([fail(401, "Bad key."), "Nothing new."]) as server:
+def failed_and_ticked(world, hosts, server, status, *flags):
+    root = hosts.detach(server, *flags)
+    until(lambda: hosts.row(root).status == status)
+    assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
+    until(lambda: "Status?" in server.requests[-1].text)
+    return world.hames("attach", root, "--json").result
+
+
+def test_a_tick_first_resumes_a_task_that_the_provider_ended(world, hosts):
+    with Server([fail(401, "Bad key."), "The task is done.", "Nothing new."]) as server:
+        assert failed_and_ticked(world, hosts, server, "error")["status"] == "done"
+    assert server.requests[1].text == server.requests[0].text
+
+
+def test_a_tick_leaves_a_task_that_failed_otherwise_as_failed(world, hosts):
+    with Server(lambda seen: "Nothing new." if "Status?" in seen.text else cell("1")) as server:
+        result = failed_and_ticked(world, hosts, server, "limit", "--set", "max_repeats=3")
+    assert result["status"] == "limit" and "scheduled prompt: Nothing new." in result["text"]
+
+
+def test_the_news_names_schedules_that_a_reboot_stopped(world, hosts):
+    with Server(["Done."]) as server:
         root = hosts.detach(server)
-        until(lambda: hosts.row(root).status == "error")
-        for when in ("in 1s", "every 1h"):
-            assert world.hames("schedule", "add", root, when, "Status?").code == 0
         until(lambda: hosts.row(root).status == "done")
+        assert world.hames("schedule", "add", root, "every 1h", "Status?").code == 0
+        assert "no host" not in world.hames("news").out
         hosts.reboot()
-    assert "Your task may be unfinished" in server.requests[1].text
-    news = world.hames("news").out
-    assert "The task itself ended with error" in news and "has schedules, but no host" in news
-    assert "The task itself ended with error" in world.hames("attach", root, "--summary").out
+    assert f"no host. To go on: hames revive {root}" in world.hames("news").out

@@ -50,7 +50,6 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     tasks: tuple[e.Task, ...]
     worktree: e.Worktree | None
     unmerged: bool  # its worktree may have work that the user's files lack
-    caveat: str = ""  # why `done` does not mean that the task is
     unmerged_children: list[UnmergedChild] = []  # descendants at rest, with work in a worktree
 
 
@@ -106,7 +105,6 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         plan=state.plan,
         tasks=state.tasks,
         worktree=state.worktree,
-        caveat=state.caveat,
         unmerged=_has_unmerged_work(state),
         unmerged_children=unmerged_children(Folder.of(home, root), _resting(rows, session)),
     )

@@ -92,7 +92,7 @@ class State(Struct):
     blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
     requested: bool = False  # this run has a request that is not a scheduled prompt
-    failed_request: str = ""  # how the last such run ended, if it failed
+    failed_request: e.Ended | None = None  # how the last such run ended, if it failed
     checked: bool = False  # the gates have passed since the model last acted
     gate_failures: int = 0
     continuations: int = 0
@@ -122,7 +122,7 @@ class State(Struct):
     @property
     def outcome_text(self) -> str:
         """The last run's answer or cause, for a place that shows nothing else of the run."""
-        text = self.caveat or (self.outcome.text if self.outcome else "")
+        text = self.outcome.text if self.outcome else ""
         return f"[Check the gates: {self.gate_warnings[0]}] {text}" if self.gate_warnings else text
 
     @property
@@ -142,13 +142,6 @@ class State(Struct):
     def all_inputs(self) -> list[Input]:
         """With those of messages that wait, and can still be taken back."""
         return self.inputs + [part for message in self.inbox.values() for part in message.inputs]
-
-    @property
-    def caveat(self) -> str:
-        """A warning if the last run is done, but was only a scheduled one after a failure."""
-        if not (self.failed_request and self.status == "done"):
-            return ""
-        return f"Only a scheduled prompt is done. The task itself ended with {self.failed_request}"
 
     @property
     def has_work(self) -> bool:
@@ -200,8 +193,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.held = event.status != "done"
             state.outcome = event
             if state.requested:
-                has_failed = event.status in ("error", "limit", "gate_failed")
-                state.failed_request = f"{event.status}: {event.text[:200]}" if has_failed else ""
+                state.failed_request = event if event.status in ("error", "limit") else None
             state.runs += 1
             state.changed = None
             state.answered = state.answered if event.paused else None

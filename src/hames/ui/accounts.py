@@ -19,7 +19,6 @@ def account_text(account: Account) -> str:
         f"Session {account.name or account.session}: {_standing(account)}.",
         account.title and f"Task: {one_line(account.title, 200)}",
         account.text and f"Outcome: {one_line(account.text, 400)}",
-        one_line(account.caveat, 400),
         *account_facts(account),
         *_next_steps(account),
     ]

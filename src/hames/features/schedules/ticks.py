@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from hames.agent import Hames, Session, Tree, hooks
+from hames.agent import Hames, Session, Tree
 from hames.base.waiting import wait_until_set
 from hames.config import UsageError
 from hames.features.schedules import timing
@@ -32,14 +32,6 @@ def setup(hames: Hames) -> None:
     @hames.on_open
     async def start(tree: Tree) -> None:
         tree.tasks.start(_tick_forever(tree), keeps_busy=False)
-
-    @hames.before_delivery
-    async def recall_failure(session: Session, delivery: hooks.Delivery) -> None:
-        state = session.state
-        is_tick = any(message.source == "schedule" for message in delivery.messages)
-        if is_tick and state.failed_request and not (state.active or delivery.requests):
-            note = f"Your task may be unfinished. Its run ended with {state.failed_request}"
-            delivery.ids.insert(0, session.tell(note, "passive"))
 
     @hames.on_event
     def follow(session: Session, event: Event) -> None:
@@ -201,6 +193,8 @@ def _tick(session: Session, schedule: Schedule) -> None:
         if count > 1:
             about = "at least " if due == timing.MOST_COUNTED else ""
             label += f"; {about}{count - 1:,} missed, and merged into this one"
+        if session.state.failed_request and session.state.ended_by_provider:
+            session.record(e.Resumed())  # the task comes first, now that the provider may be back
         session.receive(
             "schedule",
             event.text,
