@@ -149,7 +149,8 @@ def _advice(runs: bool, pending: bool, *, hint_at_waiting: bool) -> str:
     if pending:
         return "To wait for a job or a child, end your turn: you are woken when it ends."
     advice = (
-        "Repeating it changes nothing. Try another way, or end your turn and say what stops you."
+        "Repeating it changes nothing. If its output is the answer, give that. If not, try another "
+        "way, or end your turn and say what stops you."
     )
     waiting = " If you are waiting for something, sleep in the cell between looks."
     return advice + waiting * hint_at_waiting
