@@ -114,3 +114,15 @@ def test_the_news_names_schedules_that_a_reboot_stopped(world, hosts):
         assert "no host" not in world.hames("news").out
         hosts.reboot()
     assert f"no host. To go on: hames revive {root}" in world.hames("news").out
+
+
+def test_work_that_a_reboot_cut_off_is_named_though_it_was_looked_at_before(world, hosts):
+    with Server([cell("Path('up').touch(); await asyncio.sleep(60)")]) as server:
+        root = hosts.detach(server)
+        until((world.project / "up").exists)
+        world.hames("news")
+        hosts.reboot()
+    assert f"unfinished work, but no host. To go on: hames revive {root}" in world.hames("news").out
+    assert f"`hames diff {root}`" in world.hames("attach", root, "--summary").out
+    diff = world.hames("diff", root, "--json")
+    assert (diff.code, diff.result["complete"]) == (1, False)

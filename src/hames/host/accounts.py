@@ -66,7 +66,7 @@ class News(Struct, frozen=True, kw_only=True, tag="news", tag_field="type"):
     ended: list[catalog.Row]  # in any way but the user's own stop; failures first
     more: int  # that did not fit in `ended`
     proposals: list[Proposal]
-    stranded: list[catalog.Row] = []  # with schedules that no keeper will wake them for
+    stranded: list[catalog.Row] = []  # with work or schedules, and no keeper to wake them
 
     def __bool__(self) -> bool:
         return bool(self.asking or self.ended or self.proposals or self.stranded)
@@ -163,11 +163,17 @@ def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) ->
     if mark:
         catalog.mark_seen(home, at=now)
     more = len(ended) - len(shown)
-    asleep = [row for row in rows if row.scheduled and row.state == "inactive"]
+    asleep = [row for row in rows if _needs_a_host(row) and (row.scheduled or row not in shown)]
     stranded = [] if not asleep or has_keeper(home) else asleep[:_MOST_ENDED]
     return News(
         asking=asking, ended=shown, more=more, proposals=list(proposals.values()), stranded=stranded
     )
+
+
+def _needs_a_host(row: catalog.Row) -> bool:
+    """Whether `hames revive` would set it going. A spent limit holds schedules back too."""
+    was_cut_off = row.status == "unfinished" and time.time() - row.updated < _AT_FIRST
+    return row.state == "inactive" and row.status != "limit" and (row.scheduled or was_cut_off)
 
 
 def _is_news(home: Home, row: catalog.Row, since: float) -> bool:

@@ -107,7 +107,8 @@ def news_text(news: News) -> str:
     if news.more:
         lines.append(f"{news.more:,} more have ended. `hames list --all` shows them.")
     for row in news.stranded:
-        lines.append(f"{_label(row)} has schedules, but no host. To go on: hames revive {row.id}")
+        what = "schedules" if row.scheduled else "unfinished work"
+        lines.append(f"{_label(row)} has {what}, but no host. To go on: hames revive {row.id}")
     for folder in dict.fromkeys(each.cwd for each in news.proposals):
         waiting = [one_line(each.summary) for each in news.proposals if each.cwd == folder]
         lines.append(f"{counted(len(waiting), 'proposal')} to review: {first_few(waiting, 3)}")

@@ -10,6 +10,7 @@ from hames.features.changes.comparing import Comparison
 from hames.features.changes.listing import LAST_TURN, Listing
 from hames.journal import Folder
 from hames.journal import events as e
+from hames.journal.catalog.presence import is_open
 from hames.journal.reading import parse
 from hames.wire.text import counted, first_few
 from hames.workspace import Checkpoints, Past, records
@@ -20,7 +21,7 @@ _RELEVANT_LINES = tuple(
     b'{"type":"%b"' % kind
     for kind in b"session configured worktree forked checkpoint ended changed".split()
 )
-_CELL_LINE = b'{"type":"cell"'
+_CELL_LINE, _OUTPUT_LINE = b'{"type":"cell"', b'{"type":"output"'
 
 
 class _History:
@@ -32,6 +33,7 @@ class _History:
         self.origins: dict[str, float] = {}
         self.first_checkpoint = ""
         self.ended = 0
+        self.cell_is_open = False
         self.with_cells: set[int] = set()  # the turns that ran any
         self.lists: dict[int, e.Changed] = {}
         self.folders: dict[int, str] = {}  # where each turn ended
@@ -39,6 +41,9 @@ class _History:
             for line in file:
                 if line.startswith(_CELL_LINE):
                     self.with_cells.add(self.ended + 1)
+                    self.cell_is_open = True
+                elif line.startswith(_OUTPUT_LINE):
+                    self.cell_is_open = False
                 elif line.startswith(_RELEVANT_LINES):
                     self._add(parse(line, 0))
 
@@ -69,6 +74,7 @@ class Work:
 
     def __init__(self, home: Home, root: str, turn: int | None) -> None:
         self._history = history = _History(Folder.of(home, root).existing(root))
+        self._has_host = is_open(home, root)
         self._past = Past(root, history.origins)
         if turn and not 1 <= turn <= history.last_turn:
             had = counted(history.last_turn, "turn")
@@ -97,7 +103,16 @@ class Work:
             if listed.unknown and self.turn in (None, turn):
                 self.gaps.append(f"The changes of turn {turn} are not all known. {listed.unknown}")
         if history.last_turn > history.ended and self.turn in (None, history.last_turn):
-            self.remarks.append("The turn has not ended. A cell's changes show once it has run.")
+            if self._has_host:
+                self.remarks.append(
+                    "The turn has not ended. A cell's changes show once it has run."
+                )
+            elif history.cell_is_open:
+                self.gaps.append(
+                    "A cell was cut off. Its changes show once the session is resumed."
+                )
+            else:
+                self.remarks.append("The turn has not ended.")
         others = [str(turn) for turn, listed in history.lists.items() if listed.files]
         if self.turn and others and not (self.changes or self.gaps):
             self.remarks.append(f"Turns that changed files: {first_few(others[::-1], 10)}.")

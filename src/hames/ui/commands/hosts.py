@@ -11,7 +11,7 @@ from hames.host import fleet
 from hames.host.discovery import live_roots
 from hames.journal import catalog
 from hames.ui.terminal import Parser, print_json, print_table, print_text, span, warn
-from hames.wire.text import encodable
+from hames.wire.text import encodable, one_line
 
 
 def status(argv: list[str]) -> int:
@@ -123,6 +123,9 @@ def revive(argv: list[str]) -> int:
         print_json({"revived": revived, "failed": failures})
     elif revived or not failures:
         print(f"Resumed {', '.join(revived)}." if revived else "There is nothing to resume.")
+    for row in (catalog.sessions(home, root=root)[0] for root in revived):
+        if row.status == "limit":
+            warn(f"{row.id} is still held by a limit. {one_line(row.detail, 200)}")
     for root, why in failures.items():
         warn(f"{root}: {why}")
     return int(bool(failures))
