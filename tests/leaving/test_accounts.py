@@ -98,6 +98,10 @@ def test_a_tick_first_resumes_a_task_that_the_provider_ended(world, hosts):
     with Server([fail(401, "Bad key."), "The task is done.", "Nothing new."]) as server:
         assert failed_and_ticked(world, hosts, server, "error")["status"] == "done"
     assert server.requests[1].text == server.requests[0].text
+    summary = world.hames("attach", "--summary").out
+    assert (
+        "Its answer to that: The task is done.\nAfter a scheduled prompt: Nothing new." in summary
+    )
 
 
 def test_a_tick_leaves_a_task_that_failed_otherwise_as_failed(world, hosts):

@@ -50,6 +50,7 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     tasks: tuple[e.Task, ...]
     worktree: e.Worktree | None
     unmerged: bool  # its worktree may have work that the user's files lack
+    task_answer: str = ""  # its answer to the task, if `text` answers a later scheduled prompt
     unmerged_children: list[UnmergedChild] = []  # descendants at rest, with work in a worktree
 
 
@@ -105,6 +106,7 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         plan=state.plan,
         tasks=state.tasks,
         worktree=state.worktree,
+        task_answer=state.task_answer if state.answers_a_tick else "",
         unmerged=_has_unmerged_work(state),
         unmerged_children=unmerged_children(Folder.of(home, root), _resting(rows, session)),
     )

@@ -93,6 +93,8 @@ class State(Struct):
     verdict: e.Verdict | None = None
     requested: bool = False  # this run has a request that is not a scheduled prompt
     failed_request: e.Ended | None = None  # how the last such run ended, if it failed
+    answers_a_tick: bool = False  # the last request that was delivered is a scheduled prompt
+    task_answer: str = ""  # the start of the last answer to any other request
     checked: bool = False  # the gates have passed since the model last acted
     gate_failures: int = 0
     continuations: int = 0
@@ -166,6 +168,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.model = event.model
             state.checked = False
             state.must_call = False
+            if not (event.message.calls or state.answers_a_tick):
+                state.task_answer = event.message.text[:1000]
             state.corrections = 0 if event.message.calls else state.corrections
         case e.CellStarted():
             state.cells = event.cell
@@ -255,7 +259,10 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     for message in messages:
         state.inputs += [part for part in message.inputs if part not in state.inputs]
         state.asked |= message.wakes_stopped
-        state.requested |= message.wakes_stopped and message.source != "schedule"
+        if message.wakes_stopped:
+            state.answers_a_tick = message.source == "schedule"
+            state.requested |= not state.answers_a_tick
+            state.task_answer = state.task_answer if state.answers_a_tick else ""
         if message.returns is not None:
             state.returns = message.returns or None
             state.schema_required = True

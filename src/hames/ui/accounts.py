@@ -15,10 +15,12 @@ from hames.wire.text import counted, dollars, first_few, one_line
 
 
 def account_text(account: Account) -> str:
+    outcome = "After a scheduled prompt" if account.task_answer else "Outcome"
     lines = [
         f"Session {account.name or account.session}: {_standing(account)}.",
         account.title and f"Task: {one_line(account.title, 200)}",
-        account.text and f"Outcome: {one_line(account.text, 400)}",
+        account.task_answer and f"Its answer to that: {one_line(account.task_answer, 400)}",
+        account.text and f"{outcome}: {one_line(account.text, 400)}",
         *account_facts(account),
         *_next_steps(account),
     ]
