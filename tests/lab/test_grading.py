@@ -36,6 +36,11 @@ WRONG = {
     "fails": {"command": "exit 2"},
     "asserts": {"command": python("assert False")},
     "not a number": {"command": python(f"assert int({REPLY}) == 5")},
+    "no literal": {"command": python(f"import ast; ast.literal_eval({REPLY})")},
+    "its syntax": {
+        "command": python("import ast; ast.parse(open('lib.py').read())"),
+        "files": {"lib.py": "def def"},
+    },
     "no solution": {"command": python(IMPORT + "import solution")},
     "no output": {"command": python("open('solution.txt')")},
     "no executable": {"command": "./solution.sh"},

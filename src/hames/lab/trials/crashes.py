@@ -68,8 +68,9 @@ class _Ending:
         raised = _EXCEPTION.match(last_line) if frames else None
         if not raised or self._runs_reply:
             return ""
-        if raised[1] in ("SyntaxError", "IndentationError") and "literal_eval" not in self._source:
-            return f"it has a {raised[1]}"
+        if raised[1] in ("SyntaxError", "IndentationError", "TabError"):
+            parsed_text = len(frames) > 1 and frames[-1].startswith("<")  # as `ast.parse` does
+            return "" if parsed_text else f"it has a {raised[1]}"
         quotes_reply = repr(self.reply.strip())[1:-1][:40].rstrip("\\") in last_line
         if raised[1] in _OF_A_WRONG_REPLY or (raised[1] == "ValueError" and quotes_reply):
             return ""
