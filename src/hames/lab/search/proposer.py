@@ -30,7 +30,7 @@ from hames.lab.trials.folders import WorkerFolder
 from hames.lab.trials.work import last_words
 from hames.models import ModelError, Request, Usage, User
 from hames.wire.schema import parse_answer
-from hames.wire.text import encodable, one_line
+from hames.wire.text import clip, encodable, one_line
 
 _SHOWN_FAILURES = 8
 _TRAJECTORY = 60_000  # characters of one trial, at most
@@ -91,7 +91,7 @@ class ModelProposer:
                 raise Stopped("failed", f"The refiner's call failed: {error}") from None
             log.add(Proposed(*key, step, tuple(refused)))
             for refusal in refused:
-                self._say(f"Round {brief.round}: {one_line(refusal, 300)}")
+                self._say(f"Round {brief.round}: {clip(refusal, 300)}")
         return log.proposed[key].step
 
     async def _propose(self, brief: Brief) -> tuple[Changes, list[str]]:
