@@ -253,9 +253,8 @@ class Session(_HasParts):
     def emitted(self, name: str) -> list[dict[str, Any]]:
         """The data of its events of that name, oldest first, without those that were rewound."""
         events = read_branch_back(self.journal.path, self.journal.size, self.state)
-        return [each.data for each in events if isinstance(each, e.Custom) and each.name == name][
-            ::-1
-        ]
+        found = [each.data for each in events if isinstance(each, e.Custom) and each.name == name]
+        return found[::-1]
 
     def spawn(self, work: Coroutine[Any, Any, T], *, report: bool = True) -> asyncio.Task[T]:
         """Start side work, which ends if the session is halted. A headless run waits for it."""

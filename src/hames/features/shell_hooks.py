@@ -41,23 +41,21 @@ class _Changes:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.is_watching = False
+        self.follows_a_job = False  # so the watch goes on between cells
 
     async def watch(self) -> None:
         if _configured(self._session, "after_change"):
             await asyncio.to_thread(_stamps(self._session).begin, self._session.id)
-            self.is_watching = True
 
     async def run_hooks(self) -> list[str]:
         session = self._session
-        if not self.is_watching:
+        if not _configured(session, "after_change"):
             return []
-        self.is_watching = False
-        job_goes_on = _awaits_a_job(session)
+        self.follows_a_job = _awaits_a_job(session)
         notes = []
         if paths := await asyncio.to_thread(_stamps(session).end, session.id):
             notes = await _run_all(session, "after_change", paths=[*map(encodable, paths)])
-        if job_goes_on:
+        if self.follows_a_job:
             await self.watch()
         return notes
 
@@ -76,7 +74,7 @@ def setup(hames: Hames) -> None:
 
     @hames.before_delivery
     async def after_a_job(session: Session, delivery: Delivery) -> None:
-        if session.settings.hooks and not _awaits_a_job(session):
+        if session.part(_Changes).follows_a_job and not _awaits_a_job(session):
             notes = await session.part(_Changes).run_hooks()
             delivery.ids += [session.tell(note, "passive") for note in notes]
 
@@ -86,7 +84,7 @@ def setup(hames: Hames) -> None:
             return None
         if refusals := await _run_all(session, "before_cell", code=code):
             return refusals[0]
-        if not session.part(_Changes).is_watching:
+        if not session.part(_Changes).follows_a_job:
             await session.part(_Changes).watch()
         return None
 
@@ -100,8 +98,10 @@ def setup(hames: Hames) -> None:
 
     @hames.on_event
     def end(session: Session, event: Event) -> None:
-        if isinstance(event, e.Ended) and not session.parent and _configured(session, "end"):
-            session.tree.tasks.start(_after_run(session, event))
+        if isinstance(event, e.Ended):
+            session.part(_Changes).follows_a_job = False  # what changes now may be the user's
+            if not session.parent and _configured(session, "end"):
+                session.tree.tasks.start(_after_run(session, event))
 
     @hames.on_close
     async def close(tree: Tree) -> None:
