@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from urllib.parse import unquote
 
 from hames.base.parsing import regex
@@ -94,9 +95,14 @@ def _header_keys(settings: Settings) -> list[str]:
 
 
 def _is_credential(name: str, value: str) -> bool:
-    if not value or not _SECRET_NAME.search(name) or _DESCRIBING_NAME.search(name):
+    if not (value and _names_a_secret(name)):
         return False
     return bool(_PASSWORD_NAME.search(name)) or not _is_ordinary(value)
+
+
+@cache
+def _names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _DESCRIBING_NAME.search(name)
 
 
 def _is_ordinary(value: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import socket
@@ -11,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from hames.base.imports import loading
 from hames.config import Home, log
 from hames.kernel.starting import python_command
 from hames.lab.trials.spec import Finished, OnSpend, TrialSpec
@@ -98,7 +100,9 @@ def main() -> None:
 
 
 async def _serve() -> None:
-    from hames.lab.trials.worker import Worker
+    with loading():
+        from hames.lab.trials.worker import Worker
+    gc.set_threshold(20_000)  # each trial makes many objects, and frees most of them at once
 
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
