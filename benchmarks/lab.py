@@ -21,7 +21,7 @@ from support.lab import experiment, sums  # isort: skip
 from support.server import Server
 from support.world import World
 
-TARGET = 20  # trials a second
+TARGET = 200  # trials a second
 LINEAR = 1.25  # the most that a trial of the largest run may take, over one of the smallest
 
 
