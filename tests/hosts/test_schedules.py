@@ -180,14 +180,15 @@ def test_the_agent_cannot_change_the_users_heartbeat_and_a_tick_retries_after_an
             await client.call("schedule.add", text="Try again", when="in 1s")
             with pytest.raises(UsageError, match="max_schedules"):
                 await client.call("schedule.add", text="more", when="1h")
-            await asyncio.to_thread(until, lambda: server.count == 3)
+            await asyncio.to_thread(until, lambda: server.count == 4)
             assert (await client.wait()).status == "done"
             return await client.call("schedule.list")
 
     script = [fail(400), cell("await rlm_heartbeat.delete((await rlm_heartbeat.list())[0])"), "ok"]
-    with Server(script) as server:
+    with Server([*script, "Tried."]) as server:
         assert [each["text"] for each in asyncio.run(scenario(server))] == ["new"]
-    assert "only the user can change" in server.requests[-1].last
+    task, tick = server.requests[-2:]
+    assert "only the user can change" in task.last and "Try again" in tick.last
 
 
 @pytest.mark.slow
