@@ -131,8 +131,9 @@ class Day:
 
     def change(self):
         world = self.world
-        for command in ("agents", "doctor", "models", "lab tasks tasks.jsonl", "attach counting"):
+        for command in ("agents", "doctor", "models", "lab tasks tasks.jsonl"):
             self.json(command)
+        self.json("attach counting", "--from", "0")  # which lines are the last 40 depends on timing
         world.hames("mcp", "add", "files", "--", "true")
         self.json("mcp list")
         world.hames("mcp", "remove", "files")
