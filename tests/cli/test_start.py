@@ -47,7 +47,8 @@ def test_a_headless_run_reaches_its_second_request_without_the_heavy_modules(wor
 
 
 def test_the_fork_server_loads_neither_the_host_nor_ipythons_terminal():
-    loaded = loaded_by("from hames.guest import forkserver, kernel; kernel.run_dummy_cells()")
+    warm_up = "kernel.run_dummy_cells(with_ipython=True)"
+    loaded = loaded_by(f"from hames.guest import forkserver, kernel; {warm_up}")
     unwanted = {"hames.config", "hames.agent", "jedi", "prompt_toolkit", "sqlite3", "psutil", "PIL"}
     assert loaded & unwanted == set()
 

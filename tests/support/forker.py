@@ -62,8 +62,9 @@ def load(program):
         importlib.import_module(module)
     if program == "fork-server":
         kernel = sys.modules["hames.guest.kernel"]
-        kernel.run_dummy_cells()
-        kernel.run_dummy_cells = lambda: None  # a fork server runs them once
+        run = kernel.run_dummy_cells
+        run(with_ipython=False)  # so that no fork has to
+        kernel.run_dummy_cells = lambda with_ipython: with_ipython and run(with_ipython=True)
     else:
         _fill_caches()
         sys.path.append(os.path.dirname(os.path.dirname(__file__)))

@@ -4,7 +4,6 @@ import functools
 import io
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from typing import Any
 
 from hames.guest.link import HostError, link
@@ -115,17 +114,3 @@ PATCHES: dict[str, Callable[[Any], None]] = {
     "matplotlib.pyplot": _patch_pyplot,
     "PIL.Image": _patch_pillow,
 }
-
-
-def patched_on_load(spec: ModuleSpec | None) -> ModuleSpec | None:
-    """Wrap the loader of a module in PATCHES, so that it applies the patch."""
-    if spec and spec.loader:
-        plain = spec.loader.exec_module
-        patch = PATCHES[spec.name]
-
-        def exec_module(module: Any) -> None:
-            plain(module)
-            patch(module)
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-    return spec

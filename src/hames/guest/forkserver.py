@@ -1,4 +1,4 @@
-"""The parent process of a tree's kernels and gates. It preloads IPython and holds no keys.
+"""The parent process of a tree's kernels and gates. It preloads a kernel and holds no keys.
 
 It adopts its children's orphans, and kills them all when the host's socket closes. Under --protect
 it allows or refuses their writes. It has one thread and never runs model code, so it is safe to
@@ -7,7 +7,6 @@ fork.
 
 import contextlib
 import ctypes
-import gc
 import os
 import resource
 import select
@@ -19,6 +18,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from hames.base.imports import loading
 from hames.guest import processes
 from hames.guest.confine import join, restrict
 from hames.guest.filters import Filters
@@ -40,6 +40,7 @@ class ForkServer:
         self.filters = Filters(self.poller)
         self.unwatched: set[int] = set()  # launched for the agent, but without a filter
         self.can_watch = True
+        self.kernels = 0  # how many it has forked
 
     def serve(self) -> None:
         os.set_blocking(self.waker, False)
@@ -71,6 +72,10 @@ class ForkServer:
         request = msgspec.convert(launch, Launch)
         mine = self.descriptors[:descriptors]
         self.descriptors = self.descriptors[descriptors:]
+        if not request.argv:
+            self.kernels += 1
+            if self.kernels == 2:  # more will follow, and should share one IPython
+                _preload(with_ipython=True)
         pair = socket.socketpair() if self.filters.watch and request.watched_as else ()
         try:
             pid = os.fork()
@@ -220,18 +225,21 @@ def _hand_over_listener(servers: socket.socket, ours: socket.socket) -> None:
         ours.recv(1)  # until the fork server has seen whether it may read this process
 
 
+def _preload(*, with_ipython: bool) -> None:
+    if not os.environ.get("HAMES_WARM"):
+        return
+    with loading():  # the collector then leaves these pages alone, so kernels share them
+        from hames.guest.kernel import run_dummy_cells
+
+        run_dummy_cells(with_ipython=with_ipython)
+
+
 def main() -> None:
-    gc.disable()
     # A shell starts a background job with this ignored, and every command would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    if os.environ.get("HAMES_WARM"):
-        from hames.guest.kernel import run_dummy_cells
-
-        run_dummy_cells()
-    gc.freeze()  # the collector then leaves the template's pages alone, so kernels share them
-    gc.enable()
+    _preload(with_ipython=False)
     server = ForkServer(socket.socket(fileno=os.dup(0)))
     try:
         server.serve()

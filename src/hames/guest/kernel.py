@@ -30,6 +30,7 @@ from hames.guest import (
     api,
     await_points,
     awaiting,
+    figures,
     filters,
     forgiving,
     hints,
@@ -41,9 +42,11 @@ from hames.guest import (
 from hames.guest.api.jobs import add_earlier_jobs, after_cell, job_state, kill_job
 from hames.guest.api.skills import bind, bound
 from hames.guest.environment import activate
+from hames.guest.habits import allow_nested_run, no_input
 from hames.guest.link import link
-from hames.guest.shell import Shell, allow_nested_run, make_shell, no_input, show_error, show_value
+from hames.guest.shell import Shell, ipython_is_compiled, shell
 from hames.guest.snapshots import Snapshots
+from hames.guest.tracebacks import show_error
 from hames.guest.variables import Variables, resident_bytes
 from hames.guest.waiting import waits_for_host
 from hames.wire.frames import Call, Return, Unpacker, pack
@@ -60,15 +63,10 @@ _AT_ONCE: dict[str, Callable[..., object]] = {
 
 
 @functools.cache
-def warm_up() -> Shell:
+def warm_up() -> None:
     """Do the set-up that all kernels share. The fork server calls this once."""
-    shell = make_shell()
-    shell.compile.get_code_name = lambda raw, code, number: f"<cell {number}>"  # type: ignore[method-assign,assignment]
-    shell.compile.format_code_name = lambda name: None  # type: ignore[method-assign]
-    shell.run_cell("_ = [1]\nlen(_)")  # type: ignore[no-untyped-call]
-    shell.value = None
-    del shell.user_ns["_"]
-    shell.user_ns[await_points.HELPERS] = awaiting
+    shell.install()
+    shell.namespace[await_points.HELPERS] = awaiting
     warnings.filterwarnings("always", "coroutine .* was never awaited")
     builtins.input = getpass.getpass = sys.breakpointhook = no_input
     allow_nested_run()
@@ -77,16 +75,18 @@ def warm_up() -> Shell:
     for kind in (Setup, list[Input]):
         msgspec.msgpack.Decoder(kind)
     asyncio.new_event_loop().close()
-    return shell
 
 
-def run_dummy_cells() -> None:
+def run_dummy_cells(*, with_ipython: bool) -> None:
     """Run dummy cells in the fork server, leaving no trace in the namespace.
 
     Python fills caches and specializes bytecode in the first runs of a function. Done here, those
     pages are shared; done after the fork, every kernel pays for a copy of them.
     """
-    kernel = Kernel(warm_up())
+    warm_up()
+    if with_ipython or not ipython_is_compiled():
+        shell.load_ipython()
+    kernel = Kernel()
     handler = signal.getsignal(signal.SIGINT)
     kernel.streams = sys.stdout, sys.stderr  # type: ignore[assignment]
     kernel.snapshots = Snapshots(Path(os.devnull), kernel.variables, 0)  # every write fails
@@ -106,10 +106,9 @@ def run_dummy_cells() -> None:
 
 
 class Kernel:
-    def __init__(self, shell: Shell) -> None:
-        self.shell = shell
+    def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self.variables = Variables(shell.user_ns)
+        self.variables = Variables(shell.namespace)
         self.cell: asyncio.Task[Any] | None = None
         self.interrupted: str | None = None
         self.tasks: set[asyncio.Task[None]] = set()
@@ -181,7 +180,7 @@ class Kernel:
         while frame:
             if frame.f_code is type(link).send.__code__:
                 return  # half a frame would end the channel; the host asks again
-            if frame.f_globals is self.shell.user_ns or frame.f_code is show_value.__code__:
+            if frame.f_globals is shell.namespace or frame.f_code is Shell.show_value.__code__:
                 raise KeyboardInterrupt
             frame = frame.f_back
 
@@ -194,7 +193,7 @@ class Kernel:
         os.chdir(given.cwd)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
-        packages.set_up()
+        packages.set_up(figures.PATCHES | {"IPython": lambda _: shell.load_ipython()})
         _let_pools_run_cell_functions()
         sys.dont_write_bytecode = True
         sys.argv = [""]
@@ -231,11 +230,10 @@ class Kernel:
         self.snapshots.before_cell()
         self.repair_runtime()
         self.interrupted = None
-        self.shell.execution_count = cell
         link.cell = cell
         self.cell = asyncio.current_task()
         try:
-            error = await self.execute(code)
+            error = await self.execute(code, cell)
         except BaseException as escaped:  # a second interrupt, while the first was being shown
             error = escaped
         if link.in_a_fork:  # a cell's os.fork() must not go on as a second kernel
@@ -255,15 +253,11 @@ class Kernel:
             notes += filter(None, [forgiving.only_defined(code)])
         return Ran(error is None, notes[:20], resident_bytes())
 
-    async def execute(self, code: str) -> BaseException | None:
+    async def execute(self, code: str, cell: int) -> BaseException | None:
         try:
-            plain = self.shell.transform_cell(code)
-            self.shell.adapt = self.adapt
-            result = await self.shell.run_cell_async(code, transformed_cell=plain)
-            self.shell.last_execution_result = None  # it would keep the traceback's frames alive
-            if error := result.error_before_exec or result.error_in_exec:
+            if error := await shell.run(code, cell, self.adapt):
                 return error
-            await show_value(self.shell, quiet=code.rstrip().endswith(";"))
+            await shell.show_value(quiet=code.rstrip().endswith(";"))
             await awaiting.finish_cell(len(self.tasks))
         except BaseException as error:
             show_error(error)
@@ -271,13 +265,13 @@ class Kernel:
         return None
 
     def adapt(self, cell: ast.Module) -> None:
-        namespace = self.shell.user_ns
+        namespace = shell.namespace
         names = {name for name, value in self.api.items() if namespace.get(name) is value}
         awaiting.collects_errors = await_points.adapt(cell, names | bound(), namespace)
 
     def repair_runtime(self) -> None:
         """Undo what the last cell may have done to the runtime."""
-        given, namespace = self.variables.given, self.shell.user_ns
+        given, namespace = self.variables.given, shell.namespace
         for name in given.keys() - namespace.keys():
             namespace[name] = given[name]
         signal.signal(signal.SIGINT, self.on_sigint)
@@ -292,7 +286,7 @@ class Kernel:
         self.streams = sys.stdout, sys.stderr = _stream(1), _stream(2)
 
     def shadowing(self) -> str | None:
-        given, namespace = self.variables.given, self.shell.user_ns
+        given, namespace = self.variables.given, shell.namespace
         hidden = {
             n for n in api.__all__ if n in given and namespace.get(n, given[n]) is not given[n]
         }
@@ -316,8 +310,8 @@ class Kernel:
                 value = self.variables.own()[name]
                 api.stored.save(name)
                 moved.append(name)
-                if self.shell.user_ns.get("_") is value:
-                    del self.shell.user_ns["_"]
+                if shell.namespace.get("_") is value:
+                    del shell.namespace["_"]
         return moved
 
     async def do_skills(self, names: list[str]) -> None:
@@ -377,4 +371,5 @@ def main() -> NoReturn:
     os.dup2(2, 1)
     faulthandler.enable(2, all_threads=False)
     random.seed()
-    Kernel(warm_up()).serve()
+    warm_up()
+    Kernel().serve()

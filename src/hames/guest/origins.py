@@ -22,7 +22,8 @@ _compared: set[str] = set()
 
 def notes(code: str) -> list[str]:
     """Return the notes for a finished cell. Its code is parsed, as cached imports skip finders."""
-    written = _written_imports(code) if "import" in code else set()
+    tree = parse_python(code) if "import" in code else None
+    written = imported_by(tree) if tree else set()
     names = sorted((written | imported) - sys.stdlib_module_names)
     imported.clear()
     found = []
@@ -46,9 +47,8 @@ def _is_installed(file: str) -> bool:
     return "-packages/" in file or any(file.startswith(f"{each}/") for each in folders if each)
 
 
-def _written_imports(code: str) -> set[str]:
-    if not (tree := parse_python(code)):
-        return set()
+def imported_by(tree: ast.Module) -> set[str]:
+    """Return the top-level modules that the code names in its imports."""
     names = []
     for node in ast.walk(tree):
         match node:

@@ -7,15 +7,17 @@ host's store.
 import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from hames.guest import figures, origins
+from hames.guest import origins
 from hames.guest.import_sites import is_needed
 from hames.guest.link import HostError, link
 from hames.wire.packages import USUAL
+
+Patch = Callable[[ModuleType], object]
 
 _ALIASES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot", "sns": "seaborn"}
 
@@ -24,13 +26,16 @@ def own_folder() -> str:
     return os.path.join(link.setup.scratch, "packages")
 
 
-def set_up() -> None:
-    """Set up the import path. The project comes last, so it cannot shadow the runtime's modules."""
+def set_up(patches: Mapping[str, Patch]) -> None:
+    """Set up the import path. The project comes last, so it cannot shadow the runtime's modules.
+
+    Each of `patches` is called with the module of its name, once that has been imported.
+    """
     first_site = next((i for i, p in enumerate(sys.path) if p.endswith("-packages")), 0)
     sys.path[first_site:first_site] = [own_folder(), *link.setup.inherited_packages]
     sys.path.append(link.setup.cwd)
     refresh()
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, _Finder(patches))
 
 
 def is_in_store(path: str) -> bool:
@@ -75,11 +80,14 @@ def _find(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
 class _Finder:
     """Sees each first import before Python's own finders do."""
 
+    def __init__(self, patches: Mapping[str, Patch]) -> None:
+        self._patches = patches
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name in figures.PATCHES:
-            return figures.patched_on_load(_find(name, path))
+        if name in self._patches:
+            return _patched(_find(name, path), self._patches[name])
         if path is None and name not in sys.stdlib_module_names:
             refresh()
             origins.imported.add(name)
@@ -89,6 +97,18 @@ class _Finder:
                 except HostError as error:
                     _failures[name] = str(error)
         return None
+
+
+def _patched(spec: ModuleSpec | None, patch: Patch) -> ModuleSpec | None:
+    if spec and spec.loader:
+        plain = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            plain(module)
+            patch(module)
+
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+    return spec
 
 
 _failures: dict[str, str] = {}  # by module

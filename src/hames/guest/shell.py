@@ -1,201 +1,171 @@
-"""IPython, adapted for a model: cells run as written, and tracebacks are plain and short."""
+"""The namespace of cells, and running a cell in it.
+
+IPython is a third of a kernel's memory and of its start, and most cells are plain Python. So it
+is loaded for the first cell that could tell the difference, and runs every cell from then on.
+Until then, a cell runs here the way that IPython would run it.
+"""
 
 import ast
-import asyncio
-import contextlib
+import builtins
+import functools
 import inspect
+import io
+import keyword
+import linecache
 import os
+import re
 import sys
-import traceback
-from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
-
-import IPython
-from IPython.core.error import UsageError
-from IPython.core.inputtransformer2 import (
-    classic_prompt,
-    ipython_prompt,
-    leading_empty_lines,
-    leading_indent,
-)
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.profiledir import ProfileDir
-from IPython.utils.text import SList
-from traitlets.config import Config
+import threading
+from collections.abc import Callable, Iterator
+from importlib.util import cache_from_source, find_spec
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any
 
 from hames.base.parsing import parse_python
-from hames.guest import figures, forgiving, magics
-from hames.guest.api.jobs import Job, start
-from hames.guest.link import link
+from hames.guest import figures, origins
+from hames.guest.api.jobs import Job
+from hames.guest.tracebacks import show_error
 
-_RUNTIME = (os.path.dirname(IPython.__file__), os.path.dirname(os.path.dirname(__file__)))
-_RUNTIME_PATHS = (*_RUNTIME, os.path.dirname(asyncio.__file__), "<decorator-gen")
+if TYPE_CHECKING:
+    from hames.guest.ipython import AdaptedShell
 
+Adapt = Callable[[ast.Module], None]
 
-class Shell(InteractiveShell):
-    value: Any = None  # of the running cell's last expression
-    # For the next code to be compiled, and not for that of a magic in it, which cannot await.
-    adapt: Callable[[ast.Module], None] | None = None
-
-    def init_ipython_dir(self, ipython_dir: Any) -> None:
-        """Do nothing, so that the user's own IPython folder is neither read nor written."""
-
-    def init_profile_dir(self, profile_dir: Any) -> None:
-        self.profile_dir = ProfileDir()
-
-    def init_virtualenv(self) -> None:
-        """Do nothing: a project's packages are built for its own interpreter."""
-
-    def init_completer(self) -> None:
-        """Do nothing: nobody presses Tab here, and the completer takes a megabyte."""
-
-    def init_displayhook(self) -> None:
-        super().init_displayhook()  # type: ignore[no-untyped-call]
-        self.display_trap.hook = lambda value: setattr(self, "value", value)
-
-    def transform_cell(self, raw_cell: str) -> str:
-        """Skip IPython's rewriting for valid Python. It costs a third of a short cell's time."""
-        word = "".join(raw_cell.split(maxsplit=1)[:1])
-        magic = self.find_magic(word)  # type: ignore[no-untyped-call]  # `ls -l` parses too
-        if not (magic or word in ("exit", "quit")) and parse_python(raw_cell):
-            return raw_cell.removesuffix("\n") + "\n"
-        return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
-
-    def transform_ast(self, node: Any) -> Any:
-        adapt = self.adapt
-        self.adapt = None
-        if adapt:
-            adapt(node)
-        return super().transform_ast(node)  # type: ignore[no-untyped-call]
-
-    def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
-        if error := (exc_tuple or sys.exc_info())[1]:
-            show_error(error)
-
-    def showsyntaxerror(self, *args: Any, **options: Any) -> None:
-        self.showtraceback()
-
-    showindentationerror = showsyntaxerror
-
-    def var_expand(self, cmd: str, depth: int = 0, formatter: Any = None) -> str:
-        return magics.expand(cmd, self.user_ns | dict(sys._getframe(depth + 1).f_locals))
-
-    def system(self, cmd: str) -> None:
-        magics.run_line(self.var_expand(cmd, depth=1))
-
-    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        output = start(self.var_expand(cmd, depth=depth + 1)).output
-        return SList(output.splitlines()) if split else output
-
-    def ask_exit(self) -> None:
-        raise UsageError("The kernel stays. To finish, end your turn with your answer.")
-
-    def enable_gui(self, gui: Any = None) -> None:
-        """Do nothing. `%matplotlib inline` calls this."""
+# Any other library may look for IPython as it is imported. IPython carries `__future__` imports
+# over to later cells, knows the debugger's exit, and loads submodules of the last two.
+_INDIFFERENT = sys.stdlib_module_names - {"__future__", "bdb", "pdb", "importlib", "logging"}
+_USES_IPYTHON = re.compile(r"\b(display|get_ipython)\b")
+_AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+_BARE_EXIT = re.compile(r"\s*(exit|quit)( +\d+)?\s*")
 
 
-def _unpasted(lines: list[str]) -> list[str]:
-    """Strip indents and prompts only if the first line has them.
+class Shell:
+    def __init__(self) -> None:
+        self.main = ModuleType("__main__")
+        self.namespace = vars(self.main)
+        self.value: Any = None  # of the running cell's last expression
+        self.ipython: AdaptedShell | None = None
+        self._loading = threading.RLock()
+        self._own_path: list[str] = []
+        self._hidden: dict[str, Any] = {}  # from %who
 
-    IPython strips them from any line, so a doctest in a string or a heredoc would lose its `>>>`.
-    """
-    if lines and lines[0].startswith((" ", "\t", ">>>", "In [")):
-        for strip in (leading_indent, classic_prompt, ipython_prompt):
-            lines = strip(lines)  # type: ignore[no-untyped-call]
-    return lines
+    def install(self) -> None:
+        """Make this process look to a cell as it does under IPython."""
+        self._own_path = list(sys.path)
+        inputs, outputs = [""], dict[int, Any]()  # no history is kept there
+        self._hidden = {"In": inputs, "_ih": inputs, "Out": outputs, "_oh": outputs}
+        self._hidden |= {"_dh": [Path("/")], "get_ipython": get_ipython}
+        self._hidden |= {"exit": refuse_exit, "quit": refuse_exit, "open": _guarded_open}
+        self.namespace |= self._hidden | {"__": "", "___": ""}
+        self.namespace |= {"__builtin__": builtins, "__builtins__": builtins}
+        sys.modules["__main__"] = self.main
+        vars(builtins).update(__IPYTHON__=True, display=display, get_ipython=get_ipython)
+        del builtins.exit, builtins.quit
+        vars(sys).update(ps1="In : ", ps2="...: ", ps3="Out: ")
 
-
-def _magic_first(lines: list[str]) -> list[str]:
-    """Move a cell magic to the very start, the only place where IPython recognizes one."""
-    for number, line in enumerate(lines):
-        if line.lstrip().startswith("%%"):
-            indent = line[: line.index("%")]
-            body = lines[number + 1 :]
-            is_pasted = all(each.startswith(indent) for each in body if each.strip())
-            return [line if is_pasted else line.lstrip(), *body]
-        if line.strip() and not line.lstrip().startswith("#"):
-            break
-    return lines
-
-
-def make_shell() -> Shell:
-    config = Config()
-    config.HistoryManager.enabled = False
-    shell = Shell.instance(config=config, colors="nocolor", automagic=True)
-    shell.db = {}
-    cleanups = [leading_empty_lines, _magic_first, _unpasted]
-    shell.input_transformer_manager.cleanup_transforms = cleanups
-    shell.loop_runner = lambda cell: asyncio.run(cell)  # for an `await` under %%capture
-    for name, cell_magic in magics.CELL_MAGICS.items():
-        shell.register_magic_function(cell_magic, "cell", name)
-    for name, line_magic in magics.LINE_MAGICS.items():
-        shell.register_magic_function(line_magic, "line", name)
-    figures.register(shell)
-    return shell
-
-
-async def show_value(shell: Shell, quiet: bool) -> None:
-    """Print a cell's last expression, awaiting it first if the cell forgot to."""
-    value = shell.value
-    shell.value = None
-    if inspect.iscoroutine(value) or (isinstance(value, Job) and value.id is None):
-        value = await value
-    if value is not None and not quiet:
-        shell.user_ns["_"] = value
-        print(value if isinstance(value, str) and "\n" in value else repr(value))
-        figures.show_last_value(value)
-
-
-def show_error(error: BaseException) -> None:
-    """Print an error straight to descriptor 1, since the cell may be capturing sys.stdout."""
-    if isinstance(error, UsageError):
-        text = f"UsageError: {error}\n"
-    elif link.lean:
-        text = forgiving.short_traceback(error)
-    else:
-        report = traceback.TracebackException.from_exception(error)
-        _hide_runtime(report)
-        text = "".join(report.format())
-        text = text.replace("asyncio.exceptions.", "").replace("hames.guest.link.", "")
-    with contextlib.suppress(Exception):
-        sys.stdout.flush()
-    with contextlib.suppress(OSError), open(1, "wb", closefd=False) as out:
-        out.write(text.encode(errors="backslashreplace"))
-
-
-def _hide_runtime(report: traceback.TracebackException) -> None:
-    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_RUNTIME_PATHS)]
-    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
-        if linked:
-            _hide_runtime(linked)
-
-
-def no_input(*_: object, **__: object) -> NoReturn:
-    raise EOFError("Nobody can type into a cell. To ask the user, end your turn with the question.")
-
-
-def allow_nested_run() -> None:
-    """Let asyncio.run(...), which models write by habit, work inside the cell's running loop."""
-    plain = asyncio.run
-
-    def run(main: Awaitable[Any], **options: Any) -> Any:
-        from concurrent.futures import ThreadPoolExecutor
-
-        running: list[asyncio.Task[Any]] = []
-
-        async def tracked() -> Any:
-            running.extend(filter(None, [asyncio.current_task()]))
-            return await main
-
-        if asyncio._get_running_loop() is None:
-            return plain(tracked(), **options)
-        pool = ThreadPoolExecutor(1)
+    def load_ipython(self) -> "AdaptedShell":
+        """Load hames's own IPython, whatever cells have put on the import path."""
+        if self.ipython:
+            return self.ipython
+        imported_by_cells = set(origins.imported)
+        sys.path[:0] = self._own_path
         try:
-            return pool.submit(lambda: plain(tracked(), **options)).result()
-        finally:
-            pool.shutdown(wait=False)
-            for task in running:
-                if not task.done():
-                    task.get_loop().call_soon_threadsafe(task.cancel)
+            import IPython  # noqa: F401  # its import calls this method too, so it comes first
 
-    asyncio.run = run
+            from hames.guest.ipython import make_shell
+
+            with self._loading:
+                self.ipython = self.ipython or make_shell(self.main, self._keep_value)
+                self.ipython.user_ns_hidden = dict(self._hidden)
+                return self.ipython
+        finally:
+            del sys.path[: len(self._own_path)]
+            origins.imported &= imported_by_cells
+
+    async def run(self, code: str, number: int, adapt: Adapt) -> BaseException | None:
+        """Run a cell, with `adapt` applied to its tree. Return its error, which has been shown."""
+        if (bare := _BARE_EXIT.fullmatch(code)) and self.namespace.get(bare[1]) is refuse_exit:
+            refuse_exit()
+        if self.ipython or self._needs_ipython(code):
+            return await self.load_ipython().run(code, number, adapt)
+        try:
+            for statement in self._statements(code, f"<cell {number}>", adapt):
+                outcome = eval(statement, self.namespace)
+                if statement.co_flags & inspect.CO_COROUTINE:
+                    await outcome
+        except BaseException as error:
+            show_error(error)
+            return error
+        return None
+
+    def _needs_ipython(self, code: str) -> bool:
+        if _USES_IPYTHON.search(code) or not (cell := parse_python(code)):
+            return True
+        if "import" in code and origins.imported_by(cell) - _INDIFFERENT:
+            return True
+        word = "".join(code.split(maxsplit=1)[:1])  # `ls -l` parses too
+        is_known = word in self.namespace or word in vars(builtins) or keyword.iskeyword(word)
+        return word.isidentifier() and not is_known and not isinstance(cell.body[0], ast.Assign)
+
+    def _statements(self, code: str, name: str, adapt: Adapt) -> Iterator[CodeType]:
+        """Compile each statement when its turn comes, so that an error spares those before it."""
+        code = code.removesuffix("\n") + "\n"
+        linecache.cache[name] = (len(code), None, [f"{x}\n" for x in code.splitlines()], name)
+        self.namespace.pop("__warningregistry__", None)  # an earlier cell's lines are not these
+        sys.displayhook = self._keep_value
+        adapt(cell := ast.parse(code, name))
+        for statement in cell.body:
+            if statement is cell.body[-1] and isinstance(statement, ast.Expr):
+                yield compile(ast.Interactive([statement]), name, "single", _AWAIT, True)
+            else:
+                yield compile(ast.Module([statement], []), name, "exec", _AWAIT, True)
+
+    def _keep_value(self, value: Any) -> None:
+        self.value = value
+
+    async def show_value(self, quiet: bool) -> None:
+        """Print a cell's last expression, awaiting it first if the cell forgot to."""
+        value = self.value
+        self.value = None
+        if inspect.iscoroutine(value) or (isinstance(value, Job) and value.id is None):
+            value = await value
+        if value is not None and not quiet:
+            self.namespace["_"] = value
+            print(value if isinstance(value, str) and "\n" in value else repr(value))
+            figures.show_last_value(value)
+
+
+shell = Shell()  # a process has one `__main__`
+
+
+def ipython_is_compiled() -> bool:
+    """Whether IPython has bytecode. A kernel cannot write it, and would compile it every time."""
+    spec = find_spec("IPython")
+    return bool(spec and spec.origin and os.path.exists(cache_from_source(spec.origin)))
+
+
+def get_ipython() -> "AdaptedShell":
+    """Return the running IPython shell."""
+    return shell.load_ipython()
+
+
+def display(*things: Any, **options: Any) -> Any:
+    """Show objects, as IPython's `display` does. That takes this one's place once it is loaded."""
+    shell.load_ipython()
+    return sys.modules["IPython.display"].display(*things, **options)
+
+
+def refuse_exit(*_: object) -> None:
+    """A kernel cannot be left. To finish, end your turn with your answer."""
+    shell.load_ipython().ask_exit()
+
+
+@functools.wraps(io.open)
+def _guarded_open(file: Any, *args: Any, **options: Any) -> Any:
+    if file in {0, 1, 2}:
+        raise ValueError(
+            f"Descriptor {file} is the kernel's, and closing it would break later cells. "
+            "Use sys.stdout or sys.stderr. A cell has no standard input."
+        )
+    return io.open(file, *args, **options)  # noqa: UP020  # a cell may patch the builtin

@@ -1,0 +1,119 @@
+"""IPython is loaded on first need. A cell does the same before that as after."""
+
+import subprocess
+import sys
+
+from support.server import Server, cell
+
+IS_LOADED = "'IPython' in __import__('sys').modules"
+PLAIN = [
+    "x = 20\nprint('set')",
+    "",
+    "# only a comment",
+    "await asyncio.sleep(0)\nx + 22",
+    "_ + 1",
+    "x;",
+    "for n in range(3): n",
+    "'a string first'\n__doc__",
+    "if x:\n    5",
+    "print('before')\nreturn 1",
+    "print('before')\n1 / 0\nprint('after')",
+    "def f():\n    raise KeyError('k')\ntry:\n    f()\nexcept KeyError as e:\n    raise OSError from e",
+    "import inspect; inspect.getsource(f)",
+    "import sys; sys.exit(3)",
+    "raise KeyboardInterrupt",
+    "raise asyncio.CancelledError",
+    "raise StopIteration",
+    "import warnings; warnings.warn('again')",
+    "import warnings; warnings.warn('again')",
+    "x is 1",
+    "sys.displayhook = print\n7",
+    "8",
+    "async with asyncio.timeout(1):\n    y = [await asyncio.sleep(0, n) for n in (1, 2)]\ny",
+    "r = bash('echo out')\nr.output",
+    "class A:\n    b: int\nA.__module__, A.__annotations__, sys.modules['__main__'].A is A",
+    "In, Out, _ih, _oh, _dh, __, __name__, __IPYTHON__, sys.ps1",
+    "sorted(n for n in globals() if n[0] == '_' and n != '__warningregistry__')",
+    "eval('exit', {})",
+    "open(1, 'w')",
+    "import doctest\ndef g():\n    '''\n    >>> g()\n    2\n    '''\n    return 1\ndoctest.testmod()",
+    "time = 3",
+    "time",
+    "del x\nx",
+]
+
+
+def test_plain_cells_give_the_same_results_with_ipython_and_without(world):
+    *without, was_loaded = world.cells("pass", *PLAIN, IS_LOADED)
+    *under_it, is_loaded = world.cells("get_ipython();", *PLAIN, IS_LOADED)
+    assert (was_loaded, is_loaded) == ("False", "True")
+    assert without == under_it
+
+
+def test_loading_ipython_changes_no_variable(world):
+    told = world.cells(
+        "In = 1; open = 2; exit = 3; kept = 4; before = set(globals())\n5",
+        "!true\n(In, open, exit, kept, _), set(globals()) - before - {'_'}",
+        "%time kept += 1",
+        "import __main__\n__main__.kept",
+    )
+    assert told[1] == "((1, 2, 3, 4, 5), {'before'})"
+    assert told[3] == "5"
+
+
+def test_code_that_a_cell_does_not_spell_out_finds_the_shell(world):
+    for finder in ("getattr(__import__('IPy' + 'thon'), name)", "eval(name)"):
+        assert world.cells(f"name = 'get_' + 'ipython'\n{finder}().user_ns is globals()") == [
+            "True"
+        ]
+    assert world.cells("eval('disp' 'lay')([1], [2])") == ["[1]\n[2]"]
+
+
+def test_a_library_finds_ipython_loaded(world):
+    (world.project / "looks.py").write_text("import sys\nfound = 'IPython' in sys.modules\n")
+    assert world.cells("import looks\nlooks.found") == ["True"]
+
+
+def test_a_future_import_lasts(world):
+    told = world.cells("from __future__ import annotations", "def f(a: Missing): pass\nf.__name__")
+    assert told[1] == "'f'"
+
+
+def test_the_first_magic_works_in_a_deleted_folder(world):
+    leave = "os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')"
+    assert world.cells(leave, f"cd {world.project}")[1] == str(world.project)
+
+
+def test_the_first_magic_takes_nothing_from_a_folder_that_a_cell_put_on_the_path(world):
+    for name in ("traitlets", "argparse"):
+        (world.project / f"{name}.py").write_text("raise RuntimeError('the project has this name')")
+    told = world.cells("import sys; sys.path.insert(0, '.')", "!echo ran", "sys.path[0]")
+    assert told[1:] == ["ran", "'.'"]
+
+
+def test_no_submodule_is_there_only_under_ipython():
+    """`import logging` alone gives `logging.handlers`, since IPython has imported it."""
+    program = """
+import sys
+from hames.guest import kernel, shell
+kernel.run_dummy_cells(with_ipython=False)
+before = set(sys.modules)
+kernel.run_dummy_cells(with_ipython=True)
+added = {name.partition('.')[0] for name in set(sys.modules) - before if '.' in name}
+print(len(added), *added & shell._INDIFFERENT, file=sys.stderr)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], stderr=subprocess.STDOUT)
+    count, *missed = said.split()
+    assert int(count) > 0
+    assert missed == []
+
+
+def test_children_share_one_ipython(world):
+    def answer(seen):
+        if b"Child task" in seen.raw and b"Go." not in seen.raw:
+            return "Found." if seen.turn else cell(f"open('seen', 'w').write(str({IS_LOADED}))")
+        return "Done." if seen.turn else cell("await (await rlm('Child task')).result()")
+
+    with Server(answer) as server:
+        world.hames(*world.flags(server), "-p", "Go.")
+    assert (world.project / "seen").read_text() == "True"
