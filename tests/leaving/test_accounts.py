@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from support.family import family
 from support.hosts import by_turn
-from support.server import Server, cell, fail
+from support.server import Server, cell, fail, stall
 from support.world import until
 
 from hames.host import Desk
@@ -130,3 +130,31 @@ def test_work_that_a_reboot_cut_off_is_named_though_it_was_looked_at_before(worl
     assert f"`hames diff {root}`" in world.hames("attach", root, "--summary").out
     diff = world.hames("diff", root, "--json")
     assert (diff.code, diff.result["complete"]) == (1, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "status"), [(fail(401, "Bad key."), "error"), (cell("1"), "limit"), ("Fine.", "done")]
+)
+def test_an_unseen_ending_is_news_while_a_later_tick_is_at_work(world, hosts, first, status):
+    ticking = []
+    with Server(lambda seen: stall("hm") if ticking else first) as server:
+        root = hosts.detach(server, "--set", "max_repeats=3", "--set", "auto_refine=false")
+        until(lambda: hosts.row(root).status == status)
+        ticking.append(server.count)
+        assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
+        until(lambda: server.count > ticking[0])
+        assert f"{root} (Do the task.) {status}, " in world.hames("news").out
+        assert root not in world.hames("news").out
+        assert hosts.row(root).status == "working"
+
+
+@pytest.mark.slow
+def test_a_failure_that_the_user_has_replied_to_is_no_news_during_a_tick(world, hosts):
+    with Server([fail(401, "Bad key."), stall("hm")]) as server:
+        root = hosts.detach(server)
+        until(lambda: hosts.row(root).status == "error")
+        assert world.hames("send", root, "Again.").code == 0
+        assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
+        until(lambda: hosts.events(root, "unscheduled"))
+        assert hosts.json("news")["ended"] == []

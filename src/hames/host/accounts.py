@@ -18,10 +18,11 @@ from hames.host.discovery import has_keeper
 from hames.host.result import ChangedFiles, Result, result_from
 from hames.journal import Folder, State, catalog, load
 from hames.journal import events as e
+from hames.journal.catalog.rows import NEEDS_PERSON
 from hames.journal.reading import parse
 from hames.models import Usage
 
-_NOT_NEWS = ("new", "working", "paused", "interrupted", "unreadable")
+_NOT_NEWS = ("new", "working", "asking", "paused", "interrupted", "unreadable")
 _AT_FIRST = 7 * 86400  # how far back the first look goes
 _MOST_ENDED = 20
 
@@ -153,7 +154,8 @@ def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) ->
     since = catalog.seen_at(home) or now - _AT_FIRST
     rows = catalog.sessions(home, children=False)
     asking = [row for row in rows if row.status == "asking"]
-    ended = [row for row in rows if row.status != "asking" and _is_news(home, row, since)]
+    endings = (row if _is_news(home, row, since) else _before_tick(row) for row in rows)
+    ended = [row for row in endings if _is_news(home, row, since)]
     ended.sort(key=lambda row: row.status == "done")
     shown = ended[:_MOST_ENDED]
     folders = dict.fromkeys([str(cwd), *(row.cwd for row in (*asking, *shown) if row.cwd)])
@@ -169,6 +171,21 @@ def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) ->
     stranded = [] if not asleep or has_keeper(home) else asleep[:_MOST_ENDED]
     return News(
         asking=asking, ended=shown, more=more, proposals=list(proposals.values()), stranded=stranded
+    )
+
+
+def _before_tick(row: catalog.Row) -> catalog.Row:
+    """The row as it stood before a scheduled prompt that is at work, if one is."""
+    if not (last := row.before_tick):
+        return row
+    return replace(
+        row,
+        status=last.status,
+        detail=last.text,
+        needs_person=last.status in NEEDS_PERSON,
+        updated=last.time,
+        ended=last.time,
+        questions=[],
     )
 
 

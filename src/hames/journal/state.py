@@ -92,6 +92,7 @@ class State(Struct):
     blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
     requested: bool = False  # this run has a request that is not a scheduled prompt
+    last_request_line: int = 0  # of the last such request
     failed_request: e.Ended | None = None  # how the last such run ended, if it failed
     answers_a_tick: bool = False  # the last request that was delivered is a scheduled prompt
     task_answer: str = ""  # the start of the last answer to any other request
@@ -109,6 +110,14 @@ class State(Struct):
         """Whether a failed model call ended the last run, and nothing has happened since."""
         failure = self.outcome.failure if self.held and self.outcome else ""
         return failure in get_args(Failure)
+
+    @property
+    def outcome_before_tick(self) -> e.Ended | None:
+        """How the last run ended, if only a scheduled prompt has set it to work since."""
+        outcome = self.outcome
+        if self.has_work and self.asked_by == "schedule" and outcome:
+            return outcome if outcome.seq > self.last_request_line else None
+        return None
 
     @property
     def workspace(self) -> str:
@@ -240,6 +249,8 @@ def _receive(state: State, message: e.Received) -> None:
         state.questioned.append(message.concern)
     if message.wakes_stopped:
         state.asked_by = message.source
+        if message.source != "schedule":
+            state.last_request_line = message.seq
         state.questioned = []
         state.title = state.title or message.text[:200]
     if message.answer_seq:

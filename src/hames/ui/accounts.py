@@ -106,6 +106,8 @@ def news_text(news: News) -> str:
     for row in news.ended:
         status = "has a plan" if row.plan == "proposed" else row.status.replace("_", " ")
         lines.append(f"{_label(row)} {status}, {_ago(row.updated)}. {one_line(row.detail, 120)}")
+        if row.before_tick and row.state == "running":
+            lines.append("  A scheduled prompt has set it to work again.")
     if news.more:
         lines.append(f"{news.more:,} more have ended. `hames list --all` shows them.")
     for row in news.stranded:

@@ -52,7 +52,7 @@ _NOT_WORK = (
     e.JobEnded,
     e.Custom,
 )
-_REVISION = 2  # of how a row is worked out. It is in each stamp, so older rows are read again
+_REVISION = 3  # of how a row is worked out. It is in each stamp, so older rows are read again
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -80,6 +80,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     created: float = 0.0
     updated: float = 0.0  # when it last worked; opening and closing it do not count
     ended: float = 0.0  # when its last run did, unless another is under way
+    before_tick: e.Ended | None = None  # the last run's end, while a scheduled prompt is at work
     schedules: list[Schedule] = []
     removed: bool = False
     outage: str = ""  # why it, or a descendant, waits for its provider
@@ -248,6 +249,8 @@ def _summary(root: str, path: Path) -> Row:
         row.detail = state.outcome_text[:300]
         row.ended = outcome.time
         row.ended_by_provider = state.ended_by_provider
+    if last := state.outcome_before_tick:
+        row.before_tick = e.Ended(last.status, state.outcome_text[:300], time=last.time)
     row.parent = row.parent and (state.start.parent or root)
     row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
     row.model = state.start.model or str(state.settings.get("model") or state.model)
