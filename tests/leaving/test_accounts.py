@@ -1,6 +1,8 @@
 """What `hames attach` opens with, and `hames news`."""
 
 import asyncio
+import json
+import time
 
 import pytest
 from support.family import family
@@ -158,3 +160,28 @@ def test_a_failure_that_the_user_has_replied_to_is_no_news_during_a_tick(world, 
         assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
         until(lambda: hosts.events(root, "unscheduled"))
         assert hosts.json("news")["ended"] == []
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"type": "charged", "purpose": "refine", "model": "m", "usage": {}},
+        {"type": "notice", "kind": "retry", "text": "Trying again."},
+        {"type": "scheduled", "id": "a", "text": "Status?", "when": "every 1h", "paused": True},
+    ],
+    ids=lambda event: event["type"],
+)
+def test_what_follows_the_work_does_not_make_it_look_recent(world, hosts, later):
+    root = "aaa1"
+    (folder := hosts.home.sessions / root).mkdir(parents=True)
+    then = time.time() - 3 * 3600 - 5
+    events = [
+        {"type": "session", "version": 2, "id": root, "cwd": str(world.project), "time": then},
+        {"type": "ended", "status": "done", "time": then},
+        later | {"time": time.time()},
+    ]
+    lines = (json.dumps(event | {"seq": seq}) + "\n" for seq, event in enumerate(events))
+    (folder / f"{root}.jsonl").write_text("".join(lines))
+    assert "done, 3h" in world.hames("news").out
+    assert "done, 3h" in world.hames("attach", root, "--summary").out
+    assert (hosts.row(root).updated == then) == (later["type"] != "scheduled")

@@ -51,6 +51,7 @@ class Account(Struct, frozen=True, kw_only=True, tag="account", tag_field="type"
     tasks: tuple[e.Task, ...]
     worktree: e.Worktree | None
     unmerged: bool  # its worktree may have work that the user's files lack
+    ended: float = 0.0  # when its last run did, unless another is under way
     task_answer: str = ""  # its answer to the task, if `text` answers a later scheduled prompt
     unmerged_children: list[UnmergedChild] = []  # descendants at rest, with work in a worktree
 
@@ -93,6 +94,7 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         has_host=row.state != "inactive",
         text=row.detail if row.status == "failed" else text,
         updated=row.updated,
+        ended=row.ended,
         usage=row.total,
         seconds=state.seconds,
         gates=state.verdict.gates if state.verdict else (),

@@ -35,7 +35,7 @@ def account_facts(account: Account) -> list[str]:
 
 
 def _standing(account: Account) -> str:
-    ago = _ago(account.updated)
+    ago = _ago(account.ended or account.updated)
     match account.status:
         case "asking":
             return "not finished, it waits for your answer"
@@ -105,7 +105,8 @@ def news_text(news: News) -> str:
             lines.append(f"  {how_to_answer(question, row.id)}")
     for row in news.ended:
         status = "has a plan" if row.plan == "proposed" else row.status.replace("_", " ")
-        lines.append(f"{_label(row)} {status}, {_ago(row.updated)}. {one_line(row.detail, 120)}")
+        ago = _ago(row.ended or row.updated)
+        lines.append(f"{_label(row)} {status}, {ago}. {one_line(row.detail, 120)}")
         if row.before_tick and row.state == "running":
             lines.append("  A scheduled prompt has set it to work again.")
     if news.more:

@@ -50,9 +50,10 @@ _NOT_WORK = (
     e.Tampered,
     e.Flagged,
     e.JobEnded,
+    e.Withdrawn,
     e.Custom,
 )
-_REVISION = 3  # of how a row is worked out. It is in each stamp, so older rows are read again
+_REVISION = 4  # of how a row is worked out. It is in each stamp, so older rows are read again
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -268,14 +269,16 @@ def _summary(root: str, path: Path) -> Row:
 def _last_worked(path: Path, folded: Folded) -> float:
     with contextlib.suppress(OSError):
         for event in read_back(path, folded.size, folded.state.lines):
-            if _is_work(event):
+            if _is_work(event, folded.state.active):
                 return event.time
     return folded.state.updated
 
 
-def _is_work(event: e.Event) -> bool:
+def _is_work(event: e.Event, in_run: bool) -> bool:
     if isinstance(event, e.Notice):
-        return event.kind == "retry"
+        return in_run and event.kind == "retry"
+    if isinstance(event, e.Charged):  # hames makes these calls by itself, also after the work
+        return event.purpose not in ("refine", "tidy")
     if isinstance(event, e.Received):
         return event.delivery != "passive"
     return not isinstance(event, _NOT_WORK)
