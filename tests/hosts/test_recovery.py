@@ -225,3 +225,27 @@ def test_stopping_a_root_at_rest_is_not_undone_by_the_end_of_its_working_child(w
     script = [cell("await (await rlm('Count')).result()"), "one", "done", stall("hm")]
     with Server(script) as server:
         assert (asyncio.run(scenario(server)).status, server.count) == ("interrupted", 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reboots", [False, True])
+def test_revive_does_not_claim_to_resume_what_was_stopped(world, hosts, reboots):
+    with Server([stall("hm")]) as server:
+        root = hosts.detach(server, "--set", "host_linger=60")
+        until(lambda: server.count)
+        assert world.hames("stop", root).code == 0
+        if reboots:
+            hosts.reboot()
+        assert "hames revive" not in world.hames("status").out
+        assert hosts.json("revive")["revived"] == []
+        ran = world.hames("revive", root)
+        assert (ran.code, ran.out) == (0, "There is nothing to resume.\n")
+        assert f"hames send {root}" in ran.err and server.count == 1
+
+
+@pytest.mark.slow
+def test_revive_does_not_claim_to_resume_what_is_done(world, hosts):
+    with Server(["Done."]) as server:
+        root = hosts.detach(server, "--set", "host_linger=60")
+        until(lambda: hosts.row(root).status == "done")
+        assert hosts.json("revive")["revived"] == hosts.json("revive", root)["revived"] == []

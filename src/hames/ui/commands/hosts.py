@@ -18,7 +18,10 @@ def status(argv: list[str]) -> int:
     parser = Parser(prog="hames status", description="The hosts of this home, and the keeper.")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args(argv)
-    found = asyncio.run(fleet.survey(Home.find(os.environ)))
+    home = Home.find(os.environ)
+    found = asyncio.run(fleet.survey(home))
+    # A host that is killed soon after a stop leaves its wake record behind.
+    found["waiting"] = [tree for tree in found["waiting"] if not _is_stopped(home, tree["root"])]
     if args.json:
         print_json(found | {"home": encodable(found["home"])})
         return 0
@@ -110,22 +113,32 @@ def revive(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     home = Home.find(os.environ)
     wake_records = fleet.wake_records(home)
-    if args.sessions:
-        named = dict.fromkeys(catalog.find(home, name).root for name in args.sessions)
+    named = dict.fromkeys(catalog.find(home, name).root for name in args.sessions)
+    if named:
         roots = [root for root in named if root in wake_records or _has_pending_work(home, root)]
     else:
         roots = [
             root for root, wake_record in wake_records.items() if wake_record.valid or not args.boot
         ]
+    before = {root: _last_ending(home, root) for root in roots}
     failures = asyncio.run(_revive(home, roots))
-    revived = [root for root in roots if root not in failures]
+    reached = [root for root in roots if root not in failures]
+    revived = [
+        root
+        for root in reached
+        if any(map(_has_work, catalog.sessions(home, root=root)))
+        or _last_ending(home, root) != before[root]  # the work was quick
+    ]
     if args.json:
         print_json({"revived": revived, "failed": failures})
     elif revived or not failures:
         print(f"Resumed {', '.join(revived)}." if revived else "There is nothing to resume.")
-    for row in (catalog.sessions(home, root=root)[0] for root in revived):
+    for row in (catalog.sessions(home, root=root)[0] for root in reached):
         if row.status == "limit":
             warn(f"{row.id} is still held by a limit. {one_line(row.detail, 200)}")
+    for root in named:
+        if root not in revived and _is_stopped(home, root):
+            warn(f"{root} was stopped, and stays so. To go on: hames send {root} TEXT")
     for root, why in failures.items():
         warn(f"{root}: {why}")
     return int(bool(failures))
@@ -135,11 +148,25 @@ def _has_pending_work(home: Home, root: str) -> bool:
     """Whether a tree has work to resume. An unreadable one counts, so that its error is shown."""
     return any(
         row.state != "inactive"
-        or row.status in ("unfinished", "asking", "unreadable")
-        or row.scheduled
+        or row.status == "unreadable"
+        or _has_work(row)
         or (row.ended_by_provider and not row.parent)
         for row in catalog.sessions(home, root=root)
     )
+
+
+def _has_work(row: catalog.Row) -> bool:
+    return row.status in ("working", "unfinished", "asking") or row.scheduled
+
+
+def _is_stopped(home: Home, root: str) -> bool:
+    """Whether the user stopped a tree, and nothing in it is left to do."""
+    rows = catalog.sessions(home, root=root)
+    return bool(rows) and rows[0].status == "interrupted" and not any(map(_has_work, rows))
+
+
+def _last_ending(home: Home, root: str) -> float:
+    return max((row.ended for row in catalog.sessions(home, root=root)), default=0.0)
 
 
 async def _revive(home: Home, roots: list[str]) -> dict[str, str]:
