@@ -1,8 +1,11 @@
 """A child in a worktree, from its dependencies to the merge and what follows it."""
 
 import re
+import signal
+import subprocess
 from pathlib import Path
 
+import pytest
 from support.family import asked, family
 from support.server import Server, cell
 
@@ -70,3 +73,67 @@ print(await kid.merge(), kid.path.exists())
 await kid.stop()"""
     ran, _ = run(world, [root], [cell("Path('b').touch(); await asyncio.sleep(60)")])
     assert ran.outputs[0].splitlines()[0] == "['b'] True"
+
+
+KILLER = """
+import os, signal
+from hames.features.family import worktrees as children
+from hames.workspace import worktrees
+
+def setup(hames):
+    {} = lambda *args: os.kill(os.getpid(), signal.SIGKILL)
+"""
+STEPS = ["worktrees.copy_ignored", "worktrees._head_of", "children.what_is_missing"]
+
+
+def killed_while_making_a_worktree(world, step):
+    """Returns the worktree. The host is killed as it comes to `step`."""
+    world.write("a", "1\n")
+    world.commit()
+    world.home.mkdir(exist_ok=True)
+    (killer := world.home / "killer.py").write_text(KILLER.format(step))
+    (world.home / "config.toml").write_text('extensions = ["killer.py"]\n')
+    with Server([cell(START)]) as server:
+        process = world.start(*world.flags(server), "-p", "Go.")
+        assert world.finish(process).code == -signal.SIGKILL
+    killer.write_text("def setup(hames): pass")
+    (world.home / "config.toml").unlink()
+    (worktree,) = (path for path in world.home.glob("sessions/*/worktrees/*") if path.is_dir())
+    return worktree
+
+
+def registered(world):
+    listed = subprocess.check_output(["git", "worktree", "list"], cwd=world.project, text=True)
+    return listed.splitlines()[1:]
+
+
+@pytest.mark.slow
+@pytest.mark.unforked
+@pytest.mark.parametrize("step", STEPS)
+def test_the_next_host_removes_a_worktree_whose_child_never_started(world, step):
+    worktree = killed_while_making_a_worktree(world, step)
+    with Server(lambda seen: "done") as server:
+        assert world.run(server, "-c").code == 0
+    assert (list(worktree.parent.iterdir()), registered(world)) == ([], [])
+
+
+@pytest.mark.slow
+@pytest.mark.unforked
+@pytest.mark.parametrize("step", STEPS[1:])
+def test_what_someone_wrote_in_such_a_worktree_is_kept_and_named(world, step):
+    worktree = killed_while_making_a_worktree(world, step)
+    (worktree / "a").write_text("mine")
+    with Server(lambda seen: "done") as server:
+        ran = world.run(server, "-c")
+    (kept,) = worktree.parent.rglob("a")
+    assert kept.read_text() == "mine"
+    assert any(str(kept.parent) in notice["text"] for notice in ran.of("notice"))
+
+
+@pytest.mark.slow
+@pytest.mark.unforked
+def test_deleting_the_session_takes_a_half_made_worktree_off_gits_list(world):
+    root = killed_while_making_a_worktree(world, STEPS[1]).parent.parent.name
+    assert registered(world)
+    assert world.hames("delete", root, "--yes").code == 0
+    assert registered(world) == []

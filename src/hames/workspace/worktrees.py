@@ -6,9 +6,11 @@ files as they were at the start or the last merge.
 """
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,7 @@ from hames.workspace.origins import Origin, files_of, opened, origin_of, snapsho
 from hames.workspace.registration import link_submodule, register
 from hames.workspace.store import Entries, Entry, open_store, raw, text
 
+_BEGUN = "begun"  # the origin as it is known before any file is copied
 _TICK = 0.02  # seconds after which a file system's clock has moved
 
 
@@ -63,6 +66,10 @@ def create_worktree(
         make_private(path.parent)
         path.mkdir(mode=0o700)
         try:
+            places = bytes(repository.root), bytes(repository.common_dir)
+            origin = Origin(*places, name, [*map(raw, left_out)], b"")
+            with open_store(store_of(path)) as store:  # so that a kill can be cleaned up after
+                store.set(_BEGUN, origin)
             with open_store(store_of(path)) as store:
                 found = snapshot_of(repository.root, store, left_out, {})
                 entries = found.entries
@@ -76,9 +83,7 @@ def create_worktree(
                 for marker in found.unstored:
                     if marker.endswith("/.git"):
                         link_submodule(repository, name, path, marker.removesuffix("/.git"))
-                places = bytes(repository.root), bytes(repository.common_dir)
-                base = store.add_entries(entries)
-                origin = Origin(*places, name, [*map(raw, left_out)], base)
+                origin.base = store.add_entries(entries)
                 origin.bulky = [*map(raw, bulky)]
                 origin.head = _head_of(path)[1]
                 origin.made = time.time_ns()
@@ -232,19 +237,63 @@ def clear_worktree(path: Path) -> Cleared | None:
     with opened(path, "clean up") as (_, origin, base, present):
         if changed_files(base, present):
             return None
-        kept = path.with_name(f"{path.name}.kept") / origin.name
         names = sorted(_unmerged(SafeFolder(path), present, origin.made))
         branch, commit = _head_of(path)
-        source, keeping = SafeFolder(path), SafeFolder(make_private(kept) if names else kept)
-        for name in names:
-            if status := source.status(name):
-                keeping.put(name, status.st_mode, source.chunks(name))
+        kept = _keep(path, origin, names)
         # Half a worktree would read as the child's deletions, so it goes in one step.
         trash = path.rename(path.with_name(f"{path.name}.{origin.name}"))
     remove_worktree(path, with_kept=False)
     remove_whole(trash)
     commit = "" if commit == origin.head else commit
-    return Cleared(kept if names else None, names, commit, branch)
+    return Cleared(kept, names, commit, branch)
+
+
+def clear_abandoned_worktree(path: Path) -> Cleared | None:
+    """Like `clear_worktree`, for one that a killed host may have left half made.
+
+    Of a half-made one, each file that its source lacks, or has otherwise, is kept.
+    """
+    if origin_of(path):
+        return clear_worktree(path)
+    with explained(f"clean up the worktree {path}"):
+        folder, cleared = SafeFolder(path), Cleared(None, [], "")
+        if origin := _begun_as(path):
+            source = SafeFolder(Path(text(origin.root)))
+            names = sorted(n for n in _unmerged(folder, {}, 0) if not _is_ours(n, folder, source))
+            cleared = Cleared(_keep(path, origin, names), names, "")
+        elif folder.list(""):  # nothing says that hames wrote it
+            return None
+    remove_worktree(path, with_kept=False)
+    return cleared
+
+
+def _begun_as(path: Path) -> Origin | None:
+    if not store_of(path).exists():
+        return None
+    with open_store(store_of(path)) as store:
+        origin: Origin | None = store.get(_BEGUN, Origin)
+        return origin
+
+
+def _is_ours(name: str, folder: SafeFolder, source: SafeFolder) -> bool:
+    """Whether a file is a submodule's pointer, the draft of a copy, or a whole copy."""
+    if re.search(r"/\.git$|(^|/)\.hames-[0-9a-f]{12}$", name):
+        return True
+    with suppress(OSError):
+        return all(a == b for a, b in zip_longest(folder.chunks(name), source.chunks(name)))
+    return False
+
+
+def _keep(path: Path, origin: Origin, names: list[str]) -> Path | None:
+    """Copy these files to a folder beside the worktree, and return it."""
+    if not names:
+        return None
+    kept = make_private(path.with_name(f"{path.name}.kept") / origin.name)
+    source, keeping = SafeFolder(path), SafeFolder(kept)
+    for name in names:
+        if status := source.status(name):
+            keeping.put(name, status.st_mode, source.chunks(name))
+    return kept
 
 
 def _unmerged(folder: SafeFolder, merged: Entries, made: int) -> Iterator[str]:
@@ -267,7 +316,7 @@ def remove_worktree(path: Path, *, with_kept: bool = True) -> None:
     path = path.resolve()
     origin = None
     with suppress(HamesError):
-        origin = origin_of(path)
+        origin = origin_of(path) or _begun_as(path)
     with explained(f"remove the worktree {path}"):
         common_dir = Path(text(origin.common_dir)) if origin else None
         _delete(path, common_dir, origin.name if origin else "")
@@ -284,3 +333,4 @@ def _delete(path: Path, common_dir: Path | None, name: str) -> None:
             SafeFolder(common_dir).remove(f"worktrees/{name}", contents=True)
     remove_whole(path)
     store_of(path).unlink(missing_ok=True)
+    Path(f"{store_of(path)}-journal").unlink(missing_ok=True)  # SQLite's, after a kill

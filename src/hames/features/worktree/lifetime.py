@@ -16,9 +16,38 @@ from hames.wire.text import encodable, first_few
 def setup(hames: Hames) -> None:
     hames.on_fork(lambda tree, root, _: tree.part(Place).note_fork(root))
     hames.before_open(lambda tree, modes: tree.part(Place).enter(modes))
+    hames.on_open(_clear_abandoned)
     hames.after_open(lambda tree, _: tree.part(Place).announce())
     hames.on_close(lambda tree: tree.part(Place).leave())
     hames.preface(_preface)
+
+
+async def _clear_abandoned(tree: Tree) -> list[str]:
+    """Remove the worktrees of children that a killed host was starting or deleting."""
+    abandoned = [
+        path
+        for path in tree.folder.path.glob("worktrees/*")
+        if "." not in path.name and path.name not in tree.sessions and not path.is_symlink()
+    ]
+    if not (abandoned and tree.needs_model):
+        return []
+    return await tree.tasks.in_thread(lambda: [encodable(_clear(path)) for path in abandoned])
+
+
+def _clear(path: Path) -> str:
+    """Return what the user should know, if anything."""
+    from hames.workspace.worktrees import clear_abandoned_worktree
+
+    what = f"The worktree {path} belongs to no child"
+    try:
+        cleared = clear_abandoned_worktree(path)
+    except HamesError as error:
+        return f"{what}, and was not removed. {error}"
+    if not cleared:
+        return f"{what}, but may hold work, so it stays. Take what you need, and delete it."
+    if cleared.kept:
+        return f"{what}, and is removed. Files that exist nowhere else are kept in {cleared.kept}."
+    return ""
 
 
 def _preface(session: Session) -> str | None:
