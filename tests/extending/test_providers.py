@@ -1,11 +1,14 @@
+import asyncio
 import json
 import signal
 import sys
 
 import pytest
+from support.editor import editor
 from support.hosts import Hosts
 from support.manual import ROOT
 from support.pilot import chat, piloted
+from support.server import Server
 from support.world import until
 
 HEAD = "import asyncio, json, pathlib, time\nfrom hames.extending import *\n"
@@ -172,3 +175,51 @@ def test_nothing_that_a_provider_gives_damages_the_journal(world, part):
     provide(world, source, ", tools=True")
     run(world)
     assert "damaged" not in run(world, "-c").out
+
+
+NAMING = "async def own(request): return f'I am {request.model}.'"
+PRICED = 'prices."own/big" = {input = 1, output = 2}\n'
+
+
+@pytest.mark.slow
+@piloted
+async def test_the_terminal_uis_list_of_models_has_it(world):
+    provide(world, NAMING, settings=PRICED)
+    with Server() as server:
+        async with chat(world, server) as user:
+            user.enter("/model")
+            await user.see("own/big", "from an extension")
+            await user.say("own/…", "The model's name")
+            await user.say("small", "The model is now own/small.")
+            await user.say("Who?", "I am small.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("settings", "offered"), [("", "own/default"), (PRICED, "own/big")])
+def test_an_editors_list_of_models_has_it(world, settings, offered):
+    async def models(server):
+        async with editor(world, server) as client:
+            made = await client.agent.new_session(cwd=str(world.project), mcp_servers=[])
+            return [each.value for each in made.config_options[0].options]
+
+    provide(world, NAMING, settings=settings)
+    with Server() as server:
+        assert offered in asyncio.run(models(server))
+
+
+@pytest.mark.parametrize(("settings", "offered"), [("", "own/"), (PRICED, "own/big")])
+def test_the_shell_completes_it(world, settings, offered):
+    provide(world, f"print('own noise')\n{NAMING}", settings=settings)
+    assert world.hames("completion", "--next", "-m", "ow").out.split() == [offered]
+
+
+def test_the_shell_completes_a_provider_of_the_settings(world):
+    provide(world, NAMING, settings='providers.mine.base_url = "http://127.0.0.1:9"')
+    assert world.hames("completion", "--next", "login", "mine").out.split() == ["mine"]
+
+
+def test_completion_runs_no_untrusted_extension(world):
+    world.write("e.py", "open('ran', 'w')\ndef setup(hames): pass")
+    world.write(".hames/config.toml", 'extensions = ["../e.py"]')
+    assert "anthropic/" in world.hames("completion", "--next", "-m", "").out
+    assert not (world.project / "ran").exists()

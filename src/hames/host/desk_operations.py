@@ -20,6 +20,7 @@ from hames.harness import Harness
 from hames.harness.places import Places
 from hames.host import accounts
 from hames.host.connecting import visit
+from hames.host.extensions import try_extensions
 from hames.journal import Event, Folder, State, catalog, load, read, read_branch_back
 
 
@@ -162,6 +163,13 @@ async def _fill_prompt(
     if prompt := (await _prompts_in(context, cwd, settings)).get(name):
         return prompt.fill(request)
     raise UsageError(f"There is no skill {name!r}, nor such a command, in {cwd}.")
+
+
+@operations.add("providers", Trait.QUERY)
+async def _providers(context: RequestContext, cwd: str, settings: _Flags = None) -> list[str]:
+    """The providers that extensions add for `cwd`. It loads them, as a host would."""
+    whole = load_settings(context.home, Path(cwd), settings or {})[0]
+    return list(try_extensions(context.home, whole, Path(cwd))[0])
 
 
 @operations.add("harness.log", Trait.QUERY)

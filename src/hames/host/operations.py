@@ -145,6 +145,12 @@ async def _history(session: Session, before: int | None = None, limit: int = 200
     return await asyncio.to_thread(lambda: list(itertools.islice(wanted, limit))[::-1])
 
 
+@operations.add("providers", Trait.QUERY)
+async def _providers(session: Session) -> list[str]:
+    """The providers that extensions have added."""
+    return list(session.tree.hooks.providers)
+
+
 @operations.add("inbox", Trait.QUERY)
 async def _inbox(session: Session) -> list[e.Received]:
     return list(session.state.inbox.values())

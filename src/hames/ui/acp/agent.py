@@ -17,6 +17,7 @@ from hames.agent import Opening
 from hames.config import HamesError, Home, Settings, UsageError, load_settings, saved_keys
 from hames.host import embed
 from hames.host.ending import run_to_completion
+from hames.host.extensions import named_models
 from hames.journal import Folder, catalog, new_id
 from hames.models import MissingKey, find_key, providers
 from hames.ui.acp.audience import Audience
@@ -183,7 +184,6 @@ class Agent:
         id = resume or new_id()
         wanted = read_servers(servers or ())
         settings, _ = load_settings(self._home, Path(cwd), self._settings)
-        models = self._models(settings)
         made = Conversation(self._editor, self._audience, self._home, id, cwd)
         opening = Opening(
             cwd=cwd,
@@ -195,7 +195,8 @@ class Agent:
         )
         client = await embed(self._home, os.environ, opening, made)
         try:
-            await made.attach(client, settings, models)
+            added = await client.get(list[str], "providers")
+            await made.attach(client, settings, self._models(settings, added))
             for name, server in wanted.items():
                 await client.call("mcp.add", name=name, server=server)
         except BaseException:
@@ -206,14 +207,19 @@ class Agent:
         self._conversations[id] = made
         return made
 
-    def _models(self, settings: Settings) -> list[str]:
-        """List the models to offer: those configured, and each keyed provider's default."""
+    def _models(self, settings: Settings, added: list[str]) -> list[str]:
+        """List the models to offer: those configured, and each keyed provider's default.
+
+        An editor cannot type a name, so a provider that an extension `added` gets at least one.
+        """
         saved = saved_keys(self._home)
         defaults = [
             f"{name}/{preset.default_model}"
             for name, preset in providers(settings).items()
             if preset.default_model and find_key(name, preset, os.environ, saved)[0]
         ]
+        for name in added:
+            defaults += named_models(settings, name) or [f"{name}/default"]
         own = (settings.model, settings.fallback_model, settings.side_model)
         return [*filter(None, own), *defaults]
 

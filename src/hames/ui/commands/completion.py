@@ -9,9 +9,10 @@ import io
 import os
 import re
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
-from hames.config import HamesError, Home, Settings
+from hames.config import HamesError, Home, Settings, load_settings
 from hames.ui.subcommands import COMMANDS, run_command
 from hames.ui.terminal import HelpShown, Parser
 
@@ -158,15 +159,27 @@ def _values(action: argparse.Action, current: str) -> list[str]:
             return [f"{name}={value}" for value in _setting_values(name)]
         return [f"{name}=" for name in Settings.__struct_fields__]
     if placeholder in ("PROVIDER", "PROVIDER/NAME"):
-        from hames.models import providers
-
-        known = providers(Settings())
-        if placeholder == "PROVIDER":
-            return list(known)
-        return [f"{name}/{preset.default_model}" for name, preset in known.items()]
+        return _providers(with_models=placeholder != "PROVIDER")
     if re.fullmatch(r"[a-z-]+(\|[a-z-]+)+", placeholder):
         return placeholder.split("|")
     return _setting_values(_SETTINGS.get(placeholder, ""))
+
+
+def _providers(*, with_models: bool) -> list[str]:
+    """Those of extensions come only with models, since they have no key to log in with."""
+    from hames.host.extensions import named_models, try_extensions
+    from hames.models import providers
+
+    home, settings = Home.find(os.environ), Settings()
+    with contextlib.suppress(HamesError):
+        settings = load_settings(home, Path.cwd(), {})[0]
+    known = providers(settings)
+    if not with_models:
+        return list(known)
+    models = [f"{name}/{preset.default_model}" for name, preset in known.items()]
+    for name in try_extensions(home, settings)[0]:
+        models += named_models(settings, name) or [f"{name}/"]
+    return models
 
 
 def _setting_values(name: str) -> list[str]:

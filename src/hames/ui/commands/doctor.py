@@ -14,10 +14,10 @@ from hames.config.credentials import credentials_file
 from hames.config.secrets import HOW_TO_PASS, withheld_variables
 from hames.host import fleet
 from hames.host.discovery import run_folder
+from hames.host.extensions import try_extensions
 from hames.journal import catalog
 from hames.ui.commands.doctor_instructions import check_instructions
 from hames.ui.commands.hosts import why_waiting
-from hames.ui.extensions import try_extensions
 from hames.ui.terminal import Parser, print_json, print_table
 from hames.version import __version__
 from hames.wire.text import encodable, size

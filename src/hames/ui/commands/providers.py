@@ -10,6 +10,7 @@ import msgspec
 
 from hames.config import HamesError, Home, Settings, UsageError, load_settings, save_key, saved_keys
 from hames.config.credentials import SIGNED_IN, pasted_key
+from hames.host.extensions import try_extensions
 from hames.models import (
     GENERIC,
     NO_MODEL,
@@ -21,7 +22,6 @@ from hames.models import (
     providers,
 )
 from hames.models.variables import find_address, shown_address
-from hames.ui.extensions import try_extensions
 from hames.ui.terminal import Parser, print_json, print_table, print_text, read_line, warn
 from hames.wire.encodings import decode
 from hames.wire.text import did_you_mean

@@ -22,6 +22,7 @@ from hames.config import (
     write_whole,
 )
 from hames.config.credentials import pasted_key
+from hames.host.extensions import named_models
 from hames.models import (
     GENERIC,
     Preset,
@@ -67,12 +68,24 @@ async def model(chat: Chat, name: str) -> None:
 
     key = "enter"
     if not is_whole(name):
-        rows = await asyncio.to_thread(_models, link, settings)
+        added = await _added_providers(link) if settings.extensions else []
+        rows = await asyncio.to_thread(_models, link, settings, added)
         keys = {"enter": "use", "ctrl+s": "use, and make it the default"}
         if not (picked := await chat.ask(Picker("Model", rows, keys, search=name, free=as_typed))):
             return
         key, name = picked
+        if name.removesuffix("/") in added:
+            about = f"What follows {name}. Its extension is given this name."
+            if not (rest := await chat.ask(Question("The model's name", about))):
+                return
+            name += rest.removeprefix(name)
     await _use(chat, {"model": name}, keep=key == "ctrl+s")
+
+
+async def _added_providers(link: Link) -> list[str]:
+    """Ask the desk, since an extension's code must not run in the UI's process."""
+    given = await link.root_opening()
+    return await link.desk.get(list[str], "providers", cwd=given.cwd, settings=given.settings)
 
 
 async def effort(chat: Chat, level: str) -> None:
@@ -260,11 +273,16 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
     path.chmod(mode)
 
 
-def _models(link: Link, settings: Settings) -> list[Row]:
-    """List the models of the providers that have a key, each provider's default first."""
+def _models(link: Link, settings: Settings, added: list[str]) -> list[Row]:
+    """List the models of extensions, then of providers with a key, each one's default first."""
     saved = saved_keys(link.home)
     now = link.model_now
     rows = {now: Row(now, [styled(now)], [styled("now", DIM)])} if now else {}
+    for provider in added:
+        for name in named_models(settings, provider):
+            rows.setdefault(name, Row(name, [styled(name)]))
+        start = f"{provider}/"
+        rows[start] = Row(start, [styled(f"{start}…")], [styled("from an extension", DIM)])
     for provider, preset in providers(settings).items():
         key, _ = find_key(provider, preset, link.env, saved)
         if key and (preset.key_variable or preset.signs_in):
