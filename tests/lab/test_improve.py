@@ -375,3 +375,13 @@ def test_entries_that_were_approved_alone_still_get_their_settings(world):
     assert "unset temperature" in said and f"in the project {world.project}" in said
     assert f"in the project scope of {world.project}" in said
     assert not harness(world).list("project")
+
+
+@pytest.mark.slow
+def test_the_retries_of_the_current_harness_are_not_announced_one_by_one(world):
+    world.write("tasks.jsonl", jsonl(sums(20)))
+    with Server(digits) as server:
+        flags = [*world.flags(server), "--repeats", 1, "--lessons", 2, "--json"]
+        ran = world.hames("improve", "tasks.jsonl", *flags)
+    assert json.loads(ran.out)["resampling"]["attempts"] > 2
+    assert "was run before" not in ran.err and ran.err.count("Experiment ") == 1

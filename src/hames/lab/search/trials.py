@@ -110,6 +110,7 @@ class LabTrials:
         prepared: Prepared,
         *,
         final: bool = False,
+        quietly: bool = False,
         on_begun: Callable[[Run], None] = lambda _: None,
     ) -> tuple[Run, Report]:
         def begun(run: Run) -> None:
@@ -119,14 +120,14 @@ class LabTrials:
         if self.bench.interrupted:
             raise Stopped("interrupted")
         self.bench.spent = self.spent(without=self.ledger.run_of(prepared.plan).id)
-        run, report = await self.bench.run_plan(prepared, on_begun=begun, quietly=not final)
+        run, report = await self.bench.run_plan(prepared, on_begun=begun, quietly=quietly)
         if run.id in self.log.runs:
             self._spent_by_run[run.id] = run.spent
         self.bench.spent = self.spent()
         return run, report
 
     async def run_whole(self, prepared: Prepared, *, final: bool = False) -> tuple[Run, Report]:
-        run, report = await self.run(prepared, final=final)
+        run, report = await self.run(prepared, final=final, quietly=True)
         require_finished(report)
         return run, report
 
