@@ -303,3 +303,21 @@ def test_a_killed_run_is_no_evidence_that_the_tests_can_fail(project):
     ran = killed_when(project, "test $runs -gt 2")
     (warning,) = ran.result["gate_warnings"]
     assert "no evidence" in warning and "killed 3 times" in warning
+
+
+SCAN_COUNTER = """
+from hames.features.autonomy import edits
+
+def setup(hames):
+    edits._change_times = lambda workspace: print("Scanned.") or {}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "scans"), [((), False), (("--gate", "true"), True)])
+def test_tracked_files_are_watched_for_edits_only_if_there_is_a_gate(project, flags, scans):
+    project.home.mkdir(exist_ok=True)
+    (extension := project.home / "e.py").write_text(SCAN_COUNTER)
+    with Server(["Done."]) as server:
+        ran = project.run(server, "--protect", "tests", "--set", f"extensions={extension}", *flags)
+    assert (ran.code, "Scanned." in ran.err) == (0, scans)

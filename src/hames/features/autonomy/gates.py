@@ -78,10 +78,11 @@ async def _run_until_settled(root: Session) -> str:
         if notes := protection.take_notes(root):
             root.tell("\n".join(notes), "passive")
         changes = protection.changed_by_others
-        await edits.begin()
+        if has_gates := bool(root.settings.gates):
+            await edits.begin()
         if failure := await _run_all(root):
             return failure
-        edited = bool(root.settings.gates) and await edits.found()
+        edited = has_gates and await edits.found()
         if not edited and protection.changed_by_others == changes:
             return ""
         root.notice("Files changed while the gates ran, so that pass does not count yet.")
