@@ -23,6 +23,7 @@ from hames.config import Home, Settings
 from hames.guest.confine import restrict
 from hames.sandbox import confine, policy_for, sandbox_environment
 from hames.workspace import Checkpoints
+from hames.workspace.tracking import Tracker
 
 HAMES = Hames()
 STREAMS, CHUNKS_A_SECOND, STREAM_SECONDS = 200, 25, 6
@@ -261,7 +262,12 @@ def checkpoint():
     with tempfile.TemporaryDirectory() as name:
         make_repository(project := Path(name, "project"), 20_000)
         checkpoints = Checkpoints(Home(Path(name, "h"), Path(name, "h")), project, Settings())
-        checkpoints.take("")
+        tracker = Tracker("session", Path(name, "h", "marker"))
+
+        def take():
+            tracker.take(checkpoints, None, "")
+
+        take()
 
         def after_a_change(action):
             def both():
@@ -270,7 +276,8 @@ def checkpoint():
 
             return timed(both, 7)
 
-        ours = after_a_change(lambda: checkpoints.take(""))
+        ours = after_a_change(take)
+        tracker.close()
         theirs = after_a_change(lambda: git(project, "status -s"))
     yield Row("incremental checkpoint of 20,000 files", "ms", ours, theirs, "`git status`", 300)
 

@@ -1,19 +1,30 @@
 import os
 import shutil
 import sqlite3
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from hames.config import HamesError, Home, Settings
 from hames.workspace import Checkpoints, Past, Skipped
+from hames.workspace.tracking import Tracker
 
 
 @pytest.fixture
 def checkpoints(home, project):
     return Checkpoints(home, project.root, Settings())
+
+
+def take(checkpoints):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Tracker("session", Path(folder, "marker"))) as tracker,
+    ):
+        return tracker.take(checkpoints, None, "")
 
 
 def restore(checkpoints, id):
@@ -22,7 +33,7 @@ def restore(checkpoints, id):
 
 def saved(checkpoints, project):
     """The files that a checkpoint holds: those that come back after all are deleted."""
-    id = checkpoints.take("")
+    id = take(checkpoints)
     project.sh("find . -name .git -prune -o ! -type d -exec rm {} +")
     return restore(checkpoints, id)
 
@@ -32,7 +43,7 @@ def test_uncommitted_work_comes_back_after_checkout_and_clean(project, checkpoin
     project.sh("echo s > c.py; git stash -q; echo 2 > a.py; echo 3 > b.py; git add b.py")
     project.write({"notes/new.md": "draft"})
     before, git_state = project.state(), project.at(project / ".git").state()
-    id = checkpoints.take("turn")
+    id = take(checkpoints)
     assert project.at(project / ".git").state() == git_state
 
     project.sh("git checkout -q .; git clean -qfd")
@@ -49,10 +60,10 @@ def test_bytes_modes_links_and_odd_names_are_exact_and_a_restore_can_be_undone(
     project.write({"crlf": "a\r\nb", odd: b"\0\xff", "big": os.urandom(5_000_000), "d/f": ""})
     project.write({".gitattributes": "* text=auto eol=lf\n", "secret": "x", "file": "x"})
     project.sh("chmod 600 secret; chmod 751 crlf; ln -s nowhere link; mkdir -m 700 empty")
-    first, before = checkpoints.take("first"), project.state()
+    first, before = take(checkpoints), project.state()
     project.sh("rm -r caf* big d link file empty; chmod 644 secret crlf; mkdir file link")
     project.write({"d": "now a file", "file/inner": "x", "new/deep/file": "x"})
-    second, after = checkpoints.take("second"), project.state()
+    second, after = take(checkpoints), project.state()
 
     restore(checkpoints, first)
     assert project.state() == before
@@ -64,7 +75,7 @@ def test_bytes_modes_links_and_odd_names_are_exact_and_a_restore_can_be_undone(
 def test_an_edit_that_keeps_size_and_mtime_is_seen(project, checkpoints):
     project.write({"a": "one\n"})
     time.sleep(0.05)  # old enough for its stamp to be remembered
-    id, status = checkpoints.take(""), (project / "a").stat()
+    id, status = take(checkpoints), (project / "a").stat()
     project.write({"a": "two\n"})
     os.utime(project / "a", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert "-one\n+two\n" in checkpoints.diff(id)
@@ -72,10 +83,10 @@ def test_an_edit_that_keeps_size_and_mtime_is_seen(project, checkpoints):
 
 def test_the_diff_is_a_patch_that_git_applies(project, checkpoints):
     project.commit({"a": "1\n2\n3\n", "gone": "x\n", "no end": "x", "run": "x\n", 'q"\t': "1\n"})
-    first = checkpoints.take("")
+    first = take(checkpoints)
     project.sh("rm gone; chmod +x run; ln -s a link; touch empty")
     project.write({"a": "1\ntwo\f\n3\n", "no end": "y", "sub/new": "é\r\n", 'q"\t': "2\n"})
-    second, after = checkpoints.take(""), project.state()
+    second, after = take(checkpoints), project.state()
     patch = checkpoints.diff(first)
     assert checkpoints.diff(second) == ""
     assert checkpoints.diff(first, stat=True).endswith(" 8 files changed, +5 -4\n")
@@ -111,7 +122,7 @@ def test_hidden_paths_and_the_home_are_never_stored(project):
     project.write({"a": "", "keys/k": "", ".state/credentials.json": ""})
     home = Home(project / ".state", project / ".state")
     checkpoints = Checkpoints(home, project.root, Settings(), [project / "keys"])
-    id = checkpoints.take("")
+    id = take(checkpoints)
     project.sh("rm -r a keys .state/credentials.json")
     assert restore(checkpoints, id) == ["a"]
 
@@ -120,7 +131,7 @@ def test_hidden_paths_and_the_home_are_never_stored(project):
 def test_what_checkpoints_leave_out_is_never_lost(project, home):
     checkpoints = Checkpoints(home, project.root, Settings(checkpoint_file_size=20))
     project.write({".gitignore": ".env\n", ".env": "key", "data": "small", "shrunk": "x" * 99})
-    id = checkpoints.take("")
+    id = take(checkpoints)
     project.write({".gitignore": "*.log\n", "data": "x" * 99, "shrunk": "x", "new/a.log": "log"})
     assert ".env" not in checkpoints.diff(id, stat=True)
     assert restore(checkpoints, id) == [".gitignore", "data"]
@@ -138,7 +149,7 @@ def test_what_checkpoints_leave_out_is_never_lost(project, home):
 
 def test_a_restore_follows_no_planted_link(project, checkpoints, outside):
     project.write({"dir/precious": "1", "soft": "2", "hard": "3", "pipe": "4"})
-    id, before, theirs = checkpoints.take(""), project.state(), outside.state()
+    id, before, theirs = take(checkpoints), project.state(), outside.state()
     project.sh("rm -r dir soft hard pipe; ln -s ../outside dir; ln -s ../outside/precious soft")
     project.sh("mkfifo pipe")
     assert "untouched" not in checkpoints.diff(id)
@@ -149,7 +160,7 @@ def test_a_restore_follows_no_planted_link(project, checkpoints, outside):
 
 def test_nothing_from_the_repository_runs(project, checkpoints, tmp_path):
     project.commit({"a": "1", ".gitignore": "x", "x": ""}).plant_programs(tmp_path / "ran")
-    id = checkpoints.take("")
+    id = take(checkpoints)
     project.write({"a": "2"})
     assert checkpoints.diff(id)
     assert restore(checkpoints, id) == ["a"]
@@ -161,26 +172,24 @@ def test_nothing_from_the_repository_runs(project, checkpoints, tmp_path):
 def test_a_huge_folder_is_skipped_with_a_notice(project, home, checkpoints):
     project.write(dict.fromkeys("abcd", ""))
     with pytest.raises(Skipped, match=r"over 3 files.*checkpoint_files"):
-        Checkpoints(home, project.root, Settings(checkpoint_files=3)).take("")
+        take(Checkpoints(home, project.root, Settings(checkpoint_files=3)))
     for number in range(60):
         with open(project / f"sparse{number}", "wb") as file:
             file.truncate(19_000_000)
     with pytest.raises(Skipped, match=r"over 1\.0 GB"):
-        checkpoints.take("")
+        take(checkpoints)
 
 
 def test_sessions_share_a_store(project, home):
     project.write({f"f{number}": str(number) for number in range(30)})
     with ThreadPoolExecutor(6) as pool:
-        ids = set(
-            pool.map(lambda _: Checkpoints(home, project.root, Settings()).take(""), range(6))
-        )
+        ids = set(pool.map(lambda _: take(Checkpoints(home, project.root, Settings())), range(6)))
     assert len(ids) == 6
     assert {Checkpoints(home, project.root, Settings()).diff(id) for id in ids} == {""}
 
 
 def test_errors_name_their_cause(project, home, checkpoints):
-    id = checkpoints.take("")
+    id = take(checkpoints)
     with pytest.raises(HamesError, match="no checkpoint 'nope'"):
         restore(checkpoints, "nope")
     (file,) = (home.data / "checkpoints").iterdir()
@@ -190,15 +199,15 @@ def test_errors_name_their_cause(project, home, checkpoints):
         checkpoints.diff(id)
     file.write_text("not a database" * 20)
     with pytest.raises(HamesError, match="delete it"):
-        checkpoints.take("")
+        take(checkpoints)
     shutil.rmtree(home.data)
-    assert checkpoints.take("")
+    assert take(checkpoints)
 
 
 @pytest.mark.slow
 def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoints):
     project.write({"still": "same"})
-    ids = [project.write({"n": str(n)}) and checkpoints.take("") for n in range(1100)]
+    ids = [project.write({"n": str(n)}) and take(checkpoints) for n in range(1100)]
     with pytest.raises(HamesError, match="newest 1,000"):
         restore(checkpoints, ids[0])
     project.sh("rm still")
@@ -210,7 +219,7 @@ def test_old_checkpoints_are_dropped_and_the_rest_stay_whole(project, checkpoint
 def test_old_checkpoints_make_room_in_checkpoint_space(project, home):
     checkpoints = Checkpoints(home, project.root, Settings(checkpoint_space=1_000_000))
     versions = [os.urandom(200_000) for _ in range(12)]
-    ids = [project.write({"data": data}) and checkpoints.take("") for data in versions]
+    ids = [project.write({"data": data}) and take(checkpoints) for data in versions]
     (file,) = (home.data / "checkpoints").iterdir()
     assert file.stat().st_size <= 1_000_000
     with pytest.raises(HamesError, match="checkpoint_space"):
@@ -221,16 +230,16 @@ def test_old_checkpoints_make_room_in_checkpoint_space(project, home):
 
 def test_a_checkpoint_that_cannot_fit_costs_no_older_one(project, home):
     checkpoints = Checkpoints(home, project.root, Settings(checkpoint_space=500_000))
-    id = project.write({"a": "first"}) and checkpoints.take("")
+    id = project.write({"a": "first"}) and take(checkpoints)
     project.write({"a": os.urandom(600_000)})
     with pytest.raises(Skipped, match=r"checkpoint_space is 500\.0 kB"):
-        checkpoints.take("")
+        take(checkpoints)
     restore(checkpoints, id)
     assert (project / "a").read_text() == "first"
 
 
 def test_originals_are_the_earlier_sides_of_the_files_that_differ(project, checkpoints):
     project.write({".gitignore": "*.log", "a": "1", "b": "1", "same": "1", "x.log": "1"})
-    id, mode = checkpoints.take(""), (project / "a").stat().st_mode
+    id, mode = take(checkpoints), (project / "a").stat().st_mode
     project.write({"a": "2", "d/new": "2", "x.log": "2"}).sh("rm b")
     assert checkpoints.originals(id) == {"a": (mode, b"1"), "b": (mode, b"1"), "d/new": None}

@@ -66,19 +66,6 @@ class Checkpoints:
         """Whether anything was ever stored for this workspace."""
         return self._path.exists()
 
-    def take(self, label: str, also: Collection[str] = ()) -> str:
-        """Take a checkpoint and return its id. `also` names files to include even if ignored.
-
-        Raises Skipped for a huge folder.
-        """
-        self.git_config.forget()
-        with self.opened("checkpoint") as store:
-            started = time.time_ns()
-            present = read_files(self.folder, store, self.survey(also), started)
-            id = self.save(store, Record.of(store, present, ""), label, started)
-        self.give_back_space()
-        return id
-
     def survey_if_few(self) -> Survey | None:
         """Return the survey, unless the workspace has many files."""
         bounds = msgspec.structs.replace(self.bounds, files=min(self.bounds.files, MANY_FILES))
@@ -87,9 +74,9 @@ class Checkpoints:
         except Skipped:
             return None
 
-    def survey(self, also: Collection[str] = (), **options: Any) -> Survey:
+    def survey(self, **options: Any) -> Survey:
         try:
-            return survey(self.folder, self.bounds, self._hidden, also, self.git_config, **options)
+            return survey(self.folder, self.bounds, self._hidden, (), self.git_config, **options)
         except Skipped as reason:
             raise Skipped(
                 f"No checkpoint: {reason}, so `hames rewind` cannot restore them. List bulky "
