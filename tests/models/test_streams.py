@@ -13,7 +13,7 @@ from support.server import CHAT, MESSAGES, PROTOCOLS, RESPONSES, Server, cell, d
 from support.server_steps import COUNTS, events
 
 from hames.models import Assistant, ModelError, Request, User
-from hames.models.backends import ADAPTERS
+from hames.models.backends import adapter_for
 from hames.models.endpoint import Endpoint
 from hames.models.failures import ServerError, explain
 
@@ -175,7 +175,7 @@ def test_a_failure_under_status_200_is_a_failure(client, protocol, data, kind):
 
 
 def adapter(protocol):
-    return ADAPTERS[protocol](Endpoint(protocol, "m", protocol, "http://127.0.0.1/v1"))
+    return adapter_for(Endpoint(protocol, "m", protocol, "http://127.0.0.1/v1"))
 
 
 def read(protocol, chunks):

@@ -9,14 +9,14 @@ from support.server import CHAT, MESSAGES, RESPONSES, Server, drip, raw, say
 from support.written_streams import ARGUMENTS, CALLING, STREAMS, Stream, piece
 
 from hames.models import ModelError
-from hames.models.backends import ADAPTERS
+from hames.models.backends import adapter_for
 from hames.models.endpoint import Endpoint
 
 each_stream = pytest.mark.parametrize("stream", STREAMS.values(), ids=list(STREAMS))
 
 
 def read(protocol, chunks):
-    reader = ADAPTERS[protocol](Endpoint(protocol, "m", protocol, "http://127.0.0.1/v1")).reader()
+    reader = adapter_for(Endpoint(protocol, "m", protocol, "http://127.0.0.1/v1")).reader()
     for data in chunks:
         reader.feed(data)
     return reader.reply()

@@ -5,10 +5,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from hames.config import Settings, UsageError
 from hames.guest.confine import restrict

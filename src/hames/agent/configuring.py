@@ -15,7 +15,7 @@ from hames.config import Home, Settings, UsageError, check, load_settings, overr
 from hames.config.credentials import REDACTED
 from hames.config.settings import PATH_SETTINGS
 from hames.journal import events as e
-from hames.sandbox import available, caveats, confine, policy_for
+from hames.sandbox import available, caveats, policy_for, require_enforceable
 from hames.wire.text import user_path
 
 _NO_SANDBOX = "This machine has no sandbox that hames can use (`hames doctor` says why)."
@@ -85,8 +85,7 @@ def _check_sandbox(tree: Tree) -> list[str]:
     elif not available(settings):
         return [f"{_NO_SANDBOX} Cells run with all your rights."]
     policy = policy_for(settings, tree.home, tree.env, workspace=tree.cwd, own=[])
-    if (ruleset := confine(policy).ruleset) is not None:
-        os.close(ruleset)
+    require_enforceable(policy)
     return caveats(policy)
 
 

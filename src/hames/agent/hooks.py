@@ -8,8 +8,9 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, cast
+
+from msgspec import Struct
 
 from hames.agent.functions import served
 from hames.agent.operations import Table
@@ -31,8 +32,7 @@ Work = Literal["cell", "gates", "tool", "trusted_tool", "merge", "wait", "ask"]
 Texts = str | Sequence[str] | None
 
 
-@dataclass
-class Delivery:
+class Delivery(Struct):
     """Messages on their way into the context. A hook may add the ids of its own notes."""
 
     messages: Sequence[Received]
@@ -43,8 +43,7 @@ class Delivery:
         return [message for message in self.messages if message.source == "user"]
 
 
-@dataclass(frozen=True)
-class FinishedCell:
+class FinishedCell(Struct, frozen=True):
     number: int
     code: str
     status: CellStatus
@@ -52,16 +51,14 @@ class FinishedCell:
     memory: int  # bytes that the kernel takes
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(Struct, frozen=True):
     """A command's answer. The front end shows `text`, and sends `prompt` as the user's message."""
 
     text: str = ""
     prompt: str = ""
 
 
-@dataclass(frozen=True)
-class Command(Generic[S]):
+class Command(Struct, Generic[S], frozen=True):
     """What a user types as /NAME TEXT, in any front end."""
 
     run: Callable[[S, str], Awaitable[Response | str | None]]

@@ -1,20 +1,18 @@
 """Copy piped input and @files beside the journal, and describe them without loading them."""
 
 import re
-import shutil
 import warnings
 from pathlib import Path
 
 from msgspec import Struct
 
-from hames.agent import samples
 from hames.agent.policy import message_limit
 from hames.agent.prompt_style import style_of
 from hames.agent.session import Session
 from hames.base.parsing import regex
 from hames.config import UsageError, make_private
 from hames.journal import new_id
-from hames.models import Image, prepare_image
+from hames.models import Image
 from hames.wire.encodings import SAMPLE, Reading, read
 from hames.wire.messages import Input
 from hames.wire.text import encodable, size
@@ -45,6 +43,8 @@ class Attached(Struct):
 
 def store(session: Session, attachments: list[Attachment]) -> Attached:
     """Copy and describe the attachments. It blocks, so call it in a thread."""
+    from hames.models import prepare_image
+
     inputs, images, notes = list[Input](), list[Image](), list[str]()
     names = {part.name for part in session.state.all_inputs}
     about = dict[str, str]()
@@ -83,6 +83,8 @@ def store(session: Session, attachments: list[Attachment]) -> Attached:
 
 
 def _copy_in(session: Session, attachment: Attachment) -> Path:
+    import shutil
+
     target = make_private(session.tree.folder.files(session.id)) / f"input-{new_id()}"
     try:
         if attachment.path is None:
@@ -108,6 +110,8 @@ def _as_variable(session: Session) -> bool:
 
 
 def _describe(session: Session, part: Input, start: Reading, what: str, room: int) -> str:
+    from hames.agent import samples
+
     path = session.tree.folder.path / part.file
     length = path.stat().st_size
     # The plain tools see as much of their file as the kernel sees of its variable.

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from hames.agent import bounds, packages
 from hames.agent.prompt_style import style_of

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import resource
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ import msgspec
 
 from hames.agent import deadline, kernels, loop, requests, stored_flags
 from hames.agent.configuring import check_settings, read_settings
-from hames.agent.forking import fork
 from hames.agent.hooks import texts
 from hames.agent.runner import DETACH
 from hames.agent.session import Hames, Listener, Tree
@@ -83,8 +81,7 @@ async def open_tree(
                 if opening.warm:
                     tree.launcher.start()
             if lock is None:
-                for made in (folder.path, folder.private):
-                    undo.callback(shutil.rmtree, made, ignore_errors=True)
+                undo.callback(_remove, folder)
                 undo.callback(os.close, lock := folder.lock())
                 await _create(tree, opening)
             _load(tree)
@@ -176,11 +173,20 @@ def _working_folder(opening: Opening, last: str | None) -> Path:
     )
 
 
+def _remove(folder: Folder) -> None:
+    import shutil
+
+    for made in (folder.path, folder.private):
+        shutil.rmtree(made, ignore_errors=True)
+
+
 async def _create(tree: Tree, opening: Opening) -> None:
     id = tree.folder.root
     start = e.Started(e.VERSION, id, str(tree.cwd), __version__)
     Journal.create(tree.folder.journal(id), tree.redactor, start)
     if opening.fork:
+        from hames.agent.forking import fork
+
         await fork(tree, *opening.fork, opening.leaf)
 
 

@@ -4,7 +4,6 @@ import enum
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar, get_type_hints
 
@@ -30,8 +29,7 @@ class Trait(enum.Flag):
     QUERY = READS | REPEATABLE
 
 
-@dataclass
-class Operation:
+class Operation(msgspec.Struct, dict=True):
     function: Callable[..., Awaitable[Any]]
     traits: Trait
 

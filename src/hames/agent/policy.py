@@ -1,7 +1,6 @@
 """Decide what a session does next, and whether its run goes on. All functions are pure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -47,8 +46,7 @@ class Step(msgspec.Struct, frozen=True):
     until: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Objection:
+class Objection(msgspec.Struct, frozen=True):
     """A reason why the root's run may not end as done."""
 
     advice: str  # for the model, if it is continued

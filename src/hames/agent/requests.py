@@ -11,7 +11,6 @@ from hames.agent.session import Hames, Session
 from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.kernel.output import LiveOutput
-from hames.models import prepare_image
 from hames.sandbox import with_explanation
 from hames.wire.messages import LIVE_PIECE
 from hames.wire.text import clip, one_line
@@ -47,6 +46,8 @@ async def _edited(session: Session, diff: str) -> None:
 
 @requests.add("attach_image")
 async def _attach_image(session: Session, data: bytes) -> str:
+    from hames.models import prepare_image
+
     if len(images := session.part(CellMedia).images) >= _IMAGES_PER_CELL:
         raise UsageError(f"One cell can attach at most {_IMAGES_PER_CELL} images.")
     image, notice = await asyncio.to_thread(prepare_image, data)

@@ -1,7 +1,6 @@
 """What the sessions of one tree share: settings, models, the sandbox and the fork server."""
 
 import contextlib
-import dataclasses
 import traceback
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -93,7 +92,7 @@ class Resources:
             gate=gate,
         )
         if self.read_only_reason:
-            policy = dataclasses.replace(policy, read_only_reason=self.read_only_reason)
+            policy = replace(policy, read_only_reason=self.read_only_reason)
         policy = self.route(policy, scratch.name)
         env = self.visible_env | (self.workspace_env if cwd == self.cwd else {})
         return policy, sandbox_environment(policy, env, scratch)

@@ -6,7 +6,8 @@ not (`guest/deputy.py`). For any other change the kernel is replaced before its 
 
 import asyncio
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from hames.agent import kernels
 from hames.agent.session import Session, Tree

@@ -3,17 +3,17 @@
 import contextlib
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from hames.base.paths import up_to_repository
 from hames.config.errors import UsageError
 from hames.wire.text import encodable, user_path
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(Struct, frozen=True, dict=True):
     """hames's own folders. A kernel can read only its own tree's files in them."""
 
     config: Path

@@ -6,8 +6,9 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from hames.config import Home, UsageError, write_whole
 from hames.harness.arguments import fill, shell_note
@@ -27,13 +28,12 @@ _MOST_FOLDERS = 2000
 _COPY_LIMIT = 100_000_000
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(Struct, frozen=True):
     entry: Entry
     file: Path | None = None  # its SKILL.md; None for a learned one
     module: Path | None = None  # the file that imports its code
     listed: bool = True  # whether the model is told of it; otherwise only the user invokes it
-    fields: Mapping[str, str] = field(default_factory=dict, compare=False)  # its front matter
+    fields: Mapping[str, str] = {}  # its front matter
 
     @property
     def name(self) -> str:

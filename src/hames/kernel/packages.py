@@ -15,16 +15,14 @@ import hashlib
 import os
 import re
 import shlex
-import shutil
 import site
 import sys
-import sysconfig
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from hames.base.parsing import regex
 from hames.config import HamesError, Home, Redactor, Settings, make_private, split_environment
@@ -81,6 +79,8 @@ class PackageStore(msgspec.Struct, frozen=True):
         It is None under a wrapper, whose Python may differ. It is also None with installs off, so
         that imports do not depend on what other projects and trials have installed.
         """
+        import sysconfig
+
         if self.settings.kernel_command or not self.settings.install_packages:
             return None
         sources = sorted(f"{k}={self.env[k]}" for k in self.env if re.fullmatch(SOURCE_VARIABLE, k))
@@ -168,6 +168,8 @@ class PackageStore(msgspec.Struct, frozen=True):
 
     def _installer(self, distrusted: list[Path], offline: bool) -> list[str]:
         """Return the install command: pip, unless only uv is configured with the user's index."""
+        import shutil
+
         pip = pip_command()
         uv = shutil.which("uv", path=Path(sys.prefix, "bin")) or find_program("uv", distrusted)
         if uv and (not pip or uv_has_an_index(self.env)):
@@ -259,5 +261,7 @@ def _remove_duplicates(target: Path, store: Path) -> None:
 
 
 def _remove_drafts(store: Path) -> None:
+    import shutil
+
     for draft in store.glob(".draft-*"):
         shutil.rmtree(draft, ignore_errors=True)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from hames.base.imports import on_first_use
 from hames.models.endpoint import NO_MODEL, Endpoint, MissingKey, check_key, default_model, find_key
-from hames.models.images import prepare_image
 from hames.models.presets import GENERIC, Preset, providers
 from hames.models.types import (
     Assistant,
@@ -40,9 +39,11 @@ from hames.models.types import (
 if TYPE_CHECKING:
     from hames.models.calls import Facts, Models
     from hames.models.catalog import known_models
+    from hames.models.images import prepare_image
 else:  # those who only read journals need the types, and none of the adapters
     __getattr__ = on_first_use(
-        __name__, {"calls": ["Facts", "Models"], "catalog": ["known_models"]}
+        __name__,
+        {"calls": ["Facts", "Models"], "catalog": ["known_models"], "images": ["prepare_image"]},
     )
 
 __all__ = [

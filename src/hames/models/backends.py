@@ -4,30 +4,35 @@ import asyncio
 import contextlib
 import importlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hames.config import Settings
 from hames.models.adapter import Adapter
-from hames.models.anthropic_messages import MessagesAdapter
 from hames.models.attempt import HttpModel
-from hames.models.chatgpt.model import PlanAdapter, PlanModel
 from hames.models.chatgpt.tokens import TokenSource
 from hames.models.connections import Connections
 from hames.models.endpoint import Endpoint
-from hames.models.local import LocalServer
-from hames.models.openai_chat import ChatAdapter
-from hames.models.openai_responses import ResponsesAdapter
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE
 from hames.models.sizes import ServerModel, ask_server
 from hames.models.text_mode import TextHistories, TextMode
 from hames.models.types import Model, Usage
 
-ADAPTERS: dict[str, Callable[[Endpoint], Adapter]] = {
-    "openai-chat": ChatAdapter,
-    "openai-responses": ResponsesAdapter,
-    "anthropic-messages": MessagesAdapter,
+if TYPE_CHECKING:
+    from hames.models.local import LocalServer
+
+_ADAPTERS = {
+    "openai-chat": ("openai_chat", "ChatAdapter"),
+    "openai-responses": ("openai_responses", "ResponsesAdapter"),
+    "anthropic-messages": ("anthropic_messages", "MessagesAdapter"),
 }
+
+
+def adapter_for(endpoint: Endpoint) -> Adapter:
+    """Make the adapter of the endpoint's protocol. Most runs need only one of the three."""
+    module, name = _ADAPTERS[endpoint.protocol]
+    kind: type[Adapter] = getattr(importlib.import_module(f"hames.models.{module}"), name)
+    return kind(endpoint)
 
 
 class Backends:
@@ -69,12 +74,14 @@ class Backends:
         if endpoint.provider != "local":
             return endpoint
         if endpoint.model not in self._local:
+            from hames.models.local import LocalServer
+
             self._local[endpoint.model] = LocalServer(endpoint, self._env, self._on_progress)
         return await self._local[endpoint.model].endpoint()
 
     async def ask_server(self, settings: Settings, endpoint: Endpoint) -> ServerModel | None:
         endpoint = await self.served(endpoint)
-        headers = ADAPTERS[endpoint.protocol](endpoint).headers() | dict(endpoint.headers)
+        headers = adapter_for(endpoint).headers() | dict(endpoint.headers)
         return await ask_server(self._connections[settings.http_client], endpoint, headers)
 
     async def model(
@@ -92,17 +99,27 @@ class Backends:
 
             model = BridgedModel(library, endpoint, settings, on_waste, self._shown_notices)
         else:
-            if endpoint not in self._adapters:
-                make = PlanAdapter if endpoint.signs_in else ADAPTERS[endpoint.protocol]
-                self._adapters[endpoint] = make(endpoint)
-            adapter = self._adapters[endpoint]
-            connections = self._connections[settings.http_client]
-            model = HttpModel(
-                adapter, connections, self._pacer, settings, on_waste, self._shown_notices
-            )
-            if isinstance(adapter, PlanAdapter):
-                model = PlanModel(model, adapter, self._tokens)
+            model = self._over_http(settings, endpoint, on_waste)
         return TextMode(model, self._histories, always=not endpoint.takes_tools)
+
+    def _over_http(
+        self, settings: Settings, endpoint: Endpoint, on_waste: Callable[[Usage], None]
+    ) -> Model:
+        connections = self._connections[settings.http_client]
+
+        def through(make: Callable[[Endpoint], Adapter]) -> HttpModel:
+            if endpoint not in self._adapters:
+                self._adapters[endpoint] = make(endpoint)
+            adapter, notices = self._adapters[endpoint], self._shown_notices
+            return HttpModel(adapter, connections, self._pacer, settings, on_waste, notices)
+
+        if not endpoint.signs_in:
+            return through(adapter_for)
+        from hames.models.chatgpt.model import PlanAdapter, PlanModel
+
+        model = through(PlanAdapter)
+        assert isinstance(model.adapter, PlanAdapter)
+        return PlanModel(model, model.adapter, self._tokens)
 
     async def _library(self, endpoint: Endpoint) -> Any:
         from hames.models.clouds import connect

@@ -22,7 +22,6 @@ from hames.models.chatgpt.tokens import TokenSource
 from hames.models.connections import Unreachable
 from hames.models.endpoint import Endpoint, maker, resolve
 from hames.models.limiter import Limiter
-from hames.models.local import check_local
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE, ProviderFunction
 from hames.models.sizes import ServerModel, parameters_in
@@ -97,6 +96,8 @@ class Models:
     def resolve(self, settings: Settings, name: str | None = None) -> Endpoint:
         endpoint = resolve(settings, name, self._env, saved_keys(self._home), self._functions)
         if endpoint.provider == "local":
+            from hames.models.local import check_local
+
             check_local(endpoint.model)
         return endpoint
 

@@ -13,7 +13,6 @@ import msgspec
 from msgspec import Struct
 
 from hames.config import Home, Price, Settings, write_whole
-from hames.models import lookup
 from hames.models.endpoint import Endpoint, maker
 from hames.models.presets import Preset
 from hames.models.types import DetailedUsage, Usage
@@ -65,6 +64,8 @@ def cost(usage: Usage, price: Price) -> float:
 
 def known_models(provider: str, preset: Preset) -> dict[str, Entry]:
     """List a provider's models by name. It loads the whole catalog, so hosts must not call it."""
+    from hames.models import lookup
+
     is_unlisted = provider == "prime" or preset.signs_in
     found = {} if is_unlisted else lookup.listing(preset.catalog or provider)
     if provider == "gemini":  # the catalog also lists what only Vertex serves
@@ -124,6 +125,8 @@ class Catalog:
 
     async def _look_up(self, endpoint: Endpoint, path: Path) -> None:
         """Look a model up in a subprocess. On failure it stays unknown for this run only."""
+        from hames.models import lookup
+
         entry = Entry()
         with suppress(OSError, ValueError):
             process = await asyncio.create_subprocess_exec(

@@ -27,7 +27,7 @@ class Connections:
 
     def __init__(self, env: Mapping[str, str], always_httpx: bool = False) -> None:
         self._env, self._always_httpx = env, always_httpx
-        self._idle: dict[str, list[Direct | Httpx]] = {}
+        self._idle: dict[tuple[str, str], list[Direct | Httpx]] = {}  # by scheme and server
         self._tls_context: ssl.SSLContext | None = None
 
     @asynccontextmanager
@@ -38,18 +38,18 @@ class Connections:
 
         Reading the whole body frees the connection.
         """
-        idle = self._idle.setdefault(url, [])
+        idle = self._idle.setdefault(urlsplit(url)[:2], [])
         reused = bool(idle)
         transport = idle.pop() if reused else self._transport(url)
         reusable = False
         try:
             try:
-                response = await transport.send(method, headers, body)
+                response = await transport.send(method, url, headers, body)
             except OSError:
                 if not reused:
                     raise
                 # The server closed the idle connection as we wrote to it; llama.cpp often does.
-                response = await transport.send(method, headers, body)
+                response = await transport.send(method, url, headers, body)
             except ValueError as error:
                 problem = f"Cannot send a request to {url}: {error}. Check the key and the headers."
                 raise ModelError("bad_request", problem) from None

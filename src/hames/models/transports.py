@@ -1,4 +1,4 @@
-"""One HTTP connection: our own, or httpx2's.
+"""One HTTP connection, for any URL of one server: our own, or httpx2's.
 
 Ours is a socket and a parser (http1.py). httpx2's layers took over a third of the host's time in a
 turn, so it is kept for proxies, and for networks on which ours fails.
@@ -10,6 +10,7 @@ import contextlib
 import socket
 import ssl
 from collections.abc import AsyncGenerator, Iterator, Mapping
+from functools import lru_cache
 from urllib.parse import quote, urlsplit
 
 import msgspec
@@ -52,21 +53,24 @@ class Direct:
         self._context = context
         if not parts.hostname:
             raise ValueError("no host")
-        self._host = host = parts.hostname.encode("idna").decode()
+        host = parts.hostname
+        if not host.replace(".", "").isdigit():  # the codec is slow to load
+            host = host.encode("idna").decode()
+        self._host = host
         self._port = parts.port or (443 if context else 80)
         self._authority = (f"[{host}]" if ":" in host else host) + (
             f":{parts.port}" if parts.port else ""
         )
-        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        self._target = quote(target, safe="%/?:@!$&'()*+,;=[]")
         self._connection: HttpConnection | None = None
 
-    async def send(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> Response:
         fields = {"host": self._authority, **headers, "content-length": str(len(body))}
         lines = [f"{name}: {value}" for name, value in fields.items()]
         if not "".join(lines).isprintable():  # the message must not show it: it may be a key
             raise ValueError("a header holds a character that HTTP does not allow")
-        head = "\r\n".join([f"{method} {self._target} HTTP/1.1", *lines, "\r\n"]).encode()
+        head = "\r\n".join([f"{method} {_target(url)} HTTP/1.1", *lines, "\r\n"]).encode()
         if not (self._connection and self._connection.is_reusable()):
             await self.aclose()
             self._connection = await self._connect()
@@ -105,6 +109,13 @@ class Direct:
             await asyncio.sleep(0)  # the socket closes in the loop's next turn
 
 
+@lru_cache(64)
+def _target(url: str) -> str:
+    parts = urlsplit(url)
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    return quote(target, safe="%/?:@!$&'()*+,;=[]")
+
+
 class Httpx:
     def __init__(
         self,
@@ -117,7 +128,7 @@ class Httpx:
         import httpx2
 
         try:
-            self._url = httpx2.URL(url)
+            httpx2.URL(url)
             through = httpx2.Proxy(proxy, ssl_context=proxy_context) if proxy else None
         except httpx2.InvalidURL as error:
             raise ValueError(error) from None
@@ -131,11 +142,13 @@ class Httpx:
         )
         self._response: httpx2.Response | None = None
 
-    async def send(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> Response:
         import httpx2
 
         clock = {"timeout": {"connect": _CONNECT_TIMEOUT}}
-        request = httpx2.Request(method, self._url, headers=headers, content=body, extensions=clock)
+        request = httpx2.Request(method, url, headers=headers, content=body, extensions=clock)
         with _plain_errors():
             self._response = response = await self._transport.handle_async_request(request)
 

@@ -11,7 +11,7 @@ from hames.base.imports import on_first_use
 if TYPE_CHECKING:
     from hames.sandbox.cache_views import OVERLAY_SCRIPT, CacheViews
     from hames.sandbox.denials import explain_denial, is_attempt, with_explanation
-    from hames.sandbox.enforce import available, caveats, confine, report
+    from hames.sandbox.enforce import available, caveats, confine, report, require_enforceable
     from hames.sandbox.environment import sandbox_environment
     from hames.sandbox.grants import policy_for
     from hames.sandbox.paths import find_program
@@ -24,7 +24,7 @@ else:
         {
             "cache_views": ["CacheViews", "OVERLAY_SCRIPT"],
             "denials": ["explain_denial", "is_attempt", "with_explanation"],
-            "enforce": ["available", "caveats", "confine", "report"],
+            "enforce": ["available", "caveats", "confine", "report", "require_enforceable"],
             "environment": ["sandbox_environment"],
             "grants": ["policy_for"],
             "paths": ["find_program"],
@@ -49,6 +49,7 @@ __all__ = [
     "is_attempt",
     "policy_for",
     "report",
+    "require_enforceable",
     "sandbox_environment",
     "trusted_repository",
     "with_explanation",

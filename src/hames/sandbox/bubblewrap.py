@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from hames.sandbox import landlock
 from hames.sandbox.paths import within_any
@@ -68,7 +68,7 @@ def enter_command(policy: Policy) -> tuple[str, ...]:
     """The command prefix that calls `enter`."""
     packages = [str(Path(file).parents[up]) for file, up in ((__file__, 2), (msgspec.__file__, 1))]
     if policy.proxy:  # its token must not show in the list of processes
-        policy = replace(policy, proxy=replace(policy.proxy, variables={}))
+        policy = replace(policy, proxy=policy.proxy.without_token())
     encoded = msgspec.json.encode(policy, enc_hook=lambda path: bytes(path).hex()).decode()
     return (sys.executable, "-I", "-S", "-c", _ENTER, *packages, encoded)
 

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from hames.base.paths import within
 from hames.config import Settings, UsageError, make_private
@@ -28,6 +29,16 @@ def confine(policy: Policy) -> Confinement:
     """
     if policy.before:
         return _after_mounts(policy.before, replace(policy, before=()))
+    return _without_landlock(policy) or Confinement(ruleset=landlock.ruleset(policy))
+
+
+def require_enforceable(policy: Policy) -> None:
+    """Raise what `confine` would, without the work of making Landlock's rules."""
+    _without_landlock(policy)
+
+
+def _without_landlock(policy: Policy) -> Confinement | None:
+    """Return the confinement, or None if it is Landlock's."""
     if policy.mode == "off":
         if not policy.network:
             raise UsageError(f"{_CLOSING} needs a sandbox. Drop it, or drop --sandbox off.")
@@ -52,7 +63,7 @@ def confine(policy: Policy) -> Confinement:
             "another file system, or pass --sandbox off."
         )
     if _has_landlock():
-        return Confinement(ruleset=landlock.ruleset(policy))
+        return None
     if policy.mode == "read-only":
         raise UsageError(
             "Read-only cannot be enforced here: it needs Landlock in Linux 5.19 or later. "

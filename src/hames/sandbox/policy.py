@@ -1,7 +1,6 @@
 """What a sandboxed process may touch, and what the launcher needs to hold it to that."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -10,8 +9,7 @@ from hames.base.paths import lineage, within
 from hames.config import SandboxMode
 
 
-@dataclass(frozen=True)
-class Stores:
+class Stores(msgspec.Struct, frozen=True):
     """The user's folders of downloaded things."""
 
     caches: tuple[tuple[str, Path], ...] = ()  # by the name of the private cache that shows each
@@ -20,19 +18,23 @@ class Stores:
     overlays: bool = True
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(msgspec.Struct, frozen=True):
     """The way from a closed network to the host's proxy, which listens on loopback."""
 
     port: int
     local_ports: tuple[int, ...] = ()  # of services on loopback that are open to any protocol
     socket: Path | None = None  # of the proxy, for a process with a network of its own
     # They tell tools of the proxy, and hold its token.
-    variables: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    variables: dict[str, str] = {}
+
+    def without_token(self) -> "Route":
+        return msgspec.structs.replace(self, variables={})
+
+    def __repr__(self) -> str:
+        return f"<Route to port {self.port}>"
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(msgspec.Struct, frozen=True):
     """Everything may be read but `hidden`; nothing may be written but `writable` and `temp`.
 
     `readable` and `writable` paths inside a hidden one are exceptions to it: the deepest rule wins.

@@ -18,7 +18,10 @@ def additions(first: Policy, wanted: Policy, *, since: float) -> Additions | Non
 
     None if the two differ in any other way, or in a socket.
     """
-    fixed = ((each.mode, each.network, each.ports, each.proxy) for each in (first, wanted))
+    fixed = (
+        (each.mode, each.network, each.ports, each.proxy and each.proxy.without_token())
+        for each in (first, wanted)
+    )
     if len(set(fixed)) > 1:
         return None
     if not ({*first.writable} <= {*wanted.writable} and {*first.readable} <= {*wanted.readable}):

@@ -56,9 +56,11 @@ def _looks_headless(argv: list[str]) -> bool:
 
 def _dispatch(argv: list[str]) -> int:
     from hames.base.imports import loading
-    from hames.config import HamesError
-    from hames.ui.terminal import describe_os_error, warn
-    from hames.wire.encodings import hear_of_guesses
+
+    with loading():
+        from hames.config import HamesError
+        from hames.ui.terminal import describe_os_error, warn
+        from hames.wire.encodings import hear_of_guesses
 
     hear_of_guesses(warn)
     try:

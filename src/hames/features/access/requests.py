@@ -1,8 +1,9 @@
 """An agent's requests for access, and the user's yes."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
+
+from msgspec.structs import replace
 
 from hames.agent import Hames, Session, Tree, kernels, sandboxes
 from hames.agent.operations import Trait

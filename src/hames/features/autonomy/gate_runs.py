@@ -1,7 +1,6 @@
 """Run one gate, in a sandbox of its own."""
 
 import asyncio
-import shutil
 import time
 from pathlib import Path
 
@@ -16,6 +15,8 @@ from hames.sandbox import Policy
 
 async def run_gate(root: Session, gate: str) -> e.GateRan:
     """Run a gate. The caller journals the result, if the user should see it."""
+    import shutil
+
     tree, settings = root.tree, root.settings
     scratch = tree.folder.scratch(f"gate-{new_id()}")
     policy, env = gate_sandbox(root, scratch)

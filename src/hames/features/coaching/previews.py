@@ -4,7 +4,6 @@ It would otherwise guess at names and columns, where a capable model looks first
 """
 
 import ast
-import asyncio
 import builtins
 import contextlib
 import os
@@ -16,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hames.agent import Session, samples
-from hames.agent.hooks import Delivery
 from hames.agent.prompt_style import style_of
 from hames.base.parsing import regex
 from hames.features.coaching import claims
@@ -38,18 +36,7 @@ class Previews(NamedTuple):
     after: str  # a small model follows what it read last
 
 
-async def add_previews(session: Session, delivery: Delivery) -> None:
-    asked = "\n".join(message.text for message in delivery.messages if message.wakes_stopped)
-    if asked and session.settings.previews and style_of(session).lean:
-        first = not session.state.turns
-        before, after = await asyncio.to_thread(_describe, session, asked, with_listing=first)
-        if before:
-            delivery.ids.insert(0, session.tell(before, "passive"))
-        if after:
-            delivery.ids.append(session.tell(after, "passive"))
-
-
-def _describe(session: Session, request: str, *, with_listing: bool) -> Previews:
+def describe(session: Session, request: str, *, with_listing: bool) -> Previews:
     """Build the previews. It blocks while it reads."""
     parts, sources = [_listing(session)] if with_listing else [], []
     files = _named_files(session, request)

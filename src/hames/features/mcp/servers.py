@@ -10,7 +10,6 @@ from hames.config import UsageError
 from hames.config.redaction import REDACTED
 from hames.features.contracts import ToolServers
 from hames.features.mcp.failures import SessionLost
-from hames.features.mcp.read_only import require_harmless
 from hames.harness import mcp_servers
 from hames.harness.mcp_servers import Server
 from hames.sandbox import available
@@ -49,6 +48,8 @@ class Servers(ToolServers):
 
         The answer goes as JSON, because a frame cannot carry every number that JSON can.
         """
+        from hames.features.mcp.read_only import require_harmless
+
         server = self._allowed(session, name)
         if self.tree.read_only_reason and server.trusted and operation == "call_tool":
             await require_harmless(session, self._connection(server), args[0])
