@@ -20,6 +20,8 @@ SELDOM_NEEDED = {
     *("hames.evidence", "hames.lab", "hames.ui.tui", "hames.host.remote"),
     *("hames.features.changes.work", "hames.features.extensions", "hames.features.mcp.connection"),
     *("hames.harness.checking", "hames.harness.refiner", "hames.journal.catalog.rows"),
+    *("hames.agent.forking", "hames.features.coaching.previews", "hames.models.local"),
+    *("hames.models.anthropic_messages", "hames.models.openai_responses", "dataclasses"),
     *("hames.workspace.guard", "hames.workspace.planning", "hames.workspace.worktrees"),
 }
 
@@ -74,3 +76,9 @@ def test_commands_can_be_interrupted_though_the_run_began_with_that_signal_ignor
         gate = ["--gate", shlex.join([sys.executable, "-c", check]), "--set", "evidence=false"]
         ran = world.run(server, *gate, preexec_fn=as_a_background_job)
     assert ran.result["status"] == "done"
+
+
+def test_the_first_request_takes_the_connection_that_asked_about_the_model(world):
+    with Server([cell("1"), "Done."], models=[{"id": "scripted"}]) as server:
+        world.run(server)
+    assert (server.count, server.connections) == (2, 1)

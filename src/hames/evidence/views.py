@@ -5,8 +5,9 @@ import stat
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from hames.config import HamesError
 from hames.sandbox import OVERLAY_SCRIPT, Policy

@@ -25,10 +25,10 @@ class Route(msgspec.Struct, frozen=True):
     local_ports: tuple[int, ...] = ()  # of services on loopback that are open to any protocol
     socket: Path | None = None  # of the proxy, for a process with a network of its own
     # They tell tools of the proxy, and hold its token.
-    variables: dict[str, str] = {}
+    variables: tuple[tuple[str, str], ...] = ()
 
     def without_token(self) -> "Route":
-        return msgspec.structs.replace(self, variables={})
+        return msgspec.structs.replace(self, variables=())
 
     def __repr__(self) -> str:
         return f"<Route to port {self.port}>"

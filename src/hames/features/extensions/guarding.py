@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import Point, Response, Work
@@ -113,7 +113,7 @@ class _Guard:
             try:
                 answer = await settled(run(session, text))
                 is_response = isinstance(answer, Response)
-                return msgspec.convert(vars(answer), Response) if is_response else answer
+                return msgspec.convert(asdict(answer), Response) if is_response else answer
             except HamesError:
                 raise
             except (Exception, SystemExit, asyncio.CancelledError) as error:

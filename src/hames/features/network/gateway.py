@@ -81,7 +81,7 @@ class Gateway:
         # Landlock opens a port on every address, so never one that the whole web uses.
         ports = {each.port for each in allowed if each.is_local and each.port and each.port > 1023}
         bridged = self._proxy.socket if policy.has_own_network else None
-        route = Route(self._proxy.port, tuple(sorted(ports)), bridged, variables)
+        route = Route(self._proxy.port, tuple(sorted(ports)), bridged, tuple(variables.items()))
         return replace(policy, proxy=route)
 
     def _allowed(self) -> list[Host]:
