@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support.server import Server, cell
 
 IS_LOADED = "'IPython' in __import__('sys').modules"
@@ -117,3 +118,15 @@ def test_children_share_one_ipython(world):
     with Server(answer) as server:
         world.hames(*world.flags(server), "-p", "Go.")
     assert (world.project / "seen").read_text() == "True"
+
+
+@pytest.mark.slow
+def test_the_fork_server_loads_ipython_only_if_a_kernel_would_have_to_compile_it(tmp_path):
+    program = """
+import sys
+from hames.guest import kernel
+kernel.run_dummy_cells(with_ipython=False)
+sys.exit("IPython" in sys.modules)
+"""
+    command = [sys.executable, "-I", "-X", f"pycache_prefix={tmp_path}", "-c", program]
+    assert [subprocess.call(command), subprocess.call(command)] == [1, 0]

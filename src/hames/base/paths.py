@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+StrPath = str | os.PathLike[str]
+
 
 def within(path: Path | str, folder: Path | str) -> bool:
     """Whether `path` is `folder` or lies beneath it, by their names alone."""
@@ -17,9 +19,9 @@ def lineage(path: Path | str) -> list[str]:
     return [*names, "/"]
 
 
-def up_to_repository(folder: Path) -> list[str]:
+def up_to_repository(folder: StrPath) -> list[str]:
     """Return `folder` and those above it in its repository. Outside of one, only `folder`."""
-    folders = lineage(folder.absolute())
+    folders = lineage(os.path.abspath(folder))
     for count, each in enumerate(folders, 1):
         if os.access(f"{each}/.git", os.F_OK):
             return folders[:count]

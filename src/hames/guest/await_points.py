@@ -10,6 +10,8 @@ import inspect
 from collections.abc import Container, Mapping
 from typing import Any
 
+from hames.base.parsing import all_nodes
+
 HELPERS = "__awaiting__"  # the name under which a cell finds `awaiting`
 
 _METHODS = {"result", "send", "status", "stop", "diff", "merge"}  # of a child's handle
@@ -34,18 +36,19 @@ def adapt(
 
     A module's top level cannot await, as a cell's can.
     """
-    nodes = list(ast.walk(cell))
+    nodes = all_nodes(cell)
     _async_names.update(node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     awaits = [node for node in nodes if isinstance(node, ast.Await)]
     schedules = any(_name(call.func) in _SCHEDULES for call in calls)
     schedules |= any(not isinstance(each.value, ast.Call) for each in awaits)
-    if suspects := [call for call in calls if _may_be_async(call, api, namespace)]:
+    awaited = {each.value for each in awaits}
+    if suspects := [c for c in calls if c not in awaited and _may_be_async(c, api, namespace)]:
         parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         plans = [
             (call, _use(call, parents, schedules), _can_await(call, parents, not is_module))
             for call in suspects
-            if not isinstance(parents[call], ast.Await | ast.withitem)
+            if not isinstance(parents[call], ast.withitem)
         ]
         for call, use, can_await in plans:
             _replace(parents[call], call, _settled(call, use, can_await))

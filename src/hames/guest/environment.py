@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from hames.base.paths import up_to_repository
+from hames.base.paths import StrPath, up_to_repository
 
 SOURCE_VARIABLE = r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|CONFIG_FILE|CONSTRAINT)"
 # Nobody is at a terminal: whatever would wait for a person fails at once, and says why.
@@ -29,7 +29,7 @@ UNATTENDED = {
 }
 
 
-def project_venv(cwd: Path) -> Path | None:
+def project_venv(cwd: StrPath) -> Path | None:
     """Return the nearest virtual environment from `cwd` up to the repository's root."""
     for folder in up_to_repository(cwd):
         for name in (".venv", "venv"):
@@ -38,7 +38,7 @@ def project_venv(cwd: Path) -> Path | None:
     return None
 
 
-def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
+def project_environment(cwd: StrPath, env: Mapping[str, str]) -> dict[str, str]:
     """Return `env` as in the user's shell, with the project's virtual environment active."""
     result = dict(env)
     path = env.get("PATH", os.defpath).split(os.pathsep)
@@ -54,7 +54,7 @@ def project_environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
     return result | {"PATH": os.pathsep.join(path)}
 
 
-def is_active(cwd: Path) -> bool:
+def is_active(cwd: StrPath) -> bool:
     """Whether this process has the environment for commands in `cwd` already."""
     ours = {name: os.environ[name] for name in ("PATH", "VIRTUAL_ENV") if name in os.environ}
     return project_environment(cwd, ours) == ours

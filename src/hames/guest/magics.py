@@ -105,7 +105,7 @@ def _bash(line: str, cell: str) -> Job | None:
     if words:
         cell = f"set {shlex.join(words)}; {cell}"
     if "--bg" in given:
-        return to_background(start(cell))
+        return to_background(start(cell, background=True))
     _run_visibly(cell)
     return None
 

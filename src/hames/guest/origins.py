@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from hames.base.parsing import parse_python
+from hames.base.parsing import all_nodes, parse_python
 from hames.base.paths import up_to_repository
 from hames.guest.environment import project_environment, project_venv
 from hames.guest.link import link
@@ -50,7 +50,7 @@ def _is_installed(file: str) -> bool:
 def imported_by(tree: ast.Module) -> set[str]:
     """Return the top-level modules that the code names in its imports."""
     names = []
-    for node in ast.walk(tree):
+    for node in all_nodes(tree):
         match node:
             case ast.Import():
                 names += [alias.name for alias in node.names]

@@ -16,13 +16,13 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from hames.base.parsing import parse_python
 from hames.guest import figures, origins
 from hames.guest.api.jobs import Job
 from hames.guest.tracebacks import show_error
@@ -87,10 +87,13 @@ class Shell:
         """Run a cell, with `adapt` applied to its tree. Return its error, which has been shown."""
         if (bare := _BARE_EXIT.fullmatch(code)) and self.namespace.get(bare[1]) is refuse_exit:
             refuse_exit()
-        if self.ipython or self._needs_ipython(code):
+        if self.ipython or not (cell := self._parse_if_plain(code, name := f"<cell {number}>")):
             return await self.load_ipython().run(code, number, adapt)
         try:
-            for statement in self._statements(code, f"<cell {number}>", adapt):
+            self.namespace.pop("__warningregistry__", None)  # of an earlier cell's lines
+            sys.displayhook = self._keep_value
+            adapt(cell)
+            for statement in _compiled(cell, name):
                 outcome = eval(statement, self.namespace)
                 if statement.co_flags & inspect.CO_COROUTINE:
                     await outcome
@@ -99,27 +102,26 @@ class Shell:
             return error
         return None
 
-    def _needs_ipython(self, code: str) -> bool:
-        if _USES_IPYTHON.search(code) or not (cell := parse_python(code)):
-            return True
-        if "import" in code and origins.imported_by(cell) - _INDIFFERENT:
-            return True
-        word = "".join(code.split(maxsplit=1)[:1])  # `ls -l` parses too
+    def _parse_if_plain(self, code: str, name: str) -> ast.Module | None:
+        """Return the cell's tree, unless IPython could make a difference to it."""
+        try:
+            with warnings.catch_warnings(record=True) as warned:
+                cell = ast.parse(code, name)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+        imports = origins.imported_by(cell) if "import" in code else set()
+        if imports - _INDIFFERENT or _USES_IPYTHON.search(code) or self._may_be_magic(code, cell):
+            return None
+        linecache.cache[name] = (len(code), None, [f"{x}\n" for x in code.splitlines()], name)
+        for each in warned:
+            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+        return cell
+
+    def _may_be_magic(self, code: str, cell: ast.Module) -> bool:
+        """A magic needs no `%`, and `ls -l` is valid Python."""
+        word = "".join(code.split(maxsplit=1)[:1])
         is_known = word in self.namespace or word in vars(builtins) or keyword.iskeyword(word)
         return word.isidentifier() and not is_known and not isinstance(cell.body[0], ast.Assign)
-
-    def _statements(self, code: str, name: str, adapt: Adapt) -> Iterator[CodeType]:
-        """Compile each statement when its turn comes, so that an error spares those before it."""
-        code = code.removesuffix("\n") + "\n"
-        linecache.cache[name] = (len(code), None, [f"{x}\n" for x in code.splitlines()], name)
-        self.namespace.pop("__warningregistry__", None)  # an earlier cell's lines are not these
-        sys.displayhook = self._keep_value
-        adapt(cell := ast.parse(code, name))
-        for statement in cell.body:
-            if statement is cell.body[-1] and isinstance(statement, ast.Expr):
-                yield compile(ast.Interactive([statement]), name, "single", _AWAIT, True)
-            else:
-                yield compile(ast.Module([statement], []), name, "exec", _AWAIT, True)
 
     def _keep_value(self, value: Any) -> None:
         self.value = value
@@ -137,6 +139,15 @@ class Shell:
 
 
 shell = Shell()  # a process has one `__main__`
+
+
+def _compiled(cell: ast.Module, name: str) -> Iterator[CodeType]:
+    """Compile each statement when its turn comes, so that an error spares those before it."""
+    for statement in cell.body:
+        if statement is cell.body[-1] and isinstance(statement, ast.Expr):
+            yield compile(ast.Interactive([statement]), name, "single", _AWAIT, True)
+        else:
+            yield compile(ast.Module([statement], []), name, "exec", _AWAIT, True)
 
 
 def ipython_is_compiled() -> bool:

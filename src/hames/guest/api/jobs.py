@@ -2,67 +2,31 @@
 
 import asyncio
 import contextlib
+import math
+import numbers
 import os
 import select
-import shutil
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Coroutine, Generator, Mapping
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hames.guest import processes
 from hames.guest.environment import is_active, project_environment
-from hames.guest.link import HostError, link
-from hames.wire.messages import LIVE_PIECE, JobState
-from hames.wire.text import encodable, one_line
+from hames.guest.link import link
+from hames.guest.live_output import Live, tell_end
+from hames.wire.messages import JobState
+from hames.wire.text import one_line
 
 _KEPT = 8_000_000  # bytes of a command's output, at each end
 _TAIL = 1500  # characters of it in a note
+_QUICK = 0.005  # seconds in which a command is waited for without a thread
 _ARGUMENT_LIMIT = 100_000  # Linux takes 128 kB in one argument
-_LIVE_PAUSE = 0.2  # seconds between two pieces of live output, and before the first
-
-
-class _Live:
-    """Sends the user the latest output of a command that a cell waits for."""
-
-    def __init__(self, pid: int) -> None:
-        self.cell = link.cell
-        self.has_begun = False
-        self._pid = pid
-        self._unsent = bytearray()
-        self._gap = False
-        self._due = time.monotonic() + _LIVE_PAUSE
-
-    @property
-    def wait(self) -> float | None:
-        """Milliseconds until there is something to send, if there is any."""
-        return max(self._due - time.monotonic(), 0) * 1000 if self._unsent else None
-
-    def add(self, data: bytes) -> None:
-        self._gap |= len(self._unsent) + len(data) > LIVE_PIECE
-        self._unsent += data[-LIVE_PIECE:]
-        del self._unsent[:-LIVE_PIECE]
-
-    def send(self, *, is_last: bool = False) -> None:
-        if self._unsent and (time.monotonic() >= self._due or (is_last and self.has_begun)):
-            data = bytes(self._unsent)
-            _tell("command.output", cell=self.cell, pid=self._pid, data=data, gap=self._gap)
-            self._unsent.clear()
-            self._gap, self.has_begun = False, True
-            self._due = time.monotonic() + _LIVE_PAUSE
-
-
-def _tell(op: str, **args: Any) -> None:
-    with contextlib.suppress(HostError, OSError):  # a forked process has no channel
-        link.notify(op, **args)
-
-
-def _tell_end(cell: int, pid: int, command: str, code: int) -> None:
-    _tell("command.ended", cell=cell, pid=pid, command=encodable(command[:100_000]), code=code)
 
 
 class Job:
@@ -73,9 +37,7 @@ class Job:
     .kill()     ends it and all that it started
     """
 
-    def __init__(
-        self, command: str, process: subprocess.Popen[bytes], timeout: float | None, echo: bool
-    ) -> None:
+    def __init__(self, command: str, process: subprocess.Popen[bytes], echo: bool) -> None:
         self.command = command
         self.pid = process.pid
         self.id: int | None = None  # its key in `jobs`, once it is in the background
@@ -83,7 +45,7 @@ class Job:
         self._tail = bytearray()
         self._dropped = 0
         self._echo = echo
-        self._live = _Live(self.pid)
+        self._live = Live(self.pid)
         self._lock = threading.RLock()
         self._ended: Future[int] = Future()
         self._ended.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
@@ -92,9 +54,6 @@ class Job:
         assert process.stdout
         self._pipe = process.stdout
         os.set_blocking(self._pipe.fileno(), False)
-        _foreground.add(self)
-        threading.Thread(target=self._pump, daemon=True).start()
-        threading.Thread(target=self._watch, args=(process, timeout), daemon=True).start()
 
     @property
     def exit_code(self) -> int | None:
@@ -133,12 +92,12 @@ class Job:
     async def wait(self) -> "Job":
         self._waiters.append(cell := link.cell)
         try:
-            await asyncio.wrap_future(self._ended)
+            await (asyncio.sleep(0) if self._ended.done() else asyncio.wrap_future(self._ended))
         finally:
             self._waiters.remove(cell)
         if cell and cell == link.cell:
             if self._announced and not self._killed:
-                _tell_end(cell, self.pid, self.command, self._ended.result())
+                tell_end(cell, self.pid, self.command, self._ended.result())
             self._seen()
         return self
 
@@ -176,17 +135,52 @@ class Job:
             self._announced = True
             return True
 
-    def _pump(self) -> None:
-        """Read output until the pipe closes. A daemon can keep it open after the command ends."""
-        poll = select.poll()
-        poll.register(self._pipe, select.POLLIN)
-        while not self._drained:
-            poll.poll(self._live.wait)
+    def _begin(self, process: subprocess.Popen[bytes], timeout: float | None, wait: float) -> None:
+        """Follow the command: here if it ends within `wait` seconds, and else in a thread."""
+        _foreground.add(self)
+        ending = _ending_of(process)
+        now = time.monotonic()
+        deadline = math.inf if timeout is None else now + timeout
+        has_ended = self._read_until(ending, min(now + wait, deadline))
+        self._read()
+        follow = partial(self._follow, process, ending, deadline, timeout)
+        if has_ended and self._drained:
+            follow()
+        else:
+            threading.Thread(target=follow, daemon=True).start()
+
+    def _follow(
+        self, process: subprocess.Popen[bytes], ending: int, deadline: float, timeout: float | None
+    ) -> None:
+        is_late = not self._read_until(ending, deadline)
+        os.close(ending)
+        if is_late:
+            self._kill()
+            process.wait()
+            self._end(124, f"\n[killed after timeout={timeout:g} s]\n")
+        else:
+            self._end(process.wait())
+        output = select.poll()
+        output.register(self._pipe, select.POLLIN)
+        while not self._drained:  # a daemon can keep the pipe open
+            output.poll()
+            self._read()
+        with self._lock:
+            self._pipe.close()
+
+    def _read_until(self, ending: int, deadline: float) -> bool:
+        """Read output until the descriptor `ending` is ready. Return False if time runs out."""
+        while True:
+            poll = select.poll()
+            for descriptor in (ending,) if self._drained else (ending, self._pipe.fileno()):
+                poll.register(descriptor, select.POLLIN)
+            if ending in dict(poll.poll(_milliseconds_until(min(deadline, self._live.due)))):
+                return True
             with self._lock:
                 self._read()
                 self._live.send()
-        with self._lock:
-            self._pipe.close()
+            if time.monotonic() >= deadline:
+                return False
 
     def _read(self) -> bool:
         with self._lock:
@@ -209,25 +203,17 @@ class Job:
             del self._tail[:excess]
             self._dropped += excess
 
-    def _watch(self, process: subprocess.Popen[bytes], timeout: float | None) -> None:
-        late = b""
-        try:
-            code = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            self._kill()
-            process.wait()
-            code = 124
-            late = f"\n[killed after timeout={timeout:g} s]\n".encode()
+    def _end(self, code: int, remark: str = "") -> None:
         with self._lock:
             for _ in range(16):  # what is in the pipe, but not all that a daemon goes on to write
                 if not self._read():
                     break
-            self._keep(late)
+            self._keep(remark.encode())
             self._echo = False
             _foreground.discard(self)
             self._live.send(is_last=True)
             if self.id is None and not self._killed and (code or self._live.has_begun):
-                _tell_end(self._live.cell, self.pid, self.command, code)
+                tell_end(self._live.cell, self.pid, self.command, code)
             if self._announced:
                 link.notify(
                     "job.ended",
@@ -248,6 +234,25 @@ class Job:
         if self.pid and not self._drained:
             with contextlib.suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
+
+
+def _ending_of(process: subprocess.Popen[bytes]) -> int:
+    """Return a descriptor that becomes readable when the process ends. The caller closes it."""
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has it, and not under gVisor
+        return os.pidfd_open(process.pid)
+    reading, writing = os.pipe()
+
+    def wait() -> None:
+        process.wait()
+        with contextlib.suppress(OSError), open(writing, "wb") as pipe:
+            pipe.write(b".")  # a fork may hold a copy, so closing it is not enough
+
+    threading.Thread(target=wait, daemon=True).start()
+    return reading
+
+
+def _milliseconds_until(moment: float) -> float:
+    return min(max(moment - time.monotonic(), 0), 3600) * 1000
 
 
 def _ended_job(command: str, code: int, output: str, number: int | None) -> Job:
@@ -359,7 +364,7 @@ def bash(
         if background or env:
             raise ValueError("outside=True goes with neither background= nor env=.")
         return _outside(command, reason, timeout, os.path.abspath(cwd or "."))
-    job = start(command, timeout=timeout, cwd=cwd, env=env)
+    job = start(command, timeout=timeout, cwd=cwd, env=env, background=background)
     return to_background(job, wake) if background else job
 
 
@@ -374,7 +379,7 @@ async def _outside(command: str, reason: str, timeout: float | None, cwd: str) -
     code, output = await link.ask(
         "outside", command=command, reason=reason, timeout=timeout, cwd=cwd
     )
-    _tell_end(link.cell, 0, command, code)
+    tell_end(link.cell, 0, command, code)
     return _ended_job(command, code, output, None)
 
 
@@ -385,14 +390,17 @@ def start(
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
     echo: bool = False,
+    background: bool = False,
 ) -> Job:
     if not isinstance(command, str):
         raise TypeError("bash() takes the command as one string; shlex.join() makes one of a list.")
-    folder = Path(cwd or ".")
+    if not isinstance(timeout, numbers.Real | None):
+        raise TypeError(f"timeout= takes seconds as a number, not {timeout!r}.")
+    folder = cwd or "."
     environment = None  # to inherit is much quicker than to pass every variable
     if env or not is_active(folder):
         environment = project_environment(folder, os.environ) | dict(env or {})
-    argv = [shutil.which("bash") or "/bin/sh", "-c", command]
+    argv = [_shell(), "-c", command]
     if len(script := command.encode(errors="surrogateescape")) > _ARGUMENT_LIMIT:
         path = Path(link.setup.scratch, "tmp", f"command-{os.urandom(4).hex()}.sh")
         path.write_bytes(script)
@@ -406,7 +414,21 @@ def start(
         env=environment,
         process_group=0,
     )
-    return Job(command, process, timeout, echo)
+    job = Job(command, process, echo)
+    # An interrupt in between would leave a job that nothing follows.
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        job._begin(process, timeout, 0 if background or _foreground else _QUICK)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    return job
+
+
+def _shell() -> str:
+    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
+        if os.access(path := os.path.join(folder, "bash"), os.X_OK) and not os.path.isdir(path):
+            return path
+    return "/bin/sh"
 
 
 def after_cell(interrupted: str | None) -> None:
