@@ -300,3 +300,17 @@ def test_ordinary_slips_are_named_and_spoil_neither_the_run_nor_its_json(world):
     assert (ran.code, folder) == (0, str(world.project / "inner"))
     assert "All checks passed!" in ran.err and "All checks" not in ran.out
     assert "Did you mean 'before_cell'?" in warnings(ran)
+
+
+def test_a_hook_for_some_kinds_of_event_gets_only_those(world):
+    (file := world.folder / "kinds.py").write_text(
+        "from hames.journal.events import CellEnded, Ended\n"
+        "def setup(hames):\n"
+        "    @hames.on_event.of(CellEnded, Ended)\n"
+        "    def follow(session, event):\n"
+        "        print('got', type(event).__name__)\n"
+    )
+    with Server([cell("1"), "Done."]) as server:
+        ran = world.run(server, *using(file))
+    got = [line for line in ran.err.splitlines() if line.startswith("got")]
+    assert got == ["got CellEnded", "got Ended"]

@@ -11,15 +11,14 @@ from hames.journal import events as e
 
 _MARKS = 50  # how often, at most, the time that has passed is journaled
 _SHORTEST_STEP = 2.0  # seconds
-_MOVES_THE_DEADLINE = (e.Delivered, e.Resumed, e.Configured, e.Question, e.QuestionClosed)
 
 
 def setup(hames: Hames) -> None:
     hames.on_recover(lambda tree: tree.part(_Deadline).restart())
 
-    @hames.on_event
+    @hames.on_event.of(e.Delivered, e.Resumed, e.Configured, e.Question, e.QuestionClosed)
     def follow(session: Session, event: Event) -> None:
-        if isinstance(event, _MOVES_THE_DEADLINE) and not session.parent:
+        if not session.parent:
             session.tree.part(_Deadline).restart()
 
 

@@ -78,6 +78,34 @@ class Point(list[F]):
         return function
 
 
+class _OnlyFor(Struct):
+    kinds: tuple[type, ...]
+    function: Callable[[Any, Any], object]
+
+    def __call__(self, session: object, event: Event) -> object:
+        return self.function(session, event) if isinstance(event, self.kinds) else None
+
+
+class EventPoint(Point[Callable[[S, Event], object]]):
+    """Most hooks want a few kinds of event. Decorated with `of(kinds)`, they get only those."""
+
+    def __init__(self) -> None:
+        super().__init__(awaited=False)
+        self._by_kind: dict[tuple[type, int], list[Callable[[S, Any], object]]] = {}
+
+    def of(self, *kinds: type) -> Callable[[Callable[[S, Any], object]], object]:
+        return lambda function: self(_OnlyFor(kinds, function))
+
+    def hooks_for(self, event: Event) -> list[Callable[[S, Any], object]]:
+        if (key := (type(event), len(self))) not in self._by_kind:  # hooks are only ever added
+            self._by_kind[key] = [
+                hook.function if isinstance(hook, _OnlyFor) else hook
+                for hook in self
+                if not isinstance(hook, _OnlyFor) or isinstance(event, hook.kinds)
+            ]
+        return self._by_kind[key]
+
+
 def _decorator(method: F) -> F:
     """Let a method that takes a function also be written `@hames.method("name", option=…)`."""
 
@@ -102,7 +130,7 @@ class Hooks(Generic[S, T]):
         self.on_recover: Point[Callable[[T], object]] = Point(awaited=False)
         self.on_fork: Point[Callable[[T, str, str], object]] = Point(awaited=False)  # root, session
         self.on_close: Point[Callable[[T], Awaitable[object]]] = Point()
-        self.on_event: Point[Callable[[S, Event], object]] = Point(awaited=False)
+        self.on_event = EventPoint[S]()
 
         # A run. `before_step` and `before_call` raise LimitReached to end it.
         self.before_step: Point[Callable[[S], object]] = Point(awaited=False)

@@ -41,13 +41,15 @@ _log = logging.getLogger(__name__)
 
 
 class _HasParts:
-    def __init__(self) -> None:
+    def __init__(self, in_place_of: Mapping[object, Callable[[Any], Any]]) -> None:
         self._parts: dict[object, Any] = {}
+        self._in_place_of = in_place_of
 
     def part(self, kind: Callable[[Self], T]) -> T:
         """A feature's own state, which `kind(self)` makes on first use."""
         if kind not in self._parts:
-            self._parts[kind] = kind(self)
+            actual = self._in_place_of.get(kind)
+            self._parts[kind] = self.part(actual) if actual else kind(self)
         return self._parts[kind]  # type: ignore[no-any-return]
 
 
@@ -77,7 +79,7 @@ class Session(_HasParts):
     """One agent's state, and the methods that all features share."""
 
     def __init__(self, tree: Tree, journal: Journal, parent: Session | None) -> None:
-        super().__init__()
+        super().__init__({})
         self.id = journal.path.stem
         self.tree = tree
         self.journal = journal
@@ -280,7 +282,7 @@ class Tree(Resources, _HasParts):
         wake: Callable[[Session], None],
     ) -> None:
         Resources.__init__(self, home, env, folder, cwd, settings, self._progress, hooks.providers)
-        _HasParts.__init__(self)
+        _HasParts.__init__(self, hooks.parts)
         self.hooks = hooks
         self.wake = wake
         self.tasks = Tasks(self._task_failed)
@@ -301,10 +303,6 @@ class Tree(Resources, _HasParts):
     def unattended(self) -> bool:
         return self.settings.unattended or bool(self.root.state.goal)
 
-    def part(self, kind: Callable[[Self], T]) -> T:
-        kind = self.hooks.parts.get(kind, kind)
-        return super().part(kind)
-
     def adopt(self, journal: Journal, parent: Session | None) -> Session:
         session = Session(self, journal, parent)
         session.count(session.state.usage, session.state.turns)
@@ -319,7 +317,7 @@ class Tree(Resources, _HasParts):
             listener(id, event)
         if not isinstance(event, Delta) and (session := self.sessions.get(id)):
             _log.debug("%s: event %d, %s", id, event.seq, type(event).__name__)
-            for hook in self.hooks.on_event:
+            for hook in self.hooks.on_event.hooks_for(event):
                 hook(session, event)
 
     def halt_all(self, error: JournalError) -> None:

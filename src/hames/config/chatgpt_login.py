@@ -1,6 +1,7 @@
 """What `hames login chatgpt` stores: hames's registration with each account, and one's tokens."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -54,9 +55,10 @@ def read(home: Home) -> Login:
 
 def saved_tokens(home: Home) -> list[str]:
     """Return the stored tokens. A damaged file has none, so that other providers still work."""
-    with contextlib.suppress(UsageError):
-        if tokens := read(home).tokens:
-            return tokens.secrets
+    if os.access(home.chatgpt_login, os.F_OK):  # this is called before each cell
+        with contextlib.suppress(UsageError):
+            if tokens := read(home).tokens:
+                return tokens.secrets
     return []
 
 

@@ -38,7 +38,7 @@ def setup(hames: Hames) -> None:
     hames.operations.add("answer", ANSWERING)(_answer)
     hames.operations.add("deny", ANSWERING)(_deny)
     hames.before_step(_tell_unheard)
-    hames.on_event(_withdraw_outdated)
+    hames.on_event.of(e.Received, e.Ended, e.Removed, e.Branched)(_withdraw_outdated)
     hames.on_recover(_withdraw_hopeless)
 
 

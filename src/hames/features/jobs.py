@@ -11,7 +11,6 @@ from hames.agent import Hames, Session, kernels
 from hames.agent.operations import Trait
 from hames.base.parsing import regex
 from hames.config import HamesError, UsageError
-from hames.journal import Event
 from hames.journal import events as e
 from hames.kernel import Capture
 from hames.wire.messages import JobState
@@ -78,10 +77,9 @@ def setup(hames: Hames) -> None:
     hames.operations.add("jobs.stop", Trait.DURABLE)(_stop)
     hames.command(_command, "jobs", "[NUMBER|stop NUMBER]")
 
-    @hames.on_event
-    def follow(session: Session, event: Event) -> None:
-        if isinstance(event, e.JobStarted | e.JobEnded):
-            session.part(_Jobs).follow(event)
+    @hames.on_event.of(e.JobStarted, e.JobEnded)
+    def follow(session: Session, event: e.JobStarted | e.JobEnded) -> None:
+        session.part(_Jobs).follow(event)
 
 
 async def _list(session: Session) -> list[Job]:

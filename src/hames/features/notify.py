@@ -18,7 +18,7 @@ from hames.sandbox import Policy
 
 
 def setup(hames: Hames) -> None:
-    hames.on_event(_follow)
+    hames.on_event.of(e.Question, e.Ended, e.Notice)(_follow)
 
 
 def notifier_of(tree: Tree) -> Notifier | None:

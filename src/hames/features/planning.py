@@ -41,7 +41,7 @@ _HOW = "/plan accept, /plan reject and /plan off decide; a message has the plan 
 def setup(hames: Hames) -> None:
     hames.after_open(_start)
     hames.on_recover(_recover)
-    hames.on_event(_follow)
+    hames.on_event.of(e.Plan, e.QuestionClosed, e.Received, e.Branched)(_follow)
     hames.preface(_instructions)
     hames.before_finish(_propose)
     hames.on_compaction(_quote_plan)

@@ -32,15 +32,28 @@ _INCIDENTAL = regex(r"(?:<cell |history\.output\(| at 0x)[0-9a-f]+| in \d+\.\d+s
 
 def setup(hames: Hames) -> None:
     hames.before_delivery(lambda session, delivery: session.part(_Repeats).delivered(delivery))
-    hames.on_event(lambda session, event: session.part(_Repeats).follow(event))
+    hames.on_event.of(e.Replied, e.CellEnded, e.Ended, e.Resumed)(
+        lambda session, event: session.part(_Repeats).follow(event)
+    )
     hames.before_step(lambda session: session.part(_Repeats).judge())
 
 
 class _Cell(msgspec.Struct, frozen=True):
     key: int  # the same for equal code with an equal result; 0 if it could not run
-    about: str
-    waited: bool
-    steps: bool  # it looks as if it polls, or moves something on, such as an iterator or a game
+    text: str  # its code, or else why it could not run
+    waited: bool = False
+    is_ok: bool = False
+
+    @property
+    def about(self) -> str:
+        if self.key:
+            return one_line(gist_of(self.text), 60)
+        return one_line(self.text, 200).rstrip(".")
+
+    @property
+    def steps(self) -> bool:
+        """Whether it seems to poll, or to move something on, such as an iterator or a game."""
+        return self.is_ok and bool(_STEPS.search(self.text) or _WAITS.search(self.text))
 
 
 class _Turn(msgspec.Struct, frozen=True):
@@ -126,13 +139,12 @@ class _Repeats:
 
 def _cell(call: Call, result: e.CellEnded, seconds: float) -> _Cell:
     if not result.cell:
-        return _Cell(0, one_line(result.text, 200).rstrip("."), waited=False, steps=False)
+        return _Cell(0, result.text)
     code = _COMMENT.sub("", code_in(call.arguments)).strip()
     key = hash((call.name, code, _INCIDENTAL.sub("", result.text), result.images))
     slept = seconds >= _SHORTEST_SLEEP and bool(_WAITS.search(code))
     waited = slept or (seconds >= _LONG_CELL and result.status == "ok")
-    steps = result.status == "ok" and bool(_STEPS.search(code) or _WAITS.search(code))
-    return _Cell(key, one_line(gist_of(code), 60), waited, steps)
+    return _Cell(key, code, waited, result.status == "ok")
 
 
 def _named(cycle: list[_Cell], rounds: int) -> str:

@@ -16,8 +16,8 @@ from hames.config import HamesError
 from hames.config.settings import Hook, HookEvent
 from hames.features.contracts import Failures
 from hames.guest.environment import project_environment
-from hames.journal import Event, new_id
 from hames.journal import events as e
+from hames.journal import new_id
 from hames.kernel import Capture
 from hames.sandbox import Policy
 from hames.wire.text import encodable
@@ -96,12 +96,11 @@ def setup(hames: Hames) -> None:
         facts = {"code": cell.code, "status": cell.status, "output": cell.output}
         return notes + await _run_all(session, "after_cell", **facts)
 
-    @hames.on_event
-    def end(session: Session, event: Event) -> None:
-        if isinstance(event, e.Ended):
-            session.part(_Changes).follows_a_job = False  # what changes now may be the user's
-            if not session.parent and _configured(session, "end"):
-                session.tree.tasks.start(_after_run(session, event))
+    @hames.on_event.of(e.Ended)
+    def end(session: Session, event: e.Ended) -> None:
+        session.part(_Changes).follows_a_job = False  # what changes now may be the user's
+        if not session.parent and _configured(session, "end"):
+            session.tree.tasks.start(_after_run(session, event))
 
     @hames.on_close
     async def close(tree: Tree) -> None:

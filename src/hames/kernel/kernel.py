@@ -111,7 +111,7 @@ class Kernel:
             if cut := await self._watch(reply, stop):
                 await self._interrupt(reply, "user" if cut == "interrupted" else cut)
             ran = msgspec.convert(await reply, Ran)
-            if not cut:
+            if self._requests.count and not cut:
                 await self._throttle.enter()  # what the cell reported comes before its end
         except _LOST:
             await self.kill()

@@ -130,6 +130,8 @@ class Models:
     async def _ask_server(self, settings: Settings, endpoint: Endpoint) -> ServerModel:
         """Ask a self-hosted server for the model's size and context window."""
         health = self._health[endpoint]
+        if health.listed:
+            return health.listed
         has_server = endpoint.protocol != BRIDGE and not endpoint.provided
         is_own = has_server and not (endpoint.official or maker(endpoint.model))
         async with health.asking:

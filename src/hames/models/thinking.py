@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -25,6 +26,7 @@ class Claude(NamedTuple):
     shares_window: bool  # input plus the output cap must fit the window
 
 
+@cache
 def claude_version(model: str) -> tuple[int, int] | None:
     """Return a Claude model's version, or None for another model."""
     name = model.lower().replace(".", "-")
@@ -101,6 +103,7 @@ def _gemini_efforts(name: str) -> tuple[str, ...]:
     return ("minimal", *_BASIC) if "-flash" in name and (3, 0) <= version < (3, 7) else _BASIC
 
 
+@cache
 def openai_efforts(model: str) -> tuple[str, ...] | None:
     """Return an OpenAI model's efforts: empty if it cannot reason, None for another maker's
     model.

@@ -182,7 +182,7 @@ def _lines(output: str, signs: tuple[str, ...]) -> Iterator[str]:
 
     Ordinary output costs one substring search a sign.
     """
-    for sign in signs:
+    for sign in filter(output.__contains__, signs):
         end = len(output)
         for _ in range(_MOST_LINES):
             if (at := output.rfind(sign, 0, end)) < 0:

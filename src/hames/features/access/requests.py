@@ -35,9 +35,9 @@ def setup(hames: Hames) -> None:
     async def follow_other_sessions(session: Session, code: str) -> None:
         session.tree.part(Grants).apply()
 
-    @hames.on_event
+    @hames.on_event.of(e.Ended)
     def end_grants_for_once(session: Session, event: Event) -> None:
-        if isinstance(event, e.Ended) and session.tree.granted and not session.parent:
+        if session.tree.granted and not session.parent:
             session.tree.part(Grants).apply()
 
 

@@ -17,8 +17,8 @@ from hames.config import HamesError
 from hames.features.changes.listing import Listing
 from hames.features.changes.showing import Count, heading, listing_text, look, split_turn
 from hames.features.contracts import Children
-from hames.journal import Event, read
 from hames.journal import events as e
+from hames.journal import read
 from hames.wire.text import clip, counted
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def setup(hames: Hames) -> None:
     hames.operations.add("review", Trait.STARTS_HOST | Trait.DURABLE)(_start)
     about = "Have a read-only agent review the changes"
     hames.commands["review"] = Command(_command, "[WHAT TO LOOK FOR]", about, gives_way=True)
-    hames.on_event(_show_findings)
+    hames.on_event.of(e.Received)(_show_findings)
 
 
 async def _command(session: Session, text: str) -> str:
@@ -118,9 +118,9 @@ def _requests(journal: Path, turn: int | None) -> str:
     return "\n\n".join(dict.fromkeys(asked))
 
 
-def _show_findings(session: Session, event: Event) -> None:
+def _show_findings(session: Session, event: e.Received) -> None:
     """A reviewer's answer waits in the root's inbox for its next turn. The user sees it now."""
-    if isinstance(event, e.Received) and (event.source, event.delivery) == ("answer", "passive"):
+    if (event.source, event.delivery) == ("answer", "passive"):
         child = session.children.get(event.sender)
         if child and child.state.start.for_user and child.state.outcome:
             session.record(e.Reviewed(child.id, child.state.outcome.status, event.text))

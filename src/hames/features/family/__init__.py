@@ -15,10 +15,9 @@ def setup(hames: Hames) -> None:
     hames.before_kernel(lambda session, _: worktrees.ensure(session))
     hames.preface(_role)
 
-    @hames.on_event
+    @hames.on_event.of(e.Delivered, e.Withdrawn, e.Ended, e.Removed)
     def follow(session: Session, event: Event) -> None:
-        if isinstance(event, e.Delivered | e.Withdrawn | e.Ended | e.Removed):
-            session.part(messages.inbox_signal).set()
+        session.part(messages.inbox_signal).set()
         if isinstance(event, e.Ended):
             answers.report(session)
 

@@ -28,13 +28,13 @@ def setup(hames: Hames) -> None:
         if delivery.requests and not session.parent:
             rewinding.checkpoint_soon(session, delivery.requests[0].text)
 
-    @hames.on_event
+    @hames.on_event.of(e.Continued, e.Ended, e.JobEnded)
     def follow(session: Session, event: Event) -> None:
         if isinstance(event, e.Continued):
             rewinding.checkpoint_soon(session, f"continuation {session.state.continuations}")
         elif isinstance(event, e.Ended) and not session.parent:
             turns.report_soon(session)
-        elif isinstance(event, e.JobEnded | e.Ended):
+        else:
             session.tree.part(Recorder).work_ended()
 
 

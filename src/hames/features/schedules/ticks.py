@@ -33,9 +33,9 @@ def setup(hames: Hames) -> None:
     async def start(tree: Tree) -> None:
         tree.tasks.start(_tick_forever(tree), keeps_busy=False)
 
-    @hames.on_event
+    @hames.on_event.of(e.Scheduled, e.Delivered, e.Resumed)
     def follow(session: Session, event: Event) -> None:
-        if isinstance(event, e.Scheduled | e.Delivered | e.Resumed) and session.state.schedules:
+        if session.state.schedules:
             session.tree.part(_changed).set()
 
 

@@ -24,10 +24,10 @@ def setup(hames: Hames) -> None:
     async def measure(session: Session, cell: FinishedCell) -> None:
         session.part(_KernelSize).now = cell.memory
 
-    @hames.on_event
+    @hames.on_event.of(CellEnded, Compacted)
     def consider(session: Session, event: Event) -> None:
         """Tidy in the background past the threshold, or at a quarter of it when compacting."""
-        if isinstance(event, CellEnded | Compacted) and not session.runner.halting:
+        if not session.runner.halting:
             memory = session.part(_KernelSize)
             threshold = session.settings.tidy_above // (4 if isinstance(event, Compacted) else 1)
             if memory.now > max(threshold, memory.when_tidied * 1.25):
