@@ -124,7 +124,8 @@ class Session(_HasParts):
 
     @property
     def always_read_only(self) -> bool:
-        return any(each.state.start.workspace == "read-only" for each in self.lineage())
+        own = self.state.start.workspace == "read-only"
+        return own or bool(self.parent and self.parent.always_read_only)
 
     @property
     def depth(self) -> int:
@@ -141,8 +142,8 @@ class Session(_HasParts):
 
     @property
     def thinking(self) -> Thinking | None:
-        own = next(filter(None, (each.state.start.thinking for each in self.lineage())), None)
-        return own or self.settings.thinking  # type: ignore[return-value]
+        above = self.parent.thinking if self.parent else self.settings.thinking
+        return self.state.start.thinking or above  # type: ignore[return-value]
 
     @property
     def text_limit(self) -> int:

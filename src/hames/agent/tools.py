@@ -3,13 +3,10 @@
 The default is `ipython` alone. The `shell` set is the usual harness, which the lab compares with.
 """
 
-import json
-from typing import Any
-
 from hames.config import Settings, UsageError
 from hames.models import Call, Tool
 from hames.models.written_calls import KERNEL_NAMES
-from hames.wire.text import encodable
+from hames.wire.text import encodable, parse_arguments
 
 
 def _tool(name: str, description: str, optional: tuple[str, ...] = (), **kinds: str) -> Tool:
@@ -71,7 +68,7 @@ def code_of(call: Call, settings: Settings) -> str:
         raise UsageError(f"There is no tool {call.name!r}. You have: {', '.join(tools)}.")
     schema = tools[call.name].parameters
     try:
-        given: Any = json.loads(call.arguments, strict=False)
+        given = parse_arguments(call.arguments)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"Nothing ran: the arguments are not valid JSON ({error}).") from None
     pairs = given.items() if isinstance(given, dict) else ()

@@ -19,6 +19,7 @@ _CORRECTION = (
     r"|i (already |just )?(told you|said|asked you)|you (should(n['’]t| not)? have|forgot|were "
     r"(told|supposed))|from now on|next time|in (the )?future,)|틀렸|앞으로는"
 )
+_EXIT_CODE = regex(r"exit.code.[1-9]")
 _ERROR = regex(r"^[\w.]*(?:Error|Exception)\b.*|^.*: command not found$", re.M)
 
 
@@ -67,6 +68,6 @@ def _failure(event: e.CellEnded) -> str:
     if event.status in ("timeout", "died"):
         return f"the cell's status is {event.status}"
     # A cell that merely prints a log has not failed, but one whose command did has.
-    failed = event.status == "error" or re.search(r"exit.code.[1-9]", event.text[-3000:])
+    failed = event.status == "error" or _EXIT_CODE.search(event.text[-3000:])
     found = _ERROR.findall(event.text[-3000:]) if failed else []
     return one_line(found[-1], 150) if found else ""

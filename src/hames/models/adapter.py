@@ -30,6 +30,7 @@ from hames.models.types import (
     User,
 )
 
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _CACHED_SESSIONS = 512
 _CACHED_BYTES = 64_000_000
 NO_TEXT = "(empty)"
@@ -237,7 +238,7 @@ class Adapter(ABC):
                 id = hashlib.sha256(encode([id, len(transcript.taken)])).hexdigest()[:9]
             transcript.taken.add(id)
             transcript.ids[call.id] = id
-            name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
+            name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
             calls.append(Call(id, name, arguments_of(call)))
         replay = message.replay if message.origin == self.origin else ()
         if replay and not self.quirks.replays(digest(encode(replay)), transcript.sent):

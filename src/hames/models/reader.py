@@ -171,7 +171,7 @@ class Reader(ABC):
         self._line = [rest]
         try:
             for line in lines:
-                if not self.ended:
+                if (line or self._data) and not self.ended:
                     self._read(line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r"))
         except _MALFORMED as error:
             raise _malformed(error) from None

@@ -83,6 +83,8 @@ async def _run(
         stopping.set()
 
     def listener(session: str, event: Event | Delta) -> None:
+        if isinstance(event, Delta) and not progress.is_live:
+            return
         loop.call_soon(progress, session, event)  # do not delay the cell or request
         changed(session, event)
         if json:

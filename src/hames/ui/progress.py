@@ -64,8 +64,9 @@ class Progress:
         self._shows_questions = waits or not quiet
         self._stream = stream or sys.stderr
         self._quiet = quiet
-        self._live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
-        self._dim = self._live and not os.environ.get("NO_COLOR")
+        # Whether it keeps a status line, which is all that streamed text is for.
+        self.is_live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
+        self._dim = self.is_live and not os.environ.get("NO_COLOR")
         self._children: dict[str, str] = {}  # names by id
         self._working: set[str] = set()
         self._usage = Usage()
@@ -134,11 +135,11 @@ class Progress:
             text = escape_controls(text)
             if dim and self._dim:
                 text = f"\x1b[2m{text}\x1b[0m"
-            self._write(("\r\x1b[K" if self._live else "") + text + "\n")
+            self._write(("\r\x1b[K" if self.is_live else "") + text + "\n")
             self._drawn_at = 0.0
 
     def draw(self) -> None:
-        if not self._live:
+        if not self.is_live:
             return
         self._drawn_at = time.monotonic()
         parts = [self._doing, span(self._drawn_at - self._began)]
@@ -169,7 +170,7 @@ class Progress:
         return outcomes[0]
 
     def clear(self) -> None:
-        if self._live:
+        if self.is_live:
             self._write("\r\x1b[K")
 
     def _write(self, text: str) -> None:
@@ -177,4 +178,4 @@ class Progress:
             self._stream.write(text)
             self._stream.flush()
         except OSError:  # the output was closed; the work continues
-            self._live = False
+            self.is_live = False

@@ -1,8 +1,12 @@
 """Shorten text and format figures, for both the host and the kernel."""
 
+import json
 import os
 import re
 from pathlib import Path
+from typing import Any
+
+_LENIENT = json.JSONDecoder(strict=False)
 
 
 def encodable(text: str) -> str:
@@ -73,12 +77,15 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
+def parse_arguments(arguments: str) -> Any:
+    """Parse a tool call's JSON. Models put raw line breaks in its strings."""
+    return _LENIENT.decode(arguments)
+
+
 def code_in(arguments: str) -> str:
     """Return a tool call's code for display, or its raw arguments if it has none."""
-    import json
-
     try:
-        return encodable(str(json.loads(arguments, strict=False)["code"]))
+        return encodable(str(parse_arguments(arguments)["code"]))
     except (ValueError, TypeError, KeyError, RecursionError):
         return arguments
 

@@ -185,7 +185,7 @@ class Job:
     def _read(self) -> bool:
         with self._lock:
             try:
-                data = b"" if self._drained else os.read(self._pipe.fileno(), 1 << 20)
+                data = b"" if self._drained else os.read(self._pipe.fileno(), 1 << 16)
             except BlockingIOError:
                 return False
             self._drained = not data
