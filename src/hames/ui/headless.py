@@ -74,7 +74,6 @@ async def _run(
     json: bool,
     prepare: Callable[[Tree], None] | None,
 ) -> Result:
-    loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
 
     def on_signal() -> None:
@@ -83,9 +82,7 @@ async def _run(
         stopping.set()
 
     def listener(session: str, event: Event | Delta) -> None:
-        if isinstance(event, Delta) and not progress.is_live:
-            return
-        loop.call_soon(progress, session, event)  # do not delay the cell or request
+        progress.soon(session, event)
         changed(session, event)
         if json:
             try:
@@ -112,7 +109,7 @@ async def _run(
             await _until_quiet(client, stopping, progress)
             return await client.wait(launch.session)
     finally:
-        await asyncio.sleep(0)  # let the last events print
+        progress.catch_up()
         progress.clear()
 
 
@@ -150,6 +147,7 @@ async def _run_here(
 
             update_wake_record(host.tree)
         if next_wake(host.tree):
+            progress.catch_up()
             progress.line(
                 "A headless run does not wait for heartbeats or schedules. To keep them going: "
                 f"hames revive {client.root}",

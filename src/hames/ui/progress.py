@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Awaitable
 from typing import TextIO
 
@@ -17,6 +18,8 @@ from hames.models import Usage
 from hames.ui.questions import how_to_answer, question_text
 from hames.ui.terminal import count, escape_controls, print_json, span, width
 from hames.wire.text import dollars, one_line
+
+_MOMENT = 0.02  # seconds
 
 
 def notice_for(event: Event | Delta) -> str | None:
@@ -64,15 +67,26 @@ class Progress:
         self._shows_questions = waits or not quiet
         self._stream = stream or sys.stderr
         self._quiet = quiet
-        # Whether it keeps a status line, which is all that streamed text is for.
-        self.is_live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
-        self._dim = self.is_live and not os.environ.get("NO_COLOR")
+        self._live = self._stream.isatty() and not quiet and os.environ.get("TERM") != "dumb"
+        self._dim = self._live and not os.environ.get("NO_COLOR")
         self._children: dict[str, str] = {}  # names by id
         self._working: set[str] = set()
         self._usage = Usage()
         self._began = time.monotonic()
         self._doing = "starting"
         self._drawn_at = 0.0
+        self._due: deque[tuple[str, Event | Delta]] = deque()
+
+    def soon(self, session: str, event: Event | Delta) -> None:
+        """Show an event in a moment, so that printing holds up no cell or request."""
+        if self._live or not isinstance(event, Delta):  # streamed text is only for the status line
+            if not self._due:
+                asyncio.get_running_loop().call_later(_MOMENT, self.catch_up)
+            self._due.append((session, event))
+
+    def catch_up(self) -> None:
+        while self._due:
+            self(*self._due.popleft())
 
     def __call__(self, session: str, event: Event | Delta) -> None:
         child = self._children.get(session)
@@ -135,11 +149,11 @@ class Progress:
             text = escape_controls(text)
             if dim and self._dim:
                 text = f"\x1b[2m{text}\x1b[0m"
-            self._write(("\r\x1b[K" if self.is_live else "") + text + "\n")
+            self._write(("\r\x1b[K" if self._live else "") + text + "\n")
             self._drawn_at = 0.0
 
     def draw(self) -> None:
-        if not self.is_live:
+        if not self._live:
             return
         self._drawn_at = time.monotonic()
         parts = [self._doing, span(self._drawn_at - self._began)]
@@ -170,7 +184,7 @@ class Progress:
         return outcomes[0]
 
     def clear(self) -> None:
-        if self.is_live:
+        if self._live:
             self._write("\r\x1b[K")
 
     def _write(self, text: str) -> None:
@@ -178,4 +192,4 @@ class Progress:
             self._stream.write(text)
             self._stream.flush()
         except OSError:  # the output was closed; the work continues
-            self.is_live = False
+            self._live = False
