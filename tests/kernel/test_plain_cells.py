@@ -6,7 +6,9 @@ import sys
 import pytest
 from support.server import Server, cell
 
-IS_LOADED = "'IPython' in __import__('sys').modules"
+IS_LOADED = "'IPython' in getattr(os, 'sys').modules"  # to name `sys` would load it
+BUILTINS = "b = getattr(os, 'sys').modules['builtins']"
+IN_A_THREAD = "await asyncio.to_thread(len, 'a')"
 PLAIN = [
     "x = 20\nprint('set')",
     "",
@@ -21,23 +23,22 @@ PLAIN = [
     "print('before')\n1 / 0\nprint('after')",
     "def f():\n    {}[1]\ntry:\n    f()\nexcept KeyError as e:\n    raise OSError from e",
     "import inspect; inspect.getsource(f)",
-    "import sys; sys.exit(3)",
+    "raise SystemExit(3)",
     "raise KeyboardInterrupt",
     "raise asyncio.CancelledError",
     "raise StopIteration",
     "import warnings; warnings.warn('again')",
     "import warnings; warnings.warn('again')",
     "x is 1",
-    "sys.displayhook = print\n7",
+    "system = getattr(os, 'sys')\nvars(system)['displayhook'] = print\n7",
     "8",
     "async with asyncio.timeout(1):\n    y = [await asyncio.sleep(0, n) for n in (1, 2)]\ny",
     "r = bash('echo out')\nr.output",
-    "class A:\n    b: int\nA.__module__, A.__annotations__, sys.modules['__main__'].A is A",
-    "In, Out, _ih, _oh, _dh, __, __name__, __IPYTHON__, sys.ps1",
+    "class A:\n    b: int\nA.__module__, A.__annotations__, system.modules['__main__'].A is A",
+    "In, Out, _ih, _oh, _dh, __, __name__, __IPYTHON__, system.ps1",
     "sorted(n for n in globals() if n[0] == '_' and n != '__warningregistry__')",
-    "eval('exit', {})",
+    "hasattr(system.modules['builtins'], 'exit')",
     "open(1, 'w')",
-    "import doctest\ndef g():\n    '>>> g()\\n2'\n    return 1\ndoctest.testmod()",
     "time = 3",
     "time",
     "del x\nx",
@@ -63,11 +64,10 @@ def test_loading_ipython_changes_no_variable(world):
 
 
 def test_code_that_a_cell_does_not_spell_out_finds_the_shell(world):
-    for finder in ("getattr(__import__('IPy' + 'thon'), name)", "eval(name)"):
-        assert world.cells(f"name = 'get_' + 'ipython'\n{finder}().user_ns is globals()") == [
-            "True"
-        ]
-    assert world.cells("eval('disp' 'lay')([1], [2])") == ["[1]\n[2]"]
+    for finder in ("getattr(vars(b)['__import__']('IPython'), name)", "globals()[name]"):
+        code = f"{BUILTINS}; name = 'get_ipython'\n{finder}().user_ns is globals()"
+        assert world.cells(code) == ["True"]
+    assert world.cells(f"{BUILTINS}\nvars(b)['display']([1], [2])") == ["[1]\n[2]"]
 
 
 def test_a_library_finds_ipython_loaded(world):
@@ -92,16 +92,45 @@ def test_the_first_magic_takes_nothing_from_a_folder_that_a_cell_put_on_the_path
     assert told[1:] == ["ran", "'.'"]
 
 
+DISTURBANCES = {
+    "another path": ["import sys; sys.path = ['.']"],
+    "modules unloaded": [
+        "import sys; before = set(sys.modules)",
+        "import mine",
+        "for name in set(sys.modules) - before: del sys.modules[name]",
+    ],
+    "a stub": ["os.sys.modules['pygments'] = None"],
+    "a mock": ["from unittest import mock; mock.patch('pathlib.Path.read_text').start();"],
+    "an assignment": ["Path.read_text = lambda *_, **__: 'x'"],
+    "a script": ["exec('Path.read_text = None')"],
+    "the project's queue.py": ["from sys import path; path.insert(0, '.')"],
+}
+
+
+@pytest.mark.parametrize("cells", DISTURBANCES.values(), ids=DISTURBANCES)
+def test_what_earlier_cells_did_does_not_disturb_ipython(world, cells):
+    for name in ("mine", "queue"):
+        (world.project / f"{name}.py").touch()
+    told = world.cells(*cells, "!echo ran", IN_A_THREAD)
+    assert told[-2:] == ["ran", "1"]
+
+
+def test_a_resumed_kernel_loads_ipython_before_its_variables(world):
+    with Server([cell("x = 1"), "Done.", cell(IS_LOADED), "Done."]) as server:
+        world.run(server)
+        assert world.run(server, "-c").outputs[0].startswith("True")
+
+
 def test_no_submodule_is_there_only_under_ipython():
     """`import logging` alone gives `logging.handlers`, since IPython has imported it."""
     program = """
 import sys
-from hames.guest import kernel, shell
+from hames.guest import kernel, plain_cells
 kernel.run_dummy_cells(with_ipython=False)
 before = set(sys.modules)
 kernel.run_dummy_cells(with_ipython=True)
 added = {name.partition('.')[0] for name in set(sys.modules) - before if '.' in name}
-print(len(added), *added & shell._INDIFFERENT, file=sys.stderr)
+print(len(added), *added & plain_cells.PLAIN_MODULES, file=sys.stderr)
 """
     said = subprocess.check_output([sys.executable, "-c", program], stderr=subprocess.STDOUT)
     count, *missed = said.split()

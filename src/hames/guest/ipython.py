@@ -124,6 +124,8 @@ def _magic_first(lines: list[str]) -> list[str]:
 def make_shell(main: ModuleType, keep_value: Callable[[Any], None]) -> AdaptedShell:
     """Make a shell for `main`, in which cells may have run. None of their variables changes."""
     shell = _new_shell()
+    shell.display_trap.hook = lambda value: None
+    shell.run_cell("len([])")  # type: ignore[no-untyped-call]  # it imports more at first use
     shell.user_module, shell.user_ns = main, vars(main)
     shell.ns_table |= {"user_global": vars(main), "user_local": vars(main)}
     shell.display_trap.hook = keep_value

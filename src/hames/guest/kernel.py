@@ -210,6 +210,8 @@ class Kernel:
         self.reset_streams()
         folder = Path(given.scratch, "snapshot")
         self.snapshots = Snapshots(folder, self.variables, given.snapshot_limit)
+        if restore and self.snapshots.saved_cells():  # it may bring back anything that a cell did
+            shell.load_ipython()
         failure = await self.do_inputs(setup["inputs"])
         restored = self.snapshots.restore() if restore else Restored()
         if failure:

@@ -1,7 +1,7 @@
 """The namespace of cells, and running a cell in it.
 
 IPython is a third of a kernel's memory and of its start, and most cells are plain Python. So it
-is loaded for the first cell that could tell the difference, and runs every cell from then on.
+is loaded for the first cell that is not (see `plain_cells`), and runs every cell from then on.
 Until then, a cell runs here the way that IPython would run it.
 """
 
@@ -10,7 +10,6 @@ import builtins
 import functools
 import inspect
 import io
-import keyword
 import linecache
 import os
 import re
@@ -25,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 from hames.guest import figures, origins
 from hames.guest.api.jobs import Job
+from hames.guest.plain_cells import is_plain
 from hames.guest.tracebacks import show_error
 
 if TYPE_CHECKING:
@@ -32,10 +32,6 @@ if TYPE_CHECKING:
 
 Adapt = Callable[[ast.Module], None]
 
-# Any other library may look for IPython as it is imported. IPython carries `__future__` imports
-# over to later cells, knows the debugger's exit, and loads submodules of the last two.
-_INDIFFERENT = sys.stdlib_module_names - {"__future__", "bdb", "pdb", "importlib", "logging"}
-_USES_IPYTHON = re.compile(r"\b(display|get_ipython)\b")
 _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _BARE_EXIT = re.compile(r"\s*(exit|quit)( +\d+)?\s*")
 
@@ -109,19 +105,12 @@ class Shell:
                 cell = ast.parse(code, name)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
-        imports = origins.imported_by(cell) if "import" in code else set()
-        if imports - _INDIFFERENT or _USES_IPYTHON.search(code) or self._may_be_magic(code, cell):
+        if not is_plain(code, cell, self.namespace):
             return None
         linecache.cache[name] = (len(code), None, [f"{x}\n" for x in code.splitlines()], name)
         for each in warned:
             warnings.showwarning(each.message, each.category, each.filename, each.lineno)
         return cell
-
-    def _may_be_magic(self, code: str, cell: ast.Module) -> bool:
-        """A magic needs no `%`, and `ls -l` is valid Python."""
-        word = "".join(code.split(maxsplit=1)[:1])
-        is_known = word in self.namespace or word in vars(builtins) or keyword.iskeyword(word)
-        return word.isidentifier() and not is_known and not isinstance(cell.body[0], ast.Assign)
 
     def _keep_value(self, value: Any) -> None:
         self.value = value

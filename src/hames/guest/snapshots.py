@@ -75,7 +75,7 @@ class Snapshots:
             for name, (identity, _) in self._large.items():
                 if not isinstance(self._variables.namespace.get(name), str | bytes):
                     self._large[name] = (identity, self._cell)
-            if self._large or self._saved_cell != self._cell:
+            if even_if_saved or self._large or self._saved_cell != self._cell:
                 self._save_small()
             self._write_large(self._unwritten())
 
