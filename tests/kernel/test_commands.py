@@ -50,3 +50,13 @@ while len(os.listdir('/dev/fd')) > before:
 def test_a_command_can_be_signalled_as_usual(world):
     [told] = world.cells("(await bash('kill -INT $$; sleep 1')).exit_code")
     assert told == "-2"
+
+
+def test_a_running_command_takes_one_descriptor(world):
+    code = """
+before = len(os.listdir('/dev/fd'))
+running = [bash('sleep 60') for _ in range(20)]
+print(len(os.listdir('/dev/fd')) - before)
+for job in running: job.kill()
+"""
+    assert int(world.cells(code)[0]) <= 20

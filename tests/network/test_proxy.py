@@ -108,6 +108,21 @@ def test_without_a_network_a_granted_host_works_from_the_next_cell(world, hosts,
     assert after.startswith("1 at https://docs.test/a")
 
 
+@pytest.mark.slow
+def test_a_variable_keeps_its_running_job_in_the_kernel_that_a_grant_brings(world, hosts):
+    script = [
+        "job = bash('until [ -e go ]; do sleep 0.05; done; echo built', background=True)",
+        "await permit(host='docs.test', reason='r')",
+        "Path('go').touch()\nprint((await job).output, job is jobs[1])",
+    ]
+    with Server(by_turn(*map(cell, script))) as server:
+        root = hosts.detach(server, "--no-network")
+        hosts.question(root)
+        world.hames("allow", root)
+        after = hosts.outputs(root)[2]
+    assert after.startswith("built\n True") and "Restored: job." in after
+
+
 def test_the_proxy_refuses_strangers_and_bad_requests(world, internet):
     second = "GET http://new.test/b HTTP/1.1\\r\\nHost: new.test\\r\\n\\r\\n"
     code = f"""{RAW}

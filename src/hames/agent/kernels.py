@@ -80,7 +80,7 @@ async def retire(session: Session) -> None:
     async with session.kernel.lock:
         if not (kernel := session.kernel.current):
             return
-        await kernel.ask("save", timeout=session.settings.cell_timeout)
+        await kernel.ask("retire", timeout=session.settings.cell_timeout)
         session.kernel.retired[kernel] = _own_jobs(session)
         session.kernel.current = None
         for each in list(session.kernel.retired):

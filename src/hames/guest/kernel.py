@@ -330,6 +330,10 @@ class Kernel:
     async def do_save(self) -> None:
         self.snapshots.save_all()
 
+    async def do_retire(self) -> None:
+        link.is_retired = True
+        self.snapshots.save_all(even_if_saved=True)
+
 
 def _stream(descriptor: int) -> io.TextIOWrapper:
     # Unbuffered, so that prints and a subprocess's output stay in order, and a crash loses none.

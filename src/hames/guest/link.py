@@ -44,6 +44,7 @@ class Link:
     setup: Setup
     api: dict[str, object]  # the exports of `hames.guest.api`, by name
     lean = False  # whether the model is a small one
+    is_retired = False  # another kernel runs the cells, and this one lives on for its jobs
 
     def __init__(self) -> None:
         self._ids = itertools.count(1)

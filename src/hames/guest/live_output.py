@@ -1,7 +1,6 @@
 """What the user is shown of a shell command while a cell waits for it."""
 
 import contextlib
-import math
 import time
 from typing import Any
 
@@ -24,9 +23,9 @@ class Live:
         self._due = time.monotonic() + _LIVE_PAUSE
 
     @property
-    def due(self) -> float:
-        """The time at which there is something to send."""
-        return self._due if self._unsent else math.inf
+    def wait(self) -> float | None:
+        """Milliseconds until there is something to send, if there is any."""
+        return max(self._due - time.monotonic(), 0) * 1000 if self._unsent else None
 
     def add(self, data: bytes) -> None:
         self._gap |= len(self._unsent) + len(data) > LIVE_PIECE

@@ -65,7 +65,7 @@ class Snapshots:
         else:
             self._save_small()
 
-    def save_all(self) -> None:
+    def save_all(self, *, even_if_saved: bool = False) -> None:
         """Save everything before a planned exit, as a large variable may have changed
         indirectly.
         """
@@ -189,10 +189,12 @@ class Snapshots:
         paths = self._folder.glob(f"{name}.*.large")
         return sorted((int(path.name.split(".")[1]), path) for path in paths)
 
-    def restore(self) -> Restored:
+    def saved_cells(self) -> list[int]:
         self._folder.mkdir(exist_ok=True)
-        cells = [int(name[:-6]) for name in os.listdir(self._folder) if name.endswith(".small")]
-        if not cells:
+        return [int(name[:-6]) for name in os.listdir(self._folder) if name.endswith(".small")]
+
+    def restore(self) -> Restored:
+        if not (cells := self.saved_cells()):
             return Restored()
         self._saved_cell = max(cells)
         try:

@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-import math
 import numbers
 import os
 import select
 import signal
 import subprocess
 import threading
-import time
 from collections.abc import Coroutine, Generator, Mapping
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +22,7 @@ from hames.wire.text import one_line
 
 _KEPT = 8_000_000  # bytes of a command's output, at each end
 _TAIL = 1500  # characters of it in a note
+_CANNOT_SAVE = "a running command ends with its kernel"
 _QUICK = 0.005  # seconds in which a command is waited for without a thread
 _ARGUMENT_LIMIT = 100_000  # Linux takes 128 kB in one argument
 
@@ -108,8 +106,14 @@ class Job:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._ended.done():
-            raise TypeError("a running command ends with its kernel")
+            return self._by_number()
         return _ended_job, (self.command, self.exit_code, self.output, self.id)
+
+    def _by_number(self) -> tuple[Any, ...]:
+        """Only a kernel that takes this one's place can reach a running job."""
+        if not link.is_retired or self.id is None:
+            raise TypeError(_CANNOT_SAVE)
+        return _earlier_job, (self.id,)
 
     def _settle(self) -> None:
         if self.id is None:  # the caller forgot `await`
@@ -135,52 +139,29 @@ class Job:
             self._announced = True
             return True
 
-    def _begin(self, process: subprocess.Popen[bytes], timeout: float | None, wait: float) -> None:
-        """Follow the command: here if it ends within `wait` seconds, and else in a thread."""
+    def _follow(self, process: subprocess.Popen[bytes], timeout: float | None, wait: float) -> None:
+        """Follow the command: here if it ends within `wait` seconds, and else in two threads."""
         _foreground.add(self)
-        ending = _ending_of(process)
-        now = time.monotonic()
-        deadline = math.inf if timeout is None else now + timeout
-        has_ended = self._read_until(ending, min(now + wait, deadline))
-        self._read()
-        follow = partial(self._follow, process, ending, deadline, timeout)
-        if has_ended and self._drained:
-            follow()
+        if wait and _ends_within(process, wait):
+            self._watch(process, None)
         else:
-            threading.Thread(target=follow, daemon=True).start()
-
-    def _follow(
-        self, process: subprocess.Popen[bytes], ending: int, deadline: float, timeout: float | None
-    ) -> None:
-        is_late = not self._read_until(ending, deadline)
-        os.close(ending)
-        if is_late:
-            self._kill()
-            process.wait()
-            self._end(124, f"\n[killed after timeout={timeout:g} s]\n")
+            threading.Thread(target=self._watch, args=(process, timeout), daemon=True).start()
+        if self._drained:
+            self._pump()  # it only closes the pipe
         else:
-            self._end(process.wait())
-        output = select.poll()
-        output.register(self._pipe, select.POLLIN)
-        while not self._drained:  # a daemon can keep the pipe open
-            output.poll()
-            self._read()
-        with self._lock:
-            self._pipe.close()
+            threading.Thread(target=self._pump, daemon=True).start()
 
-    def _read_until(self, ending: int, deadline: float) -> bool:
-        """Read output until the descriptor `ending` is ready. Return False if time runs out."""
-        while True:
-            poll = select.poll()
-            for descriptor in (ending,) if self._drained else (ending, self._pipe.fileno()):
-                poll.register(descriptor, select.POLLIN)
-            if ending in dict(poll.poll(_milliseconds_until(min(deadline, self._live.due)))):
-                return True
+    def _pump(self) -> None:
+        """Read output until the pipe closes. A daemon can keep it open after the command ends."""
+        poll = select.poll()
+        poll.register(self._pipe, select.POLLIN)
+        while not self._drained:
+            poll.poll(self._live.wait)
             with self._lock:
                 self._read()
                 self._live.send()
-            if time.monotonic() >= deadline:
-                return False
+        with self._lock:
+            self._pipe.close()
 
     def _read(self) -> bool:
         with self._lock:
@@ -203,12 +184,20 @@ class Job:
             del self._tail[:excess]
             self._dropped += excess
 
-    def _end(self, code: int, remark: str = "") -> None:
+    def _watch(self, process: subprocess.Popen[bytes], timeout: float | None) -> None:
+        late = b""
+        try:
+            code = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self._kill()
+            process.wait()
+            code = 124
+            late = f"\n[killed after timeout={timeout:g} s]\n".encode()
         with self._lock:
             for _ in range(16):  # what is in the pipe, but not all that a daemon goes on to write
                 if not self._read():
                     break
-            self._keep(remark.encode())
+            self._keep(late)
             self._echo = False
             _foreground.discard(self)
             self._live.send(is_last=True)
@@ -236,23 +225,17 @@ class Job:
                 os.killpg(self.pid, signal.SIGKILL)
 
 
-def _ending_of(process: subprocess.Popen[bytes]) -> int:
-    """Return a descriptor that becomes readable when the process ends. The caller closes it."""
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has it, and not under gVisor
-        return os.pidfd_open(process.pid)
-    reading, writing = os.pipe()
-
-    def wait() -> None:
-        process.wait()
-        with contextlib.suppress(OSError), open(writing, "wb") as pipe:
-            pipe.write(b".")  # a fork may hold a copy, so closing it is not enough
-
-    threading.Thread(target=wait, daemon=True).start()
-    return reading
-
-
-def _milliseconds_until(moment: float) -> float:
-    return min(max(moment - time.monotonic(), 0), 3600) * 1000
+def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    try:
+        ending = os.pidfd_open(process.pid)
+    except (AttributeError, OSError):  # only Linux has it, and not under gVisor
+        return False
+    try:
+        poll = select.poll()
+        poll.register(ending, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
+    finally:
+        os.close(ending)
 
 
 def _ended_job(command: str, code: int, output: str, number: int | None) -> Job:
@@ -299,7 +282,13 @@ class _EarlierJob(Job):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("it belongs to an earlier kernel")
+        return self._by_number()
+
+
+def _earlier_job(number: int) -> Job:
+    if number not in jobs:
+        raise TypeError(_CANNOT_SAVE)
+    return jobs[number]
 
 
 class Jobs(dict[int, Job]):
@@ -418,7 +407,7 @@ def start(
     # An interrupt in between would leave a job that nothing follows.
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        job._begin(process, timeout, 0 if background or _foreground else _QUICK)
+        job._follow(process, timeout, 0 if background or _foreground else _QUICK)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     return job
