@@ -98,7 +98,7 @@ class Progress:
             self.line(f"{f'[{child}] ' if child else ''}{text}", dim=False)
             if isinstance(event, e.Notice) and event.kind == "retry" and not child:
                 self._doing = "waiting for the provider"
-            elif isinstance(event, e.GateRan) and self._doing == "waiting":
+            elif isinstance(event, e.GateRan):
                 self._doing = "checking the work"
         elif not self._quiet:
             self._follow(session, child, event)
@@ -129,6 +129,8 @@ class Progress:
             case e.CellEnded():
                 self._doing = "thinking"
                 last = event.text.rstrip().rpartition("\n")[2]
+                if event.status == "died":  # news of the next kernel follows the cause
+                    last = event.text[event.text.rfind("[The kernel died") :].partition("\n")[0]
                 status = "failed" if event.failed and event.status == "ok" else event.status
                 self.line(f"  {status} {span(event.seconds)}  {one_line(last, 70)}")
                 for failed in event.failed[-3:]:

@@ -13,6 +13,7 @@ from hames.features.autonomy.gate_runs import failure_of, run_gate
 from hames.features.autonomy.protection import Protection
 from hames.journal import events as e
 from hames.kernel.launcher import was_killed
+from hames.wire.text import one_line
 
 _UNCHANGED = "No file has changed and no cell has run since the last run, so its result stands. "
 _MOST_ROUNDS = 3  # of a gate in one verdict, while it is killed or the user changes files
@@ -98,6 +99,7 @@ async def _run_all(root: Session) -> str:
     settings = root.settings
     for gate in settings.gates:
         undone = protection.undone
+        root.show("progress", f"running the gate {one_line(gate, 60)}")
         async with protection.acting("gate"):
             for _ in range(_MOST_ROUNDS):
                 root.record(ran := await run_gate(root, gate))
