@@ -218,3 +218,15 @@ def test_work_that_made_the_workspace_too_large_is_undone_with_force(world):
     report = rewound(world, 1, "--force")
     assert files(world) == {"a": "old"}
     assert len([*Path(report["kept"]).iterdir()]) == 10
+
+
+@pytest.mark.slow
+def test_a_hint_names_the_session_that_was_meant(world):
+    with Server([cell("Path('a').write_text('mine')"), "Done.", "Hello."]) as server:
+        old = world.run(server, "--name", "old").result["session"]
+        world.run(server, "--name", "new")
+    world.write("a", "the user's")
+    for words in ([], ["9"], ["--files"], ["1", "--diff"], ["1"]):
+        ran = world.hames("rewind", "old", *words)
+        said = ran.out + ran.err
+        assert 0 < said.count("`hames rewind") == said.count(f"`hames rewind {old}"), said

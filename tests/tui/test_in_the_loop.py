@@ -112,7 +112,7 @@ async def test_a_huge_change_is_shown_file_by_file_and_reviewed(world):
             user.press("enter")
             await user.see("big · added · 1 of 500")
             user.press("end")
-            await user.see("more lines; `hames diff` shows all")
+            await user.see(f"more lines; `hames diff {world.journals()[0].stem}` shows all")
             user.press("n", "n")
             await user.see("one-line · added")
             user.press("end")

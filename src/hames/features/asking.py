@@ -139,7 +139,10 @@ async def _answer(session: Session, text: str, id: str = "") -> None:
     questions = session.tree.part(Questions)
     question = questions.find(session, id)
     if question.access:
-        raise UsageError("That is a request for access. Use `hames allow` or `hames deny`.")
+        root = session.tree.root.id
+        raise UsageError(
+            f"That is a request for access. Use `hames allow {root}` or `hames deny {root}`."
+        )
     questions.close(question, "answered", _meant(question, text))
 
 

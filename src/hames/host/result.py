@@ -160,8 +160,7 @@ def result_from(state: State, usage: Usage, turns: int) -> Result:
     if state.changed and not state.active:
         return _with_changes(result, [state.changed])
     whose = "a sub-agent alone" if state.start.parent else "this run"
-    root = "" if state.start.parent else f" {state.start.id}"
-    return replace(result, changed_note=f"There is no list for {whose}. See `hames diff{root}`.")
+    return replace(result, changed_note=f"There is no list for {whose}. See `hames diff {id}`.")
 
 
 def _gates_passed(state: State) -> bool | None:

@@ -17,7 +17,7 @@ _REASONS = {
 }
 
 
-def preview_lines(report: Report) -> list[str]:
+def preview_lines(report: Report, root: str) -> list[str]:
     """Describe the parts of a rewind preview that its patch does not show."""
     lines = [f"The files would not be rewound. {report.refusal}"] if report.refusal else []
     removed = set(report.removed)
@@ -30,13 +30,13 @@ def preview_lines(report: Report) -> list[str]:
     for verb, gone in (("removed", True), ("restored", False)):
         if paths := [path for path in unshown if (path in removed) == gone]:
             lines.append(f"Would be {verb} whole: {_named(paths)}")
-    lines += _remarks(report)
+    lines += _remarks(report, root)
     return lines if lines or report.diff else ["No file has changed."]
 
 
-def outcome(report: Report, scope: str, number: int) -> list[str]:
+def outcome(report: Report, root: str, scope: str, number: int) -> list[str]:
     """Describe a finished rewind: what it skipped, where it kept old files, and its result."""
-    lines = _remarks(report)
+    lines = _remarks(report, root)
     if report.kept:
         lines.append(f"What was replaced or removed is kept in {report.kept}")
     if not (report.refusal or report.skipped):
@@ -51,15 +51,15 @@ def outcome(report: Report, scope: str, number: int) -> list[str]:
     return lines + [f"The conversation was rewound to checkpoint {number}."] * (scope != "files")
 
 
-def _remarks(report: Report) -> list[str]:
+def _remarks(report: Report, root: str) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for path, reason in report.skipped.items():
         by_reason.setdefault(reason, []).append(path)
     lines = [f"{_REASONS.get(why, why)}: {_named(paths)}" for why, paths in by_reason.items()]
     if by_reason.keys() & {"both", "unsure"}:
         lines.append(
-            "`hames rewind` with --force, or /rewind force, rewinds those that this session may "
-            "have changed."
+            f"`hames rewind {root} NUMBER` with --force, or /rewind force, rewinds those that "
+            "this session may have changed."
         )
     return lines + report.notes
 

@@ -89,7 +89,9 @@ async def _allow(session: Session, scope: e.Scope = "once", id: str = "") -> Non
     questions = tree.part(Questions)
     question = questions.find(session, id)
     if not question.access:
-        raise UsageError("That is a question, not a request for access. Use `hames answer`.")
+        raise UsageError(
+            f"That is a question, not a request for access. Use `hames answer {tree.root.id}`."
+        )
     grant(tree, question.access, scope)
     questions.close(question, "allowed", scope)
 

@@ -98,11 +98,17 @@ async def _command(session: Session, text: str) -> str:
     listing = await _list(session, turn, [path] if path else None, limit=_LISTED_AS_TEXT)
     if path and listing.total == 1:
         diff = await _file(session, listing.files[0].path, listing.turn, _SHOWN_AS_TEXT)
-        cut = [f"{counted(diff.cut, 'more line')}; `hames diff` shows all."] if diff.cut else []
+        rest = how_to_see_all(session.tree.root.id, listing.turn)
+        cut = [f"{counted(diff.cut, 'more line')}; {rest}."] if diff.cut else []
         return "\n".join([row_text(diff.file), diff.text.rstrip("\n"), *cut, *listing.notes])
     which = f"turn {listing.turn} " if listing.turn else ""
     hint = [f"/diff {which}PATH shows one."] if listing.total else []
     return "\n".join([listing_text(listing, narrowed=bool(path)), *listing.notes, *hint])
+
+
+def how_to_see_all(root: str, turn: int | None) -> str:
+    which = f" --turn {turn}" if turn else ""
+    return f"`hames diff {root}{which}` shows all"
 
 
 def row_text(file: FileChange) -> str:

@@ -98,15 +98,15 @@ def checkpoints(journal: Path) -> list[e.Checkpointed]:
     return sorted(taken, key=lambda each: each.leaf)
 
 
-def numbered(taken: list[e.Checkpointed], number: int) -> e.Checkpointed:
+def numbered(root: Session, taken: list[e.Checkpointed], number: int) -> e.Checkpointed:
     if not 1 <= number <= len(taken):
-        raise UsageError(f"There is no checkpoint {number}. `hames rewind` lists them.")
+        raise UsageError(f"There is no checkpoint {number}. `hames rewind {root.id}` lists them.")
     return taken[number - 1]
 
 
 async def diff(root: Session, number: int, stat: bool) -> str:
     """What anyone has changed in the files since a checkpoint."""
-    target = numbered(await asyncio.to_thread(checkpoints, root.journal.path), number)
+    target = numbered(root, await asyncio.to_thread(checkpoints, root.journal.path), number)
     if not target.id:
         raise HamesError(_NOT_TAKEN)
     return await asyncio.to_thread(root.tree.part(Recorder).store.diff, target.id, stat=stat)
@@ -114,7 +114,7 @@ async def diff(root: Session, number: int, stat: bool) -> str:
 
 async def preview(root: Session, number: int, reach: Reach) -> Report:
     """What a rewind of the files would do."""
-    target = numbered(await asyncio.to_thread(checkpoints, root.journal.path), number)
+    target = numbered(root, await asyncio.to_thread(checkpoints, root.journal.path), number)
     if obstacle := _obstacle(root, target):
         return Report(refusal=obstacle)
     async with root.tree.part(Recorder).lock:
@@ -127,7 +127,7 @@ async def preview(root: Session, number: int, reach: Reach) -> Report:
             return Report(refusal=str(error))
     report = _report(plan)
     report.diff = patch
-    report.refusal = plan.refusal and _refusal(plan)
+    report.refusal = plan.refusal and _refusal(root, plan)
     return report
 
 
@@ -136,7 +136,7 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
     recorder = root.tree.part(Recorder)
     async with recorder.lock:  # a cell that starts meanwhile waits for this
         taken = await asyncio.to_thread(checkpoints, root.journal.path)
-        target = numbered(taken, number)
+        target = numbered(root, taken, number)
         report = Report()
         _require_rest(root)
         report.refusal = _obstacle(root, target) if scope != "conversation" else ""
@@ -182,7 +182,7 @@ async def _check(root: Session, target: e.Checkpointed, past: workspace.Past, re
     except HamesError as error:
         return str(error)
     if plan.refusal:
-        raise HamesError(f"Nothing was rewound. {_refusal(plan)}")
+        raise HamesError(f"Nothing was rewound. {_refusal(root, plan)}")
     return ""
 
 
@@ -193,7 +193,7 @@ async def _restore(
     store, tracker = recorder.store, recorder.tracker
     plan, kept = await asyncio.to_thread(store.rewind, target.id, past, reach)
     if plan.refusal:
-        raise HamesError(f"Nothing was rewound. {_refusal(plan)}")
+        raise HamesError(f"Nothing was rewound. {_refusal(root, plan)}")
     with suppress(HamesError, OSError):  # then a later rewind takes this for someone else's work
         await asyncio.to_thread(tracker.note_rewind, store, plan, kept)
     await root.tree.part(FileOwners).after_rewind(plan.files)
@@ -201,7 +201,7 @@ async def _restore(
     report.kept = encodable(str(kept)) if kept else None
     if any(each.state.jobs for each in root.tree.loaded):
         report.notes.append(
-            "Background jobs still run, and may write again. `hames stop` ends them."
+            f"Background jobs still run, and may write again. `hames stop {root.id}` ends them."
         )
     return report
 
@@ -250,11 +250,11 @@ def _report(plan: workspace.Plan) -> Report:
     )
 
 
-def _refusal(plan: workspace.Plan) -> str:
+def _refusal(root: Session, plan: workspace.Plan) -> str:
     return encodable(
-        f"{plan.refusal} `hames rewind` with --force, or /rewind force, undoes this session's "
-        "changes in the files as they are now, and leaves HEAD there. With --conversation, or c in "
-        "the chat's list, it changes no file."
+        f"{plan.refusal} `hames rewind {root.id} NUMBER` with --force, or /rewind force, undoes "
+        "this session's changes in the files as they are now, and leaves HEAD there. With "
+        "--conversation, or c in the chat's list, it changes no file."
     )
 
 

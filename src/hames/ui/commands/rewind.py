@@ -17,6 +17,8 @@ from hames.ui.rewinding import outcome, preview_lines
 from hames.ui.terminal import Parser, escape_controls, print_json, print_table, print_text
 from hames.workspace.diff import quoted
 
+_NEEDS_NUMBER = "Name one checkpoint by its number. `hames rewind {}` lists them."
+
 
 def rewind(argv: list[str]) -> int:
     parser = Parser(
@@ -48,9 +50,11 @@ def rewind(argv: list[str]) -> int:
     if args.words and args.to is None and args.words[-1].isdecimal() and len(args.words[-1]) < 6:
         args.to = int(args.words.pop())
     acts = args.scope != "both" or ((args.force or args.all) and not (args.undo or args.diff))
-    if len(args.words) > 1 or (args.to is None and acts):
-        raise UsageError("Name one checkpoint by its number. `hames rewind` lists them.")
+    if len(args.words) > 1:
+        raise UsageError(_NEEDS_NUMBER.format("SESSION"))
     found = catalog.find_or_latest(home, args.words[0] if args.words else None, args.cwd)
+    if args.to is None and acts:
+        raise UsageError(_NEEDS_NUMBER.format(found.root))
     taken = checkpoints(Folder.of(home, found.root).journal(found.root))
     if args.undo:
         undoing = [n for n, each in enumerate(taken, 1) if each.undoes]
@@ -58,7 +62,7 @@ def rewind(argv: list[str]) -> int:
             raise UsageError("This session has not been rewound.")
         args.to = undoing[-1]
     if args.to is None and not args.diff:
-        _list(taken, args.json)
+        _list(found.root, taken, args.json)
     else:
         args.to = len(taken) if args.to is None else args.to
         asyncio.run(_rewind(home, found.root, args))
@@ -79,18 +83,18 @@ async def _rewind(home: Home, root: str, args: argparse.Namespace) -> None:
     elif args.diff:
         # The patch stands alone on stdout, so that it can be piped.
         print(escape_controls(report.diff), end="")
-        said = escape_controls("\n".join(preview_lines(report)))
+        said = escape_controls("\n".join(preview_lines(report, root)))
         if said:
             print(said, file=sys.stderr if report.diff else sys.stdout)
     else:
         removed = set(report.removed)
         for path in report.changed:
             print_text(f"{'removed' if path in removed else 'restored'} {quoted(path)}")
-        print_text("\n".join(outcome(report, args.scope, args.to)))
+        print_text("\n".join(outcome(report, root, args.scope, args.to)))
         print(f"To undo this: hames rewind {root} {report.undo}")
 
 
-def _list(taken: list[Checkpointed], json: bool) -> None:
+def _list(root: str, taken: list[Checkpointed], json: bool) -> None:
     if json:
         print_json(
             [
@@ -108,6 +112,7 @@ def _list(taken: list[Checkpointed], json: bool) -> None:
             for number, each in enumerate(taken, 1)
         ]
         print_table(("NUMBER", "TAKEN", "BEFORE"), rows)
-        print("\n`hames rewind NUMBER --diff` compares; `hames rewind NUMBER` goes back.")
+        command = f"hames rewind {root} NUMBER"
+        print(f"\n`{command} --diff` compares; `{command}` goes back.")
     else:
         print("This session has no checkpoints.")

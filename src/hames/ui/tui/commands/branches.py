@@ -165,7 +165,7 @@ async def rewind(chat: Chat, argument: str) -> None:
     async def changes(number: int) -> Drawing:
         await asyncio.sleep(0.1)  # not for every row that the cursor passes
         report = await link.get(Report, "rewind.preview", number=number, **reach)
-        said = preview_lines(report) + ["This would be undone:"] * bool(report.diff)
+        said = preview_lines(report, link.root) + ["This would be undone:"] * bool(report.diff)
 
         def draw(width: int, height: int) -> list[StyledLine]:
             head = [[styled(part, DIM)] for line in said for part in wrap(line, max(width, 20))]
@@ -193,5 +193,6 @@ async def rewind(chat: Chat, argument: str) -> None:
         )
         whole = not (report.skipped or report.refusal)
         chat.note(
-            "\n".join([first, *outcome(report, scope, number)]), "good" if whole else "warning"
+            "\n".join([first, *outcome(report, link.root, scope, number)]),
+            "good" if whole else "warning",
         )

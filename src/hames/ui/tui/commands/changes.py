@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 from hames.config import HamesError
 from hames.features.changes.listing import LAST_TURN, FileChange, Listing
-from hames.features.changes.showing import FileDiff, heading, split_turn
+from hames.features.changes.showing import FileDiff, heading, how_to_see_all, split_turn
 from hames.journal.changes import printable
 from hames.ui.story import diff_lines
 from hames.ui.tui.blocks import DIFF_STYLES
@@ -90,7 +90,8 @@ class _Files(Picker):
         file = self.chosen
         found = await self._diff_of(file)
         title = f"{printable(file.path)} · {file.kind} · {self.cursor + 1} of {len(self.shown)}"
-        return Page(title, await asyncio.to_thread(_lines, found, "`hames diff` shows all"))
+        rest = how_to_see_all(self._link.root, self._turn)
+        return Page(title, await asyncio.to_thread(_lines, found, rest))
 
 
 def _row(file: FileChange) -> Row:

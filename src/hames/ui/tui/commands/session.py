@@ -174,7 +174,8 @@ async def export(chat: Chat, file: str) -> None:
     file = file.strip("\"'")
     markdown = None
     if file == "-":
-        raise UsageError("Name a file. Only `hames export -o -` writes to standard output.")
+        command = f"hames export {link.session or 'SESSION'} -o -"
+        raise UsageError(f"Name a file. Only `{command}` writes to standard output.")
     if file.lower() in ("html", "md", "markdown"):
         file, markdown = "", file.lower() != "html"
     target = target_of(file, link.project)
