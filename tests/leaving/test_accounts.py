@@ -185,3 +185,46 @@ def test_what_follows_the_work_does_not_make_it_look_recent(world, hosts, later)
     assert "done, 3h" in world.hames("news").out
     assert "done, 3h" in world.hames("attach", root, "--summary").out
     assert (hosts.row(root).updated == then) == (later["type"] != "scheduled")
+
+
+def summary_of(world):
+    """Its lines, apart from the first and the spend, which hold times."""
+    lines = world.hames("attach", "--summary").out.splitlines()[1:]
+    return [line for line in lines if "tokens" not in line]
+
+
+def two_turns(world, gate):
+    script = [cell("Path('a').touch()"), "Wrote a.", cell("Path('b').touch()")]
+    with Server(by_turn(*script, then="Wrote b.")) as server:
+        world.run(server, "--gate", gate)
+        world.run(server, "-c")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gate", ["true", "test ! -e b"])
+@pytest.mark.parametrize("scope", [[], ["--files"], ["--conversation"]])
+def test_undoing_a_rewind_brings_the_summary_back(world, gate, scope):
+    two_turns(world, gate)
+    before = summary_of(world)
+    assert any(line.startswith("Gates:") for line in before)
+    assert world.hames("rewind", "2", *scope).code == 0
+    assert world.hames("rewind", "--undo").code == 0
+    assert summary_of(world) == before
+
+
+@pytest.mark.slow
+def test_a_pass_comes_back_only_with_its_files(world):
+    two_turns(world, "test ! -e b")
+    world.hames("rewind", "2", "--conversation")
+    assert "Gates: passed" not in str(summary_of(world))
+    world.hames("rewind", "2")
+    assert "Gates: passed" in str(summary_of(world))
+
+
+@pytest.mark.slow
+def test_an_undo_that_leaves_a_file_brings_no_pass_back(world):
+    two_turns(world, "test ! -s b")
+    world.hames("rewind", "2")
+    world.write("b", "the user's")
+    world.hames("rewind", "--undo")
+    assert "Gates: passed" not in str(summary_of(world))

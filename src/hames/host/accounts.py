@@ -134,14 +134,25 @@ def _has_unmerged_work(state: State) -> bool:
 def _with_all_changes(result: Result, journal: Path) -> Result:
     changed = ChangedFiles()
     rewound = False
+    before: dict[int, bool] = {}  # `rewound` at the leaf of each rewind that no work has followed
+    with_files = False
     with journal.open("rb") as file:
         for line in file:
             if line.startswith(b'{"type":"forked"'):  # the lines above are the original's
                 changed = ChangedFiles()
             elif line.startswith(b'{"type":"changed"') and (event := parse(line, 0)):
                 changed(result.session, event)
-            elif line.startswith(b'{"type":"checkpoint"') and (event := parse(line, 0)):
-                rewound |= isinstance(event, e.Checkpointed) and event.restored > 0
+                if isinstance(event, e.Changed) and event.files:
+                    before.clear()
+            elif line.startswith((b'{"type":"checkpoint"', b'{"type":"branched"')):
+                match parse(line, 0):
+                    case e.Checkpointed(undoes=True) as rewind:
+                        before[rewind.leaf] = rewound
+                        rewound |= rewind.restored > 0
+                        with_files = not rewind.partial
+                    case e.Branched(leaf=leaf) if with_files:
+                        rewound = before.get(leaf, rewound)
+                        with_files = False
     result = changed.added_to(result)
     note = f"{result.changed_note} A rewind has put files back since.".strip()
     return replace(result, changed_note=note) if rewound else result

@@ -456,6 +456,7 @@ class Checkpointed(Base, frozen=True, tag="checkpoint"):
     text: str = ""
     undoes: bool = False  # it was taken right before a rewind
     restored: int = 0  # how many files that rewind changed
+    partial: bool = False  # it left the conversation, or files that differ, as they were
 
 
 class Changed(Base, frozen=True, tag="changed"):

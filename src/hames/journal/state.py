@@ -406,16 +406,29 @@ class BranchEnding(Struct):
 
     branch: State  # the fold of this branch alone
     near: bool = True  # no work lies between the branch and this line, which may say how it ended
+    with_files: bool = False  # a rewind has just put the files back, and the conversation follows
 
     def follow(self, state: State, event: e.Event, live: bool) -> None:
         works = isinstance(event, e.Delivered | e.Replied | e.CellStarted | e.Resumed | e.Branched)
-        self.near = live or (self.near and not works)
+        rewinds = isinstance(event, e.Checkpointed) and event.undoes
+        self.near = live or (self.near and not (works or rewinds))
         if self.near:
             fold(self.branch, None, event)
         if live and isinstance(event, e.Branched):
+            if _has_passed(self.branch) and not (self.with_files or _has_passed(state)):
+                self.branch.verdict = None  # the gates saw other files
             state.outcome, state.verdict = self.branch.outcome, self.branch.verdict
             state.begun = self.branch.begun
             state.tasks = self.branch.tasks
+        if isinstance(event, e.Checkpointed):
+            self.with_files = event.undoes and not event.partial
+        elif works:
+            self.with_files = False
+
+
+def _has_passed(state: State) -> bool:
+    """Whether the gates passed in the last run."""
+    return bool(state.verdict and state.verdict.passed and state.verdict.seq >= state.begun)
 
 
 def on_branch(branches: list[tuple[int, int]], leaf: int) -> list[range]:

@@ -156,7 +156,12 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
                 report.notes.append(
                     "No checkpoint could be taken first, so undo cannot restore files."
                 )
-        root.record(e.Checkpointed(undo, leaf, label, undoes=True, restored=len(report.changed)))
+        left = set(report.skipped.values()) - {"ignored", "unchecked"}
+        partial = scope != "both" or bool(report.refusal or left)
+        restored = len(report.changed)
+        root.record(
+            e.Checkpointed(undo, leaf, label, undoes=True, restored=restored, partial=partial)
+        )
         report.undo = len(taken) + 1
     if scope != "files":
         branch(root, target.leaf, _files_news(report) if scope == "both" else "")
