@@ -228,3 +228,13 @@ def test_an_undo_that_leaves_a_file_brings_no_pass_back(world):
     world.write("b", "the user's")
     world.hames("rewind", "--undo")
     assert "Gates: passed" not in str(summary_of(world))
+
+
+@pytest.mark.slow
+def test_after_a_rewind_a_ticks_answer_is_still_not_the_tasks(world, hosts):
+    with Server(["The task is done.", "Nothing new.", "More is done."]) as server:
+        root = failed_and_ticked(world, hosts, server, "done")["session"]
+        assert world.hames("send", root, "More.", "--wait").code == 0
+        assert world.hames("rewind", root, "2").code == 0
+    lines = ["Its answer to that: The task is done.", "After a scheduled prompt: Nothing new."]
+    assert summary_of(world)[1:3] == lines

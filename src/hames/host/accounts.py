@@ -109,7 +109,7 @@ def account_of(home: Home, root: str, session: str | None = None) -> Account:
         plan=state.plan,
         tasks=state.tasks,
         worktree=state.worktree,
-        task_answer=state.task_answer if state.answers_a_tick else "",
+        task_answer=state.requests.task_answer if state.requests.answers_a_tick else "",
         unmerged=_has_unmerged_work(state),
         unmerged_children=unmerged_children(Folder.of(home, root), _resting(rows, session)),
     )

@@ -1,7 +1,7 @@
 """A session's state: a pure fold of its journal.
 
-Spend, the inbox and the rest hold on every branch. Only the view, and a root's outcome, verdict and
-tasks, follow the leaf pointer.
+Spend, the inbox and the rest hold on every branch. Only the view, and a root's outcome, verdict,
+requests and tasks, follow the leaf pointer.
 """
 
 from collections.abc import Mapping
@@ -23,6 +23,21 @@ _ABANDONED = e.Ended("interrupted", "A rewind or a fork has left the conversatio
 class Schedule(Struct):
     event: e.Scheduled
     claimed: float  # every tick up to this time has been taken
+
+
+class Requests(Struct):
+    """Tells the work on a task from that on a scheduled prompt."""
+
+    has_task: bool = False  # this run has a request that is not a scheduled prompt
+    failure: e.Ended | None = None  # how the last such run ended, if it failed
+    answers_a_tick: bool = False  # the last request that was delivered is a scheduled prompt
+    task_answer: str = ""  # the start of the last answer to any other request
+
+    def deliver(self, request: e.Received) -> None:
+        self.answers_a_tick = request.source == "schedule"
+        if not self.answers_a_tick:
+            self.has_task = True
+            self.task_answer = ""
 
 
 class State(Struct):
@@ -91,11 +106,8 @@ class State(Struct):
     goal: e.Goal | None = None
     blocked: str = ""  # why the agent has given up, if it has no goal
     verdict: e.Verdict | None = None
-    requested: bool = False  # this run has a request that is not a scheduled prompt
-    last_request_line: int = 0  # of the last such request
-    failed_request: e.Ended | None = None  # how the last such run ended, if it failed
-    answers_a_tick: bool = False  # the last request that was delivered is a scheduled prompt
-    task_answer: str = ""  # the start of the last answer to any other request
+    requests: Requests = msgspec.field(default_factory=Requests)
+    last_request_line: int = 0  # of the last one received that is not a scheduled prompt
     checked: bool = False  # the gates have passed since the model last acted
     gate_failures: int = 0
     continuations: int = 0
@@ -104,6 +116,14 @@ class State(Struct):
     tampered: dict[str, str] = {}
     flagged: dict[str, str] = {}
     added: tuple[str, ...] = ()
+
+    @property
+    def requested(self) -> bool:
+        return self.requests.has_task
+
+    @property
+    def failed_request(self) -> e.Ended | None:
+        return self.requests.failure
 
     @property
     def ended_by_provider(self) -> bool:
@@ -177,8 +197,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.model = event.model
             state.checked = False
             state.must_call = False
-            if not (event.message.calls or state.answers_a_tick):
-                state.task_answer = event.message.text[:1000]
+            if not (event.message.calls or state.requests.answers_a_tick):
+                state.requests.task_answer = event.message.text[:1000]
             state.corrections = 0 if event.message.calls else state.corrections
         case e.CellStarted():
             state.cells = event.cell
@@ -205,8 +225,8 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.active = False
             state.held = event.status != "done"
             state.outcome = event
-            if state.requested:
-                state.failed_request = event if event.status in ("error", "limit") else None
+            if state.requests.has_task:
+                state.requests.failure = event if event.status in ("error", "limit") else None
             state.runs += 1
             state.changed = None
             state.answered = state.answered if event.paused else None
@@ -264,16 +284,14 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
     if not state.active:
         state.begun = event.seq
         state.schema_required = False
-        state.asked = state.requested = False
+        state.asked = state.requests.has_task = False
         state.begun_at = event.time
     state.active = True
     for message in messages:
         state.inputs += [part for part in message.inputs if part not in state.inputs]
         state.asked |= message.wakes_stopped
         if message.wakes_stopped:
-            state.answers_a_tick = message.source == "schedule"
-            state.requested |= not state.answers_a_tick
-            state.task_answer = state.task_answer if state.answers_a_tick else ""
+            state.requests.deliver(message)
         if message.returns is not None:
             state.returns = message.returns or None
             state.schema_required = True
@@ -420,6 +438,7 @@ class BranchEnding(Struct):
             state.outcome, state.verdict = self.branch.outcome, self.branch.verdict
             state.begun = self.branch.begun
             state.tasks = self.branch.tasks
+            state.requests = msgspec.structs.replace(self.branch.requests)
         if isinstance(event, e.Checkpointed):
             self.with_files = event.undoes and not event.partial
         elif works:
