@@ -213,6 +213,39 @@ def test_the_shell_completes_it(world, settings, offered):
     assert world.hames("completion", "--next", "-m", "ow").out.split() == [offered]
 
 
+OTHERS = 'model = "ollama/usual"\nprices."ollama/priced" = {input = 1, output = 2}\n'
+
+
+@pytest.mark.slow
+@piloted
+async def test_the_terminal_ui_offers_the_models_of_the_settings_after_a_switch(world):
+    provide(world, NAMING, settings=OTHERS)
+    with Server() as server:
+        async with chat(world, server) as user:
+            await user.say("/model own/small", "The model is now own/small.")
+            await user.say("Who?", "I am small.")
+            user.enter("/model")
+            await user.see("ollama/usual", "ollama/priced")
+
+
+@pytest.mark.slow
+def test_an_editor_is_offered_the_models_of_the_settings(world):
+    async def models(server):
+        async with editor(world, server) as client:
+            made = await client.agent.new_session(cwd=str(world.project), mcp_servers=[])
+            return {each.value for each in made.config_options[0].options}
+
+    provide(world, NAMING, settings=OTHERS)
+    with Server() as server:
+        assert {"ollama/usual", "ollama/priced"} <= asyncio.run(models(server))
+
+
+def test_the_shell_completes_the_models_of_the_settings(world):
+    provide(world, NAMING, settings=OTHERS)
+    offered = world.hames("completion", "--next", "-m", "oll").out.split()
+    assert {"ollama/usual", "ollama/priced"} <= set(offered)
+
+
 def test_the_shell_completes_a_provider_of_the_settings(world):
     provide(world, NAMING, settings='providers.mine.base_url = "http://127.0.0.1:9"')
     assert world.hames("completion", "--next", "login", "mine").out.split() == ["mine"]

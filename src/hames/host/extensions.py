@@ -1,8 +1,10 @@
 """Load the user's extensions without a session, to see what they add and whether they work."""
 
+import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 
-from hames.config import Home, Settings, UsageError
+from hames.config import Home, Settings, UsageError, load_settings
 
 
 def try_extensions(
@@ -25,10 +27,24 @@ def try_extensions(
     return added, problems
 
 
-def named_models(settings: Settings, provider: str) -> list[str]:
-    """List a provider's models that the settings name. An extension lists none itself."""
-    own = settings.providers.get(provider)
-    names = [f"{provider}/{own.default_model}"] if own and own.default_model else []
+def named_models(settings: Settings) -> list[str]:
+    """List the models that the settings name. An extension or a user's server lists none itself."""
     chosen = (settings.model, settings.fallback_model, settings.side_model, settings.refine_model)
-    names += [*filter(None, chosen), *settings.prices]
-    return [name for name in dict.fromkeys(names) if name.startswith(f"{provider}/")]
+    own = settings.providers.items()
+    defaults = [f"{name}/{each.default_model}" for name, each in own if each.default_model]
+    priced = [name for name in settings.prices if "/" in name]  # a bare name has no provider
+    return list(dict.fromkeys([*filter(None, chosen), *defaults, *priced]))
+
+
+def offered_models(home: Home, cwd: Path, settings: Settings) -> list[str]:
+    """List the models that a session's settings name, and those that its flags have overridden."""
+    names = named_models(settings)
+    with contextlib.suppress(UsageError):  # the files may be valid only with the flags
+        names += named_models(load_settings(home, cwd, {})[0])
+    return list(dict.fromkeys(names))
+
+
+def without_models(providers: Iterable[str], models: list[str]) -> list[str]:
+    """List those of the providers that have none of these models."""
+    covered = {name.partition("/")[0] for name in models}
+    return [name for name in providers if name not in covered]

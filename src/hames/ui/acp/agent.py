@@ -17,7 +17,7 @@ from hames.agent import Opening
 from hames.config import HamesError, Home, Settings, UsageError, load_settings, saved_keys
 from hames.host import embed
 from hames.host.ending import run_to_completion
-from hames.host.extensions import named_models
+from hames.host.extensions import offered_models, without_models
 from hames.journal import Folder, catalog, new_id
 from hames.models import MissingKey, find_key, providers
 from hames.ui.acp.audience import Audience
@@ -196,7 +196,7 @@ class Agent:
         client = await embed(self._home, os.environ, opening, made)
         try:
             added = await client.get(list[str], "providers")
-            await made.attach(client, settings, self._models(settings, added))
+            await made.attach(client, settings, self._models(settings, cwd, added))
             for name, server in wanted.items():
                 await client.call("mcp.add", name=name, server=server)
         except BaseException:
@@ -207,7 +207,7 @@ class Agent:
         self._conversations[id] = made
         return made
 
-    def _models(self, settings: Settings, added: list[str]) -> list[str]:
+    def _models(self, settings: Settings, cwd: str, added: list[str]) -> list[str]:
         """List the models to offer: those configured, and each keyed provider's default.
 
         An editor cannot type a name, so a provider that an extension `added` gets at least one.
@@ -218,10 +218,8 @@ class Agent:
             for name, preset in providers(settings).items()
             if preset.default_model and find_key(name, preset, os.environ, saved)[0]
         ]
-        for name in added:
-            defaults += named_models(settings, name) or [f"{name}/default"]
-        own = (settings.model, settings.fallback_model, settings.side_model)
-        return [*filter(None, own), *defaults]
+        named = offered_models(self._home, Path(cwd), settings)
+        return [*named, *defaults, *(f"{name}/default" for name in without_models(added, named))]
 
 
 def _choices(conversation: Conversation) -> dict[str, Any]:

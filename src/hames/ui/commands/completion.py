@@ -167,7 +167,7 @@ def _values(action: argparse.Action, current: str) -> list[str]:
 
 def _providers(*, with_models: bool) -> list[str]:
     """Those of extensions come only with models, since they have no key to log in with."""
-    from hames.host.extensions import named_models, try_extensions
+    from hames.host.extensions import named_models, try_extensions, without_models
     from hames.models import providers
 
     home, settings = Home.find(os.environ), Settings()
@@ -177,9 +177,9 @@ def _providers(*, with_models: bool) -> list[str]:
     if not with_models:
         return list(known)
     models = [f"{name}/{preset.default_model}" for name, preset in known.items()]
-    for name in try_extensions(home, settings)[0]:
-        models += named_models(settings, name) or [f"{name}/"]
-    return models
+    named = named_models(settings)
+    unnamed = without_models(try_extensions(home, settings)[0], named)
+    return list(dict.fromkeys([*models, *named, *(f"{name}/" for name in unnamed)]))
 
 
 def _setting_values(name: str) -> list[str]:

@@ -22,7 +22,7 @@ from hames.config import (
     write_whole,
 )
 from hames.config.credentials import pasted_key
-from hames.host.extensions import named_models
+from hames.host.extensions import offered_models
 from hames.models import (
     GENERIC,
     Preset,
@@ -274,13 +274,13 @@ def _make_default(home: Home, values: dict[str, str | None]) -> None:
 
 
 def _models(link: Link, settings: Settings, added: list[str]) -> list[Row]:
-    """List the models of extensions, then of providers with a key, each one's default first."""
+    """List the models of the settings and of extensions, then of providers with a key."""
     saved = saved_keys(link.home)
     now = link.model_now
     rows = {now: Row(now, [styled(now)], [styled("now", DIM)])} if now else {}
+    for name in offered_models(link.home, link.project, settings):
+        rows.setdefault(name, Row(name, [styled(name)]))
     for provider in added:
-        for name in named_models(settings, provider):
-            rows.setdefault(name, Row(name, [styled(name)]))
         start = f"{provider}/"
         rows[start] = Row(start, [styled(f"{start}…")], [styled("from an extension", DIM)])
     for provider, preset in providers(settings).items():
@@ -292,5 +292,6 @@ def _models(link: Link, settings: Settings, added: list[str]) -> list[Row]:
                 price = entries[name].price()
                 rates = f"${price.input:g} / ${price.output:g}" if price else ""
                 right = [styled(f"{count(window) if window else '':>5} {rates:>15}", DIM)]
-                rows.setdefault(full := f"{provider}/{name}", Row(full, [styled(full)], right))
+                if (full := f"{provider}/{name}") != now:
+                    rows[full] = Row(full, [styled(full)], right)
     return list(rows.values())
