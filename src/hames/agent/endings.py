@@ -79,8 +79,8 @@ def end(session: Session, ending: e.Ended) -> None:
     if ending.status in ("limit", "gate_failed", "blocked") and not ending.paused:
         said = explanation(session, ending.text)
         ending = replace(ending, text=f"{ending.text}\n\n{said}".strip())
-    state = session.state
-    if ending.status == "done" and not state.requested and (failed := state.failed_request):
+    requests = session.state.requests
+    if ending.status == "done" and not requests.has_task and (failed := requests.failure):
         text = f"{failed.text}\n\nIt has since answered only a scheduled prompt: {ending.text}"
         ending = e.Ended(failed.status, text, failure=failed.failure)
     session.record(ending)

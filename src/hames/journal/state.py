@@ -118,14 +118,6 @@ class State(Struct):
     added: tuple[str, ...] = ()
 
     @property
-    def requested(self) -> bool:
-        return self.requests.has_task
-
-    @property
-    def failed_request(self) -> e.Ended | None:
-        return self.requests.failure
-
-    @property
     def ended_by_provider(self) -> bool:
         """Whether a failed model call ended the last run, and nothing has happened since."""
         failure = self.outcome.failure if self.held and self.outcome else ""

@@ -193,7 +193,7 @@ def _tick(session: Session, schedule: Schedule) -> None:
         if count > 1:
             about = "at least " if due == timing.MOST_COUNTED else ""
             label += f"; {about}{count - 1:,} missed, and merged into this one"
-        if session.state.failed_request and session.state.ended_by_provider:
+        if session.state.requests.failure and session.state.ended_by_provider:
             session.record(e.Resumed())  # the task comes first, now that the provider may be back
         session.receive(
             "schedule",
