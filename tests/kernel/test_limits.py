@@ -210,3 +210,10 @@ def test_habits_from_scripts_work_or_are_explained(world):
     assert "end your turn" in told[0]
     assert told[1:4] == ["Namespace()", "a", "0"]
     assert "The current folder was deleted" in told[4]
+
+
+def test_a_kernel_outlives_a_cell_that_uses_up_its_descriptors(world):
+    fill = "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))\nfiles = []\n"
+    told = world.cells(fill + "while True: files.append(open(os.devnull))", "del files\n'alive'")
+    assert "Too many open files" in told[0] and "died" not in told[0]
+    assert told[1] == "'alive'"

@@ -115,6 +115,11 @@ def test_what_earlier_cells_did_does_not_disturb_ipython(world, cells):
     assert told[-2:] == ["ran", "1"]
 
 
+def test_ipython_loads_before_an_alarm_a_thread_or_a_profiler_could_meet_the_load(world):
+    for code in ("import signal", "from threading import Thread", IN_A_THREAD, "import cProfile"):
+        assert world.cells(code, IS_LOADED)[1] == "True"
+
+
 def test_a_resumed_kernel_loads_ipython_before_its_variables(world):
     with Server([cell("x = 1"), "Done.", cell(IS_LOADED), "Done."]) as server:
         world.run(server)

@@ -1,7 +1,8 @@
 """Tell the cells that can run before IPython is loaded.
 
 Such a cell cannot notice that IPython is missing. Nor can it change the interpreter in a way that
-would disturb a later load, as a mock or a new import path would. In doubt, a cell is not plain.
+would disturb a later load, as a mock, a new import path or a busy thread would. In doubt, a cell is
+not plain.
 """
 
 import ast
@@ -18,12 +19,18 @@ from hames.guest.api.skills import bound
 PLAIN_MODULES = sys.stdlib_module_names - {
     *("__future__", "bdb", "pdb"),  # IPython keeps such imports for later cells; it knows `quit`
     *("importlib", "logging"),  # it imports their submodules, which a cell then need not
-    *("builtins", "ctypes", "gc", "resource", "site", "sys", "unittest"),  # they can disturb
+    *("builtins", "ctypes", "gc", "resource", "site", "sys", "unittest"),  # they change Python
+    *("_thread", "concurrent", "signal", "threading"),  # they could stall the load, or cut it off
+    *("cProfile", "profile", "trace", "tracemalloc"),  # they would measure it
     *("code", "doctest", "runpy"),  # they run code that the cell does not show
 }
-_NAMES = {"display", "get_ipython"}
-_NAMES |= {"__builtins__", "delattr", "setattr", "sys"}
-_NAMES |= {"__import__", "eval", "exec", "skills"}
+# The same dangers, without an import.
+_NAMES = {
+    *("display", "get_ipython"),
+    *("__builtins__", "delattr", "setattr", "sys"),
+    *("run_in_executor", "to_thread"),
+    *("__import__", "eval", "exec", "skills"),
+}
 
 
 def is_plain(code: str, cell: ast.Module, namespace: Container[str]) -> bool:

@@ -63,12 +63,13 @@ class Variables:
 
 
 def resident_bytes() -> int:
+    """Return this process's memory, or 0 if that cannot be read, as with no descriptor left."""
     try:
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
     except OSError:  # psutil serves elsewhere; on Linux it would add megabytes to each kernel
-        import psutil
+        with contextlib.suppress(Exception):
+            import psutil
 
-        with contextlib.suppress(psutil.Error, OSError):
             return int(psutil.Process().memory_info().rss)
         return 0
     try:
