@@ -21,7 +21,8 @@ SELDOM_NEEDED = {
     *("hames.features.changes.work", "hames.features.extensions", "hames.features.mcp.connection"),
     *("hames.harness.checking", "hames.harness.refiner", "hames.journal.catalog.rows"),
     *("hames.agent.forking", "hames.features.coaching.previews", "hames.models.local"),
-    *("hames.models.anthropic_messages", "hames.models.openai_responses", "dataclasses"),
+    *("hames.models.anthropic_messages", "hames.models.openai_responses"),
+    *(["dataclasses"] if sys.version_info < (3, 14) else []),  # later, asyncio imports it
     *("hames.workspace.guard", "hames.workspace.planning", "hames.workspace.worktrees"),
 }
 

@@ -134,7 +134,8 @@ from hames.guest import kernel, plain_cells
 kernel.run_dummy_cells(with_ipython=False)
 before = set(sys.modules)
 kernel.run_dummy_cells(with_ipython=True)
-added = {name.partition('.')[0] for name in set(sys.modules) - before if '.' in name}
+public = (name for name in set(sys.modules) - before if '.' in name and '._' not in name)
+added = {name.partition('.')[0] for name in public}
 print(len(added), *added & plain_cells.PLAIN_MODULES, file=sys.stderr)
 """
     said = subprocess.check_output([sys.executable, "-c", program], stderr=subprocess.STDOUT)
