@@ -211,3 +211,8 @@ def test_a_header_with_a_line_break_is_refused_without_showing_it():
     with pytest.raises(ModelError, match="header") as caught:
         exchange(OK, headers={"authorization": "Bearer secret\r\nx: y"})
     assert caught.value.kind == "bad_request" and "secret" not in str(caught.value)
+
+
+def test_a_malformed_address_is_named_as_the_cause(world):
+    flags = ["-m", "openai-chat/m", "--base-url", "http://1..2/v1", "-p", "Go."]
+    assert "Cannot use http://1..2/v1" in world.hames(*flags).err

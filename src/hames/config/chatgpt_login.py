@@ -1,7 +1,6 @@
 """What `hames login chatgpt` stores: hames's registration with each account, and one's tokens."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -55,10 +54,9 @@ def read(home: Home) -> Login:
 
 def saved_tokens(home: Home) -> list[str]:
     """Return the stored tokens. A damaged file has none, so that other providers still work."""
-    if os.access(home.chatgpt_login, os.F_OK):  # this is called before each cell
-        with contextlib.suppress(UsageError):
-            if tokens := read(home).tokens:
-                return tokens.secrets
+    with contextlib.suppress(UsageError):
+        if tokens := read(home).tokens:
+            return tokens.secrets
     return []
 
 

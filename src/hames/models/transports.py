@@ -53,10 +53,7 @@ class Direct:
         self._context = context
         if not parts.hostname:
             raise ValueError("no host")
-        host = parts.hostname
-        if not host.replace(".", "").isdigit():  # the codec is slow to load
-            host = host.encode("idna").decode()
-        self._host = host
+        self._host = host = parts.hostname.encode("idna").decode()
         self._port = parts.port or (443 if context else 80)
         self._authority = (f"[{host}]" if ":" in host else host) + (
             f":{parts.port}" if parts.port else ""

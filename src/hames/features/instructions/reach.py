@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 
 from hames.base.parsing import regex
-from hames.config import project_root
 from hames.features.instructions.files import FOREIGN
 
 _LONGEST_TEXT = 50_000
@@ -20,31 +19,29 @@ _QUOTED = regex(r"""(?<=["'])[^"'\n]{1,200}(?=["'])""")
 _DIFFERS = regex(r"\A--- (.+)")
 
 
-def in_request(text: str, cwd: Path) -> list[Path]:
+def in_request(text: str, cwd: Path, root: Path) -> list[Path]:
     """In prose a bare word is rarely a folder, so it takes a slash or a dot."""
     words = (word.lstrip("@").rstrip(".") for word in _WORD.findall(text[:_LONGEST_TEXT]))
-    return _existing([word for word in words if "/" in word or "." in word], cwd, cwd)
+    return _existing([word for word in words if "/" in word or "." in word], cwd, root)
 
 
-def in_cell(code: str, diffs: list[str], cwd: Path) -> list[Path]:
+def in_cell(code: str, diffs: list[str], cwd: Path, root: Path) -> list[Path]:
     code = code[:_LONGEST_TEXT]
     edited = [name for diff in diffs for name in _DIFFERS.findall(diff)]
     words = [*edited, *_WORD.findall(code), *_QUOTED.findall(code)]
-    found = _existing(words, cwd, cwd)
+    found = _existing(words, cwd, root)
     # As in `cd web && cat src/app.py`, or `Path("web") / "src"`.
     for base in list(islice(filter(os.path.isdir, found), _MOST_BASES)):
-        found += _existing([word for word in words if word[0] not in "./"], base, cwd)
+        found += _existing([word for word in words if word[0] not in "./"], base, root)
     return list(dict.fromkeys(found))
 
 
-def _existing(words: list[str], base: Path, cwd: Path) -> list[Path]:
+def _existing(words: list[str], base: Path, root: Path) -> list[Path]:
     """The words that are paths in the project. Only the first name of each must exist."""
     starts = {"", ".", ".."}
     with contextlib.suppress(OSError):
         starts.update(os.listdir(base))
-    if not (likely := [word for word in dict.fromkeys(words) if word.partition("/")[0] in starts]):
-        return []
-    root = project_root(cwd)
+    likely = (word for word in dict.fromkeys(words) if word.partition("/")[0] in starts)
     paths = (Path(os.path.normpath(base / word)) for word in likely if "\0" not in word)
     inside = (path for path in paths if path != base and root in path.parents)
     own = (path for path in inside if FOREIGN.isdisjoint(path.relative_to(root).parts))

@@ -5,7 +5,6 @@ are imported only when a server is first used. `logins` stores OAuth tokens.
 """
 
 import contextlib
-import os
 from typing import Any
 
 from hames.agent import Hames, Session
@@ -29,8 +28,6 @@ def setup(hames: Hames) -> None:
 
 async def _redact_logins(session: Session, code: str) -> None:
     """Another host may have new tokens, and without a sandbox a cell can print their file."""
-    if not os.access(session.tree.home.mcp_logins, os.F_OK):
-        return
     with contextlib.suppress(UsageError):
         if secrets := Logins(session.tree.home).secrets():
             session.tree.redactor.add(secrets)

@@ -5,6 +5,7 @@ import contextlib
 import numbers
 import os
 import select
+import shutil
 import signal
 import subprocess
 import threading
@@ -389,7 +390,7 @@ def start(
     environment = None  # to inherit is much quicker than to pass every variable
     if env or not is_active(folder):
         environment = project_environment(folder, os.environ) | dict(env or {})
-    argv = [_shell(), "-c", command]
+    argv = [shutil.which("bash") or "/bin/sh", "-c", command]
     if len(script := command.encode(errors="surrogateescape")) > _ARGUMENT_LIMIT:
         path = Path(link.setup.scratch, "tmp", f"command-{os.urandom(4).hex()}.sh")
         path.write_bytes(script)
@@ -411,13 +412,6 @@ def start(
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     return job
-
-
-def _shell() -> str:
-    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
-        if os.access(path := os.path.join(folder, "bash"), os.X_OK) and not os.path.isdir(path):
-            return path
-    return "/bin/sh"
 
 
 def after_cell(interrupted: str | None) -> None:
