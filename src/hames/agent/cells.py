@@ -4,11 +4,13 @@ import time
 from collections import deque
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from hames.agent import cuts, kernels, sandboxes
 from hames.agent.gist import gist_of
 from hames.agent.hooks import FinishedCell, texts
+from hames.agent.prompt_style import style_of
 from hames.agent.session import Session
 from hames.agent.tools import code_of
 from hames.config import UsageError
@@ -59,17 +61,21 @@ async def _run(session: Session, call: Call, code: str) -> None:
     number = session.state.cells + 1
     await sandboxes.before_cell(session)
     kernel = await kernels.ensure(session)
-    spool = tree.folder.output(session.id, number)
-    show = partial(session.show, "output")
-    capture = Capture(session.text_limit, tree.redactor, spool, session.settings.output_spool, show)
-    session.part(CellMedia).capture = capture
     with ExitStack() as until_recorded:
         async with tree.hooks.working(session, "cell"):
             news = kernels.take_news(session)
             began = time.monotonic()
             session.record(e.CellStarted(number, call.id, code))
+            reply = kernel.begin(code, number)
+            # The cell need not wait for the rest, and nothing is read from it before the await.
+            for prepare in tree.hooks.during_cell:
+                prepare(session)
+            if not style_of(session).as_text:
+                tree.models.encode_ahead(session.endpoint, session.id, session.view.messages)
+            spool = tree.folder.output(session.id, number)
+            capture = session.part(CellMedia).capture = _capture(session, spool)
             stop = until_recorded.enter_context(session.runner.running_cell())
-            outcome = await kernel.run(code, number, capture, stop)
+            outcome = await kernel.finish(reply, capture, stop)
             seconds = round(time.monotonic() - began, 3)
         if not kernel.alive and not session.runner.halting:
             await kernels.ensure(session)
@@ -104,6 +110,12 @@ async def _run(session: Session, call: Call, code: str) -> None:
             denied=bool(denial and policy and is_attempt(policy, printed)),
         )
     )
+
+
+def _capture(session: Session, spool: Path) -> Capture:
+    show = partial(session.show, "output")
+    redactor, spool_limit = session.tree.redactor, session.settings.output_spool
+    return Capture(session.text_limit, redactor, spool, spool_limit, show)
 
 
 async def recover_calls(session: Session) -> None:

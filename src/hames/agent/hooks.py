@@ -147,6 +147,7 @@ class Hooks(Generic[S, T]):
         self.before_kernel: Point[Callable[[S, Setup], Awaitable[object]]] = Point()
         self.before_cell: Point[Callable[[S, str], Awaitable[str | None]]] = Point()
         self.around_work: Point[Callable[[S, Work], AbstractAsyncContextManager[object]]] = Point()
+        self.during_cell: Point[Callable[[S], object]] = Point(awaited=False)  # before any output
         self.after_cell: Point[Callable[[S, FinishedCell], Awaitable[Texts]]] = Point()
 
         self.requests: Table[S] = Table()  # of kernels

@@ -36,7 +36,7 @@ class Home(Struct, frozen=True, dict=True):
     def settings(self) -> Path:
         return self.config / "config.toml"
 
-    @cached_property  # these two are looked at before each cell
+    @cached_property  # these two are looked at for each cell
     def chatgpt_login(self) -> Path:
         return self.config / "chatgpt/login.json"
 

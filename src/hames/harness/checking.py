@@ -69,7 +69,7 @@ async def check_skill(
             code = f"from hames.guest.skill_code import prove\nskill = {str(path), entry.check}\n"
             code += "await prove(*skill)"
             async with asyncio.timeout(settings.skill_check_timeout):
-                outcome = await kernel.run(code, 1, capture)
+                outcome = await kernel.finish(kernel.begin(code, 1), capture)
         finally:
             await kernel.kill()
     except TimeoutError:

@@ -40,6 +40,7 @@ class Kernel:
         self._launcher, self._settings, self._handler = launcher, settings, handler
         self.peer = Peer(self._serve)
         self._process: Process
+        self._watching: asyncio.Task[None]
         self._forked = False
         self._started = time.time()
         self._requests = OpenRequests()
@@ -100,16 +101,24 @@ class Kernel:
     def pid(self) -> int:
         return self._process.pid
 
-    async def run(
-        self, code: str, cell: int, capture: Capture, stop: asyncio.Future[None] | None = None
+    def begin(self, code: str, cell: int) -> asyncio.Future[Any]:
+        """Send a cell. Pass the reply to `finish` before awaiting anything else."""
+        return self.peer.begin("run", code=code, cell=cell)
+
+    async def finish(
+        self, reply: asyncio.Future[Any], capture: Capture, stop: asyncio.Future[None] | None = None
     ) -> Outcome:
-        """Run a cell until it ends, its time is up or `stop` is done."""
-        self._process.output.begin(capture)
-        reply, cut = None, None
-        try:
-            reply = self.peer.begin("run", code=code, cell=cell)
+        """Let a cell run until it ends, its time is up or `stop` is done."""
+        cut = None
+
+        async def cut_short() -> None:
+            nonlocal cut
             if cut := await self._watch(reply, stop):
                 await self._interrupt(reply, "user" if cut == "interrupted" else cut)
+
+        self._process.output.begin(capture)
+        self._watching = asyncio.create_task(cut_short())  # it ends with the reply
+        try:
             ran = msgspec.convert(await reply, Ran)
             if self._requests.count and not cut:
                 await self._throttle.enter()  # what the cell reported comes before its end
@@ -118,8 +127,6 @@ class Kernel:
             why = "it ignored the interrupt" if cut else await self.exit_reason()
             return Outcome(cut or "died", [f"The kernel died: {why}."])
         finally:
-            if reply:
-                reply.cancel()
             self._process.output.end()
         return Outcome(cut or ("ok" if ran.ok else "error"), ran.notes, ran.memory)
 

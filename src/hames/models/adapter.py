@@ -161,7 +161,8 @@ class Adapter(ABC):
 
     def body(self, request: Request, cap: int | None, sampling: Sampling | None = None) -> Body:
         sampling = sampling or Sampling()
-        transcript, rest = self._transcript(request)
+        session = request.session if request.purpose == "turn" else None
+        transcript, rest = self._transcript(session, list(request.messages))
         sent = transcript.sent.copy()
         options = {"model": self.endpoint.model, "stream": True}
         options |= self.options(request, cap, sent)
@@ -189,20 +190,25 @@ class Adapter(ABC):
         origin = self.origin if message.replay else ""
         return replace(message, calls=tuple(calls.values()), origin=origin)
 
+    def encode_ahead(self, session: str, messages: list[Message]) -> None:
+        if session in self._transcripts:
+            self._transcript(session, messages)
+
     def forget(self, session: str) -> None:
         if transcript := self._transcripts.pop(session, None):
             self._cached -= len(transcript.encoded)
 
-    def _transcript(self, request: Request) -> tuple[Transcript, list[Message]]:
-        """Encode up to the request's last assistant message.
+    def _transcript(
+        self, session: str | None, messages: list[Message]
+    ) -> tuple[Transcript, list[Message]]:
+        """Encode up to the last assistant message, and keep that for the session, if there is one.
 
-        Return that, and the later messages.
+        Return it, and the later messages.
         """
-        messages = list(request.messages)
-        keep = request.purpose == "turn"
-        transcript = self._transcripts.get(request.session) if keep else None
-        if keep:
-            self.forget(request.session)
+        transcript = None
+        if session is not None:
+            transcript = self._transcripts.get(session)
+            self.forget(session)
         # Lists compare by identity first, so this check costs nanoseconds a message.
         if (
             transcript is None
@@ -221,8 +227,8 @@ class Adapter(ABC):
             transcript.encoded += encode(items)[1:-1] + b","
             transcript.messages += [*rest, message]
             rest = []
-        if keep:
-            self._transcripts[request.session] = transcript
+        if session is not None:
+            self._transcripts[session] = transcript
             self._cached += len(transcript.encoded)
             while len(self._transcripts) > (
                 1 if self._cached > _CACHED_BYTES else _CACHED_SESSIONS

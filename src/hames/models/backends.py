@@ -16,7 +16,7 @@ from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE
 from hames.models.sizes import ServerModel, ask_server
 from hames.models.text_mode import TextHistories, TextMode
-from hames.models.types import Model, Usage
+from hames.models.types import Message, Model, Usage
 
 if TYPE_CHECKING:
     from hames.models.local import LocalServer
@@ -56,6 +56,10 @@ class Backends:
         self._bridged: dict[Endpoint, Any] = {}  # pydantic-ai's models
         self._bridging = asyncio.Lock()
         self._bridges = contextlib.AsyncExitStack()
+
+    def encode_ahead(self, endpoint: Endpoint, session: str, messages: list[Message]) -> None:
+        if adapter := self._adapters.get(endpoint):
+            adapter.encode_ahead(session, messages)
 
     def forget(self, session: str) -> None:
         self._histories.forget(session)

@@ -25,7 +25,17 @@ from hames.models.limiter import Limiter
 from hames.models.pacer import Pacer
 from hames.models.presets import BRIDGE, ProviderFunction
 from hames.models.sizes import ServerModel, parameters_in
-from hames.models.types import Garbled, ModelError, Outage, Refused, Reply, Request, Usage, Watcher
+from hames.models.types import (
+    Garbled,
+    Message,
+    ModelError,
+    Outage,
+    Refused,
+    Reply,
+    Request,
+    Usage,
+    Watcher,
+)
 
 _log = logger(__name__)
 DEFAULT_WINDOW = 128_000
@@ -197,6 +207,10 @@ class Models:
             if not isinstance(gave_up.error, Outage):  # or each try would pay for a refusal
                 health.refuses_until.pop(request.session, None)
             raise _both_failed(settings, failure, gave_up.error) from None
+
+    def encode_ahead(self, endpoint: Endpoint, session: str, messages: list[Message]) -> None:
+        """Encode now what a session's next turn will begin with, if its calls are native."""
+        self._backends.encode_ahead(endpoint, session, messages)
 
     def forget(self, session: str) -> None:
         self._backends.forget(session)

@@ -42,12 +42,12 @@ class Peer(asyncio.Protocol):
 
     def begin(self, op: str, /, **args: Any) -> asyncio.Future[Any]:
         """Send a call now. Cancelling its answer cancels it on the other end."""
-        if self.closed.is_set():
-            raise Closed
         number = next(self._ids)
         self._send(Call(number, op, args))
         answer = self._asked[number] = asyncio.get_running_loop().create_future()
         answer.add_done_callback(lambda _: self._settled(number))
+        if self.closed.is_set():
+            answer.set_exception(Closed())
         return answer
 
     def _settled(self, number: int) -> None:

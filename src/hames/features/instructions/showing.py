@@ -14,7 +14,6 @@ from hames.agent.cells import CellMedia
 from hames.agent.hooks import Delivery, FinishedCell
 from hames.agent.policy import message_limit
 from hames.base.parsing import regex
-from hames.config import project_root
 from hames.features.contracts import places_of
 from hames.features.instructions import reach
 from hames.features.instructions.files import Rules, Search
@@ -48,14 +47,14 @@ def standing_rules(session: Session) -> list[str]:
 async def for_request(session: Session, delivery: Delivery) -> None:
     asked = "\n".join(message.text for message in delivery.messages if message.wakes_stopped)
     if asked and session.settings.instruction_files:
-        paths = reach.in_request(asked, session.cwd, project_root(session.cwd))
+        paths = reach.in_request(asked, session.cwd)
         delivery.ids[:0] = await _tell_rules(session, paths)
 
 
 async def for_cell(session: Session, cell: FinishedCell) -> None:
     if session.settings.instruction_files:
         diffs = session.part(CellMedia).diffs
-        paths = reach.in_cell(cell.code, diffs, session.cwd, project_root(session.cwd))
+        paths = reach.in_cell(cell.code, diffs, session.cwd)
         await _tell_rules(session, paths)
 
 

@@ -22,11 +22,11 @@ def setup(hames: Hames) -> None:
     hames.parts[ToolServers] = Servers
     hames.requests |= requests
     hames.operations.add("mcp.add")(_add_server)
-    hames.before_cell(_redact_logins)
+    hames.during_cell(_redact_logins)
     hames.on_compaction(lambda session: session.part(SeenInstructions).clear())
 
 
-async def _redact_logins(session: Session, code: str) -> None:
+def _redact_logins(session: Session) -> None:
     """Another host may have new tokens, and without a sandbox a cell can print their file."""
     with contextlib.suppress(UsageError):
         if secrets := Logins(session.tree.home).secrets():

@@ -148,7 +148,7 @@ class Job:
         else:
             threading.Thread(target=self._watch, args=(process, timeout), daemon=True).start()
         if self._drained:
-            self._pump()  # it only closes the pipe
+            self._pipe.close()
         else:
             threading.Thread(target=self._pump, daemon=True).start()
 
@@ -171,7 +171,8 @@ class Job:
             except BlockingIOError:
                 return False
             self._drained = not data
-            self._keep(data)
+            if data:
+                self._keep(data)
             return bool(data)
 
     def _keep(self, data: bytes) -> None:
@@ -198,7 +199,8 @@ class Job:
             for _ in range(16):  # what is in the pipe, but not all that a daemon goes on to write
                 if not self._read():
                     break
-            self._keep(late)
+            if late:
+                self._keep(late)
             self._echo = False
             _foreground.discard(self)
             self._live.send(is_last=True)
@@ -397,6 +399,7 @@ def start(
         argv[1:] = [str(path)]
     process = subprocess.Popen(
         argv,
+        bufsize=0,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
