@@ -173,14 +173,15 @@ class Pipe:
             self._descriptor = -1
 
     def _read(self) -> bool:
-        data = None
-        with contextlib.suppress(OSError):
+        try:
             data = os.read(self._descriptor, 1 << 16)
-        if data == b"":
+        except OSError:
+            return False
+        if not data:
             self.close()
-        elif data and self._capture:
+        elif self._capture:
             self._capture.feed(data)
-        elif data:
+        else:
             self._waiting += data
             del self._waiting[: -(1 << 16)]
         return bool(data)

@@ -8,6 +8,7 @@ from hames.features.learning.requests import requests
 from hames.features.learning.review import decide_in_tree
 from hames.features.learning.skills_in_use import carried_over
 from hames.journal import Event
+from hames.journal import events as e
 from hames.wire.messages import Setup
 
 
@@ -37,13 +38,13 @@ def setup(hames: Hames) -> None:
             session.tree.part(Refining).apply_planned(session)
             session.tree.part(Learning).tell_news(session)
 
-    @hames.on_event
-    def follow(session: Session, event: Event) -> None:
-        learning = session.tree.part(Learning)
-        learning.observe(session, event)
+    hames.on_event(lambda session, event: session.tree.part(Learning).observe(session, event))
+
+    @hames.on_event.of(e.Received, e.Delivered, e.CellEnded, e.Verdict, e.Ended, e.Closed)
+    def follow_outcomes(session: Session, event: Event) -> None:
         session.tree.part(Refining).observe(session, event)
         if not session.parent:
-            learning.follow_run(session, event)
+            session.tree.part(Learning).follow_run(session, event)
 
 
 async def _refine(session: Session, instructions: str = "", preview: bool = False) -> None:
