@@ -10,7 +10,8 @@ from support.hosts import by_turn
 from support.server import Server, cell, fail, stall
 from support.world import until
 
-from hames.host import Desk
+from hames.agent import Opening
+from hames.host import Desk, connect
 from hames.host.accounts import Account
 
 
@@ -110,6 +111,42 @@ def test_a_tick_leaves_a_task_that_failed_otherwise_as_failed(world, hosts):
     with Server(lambda seen: "Nothing new." if "Status?" in seen.text else cell("1")) as server:
         result = failed_and_ticked(world, hosts, server, "limit", "--set", "max_repeats=3")
     assert result["status"] == "limit" and "scheduled prompt: Nothing new." in result["text"]
+
+
+@pytest.mark.slow
+def test_a_tick_that_failed_is_news_once_though_a_later_one_succeeded(world, hosts):
+    def tick(status):
+        runs = len(hosts.events(root, "ended"))
+        assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
+        until(lambda: len(hosts.events(root, "ended")) > runs)
+        assert hosts.row(root).status == status
+
+    with Server(["Done.", fail(401, "Bad key."), "Fine.", "Still fine."]) as server:
+        root = hosts.detach(server)
+        until(lambda: hosts.row(root).status == "done")
+        tick("error")
+        assert "earlier" not in world.hames("news", "--keep").out
+        tick("done")
+        latest, earlier = world.hames("news").out.splitlines()
+        assert latest.endswith("Fine.") and "Bad key" in earlier
+        assert earlier.startswith("  An earlier scheduled prompt: error, ")
+        tick("done")
+        assert world.hames("news").out.strip().endswith("Still fine.")
+
+
+def test_a_heartbeat_that_an_interruption_paused_is_nothing_to_revive(world, hosts):
+    async def interrupt(root):
+        async with await connect(hosts.home, world.env, Opening(resume=root)) as client:
+            await client.call("interrupt")
+
+    with Server([stall("hm")]) as server:
+        root = hosts.detach(server)
+        assert world.hames("schedule", "add", root, "--heartbeat", "every 1h", "Status?").code == 0
+        asyncio.run(interrupt(root))
+        until(lambda: hosts.row(root).status == "interrupted")
+        hosts.reboot()
+        assert "revive" not in world.hames("news").out
+        assert world.hames("revive", root).out == "There is nothing to resume.\n"
 
 
 def test_the_news_names_schedules_that_a_reboot_stopped(world, hosts):

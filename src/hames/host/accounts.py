@@ -168,8 +168,8 @@ def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) ->
     rows = catalog.sessions(home, children=False)
     asking = [row for row in rows if row.status == "asking"]
     endings = (row if _is_news(home, row, since) else _before_tick(row) for row in rows)
-    ended = [row for row in endings if _is_news(home, row, since)]
-    ended.sort(key=lambda row: row.status == "done")
+    ended = [_without_seen(home, row, since) for row in endings if _is_news(home, row, since)]
+    ended.sort(key=lambda row: row.status == "done" and not row.failed_tick)
     shown = ended[:_MOST_ENDED]
     folders = dict.fromkeys([str(cwd), *(row.cwd for row in (*asking, *shown) if row.cwd)])
     proposals: dict[str, Proposal] = {}
@@ -202,6 +202,12 @@ def _before_tick(row: catalog.Row) -> catalog.Row:
     )
 
 
+def _without_seen(home: Home, row: catalog.Row, since: float) -> catalog.Row:
+    if row.failed_tick and not _is_unseen(home, row, row.failed_tick.time, since):
+        return replace(row, failed_tick=None)
+    return row
+
+
 def _needs_a_host(row: catalog.Row) -> bool:
     """Whether `hames revive` would set it going. A spent limit holds schedules back too."""
     was_cut_off = row.status == "unfinished" and time.time() - row.updated < _AT_FIRST
@@ -214,4 +220,8 @@ def _is_news(home: Home, row: catalog.Row, since: float) -> bool:
         when = row.updated
         with contextlib.suppress(OSError):
             when = max(when, catalog.wake_record_path(home, row.id).stat().st_mtime)
-    return row.status not in _NOT_NEWS and when > since and when > catalog.seen_at(home, row.id)
+    return row.status not in _NOT_NEWS and _is_unseen(home, row, when, since)
+
+
+def _is_unseen(home: Home, row: catalog.Row, when: float, since: float) -> bool:
+    return when > since and when > catalog.seen_at(home, row.id)

@@ -11,14 +11,15 @@ import msgspec
 from hames.base import jsonl
 from hames.config import HamesError, write_whole
 from hames.journal.events import VERSION, Event, Started
-from hames.journal.state import BranchEnding, State, fold, on_branch
+from hames.journal.state import BranchEnding, Requests, State, fold, on_branch
 from hames.journal.view import View
 from hames.version import __version__
 
 CACHE_EVERY = 4_000_000  # bytes of journal; a shorter one is always read whole
 
 _decode = msgspec.json.Decoder(Event).decode
-_CACHE_KEY = f"{VERSION} {__version__} {State.__struct_fields__} {View.__struct_fields__}"
+_FIELDS = [kind.__struct_fields__ for kind in (State, Requests, View)]
+_CACHE_KEY = f"{VERSION} {__version__} {_FIELDS}"
 
 
 class JournalError(HamesError):

@@ -32,12 +32,20 @@ class Requests(Struct):
     failure: e.Ended | None = None  # how the last such run ended, if it failed
     answers_a_tick: bool = False  # the last request that was delivered is a scheduled prompt
     task_answer: str = ""  # the start of the last answer to any other request
+    failed_tick: e.Ended | None = None  # the last failed run of scheduled prompts since then
 
     def deliver(self, request: e.Received) -> None:
         self.answers_a_tick = request.source == "schedule"
         if not self.answers_a_tick:
             self.has_task = True
             self.task_answer = ""
+            self.failed_tick = None
+
+    def end(self, ending: e.Ended) -> None:
+        if self.has_task:
+            self.failure = ending if ending.status in ("error", "limit") else None
+        elif self.answers_a_tick and ending.status not in ("done", "interrupted"):
+            self.failed_tick = ending
 
 
 class State(Struct):
@@ -131,6 +139,12 @@ class State(Struct):
             return outcome if outcome.seq > self.last_request_line else None
         return None
 
+    def silences(self, schedule: e.Scheduled) -> bool:
+        """An interruption silences the heartbeats that were there, until it is next at work."""
+        if not (self.held and self.outcome and self.outcome.status == "interrupted"):
+            return False
+        return schedule.heartbeat and schedule.seq < self.outcome.seq
+
     @property
     def workspace(self) -> str:
         """The folder whose files it changes: `cwd`, or the same place in its worktree."""
@@ -217,8 +231,7 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.active = False
             state.held = event.status != "done"
             state.outcome = event
-            if state.requests.has_task:
-                state.requests.failure = event if event.status in ("error", "limit") else None
+            state.requests.end(event)
             state.runs += 1
             state.changed = None
             state.answered = state.answered if event.paused else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import contextlib
 import os
 import re
 from collections.abc import Callable

@@ -107,6 +107,9 @@ def news_text(news: News) -> str:
         status = "has a plan" if row.plan == "proposed" else row.status.replace("_", " ")
         ago = _ago(row.ended or row.updated)
         lines.append(f"{_label(row)} {status}, {ago}. {one_line(row.detail, 120)}")
+        if failed := row.failed_tick:
+            how = f"{failed.status.replace('_', ' ')}, {_ago(failed.time)}"
+            lines.append(f"  An earlier scheduled prompt: {how}. {one_line(failed.text, 120)}")
         if row.before_tick and row.state == "running":
             lines.append("  A scheduled prompt has set it to work again.")
     if news.more:

@@ -150,16 +150,13 @@ def _running(tree: Tree) -> list[tuple[Session, Schedule]]:
 
 
 def _held(session: Session, event: e.Scheduled) -> bool:
-    """Whether ticks are held back: by a limit or a stopped parent, but not an error or a loop.
-
-    An interruption silences the heartbeats that were there, until the session is next at work.
-    """
+    """Whether ticks are held back: by a limit or a stopped parent, but not an error or a loop."""
     if any(each.state.held for each in session.lineage() if each is not session):
         return True
     if not (session.state.held and (outcome := session.state.outcome)):
         return False
-    silenced = outcome.status == "interrupted" and event.heartbeat and event.seq < outcome.seq
-    return silenced or outcome.paused or (outcome.status == "limit" and outcome.failure != "loop")
+    at_a_limit = outcome.status == "limit" and outcome.failure != "loop"
+    return session.state.silences(event) or outcome.paused or at_a_limit
 
 
 async def _tick_forever(tree: Tree) -> None:

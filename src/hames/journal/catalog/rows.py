@@ -53,7 +53,7 @@ _NOT_WORK = (
     e.Withdrawn,
     e.Custom,
 )
-_REVISION = 4  # of how a row is worked out. It is in each stamp, so older rows are read again
+_REVISION = 5  # of how a row is worked out. It is in each stamp, so older rows are read again
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -82,7 +82,9 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     updated: float = 0.0  # when it last worked; opening and closing it do not count
     ended: float = 0.0  # when its last run did, unless another is under way
     before_tick: e.Ended | None = None  # the last run's end, while a scheduled prompt is at work
+    failed_tick: e.Ended | None = None  # the last scheduled prompt that failed, if another followed
     schedules: list[Schedule] = []
+    silenced: list[str] = []  # the ids of heartbeats that an interruption has paused
     removed: bool = False
     outage: str = ""  # why it, or a descendant, waits for its provider
     ended_by_provider: bool = False  # `hames revive` resumes it
@@ -98,7 +100,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
     @property
     def scheduled(self) -> bool:
-        return any(not each.event.paused for each in self.schedules)
+        events = (each.event for each in self.schedules)
+        return any(not (each.paused or each.id in self.silenced) for each in events)
 
 
 _decode = msgspec.msgpack.Decoder(Row).decode
@@ -252,6 +255,8 @@ def _summary(root: str, path: Path) -> Row:
         row.ended_by_provider = state.ended_by_provider
     if last := state.outcome_before_tick:
         row.before_tick = e.Ended(last.status, state.outcome_text[:300], time=last.time)
+    if (failed := state.requests.failed_tick) and failed != state.outcome:
+        row.failed_tick = e.Ended(failed.status, failed.text[:300], time=failed.time)
     row.parent = row.parent and (state.start.parent or root)
     row.name, row.title, row.cwd, row.removed = state.name, state.title, state.cwd, state.removed
     row.model = state.start.model or str(state.settings.get("model") or state.model)
@@ -261,6 +266,7 @@ def _summary(root: str, path: Path) -> Row:
     row.usage = state.usage
     row.turns = state.turns
     row.schedules = list(state.schedules.values())
+    row.silenced = [id for id, each in state.schedules.items() if state.silences(each.event)]
     row.created, row.lines = state.start.time, state.lines
     row.updated = _last_worked(path, folded)
     return row
