@@ -117,6 +117,23 @@ def test_an_objection_sends_the_agent_on(world):
     assert "Sign it." in server.requests[1].last
 
 
+def test_a_hook_during_a_cell_does_not_hold_the_cell_up(world):
+    source = """
+import time
+def setup(hames):
+    @hames.during_cell
+    def wait_for_it(session):
+        deadline = time.monotonic() + 30
+        while not (session.cwd / "begun").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        session.emit("seen", begun=(session.cwd / "begun").exists(), output=[*session.live])
+"""
+    with Server([cell("print(6 * 7); Path('begun').touch()"), "Done."]) as server:
+        ran = world.run(server, *using(world.write("e.py", source)))
+    assert [each["data"] for each in ran.of("custom")] == [{"begun": True, "output": []}]
+    assert ran.outputs == ["42"]
+
+
 BROKEN = """
 def fail(*args): raise ValueError("boom")
 async def fail_later(*args): raise SystemExit(3)
@@ -126,6 +143,7 @@ def setup(hames):
     for point in "on_event after_cell before_finish on_close before_kernel".split():
         getattr(hames, point)(fail_later)
     hames.after_cell(lambda session, cell: 5)
+    hames.during_cell(fail)
     hames.before_cell(lambda session, code: fail() if "second" in code else None)
     hames.summarizer(fail)
     hames.command(fail, "goal")
