@@ -215,15 +215,75 @@ def test_named_decorators_prints_and_paths_in_events_work_in_a_file_from_windows
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_a_hook_after_a_cell_and_keeps_the_result(world):
-    source = "import asyncio\nasync def f(s, cell): open('in', 'w'); await asyncio.sleep(1000)\n"
-    configure(world, world.write("e.py", source + "def setup(h): h.after_cell(f)"))
+@pytest.mark.parametrize(
+    ("point", "first", "last", "outputs"),
+    [
+        ("after_cell", "", "", ["42"]),
+        ("around_work", "yield", "", ["42"]),
+        (
+            "around_work",
+            "",
+            "yield",
+            ["[This cell was not run, as the session was interrupted first.]"],
+        ),
+    ],
+)
+def test_ctrl_c_ends_a_hook_around_a_cell_and_keeps_the_result(world, point, first, last, outputs):
+    source = (
+        f"async def f(s, _):\n  {first}\n  open('in', 'w'); await asyncio.sleep(1000)\n  {last}\n"
+    )
+    configure(world, world.write("e.py", f"import asyncio\n{source}def setup(h): h.{point}(f)"))
     with Server([cell("6 * 7")]) as server:
         process = world.start("--mode", "json", *world.flags(server), "-p", "Go.")
         until((world.project / "in").exists)
         process.send_signal(signal.SIGINT)
         ran = world.finish(process)
-    assert (ran.code, ran.outputs) == (130, ["42"])
+    assert (ran.code, ran.outputs) == (130, outputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("point", ["before_kernel", "during_cell", "on_event"])
+def test_one_ctrl_c_ends_a_run_whose_hook_never_returns(world, point):
+    source = "import asyncio\nasync def f(*_): open('in', 'w'); await asyncio.sleep(1000)\n"
+    configure(world, world.write("e.py", f"{source}def setup(h): h.{point}(f)"))
+    with Server([cell("Path('up').touch(); await asyncio.sleep(1000)")]) as server:
+        process = world.start("--mode", "json", *world.flags(server), "-p", "Go.")
+        until(lambda: server.count and (world.project / "in").exists())
+        process.send_signal(signal.SIGINT)
+        assert world.finish(process).code == 130
+
+
+@pytest.mark.slow
+def test_the_end_of_a_run_waits_for_a_slow_hook_and_says_so(world):
+    source = "async def f(s): await asyncio.sleep(11); s.emit('sent')\n"
+    path = world.write("e.py", f"import asyncio\n{source}def setup(h): h.during_cell(f)")
+    with Server([cell("1"), "Done."]) as server:
+        ran = world.run(server, *using(path))
+    assert (ran.code, [each["name"] for each in ran.of("custom")]) == (0, ["sent"])
+    assert f"{path} has been in during_cell for 10 s" in warnings(ran)
+
+
+AROUND = """
+import asyncio, contextvars
+span = contextvars.ContextVar("span", default="none")
+def setup(hames):
+    @hames.around_work
+    async def limit(session, kind):
+        span.set(kind)
+        async with asyncio.timeout(0.01):
+            yield
+    hames.during_cell(lambda session: session.emit(span.get()))
+    hames.after_cell(lambda session, cell: session.emit(span.get()))
+"""
+
+
+def test_a_timeout_around_work_ends_only_the_hook_and_the_work_sees_its_variables(world):
+    path = world.write("e.py", AROUND)
+    with Server([cell("await asyncio.sleep(0.2); 6 * 7"), "Done."]) as server:
+        ran = world.run(server, *using(path))
+    assert (ran.code, ran.outputs) == (0, ["42"])
+    assert f"failed in around_work: TimeoutError:  ({path}, line 8)" in warnings(ran)
+    assert [each["name"] for each in ran.of("custom")] == ["cell", "none"]
 
 
 def test_a_cell_cannot_rewrite_an_extension_for_another_session(world):

@@ -62,7 +62,10 @@ def test_a_timeout_ends_what_the_cell_started(world):
     assert told[1] == "True"
 
 
-@pytest.mark.parametrize("code", [f"await bash('({APPEND}) & wait')", f"%%bash\n({APPEND}) & wait"])
+PRINTS_FIRST = f"echo $((6 * 700)); ({APPEND}) & wait"
+
+
+@pytest.mark.parametrize("code", [f"await bash('{PRINTS_FIRST}')", f"%%bash\n{PRINTS_FIRST}"])
 @pytest.mark.unforked
 def test_ctrl_c_stops_cleanly_and_the_session_resumes(world, code):
     grows = world.project / "grows"
@@ -73,7 +76,7 @@ def test_ctrl_c_stops_cleanly_and_the_session_resumes(world, code):
         ran = world.finish(host)
         size = grows.stat().st_size
         assert (ran.code, ran.result["status"]) == (130, "interrupted")
-        assert "interrupted" in ran.outputs[1]
+        assert "interrupted" in ran.outputs[1] and ran.outputs[1].count("4200") == 1
         again = world.run(server, "-c", prompt="go on")
     assert again.outputs == ["42"]
     assert grows.stat().st_size == size

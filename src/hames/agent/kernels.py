@@ -29,7 +29,7 @@ def warm_up(session: Session) -> None:
     tree = session.tree
     if tree.warm and session is tree.root:
         tree.warm = False
-        tree.tasks.start(_start_quietly(session), keeps_busy=False)
+        session.runner.own(tree.tasks.start(_start_quietly(session), keeps_busy=False))
 
 
 async def _start_quietly(session: Session) -> None:

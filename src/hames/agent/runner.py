@@ -62,6 +62,11 @@ class Runner:
         """Say what the present phase is doing."""
         self._detail = detail
 
+    def own(self, task: asyncio.Task[Any]) -> None:
+        """Have a halt cancel this task."""
+        self.side_tasks.add(task)
+        task.add_done_callback(self.side_tasks.discard)
+
     def begin(self, task: asyncio.Task[None]) -> None:
         self.task = task
         self.rested.clear()

@@ -262,8 +262,7 @@ class Session(_HasParts):
     def spawn(self, work: Coroutine[Any, Any, T], *, report: bool = True) -> asyncio.Task[T]:
         """Start side work, which ends if the session is halted. A headless run waits for it."""
         task = self.tree.tasks.start(work, report=report)
-        self.runner.side_tasks.add(task)
-        task.add_done_callback(self.runner.side_tasks.discard)
+        self.runner.own(task)
         return task
 
 

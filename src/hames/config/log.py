@@ -85,6 +85,6 @@ def describe(error: BaseException) -> str:
     # Its own last line says more than one deep in a library.
     own = [s for s in steps if str(s[0].f_globals.get("__name__")).startswith("hames_extension_")]
     frame, line = (own or steps)[-1]
-    if str(frame.f_globals.get("__name__")).startswith("hames."):  # as for a wrong signature
-        return said
+    if str(frame.f_globals.get("__name__")).startswith(("hames.", "contextlib")):
+        return said  # as for a wrong signature, or a missing `yield`
     return f"{said} ({frame.f_code.co_filename}, line {line})"

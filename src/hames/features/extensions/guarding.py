@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from hames.journal import JournalError
 _Hook = Callable[..., Any]
 _MOST_REPORTS = 5  # different failures of one hook
 _GRACE = 1.0  # seconds for a hook to see a cell that was interrupted
+_LAST_WORK = 5.0  # seconds for a hook that nothing awaits, once its session is halted
+_LONG = 10.0  # seconds after which the user is told of such a hook
 _END_THE_RUN = ("before_step", "before_call")  # by raising LimitReached
 _RETURN_TEXTS = {"on_settings", "on_open", "on_compaction", "after_cell"}
 _RETURN_TEXTS |= {"before_preface", "preface"}
@@ -64,10 +67,25 @@ class _Guard:
             with self._contained(subject, may_end_the_run=self.point in _END_THE_RUN):
                 if not inspect.isawaitable(result := hook(subject, *args)):
                     return self._checked(result)
-                _tree_of(subject).tasks.start(self.awaited(lambda _: result)(subject))
+                self._leave_running(subject, result)
             return None
 
         return call
+
+    def _leave_running(self, subject: Session | Tree, work: Awaitable[Any]) -> None:
+        tree = _tree_of(subject)
+        running = tree.tasks.start(self.awaited(lambda _: work)(subject))
+        _end_after_halt(tree.root, running, _LAST_WORK)
+        reminder = asyncio.get_running_loop().call_later(_LONG, self._tell_of_wait, tree)
+        running.add_done_callback(lambda _: reminder.cancel())
+
+    def _tell_of_wait(self, tree: Tree) -> None:
+        text = (
+            f"The extension {self.extension} has been in {self.point} for {_LONG:g} s. The run "
+            "waits for that before it ends, unless you stop it."
+        )
+        with contextlib.suppress(JournalError):
+            tree.root.notice(text, "warning", once=True)
 
     def awaited(self, hook: _Hook) -> Callable[..., Coroutine[Any, Any, Any]]:
         async def call(subject: Session | Tree, *args: Any) -> Any:
@@ -92,19 +110,31 @@ class _Guard:
         return call
 
     def around(self, hook: _Hook) -> _Hook:
+        """The hook has a task of its own, so a timeout or a task group in it ends only that."""
         if inspect.isasyncgenfunction(hook):
             hook = contextlib.asynccontextmanager(hook)
 
         @contextlib.asynccontextmanager
         async def call(session: Session, work: Work) -> AsyncIterator[None]:
-            stack = contextlib.AsyncExitStack()
-            with self._contained(session):
-                await stack.enter_async_context(hook(session, work))
-            try:
-                yield
-            finally:
+            entered = asyncio.Future[contextvars.Context]()
+            is_over = asyncio.Event()
+
+            async def hold() -> None:
                 with self._contained(session):
-                    await stack.aclose()
+                    async with hook(session, work):
+                        entered.set_result(contextvars.copy_context())
+                        await is_over.wait()
+
+            holding = session.tree.tasks.start(hold())
+            either: list[asyncio.Future[Any]] = [entered, holding]
+            try:
+                await asyncio.wait(either, return_when="FIRST_COMPLETED")
+                with _variables_of(entered.result() if entered.done() else contextvars.Context()):
+                    yield
+            finally:
+                is_over.set()
+                _end_after_halt(session, holding, _GRACE if entered.done() else 0)
+                await asyncio.wait([holding])
 
         return call
 
@@ -146,7 +176,8 @@ class _Guard:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if _is_interruption(error) or (isinstance(error, LimitReached) and may_end_the_run):
                 raise
-            failures.append(self._message(error))
+            hint = f" (only {' and '.join(_END_THE_RUN)} can end a run)"
+            failures.append(self._message(error) + hint * isinstance(error, LimitReached))
             # A hook on events that fails may fail anew on this very notice.
             root = _tree_of(subject).root
             if failures[0] not in self.reported and len(self.reported) < _MOST_REPORTS:
@@ -156,6 +187,26 @@ class _Guard:
 
     def _message(self, error: BaseException) -> str:
         return f"The extension {self.extension} failed in {self.point}: {describe(error)}"
+
+
+def _end_after_halt(session: Session, running: asyncio.Task[Any], seconds: float) -> None:
+    """Cancel `running` if it is still at work that long after the session was halted."""
+    waiting = session.spawn(asyncio.wait([running]))
+    loop = asyncio.get_running_loop()
+    waiting.add_done_callback(lambda _: running.done() or loop.call_later(seconds, running.cancel))
+    if session.runner.halting or session.state.status == "interrupted":
+        waiting.cancel()
+
+
+@contextlib.contextmanager
+def _variables_of(context: contextvars.Context) -> Iterator[None]:
+    """Let the work see what a hook has set, such as the current span of a trace."""
+    tokens = [variable.set(value) for variable, value in context.items()]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)
 
 
 def _is_interruption(error: BaseException) -> bool:

@@ -19,7 +19,7 @@ from hames.guest.environment import is_active, project_environment
 from hames.guest.link import link
 from hames.guest.live_output import Live, tell_end
 from hames.wire.messages import JobState
-from hames.wire.text import one_line
+from hames.wire.text import clip, one_line
 
 _KEPT = 8_000_000  # bytes of a command's output, at each end
 _TAIL = 1500  # characters of it in a note
@@ -421,7 +421,10 @@ def after_cell(interrupted: str | None) -> None:
     """Kill the processes that a cell left running, or move them to the background."""
     for job in list(_foreground):
         if interrupted == "user":
-            job.kill()
+            was_shown = job._echo
+            if (output := job.kill()._text()) and not was_shown:
+                killed = f"`{one_line(job.command)}` was killed. Its output so far:"
+                link.notes.append(f"{killed}\n{clip(output, 2 * _TAIL)}")
         elif job._to_background(wakes=True):
             link.notes.append(
                 f"`{one_line(job.command)}` goes on in the background as jobs[{job.id}]. End your "
