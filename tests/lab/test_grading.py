@@ -18,6 +18,7 @@ REPLY = "open(__import__('os').environ['HAMES_REPLY']).read()"
 STUB = {"files": {"lib.py": "def twice(n): pass\ndef half(n): return n / 0"}}
 IMPORT = "import sys; sys.path.append('.'); "
 REWARD = '; echo $(($? == 0)) > "$HAMES_REWARD"'
+PYTEST = 'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$HAMES_PYTHON" -m pytest'
 BROKEN = {
     "no program": {"command": "no-such-runner"},
     "no script": {"command": '"$HAMES_PYTHON" -IS "$HAMES_CHECKS/grade.py"'},
@@ -25,6 +26,7 @@ BROKEN = {
     "no runner": {"command": '"$HAMES_PYTHON" -IS -m no_such_runner'} | STUB,
     "a 0 for no program": {"command": "no-such-runner" + REWARD},
     "a 0 for no runner": {"command": '"$HAMES_PYTHON" -IS -m no_such_runner' + REWARD} | STUB,
+    "no tests": {"command": f"{PYTEST} tets/"} | STUB,
     "a bug": {"command": python("1 / 0")},
     "bad Python": {"command": python("def")},
     "bad shell": {"command": "if then"},
@@ -46,6 +48,7 @@ WRONG = {
     "no executable": {"command": "./solution.sh"},
     "a stub": {"command": python(IMPORT + "import lib; lib.twice(1) + 1")} | STUB,
     "its bug": {"command": python(IMPORT + "import lib; lib.half(1)")} | STUB,
+    "deleted tests": {"command": f"rm t/x.py; {PYTEST} t/x.py", "files": {"t/x.py": ""}},
     "its script": {"command": "bash run.sh", "files": {"run.sh": "no-such-tool"}},
     "a 0 for its script": {"command": "bash run.sh" + REWARD, "files": {"run.sh": "no-such-tool"}},
     "its loop": {"command": "bash run.sh", "files": {"run.sh": "sleep 60"}, "timeout": 1},

@@ -58,6 +58,14 @@ def test_scores_can_have_another_bound_or_none(world):
     assert judged(path, max_score=math.inf).variants["baseline"].score == 25
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "most"), [("90%", "60", 100), ("pass", "5", 10), ("150%", "150%", 2)]
+)
+def test_a_share_is_not_divided_by_the_highest_score_again(world, a, b, most):
+    path = world.write("r.csv", f"task,old,new\na,{a},0\nb,{b},0\n")
+    assert judged(path, max_score=most).variants["baseline"].score == pytest.approx(0.75)
+
+
 def test_fewer_repeats_are_no_gap_but_missing_tasks_are(world):
     old = world.write("old.jsonl", jsonl([{"example_id": n, "reward": 0} for n in range(12)] * 3))
     new = world.write("new.jsonl", jsonl([{"example_id": n, "reward": 1} for n in range(12)]))
@@ -175,6 +183,14 @@ def test_a_row_is_left_out_only_if_it_sums_the_others_up(world, rows, tasks):
     assert judged(world.write("r.csv", table(rows))).tasks == tasks
     wide = "task old new\n" + rows.replace(", ", "\n")
     assert judged(world.write("wide.csv", wide.replace(" ", ","))).tasks == tasks
+
+
+@pytest.mark.parametrize("name", ["Mean score", "Avg.", "Mean (n=3):", "Accuracy", "Pass rate %"])
+def test_a_row_of_means_has_many_names(world, name):
+    path = world.write(
+        "r.csv", f"task,old,new\na,0,1\nb,1,1\nmean score of a list,1,1\n{name},0.67,1\n"
+    )
+    assert judged(path).tasks == 3
 
 
 def test_a_total_that_does_not_add_up_is_named_as_a_task(world):

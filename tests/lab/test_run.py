@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import psutil
 import pytest
 from support.lab import answer, experiment, jsonl, number_of, run, sums, trials
-from support.server import Server, cell, fail, say
+from support.server import Server, cell, fail, say, stall
 from support.world import is_running, until
 
 LARGE = '[variants.large]\nmodel = "openai-chat/large"\n'
@@ -86,6 +86,37 @@ def test_time_that_an_outage_used_up_is_no_wrong_answer(world):
         path.write_text(path.read_text().replace("retries = 0", "retries = 1"))
         baseline = run(world)["variants"]["baseline"]
     assert (baseline["failures"]["provider"], baseline["statuses"]) == (1, {"limit": 1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trouble", [stall(""), fail(429, "Wait.", headers={"retry-after": "60"})])
+def test_a_trial_that_only_waited_for_its_provider_has_no_score(world, trouble):
+    with Server(lambda seen: trouble) as server:
+        path = experiment(world, server, sums(3), top="jobs = 1", baseline="max_time = 2")
+        path.write_text(path.read_text().replace("retries = 0", "retries = 1"))
+        report = run(world, code=1)
+    assert report["variants"]["baseline"]["failures"]["provider"] == 3
+    assert "time ran out" in report["notes"][-1] and "Trying again" not in report["notes"][-1]
+
+
+def test_replies_of_the_fallback_model_are_pointed_out(world):
+    def model(seen):
+        return fail(503, "Down") if (seen.model, number_of(seen)) == ("small", 0) else answer(seen)
+
+    with Server(model) as server:
+        experiment(world, server, sums(1), baseline='fallback_model = "openai-chat/large"')
+        notes = run(world)["notes"]
+    assert "In 1 trial of baseline, the fallback model openai-chat/large replied" in notes[0]
+
+
+def test_an_experiment_is_found_by_its_own_file_among_namesakes(world):
+    with Server(answer) as server:
+        for folder, count in (("a", 1), ("b", 2)):
+            world.write(f"{folder}/lab.toml", experiment(world, server, sums(count)).read_text())
+            world.write(f"{folder}/tasks.jsonl", jsonl(sums(count)))
+            assert world.hames("lab", "run", f"{folder}/lab.toml").code == 0
+    assert json.loads(world.hames("lab", "report", "a/lab.toml", "--json").out)["tasks"] == 1
+    assert world.hames("lab", "report", "lab.toml").code == 2
 
 
 @pytest.mark.slow

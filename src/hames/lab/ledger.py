@@ -10,7 +10,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -235,7 +235,19 @@ class Ledger:
             return [word]
         names = (word, Path(word).name.removesuffix(".toml"))
         named = [id for id, line in begun.items() if line.name in names]
+        if word.endswith(".toml") and os.path.isfile(word):  # other folders have one of that name
+            for id in reversed(begun):
+                if (file := self._file_of(id)) and os.path.samefile(file, word):
+                    return [id]
+            named = [id for id in named if not self._file_of(id)]
         return named[-1:] or [id for id in begun if word and id.startswith(word)]
+
+    def _file_of(self, id: str) -> str:
+        """The experiment's file, if that is known and still there."""
+        with suppress(HamesError):
+            if os.path.isfile(file := self.plan_of(id).file):
+                return file
+        return ""
 
     def find(self, word: str | None) -> Run:
         """Find the run that `word` names or, without a word, the latest."""

@@ -35,6 +35,7 @@ _KNOWN = {name for names in _COLUMNS.values() for name in names.split()}
 _SCORES = {word: float(truth) for word, truth in TRUTHS.items()}
 _SCORES |= dict.fromkeys(("pass", "passed", "correct", "right", "solved", "✓", "✔"), 1.0)
 _SCORES |= dict.fromkeys(("fail", "failed", "incorrect", "wrong", "unsolved", "✗", "✘"), 0.0)
+_WORDS = {word for word in _SCORES if not word.isdigit()}
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "error"}
 
 
@@ -125,6 +126,7 @@ def _result(row: Row, variant: str, column: str, usage: Usage | None, cost: floa
         set="" if _text(row, "set") == OWN else _text(row, "set"),
         repeat=_text(row, "repeat"),
         score=score,
+        is_share=row.word(column).endswith("%") or row.word(column).casefold() in _WORDS,
         failure="" if score is not None else "provider" if of_provider else "machine",
         status="done" if score is not None else "error",
         detail="" if score is not None else f"{row.where} has no score.",

@@ -36,6 +36,10 @@ class Options:
 def imported(results: Sequence[Result], options: Options) -> tuple[Plan, list[Trial]]:
     totals = [each for each in results if each.is_total]
     results = [each for each in results if not each.is_total]
+    shares = [(each, each.score) for each in results if each.is_share and each.score]
+    if math.isfinite(options.max_score) and all(share <= 1 for _, share in shares):
+        for each, share in shares:
+            each.score = share * options.max_score
     arms = _by_variant(results)
     base = _baseline(arms, options.baseline)
     grid = _grid(arms, base)

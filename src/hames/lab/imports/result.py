@@ -20,6 +20,7 @@ class Result(Struct, kw_only=True):
     set: str = ""
     repeat: str = ""  # its label, if it has one
     score: float | None
+    is_share: bool = False  # of the highest score, as a percentage or a word such as `pass` is
     failure: Failure = ""  # why it has no score
     status: str = "done"
     detail: str = ""

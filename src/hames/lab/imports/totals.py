@@ -1,5 +1,6 @@
 """Tell a spreadsheet's rows of totals and means from tasks that are named like them."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from statistics import fmean
@@ -7,7 +8,8 @@ from statistics import fmean
 from hames.lab.imports.result import Result
 
 _SUMS = ("total", "totals", "grand total", "subtotal", "sum")
-_MEANS = ("mean", "average", "avg", "overall")
+_MEANS = ("mean", "average", "avg", "overall", "accuracy", "pass rate", "success rate")
+_ADDITIONS = re.compile(r" *[(\[].*[)\]]| (?:scores?|accuracy|of all(?: tasks)?)\b|[ .:%]+$")
 
 
 def names_total(text: str) -> bool:
@@ -75,4 +77,5 @@ def _scores(rows: Sequence[Result]) -> list[float]:
 
 
 def _word(text: str) -> str:
-    return text.casefold().rstrip(":")
+    """As `mean` for "Mean score (n=6):"."""
+    return _ADDITIONS.sub("", text[:100].casefold())

@@ -15,11 +15,13 @@ from pathlib import PurePosixPath
 from hames.lab.trials.folders import TrialFolder
 
 CANNOT_GRADE = 125  # as for `git bisect run`
+_PYTESTS_USAGE_ERROR = 4
 _FATAL = {signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL}
 _MISSING = re.compile(
     r"([^\s:]+): (?:command )?not found$|No module named '?([\w.]+)|Cannot find module '([^']+)'"
     r"|can't open file '([^']+)'|No such file or directory: '([^']+)'"
-    r"|([^\s:]+): (?:No such file or directory|Permission denied)$",
+    r"|([^\s:]+): (?:No such file or directory|Permission denied)$"
+    r"|ERROR: file or directory not found: ([^\s:]+)",
 )
 _NOT_STARTED = re.compile(r"([^\s:]+): command not found$|python[\d.]*: No module named (\S+)$")
 _SHELL_SYNTAX = re.compile(r"^(\S+): (?:-c: )?line \d+: (?:syntax error|unexpected EOF)", re.M)
@@ -82,7 +84,9 @@ class _Ending:
         lines = self.output.splitlines()
         if self.code in (126, 127):
             return lines[-1] if lines else ""
-        starts = ("can't open file", ": No module named", "Error: Cannot find module")
+        starts = ["can't open file", ": No module named", "Error: Cannot find module"]
+        if self.code == _PYTESTS_USAGE_ERROR:
+            starts.append("ERROR: file or directory not found")
         return next((line for line in lines if any(each in line for each in starts)), "")
 
     def needs(self, name: str) -> bool:
@@ -94,7 +98,8 @@ class _Ending:
         if path.is_relative_to(self.dirs.workspace):
             name = str(path.relative_to(self.dirs.workspace))
         asked = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", self.dirs.task.prompt, re.I)
-        return name in self._source and not asked and word not in self._work
+        was_given = any(PurePosixPath(file).is_relative_to(name) for file in self.dirs.task.files)
+        return name in self._source and not (asked or was_given or word in self._work)
 
     def _is_own(self, file: str) -> bool:
         """Whether a file in an error message is the grader's or a library's."""

@@ -1,5 +1,6 @@
 """hames itself as the agent of a trial."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -69,6 +70,33 @@ def calling_agent() -> Agent:
     return Agent(session.id, name, lambda: session.state.removed)
 
 
+class _Waiting:
+    """Follows how the root waits for its model, to tell an outage from a trial that was slow."""
+
+    def __init__(self) -> None:
+        self._failure = ""  # of its last call
+        self._heard: float | None = None  # when a call last began or streamed, if one is under way
+        self._silence = 0.0  # at the end of the run
+
+    def follow(self, event: Event | Delta) -> None:
+        match event:
+            case e.Notice(kind="retry"):
+                self._failure = event.text.partition(" Trying again in ")[0]
+            case e.Replied() | e.CellStarted():
+                self._failure, self._heard = "", None
+            case e.CellEnded():
+                self._failure, self._heard = "", time.monotonic()
+            case e.Delivered() | Delta(kind="text" | "reasoning" | "code"):
+                self._heard = time.monotonic()
+            case e.Ended() if self._heard:
+                self._silence = time.monotonic() - self._heard
+
+    def outage(self, max_time: float | None) -> str:
+        if not self._failure and max_time and self._silence > max_time / 2:
+            return f"The provider sent nothing for {self._silence:.0f} s."
+        return self._failure
+
+
 async def attempt(
     spec: TrialSpec,
     dirs: TrialFolder,
@@ -79,8 +107,8 @@ async def attempt(
     on_spend: OnSpend,
 ) -> Attempt:
     denied = []
-    retrying: dict[str, str] = {}  # the sessions whose last call failed, and why
-    tally = Tally(dirs.path.name, spec.harness)
+    waiting = _Waiting()
+    tally = Tally(dirs.path.name, spec.harness, spec.settings)
     answered = False  # the root's last reply ran nothing, and no call has begun since
 
     def before_call(_: object) -> None:
@@ -92,12 +120,10 @@ async def attempt(
     def listener(session: str, event: Event | Delta) -> None:
         nonlocal answered
         tally.add(session, event)
-        if isinstance(event, e.Notice) and event.kind == "retry":
-            retrying[session] = event.text
-        elif isinstance(event, e.Replied | e.CellEnded):
-            retrying.pop(session, None)
-        if isinstance(event, e.Replied) and session == dirs.path.name:
-            answered = not event.message.calls
+        if session == dirs.path.name:
+            waiting.follow(event)
+            if isinstance(event, e.Replied):
+                answered = not event.message.calls
         if isinstance(event, e.Replied | e.Charged):
             on_spend(event.usage, answered)
         elif isinstance(event, e.CellEnded) and event.denied:
@@ -135,9 +161,9 @@ async def attempt(
     if result.status == "error" and result.failure not in _OWN_FAULTS:
         failure = "machine" if result.failure == "machine" else "provider"
     text = result.text
-    if result.status == "limit" and tree.root.id in retrying:  # an outage used up its time
+    if result.status == "limit" and (outage := waiting.outage(tree.settings.max_time)):
         failure = "provider"
-        text = f"{retrying[tree.root.id]} {text}"
+        text = f"{outage} The trial's time ran out meanwhile."
     if broken := tree.part(Failures):  # the trial did not measure what the variant says
         failure = "machine"
         text = broken[0]

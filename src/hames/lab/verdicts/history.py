@@ -12,7 +12,7 @@ from hames.lab.thresholds import stated
 from hames.lab.verdicts.estimate import estimate, mean_of
 from hames.lab.verdicts.report import Report, report_of
 from hames.lab.verdicts.sample import arm_of, layout_of
-from hames.lab.verdicts.versions import version_changes
+from hames.lab.verdicts.versions import fallbacks, version_changes
 from hames.wire.text import counted, one_line
 
 _OF_JUDGING = ("repeats", "thresholds", "promotion", "look")  # these cannot move a score
@@ -23,7 +23,7 @@ def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
     last = ledger.last(run.id, "begun", "ended")
     status, reason = (last.ending or "unfinished", last.reason) if last else ("unfinished", "")
     said = [*notes, *run.plan.notes, *_regraded(ledger, run), *precedents(ledger, run)]
-    said += [*drift(ledger, run), *version_changes(run), *_doubts(run)]
+    said += [*drift(ledger, run), *version_changes(run), *fallbacks(run), *_doubts(run)]
     if status != "finished":
         more = " with a higher budget" if status == "budget" else ""
         more += ", without --again," if run.id != run.plan.id else ""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hames.lab.ledger import Run
 from hames.lab.trials.spec import Versions
+from hames.lab.trials.tally import FALLBACK
 from hames.wire.text import counted, first_few
 
 
@@ -22,6 +23,17 @@ def versions_of(run: Run) -> Versions:
         f"{model} at {server}" if server and servers[model] > 1 else model: dict(versions)
         for (model, server), versions in calls.items()
     }
+
+
+def fallbacks(run: Run) -> Iterator[str]:
+    scored = (trial for trial in run.trials.values() if trial.score is not None)
+    helped = Counter(trial.variant for trial in scored if FALLBACK in (trial.used or ()))
+    for name, count in helped.items():
+        yield (
+            f"In {counted(count, 'trial')} of {name}, the fallback model "
+            f"{run.plan.variants[name].settings['fallback_model']} replied. A difference may be "
+            "that model's. Without fallback_model, an outage gives a trial no score."
+        )
 
 
 def version_changes(run: Run) -> Iterator[str]:
