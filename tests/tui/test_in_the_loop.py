@@ -48,6 +48,8 @@ async def test_a_request_takes_no_stray_key_and_is_read_whole_before_a_yes(world
                 "│ +echo \\u200b\\x1b[2J **the end**", "│ echo pushed", "Its reason: [b]trust me"
             )
             assert closed(world, user.session) == []
+            user.press("2")
+            assert "› 12" not in await user.see("› 2")  # the 1 has not stayed, to make words of it
             user.press("ctrl+u", *"too long", "enter")
             await user.see("Denied: run", "ctrl+y answers")
             assert "They said: too long" in server.requests[1].last

@@ -155,9 +155,12 @@ class Choice(Dialog[int | str | None]):
             refuses = self._form.grants and self._has_words
             self._select(len(self._form.options) - 1 if refuses else self._numbered)
 
-    def _step(self, by: int) -> None:
+    def _clear(self) -> None:
         self.words = ""
         self._field.put("")
+
+    def _step(self, by: int) -> None:
+        self._clear()
         start = min(-by, 0) if self._selected is None else self._selected
         self._select((start + by) % len(self._form.options))
 
@@ -178,6 +181,7 @@ class Choice(Dialog[int | str | None]):
         elif is_grant and self._read < len(self._body):
             self._problem = "Read it to the end first. Here is more of it."
             self._top += self._page
+            self._clear()  # or typing the number again would make words of it, which mean no
         else:
             self._finish(self._selected)
         self._redraw()

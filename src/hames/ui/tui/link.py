@@ -54,6 +54,7 @@ class Link:
         self.fully_loaded = True  # the story goes back to the session's start
         self.settings = Settings()
         self.model = ""  # what a new session would start with
+        self.servers: dict[str, str] = {}  # by provider, each base_url that it has had
         self._first = self._next = 0  # the story covers these lines of the journal
         self._early: list[Event | Delta] | None = []  # what came while the history was read
         self._opening_lock = asyncio.Lock()

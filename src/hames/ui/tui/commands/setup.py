@@ -229,11 +229,17 @@ def _key_hint(link: Link, provider: str, preset: Preset) -> str:
 
 async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
     link = chat.link
+    before = await link.settings_now()
+    if before.model and before.base_url:  # which a change of provider drops
+        link.servers[before.model.partition("/")[0]] = before.base_url
+    provider = changes["model"].partition("/")[0]
+    if not before.base_url and provider in link.servers:
+        changes = {"base_url": link.servers[provider]} | changes
     if not link.client:  # otherwise its host does this
         link.check_model(changes)
     await link.configure(**changes)
+    now = await link.settings_now()
     if keep:
-        now = await link.settings_now()
         try:
             _make_default(link.home, {"model": now.model, "base_url": now.base_url})
         except OSError as error:
@@ -243,6 +249,12 @@ async def _use(chat: Chat, changes: dict[str, Any], *, keep: bool) -> None:
             ) from None
     also = ", and is your default" if keep else ""
     chat.note(f"The model is now {changes['model']}{also}.", "good")
+    preset = providers(now).get(provider.lower())
+    if preset and before.base_url and not now.base_url and link.env.get("HAMES_API_KEY"):
+        key, _ = find_key(provider.lower(), preset, link.env, saved_keys(link.home))
+        if preset.key_variable and not key:
+            text = f"{provider} has no key, so it will get HAMES_API_KEY, as your server did."
+            chat.note(f"{text} To give it its own: /login", "warning")
 
 
 def _make_default(home: Home, values: dict[str, str | None]) -> None:
