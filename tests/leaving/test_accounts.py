@@ -115,22 +115,16 @@ def test_a_tick_leaves_a_task_that_failed_otherwise_as_failed(world, hosts):
 
 @pytest.mark.slow
 def test_a_tick_that_failed_is_news_once_though_a_later_one_succeeded(world, hosts):
-    def tick(status):
-        runs = len(hosts.events(root, "ended"))
-        assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
-        until(lambda: len(hosts.events(root, "ended")) > runs)
-        assert hosts.row(root).status == status
-
     with Server(["Done.", fail(401, "Bad key."), "Fine.", "Still fine."]) as server:
         root = hosts.detach(server)
         until(lambda: hosts.row(root).status == "done")
-        tick("error")
+        assert tick(world, hosts, root) == "error"
         assert "earlier" not in world.hames("news", "--keep").out
-        tick("done")
+        assert tick(world, hosts, root) == "done"
         latest, earlier = world.hames("news").out.splitlines()
         assert latest.endswith("Fine.") and "Bad key" in earlier
         assert earlier.startswith("  An earlier scheduled prompt: error, ")
-        tick("done")
+        assert tick(world, hosts, root) == "done"
         assert world.hames("news").out.strip().endswith("Still fine.")
 
 
@@ -256,6 +250,70 @@ def test_a_pass_comes_back_only_with_its_files(world):
     assert "Gates: passed" not in str(summary_of(world))
     world.hames("rewind", "2")
     assert "Gates: passed" in str(summary_of(world))
+
+
+@pytest.mark.slow
+def test_a_rewind_to_after_the_users_edit_brings_no_pass_back(world):
+    with Server(by_turn(cell("Path('a').touch()"), "Wrote a.", then="It is not mine.")) as server:
+        world.run(server, "--gate", "test ! -s a")
+        world.write("a", "broken by the user")
+        assert world.run(server, "-c").result["status"] == "gate_failed"
+    assert "`test ! -s a`" in summary_of(world)[1][:120]  # as much as the news shows
+    assert world.hames("rewind", "2").code == 0
+    assert "Gates: passed" not in str(summary_of(world))
+
+
+def tick(world, hosts, root):
+    """Have a scheduled prompt run to its end, and return the status."""
+    runs = len(hosts.events(root, "ended"))
+    assert world.hames("schedule", "add", root, "in 1s", "Status?").code == 0
+    until(lambda: len(hosts.events(root, "ended")) > runs)
+    return hosts.row(root).status
+
+
+@pytest.mark.slow
+def test_what_a_tick_broke_can_be_rewound_alone(world, hosts):
+    good, bad = (cell(f"Path('a').write_text('{text}')") for text in ("good", "bad"))
+    with Server([good, "Done.", "Fine.", bad, "Broke it."]) as server:
+        root = hosts.detach(server)
+        until(lambda: hosts.events(root, "changed"))
+        assert [tick(world, hosts, root) for _ in range(2)] == ["done", "done"]
+        assert world.hames("rewind", root).out.count("scheduled: Status?") == 1
+        assert world.hames("rewind", root, "2").code == 0
+    assert (world.project / "a").read_text() == "good"
+
+
+@pytest.mark.slow
+def test_a_tick_does_not_pass_for_the_end_of_a_task_that_was_stopped(world, hosts):
+    world.commit()
+    with Server([cell("Path('half').touch()"), stall("hm"), "Sunny."]) as server:
+        root = hosts.detach(server, "--worktree")
+        until(lambda: server.count == 2)
+        assert world.hames("stop", root).code == 0
+        tick(world, hosts, root)
+        assert "Its task was interrupted. " in world.hames("news").out
+        assert "may be unfinished: its task was interrupted" in world.hames("merge", root).out
+
+
+@pytest.mark.slow
+def test_reviving_a_failed_tick_leaves_a_failed_task_failed(world, hosts):
+    answers = [fail(401, "Bad key."), "Sunny."]
+    with Server(lambda seen: answers.pop(0) if "Status?" in seen.text else cell("1")) as server:
+        root = hosts.detach(server, "--set", "max_repeats=3", "--set", "auto_refine=false")
+        until(lambda: hosts.row(root).status == "limit")
+        assert tick(world, hosts, root) == "error"
+        assert world.hames("revive", root).code == 0
+        result = world.hames("attach", root, "--json").result
+    assert result["status"] == "limit" and "scheduled prompt: Sunny." in result["text"]
+
+
+def test_a_spent_limit_is_not_said_to_be_resumed(world, hosts):
+    with Server([cell("1")]) as server:
+        root = hosts.detach(server, "--max-turns", "1")
+        until(lambda: hosts.row(root).status == "limit")
+        assert world.hames("schedule", "add", root, "every 1h", "Status?").code == 0
+        revived = world.hames("revive", root)
+    assert revived.out == "There is nothing to resume.\n" and "held by a limit" in revived.err
 
 
 @pytest.mark.slow

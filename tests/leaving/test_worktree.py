@@ -168,6 +168,20 @@ def test_a_detached_session_plans_and_works_in_it_across_a_crash(world, hosts):
     assert text(world).startswith("ONE")
 
 
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_delete_names_the_ignored_files_that_the_agent_wrote(world, is_merged):
+    work(world, "Path('results.log').write_text('42')")
+    if is_merged:
+        assert world.hames("merge", "job").code == 0
+    assert "in ignored paths: results.log." in world.hames("delete", "job").err
+
+
+def test_a_merge_names_what_changed_after_the_gates_passed(world):
+    (folder,) = work(world, f"{EDIT}; print(os.getcwd())", args=["--gate", "grep ONE a.txt"])
+    Path(folder.splitlines()[-1], "late.txt").touch()
+    assert "after the gates passed, so run them again: late.txt." in world.hames("merge", "job").out
+
+
 def test_delete_drops_no_unmerged_work_unless_told_to(world):
     work(world, EDIT)
     refused = world.hames("delete", "job", "--yes")

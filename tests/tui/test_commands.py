@@ -172,6 +172,40 @@ async def test_a_new_default_model_keeps_the_servers_address(world):
 
 
 @piloted
+async def test_the_model_can_go_back_to_its_server_and_a_shared_key_is_pointed_out(world):
+    with Server(["First.", "Back again."]) as server:
+        world.env |= {"HAMES_API_KEY": "made-up-key", "ANTHROPIC_BASE_URL": server.url}
+        async with chat(world, server, size=(120, 40)) as user:
+            await user.say("One.", "First.")
+            await user.say("/model anthropic/other", "it will get HAMES_API_KEY")
+            await user.say("/model openai-chat/own", "The model is now openai-chat/own")
+            await user.say("Two.", "Back again.")
+    assert server.requests[-1].model == "own"
+
+
+@piloted
+async def test_a_held_message_outlasts_a_rewind_and_is_shown_once_it_is_sent(world):
+    with Server([stall("Well"), "Both read."]) as server:
+        async with chat(world, server, size=(100, 40)) as user:
+            user.enter("One.")
+            await user.see("Writing")
+            user.press(*"Afterwards.", "tab")
+            await user.see("Afterwards.")
+            user.press("escape")
+            await user.see("held")
+            user.enter("/rewind")
+            await user.until(lambda: user.app.screen is not user.app.chat)
+            user.press("enter")
+            await user.see("back at checkpoint 1", "held")
+            assert server.count == 1
+            user.press("ctrl+u")
+            await user.say("Two.", "Both read.")
+            session = user.session
+        assert "Afterwards." in world.hames("attach", session, "--plain").out
+    assert "Afterwards." in world.hames("export", session, "--format", "md", "-o", "-").out
+
+
+@piloted
 async def test_goal_gates_heartbeat_templates_and_skills(world):
     template = "---\r\ndescription: Fix an issue\r\n---\r\nFix $1 in $2. All: $ARGUMENTS"
     world.write(".hames/prompts/Fix.MD", template.encode("utf-16"))

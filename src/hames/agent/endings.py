@@ -80,7 +80,10 @@ def end(session: Session, ending: e.Ended) -> None:
         said = explanation(session, ending.text)
         ending = replace(ending, text=f"{ending.text}\n\n{said}".strip())
     requests = session.state.requests
-    if ending.status == "done" and not requests.has_task and (failed := requests.failure):
-        text = f"{failed.text}\n\nIt has since answered only a scheduled prompt: {ending.text}"
-        ending = e.Ended(failed.status, text, failure=failed.failure)
+    if ending.status == "done" and not requests.has_task:
+        since = f"It has since answered only a scheduled prompt: {ending.text}"
+        if failed := requests.failure:
+            ending = e.Ended(failed.status, f"{failed.text}\n\n{since}", failure=failed.failure)
+        elif requests.was_interrupted and requests.answers_a_tick:
+            ending = replace(ending, text=f"Its task was interrupted. {since}")
     session.record(ending)

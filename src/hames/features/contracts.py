@@ -3,9 +3,11 @@
 The feature that can answer names its subclass in `hames.parts`. Without it, these defaults hold.
 """
 
+import asyncio
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from hames import workspace
 from hames.agent import Session, Tree
 from hames.agent.hooks import Command
 from hames.config import HamesError, UsageError
@@ -20,6 +22,12 @@ def places_of(session: Session) -> Places:
     """Start a search for the files that people keep for agents."""
     tree = session.tree
     return Places(tree.home, session.cwd, tree.env, session.settings, tree.project)
+
+
+async def files_now(root: Session) -> str | None:
+    """Fingerprint the workspace without hames's home, whose journals change every turn."""
+    home = root.tree.home
+    return await asyncio.to_thread(workspace.fingerprint, root.cwd, [home.config, home.data])
 
 
 class Failures(list[str]):

@@ -209,9 +209,9 @@ def _without_seen(home: Home, row: catalog.Row, since: float) -> catalog.Row:
 
 
 def _needs_a_host(row: catalog.Row) -> bool:
-    """Whether `hames revive` would set it going. A spent limit holds schedules back too."""
+    """Whether `hames revive` would set it going."""
     was_cut_off = row.status == "unfinished" and time.time() - row.updated < _AT_FIRST
-    return row.state == "inactive" and row.status != "limit" and (row.scheduled or was_cut_off)
+    return row.state == "inactive" and (row.scheduled or was_cut_off)
 
 
 def _is_news(home: Home, row: catalog.Row, since: float) -> bool:

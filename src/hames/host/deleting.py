@@ -14,7 +14,7 @@ from hames.journal.reading import parse
 from hames.wire.text import encodable
 from hames.workspace import Checkpoints, remove_worktree
 from hames.workspace.folder import SafeFolder, explained
-from hames.workspace.worktrees import unmerged_paths
+from hames.workspace.worktrees import ignored_work, unmerged_paths
 
 _RELEVANT_LINES = tuple(
     b'{"type":"%b"' % tag for tag in (b"session", b"configured", b"worktree", b"checkpoint")
@@ -32,6 +32,7 @@ class Deletion(msgspec.Struct):
     worktrees: int
     bytes: int
     unmerged: dict[str, list[str]] = {}  # changed files, by the session whose worktree has them
+    ignored: list[str] = []  # the files that agents wrote in their worktrees, and git ignores
 
 
 def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Deletion:
@@ -39,9 +40,10 @@ def preview(home: Home, root: catalog.Row, *, snapshots: bool) -> Deletion:
     parts = _snapshots(folder) if snapshots else [folder.path, folder.private]
     worktrees = [] if snapshots else _worktrees(folder)
     unmerged = {path.name: files for path in worktrees if (files := _unmerged(path))}
+    ignored = [file for path in worktrees for file in _ignored(path)]
     size = sum(sum(_sizes(part)) for part in parts)
     counts = len(folder.journals()), len(worktrees), size
-    return Deletion(root.id, root.name, root.title, root.updated, *counts, unmerged)
+    return Deletion(root.id, root.name, root.title, root.updated, *counts, unmerged, ignored)
 
 
 def _unmerged(worktree: Path) -> list[str]:
@@ -49,6 +51,12 @@ def _unmerged(worktree: Path) -> list[str]:
         return [*map(encodable, unmerged_paths(worktree))]
     except HamesError:
         return ["(its files cannot be compared)"]
+
+
+def _ignored(worktree: Path) -> list[str]:
+    with contextlib.suppress(HamesError, OSError):  # `_unmerged` says so
+        return [*map(encodable, ignored_work(worktree))]
+    return []
 
 
 def delete(home: Home, roots: Collection[str], *, snapshots: bool) -> None:

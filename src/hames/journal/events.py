@@ -457,6 +457,7 @@ class Checkpointed(Base, frozen=True, tag="checkpoint"):
     undoes: bool = False  # it was taken right before a rewind
     restored: int = 0  # how many files that rewind changed
     partial: bool = False  # it left the conversation, or files that differ, as they were
+    unchecked: bool = False  # the gates had passed, but perhaps on other files than these
 
 
 class Changed(Base, frozen=True, tag="changed"):

@@ -3,14 +3,14 @@
 import contextlib
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from hames.base import jsonl
 from hames.config import HamesError, write_whole
-from hames.journal.events import VERSION, Event, Started
+from hames.journal.events import VERSION, Delivered, Event, Received, Started
 from hames.journal.state import BranchEnding, Requests, State, fold, on_branch
 from hames.journal.view import View
 from hames.version import __version__
@@ -79,9 +79,21 @@ def read_back(path: Path, size: int, count: int) -> Iterator[Event]:
 
 def read_branch_back(path: Path, size: int, state: State) -> Iterator[Event]:
     """Yield the current branch, last event first, without lines added after this call."""
+    return current_branch(read_back(path, size, state.lines), state)
+
+
+def current_branch(last_first: Iterable[Event], state: State) -> Iterator[Event]:
+    """Keep its events, and the messages that came on another branch but were delivered on it."""
     spans = on_branch(state.branches, state.lines)
-    events = read_back(path, size, state.lines)
-    return (event for event in events if any(event.seq in span for span in spans))
+    delivered: set[str] = set()
+
+    def belongs(event: Event) -> bool:
+        is_live = any(event.seq in span for span in spans)
+        if is_live and isinstance(event, Delivered):
+            delivered.update(event.ids)
+        return is_live or (isinstance(event, Received) and event.id in delivered)
+
+    return filter(belongs, last_first)
 
 
 def offset_of(path: Path, size: int, back: int) -> int:

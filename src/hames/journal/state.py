@@ -30,6 +30,7 @@ class Requests(Struct):
 
     has_task: bool = False  # this run has a request that is not a scheduled prompt
     failure: e.Ended | None = None  # how the last such run ended, if it failed
+    was_interrupted: bool = False  # the last such run was
     answers_a_tick: bool = False  # the last request that was delivered is a scheduled prompt
     task_answer: str = ""  # the start of the last answer to any other request
     failed_tick: e.Ended | None = None  # the last failed run of scheduled prompts since then
@@ -44,7 +45,8 @@ class Requests(Struct):
     def end(self, ending: e.Ended) -> None:
         if self.has_task:
             self.failure = ending if ending.status in ("error", "limit") else None
-        elif self.answers_a_tick and ending.status not in ("done", "interrupted"):
+            self.was_interrupted = ending.status == "interrupted"
+        elif self.answers_a_tick and ending.status in ("error", "limit", "gate_failed"):
             self.failed_tick = ending
 
 
@@ -139,11 +141,16 @@ class State(Struct):
             return outcome if outcome.seq > self.last_request_line else None
         return None
 
-    def silences(self, schedule: e.Scheduled) -> bool:
-        """An interruption silences the heartbeats that were there, until it is next at work."""
-        if not (self.held and self.outcome and self.outcome.status == "interrupted"):
+    def holds_back(self, schedule: e.Scheduled) -> bool:
+        """Whether its ticks wait: after a limit or a parent's pause, but not an error or a loop.
+
+        An interruption silences the heartbeats that were there, until the session is next at work.
+        """
+        if not (self.held and (outcome := self.outcome)):
             return False
-        return schedule.heartbeat and schedule.seq < self.outcome.seq
+        was_there = schedule.heartbeat and schedule.seq < outcome.seq
+        at_a_limit = outcome.status == "limit" and outcome.failure != "loop"
+        return (outcome.status == "interrupted" and was_there) or outcome.paused or at_a_limit
 
     @property
     def workspace(self) -> str:
@@ -183,8 +190,12 @@ class State(Struct):
     @property
     def has_work(self) -> bool:
         """Whether a host that opened the session would have something to do at once."""
-        waking = (message.delivery != "passive" for message in self.inbox.values())
-        return not self.held and (self.active or any(waking))
+        return not self.held and (self.active or self.has_messages)
+
+    @property
+    def has_messages(self) -> bool:
+        """Whether its inbox holds any that would start a run."""
+        return any(message.delivery != "passive" for message in self.inbox.values())
 
 
 def fold(state: State, view: View | None, event: e.Event) -> None:
@@ -291,7 +302,7 @@ def _deliver(state: State, view: View | None, event: e.Delivered) -> None:
         state.schema_required = False
         state.asked = state.requests.has_task = False
         state.begun_at = event.time
-    state.active = True
+    state.active, state.held = True, False
     for message in messages:
         state.inputs += [part for part in message.inputs if part not in state.inputs]
         state.asked |= message.wakes_stopped
@@ -395,7 +406,7 @@ def _fold_bookkeeping(state: State, event: e.Event) -> None:
         case e.Branched():
             state.branches.append((event.seq, event.leaf))
             state.harness_version = ""  # what the model was told may lie off this branch
-            state.held = False
+            state.held &= state.has_messages  # going back does not send them
             state.running = None
             _leave_run(state)
         case e.Forked():

@@ -179,7 +179,8 @@ def _print(result: Result, quiet: bool) -> None:
     elif result.worktree and not quiet:
         warn(f"Its work is in a worktree. To bring it back: hames merge {result.session}")
     if result.status != "done":
-        warn(f'To continue: hames -r {result.session} -p "PROMPT"')
+        how = "  # with a higher limit" * (result.status == "limit" and result.failure != "loop")
+        warn(f'To continue: hames -r {result.session} -p "PROMPT"{how}')
     elif not quiet:
         usage = result.usage
         cost = "" if usage.cost is None else f", {dollars(usage.cost)}"

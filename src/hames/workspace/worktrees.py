@@ -132,6 +132,17 @@ def unmerged_paths(path: Path) -> list[str]:
         return changed_files(base, present)
 
 
+def ignored_work(path: Path) -> list[str]:
+    """List what the child wrote in ignored paths, in the worktree or kept from an earlier one."""
+    kept = path.with_name(f"{path.name}.kept")
+    folder = SafeFolder(kept)
+    found = [name.partition("/")[2] for name in _unmerged(folder, {}, 0)] if kept.is_dir() else []
+    if not is_cleared(path):
+        with opened(path, "compare") as (_, origin, _, present):
+            found += _unmerged(SafeFolder(path), present, origin.made)
+    return sorted(set(found))
+
+
 def worktree_diff(path: Path) -> str:
     """Return the diff of the child's changes, committed or not, since its start or the last
     merge.

@@ -7,6 +7,7 @@ from hames.agent.policy import Objection
 from hames.config import Settings
 from hames.features.autonomy import gates
 from hames.features.autonomy.goals import HOW_TO_END, update_goal
+from hames.features.contracts import files_now
 from hames.journal import State
 
 _HOW_TO_FIX = (
@@ -42,7 +43,7 @@ async def _check(root: Session) -> Objection | None:
     goal = state.goal if state.goal and state.goal.status == "active" else None
     if not failure and not goal:
         return None
-    files = verdict.fingerprint if verdict else await gates.files_now(root)
+    files = verdict.fingerprint if verdict else await files_now(root)
     # Gates can only be passed by changing files. Other goals may also be served by new findings.
     by_files = failure and files and not goal
     work = "" if by_files else f" {root.view.work}"

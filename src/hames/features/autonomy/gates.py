@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hames import workspace
 from hames.agent import Session, Tree
 from hames.config import Settings
 from hames.features.autonomy import evidence, protection_texts
 from hames.features.autonomy.edits import EditsDuringGates
 from hames.features.autonomy.gate_runs import failure_of, run_gate
 from hames.features.autonomy.protection import Protection
+from hames.features.contracts import files_now
 from hames.journal import events as e
 from hames.kernel.launcher import was_killed
 from hames.wire.text import one_line
 
-_UNCHANGED = "No file has changed and no cell has run since the last run, so its result stands. "
+_UNCHANGED = "\nNo file has changed and no cell has run since the last run, so its result stands."
 _MOST_ROUNDS = 3  # of a gate in one verdict, while it is killed or the user changes files
 
 
@@ -66,7 +66,7 @@ def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
     # A failure may have had a cause outside the files, such as a server that was not up yet.
     if protection.has_jobs or last.cells != protection.cells:
         return None
-    text = _UNCHANGED + verdict.text.removeprefix(_UNCHANGED)
+    text = verdict.text.removesuffix(_UNCHANGED) + _UNCHANGED
     return e.Verdict(False, verdict.gates, files, text)
 
 
@@ -120,12 +120,6 @@ async def _run_all(root: Session) -> str:
     root.tree.part(_LastRun).warnings = warnings
     await protection.review()
     return refusal
-
-
-async def files_now(root: Session) -> str | None:
-    """Fingerprint the workspace without hames's home, whose journals change every turn."""
-    home = root.tree.home
-    return await asyncio.to_thread(workspace.fingerprint, root.cwd, [home.config, home.data])
 
 
 async def warn_of_later_changes(tree: Tree) -> None:

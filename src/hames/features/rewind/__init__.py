@@ -25,8 +25,15 @@ def setup(hames: Hames) -> None:
 
     @hames.before_delivery
     async def before_request(session: Session, delivery: Delivery) -> None:
-        if delivery.requests and not session.parent:
+        if session.parent:
+            return
+        ticks = [message for message in delivery.messages if message.source == "schedule"]
+        if delivery.requests:
             rewinding.checkpoint_soon(session, delivery.requests[0].text)
+        elif ticks and not session.state.active:
+            last_run = session.state.changed
+            if not last_run or last_run.files:  # idle ticks would push older checkpoints out
+                rewinding.checkpoint_soon(session, f"scheduled: {ticks[0].text}")
 
     @hames.on_event.of(e.Continued, e.Ended, e.JobEnded)
     def follow(session: Session, event: Event) -> None:

@@ -13,11 +13,11 @@ import msgspec
 from hames import workspace
 from hames.agent import Session
 from hames.config import HamesError, UsageError
-from hames.features.contracts import FileOwners
+from hames.features.contracts import FileOwners, files_now
 from hames.features.rewind.recording import Recorder
 from hames.journal import events as e
 from hames.journal import read
-from hames.wire.text import encodable, one_line
+from hames.wire.text import encodable, first_few, one_line
 from hames.workspace import Reach
 
 Scope = Literal["files", "conversation", "both"]
@@ -41,14 +41,17 @@ class Report(msgspec.Struct):
 def checkpoint_soon(root: Session, label: str) -> None:
     """Take a checkpoint while the model thinks. The next cell waits for it."""
     if root.settings.checkpoints and root.settings.sandbox != "read-only":
-        taking = _checkpoint(root, one_line(label), root.state.lines - 1)
+        taking = _checkpoint(root, one_line(label), root.state.lines - 1, root.state.verdict)
         root.tree.part(Recorder).checkpointing = root.tree.tasks.start(taking)
 
 
-async def _checkpoint(root: Session, label: str, leaf: int) -> None:
+async def _checkpoint(root: Session, label: str, leaf: int, verdict: e.Verdict | None) -> None:
     async with root.tree.part(Recorder).lock:
         if id := await _take(root, label):
-            root.record(e.Checkpointed(id, leaf, label))
+            unchecked = False
+            if verdict and verdict.gates and verdict.passed:
+                unchecked = not verdict.fingerprint or verdict.fingerprint != await files_now(root)
+            root.record(e.Checkpointed(id, leaf, label, unchecked=unchecked))
 
 
 async def _take(root: Session, label: str) -> str:
@@ -157,7 +160,7 @@ async def rewind(root: Session, number: int, scope: Scope, reach: Reach = "own")
                     "No checkpoint could be taken first, so undo cannot restore files."
                 )
         left = set(report.skipped.values()) - {"ignored", "unchecked"}
-        partial = scope != "both" or bool(report.refusal or left)
+        partial = scope != "both" or bool(report.refusal or left) or target.unchecked
         restored = len(report.changed)
         root.record(
             e.Checkpointed(undo, leaf, label, undoes=True, restored=restored, partial=partial)
@@ -291,5 +294,10 @@ def branch(session: Session, leaf: int, files: str = "") -> None:
 
 
 def _require_rest(session: Session) -> None:
-    if any(each.runner.task for each in session.subtree()):
+    if session.runner.task:
         raise UsageError(f"{session.name} is at work. Interrupt or stop it first.")
+    if busy := [each.name for each in session.subtree() if each.runner.task]:
+        raise UsageError(
+            f"Sub-agents are at work: {first_few(busy, 5)}. Wait, or end them with /stop or "
+            f"`hames stop {session.id}`."
+        )

@@ -150,13 +150,8 @@ def _running(tree: Tree) -> list[tuple[Session, Schedule]]:
 
 
 def _held(session: Session, event: e.Scheduled) -> bool:
-    """Whether ticks are held back: by a limit or a stopped parent, but not an error or a loop."""
-    if any(each.state.held for each in session.lineage() if each is not session):
-        return True
-    if not (session.state.held and (outcome := session.state.outcome)):
-        return False
-    at_a_limit = outcome.status == "limit" and outcome.failure != "loop"
-    return session.state.silences(event) or outcome.paused or at_a_limit
+    above = (each for each in session.lineage() if each is not session)
+    return session.state.holds_back(event) or any(each.state.held for each in above)
 
 
 async def _tick_forever(tree: Tree) -> None:

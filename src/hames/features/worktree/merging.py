@@ -19,6 +19,8 @@ from hames.features.worktree.lifetime import Place
 from hames.journal import events as e
 from hames.journal import new_id
 from hames.wire.text import counted, encodable, first_few
+from hames.workspace.folder import SafeFolder
+from hames.workspace.snapshot import changed_at
 
 _USAGE = "[resolve|keep PATH…|take PATH…]"
 
@@ -129,6 +131,7 @@ async def _merge_own(
         how = await _hand_over(root, path) if resolve else _ways_on(root.id, conflicts)
         text = f"Nothing was merged: your files and the session's conflict in {listed(conflicts)}."
         return Merged(f"{text}\n{how}", conflicts=conflicts)
+    unchecked = await tree.tasks.in_thread(partial(_newer_than_pass, root, path, changed))
     changed = [*map(encodable, changed)]
     lines = ["Its worktree has no change that your files lack."]
     if changed:
@@ -139,10 +142,23 @@ async def _merge_own(
         lines.append(
             f"The merged work may be unfinished: the session's status is {root.state.status}."
         )
+    elif changed and root.state.requests.was_interrupted:
+        lines.append("The merged work may be unfinished: its task was interrupted.")
+    if unchecked:
+        lines.append(f"Changed after the gates passed, so run them again: {listed(unchecked)}.")
     lines += [f"Check the gates: {each}" for each in root.state.gate_warnings if changed]
     text = "\n".join(lines)
     root.record(e.Worktree("merged", worktree.cwd, worktree.branch, worktree.left_out, text))
     return Merged(text, changed, kept=str(kept) if kept.exists() else "")
+
+
+def _newer_than_pass(root: Session, worktree: Path, files: Sequence[str]) -> list[str]:
+    """A server that the agent left running can write after its turn, and so can the user."""
+    verdict = root.state.verdict
+    if not (verdict and verdict.gates and verdict.passed):
+        return []
+    folder, passed = SafeFolder(worktree), (verdict.time + 0.001) * 1e9  # that time is rounded
+    return [encodable(file) for file in files if changed_at(folder, file) > passed]
 
 
 def _apply(path: Path, keep: Sequence[str], take: Sequence[str], kept: Path) -> list[str]:

@@ -84,7 +84,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     before_tick: e.Ended | None = None  # the last run's end, while a scheduled prompt is at work
     failed_tick: e.Ended | None = None  # the last scheduled prompt that failed, if another followed
     schedules: list[Schedule] = []
-    silenced: list[str] = []  # the ids of heartbeats that an interruption has paused
+    held_back: list[str] = []  # the ids of those that wait for a message, as after a spent limit
     removed: bool = False
     outage: str = ""  # why it, or a descendant, waits for its provider
     ended_by_provider: bool = False  # `hames revive` resumes it
@@ -101,7 +101,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     @property
     def scheduled(self) -> bool:
         events = (each.event for each in self.schedules)
-        return any(not (each.paused or each.id in self.silenced) for each in events)
+        return any(not (each.paused or each.id in self.held_back) for each in events)
 
 
 _decode = msgspec.msgpack.Decoder(Row).decode
@@ -266,7 +266,7 @@ def _summary(root: str, path: Path) -> Row:
     row.usage = state.usage
     row.turns = state.turns
     row.schedules = list(state.schedules.values())
-    row.silenced = [id for id, each in state.schedules.items() if state.silences(each.event)]
+    row.held_back = [id for id, each in state.schedules.items() if state.holds_back(each.event)]
     row.created, row.lines = state.start.time, state.lines
     row.updated = _last_worked(path, folded)
     return row

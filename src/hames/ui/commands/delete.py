@@ -73,6 +73,9 @@ def _deletable(
             continue
         for id, files in each.unmerged.items():
             warn(f"Deleting {each.id} drops the unmerged changes of {id}: {first_few(files, 5)}.")
+        if each.ignored:
+            names = first_few(each.ignored, 5)
+            warn(f"Deleting {each.id} drops what it wrote in ignored paths: {names}.")
         deletable.append(each)
     return deletable
 

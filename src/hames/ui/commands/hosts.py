@@ -120,25 +120,26 @@ def revive(argv: list[str]) -> int:
         roots = [
             root for root, wake_record in wake_records.items() if wake_record.valid or not args.boot
         ]
-    before = {root: _last_ending(home, root) for root in roots}
+    before = {root: _last_ending(catalog.sessions(home, root=root)) for root in roots}
     failures = asyncio.run(_revive(home, roots))
-    reached = [root for root in roots if root not in failures]
+    reached = (root for root in dict.fromkeys([*roots, *named]) if root not in failures)
+    trees = {root: rows for root in reached if (rows := catalog.sessions(home, root=root))}
     revived = [
         root
-        for root in reached
-        if any(map(_has_work, catalog.sessions(home, root=root)))
-        or _last_ending(home, root) != before[root]  # the work was quick
+        for root, rows in trees.items()
+        if root in before
+        and (any(map(_has_work, rows)) or _last_ending(rows) != before[root])  # or it was quick
     ]
+    resting = [rows[0] for root, rows in trees.items() if root not in revived]
     if args.json:
         print_json({"revived": revived, "failed": failures})
     elif revived or not failures:
         print(f"Resumed {', '.join(revived)}." if revived else "There is nothing to resume.")
-    for row in (catalog.sessions(home, root=root)[0] for root in reached):
+    for row in resting:
         if row.status == "limit":
             warn(f"{row.id} is still held by a limit. {one_line(row.detail, 200)}")
-    for root in named:
-        if root not in revived and _is_stopped(home, root):
-            warn(f"{root} was stopped, and stays so. To go on: hames send {root} TEXT")
+        elif row.status == "interrupted" and row.id in named:
+            warn(f"{row.id} was stopped, and stays so. To go on: hames send {row.id} TEXT")
     for root, why in failures.items():
         warn(f"{root}: {why}")
     return int(bool(failures))
@@ -165,8 +166,8 @@ def _is_stopped(home: Home, root: str) -> bool:
     return bool(rows) and rows[0].status == "interrupted" and not any(map(_has_work, rows))
 
 
-def _last_ending(home: Home, root: str) -> float:
-    return max((row.ended for row in catalog.sessions(home, root=root)), default=0.0)
+def _last_ending(rows: list[catalog.Row]) -> float:
+    return max((row.ended for row in rows), default=0.0)
 
 
 async def _revive(home: Home, roots: list[str]) -> dict[str, str]:

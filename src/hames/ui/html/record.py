@@ -10,9 +10,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hames.config import Home, UsageError
-from hames.journal import Event, Folder, State, children_of, load, on_branch, read, totals_of
+from hames.journal import Event, Folder, State, children_of, load, read, totals_of
 from hames.journal import events as e
 from hames.journal.catalog import is_open
+from hames.journal.reading import current_branch
 from hames.models import Usage
 from hames.ui.story import Block, Story
 from hames.ui.terminal import count, span
@@ -125,8 +126,7 @@ class Axis:
 
 def agent_of(id: str, state: State, events: list[Event], now: float | None = None) -> Agent:
     """Build one agent's record. Pass `now` if the tree has a live host, to extend an open run."""
-    spans = on_branch(state.branches, state.lines)
-    story = Story(event for event in events if any(event.seq in lines for lines in spans))
+    story = Story([*current_branch(reversed(events), state)][::-1])
     time_spans = _time_spans(events, now)
     if time_spans and time_spans[-1].end == now:
         state = replace(state, seconds=state.seconds + max(time_spans[-1].end - state.updated, 0))
