@@ -134,6 +134,22 @@ def setup(hames):
     assert ran.outputs == ["42"]
 
 
+def test_a_hook_on_a_fork_may_be_async_and_may_fail(world):
+    source = """
+def setup(hames):
+    hames.on_fork(lambda tree, root, session: 1 / 0)
+    @hames.on_fork
+    async def note(tree, root, session):
+        (tree.cwd / "origin").write_text(session)
+"""
+    configure(world, world.write("../e.py", source))
+    with Server(["One.", "Two."]) as server:
+        first = world.run(server).result["session"]
+        ran = world.run(server, "--fork", first)
+    assert (ran.code, (world.project / "origin").read_text()) == (0, first)
+    assert "failed in on_fork: ZeroDivisionError" in warnings(ran)
+
+
 BROKEN = """
 def fail(*args): raise ValueError("boom")
 async def fail_later(*args): raise SystemExit(3)

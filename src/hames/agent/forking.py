@@ -23,8 +23,6 @@ async def fork(tree: Tree, root: str, session: str, leaf: int | None) -> None:
     if len(source.journals()) > 1 or journal.state.schedules:
         news.append("Other agents, heartbeats and schedules stayed with the original.")
     journal.append(e.Forked(session))
-    for hook in tree.hooks.on_fork:
-        hook(tree, root, session)
     if leaf is not None:
         journal.append(e.Branched(leaf))
         if journal.state.cells:

@@ -87,6 +87,9 @@ async def open_tree(
             _load(tree)
             if listener:
                 tree.listeners.append(listener)
+            if opening.fork and not opening.resume:
+                for inherit in hooks.on_fork:
+                    inherit(tree, *opening.fork)
             for prepare in hooks.before_open:
                 await prepare(tree, opening.modes)
             if opening.needs_model:
