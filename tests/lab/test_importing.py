@@ -193,6 +193,25 @@ def test_a_row_of_means_has_many_names(world, name):
     assert judged(path).tasks == 3
 
 
+@pytest.mark.parametrize(("last", "tasks"), [("Mittelwert 0.4 0.8", 5), ("f 0.5 1", 6)])
+def test_a_last_row_of_means_is_known_by_its_figures_too(world, last, tasks):
+    path = world.write("r.csv", table(f"a 0 1, b 0 1, c 1 1, d 1 1, e 0 0, {last}"))
+    assert judged(path).tasks == tasks
+
+
+def test_row_numbers_do_not_make_tasks_of_repeats(world):
+    rows = "".join(f"{n},p{n // 3},{n % 3},1\n" for n in range(6))
+    paths = (world.write(name, f"id,problem,attempt,score\n{rows}") for name in ("a.csv", "b.csv"))
+    assert judged(*paths).tasks == 2
+
+
+def test_missing_output_tokens_are_no_saving(world):
+    rows = "".join(f"t{n},old,1,1000,3000\nt{n},new,1,1000,NA\n" for n in range(80))
+    world.write("r.csv", f"task,variant,score,input_tokens,output_tokens\n{rows}")
+    shown = world.hames("lab", "import", "r.csv").out
+    assert "cheaper" not in shown and "The tokens of 80 trials are unknown" in shown
+
+
 def test_a_total_that_does_not_add_up_is_named_as_a_task(world):
     results = read_sources([str(world.write("r.csv", table("a 0 1, b 1 1, Mean 0.2 1")))], "")
     (note,) = imported(results, Options("name", "/", ()))[0].notes

@@ -68,6 +68,11 @@ class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changed: tuple[str, ...] = ()  # how the terms differ from the standing ones, in words
 
 
+def verdict_words(verdicts: dict[str, str], cheaper: Sequence[str]) -> dict[str, str]:
+    """Each variant's verdict as a report shows it."""
+    return verdicts | {name: "cheaper" for name in cheaper if verdicts[name] != "better"}
+
+
 class _Spent(Struct, frozen=True, tag="spent"):
     """A charge, recorded as it occurs so that a killed trial's spend still counts."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hames.config import UsageError
 from hames.lab.imports.result import Result
-from hames.lab.imports.totals import mark_totals, names_total
+from hames.lab.imports.totals import mark_totals, name_last_mean, names_total
 from hames.lab.plan import OWN
 from hames.lab.tasks.table import TRUTHS, Row, column_name, read_rows
 from hames.models import Usage
@@ -42,7 +42,8 @@ _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "
 def results_in(path: Path, score: str) -> list[Result]:
     """`score` names the column of scores, if its name is not a usual one."""
     found: list[Result] = []
-    for row in map(_plain, read_rows(path, _is_header, "the columns task, variant and score")):
+    rows = [*map(_plain, read_rows(path, _is_header, "the columns task, variant and score"))]
+    for row in _without_row_numbers(rows):
         task = _text(row, "task")
         named = _named_like_total(row, task)
         try:
@@ -54,8 +55,17 @@ def results_in(path: Path, score: str) -> list[Result]:
         for result in results:
             result.named_like_total = named
         found += results
+    if rows and _is_spreadsheet(rows[-1]):
+        name_last_mean(found)
     mark_totals(found)
     return found
+
+
+def _without_row_numbers(rows: list[Row]) -> list[Row]:
+    """Drop `id` if it numbers the tries of what a column such as `problem` names."""
+    bare = [replace(row, values={k: v for k, v in row.values.items() if k != "id"}) for row in rows]
+    ids, names = ({_text(row, "task") for row in each} - {""} for each in (rows, bare))
+    return bare if 1 < len(names) < len(ids) and _column(bare[0], "repeat") else rows
 
 
 def _results(row: Row, score: str) -> Iterator[Result]:
@@ -71,9 +81,13 @@ def _results(row: Row, score: str) -> Iterator[Result]:
         yield from _side_by_side(row)
 
 
-def _named_like_total(row: Row, task: str) -> bool:
+def _is_spreadsheet(row: Row) -> bool:
     """Spreadsheets have totals. JSON has none, nor has a table with hames's own `failure`."""
-    if not row.delimiter or "failure" in row.values:
+    return bool(row.delimiter) and "failure" not in row.values
+
+
+def _named_like_total(row: Row, task: str) -> bool:
+    if not _is_spreadsheet(row):
         return False
     return names_total(task) if task else any(names_total(row.word(name)) for name in row.values)
 
@@ -157,7 +171,7 @@ def _usage(row: Row, cost: float | None) -> Usage | None:
     total, read, written = (
         _count(row, _column(row, each)) for each in ("tokens", "input", "output")
     )
-    if read is not None:
+    if read is not None and (written is not None or not _column(row, "output")):
         return Usage(read, written or 0, cost=cost)
     return None if total is None else Usage(total, cost=cost)
 

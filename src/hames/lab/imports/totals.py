@@ -9,11 +9,23 @@ from hames.lab.imports.result import Result
 
 _SUMS = ("total", "totals", "grand total", "subtotal", "sum")
 _MEANS = ("mean", "average", "avg", "overall", "accuracy", "pass rate", "success rate")
+_OTHER_FIGURES = ("median", "std", "std dev", "stdev", "sd", "standard deviation")
+_PASS_OR_FAIL: set[float | None] = {None, 0, 1}
 _ADDITIONS = re.compile(r" *[(\[].*[)\]]| (?:scores?|accuracy|of all(?: tasks)?)\b|[ .:%]+$")
 
 
 def names_total(text: str) -> bool:
-    return _word(text) in (*_SUMS, *_MEANS)
+    return _word(text) in (*_SUMS, *_MEANS, *_OTHER_FIGURES)
+
+
+def name_last_mean(results: Sequence[Result]) -> None:
+    """Whatever its name, a last row is suspect if all others pass or fail and it is in between."""
+    last = [each for each in results if each.task == results[-1].task]
+    others = {each.score for each in results[: -len(last)] if not each.named_like_total}
+    stands_out = others <= _PASS_OR_FAIL and {each.score for each in last} - _PASS_OR_FAIL
+    if stands_out and len(results) > 5 * len(last):
+        for each in last:
+            each.named_like_total = True
 
 
 def mark_totals(results: Sequence[Result]) -> None:
@@ -25,7 +37,7 @@ def mark_totals(results: Sequence[Result]) -> None:
     named = [each for each in results if each.named_like_total]
     if len(named) in (0, len(results)):
         return
-    usual = {None, 0, 1} | {each.score for each in results if not each.named_like_total}
+    usual = _PASS_OR_FAIL | {each.score for each in results if not each.named_like_total}
     for name in dict.fromkeys(each.task for each in named if each.score not in usual):
         if all(_sums_up(name, rows, usual, either=True) for rows in _by_variant(results)):
             for each in named:

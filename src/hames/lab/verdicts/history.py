@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from hames.config import HamesError
 from hames.lab.experiment import BASELINE
-from hames.lab.ledger import Ledger, LedgerRecord, Run
+from hames.lab.ledger import Ledger, LedgerRecord, Run, verdict_words
 from hames.lab.thresholds import stated
 from hames.lab.verdicts.estimate import estimate, mean_of
 from hames.lab.verdicts.report import Report, report_of
@@ -92,6 +92,9 @@ def _doubts(run: Run) -> Iterator[str]:
     if any(each.settings.get("sandbox") == "off" for each in run.plan.variants.values()):
         yield "The sandbox was off, so answers and graders were in the agent's reach."
     trials = run.trials.values()
+    scored = [each for each in trials if each.score is not None]
+    if 0 < (unknown := sum(not each.metered for each in scored)) < len(scored):
+        yield f"The tokens of {counted(unknown, 'trial')} are unknown, and are in no figure."
     printed = [each.detail for each in trials if each.status == "done" and each.score == 0]
     if (first := next(filter(None, printed), None)) and not any(each.score for each in trials):
         last_line = one_line(first.rpartition("\n")[2], 200)
@@ -106,7 +109,8 @@ def _run_before(ledger: Ledger, run: Run, same: Sequence[LedgerRecord]) -> str:
     more = f", and {counted(len(same) - 1, 'time')} before that" if same[1:] else ""
     said = [f"This was run before, as {_named(latest)}{more}."]
     if (ended := ledger.last(latest.run, "ended")) and ended.verdicts:
-        said.append(", ".join(f"{name}: {word}" for name, word in ended.verdicts.items()) + ".")
+        words = verdict_words(ended.verdicts, ended.cheaper)
+        said.append(", ".join(f"{name}: {word}" for name, word in words.items()) + ".")
     with suppress(HamesError):  # its record may have been deleted
         if changed := run.plan.differences(ledger.plan_of(latest.run)):
             said.append(f"Changed since: {', '.join(changed)}.")

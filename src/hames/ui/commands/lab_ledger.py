@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hames.lab.ledger import Ledger, LedgerRecord
+from hames.lab.ledger import Ledger, LedgerRecord, verdict_words
 from hames.models import Usage
 from hames.ui.commands.lab import this_user
 from hames.ui.terminal import Parser, count, print_json, print_table
@@ -72,8 +72,7 @@ def _entries(lines: Sequence[LedgerRecord]) -> list[_Entry]:
 
 
 def _row(entry: _Entry) -> list[str]:
-    cheaper = {name: "cheaper" for name in entry.cheaper if entry.verdicts[name] != "better"}
-    words = entry.verdicts | cheaper
+    words = verdict_words(entry.verdicts, entry.cheaper)
     said = [f"{name}: {word}" for name, word in words.items()]
     if len(said) > 3:
         said = [f"{n} {word}" for word, n in sorted(Counter(words.values()).items())]
