@@ -150,6 +150,46 @@ def setup(hames):
     assert "failed in on_fork: ZeroDivisionError" in warnings(ran)
 
 
+def test_what_a_hook_changes_after_the_gates_is_checked_too(world):
+    path = world.write(
+        "../e.py", "def setup(h): h.before_finish(lambda s: (s.cwd / 'bad').touch())"
+    )
+    with Server(lambda seen: "Done.") as server:
+        ran = world.run(server, *using(path), "--gate", "test ! -e bad")
+    assert (ran.result["status"], ran.result["gates_passed"]) == ("gate_failed", False)
+
+
+@pytest.mark.slow
+def test_a_limit_ends_a_run_whose_function_and_last_hooks_never_return(world):
+    source = """
+import asyncio, time
+def setup(hames):
+    hames.function(lambda: time.sleep(1000), "stuck")
+    hames.on_event(lambda session, event: asyncio.sleep(1000))
+"""
+    with Server([cell("await stuck()")]) as server:
+        ran = world.run(server, *using(world.write("e.py", source)), "--max-time", "2")
+    assert ran.result["status"] == "limit"
+
+
+@pytest.mark.slow
+def test_a_background_host_lets_a_hook_hear_that_it_closes(world, hosts):
+    source = """
+import asyncio
+def setup(hames):
+    @hames.on_event
+    async def flush(session, event):
+        if type(event).__name__ == "Closed":
+            await asyncio.sleep(0.5)
+            (session.cwd / "flushed").touch()
+"""
+    configure(world, world.write("../e.py", source))
+    with Server(["Done."]) as server:
+        hosts.detach(server)
+        assert world.hames("shutdown").code == 0
+    assert (world.project / "flushed").exists()
+
+
 BROKEN = """
 def fail(*args): raise ValueError("boom")
 async def fail_later(*args): raise SystemExit(3)

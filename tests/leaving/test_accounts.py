@@ -248,8 +248,10 @@ def test_a_pass_comes_back_only_with_its_files(world):
     two_turns(world, "test ! -e b")
     world.hames("rewind", "2", "--conversation")
     assert "Gates: passed" not in str(summary_of(world))
+    assert world.hames("attach", "--json").result["status"] == "interrupted"
     world.hames("rewind", "2")
     assert "Gates: passed" in str(summary_of(world))
+    assert world.hames("attach", "--json").result["status"] == "done"
 
 
 @pytest.mark.slow
@@ -313,6 +315,7 @@ def test_a_spent_limit_is_not_said_to_be_resumed(world, hosts):
         until(lambda: hosts.row(root).status == "limit")
         assert world.hames("schedule", "add", root, "every 1h", "Status?").code == 0
         revived = world.hames("revive", root)
+        assert "held back until you write" in world.hames("schedule", "list").err
     assert revived.out == "There is nothing to resume.\n" and "held by a limit" in revived.err
 
 

@@ -182,6 +182,15 @@ def test_a_merge_names_what_changed_after_the_gates_passed(world):
     assert "after the gates passed, so run them again: late.txt." in world.hames("merge", "job").out
 
 
+@pytest.mark.slow
+def test_files_that_a_rewind_put_back_with_their_pass_count_as_checked(world):
+    work(world, EDIT, args=["--gate", "grep ONE a.txt"])
+    world.hames("rewind", "job", "1")
+    world.hames("rewind", "job", "--undo")
+    merged = world.hames("merge", "job").out
+    assert "Merged 1 file" in merged and "gates" not in merged and "unfinished" not in merged
+
+
 def test_delete_drops_no_unmerged_work_unless_told_to(world):
     work(world, EDIT)
     refused = world.hames("delete", "job", "--yes")

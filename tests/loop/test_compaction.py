@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 from support.server import PROTOCOLS, Server, cell, fail, say
+from support.world import until
 
 
 def large_cells(count):
@@ -125,3 +126,13 @@ def test_output_that_the_model_has_not_read_survives_a_compaction_whole(world):
     assert "was compacted" in server.requests[-1].text
     assert "needle" in server.requests[-1].text
     assert "go (def go(a, b=1))" in server.requests[-1].text
+
+
+def test_a_compaction_that_a_stop_cuts_off_is_said_not_to_be_done(world, hosts):
+    with Server(
+        [cell("await compact.run(); Path('up').touch(); await asyncio.sleep(60)")]
+    ) as server:
+        root = hosts.detach(server)
+        until((world.project / "up").exists)
+        assert world.hames("stop", root).code == 0
+    assert "has not been compacted" in world.hames("attach", root, "--plain").out

@@ -321,3 +321,20 @@ def test_tracked_files_are_watched_for_edits_only_if_there_is_a_gate(project, fl
     with Server(["Done."]) as server:
         ran = project.run(server, "--protect", "tests", "--set", f"extensions={extension}", *flags)
     assert (ran.code, "Scanned." in ran.err) == (0, scans)
+
+
+@pytest.mark.parametrize(
+    ("first", "command", "status"),
+    [("true", "gate false", "gate_failed"), ("false", "off", "done")],
+)
+def test_gates_that_the_user_changes_while_they_run_count_as_changed(
+    world, hosts, first, command, status
+):
+    gate = f"touch up; until test -e go; do sleep 0.01; done; {first}"
+    with Server(lambda seen: "Done.") as server:
+        root = hosts.detach(server, "--gate", gate, "--set", "evidence=false")
+        until((world.project / "up").exists)
+        assert world.hames("command", root, "autonomous", command).code == 0
+        world.write("go", "")
+        assert world.hames("attach", root, "--json").result["status"] == status
+    assert (server.count == 1) == (command == "off")

@@ -6,11 +6,12 @@ import inspect
 import keyword
 import os
 from collections.abc import Awaitable, Callable, Container
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from hames.base.waiting import settled
+from hames.base.waiting import in_daemon_thread, settled
 from hames.config import UsageError
 
 _KERNEL_NAMES = {"context", "help", "Path", "asyncio", "json", "os", "re"}
@@ -25,6 +26,7 @@ def served(
 ) -> Callable[..., Awaitable[Any]]:
     """Wrap `function` for kernels to call, with a help text whose first line shows its use."""
     _check_name(name, function, taken)
+    threads = asyncio.Semaphore(min(32, (os.cpu_count() or 1) + 4))  # as many as asyncio's pool has
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -37,7 +39,8 @@ def served(
             if inspect.iscoroutinefunction(function):
                 value = function(*args, **kwargs)
             else:
-                value = await asyncio.to_thread(call, *args, **kwargs)
+                async with threads:
+                    value = await in_daemon_thread(partial(call, *args, **kwargs))
             value = await settled(value)
         except SystemExit as error:  # as from argparse: a model's arguments must not end the host
             raise RuntimeError(repr(error)) from None

@@ -151,6 +151,7 @@ async def _sign_off(tree: Tree) -> None:
         if tree.lock is not None:
             with contextlib.suppress(HamesError, OSError):
                 tree.root.record(e.Closed())
+            await tree.tasks.quiet.wait()  # for an extension that follows that event
             await tree.syncer.flush()
     finally:
         if tree.lock is not None:

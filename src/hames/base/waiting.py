@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,3 +31,24 @@ async def in_thread(work: Callable[[], T]) -> T:
         return await asyncio.shield(running)
     finally:
         await asyncio.wait([running])
+
+
+async def in_daemon_thread(function: Callable[..., Any], *args: Any) -> Any:
+    """Unlike `asyncio.to_thread`, a call that hangs holds up neither other work nor the exit."""
+    loop = asyncio.get_running_loop()
+    outcome = asyncio.Queue[tuple[Any, BaseException | None]]()
+
+    def run() -> None:
+        result, failure = None, None
+        try:
+            result = function(*args)
+        except BaseException as error:
+            failure = error
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(outcome.put_nowait, (result, failure))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    result, failure = await outcome.get()
+    if failure:
+        raise failure
+    return result

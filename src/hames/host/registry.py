@@ -32,6 +32,7 @@ from hames.features import (
     tool_paths,
     worktree,
 )
+from hames.features.autonomy.checks import objection_to_later_changes
 from hames.host.operations import operations
 
 # Hooks run in this order. A checkpoint follows what `shell_hooks` and `autonomy` do to files before
@@ -57,5 +58,8 @@ def with_extensions(home: Home, env: Mapping[str, str], cwd: Path, settings: Set
     if settings.extensions or (home.data / "extensions").is_dir():  # known ones are watched
         from hames.features import extensions
 
+        late = [*hames.before_finish, *hames.around_work]
         extensions.load(hames, home, env, cwd, settings)
+        if late != [*hames.before_finish, *hames.around_work]:  # these run after the gates
+            hames.before_finish(objection_to_later_changes)
     return hames

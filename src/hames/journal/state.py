@@ -356,8 +356,8 @@ def _fold_autonomy(state: State, event: e.Event) -> None:
             state.verdict = event
             state.checked = event.passed and state.running is None
             state.gate_failures += not event.passed
-        case e.Checkpointed() if event.restored:  # the gates saw other files
-            state.verdict = None
+        case e.Checkpointed() if event.restored:
+            _drop_verdict(state)
             state.checked = False
         case e.Continued():
             state.continuations += 1
@@ -450,7 +450,7 @@ class BranchEnding(Struct):
             fold(self.branch, None, event)
         if live and isinstance(event, e.Branched):
             if _has_passed(self.branch) and not (self.with_files or _has_passed(state)):
-                self.branch.verdict = None  # the gates saw other files
+                _drop_verdict(self.branch)
             state.outcome, state.verdict = self.branch.outcome, self.branch.verdict
             state.begun = self.branch.begun
             state.tasks = self.branch.tasks
@@ -459,6 +459,15 @@ class BranchEnding(Struct):
             self.with_files = event.undoes and not event.partial
         elif works:
             self.with_files = False
+
+
+def _drop_verdict(state: State) -> None:
+    """The gates saw other files, so a run that their pass ended is no longer done."""
+    outcome, verdict = state.outcome, state.verdict
+    if outcome and outcome.status == "done" and verdict and verdict.gates and _has_passed(state):
+        text = f"A rewind has left files that the gates have not checked. Before: {outcome.text}"
+        state.outcome = e.Ended("interrupted", text, seq=outcome.seq, time=outcome.time)
+    state.verdict = None
 
 
 def _has_passed(state: State) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import inspect
 import math
-import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args
@@ -12,7 +11,7 @@ from typing import Any, get_args
 from msgspec import convert, to_builtins
 from msgspec.structs import asdict, replace
 
-from hames.base.waiting import settled
+from hames.base.waiting import in_daemon_thread, settled
 from hames.config import Settings
 from hames.config.log import describe
 from hames.models.adapter import encode, length_of, new_call_id
@@ -163,7 +162,7 @@ async def _parts(
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         result = function(request)
     else:
-        result = await _in_thread(function, request)
+        result = await in_daemon_thread(function, request)
     result = await settled(result)
     if isinstance(result, AsyncIterable):
         try:
@@ -176,26 +175,5 @@ async def _parts(
         yield result
     else:
         parts = iter(result)
-        while (part := await _in_thread(next, parts, _END)) is not _END:
+        while (part := await in_daemon_thread(next, parts, _END)) is not _END:
             yield part
-
-
-async def _in_thread(function: Callable[..., Any], *args: Any) -> Any:
-    """Unlike `asyncio.to_thread`, a call that hangs holds up neither other work nor the exit."""
-    loop = asyncio.get_running_loop()
-    outcome = asyncio.Queue[tuple[Any, BaseException | None]]()
-
-    def run() -> None:
-        result, failure = None, None
-        try:
-            result = function(*args)
-        except BaseException as error:
-            failure = error
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(outcome.put_nowait, (result, failure))
-
-    threading.Thread(target=run, daemon=True).start()
-    result, failure = await outcome.get()
-    if failure:
-        raise failure
-    return result

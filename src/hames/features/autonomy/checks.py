@@ -35,6 +35,11 @@ async def objection(root: Session) -> Objection | None:
     return None
 
 
+async def objection_to_later_changes(root: Session) -> Objection | None:
+    """Run the gates again if an extension's hook has changed files since they passed."""
+    return await _check(root) if await gates.changed_since_pass(root) else None
+
+
 async def _check(root: Session) -> Objection | None:
     settings, state = root.settings, root.state
     checked = await gates.verify(root) if settings.gates or settings.protect else None

@@ -36,21 +36,25 @@ class Checked(NamedTuple):
 async def verify(root: Session) -> Checked:
     """Run the gates. The agent's processes keep running, so a gate can reach its servers."""
     protection = root.tree.part(Protection)
-    last = root.tree.part(_LastRun)
     async with root.tree.hooks.working(root, "gates"), protection.gate_lock:
         root.runner.describe("running gates")
-        before = await files_now(root)
-        verdict = _reusable_verdict(root, before)
-        if verdict is None:
-            last.warnings = ()
-            failure = await _run_until_settled(root)
-            files = await files_now(root)
-            verdict = e.Verdict(not failure, root.settings.gates, files, failure, (*last.warnings,))
-            last.settings = root.settings
-            last.cells = protection.cells
-        await protection.after_gates()
-        root.record(verdict)
-        return Checked(verdict, before)
+        while True:
+            before = await files_now(root)
+            verdict = _reusable_verdict(root, before) or await _new_verdict(root)
+            await protection.after_gates()
+            if verdict.gates == root.settings.gates:  # the user may have changed them meanwhile
+                root.record(verdict)
+                return Checked(verdict, before)
+
+
+async def _new_verdict(root: Session) -> e.Verdict:
+    settings, last = root.settings, root.tree.part(_LastRun)
+    last.settings, last.warnings = None, ()
+    failure = await _run_until_settled(root)
+    files = await files_now(root)
+    last.settings = settings
+    last.cells = root.tree.part(Protection).cells
+    return e.Verdict(not failure, settings.gates, files, failure, (*last.warnings,))
 
 
 def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
@@ -59,7 +63,7 @@ def _reusable_verdict(root: Session, files: str | None) -> e.Verdict | None:
     verdict = root.state.verdict
     if not (verdict and files and last.settings == root.settings):
         return None
-    if verdict.fingerprint != files:
+    if (verdict.fingerprint, verdict.gates) != (files, root.settings.gates):
         return None
     if verdict.passed:
         return e.Verdict(True, verdict.gates, files, warnings=verdict.warnings)
@@ -124,9 +128,11 @@ async def _run_all(root: Session) -> str:
 
 async def warn_of_later_changes(tree: Tree) -> None:
     """At close, warn if files have changed since the gates passed."""
-    if tree.lock is None:
-        return
-    root, verdict = tree.root, tree.root.state.verdict
+    if tree.lock is not None and await changed_since_pass(tree.root):
+        tree.root.notice("Files have changed since the gates passed.", "warning")
+
+
+async def changed_since_pass(root: Session) -> bool:
+    verdict = root.state.verdict
     passed_on = verdict and verdict.gates and root.state.checked and verdict.fingerprint
-    if passed_on and passed_on != await files_now(root):
-        root.notice("Files have changed since the gates passed.", "warning")
+    return bool(passed_on) and passed_on != await files_now(root)

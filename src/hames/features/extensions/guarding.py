@@ -24,7 +24,8 @@ _Hook = Callable[..., Any]
 _MOST_REPORTS = 5  # different failures of one hook
 _GRACE = 1.0  # seconds for a hook to see a cell that was interrupted
 _LAST_WORK = 5.0  # seconds for a hook that nothing awaits, once its session is halted
-_LONG = 10.0  # seconds after which the user is told of such a hook
+_LONG = 10.0  # seconds after which the user is told of a hook, unless it is part of the run's work
+_MAY_TAKE_LONG = ("before_cell", "after_cell", "on_answer", "before_finish", "summarizer")
 _END_THE_RUN = ("before_step", "before_call")  # by raising LimitReached
 _RETURN_TEXTS = {"on_settings", "on_open", "on_compaction", "after_cell"}
 _RETURN_TEXTS |= {"before_preface", "preface"}
@@ -76,20 +77,24 @@ class _Guard:
         tree = _tree_of(subject)
         running = tree.tasks.start(self.awaited(lambda _: work)(subject))
         _end_after_halt(tree.root, running, _LAST_WORK)
-        reminder = asyncio.get_running_loop().call_later(_LONG, self._tell_of_wait, tree)
-        running.add_done_callback(lambda _: reminder.cancel())
 
-    def _tell_of_wait(self, tree: Tree) -> None:
-        text = (
-            f"The extension {self.extension} has been in {self.point} for {_LONG:g} s. The run "
-            "waits for that before it ends, unless you stop it."
-        )
-        with contextlib.suppress(JournalError):
-            tree.root.notice(text, "warning", once=True)
+    @contextlib.contextmanager
+    def _told_if_long(self, tree: Tree) -> Iterator[None]:
+        def tell() -> None:
+            text = f"The extension {self.extension} has been in {self.point} for {_LONG:g} s."
+            if self.point not in _MAY_TAKE_LONG:
+                with contextlib.suppress(JournalError):
+                    tree.root.notice(f"{text} hames waits for it to end.", "warning", once=True)
+
+        timer = asyncio.get_running_loop().call_later(_LONG, tell)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def awaited(self, hook: _Hook) -> Callable[..., Coroutine[Any, Any, Any]]:
         async def call(subject: Session | Tree, *args: Any) -> Any:
-            with self._contained(subject) as failures:
+            with self._contained(subject) as failures, self._told_if_long(_tree_of(subject)):
                 result = await settled(hook(subject, *args))
                 if self.point == "before_kernel":  # it may have added a Path or a number
                     args[0].env.update({key: str(value) for key, value in args[0].env.items()})
@@ -194,7 +199,8 @@ def _end_after_halt(session: Session, running: asyncio.Task[Any], seconds: float
     waiting = session.spawn(asyncio.wait([running]))
     loop = asyncio.get_running_loop()
     waiting.add_done_callback(lambda _: running.done() or loop.call_later(seconds, running.cancel))
-    if session.runner.halting or session.state.status == "interrupted":
+    was_halted = session.state.status in ("interrupted", "limit") or session.tree.closing
+    if session.runner.halting or was_halted:
         waiting.cancel()
 
 

@@ -157,6 +157,8 @@ def _newer_than_pass(root: Session, worktree: Path, files: Sequence[str]) -> lis
     verdict = root.state.verdict
     if not (verdict and verdict.gates and verdict.passed):
         return []
+    if any(line > verdict.seq for line, _ in root.state.branches):  # a rewind has put them back
+        return []
     folder, passed = SafeFolder(worktree), (verdict.time + 0.001) * 1e9  # that time is rounded
     return [encodable(file) for file in files if changed_at(folder, file) > passed]
 

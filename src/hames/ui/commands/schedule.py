@@ -158,5 +158,8 @@ def _print(rows: list[dict[str, Any]]) -> None:
 def _warn_if_unwatched(home: Home, rows: list[dict[str, Any]]) -> None:
     keeper = asyncio.run(fleet.infos(home, [KEEPER], 2)).get(KEEPER, {})
     for root in dict.fromkeys(row["root"] for row in rows if row["next"]):
-        if root not in keeper.get("wards", ()) and not catalog.is_open(home, root):
+        if held := [each for each in catalog.sessions(home, root=root) if each.held_back]:
+            why = f"its last run ended with the status {held[0].status}"
+            warn(f"Ticks of {held[0].id} are held back until you write to it: {why}.")
+        elif root not in keeper.get("wards", ()) and not catalog.is_open(home, root):
             warn(f"Nothing is running that would wake {root}. To start it: hames revive {root}")
