@@ -263,6 +263,9 @@ def test_a_rewind_to_after_the_users_edit_brings_no_pass_back(world):
     assert "`test ! -s a`" in summary_of(world)[1][:120]  # as much as the news shows
     assert world.hames("rewind", "2").code == 0
     assert "Gates: passed" not in str(summary_of(world))
+    with Server([cell("Path('a').write_text('')"), "Mended."]) as server:
+        again = world.hames("-c", "-p", "--mode", "json", *world.flags(server))
+    assert (again.result["status"], again.result["gates_passed"]) == ("done", True)
 
 
 def tick(world, hosts, root):

@@ -465,7 +465,7 @@ def _drop_verdict(state: State) -> None:
     """The gates saw other files, so a run that their pass ended is no longer done."""
     outcome, verdict = state.outcome, state.verdict
     if outcome and outcome.status == "done" and verdict and verdict.gates and _has_passed(state):
-        text = f"A rewind has left files that the gates have not checked. Before: {outcome.text}"
+        text = f"Since a rewind, the files may not be those that passed. Before: {outcome.text}"
         state.outcome = e.Ended("interrupted", text, seq=outcome.seq, time=outcome.time)
     state.verdict = None
 
