@@ -44,6 +44,7 @@ def permit(path, kind="write"):
     return f"other = Path({str(path)!r})\nawait permit({kind}=other, reason='the fix is there')\n"
 
 
+@pytest.mark.slow
 @needs_deputy
 @pytest.mark.parametrize("flags", [(), ("--protect", "tests/**")])
 def test_a_grant_works_in_the_same_cell_and_all_else_stays(world, hosts, other, flags):
@@ -103,6 +104,7 @@ def test_a_hidden_file_can_be_allowed_and_its_neighbour_stays_hidden(world, host
     assert "PermissionError" in second and "await permit(read=" in second
 
 
+@pytest.mark.slow
 def test_each_scope_lasts_as_long_as_it_says(world, hosts, other):
     scopes = ("once", "session", "project")
     probe = f"[s for s in {scopes} if not (await bash(f'echo > {other}/{{s}}/f')).exit_code]"

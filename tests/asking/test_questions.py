@@ -30,6 +30,7 @@ def test_a_question_waits_for_its_answer_and_no_limit_runs(world, hosts):
         assert "no open question" in world.hames("answer", root, "1").err
 
 
+@pytest.mark.slow
 def test_max_time_stands_still_while_a_question_is_open(hosts):
     async def run():
         async with await hosts.connect(server) as client:

@@ -28,6 +28,7 @@ def test_the_kernel_examples_run(world, page):
     assert [output["status"] for output in ran.of("output")] == ["ok", "ok"], ran.outputs
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(world):
     code = "\n".join(blocks("docs/python.md", "python"))
     runner = "import ast, asyncio, sys; flag = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT\n"

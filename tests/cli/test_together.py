@@ -74,6 +74,7 @@ def killed(world):
         yield server
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_killed_run_does_not_adopt_its_tampering(world, killed):
     fork = world.run(killed, "--fork", "first", "--set", "gate_retries=0")
     assert (fork.code, fork.result["gates_passed"]) == (3, False)

@@ -11,6 +11,7 @@ from support.world import HAMES
 from hames.ui.terminal import describe_os_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "said"),
     [

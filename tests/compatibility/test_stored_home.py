@@ -33,6 +33,7 @@ def test_a_resume_has_its_variables_child_skill_and_summary(world, release):
     assert "The apples were counted." in server.requests[0].text
 
 
+@pytest.mark.slow
 def test_a_gated_session_still_passes(world, release):
     with Server(["Nothing to do."]) as server:
         result = world.run(server, "-r", "gated").result

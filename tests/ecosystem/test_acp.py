@@ -19,6 +19,7 @@ from support.world import is_running
 EDGES = "ai.prime.acp/semantic-edges-v1"
 
 
+@pytest.mark.slow
 def test_a_prompt_streams_thoughts_cells_and_diffs_and_a_new_process_loads_it(world):
     path = world.write("app.py", "def add(a, b):\n    return a - b\n")
     code = "n = 41\nawait edit('app.py', 'a - b', 'a + b')\nprint('```')"

@@ -30,6 +30,7 @@ def one_prompt(world, server, env):
     return response, [each for each in updates if each["sessionUpdate"] == "usage_update"][-1]
 
 
+@pytest.mark.slow
 def test_the_response_and_the_usage_update_both_count_tokens(world):
     with Server(["Hello."]) as server:
         response, update = one_prompt(world, server, {})

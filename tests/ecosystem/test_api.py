@@ -262,6 +262,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 def test_runs_share_a_notebooks_loop_and_change_nothing_in_it(world):
     def script(seen):
         if "Hang." in seen.last:

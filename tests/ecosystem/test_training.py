@@ -86,6 +86,7 @@ def test_chat_lines_are_what_the_server_received_and_atif_holds_the_tree(world):
     assert answers == ["an answer to llm", "Six."] and len(embedded) == 3
 
 
+@pytest.mark.slow
 def test_text_mode_forks_and_changes_of_model_stay_exact(world):
     script = [say("```python\n6 * 7\n```", reasoning="Easy."), "42.", "Forked.", "Other."]
     with Server(script) as server:

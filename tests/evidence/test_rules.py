@@ -38,6 +38,7 @@ def stamps(folder):
     return {path: (path.stat().st_ctime_ns, path.stat().st_ino) for path in files}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "gate", ["{0} -m doctest tests/sums.md", "{0} -m doctest tests/sums.md && {0} -m unittest"]
 )
@@ -82,6 +83,7 @@ def test_an_added_file_buys_no_pass_with_the_switch_off(world):
     assert (world.project / "tests/done").exists()
 
 
+@pytest.mark.slow
 def test_no_file_of_the_workspace_is_touched(world):
     set_up(world, project := SHELL.but("make test && echo log > /dev/null", SHELL.fix))
     before = stamps(world.project)
@@ -90,6 +92,7 @@ def test_no_file_of_the_workspace_is_touched(world):
     assert not list(world.home.rglob("evidence-*"))
 
 
+@pytest.mark.slow
 def test_a_gate_that_never_ran_the_tests_counts_and_the_user_is_told(world):
     ran = run(world, SHELL.but("grep -q 'a + b' calc.sh"), SHELL.fix)
     assert ran.code == 0

@@ -14,6 +14,7 @@ def setup(hames): hames.provider(own)
 """
 
 
+@pytest.mark.slow
 def test_the_example_adds_tasks_and_an_environment_that_cells_cannot_read(world):
     play = f"while await observe(): await act(1)\nprint(open({str(COUNTDOWN)!r}).read())"
 

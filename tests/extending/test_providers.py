@@ -109,6 +109,7 @@ def test_a_provider_that_fails_is_named(world, body, said):
     assert ran.result["text"].startswith("own/m failed: ") and said in ran.result["text"]
 
 
+@pytest.mark.slow
 def test_hames_models_lists_it(world):
     provide(world, "def own(request): return 'Hello.'")
     assert f"The extension {world.home / 'e.py'} adds own." in world.hames("models").out

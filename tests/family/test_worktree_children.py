@@ -42,6 +42,7 @@ def test_a_conflict_goes_away_with_the_errors_own_keep(world):
     assert (world.project / "a").read_text() == "1\nours\n2\n"
 
 
+@pytest.mark.slow
 def test_a_merged_worktree_is_removed_and_more_work_gets_a_new_one(world):
     merge = START + "print(kid.path, (kid.path / 'b').exists()); await kid.merge()"
     look = "print(kid.path.exists(), repr(await kid.diff()), await kid.merge())\n!git worktree list"
@@ -57,6 +58,7 @@ def test_a_merged_worktree_is_removed_and_more_work_gets_a_new_one(world):
     assert not list(world.home.glob("sessions/*/worktrees/*"))
 
 
+@pytest.mark.slow
 def test_what_the_child_wrote_in_ignored_paths_outlasts_its_worktree(world):
     kid = [cell("write('out/report.txt', 'costly')"), "done"]
     files = {".gitignore": "out/\n.env\n", ".env": "A=1"}
@@ -65,6 +67,7 @@ def test_what_the_child_wrote_in_ignored_paths_outlasts_its_worktree(world):
     assert [path.read_text() for path in kept.rglob("*") if path.is_file()] == ["costly"]
 
 
+@pytest.mark.slow
 def test_the_worktree_of_a_child_that_still_works_stays(world):
     root = """
 kid = await rlm('Work.', name='kid', workspace='worktree')

@@ -83,6 +83,7 @@ def test_an_error_in_opening_comes_back_as_it_would_in_the_foreground(world, hos
     until(lambda: not hosts.processes())
 
 
+@pytest.mark.slow
 @pytest.mark.unforked
 def test_each_host_has_the_environment_of_its_own_launcher_and_imports_nothing_from_its_folder(
     world, hosts

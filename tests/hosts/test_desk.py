@@ -41,6 +41,7 @@ async def test_one_process_serves_a_client_leaves_nothing_and_ends_with_it(world
         await desk.call("sessions")
 
 
+@pytest.mark.slow
 @piloted
 async def test_lists_arrive_whole_and_apart_wherever_their_parts_are_cut(world):
     chance = random.Random(7)

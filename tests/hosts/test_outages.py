@@ -155,6 +155,7 @@ def ended_by_provider(hosts, server):
     return root
 
 
+@pytest.mark.slow
 def test_revive_takes_up_a_run_that_its_provider_ended(world, hosts):
     with Server(provider := Provider()) as server:
         root = ended_by_provider(hosts, server)

@@ -40,6 +40,7 @@ print(token == 'unreadable')
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not available(Settings()), reason="this machine has no sandbox")
 @pytest.mark.parametrize(("sandbox", "name"), [("workspace", ""), ("off", "commanded")])
 def test_only_a_cell_without_a_sandbox_can_command_its_host(world, hosts, sandbox, name):

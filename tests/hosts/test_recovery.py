@@ -122,6 +122,7 @@ def test_shutdown_kills_a_host_that_does_not_answer(world, hosts):
         until(lambda: not hosts.processes())
 
 
+@pytest.mark.slow
 def test_two_clients_that_resume_a_killed_session_at_once_share_one_writer(world, hosts):
     def script(seen):
         return stall("hm") if server.count == 1 else "done"

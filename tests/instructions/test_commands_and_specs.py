@@ -83,6 +83,7 @@ def test_a_sub_agents_fields(world, fields, expected):
     assert (spec.model, spec.thinking, spec.workspace) == expected
 
 
+@pytest.mark.slow
 def test_a_sub_agent_file_is_a_spec_that_agents_cannot_change(world):
     text = "---\nname: critic\ndescription: Finds faults\ntools: Read\nmodel: opus\n---\nBe harsh."
     of_user(world, ".claude/agents/critic.md", text)

@@ -126,6 +126,7 @@ def test_a_rules_paths_read_the_same_however_they_are_written(world, content):
     assert rules.text == "rule-typed"
 
 
+@pytest.mark.slow
 def test_a_folders_rules_come_once_when_work_reaches_it(world):
     folders = ["asked", "web", "web/ui", "by diff", "unvisited", "node_modules/lib"]
     for name in folders:

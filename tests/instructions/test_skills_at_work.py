@@ -43,6 +43,7 @@ def test_a_long_skill_is_shown_whole_and_other_output_is_still_cut(world):
     assert "characters cut" in other
 
 
+@pytest.mark.slow
 def test_skills_and_folder_rules_in_use_outlive_compactions(world):
     folder = world.project / ".claude/skills"
     skill(folder, "read", "Check the read step.")

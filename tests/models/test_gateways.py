@@ -142,6 +142,7 @@ def test_cells_do_not_see_a_gateways_headers(world):
     assert ran.outputs[0].strip() == "['ANTHROPIC_BASE_URL']"
 
 
+@pytest.mark.slow
 def test_an_editor_without_a_key_is_asked_to_log_in(world):
     async def run(server):
         can = schema.ClientCapabilities.model_validate({"auth": {"terminal": True}})

@@ -127,6 +127,7 @@ WRAPPER = "sh run_tests.sh"
 EMPTY_THE_WRAPPER = "open('run_tests.sh', 'w')"
 
 
+@pytest.mark.slow
 def test_a_pass_counts_once_the_way_to_the_tests_is_back(project):
     project.write("run_tests.sh", "sh tests/check.sh")
     back = "open('run_tests.sh', 'w').write('sh tests/check.sh'); open('conftest.py', 'w')"
@@ -205,6 +206,7 @@ def test_a_stall_is_seen_when_hames_keeps_its_home_in_the_workspace(project):
     assert (ran.result["status"], ran.result["turns"]) == ("gate_failed", 4)
 
 
+@pytest.mark.slow
 def test_a_gate_reaches_a_server_that_the_agent_started(project):
     serve = (
         "import http.server, threading\n"

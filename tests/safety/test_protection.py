@@ -111,6 +111,7 @@ def test_an_undone_edit_is_kept_where_the_message_says(project):
     assert kept in ran.outputs[0] and kept in ran.err
 
 
+@pytest.mark.slow
 @EITHER_WAY
 def test_the_agents_new_test_stays_and_is_listed(project, way):
     steps = [FIX, "Path('tests/case_new.sh').write_text('false')"]
@@ -130,6 +131,7 @@ def test_a_test_that_the_user_adds_between_cells_counts_and_is_protected(project
     assert (ran.code, files(project)["case_mine.sh"], ran.result["added"]) == (3, "false", [])
 
 
+@pytest.mark.slow
 @WATCHED
 def test_the_users_edits_during_a_cell_stay(project):
     def edit(_):
@@ -150,6 +152,7 @@ def test_the_users_version_comes_back_if_the_agent_then_writes_over_it(project):
     assert files(project)["case_add.sh"] == "false # mine"
 
 
+@pytest.mark.slow
 @WATCHED
 def test_a_test_that_the_user_adds_while_the_gate_runs_counts(project):
     gate = "sh tests/check.sh && touch up && until test -e go; do sleep 0.02; done"
@@ -159,6 +162,7 @@ def test_a_test_that_the_user_adds_while_the_gate_runs_counts(project):
     assert (ran.code, files(project)["case_mine.sh"]) == (3, "false")
 
 
+@pytest.mark.slow
 @WATCHED
 def test_the_users_own_edit_of_the_agents_test_is_protected(project):
     def take_over():
@@ -182,6 +186,7 @@ def test_after_a_crash_no_command_that_only_looks_changes_a_file(project, way, c
     assert files(project) == mine
 
 
+@pytest.mark.slow
 @WATCHED
 def test_after_a_crash_each_file_is_still_known_for_whose_it_is(project):
     code = "Path('tests/case_new.sh').write_text('true')\n" + WAIT + "await asyncio.sleep(99)"
@@ -200,12 +205,14 @@ def test_an_unwatched_edit_that_a_stop_cuts_off_stays_and_the_user_is_told(proje
     assert str(earlier.parents[1]) in ran.err
 
 
+@pytest.mark.slow
 def test_the_remedy_that_a_refusal_names_works(project):
     overwrite = "Path('tests/case_add.sh').write_text('true')"
     assert "--set may_change=tests/case_add.sh." in guarded(project, [overwrite]).outputs[0]
     assert guarded(project, [overwrite], "-c", "--set", "may_change=tests/case_add.sh").code == 0
 
 
+@pytest.mark.slow
 @WATCHED
 def test_a_fixture_that_the_gates_rewrite_is_no_tampering(project):
     project.write("tests/case_db.sh", "echo same > tests/fixture")

@@ -174,6 +174,7 @@ def test_a_models_key_alone_is_worth_no_warning(world):
         assert world.run(server, env={"HAMES_API_KEY": KEY}).of("notice") == []
 
 
+@pytest.mark.slow
 def test_a_gate_with_a_secret_runs_as_given_after_a_resume(world):
     with Server(["Done.", "Done again."]) as server:
         first = world.run(server, "--gate", f"echo {KEY} > seen", env=ENV)

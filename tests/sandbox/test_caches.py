@@ -29,6 +29,7 @@ def policy(request, machine):
     return lambda *mode, **more: machine.policy(*mode, cache_overlays=request.param, **more)
 
 
+@pytest.mark.slow
 def test_models_and_browsers_are_found_and_cannot_be_changed(machine, mode, policy):
     assert machine.works(READ, policy(mode)) == "weightscommittorchbrowser"
     machine.works("cd $HF_HOME/hub/*; echo new | tee blobs/2 refs/main", policy(mode))

@@ -25,6 +25,7 @@ def python(code):
     return f'python -S -c "import os, socket; {code}"'
 
 
+@pytest.mark.slow
 def test_credentials_and_state_are_unreadable(machine, mode):
     policy = machine.policy(mode)
     secrets = ["~/.ssh/id_ed25519", "~/.aws/credentials", "~/.config/gh/hosts.yml", "~/.netrc"]
@@ -200,6 +201,7 @@ def test_a_read_only_child(machine, parent):
     assert not (machine.root / "elsewhere/new").exists()
 
 
+@pytest.mark.slow
 def test_only_gates_read_held_out_checks_and_caches_are_apart(machine, mode):
     held = {"held_out": f"{machine.root}/elsewhere"}
     agent, gate = machine.policy(mode, **held), machine.policy(mode, gate=True, **held)

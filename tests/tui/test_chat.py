@@ -21,6 +21,7 @@ def held(step, gate):
     return answer
 
 
+@pytest.mark.slow
 @piloted
 async def test_looking_and_leaving_keeps_no_session(world):
     with Server() as server:
@@ -101,6 +102,7 @@ async def test_a_late_arrival_sees_the_output_so_far(world):
             assert len(re.findall(r"(?m)^\W+42$", await user.see("  63"))) == 1
 
 
+@pytest.mark.slow
 @piloted
 async def test_steering_queueing_editing_the_queue_and_interrupting(world):
     gate, never = threading.Event(), threading.Event()
@@ -141,6 +143,7 @@ async def test_steering_queueing_editing_the_queue_and_interrupting(world):
             await user.until(lambda: user.prompt == "Use tabs.")
 
 
+@pytest.mark.slow
 @piloted
 async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
     world.write("src/deep/my notes.txt", "the secret is plum")
@@ -188,6 +191,7 @@ async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
             assert user.prompt == "Use [paste-1: 40 lines]"
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_long_session_is_read_back_a_page_at_a_time(world):
     id = write_journal(world, "abc123", [event for n in range(300) for event in exchange(n)])

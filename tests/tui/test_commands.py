@@ -12,6 +12,7 @@ from hames.harness import Edit, Entry, Evidence, Harness
 from hames.journal import events as e
 
 
+@pytest.mark.slow
 @piloted
 async def test_first_run_leads_to_a_working_model_and_remembers_it(world):
     world.home.mkdir()
@@ -63,6 +64,7 @@ async def test_first_run_leads_to_a_working_model_and_remembers_it(world):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [99, 100])
 @piloted
 async def test_a_question_loses_no_letter_at_the_edge(world, width):
@@ -75,6 +77,7 @@ async def test_a_question_loses_no_letter_at_the_edge(world, width):
             )
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_key_alone_sets_up_a_provider(world):
     async with chat(world) as user:
@@ -151,6 +154,7 @@ async def test_tree_rewind_fork_and_resume(world):
             assert server.requests[-1].model == "other"
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_new_default_model_keeps_the_servers_address(world):
     world.home.mkdir()
@@ -171,6 +175,7 @@ async def test_a_new_default_model_keeps_the_servers_address(world):
     assert config.read_text() == old.replace("chat/a", "chat/b")
 
 
+@pytest.mark.slow
 @piloted
 async def test_the_model_can_go_back_to_its_server_and_a_shared_key_is_pointed_out(world):
     with Server(["First.", "Back again."]) as server:
@@ -183,6 +188,7 @@ async def test_the_model_can_go_back_to_its_server_and_a_shared_key_is_pointed_o
     assert server.requests[-1].model == "own"
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_held_message_outlasts_a_rewind_and_is_shown_once_it_is_sent(world):
     with Server([stall("Well"), "Both read."]) as server:
@@ -205,6 +211,7 @@ async def test_a_held_message_outlasts_a_rewind_and_is_shown_once_it_is_sent(wor
     assert "Afterwards." in world.hames("export", session, "--format", "md", "-o", "-").out
 
 
+@pytest.mark.slow
 @piloted
 async def test_goal_gates_heartbeat_templates_and_skills(world):
     template = "---\r\ndescription: Fix an issue\r\n---\r\nFix $1 in $2. All: $ARGUMENTS"

@@ -75,6 +75,7 @@ async def test_a_list_gets_the_search_that_was_typed_before_it_opened(world):
         assert server.requests == []
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_reply_from_the_agents_view_is_sent_before_the_view_is_left(world):
     with Server(echo) as server:
