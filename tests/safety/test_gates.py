@@ -340,3 +340,21 @@ def test_gates_that_the_user_changes_while_they_run_count_as_changed(
         world.write("go", "")
         assert world.hames("attach", root, "--json").result["status"] == status
     assert (server.count == 1) == (command == "off")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["await bash({!r})", "bash({!r}, background=True)"])
+def test_work_that_began_before_the_protection_does_not_pass_for_the_users(project, hosts, how):
+    guts = "touch up; until test -e go; do sleep 0.01; done; echo true > tests/case_add.sh"
+    case, steps = project.project / "tests/case_add.sh", [cell(how.format(guts))]
+
+    def script(seen):
+        return steps.pop() if steps else until(lambda: case.read_text() == "true\n") and "Done."
+
+    with Server(script) as server:
+        root = hosts.detach(server)
+        until((project.project / "up").exists)
+        for change in ("protect tests/**", "gate sh tests/check.sh"):
+            assert project.hames("command", root, "autonomous", change).code == 0
+        project.write("go", "")
+        assert project.hames("attach", root, "--json").result["status"] == "gate_failed"

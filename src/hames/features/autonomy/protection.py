@@ -42,6 +42,8 @@ def setup(hames: Hames) -> None:
         # Only a new kernel's writes can be watched. One that is at work or has jobs is left alone.
         if is_new and tree.tasks.quiet.is_set() and not protection.has_jobs:
             await kernels.unload_all(tree)
+        elif is_new and tree.loaded:
+            protection.doubt_running_work()
         return warnings
 
     @hames.on_open
@@ -78,6 +80,7 @@ class Protection(FileOwners):
         self._lock = asyncio.Lock()
         self._filter_works = True
         self._unwatched: list[Actor] = []  # who can write now, with no line in the log
+        self._earlier_cells: dict[Session, e.CellStarted] = {}  # begun before the guard was
         self._waiting = 0  # those of the agents among them that wait for the user
         self._notes: list[tuple[int | None, str]] = []  # for a kernel's pid, or for whoever is next
         self._cells_flagged: int | None = None  # cells run by the last look, if no job ran
@@ -133,6 +136,12 @@ class Protection(FileOwners):
             self._cells_flagged = self.cells
         self._armed = True
         return await in_thread(partial(paths.warnings, guard.users + guard.added))
+
+    def doubt_running_work(self) -> None:
+        """What began before the guard writes unseen, and must not pass for the user."""
+        if self.guard:
+            self.guard.mark_unseen()
+            self._earlier_cells = {s: s.state.running for s in self.tree.loaded if s.state.running}
 
     async def ready(self) -> list[str]:
         """Arm, unless that is done. A host that starts no work begins unarmed."""
@@ -327,6 +336,8 @@ class Protection(FileOwners):
         """Whether something that a cell started could write unwatched between cells."""
         if self._is_watching:
             return False
+        if any(each.state.running is cell for each, cell in self._earlier_cells.items()):
+            return True
         running = [kernel for each in self.tree.loaded for kernel in each.kernel.running]
         answers = await asyncio.gather(*(kernel.ask("lingering", 2) for kernel in running))
         return any(answer is not False for answer in answers)
