@@ -312,6 +312,23 @@ def test_reviving_a_failed_tick_leaves_a_failed_task_failed(world, hosts):
     assert result["status"] == "limit" and "scheduled prompt: Sunny." in result["text"]
 
 
+@pytest.mark.slow
+def test_reviving_a_failed_tick_leaves_a_blocked_task_blocked(world, hosts):
+    script = [
+        cell("await goal.block('I need a password.')"),
+        "Stuck.",
+        fail(401, "Bad key."),
+        "Sunny.",
+    ]
+    with Server(script) as server:
+        root = hosts.detach(server, "--set", "auto_refine=false")
+        until(lambda: hosts.row(root).status == "blocked")
+        assert tick(world, hosts, root) == "error"
+        assert "still blocked. I need a password." in world.hames("attach", root, "--summary").out
+        assert world.hames("revive", root).code == 0
+        assert world.hames("attach", root, "--json").result["status"] == "blocked"
+
+
 def test_a_spent_limit_is_not_said_to_be_resumed(world, hosts):
     with Server([cell("1")]) as server:
         root = hosts.detach(server, "--max-turns", "1")

@@ -86,6 +86,8 @@ def end(session: Session, ending: e.Ended) -> None:
             ending = e.Ended(failed.status, f"{failed.text}\n\n{since}", failure=failed.failure)
         elif requests.was_interrupted and requests.answers_a_tick:
             ending = replace(ending, text=f"Its task was interrupted. {since}")
+    if ending.status == "error" and not requests.has_task and (why := session.state.blocked):
+        ending = replace(ending, text=f"{ending.text}\n\nIts task is still blocked. {why}")
     if session.state.compaction and ending.status == "interrupted" and not ending.paused:
         session.notice("The context has not been compacted.")
     session.record(ending)

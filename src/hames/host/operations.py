@@ -88,7 +88,7 @@ async def _resume(session: Session) -> None:
     state = session.state
     if state.held and session.status == "paused":
         loop.resume(session)
-    elif state.ended_by_provider and state.outcome == state.requests.failed_tick:
+    elif state.tick_ended_by_provider:
         session.record(e.Resumed())  # a message would make its answer pass for the task's
         loop.wake(session)
     elif state.held or (state.outcome and state.outcome.status != "done" and not state.has_work):

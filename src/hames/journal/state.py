@@ -134,6 +134,11 @@ class State(Struct):
         return failure in get_args(Failure)
 
     @property
+    def tick_ended_by_provider(self) -> bool:
+        """Whether that run was only for a scheduled prompt."""
+        return self.ended_by_provider and self.outcome == self.requests.failed_tick
+
+    @property
     def outcome_before_tick(self) -> e.Ended | None:
         """How the last run ended, if only a scheduled prompt has set it to work since."""
         outcome = self.outcome
@@ -252,8 +257,9 @@ def fold(state: State, view: View | None, event: e.Event) -> None:
             state.grants = [each for each in state.grants if each.scope != "once"]
             state.plan = state.plan if state.is_planning or event.status != "done" else None
         case e.Resumed():
+            if not state.tick_ended_by_provider:  # trying a tick again answers no block
+                _reset_retries(state)
             state.active, state.held = True, False
-            _reset_retries(state)
         case e.CompactionAsked():
             state.compaction = event
             state.window = event.window or state.window
