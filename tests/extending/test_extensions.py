@@ -190,6 +190,24 @@ def setup(hames):
     assert (world.project / "flushed").exists()
 
 
+def test_a_function_may_record_from_its_thread_or_await_a_cancelled_task(world):
+    source = """
+import asyncio
+from hames.extending import calling_session
+def setup(hames):
+    hames.function(lambda n: calling_session().emit("audit", n=n), "audit")
+    @hames.function
+    async def shared():
+        (task := asyncio.create_task(asyncio.sleep(5))).cancel()
+        await task
+"""
+    steps = [cell("len(await asyncio.gather(*map(audit, range(50))))"), cell("await shared()")]
+    with Server([*steps, "Done."]) as server:
+        ran = world.run(server, *using(world.write("e.py", source)))
+    assert ran.outputs[0] == "50" and "shared raised CancelledError" in ran.outputs[1]
+    assert len({each["seq"] for each in ran.of("custom")}) == 50
+
+
 BROKEN = """
 def fail(*args): raise ValueError("boom")
 async def fail_later(*args): raise SystemExit(3)

@@ -8,6 +8,7 @@ from hames.agent import kernels, packages
 from hames.agent.cells import CellMedia
 from hames.agent.operations import Table
 from hames.agent.session import Hames, Session
+from hames.base.waiting import is_interruption
 from hames.config import HamesError, UsageError
 from hames.journal import events as e
 from hames.kernel.output import LiveOutput
@@ -62,7 +63,9 @@ async def _function(session: Session, name: str, args: list[Any], kwargs: dict[s
     caller.set(session)  # each request is a task of its own
     try:
         return await function(*args, **kwargs)
-    except Exception as error:
+    except (Exception, asyncio.CancelledError) as error:
+        if is_interruption(error):
+            raise
         raise HamesError(f"{name} raised {type(error).__name__}: {error}") from None
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
+import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar, cast, get_args
 
 import msgspec
 
@@ -36,8 +38,25 @@ from hames.sandbox import Policy
 from hames.wire.text import encodable, one_line
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Listener = Callable[[str, Event | Delta], None]
 _log = logging.getLogger(__name__)
+
+
+def _from_any_thread(method: F) -> F:
+    """An extension's plain function runs in a thread, and only the loop may write a journal."""
+
+    @functools.wraps(method)
+    def call(session: Session, /, *args: Any, **options: Any) -> Any:
+        if threading.get_ident() == session.tree.thread:
+            return method(session, *args, **options)
+
+        async def on_the_loop() -> Any:
+            return method(session, *args, **options)
+
+        return asyncio.run_coroutine_threadsafe(on_the_loop(), session.tree.loop).result()
+
+    return cast(F, call)
 
 
 class _HasParts:
@@ -220,6 +239,7 @@ class Session(_HasParts):
         if self.tree.listeners:
             self.tree.publish(self.id, Delta(kind, self.tree.redactor.text(text)))
 
+    @_from_any_thread
     def notice(self, text: str, kind: str = "info", *, once: bool = False) -> None:
         if once:
             if text in self.noticed:
@@ -235,6 +255,7 @@ class Session(_HasParts):
             self.tree.wake(self)
         return id
 
+    @_from_any_thread
     def tell(self, text: str, delivery: e.Delivery = "steer", **fields: Any) -> str:
         """Send the model a message from the host. Returns its id."""
         if delivery not in get_args(e.Delivery):
@@ -249,6 +270,7 @@ class Session(_HasParts):
             raise UsageError(f"A sibling is named {name!r} already. Choose another name.")
         self.record(e.Renamed(name))
 
+    @_from_any_thread
     def emit(self, name: str, /, **data: Any) -> None:
         """Journal an extension's own event."""
         self.record(e.Custom(str(name), msgspec.to_builtins(data, enc_hook=as_plain_data)))
@@ -285,6 +307,7 @@ class Tree(Resources, _HasParts):
         _HasParts.__init__(self, hooks.parts)
         self.hooks = hooks
         self.wake = wake
+        self.loop, self.thread = asyncio.get_running_loop(), threading.get_ident()
         self.tasks = Tasks(self._task_failed)
         self.slots = asyncio.Semaphore(settings.max_agents)
         self.sessions: dict[str, Session] = {}

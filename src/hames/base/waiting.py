@@ -19,6 +19,12 @@ async def wait_until_set(event: asyncio.Event, seconds: float | None) -> bool:
     return False
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether this task is being cancelled, as opposed to having awaited a cancelled one."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
+
+
 async def settled(value: Any) -> Any:
     """The result of a function that may be plain or async."""
     return await value if inspect.isawaitable(value) else value

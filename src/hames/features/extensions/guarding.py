@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from hames.agent import Hames, Session, Tree
 from hames.agent.hooks import Point, Response, Work
 from hames.agent.policy import LimitReached, Objection
-from hames.base.waiting import settled
+from hames.base.waiting import is_interruption, settled
 from hames.config import HamesError
 from hames.config.log import describe
 from hames.features.contracts import Failures
@@ -152,7 +152,7 @@ class _Guard:
             except HamesError:
                 raise
             except (Exception, SystemExit, asyncio.CancelledError) as error:
-                if _is_interruption(error):
+                if is_interruption(error):
                     raise
                 raise HamesError(self._message(error)) from None
 
@@ -179,7 +179,7 @@ class _Guard:
         except JournalError:
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if _is_interruption(error) or (isinstance(error, LimitReached) and may_end_the_run):
+            if is_interruption(error) or (isinstance(error, LimitReached) and may_end_the_run):
                 raise
             hint = f" (only {' and '.join(_END_THE_RUN)} can end a run)"
             failures.append(self._message(error) + hint * isinstance(error, LimitReached))
@@ -213,12 +213,6 @@ def _variables_of(context: contextvars.Context) -> Iterator[None]:
     finally:
         for token in tokens:
             token.var.reset(token)
-
-
-def _is_interruption(error: BaseException) -> bool:
-    """Whether hames is cancelling this task, as opposed to a hook that awaited a cancelled one."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 def _tree_of(subject: Session | Tree) -> Tree:
