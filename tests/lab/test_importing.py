@@ -212,6 +212,14 @@ def test_missing_output_tokens_are_no_saving(world):
     assert "cheaper" not in shown and "The tokens of 80 trials are unknown" in shown
 
 
+def test_a_table_after_a_bare_csv_flag_is_not_overwritten(world):
+    first, _ = (world.write(name, LONG) for name in ("a.csv", "b.csv"))
+    refused = world.hames("lab", "import", "--csv", "a.csv", "b.csv")
+    assert (refused.code, first.read_text()) == (2, LONG) and "holds results" in refused.err
+    for _ in range(2):
+        assert world.hames("lab", "import", "b.csv", "--trials", "t.csv").code == 0
+
+
 def test_a_total_that_does_not_add_up_is_named_as_a_task(world):
     results = read_sources([str(world.write("r.csv", table("a 0 1, b 1 1, Mean 0.2 1")))], "")
     (note,) = imported(results, Options("name", "/", ()))[0].notes

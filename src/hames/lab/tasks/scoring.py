@@ -24,7 +24,7 @@ _RANGE_DASH = re.compile(rf"(?<=\d(?:{_CURRENCY}|%))-")  # 3€-5€
 _MINUS_CURRENCY = re.compile(  # -$5, -US$ 5, and LaTeX's -\$5
     rf"-(?:[A-Z]{{0,3}}\\?{_CURRENCY}|USD|EUR|GBP|JPY|CHF)[ \u00a0\u202f]?(?=\.?\d)"
 )
-_TYPESET_THOUSANDS = re.compile(r"\{,\}|(?<=\d)(?:\\,|[\u00a0\u2009\u202f])(?=\d{3})")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)(?:\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
 _POWER_OF_TEN = re.compile(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10(?:\^|\*\*)[{(]?([-+]?\d+)[})]?")
 _POWER = re.compile(r"(?<![\w.,^])(\d{1,3})\^[{(]?(\d{1,2})(?![\d^]|\.\d)[})]?")
 _FRACTION = re.compile(r"(?<![\w.,/])(\d{1,15})/([1-9]\d{0,14})(?![\w/]|[.,]\d)")  # but no date
@@ -44,7 +44,7 @@ def exact(task: Task, reply: str) -> float:
 
 def numeric(task: Task, reply: str) -> float:
     """Compare the last number in the reply."""
-    plain = _TYPESET_THOUSANDS.sub(",", reply)
+    plain = _THOUSANDS_SPACE.sub("", reply.replace("{,}", ","))
     plain = _MINUS_CURRENCY.sub("-", _RANGE_DASH.sub(" ", re.sub("[−–]", "-", plain)))
     plain = _POWER_OF_TEN.sub(r"e\1", plain)
     plain = _POWER.sub(lambda parts: str(int(parts[1]) ** int(parts[2])), plain)

@@ -27,7 +27,7 @@ def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
     if status != "finished":
         more = " with a higher budget" if status == "budget" else ""
         more += ", without --again," if run.id != run.plan.id else ""
-        how = "Run its file with `hames lab run`" if run.plan.regrades else "Run it again"
+        how = f"Regrade {run.plan.regrades} again" if run.plan.regrades else "Run it again"
         said.append(f"{reason or 'It has not ended.'} {how}{more} to continue.")
     elif failed := [trial for trial in run.trials.values() if trial.failure]:
         some = counted(len(failed), "trial")
@@ -72,7 +72,8 @@ def _regraded(ledger: Ledger, run: Run) -> Iterator[str]:
         return
     with suppress(HamesError):  # its record may have been deleted
         then = ledger.open(id).trials
-        changed = sum(key in then and then[key].score != t.score for key, t in run.trials.items())
+        both = (key for key in run.trials if run.has_score(key) and key in then)
+        changed = sum(then[key].score != run.trials[key].score for key in both)
         yield f"These are the trials of {id}, graded again: {counted(changed, 'score')} changed."
 
 

@@ -1,5 +1,6 @@
 """`hames lab import`."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ from hames.ui.commands.lab import between, this_user
 from hames.ui.commands.lab_report import add_outputs, check_outputs, gate_code, show
 from hames.ui.terminal import Parser
 from hames.wire.text import encodable, user_path
+
+_OWN_HEADERS = (b"set,variant,", b"variant,task,repeat,score,status,")
 
 
 def import_(argv: list[str]) -> int:
@@ -43,6 +46,12 @@ def import_(argv: list[str]) -> int:
     add_outputs(parser)
     args = parser.parse_intermixed_args(argv)
     check_outputs(args, [], kept=[user_path(each.rpartition("=")[2]) for each in args.results])
+    for name in filter(None, (args.csv, args.trials)):
+        if _holds_results(name):
+            raise UsageError(
+                f"{name} holds results, and a report would overwrite it. To print the report, put "
+                "--csv or --trials after the files."
+            )
     user = this_user()
     results = read_sources(args.results, args.score)
     options = Options(
@@ -75,3 +84,13 @@ def _thresholds(pairs: Sequence[str]) -> Thresholds:
     except msgspec.ValidationError as error:
         keys = ", ".join(Thresholds.__struct_fields__)
         raise UsageError(f"--threshold: {str(error).replace('$.', '')}. It takes {keys}.") from None
+
+
+def _holds_results(name: str) -> bool:
+    """As in `--csv *.csv`. A report that hames wrote may be written again."""
+    with contextlib.suppress(OSError, UsageError):
+        if user_path(name).is_file():
+            with user_path(name).open("rb") as file:
+                is_ours = file.readline().startswith(_OWN_HEADERS)
+            return not is_ours and bool(read_sources([name], ""))
+    return False
