@@ -190,6 +190,21 @@ async def test_the_model_can_go_back_to_its_server_and_a_shared_key_is_pointed_o
 
 @pytest.mark.slow
 @piloted
+async def test_a_message_whose_paste_this_terminal_lacks_is_not_taken_back(world):
+    with Server([stall("Well")]) as server:
+        async with chat(world, server, size=(100, 40)) as user:
+            user.enter("One.")
+            await user.see("Writing")
+            args = ("send", user.session, "--follow-up", "See [paste-1: 101 lines]")
+            assert (await asyncio.to_thread(world.hames, *args)).code == 0
+            await user.see("See [paste-1")
+            user.press("up")
+            await user.see("so it stays queued", "See [paste-1")
+            assert user.prompt == ""
+
+
+@pytest.mark.slow
+@piloted
 async def test_a_held_message_outlasts_a_rewind_and_is_shown_once_it_is_sent(world):
     with Server([stall("Well"), "Both read."]) as server:
         async with chat(world, server, size=(100, 40)) as user:

@@ -1,6 +1,7 @@
 """Decide what a rewind changes, what it leaves alone, and what it cannot restore."""
 
 import os
+import shlex
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -220,7 +221,7 @@ class Planner:
         where = f" in {top}" if top else ""
         moved = f"HEAD{where} has moved since, from {_shown(then)} to {_shown(now)}."
         if own and branch == new_branch:
-            git_ = f"git -C {top}" if top else "git"
+            git_ = f"git -C {shlex.quote(str(self._folder.root / top))}"  # it may be a worktree
             remedy = f" To take them back as well: {git_} reset {commit[:12]}" if commit else ""
             self._plan.notes.append(f"{moved} This session did that. Its commits stay.{remedy}")
         elif self._reach != "own":

@@ -178,7 +178,8 @@ def _obstacle(root: Session, target: e.Checkpointed) -> str:
     if (worktree := root.state.worktree) and worktree.status == "removed":
         return (
             "Its worktree has been removed, and a rewind does not change your own files. "
-            f"`hames diff {root.id} | git apply -R` takes merged work back."
+            f"Read `hames diff {root.id}`: `git apply -R` would take all of that back, with any "
+            "edits of yours that it holds. Add --turn N for one turn's."
         )
     return "" if target.id else _NOT_TAKEN
 

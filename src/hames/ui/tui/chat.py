@@ -22,6 +22,7 @@ from hames.ui.tui import files, images, panel, slash, status
 from hames.ui.tui.asking import Asking
 from hames.ui.tui.canvas import Canvas
 from hames.ui.tui.composer import Composer
+from hames.ui.tui.editor import PASTE
 from hames.ui.tui.elsewhere import Elsewhere
 from hames.ui.tui.lines import ACCENT, BOLD, DIM, WARNING, StyledLine, hints, length, spread, styled
 from hames.ui.tui.link import Link
@@ -237,7 +238,11 @@ class Chat(Screen[None], inherit_bindings=False):
                 raise UsageError("No model is set yet. /login chooses one.")
 
     async def unqueue(self, message: e.Received, *, edit: bool = True) -> None:
-        if not await self.link.call("withdraw", id=message.id):
+        field = self.composer.field
+        labels = (each[0] for kind in (PASTE, images.LABEL) for each in kind.finditer(message.text))
+        if edit and not set(labels) <= {*field.pastes, *field.images}:
+            self.flash("It holds a paste from an earlier run, so it stays queued.")
+        elif not await self.link.call("withdraw", id=message.id):
             self.flash("The agent has read it already.")
         elif edit:
             self.composer.restore_message(message.text)
