@@ -27,7 +27,10 @@ _MINUS_CURRENCY = re.compile(  # -$5, -US$ 5, and LaTeX's -\$5
 _THOUSANDS_SPACE = re.compile(r"(?<=\d)(?:\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
 _POWER_OF_TEN = re.compile(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10(?:\^|\*\*)[{(]?([-+]?\d+)[})]?")
 _POWER = re.compile(r"(?<![\w.,^])(\d{1,3})\^[{(]?(\d{1,2})(?![\d^]|\.\d)[})]?")
-_FRACTION = re.compile(r"(?<![\w.,/])(\d{1,15})/([1-9]\d{0,14})(?![\w/]|[.,]\d)")  # but no date
+_LATEX_FRACTION = re.compile(r"(-?)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_FRACTION = re.compile(  # 1/2 and 1 1/2, but no date
+    r"(?<![\w.,/])(?:(\d{1,15}) {1,2})?(\d{1,15})/([1-9]\d{0,14})(?![\w/]|[.,]\d)"
+)
 _WHOLE = re.compile(r"-?\d+(\.0*)?")
 PAIR = re.compile(r"\(\s*([^\s(),]+)\s*,\s*([^\s(),]+)\s*\)")
 _COMPARISONS = ("more common", "less common", "same frequency")
@@ -38,8 +41,7 @@ def exact(task: Task, reply: str) -> float:
     """Compare the whole reply, or what follows "Answer:" on its last line."""
     last = reply.strip().rpartition("\n")[2]
     marked = re.match(r"[\W_]*(?:final )?answer[*_]*:(.*)", last, re.I)
-    wanted = _plain(task.answer)
-    return float(_plain(reply) == wanted or bool(marked and _plain(marked[1]) == wanted))
+    return float(_is_same(reply, task.answer) or bool(marked and _is_same(marked[1], task.answer)))
 
 
 def numeric(task: Task, reply: str) -> float:
@@ -48,7 +50,7 @@ def numeric(task: Task, reply: str) -> float:
     plain = _MINUS_CURRENCY.sub("-", _RANGE_DASH.sub(" ", re.sub("[−–]", "-", plain)))
     plain = _POWER_OF_TEN.sub(r"e\1", plain)
     plain = _POWER.sub(lambda parts: str(int(parts[1]) ** int(parts[2])), plain)
-    plain = _FRACTION.sub(lambda parts: repr(int(parts[1]) / int(parts[2])), plain)
+    plain = _FRACTION.sub(_as_decimal, _LATEX_FRACTION.sub(r" \1\2/\3", plain))
     if not (numbers := list(_NUMBER.finditer(plain))):
         return 0.0
     given = numbers[-1][0]
@@ -124,6 +126,24 @@ SCORERS: dict[str, Callable[[Task, str], float]] = {
 }
 
 
-def _plain(text: str) -> str:
-    words = " ".join(unicodedata.normalize("NFC", text).translate(_QUOTES).casefold().split())
+def _as_decimal(fraction: re.Match[str]) -> str:
+    whole, part = fraction[1], int(fraction[2]) / int(fraction[3])
+    return repr(int(whole) + part) if whole and part < 1 else repr(part)
+
+
+def _is_same(given: str, wanted: str) -> bool:
+    given, wanted = _folded(given), _folded(wanted)
+    literal = wanted.lstrip("`\"' ").rstrip("`\"'. ")
+    if literal.startswith("*") != literal.endswith("*"):  # as in *args: these are no emphasis
+        with_emphasis = rf"(?<!\*)(\*{{0,3}}){re.escape(literal)}\1(?!\*)"
+        if not re.search(with_emphasis, given):
+            return False
+    return _bare(given) == _bare(wanted)
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).translate(_QUOTES).casefold().split())
+
+
+def _bare(words: str) -> str:
     return words.lstrip("*`\"' ").rstrip("*`\"'. ") or words
