@@ -14,6 +14,7 @@ from hames.lab.experiment import read_experiment
 from hames.lab.prepare import prepare
 from hames.lab.reuse import reusable
 from hames.lab.tasks import load_tasks
+from hames.lab.verdicts.history import reported
 
 LARGE = '[variants.large]\nmodel = "openai-chat/large"\n'
 
@@ -149,3 +150,43 @@ os.chmod("run.sh", 0o755)
     assert server.count == before
     assert [each["variants"]["baseline"]["score"] for each in (first, second)] == [0, 1]
     assert re.search(f"trials of {first['id']}, graded again: 2 scores changed", second["notes"][0])
+
+
+def test_no_score_from_before_a_regrade_is_set_beside_a_later_one(records):
+    rows = [{"id": f"t{n}", "prompt": "Work.", "command": "sh ~/grade.sh"} for n in range(2)]
+
+    def outcome(variant, number, repeat):
+        return 1, 100, {"gradable": number == 0, "origin": "first"}
+
+    records.record(records.prepared(rows, LARGE).plan, outcome)
+    records.record(replace(records.prepared(rows).plan, regrades="first"), outcome)
+    scores = found(records, records.prepared(rows, LARGE, "repeats = 2"))
+    assert scores == {("baseline", "t0", 0): 1, ("large", "t0", 0): None}
+
+
+@pytest.mark.slow
+def test_a_regrade_stays_one_when_its_file_is_run(world):
+    with Server(lambda seen: answer(seen)) as server:
+        experiment(world, server, sums(2))
+        first = run(world)["id"]
+        world.write("tasks.jsonl", jsonl(sums(3)))
+        ran = world.hames("lab", "regrade", first, "--json")
+        assert ran.code == 3
+        assert json.loads(ran.out)["notes"][-1].endswith("`hames lab run` to continue.")
+        said = (
+            f"These are the trials of {first}, graded again: 0 scores changed. 1 trial ran since."
+        )
+        assert said in run(world)["notes"] and said in run(world)["notes"]
+    assert server.count == 3
+
+
+def test_a_regrade_of_an_unfinished_regrade_counts_from_the_first_scores(records):
+    plan = records.prepared(sums(2)).plan
+    first = records.record(plan)
+    cut_off = records.record(replace(plan, regrades=first.id), lambda *_: None)
+    cut_off.add(*(replace(trial, score=None) for trial in first.trials.values()))
+    last = records.record(
+        replace(plan, regrades=cut_off.id), lambda *_: (0, 100, {"origin": first.id})
+    )
+    said = f"These are the trials of {first.id}, graded again: 2 scores changed."
+    assert said in reported(records.ledger, last).notes

@@ -141,7 +141,7 @@ class Bench:
     async def _go(self, prepared: Prepared, run: Run, quietly: bool) -> Stop:
         async with self.keeping_workers():
             pool, jobs = self._workers = self._workers or self._start_workers(prepared)
-            only_grade = bool(run.plan.regrades)
+            only_grade = bool(prepared.plan.regrades)
             runner = Runner(prepared, run, pool, self.budget, jobs, self.spent, only_grade)
             self._runner = runner
             size = counted(run.plan.size, "trial")

@@ -223,6 +223,8 @@ class Ledger:
             latest = fresh
             fresh = f"{plan.id}-{number}"
         name = fresh if again else latest
+        if name != fresh and (stored := self.plan_of(name)).regrades:  # which it goes on being
+            plan = replace(plan, regrades=stored.regrades, notes=stored.notes)
         return Run(name, self.path / "runs" / name, plan).load()
 
     def begin(self, run: Run, *, afresh: bool = False) -> None:

@@ -1,7 +1,8 @@
 """Find the earlier trials that a plan would only run again.
 
 A trial is its variant, what its agent meets of the task, its repeat and the experiment's seed. If
-only its grading has changed, it is taken over without its score, and graded again.
+only its grading has changed, it is taken over without its score, and graded again. A regrade says
+that a grader may have changed unseen, so no score from before one is set beside those after it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -51,13 +52,17 @@ def reusable(ledger: Ledger, run: Run, tasks: Mapping[str, Task], *, older: bool
     software = plan.software
     sessions = {trial.session for trial in (*run.trials.values(), *run.waiting.values())}
     designs = set()
+    regraded: set[str] = set()  # the graders that a later run has graded again by
     for other in _candidates(ledger, run):
         is_latest = other.plan.design == plan.design and plan.design not in designs
         designs.add(other.plan.design)
         if is_latest and not all(map(other.has_score, other.plan.schedule())):
             found.resumes = other
         theirs = other.plan.software
-        for trial in matching(plan, other, tasks):
+        fitting = list(_graded_since(plan, other, tasks, regraded))
+        if other.plan.regrades:
+            regraded.update(task.grading for task in other.plan.tasks)
+        for trial in fitting:
             key, ran_on = trial.key, trial.software or theirs
             known = run.has_score(key) or run.ungraded(key) or key in found.trials
             if known or trial.session in sessions:
@@ -93,6 +98,21 @@ def matching(
         if (regrade or not stands) and _is_gradable(trial, tasks[trial.task]):
             yield replace(trial, score=None, failure="")
         elif stands:
+            yield trial
+
+
+def _graded_since(
+    plan: Plan, other: Run, tasks: Mapping[str, Task], regraded: set[str]
+) -> Iterator[Trial]:
+    """Yield the trials that fit, without any score that is older than a regrade."""
+    doubted = {task.id for task in plan.tasks if task.grading in regraded}
+    for trial in matching(plan, other, tasks):
+        task = tasks[trial.task]
+        if trial.score is None or task.grader == "environment":
+            yield trial
+        elif _is_gradable(trial, task):
+            yield replace(trial, score=None) if task.id in doubted else trial
+        elif not (task.id in doubted or (other.plan.regrades and trial.origin != other.id)):
             yield trial
 
 

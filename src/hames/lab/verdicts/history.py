@@ -25,15 +25,22 @@ def reported(ledger: Ledger, run: Run, notes: Sequence[str] = ()) -> Report:
     said = [*notes, *run.plan.notes, *_regraded(ledger, run), *precedents(ledger, run)]
     said += [*drift(ledger, run), *version_changes(run), *fallbacks(run), *_doubts(run)]
     if status != "finished":
-        more = " with a higher budget" if status == "budget" else ""
-        more += ", without --again," if run.id != run.plan.id else ""
-        how = f"Regrade {run.plan.regrades} again" if run.plan.regrades else "Run it again"
-        said.append(f"{reason or 'It has not ended.'} {how}{more} to continue.")
+        said.append(f"{reason or 'It has not ended.'} {_how_to_continue(run, status)} to continue.")
     elif failed := [trial for trial in run.trials.values() if trial.failure]:
         some = counted(len(failed), "trial")
         retry = "they have no score." if run.plan.imported else "a rerun tries them again."
         said.append(f"{some} failed; {retry} The first: {failed[0].detail}")
     return report_of(run, status, said)
+
+
+def _how_to_continue(run: Run, status: str) -> str:
+    plan = run.plan
+    more = " with a higher budget" if status == "budget" else ""
+    if not plan.regrades:
+        return f"Run it again{more}" + (", without --again," if run.id != plan.id else "")
+    if all(run.has_score(key) or run.ungraded(key) for key in plan.schedule()):
+        return f"Regrade {plan.regrades} again{more}"
+    return f"Give its file to `hames lab run`{more}"
 
 
 def precedents(ledger: Ledger, run: Run) -> list[str]:
@@ -71,10 +78,16 @@ def _regraded(ledger: Ledger, run: Run) -> Iterator[str]:
     if not (id := run.plan.regrades):
         return
     with suppress(HamesError):  # its record may have been deleted
-        then = ledger.open(id).trials
-        both = (key for key in run.trials if run.has_score(key) and key in then)
-        changed = sum(then[key].score != run.trials[key].score for key in both)
-        yield f"These are the trials of {id}, graded again: {counted(changed, 'score')} changed."
+        first = ledger.open(id)
+        while first.waiting and first.plan.regrades:  # a regrade that did not finish
+            first = ledger.open(first.plan.regrades)
+        then = first.trials
+        scored = [trial for trial in run.trials.values() if trial.score is not None]
+        both = [trial for trial in scored if trial.origin and trial.key in then]
+        changed = counted(sum(then[each.key].score != each.score for each in both), "score")
+        new = sum(not trial.origin for trial in scored)
+        since = f" {counted(new, 'trial')} ran since." if new else ""
+        yield f"These are the trials of {first.id}, graded again: {changed} changed.{since}"
 
 
 def _doubts(run: Run) -> Iterator[str]:
