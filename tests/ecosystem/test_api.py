@@ -328,3 +328,16 @@ def test_a_type_checker_follows_the_api(world):
         "use.py:4:",
         "use.py:5:",
     ]
+
+
+@pytest.mark.parametrize(("given", "text"), [("'3.18.0'", "3.18.0"), ("[3, 18]", "[3,18]")])
+def test_an_answer_that_was_asked_for_as_text_is_not_the_note_on_it(world, given, text):
+    with Server([cell(f"await rlm.answer({given})"), "That is it."]) as server:
+        result = asyncio.run(hames.run("Which?", returns=str, **options(world, server)))
+    assert result.value == text
+
+
+def test_a_type_that_json_lacks_is_named(world):
+    lock = dataclasses.make_dataclass("Lock", [("path", Path)])
+    with Server([]) as server, pytest.raises(hames.UsageError, match="JSON has no Path"):
+        asyncio.run(hames.run("Which?", returns=lock, **options(world, server)))

@@ -85,7 +85,7 @@ async def result_of(
     """The caller's result. An answer that cannot be used makes it an error."""
     shared = (each.name for each in dataclasses.fields(Result) if each.name != "_value")
     result = Result[Any](**{name: getattr(ended, name) for name in shared}, _value=ended.text)
-    if not (result.ok and (schema or (ended.answer and returns is None))):
+    if not (result.ok and (schema or (ended.answer and returns in (None, str)))):
         return result
     try:
         value = await asyncio.to_thread(value_of, ended.answer, tree, schema, returns)
@@ -101,7 +101,8 @@ def value_of(answer: Answer | None, tree: Path, schema: Schema | None, returns: 
     try:
         value = _read(tree, answer.file) if answer.file else answer.data
         if schema is None:
-            return value
+            as_text = returns is str and not isinstance(value, str)
+            return msgspec.json.encode(value).decode() if as_text else value
         validate(value, schema)
         return to_type(value, returns)
     except (ValueError, RecursionError) as error:
