@@ -117,6 +117,14 @@ def test_an_objection_sends_the_agent_on(world):
     assert "Sign it." in server.requests[1].last
 
 
+def test_a_run_that_gives_up_on_an_objection_says_what_it_was(world):
+    path = world.write("e.py", "def setup(h): h.before_finish(lambda s: 'A lock is left.')")
+    with Server(["Done."]) as server:
+        ran = world.run(server, *using(path), "--set", "max_continuations=0")
+    assert ran.result["status"] == "limit"
+    assert "A hook objects: A lock is left." in ran.result["text"]
+
+
 def test_a_hook_during_a_cell_does_not_hold_the_cell_up(world):
     source = """
 import time

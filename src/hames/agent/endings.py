@@ -17,7 +17,8 @@ async def may_finish(session: Session) -> bool:
         if objection := await hook(session):
             if isinstance(objection, str):
                 mark = f" {session.view.work}"
-                objection = Objection(objection, mark=mark, stalled=mark == session.state.mark)
+                stalled, unmet = mark == session.state.mark, f"A hook objects: {objection}"
+                objection = Objection(objection, mark=mark, stalled=stalled, unmet=unmet)
             _apply_objection(session, objection)
             return False
         if session.questions:  # the hook has asked the user

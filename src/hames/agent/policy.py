@@ -54,6 +54,7 @@ class Objection(msgspec.Struct, frozen=True):
     blocked: bool = False  # only a person can get it further; then `advice` is for them
     mark: str = ""  # stays the same when a turn achieves nothing
     stalled: bool = False
+    unmet: str = ""  # for the user, if the run is given up
     on_giving_up: Callable[[str], None] | None = None  # gets the reason
 
 
@@ -97,7 +98,7 @@ def ending_after(objection: Objection, reason: str) -> Ended:
     """The ending of a run that gives up for this reason."""
     status: Status = "blocked" if objection.stalled else "limit"
     status = "gate_failed" if objection.failure else status
-    return Ended(status, f"{reason}\n{objection.failure}".strip())
+    return Ended(status, f"{reason}\n{objection.failure or objection.unmet}".strip())
 
 
 def ending_for(error: BaseException) -> Ended | None:

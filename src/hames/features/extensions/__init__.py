@@ -65,6 +65,8 @@ def load_exactly(hames: Hames, sources: Mapping[str, bytes]) -> None:
 def source_of(name: str) -> Path | None:
     """An extension's file. None for a module that has none."""
     if is_file_name(name):
+        if Path(name).is_dir():
+            raise UsageError("it is a folder. Name a file, or install the package and name that.")
         if not Path(name).is_file():
             raise UsageError("there is no such file.")
         return Path(name)
