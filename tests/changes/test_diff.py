@@ -7,9 +7,10 @@ import shutil
 import subprocess
 
 import pytest
-from support.hosts import by_turn
+from support.hosts import blocked_on, by_turn
 from support.server import Server, cell
 from support.terminal import Terminal
+from support.world import until
 
 import hames
 from hames.host import visit
@@ -138,3 +139,12 @@ def test_a_long_file_with_many_changes_gets_an_exact_diff():
     new = [line if n % 10 else "changed\n" for n, line in enumerate(old)]
     signs = [line[0] for line in hunks("".join(old), "".join(new))]
     assert (signs.count("+"), signs.count("-")) == (2000, 2000)
+
+
+def test_a_fork_of_a_session_at_work_knows_its_own_changes(world, hosts):
+    with Server([blocked_on("never"), cell("!echo b > b"), "done"]) as server:
+        root = hosts.detach(server)
+        until((world.project / "started").exists)
+        result = world.hames("--fork", root, "--mode", "json", "-p", "Write b.").result
+    assert (result["changed"], result["changed_note"]) == ({"b": "added"}, "")
+    assert world.hames("diff", result["session"]).code == 0

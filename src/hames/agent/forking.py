@@ -7,6 +7,7 @@ from hames.agent.session import Tree
 from hames.config import HamesError
 from hames.journal import Folder, Journal, load, new_id
 from hames.journal import events as e
+from hames.journal.catalog import is_open
 
 _SAVED = ("snapshot", "stored", "packages")
 
@@ -47,6 +48,8 @@ def _copy(source: Folder, session: str, tree: Tree) -> None:
         # A kernel wrote these, so a link is copied as a link and never followed.
         if old_folder.is_dir() and not old_folder.is_symlink():
             shutil.copytree(old_folder, new_folder, symlinks=True)
+    if is_open(tree.home, source.root):  # it has not crashed, and records its own changes
+        target.at_work.unlink(missing_ok=True)
     for part in load(source.journal(session)).state.all_inputs:
         original = source.path / part.file
         copy = target.path / part.file

@@ -40,6 +40,11 @@ class Folder(msgspec.Struct, frozen=True):
     def private(self) -> Path:
         return self.path.parent.parent / "private" / self.root
 
+    @property
+    def at_work(self) -> Path:
+        """A file whose time says whether the agents have changes that are not yet recorded."""
+        return self.private / "at-work"
+
     def journal(self, session: str) -> Path:
         return self.path / f"{session}.jsonl"
 

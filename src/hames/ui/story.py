@@ -106,6 +106,8 @@ class Story:
         elif isinstance(event, e.Branched | e.Forked):
             self.under_way = False
             self.began = 0.0
+            if self.cell and isinstance(event, e.Forked):  # it goes on in the original
+                self.cell.status = "cut off"
         match event:
             case Delta():
                 self._stream(event)

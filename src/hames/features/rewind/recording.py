@@ -25,7 +25,7 @@ class Recorder:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.tracker = Tracker(tree.folder.root, tree.folder.private / "at-work")
+        self.tracker = Tracker(tree.folder.root, tree.folder.at_work)
         self.lock = asyncio.Lock()
         self.failed = False  # the last look did; none is tried until the next checkpoint
         self.warned = False  # that checkpoints fail
