@@ -187,7 +187,7 @@ async def test_pastes_files_images_and_shell_commands_reach_the_model(world):
             await user.say("/export md", f"{user.session}.md")
             assert (world.project / "out.md").read_text() == "mine"
             await user.say("/export no/such/out.html", "Cannot write")
-            await user.say("Use [paste-1: 40 lines]", "is gone")
+            await user.say("Use [paste-1: 40 lines]", "paste it again")
             assert user.prompt == "Use [paste-1: 40 lines]"
 
 

@@ -115,8 +115,13 @@ async def test_nothing_is_rewound_unseen_and_a_removal_is_called_one(world):
         await user.see("This would be undone", "1 before Edit.")
         assert mine.exists() and user.prompt == "fix the test"
         user.press("f")
-        await user.see("Put back a.txt. Removed mine.txt. To undo this, /rewind to 2.")
+        await user.see("Put back a.txt. Removed mine.txt. To undo this: /rewind 2")
         assert not mine.exists()
+        user.press("ctrl+u")
+        user.enter("/rewind 1")
+        await user.see("Rewind", "1 before Edit.")
+        user.press("f")
+        await user.see("No file was changed.")
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def attachments(text: str, cwd: Path, pastes: dict[str, str]) -> list[Attachment
     for paste in PASTE.finditer(text):
         label, name = paste[0], paste[1]
         if label not in pastes:
-            raise UsageError(f"{name} was pasted in an earlier run, and is gone. Paste it again.")
+            raise UsageError(f"{name} was pasted in an earlier run. To send it, paste it again.")
         found[name] = Attachment(name, text=pastes[label])
     for marked, *spellings in _PATH.findall(images.LABEL.sub("", text)):
         word = spellings[0] or spellings[1] or spellings[2].replace("\\ ", " ")

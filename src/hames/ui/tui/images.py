@@ -49,7 +49,7 @@ def attached(
         for label, name in {each[0]: each[1] for each in LABEL.finditer(text)}.items():
             if (image := images.get(label)) is None:
                 raise UsageError(
-                    f"{name} was pasted in an earlier run, and is gone. Paste it again."
+                    f"{name} was pasted in an earlier run. To send it, paste it again."
                 )
             if isinstance(image, str):
                 found.append(Attachment(f"{name} ({image})", image))

@@ -148,11 +148,14 @@ async def rewind(chat: Chat, argument: str) -> None:
     link = chat.link
     word = argument.strip().removeprefix("--")
     if word and not word.isdecimal() and word not in ("force", "all"):
-        raise UsageError("Use /rewind, /rewind force or /rewind all.")
+        raise UsageError("Use /rewind, /rewind NUMBER, /rewind force or /rewind all.")
     reach = {"reach": word} if word in ("force", "all") else {}  # an older host rejects `reach`
     taken = await link.get(list[e.Checkpointed], "checkpoints")
     if not taken:
         raise UsageError("This session has no checkpoints.")
+    named = int(word[:20]) if word.isdecimal() else len(taken)
+    if not 1 <= named <= len(taken):
+        raise UsageError(f"This session's checkpoints are 1 to {len(taken)}.")
     rows = [
         Row(
             number,
@@ -175,7 +178,7 @@ async def rewind(chat: Chat, argument: str) -> None:
 
     keys = {"enter": "rewind both", "f": "files only", "c": "conversation only"}
     if picked := await chat.ask_without_typeahead(
-        Picker("Rewind", rows[::-1], keys, preview=changes)
+        Picker("Rewind", rows[::-1], keys, preview=changes, cursor=len(taken) - named)
     ):
         scope, number = {"enter": "both", "f": "files", "c": "conversation"}[picked[0]], picked[1]
         report = await link.get(Report, "rewind", number=number, scope=scope, **reach)
@@ -189,7 +192,7 @@ async def rewind(chat: Chat, argument: str) -> None:
             f"{verb} {one_line(', '.join(each), 300)}." for verb, each in paths.items() if each
         ]
         first = " ".join(
-            [*(files or ["No file was changed."]), f"To undo this, /rewind to {report.undo}."]
+            [*(files or ["No file was changed."]), f"To undo this: /rewind {report.undo}"]
         )
         whole = not (report.skipped or report.refusal)
         chat.note(
