@@ -151,6 +151,25 @@ def test_the_news_names_schedules_that_a_reboot_stopped(world, hosts):
         assert "no host" not in world.hames("news").out
         hosts.reboot()
     assert f"no host. To go on: hames revive {root}" in world.hames("news").out
+    with Server([stall("hm")]) as server:  # its keeper knows nothing of the first session
+        hosts.detach(server)
+        until(lambda: server.count)
+        assert f"no host. To go on: hames revive {root}" in world.hames("news").out
+
+
+def test_a_session_that_ended_just_before_a_reboot_waits_for_no_host(world, hosts):
+    with Server(["Done."]) as server:
+        root = hosts.detach(server, "--set", "host_linger=60")
+        until(lambda: hosts.row(root).status == "done")
+        hosts.reboot()
+    assert hosts.json("status")["waiting"] == []
+
+
+def test_a_message_to_a_session_at_its_limit_gets_a_warning(world, hosts):
+    with Server([cell("1")]) as server:
+        root = world.run(server, "--max-turns", "1").result["session"]
+        ran = world.hames("send", root, "More.")
+    assert ran.code == 0 and "--max-turns 1 is reached" in ran.err
 
 
 def test_work_that_a_reboot_cut_off_is_named_though_it_was_looked_at_before(world, hosts):

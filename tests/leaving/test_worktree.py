@@ -93,6 +93,12 @@ def test_a_version_that_loses_a_conflict_is_kept(world):
     assert kept == ["mine", "theirs"]
 
 
+def test_a_merge_that_keeps_all_of_yours_says_so(world):
+    work(world, EDIT)
+    world.write("a.txt", "mine")
+    assert "you kept your version" in world.hames("merge", "job", "--keep", "a.txt").out
+
+
 def test_a_merge_that_cannot_be_made_names_the_cause(world):
     (place,) = work(world, "Path('b.txt').touch(); print(Path.cwd())")
     both = world.hames("merge", "job", "--keep", "b.txt", "--take", "b.txt")

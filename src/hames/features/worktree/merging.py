@@ -134,7 +134,9 @@ async def _merge_own(
     unchecked = await tree.tasks.in_thread(partial(_newer_than_pass, root, path, changed))
     changed = [*map(encodable, changed)]
     lines = ["Its worktree has no change that your files lack."]
-    if changed:
+    if kept.exists() and not changed:
+        lines = ["No file was merged: you kept your version of each that it changed."]
+    elif changed:
         lines = [f"Merged {counted(len(changed), 'file')}, uncommitted: {listed(changed)}."]
     if kept.exists():
         lines.append(f"The versions that were replaced or left out are in {kept}.")

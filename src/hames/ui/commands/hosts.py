@@ -20,8 +20,8 @@ def status(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     home = Home.find(os.environ)
     found = asyncio.run(fleet.survey(home))
-    # A host that is killed soon after a stop leaves its wake record behind.
-    found["waiting"] = [tree for tree in found["waiting"] if not _is_stopped(home, tree["root"])]
+    # A host that is killed soon after its work ended leaves its wake record behind.
+    found["waiting"] = [tree for tree in found["waiting"] if not _is_over(home, tree["root"])]
     if args.json:
         print_json(found | {"home": encodable(found["home"])})
         return 0
@@ -160,10 +160,11 @@ def _has_work(row: catalog.Row) -> bool:
     return row.status in ("working", "unfinished", "asking") or row.scheduled
 
 
-def _is_stopped(home: Home, root: str) -> bool:
-    """Whether the user stopped a tree, and nothing in it is left to do."""
+def _is_over(home: Home, root: str) -> bool:
+    """Whether a tree is done or was stopped, and nothing in it is left to do."""
     rows = catalog.sessions(home, root=root)
-    return bool(rows) and rows[0].status == "interrupted" and not any(map(_has_work, rows))
+    has_ended = bool(rows) and rows[0].status in ("done", "interrupted")
+    return has_ended and not any(map(_has_work, rows))
 
 
 def _last_ending(rows: list[catalog.Row]) -> float:

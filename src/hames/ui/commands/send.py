@@ -13,8 +13,8 @@ from hames.ui.attaching import attached_file, split_words
 from hames.ui.headless import report, warn_if_asking
 from hames.ui.progress import Progress
 from hames.ui.returning import read_schema, with_value
-from hames.ui.terminal import Parser, print_json
-from hames.wire.text import encodable
+from hames.ui.terminal import Parser, print_json, warn
+from hames.wire.text import encodable, one_line
 
 
 def send(argv: list[str]) -> int:
@@ -41,6 +41,7 @@ def send(argv: list[str]) -> int:
     returns = None if args.returns is None else read_schema(args.returns)
     found = catalog.find(home, args.session)
     opening = Opening(resume=found.root)
+    before = catalog.sessions(home, root=found.root)
 
     async def deliver(attachments: list[Attachment]) -> tuple[str, Result | None]:
         progress = Progress(quiet=True, waits=args.wait)
@@ -63,6 +64,9 @@ def send(argv: list[str]) -> int:
         id, result = asyncio.run(deliver(attachments))
     if result:
         return report(with_value(result, returns, home, found.root), json=args.json, quiet=True)
+    for row in before:
+        if row.id == found.id and row.status == "limit":
+            warn(f"The message waits if this limit still holds. {one_line(row.detail, 200)}")
     if args.json:
         print_json({"type": "sent", "session": found.id, "id": id})
     return 0
