@@ -466,3 +466,12 @@ def test_agents_without_a_terminal_prints_the_tree(world, args):
     write_journal(world, "bbb222", exchange(1), root="aaa111", name="below")
     ran = world.hames("agents", *args, input="not a prompt")
     assert ran.code == 0 and "top" in ran.out and "below" in ran.out
+
+
+@pytest.mark.slow
+@piloted
+async def test_an_extensions_command_may_have_capitals(world):
+    file = world.write("../e.py", "def setup(h): h.command(lambda s, text: 'All there.', 'aStub')")
+    with Server() as server:
+        async with chat(world, server, extensions=[str(file)]) as user:
+            await user.say("/aStub now", "All there.")

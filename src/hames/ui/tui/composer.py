@@ -126,8 +126,8 @@ class Composer:
             known = {name: command.about for name, command in slash.COMMANDS.items()}
             known |= {name: about for name, about in self._prompts.items() if name not in known}
             meant = wanted if wanted in known else slash.ALIASES.get(wanted)
-            names = [name for name in known if wanted in name or name == meant]
-            names.sort(key=lambda name: (name != meant, not name.startswith(wanted)))
+            names = [name for name in known if wanted in name.lower() or name == meant]
+            names.sort(key=lambda name: (name != meant, not name.lower().startswith(wanted)))
             offers = [(f"/{name}", known[name]) for name in names]
         elif found := _WORD.search(before[-300:]):
             self._list_soon("@")

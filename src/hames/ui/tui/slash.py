@@ -34,7 +34,7 @@ COMMANDS = {
     "tree": Command("branches", "", "continue from any point of this session", True),
     "fork": Command("branches", "", "a new session from an earlier point", True),
     "clone": Command("branches", "", "a new session from this point", True),
-    "rewind": Command("branches", "[force|all]", "put the files or the conversation back", True),
+    "rewind": Command("branches", "[N|force|all]", "put the files or the conversation back", True),
     "refine": Command("", "[WHAT TO LEARN]", "learn from this session", True),
     "harness": Command("review", "", "review what agents have learned"),
     "goal": Command("autonomy", "[TEXT|pause|resume|clear]", "work until it is achieved"),

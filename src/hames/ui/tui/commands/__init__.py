@@ -19,6 +19,8 @@ async def run(chat: Chat, name: str, arguments: str, follow_up: bool) -> None:
         if chat.link.is_new and chat.link.settings.extensions and name not in ALIASES:
             await chat.link.open()  # only a host knows their commands
         own = await prompts(chat.link)
+        if name not in own and name not in COMMANDS:  # it comes in lower case
+            name = next((each for each in own if each.lower() == name), name)
         if prompt := own.get(name.removeprefix("skill:")):
             if prompt.fill:
                 await chat.send(await prompt.fill(arguments), follow_up=follow_up, typed=typed)
