@@ -341,3 +341,13 @@ def test_a_type_that_json_lacks_is_named(world):
     lock = dataclasses.make_dataclass("Lock", [("path", Path)])
     with Server([]) as server, pytest.raises(hames.UsageError, match="JSON has no Path"):
         asyncio.run(hames.run("Which?", returns=lock, **options(world, server)))
+
+
+def test_a_class_of_the_callers_goes_in_as_context_and_comes_back(world):
+    @dataclasses.dataclass
+    class Row:
+        count: int
+
+    with Server([cell("await rlm.answer(context * 2)"), "Doubled."]) as server:
+        asked = hames.run("Double.", context=[Row(1)], returns=list[Row], **options(world, server))
+        assert asyncio.run(asked).value == [Row(1), Row(1)]

@@ -225,7 +225,8 @@ class Session:
         check_types(str, "a string", name=name, text=text)
         response = await self._live.command(name.removeprefix("/"), encodable(text))
         if response.prompt:
-            return (await self.prompt(response.prompt)).text
+            answer = (await self.prompt(response.prompt)).text
+            return "\n\n".join(filter(None, (response.text, answer)))
         return response.text
 
     async def diff(self, turn: int | None = None) -> dict[str, str]:

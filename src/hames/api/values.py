@@ -5,6 +5,7 @@ Pickles only go in. What comes out is JSON, because a kernel's code must not run
 
 import asyncio
 import dataclasses
+import io
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -41,18 +42,18 @@ def attachments(context: Any, files: Iterable[PathLike], spool: Path) -> list[At
         return [_file("context", path), *found]
     if type(context) is str and _survives_as_text(context):
         return [Attachment("context", text=context), *found]
-    import cloudpickle
-
+    from hames.guest.pickling import Portable
     from hames.guest.values import describe
 
+    pickled = io.BytesIO()
     try:
-        data = cloudpickle.dumps(context)
+        Portable(pickled).dump(context)
     except Exception as error:
         raise UsageError(
             f"context= cannot be pickled: {one_line(str(error), 200)}. Pass plain data: read a "
             "file or a generator into a str or a list first."
         ) from None
-    write_whole(spool, data)
+    write_whole(spool, pickled.getvalue())
     return [Attachment("context", str(spool), describe(context), move=True, pickled=True), *found]
 
 
