@@ -119,10 +119,11 @@ def test_an_added_variant_pays_for_its_own_trials_only(world):
 @pytest.mark.slow
 def test_replies_and_files_are_graded_again_without_the_model(world):
     check = 'test "$(cat sub/link)" = 42 && test ! -e old && test -d empty && ./run.sh'
+    check += ' && test "$(stat -c %a out empty | xargs)" = "400 700" && ! test run.sh -ot out'
     work = """
 os.remove("old"); os.mkdir("sub"); os.mkdir("empty"); os.symlink("../out", "sub/link")
 Path("out").write_text("42"); Path("run.sh").write_text(f"test -f {os.getcwd()}/out")
-os.chmod("run.sh", 0o755)
+os.chmod("run.sh", 0o755); os.chmod("out", 0o400); os.chmod("empty", 0o700)
 """
 
     def rows(right):

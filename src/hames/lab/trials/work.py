@@ -27,12 +27,13 @@ class Work(Struct, frozen=True, omit_defaults=True):
     files: dict[str, File] = {}
     folders: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
+    modes: dict[str, int] = {}  # of those files and folders, each folder before what it holds
 
 
 def stamps(dirs: TrialFolder) -> Stamps:
     """Describe the workspace so that any later change shows. No process can set a change time."""
     return {
-        name: (facts.st_mode, facts.st_size, facts.st_ino, facts.st_ctime_ns)
+        name: (facts.st_mode, facts.st_size, facts.st_ino, facts.st_ctime_ns, facts.st_mtime_ns)
         for name, facts in _walk(dirs)
     }
 
@@ -40,12 +41,14 @@ def stamps(dirs: TrialFolder) -> Stamps:
 def pack(dirs: TrialFolder, before: Stamps, done: Attempt) -> bytes | None:
     """Return the work: empty if the trial's record holds it all, None if it cannot be kept."""
     room = _MOST if dirs.task.grader == "command" else _MOST_UNREAD
-    files, folders = {}, []
+    files, folders, modes = {}, [], {}
     try:
         now = stamps(dirs)
         changed = {name: stamp for name, stamp in now.items() if stamp != before.get(name)}
         for name, (mode, size, *_) in changed.items():
             path = dirs.workspace / name
+            if not stat.S_ISLNK(mode):
+                modes[name] = stat.S_IMODE(mode)
             if stat.S_ISDIR(mode):
                 folders.append(name)
             elif stat.S_ISLNK(mode):
@@ -58,7 +61,11 @@ def pack(dirs: TrialFolder, before: Stamps, done: Attempt) -> bytes | None:
         removed = [name for name in before if kinds.get(name) != stat.S_IFMT(before[name][0])]
         if not (files or folders or removed) and done.status == "done" and len(done.text) <= KEPT:
             return b""
-        work = Work(done.text, done.tampering, str(dirs.path), files, (*folders,), (*removed,))
+        # They are written back oldest first, so that make finds no output older than its source.
+        files = {name: files[name] for name in sorted(files, key=lambda name: now[name][-1])}
+        work = Work(
+            done.text, done.tampering, str(dirs.path), files, (*folders,), (*removed,), modes
+        )
         return zlib.compress(msgspec.msgpack.encode(work), 1)
     except (OSError, UnicodeError, RecursionError):  # unreadable, or with a name that is not UTF-8
         return None
@@ -87,6 +94,8 @@ def restore(dirs: TrialFolder, trial: Trial, packed: bytes) -> Attempt:
     for name, file in work.files.items():
         data = file.data if b"\0" in file.data else file.data.replace(then, now)
         put(dirs.workspace / name, file, data)
+    for name, mode in reversed(work.modes.items()):
+        (dirs.workspace / name).chmod(mode)
     return Attempt(status=trial.status, text=work.text, tampering=work.tampering)
 
 
