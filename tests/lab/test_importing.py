@@ -244,3 +244,16 @@ def test_harbors_cost_is_read_without_tokens(world):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"agent_result": {"cost_usd": 2}}))
     (only,) = judged(world.project / "jobs").variants.values()
     assert (only.cost, only.tokens) == (2, None)
+
+
+def test_the_ledger_gives_the_verdict_on_every_set(world):
+    rows = [
+        f"{name}{n},{variant},{int((variant == 'new') == (name == 'dev'))},{name}"
+        for name in ("dev", "test")
+        for variant in ("baseline", "new")
+        for n in range(8)
+    ]
+    world.write("r.csv", "\n".join(["task,variant,score,set", *rows]))
+    assert world.hames("lab", "import", "r.csv").code == 0
+    said = world.hames("lab", "ledger").out
+    assert "new: better" in said and "new on test: regression" in said

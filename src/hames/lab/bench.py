@@ -172,7 +172,8 @@ class Bench:
 
 
 def note_end(ledger: Ledger, run: Run, stop: Stop) -> None:
-    judged = report_of(run, stop.ending or "unfinished").variants.items()
+    report = report_of(run, stop.ending or "unfinished")
+    judged = report.variants.items()
     ledger.note(
         run.id,
         "ended",
@@ -182,4 +183,8 @@ def note_end(ledger: Ledger, run: Run, stop: Stop) -> None:
         drift="".join(drift(ledger, run)),
         verdicts={name: each.verdict for name, each in judged if each.verdict},
         cheaper=tuple(name for name, each in judged if each.cheaper),
+        other_sets={
+            section.set: {name: each.word for name, each in section.variants.items() if each.word}
+            for section in report.other_sets
+        },
     )

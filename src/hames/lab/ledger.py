@@ -61,6 +61,7 @@ class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     by: str = ""
     independent: bool = False
     cheaper: tuple[str, ...] = ()  # the variants that are
+    other_sets: dict[str, dict[str, str]] = {}  # the verdicts on each set after the first
     variants: tuple[str, ...] = ()  # their digests, by which their trials are found for reuse
     afresh: bool = False  # it takes over no earlier trial
     project: str = ""
@@ -71,6 +72,14 @@ class LedgerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
 def verdict_words(verdicts: dict[str, str], cheaper: Sequence[str]) -> dict[str, str]:
     """Each variant's verdict as a report shows it."""
     return verdicts | {name: "cheaper" for name in cheaper if verdicts[name] != "better"}
+
+
+def verdicts_on_other_sets(other_sets: dict[str, dict[str, str]]) -> list[str]:
+    return [
+        f"{name} on {task_set}: {word}"
+        for task_set, words in other_sets.items()
+        for name, word in words.items()
+    ]
 
 
 class _Spent(Struct, frozen=True, tag="spent"):

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from hames.config import HamesError
 from hames.lab.experiment import BASELINE
-from hames.lab.ledger import Ledger, LedgerRecord, Run, verdict_words
+from hames.lab.ledger import Ledger, LedgerRecord, Run, verdict_words, verdicts_on_other_sets
 from hames.lab.thresholds import stated
 from hames.lab.verdicts.estimate import estimate, mean_of
 from hames.lab.verdicts.report import Report, report_of
@@ -124,7 +124,8 @@ def _run_before(ledger: Ledger, run: Run, same: Sequence[LedgerRecord]) -> str:
     said = [f"This was run before, as {_named(latest)}{more}."]
     if (ended := ledger.last(latest.run, "ended")) and ended.verdicts:
         words = verdict_words(ended.verdicts, ended.cheaper)
-        said.append(", ".join(f"{name}: {word}" for name, word in words.items()) + ".")
+        first = (f"{name}: {word}" for name, word in words.items())
+        said.append(", ".join([*first, *verdicts_on_other_sets(ended.other_sets)]) + ".")
     with suppress(HamesError):  # its record may have been deleted
         if changed := run.plan.differences(ledger.plan_of(latest.run)):
             said.append(f"Changed since: {', '.join(changed)}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hames.lab.ledger import Ledger, LedgerRecord, verdict_words
+from hames.lab.ledger import Ledger, LedgerRecord, verdict_words, verdicts_on_other_sets
 from hames.models import Usage
 from hames.ui.commands.lab import this_user
 from hames.ui.terminal import Parser, count, print_json, print_table
@@ -24,6 +24,7 @@ class _Entry(Struct, kw_only=True):
     status: str = "unfinished"
     reason: str = ""
     verdicts: dict[str, str] = {}
+    other_sets: dict[str, dict[str, str]] = {}
     cheaper: tuple[str, ...] = ()
     usage: Usage | None = None
     drift: str = ""
@@ -64,7 +65,7 @@ def _entries(lines: Sequence[LedgerRecord]) -> list[_Entry]:
         if line.event == "ended":
             entry.verdicts, entry.usage = line.verdicts, line.usage
             entry.reason, entry.drift = line.reason, line.drift
-            entry.cheaper = line.cheaper
+            entry.cheaper, entry.other_sets = line.cheaper, line.other_sets
         elif line.by:
             keys = ("event", "by", "time", "variant", "changes", "changed", "reason")
             entry.promotion.append({key: getattr(line, key) for key in keys})
@@ -76,6 +77,7 @@ def _row(entry: _Entry) -> list[str]:
     said = [f"{name}: {word}" for name, word in words.items()]
     if len(said) > 3:
         said = [f"{n} {word}" for word, n in sorted(Counter(words.values()).items())]
+    said += verdicts_on_other_sets(entry.other_sets)
     if entry.repeats_run:
         said.append(f"run before as {entry.repeats_run}")
     if entry.drift:
