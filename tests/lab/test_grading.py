@@ -120,3 +120,12 @@ def test_the_features_that_a_trial_used_are_counted(world):
     times = {name: each["times"] for name, each in used.items() if each["trials"]}
     assert times == {"cells": 2, "history": 1, "llm": 2, "children": 1}
     assert report["model_versions"] == {"openai-chat/small": {"scripted": server.count}}
+
+
+def test_a_pass_by_a_command_that_hides_failures_comes_with_a_warning(world):
+    files = {"lib.py": "x = 0", "test_lib.py": "import lib\ndef test_x(): assert lib.x == 2"}
+    row = {"id": "t", "prompt": "Fix it.", "files": files, "protect": ["test_lib.py"]}
+    with Server([cell("await write('lib.py', 'x = 1')"), "Fixed."]) as server:
+        experiment(world, server, [row | {"command": f"{PYTEST} -q | tail -1"}])
+        trial = run_trials(world)["baseline", "t"]
+    assert trial["score"] == "1.0" and "Warning: " in trial["detail"]

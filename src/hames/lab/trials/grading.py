@@ -96,8 +96,10 @@ async def _run_grader(
     if score == 1 and work and not task.unbounded:
         runner = Runner(launcher, Redactor(secrets), dirs.workspace, dirs.path / "evidence")
         gate = Gate(dirs.command, task.timeout, lambda at: sandbox(at, at / "logs"), _scores_one)
-        if seen := (await examine(runner, [gate], work, tests=settings.evidence)).seen:
-            return Grade(0.0, f"hames {seen}.", (*tampering, "kept the tests from checking"))
+        found = await examine(runner, [gate], work, tests=settings.evidence)
+        if found.seen:
+            return Grade(0.0, f"hames {found.seen}.", (*tampering, "kept the tests from checking"))
+        output = "\n".join([output, *(f"Warning: {each}" for each in found.warnings)]).strip()
     return Grade(score, output, tampering)
 
 
