@@ -257,3 +257,9 @@ def test_the_ledger_gives_the_verdict_on_every_set(world):
     assert world.hames("lab", "import", "r.csv").code == 0
     said = world.hames("lab", "ledger").out
     assert "new: better" in said and "new on test: regression" in said
+
+
+def test_the_report_says_which_of_two_score_columns_it_took(world):
+    world.write("r.csv", "task,variant,passed,reward\na,old,1,0\na,new,0,1")
+    assert "from the column `reward`" in world.hames("lab", "import", "r.csv").out
+    assert "from the column" not in world.hames("lab", "import", "r.csv", "--score", "passed").out

@@ -55,6 +55,9 @@ def results_in(path: Path, score: str) -> list[Result]:
         for result in results:
             result.named_like_total = named
         found += results
+    if found and not score and len(usual := _columns(rows[0], "score")) > 1:
+        taken, other = usual[:2]
+        found[0].note = f"The scores are from the column `{taken}`. --score {other} takes that one."
     if rows and _is_spreadsheet(rows[-1]):
         name_last_mean(found)
     mark_totals(found)
@@ -150,7 +153,11 @@ def _result(row: Row, variant: str, column: str, usage: Usage | None, cost: floa
 
 
 def _column(row: Row, meaning: str) -> str:
-    return next((name for name in _COLUMNS[meaning].split() if name in row.values), "")
+    return next(iter(_columns(row, meaning)), "")
+
+
+def _columns(row: Row, meaning: str) -> list[str]:
+    return [name for name in _COLUMNS[meaning].split() if name in row.values]
 
 
 def _text(row: Row, meaning: str, *, needed: bool = False) -> str:
@@ -163,6 +170,11 @@ def _score(row: Row, column: str) -> float | None:
     word = row.word(column).casefold()
     if word in _NOTHING or word in _SCORES:
         return _SCORES.get(word)
+    if word.isalpha():
+        raise row.error(
+            f"`{column}` {row.word(column)!r} is not a number, or a word such as pass or fail. "
+            "For a trial that has no score, leave the cell empty."
+        )
     number = word.removesuffix("%").strip()
     return replace(row, values={column: number}).number(column) / (1 if number == word else 100)
 

@@ -48,6 +48,7 @@ def imported(results: Sequence[Result], options: Options) -> tuple[Plan, list[Tr
         renamed[BASELINE] = f"{BASELINE} (imported)"
     arms = {renamed.get(name, name): arms[name] for name in dict.fromkeys((base, *arms))}
     tasks, notes = _tasks(arms, options)
+    notes += dict.fromkeys(each.note for each in (*results, *totals) if each.note)
     if names := sorted({repr(each.task) for each in totals if each.task}):
         rows = counted(len({each.where for each in totals}), "row")
         notes.append(

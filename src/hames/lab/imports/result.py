@@ -27,5 +27,6 @@ class Result(Struct, kw_only=True):
     usage: Usage | None = None
     cost: float | None = None  # for a trial whose tokens are unknown, and so has no `usage`
     seconds: float = 0.0
+    note: str = ""  # for the report, on how its source was read
     is_total: bool = False  # a table's row that sums others up, and is no trial
     named_like_total: bool = False
