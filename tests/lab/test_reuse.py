@@ -12,9 +12,10 @@ from support.server import Server, cell
 
 from hames.lab.experiment import read_experiment
 from hames.lab.prepare import prepare
-from hames.lab.reuse import reusable
+from hames.lab.reuse import matching, reusable
 from hames.lab.tasks import load_tasks
 from hames.lab.verdicts.history import reported
+from hames.models import Usage
 
 LARGE = '[variants.large]\nmodel = "openai-chat/large"\n'
 
@@ -157,10 +158,11 @@ def test_no_score_from_before_a_regrade_is_set_beside_a_later_one(records):
     rows = [{"id": f"t{n}", "prompt": "Work.", "command": "sh ~/grade.sh"} for n in range(2)]
 
     def outcome(variant, number, repeat):
-        return 1, 100, {"gradable": number == 0, "origin": "first"}
+        return 1, 100, {"gradable": number == 0}
 
     records.record(records.prepared(rows, LARGE).plan, outcome)
-    records.record(replace(records.prepared(rows).plan, regrades="first"), outcome)
+    regrade = replace(records.prepared(rows).plan, regrades="first")
+    records.record(regrade, lambda variant, number, repeat: None if number else (1, 100))
     scores = found(records, records.prepared(rows, LARGE, "repeats = 2"))
     assert scores == {("baseline", "t0", 0): 1, ("large", "t0", 0): None}
 
@@ -181,6 +183,14 @@ def test_a_regrade_stays_one_when_its_file_is_run(world):
     assert server.count == 3
 
 
+def test_a_regrade_carries_over_no_score_of_work_that_was_not_kept(records):
+    rows = [{"id": f"t{n}", "prompt": "Work.", "command": "sh ~/grade.sh"} for n in range(2)]
+    prepared = records.prepared(rows)
+    first = records.record(prepared.plan, lambda _, number, __: (1, 100, {"gradable": number == 0}))
+    (trial,) = matching(prepared.plan, first, prepared.tasks, doubted=prepared.tasks)
+    assert (trial.task, trial.score) == ("t0", None)
+
+
 def test_a_regrade_of_an_unfinished_regrade_counts_from_the_first_scores(records):
     plan = records.prepared(sums(2)).plan
     first = records.record(plan)
@@ -191,3 +201,11 @@ def test_a_regrade_of_an_unfinished_regrade_counts_from_the_first_scores(records
     )
     said = f"These are the trials of {first.id}, graded again: 2 scores changed."
     assert said in reported(records.ledger, last).notes
+
+
+def test_the_ledger_counts_what_a_killed_run_spent(records, world):
+    killed = records.ledger.run_of(records.prepared(sums(2)).plan)
+    records.ledger.begin(killed)
+    killed.charge(Usage(700))
+    (entry,) = json.loads(world.hames("lab", "ledger", "--json").out)
+    assert entry["usage"]["input_tokens"] == 700

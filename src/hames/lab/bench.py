@@ -105,7 +105,7 @@ class Bench:
     async def regrade(self, prepared: Prepared, earlier: Run) -> tuple[Run, Report]:
         """Grade another run's trials as a new run. No agent's model is called."""
         ledger = Ledger(self.user.home)
-        trials = list(matching(prepared.plan, earlier, prepared.tasks, regrade=True))
+        trials = list(matching(prepared.plan, earlier, prepared.tasks, doubted=prepared.tasks))
         if all(trial.score is not None for trial in trials):
             raise UsageError(
                 f"No trial of {earlier.id} can be graded again. That takes a task whose prompt, "
@@ -115,7 +115,7 @@ class Bench:
         if self.ray is None:
             await require_judge(prepared, self.user, self.budget)
         if kept := sum(trial.score is not None for trial in trials):
-            note = f"{counted(kept, 'trial')} could not be graded again, and kept the first score."
+            note = f"{counted(kept, 'trial')} kept the score that an environment gave."
             plan = msgspec.structs.replace(prepared.plan, notes=(*prepared.plan.notes, note))
             prepared = replace(prepared, plan=plan)
         run = ledger.run_of(prepared.plan, again=True)

@@ -5,7 +5,7 @@ only its grading has changed, it is taken over without its score, and graded aga
 that a grader may have changed unseen, so no score from before one is set beside those after it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -59,10 +59,10 @@ def reusable(ledger: Ledger, run: Run, tasks: Mapping[str, Task], *, older: bool
         if is_latest and not all(map(other.has_score, other.plan.schedule())):
             found.resumes = other
         theirs = other.plan.software
-        fitting = list(_graded_since(plan, other, tasks, regraded))
+        doubted = {task.id for task in plan.tasks if task.grading in regraded}
         if other.plan.regrades:
             regraded.update(task.grading for task in other.plan.tasks)
-        for trial in fitting:
+        for trial in matching(plan, other, tasks, doubted):
             key, ran_on = trial.key, trial.software or theirs
             known = run.has_score(key) or run.ungraded(key) or key in found.trials
             if known or trial.session in sessions:
@@ -76,11 +76,11 @@ def reusable(ledger: Ledger, run: Run, tasks: Mapping[str, Task], *, older: bool
 
 
 def matching(
-    plan: Plan, other: Run, tasks: Mapping[str, Task], *, regrade: bool = False
+    plan: Plan, other: Run, tasks: Mapping[str, Task], doubted: Container[str]
 ) -> Iterator[Trial]:
     """Yield the other run's trials that fit the plan, under the plan's names.
 
-    A trial keeps its score if it would be graded alike, unless `regrade` forces a new grade.
+    A trial keeps its score if it would be graded alike, and its task is not among the `doubted`.
     """
     if other.plan.seed != plan.seed:
         return
@@ -94,26 +94,12 @@ def matching(
         if not (now.attempt == then.attempt if then.attempt else same_set):
             continue
         stands = trial.score is not None and then.grading in ("", now.grading)
+        stands &= trial.task not in doubted or tasks[trial.task].grader == "environment"
         trial = replace(trial, variant=names[trial.variant], origin=trial.origin or other.id)
-        if (regrade or not stands) and _is_gradable(trial, tasks[trial.task]):
+        if stands:
+            yield trial
+        elif _is_gradable(trial, tasks[trial.task]):
             yield replace(trial, score=None, failure="")
-        elif stands:
-            yield trial
-
-
-def _graded_since(
-    plan: Plan, other: Run, tasks: Mapping[str, Task], regraded: set[str]
-) -> Iterator[Trial]:
-    """Yield the trials that fit, without any score that is older than a regrade."""
-    doubted = {task.id for task in plan.tasks if task.grading in regraded}
-    for trial in matching(plan, other, tasks):
-        task = tasks[trial.task]
-        if trial.score is None or task.grader == "environment":
-            yield trial
-        elif _is_gradable(trial, task):
-            yield replace(trial, score=None) if task.id in doubted else trial
-        elif not (task.id in doubted or (other.plan.regrades and trial.origin != other.id)):
-            yield trial
 
 
 def _is_gradable(trial: Trial, task: Task) -> bool:

@@ -3,10 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
+from hames.config import HamesError
 from hames.lab.ledger import Ledger, LedgerRecord, verdict_words, verdicts_on_other_sets
 from hames.models import Usage
 from hames.ui.commands.lab import this_user
@@ -35,7 +37,12 @@ def ledger(argv: list[str]) -> int:
     parser = Parser(prog="hames lab ledger", description="Every experiment so far, newest first.")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args(argv)
-    entries = _entries(Ledger(this_user().home).lines())[::-1]
+    records = Ledger(this_user().home)
+    entries = _entries(records.lines())[::-1]
+    for entry in entries:
+        if entry.status == "unfinished":  # it may have been killed, which leaves no line
+            with suppress(HamesError):
+                entry.usage = records.open(entry.id).spent
     if args.json:
         print_json(entries)
     elif entries:
