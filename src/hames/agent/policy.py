@@ -54,8 +54,8 @@ class Objection(msgspec.Struct, frozen=True):
     blocked: bool = False  # only a person can get it further; then `advice` is for them
     mark: str = ""  # stays the same when a turn achieves nothing
     stalled: bool = False
-    unmet: str = ""  # for the user, if the run is given up
     on_giving_up: Callable[[str], None] | None = None  # gets the reason
+    unmet: str = ""  # for the user, if the run is given up
 
 
 def next_step(state: State, view: View, settings: Settings, facts: Facts) -> Step:

@@ -120,17 +120,14 @@ def to_schema(returns: Any) -> Schema | None:
     if _holds_model(returns):
         return dict(sys.modules["pydantic"].TypeAdapter(returns).json_schema())
     try:
-        return _unwrapped(msgspec.json.schema(returns, schema_hook=_refuse_type))
+        return _unwrapped(msgspec.json.schema(returns))
     except (TypeError, NameError) as error:
+        cause = str(error).rpartition("\n")[2]  # the line that names the type
         raise ValueError(
-            f"returns={returns!r} has no JSON form ({one_line(str(error), 120)}). Give a JSON "
+            f"returns={returns!r} has no JSON form ({one_line(cause, 120)}). Give a JSON "
             "schema, a list of choices, or a type such as int, list[str] or a dataclass "
             "of such types."
         ) from None
-
-
-def _refuse_type(kind: type) -> Schema:
-    raise TypeError(f"JSON has no {getattr(kind, '__name__', kind)}")
 
 
 def to_type(value: Any, returns: Any) -> Any:
