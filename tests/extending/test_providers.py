@@ -96,6 +96,12 @@ def test_a_reply_is_cut_after_its_cell_and_the_budget_holds(world):
     provide(world, source + "  while True:\n    yield 'and so it goes on and on '")
     ran = run(world, "--max-turns", "2")
     assert (ran.result["status"], ran.outputs[0], ran.result["turns"]) == ("limit", "1", 2)
+    assert ran.result["usage"]["output_tokens"] < 50
+
+
+def test_a_provider_that_never_waits_or_ends_is_stopped_by_the_time_limit(world):
+    provide(world, "async def own(request):\n  while True:\n    yield 'and on '")
+    assert run(world, "--max-time", "0.5s").result["status"] == "limit"
 
 
 @pytest.mark.parametrize(

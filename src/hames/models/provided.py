@@ -94,7 +94,9 @@ class ProvidedModel:
                     async with clock:
                         if (part := await anext(parts, _END)) is _END:
                             return
-                    text = self._take(part)
+                    # Text after the cut would count as context, though nobody sees it.
+                    is_unwanted = cut_at < math.inf and isinstance(part, str)
+                    text = "" if is_unwanted else self._take(part)
                 except (Exception, SystemExit) as error:
                     if cut_at < math.inf:
                         return
@@ -168,6 +170,7 @@ async def _parts(
         try:
             async for part in result:
                 yield part
+                await asyncio.sleep(0)  # one that never waits would keep a stop from being seen
         finally:
             if inspect.isasyncgen(result):
                 await result.aclose()
