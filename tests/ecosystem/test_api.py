@@ -339,7 +339,7 @@ def test_an_answer_that_was_asked_for_as_text_is_not_the_note_on_it(world, given
 
 def test_a_type_that_json_lacks_is_named(world):
     lock = dataclasses.make_dataclass("Lock", [("path", Path)])
-    with Server([]) as server, pytest.raises(hames.UsageError, match="Path.* not supported"):
+    with Server([]) as server, pytest.raises(hames.UsageError, match=r"Path.* not supported"):
         asyncio.run(hames.run("Which?", returns=lock, **options(world, server)))
 
 

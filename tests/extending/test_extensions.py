@@ -71,19 +71,6 @@ async def test_a_command_runs_in_the_terminal_ui(world, tickets):
     assert "off by one" in server.requests[0].last
 
 
-def test_a_command_that_starts_work_gives_its_text_and_the_answer(world):
-    command = "h.command(lambda s, text: Response('Three are missing.', 'Add them.'), 'stubs')"
-    file = world.write("e.py", f"from hames.agent.hooks import Response\ndef setup(h): {command}")
-
-    async def main(server):
-        options = {"model": "openai-chat/m", "base_url": server.url, "extensions": [file]}
-        async with hames.Session(cwd=world.project, home=world.home, **options) as session:
-            return await session.command("stubs")
-
-    with Server(["Added."]) as server:
-        assert asyncio.run(main(server)) == "Three are missing.\n\nAdded."
-
-
 def test_a_command_runs_from_python(world):
     file = world.write("e.py", "def setup(h):\n  h.command(lambda s, text: text.upper(), 'shout')")
 

@@ -225,8 +225,7 @@ class Session:
         check_types(str, "a string", name=name, text=text)
         response = await self._live.command(name.removeprefix("/"), encodable(text))
         if response.prompt:
-            answer = (await self.prompt(response.prompt)).text
-            return "\n\n".join(filter(None, (response.text, answer)))
+            return (await self.prompt(response.prompt)).text
         return response.text
 
     async def diff(self, turn: int | None = None) -> dict[str, str]:
