@@ -3,10 +3,9 @@
 Both read stored state alone, need no host, and block.
 """
 
-import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from hames.config import HamesError, Home, UsageError
 from hames.features.worktree.children import UnmergedChild, unmerged_children
 from hames.harness import Harness
-from hames.host.discovery import KEEPER, ask
+from hames.host.fleet import watched_roots
 from hames.host.result import ChangedFiles, Result, result_from
 from hames.journal import Folder, State, catalog, load
 from hames.journal import events as e
@@ -182,17 +181,11 @@ def news(home: Home, env: Mapping[str, str], cwd: Path, *, mark: bool = True) ->
         catalog.mark_seen(home, at=now)
     more = len(ended) - len(shown)
     asleep = [row for row in rows if _needs_a_host(row) and (row.scheduled or row not in shown)]
-    watched = _watched_by_keeper(home) if asleep else ()
+    watched = watched_roots(home) if asleep else []
     stranded = [row for row in asleep if row.id not in watched][:_MOST_ENDED]
     return News(
         asking=asking, ended=shown, more=more, proposals=list(proposals.values()), stranded=stranded
     )
-
-
-def _watched_by_keeper(home: Home) -> Sequence[str]:
-    """A keeper that began after a reboot knows none of the sessions from before it."""
-    info = asyncio.run(ask(home, KEEPER, "info", 2))
-    return info["wards"] if info else ()
 
 
 def _before_tick(row: catalog.Row) -> catalog.Row:

@@ -32,6 +32,12 @@ async def infos(home: Home, roots: list[str], timeout: float) -> dict[str, dict[
     return {root: answer for root, answer in zip(roots, answers, strict=True) if answer}
 
 
+def watched_roots(home: Home) -> list[str]:
+    """The trees that the keeper would wake. One that began after a reboot knows no older tree."""
+    info = asyncio.run(ask(home, KEEPER, "info", 2))
+    return list(info["wards"]) if info else []
+
+
 async def survey(home: Home) -> dict[str, Any]:
     """Every live process of this home, and the trees that wait for one."""
     embedded = await _unregistered(home)

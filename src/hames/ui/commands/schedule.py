@@ -12,7 +12,7 @@ from hames.agent import Opening
 from hames.config import Home, UsageError
 from hames.features.schedules import ticks, timing
 from hames.host import connect, fleet
-from hames.host.discovery import KEEPER, registration_of
+from hames.host.discovery import registration_of
 from hames.journal import catalog
 from hames.ui.commands.sessions import call_on
 from hames.ui.terminal import Parser, print_json, print_table, span, split_at_dashes, warn
@@ -156,10 +156,10 @@ def _print(rows: list[dict[str, Any]]) -> None:
 
 
 def _warn_if_unwatched(home: Home, rows: list[dict[str, Any]]) -> None:
-    keeper = asyncio.run(fleet.infos(home, [KEEPER], 2)).get(KEEPER, {})
+    watched = fleet.watched_roots(home)
     for root in dict.fromkeys(row["root"] for row in rows if row["next"]):
         if held := [each for each in catalog.sessions(home, root=root) if each.held_back]:
             why = f"its last run ended with the status {held[0].status}"
             warn(f"Ticks of {held[0].id} are held back until you write to it: {why}.")
-        elif root not in keeper.get("wards", ()) and not catalog.is_open(home, root):
+        elif root not in watched and not catalog.is_open(home, root):
             warn(f"Nothing is running that would wake {root}. To start it: hames revive {root}")

@@ -41,7 +41,7 @@ def send(argv: list[str]) -> int:
     returns = None if args.returns is None else read_schema(args.returns)
     found = catalog.find(home, args.session)
     opening = Opening(resume=found.root)
-    before = catalog.sessions(home, root=found.root)
+    before = [] if args.wait else catalog.sessions(home, root=found.root)
 
     async def deliver(attachments: list[Attachment]) -> tuple[str, Result | None]:
         progress = Progress(quiet=True, waits=args.wait)
